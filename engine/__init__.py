@@ -1,0 +1,1 @@
+"""The database itself: values, tables, planners and DynamoDB's operations."""

@@ -1,0 +1,1 @@
+"""DynamoDB's operations: requests in, responses out."""

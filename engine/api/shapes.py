@@ -1,0 +1,160 @@
+"""Request members and their constraints as data, and the check that reads them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from partiql.engine.errors import SerializationException, ValidationException
+from partiql.engine.values.model import Json
+
+NAME_PATTERN = re.compile("[a-zA-Z0-9_.-]+")
+
+_TYPES: dict[str, Any] = {
+    "String": str,
+    "Integer": (int, float),
+    "Boolean": bool,
+    "Timestamp": (int, float, datetime, str),
+    "List": (list, tuple),
+    "Map": dict,
+    "Structure": dict,
+    "AttributeValue": object,  # `check_value` judges these, in each operation's own order
+}
+
+
+class Shape(Struct, frozen=True):
+    """One member. `least` and `most` bound its length or, for an integer, its value."""
+
+    kind: str
+    least: int | None = None
+    most: int | None = None
+    choices: tuple[str, ...] = ()
+    pattern: re.Pattern[str] | None = None
+    element: Shape | None = None
+    members: dict[str, Shape] = {}
+    required: bool = False
+    terse: bool = False
+    """Report it in the newer form, `Value at 'Member'`, which does not echo the value."""
+    echo: Callable[[Any], str] = str
+
+
+def text(least: int | None = None, most: int | None = None, **more: Any) -> Shape:
+    return Shape("String", least, most, **more)
+
+
+def integer(least: int | None = None, most: int | None = None, **more: Any) -> Shape:
+    return Shape("Integer", least, most, **more)
+
+
+def enum(*choices: str, **more: Any) -> Shape:
+    return Shape("String", choices=choices, **more)
+
+
+def list_of(
+    element: Shape, least: int | None = None, most: int | None = None, **more: Any
+) -> Shape:
+    return Shape("List", least, most, element=element, **more)
+
+
+def map_of(element: Shape, least: int | None = None, most: int | None = None, **more: Any) -> Shape:
+    return Shape("Map", least, most, element=element, **more)
+
+
+def structure(**members: Shape) -> Shape:
+    """Members in the order that their faults are reported."""
+    return Shape("Structure", members=members)
+
+
+def required(shape: Shape) -> Shape:
+    return replace(shape, required=True)
+
+
+FLAG = Shape("Boolean")
+TIMESTAMP = Shape("Timestamp")
+VALUE = Shape("AttributeValue")
+ITEM = map_of(VALUE)
+NAME = text(3, 255, pattern=NAME_PATTERN)
+RETURN_CAPACITY = enum("INDEXES", "TOTAL", "NONE")
+RETURN_ON_FAILURE = enum("ALL_OLD", "NONE")
+
+
+def check_request(shape: Shape, request: Json) -> None:
+    if faults := violations(shape, request):
+        raise constraint_error(faults)
+
+
+def constraint_error(faults: list[str]) -> ValidationException:
+    errors = "error" if len(faults) == 1 else "errors"
+    return ValidationException(f"{len(faults)} validation {errors} detected: {'; '.join(faults)}")
+
+
+def violations(shape: Shape, value: Any, path: tuple[str, ...] = ()) -> list[str]:
+    """Every broken constraint. A wrong type or an unknown member is raised at once."""
+    if not isinstance(value, _TYPES[shape.kind]) or (
+        type(value) is bool and shape.kind == "Integer"
+    ):
+        raise _wrong_type(shape, value)
+    faults = [_fault(shape, value, path, rule) for rule in _broken_rules(shape, value)]
+    if shape.kind == "Structure":
+        if not value.keys() <= shape.members.keys():
+            unknown = next(name for name in value if name not in shape.members)
+            raise ValidationException(
+                f"Unknown parameter {unknown!r}; must be one of: {', '.join(shape.members)}"
+            )
+        for name, member in shape.members.items():
+            if (content := value.get(name)) is not None:
+                faults += violations(member, content, (*path, name))
+            elif member.required:
+                faults.append(_fault(member, None, (*path, name), "not be null"))
+    elif shape.element and shape.element is not VALUE:
+        for place, content in value.items() if shape.kind == "Map" else enumerate(value, 1):
+            faults += violations(shape.element, content, (*path, f".{place}", ".member"))
+    return faults
+
+
+def _broken_rules(shape: Shape, value: Any) -> list[str]:
+    rules = []
+    if shape.least is not None or shape.most is not None:
+        measure, amount = ("value", value) if shape.kind == "Integer" else ("length", len(value))
+        if shape.least is not None and not amount >= shape.least:
+            rules.append(f"have {measure} greater than or equal to {shape.least}")
+        if shape.most is not None and amount > shape.most:
+            rules.append(f"have {measure} less than or equal to {shape.most}")
+    if shape.pattern and not shape.pattern.fullmatch(value):
+        rules.append(f"satisfy regular expression pattern: {shape.pattern.pattern}")
+    if shape.choices and value not in shape.choices:
+        rules.append(f"satisfy enum value set: [{', '.join(shape.choices)}]")
+    return rules
+
+
+def _fault(shape: Shape, value: Any, path: tuple[str, ...], rule: str) -> str:
+    """A step of `path` that starts with a dot is no member name, and keeps its case."""
+    steps = [s[1:] if s[0] == "." else s if shape.terse else s[0].lower() + s[1:] for s in path]
+    shown = "" if shape.terse else " null" if value is None else f" '{_short(shape.echo(value))}'"
+    return f"Value{shown} at '{'.'.join(steps)}' failed to satisfy constraint: Member must {rule}"
+
+
+def _short(echo: str) -> str:
+    return echo if len(echo) <= 20_000 else f"{echo[:200]}..."
+
+
+def _wrong_type(shape: Shape, value: object) -> SerializationException:
+    if isinstance(value, dict):
+        return SerializationException("Start of structure or map found where not expected")
+    if isinstance(value, list):
+        return SerializationException("Start of list found where not expected")
+    if shape.kind in ("List", "Map", "Structure") or not isinstance(value, str | int | float):
+        return SerializationException("Unexpected field type")
+    found = (
+        "STRING"
+        if isinstance(value, str)
+        else str(value).upper()
+        if type(value) is bool
+        else "NUMBER"
+    )
+    return SerializationException(f"{found}_VALUE cannot be converted to {shape.kind}")

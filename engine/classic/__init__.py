@@ -1,0 +1,1 @@
+"""The classic API's expression strings and legacy parameters, as the shared nodes."""

@@ -1,0 +1,128 @@
+"""Every refusal, as a class per DynamoDB error code."""
+
+from typing import Any, Self
+
+from partiql.grammar.nodes import Span
+
+INVALID = "One or more parameter values were invalid: "
+ONE_ERROR = "1 validation error detected: "
+
+
+class DynamoDBError(Exception):
+    """A refused request.
+
+    `span` is the place in the statement that is at fault and `hint` a likely fix, where known.
+    """
+
+    status = 400
+    span: Span | None = None
+    hint: str | None = None
+
+    def __init__(self, message: str = "", **members: Any) -> None:
+        super().__init__(message)
+        self.message = message
+        self.members = members
+
+    @property
+    def code(self) -> str:
+        return type(self).__name__
+
+    @property
+    def response(self) -> dict[str, Any]:
+        """The error in the shape of botocore's `ClientError.response`."""
+        return {
+            "Error": {"Code": self.code, "Message": self.message},
+            "ResponseMetadata": {"HTTPStatusCode": self.status},
+            **self.members,
+        }
+
+    def at(self, span: Span | None, hint: str | None = None) -> Self:
+        """Attach a position and a hint, unless the error has its own."""
+        self.span = self.span or span
+        self.hint = self.hint or hint
+        return self
+
+
+class ValidationException(DynamoDBError): ...
+
+
+class SerializationException(DynamoDBError): ...
+
+
+class UnknownOperationException(DynamoDBError): ...
+
+
+class AccessDeniedException(DynamoDBError): ...
+
+
+class ResourceNotFoundException(DynamoDBError): ...
+
+
+class ResourceInUseException(DynamoDBError): ...
+
+
+class LimitExceededException(DynamoDBError): ...
+
+
+class ConditionalCheckFailedException(DynamoDBError): ...
+
+
+class DuplicateItemException(DynamoDBError): ...
+
+
+class TransactionCanceledException(DynamoDBError): ...
+
+
+class TransactionConflictException(DynamoDBError): ...
+
+
+class TransactionInProgressException(DynamoDBError): ...
+
+
+class IdempotentParameterMismatchException(DynamoDBError): ...
+
+
+class ItemCollectionSizeLimitExceededException(DynamoDBError): ...
+
+
+class ProvisionedThroughputExceededException(DynamoDBError): ...
+
+
+class RequestLimitExceeded(DynamoDBError): ...
+
+
+class ThrottlingException(DynamoDBError): ...
+
+
+class ExpiredIteratorException(DynamoDBError): ...
+
+
+class TrimmedDataAccessException(DynamoDBError): ...
+
+
+class TableNotFoundException(DynamoDBError): ...
+
+
+class TableAlreadyExistsException(DynamoDBError): ...
+
+
+class BackupNotFoundException(DynamoDBError): ...
+
+
+class PointInTimeRecoveryUnavailableException(DynamoDBError): ...
+
+
+class InternalServerError(DynamoDBError):
+    status = 500
+
+
+class StorageError(DynamoDBError):
+    """The database cannot be opened, read or written. DynamoDB has no such code."""
+
+
+class ReadOnlyError(StorageError):
+    """A write to a database that was opened read-only."""
+
+
+class BusyError(StorageError):
+    """Another writer kept the database for longer than the timeout."""

@@ -1,0 +1,1 @@
+"""What conditions, operands, updates and projections mean, for every front end."""

@@ -1,0 +1,1 @@
+"""The extended dialect: planner, operators, multi-item writes, DDL and EXPLAIN."""

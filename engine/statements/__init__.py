@@ -1,0 +1,1 @@
+"""PartiQL as DynamoDB runs it: the statement cache, refusals, reads and writes."""

@@ -1,0 +1,1 @@
+"""Ordered key spaces with transactions, in memory and on file."""

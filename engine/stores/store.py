@@ -1,0 +1,52 @@
+"""What the engine asks of a store."""
+
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+Batch = tuple[list[bytes], list[bytes], bool]
+"""Keys, their values, and whether the range may hold more."""
+
+DEFAULT_TIMEOUT = 30.0
+
+
+class Store(Protocol):
+    """Named spaces of byte keys in order. A space that was never written to is empty.
+
+    A transaction belongs to the thread that began it. That thread reads its own writes; every
+    other reads committed state, without waiting. One thread writes at a time.
+    """
+
+    @property
+    def snapshot(self) -> AbstractContextManager[object]:
+        """Reads inside it see one state. It nests, also in a transaction, but holds no `begin`."""
+
+    def get(self, space: str, key: bytes) -> bytes | None: ...
+
+    def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
+        """Up to `limit` entries with `low <= key < high`; fewer if they are large, but never
+        none while one is left."""
+
+    def put(self, space: str, key: bytes, value: bytes) -> None:
+        """Like `delete` and `drop`, this needs a transaction."""
+
+    def delete(self, space: str, key: bytes) -> None: ...
+
+    def drop(self, space: str) -> None: ...
+
+    def spaces(self) -> list[str]:
+        """The names of at least those spaces that hold something."""
+
+    def depth(self) -> int:
+        """How many levels of transaction this thread has open."""
+
+    def begin(self) -> None:
+        """Open a transaction, or a savepoint inside one. Raises BusyError after the timeout."""
+
+    def commit(self) -> None:
+        """Close the innermost level. The outermost is durable once this returns."""
+
+    def rollback(self, depth: int) -> None:
+        """Undo and close every level past `depth`, if there are any."""
+
+    def close(self) -> None:
+        """Discard what is not committed. Any later use raises StorageError."""

@@ -1,0 +1,1 @@
+"""Tables on a store: schemas, the read loop and the write path."""

@@ -1,0 +1,58 @@
+"""The tables of a database. They live in the store, so they commit and roll back with it."""
+
+import os
+from collections.abc import Iterator
+from functools import lru_cache
+
+from msgspec import msgpack
+
+from partiql.engine.errors import ResourceNotFoundException
+from partiql.engine.stores.store import Store
+from partiql.engine.tables.schema import Table
+from partiql.engine.values.keys import just_after
+
+CATALOG = "catalog"
+NOT_FOUND = "Requested resource not found"
+
+# A table is the same object for as long as its stored form is, whichever process last wrote it.
+# Cached plans rely on that to notice DDL.
+_decode_table = lru_cache(maxsize=1024)(msgpack.Decoder(Table).decode)
+
+
+def new_space() -> str:
+    """A name for a space that no table, index or stream has had."""
+    return os.urandom(8).hex()
+
+
+def load_table(store: Store, name: str) -> Table:
+    stored = store.get(CATALOG, name.encode(errors="replace"))
+    if stored is None:
+        raise ResourceNotFoundException(NOT_FOUND)
+    return _decode_table(stored)
+
+
+def save_table(store: Store, table: Table) -> None:
+    store.put(CATALOG, table.name.encode(), msgpack.encode(table))
+
+
+def remove_table(store: Store, table: Table) -> None:
+    store.delete(CATALOG, table.name.encode())
+    for index in (table.primary, *table.indexes):
+        store.drop(index.space)
+
+
+def table_names(store: Store) -> list[str]:
+    return [key.decode() for key, _ in entries(store, CATALOG)]
+
+
+def entries(
+    store: Store, space: str, low: bytes = b"", high: bytes | None = None
+) -> Iterator[tuple[bytes, bytes]]:
+    """Every entry of a range, in order. The store may be written to meanwhile."""
+    more = True
+    while more:
+        keys, values, more = store.range(space, low, high, False, 256)
+        if not keys:
+            return
+        yield from zip(keys, values, strict=True)
+        low = just_after(keys[-1])

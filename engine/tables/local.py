@@ -1,0 +1,153 @@
+"""The source that sits on a store."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from partiql.engine.api.operations import find_operation
+from partiql.engine.errors import ResourceNotFoundException
+from partiql.engine.stores.store import Store
+from partiql.engine.tables.capacity import Capacity, read_units
+from partiql.engine.tables.catalog import NOT_FOUND, load_table, table_names
+from partiql.engine.tables.feed import Feed
+from partiql.engine.tables.pages import fetch_records, matching_items, read_page, resume
+from partiql.engine.tables.schema import Index, Table
+from partiql.engine.tables.source import Read, Stats
+from partiql.engine.tables.writes import Change, Write, evaluate, put_write, store_change
+from partiql.engine.values.keys import just_after
+from partiql.engine.values.model import Item, Json
+from partiql.engine.values.records import decode_record, record_sizes
+from partiql.engine.values.validation import check_item
+
+T = TypeVar("T")
+_BATCH = 1024
+
+
+class LocalSource:
+    """A database on a store. DynamoDB's operations use its store and write path directly."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.snapshot = store.snapshot
+        self.depth = store.depth
+        self.close = store.close
+        self.feed = Feed(store)
+
+    def call(self, operation: str, request: Json) -> Json:
+        return find_operation(operation)(self, request)
+
+    def table_names(self) -> list[str]:
+        return table_names(self.store)
+
+    def describe(self, name: str) -> Table:
+        return load_table(self.store, name)
+
+    def may_choose(self, index: Index, for_write: bool) -> bool:
+        return True
+
+    def lookup(self, table: Table, keys: list[Item], stats: Stats) -> list[Item]:
+        items = []
+        for key in keys:
+            record = self.store.get(table.primary.space, table.encode_key(key))
+            size = 0
+            if record is not None:
+                size, item = decode_record(record)
+                items.append(item)
+            stats.read_units += read_units(size, True)
+        stats.items_read += len(items)
+        return items
+
+    def read(self, read: Read, stats: Stats) -> Iterator[list[Item]]:
+        store, space = self.store, read.index.space
+        low, high = (read.range.low, read.range.high) if read.range else (b"", None)
+        limit = min(read.wanted or _BATCH, _BATCH)
+        consistent = not read.index.is_global
+        size, units = 0, 0.0
+        while True:
+            with self.snapshot:
+                if size:
+                    self._check_still_there(read)
+                page = read_page(store, space, low, high, read.reverse, limit)
+                records = page.records
+                if read.fetch:
+                    records = fetch_records(store, read.table, records)
+                    stats.read_units += sum(read_units(n, True) for n in record_sizes(records))
+                if page.more and not size and not read.reverse:
+                    # Stop at today's last key, or a caller who inserts while reading never ends.
+                    last = store.range(space, low, high, True, 1)[0]
+                    high = just_after(last[0])
+            size += page.size
+            stats.items_read += len(page.keys)
+            stats.read_units += read_units(size, consistent) - units
+            units = read_units(size, consistent)
+            yield matching_items(records, read.condition, read.args, read.attributes)
+            if not page.more:
+                return
+            low, high = resume(low, high, read.reverse, page.keys[-1])
+            limit = min(limit * 4, _BATCH)
+
+    def _check_still_there(self, read: Read) -> None:
+        table = self.describe(read.table.name)
+        if all(index.space != read.index.space for index in (table.primary, *table.indexes)):
+            raise ResourceNotFoundException(NOT_FOUND)
+
+    def evaluate(self, write: Write) -> Change:
+        """What the write would do. Raises if its condition fails or it breaks a limit."""
+        return evaluate(write, self.store.get(write.table.primary.space, write.key))
+
+    def apply(self, change: Change, expired: bool = False) -> Change:
+        """Store an evaluated change, with its index entries and its stream record."""
+        if change.new != change.old:
+            store_change(self.store, change)
+            if change.table.stream or self.feed.listeners:
+                self.feed.record(change, expired)
+        return change
+
+    def write(self, write: Write, stats: Stats) -> Change:
+        change = self.apply(self.evaluate(write))
+        capacity = Capacity()
+        capacity.charge_write(change)
+        stats.write_units += capacity.total
+        stats.items_written += change.new is not change.old
+        return change
+
+    def write_many(
+        self, writes: Iterable[tuple[Write, Item | None]], reads: frozenset[str], stats: Stats
+    ) -> Iterator[Change]:
+        return (self.write(write, stats) for write, _ in writes)
+
+    def load(self, name: str, items: Iterable[Item], replace: bool) -> int:
+        def put_all() -> int:
+            table, count = self.describe(name), 0
+            for item in items:
+                write = put_write(table, *check_item(item), "any" if replace else "forbidden")
+                self.apply(self.evaluate(write))
+                count += 1
+            return count
+
+        return self.atomically(put_all)
+
+    def atomically(self, work: Callable[[], T]) -> T:
+        depth = self.store.depth()
+        try:
+            self.store.begin()
+            result = work()
+            self.commit()
+        except BaseException:
+            self.rollback(depth)
+            raise
+        return result
+
+    def begin(self) -> None:
+        self.store.begin()
+
+    def commit(self) -> None:
+        if self.feed.pending:
+            self.feed.commit()
+        else:
+            self.store.commit()
+
+    def rollback(self, depth: int) -> None:
+        self.feed.discard(depth)
+        self.store.rollback(depth)

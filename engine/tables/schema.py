@@ -1,0 +1,189 @@
+"""Tables and indexes: their keys, and the rules for the values that go in them."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+from msgspec import Struct
+
+from partiql.engine.errors import INVALID, ValidationException
+from partiql.engine.values.keys import ENCODERS, encode_key
+from partiql.engine.values.model import Item, Value, type_of
+from partiql.engine.values.validation import check_value
+
+MAX_PARTITION_BYTES = 2048
+MAX_SORT_BYTES = 1024
+
+KEY_MISMATCH = "The provided key element does not match the schema"
+PARTITION_TOO_LARGE = f"{INVALID}Size of hashkey has exceeded the maximum size limit of2048 bytes"
+SORT_TOO_LARGE = (
+    f"{INVALID}Aggregated size of all range keys has exceeded the size limit of 1024 bytes"
+)
+NOT_VALID = "One or more parameter values are not valid. "
+
+
+class KeyAttribute(Struct, frozen=True):
+    name: str
+    type: str
+
+
+class Index(Struct, frozen=True, dict=True):
+    """An ordering of items in one space of the store. A table's own has no name."""
+
+    name: str | None
+    space: str
+    partition: tuple[KeyAttribute, ...]
+    sort: tuple[KeyAttribute, ...] = ()
+    local: bool = False
+    projection: str = "ALL"
+    included: tuple[str, ...] = ()
+    complete: bool = True
+    """False if it may lack an item that has its key attributes, so no planner may choose it."""
+
+    @cached_property
+    def key(self) -> tuple[KeyAttribute, ...]:
+        return self.partition + self.sort
+
+    @cached_property
+    def key_names(self) -> tuple[str, ...]:
+        return tuple(attribute.name for attribute in self.key)
+
+    @property
+    def is_global(self) -> bool:
+        return self.name is not None and not self.local
+
+    def encode(self, item: Item) -> bytes | None:
+        """The item's key here; None if an attribute is absent, mistyped, empty or too long."""
+        key = b""
+        try:
+            for attribute in self.key:
+                if not (content := item[attribute.name][attribute.type]):
+                    return None
+                key += ENCODERS[attribute.type](content)
+        except KeyError:
+            return None
+        return None if len(key) > MAX_SORT_BYTES and self.size_fault(item) else key
+
+    def size_fault(self, key: Item) -> str | None:
+        """The message for key values that are too long. Any of them may be absent."""
+        for attributes, limit, message in (
+            (self.partition, MAX_PARTITION_BYTES, PARTITION_TOO_LARGE),
+            (self.sort, MAX_SORT_BYTES, SORT_TOO_LARGE),
+        ):
+            if sum(check_value(key[a.name])[1] for a in attributes if a.name in key) > limit:
+                return message
+        return None
+
+
+class Stream(Struct, frozen=True):
+    """The stream that a table's writes go to."""
+
+    space: str
+    label: str
+    view_type: str
+
+
+class Table(Struct, frozen=True, dict=True):
+    name: str
+    primary: Index
+    indexes: tuple[Index, ...] = ()
+    stream: Stream | None = None
+    settings: dict[str, Any] = {}
+    """What reads and writes do not depend on, such as billing. Never changed in place."""
+
+    def index(self, name: str) -> Index | None:
+        return next((index for index in self.indexes if index.name == name), None)
+
+    def key_of(self, item: Item, index: Index | None = None) -> Item:
+        """The attributes that place an item in the table, and in `index`."""
+        return {name: item[name] for name in self.entry_key_names(index or self.primary)}
+
+    def entry_key_names(self, index: Index) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.primary.key_names + index.key_names))
+
+    def projected(self, index: Index) -> frozenset[str] | None:
+        """The attributes that the index holds; None for all."""
+        if index.projection == "ALL":
+            return None
+        return frozenset(self.primary.key_names + index.key_names + index.included)
+
+    def unprojected(self, index: Index, names: list[str]) -> list[str]:
+        held = self.projected(index)
+        return [] if held is None else [name for name in names if name not in held]
+
+    def position(self, index: Index, item: Item) -> bytes:
+        """Where an item that is in the index stands in its space. The table's key breaks ties."""
+        attributes = index.key if index.name is None else index.key + self.primary.key
+        return b"".join([encode_key(item[attribute.name]) for attribute in attributes])
+
+    def encode_key(self, key: Item) -> bytes:
+        """Check and encode a `Key`: the key attributes and nothing else."""
+        encoded = self.primary.encode(key)
+        if encoded is not None and len(key) == len(self.primary.key):
+            return encoded
+        if {name: type_of(value) for name, value in key.items()} != {
+            attribute.name: attribute.type for attribute in self.primary.key
+        }:
+            raise ValidationException(KEY_MISMATCH)
+        return self.encode_item_key(key)
+
+    def encode_item_key(self, item: Item) -> bytes:
+        """Check and encode the key of a whole item."""
+        if (encoded := self.primary.encode(item)) is not None:
+            return encoded
+        for attribute in self.primary.key:
+            name = attribute.name
+            if name not in item:
+                raise ValidationException(f"{INVALID}Missing the key {name} in the item")
+            if (actual := type_of(item[name])) != attribute.type:
+                raise ValidationException(
+                    f"{INVALID}Type mismatch for key {name} expected: {attribute.type} "
+                    f"actual: {actual}"
+                )
+        for name in self.primary.key_names:
+            if fault := empty_key_fault(item[name]):
+                raise ValidationException(f"{NOT_VALID}{fault} Key: {name}")
+        raise ValidationException(self.primary.size_fault(item) or KEY_MISMATCH)
+
+    def check_index_keys(self, written: Item, update: bool) -> None:
+        """Refuse attributes that an index has as keys but cannot hold."""
+        for index in self._indexes_by_name:
+            if index.encode(written) is not None:
+                continue
+            present = [attribute for attribute in index.key if attribute.name in written]
+            for attribute in present:
+                _check_index_key(index, attribute, written[attribute.name], update)
+            if present and (message := index.size_fault(written)):
+                raise ValidationException(message)
+
+    @cached_property
+    def _indexes_by_name(self) -> list[Index]:
+        return sorted(self.indexes, key=lambda index: index.name or "")
+
+
+def empty_key_fault(value: Value) -> str | None:
+    ((tag, content),) = value.items()
+    if content:
+        return None
+    kind = "string" if tag == "S" else "binary"
+    return f"The AttributeValue for a key attribute cannot contain an empty {kind} value."
+
+
+def _check_index_key(index: Index, attribute: KeyAttribute, value: Value, update: bool) -> None:
+    if attribute.type not in value:
+        raise ValidationException(
+            f"{INVALID}Type mismatch for Index Key {attribute.name} Expected: {attribute.type} "
+            f"Actual: {type_of(value)} IndexName: {index.name}"
+        )
+    if (fault := empty_key_fault(value)) is None:
+        return
+    if update:
+        raise ValidationException(
+            f"{NOT_VALID}The update expression attempted to update a secondary index key to a "
+            f"value that is not supported. {fault}"
+        )
+    raise ValidationException(
+        f"{NOT_VALID}A value specified for a secondary index key is not supported. {fault} "
+        f"IndexName: {index.name}, IndexKey: {attribute.name}"
+    )

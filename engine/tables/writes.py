@@ -1,0 +1,201 @@
+"""The one write path: condition, new item, limits, then the table and its indexes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from partiql.engine.errors import (
+    INVALID,
+    ConditionalCheckFailedException,
+    DuplicateItemException,
+    ValidationException,
+)
+from partiql.engine.expressions.evaluate import compile_condition, constant
+from partiql.engine.expressions.updates import apply_actions, target_of
+from partiql.engine.stores.store import Store
+from partiql.engine.tables.catalog import entries
+from partiql.engine.tables.schema import Index, KeyAttribute, Table
+from partiql.engine.values.model import Args, Item
+from partiql.engine.values.records import decode_record, encode_record
+from partiql.engine.values.validation import ITEM_TOO_LARGE, MAX_ITEM_BYTES, check_item
+from partiql.grammar.nodes import Action, Expr
+
+CONDITION_FAILED = "The conditional request failed"
+UPDATE_TOO_LARGE = "Item size to update has exceeded the maximum allowed size"
+
+Kind = Literal["put", "update", "delete", "check"]
+Existence = Literal["any", "required", "forbidden", "skip"]
+
+
+class Write(Struct):
+    """A conditional write of one item, checked against the schema but not yet against the data.
+
+    Make one with `put_write` or `key_write`.
+    """
+
+    kind: Kind
+    table: Table
+    key: bytes
+    item: Item
+    """The whole item of a put; otherwise its key."""
+    size: int = 0
+    existence: Existence = "any"
+    """PartiQL's rules: UPDATE requires the item, INSERT forbids it, DELETE skips an absent one."""
+    condition: Expr | None = None
+    args: Args = ()
+    actions: tuple[Action, ...] = ()
+    return_old_on_failure: bool = False
+
+
+class Change(Struct):
+    """An item before and after a write. `new is old` when the write leaves it alone."""
+
+    table: Table
+    key: bytes
+    old: Item | None
+    old_size: int
+    new: Item | None
+    new_size: int
+
+
+class Entry(Struct):
+    """What an index holds of one item."""
+
+    key: bytes
+    item: Item
+    size: int
+
+
+def put_write(table: Table, item: Item, size: int, existence: Existence = "any") -> Write:
+    """A put of an item and size that come from `check_item`."""
+    key = table.encode_item_key(item)
+    if table.indexes:
+        table.check_index_keys(item, update=False)
+    if size > MAX_ITEM_BYTES:
+        raise ValidationException(ITEM_TOO_LARGE)
+    return Write("put", table, key, item, size, existence)
+
+
+def key_write(
+    kind: Kind,
+    table: Table,
+    key: Item,
+    existence: Existence = "any",
+    condition: Expr | None = None,
+    args: Args = (),
+    actions: tuple[Action, ...] = (),
+) -> Write:
+    """An update, delete or condition check of the item with this canonical key."""
+    encoded = table.encode_key(key)
+    if actions:
+        check_actions(table, actions, args)
+    return Write(kind, table, encoded, key, 0, existence, condition, args, actions)
+
+
+def check_actions(table: Table, actions: tuple[Action, ...], args: Args) -> None:
+    """Refuse what an update may not do to any item of the table."""
+    written = {}
+    for action in actions:
+        target = target_of(action)
+        if target.name in table.primary.key_names:
+            raise ValidationException(
+                f"{INVALID}Cannot update attribute {target.name}. This attribute is part of the key"
+            ).at(target.span)
+        is_whole_value = table.indexes and action.verb == "SET" and not target.steps
+        if is_whole_value and action.value and (value := constant(action.value, args)):
+            written[target.name] = value
+    if written:
+        table.check_index_keys(written, update=True)
+
+
+def evaluate(write: Write, record: bytes | None) -> Change:
+    """What the write would do to the stored record. Nothing is changed."""
+    old_size, old = (0, None) if record is None else decode_record(record)
+    change = Change(write.table, write.key, old, old_size, old, old_size)
+    if old is None:
+        if write.existence == "skip":
+            return change
+        if write.existence == "required":
+            raise ConditionalCheckFailedException(CONDITION_FAILED)
+    elif write.existence == "forbidden":
+        raise DuplicateItemException("Duplicate primary key exists in table")
+    if write.condition and not compile_condition(write.condition, write.args)(old or {}):
+        members = {"Item": old} if old and write.return_old_on_failure else {}
+        raise ConditionalCheckFailedException(CONDITION_FAILED, **members)
+
+    if write.kind == "put":
+        change.new, change.new_size = write.item, write.size
+    elif write.kind == "update":
+        change.new, change.new_size = _updated(write, old or write.item)
+    elif write.kind == "delete":
+        change.new, change.new_size = None, 0
+    return change
+
+
+def _updated(write: Write, old: Item) -> tuple[Item, int]:
+    new, size = check_item(apply_actions(old, write.actions, write.args))
+    if write.table.indexes:
+        changed = {name: value for name, value in new.items() if old.get(name) != value}
+        write.table.check_index_keys(changed, update=True)
+    if size > MAX_ITEM_BYTES:
+        raise ValidationException(UPDATE_TOO_LARGE)
+    return new, size
+
+
+def store_change(store: Store, change: Change) -> None:
+    table = change.table
+    if change.new is None:
+        store.delete(table.primary.space, change.key)
+    else:
+        record = encode_record(change.new, change.new_size)
+        store.put(table.primary.space, change.key, record)
+    if not table.indexes:
+        return
+    for index, old, new in index_changes(change):
+        if old and not (new and new.key == old.key):
+            store.delete(index.space, old.key)
+        if new:
+            # In memory, an index of whole items shares the table's record.
+            whole = new.item is change.new
+            store.put(index.space, new.key, record if whole else encode_record(new.item, new.size))
+
+
+def index_changes(change: Change) -> Iterator[tuple[Index, Entry | None, Entry | None]]:
+    """The indexes whose entry differs after the change, with the old and the new one."""
+    table = change.table
+    for index in table.indexes:
+        old = _entry(table, index, change.key, change.old, change.old_size)
+        new = _entry(table, index, change.key, change.new, change.new_size)
+        if old != new:
+            yield index, old, new
+
+
+def fill_index(store: Store, table: Table, index: Index) -> bool:
+    """Enter the existing items. False if one has a key attribute that the index cannot hold."""
+    complete = True
+    for key, record in entries(store, table.primary.space):
+        size, item = decode_record(record)
+        if entry := _entry(table, index, key, item, size):
+            whole = entry.item is item
+            store.put(
+                index.space, entry.key, record if whole else encode_record(entry.item, entry.size)
+            )
+        elif any(_cannot_hold(index, attribute, item) for attribute in index.key):
+            complete = False
+    return complete
+
+
+def _cannot_hold(index: Index, attribute: KeyAttribute, item: Item) -> bool:
+    value = item.get(attribute.name)
+    return value is not None and (not value.get(attribute.type) or bool(index.size_fault(item)))
+
+
+def _entry(table: Table, index: Index, key: bytes, item: Item | None, size: int) -> Entry | None:
+    if item is None or (index_key := index.encode(item)) is None:
+        return None
+    if (held := table.projected(index)) is not None:
+        item, size = check_item({name: value for name, value in item.items() if name in held})
+    return Entry(index_key + key, item, size)

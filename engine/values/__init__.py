@@ -1,0 +1,1 @@
+"""The data model: DynamoDB's ten types, their limits, order and stored form."""

@@ -1,0 +1,64 @@
+"""Key order: each key value becomes bytes that sort as DynamoDB sorts the value.
+
+No encoded value is a prefix of another, so those of a composite key are simply joined.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from partiql.engine.values.model import Value
+
+_END = b"\x00\x01"
+_NEGATIVE, _ZERO, _POSITIVE = b"\x01", b"\x02", b"\x03"
+_EXPONENT_BIAS = 0x8000
+_INVERT = bytes(range(255, -1, -1))
+
+
+def encode_bytes(data: bytes) -> bytes:
+    return data.replace(b"\x00", b"\x00\xff") + _END
+
+
+def encode_text(text: str) -> bytes:
+    return text.encode().replace(b"\x00", b"\x00\xff") + _END
+
+
+def encode_number(text: str) -> bytes:
+    """A sign, an exponent, then the significant digits; all inverted below zero."""
+    if text[0] == "-":
+        return _NEGATIVE + encode_number(text[1:])[1:].translate(_INVERT)
+    whole, _, fraction = text.partition(".")
+    if whole != "0":
+        digits, exponent = (whole + fraction).rstrip("0"), len(whole)
+    elif fraction:
+        digits = fraction.lstrip("0")
+        exponent = len(digits) - len(fraction)
+    else:
+        return _ZERO
+    return b"%b%b%b\x00" % (_POSITIVE, (exponent + _EXPONENT_BIAS).to_bytes(2), digits.encode())
+
+
+ENCODERS: dict[str, Callable[[Any], bytes]] = {
+    "S": encode_text,
+    "N": encode_number,
+    "B": encode_bytes,
+}
+
+
+def encode_key(value: Value) -> bytes:
+    ((tag, content),) = value.items()
+    return ENCODERS[tag](content)
+
+
+def encode_prefix(value: Value) -> bytes:
+    """The bytes that start every key which begins with this S or B."""
+    return encode_key(value).removesuffix(_END)
+
+
+def after_all(prefix: bytes) -> bytes | None:
+    """The first key past all that start with `prefix`; None if there is none."""
+    stem = prefix.rstrip(b"\xff")
+    return stem[:-1] + bytes([stem[-1] + 1]) if stem else None
+
+
+def just_after(key: bytes) -> bytes:
+    return key + b"\x00"

@@ -1,0 +1,75 @@
+"""Exact decimal numbers: their grammar, limits, normal form and size."""
+
+import re
+from decimal import ROUND_HALF_EVEN, Context, Decimal, Inexact, InvalidOperation, Overflow
+
+from partiql.engine.errors import ValidationException
+
+MAX_DIGITS = 38
+MAX_EXPONENT = 125
+MIN_EXPONENT = -130
+
+OVERFLOW = (
+    "Number overflow. Attempting to store a number with magnitude larger than supported range"
+)
+UNDERFLOW = (
+    "Number underflow. Attempting to store a number with magnitude smaller than supported range"
+)
+TOO_PRECISE = "Attempting to store more than 38 significant digits in a Number"
+NOT_A_NUMBER = "The parameter cannot be converted to a numeric value"
+
+# Wide enough for any sum or product of stored numbers; the thread's own context rounds at 28.
+EXACT = Context(prec=600, Emax=600, Emin=-600, traps=[Inexact, Overflow, InvalidOperation])
+ROUNDED = Context(prec=MAX_DIGITS, rounding=ROUND_HALF_EVEN, Emax=600, Emin=-600)
+
+_NUMBER = re.compile(r"([+-]?)(?=\.?[0-9])([0-9]*+)\.?([0-9]*+)(?:[eE]([+-]?)0*([0-9]{1,19}))?")
+_is_normal = re.compile(r"[1-9][0-9]{0,18}+(?:\.[0-9]{0,18}[1-9])?|0").fullmatch
+
+
+def check_number(text: str, older: bool = False) -> str:
+    """Return the normal form of a number that DynamoDB can store.
+
+    With `older`, exponents have 32 bits, as in PartiQL and BatchWriteItem.
+    """
+    if _is_normal(text):
+        return text
+    bits = 31 if older else 63
+    if match := _NUMBER.fullmatch(text):
+        sign, whole, fraction, exponent_sign, exponent = match.groups("")
+        shift = int(exponent_sign + exponent) if exponent else 0
+    if not match or not (-(2**bits) <= shift < 2**bits and len(fraction) - shift < 2**bits):
+        raise ValidationException(f"{NOT_A_NUMBER}: {text}" if text or not older else NOT_A_NUMBER)
+
+    digits = (whole + fraction).lstrip("0")
+    magnitude = max(len(digits), 1) - len(fraction) + shift - 1
+    if older and magnitude >= 2**31 - 1:
+        raise ValidationException(UNDERFLOW)  # AWS's 32-bit sum wraps round
+    if magnitude > MAX_EXPONENT:
+        raise ValidationException(OVERFLOW)
+    if magnitude < MIN_EXPONENT and (digits or shift):
+        raise ValidationException(UNDERFLOW)
+    digits = digits.rstrip("0")
+    if len(digits) > MAX_DIGITS:
+        raise ValidationException(TOO_PRECISE)
+    return number_text(Decimal(f"{sign}0.{digits}e{magnitude + 1}")) if digits else "0"
+
+
+def number_text(number: Decimal) -> str:
+    """The normal form: no exponent, no spare zeros, no negative zero."""
+    if not number:
+        return "0"
+    text = format(number, "f")
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def number_size(text: str) -> int:
+    """The bytes that a normalised number counts for."""
+    whole, _, fraction = text.partition(".")
+    size = 1
+    if whole[0] == "-":
+        whole, size = whole[1:], 2
+    if not fraction:
+        return size + (len(whole.rstrip("0")) + 1) // 2
+    if whole == "0":
+        return size + (len(fraction.lstrip("0")) + 1) // 2
+    return size + (len(whole) + 1) // 2 + (len(fraction) + 1) // 2

@@ -1,0 +1,57 @@
+"""The stored form of an item: the MessagePack array `[size, item]`.
+
+Records are immutable and the same in memory and on file. The size has a fixed width, so a page
+is measured without decoding, and a page of records is decoded in one call, whole or in part.
+"""
+
+import struct
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any, TypedDict
+
+from msgspec import msgpack
+
+from partiql.engine.values.model import Item, Value
+
+_encode = msgpack.Encoder().encode
+_pack_header = struct.Struct(">HI").pack
+_PAIR_AND_UINT32 = 0x92CE
+_pack_array = struct.Struct(">BI").pack
+_ARRAY32 = 0xDD
+_size_bytes = itemgetter(slice(2, 6))
+_item = itemgetter(1)
+
+decode_record: Callable[[bytes], tuple[int, Item]] = msgpack.Decoder().decode
+
+
+def encode_record(item: Item, size: int) -> bytes:
+    return _pack_header(_PAIR_AND_UINT32, size) + _encode(item)
+
+
+def record_sizes(records: Sequence[bytes]) -> tuple[int, ...]:
+    return struct.unpack(f">{len(records)}I", b"".join(map(_size_bytes, records)))
+
+
+def decode_items(records: Sequence[bytes], only: frozenset[str] | None = None) -> list[Item]:
+    """Decode records. Attributes outside `only` may be left out, which is quicker."""
+    page = b"".join([_pack_array(_ARRAY32, len(records)), *records])
+    return list(map(_item, _page_decoder(only)(page)))
+
+
+def copy_item(item: Item) -> Item:
+    """A deep copy, for a caller. Computed items share values with cached statements."""
+    return decode_record(encode_record(item, 0))[1]
+
+
+def attribute_bytes(name: str, value: Value) -> bytes:
+    """Bytes that a record holds if some map in it gives `name` this value, which has no map."""
+    return _encode(name) + _encode(value)
+
+
+@lru_cache(maxsize=256)
+def _page_decoder(only: frozenset[str] | None) -> Callable[[bytes], Any]:
+    if only is None:
+        return decode_record
+    part = TypedDict("part", dict.fromkeys(only, Any), total=False)  # type: ignore[misc]
+    return msgpack.Decoder(list[tuple[int, part]]).decode

@@ -1,0 +1,169 @@
+"""The one gate for values from outside: checks them, makes them canonical and measures them."""
+
+from base64 import b64encode
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any
+
+from msgspec import Struct
+
+from partiql.engine.errors import INVALID, SerializationException, ValidationException
+from partiql.engine.values.model import SET_TYPES, TYPES, Item, Value
+from partiql.engine.values.numbers import check_number, number_size
+
+MAX_ITEM_BYTES = 409_600
+MAX_NAME_BYTES = 65_535
+MAX_DEPTH = 31
+
+NESTING = "Nesting Levels have exceeded supported limits"
+TOO_DEEP = f"{NESTING}: Attributes in the item have nested levels beyond supported limit"
+ITEM_TOO_LARGE = "Item size has exceeded the maximum allowed size"
+_ONE_TYPE = "must contain exactly one of the supported datatypes"
+NO_TYPE = f"Supplied AttributeValue is empty, {_ONE_TYPE}"
+TWO_TYPES = f"Supplied AttributeValue has more than one datatypes set, {_ONE_TYPE}"
+_EMPTY_SET = {
+    "SS": "An string set  may not be empty",
+    "NS": "An number set  may not be empty",
+    "BS": "Binary sets should not be empty",
+}
+
+
+class Rules(Struct, frozen=True):
+    """What differs between DynamoDB's operations when they check a value."""
+
+    max_depth: int = MAX_DEPTH
+    older: bool = False
+    """The wording of PartiQL and BatchWriteItem."""
+
+
+STORED = Rules()
+
+
+def check_item(item: Any, rules: Rules = STORED) -> tuple[Item, int]:
+    """Return the canonical item and its size. The size limit is the write path's to apply."""
+    checked, size = _check_attributes(item, rules, 0)
+    if "" in checked:
+        raise ValidationException("Empty attribute name")
+    if size > MAX_NAME_BYTES and max(map(text_size, checked)) > MAX_NAME_BYTES:
+        raise ValidationException(f"{INVALID}Attribute name is too large, must be under 64 KB")
+    return checked, size
+
+
+def check_value(value: Any, rules: Rules = STORED, depth: int = 0) -> tuple[Value, int]:
+    """Return the canonical value and its size. `depth` counts the containers around it."""
+    try:
+        (tag,) = value
+        content = value[tag]
+    except (ValueError, TypeError):
+        return check_value(_without_blanks(value), rules, depth)
+
+    if type(content) is str:
+        if tag == "S":
+            return value, len(content) if content.isascii() else text_size(content)
+        if tag == "N":
+            normal = check_number(content, rules.older)
+            return value if normal is content else {"N": normal}, number_size(normal)
+    if tag == "M" and isinstance(content, dict):
+        members, size = _check_attributes(content, rules, _deeper(depth, rules, content))
+        return {"M": members}, 3 + size + len(members)
+    if tag == "L" and isinstance(content, list | tuple):
+        depth = _deeper(depth, rules, content)
+        elements, size = [], 3
+        for element in content:
+            element, element_size = check_value(element, rules, depth)
+            elements.append(element)
+            size += element_size + 1
+        return {"L": elements}, size
+    if type(content) is bool and (tag == "BOOL" or tag == "NULL"):
+        if not content and tag == "NULL":
+            raise ValidationException(
+                f"{INVALID}Null attribute value types must have the value of true"
+            )
+        return value, 1
+    if tag == "B" and isinstance(content, bytes | bytearray | str):
+        # As in boto3, text stands for its UTF-8 bytes.
+        data = _utf8(content) if isinstance(content, str) else bytes(content)
+        return {"B": data}, len(data)
+    if tag in SET_TYPES and isinstance(content, list | tuple):
+        return _check_set(tag, content, rules)
+    if tag in ("S", "N") and isinstance(content, str):
+        return check_value({tag: str.__str__(content)}, rules)  # a subclass, such as an enum
+    if content is None or tag not in TYPES:
+        raise ValidationException(NO_TYPE)
+    raise SerializationException(f"{tag} cannot hold a value of type {type(content).__name__}")
+
+
+def text_size(text: str) -> int:
+    return len(_utf8(text))
+
+
+def make_set(tag: str, members: Iterable[Any]) -> Value:
+    """A canonical set from distinct canonical members."""
+    return {tag: sorted(members, key=Decimal) if tag == "NS" else sorted(members)}
+
+
+def _utf8(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        raise ValidationException(f"{INVALID}Text holds an unpaired surrogate") from None
+
+
+def _deeper(depth: int, rules: Rules, content: object) -> int:
+    if depth >= rules.max_depth and content:
+        raise ValidationException(TOO_DEEP)
+    return depth + 1
+
+
+def _check_attributes(attributes: Any, rules: Rules, depth: int) -> tuple[Item, int]:
+    try:
+        names = "".join(attributes.keys())
+    except (AttributeError, TypeError):
+        raise SerializationException("Attributes must be a map from names to values") from None
+    size = len(names) if names.isascii() else text_size(names)
+    checked = {}
+    for name, value in attributes.items():
+        checked[name], value_size = check_value(value, rules, depth)
+        size += value_size
+    return checked, size
+
+
+def _without_blanks(value: Any) -> Value:
+    """On the wire a null member is an absent one, so `{"S": "a", "N": null}` has one type."""
+    if not isinstance(value, dict):
+        raise SerializationException(
+            f"A value must name its type, as in {{'S': 'text'}}: got {type(value).__name__}"
+        )
+    typed = {tag: value[tag] for tag in TYPES if value.get(tag) is not None}
+    if len(typed) != 1:
+        raise ValidationException(TWO_TYPES if typed else NO_TYPE)
+    return typed
+
+
+def _check_set(tag: str, sent: Any, rules: Rules) -> tuple[Value, int]:
+    if not sent:
+        raise ValidationException(INVALID + _EMPTY_SET[tag])
+    kind = tag[0]
+    members, size = [], 0
+    for member in sent:
+        checked, member_size = check_value({kind: member}, rules)
+        members.append(checked[kind])
+        size += member_size
+    if len(set(members)) < len(members):
+        raise ValidationException(INVALID + _duplicates_message(tag, members, rules.older))
+    return make_set(tag, members), size
+
+
+def _duplicates_message(tag: str, members: list[Any], older: bool) -> str:
+    if tag == "NS":
+        return "Input collection contains duplicates" + ("" if older else ".")
+    texts = members if tag == "SS" else [b64encode(member).decode() for member in members]
+    if older:
+        listed = ", ".join(texts)
+    else:
+        seen: set[str] = set()
+        while texts[len(seen)] not in seen:
+            seen.add(texts[len(seen)])
+        quoted = [f'"{text}"' for text in sorted(seen) + texts[len(seen) :]]
+        listed = (", " if tag == "SS" else ",").join(quoted)
+    return f"Input collection [{listed}]{'' if tag == 'SS' else 'of type BS'} contains duplicates."

@@ -1,0 +1,1 @@
+"""Text to AST: the grammars, their nodes and their syntax errors."""

@@ -1,0 +1,249 @@
+"""Expression nodes, shared by PartiQL and the classic expression strings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import astuple, replace
+
+
+class Span(Struct, frozen=True):
+    """Where a token stands. Lines and columns count from 1, the offset from 0."""
+
+    line: int
+    column: int
+    length: int
+    offset: int
+
+    def __str__(self) -> str:
+        return f"{self.line}:{self.column}:{self.length}"
+
+    def __eq__(self, other: object) -> bool:
+        """Positions never tell two nodes apart."""
+        return isinstance(other, Span)
+
+    def __hash__(self) -> int:
+        return 0
+
+
+NOWHERE = Span(1, 1, 0, 0)
+
+
+class Node(Struct, frozen=True, kw_only=True):
+    """A part of a statement. `span` is the token that an error about it points at."""
+
+    span: Span = NOWHERE
+
+
+class Expr(Node, frozen=True):
+    """Anything that has a value."""
+
+
+class Slot(Expr, frozen=True, kw_only=True):
+    """A value that changes between runs of one tree: it is `args[slot]`."""
+
+    slot: int = -1
+
+
+class Parameter(Slot, frozen=True):
+    """A `?`, or a `:name` of a classic expression."""
+
+
+class Literal(Slot, frozen=True):
+    """A string or number as typed, with any run of signs folded into `negative`."""
+
+    text: str
+    negative: bool = False
+
+
+class Constant(Expr, frozen=True):
+    """A value that is part of the tree, in DynamoDB's JSON form."""
+
+    value: dict[str, Any]
+
+
+class Missing(Expr, frozen=True):
+    """The keyword MISSING."""
+
+
+class IonLiteral(Expr, frozen=True):
+    text: str
+
+
+Step = str | int
+
+
+class Path(Expr, frozen=True):
+    """An attribute name, then member names and list indexes."""
+
+    name: str
+    steps: tuple[Step, ...] = ()
+
+    @property
+    def parts(self) -> tuple[Step, ...]:
+        return (self.name, *self.steps)
+
+
+class Subscript(Expr, frozen=True):
+    """A step that a plain path cannot hold, such as `l[?]`, `l[-1]` or `f(x).k`."""
+
+    base: Expr
+    index: Expr
+
+
+class Star(Expr, frozen=True):
+    """`*`, or with a base `a.*` and `a[*]`."""
+
+    base: Expr | None = None
+
+
+class ListExpr(Expr, frozen=True):
+    members: tuple[Expr, ...]
+
+
+class BagExpr(Expr, frozen=True):
+    members: tuple[Expr, ...]
+
+
+class MapExpr(Expr, frozen=True):
+    names: tuple[Expr, ...]
+    members: tuple[Expr, ...]
+
+
+class Compare(Expr, frozen=True):
+    """One of `=`, `<>`, `<`, `<=`, `>` and `>=`."""
+
+    operator: str
+    left: Expr
+    right: Expr
+
+
+class Between(Expr, frozen=True):
+    """A range test that includes both ends."""
+
+    operand: Expr
+    low: Expr
+    high: Expr
+
+
+class In(Expr, frozen=True):
+    operand: Expr
+    choices: Expr
+
+
+class Is(Expr, frozen=True):
+    """A type test. `type` is in upper case, and may be MISSING or NULL."""
+
+    operand: Expr
+    type: str
+
+
+class Like(Expr, frozen=True):
+    operand: Expr
+    pattern: Expr
+    escape: Expr | None = None
+
+
+class Not(Expr, frozen=True):
+    """A run of NOTs, counted so that hundreds of them do not nest."""
+
+    operand: Expr
+    times: int = 1
+
+
+class And(Expr, frozen=True):
+    terms: tuple[Expr, ...]
+
+
+class Or(Expr, frozen=True):
+    terms: tuple[Expr, ...]
+
+
+class Arithmetic(Expr, frozen=True):
+    """One of `+`, `-`, `*`, `/`, `%` and `||`."""
+
+    operator: str
+    left: Expr
+    right: Expr
+
+
+class Sign(Expr, frozen=True):
+    operator: str
+    operand: Expr
+
+
+class Call(Expr, frozen=True):
+    """A function or aggregate. `name` is in lower case."""
+
+    name: str
+    arguments: tuple[Expr, ...]
+    distinct: bool = False
+
+
+class Case(Expr, frozen=True):
+    subject: Expr | None
+    tests: tuple[Expr, ...]
+    results: tuple[Expr, ...]
+    otherwise: Expr | None
+
+
+class Cast(Expr, frozen=True):
+    operand: Expr
+    type: str
+
+
+class Action(Node, frozen=True):
+    """One change of an update: SET, REMOVE, or the classic ADD and DELETE."""
+
+    verb: str
+    target: Expr
+    value: Expr | None = None
+
+
+def children(node: Node) -> Iterator[Node]:
+    for field in astuple(node):
+        if isinstance(field, Node):
+            yield field
+        elif isinstance(field, tuple):
+            yield from (member for member in field if isinstance(member, Node))
+
+
+def walk(*roots: Node | None, skip: type[Node] | tuple[()] = ()) -> Iterator[Node]:
+    """Every node, each before its children. Those of a `skip` node are left out."""
+    pending = [root for root in reversed(roots) if root is not None]
+    while pending:
+        node = pending.pop()
+        yield node
+        if not isinstance(node, skip):
+            pending += reversed(list(children(node)))
+
+
+def rewrite(node: Any, substitute: Callable[[Node], Node | None]) -> Any:
+    """Copy a tree, with each outermost node that `substitute` answers for replaced."""
+    if (found := substitute(node)) is not None:
+        return found
+    changes: dict[str, Any] = {}
+    for name, field in zip(node.__struct_fields__, astuple(node), strict=True):
+        if isinstance(field, Node):
+            changes[name] = rewrite(field, substitute)
+        elif isinstance(field, tuple) and field and isinstance(field[0], Node):
+            changes[name] = tuple([rewrite(member, substitute) for member in field])
+    return replace(node, **changes)
+
+
+def attribute_names(*roots: Node | None) -> list[str]:
+    """The top-level attributes that the trees name, once each, as written."""
+    return list(dict.fromkeys(node.name for node in walk(*roots) if isinstance(node, Path)))
+
+
+def conjuncts(condition: Expr | None) -> tuple[Expr, ...]:
+    if condition is None:
+        return ()
+    return condition.terms if isinstance(condition, And) else (condition,)
+
+
+def all_of(terms: tuple[Expr, ...] | list[Expr]) -> Expr | None:
+    flat = tuple(part for term in terms for part in conjuncts(term))
+    return And(flat) if len(flat) > 1 else flat[0] if flat else None

@@ -1,0 +1,153 @@
+"""The front door: `connect()` and the `Database` that it returns."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Self
+
+from partiql.engine import errors
+from partiql.engine.stores.memory import MemoryStore
+from partiql.engine.stores.store import DEFAULT_TIMEOUT
+from partiql.engine.tables.local import LocalSource
+from partiql.engine.tables.schema import Table
+from partiql.engine.tables.source import Source
+from partiql.engine.values.model import Item, Json
+from partiql.operations import Operations
+
+if TYPE_CHECKING:
+    from partiql.engine.sql.result import Preview, Result
+
+
+def connect(
+    location: str | os.PathLike[str] | None = None,
+    *,
+    read_only: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
+    **remote_options: Any,
+) -> Database:
+    """Open a database: a new one in memory, a file, `dynamodb://REGION` or an http(s) endpoint.
+
+    `timeout` is how many seconds a write waits for another writer.
+    """
+    name = None if location is None else os.fspath(location)
+    if name is not None and "://" in name:
+        from partiql.remote import open_remote
+
+        return Database(open_remote(name, read_only=read_only, **remote_options), name)
+    if remote_options:
+        raise TypeError(f"{', '.join(remote_options)}: not an option of a local database")
+    if name is None or name == ":memory:":
+        if read_only:
+            raise errors.StorageError("A new database in memory cannot be read-only")
+        return Database(LocalSource(MemoryStore(timeout)))
+    from partiql.engine.stores.file import FileStore
+
+    return Database(LocalSource(FileStore(name, read_only=read_only, timeout=timeout)), name)
+
+
+class Database(Operations):
+    """DynamoDB's operations and the extended dialect on one database. Threads may share it."""
+
+    exceptions = errors
+
+    def __init__(self, source: Source, location: str | None = None) -> None:
+        self._source = source
+        self.location = location
+        """The path or URL that was opened; None in memory."""
+
+    def __repr__(self) -> str:
+        return f"<partiql.Database {self.location or 'in memory'}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Roll back any open transaction and release the database."""
+        self._source.close()
+
+    @property
+    def is_remote(self) -> bool:
+        return not isinstance(self._source, LocalSource)
+
+    def sql(self, text: str, params: Sequence[Any] = (), strict: bool = False) -> Result:
+        """Run one statement of the extended dialect or, with `strict`, of DynamoDB's."""
+        from partiql.engine.sql.run import run_sql
+
+        return run_sql(self._source, text, params, strict)
+
+    def preview(self, text: str, params: Sequence[Any] = (), strict: bool = False) -> Preview:
+        """What a statement would do, without doing it."""
+        from partiql.engine.sql.run import preview_sql
+
+        return preview_sql(self._source, text, params, strict)
+
+    @contextmanager
+    def transaction(self) -> Iterator[Self]:
+        """Commit the block's writes together, or none if it raises. Blocks nest."""
+        depth = self._source.depth()
+        try:
+            self._source.begin()
+            yield self
+            while self._source.depth() > depth:
+                self._source.commit()
+        finally:
+            self._source.rollback(depth)
+
+    @property
+    def in_transaction(self) -> bool:
+        """Whether this thread has a transaction open."""
+        return self._source.depth() > 0
+
+    def table_names(self) -> list[str]:
+        return self._source.table_names()
+
+    def schema(self, table: str) -> Table:
+        """A table's keys and indexes. Unlike `describe_table`, this counts no items."""
+        return self._source.describe(table)
+
+    def load(self, table: str, items: Iterable[Item], replace: bool = False) -> int:
+        """Put many items, given in DynamoDB's JSON form, and return their number.
+
+        Locally it is all or nothing. An item is checked before the next is taken, so an error
+        concerns the last one. Without `replace`, a key that is taken is a DuplicateItemException.
+        """
+        return self._source.load(table, items, replace)
+
+    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Copy the database, as it is at one moment, to a new file."""
+        from partiql.engine.stores.copy import save_store
+
+        save_store(self._local("save").store, os.fspath(path), overwrite)
+
+    def expire(self) -> int:
+        """Delete the items whose time to live has passed, and return their number."""
+        from partiql.engine.api.time_to_live import expire
+
+        return expire(self._local("expire"))
+
+    def on_change(self, table: str, callback: Callable[[Json], object]) -> Callable[[], None]:
+        """Call `callback` with a Lambda-shaped stream event after each commit that changes the
+        table through this object. Returns a function that ends the calls."""
+        return self._local("on_change").feed.listen(table, callback)
+
+    def boto3_client(self, service: str = "dynamodb") -> Any:
+        """A real boto3 client that reaches this database without a socket."""
+        from partiql.sdk import make_client
+
+        return make_client(self, service)
+
+    def boto3_resource(self) -> Any:
+        """A real boto3 resource that reaches this database without a socket."""
+        from partiql.sdk import make_resource
+
+        return make_resource(self)
+
+    def _local(self, method: str) -> LocalSource:
+        if not isinstance(self._source, LocalSource):
+            raise errors.ValidationException(f"{method}() needs a database in memory or on file")
+        return self._source

@@ -1,0 +1,95 @@
+"""The names that `import partiql` gives."""
+
+from partiql.database import Database, connect
+from partiql.engine.errors import (
+    AccessDeniedException,
+    BackupNotFoundException,
+    BusyError,
+    ConditionalCheckFailedException,
+    DuplicateItemException,
+    DynamoDBError,
+    ExpiredIteratorException,
+    IdempotentParameterMismatchException,
+    InternalServerError,
+    ItemCollectionSizeLimitExceededException,
+    LimitExceededException,
+    PointInTimeRecoveryUnavailableException,
+    ProvisionedThroughputExceededException,
+    ReadOnlyError,
+    RequestLimitExceeded,
+    ResourceInUseException,
+    ResourceNotFoundException,
+    SerializationException,
+    StorageError,
+    TableAlreadyExistsException,
+    TableNotFoundException,
+    ThrottlingException,
+    TransactionCanceledException,
+    TransactionConflictException,
+    TransactionInProgressException,
+    TrimmedDataAccessException,
+    UnknownOperationException,
+    ValidationException,
+)
+from partiql.engine.sql.result import Preview, Result
+from partiql.engine.tables.schema import Index, KeyAttribute, Table
+from partiql.engine.tables.source import Stats
+from partiql.engine.values.plain import from_python, item_to_python, to_python
+
+__all__ = [
+    "AccessDeniedException",
+    "BackupNotFoundException",
+    "BusyError",
+    "ConditionalCheckFailedException",
+    "Database",
+    "DuplicateItemException",
+    "DynamoDBError",
+    "ExpiredIteratorException",
+    "IdempotentParameterMismatchException",
+    "Index",
+    "InternalServerError",
+    "ItemCollectionSizeLimitExceededException",
+    "KeyAttribute",
+    "LimitExceededException",
+    "PointInTimeRecoveryUnavailableException",
+    "Preview",
+    "ProvisionedThroughputExceededException",
+    "ReadOnlyError",
+    "RequestLimitExceeded",
+    "ResourceInUseException",
+    "ResourceNotFoundException",
+    "Result",
+    "SerializationException",
+    "Stats",
+    "StorageError",
+    "Table",
+    "TableAlreadyExistsException",
+    "TableNotFoundException",
+    "ThrottlingException",
+    "TransactionCanceledException",
+    "TransactionConflictException",
+    "TransactionInProgressException",
+    "TrimmedDataAccessException",
+    "UnknownOperationException",
+    "ValidationException",
+    "batch_execute_statement",
+    "connect",
+    "default_database",
+    "execute_statement",
+    "execute_transaction",
+    "from_python",
+    "item_to_python",
+    "to_python",
+]
+
+_default = connect()
+
+
+def default_database() -> Database:
+    """The in-memory database that the module's own three functions use."""
+    return _default
+
+
+execute_statement = _default.execute_statement
+batch_execute_statement = _default.batch_execute_statement
+execute_transaction = _default.execute_transaction

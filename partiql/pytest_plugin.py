@@ -1,0 +1,1 @@
+"""Fixtures for testing code that uses DynamoDB."""

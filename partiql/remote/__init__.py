@@ -1,0 +1,1 @@
+"""Real DynamoDB and compatible endpoints, as a source."""

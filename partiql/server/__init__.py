@@ -1,0 +1,1 @@
+"""DynamoDB's wire protocol over HTTP."""

@@ -1,0 +1,1 @@
+"""The command line: REPL, scripts, rendering, import and export."""
