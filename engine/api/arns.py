@@ -1,0 +1,58 @@
+"""Amazon Resource Names. A database is one account, and answers in whatever region is asked."""
+
+import re
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from partiql.engine.errors import ONE_ERROR, AccessDeniedException, ValidationException
+
+ACCOUNT = "123456789012"
+
+current_region: ContextVar[str] = ContextVar("current_region", default="us-east-1")
+
+_ARN = r"arn:aws[a-z-]*:dynamodb:([^:]*):([^:]*):table/([^/]+)(?:/(index|stream|backup)/([^/]+))?"
+
+
+class Arn(NamedTuple):
+    """A table or, with a `kind`, the index, stream or backup of it that is called `name`."""
+
+    text: str
+    region: str
+    account: str
+    table: str
+    kind: str
+    name: str
+
+    def check_region(self) -> None:
+        if self.region != current_region.get():
+            raise ValidationException(f"{ONE_ERROR}Invalid AWS region in '{self.text}'")
+
+    def check_account(self) -> None:
+        if self.account != ACCOUNT:
+            raise AccessDeniedException(f"Access is denied: {self.text} is in another account")
+
+    @property
+    def is_ours(self) -> bool:
+        return self.account == ACCOUNT and self.region == current_region.get()
+
+
+def parse_arn(text: str) -> Arn | None:
+    match = re.fullmatch(_ARN, text)
+    return Arn(text, *match.groups("")) if match else None
+
+
+def table_arn(table: str) -> str:
+    return f"arn:aws:dynamodb:{current_region.get()}:{ACCOUNT}:table/{table}"
+
+
+def stream_arn(table: str, label: str) -> str:
+    return f"{table_arn(table)}/stream/{label}"
+
+
+def table_name_of(name_or_arn: str) -> str:
+    """The name in a table's ARN. Other text comes back as it is, for the name rules to judge."""
+    if not name_or_arn.startswith("arn:") or not (arn := parse_arn(name_or_arn)) or arn.kind:
+        return name_or_arn
+    arn.check_region()
+    arn.check_account()
+    return arn.table
