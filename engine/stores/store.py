@@ -7,6 +7,8 @@ Batch = tuple[list[bytes], list[bytes], bool]
 """Keys, their values, and whether the range may hold more."""
 
 DEFAULT_TIMEOUT = 30.0
+CLOSED = "The database is closed"
+NO_TRANSACTION = "No transaction is open"
 
 
 class Store(Protocol):

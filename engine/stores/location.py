@@ -1,0 +1,74 @@
+"""Where a database file is, what may be done to it there, and how its failures are worded.
+
+The file itself is only ever opened by SQLite: closing any other descriptor of it would drop this
+process's locks, and another process could then delete a log that holds commits.
+"""
+
+import os
+
+import apsw
+
+from partiql.engine.errors import BusyError, ReadOnlyError, StorageError
+
+LOG = "-wal"
+SIDE_FILES = (LOG, "-shm", "-journal")
+FAILURES = (apsw.Error, OSError)
+
+_FAULTS: dict[type[Exception], str] = {
+    apsw.NotADBError: "it is not a partiql database",
+    apsw.CorruptError: "the file is truncated or damaged",
+    apsw.FullError: "the disk is full",
+}
+
+
+class Location:
+    def __init__(self, name: str) -> None:
+        if not name or "\0" in name:
+            raise StorageError(f"{name!r} is not a file name")
+        self.name = name
+        # Threads connect later, when the working directory or a link may have changed.
+        self.path = os.path.realpath(name)
+        self.folder = os.path.dirname(self.path)
+
+    def check_place(self) -> None:
+        if not os.path.isdir(self.folder):
+            raise self.refusal("its folder does not exist")
+        if os.path.exists(self.path) and not os.path.isfile(self.path):
+            raise self.refusal("it is not a regular file")
+
+    def write_obstacle(self) -> str | None:
+        """Why this process cannot write here, if it cannot. The log needs the folder too."""
+        if not os.access(self.folder, os.W_OK):
+            return "its folder is read-only"
+        if os.path.exists(self.path) and not os.access(self.path, os.W_OK):
+            return "the file is read-only"
+        return None
+
+    def identity(self) -> tuple[int, int] | None:
+        """What tells this file from another that takes its name."""
+        try:
+            status = os.stat(self.path)
+        except FileNotFoundError:
+            return None
+        return status.st_dev, status.st_ino
+
+    def log_size(self) -> int | None:
+        try:
+            return os.path.getsize(self.path + LOG)
+        except FileNotFoundError:
+            return None
+
+    def refusal(self, reason: str) -> StorageError:
+        return StorageError(f"Cannot use {self.name}: {reason}")
+
+    def read_only(self, reason: str) -> ReadOnlyError:
+        return ReadOnlyError(f"Cannot write to {self.name}: {reason}")
+
+    def failure(self, error: Exception, timeout: float = 0) -> StorageError:
+        """One of `FAILURES` as our own error."""
+        if isinstance(error, apsw.BusyError):
+            return BusyError(f"Another writer still holds {self.name} after {timeout:g} s")
+        if isinstance(error, apsw.ReadOnlyError):
+            return self.read_only("the file, its log or its folder is read-only")
+        reason = error.strerror if isinstance(error, OSError) else _FAULTS.get(type(error))
+        return self.refusal(reason or str(error))
