@@ -1,0 +1,136 @@
+"""The `partiql` command."""
+
+import io
+import sys
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+
+import partiql
+from partiql.shell.errors import FORESEEN, Failure, Script, describe
+from partiql.shell.files import decode_script, read_script
+from partiql.shell.output import FORMATS, Output, tell
+from partiql.shell.session import Quit, Shell
+from partiql.shell.terminal import Screen, one_line
+
+SUBCOMMANDS = {
+    "serve": ("partiql.shell.serve", "main"),
+    "import": ("partiql.shell.transfer.cli", "import_main"),
+    "export": ("partiql.shell.transfer.cli", "export_main"),
+}
+"""The module and function of each. It takes the remaining arguments and returns the status."""
+
+_INTERRUPTED = 130
+
+_USAGE = """\
+partiql [DATABASE] [SCRIPT.sql ...] [-c SQL] [OPTION ...]
+       partiql serve  [DATABASE] [--host HOST] [--port PORT]
+       partiql import DATABASE FILE... [--table T] [--key PK[,SK]]
+       partiql export DATABASE TABLE FILE [--format F]"""
+
+_EXAMPLES = """\
+examples:
+  partiql                                  a prompt, on a database in memory
+  partiql shop.db                          a prompt, on a database file
+  partiql shop.db schema.sql data.sql      run scripts
+  partiql shop.db -c 'SELECT * FROM orders' --format jsonl
+  partiql --strict < queries.sql           accept only what DynamoDB accepts
+  partiql import shop.db orders.csv --key id
+  partiql serve shop.db                    DynamoDB's HTTP API on port 8000
+
+Each subcommand has its own --help. At the prompt, type .help."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        if words and words[0] in SUBCOMMANDS:
+            module, function = SUBCOMMANDS[words[0]]
+            return int(getattr(import_module(module), function)(words[1:]))
+        _run(_parse(words))
+    except (Failure, *FORESEEN) as error:
+        tell(describe(error, Screen(sys.stderr)))
+        return 1
+    except KeyboardInterrupt:
+        tell("Interrupted.")
+        return _INTERRUPTED
+    return 0
+
+
+def _parse(words: list[str]) -> Namespace:
+    parser = ArgumentParser(
+        prog="partiql",
+        usage=_USAGE,
+        description="Run PartiQL on a database in memory, in a file or on DynamoDB.",
+        epilog=_EXAMPLES,
+        formatter_class=RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add(
+        "names",
+        nargs="*",
+        metavar="DATABASE, SCRIPT.sql",
+        help="a file, dynamodb://REGION or URL (default: in memory), and scripts to run on it",
+    )
+    add("-c", dest="sql", action="append", default=[], help="run this, after any scripts")
+    add(
+        "--format",
+        choices=FORMATS,
+        default="table",
+        metavar="F",
+        help=f"{', '.join(FORMATS)} (default: table)",
+    )
+    add("--strict", action="store_true", help="accept only what DynamoDB accepts")
+    add("--read-only", action="store_true", help="refuse every write")
+    add("-y", "--yes", action="store_true", help="answer yes to every question")
+    add("--version", action="version", version=f"partiql {partiql.__version__}")
+
+    options = parser.parse_intermixed_args(words)
+    options.scripts = [Path(name) for name in options.names if _is_script(name)]
+    options.database, *surplus = [name for name in options.names if not _is_script(name)] or [None]
+    if surplus:
+        parser.error(
+            f"more than one database: {one_line(options.database)}, {one_line(surplus[0])}"
+            " (a script's name ends in .sql, and SQL goes after -c)"
+        )
+    # Checked now, so that a misspelt name neither creates a database nor leaves work half done.
+    for script in options.scripts:
+        if not script.exists():
+            parser.error(f"no such script: {one_line(str(script))}")
+    if options.read_only and options.database is None:
+        parser.error("--read-only needs a DATABASE")
+    return options
+
+
+def _is_script(name: str) -> bool:
+    return name.lower().endswith(".sql")
+
+
+def _run(options: Namespace) -> None:
+    interactive = not options.scripts and not options.sql and sys.stdin.isatty()
+    connect = partial(partiql.connect, read_only=options.read_only)
+    output = Output(options.format, paged=interactive)
+    with closing(Shell(connect, options.database, output, options.strict)) as shell:
+        if interactive:
+            from partiql.shell.repl.loop import Repl
+
+            Repl(shell, asks=not options.yes).run()
+            return
+        with suppress(Quit):
+            for script in _scripts(options, shell):
+                shell.run_whole(script)
+
+
+def _scripts(options: Namespace, shell: Shell) -> Iterator[Script]:
+    for path in options.scripts:
+        yield read_script(path, shell.db)
+    for text in options.sql:
+        yield Script(text, "<command>")
+    if not options.scripts and not options.sql:
+        yield decode_script(sys.stdin.buffer.read(), "<stdin>")

@@ -1,0 +1,104 @@
+"""Failures, with the place in a script where they happened."""
+
+import re
+from typing import NamedTuple
+
+from partiql import DynamoDBError
+from partiql.grammar.scripts import Piece
+from partiql.shell.terminal import Color, Screen, one_line, shorten
+from partiql.shell.transfer.errors import TransferError
+
+_LONGEST_MESSAGE = 1000
+_EXCERPT_WIDTH = 120
+
+
+class ShellError(Exception):
+    """Something that the shell itself refuses."""
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.hint = hint
+
+
+FORESEEN = (DynamoDBError, ShellError, TransferError, OSError)
+"""The errors that get a message and no traceback."""
+
+
+class Script(NamedTuple):
+    text: str
+    name: str | None = None
+    """None for what was typed at the prompt."""
+
+
+class Failure(Exception):
+    """A foreseen error in one piece of a script."""
+
+    def __init__(self, error: Exception, script: Script, piece: Piece) -> None:
+        super().__init__(error)
+        self.error = error
+        self.script = script
+        self.piece = piece
+
+
+def describe(error: Exception, screen: Screen) -> str:
+    """An error as the user sees it: the place, the message, the line with a caret, and a hint."""
+    place, excerpt = "", []
+    if isinstance(error, Failure):
+        place, excerpt = _locate(error, screen)
+        error = error.error
+    label = error.code if isinstance(error, DynamoDBError) else "error"
+    message = one_line(shorten(_message(error), _LONGEST_MESSAGE))
+    lines = [f"{place}{screen.paint(f'{label}:', Color.ERROR)} {message}", *excerpt]
+    if isinstance(error, DynamoDBError | ShellError) and error.hint:
+        lines.append(describe_hint(error.hint, screen))
+    return "\n".join(lines)
+
+
+def describe_hint(hint: str, screen: Screen) -> str:
+    return f"{screen.paint('hint:', Color.WARNING)} {one_line(shorten(hint, _LONGEST_MESSAGE))}"
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)
+
+
+def _locate(failure: Failure, screen: Screen) -> tuple[str, list[str]]:
+    """The `file:line:column: ` of a failure, and the lines that show the spot."""
+    (text, name), piece = failure.script, failure.piece
+    span = failure.error.span if isinstance(failure.error, DynamoDBError) else None
+    if span is not None:
+        offset, length = piece.offset + min(span.offset, len(piece.text)), span.length
+    elif name is None and text.strip("; \n") == piece.text:
+        return "", []  # It is all that was typed, and still on the screen.
+    else:
+        offset, length = piece.offset, len(piece.text.split(maxsplit=1)[0])
+
+    earlier = re.split(r"\r\n?|\n", text[:offset])
+    number, before = len(earlier), earlier[-1]
+    after = re.split(r"[\r\n]", text[offset:], maxsplit=1)[0]
+    gutter = f" {number} | "
+    line, carets = _underline(before, after, length, (screen.width or _EXCERPT_WIDTH) - len(gutter))
+    return "" if name is None else f"{one_line(name)}:{number}:{len(before) + 1}: ", [
+        screen.paint(gutter, Color.DIM) + line,
+        screen.paint("| ".rjust(len(gutter)), Color.DIM) + screen.paint(carets, Color.ERROR),
+    ]
+
+
+def _underline(before: str, after: str, length: int, width: int) -> tuple[str, str]:
+    """As much of a line as fits around the fault, and carets under the start of `after`."""
+    from rich.cells import cell_len, set_cell_size
+
+    width = max(width, 20)
+    before, fault, after = (
+        one_line(part.replace("\t", " "))
+        for part in (before[-width - 1 :], after[: min(length, width)], after[: width + 1])
+    )
+    if cell_len(before + after) >= width and cell_len(before) > width // 2:
+        room = max(width // 2, width - cell_len(after) - 1)
+        before = "…" + set_cell_size(before[::-1], room - 1)[::-1]
+    line, indent = before + after, cell_len(before)
+    if cell_len(line) > width:
+        line = set_cell_size(line, width - 1) + "…"
+    return line, " " * indent + "^" * max(1, min(cell_len(fault), width - indent))

@@ -1,0 +1,148 @@
+"""The formats for people: table, vertical and markdown.
+
+rich measures the text. Its own tables are not used, because they need every row in advance and
+take about a millisecond for each.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import NamedTuple
+
+from rich.cells import cell_len, chop_cells
+
+from partiql.shell.cells import ABSENT, Cell, Value, text_cell, value_cell, value_lines
+from partiql.shell.terminal import Color, Screen
+
+Item = dict[str, Value]
+
+MEASURED_ROWS = 500
+"""How many rows are read, to size the columns, before any is shown."""
+
+_WIDEST_PADDING = 500
+_markdown_syntax = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
+
+
+class Columns(NamedTuple):
+    first: Sequence[str]
+    is_open: bool
+    """Whether the rows bring further columns. If so, the first ones are the key."""
+
+    def heading(self, name: str) -> Cell:
+        return text_cell(name, Color.KEY if self.is_open and name in self.first else Color.BOLD)
+
+    def of(self, items: Iterable[Item]) -> list[str]:
+        return list(dict.fromkeys(chain(self.first, *items)))
+
+
+def table(items: Iterator[Item], columns: Columns, screen: Screen) -> Iterator[str]:
+    """A grid. It starts anew when later rows need more room, and turns vertical when too wide."""
+    grid = _Grid(columns, {}, screen)
+    shown = 0
+    while batch := list(islice(items, MEASURED_ROWS)):
+        rows = [{name: value_cell(value) for name, value in item.items()} for item in batch]
+        wider = grid.widened(rows)
+        if not shown or wider.widths != grid.widths:
+            if shown:
+                yield grid.rule("└┴┘")
+            if screen.width is not None and wider.width > screen.width:
+                yield from vertical(chain(batch, items), columns, screen, shown + 1)
+                return
+            grid = wider
+            yield from grid.head()
+        yield from map(grid.line, rows)
+        shown += len(rows)
+    if shown:
+        yield grid.rule("└┴┘")
+
+
+def vertical(
+    items: Iterator[Item], columns: Columns, screen: Screen, start: int = 1
+) -> Iterator[str]:
+    """A block for each row, with a line or more for each attribute."""
+    bar = screen.paint("│", Color.DIM)
+    name_width = 0
+    for number, item in enumerate(items, start):
+        headings = {name: columns.heading(name) for name in columns.of([item])}
+        name_width = max([name_width, *(heading.width for heading in headings.values())])
+        name_width = min(name_width, (screen.width or _WIDEST_PADDING) // 2)
+        room = screen.width and max(screen.width - name_width - 3, 2)
+        yield screen.paint(f"── row {number} ".ljust(min(screen.width or 40, 80), "─"), Color.DIM)
+        for name, heading in headings.items():
+            label = screen.paint(heading.text, heading.color) + " " * (name_width - heading.width)
+            for cell in value_lines(item[name], room) if name in item else [ABSENT]:
+                for text in _wrap(cell.text, room) if room and cell.width > room else [cell.text]:
+                    yield f"{label} {bar} {screen.paint(text, cell.color)}".rstrip(" ")
+                    label = " " * name_width
+
+
+def markdown(items: Iterator[Item], columns: Columns, screen: Screen) -> Iterator[str]:
+    """A pipe table. It has one header, so with open columns every row is read first."""
+    names = columns.first
+    if columns.is_open:
+        held = list(items)
+        names, items = columns.of(held), iter(held)
+    if names:
+        yield _markdown_line(map(text_cell, names))
+        yield "|" + " --- |" * len(names)
+    for item in items:
+        yield _markdown_line(value_cell(item[name]) if name in item else ABSENT for name in names)
+
+
+LAYOUTS = {"table": table, "vertical": vertical, "markdown": markdown}
+
+
+class _Grid:
+    def __init__(self, columns: Columns, widths: dict[str, int], screen: Screen) -> None:
+        self.widths = widths
+        self.width = sum(widths.values()) + 3 * len(widths) + 1
+        self._columns = columns
+        self._screen = screen
+        self._bar = screen.paint("│", Color.DIM)
+
+    def widened(self, rows: list[dict[str, Cell]]) -> "_Grid":
+        """The narrowest grid that holds both these rows and the earlier ones."""
+        widths = dict(self.widths)
+        for name in self._columns.of(rows):
+            widest = max(row.get(name, ABSENT).width for row in rows)
+            if self._screen.width is None:
+                widest = min(widest, _WIDEST_PADDING)  # One huge value must not pad every row.
+            widths[name] = max(widest, widths.get(name) or text_cell(name).width)
+        return _Grid(self._columns, widths, self._screen)
+
+    def head(self) -> list[str]:
+        headings = {name: self._columns.heading(name) for name in self.widths}
+        return [self.rule("┌┬┐"), self.line(headings), self.rule("├┼┤")]
+
+    def rule(self, corners: str) -> str:
+        left, joint, right = corners
+        spans = ("─" * (width + 2) for width in self.widths.values())
+        return self._screen.paint(left + joint.join(spans) + right, Color.DIM)
+
+    def line(self, row: dict[str, Cell]) -> str:
+        parts = [""]
+        for name, width in self.widths.items():
+            text, used, color = row.get(name, ABSENT)
+            text, padding = self._screen.paint(text, color), " " * (width - used)
+            parts.append(f" {padding}{text} " if color is Color.NUMBER else f" {text}{padding} ")
+        return self._bar.join(parts) + self._bar
+
+
+def _wrap(text: str, width: int) -> Iterator[str]:
+    """Break between words, and inside those that are longer than a line."""
+    line, used = "", 0
+    for word in re.findall(r" *[^ ]+ ?", text):
+        if line and used + cell_len(word.rstrip(" ")) > width >= cell_len(word):
+            yield line
+            line, used = "", 0
+        line, used = line + word, used + cell_len(word)
+        if used - word.endswith(" ") > width:
+            *full, line = chop_cells(line, width)
+            yield from full
+            used = cell_len(line)
+    if line.strip(" "):
+        yield line
+
+
+def _markdown_line(cells: Iterable[Cell]) -> str:
+    return "| " + " | ".join(_markdown_syntax.sub(r"\\\g<0>", cell.text) for cell in cells) + " |"

@@ -1,0 +1,84 @@
+"""Shows a statement's result, and the footer that sums it up."""
+
+import sys
+from collections.abc import Iterator
+from itertools import chain
+from time import perf_counter
+
+from partiql import Result
+from partiql.shell.errors import describe_hint
+from partiql.shell.output import Output, note, tell
+from partiql.shell.terminal import Color, Screen, counted, shorten
+from partiql.shell.transfer.writers import Item
+
+ITEM_WRITES = {"INSERT": "inserted", "UPSERT": "upserted", "UPDATE": "updated", "DELETE": "deleted"}
+READS = ("SELECT", "EXPLAIN", "SHOW", "DESCRIBE")
+"""How the kinds of statement that always answer with rows begin."""
+
+_PLAIN_TEXT = ("EXPLAIN", "SHOW CREATE TABLE")
+_LONGEST_REFUSAL = 300
+
+
+class Reading:
+    """A result being read. It keeps the time that rows took to come, and not to be shown."""
+
+    def __init__(self, result: Result, seconds: float) -> None:
+        self.result = result
+        self.seconds = seconds
+        self.rows = 0
+        self.is_finished = False
+
+    def __iter__(self) -> Iterator[Item]:
+        started = perf_counter()
+        for item in self.result.items():
+            self.seconds += perf_counter() - started
+            self.rows += 1
+            yield item
+            started = perf_counter()
+        self.seconds += perf_counter() - started
+        self.is_finished = True
+
+
+def show_rows(result: Result, items: Iterator[Item], output: Output) -> bool:
+    """Write the rows, and say whether there were any."""
+    first = next(items, None)
+    if first is not None:
+        items = chain([first], items)
+    elif not result.kind.startswith(READS):
+        return False
+    if output.is_for_people and result.kind.startswith(_PLAIN_TEXT):
+        output.text(value["S"] for item in items for value in item.values())
+    else:
+        columns = result.key_names if result.open_columns else result.columns
+        output.rows(items, columns, result.open_columns)
+    return first is not None
+
+
+def show_empty_hint(result: Result) -> None:
+    if hint := result.plan.empty_hint():
+        tell(describe_hint(hint, Screen(sys.stderr)))
+
+
+def show_footer(reading: Reading, timed: bool) -> None:
+    result = reading.result
+    parts = [_outcome(reading), _duration(reading.seconds) if timed else "", result.plan.access]
+    if result.stats.items_read > max(result.stats.items_returned, result.stats.items_written):
+        parts.append(f"{result.stats.items_read:,} read")
+    note(" · ".join(filter(None, parts)))
+    if (result.kind == "SELECT" or result.kind in ITEM_WRITES) and (error := result.plan.refusal()):
+        reason = shorten(error.message, _LONGEST_REFUSAL)
+        note(f"DynamoDB would refuse this: {reason}", Color.WARNING)
+
+
+def _outcome(reading: Reading) -> str:
+    kind = reading.result.kind
+    if kind in ITEM_WRITES:
+        return f"{counted(reading.result.rowcount, 'item')} {ITEM_WRITES[kind]}"
+    if kind.startswith(_PLAIN_TEXT) or not kind.startswith(READS):
+        return kind
+    rows = counted(reading.rows, "row")
+    return rows if reading.is_finished else f"stopped after {rows}"
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"

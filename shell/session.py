@@ -1,0 +1,153 @@
+"""One run of the shell: its database and settings, and how it runs a script."""
+
+from collections.abc import Callable
+from time import perf_counter
+
+from partiql import Database
+from partiql.grammar.scripts import Piece, split_script
+from partiql.shell.blocks import Block
+from partiql.shell.errors import FORESEEN, Failure, Script, ShellError
+from partiql.shell.output import Output, note
+from partiql.shell.results import READS, Reading, show_empty_hint, show_footer, show_rows
+from partiql.shell.terminal import Color, counted
+
+_HARMLESS = (*READS, "BEGIN", "COMMIT")
+
+
+class Quit(Exception):
+    """Raised by `.quit`."""
+
+
+class Shell:
+    def __init__(
+        self,
+        connect: Callable[[str | None], Database],
+        location: str | None,
+        output: Output,
+        strict: bool = False,
+    ) -> None:
+        self.connect = connect
+        """Opens a location with the options of the command line."""
+        self.db = connect(location)
+        self.output = output
+        self.strict = strict
+        self.echo = False
+        self.timer: bool | None = None
+        """Until `.timer` sets it, only typed statements are timed."""
+        self.ask: Callable[[str], bool] | None = None
+        """Puts a question to the user. None in scripts and under `--yes`."""
+        self.block: Block | None = None
+        self.scripts: list[Script] = []
+        """The scripts that are running, the outermost first."""
+        self.changes = 0
+        """Rises whenever the data may have changed."""
+        self.saved_changes = 0
+
+    def close(self) -> None:
+        try:
+            self.output.redirect(None)
+        finally:
+            self.db.close()
+
+    def run(self, script: Script) -> None:
+        """Run up to the first failure. A block or transaction may stay open."""
+        self.scripts.append(script)
+        try:
+            for piece in split_script(script.text):
+                try:
+                    self._run_piece(script, piece)
+                except FORESEEN as error:
+                    raise Failure(error, script, piece) from error
+        finally:
+            self.scripts.pop()
+
+    def run_whole(self, script: Script) -> None:
+        """Run a script that must end every block and transaction that it starts."""
+        outer_block, outer_transaction = self.block, self.db.in_transaction
+        try:
+            self.run(script)
+        except Quit:
+            self._check_ended(script, outer_block, outer_transaction)
+            raise
+        else:
+            self._check_ended(script, outer_block, outer_transaction)
+        finally:
+            if self.block is not outer_block:
+                self.block = None
+            if self.db.in_transaction and not outer_transaction:
+                self.db.sql("ROLLBACK")
+
+    def confirm(self, question: str) -> None:
+        if self.ask is not None and not self.ask(question):
+            raise ShellError("Cancelled; nothing was changed")
+
+    def at_stake(self) -> str | None:
+        """What closing the database now would lose."""
+        is_unsaved = self.db.location is None and self.changes != self.saved_changes
+        if is_unsaved and self.db.table_names():
+            return "The database is only in memory (.save FILE keeps it)"
+        if self.db.in_transaction:
+            return "The transaction is not committed"
+        return f"The .{self.block.kind} block has not been sent" if self.block else None
+
+    def _check_ended(self, script: Script, block: Block | None, in_transaction: bool) -> None:
+        if self.block is not None and self.block is not block:
+            raise ShellError(
+                f"{script.name} ends inside a .{self.block.kind} block, which was not sent",
+                "close the block with .end",
+            )
+        if self.db.in_transaction and not in_transaction:
+            raise ShellError(
+                f"{script.name} ends inside a transaction, which was rolled back",
+                "end it with COMMIT",
+            )
+
+    def _run_piece(self, script: Script, piece: Piece) -> None:
+        if self.echo and script.name is not None:
+            for line in (piece.text + ("" if piece.is_command else ";")).splitlines():
+                note(line.expandtabs(4), Color.BOLD)
+        if piece.is_command:
+            from partiql.shell.commands import COMMANDS
+
+            COMMANDS.run(self, piece.text)
+        elif self.block is not None:
+            self.block.statements.append((script, piece))
+        else:
+            self._run_statement(piece.text, typed=script.name is None)
+
+    def _run_statement(self, text: str, typed: bool) -> None:
+        if self.ask is not None and (question := self._question_before(text)):
+            self.confirm(question)
+        started = perf_counter()
+        result = self.db.sql(text, (), self.strict)
+        if not result.kind.startswith(_HARMLESS):
+            self.changes += 1
+        if typed or self.timer:
+            had_rows = self._show_with_footer(Reading(result, perf_counter() - started))
+        else:
+            had_rows = show_rows(result, result.items(), self.output)
+            if not had_rows and result.kind.startswith(READS) and self.output.is_for_people:
+                self.output.text(["(no rows)"])
+        if not had_rows and not result.stats.items_written:
+            show_empty_hint(result)
+
+    def _show_with_footer(self, reading: Reading) -> bool:
+        """Ctrl-C still gets a footer: a write is done by now, and must not seem cancelled."""
+        try:
+            had_rows = show_rows(reading.result, iter(reading), self.output)
+        except KeyboardInterrupt:
+            show_footer(reading, timed=self.timer is not False)
+            raise
+        show_footer(reading, timed=self.timer is not False)
+        return had_rows
+
+    def _question_before(self, text: str) -> str | None:
+        if text[:6].upper() in ("SELECT", "INSERT"):
+            return None  # Most of a long script, and not worth a preview each.
+        preview = self.db.preview(text, (), self.strict)
+        if preview.kind == "DROP TABLE" and preview.table in self.db.table_names():
+            return f"Drop table {preview.table} and its {counted(preview.count(), 'item')}?"
+        is_many = preview.kind in ("UPDATE", "DELETE") and not preview.whole_key
+        if is_many and (count := preview.count()) > 1:
+            return f"{preview.kind.capitalize()} {counted(count, 'item')} in {preview.table}?"
+        return None
