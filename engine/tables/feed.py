@@ -1,29 +1,144 @@
 """Where changes go besides their table: its stream, and the callbacks of `on_change`."""
 
+import time
+from base64 import b64encode
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
+from threading import Lock, get_ident
+from typing import Any
 
+from msgspec import Struct
+
+from partiql.engine.api.arns import stream_arn, table_name_of
 from partiql.engine.stores.store import Store
+from partiql.engine.tables.catalog import load_table
+from partiql.engine.tables.schema import Stream, Table
+from partiql.engine.tables.stream_log import SECOND, append, encode_change, label_at, stream_record
 from partiql.engine.tables.writes import Change
 from partiql.engine.values.model import Json
 
 Listener = Callable[[Json], object]
 
 
+class _Event(Struct):
+    depth: int
+    """The level of transaction whose rollback would undo it."""
+    table: str
+    stream: Stream
+    position: int
+    record: bytes
+
+
 class Feed:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self.listeners: dict[str, list[Listener]] = {}
-        self.pending: list[object] = []
+        self._registering = Lock()
+        self._position = 0
+        self.listeners: dict[str, dict[object, Listener]] = {}
+        # Both by thread: the events of an open transaction, and the commits being announced.
+        self.pending: dict[int, list[_Event]] = {}
+        self._announcing: dict[int, deque[list[_Event]]] = {}
 
     def listen(self, table: str, listener: Listener) -> Callable[[], None]:
-        raise NotImplementedError
+        """Follow a table that exists, and any later one of its name. Returns what ends that."""
+        if not callable(listener):
+            raise TypeError(f"The callback must be callable: got {type(listener).__name__}")
+        name, ticket = load_table(self._store, table_name_of(table)).name, object()
+        with self._registering:
+            self.listeners.setdefault(name, {})[ticket] = listener
+
+        def stop() -> None:
+            with self._registering, suppress(KeyError):
+                del self.listeners[name][ticket]
+                if not self.listeners[name]:
+                    del self.listeners[name]
+
+        return stop
 
     def record(self, change: Change, expired: bool) -> None:
-        raise NotImplementedError
+        table = change.table
+        is_heard = table.name in self.listeners
+        if not (table.stream or is_heard):
+            return
+        stream = table.stream or _stand_in_stream(table)
+        record = encode_change(change, stream.view_type, expired)
+        if table.stream:
+            position = append(self._store, stream.space, record)
+        else:
+            position = self._position = max(time.time_ns(), self._position + 1)
+        if is_heard:
+            event = _Event(self._store.depth(), table.name, stream, position, record)
+            self.pending.setdefault(get_ident(), []).append(event)
 
     def commit(self) -> None:
         """Commit the store's innermost level; after the outermost, call the listeners."""
-        raise NotImplementedError
+        self._store.commit()
+        if depth := self._store.depth():
+            for event in reversed(self.pending.get(get_ident(), ())):
+                if event.depth <= depth:
+                    break
+                event.depth = depth
+        elif events := self.pending.pop(get_ident(), None):
+            self._announce(events)
 
     def discard(self, depth: int) -> None:
         """Forget the events of the levels past `depth`, which are about to be rolled back."""
+        if events := self.pending.get(get_ident()):
+            while events and events[-1].depth > depth:
+                events.pop()
+            if not events:
+                del self.pending[get_ident()]
+
+    def _announce(self, events: list[_Event]) -> None:
+        """A listener's own commits wait their turn, so every listener hears them in order."""
+        thread = get_ident()
+        if thread in self._announcing:
+            self._announcing[thread].append(events)
+            return
+        try:
+            queue = self._announcing[thread] = deque([events])
+            while queue:
+                self._call_listeners(queue.popleft())
+        finally:
+            self._announcing.pop(thread, None)
+
+    def _call_listeners(self, events: list[_Event]) -> None:
+        by_table: dict[str, list[_Event]] = {}
+        for event in events:
+            by_table.setdefault(event.table, []).append(event)
+        for table, own in by_table.items():
+            for listener in list(self.listeners.get(table, {}).values()):
+                try:
+                    listener({"Records": [_lambda_record(event) for event in own]})
+                except Exception:
+                    # The write stands, so its caller must not take this for a refusal.
+                    import logging
+
+                    logging.getLogger("partiql").exception(
+                        "An on_change callback of %s failed", table
+                    )
+
+
+def _stand_in_stream(table: Table) -> Stream:
+    """For the events of a table that has no stream."""
+    created = int(table.settings["CreationDateTime"] * SECOND)
+    return Stream(table.primary.space, label_at(created), "NEW_AND_OLD_IMAGES")
+
+
+def _lambda_record(event: _Event) -> Json:
+    record = stream_record(event.stream, event.position, event.record)
+    record["dynamodb"] = _with_base64(record["dynamodb"]) | {
+        "ApproximateCreationDateTime": event.position // SECOND
+    }
+    if identity := record.get("userIdentity"):
+        record["userIdentity"] = {"type": identity["Type"], "principalId": identity["PrincipalId"]}
+    return record | {"eventSourceARN": stream_arn(event.table, event.stream.label)}
+
+
+def _with_base64(content: Any) -> Any:
+    if isinstance(content, dict):
+        return {name: _with_base64(member) for name, member in content.items()}
+    if isinstance(content, list):
+        return [_with_base64(element) for element in content]
+    return b64encode(content).decode() if isinstance(content, bytes) else content

@@ -1,0 +1,194 @@
+"""Key schemas and projections as requests give them: their rules, and the schema they make."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from partiql.engine.errors import INVALID, ValidationException
+from partiql.engine.tables.catalog import new_space
+from partiql.engine.tables.schema import Index, KeyAttribute, Table
+from partiql.engine.values.model import Json
+
+T = TypeVar("T")
+
+GLOBAL, LOCAL = "GlobalSecondaryIndexes", "LocalSecondaryIndexes"
+MAX_GLOBAL_INDEXES = 20
+_MAX_LOCAL_INDEXES = 5
+_MAX_KEYS_OF_A_KIND = 4
+_MAX_INCLUDED = 100
+_FIRST_NOT_HASH = "Invalid KeySchema: The first KeySchemaElement is not a HASH key type"
+
+
+def invalid(fault: str) -> ValidationException:
+    return ValidationException(INVALID + fault)
+
+
+def first_repeat(values: Iterable[T]) -> T | None:
+    seen = set()
+    for value in values:
+        if value in seen:
+            return value
+        seen.add(value)
+    return None
+
+
+def check_schema(definition: Json) -> None:
+    """Check the keys and indexes of a CreateTable request."""
+    local, global_ = definition.get(LOCAL, []), definition.get(GLOBAL, [])
+    indexes = local + global_
+    defined = _names(definition["AttributeDefinitions"])
+    if len(defined) < len(definition["KeySchema"]):
+        raise ValidationException("Invalid KeySchema: Some index key attribute have no definition")
+    check_defined([definition, *indexes], definition["AttributeDefinitions"])
+    for keyed in (definition, *local):
+        _check_key_pair(keyed["KeySchema"])
+    _check_all_used(defined, definition, indexes)
+    for kind in (GLOBAL, LOCAL):
+        if definition.get(kind) == []:
+            raise invalid(f"List of {kind} is empty")
+    for index in local:
+        _check_local_key(index, _names(definition["KeySchema"]))
+    for index in global_:
+        check_global_key(index["KeySchema"])
+    for index in indexes:
+        check_projection(index["Projection"])
+    if name := first_repeat(index["IndexName"] for index in indexes):
+        raise invalid(f"Duplicate index name: {name}")
+    if len(local) > _MAX_LOCAL_INDEXES:
+        raise invalid(f"Number of {LOCAL} exceeds per-table limit of {_MAX_LOCAL_INDEXES}")
+    if len(global_) > MAX_GLOBAL_INDEXES:
+        raise invalid(
+            f"GlobalSecondaryIndex count exceeds the per-table limit of {MAX_GLOBAL_INDEXES}"
+        )
+
+
+def check_defined(keyed: list[Json], definitions: list[Json]) -> None:
+    """Every key attribute of these tables and indexes needs one definition."""
+    defined = _names(definitions)
+    known = set(defined)
+    for keys in (_names(each["KeySchema"]) for each in keyed):
+        if not known.issuperset(keys):
+            raise invalid(
+                "Some index key attributes are not defined in AttributeDefinitions. "
+                f"Keys: [{', '.join(keys)}], AttributeDefinitions: [{', '.join(defined)}]"
+            )
+    if name := first_repeat(defined):
+        raise ValidationException(f"Attribute Name is duplicated: {name}")
+
+
+def check_global_key(key: list[Json]) -> None:
+    kinds = [element["KeyType"] for element in key]
+    if kinds != sorted(kinds):
+        raise invalid("All HASH key attributes must precede RANGE key attributes in the KeySchema")
+    if kinds[0] != "HASH":
+        raise ValidationException(_FIRST_NOT_HASH)
+    for kind in ("HASH", "RANGE"):
+        if kinds.count(kind) > _MAX_KEYS_OF_A_KIND:
+            raise invalid(
+                f"The KeySchema exceeds the maximum allowed number of {kind} key attributes"
+            )
+    if first_repeat(_names(key)):
+        raise ValidationException(
+            "The KeySchema contains multiple key attributes with the same name"
+        )
+
+
+def check_projection(projection: Json) -> None:
+    kind = projection.get("ProjectionType")
+    if kind is None:
+        raise invalid("Unknown ProjectionType: null")
+    if (kind == "INCLUDE") != ("NonKeyAttributes" in projection):
+        state = "not specified" if kind == "INCLUDE" else "specified"
+        raise invalid(f"ProjectionType is {kind}, but NonKeyAttributes is {state}")
+
+
+def check_included(table: Table) -> None:
+    if (count := sum(len(index.included) for index in table.indexes)) > _MAX_INCLUDED:
+        raise invalid(
+            f"Number of projected attributes in all indexes exceeds limit of {_MAX_INCLUDED}, "
+            f"number of projected attributes: {count}"
+        )
+
+
+def table_from_description(description: Json) -> Table:
+    """The keys and indexes of a CreateTable request or a table's description, in new spaces."""
+    types = declared_types(description["AttributeDefinitions"])
+    indexes = tuple(
+        make_index(index, types, local=kind == LOCAL)
+        for kind in (LOCAL, GLOBAL)
+        for index in description.get(kind, ())
+    )
+    return Table(description["TableName"], make_index(description, types), indexes)
+
+
+def make_index(description: Json, types: dict[str, str], local: bool = False) -> Index:
+    def attributes(kind: str) -> tuple[KeyAttribute, ...]:
+        elements = [element for element in description["KeySchema"] if element["KeyType"] == kind]
+        return tuple(KeyAttribute(name, types[name]) for name in _names(elements))
+
+    projection = description.get("Projection", {})
+    return Index(
+        name=description.get("IndexName"),
+        space=new_space(),
+        partition=attributes("HASH"),
+        sort=attributes("RANGE"),
+        local=local,
+        projection=projection.get("ProjectionType", "ALL"),
+        included=tuple(projection.get("NonKeyAttributes", ())),
+        complete=description.get("IndexStatus", "ACTIVE") == "ACTIVE",
+    )
+
+
+def declared_types(definitions: list[Json]) -> dict[str, str]:
+    return {each["AttributeName"]: each["AttributeType"] for each in definitions}
+
+
+def key_types(table: Table) -> dict[str, str]:
+    return {key.name: key.type for index in (table.primary, *table.indexes) for key in index.key}
+
+
+def _names(elements: list[Json]) -> list[str]:
+    return [element["AttributeName"] for element in elements]
+
+
+def _check_key_pair(key: list[Json]) -> None:
+    if first_repeat(_names(key)):
+        raise ValidationException(
+            "Both the Hash Key and the Range Key element in the KeySchema have the same name"
+        )
+    if key[0]["KeyType"] != "HASH":
+        raise ValidationException(_FIRST_NOT_HASH)
+    if len(key) > 1 and key[1]["KeyType"] != "RANGE":
+        raise ValidationException(
+            "Invalid KeySchema: The second KeySchemaElement is not a RANGE key type"
+        )
+
+
+def _check_all_used(defined: list[str], table: Json, indexes: list[Json]) -> None:
+    used = dict.fromkeys(name for keyed in (table, *indexes) for name in _names(keyed["KeySchema"]))
+    if len(used) == len(defined):
+        return
+    if not indexes:
+        raise invalid(
+            "Number of attributes in KeySchema does not exactly match number of attributes "
+            "defined in AttributeDefinitions"
+        )
+    raise invalid(
+        f"Some AttributeDefinitions are not used. AttributeDefinitions: [{', '.join(defined)}], "
+        f"keys used: [{', '.join(used)}]"
+    )
+
+
+def _check_local_key(index: Json, table_key: list[str]) -> None:
+    name, key = index["IndexName"], _names(index["KeySchema"])
+    if len(table_key) < 2:
+        raise invalid(
+            "Table KeySchema does not have a range key, which is required when specifying a "
+            "LocalSecondaryIndex"
+        )
+    if len(key) < 2:
+        raise invalid(f"Index KeySchema does not have a range key for index: {name}")
+    if key[0] != table_key[0]:
+        raise invalid(
+            "Index KeySchema does not have the same leading hash key as table KeySchema for "
+            f"index: {name}. index hash key: {key[0]}, table hash key: {table_key[0]}"
+        )

@@ -1,0 +1,131 @@
+"""Tables and indexes as responses describe them. Every part is built afresh."""
+
+from datetime import UTC, datetime
+
+from partiql.engine.api.arns import ACCOUNT, current_region, stream_arn, table_arn
+from partiql.engine.api.definitions import GLOBAL, LOCAL, key_types
+from partiql.engine.api.sizes import measure
+from partiql.engine.api.throughput import (
+    ON_DEMAND,
+    PROVISIONED,
+    READ,
+    WARM,
+    WRITE,
+    billing_mode,
+    decreases_today,
+    requested_throughput,
+)
+from partiql.engine.tables.local import LocalSource
+from partiql.engine.tables.schema import Index, Table
+from partiql.engine.values.model import Json
+
+SWITCHED = "LastUpdateToPayPerRequestDateTime"
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def table_description(source: LocalSource, table: Table) -> Json:
+    """Call it inside a snapshot or a transaction."""
+    settings, size = table.settings, measure(source, table.primary.space)
+    description = {
+        "TableName": table.name,
+        "TableArn": table_arn(table.name),
+        "TableId": settings["TableId"],
+        "TableStatus": "ACTIVE",
+        "CreationDateTime": moment(settings["CreationDateTime"]),
+        "KeySchema": key_schema(table.primary),
+        "AttributeDefinitions": attribute_definitions(table),
+        "ItemCount": size.items,
+        "TableSizeBytes": size.bytes,
+        "DeletionProtectionEnabled": settings.get("DeletionProtectionEnabled", False),
+        **_throughput(settings),
+        **encryption_description(table),
+    }
+    if SWITCHED in settings:
+        description["BillingModeSummary"] = {
+            "BillingMode": billing_mode(settings),
+            SWITCHED: moment(settings[SWITCHED]),
+        }
+    if "TableClass" in settings:
+        description["TableClassSummary"] = {"TableClass": settings["TableClass"]}
+    if table.stream:
+        description["StreamSpecification"] = stream_specification(table.stream.view_type)
+    if label := settings.get("LatestStreamLabel"):
+        description["LatestStreamLabel"] = label
+        description["LatestStreamArn"] = stream_arn(table.name, label)
+    for index in table.indexes:
+        described = _index_description(source, table, index)
+        description.setdefault(LOCAL if index.local else GLOBAL, []).append(described)
+    return description
+
+
+def key_schema(index: Index) -> list[Json]:
+    return [
+        {"AttributeName": attribute.name, "KeyType": kind}
+        for kind, attributes in (("HASH", index.partition), ("RANGE", index.sort))
+        for attribute in attributes
+    ]
+
+
+def attribute_definitions(table: Table) -> list[Json]:
+    types = key_types(table)
+    return [{"AttributeName": name, "AttributeType": types[name]} for name in sorted(types)]
+
+
+def index_definition(table: Table, index: Index) -> Json:
+    """The index as CreateTable would take it."""
+    projection: Json = {"ProjectionType": index.projection}
+    if index.included:
+        projection["NonKeyAttributes"] = list(index.included)
+    return {
+        "IndexName": index.name,
+        "KeySchema": key_schema(index),
+        "Projection": projection,
+        **requested_throughput(index_settings(table, index)),
+    }
+
+
+def index_settings(table: Table, index: Index) -> Json:
+    settings: Json = table.settings.get("Indexes", {}).get(index.name, {})
+    return settings
+
+
+def stream_specification(view_type: str) -> Json:
+    return {"StreamEnabled": True, "StreamViewType": view_type}
+
+
+def encryption_description(table: Table) -> Json:
+    if (key := table.settings.get("KMSMasterKeyId")) is None:
+        return {}
+    if not key.startswith("arn:"):
+        resource = key if key.startswith("alias/") else f"key/{key}"
+        key = f"arn:aws:kms:{current_region.get()}:{ACCOUNT}:{resource}"
+    return {"SSEDescription": {"Status": "ENABLED", "SSEType": "KMS", "KMSMasterKeyArn": key}}
+
+
+def _index_description(source: LocalSource, table: Table, index: Index) -> Json:
+    size = measure(source, index.space)
+    description = index_definition(table, index) | {
+        "IndexArn": f"{table_arn(table.name)}/index/{index.name}",
+        "ItemCount": size.items,
+        "IndexSizeBytes": size.bytes,
+    }
+    if index.is_global:
+        description |= {"IndexStatus": "ACTIVE", **_throughput(index_settings(table, index))}
+    return description
+
+
+def _throughput(settings: Json) -> Json:
+    units = settings.get(PROVISIONED, {READ: 0, WRITE: 0})
+    times = {name: moment(at) for name, at in units.items() if name.endswith("DateTime")}
+    # A new on-demand table on AWS is warm for 12,000 reads and 4,000 writes a second.
+    warm = {"ReadUnitsPerSecond": units[READ] or 12000, "WriteUnitsPerSecond": units[WRITE] or 4000}
+    description = {
+        PROVISIONED: units | times | {"NumberOfDecreasesToday": decreases_today(units)},
+        WARM: warm | settings.get(WARM, {}) | {"Status": "ACTIVE"},
+    }
+    if ON_DEMAND in settings:
+        description[ON_DEMAND] = dict(settings[ON_DEMAND])
+    return description

@@ -1,0 +1,165 @@
+"""CreateTable, DescribeTable, ListTables and DeleteTable."""
+
+import os
+import time
+from itertools import islice
+
+from partiql.engine.api.definitions import (
+    GLOBAL,
+    check_included,
+    check_schema,
+    invalid,
+    table_from_description,
+)
+from partiql.engine.api.descriptions import table_description
+from partiql.engine.api.settings import check_class_and_encryption, configured, with_settings
+from partiql.engine.api.shapes import FLAG, NAME, integer, list_of, required, structure, text
+from partiql.engine.api.stream_lifecycle import close_stream, open_stream
+from partiql.engine.api.table_requests import (
+    BILLING_MODE,
+    DEFINITIONS,
+    ENCRYPTION,
+    GLOBAL_INDEX,
+    KEY_PAIR,
+    LOCAL_INDEX,
+    STREAM,
+    THROUGHPUTS,
+    UNSUPPORTED_LIST,
+    UNSUPPORTED_TEXT,
+    find_table,
+    read_request,
+    read_table_request,
+)
+from partiql.engine.api.tags import TAG_LIST, check_tags, save_tags
+from partiql.engine.api.throughput import (
+    PROVISIONED,
+    READ,
+    WRITE,
+    check_ceilings,
+    check_index_units,
+    check_no_units,
+)
+from partiql.engine.errors import DynamoDBError, ResourceInUseException, ValidationException
+from partiql.engine.stores.store import Store
+from partiql.engine.tables.catalog import CATALOG, entries, remove_table, save_table
+from partiql.engine.tables.local import LocalSource
+from partiql.engine.tables.schema import Table
+from partiql.engine.values.keys import just_after
+from partiql.engine.values.model import Json
+
+__all__ = ["check_name_free", "new_table", "table_from_description"]
+
+CREATE_TABLE = structure(
+    TableName=required(NAME),
+    AttributeDefinitions=required(DEFINITIONS),
+    BillingMode=BILLING_MODE,
+    **THROUGHPUTS,
+    KeySchema=KEY_PAIR,
+    GlobalSecondaryIndexes=list_of(GLOBAL_INDEX),
+    LocalSecondaryIndexes=list_of(LOCAL_INDEX),
+    StreamSpecification=STREAM,
+    SSESpecification=ENCRYPTION,
+    Tags=TAG_LIST,
+    TableClass=text(),
+    DeletionProtectionEnabled=FLAG,
+    ResourcePolicy=UNSUPPORTED_TEXT,
+    GlobalTableSourceArn=UNSUPPORTED_TEXT,
+    GlobalTableSettingsReplicationMode=UNSUPPORTED_TEXT,
+    VectorIndexes=UNSUPPORTED_LIST,
+)
+DESCRIBE_TABLE = DELETE_TABLE = structure(TableName=required(NAME))
+LIST_TABLES = structure(Limit=integer(1, 100), ExclusiveStartTableName=NAME)
+
+
+def create_table(source: LocalSource, request: Json) -> Json:
+    request = read_table_request(CREATE_TABLE, request)
+    table = new_table(request)
+    tags = check_tags(request.get("Tags", []))
+    view_type = request.get("StreamSpecification", {}).get("StreamViewType")
+
+    def create() -> Json:
+        check_name_free(source.store, table.name, ResourceInUseException)
+        created = open_stream(source.store, table, view_type) if view_type else table
+        save_table(source.store, created)
+        save_tags(source.store, table.primary.space, tags)
+        return {"TableDescription": table_description(source, created)}
+
+    return source.atomically(create)
+
+
+def describe_table(source: LocalSource, request: Json) -> Json:
+    name = read_table_request(DESCRIBE_TABLE, request)["TableName"]
+    with source.snapshot:
+        return {"Table": table_description(source, find_table(source, name))}
+
+
+def list_tables(source: LocalSource, request: Json) -> Json:
+    request = read_request(LIST_TABLES, request)
+    limit = request.get("Limit", 100)
+    low = just_after(request.get("ExclusiveStartTableName", "").encode())
+    with source.snapshot:
+        names = [key.decode() for key, _ in islice(entries(source.store, CATALOG, low), limit + 1)]
+    response: Json = {"TableNames": names[:limit]}
+    if len(names) > limit:
+        response["LastEvaluatedTableName"] = names[limit - 1]
+    return response
+
+
+def delete_table(source: LocalSource, request: Json) -> Json:
+    name = read_table_request(DELETE_TABLE, request)["TableName"]
+
+    def delete() -> Json:
+        table = find_table(source, name)
+        if table.settings.get("DeletionProtectionEnabled"):
+            raise ValidationException(
+                "Resource cannot be deleted as it is currently protected against deletion. "
+                "Disable deletion protection first."
+            )
+        description = table_description(source, table) | {"TableStatus": "DELETING"}
+        save_tags(source.store, table.primary.space, {})
+        remove_table(source.store, close_stream(source.store, table))
+        return {"TableDescription": description}
+
+    return source.atomically(delete)
+
+
+def new_table(request: Json) -> Table:
+    """Check a CreateTable request as a whole and make its table, without a stream or tags."""
+    mode = request.get("BillingMode", "PROVISIONED")
+    indexes = request.get(GLOBAL, [])
+    check_no_units(request, mode)
+    if mode == "PROVISIONED" and PROVISIONED not in request:
+        raise invalid(f"{READ} and {WRITE} must both be specified when BillingMode is {mode}")
+    check_schema(request)
+    table = table_from_description(request)
+    check_included(table)
+    for index in indexes:
+        check_index_units(index, mode)
+    _check_stream(request.get("StreamSpecification", {}))
+    for owner in (request, *indexes):
+        check_ceilings(owner, mode, is_new=True)
+    check_class_and_encryption(request)
+    table = with_settings(table, TableId=_random_uuid(), CreationDateTime=time.time())
+    return configured(table, request, mode, indexes)
+
+
+def check_name_free(store: Store, name: str, refusal: type[DynamoDBError]) -> None:
+    if store.get(CATALOG, name.encode()) is not None:
+        raise refusal(f"Table already exists: {name}")
+
+
+def _check_stream(stream: Json) -> None:
+    enabled = stream.get("StreamEnabled", False)
+    if enabled != ("StreamViewType" in stream):
+        raise invalid(
+            "Table is being created with a stream enabled, UpdateViewType is required"
+            if enabled
+            else "Table is being created with a stream disabled, UpdateViewType should not be "
+            "specified"
+        )
+
+
+def _random_uuid() -> str:
+    """Importing `uuid` would cost more than creating a table does."""
+    digits = os.urandom(16).hex()
+    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"

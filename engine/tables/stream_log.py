@@ -1,0 +1,147 @@
+"""Streams in the store: the list of them, and the records of each.
+
+A record's key is its position: the time of the write in nanoseconds, moved on if need be to
+exceed the one before. Trimming leaves an empty value at the last position that it removed, so a
+reader can tell what it missed, and positions never repeat.
+"""
+
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from msgspec import Struct, msgpack
+
+from partiql.engine.api.arns import current_region
+from partiql.engine.stores.store import Store
+from partiql.engine.tables.catalog import entries
+from partiql.engine.tables.schema import Stream
+from partiql.engine.tables.writes import Change
+from partiql.engine.values.model import Item, Json
+from partiql.engine.values.validation import check_item
+
+STREAMS = "streams"
+SECOND = 10**9
+RETENTION = 24 * 3600 * SECOND
+SEQUENCE_BASE = 10**20
+"""Added to a position, it gives a sequence number its 21 digits."""
+
+
+class StreamEntry(Struct, frozen=True):
+    """A stream, which may outlive its table. Its records lie from `start` to `end`."""
+
+    table: str
+    stream: Stream
+    key_schema: list[Json]
+    start: int
+    end: int | None = None
+
+    @property
+    def key(self) -> bytes:
+        return entry_key(self.table, self.stream.label)
+
+    @property
+    def is_gone(self) -> bool:
+        return self.end is not None and self.end < horizon()
+
+
+class Record(Struct, array_like=True):
+    event: str
+    keys: Item
+    old: Item | None
+    new: Item | None
+    size: int
+    expired: bool
+
+
+_decode_entry = msgpack.Decoder(StreamEntry).decode
+_decode_record = msgpack.Decoder(Record).decode
+
+
+def horizon() -> int:
+    """The oldest position that is still kept."""
+    return max(time.time_ns() - RETENTION, 0)
+
+
+def position_key(position: int) -> bytes:
+    return position.to_bytes(8)
+
+
+def entry_key(table: str, label: str) -> bytes:
+    return f"{table} {label}".encode()
+
+
+def label_at(position: int) -> str:
+    started = datetime.fromtimestamp(position // SECOND, UTC)
+    return f"{started:%Y-%m-%dT%H:%M:%S}.{position // 10**6 % 1000:03}"
+
+
+def find_stream(store: Store, table: str, label: str) -> StreamEntry | None:
+    stored = store.get(STREAMS, entry_key(table, label))
+    entry = _decode_entry(stored) if stored else None
+    return None if entry is None or entry.is_gone else entry
+
+
+def stream_entries(
+    store: Store, low: bytes = b"", high: bytes | None = None
+) -> Iterator[StreamEntry]:
+    return (_decode_entry(stored) for _, stored in entries(store, STREAMS, low, high))
+
+
+def encode_change(change: Change, view_type: str, expired: bool) -> bytes:
+    keys, size = check_item(change.table.key_of(change.new or change.old or {}))
+    old = change.old if "OLD" in view_type else None
+    new = change.new if "NEW" in view_type else None
+    size += (change.old_size if old else 0) + (change.new_size if new else 0)
+    event = "INSERT" if change.old is None else "REMOVE" if change.new is None else "MODIFY"
+    return msgpack.encode(Record(event, keys, old, new, size, expired))
+
+
+def last_position(store: Store, space: str) -> int:
+    """Zero if nothing was ever written."""
+    keys, _, _ = store.range(space, b"", None, True, 1)
+    return int.from_bytes(keys[0]) if keys else 0
+
+
+def append(store: Store, space: str, record: bytes) -> int:
+    """Add a record and return its position. It trims a few, so old ones never pile up."""
+    position = max(time.time_ns(), last_position(store, space) + 1)
+    store.put(space, position_key(position), record)
+    trim(store, space, 4)
+    return position
+
+
+def overdue(store: Store, space: str, limit: int) -> list[bytes]:
+    """The first keys past the retention, if a record is among them and not only the mark."""
+    keys, records, _ = store.range(space, b"", position_key(horizon()), False, limit)
+    return keys if any(records) else []
+
+
+def trim(store: Store, space: str, limit: int) -> None:
+    if keys := overdue(store, space, limit):
+        for key in keys[:-1]:
+            store.delete(space, key)
+        store.put(space, keys[-1], b"")
+
+
+def stream_record(stream: Stream, position: int, stored: bytes) -> Json:
+    """A record as GetRecords gives it."""
+    record = _decode_record(stored)
+    images = {"NewImage": record.new, "OldImage": record.old}
+    described: Json = {
+        "eventID": f"{stream.space}{position:016x}",
+        "eventName": record.event,
+        "eventVersion": "1.1",
+        "eventSource": "aws:dynamodb",
+        "awsRegion": current_region.get(),
+        "dynamodb": {
+            "ApproximateCreationDateTime": datetime.fromtimestamp(position // SECOND, UTC),
+            "Keys": record.keys,
+            **{name: image for name, image in images.items() if image},
+            "SequenceNumber": str(SEQUENCE_BASE + position),
+            "SizeBytes": record.size,
+            "StreamViewType": stream.view_type,
+        },
+    }
+    if record.expired:
+        described["userIdentity"] = {"Type": "Service", "PrincipalId": "dynamodb.amazonaws.com"}
+    return described
