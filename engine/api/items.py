@@ -1,31 +1,133 @@
-"""PutItem and GetItem."""
+"""The operations on one item."""
 
-from partiql.engine.api.shapes import FLAG, ITEM, NAME, check_request, required, structure
+from partiql.engine.api.shapes import (
+    FLAG,
+    RETURN_CAPACITY,
+    RETURN_ON_FAILURE,
+    Shape,
+    structure,
+)
+from partiql.engine.classic import members
+from partiql.engine.classic.clauses import Clauses
+from partiql.engine.classic.members import check_members
+from partiql.engine.classic.parameters import read_clauses
+from partiql.engine.classic.reports import add_capacity, collection_metrics
+from partiql.engine.classic.wording import reworded
+from partiql.engine.classic.writes import check_item_size, make_write
+from partiql.engine.errors import ValidationException
+from partiql.engine.expressions.updates import BAD_OPERAND
+from partiql.engine.tables.capacity import Capacity, read_units
 from partiql.engine.tables.local import LocalSource
-from partiql.engine.tables.writes import put_write
-from partiql.engine.values.model import Json
-from partiql.engine.values.records import decode_record
+from partiql.engine.tables.writes import Change, Kind, Write
+from partiql.engine.values.model import Item, Json
+from partiql.engine.values.records import copy_item, decode_record
 from partiql.engine.values.validation import check_item
 
-PUT_ITEM = structure(TableName=required(NAME), Item=required(ITEM))
-GET_ITEM = structure(TableName=required(NAME), Key=required(ITEM), ConsistentRead=FLAG)
-
-
-def put_item(source: LocalSource, request: Json) -> Json:
-    check_request(PUT_ITEM, request)
-    item, size = check_item(request["Item"])
-
-    def put() -> None:
-        source.apply(source.evaluate(put_write(source.describe(request["TableName"]), item, size)))
-
-    source.atomically(put)
-    return {}
+_WRITE = {
+    "TableName": members.TABLE,
+    "ConditionalOperator": members.CONDITIONAL_OPERATOR,
+    "ReturnConsumedCapacity": RETURN_CAPACITY,
+    "ReturnValues": members.RETURN_VALUES,
+    "ReturnItemCollectionMetrics": members.RETURN_METRICS,
+    "ReturnValuesOnConditionCheckFailure": RETURN_ON_FAILURE,
+    "Expected": members.EXPECTED,
+    "ConditionExpression": members.EXPRESSION,
+    **members.PLACEHOLDERS,
+}
+PUT_ITEM = structure(**_WRITE, Item=members.ATTRIBUTES)
+DELETE_ITEM = structure(**_WRITE, Key=members.ATTRIBUTES)
+UPDATE_ITEM = structure(
+    **{"ReturnValues": members.RETURN_VALUES} | _WRITE,  # it reports one fault, and this first
+    Key=members.ATTRIBUTES,
+    AttributeUpdates=members.ATTRIBUTE_UPDATES,
+    UpdateExpression=members.EXPRESSION,
+)
+GET_ITEM = structure(
+    TableName=members.TABLE,
+    ReturnConsumedCapacity=RETURN_CAPACITY,
+    Key=members.ATTRIBUTES,
+    ConsistentRead=FLAG,
+    AttributesToGet=members.ATTRIBUTES_TO_GET,
+    **members.PROJECTION,
+)
 
 
 def get_item(source: LocalSource, request: Json) -> Json:
-    check_request(GET_ITEM, request)
+    name = check_members(GET_ITEM, request)
     key, _ = check_item(request["Key"])
+    projection = read_clauses(request).projection
     with source.snapshot:
-        table = source.describe(request["TableName"])
+        table = source.describe(name)
         record = source.store.get(table.primary.space, table.encode_key(key))
-    return {} if record is None else {"Item": decode_record(record)[1]}
+    size, response = 0, {}
+    if record is not None:
+        size, item = decode_record(record)
+        response["Item"] = projection.apply(item) if projection else item
+    if capacity := Capacity.if_wanted(request):
+        capacity.charge(table, read_units(size, bool(request.get("ConsistentRead"))))
+        add_capacity(response, request, capacity)
+    return response
+
+
+def put_item(source: LocalSource, request: Json) -> Json:
+    return _write_item(source, request, "put", PUT_ITEM)
+
+
+def update_item(source: LocalSource, request: Json) -> Json:
+    return _write_item(source, request, "update", UPDATE_ITEM)
+
+
+def delete_item(source: LocalSource, request: Json) -> Json:
+    return _write_item(source, request, "delete", DELETE_ITEM)
+
+
+def _write_item(source: LocalSource, request: Json, kind: Kind, shape: Shape) -> Json:
+    name = None
+    try:
+        name = check_members(shape, request, first_only=kind == "update")
+        wanted = request.get("ReturnValues") or "NONE"
+        if kind != "update" and wanted not in ("NONE", "ALL_OLD"):
+            raise ValidationException("ReturnValues can only be ALL_OLD or NONE")
+        item, size = check_item(request["Item" if kind == "put" else "Key"])
+        clauses = read_clauses(request)
+    except ValidationException as error:
+        raise reworded(error, shape, request, of_members=name is None) from None
+    if kind == "put":
+        check_item_size(size)
+
+    def write_it() -> tuple[Write, Change]:
+        write = make_write(source.describe(name), kind, item, size, clauses, request)
+        if clauses.legacy and write.actions:
+            return write, source.apply(_evaluate_attribute_updates(source, write))
+        return write, source.apply(source.evaluate(write))
+
+    write, change = source.atomically(write_it)
+    response: Json = {}
+    if wanted != "NONE" and (attributes := _returned(change, wanted, clauses)):
+        response["Attributes"] = copy_item(attributes)
+    if metrics := collection_metrics(request, write):
+        response["ItemCollectionMetrics"] = metrics
+    if capacity := Capacity.if_wanted(request):
+        capacity.charge_write(change)
+        add_capacity(response, request, capacity)
+    return response
+
+
+def _evaluate_attribute_updates(source: LocalSource, write: Write) -> Change:
+    """The legacy form has its own word for a mistyped operand, and deletions create no item."""
+    try:
+        change = source.evaluate(write)
+    except ValidationException as error:
+        if error.message == BAD_OPERAND:
+            raise ValidationException("Type mismatch for attribute to update") from None
+        raise
+    if change.old is None and all(action.verb in ("REMOVE", "DELETE") for action in write.actions):
+        change.new, change.new_size = None, 0
+    return change
+
+
+def _returned(change: Change, wanted: str, clauses: Clauses) -> Item | None:
+    item = change.old if wanted.endswith("OLD") else change.new
+    if item is None or wanted.startswith("ALL"):
+        return item
+    return clauses.update.targets.apply(item) if clauses.update else None

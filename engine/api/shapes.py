@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any
+from functools import cached_property
+from math import isfinite
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct, ValidationError, convert, defstruct
 from msgspec.structs import replace
 
 from partiql.engine.errors import SerializationException, ValidationException
@@ -25,9 +27,15 @@ _TYPES: dict[str, Any] = {
     "Structure": dict,
     "AttributeValue": object,  # `check_value` judges these, in each operation's own order
 }
+_PLAIN_TYPES: dict[str, Any] = {
+    "String": str,
+    "Boolean": bool,
+    "Timestamp": int | float | str,
+    "AttributeValue": Any,
+}
 
 
-class Shape(Struct, frozen=True):
+class Shape(Struct, frozen=True, dict=True):
     """One member. `least` and `most` bound its length or, for an integer, its value."""
 
     kind: str
@@ -41,6 +49,36 @@ class Shape(Struct, frozen=True):
     terse: bool = False
     """Report it in the newer form, `Value at 'Member'`, which does not echo the value."""
     echo: Callable[[Any], str] = str
+    wording: str | None = None
+    """The whole text of its fault, where that names neither the value nor the member."""
+    subject: Callable[[Any], Any] | None = None
+    """The part of the value that the constraints concern, such as the name in an ARN."""
+
+    def accepts(self, value: Any) -> bool:
+        """A quick yes for nearly every valid value. After a no, `violations` decides."""
+        try:
+            convert(value, self._type)
+        except (ValidationError, UnicodeError):
+            return False
+        return True
+
+    @cached_property
+    def _type(self) -> Any:
+        """The same constraints as a type that msgspec checks in one call."""
+        if self.kind == "Structure":
+            fields = [
+                (name, member._type) if member.required else (name, member._type | None, None)
+                for name, member in self.members.items()
+            ]
+            return defstruct("Request", fields, kw_only=True, forbid_unknown_fields=True)
+        if self.choices:
+            return Literal[self.choices]
+        if self.kind == "Integer":
+            return Annotated[int, Meta(ge=self.least, le=self.most)]
+        element: Any = self.element and self.element._type
+        plain = {**_PLAIN_TYPES, "List": list[element], "Map": dict[str, element]}[self.kind]
+        pattern = self.pattern and rf"\A(?:{self.pattern.pattern})\Z"
+        return Annotated[plain, Meta(min_length=self.least, max_length=self.most, pattern=pattern)]
 
 
 def text(least: int | None = None, most: int | None = None, **more: Any) -> Shape:
@@ -84,7 +122,7 @@ RETURN_ON_FAILURE = enum("ALL_OLD", "NONE")
 
 
 def check_request(shape: Shape, request: Json) -> None:
-    if faults := violations(shape, request):
+    if not shape.accepts(request) and (faults := violations(shape, request)):
         raise constraint_error(faults)
 
 
@@ -95,10 +133,10 @@ def constraint_error(faults: list[str]) -> ValidationException:
 
 def violations(shape: Shape, value: Any, path: tuple[str, ...] = ()) -> list[str]:
     """Every broken constraint. A wrong type or an unknown member is raised at once."""
-    if not isinstance(value, _TYPES[shape.kind]) or (
-        type(value) is bool and shape.kind == "Integer"
-    ):
+    if not _has_type(shape, value):
         raise _wrong_type(shape, value)
+    if shape.subject:
+        value = shape.subject(value)
     faults = [_fault(shape, value, path, rule) for rule in _broken_rules(shape, value)]
     if shape.kind == "Structure":
         if not value.keys() <= shape.members.keys():
@@ -117,11 +155,19 @@ def violations(shape: Shape, value: Any, path: tuple[str, ...] = ()) -> list[str
     return faults
 
 
+def _has_type(shape: Shape, value: Any) -> bool:
+    if not isinstance(value, _TYPES[shape.kind]):
+        return False
+    if shape.kind == "Integer":
+        return isfinite(value) if isinstance(value, float) else type(value) is not bool
+    return shape.kind != "Map" or all(isinstance(key, str) for key in value)
+
+
 def _broken_rules(shape: Shape, value: Any) -> list[str]:
     rules = []
     if shape.least is not None or shape.most is not None:
         measure, amount = ("value", value) if shape.kind == "Integer" else ("length", len(value))
-        if shape.least is not None and not amount >= shape.least:
+        if shape.least is not None and amount < shape.least:
             rules.append(f"have {measure} greater than or equal to {shape.least}")
         if shape.most is not None and amount > shape.most:
             rules.append(f"have {measure} less than or equal to {shape.most}")
@@ -134,12 +180,15 @@ def _broken_rules(shape: Shape, value: Any) -> list[str]:
 
 def _fault(shape: Shape, value: Any, path: tuple[str, ...], rule: str) -> str:
     """A step of `path` that starts with a dot is no member name, and keeps its case."""
+    if shape.wording:
+        return shape.wording
     steps = [s[1:] if s[0] == "." else s if shape.terse else s[0].lower() + s[1:] for s in path]
-    shown = "" if shape.terse else " null" if value is None else f" '{_short(shape.echo(value))}'"
+    shown = "" if shape.terse else " null" if value is None else f" '{shorten(shape.echo(value))}'"
     return f"Value{shown} at '{'.'.join(steps)}' failed to satisfy constraint: Member must {rule}"
 
 
-def _short(echo: str) -> str:
+def shorten(echo: str) -> str:
+    """Keep a refusal small, however large the value that it quotes."""
     return echo if len(echo) <= 20_000 else f"{echo[:200]}..."
 
 
