@@ -1,0 +1,115 @@
+"""A server on a thread or in a process, and a client that speaks raw HTTP to it."""
+
+import asyncio
+import json
+import socket
+import subprocess
+import sys
+from concurrent.futures import Future
+from contextlib import contextmanager
+from http.client import HTTPResponse
+from pathlib import Path
+from threading import Thread
+from types import SimpleNamespace
+from urllib.parse import urlsplit
+
+from partiql.server.listener import Server, bind, run
+from partiql.server.wire import CONTENT_TYPE
+
+TABLE = {
+    "TableName": "pets",
+    "KeySchema": [{"AttributeName": "pk", "KeyType": "HASH"}],
+    "AttributeDefinitions": [{"AttributeName": "pk", "AttributeType": "S"}],
+    "BillingMode": "PAY_PER_REQUEST",
+}
+KEY = {"pk": {"S": "a"}}
+GET = {"TableName": "pets", "Key": KEY}
+PUT = {"TableName": "pets", "Item": KEY}
+SERVE = [str(Path(sys.executable).with_name("partiql")), "serve"]
+
+
+@contextmanager
+def server_thread(db, **options):
+    server = Server(db, bind("127.0.0.1", 0), **options)
+    stopper = Future()
+
+    async def serve():
+        loop, stop = asyncio.get_running_loop(), asyncio.Event()
+        async with server.serving():
+            stopper.set_result(lambda: loop.call_soon_threadsafe(stop.set))
+            await stop.wait()
+
+    thread = Thread(target=lambda: run(serve()), daemon=True)
+    thread.start()
+    stop = stopper.result(30)
+    try:
+        yield server
+    finally:
+        stop()
+        thread.join(30)
+
+
+@contextmanager
+def server_process(*arguments):
+    command = [*SERVE, "--port", "0", *map(str, arguments)]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True) as process:
+        try:
+            line = process.stdout.readline()
+            assert line.startswith("Listening on "), process.stderr.read()
+            process.url = line.split()[-1]
+            yield process
+        finally:
+            process.kill()
+
+
+def http_request(operation, request, method="POST", **changes):
+    """The bytes of a request. Name a header with `_` for `-`; None leaves it out."""
+    body = request if isinstance(request, bytes) else json.dumps(request).encode()
+    headers = {
+        "Host": "localhost",
+        "Content_Type": CONTENT_TYPE,
+        "Content_Length": len(body),
+        "X_Amz_Target": f"DynamoDB_20120810.{operation}",
+        "Authorization": "AWS4-HMAC-SHA256 Credential=a/20270101/us-east-1/dynamodb/aws4_request",
+        **changes,
+    }
+    lines = [f"{k.replace('_', '-')}: {v}" for k, v in headers.items() if v is not None]
+    return "\r\n".join([f"{method} / HTTP/1.1", *lines, "", ""]).encode() + body
+
+
+class Client:
+    def __init__(self, url):
+        self.socket = socket.create_connection(("127.0.0.1", urlsplit(url).port), timeout=30)
+        self._stream = self.socket.makefile("rb")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._stream.close()
+        self.socket.close()
+
+    def send(self, data):
+        self.socket.sendall(data)
+        return self
+
+    def receive(self):
+        # HTTPResponse would close the stream, and lose the replies that it has buffered.
+        stream = self._stream
+        lent = SimpleNamespace(readline=stream.readline, read=stream.read, close=lambda: None)
+        response = HTTPResponse(SimpleNamespace(makefile=lambda _: lent))
+        response.begin()
+        response.body = response.read()
+        response.fp = None
+        if response.body.startswith(b"{"):
+            response.json = json.loads(response.body)
+            response.error = response.json.get("__type", "").partition("#")[2]
+        return response
+
+    def call(self, operation, request, **changes):
+        return self.send(http_request(operation, request, **changes)).receive()
+
+    def rest(self):
+        """Everything up to the server's closing of the connection."""
+        return self._stream.read()
