@@ -42,9 +42,8 @@ class Failure(Exception):
 
 def describe(error: Exception, screen: Screen) -> str:
     """An error as the user sees it: the place, the message, the line with a caret, and a hint."""
-    place, excerpt = "", []
+    place, excerpt = _locate(error, screen) if isinstance(error, Failure) else ("", [])
     if isinstance(error, Failure):
-        place, excerpt = _locate(error, screen)
         error = error.error
     label = error.code if isinstance(error, DynamoDBError) else "error"
     message = one_line(shorten(_message(error), _LONGEST_MESSAGE))

@@ -6,7 +6,7 @@ take about a millisecond for each.
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells
@@ -31,7 +31,7 @@ class Columns(NamedTuple):
     def heading(self, name: str) -> Cell:
         return text_cell(name, Color.KEY if self.is_open and name in self.first else Color.BOLD)
 
-    def of(self, items: Iterable[Item]) -> list[str]:
+    def of(self, items: Iterable[Iterable[str]]) -> list[str]:
         return list(dict.fromkeys(chain(self.first, *items)))
 
 
@@ -69,11 +69,11 @@ def vertical(
         room = screen.width and max(screen.width - name_width - 3, 2)
         yield screen.paint(f"── row {number} ".ljust(min(screen.width or 40, 80), "─"), Color.DIM)
         for name, heading in headings.items():
-            label = screen.paint(heading.text, heading.color) + " " * (name_width - heading.width)
-            for cell in value_lines(item[name], room) if name in item else [ABSENT]:
-                for text in _wrap(cell.text, room) if room and cell.width > room else [cell.text]:
-                    yield f"{label} {bar} {screen.paint(text, cell.color)}".rstrip(" ")
-                    label = " " * name_width
+            cells = value_lines(item[name], room) if name in item else []
+            sides = _wrapped([heading], name_width), _wrapped(cells, room)
+            for label, cell in zip_longest(*sides, fillvalue=ABSENT):
+                left = screen.paint(label.text, label.color) + " " * (name_width - label.width)
+                yield f"{left} {bar} {screen.paint(cell.text, cell.color)}".rstrip(" ")
 
 
 def markdown(items: Iterator[Item], columns: Columns, screen: Screen) -> Iterator[str]:
@@ -115,7 +115,7 @@ class _Grid:
         return [self.rule("┌┬┐"), self.line(headings), self.rule("├┼┤")]
 
     def rule(self, corners: str) -> str:
-        left, joint, right = corners
+        left, joint, right = tuple(corners)
         spans = ("─" * (width + 2) for width in self.widths.values())
         return self._screen.paint(left + joint.join(spans) + right, Color.DIM)
 
@@ -126,6 +126,14 @@ class _Grid:
             text, padding = self._screen.paint(text, color), " " * (width - used)
             parts.append(f" {padding}{text} " if color is Color.NUMBER else f" {text}{padding} ")
         return self._bar.join(parts) + self._bar
+
+
+def _wrapped(cells: list[Cell], width: int | None) -> Iterator[Cell]:
+    for cell in cells:
+        if width is None or cell.width <= width:
+            yield cell
+        else:
+            yield from (text_cell(line.rstrip(" "), cell.color) for line in _wrap(cell.text, width))
 
 
 def _wrap(text: str, width: int) -> Iterator[str]:

@@ -23,6 +23,10 @@ class Output:
     def is_for_people(self) -> bool:
         return self.format in ("table", "vertical")
 
+    @property
+    def file_name(self) -> str | None:
+        return None if self._stream is sys.stdout else self._stream.name
+
     def redirect(self, file: TextIO | None) -> None:
         """Write to this file from now on, or to stdout."""
         previous, self._stream = self._stream, file or sys.stdout

@@ -1,0 +1,82 @@
+"""What completion knows of the database: tables, indexes, and attributes seen in a sample."""
+
+from typing import Any
+
+from partiql import DynamoDBError
+from partiql.grammar.tokens import quote_name
+from partiql.shell.session import Shell
+
+SAMPLE_ITEMS = 200
+ANY_ELEMENT = None
+"""The step of a path into a list."""
+
+Path = tuple[str | None, ...]
+Members = dict[str, str]
+"""The names at one place in the items, each with a word on what it is."""
+
+_TYPE_NAMES = {
+    "S": "string",
+    "N": "number",
+    "B": "binary",
+    "BOOL": "boolean",
+    "NULL": "null",
+    "L": "list",
+    "M": "map",
+    "SS": "string set",
+    "NS": "number set",
+    "BS": "binary set",
+}
+_SAMPLE_ELEMENTS = 10
+
+
+class Catalog:
+    """Answers with nothing where the database refuses: typing must never raise an error."""
+
+    def __init__(self, shell: Shell) -> None:
+        self._shell = shell
+        self._samples: dict[str, dict[Path, Members]] = {}
+        self._sampled_at = shell.changes
+
+    def tables(self) -> list[str]:
+        try:
+            return self._shell.db.table_names()
+        except DynamoDBError:
+            return []
+
+    def indexes(self, table: str) -> list[str]:
+        try:
+            return [index.name for index in self._shell.db.schema(table).indexes if index.name]
+        except DynamoDBError:
+            return []
+
+    def members(self, table: str, path: Path = ()) -> Members:
+        """The table's attributes, keys first, or the members of the map at `path`."""
+        if self._sampled_at != self._shell.changes:
+            self._samples, self._sampled_at = {}, self._shell.changes
+        try:
+            if table not in self._samples:
+                self._samples[table] = self._sample(table)
+        except DynamoDBError:
+            return {}
+        return self._samples[table].get(path, {})
+
+    def _sample(self, table: str) -> dict[Path, Members]:
+        db = self._shell.db
+        schema = db.schema(table)
+        keys = {key.name: "partition key" for key in schema.primary.partition}
+        keys |= {key.name: "sort key" for key in schema.primary.sort}
+        for index in schema.indexes:
+            keys |= {name: "index key" for name in index.key_names if name not in keys}
+        places: dict[Path, Members] = {(): keys}
+        for item in db.sql(f"SELECT * FROM {quote_name(table)} LIMIT {SAMPLE_ITEMS}").items():
+            _record({"M": item}, (), places)
+        return places
+
+
+def _record(value: dict[str, Any], path: Path, places: dict[Path, Members]) -> None:
+    for name, member in value.get("M", {}).items():
+        (tag,) = member
+        places.setdefault(path, {}).setdefault(name, _TYPE_NAMES[tag])
+        _record(member, (*path, name), places)
+    for element in value.get("L", ())[:_SAMPLE_ELEMENTS]:
+        _record(element, (*path, ANY_ELEMENT), places)

@@ -1,0 +1,139 @@
+"""The prompt: reads statements, runs them, and outlives their errors."""
+
+import os
+import sys
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.auto_suggest import AutoSuggestFromHistory
+from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.layout.screen import Char
+from prompt_toolkit.styles import Style
+
+from partiql import __version__
+from partiql.shell.errors import FORESEEN, Failure, Script, describe
+from partiql.shell.output import note, tell
+from partiql.shell.repl.catalog import Catalog
+from partiql.shell.repl.completion import ShellCompleter
+from partiql.shell.repl.history import open_history
+from partiql.shell.repl.keys import KEYS, as_script, is_ready
+from partiql.shell.repl.lexing import Highlighter
+from partiql.shell.session import Quit, Shell
+from partiql.shell.terminal import Color, Screen, counted, one_line
+
+_STYLE = Style.from_dict(
+    {
+        "prompt": "bold",
+        "continuation": "ansibrightblack",
+        "keyword": "ansiblue bold",
+        "function": "ansimagenta",
+        "string": "ansigreen",
+        "quoted": "ansiyellow",
+        "number": "ansicyan",
+        "comment": "ansibrightblack italic",
+        "bottom-toolbar pending": "ansiyellow bold",
+    }
+)
+_MENU_LINES = 6
+_LONGEST_LOCATION = 30
+
+# prompt_toolkit spells out terminal controls, but would let those for text direction through.
+Char.display_mappings.update(
+    {text: one_line(text) for text in map(chr, range(0x600, 0x2070)) if one_line(text) != text}
+)
+
+
+class Repl:
+    def __init__(self, shell: Shell, asks: bool) -> None:
+        self._shell = shell
+        shell.ask = _ask if asks else None
+        self._session: PromptSession[str] = PromptSession(
+            self._prompt,
+            multiline=True,
+            prompt_continuation=_continuation,
+            key_bindings=KEYS,
+            lexer=Highlighter(),
+            style=_STYLE,
+            completer=ShellCompleter(Catalog(shell)),
+            reserve_space_for_menu=_MENU_LINES,
+            history=open_history(),
+            auto_suggest=AutoSuggestFromHistory(),
+            search_ignore_case=True,
+            enable_suspend=True,
+            tempfile_suffix=".sql",
+            bottom_toolbar=self._status,
+        )
+
+    def run(self) -> None:
+        self._greet()
+        while True:
+            try:
+                self._run_typed(self._session.prompt())
+            except KeyboardInterrupt:
+                continue
+            except (EOFError, Quit):
+                if self._may_leave():
+                    return
+
+    def _greet(self) -> None:
+        note(f"partiql {__version__}. End a statement with ; and type .help for commands.")
+        if self._shell.db.location is None:
+            note("The database is only in memory. .save FILE keeps a copy.", Color.WARNING)
+
+    def _run_typed(self, text: str) -> None:
+        try:
+            self._shell.run(Script(as_script(text)))
+        except (Failure, *FORESEEN) as error:
+            tell(describe(error, Screen(sys.stderr)))
+        except KeyboardInterrupt:
+            note("Interrupted.", Color.WARNING)
+
+    def _may_leave(self) -> bool:
+        loss = self._shell.at_stake()
+        if loss is None or self._shell.ask is None or self._session.input.closed:
+            return True
+        return self._shell.ask(f"{loss}. Leave anyway?")
+
+    def _prompt(self) -> StyleAndTextTuples:
+        shell = self._shell
+        if shell.block is not None:
+            name = shell.block.kind
+        elif shell.db.is_remote:
+            name = one_line(shell.db.location or "")
+        else:
+            name = "partiql"
+        return [("class:prompt", f"{name}{'*' if shell.db.in_transaction else ''}> ")]
+
+    def _status(self) -> StyleAndTextTuples:
+        shell = self._shell
+        location = shell.db.location or "in memory"
+        if len(location) > _LONGEST_LOCATION and not shell.db.is_remote:
+            location = os.path.basename(location)
+        dialect = "DynamoDB dialect" if shell.strict else "extended dialect"
+        status: StyleAndTextTuples = [("", f" {one_line(location)} │ {dialect} │")]
+        if pending := self._pending():
+            return [*status, ("class:pending", f" {pending} ")]
+        typed = self._session.default_buffer.text
+        if "\n" in typed and not is_ready(typed):
+            return [*status, ("", " ; or Alt-Enter runs, Ctrl-C clears")]
+        return [*status, ("", f" {shell.output.format} │ .help")]
+
+    def _pending(self) -> str | None:
+        shell = self._shell
+        if shell.block is not None:
+            return f"{counted(len(shell.block.statements), 'statement')} held until .end"
+        if shell.db.in_transaction:
+            return "transaction open"
+        return f"output to {one_line(shell.output.file_name)}" if shell.output.file_name else None
+
+
+def _continuation(width: int, line_number: int, wrap_count: int) -> StyleAndTextTuples:
+    return [("class:continuation", "" if wrap_count else "...> ".rjust(width))]
+
+
+def _ask(question: str) -> bool:
+    """Only a typed yes is a yes, so a second Ctrl-D loses nothing."""
+    try:
+        answer: str = PromptSession[str]().prompt([("bold", f"{one_line(question)} [y/N] ")])
+    except (EOFError, KeyboardInterrupt):
+        return False
+    return answer.strip().lower() in ("y", "yes")
