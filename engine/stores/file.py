@@ -136,10 +136,12 @@ class FileStore:
             file.turns.give_way()
         try:
             with session.lock:
+                cursor = session.ready()
+                file.check_identity()
                 # A deferred transaction would fail at once, not wait, if another wrote first.
-                session.ready().execute("BEGIN IMMEDIATE")
+                cursor.execute("BEGIN IMMEDIATE")
                 session.depth = 1
-            file.check_identity()
+                session.ready()  # The store may have been closed during the wait.
         except BaseException as error:
             self.rollback(0)
             if isinstance(error, FAILURES):

@@ -12,7 +12,7 @@ FORMAT_VERSION = 1
 SETTINGS = """
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
-    PRAGMA cache_size = -32768;
+    PRAGMA cache_size = -16384;
     PRAGMA journal_size_limit = 16777216;
     PRAGMA trusted_schema = OFF;
 """
@@ -41,6 +41,7 @@ def prepare(connection: apsw.Connection, location: Location, writable: bool) -> 
     connection.execute("COMMIT")
     if writable and connection.pragma("journal_mode", "wal") != "wal":
         raise location.refusal("its file system cannot hold a write-ahead log")
+    connection.pragma("schema_version")  # The first read with a log marks the file as in use.
 
 
 def _check(connection: apsw.Connection, location: Location) -> None:

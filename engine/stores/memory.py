@@ -1,28 +1,47 @@
-"""The store in memory: a dict and a sorted list of keys for each space, and an undo log."""
+"""The store in memory: a dict and a sorted list of keys for each space, and an undo log.
+
+A transaction begins and ends by one assignment, so Ctrl-C never finds it half open.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from heapq import merge
 from itertools import islice
-from threading import RLock, get_ident
+from threading import RLock, local
+from time import monotonic
+from typing import TypeAlias
+from weakref import ref
 
 from sortedcontainers import SortedDict, SortedList
 
 from partiql.engine.errors import BusyError, StorageError
-from partiql.engine.stores.store import DEFAULT_TIMEOUT, Batch
+from partiql.engine.stores.store import CLOSED, DEFAULT_TIMEOUT, NO_TRANSACTION, Batch
+from partiql.engine.stores.turns import Turns
 
 _HALF_OPEN = (True, False)
+_Before: TypeAlias = "SortedDict[bytes, bytes | None]"
+
+
+class _Life:
+    """Ends with its thread. A thread's id would not do: a later thread may be given the same."""
+
+
+class _ThisThread(local):
+    def __init__(self) -> None:
+        self._life = _Life()
+        self.ref = ref(self._life)
+
+
+_thread = _ThisThread()
 
 
 class _Space:
-    __slots__ = ("before", "keys", "values")
+    __slots__ = ("keys", "values")
 
     def __init__(self) -> None:
         self.values: dict[bytes, bytes] = {}
         self.keys: SortedList[bytes] = SortedList()
-        # The committed values of what an open transaction changed, once another thread asks.
-        self.before: SortedDict[bytes, bytes | None] | None = None
 
     def set(self, key: bytes, value: bytes | None) -> None:
         try:
@@ -37,49 +56,73 @@ class _Space:
             raise
 
 
-class _Closed(dict[str, _Space]):
-    def get(self, *_: object) -> None:  # type: ignore[override]
-        raise StorageError("The database is closed")
+class _Transaction:
+    __slots__ = ("_before", "_shown", "levels", "thread", "undo")
+
+    def __init__(self, spaces: dict[str, _Space]) -> None:
+        self.thread = _thread.ref
+        self.undo: list[tuple[_Space, bytes, bytes | None]] = []
+        # For each open level: the length of the undo log and the spaces when it began.
+        self.levels = [(0, spaces)]
+        self._before: dict[_Space, _Before] = {}
+        self._shown = 0
+
+    def committed(self, name: str) -> tuple[_Space | None, _Before | None]:
+        """The space for other threads, and the committed values of its changed keys."""
+        for space, key, value in self.undo[self._shown :]:
+            if space not in self._before:
+                self._before[space] = SortedDict()
+            try:
+                self._before[space].setdefault(key, value)
+            except BaseException:
+                self._before, self._shown = {}, 0  # Ctrl-C, as in `_Space.set`
+                raise
+        self._shown = len(self.undo)
+        found = self.levels[0][1].get(name)
+        return found, self._before.get(found) if found else None
+
+    def undo_to(self, length: int) -> None:
+        self._shown = min(self._shown, length)
+        while len(self.undo) > length:
+            space, key, value = self.undo[-1]
+            space.set(key, value)
+            self.undo.pop()
 
 
 class MemoryStore:
     def __init__(self, timeout: float = DEFAULT_TIMEOUT) -> None:
         self.snapshot = RLock()
-        self._timeout = timeout
+        self._turns = Turns(timeout)
         self._spaces: dict[str, _Space] = {}
-        self._turn = RLock()
-        self._writer: int | None = None
-        self._undo: list[tuple[_Space, bytes, bytes | None]] = []
-        # For each open level: the length of the undo log and the spaces when it began.
-        self._levels: list[tuple[int, dict[str, _Space]]] = []
-        self._undo_shown = 0
-        self._shown: list[_Space] = []
+        self._open: _Transaction | None = None
+        self._begun = 0
+        self._closed = False
 
     def get(self, space: str, key: bytes) -> bytes | None:
-        if self._writer is not None and self._writer != get_ident():
-            with self.snapshot:
-                found = self._visible(space)
-                if found and found.before and key in found.before:
-                    return found.before[key]
-                return found.values.get(key) if found else None
-        found = self._spaces.get(space)
-        return found.values.get(key) if found else None
+        begun, transaction = self._begun, self._open
+        if (transaction is None or transaction.thread is _thread.ref) and (
+            found := self._spaces.get(space)
+        ):
+            value = found.values.get(key)
+            if self._begun == begun:  # No writer has slipped in, so the lock is not needed.
+                return value
+        with self.snapshot:
+            found, before = self._visible(space)
+            if before and key in before:
+                return before[key]
+            return found.values.get(key) if found else None
 
     def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
         with self.snapshot:
-            found = self._visible(space)
+            found, before = self._visible(space)
             if found is None:
                 return [], [], False
             ordered: Iterator[bytes] = found.keys.irange(low, high, _HALF_OPEN, reverse)
-            before = found.before
-            if before and self._writer != get_ident():
+            if before:
+                changed = before.irange(low, high, _HALF_OPEN, reverse)
                 ordered = merge(
                     (key for key in ordered if key not in before),
-                    (
-                        key
-                        for key in before.irange(low, high, _HALF_OPEN, reverse)
-                        if before[key] is not None
-                    ),
+                    (key for key in changed if before[key] is not None),
                     reverse=reverse,
                 )
                 keys = list(islice(ordered, limit))
@@ -91,80 +134,100 @@ class MemoryStore:
 
     def put(self, space: str, key: bytes, value: bytes | None) -> None:
         with self.snapshot:
+            undo = self._own_transaction().undo
             found = self._spaces.get(space)
             if found is None:
                 found = _Space()
                 self._spaces = {**self._spaces, space: found}
-            self._undo.append((found, key, found.values.get(key)))
+            undo.append((found, key, found.values.get(key)))
             found.set(key, value)
 
     def delete(self, space: str, key: bytes) -> None:
         self.put(space, key, None)
 
     def drop(self, space: str) -> None:
-        self._spaces = {name: found for name, found in self._spaces.items() if name != space}
+        with self.snapshot:
+            self._own_transaction()
+            self._spaces = {name: found for name, found in self._spaces.items() if name != space}
 
     def spaces(self) -> list[str]:
         with self.snapshot:
-            return list(self._levels[0][1] if self._is_outsider() else self._spaces)
+            other = self._others_transaction()
+            return list(other.levels[0][1] if other else self._spaces)
 
     def depth(self) -> int:
-        return len(self._levels) if self._writer == get_ident() else 0
+        transaction = self._open
+        return len(transaction.levels) if transaction and transaction.thread is _thread.ref else 0
 
     def begin(self) -> None:
-        thread = get_ident()
-        if self._writer != thread and not self._turn.acquire(timeout=self._timeout):
-            raise BusyError(f"Another thread's transaction is still open after {self._timeout:g} s")
-        with self.snapshot:
-            self._writer = thread
-            self._levels.append((len(self._undo), self._spaces))
+        turns = self._turns
+        if turns.wanted and not self.depth():
+            turns.give_way()
+        if self._try_to_begin():
+            return
+        since = monotonic()
+        while not self._try_to_begin():
+            if not turns.wait(since):
+                raise BusyError(f"Another thread's transaction is open after {turns.timeout:g} s")
 
     def commit(self) -> None:
         with self.snapshot:
-            if len(self._levels) > 1:
-                self._levels.pop()
+            levels = self._own_transaction().levels
+            if len(levels) > 1:
+                levels.pop()
             else:
-                self._end()
+                self._open = None
 
     def rollback(self, depth: int) -> None:
-        if self.depth() <= depth:
-            return
         with self.snapshot:
-            length, spaces = self._levels[depth]
-            while len(self._undo) > length:
-                space, key, value = self._undo[-1]
-                space.set(key, value)
-                self._undo.pop()
-            self._undo_shown = min(self._undo_shown, length)
-            if not isinstance(self._spaces, _Closed):
-                self._spaces = spaces
-            if depth:
-                del self._levels[depth:]
-            else:
-                self._end()
+            if self._open and self.depth() > depth:
+                self._undo(self._open, depth)
 
     def close(self) -> None:
-        self.rollback(0)
-        self._spaces = _Closed()
+        # Another thread keeps its depth, so that its commit fails and does not pass as empty.
+        with self.snapshot:
+            self._closed, self._spaces = True, {}
+            self.rollback(0)
 
-    def _end(self) -> None:
-        self._levels, self._undo, self._writer = [], [], None
-        self._turn.release()
-        self._undo_shown = 0
-        while self._shown:
-            self._shown.pop().before = None
+    def _try_to_begin(self) -> bool:
+        with self.snapshot:
+            if other := self._others_transaction():
+                if other.thread():
+                    return False
+                self._undo(other, 0)  # Its thread ended without committing.
+            if self._open:
+                self._open.levels.append((len(self._open.undo), self._spaces))
+            else:
+                self._open = _Transaction(self._spaces)
+                self._begun += 1
+            return True
 
-    def _is_outsider(self) -> bool:
-        return self._writer is not None and self._writer != get_ident()
+    def _undo(self, transaction: _Transaction, depth: int) -> None:
+        if not self._closed:
+            length, spaces = transaction.levels[depth]
+            try:
+                transaction.undo_to(length)
+            except BaseException:
+                self._undo(transaction, depth)  # Half a rollback could be committed later.
+                raise
+            self._spaces = spaces
+        if depth:
+            del transaction.levels[depth:]
+        else:
+            self._open = None
 
-    def _visible(self, name: str) -> _Space | None:
-        """The space as this thread may see it, with `before` up to date if it needs that."""
-        if not self._is_outsider():
-            return self._spaces.get(name)
-        for space, key, value in self._undo[self._undo_shown :]:
-            if space.before is None:
-                space.before = SortedDict()
-                self._shown.append(space)
-            space.before.setdefault(key, value)
-        self._undo_shown = len(self._undo)
-        return self._levels[0][1].get(name)
+    def _visible(self, space: str) -> tuple[_Space | None, _Before | None]:
+        other = self._others_transaction()
+        return other.committed(space) if other else (self._spaces.get(space), None)
+
+    def _own_transaction(self) -> _Transaction:
+        if self._closed:
+            raise StorageError(CLOSED)
+        if self._open is None or self._open.thread is not _thread.ref:
+            raise StorageError(NO_TRANSACTION)
+        return self._open
+
+    def _others_transaction(self) -> _Transaction | None:
+        if self._closed:
+            raise StorageError(CLOSED)
+        return self._open if self._open and self._open.thread is not _thread.ref else None

@@ -60,6 +60,8 @@ class DatabaseFile:
             raise self.location.refusal(_CHANGED)
 
     def failure(self, error: Exception) -> StorageError:
+        if self.closed and isinstance(error, apsw.BusyError):
+            return StorageError(CLOSED)
         return self.location.failure(error, self.turns.timeout)
 
     def close(self) -> None:
@@ -151,7 +153,7 @@ class Session:
         def keep_waiting(tries: int) -> bool:
             nonlocal since
             since = since if tries else monotonic()
-            return turns.wait(since)
+            return not file.closed and turns.wait(since)
 
         connection.set_busy_handler(keep_waiting)
         try:

@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 Batch = tuple[list[bytes], list[bytes], bool]
-"""Keys, their values, and whether the range may hold more."""
+"""Keys, their values, and whether the range holds more."""
 
 DEFAULT_TIMEOUT = 30.0
 CLOSED = "The database is closed"
@@ -15,12 +15,18 @@ class Store(Protocol):
     """Named spaces of byte keys in order. A space that was never written to is empty.
 
     A transaction belongs to the thread that began it. That thread reads its own writes; every
-    other reads committed state, without waiting. One thread writes at a time.
+    other reads committed state, without waiting. One thread writes at a time, and a thread that
+    ends loses what it has not committed.
+
+    After a failure or Ctrl-C in any method, `rollback` to the earlier depth restores order.
     """
 
     @property
     def snapshot(self) -> AbstractContextManager[object]:
-        """Reads inside it see one state. It nests, also in a transaction, but holds no `begin`."""
+        """Reads inside it see one state. It nests, also in a transaction, but holds no `begin`.
+
+        Enter it with a `with` statement only.
+        """
 
     def get(self, space: str, key: bytes) -> bytes | None: ...
 
