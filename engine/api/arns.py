@@ -9,6 +9,8 @@ from partiql.engine.errors import ONE_ERROR, AccessDeniedException, ValidationEx
 ACCOUNT = "123456789012"
 
 current_region: ContextVar[str] = ContextVar("current_region", default="us-east-1")
+current_address: ContextVar[str] = ContextVar("current_address", default="localhost")
+"""The host and port by which the caller reached the database."""
 
 _ARN = r"arn:aws[a-z-]*:dynamodb:([^:]*):([^:]*):table/([^/]+)(?:/(index|stream|backup)/([^/]+))?"
 

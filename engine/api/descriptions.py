@@ -1,6 +1,8 @@
 """Tables and indexes as responses describe them. Every part is built afresh."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 
 from partiql.engine.api.arns import ACCOUNT, current_region, stream_arn, table_arn
 from partiql.engine.api.definitions import GLOBAL, LOCAL, key_types
@@ -55,10 +57,7 @@ def table_description(source: LocalSource, table: Table) -> Json:
     if label := settings.get("LatestStreamLabel"):
         description["LatestStreamLabel"] = label
         description["LatestStreamArn"] = stream_arn(table.name, label)
-    for index in table.indexes:
-        described = _index_description(source, table, index)
-        description.setdefault(LOCAL if index.local else GLOBAL, []).append(described)
-    return description
+    return description | _by_kind(table, partial(_index_description, source, table))
 
 
 def key_schema(index: Index) -> list[Json]:
@@ -74,17 +73,9 @@ def attribute_definitions(table: Table) -> list[Json]:
     return [{"AttributeName": name, "AttributeType": types[name]} for name in sorted(types)]
 
 
-def index_definition(table: Table, index: Index) -> Json:
-    """The index as CreateTable would take it."""
-    projection: Json = {"ProjectionType": index.projection}
-    if index.included:
-        projection["NonKeyAttributes"] = list(index.included)
-    return {
-        "IndexName": index.name,
-        "KeySchema": key_schema(index),
-        "Projection": projection,
-        **requested_throughput(index_settings(table, index)),
-    }
+def index_definitions(table: Table) -> Json:
+    """The two lists of indexes as CreateTable would take them."""
+    return _by_kind(table, partial(_index_definition, table))
 
 
 def index_settings(table: Table, index: Index) -> Json:
@@ -105,9 +96,28 @@ def encryption_description(table: Table) -> Json:
     return {"SSEDescription": {"Status": "ENABLED", "SSEType": "KMS", "KMSMasterKeyArn": key}}
 
 
+def _by_kind(table: Table, describe: Callable[[Index], Json]) -> Json:
+    lists: Json = {}
+    for index in table.indexes:
+        lists.setdefault(LOCAL if index.local else GLOBAL, []).append(describe(index))
+    return lists
+
+
+def _index_definition(table: Table, index: Index) -> Json:
+    projection: Json = {"ProjectionType": index.projection}
+    if index.included:
+        projection["NonKeyAttributes"] = list(index.included)
+    return {
+        "IndexName": index.name,
+        "KeySchema": key_schema(index),
+        "Projection": projection,
+        **requested_throughput(index_settings(table, index)),
+    }
+
+
 def _index_description(source: LocalSource, table: Table, index: Index) -> Json:
     size = measure(source, index.space)
-    description = index_definition(table, index) | {
+    description = _index_definition(table, index) | {
         "IndexArn": f"{table_arn(table.name)}/index/{index.name}",
         "ItemCount": size.items,
         "IndexSizeBytes": size.bytes,

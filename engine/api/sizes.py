@@ -25,6 +25,9 @@ class Size(NamedTuple):
     items: int
     bytes: int
 
+    def plus(self, page: Page) -> "Size":
+        return Size(self.items + len(page.keys), self.bytes + page.size)
+
 
 _counted: WeakKeyDictionary[LocalSource, dict[str, tuple[float, Size]]] = WeakKeyDictionary()
 
@@ -43,7 +46,7 @@ def measure(source: LocalSource, space: str) -> Size:
     known = {name: entry for name, entry in _counted.get(source, {}).items() if entry[0] > now}
     size, scale = Size(0, 0), 0.0
     for page in pages(source.store, space):
-        size = Size(size.items + len(page.keys), size.bytes + page.size)
+        size = size.plus(page)
         scale = max(size.items / EXACT_ITEMS, size.bytes / EXACT_BYTES)
         if scale > 1 and space in known:
             return known[space][1]

@@ -1,6 +1,5 @@
 """The members that table operations share, and the reading of their requests."""
 
-import re
 from datetime import UTC, datetime
 from typing import Any
 
@@ -33,6 +32,13 @@ from partiql.engine.values.model import Json
 from partiql.engine.values.validation import text_size
 
 
+class _Utf16(str):
+    """Create, Describe, Update and DeleteTable measure a name in UTF-16 units."""
+
+    def __len__(self) -> int:
+        return len(self.encode("utf-16-le")) // 2
+
+
 def _echo_key(elements: list[Json]) -> str:
     shown = (
         f"KeySchemaElement(attributeName={element.get('AttributeName', 'null')}, "
@@ -43,6 +49,7 @@ def _echo_key(elements: list[Json]) -> str:
     return f"[{', '.join(shown)}]"
 
 
+TABLE_NAME = required(replace(NAME, subject=_Utf16))
 ATTRIBUTE_NAME = text(1, 255)
 DEFINITIONS = list_of(
     structure(AttributeName=required(ATTRIBUTE_NAME), AttributeType=required(enum("B", "N", "S")))
@@ -104,18 +111,11 @@ def read_request(shape: Shape, request: Json) -> Json:
 
 
 def read_table_request(shape: Shape, request: Json) -> Json:
-    """Likewise for Create, Describe, Update and DeleteTable, which judge the name their own way."""
-    name = request.get("TableName")
-    if name is None:
+    """Likewise for Create, Describe, Update and DeleteTable, which miss a name in other words."""
+    if request.get("TableName") is None:
         raise ValidationException(
             "The parameter 'TableName' is required but was not present in the request"
         )
-    if isinstance(name, str) and not name.isascii():
-        # They count UTF-16 units. The stand-in breaks the pattern, as the name does.
-        units = re.sub("[^\0-\uffff]", "??", name := table_name_of(name))
-        counted = replace(NAME, echo=lambda _: name)
-        shape = replace(shape, members=shape.members | {"TableName": counted})
-        request = request | {"TableName": units}
     return read_request(shape, request)
 
 

@@ -23,6 +23,7 @@ from partiql.engine.api.table_requests import (
     KEY_PAIR,
     LOCAL_INDEX,
     STREAM,
+    TABLE_NAME,
     THROUGHPUTS,
     UNSUPPORTED_LIST,
     UNSUPPORTED_TEXT,
@@ -47,10 +48,8 @@ from partiql.engine.tables.schema import Table
 from partiql.engine.values.keys import just_after
 from partiql.engine.values.model import Json
 
-__all__ = ["check_name_free", "new_table", "table_from_description"]
-
 CREATE_TABLE = structure(
-    TableName=required(NAME),
+    TableName=TABLE_NAME,
     AttributeDefinitions=required(DEFINITIONS),
     BillingMode=BILLING_MODE,
     **THROUGHPUTS,
@@ -67,7 +66,7 @@ CREATE_TABLE = structure(
     GlobalTableSettingsReplicationMode=UNSUPPORTED_TEXT,
     VectorIndexes=UNSUPPORTED_LIST,
 )
-DESCRIBE_TABLE = DELETE_TABLE = structure(TableName=required(NAME))
+DESCRIBE_TABLE = DELETE_TABLE = structure(TableName=TABLE_NAME)
 LIST_TABLES = structure(Limit=integer(1, 100), ExclusiveStartTableName=NAME)
 
 

@@ -24,6 +24,7 @@ from partiql.engine.api.table_requests import (
     ENCRYPTION,
     GLOBAL_INDEX,
     STREAM,
+    TABLE_NAME,
     THROUGHPUTS,
     UNSUPPORTED_FLAG,
     UNSUPPORTED_LIST,
@@ -66,7 +67,7 @@ _CHANGES = {
     "DeletionProtectionEnabled": FLAG,
 }
 UPDATE_TABLE = structure(
-    TableName=required(NAME),
+    TableName=TABLE_NAME,
     AttributeDefinitions=DEFINITIONS,
     **_CHANGES,
     ReplicaUpdates=UNSUPPORTED_LIST,
