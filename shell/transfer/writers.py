@@ -22,7 +22,9 @@ _SPOOL_BYTES = 8 << 20
 _SPOOL_ROWS = 256
 # Any separator that a spreadsheet might split on, or padding that it might trim.
 _needs_quotes = re.compile(r'[",;|\t\r\n]|^\s|\s\Z').search
-_looks_typed = re.compile(r"[-+.0-9eE]*[0-9][-+.0-9eE]*|true|false", re.IGNORECASE).fullmatch
+NUMBER = r"-?(?:(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"
+TOTAL = r"(?:grand )?totals?:?"
+_may_be_misread = re.compile(f"{NUMBER}|true|false|{TOTAL}", re.IGNORECASE).fullmatch
 
 
 def write_json(
@@ -119,9 +121,9 @@ def _cell(value: Value) -> str:
 
 
 def _text_cell(text: str) -> str:
-    """Text that looks like a number or a boolean is quoted, which tells an import what it is."""
+    """Quotes tell an import that text which looks like something else is text."""
     text = guard_formula(text)
-    return _quoted(text) if _needs_quotes(text) or _looks_typed(text) else text
+    return _quoted(text) if _needs_quotes(text) or _may_be_misread(text) else text
 
 
 def _quoted(text: str) -> str:

@@ -1,0 +1,133 @@
+"""The arguments of an import and an export, the same on the command line and at the prompt."""
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
+from os.path import expanduser
+from typing import NoReturn
+
+from partiql.shell.transfer.errors import UsageError, shown
+from partiql.shell.transfer.formats import READERS
+from partiql.shell.transfer.writers import WRITERS
+
+_IMPORT_EXAMPLES = """\
+examples:
+  {command} orders.csv --key customer,placed     a new table, orders
+  {command} items.jsonl --table app --replace    into a table that exists
+  {command} model.json                           a NoSQL Workbench model
+  {command} template.yaml seed.json              a table, then its items
+  {command} AWSDynamoDB/01234-abcd --key pk,sk   a whole export to S3"""
+
+_EXPORT_EXAMPLES = """\
+examples:
+  {command} orders orders.csv
+  {command} orders orders.json.gz --format dynamodb-json    keeps every type"""
+
+_typed_name = re.compile(r"(.+?)(?::([SNB]))?", re.DOTALL).fullmatch
+
+
+class HelpShown(Exception):
+    """The arguments asked for help, and nothing is left to do."""
+
+
+class Parser(ArgumentParser):
+    """Raises where argparse would end the process."""
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see {self.prog} --help)")
+
+    def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
+        raise HelpShown
+
+
+def import_parser(command: str, with_database: bool = False) -> Parser:
+    parser = _parser(
+        command,
+        with_database,
+        "Load items and table definitions from files. Locally it is all or nothing.",
+        _IMPORT_EXAMPLES,
+    )
+    add = parser.add_argument
+    add(
+        "files",
+        nargs="+",
+        type=expanduser,
+        metavar="FILE",
+        help="a file, an S3 export's folder, or - for stdin",
+    )
+    add(
+        "--table",
+        metavar="T",
+        help="the table (default: the one that the file names, or its own name)",
+    )
+    add(
+        "--key",
+        type=_key,
+        default={},
+        metavar="PK[,SK]",
+        help="create a missing table with this key; PK:S, PK:N or PK:B sets a type",
+    )
+    add("--replace", action="store_true", help="let an item replace one with the same key")
+    add(
+        "--format",
+        choices=READERS,
+        metavar="F",
+        help=f"{', '.join(READERS)} (default: by the content)",
+    )
+    add("--encoding", type=_encoding, default="UTF-8", metavar="E", help="default: UTF-8")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="CSV: the decimal mark, . or ,")
+    add(
+        "--text",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="CSV: keep this column as text; may be repeated",
+    )
+    return parser
+
+
+def export_parser(command: str, with_database: bool = False) -> Parser:
+    parser = _parser(
+        command,
+        with_database,
+        "Write a table's items to a file, which is replaced only once the export is complete.",
+        _EXPORT_EXAMPLES,
+    )
+    add = parser.add_argument
+    add("table", metavar="TABLE")
+    add("file", type=expanduser, metavar="FILE", help="gzipped if it ends in .gz; - for stdout")
+    add(
+        "--format",
+        choices=WRITERS,
+        metavar="F",
+        help=f"{', '.join(WRITERS)} (default: by the file's name)",
+    )
+    return parser
+
+
+def _parser(command: str, with_database: bool, description: str, examples: str) -> Parser:
+    parser = Parser(
+        prog=command,
+        description=description,
+        epilog=examples.format(command=f"{command} shop.db" if with_database else command),
+        formatter_class=RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    if with_database:
+        parser.add_argument("database", metavar="DATABASE", help="a file, dynamodb://REGION or URL")
+    return parser
+
+
+def _key(text: str) -> dict[str, str | None]:
+    parts = [_typed_name(part.strip()) for part in text.split(",")]
+    key = {part[1]: part[2] for part in parts if part}
+    if len(key) != len(parts) or len(key) > 2:
+        raise ArgumentTypeError("expected a partition key and perhaps a sort key, as in pk,sk")
+    return key
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except (LookupError, ValueError):
+        raise ArgumentTypeError(f"{shown(name)} is no known text encoding") from None
+    return name

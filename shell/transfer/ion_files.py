@@ -1,0 +1,106 @@
+"""Reads the Ion text of an export to S3."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import partiql
+from partiql.shell.transfer.datasets import Dataset, Options
+from partiql.shell.transfer.errors import ContentError, TransferError, shown
+from partiql.shell.transfer.records import INCREMENTAL, converted, starts_ion_record
+from partiql.shell.transfer.sources import MAX_RECORD_CHARACTERS, RecordTooLong, Source
+from partiql.shell.transfer.writers import Item, Value
+
+try:
+    from amazon.ion import simpleion
+    from amazon.ion.core import IonType
+    from amazon.ion.exceptions import IonException
+    from amazon.ion.simple_types import is_null
+except ImportError:
+    raise TransferError('Ion files need the extra "ion": pip install ".[ion]"') from None
+
+_SETS = {f"$dynamodb_{tag}S": tag for tag in "SNB"}
+
+
+def read_ion(source: Source, options: Options) -> list[Dataset]:
+    first: Any = next(_records(source), None)
+    if _is_struct(first) and _is_struct(change := first.get("Record")) and "Keys" in change:
+        raise ContentError(INCREMENTAL)
+    return [Dataset(source, lambda keys: map(_item, _records(source)))]
+
+
+def _records(source: Source) -> Iterator[Any]:
+    for text in _record_texts(source):
+        try:
+            yield from simpleion.loads(
+                text, single_value=False, text_buffer_size_limit=4 * len(text) + 4096
+            )
+        except (IonException, ValueError, StopIteration) as error:
+            raise ContentError(f"not valid Ion: {str(error).strip()}") from None
+
+
+def _record_texts(source: Source) -> Iterator[str]:
+    """The file, cut where a line starts a record, since the library tells no line numbers."""
+    lines: list[str] = []
+    length, source.line = 0, 1
+    for number, line in enumerate(source.lines(), 1):
+        if lines and starts_ion_record(line):
+            yield "".join(lines)
+            lines, length, source.line = [], 0, number
+        lines.append(line)
+        if (length := length + len(line)) > MAX_RECORD_CHARACTERS:
+            raise RecordTooLong
+    yield "".join(lines)
+
+
+def _item(record: Any) -> Item:
+    if not _is_struct(record):
+        raise ContentError("an item must be a struct, such as {Item:{id:1.}}")
+    members = _members(record)
+    return converted(_members(record["Item"]) if _is_wrapper(members) else members, _value)
+
+
+def _is_wrapper(members: dict[str, Any]) -> bool:
+    return members.keys() == {"Item"} and _is_struct(members["Item"])
+
+
+def _is_struct(ion: Any) -> bool:
+    return not is_null(ion) and ion.ion_type is IonType.STRUCT
+
+
+def _members(struct: Any) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for name, value in struct.items():
+        if not isinstance(name, str):
+            raise ContentError("an attribute has no name")
+        if name in members:
+            raise ContentError("it appears twice in one struct", name)
+        members[name] = value
+    return members
+
+
+def _value(ion: Any) -> Value:
+    if is_null(ion):
+        return {"NULL": True}
+    if ion.ion_annotations:
+        return _set(str(ion.ion_annotations[0].text), ion)
+    match ion.ion_type:
+        case IonType.STRUCT:
+            return {"M": {name: _value(member) for name, member in _members(ion).items()}}
+        case IonType.LIST:
+            return {"L": list(map(_value, ion))}
+        case IonType.BOOL:
+            return {"BOOL": bool(ion)}
+        case IonType.STRING:
+            return {"S": str(ion)}
+        case IonType.DECIMAL | IonType.INT | IonType.FLOAT | IonType.BLOB:
+            return partiql.from_python(ion)
+    raise ContentError(f"DynamoDB has no type for an Ion {ion.ion_type.name.lower()}")
+
+
+def _set(annotation: str, ion: Any) -> Value:
+    if (tag := _SETS.get(annotation)) is None:
+        raise ContentError(f"DynamoDB has no type for the annotation {shown(annotation)}")
+    members = list(map(_value, ion)) if ion.ion_type is IonType.LIST else [{}]
+    if not all(tag in member for member in members):
+        raise ContentError(f"{annotation} must be a list of values of the type {tag}")
+    return {f"{tag}S": [member[tag] for member in members]}

@@ -1,0 +1,117 @@
+"""A file to import: its text, gzipped or not, and how far a reader has got in it."""
+
+import codecs
+import gzip
+import io
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, TextIO
+
+import partiql
+from partiql.shell.transfer.errors import ContentError, TransferError, shown
+from partiql.shell.transfer.escapes import escape_controls
+
+MAX_RECORD_CHARACTERS = 8 << 20
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_MAX_GZIP_RATIO = 500
+_UNCHECKED_BYTES = 4 << 20
+_BUFFER_BYTES = 1 << 16
+_MAX_MESSAGE = 500
+
+Progress = Callable[[str, int, int], None]
+"""Takes a file's name, the bytes read and its size."""
+
+
+class RecordTooLong(ContentError):
+    def __init__(self) -> None:
+        super().__init__("this record is longer than 8 MB, and an item can hold only 400 KB")
+
+
+class Source:
+    """A file that can be read more than once."""
+
+    def __init__(self, path: Path, name: str, encoding: str, progress: Progress) -> None:
+        self.path = path
+        self.name = name
+        self.encoding = encoding
+        self.progress = progress
+        self.line = 0
+        """Where the record in hand starts, or the fault is; 0 for the file as a whole."""
+
+    @contextmanager
+    def text(self) -> Iterator[TextIO]:
+        """The content from the start, with line ends as they are."""
+        is_utf8 = codecs.lookup(self.encoding).name == "utf-8"
+        with self.path.open("rb") as file:
+            content = io.BufferedReader(_Unpacked(self, file), _BUFFER_BYTES)
+            yield io.TextIOWrapper(content, "utf-8-sig" if is_utf8 else self.encoding, newline="")
+
+    def lines(self) -> Iterator[str]:
+        """Each line, cut off if it is longer than any record may be."""
+        with self.text() as text:
+            while line := text.readline(MAX_RECORD_CHARACTERS + 1):
+                yield line
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Report whatever goes wrong in the block as a fault of this file."""
+        self.line = 0
+        try:
+            yield
+        except ContentError as error:
+            raise self._fault(str(error), self.line, error.attribute) from None
+        except partiql.StorageError:
+            raise
+        except partiql.DynamoDBError as error:
+            raise self._fault(error.message, self.line) from None
+        except RecursionError:
+            raise self._fault("values are nested too deeply", self.line) from None
+        except UnicodeError:
+            raise self._fault(
+                f"this is not {self.encoding} text; name its encoding, as in --encoding cp1252 "
+                "or --encoding utf-16"
+            ) from None
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise self._fault(f"the gzip data is damaged or cut short ({error})") from None
+        except OSError as error:
+            raise self._fault(error.strerror or str(error)) from None
+
+    def _fault(self, message: str, line: int = 0, attribute: str | None = None) -> TransferError:
+        place = self.name
+        if line:
+            place += f", line {line}"
+        if attribute is not None:
+            place += f", attribute {shown(attribute)}"
+        if len(message) > _MAX_MESSAGE:
+            message = message[:_MAX_MESSAGE] + "..."
+        return TransferError(escape_controls(f"{place}: {message}"))
+
+
+class _Unpacked(io.RawIOBase):
+    """A file's bytes, gunzipped if need be. Reading them reports progress."""
+
+    def __init__(self, source: Source, file: BinaryIO) -> None:
+        self._source = source
+        self._file = file
+        self._size = source.path.stat().st_size
+        is_gzip = file.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
+        file.seek(0)
+        self._content = gzip.GzipFile(fileobj=file) if is_gzip else file
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._content.read(len(buffer))
+        buffer[: len(data)] = data
+        packed = self._file.tell()
+        if self._content.tell() > max(_UNCHECKED_BYTES, packed * _MAX_GZIP_RATIO):
+            raise ContentError(
+                f"it unpacks to over {_MAX_GZIP_RATIO} times its size; if you trust it, "
+                "gunzip it first"
+            )
+        self._source.progress(self._source.name, packed, self._size)
+        return len(data)
