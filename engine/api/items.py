@@ -10,7 +10,7 @@ from partiql.engine.api.shapes import (
 from partiql.engine.classic import members
 from partiql.engine.classic.clauses import Clauses
 from partiql.engine.classic.members import check_members
-from partiql.engine.classic.parameters import read_clauses
+from partiql.engine.classic.parameters import read_attributes, read_clauses
 from partiql.engine.classic.reports import add_capacity, collection_metrics
 from partiql.engine.classic.wording import reworded
 from partiql.engine.classic.writes import check_item_size, make_write
@@ -21,10 +21,9 @@ from partiql.engine.tables.local import LocalSource
 from partiql.engine.tables.writes import Change, Kind, Write
 from partiql.engine.values.model import Item, Json
 from partiql.engine.values.records import copy_item, decode_record
-from partiql.engine.values.validation import check_item
 
 _WRITE = {
-    "TableName": members.TABLE,
+    "TableName": members.ONLY_TABLE,
     "ConditionalOperator": members.CONDITIONAL_OPERATOR,
     "ReturnConsumedCapacity": RETURN_CAPACITY,
     "ReturnValues": members.RETURN_VALUES,
@@ -43,7 +42,7 @@ UPDATE_ITEM = structure(
     UpdateExpression=members.EXPRESSION,
 )
 GET_ITEM = structure(
-    TableName=members.TABLE,
+    TableName=members.ONLY_TABLE,
     ReturnConsumedCapacity=RETURN_CAPACITY,
     Key=members.ATTRIBUTES,
     ConsistentRead=FLAG,
@@ -54,7 +53,7 @@ GET_ITEM = structure(
 
 def get_item(source: LocalSource, request: Json) -> Json:
     name = check_members(GET_ITEM, request)
-    key, _ = check_item(request["Key"])
+    key, _ = read_attributes(request, "Key")
     projection = read_clauses(request).projection
     with source.snapshot:
         table = source.describe(name)
@@ -88,7 +87,7 @@ def _write_item(source: LocalSource, request: Json, kind: Kind, shape: Shape) ->
         wanted = request.get("ReturnValues") or "NONE"
         if kind != "update" and wanted not in ("NONE", "ALL_OLD"):
             raise ValidationException("ReturnValues can only be ALL_OLD or NONE")
-        item, size = check_item(request["Item" if kind == "put" else "Key"])
+        item, size = read_attributes(request, "Item" if kind == "put" else "Key")
         clauses = read_clauses(request)
     except ValidationException as error:
         raise reworded(error, shape, request, of_members=name is None) from None

@@ -4,20 +4,19 @@ from partiql.engine.api.shapes import FLAG, ITEM, NAME, RETURN_CAPACITY, enum, i
 from partiql.engine.classic import members
 from partiql.engine.classic.key_conditions import key_tests, selected_range
 from partiql.engine.classic.members import check_members
-from partiql.engine.classic.parameters import read_clauses
+from partiql.engine.classic.parameters import read_attributes, read_clauses
 from partiql.engine.classic.reading import Reading, check_select
 from partiql.engine.classic.segments import Segment, requested_segment
 from partiql.engine.errors import ONE_ERROR, ValidationException
 from partiql.engine.tables.local import LocalSource
 from partiql.engine.tables.ranges import key_range
 from partiql.engine.values.model import Item, Json
-from partiql.engine.values.validation import check_item
 from partiql.grammar.nodes import attribute_names
 
 MAX_SEGMENTS = 1_000_000
 
 _READ = {
-    "TableName": members.TABLE,
+    "TableName": members.ONLY_TABLE,
     "ConditionalOperator": members.CONDITIONAL_OPERATOR,
     "ReturnConsumedCapacity": RETURN_CAPACITY,
     "Select": enum("SPECIFIC_ATTRIBUTES", "COUNT", "ALL_ATTRIBUTES", "ALL_PROJECTED_ATTRIBUTES"),
@@ -107,5 +106,6 @@ def _check_query_members(request: Json) -> str:
 
 
 def _start_key(request: Json) -> Item | None:
-    given = request.get("ExclusiveStartKey")
-    return None if given is None else check_item(given)[0]
+    if request.get("ExclusiveStartKey") is None:
+        return None
+    return read_attributes(request, "ExclusiveStartKey")[0]

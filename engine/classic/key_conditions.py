@@ -3,7 +3,7 @@
 from partiql.engine.errors import INVALID, ValidationException
 from partiql.engine.expressions.evaluate import MIRRORED
 from partiql.engine.tables.ranges import KeyRange, KeyTest, key_range
-from partiql.engine.tables.schema import NOT_VALID, Index, empty_key_fault
+from partiql.engine.tables.schema import MAX_SORT_BYTES, NOT_VALID, Index, empty_key_fault
 from partiql.engine.values.model import Args
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Between, Call, Compare, Expr, Path, Slot
@@ -76,9 +76,11 @@ def selected_range(index: Index, tests: KeyTests) -> KeyRange:
                 )
             if fault := empty_key_fault(value):
                 raise ValidationException(f"{NOT_VALID}{fault} Key: {attribute.name}")
-    if len(named) == len(index.partition):
-        return key_range([tests[name][0][1] for name in named])
-    return key_range([tests[name][0][1] for name in named[:-1]], tests[named[-1]])
+    equal = {name: tests[name][0][1] for name in named if tests[name][0][0] == "="}
+    keys = key_range(list(equal.values()), () if named[-1] in equal else tests[named[-1]])
+    if len(keys.low) > MAX_SORT_BYTES and (fault := index.size_fault(equal)):
+        raise ValidationException(fault)
+    return keys
 
 
 def _named_attributes(index: Index, tests: KeyTests) -> list[str]:

@@ -1,5 +1,7 @@
 """The request members that the item operations share, and how their faults are chosen."""
 
+from functools import lru_cache
+
 from msgspec.structs import replace
 
 from partiql.engine.api.arns import table_name_of
@@ -25,6 +27,8 @@ from partiql.engine.values.validation import MAX_NAME_BYTES
 _NOT_IN_SET = "Failed to satisfy constraint: Member must satisfy enum value set: "
 
 TABLE = required(replace(NAME, subject=table_name_of))
+ONLY_TABLE = required(text(most=1024))
+"""The table of a request on one table. `check_members` holds its name to the rules of `TABLE`."""
 ATTRIBUTES = required(ITEM)
 EXPRESSION = text()
 RETURN_METRICS = enum("SIZE", "NONE")
@@ -57,10 +61,13 @@ PROJECTION = {"ProjectionExpression": EXPRESSION, "ExpressionAttributeNames": _N
 _PRESENT_NAME = text(1, terse=True)
 _OLDER_ORDER = ("ConditionalOperator", "ReturnConsumedCapacity", "TableName", "ReturnValues")
 
+# Matching a name against its pattern takes longer than checking all the other members.
+_is_plain_name = lru_cache(maxsize=256)(NAME.accepts)
+
 
 def check_members(shape: Shape, request: Json, first_only: bool = False) -> str:
     """Check the members of a request on one table, and return that table's name."""
-    if shape.accepts(request):
+    if shape.accepts(request) and _is_plain_name(request["TableName"]):
         name: str = request["TableName"]
         return name
     faults = violations(shape, request)
@@ -83,5 +90,6 @@ def _table_name_faults(name: str | None, is_update: bool) -> list[str]:
 def older_member_error(shape: Shape, request: Json) -> ValidationException | None:
     """The faults of the members as DynamoDB's older checker words and orders them."""
     members = {name: shape.members[name] for name in _OLDER_ORDER} | shape.members
+    members["TableName"] = TABLE
     older = structure(**{name: replace(member, wording=None) for name, member in members.items()})
     return constraint_error(faults) if (faults := violations(older, request)) else None

@@ -12,8 +12,8 @@ from partiql.engine.classic.legacy import translate_legacy
 from partiql.engine.classic.syntax import MAX_EXPRESSION_BYTES, parse_expression
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.operands import Check
-from partiql.engine.values.model import Args, Json
-from partiql.engine.values.validation import check_value, text_size
+from partiql.engine.values.model import Args, Item, Json
+from partiql.engine.values.validation import check_item, check_value, text_size
 from partiql.grammar.classic import Start
 
 MAX_PLACEHOLDER_BYTES = 255
@@ -37,6 +37,7 @@ _LEGACY = (
     *("AttributesToGet", "AttributeUpdates", "Expected", "QueryFilter", "ScanFilter"),
     *("ConditionalOperator", "KeyConditions"),
 )
+_NO_TEXTS = (None,) * len(_STARTS)
 _has_none = frozenset((*_STARTS, *_LEGACY, _NAMES, _VALUES)).isdisjoint
 _has_no_legacy = frozenset(_LEGACY).isdisjoint
 _is_word = re.compile(r"\w+", re.ASCII).fullmatch
@@ -55,14 +56,11 @@ def read_clauses(request: Json) -> Clauses:
     if _has_none(request):
         return NO_CLAUSES
     texts = tuple(map(request.get, _STARTS))
+    if texts == _NO_TEXTS:
+        _check_combination(request)
+        return translate_legacy(request)
     if not _has_no_legacy(request):
         check_not_mixed([request])
-    has_expression = texts.count(None) < len(texts)
-    for member in (_NAMES, _VALUES):
-        if not has_expression and request.get(member) is not None:
-            raise ValidationException(f"{member} can only be specified when using expressions")
-    if not has_expression:
-        return translate_legacy(request)
 
     names, values = _placeholders(request, _NAMES), _placeholders(request, _VALUES)
     key = texts, tuple(names.items()), tuple(values)
@@ -77,6 +75,23 @@ def read_clauses(request: Json) -> Clauses:
     elif prepared.checks:
         _check_again(prepared.checks, args)
     return replace(prepared.clauses, args=args, sizes=sizes)
+
+
+def _check_combination(request: Json) -> None:
+    check_not_mixed([request])
+    if all(request.get(member) is None for member in _STARTS):
+        for member in (_NAMES, _VALUES):
+            if request.get(member) is not None:
+                raise ValidationException(f"{member} can only be specified when using expressions")
+
+
+def read_attributes(request: Json, member: str) -> tuple[Item, int]:
+    """A checked item or key, and its size. Parameters that clash outrank its faults."""
+    try:
+        return check_item(request[member])
+    except ValidationException:
+        _check_combination(request)
+        raise
 
 
 def check_not_mixed(parts: Iterable[Json]) -> None:

@@ -12,7 +12,6 @@ from partiql.engine.tables.capacity import Capacity, read_units
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.values.model import Item, Json
 from partiql.engine.values.records import decode_record, record_sizes
-from partiql.grammar.nodes import attribute_names
 
 _PROJECTIONS = ("ProjectionExpression", "AttributesToGet")
 
@@ -104,13 +103,12 @@ class Reading:
 
     def _needs_table(self) -> bool:
         """Whether the index's entries are not enough. Only a local index can go further."""
-        table, index, clauses = self._table, self.index, self._clauses
+        index, projection = self.index, self._clauses.projection
         if index.projection == "ALL":
             return False
-        lacking = table.unprojected(index, clauses.projection.names if clauses.projection else [])
+        lacking = self._table.unprojected(index, projection.names if projection else [])
         if index.local:
-            untested = table.unprojected(index, attribute_names(clauses.condition))
-            return self._select == "ALL_ATTRIBUTES" or bool(lacking or untested)
+            return self._select == "ALL_ATTRIBUTES" or bool(lacking)
         if self._select == "ALL_ATTRIBUTES":
             raise ValidationException(
                 f"{INVALID}Select type ALL_ATTRIBUTES is not supported for global secondary index "
@@ -126,9 +124,6 @@ class Reading:
     def _items(self) -> list[Item]:
         if projection := self._clauses.projection:
             return list(map(projection.apply, self._matching(frozenset(projection.names))))
-        if self._fetched and self._select != "ALL_ATTRIBUTES":
-            held = self._table.projected(self.index) or frozenset()
-            return [{n: item[n] for n in item if n in held} for item in self._matching(held)]
         return self._matching(None)
 
     def _matching(self, only: frozenset[str] | None) -> list[Item]:
