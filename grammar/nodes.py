@@ -52,10 +52,10 @@ class Parameter(Slot, frozen=True):
 
 
 class Literal(Slot, frozen=True):
-    """A string or number as typed, with any run of signs folded into `negative`."""
+    """A string or number as typed, with any run of signs folded into one or none."""
 
     text: str
-    negative: bool = False
+    sign: str = ""
 
 
 class Constant(Expr, frozen=True):
@@ -180,6 +180,10 @@ class Call(Expr, frozen=True):
     name: str
     arguments: tuple[Expr, ...]
     distinct: bool = False
+
+
+UNQUALIFIED = "$unqualified"
+"""The call that a planner puts for a bare name which several sources might have."""
 
 
 class Case(Expr, frozen=True):

@@ -90,6 +90,7 @@ def read_all(
     check_distinct(keys, SAME_ITEM_TWICE)
     records = [source.store.get(table.primary.space, key) for table, key in keys]
     found = [(0, None) if record is None else decode_record(record) for record in records]
+    check_total_size(size for size, _ in found)
     if capacity:
         for (table, _), (size, _) in zip(keys, found, strict=True):
             capacity.charge(table, 2 * read_units(size, consistent=True))

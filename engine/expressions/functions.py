@@ -10,6 +10,7 @@ from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.operators import MAX_TEXT, calculate, number, text, text_too_long
 from partiql.engine.values.model import NULL, Value, type_of
 from partiql.engine.values.numbers import EXACT, ROUNDED
+from partiql.grammar.nodes import UNQUALIFIED
 
 Operand = Value | None
 
@@ -165,9 +166,6 @@ def _only_one(name: Value, *candidates: Operand) -> Operand:
         raise ValidationException(f"{name['S']} is ambiguous: put its table's alias before it")
     return found[0] if found else None
 
-
-UNQUALIFIED = "$unqualified"
-"""What a bare name becomes where several sources might have it."""
 
 _EXTENDED = {
     "lower": _typed("S", lambda s: text(s.lower())),

@@ -20,14 +20,24 @@ VALUE_COLUMN = "_1"
 class Plan:
     """How a statement runs. This one has no steps to show; `str()` gives those of the others."""
 
-    access = ""
-    """The access paths in a few words, such as `index query app.inverse`."""
+    @property
+    def access(self) -> str:
+        """The access paths in a few words, such as `index query app.inverse`."""
+        return ""
 
     def __str__(self) -> str:
         return ""
 
     def refusal(self) -> DynamoDBError | None:
         """The error that DynamoDB would answer the same text with, if any."""
+        return None
+
+    def advice(self) -> list[str]:
+        """How to spare DynamoDB each scan that it would make."""
+        return []
+
+    def empty_hint(self) -> str | None:
+        """A likely slip, for a statement that matched nothing. It reads a few items."""
         return None
 
 
@@ -42,6 +52,7 @@ class Preview(Struct):
     """The tables that it would scan."""
     count: Callable[[], int] = int
     """Counts the items that an UPDATE, DELETE or DROP TABLE would touch, by reading them."""
+    plan: Plan = Plan()
 
 
 class Result:

@@ -27,6 +27,8 @@ _BATCH = 1024
 class LocalSource:
     """A database on a store. DynamoDB's operations use its store and write path directly."""
 
+    is_local = True
+
     def __init__(self, store: Store) -> None:
         self.store = store
         self.snapshot = store.snapshot
@@ -36,6 +38,8 @@ class LocalSource:
 
     def call(self, operation: str, request: Json) -> Json:
         return find_operation(operation)(self, request)
+
+    define = call
 
     def table_names(self) -> list[str]:
         return table_names(self.store)

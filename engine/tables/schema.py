@@ -65,6 +65,13 @@ class Index(Struct, frozen=True, dict=True):
             return None
         return None if len(key) > MAX_SORT_BYTES and self.size_fault(item) else key
 
+    def can_hold(self, attribute: KeyAttribute, value: Value) -> bool:
+        """Whether a value has this key attribute's type, and is neither empty nor too long."""
+        content = value.get(attribute.type)
+        if not content:
+            return False
+        return len(content) <= MAX_SORT_BYTES // 4 or not self.size_fault({attribute.name: value})
+
     def size_fault(self, key: Item) -> str | None:
         """The message for key values that are too long. Any of them may be absent."""
         for attributes, limit, message in (

@@ -48,12 +48,18 @@ class Read(Struct):
 
 
 class Source(Protocol):
+    is_local: bool
+    """A local source scans in key order; a remote one in any."""
+
     @property
     def snapshot(self) -> AbstractContextManager[object]:
         """Reads inside it see one state, where the source can promise that."""
 
     def call(self, operation: str, request: Json) -> Json:
         """Run one of DynamoDB's operations."""
+
+    def define(self, operation: str, request: Json) -> Json:
+        """Run an operation that changes a table, and return once the change is complete."""
 
     def table_names(self) -> list[str]: ...
 

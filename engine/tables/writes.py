@@ -17,14 +17,22 @@ from partiql.engine.expressions.evaluate import compile_condition, constant
 from partiql.engine.expressions.updates import apply_actions, target_of
 from partiql.engine.stores.store import Store
 from partiql.engine.tables.catalog import entries
-from partiql.engine.tables.schema import Index, KeyAttribute, Table
+from partiql.engine.tables.schema import Index, Table
 from partiql.engine.values.model import Args, Item
 from partiql.engine.values.records import decode_record, encode_record
-from partiql.engine.values.validation import ITEM_TOO_LARGE, MAX_ITEM_BYTES, check_item
+from partiql.engine.values.validation import (
+    ITEM_TOO_LARGE,
+    MAX_ITEM_BYTES,
+    NESTING,
+    STORED,
+    Rules,
+    check_item,
+)
 from partiql.grammar.nodes import Action, Expr
 
 CONDITION_FAILED = "The conditional request failed"
 UPDATE_TOO_LARGE = "Item size to update has exceeded the maximum allowed size"
+_PARTIQL_UPDATE = Rules(too_deep=NESTING)
 
 Kind = Literal["put", "update", "delete", "check"]
 Existence = Literal["any", "required", "forbidden", "skip"]
@@ -136,10 +144,16 @@ def evaluate(write: Write, record: bytes | None) -> Change:
 
 
 def _updated(write: Write, old: Item) -> tuple[Item, int]:
-    new, size = check_item(apply_actions(old, write.actions, write.args))
+    rules = _PARTIQL_UPDATE if write.existence == "required" else STORED
+    new, size = check_item(apply_actions(old, write.actions, write.args), rules)
     if write.table.indexes:
         changed = {name: value for name, value in new.items() if old.get(name) != value}
         write.table.check_index_keys(changed, update=True)
+        for index in write.table.indexes:
+            is_composite = max(len(index.partition), len(index.sort)) > 1
+            is_changed = not changed.keys().isdisjoint(index.key_names)
+            if is_composite and is_changed and (fault := index.size_fault(new)):
+                raise ValidationException(fault)
     if size > MAX_ITEM_BYTES:
         raise ValidationException(UPDATE_TOO_LARGE)
     return new, size
@@ -183,14 +197,11 @@ def fill_index(store: Store, table: Table, index: Index) -> bool:
             store.put(
                 index.space, entry.key, record if whole else encode_record(entry.item, entry.size)
             )
-        elif any(_cannot_hold(index, attribute, item) for attribute in index.key):
+        elif index.size_fault(item) or not all(
+            index.can_hold(a, item[a.name]) for a in index.key if a.name in item
+        ):
             complete = False
     return complete
-
-
-def _cannot_hold(index: Index, attribute: KeyAttribute, item: Item) -> bool:
-    value = item.get(attribute.name)
-    return value is not None and (not value.get(attribute.type) or bool(index.size_fault(item)))
 
 
 def _entry(table: Table, index: Index, key: bytes, item: Item | None, size: int) -> Entry | None:

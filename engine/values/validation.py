@@ -34,6 +34,7 @@ class Rules(Struct, frozen=True):
     max_depth: int = MAX_DEPTH
     older: bool = False
     """The wording of PartiQL and BatchWriteItem."""
+    too_deep: str = TOO_DEEP
 
 
 STORED = Rules()
@@ -111,7 +112,7 @@ def _utf8(text: str) -> bytes:
 
 def _deeper(depth: int, rules: Rules, content: object) -> int:
     if depth >= rules.max_depth and content:
-        raise ValidationException(TOO_DEEP)
+        raise ValidationException(rules.too_deep)
     return depth + 1
 
 

@@ -1,0 +1,69 @@
+"""ExecuteStatement."""
+
+from partiql.engine.api.shapes import (
+    FLAG,
+    RETURN_CAPACITY,
+    RETURN_ON_FAILURE,
+    check_request,
+    integer,
+    structure,
+    text,
+)
+from partiql.engine.errors import DynamoDBError, ValidationException
+from partiql.engine.statements.dialect import EXISTS_ELSEWHERE, Checked
+from partiql.engine.statements.paging import Pager
+from partiql.engine.statements.prepare import PARAMETERS, STATEMENT, check_parameters, prepare
+from partiql.engine.statements.read_plan import plan_read
+from partiql.engine.statements.write_plan import check_returning, plan_write, returned_rows
+from partiql.engine.tables.capacity import Capacity
+from partiql.engine.tables.local import LocalSource
+from partiql.engine.values.model import Args, Json
+from partiql.engine.values.records import decode_record
+
+EXECUTE_STATEMENT = structure(
+    Statement=STATEMENT,
+    Parameters=PARAMETERS,
+    Limit=integer(1),
+    ReturnConsumedCapacity=RETURN_CAPACITY,
+    ReturnValuesOnConditionCheckFailure=RETURN_ON_FAILURE,
+    ConsistentRead=FLAG,
+    NextToken=text(1, 32768),
+)
+_PAGE_MEMBERS = frozenset(("Limit", "NextToken", "ReturnConsumedCapacity"))
+
+
+def execute_statement(source: LocalSource, request: Json) -> Json:
+    check_request(EXECUTE_STATEMENT, request)
+    parameters = check_parameters(request["Statement"], request.get("Parameters"))
+    template, statement, args = prepare(source, request["Statement"], parameters)
+    try:
+        if statement.kind != "SELECT":
+            return source.atomically(lambda: _write(source, statement, args, request))
+        with source.snapshot:
+            plan = plan_read(source, statement)
+            key = plan.whole_key(args)
+            if key is None or not _PAGE_MEMBERS.isdisjoint(request):
+                return Pager(source.store, plan, args, request).page()
+            record = source.store.get(plan.index.space, key)
+    except DynamoDBError as error:
+        template.relocate(error, request["Statement"])
+        raise
+    if record is None:
+        return {"Items": []}
+    item = decode_record(record)[1]
+    return {"Items": [plan.project(item) if plan.project else item]}
+
+
+def _write(source: LocalSource, statement: Checked, args: Args, request: Json) -> Json:
+    if statement.kind == "EXISTS":
+        raise ValidationException(EXISTS_ELSEWHERE)
+    check_returning(statement.kind, statement.returning)
+    plan = plan_write(source, statement)
+    write = plan.write(plan.subject(args), args)
+    write.return_old_on_failure = request.get("ReturnValuesOnConditionCheckFailure") == "ALL_OLD"
+    change = source.apply(source.evaluate(write))
+    response: Json = {"Items": returned_rows(statement.returning, statement.actions, change)}
+    if capacity := Capacity.if_wanted(request):
+        capacity.charge_write(change)
+        (response["ConsumedCapacity"],) = capacity.report(request)
+    return response

@@ -1,0 +1,179 @@
+"""The leaves of a plan: key lookup, query and scan."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from partiql.engine.expressions.evaluate import compile_condition
+from partiql.engine.sql.key_cover import Branch, branch_keys, branch_ranges
+from partiql.engine.sql.operators import BATCH, Batches, Run, Step, first_of_each
+from partiql.engine.tables.ranges import KeyRange, merge_ranges
+from partiql.engine.tables.schema import Index, Table
+from partiql.engine.tables.source import Read
+from partiql.engine.values.model import Args, Item
+from partiql.grammar.nodes import Expr
+from partiql.grammar.printer import LABEL, to_sql, value_to_sql
+from partiql.grammar.tokens import quote_name
+
+_SHOWN = 5
+
+
+class Access(Step):
+    """Reads a table or index. As it stands, this is the scan."""
+
+    table: Table
+    index: Index
+    filter: Expr | None = None
+    attributes: frozenset[str] | None = None
+    branches: Sequence[Branch] = ()
+    fetch: bool = False
+    reverse: bool = False
+    in_order: bool = False
+    """Whether its key order is the statement's ORDER BY."""
+    once_each: bool = False
+    """Whether a caller's write between batches could move an item, to be met again."""
+
+    @property
+    def title(self) -> str:
+        return "Scan" if self.index.name is None else "IndexScan"
+
+    @property
+    def summary(self) -> str:
+        words = {"KeyLookup": "key lookup", "IndexQuery": "index query", "IndexScan": "index scan"}
+        names = ".".join(filter(None, (self.table.name, self.index.name)))
+        return f"{words.get(self.title, self.title.lower())} {names}"
+
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        batches = self.rows_for(run, [run.args], wanted)
+        if not self.once_each:
+            return batches
+        return first_of_each(batches, self.table.primary.encode)
+
+    def rows_for(self, run: Run, bindings: Iterable[Args], wanted: int | None = None) -> Batches:
+        """The items that any of several sets of arguments selects, each once."""
+        return self._read(run, None, wanted)
+
+    def _read(self, run: Run, key_range: KeyRange | None, wanted: int | None) -> Batches:
+        read = Read(
+            self.table,
+            self.index,
+            key_range,
+            self.reverse,
+            self.filter,
+            run.args,
+            self.fetch,
+            self.attributes,
+            wanted,
+        )
+        return run.source.read(read, run.stats)
+
+    def explain(self, args: Args) -> list[str]:
+        names = ".".join(map(quote_name, filter(None, (self.table.name, self.index.name))))
+        lines = [f"{self.title} {names}"]
+        keys = self._keys_as_written(args) if self._waits(args) else self._keys_text(args)
+        lines += keys[:_SHOWN]
+        if len(keys) > _SHOWN:
+            lines.append(f"... and {len(keys) - _SHOWN:,} more")
+        if self.fetch:
+            lines.append("fetch: each item from the table, as the index lacks attributes")
+        if self.filter:
+            lines.append(f"filter: {to_sql(self.filter, args)}")
+        if self.in_order:
+            lines.append(f"order: by key{', backwards' * self.reverse}, so no sort is needed")
+        return lines
+
+    def _keys_text(self, args: Args) -> list[str]:
+        return []
+
+    def _waits(self, args: Args) -> bool:
+        return bool(self.branches) and any(LABEL in value for value in args)
+
+    def _keys_as_written(self, args: Args) -> list[str]:
+        return [
+            "key: "
+            + " AND ".join(
+                _test_text(found.name, operator, to_sql(expr, args))
+                for found in branch
+                for operator, expr in found.tests
+                if operator != "exists"
+            )
+            for branch in self.branches
+        ]
+
+
+class Query(Access):
+    @property
+    def title(self) -> str:
+        return "Query" if self.index.name is None else "IndexQuery"
+
+    def rows_for(self, run: Run, bindings: Iterable[Args], wanted: int | None = None) -> Batches:
+        ranges = self._ranges(bindings)
+        for key_range in reversed(ranges) if self.reverse else ranges:
+            yield from self._read(run, key_range, wanted)
+
+    def _ranges(self, bindings: Iterable[Args]) -> list[KeyRange]:
+        return merge_ranges(
+            key_range
+            for args in bindings
+            for branch in self.branches
+            for key_range in branch_ranges(branch, self.index, args)
+        )
+
+    def _keys_text(self, args: Args) -> list[str]:
+        return [f"key: {_range_text(self.index, r)}" for r in self._ranges([args])] or _NO_KEY
+
+
+class KeyLookup(Access):
+    @property
+    def title(self) -> str:
+        return "KeyLookup"
+
+    def rows_for(self, run: Run, bindings: Iterable[Args], wanted: int | None = None) -> Batches:
+        keys = self._keys(bindings)
+        test = compile_condition(self.filter, run.args) if self.filter else None
+        start, size = 0, min(wanted or BATCH, BATCH)
+        while start < len(keys):
+            items = run.source.lookup(self.table, keys[start : start + size], run.stats)
+            yield list(filter(test, items)) if test else items
+            start, size = start + size, min(size * 4, BATCH)
+
+    def _keys(self, bindings: Iterable[Args]) -> list[Item]:
+        keys = [
+            dict(zip(self.index.key_names, values, strict=True))
+            for args in bindings
+            for branch in self.branches
+            for values, _ in branch_keys(branch, self.index, args)
+        ]
+        if len(keys) < 2:
+            return keys
+        distinct = {self.table.position(self.index, key): key for key in keys}
+        return [distinct[position] for position in sorted(distinct, reverse=self.reverse)]
+
+    def _keys_text(self, args: Args) -> list[str]:
+        return [f"key: {_key_text(key)}" for key in self._keys([args])] or _NO_KEY
+
+
+_NO_KEY = ["key: none can match"]
+
+
+def _key_text(key: Item) -> str:
+    return " AND ".join(_test_text(name, "=", value_to_sql(value)) for name, value in key.items())
+
+
+def _range_text(index: Index, key_range: KeyRange) -> str:
+    parts = [_key_text(dict(zip(index.key_names, key_range.equal, strict=False)))]
+    lower, upper = key_range.lower, key_range.upper
+    if lower and lower != upper and lower[0] == "begins_with":
+        lower = (">=", lower[1])
+    for test in (lower, upper if upper != lower else None):
+        if test:
+            text = _test_text(index.key_names[len(key_range.equal)], test[0], value_to_sql(test[1]))
+            is_open_prefix = test[0] == "begins_with" and lower != upper
+            parts.append(f"up to the last with {text}" if is_open_prefix else text)
+    return " AND ".join(parts)
+
+
+def _test_text(name: str, operator: str, value: str) -> str:
+    if operator == "begins_with":
+        return f"begins_with({quote_name(name)}, {value})"
+    return f"{quote_name(name)} {operator.upper()} {value}"

@@ -1,0 +1,189 @@
+"""CREATE, DROP, SHOW and DESCRIBE, as DynamoDB's table operations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from partiql.engine.errors import ResourceInUseException, ResourceNotFoundException
+from partiql.engine.expressions.operators import TYPE_NAMES
+from partiql.engine.sql.result import Result
+from partiql.engine.statements.dialect import table_and_index
+from partiql.engine.statements.first_pass import refuse
+from partiql.engine.statements.prepare import find_index, find_table
+from partiql.engine.tables.schema import Index, KeyAttribute, Table
+from partiql.engine.tables.source import Source
+from partiql.engine.values.model import Item, Json
+from partiql.grammar import statements as ast
+from partiql.grammar.nodes import Path
+from partiql.grammar.tokens import quote_name
+
+TYPE_WORDS = {"S": "STRING", "N": "NUMBER", "B": "BINARY"}
+KINDS = {
+    ast.CreateTable: "CREATE TABLE",
+    ast.CreateIndex: "CREATE INDEX",
+    ast.DropTable: "DROP TABLE",
+    ast.DropIndex: "DROP INDEX",
+    ast.ShowTables: "SHOW TABLES",
+    ast.ShowCreateTable: "SHOW CREATE TABLE",
+    ast.Describe: "DESCRIBE",
+}
+
+
+def run_definition(source: Source, statement: ast.Definition) -> Result:
+    columns: tuple[str, ...] = ()
+    rows: Iterable[tuple[str, ...]] = ()
+    match statement:
+        case ast.CreateTable():
+            _create_table(source, statement)
+        case ast.CreateIndex():
+            _create_index(source, statement)
+        case ast.DropTable(name, if_exists):
+            try:
+                source.define("DeleteTable", {"TableName": named_table(source, name).name})
+            except ResourceNotFoundException:
+                if not if_exists:
+                    raise
+        case ast.DropIndex(name, index, if_exists):
+            table = named_table(source, name)
+            if table.index(index) or not if_exists:
+                find_index(table, index, statement.span)
+                _update_indexes(source, table, {"Delete": {"IndexName": index}})
+        case ast.ShowTables():
+            columns, rows = ("name",), zip(source.table_names())
+        case ast.ShowCreateTable(name):
+            columns, rows = ("statement",), [(create_table_sql(named_table(source, name)),)]
+        case ast.Describe(name):
+            table = named_table(source, name)
+            columns = ("name", "kind", "partition_key", "sort_key", "projection")
+            rows = [_describe(table, index) for index in (table.primary, *table.indexes)]
+    items: list[Item] = [
+        {column: {"S": text} for column, text in zip(columns, row, strict=True) if text}
+        for row in rows
+    ]
+    return Result(KINDS[type(statement)], [items], columns)
+
+
+def named_table(source: Source, name: Path) -> Table:
+    return find_table(source, _table_name(name), name.span)
+
+
+def _table_name(name: Path) -> str:
+    if name.steps:
+        whole = ".".join(map(str, name.parts))
+        raise refuse("A table's name is needed here", name.span, f'With a dot, write "{whole}".')
+    return table_and_index(name, "")[0]
+
+
+def _create_table(source: Source, statement: ast.CreateTable) -> None:
+    primaries = [key for key in statement.keys if key.kind == "PRIMARY"]
+    if len(primaries) != 1:
+        hint = "For two attributes, write PRIMARY KEY (pk, sk)."
+        raise refuse("A table needs one PRIMARY KEY", statement.table.span, hint)
+    keyed = [attribute for key in statement.keys for attribute in key.partition + key.sort]
+    for attribute in statement.attributes:
+        if attribute.name not in {other.name for other in keyed}:
+            raise refuse(
+                f"{attribute.name} is in no key, so its type would not be enforced",
+                attribute.span,
+                "Declare only key attributes. Items can have any others.",
+            )
+    request: Json = {
+        "TableName": _table_name(statement.table),
+        "KeySchema": _key_schema(primaries[0]),
+        "AttributeDefinitions": _definitions([*statement.attributes, *keyed], {}),
+        "BillingMode": "PAY_PER_REQUEST",
+    }
+    for key in statement.keys:
+        if key.name is not None:
+            request.setdefault(f"{key.kind.title()}SecondaryIndexes", []).append(_index(key))
+    try:
+        source.define("CreateTable", request)
+    except ResourceInUseException as error:
+        if not statement.if_not_exists:
+            raise error.at(statement.table.span) from None
+
+
+def _create_index(source: Source, statement: ast.CreateIndex) -> None:
+    table, key = named_table(source, statement.table), statement.index
+    if statement.if_not_exists and table.index(key.name or ""):
+        return
+    known = {a.name: a.type for index in (table.primary, *table.indexes) for a in index.key}
+    definitions = _definitions([*key.partition, *key.sort], known)
+    index = _index(key)
+    units = source.call("DescribeTable", {"TableName": table.name})["Table"]
+    units = units.get("ProvisionedThroughput", {})
+    if units.get("ReadCapacityUnits"):
+        names = ("ReadCapacityUnits", "WriteCapacityUnits")
+        index["ProvisionedThroughput"] = {name: units[name] for name in names}
+    _update_indexes(source, table, {"Create": index}, AttributeDefinitions=definitions)
+
+
+def _update_indexes(source: Source, table: Table, update: Json, **more: object) -> None:
+    request = {"TableName": table.name, "GlobalSecondaryIndexUpdates": [update], **more}
+    source.define("UpdateTable", request)
+
+
+def _definitions(attributes: list[ast.Attribute], known: dict[str, str]) -> list[Json]:
+    types = dict(known)
+    for attribute in (attribute for attribute in attributes if attribute.type):
+        tag = TYPE_NAMES.get(attribute.type or "", "").replace("INT", "N")
+        if tag not in TYPE_WORDS:
+            raise refuse(
+                f"A key is a STRING, NUMBER or BINARY, not {attribute.type}", attribute.span
+            )
+        if types.setdefault(attribute.name, tag) != tag:
+            earlier = TYPE_WORDS[types[attribute.name]]
+            raise refuse(f"{attribute.name} is already a {earlier}", attribute.span)
+    for attribute in attributes:
+        if attribute.name not in types:
+            hint = f"Write {quote_name(attribute.name)} STRING, NUMBER or BINARY."
+            raise refuse(f"{attribute.name} has no type", attribute.span, hint)
+    names = dict.fromkeys(attribute.name for attribute in attributes)
+    return [{"AttributeName": name, "AttributeType": types[name]} for name in names]
+
+
+def _key_schema(key: ast.KeyDefinition) -> list[Json]:
+    return [
+        {"AttributeName": attribute.name, "KeyType": role}
+        for role, attributes in (("HASH", key.partition), ("RANGE", key.sort))
+        for attribute in attributes
+    ]
+
+
+def _index(key: ast.KeyDefinition) -> Json:
+    projection: Json = {"ProjectionType": key.projection}
+    if key.included:
+        projection["NonKeyAttributes"] = list(key.included)
+    return {"IndexName": key.name, "KeySchema": _key_schema(key), "Projection": projection}
+
+
+def create_table_sql(table: Table) -> str:
+    attributes = dict.fromkeys(a for index in (table.primary, *table.indexes) for a in index.key)
+    lines = [_typed([attribute]) for attribute in attributes]
+    for index in (table.primary, *table.indexes):
+        partition = ", ".join(quote_name(attribute.name) for attribute in index.partition)
+        partition = f"({partition})" if len(index.partition) > 1 else partition
+        key = ", ".join([partition, *(quote_name(attribute.name) for attribute in index.sort)])
+        if index.name is None:
+            lines.append(f"PRIMARY KEY ({key})")
+            continue
+        line = f"{'LOCAL' if index.local else 'GLOBAL'} INDEX {quote_name(index.name)} ({key})"
+        lines.append(line if index.projection == "ALL" else f"{line} PROJECT {_projection(index)}")
+    body = ",\n".join(f"    {line}" for line in lines)
+    return f"CREATE TABLE {quote_name(table.name)} (\n{body}\n)"
+
+
+def _describe(table: Table, index: Index) -> tuple[str, ...]:
+    kind = "table" if index.name is None else "local index" if index.local else "global index"
+    projection = _projection(index) if index.name else ""
+    return index.name or table.name, kind, _typed(index.partition), _typed(index.sort), projection
+
+
+def _typed(attributes: Iterable[KeyAttribute]) -> str:
+    return ", ".join(f"{quote_name(a.name)} {TYPE_WORDS[a.type]}" for a in attributes)
+
+
+def _projection(index: Index) -> str:
+    if index.included:
+        return f"({', '.join(map(quote_name, index.included))})"
+    return "ALL" if index.projection == "ALL" else "KEYS"

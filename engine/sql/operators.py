@@ -1,0 +1,217 @@
+"""The steps of a plan. Each pulls batches of rows from its inputs, and can explain itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from partiql.engine.errors import ValidationException
+from partiql.engine.expressions.evaluate import compile_condition, compile_value
+from partiql.engine.expressions.paths import Getter
+from partiql.engine.tables.source import Source, Stats
+from partiql.engine.values.model import NULL, Args, Item, Value
+from partiql.engine.values.order import identity, sort_key
+from partiql.grammar.nodes import Expr, Star
+from partiql.grammar.printer import to_sql
+from partiql.grammar.statements import Ordering
+from partiql.grammar.tokens import quote_name
+
+BATCH = 1024
+Batches = Iterator[list[Item]]
+
+
+class Run(Struct):
+    """One execution of a plan."""
+
+    source: Source
+    args: list[Value]
+    stats: Stats
+
+
+class Step(Struct):
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        """`wanted` is how many rows the caller expects to take, if it knows."""
+        raise NotImplementedError
+
+    def explain(self, args: Args) -> list[str]:
+        """A title, then any details."""
+        raise NotImplementedError
+
+    def inputs(self) -> list[Step]:
+        fields = (getattr(self, name) for name in self.__struct_fields__)
+        return [field for field in fields if isinstance(field, Step)]
+
+
+class OneRow(Step):
+    """What a SELECT without a table reads."""
+
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        yield [{}]
+
+    def explain(self, args: Args) -> list[str]:
+        return ["OneRow"]
+
+
+class Filter(Step):
+    input: Step
+    condition: Expr
+    written: Expr
+
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        test = compile_condition(self.condition, run.args)
+        return (list(filter(test, batch)) for batch in self.input.rows(run, wanted))
+
+    def explain(self, args: Args) -> list[str]:
+        return [f"Filter {to_sql(self.written, args)}"]
+
+
+class Output(Struct):
+    """One entry of the select list. A star spreads a map; `name` then prefixes any clash."""
+
+    name: str
+    expr: Expr
+    written: Expr
+
+
+class Project(Step):
+    input: Step
+    outputs: list[Output]
+
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        project = self._compile(run.args)
+        return (list(map(project, batch)) for batch in self.input.rows(run, wanted))
+
+    def _compile(self, args: Args) -> Callable[[Item], Item]:
+        getters = [(o.name, _getter(o.expr, args), isinstance(o.expr, Star)) for o in self.outputs]
+        if not any(spread for _, _, spread in getters):
+            return lambda row: {name: value for name, get, _ in getters if (value := get(row))}
+        named = {name for name, _, spread in getters if not spread}
+
+        def project(row: Item) -> Item:
+            result: Item = {}
+            for name, get, spread in getters:
+                if (value := get(row)) is None:
+                    continue
+                if not (spread and "M" in value):
+                    result[name] = value
+                    continue
+                for member, content in value["M"].items():
+                    clashes = name and (member in result or member in named)
+                    if clashes or member not in named:
+                        result[f"{name}.{member}" if clashes else member] = content
+            return result
+
+        return project
+
+    def explain(self, args: Args) -> list[str]:
+        texts = []
+        for output in self.outputs:
+            text = to_sql(output.written, args)
+            is_obvious = text.endswith(("*", quote_name(output.name))) or output.name[1:].isdigit()
+            texts.append(text if is_obvious else f"{text} AS {quote_name(output.name)}")
+        return [f"Project {', '.join(dict.fromkeys(texts))}"]
+
+
+def _getter(expr: Expr, args: Args) -> Getter:
+    if not isinstance(expr, Star):
+        return compile_value(expr, args)
+    return compile_value(expr.base, args) if expr.base else lambda row: {"M": row}
+
+
+class Distinct(Step):
+    input: Step
+
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        return first_of_each(self.input.rows(run, wanted), lambda row: identity({"M": row}))
+
+    def explain(self, args: Args) -> list[str]:
+        return ["Distinct"]
+
+
+def first_of_each(batches: Batches, key: Callable[[Item], Hashable]) -> Batches:
+    seen: set[Hashable] = set()
+    for batch in batches:
+        fresh = []
+        for row in batch:
+            if (found := key(row)) not in seen:
+                seen.add(found)
+                fresh.append(row)
+        yield fresh
+
+
+class Limit(Step):
+    input: Step
+    limit: Expr | None
+    offset: Expr | None
+
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        start, stop = self.window(run.args)
+        if start == stop:
+            return
+        for batch in self.input.rows(run, stop):
+            yield batch[start:stop]
+            start = max(0, start - len(batch))
+            if stop is not None and (stop := stop - len(batch)) <= 0:
+                return
+
+    def window(self, args: Args) -> tuple[int, int | None]:
+        start = _count("OFFSET", self.offset, args) if self.offset else 0
+        return start, start + _count("LIMIT", self.limit, args) if self.limit else None
+
+    def explain(self, args: Args) -> list[str]:
+        clauses = (("Limit", self.limit), ("Offset", self.offset))
+        return [" ".join(f"{word} {to_sql(expr, args)}" for word, expr in clauses if expr)]
+
+
+def _count(clause: str, expr: Expr, args: Args) -> int:
+    text = (compile_value(expr, args)({}) or NULL).get("N", "")
+    if not text.isdigit():
+        raise ValidationException(f"{clause} takes a whole number, 0 or more").at(expr.span)
+    return int(text)
+
+
+class Sort(Step):
+    input: Step
+    terms: list[Ordering]
+    written: tuple[Ordering, ...]
+    top: bool = False
+    """Whether a Limit above takes its rows one for one, so that only the first need be kept."""
+
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        keep = wanted if self.top else None
+        keys = [(_ordering_key(term, run.args), term.descending) for term in reversed(self.terms)]
+        rows: list[Item] = []
+
+        def sort() -> None:
+            for key, descending in keys:
+                rows.sort(key=key, reverse=descending)
+
+        for batch in self.input.rows(run):
+            rows += batch
+            if keep is not None and len(rows) > 4 * keep + BATCH:
+                sort()
+                del rows[keep:]
+        sort()
+        return in_batches(rows)
+
+    def explain(self, args: Args) -> list[str]:
+        terms = [
+            to_sql(term.expr, args)
+            + " DESC" * term.descending
+            + {None: "", True: " NULLS FIRST", False: " NULLS LAST"}[term.nulls_first]
+            for term in self.written
+        ]
+        return [f"{'TopN' if self.top else 'Sort'} {', '.join(terms)}"]
+
+
+def _ordering_key(term: Ordering, args: Args) -> Callable[[Item], Any]:
+    get = compile_value(term.expr, args)
+    if term.nulls_first in (None, term.descending):
+        return lambda row: sort_key(get(row))
+    return lambda row: (-1, 0) if (value := get(row)) in (None, NULL) else sort_key(value)
+
+
+def in_batches(rows: list[Item]) -> Batches:
+    return (rows[start : start + BATCH] for start in range(0, len(rows), BATCH))

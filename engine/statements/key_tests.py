@@ -1,0 +1,58 @@
+"""Recognises the conditions that a key lookup or a key range can answer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from partiql.engine.expressions.evaluate import MIRRORED
+from partiql.grammar import nodes
+from partiql.grammar.nodes import Expr, Path, walk
+
+_WRITTEN_VALUES = (nodes.Slot, nodes.Constant, nodes.ListExpr, nodes.MapExpr, nodes.BagExpr)
+
+
+class KeyCondition(NamedTuple):
+    """Tests of one top-level attribute against values. BETWEEN has two."""
+
+    name: str
+    tests: tuple[tuple[str, Expr], ...]
+
+    @property
+    def is_equality(self) -> bool:
+        return self.tests[0][0] == "="
+
+
+def is_written_value(expr: Expr) -> bool:
+    """Whether it is a literal or a parameter, which is all that DynamoDB takes for a key."""
+    return all(isinstance(node, _WRITTEN_VALUES) for node in walk(expr))
+
+
+def key_condition(
+    term: Expr, is_value: Callable[[Expr], bool] = is_written_value
+) -> KeyCondition | None:
+    match term:
+        case nodes.Compare(symbol, Path(name, ()), value) if symbol != "<>" and is_value(value):
+            return KeyCondition(name, ((symbol, value),))
+        case nodes.Compare(symbol, value, Path(name, ())) if symbol != "<>" and is_value(value):
+            return KeyCondition(name, ((MIRRORED[symbol], value),))
+        case nodes.Between(Path(name, ()), low, high) if is_value(low) and is_value(high):
+            return KeyCondition(name, ((">=", low), ("<=", high)))
+        case nodes.Call("begins_with", (Path(name, ()), value)) if is_value(value):
+            return KeyCondition(name, (("begins_with", value),))
+    return None
+
+
+def split_equalities(
+    where: Expr | None, names: tuple[str, ...], is_value: Callable[[Expr], bool] = is_written_value
+) -> tuple[dict[str, list[Expr]], list[Expr]]:
+    """The values that the conjuncts of a condition equate each name with, and the other terms."""
+    equal: dict[str, list[Expr]] = {name: [] for name in names}
+    rest = []
+    for term in nodes.conjuncts(where):
+        found = key_condition(term, is_value)
+        if found and found.is_equality and found.name in equal:
+            equal[found.name].append(found.tests[0][1])
+        else:
+            rest.append(term)
+    return equal, rest

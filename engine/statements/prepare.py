@@ -1,0 +1,129 @@
+"""From text and parameters to a checked statement and its arguments, by way of the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from partiql.engine.api.shapes import VALUE, list_of, required, text
+from partiql.engine.errors import ResourceNotFoundException, ValidationException
+from partiql.engine.statements.cache import (
+    WRONG_PARAMETER_COUNT,
+    Literals,
+    Template,
+    lookup,
+    parse_afresh,
+)
+from partiql.engine.statements.dialect import Checked, check_statement
+from partiql.engine.tables.schema import Index, Table
+from partiql.engine.tables.source import Source
+from partiql.engine.values.model import Args, Value
+from partiql.engine.values.validation import MAX_DEPTH, TOO_DEEP, Rules, check_value
+from partiql.grammar.nodes import Literal, Node, Span, walk
+from partiql.grammar.statements import Select
+from partiql.grammar.syntax_errors import near_miss
+
+STATEMENT = required(text(1, 8192))
+PARAMETERS = list_of(VALUE, 1)
+
+_PARAMETER = Rules(older=True)
+_READ_PARAMETER = Rules(MAX_DEPTH + 1, older=True)
+
+
+def check_parameters(text: str, parameters: Sequence[Any] | None) -> list[Value]:
+    """A SELECT may compare with a value one level deeper than an item can hold."""
+    try:
+        return [check_value(parameter, _PARAMETER)[0] for parameter in parameters or ()]
+    except ValidationException as error:
+        if error.message != TOO_DEEP:
+            raise
+        deeper = [check_value(parameter, _READ_PARAMETER)[0] for parameter in parameters or ()]
+        if not isinstance(lookup(text)[0].statement, Select):
+            raise
+        return deeper
+
+
+def prepare(source: Source, text: str, parameters: list[Value]) -> tuple[Template, Checked, Args]:
+    template, literals = lookup(text)
+    checked: Checked | None = template.checked
+    if checked is not None and len(parameters) == template.parameter_count:
+        args = [*parameters, *literals] if literals else parameters
+        try:
+            for check in checked.checks:
+                check(args)
+        except ValidationException:
+            pass  # the full check words it for this very text
+        else:
+            return template, checked, args
+    try:
+        return _check(source, template, parameters, literals)
+    except ValidationException:
+        if template.text == text:
+            raise
+    template, literals = parse_afresh(text)
+    return _check(source, template, parameters, literals)
+
+
+def _check(
+    source: Source, template: Template, parameters: list[Value], literals: Literals
+) -> tuple[Template, Checked, Args]:
+    count = template.parameter_count
+    args: list[Any] = [*parameters[:count], *[None] * (count - len(parameters)), *literals]
+    checked = check_statement(template, args, partial(_check_named_index, source))
+    if len(parameters) > count and checked.kind != "SELECT":
+        raise wrong_parameter_count(template.statement)
+    if all(literals):  # a bad one can hide in ORDER BY, which is judged later
+        template.checked = checked
+    return template, checked, args
+
+
+def wrong_parameter_count(statement: Node) -> ValidationException:
+    error = ValidationException(WRONG_PARAMETER_COUNT)
+    for node in walk(statement):
+        if isinstance(node, Literal) and node.text == "'?'":
+            return error.at(node.span, "'?' in quotes is a string. A parameter is a bare ?.")
+    return error
+
+
+def find_table(source: Source, name: str, span: Span) -> Table:
+    try:
+        return source.describe(name)
+    except ResourceNotFoundException as error:
+        raise error.at(span, _table_hint(source, name)) from None
+
+
+def find_index(table: Table, name: str | None, span: Span) -> Index:
+    if name is None:
+        return table.primary
+    if index := table.index(name):
+        return index
+    names = [index.name or "" for index in table.indexes]
+    hint = f"{table.name} has {'the indexes ' + ', '.join(names) if names else 'no index'}."
+    if close := near_miss(name, names):
+        hint = f"Did you mean {close}?"
+    raise ValidationException("The table does not have the specified index").at(span, hint)
+
+
+def check_single_attribute_keys(index: Index | None) -> None:
+    if index and (len(index.partition) > 1 or len(index.sort) > 1):
+        raise ValidationException(
+            "PartiQL statements cannot be executed on tables with multi-attribute HASH keys or "
+            "multi-attribute RANGE keys."
+        )
+
+
+def _check_named_index(source: Source, table: str, index: str) -> None:
+    with suppress(ResourceNotFoundException):
+        check_single_attribute_keys(source.describe(table).index(index))
+
+
+def _table_hint(source: Source, name: str) -> str:
+    names = source.table_names()
+    table, dot, index = name.partition(".")
+    if dot and table in names:
+        return f'For an index, quote each name by itself: "{table}"."{index}".'
+    if close := near_miss(name, names):
+        return f"There is no table {name}. Did you mean {close}?"
+    return f"There is no table {name}."

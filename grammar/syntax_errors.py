@@ -1,0 +1,182 @@
+"""Syntax errors in DynamoDB's words, with a hint where the cause can be guessed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+from lark import Token
+
+from partiql.grammar.nodes import Span
+from partiql.grammar.tokens import KEYWORDS, RESERVED
+
+MALFORMED = "Statement wasn't well formed, can't be processed: "
+NEEDS_FROM = "Expected FROM after SELECT list"
+TRAILING = "Unexpected token after expression"
+MAX_DEPTH = 200
+
+_INFIX = {"AND", "OR", "IN", "BETWEEN", "LIKE", "EQUALS", "UNEQUAL", "ORDERING"}
+_INFIX |= {"PLUS", "MINUS", "STAR", "SLASH", "PERCENT", "CONCAT"}
+_CLOSERS = {"(": "PAREN", "[": "BRACKET", "<<": "DOUBLE_ANGLE_BRACKET", "{": "CURLY"}
+_DATE_WORDS = {
+    "date": "Expected date string followed by the keyword DATE, found SYMBOL",
+    "time": "Expected time string followed by the keyword TIME OR TIME WITH TIME ZONE, "
+    "found SYMBOL",
+}
+_CLAUSE_WORDS = {"FROM", "WHERE", "AND", "OR", "SET", "AS", "ON", "SELECT", "BY", "IN", "IS"}
+
+
+class ParseError(Exception):
+    def __init__(self, detail: str, span: Span, hint: str | None = None) -> None:
+        super().__init__(MALFORMED + detail)
+        self.span = span
+        self.hint = hint
+
+
+def span_of(token: Token) -> Span:
+    return Span(token.line or 1, token.column or 1, len(token), token.start_pos or 0)
+
+
+def too_deep(span: Span) -> ParseError:
+    return ParseError("The statement is nested too deeply", span)
+
+
+def near_miss(word: str, candidates: Iterable[str]) -> str | None:
+    """The candidate that `word` most likely misspells."""
+    from difflib import get_close_matches
+
+    by_lower = {candidate.lower(): candidate for candidate in candidates}
+    matches = get_close_matches(word.lower()[:255], by_lower, 1, cutoff=0.75)
+    return by_lower[matches[0]] if matches else None
+
+
+def bad_character(text: str, span: Span, seen: Sequence[Token]) -> ParseError:
+    """DynamoDB says nothing about a fault in a token, so the hint has to."""
+    character = text[span.offset]
+    if character == "'":
+        hint = _split_string_hint(seen) or "This string is never closed."
+    elif character in '"`':
+        hint = "This quoted name is never closed."
+    elif character in "‘’“”":
+        hint = "Use straight quotes: 'text' for a string and \"name\" for a name."
+    elif character.isdigit() and character.isascii():
+        hint = "This is not a number. A name that starts with a digit needs double quotes."
+    elif character.isalnum():
+        hint = "A name with letters outside ASCII needs double quotes."
+    elif character == "\\":
+        hint = "Strings have no backslash escapes. Double a quote instead: 'O''Hara'."
+    else:
+        hint = f"{character!a} cannot stand outside quotes."
+    return ParseError("", span, hint)
+
+
+def unexpected(text: str, token: Token, seen: Sequence[Token], expected: set[str]) -> ParseError:
+    """The error for `token`, which follows the tokens `seen`."""
+    previous = seen[-1] if seen else Token("", "")
+    if previous.type == "BUILTIN" and "LPAR" in expected:
+        return ParseError("Unexpected keyword", span_of(previous), _reserved_hint(previous))
+    span = span_of(token)
+    if token.type == "$END":
+        span = Span(previous.end_line or 1, previous.end_column or 1, 1, previous.end_pos or 0)
+    return ParseError(_detail(token, previous, seen, expected), span, _hint(text, token, seen))
+
+
+def _detail(token: Token, previous: Token, seen: Sequence[Token], expected: set[str]) -> str:
+    verb = seen[0].type if seen else ""
+    if previous.type == "SEMICOLON":
+        return "Unexpected token after semicolon. (Only one query is allowed.)"
+    if previous.type == "DOT":
+        return "Invalid path dot component"
+    if previous.type == "AS" and "QUOTED_NAME" in expected:
+        return "Expected identifier for AS-alias"
+    if "RESERVED" in expected and "MISSING" in expected:
+        return "Expected type name"
+    if "STRING" in expected:
+        return _missing_term(token, previous, seen)
+    if _lacks_and(seen):
+        return "Expected AND keyword"
+    if "NAME" in expected and previous.type in ("UPDATE", "FROM", "SET", "REMOVE", "COMMA", "INTO"):
+        return "Expected identifier for simple path"
+    if verb == "INSERT" and previous.type == "LPAR" and token.lower() in RESERVED:
+        return "Unexpected keyword"
+    if verb == "INSERT" and token.type == "$END" and "VALUE" in expected:
+        return "Unexpected term"
+    if closer := _open_bracket(seen):
+        return f"Expected RIGHT_{closer}"
+    if verb in ("FROM", "UPDATE") and not any(t.type in ("SET", "REMOVE") for t in seen):
+        return "Expected data manipulation"
+    if verb == "SELECT" and not any(t.type == "FROM" for t in seen):
+        return NEEDS_FROM
+    return "Unexpected end of statement" if token.type == "$END" else TRAILING
+
+
+def _missing_term(token: Token, previous: Token, seen: Sequence[Token]) -> str:
+    if token.type == "$END" and previous.type in _INFIX:
+        if previous.type == "AND" and _lacks_and(seen[:-1]):
+            return "Expected expression after AND"
+        return "Missing right-hand side expression of infix operator"
+    if token.type == "FROM":
+        if previous.type != "SELECT":
+            return "Expected data manipulation"
+        return (
+            "Expected identifier or an expression but found unexpected keyword 'from' in a "
+            "select list."
+        )
+    if token.type in _INFIX or token.type == "IS":
+        return "Unexpected operator"
+    if token.lower() in RESERVED and token.type not in ("AS", "ASC", "DESC"):
+        return _DATE_WORDS.get(token.lower(), "Unexpected keyword")
+    return "Unexpected term"
+
+
+def _lacks_and(seen: Sequence[Token]) -> bool:
+    words = (token.type for token in reversed(seen) if token.type in ("BETWEEN", "AND"))
+    return next(words, None) == "BETWEEN"
+
+
+def _open_bracket(seen: Sequence[Token]) -> str | None:
+    opened: list[str] = []
+    for token in seen:
+        if token in _CLOSERS:
+            opened.append(_CLOSERS[token])
+        elif token in (")", "]", ">>", "}"):
+            del opened[-1:]
+    return opened[-1] if opened else None
+
+
+def _hint(text: str, token: Token, seen: Sequence[Token]) -> str | None:
+    if hint := _split_string_hint([*seen, token]):
+        return hint
+    previous = seen[-1] if seen else None
+    if previous and previous.type == "SEMICOLON":
+        return "Run one statement at a time."
+    if previous and token.type == "MINUS" and previous.end_pos == token.start_pos:
+        return dashed_name_hint(text, previous.start_pos or 0)
+    if previous and previous.type == token.type == "EQUALS":
+        return "Equality is a single =."
+    for suspect in (*seen[:1], *seen[-1:], token):
+        is_word = suspect.type == "NAME" and len(suspect) > 2
+        if is_word and (keyword := near_miss(suspect, KEYWORDS)):
+            return f"Did you mean {keyword} for {suspect}?"
+    if token.lower() in RESERVED and (token.type not in _CLAUSE_WORDS or previous == "."):
+        return _reserved_hint(token)
+    if previous and previous.lower() in RESERVED and previous.type not in _CLAUSE_WORDS:
+        return _reserved_hint(previous) if token.type in (*_INFIX, "FROM", "COMMA") else None
+    return None
+
+
+def dashed_name_hint(text: str, offset: int) -> str:
+    name = re.compile(r"[\w.$-]{0,255}").match(text, offset)
+    return f'A name with a dash needs double quotes: "{name[0] if name else ""}".'
+
+
+def _reserved_hint(token: Token) -> str:
+    return f'{token} is a reserved word. As a name, write "{token}".'
+
+
+def _split_string_hint(tokens: Sequence[Token]) -> str | None:
+    for first, second in pairwise(tokens):
+        if first.type == "STRING" and first.end_pos == second.start_pos and second[:1].isalpha():
+            return f"Double a quote inside a string: '{first[1:-1][-30:]}''{second[:30]}'."
+    return None
