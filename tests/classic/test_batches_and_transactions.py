@@ -192,3 +192,10 @@ def test_an_empty_projection_is_kept_by_a_batch_but_not_by_a_transaction(app):
     batch = app.batch_get_item(RequestItems={"app": {"Keys": [KEY], **nothing}})
     assert batch["Responses"] == {"app": [{}]}
     assert app.transact_get_items(TransactItems=[action("Get", **nothing)]) == {"Responses": [{}]}
+
+
+def test_a_read_transaction_is_limited_in_size(app):
+    app.load("app", [key | typed(v="x" * 400_000) for key in keys(11)])
+    gets = [action("Get", Key=key) for key in keys(11)]
+    assert len(app.transact_get_items(TransactItems=gets[:10])["Responses"]) == 10
+    assert refusal(app.transact_get_items, TransactItems=gets).endswith("larger than 4 MB")
