@@ -10,11 +10,7 @@ from partiql.engine.api.descriptions import (
     key_schema,
     table_description,
 )
-from partiql.engine.api.shapes import (
-    NAME,
-    list_of,
-    required,
-)
+from partiql.engine.api.shapes import NAME, list_of, required
 from partiql.engine.api.sizes import Size, pages
 from partiql.engine.api.table_requests import (
     BILLING_MODE,
@@ -26,10 +22,7 @@ from partiql.engine.api.table_requests import (
 )
 from partiql.engine.api.tables import check_name_free, new_table
 from partiql.engine.api.throughput import ON_DEMAND, PROVISIONED, billing_mode, requested_throughput
-from partiql.engine.errors import (
-    TableAlreadyExistsException,
-    ValidationException,
-)
+from partiql.engine.errors import TableAlreadyExistsException, ValidationException
 from partiql.engine.stores.store import Store
 from partiql.engine.tables.catalog import save_table
 from partiql.engine.tables.local import LocalSource
