@@ -76,7 +76,7 @@ class FileStore:
             raise Location(path).failure(error) from error
         self._thread = _ThisThread(self._file)
         self.snapshot = cast(AbstractContextManager[object], _Snapshot(self._thread))
-        self._run("")  # A file that cannot be used is refused now, not at the first statement.
+        self._check_usable()
 
     def get(self, space: str, key: bytes) -> bytes | None:
         value: bytes | None = self._run(_GET, (space, key))
@@ -151,7 +151,7 @@ class FileStore:
     def commit(self) -> None:
         session = self._thread.session
         if session.depth > 1:
-            self._run("")
+            self._check_usable()
             session.depth -= 1
             self._run(f"RELEASE level{session.depth}")
             return
@@ -178,6 +178,9 @@ class FileStore:
         # Other threads keep their depth, so that their commits fail and do not pass as empty.
         self._file.close()
         self.rollback(0)
+
+    def _check_usable(self) -> None:
+        self._run("")
 
     def _write(self, statement: str, values: tuple[Any, ...]) -> None:
         if not self._thread.session.depth and not self._file.closed:

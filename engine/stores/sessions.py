@@ -206,7 +206,7 @@ def _before_fork() -> None:
 def _lock_if_idle(session: Session) -> bool:
     if not session.lock.acquire(timeout=0.01):
         return False
-    if session.depth:
+    if session.depth and session.cursor:
         session.lock.release()
         return False
     return True

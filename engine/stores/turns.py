@@ -12,6 +12,8 @@ class Turns:
     """The waits on one store. While `wanted` is set, a writer calls `give_way` before it tries."""
 
     def __init__(self, timeout: float) -> None:
+        if not timeout >= 0:
+            raise ValueError(f"The timeout must be zero or more seconds: got {timeout}")
         self.timeout = timeout
         self.wanted = False
 

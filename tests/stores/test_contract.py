@@ -60,6 +60,13 @@ def test_a_wait_that_runs_out_is_a_busy_error(store):
     assert store.get("s", b"a") == b"1"
 
 
+@pytest.mark.parametrize("timeout", [-1, float("nan")])
+def test_a_senseless_timeout_is_refused(kind, path, timeout):
+    with pytest.raises(ValueError, match="zero or more seconds"):
+        open_store(kind, path, timeout=timeout)
+    assert not path.exists()
+
+
 def test_a_thread_that_ends_loses_its_transaction_and_its_turn(store):
     elsewhere(lambda: (store.begin(), store.put("s", b"lost", b"1")))
     assert elsewhere(store.depth) == 0  # This thread may well have the same id.
