@@ -23,6 +23,9 @@ _GAPS = " \u00a0\u202f\u2019"
 _is_plain = re.compile(NUMBER).fullmatch
 # 12E3 and 1e5 are as likely to be codes; 1.2E3 and 1e-05 are what programs print.
 _is_code = re.compile(r"[0-9]+[eE][0-9]+").fullmatch
+_is_odd_number = re.compile(
+    r"\([0-9][0-9.,]*+\)|[0-9][0-9.,]*+-|[-－]?[０-９][０-９.．]*+"
+).fullmatch
 
 
 def as_text(cell: str) -> Value:
@@ -34,13 +37,13 @@ def as_binary(cell: str) -> Value:
 
 
 def as_boolean(cell: str) -> Value | None:
-    word = cell.strip().lower()
+    word = cell.strip(" ").lower()
     return {"BOOL": word == "true"} if word in ("true", "false") else None
 
 
 def as_number(cell: str) -> Value | None:
     """Only a number that loses nothing as one: not 007, +4930123 or an ID of 40 digits."""
-    text = cell.strip().replace("\N{MINUS SIGN}", "-")
+    text = cell.strip(" ").replace("\N{MINUS SIGN}", "-")
     if not _is_plain(text):
         return None
     return None if len(text) > _MAX_DIGITS and _is_long_id(text.lstrip("-")) else {"N": text}
@@ -57,7 +60,7 @@ def _with_marks(decimal: str, thousands: str) -> Reading:
         rf"[-\u2212]?(?:{grouped}|[0-9]++)(?:[{decimal}][0-9]++)?(?:[eE].+)?"
     ).fullmatch
     to_plain = str.maketrans(decimal, ".", thousands + _GAPS)
-    return lambda cell: as_number(cell.translate(to_plain)) if fits(cell.strip()) else None
+    return lambda cell: as_number(cell.translate(to_plain)) if fits(cell.strip(" ")) else None
 
 
 NUMBERS_BY_MARK = {".": _with_marks(".", ","), ",": _with_marks(",", ".")}
@@ -66,7 +69,7 @@ NUMBERS_BY_MARK = {".": _with_marks(".", ","), ",": _with_marks(",", ".")}
 
 def _as_document(convert: Callable[[Any], Value | None]) -> Reading:
     def read(cell: str) -> Value | None:
-        if cell.lstrip().startswith(("[", "{")):
+        if cell.lstrip(" ").startswith(("[", "{")):
             with suppress(ValueError, InvalidOperation, RecursionError, *_REFUSALS):
                 return convert(DECODER.decode(cell))
         return None
@@ -103,6 +106,8 @@ class Column:
     numbers: int = 0
     """How many cells are plain numbers."""
     codes: int = 0
+    odd_numbers: int = 0
+    """How many are written as in accounts, `(12)` or `12-`, or in full-width digits."""
     has_bare_cell: bool = False
     has_needless_quotes: bool = False
     first_other: Example | None = None
@@ -128,8 +133,9 @@ class Column:
             if cell.isdigit():
                 return
             self.codes += _is_code(cell.strip()) is not None
-        elif self.first_other is None:
-            self.first_other = Example(line, cell)
+        else:
+            self.first_other = self.first_other or Example(line, cell)
+            self.odd_numbers += _is_odd_number(cell) is not None
         if self.marks:
             self.marks = [
                 mark

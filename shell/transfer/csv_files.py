@@ -110,6 +110,8 @@ class _Typist:
             return column.others[0]
         if numbers := self._numbers(column):
             return numbers
+        if column.numbers and column.numbers + column.odd_numbers == column.cells > column.numbers:
+            raise self._ambiguous(column)
         if (other := column.first_other) and 2 * column.numbers >= column.cells:
             self._notes.append(
                 f"{shown(column.name)} is text because line {other.line} has {shown(other.cell)}"
@@ -141,16 +143,13 @@ class _Typist:
     def _ambiguous(self, column: Column) -> ContentError:
         example = column.first_other or column.marked["."]
         self._sheet.source.line = example.line
-        numbers = [
-            f"--decimal {mark!r} to read it as {number['N']}"
+        fixes = [
+            f"give --decimal {mark!r} to read it as {number['N']}"
             for mark in column.marks
             if (number := NUMBERS_BY_MARK[mark](example.cell))
-        ]
-        return ContentError(
-            f"{shown(example.cell)} is ambiguous; give {', '.join(numbers)}, "
-            f"or --text {shown(column.name)} to keep it as text",
-            column.name,
-        )
+        ] or ["write it as a plain number"]
+        fixes.append(f"or give --text {shown(column.name)} to keep it as text")
+        return ContentError(f"{shown(example.cell)} is ambiguous; {', '.join(fixes)}", column.name)
 
 
 def _is_words(column: Column) -> bool:

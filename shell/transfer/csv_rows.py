@@ -67,36 +67,46 @@ class Sheet:
 
 
 def find_sheet(source: Source, keys: Keys, separators: str) -> Sheet:
-    first_line = next(source.lines(), "")
     start = 1
-    if declared := _separator_line(first_line):
+    if declared := _separator_line(next(source.lines(), "")):
         separators, start = declared[1], 2
-    wanted = {name.casefold() for name in keys.primary}
     tried = [sheet for each in separators for sheet in _possible_sheets(source, each, start)]
-    found = [sheet for sheet in tried if wanted <= set(map(str.casefold, sheet.names))]
-    sheet = min(found or tried, key=_preference if found else _width_first, default=None)
-    if sheet is None:
+    if not tried:
         # No separator gave a row: reading again raises the fault, if there is one.
         next(_rows(source, separators[0], True, start), None)
         raise ContentError("it has no header")
-    source.line = sheet.header.line
-    if not found:
-        raise ContentError(
-            f"the header must name the key, {listed(keys.primary)}, but has {listed(sheet.names)}"
-        )
+    sheet = _with_header(tried, keys)
     unpadded = None
-    with suppress(ContentError):
-        unpadded = next(_rows(source, sheet.separator, False, sheet.header.line))
+    with suppress(_Malformed):
+        unpadded = next(_rows(source, sheet.separator, False, sheet.header.line), None)
     source.line = sheet.header.line
     return replace(sheet, names=_names(sheet.names, keys), padded=unpadded != sheet.header)
 
 
-def _preference(sheet: Sheet) -> tuple[int, int]:
-    return sheet.header.line, -len(sheet.names)
+def _with_header(tried: list[Sheet], keys: Keys) -> Sheet:
+    """The first whose header names the key, with the separator that gives most columns."""
+    wanted = {name.casefold() for name in keys.primary}
+    found = [sheet for sheet in tried if wanted <= set(map(str.casefold, sheet.names))]
+    if not found:
+        widest = max(tried, key=_width)
+        widest.source.line = widest.header.line
+        raise ContentError(
+            f"the header must name the key, {listed(keys.primary)}, but has {listed(widest.names)}"
+        )
+    sheet = min(found, key=lambda each: (each.header.line, -_width(each)))
+    for above in tried:
+        is_above = above.separator == sheet.separator and above.skipped < sheet.skipped
+        if is_above and _width(above) >= max(_width(sheet), 2):
+            sheet.source.line = above.header.line
+            raise ContentError(
+                f"this row is as full as line {sheet.header.line}, which names the key; "
+                "if that is the header, delete the rows above it"
+            )
+    return sheet
 
 
-def _width_first(sheet: Sheet) -> int:
-    return -sum(map(bool, sheet.names))
+def _width(sheet: Sheet) -> int:
+    return sum(map(bool, sheet.names))
 
 
 def _possible_sheets(source: Source, separator: str, start: int) -> Iterator[Sheet]:
@@ -112,11 +122,12 @@ def _possible_sheets(source: Source, separator: str, start: int) -> Iterator[She
 
 
 def _names(headings: list[str], keys: Keys) -> list[str]:
-    """The headings, with those of keys in the table's own letter case."""
-    absent = {
-        name.casefold(): name for name in (*keys.types, *keys.primary) if name not in headings
-    }
-    exact = {*keys.types, *keys.primary}
+    """The headings, with keys in the table's letter case. If a key needs that, so may the rest."""
+    known = [*keys.types, *keys.primary]
+    if not set(keys.primary) <= set(headings):
+        known = [*keys.attributes(), *known]
+    exact, present = set(known), set(headings)
+    absent = {name.casefold(): name for name in known if name not in present}
     names = [name if name in exact else absent.get(name.casefold(), name) for name in headings]
     for name, count in Counter(filter(None, names)).items():
         if count > 1:

@@ -31,6 +31,8 @@ class Keys:
     primary: tuple[str, ...]
     types: Mapping[str, str]
     """The types that are settled, for the keys of indexes too."""
+    attributes: Callable[[], Iterable[str]] = tuple
+    """Reads the attribute names of some of the table's items."""
 
 
 @dataclass

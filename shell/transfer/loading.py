@@ -13,6 +13,7 @@ from partiql.shell.transfer.writers import Item
 _ON_DEMAND = {"BillingMode": "PAY_PER_REQUEST"}
 _KEY_TYPES = ("S", "N", "B")
 _MAX_KEY_SHOWN = 200
+_SAMPLE = 100
 
 
 class Loader:
@@ -43,7 +44,7 @@ class Loader:
         if not self._exists:
             with datasets[0].source.blamed():
                 raise ContentError(
-                    "it has no item to take the key's types from; give them, as in --key id:S"
+                    "it holds no item to take the key's types from; give them, as in --key id:S"
                 )
         return total
 
@@ -112,11 +113,14 @@ class Loader:
             return Keys(tuple(asked), {name: kind for name, kind in asked.items() if kind})
         table = self._db.schema(self._table)
         types = {key.name: key.type for index in _orderings(table) for key in index.key}
-        keys = Keys(table.primary.key_names, types)
+        keys = Keys(table.primary.key_names, types, self._sampled_names)
         if asked and not _agrees(asked, keys):
             actual = ",".join(f"{name}:{types[name]}" for name in keys.primary)
             raise ContentError(f"--key does not match the key of {self._table}, which is {actual}")
         return keys
+
+    def _sampled_names(self) -> Iterator[str]:
+        return chain.from_iterable(self._db.scan(TableName=self._table, Limit=_SAMPLE)["Items"])
 
     def _duplicate(self, item: Item, keys: Keys) -> ContentError:
         key = ", ".join(f"{name} = {value_to_sql(item[name])}" for name in keys.primary)

@@ -9,10 +9,11 @@ from msgspec import Struct
 
 from partiql.shell.transfer.datasets import Dataset, Json, Keys
 from partiql.shell.transfer.definitions import Attribute, key_definition, shaped, table_from
+from partiql.shell.transfer.errors import ContentError
 from partiql.shell.transfer.json_text import Step, open_json
-from partiql.shell.transfer.records import items_from
+from partiql.shell.transfer.records import converted, typed_value, unwrapped
 from partiql.shell.transfer.sources import Source
-from partiql.shell.transfer.writers import Item
+from partiql.shell.transfer.writers import Item, Value
 
 
 class _KeyAttributes(Struct):
@@ -77,10 +78,22 @@ def _description(table: _Table) -> Json:
 def _items(source: Source, position: int, keys: Keys) -> Iterator[Item]:
     """An item that several facets show is given once."""
     seen = set()
-    for item in items_from(_records(source, position), keys, typed=True):
+    for record in _records(source, position):
+        item = converted(unwrapped(record), _value)
         if (spelling := repr(sorted(item.items()))) not in seen:
             seen.add(spelling)
             yield item
+
+
+def _value(value: Any) -> Value:
+    """Workbench saves a map that was typed in with its type as `{"M": {"M": {...}}}`."""
+    try:
+        return typed_value(value)
+    except ContentError:
+        match value:
+            case {"M": {"M": dict()} as inner} | {"L": {"L": list()} as inner}:
+                return typed_value(inner)
+        raise
 
 
 def _records(source: Source, position: int) -> Iterator[Any]:

@@ -22,9 +22,9 @@ _SPOOL_BYTES = 8 << 20
 _SPOOL_ROWS = 256
 # Any separator that a spreadsheet might split on, or padding that it might trim.
 _needs_quotes = re.compile(r'[",;|\t\r\n]|^\s|\s\Z').search
-NUMBER = r"-?(?:(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"
+NUMBER = r"[-\u2212]?(?:(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"
 TOTAL = r"(?:grand )?totals?:?"
-_may_be_misread = re.compile(f"{NUMBER}|true|false|{TOTAL}", re.IGNORECASE).fullmatch
+_may_be_misread = re.compile(f"{NUMBER}|true|false|{TOTAL}|[\\[{{].*", re.IGNORECASE).fullmatch
 
 
 def write_json(

@@ -1,0 +1,149 @@
+import gzip
+import io
+import os
+import stat
+import sys
+
+import pytest
+
+import partiql
+from partiql.shell.transfer import exporter
+from partiql.shell.transfer.cli import export_main, import_main
+from partiql.shell.transfer.commands import run_export
+from partiql.shell.transfer.errors import TransferError, UsageError
+
+
+def test_several_files_are_all_or_nothing(work):
+    work.load("id\n1\n")
+    work.write("new.csv", "id\n1\n")
+    work.write("data.csv", "id\n2\n1\n")
+    assert "data.csv, line 3: duplicate key" in work.refused("new.csv", "data.csv", "--key", "id")
+
+
+def test_with_replace_the_last_item_wins(work):
+    work.load("id,a\n1,x\n")
+    assert work.load("id,b\n1,y\n1,z\n", "--replace") == [{"id": 1, "b": "z"}]
+
+
+def test_a_failed_import_leaves_an_open_transaction_as_it_was(work):
+    with work.db.transaction():
+        work.load("id\n1\n")
+        work.refusal("id\n2\n2\n")
+        assert work.db.in_transaction
+    assert work.rows() == [{"id": 1}]
+
+
+def test_the_table_and_the_key_must_be_known(work):
+    assert "no table 'orders'" in work.refusal("id\n1\n", name="orders.csv.gz", key=None)
+    assert "choose a name with --table" in work.refusal("id\n1\n", name="my orders.csv")
+    assert "No such file" in work.refused("absent.csv")
+    work.create("id:S")
+    assert "which is id:S" in work.refusal("id\n1\n", key="id:N")
+
+
+@pytest.mark.parametrize(
+    "words", [[], ["f", "--key", "a,b,c"], ["f", "--key", "a,"], ["f", "--encoding", "rot13"]]
+)
+def test_a_wrong_call_raises(work, words):
+    with pytest.raises(UsageError):
+        work.run(*words)
+
+
+def test_help_does_not_exit(work, capsys):
+    work.run("--help")
+    assert "--replace" in capsys.readouterr().out
+
+
+def test_a_message_holds_no_terminal_control(work):
+    message = work.refusal('{"id": "\\u001b[2J"}' * 2)
+    assert "duplicate key" in message
+    assert message.isprintable()
+
+
+def test_a_terminal_gets_a_progress_bar(work, monkeypatch):
+    terminal = io.StringIO()
+    terminal.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    work.load("id\n1\n", "--table", "data", name="[b]rows.csv")
+    assert "[b]rows.csv" in terminal.getvalue()
+    assert "100%" in terminal.getvalue()
+
+
+def test_the_command_line_imports_and_exports(work, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"id,n\na,-1\n")))
+    assert import_main(["shop.db", "--key", "id", "-", "--table", "orders"]) == 0
+    assert export_main(["shop.db", "orders", "-", "--format", "jsonl"]) == 0
+    assert export_main(["shop.db", "orders", "out.CSV.gz"]) == 0
+    out, err = capsys.readouterr()
+    assert out == '{"id":"a","n":-1}\n'
+    assert err.startswith("Imported 1 item into the new table orders.\n")
+    assert gzip.decompress((work.folder / "out.CSV.gz").read_bytes()) == b"id,n\na,-1\n"
+
+
+@pytest.mark.parametrize(
+    ("main", "words", "status"),
+    [
+        (import_main, ["new.db", "bad.csv", "--key", "id"], 1),
+        (import_main, ["new.db", "absent.csv"], 1),
+        (import_main, ["bad.csv", "bad.csv"], 1),
+        (import_main, ["new.db"], 2),
+        (export_main, ["new.db", "orders", "out.csv"], 1),
+        (export_main, ["new.db", "orders", "out.csv", "--format", "xml"], 2),
+    ],
+)
+def test_a_failure_leaves_no_file_behind(work, capsys, main, words, status):
+    work.write("bad.csv", "id\n1\n1\n")
+    assert main(words) == status
+    assert os.listdir() == ["bad.csv"]
+    out, err = capsys.readouterr()
+    assert (out, bool(err)) == ("", True)
+
+
+def test_a_failed_import_keeps_a_database_that_was_there(work):
+    partiql.connect("empty.db").close()
+    assert import_main(["empty.db", "absent.csv"]) == 1
+    assert os.path.exists("empty.db")
+
+
+@pytest.mark.parametrize("target", ["shop.db", "shop.db-wal", "link", "other.db", "other.db-wal"])
+def test_an_export_never_overwrites_a_database(work, target):
+    work.load("id\n1\n")
+    work.db.save("shop.db")
+    work.db.save("other.db")
+    os.symlink("shop.db", "link")
+    with partiql.connect("shop.db") as db, pytest.raises(TransferError, match="database"):
+        run_export(db, ["data", target, "--format", "csv"])
+    for name in ("shop.db", "other.db"):
+        with partiql.connect(name) as db:
+            assert db.scan(TableName="data")["Count"] == 1
+
+
+def test_an_export_replaces_its_target_only_when_complete(work, monkeypatch):
+    def interrupted(db, table):
+        yield from work.items()
+        raise KeyboardInterrupt
+
+    work.load("id\n1\n")
+    target = work.folder / work.write("out.jsonl", "old")
+    target.chmod(0o600)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(exporter, "all_items", interrupted)
+        run_export(work.db, ["data", "out.jsonl"])
+    assert (target.read_text(), sorted(os.listdir())) == ("old", ["data", "out.jsonl"])
+    run_export(work.db, ["data", "out.jsonl"])
+    assert (target.read_text(), stat.S_IMODE(target.stat().st_mode)) == ('{"id":1}\n', 0o600)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["date", "out.csv"], "the tables are 'data'"),
+        (["data", "out.txt"], "give --format"),
+        (["data", "absent/out.csv"], "cannot write absent/out.csv"),
+    ],
+)
+def test_an_export_says_what_is_wrong(work, words, message):
+    work.create()
+    with pytest.raises(TransferError, match=message):
+        run_export(work.db, words)

@@ -1,0 +1,162 @@
+from decimal import Decimal
+
+import pytest
+
+ROWS = [
+    {"id": 1, "name": "Añn", "price": Decimal("1234.5"), "ok": True},
+    {"id": 2, "name": "B, b", "price": Decimal("-2.25")},
+]
+BODY = '1,Añn,1234.5,true\n2,"B, b",-2.25,\n'
+CLEAN = "id,name,price,ok\n" + BODY
+
+SAVED_AS = {
+    "clean": CLEAN,
+    "BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "tabs": "id\tname\tprice\tok\n1\tAñn\t1234.5\tTRUE\n2\tB, b\t-2.25\t\n",
+    "semicolons": "id;name;price;ok\n1;Añn;1234.5;True\n2;B, b;-2.25;\n",
+    "decimal commas": "id;name;price;ok\n1;Añn;1.234,5;true\n2;B, b;-2,25;\n",
+    "spaced thousands": "id;name;price;ok\n1;Añn;1\u00a0234,5;true\n2;B, b;\u22122,25;\n",
+    "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
+    "exponents": CLEAN.replace("1234.5", "1.2345E+03"),
+    "sep line": "sep=:\nid:name:price:ok\n1:Añn:1234.5:true\n2:B, b:-2.25:\n",
+    "title": "Prices; in euros,,,\n,,,\n" + CLEAN,
+    "comments": "# Exported: today\n# Source: the shop\n" + CLEAN,
+    "blank rows": "\n" + CLEAN.replace("\n", "\n  \n,,,\n"),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "padded": 'id , name, price, ok\n1  , Añn , 1234.5, true\n2  , "B, b", -2.25, \n',
+    "key in capitals": "ID,name,price,ok\n" + BODY,
+    "all quoted": '"id","name","price","ok"\n"1","Añn","1234.5","true"\n"2","B, b","-2.25",""\n',
+    "rows quoted": 'id,name,price,ok\n"1","Añn","1234.5","true"\n"2","B, b","-2.25",""\n',
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_file_as_people_save_it(work, form):
+    assert work.load(SAVED_AS[form]) == ROWS
+
+
+def test_another_encoding_is_named(work):
+    assert "--encoding" in work.refusal(CLEAN.encode("utf-16"))
+    assert work.load(CLEAN.encode("utf-16"), "--encoding", "utf-16") == ROWS
+
+
+def column(cells, separator=","):
+    return f"id{separator}v\n" + "".join(f"{n}{separator}{c}\n" for n, c in enumerate(cells))
+
+
+def values(rows):
+    return [row.get("v") for row in rows]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["12", "007"],
+        ["12", "+4930123"],
+        ["1e5", "12E3", "12"],
+        ["1" * 40, "12"],
+        ["1", "true"],
+        ["1", "NaN"],
+        ["1_000", "١٢"],
+        ["192.168.100.200", "10.100.100.100"],
+        ["555 123 456"],
+        ["[1]", "[1"],
+        [" a ", "'tis"],
+        [*map(str, range(2000)), "n/a"],
+    ],
+    ids=lambda cells: cells[-1],
+)
+def test_a_column_stays_text(work, cells):
+    assert values(work.load(column(cells))) == cells
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["9" * 38, "", "-0.50", " 3 "], [10**38 - 1, None, Decimal("-0.5"), 3]),
+        (["1e5", "2.5"], [100000, Decimal("2.5")]),
+        (["TRUE", "False"], [True, False]),
+        (['"12"', '"13"'], ["12", "13"]),
+        (["'=1+1", "'-5", "''=x"], ["=1+1", "-5", "'=x"]),
+        (['"a\r\n\r\nb"'], ["a\r\n\r\nb"]),
+        (['"[{""S"":""a""}]"', '"{""k"":{""NS"":[""1""]}}"', "[]"], [["a"], {"k": {1}}, []]),
+        (['"{""SS"":[""a""]}"'], [{"a"}]),
+        (['"[{""S"":""a""}]"', "[1.5]"], [[{"S": "a"}], [Decimal("1.5")]]),
+    ],
+)
+def test_a_column_has_one_type(work, cells, expected):
+    assert repr(values(work.load(column(cells)))) == repr(expected)
+
+
+def test_the_summary_says_what_was_skipped_and_why_numbers_are_text(work):
+    work.load("Report\n" + column(["1", "2", "n/a"]))
+    assert work.summary.endswith(
+        "In data, skipped 1 row above the header; 'v' is text because line 5 has 'n/a'."
+    )
+
+
+@pytest.mark.parametrize(("cell", "separator"), [('"1,234"', ","), ("1,234", ";"), ("1.234", ";")])
+def test_an_ambiguous_number_needs_a_choice(work, cell, separator):
+    content, text = column(["5", cell], separator), cell.strip('"')
+    assert f"line 3, attribute 'v': '{text}' is ambiguous" in work.refusal(content)
+    mark, other = (",", ".") if "," in cell else (".", ",")
+    assert values(work.load(content, "--decimal", mark)) == [5, Decimal("1.234")]
+    assert values(work.load(content, "--decimal", other, "--replace")) == [5, 1234]
+    assert values(work.load(content, "--text", "v", "--replace")) == ["5", text]
+
+
+def test_one_column_settles_the_decimal_mark_of_another(work):
+    assert work.load("id;a;b\n1;1.234;2,5\n") == [{"id": 1, "a": 1234, "b": Decimal("2.5")}]
+
+
+def test_keys_take_the_types_of_the_table(work):
+    work.create("id:S,n:N")
+    assert work.load("ID,N\n12,007\n", key="id,n") == [{"id": "12", "n": 7}]
+    assert "line 2, attribute 'n'" in work.refusal("id,n\n1,x\n", key="id,n")
+
+
+def test_keys_of_indexes_take_their_types_too(work):
+    work.db.sql("CREATE TABLE data (id BINARY PRIMARY KEY, zip STRING, GLOBAL INDEX by_zip (zip))")
+    assert work.load("id,Zip\n'+w==,12345\n") == [{"id": b"\xfb", "zip": "12345"}]
+
+
+def test_a_header_in_another_case_follows_the_table(work):
+    work.load(CLEAN)
+    assert work.load("ID,NAME,PRICE,OK\n" + BODY, "--replace") == ROWS
+
+
+def test_a_new_key_takes_its_type_from_the_whole_column(work):
+    work.load("id\n1\n2\nx\n")
+    assert work.key() == "id:S"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("id,a,a\n1,2,3\n", "line 1: the header has 2 columns named 'a'"),
+        ("ID,Id\n1,2\n", "line 1: the header has 2 columns named 'id'"),
+        (",id\n0,1\n", "line 2: column 1 holds '0' but has no name"),
+        ("id,a\n1,2\n2,3,4\n", "line 3: this row has 3 cells, but the header has 2"),
+        ("id,a\n1,2\n2\n", "line 3: this row has 1 cell, but the header has 2"),
+        ('id,a\n1,"x\n2,y\n', "line 2: a quote opens here and never closes"),
+        ('id,a\n1,"x"y\n', "line 2: text follows a closing quote"),
+        ('id,a\n1,"x\ny"\n,z\n', "line 4, attribute 'id': the key is missing"),
+        ("key;a\n1;2\n", "line 1: the header must name the key, 'id', but has 'key', 'a'"),
+        ("field,label\nid,ID\nname,Name\n", "line 1: this row is as full as line 2"),
+        ("id,a\n1,2\nid,a\n", "line 3: this row repeats the header"),
+        ("id,a\n1,2\n2,3\nTotal,5\n", "line 4: the last row looks like totals"),
+        ("id,a\n1,2\n2,(3)\n", "line 3, attribute 'a': '(3)' is ambiguous"),
+        ('id,a\n1,"1,2"\n', "line 2, attribute 'a': '1,2' is ambiguous"),
+    ],
+)
+def test_a_fault_is_named(work, content, message):
+    assert f"data, {message}" in work.refusal(content)
+
+
+def test_text_must_name_a_column(work):
+    assert "--text names 'nmae'" in work.refusal(CLEAN, "--text", "nmae")
+
+
+def test_format_overrides_the_content(work):
+    assert work.load("{a},id\nx,1\n", "--format", "csv") == [{"id": 1, "{a}": "x"}]

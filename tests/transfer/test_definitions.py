@@ -1,0 +1,173 @@
+import json
+
+import pytest
+
+KEY = {
+    "KeySchema": [{"AttributeName": "id", "KeyType": "HASH"}],
+    "AttributeDefinitions": [{"AttributeName": "id", "AttributeType": "S"}],
+}
+YAML_KEY = """
+      KeySchema: [{AttributeName: id, KeyType: HASH}]
+      AttributeDefinitions: [{AttributeName: id, AttributeType: N}]
+"""
+
+
+def resource(name, table_name=None):
+    text = f"  {name}:\n    Type: AWS::DynamoDB::Table\n    Properties:{YAML_KEY}"
+    return text + (f"      TableName: {table_name}\n" if table_name else "")
+
+
+def described(work, table):
+    return work.db.describe_table(TableName=table)["Table"]
+
+
+def test_a_description_comes_back_as_the_same_table(work):
+    work.db.sql(
+        "CREATE TABLE shop (pk STRING, sk NUMBER, a BINARY, PRIMARY KEY (pk, sk), "
+        "LOCAL INDEX by_a (pk, a) PROJECT KEYS, GLOBAL INDEX inverse (sk, pk) PROJECT (x))"
+    )
+    statement = next(work.db.sql("SHOW CREATE TABLE shop"))
+    work.write("table.json", json.dumps({"Table": described(work, "shop")}, default=str))
+    work.reset()
+    assert work.run("table.json") == "Created the table shop."
+    assert next(work.db.sql("SHOW CREATE TABLE shop")) == statement
+    assert work.run("table.json") == "The table shop already exists."
+
+
+def test_items_go_to_the_table_that_comes_with_them(work):
+    capacity = {"ReadCapacityUnits": 2, "WriteCapacityUnits": "3"}
+    work.write("table.json", {"TableName": "shop", **KEY, "ProvisionedThroughput": capacity})
+    work.run(work.write("seed.csv", "id\n1\n"), "table.json")
+    assert work.rows("shop") == [{"id": "1"}]
+    assert described(work, "shop")["ProvisionedThroughput"]["WriteCapacityUnits"] == 3
+
+
+def test_a_table_with_other_keys_is_not_taken_for_the_same(work):
+    work.create("id:N")
+    assert "other keys or indexes" in work.refusal({"TableName": "data", **KEY}, key=None)
+
+
+def test_a_workbench_model_with_facets(work):
+    def key(name):
+        return {"PartitionKey": {"AttributeName": name, "AttributeType": "S"}}
+
+    one = {"id": {"S": "1"}, "sizes": {"M": {"M": {"N": "5"}}}}
+    two = {"id": {"S": "2"}, "stats": {"M": {"M": {"speed": {"N": "5"}}}}}
+    table = {
+        "TableName": "my-shop",
+        "KeyAttributes": key("id"),
+        "GlobalSecondaryIndexes": [{"IndexName": "by_tag", "KeyAttributes": key("tag")}],
+        "TableData": [one],
+        "TableFacets": [{"TableData": [one, two]}, {"FacetName": "empty"}],
+    }
+    other = {"TableName": "other", "KeyAttributes": key("k"), "TableData": [{"k": {"S": "x"}}]}
+    work.run(work.write("model.json", {"ModelName": "Shop", "DataModel": [table, other]}))
+    assert work.rows("my-shop") == [
+        {"id": "1", "sizes": {"M": 5}},
+        {"id": "2", "stats": {"speed": 5}},
+    ]
+    assert work.key("my-shop", "by_tag") == "tag:S"
+    assert work.rows("other") == [{"k": "x"}]
+
+
+def test_a_template_with_tags_merges_and_other_resources(work):
+    template = """
+Parameters:
+  Units: {Type: Number, Default: 4}
+Metadata:
+  common: &common
+    ProvisionedThroughput: {ReadCapacityUnits: !Ref Units, WriteCapacityUnits: "1"}
+Resources:
+  Handler: {Type: AWS::Serverless::Function, Properties: {Role: !GetAtt Role.Arn}}
+  Simple: {Type: AWS::Serverless::SimpleTable}
+  Events:
+    Type: AWS::DynamoDB::GlobalTable
+    Properties:
+      <<: *common
+      KeySchema: [{AttributeName: on, KeyType: HASH}]
+      AttributeDefinitions: [{AttributeName: on, AttributeType: N}]
+      StreamSpecification: {StreamViewType: NEW_IMAGE}
+      TimeToLiveSpecification: {AttributeName: until, Enabled: true}
+"""
+    work.run(work.write("template", template))
+    assert (work.key("Simple"), work.key("Events")) == ("id:S", "on:N")
+    events = described(work, "Events")
+    assert events["ProvisionedThroughput"]["ReadCapacityUnits"] == 4
+    assert events["StreamSpecification"]["StreamViewType"] == "NEW_IMAGE"
+    expiry = work.db.describe_time_to_live(TableName="Events")["TimeToLiveDescription"]
+    assert expiry["AttributeName"] == "until"
+
+
+def test_a_template_in_json(work):
+    table = {"Type": "AWS::DynamoDB::Table", "Properties": {"TableName": "shop", **KEY}}
+    work.run(work.write("stack.json", {"Resources": {"Shop": table}}))
+    assert work.key("shop") == "id:S"
+
+
+SETTINGS = """
+service: shop
+custom: {name: '${self:service}-${sls:stage}', loop: '${self:custom.loop}', dev: {t: small}}
+Parameters: {Env: {Default: test}, Free: {Type: String}}
+Resources:
+"""
+
+
+@pytest.mark.parametrize(
+    ("written", "name"),
+    [
+        ("!Ref Env", "test"),
+        ("!Sub 'a-${Env}'", "a-test"),
+        ("!Sub ['a-${X}', {X: !Ref Env}]", "a-test"),
+        ("!Join ['-', [a, !Ref Env]]", "a-test"),
+        ("${self:custom.name}", "shop-dev"),
+        ("a-${opt:stage, 'qa'}", "a-qa"),
+        ("${self:custom.${sls:stage}.t}", "small"),
+    ],
+)
+def test_a_name_takes_the_defaults_of_its_variables(work, written, name):
+    work.run(work.write("t.yml", SETTINGS + resource("Shop", written)))
+    assert work.db.table_names() == [name]
+
+
+@pytest.mark.parametrize("written", ["!Ref Free", "!Sub '${AWS::StackName}-a'", "${env:HOME}"])
+def test_a_name_without_a_default_comes_from_the_option(work, written):
+    work.write("t.yml", SETTINGS + resource("Shop", written) + resource("Other", "fixed"))
+    assert "--table" in work.refused("t.yml")
+    work.run("t.yml", "--table", "mine")
+    assert work.db.table_names() == ["fixed", "mine"]
+
+
+def test_the_option_picks_one_of_several_tables(work):
+    work.write("t.yml", "Resources:\n" + resource("One") + resource("Two", "second"))
+    assert "'One', 'second'" in work.refused("t.yml", "--table", "third")
+    work.run("t.yml", "--table", "second")
+    assert work.db.table_names() == ["second"]
+
+
+def bomb(first, repeat):
+    return f"a0: &a0 {first}\n" + "".join(f"a{n + 1}: &a{n + 1} {repeat(n)}\n" for n in range(40))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (bomb("x", lambda n: f"[*a{n}, *a{n}]"), "aliases expand"),
+        (bomb("{k: x}", lambda n: f"{{<<: [*a{n}, *a{n}]}}"), "aliases expand"),
+        (
+            bomb("x", lambda n: f"${{self:a{n}}}" * 2)
+            + "Resources:\n"
+            + resource("T", "${self:a40}"),
+            "variables expand",
+        ),
+        ("a: &a [*a]", "nested too deeply"),
+        ("a: " + "[" * 1000, "nested too deeply"),
+        (SETTINGS + resource("Shop", "${self:custom.loop}"), "nested too deeply"),
+        ("a: 1\nb: [\n", "line 3: not valid YAML"),
+        ("a: !!python/object/apply:os.getcwd []", "defines no DynamoDB table"),
+        ("Resources:\n  T: {Type: AWS::DynamoDB::Table}", "missing required field `KeySchema`"),
+        ("Resources:\n" + resource("T").replace(": id", ": '${x}'"), "variable"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_bad_template_is_refused(work, content, message):
+    assert message in work.refusal(content, name="t.yaml", key=None)
