@@ -186,6 +186,7 @@ def test_a_child_forked_in_a_transaction_is_refused_and_does_no_harm(path):
         assert numbers(db) == {"a": 1, "b": 0}
 
 
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 def test_a_fork_falls_between_the_transactions_of_other_threads(path):
     stop = Event()
     with partiql.connect(path) as db, ThreadPoolExecutor(1) as thread:
