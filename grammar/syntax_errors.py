@@ -24,6 +24,7 @@ _DATE_WORDS = {
     "time": "Expected time string followed by the keyword TIME OR TIME WITH TIME ZONE, "
     "found SYMBOL",
 }
+_DASHED_NAME = re.compile(r"\b[A-Za-z_]\w*+(?:-\w++)+")
 _CLAUSE_WORDS = {"FROM", "WHERE", "AND", "OR", "SET", "AS", "ON", "SELECT", "BY", "IN", "IS"}
 
 
@@ -75,7 +76,8 @@ def unexpected(text: str, token: Token, seen: Sequence[Token], expected: set[str
     """The error for `token`, which follows the tokens `seen`."""
     previous = seen[-1] if seen else Token("", "")
     if previous.type == "BUILTIN" and "LPAR" in expected:
-        return ParseError("Unexpected keyword", span_of(previous), _reserved_hint(previous))
+        hint = dashed_name_hint(text, previous.start_pos or 0)
+        return ParseError("Unexpected keyword", span_of(previous), hint or _reserved_hint(previous))
     span = span_of(token)
     if token.type == "$END":
         span = Span(previous.end_line or 1, previous.end_column or 1, 1, previous.end_pos or 0)
@@ -151,8 +153,8 @@ def _hint(text: str, token: Token, seen: Sequence[Token]) -> str | None:
     previous = seen[-1] if seen else None
     if previous and previous.type == "SEMICOLON":
         return "Run one statement at a time."
-    if previous and token.type == "MINUS" and previous.end_pos == token.start_pos:
-        return dashed_name_hint(text, previous.start_pos or 0)
+    if token.type != "$END" and (hint := dashed_name_hint(text, token.start_pos or 0)):
+        return hint
     if previous and previous.type == token.type == "EQUALS":
         return "Equality is a single =."
     for suspect in (*seen[:1], *seen[-1:], token):
@@ -166,9 +168,13 @@ def _hint(text: str, token: Token, seen: Sequence[Token]) -> str | None:
     return None
 
 
-def dashed_name_hint(text: str, offset: int) -> str:
-    name = re.compile(r"[\w.$-]{0,255}").match(text, offset)
-    return f'A name with a dash needs double quotes: "{name[0] if name else ""}".'
+def dashed_name_hint(text: str, offset: int) -> str | None:
+    """The hint for a name such as `my-table`, if one stands around this offset."""
+    start = max(0, offset - 255)
+    for name in _DASHED_NAME.finditer(text, start, offset + 255):
+        if name.start() <= offset < name.end():
+            return f'A name with a dash needs double quotes: "{name[0]}".'
+    return None
 
 
 def _reserved_hint(token: Token) -> str:

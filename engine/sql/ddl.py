@@ -10,14 +10,13 @@ from partiql.engine.sql.result import Result
 from partiql.engine.statements.dialect import table_and_index
 from partiql.engine.statements.first_pass import refuse
 from partiql.engine.statements.prepare import find_index, find_table
-from partiql.engine.tables.schema import Index, KeyAttribute, Table
+from partiql.engine.tables.schema import TYPE_WORDS, Index, KeyAttribute, Table
 from partiql.engine.tables.source import Source
 from partiql.engine.values.model import Item, Json
 from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Path
 from partiql.grammar.tokens import quote_name
 
-TYPE_WORDS = {"S": "STRING", "N": "NUMBER", "B": "BINARY"}
 KINDS = {
     ast.CreateTable: "CREATE TABLE",
     ast.CreateIndex: "CREATE INDEX",

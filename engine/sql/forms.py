@@ -45,8 +45,9 @@ def check_select(select: Select, outer: frozenset[str]) -> None:
             check_expression(count, clause)
             check_no_names(count, clause)
 
+    tables = {id(source.source) for source in select.sources}
     for node in walk(*nodes.children(select), skip=Select):
-        if isinstance(node, Path) and node.name in outer and node.steps:
+        if isinstance(node, Path) and node.name in outer and node.steps and id(node) not in tables:
             hint = "Use a JOIN, or IN (SELECT ...)."
             raise refuse(f"A subquery cannot refer to the outer {node.name}", node.span, hint)
 
@@ -103,8 +104,17 @@ def check_no_names(expr: Expr, clause: str) -> None:
     """Refuse an attribute where there is no item to take it from."""
     for node in walk(expr, skip=Select):
         if isinstance(node, Path):
-            message = f"{to_sql(node)} names an attribute, but {clause} has no item"
+            message = f"{as_typed(node)} names an attribute, but {clause} has no item"
             raise refuse(message, node.span, string_hint(node))
+
+
+def is_quoted(path: Path) -> bool:
+    return path.span.length >= len(path.name) + 2
+
+
+def as_typed(path: Path) -> str:
+    text = to_sql(path)
+    return f'"{text}"' if is_quoted(path) and text == path.name else text
 
 
 def string_hint(path: Path) -> str:

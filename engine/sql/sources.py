@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from partiql.engine.sql.access import Access
+from partiql.engine.sql.access import Access, KeyLookup, Query
 from partiql.engine.sql.choose import Need
 from partiql.engine.sql.context import Context, Extra
 from partiql.engine.sql.forms import check_no_names
@@ -18,6 +18,7 @@ from partiql.grammar.nodes import Expr, Path, all_of, conjuncts
 from partiql.grammar.printer import to_sql
 from partiql.grammar.statements import From, Select
 
+_NARROWNESS: list[type[Step]] = [Access, Query, KeyLookup]
 _COLLECTIONS = (nodes.ListExpr, nodes.BagExpr, nodes.Parameter, nodes.Call, nodes.Subscript)
 
 
@@ -57,7 +58,7 @@ class Sources:
             raise refuse(f"{source.join} JOIN is not supported", source.span, hint)
         scope, expr = self.scope, source.source
         rows: Need | Step | Expr
-        if is_table(source, scope.aliases):
+        if is_table(source, scope.aliases) or self._names_an_index(expr):
             rows = self._context.need(expr)
         elif isinstance(expr, Select):
             rows = subquery(expr)
@@ -75,6 +76,11 @@ class Sources:
         if source.join == "LEFT":
             scope.optional.update(filter(None, (alias, source.position)))
         self._sources.append(_Source(alias, source, rows, on))
+
+    def _names_an_index(self, expr: Expr) -> bool:
+        """After `FROM app`, `app.inverse` is that table's index, and not a list to unnest."""
+        tables = [source.rows.table for source in self._sources if isinstance(source.rows, Need)]
+        return any(expr == Path(t.name, (index.name or "",)) for t in tables for index in t.indexes)
 
     def plan(self, where: Expr | None, used: list[Expr]) -> Step:
         """`used` holds the resolved expressions of the steps above."""
@@ -124,11 +130,10 @@ class Sources:
             return Filter(Bind(other, alias), residue, residue) if residue else Bind(other, alias)
 
         join = HashJoin(step, alias, outer, residue, Bind(other, alias), own_keys, other_keys)
-        if isinstance(rows, Need) and type(other) is Access and own_keys:
-            return self._by_lookup(join, rows) or join
-        return join
+        return self._by_lookup(join, rows) if isinstance(rows, Need) and own_keys else join
 
-    def _by_lookup(self, join: HashJoin, need: Need) -> Step | None:
+    def _by_lookup(self, join: HashJoin, need: Need) -> Step:
+        """The same join by key, if its equalities make the other side's read a narrower kind."""
         slots = [self._context.slot(Extra(to_sql(key)), key) for key in join.own_keys]
         need.join_keys = all_of(
             [
@@ -137,8 +142,10 @@ class Sources:
                 if not needs_binding(join.alias, key)
             ]
         )
-        if type(access := self._context.access(need)) is Access:
-            return None
+        access = self._context.access(need)
+        if _NARROWNESS.index(type(access)) <= _NARROWNESS.index(type(join.other.input)):
+            need.join_keys = None
+            return join
         return LookupJoin(
             join.input,
             join.alias,

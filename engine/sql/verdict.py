@@ -10,17 +10,17 @@ from partiql.engine.api.shapes import check_request, structure
 from partiql.engine.errors import DynamoDBError, ValidationException
 from partiql.engine.expressions.evaluate import constant
 from partiql.engine.sql.choose import Need, best_candidate
-from partiql.engine.sql.ddl import TYPE_WORDS
-from partiql.engine.statements.branches import keyed_branches
+from partiql.engine.statements.branches import is_keyed
 from partiql.engine.statements.dialect import EXISTS_ELSEWHERE, Checked
 from partiql.engine.statements.key_tests import key_condition
 from partiql.engine.statements.prepare import STATEMENT, prepare
 from partiql.engine.statements.read_plan import plan_read
 from partiql.engine.statements.write_plan import check_returning, plan_write
+from partiql.engine.tables.schema import TYPE_WORDS
 from partiql.engine.tables.source import Source
 from partiql.engine.values.model import Args, Value, type_of
 from partiql.grammar import nodes
-from partiql.grammar.nodes import conjuncts
+from partiql.grammar.nodes import attribute_names, conjuncts
 from partiql.grammar.tokens import quote_name
 
 _REQUEST = structure(Statement=STATEMENT)
@@ -72,22 +72,41 @@ def _action(source: Source, statement: Checked, args: Args) -> str:
 def advice(need: Need, args: Args) -> str | None:
     """The rewrite or the index that would let DynamoDB read by key, where it would scan."""
     table, condition = need.table, need.condition
-    if condition is None or keyed_branches(condition, need.named or table.primary)[1]:
+    if (
+        condition is None
+        or need.join_keys
+        or is_keyed(condition, need.named or table.primary, args)
+    ):
         return None
     best = best_candidate(need, lambda index: True)
     index = best.index
     if not best.keyed:
-        return _new_index(need, args)
+        return " ".join(filter(None, (_new_index(need, args), _sparse_index(need, args)))) or None
     steps = []
     if index.name and not need.named:
         steps.append(f'write FROM "{table.name}"."{index.name}"')
         if not best.covers:
             steps.append("keep to the attributes that it projects")
-    if not keyed_branches(condition, index)[1]:
+    if not is_keyed(condition, index, args):
         partition, *sort = map(quote_name, index.key_names)
         steps.append(f"give {partition} by = or a written IN list")
         steps += [f"{name} at most one condition (BETWEEN has two ends)" for name in sort[:1]]
     return f"To avoid a scan, {', and '.join(steps)}."
+
+
+def _sparse_index(need: Need, args: Args) -> str | None:
+    """An index that fits the condition, but that no planner may choose, as it could hide items."""
+    for index in need.table.indexes:
+        if is_keyed(need.condition, index, args):
+            unasked = set(index.key_names).difference(attribute_names(need.condition))
+            lacks = (
+                f"without {', '.join(sorted(unasked))}" if unasked else "whose key did not fit it"
+            )
+            return (
+                f'FROM "{need.table.name}"."{index.name}" is a query already, but leaves out '
+                f"items {lacks}."
+            )
+    return None
 
 
 def _new_index(need: Need, args: Args) -> str | None:
@@ -104,6 +123,8 @@ def _new_index(need: Need, args: Args) -> str | None:
         return None
     key = list({**equalities, **ranges}.items())[:2]
     name = "by_" + re.sub(r"[^A-Za-z0-9_]", "_", "_".join(name for name, _ in key))[:200]
+    while need.table.index(name):
+        name += "_all"
     columns = ", ".join(f"{quote_name(attribute)} {word}" for attribute, word in key)
     table = need.table.name
     return (

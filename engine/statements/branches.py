@@ -6,8 +6,11 @@ from collections.abc import Iterator
 from itertools import islice, product
 from typing import NamedTuple
 
+from partiql.engine.expressions.evaluate import constant
 from partiql.engine.statements.key_tests import KeyCondition, is_written_value, key_condition
+from partiql.engine.tables.ranges import KeyTest
 from partiql.engine.tables.schema import Index
+from partiql.engine.values.model import Args
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Path, all_of
 
@@ -33,6 +36,24 @@ def keyed_branches(where: Expr | None, index: Index) -> tuple[list[Branch], bool
             return branches, False
         branches.append(branch)
     return branches, True
+
+
+def is_keyed(where: Expr | None, index: Index, args: Args) -> bool:
+    """Whether DynamoDB would read by key with these values, rather than scan."""
+    branches, keyed = keyed_branches(where, index)
+    conditions = (part for branch in branches for part in (branch.partition, branch.sort))
+    return keyed and all(distinct_tests(part, args) is not None for part in conditions)
+
+
+def distinct_tests(conditions: list[KeyCondition], args: Args) -> list[KeyTest] | None:
+    """The tests of a condition that may be repeated; None if the conditions differ."""
+    found: list[KeyTest] = []
+    for condition in conditions:
+        tests = [(symbol, constant(expr, args) or {}) for symbol, expr in condition.tests]
+        if found and tests != found:
+            return None
+        found = tests
+    return found
 
 
 def _split(expr: Expr, keys: tuple[str, ...]) -> list[tuple[Expr, ...]]:

@@ -81,8 +81,7 @@ def check_statement(
 def table_and_index(source: Expr, text: str) -> tuple[str, str | None]:
     """The names in `table` or `table.index`."""
     if not isinstance(source, Path) or not all(isinstance(part, str) for part in source.parts):
-        is_dashed = isinstance(source, nodes.Arithmetic) and source.operator == "-"
-        hint = dashed_name_hint(text, source.span.offset) if is_dashed else None
+        hint = dashed_name_hint(text, source.span.offset)
         if isinstance(source, nodes.Literal):
             hint = "A table's name takes double quotes, or none."
         raise refuse("Unexpected from source", source.span, hint)

@@ -219,7 +219,8 @@ def check_path(expr: Expr) -> nodes.Path:
             expr = index
         case nodes.Subscript(base):
             check_path(base)
-    raise refuse_at("Unexpected path component", expr.span, EXTENSION)
+    hint = "DynamoDB takes only a plain path here: no aggregate, function, literal or ?."
+    raise refuse_at("Unexpected path component", expr.span, hint)
 
 
 def map_names(expr: nodes.MapExpr, where: str) -> list[str]:

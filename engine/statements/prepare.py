@@ -126,4 +126,6 @@ def _table_hint(source: Source, name: str) -> str:
         return f'For an index, quote each name by itself: "{table}"."{index}".'
     if close := near_miss(name, names):
         return f"There is no table {name}. Did you mean {close}?"
+    if 0 < len(names) <= 5:
+        return f"There is no table {name}, only {', '.join(names)}."
     return f"There is no table {name}."

@@ -8,15 +8,13 @@ from itertools import groupby, pairwise
 from msgspec import Struct
 
 from partiql.engine.errors import INVALID, ValidationException
-from partiql.engine.expressions.evaluate import constant
 from partiql.engine.expressions.paths import compile_path, flat_name
-from partiql.engine.statements.branches import Branch, keyed_branches
+from partiql.engine.statements.branches import Branch, distinct_tests, keyed_branches
 from partiql.engine.statements.dialect import Checked
 from partiql.engine.statements.first_pass import refuse, refuse_at
-from partiql.engine.statements.key_tests import KeyCondition
 from partiql.engine.statements.prepare import check_single_attribute_keys, find_index, find_table
-from partiql.engine.tables.ranges import KeyRange, KeyTest, key_range
-from partiql.engine.tables.schema import NOT_VALID, KeyAttribute, Table, empty_key_fault
+from partiql.engine.tables.ranges import KeyRange, key_range
+from partiql.engine.tables.schema import NOT_VALID, TYPE_WORDS, KeyAttribute, Table, empty_key_fault
 from partiql.engine.tables.source import Source
 from partiql.engine.values.keys import encode_key
 from partiql.engine.values.model import KEY_TYPES, Args, Item, type_of
@@ -29,7 +27,6 @@ PATH_INTO_KEY = (
     "Key attributes must be scalars; list random access '[]' and map lookup '.' are not allowed: "
     "Key"
 )
-_TYPE_WORDS = {"S": "a string", "N": "a number", "B": "binary"}
 
 
 class Leg(Struct):
@@ -149,7 +146,7 @@ class ReadPlan:
 
     def _leg(self, branch: Branch, args: Args) -> Leg | None:
         index = self.index
-        partition, sort = _once(branch.partition, args), _once(branch.sort, args)
+        partition, sort = distinct_tests(branch.partition, args), distinct_tests(branch.sort, args)
         if partition is None or sort is None:
             return None
         for _, value in sort:
@@ -245,19 +242,8 @@ def check_key_type(attribute: KeyAttribute, value: Item, written: Expr) -> None:
 
 
 def wrong_key_type(attribute: KeyAttribute) -> ValidationException:
-    hint = f"{attribute.name} is {_TYPE_WORDS[attribute.type]}."
+    hint = f"{attribute.name} is a {TYPE_WORDS[attribute.type]}."
     return ValidationException(WRONG_KEY_TYPE + attribute.name).at(None, hint)
-
-
-def _once(conditions: list[KeyCondition], args: Args) -> list[KeyTest] | None:
-    """The tests of a condition that may be repeated; None if the conditions differ."""
-    found: list[KeyTest] = []
-    for condition in conditions:
-        tests = [(symbol, constant(expr, args) or {}) for symbol, expr in condition.tests]
-        if found and tests != found:
-            return None
-        found = tests
-    return found
 
 
 def _check_apart(legs: list[Leg]) -> None:

@@ -15,6 +15,8 @@ from partiql.engine.values.validation import check_value
 MAX_PARTITION_BYTES = 2048
 MAX_SORT_BYTES = 1024
 
+TYPE_WORDS = {"S": "STRING", "N": "NUMBER", "B": "BINARY"}
+
 KEY_MISMATCH = "The provided key element does not match the schema"
 PARTITION_TOO_LARGE = f"{INVALID}Size of hashkey has exceeded the maximum size limit of2048 bytes"
 SORT_TOO_LARGE = (
