@@ -12,7 +12,7 @@ from pathlib import Path
 import partiql
 from partiql.shell.errors import FORESEEN, Failure, Script, describe
 from partiql.shell.files import decode_script, read_script
-from partiql.shell.output import FORMATS, Output, tell
+from partiql.shell.output import FORMATS, Output, abandon, tell
 from partiql.shell.session import Quit, Shell
 from partiql.shell.terminal import Screen, one_line
 
@@ -59,7 +59,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         tell("Interrupted.")
         return _INTERRUPTED
+    finally:
+        _flush_stdout()
     return 0
+
+
+def _flush_stdout() -> None:
+    """A write that fails here has been reported, or only lacks a reader."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        abandon(sys.stdout)
 
 
 def _parse(words: list[str]) -> Namespace:

@@ -133,7 +133,7 @@ def save_database(shell: Shell, file: str, option: str | None = None) -> None:
     _require_no_open_work(shell)
     path = _path(file)
     if path.exists() and not replace:
-        raise ShellError(f"{path} already exists", "choose another name, or add --replace")
+        raise ShellError(f"{path} already exists", "Choose another name, or add --replace.")
     shell.db.save(path, overwrite=replace)
     shell.saved_changes = shell.changes
     note(f"Saved a copy to {path}. Later changes go there only after .open.")
@@ -205,9 +205,9 @@ def _path(word: str) -> Path:
 
 def _require_no_open_work(shell: Shell) -> None:
     if shell.block is not None:
-        raise ShellError(f"A .{shell.block.kind} block is open", ".end sends it, .cancel drops it")
+        raise ShellError(f"A .{shell.block.kind} block is open", ".end sends it, .cancel drops it.")
     if shell.db.in_transaction:
-        raise ShellError("A transaction is open", "COMMIT or ROLLBACK first")
+        raise ShellError("A transaction is open", "COMMIT or ROLLBACK first.")
 
 
 def _start_block(shell: Shell, kind: str) -> None:
@@ -218,5 +218,5 @@ def _start_block(shell: Shell, kind: str) -> None:
 def _take_block(shell: Shell) -> Block:
     block, shell.block = shell.block, None
     if block is None:
-        raise ShellError("No block is open", ".batch or .transaction starts one")
+        raise ShellError("No block is open", ".batch or .transaction starts one.")
     return block

@@ -67,7 +67,8 @@ def _locate(failure: Failure, screen: Screen) -> tuple[str, list[str]]:
     """The `file:line:column: ` of a failure, and the lines that show the spot."""
     (text, name), piece = failure.script, failure.piece
     span = failure.error.span if isinstance(failure.error, DynamoDBError) else None
-    if span is not None:
+    # The span of a command's error is in a statement that the user never saw.
+    if span is not None and not piece.is_command:
         offset, length = piece.offset + min(span.offset, len(piece.text)), span.length
     elif name is None and text.strip("; \n") == piece.text:
         return "", []  # It is all that was typed, and still on the screen.

@@ -60,15 +60,21 @@ class Output:
                 yield self._stream
             self._stream.flush()
         except BrokenPipeError:
-            # What is still buffered would fail again at every flush.
-            with open(os.devnull, "wb") as nowhere:
-                os.dup2(nowhere.fileno(), self._stream.fileno())
+            abandon(self._stream)
+
+
+def abandon(stream: TextIO) -> None:
+    """Give up on a broken stream. What it still buffers would fail again at every flush."""
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def tell(text: str) -> None:
     """Write text that is already safe to stderr."""
-    with suppress(BrokenPipeError):
+    try:
         print(text, file=sys.stderr, flush=True)
+    except BrokenPipeError:
+        abandon(sys.stderr)
 
 
 def note(message: str, color: Color = Color.DIM) -> None:

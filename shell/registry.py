@@ -47,7 +47,7 @@ class Registry(dict[str, Command]):
         command = self.get(name.lower())
         if command is None:
             near = get_close_matches(name.lower(), self, n=1)
-            hint = f"did you mean {near[0]}?" if near else ".help lists the commands"
+            hint = f"Did you mean {near[0]}?" if near else ".help lists the commands."
             raise ShellError(f"There is no command {name}", hint)
         try:
             signature(command.action).bind(shell, *words)
@@ -70,5 +70,7 @@ def _split_words(line: str) -> list[str]:
     if words[-1] == ";":
         words.pop()
     if ";" in words:
-        raise ShellError("A command takes up its whole line", "put what follows ; on the next line")
+        raise ShellError(
+            "A command takes up its whole line", "Put what follows ; on the next line."
+        )
     return words

@@ -94,12 +94,12 @@ class Shell:
         if self.block is not None and self.block is not block:
             raise ShellError(
                 f"{script.name} ends inside a .{self.block.kind} block, which was not sent",
-                "close the block with .end",
+                "Only .end sends a block.",
             )
         if self.db.in_transaction and not in_transaction:
             raise ShellError(
                 f"{script.name} ends inside a transaction, which was rolled back",
-                "end it with COMMIT",
+                "End it with COMMIT.",
             )
 
     def _run_piece(self, script: Script, piece: Piece) -> None:
@@ -145,7 +145,7 @@ class Shell:
         if text[:6].upper() in ("SELECT", "INSERT"):
             return None  # Most of a long script, and not worth a preview each.
         preview = self.db.preview(text, (), self.strict)
-        if preview.kind == "DROP TABLE" and preview.table in self.db.table_names():
+        if preview.kind == "DROP TABLE" and preview.table:
             return f"Drop table {preview.table} and its {counted(preview.count(), 'item')}?"
         is_many = preview.kind in ("UPDATE", "DELETE") and not preview.whole_key
         if is_many and (count := preview.count()) > 1:

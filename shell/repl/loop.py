@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.auto_suggest import AutoSuggestFromHistory
@@ -65,19 +66,21 @@ class Repl:
 
     def run(self) -> None:
         self._greet()
+        self._shell.db.preview("SHOW TABLES")  # Or the first footer would time loading the parser.
         while True:
-            try:
-                self._run_typed(self._session.prompt())
-            except KeyboardInterrupt:
-                continue
-            except (EOFError, Quit):
-                if self._may_leave():
-                    return
+            with suppress(KeyboardInterrupt):
+                try:
+                    self._run_typed(self._session.prompt())
+                except (EOFError, Quit):
+                    if self._may_leave():
+                        return
 
     def _greet(self) -> None:
         note(f"partiql {__version__}. End a statement with ; and type .help for commands.")
         if self._shell.db.location is None:
             note("The database is only in memory. .save FILE keeps a copy.", Color.WARNING)
+        elif not self._shell.db.table_names():
+            note(f"{self._shell.db.location} has no tables yet.")
 
     def _run_typed(self, text: str) -> None:
         try:
@@ -86,6 +89,11 @@ class Repl:
             tell(describe(error, Screen(sys.stderr)))
         except KeyboardInterrupt:
             note("Interrupted.", Color.WARNING)
+        except Quit:
+            raise
+        except Exception as error:
+            # A bug of ours must not take an unsaved database down with it.
+            note(f"Internal error: {error!r}", Color.ERROR)
 
     def _may_leave(self) -> bool:
         loss = self._shell.at_stake()

@@ -1,0 +1,61 @@
+import io
+import json
+from typing import NamedTuple
+
+import pytest
+
+import partiql
+from partiql.shell.cli import main
+
+SHOP = """
+CREATE TABLE app (pk STRING, sk STRING, PRIMARY KEY (pk, sk), GLOBAL INDEX inverse (sk, pk));
+CREATE TABLE "audit-log" (id NUMBER PRIMARY KEY);
+INSERT INTO app VALUE {'title': '肉じゃが', 'pk': 'recipes#1', 'sk': 'info', 'minutes': 40};
+INSERT INTO app VALUE {'pk': 'recipes#2', 'sk': 'info', 'title': 'Soup', 'minutes': NULL};
+INSERT INTO app VALUE {'pk': 'users#1', 'sk': 'profile', 'first name': 'Ada', 'value': 1,
+    'address': {'city': 'Kyoto', 'geo': {'lat': 35}}, 'lines': [{'sku': 'a'}]};
+"""
+
+
+class Run(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def rows(self):
+        assert self.status == 0, self.err
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+@pytest.fixture
+def run(capsys, monkeypatch, tmp_path):
+    """Calls the command in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments, stdin=""):
+        content = stdin if isinstance(stdin, bytes) else stdin.encode()
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content)))
+        try:
+            status = main(list(map(str, arguments)))
+        except SystemExit as stop:
+            status = stop.code
+        return Run(status, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def shop(run, tmp_path):
+    """The name of a small database file in the current folder."""
+    assert run("shop.db", stdin=SHOP) == (0, "", "")
+    return "shop.db"
+
+
+@pytest.fixture
+def keys_in(tmp_path):
+    def read(name):
+        with partiql.connect(tmp_path / name, read_only=True) as db:
+            return sorted(row["pk"] for row in db.sql("SELECT pk FROM app"))
+
+    return read

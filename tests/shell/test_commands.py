@@ -1,0 +1,140 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from partiql.shell.commands import COMMANDS
+
+MANUAL = Path(__file__).parents[2] / "docs" / "shell.md"
+TITLE = "SELECT title FROM app WHERE pk = 'recipes#2';\n"
+NEW = "INSERT INTO app VALUE {'pk': 'new', 'sk': 's'};\n"
+TAKEN = "INSERT INTO app VALUE {'pk': 'recipes#1', 'sk': 'info'};\n"
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_is_in_the_manual_and_the_help(run, name):
+    usage = COMMANDS[name].usage
+    assert f"| `{usage}` |" in MANUAL.read_text(encoding="utf-8").replace("\\|", "|")
+    assert usage in run("-c", ".help").out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (".tabels", "Did you mean .tables?"),
+        (".read", "Usage: .read FILE"),
+        (".read missing.sql", "missing.sql: No such file"),
+        (".read 'x", "unclosed quote"),
+        (".read x\0", "NUL"),
+        (".read shop.db", "open database"),
+        (".format xml", "not xml"),
+        (".strict maybe", "on or off"),
+        (".tables; DROP TABLE app", "whole line"),
+        (".schema nowhere", "ResourceNotFound"),
+        (".output no/such/folder", "No such file"),
+        (".output --append", "file name"),
+        (".end", "No block is open"),
+        (".batch\n.batch", "block is open"),
+        ("BEGIN;\n.open other.db", "transaction is open"),
+        ("BEGIN;\n.save other.db", "transaction is open"),
+        (".import", "FILE"),
+    ],
+)
+def test_a_wrong_command_is_explained(run, shop, line, message):
+    result = run(shop, stdin=line)
+    assert result.status == 1 and message in result.err
+
+
+def test_an_error_in_a_commands_own_statement_points_at_the_command(run):
+    assert run("-c", ".schema nowhere").err.startswith("<command>:1:1: ")
+
+
+def test_tables_and_schema(run, shop):
+    assert "audit-log" in run(shop, "-c", ".tables").out
+    schema = run(shop, "-c", ".schema").out
+    assert "inverse" in schema
+    assert run(stdin=schema + ".schema").out == schema
+
+
+def test_settings(run, shop):
+    assert run(shop, stdin=".FORMAT csv; -- it's fine\n" + TITLE).out == "title\nSoup\n"
+    limit = "SELECT * FROM app LIMIT 1;"
+    assert run(shop, stdin=".strict on\n" + limit).status == 1
+    assert run(shop, "--strict", stdin=".strict off\n" + limit).status == 0
+    assert run(shop, stdin=".echo on\n" + TITLE).err == TITLE
+    assert run(shop, stdin=".timer on\n" + TITLE).err.startswith("1 row · ")
+    assert run(shop, stdin=".quit\nnonsense") == (0, "", "")
+
+
+def test_read_reports_the_inner_place_and_refuses_a_loop(run):
+    Path("my loop.sql").write_text("\n.read 'my loop.sql'\n")
+    result = run("-c", '.read "my loop.sql"')
+    assert result.err.startswith("my loop.sql:2:1: ") and "already running" in result.err
+
+
+def test_output_overwrites_only_when_told(run, shop):
+    def write(option=""):
+        return run(
+            shop, "--format", "csv", stdin=f".output o.csv {option}\n{TITLE}.output\n{TITLE}"
+        )
+
+    assert write().out == Path("o.csv").read_text() == "title\nSoup\n"
+    assert "already exists" in write().err
+    write("--append")
+    assert Path("o.csv").read_text() == "title\nSoup\n" * 2
+    write("--replace")
+    assert Path("o.csv").read_text() == "title\nSoup\n"
+
+
+@pytest.mark.parametrize("option", ["", "--append", "--replace"])
+@pytest.mark.parametrize("opened", ["shop.db", "other.db"])
+def test_output_never_writes_to_a_database(run, shop, keys_in, opened, option):
+    result = run(opened, stdin=f".output {shop} {option}\n.help")
+    assert result.status == 1 and "database" in result.err
+    assert len(keys_in(shop)) == 3
+
+
+def test_save_and_open(run, shop, keys_in):
+    assert run(shop, stdin=f".save copy.db\n.open copy.db\n{NEW}").status == 0
+    assert "new" in keys_in("copy.db") and "new" not in keys_in(shop)
+    assert "already exists" in run(shop, "-c", ".save copy.db").err
+    assert "new" in keys_in("copy.db")
+    assert run(shop, "-c", ".save copy.db --replace").status == 0
+    assert "new" not in keys_in("copy.db")
+
+
+def test_dump_export_and_import(run, shop):
+    everything = ["-c", "SELECT * FROM app", "--format", "jsonl"]
+    expected = run(shop, *everything).rows
+    run(shop, stdin=".output dump.sql\n.dump\n.export app app.jsonl")
+    assert run("dump.sql", *everything).rows == expected
+    assert run("-c", ".import app.jsonl --table app --key pk,sk", *everything).rows == expected
+
+
+def outcomes(result):
+    return [json.loads(line)["outcome"] for line in result.out.splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected", "applied"),
+    [("batch", "ok", True), ("transaction", "cancelled", False)],
+)
+def test_a_block_shows_each_outcome(run, shop, keys_in, kind, expected, applied):
+    result = run(shop, "--format", "jsonl", stdin=f".{kind}\n{NEW}{TAKEN}.end")
+    first, second = outcomes(result)
+    assert first == expected and second not in ("ok", "cancelled")
+    assert result.status == 1 and result.err.startswith("<stdin>:3:1: error: 1 of 2 statements")
+    assert ("new" in keys_in(shop)) is applied
+
+
+@pytest.mark.parametrize("kind", ["batch", "transaction"])
+def test_a_block_of_reads_shows_the_items(run, shop, kind):
+    read = "SELECT title FROM app WHERE pk = 'recipes#{}' AND sk = 'info';\n".format
+    rows = run(shop, "--format", "jsonl", stdin=f".{kind}\n{read(2)}{read(9)}.end").rows
+    assert [row.get("item") for row in rows] == [{"title": "Soup"}, None]
+
+
+@pytest.mark.parametrize(("ending", "status"), [("", 1), (".cancel", 0), (".end", 0)])
+def test_only_end_sends_a_block(run, shop, keys_in, ending, status):
+    assert run(shop, stdin=f".transaction\n{NEW}{ending}").status == status
+    assert ("new" in keys_in(shop)) is (ending == ".end")

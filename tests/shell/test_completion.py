@@ -1,0 +1,121 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import partiql
+from partiql.shell.errors import Script
+from partiql.shell.output import Output
+from partiql.shell.repl.catalog import Catalog
+from partiql.shell.repl.completion import complete
+from partiql.shell.repl.keys import is_ready
+from partiql.shell.repl.lexing import highlight
+from partiql.shell.session import Shell
+from tests.shell.conftest import SHOP
+
+
+@pytest.fixture(scope="module")
+def shell():
+    shell = Shell(partiql.connect, None, Output("table", paged=False))
+    shell.run(Script(SHOP, "shop"))
+    return shell
+
+
+@pytest.fixture(scope="module")
+def catalog(shell):
+    return Catalog(shell)
+
+
+def offers(text, catalog):
+    before, _, after = text.partition("|")
+    return [completion.text for completion in complete(before, after, catalog)]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("sel", ["select"]),
+        ("SHOW TABLES; DEL", ["DELETE FROM"]),
+        ("SELECT * F", ["FROM"]),
+        ("SELECT * FROM ", ["app", '"audit-log"']),
+        ("SELECT * FROM log", ['"audit-log"']),
+        ('SELECT * FROM "ap', ['"app"']),
+        ('SELECT * FROM "app".', ["inverse"]),
+        ("SELECT * FROM app w", ["where"]),
+        ("SELECT tit| FROM app", ["title"]),
+        ("SELECT tit|; SELECT * FROM app", []),
+        ("SELECT * FROM app WHERE fir", ['"first name"']),
+        ("SELECT * FROM app WHERE valu", ['"value"']),
+        ("SELECT * FROM app WHERE begins", ["begins_with("]),
+        ("SELECT * FROM app WHERE address.", ["city", "geo"]),
+        ("SELECT * FROM app WHERE address['geo'].l", ["lat"]),
+        ("SELECT * FROM app WHERE lines[0].", ["sku"]),
+        ("SELECT a.address.c| FROM app AS a", ["city"]),
+        ("SELECT * FROM app WHERE pk = 'x' a", ["and"]),
+        ("SELECT * FROM app WHERE title IS NOT ", ["MISSING", "NULL"]),
+        ("SELECT * FROM app ORDER BY minu", ["minutes"]),
+        ("SELECT * FROM app ORDER BY pk D", ["DESC"]),
+        ("UPDATE app ", ["SET", "REMOVE"]),
+        ("UPDATE app SET ti", ["title"]),
+        ("DELETE FROM app WHERE pk = 'x' R", ["RETURNING"]),
+        ("INSERT INTO app VALUE {'pk': 'x', 'ti", ["'title'"]),
+        ("INSERT INTO app VALUE {'pk': 'ti", []),
+        ("DROP INDEX ", ["inverse"]),
+        ("DROP INDEX inverse ON ap", ["app"]),
+        ("SELECT * FROM app WHERE pk = 'tit", []),
+        ("SELECT * FROM app -- w", []),
+        ("-- sel", []),
+        ("SELECT * FROM missing WHERE tit", []),
+        (".sch", [".schema"]),
+        (".schema au", ["audit-log"]),
+        (".format js", ["json", "jsonl", "dynamodb-json"]),
+    ],
+)
+def test_completion_follows_the_clause(catalog, text, expected):
+    assert offers(text, catalog) == expected
+
+
+def test_keys_are_offered_first(catalog):
+    assert offers("SELECT * FROM app WHERE ", catalog)[:2] == ["pk", "sk"]
+
+
+def test_a_write_renews_the_sample(shell, catalog):
+    assert offers('SELECT * FROM "audit-log" WHERE fresh', catalog) == []
+    shell.run(Script("""INSERT INTO "audit-log" VALUE {'id': 1, 'fresh\x1b': 1}""", "more"))
+    (offer,) = complete('SELECT * FROM "audit-log" WHERE fresh', "", catalog)
+    assert (offer.text, offer.display_text) == ('"fresh\x1b"', r'"fresh\u001b"')
+
+
+def test_file_names_are_quoted_where_needed(catalog, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my script.sql").touch()
+    assert offers(".read my", catalog) == ["'my script.sql'"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "ready"),
+    [("a;", True), ("exit", True), ("a 'O'Hara';", True), ("a", False), ("a 'one;", False)],
+)
+def test_what_enter_runs(typed, ready):
+    assert is_ready(typed) is ready
+
+
+WORDS = [
+    "SELECT ",
+    "FROM ",
+    "WHERE ",
+    "ON ",
+    "DROP ",
+    "CREATE ",
+    "AS ",
+    "app",
+    ".schema",
+    "--",
+    "/*",
+]
+TEXT = st.lists(st.sampled_from([*WORDS, *".[]'\";*{,0肉\n "]), max_size=12).map("".join)
+
+
+@given(TEXT, TEXT)
+def test_any_text_can_be_completed_and_highlighted(catalog, before, after):
+    assert all(-offer.start_position <= len(before) for offer in complete(before, after, catalog))
+    assert "".join(part for _, part in highlight(before + after)) == before + after
