@@ -55,7 +55,7 @@ def with_moto() -> list[Any]:
         return small_test(client)
 
 
-def ask_moto(event_name: str, request: Any) -> Any:
+def ask_moto(event_name: str, request: Any, **_: Any) -> Any:
     """moto answers only AWS's addresses. It gets a copy, so a miss would stay on loopback."""
     addressed = copy(request)
     addressed.url = "https://dynamodb.us-east-1.amazonaws.com/"

@@ -5,7 +5,6 @@ python -m benchmarks.http_server
 """
 
 import argparse
-import os
 import shutil
 import socket
 import subprocess
@@ -14,6 +13,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from tests.conformance.run import Call, endpoint
@@ -62,8 +62,8 @@ def workload(version: int) -> dict[str, list[dict[str, Any]]]:
 
 
 def cpu_seconds(pid: int) -> float:
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
 
 @contextmanager
@@ -85,12 +85,12 @@ def started(command: list[str]) -> Iterator[tuple[int, Call]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dynalite", default="node_modules/.bin/dynalite", help="its program")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
     if not shutil.which(args.dynalite):
         parser.error("first run: npm install --no-save --no-package-lock dynalite")
 
-    spent = {operation: [0.0, 0.0] for operation in workload(0)}
+    spent: dict[str, list[list[float]]] = {operation: [[], []] for operation in workload(0)}
     with (
         started([str(Path(sys.executable).with_name("partiql")), "serve"]) as ours,
         started([args.dynalite, "--createTableMs", "0"]) as theirs,
@@ -101,14 +101,14 @@ def main() -> None:
                 for side, (pid, call) in enumerate((ours, theirs)):
                     before = cpu_seconds(pid)
                     answers.append([call(operation, {"TableName": "bench", **r}) for r in requests])
-                    if version:  # The first round warms up, which Node's compiler needs.
-                        spent[operation][side] += (cpu_seconds(pid) - before) / len(requests)
+                    spent[operation][side].append((cpu_seconds(pid) - before) / len(requests))
                 if answers[0] != answers[1]:
                     sys.exit(f"The answers to {operation} differ")
 
     print(f"{'server CPU, µs':16}{'partiql':>9}{'dynalite':>10}{'ratio':>7}")
     for operation, seconds in spent.items():
-        mine, other = (s / args.rounds * 1e6 for s in seconds)
+        # The first round only warms up, which Node's compiler needs.
+        mine, other = (median(rounds[1:]) * 1e6 for rounds in seconds)
         print(f"{operation:16}{mine:9.0f}{other:10.0f}{other / mine:6.1f}x")
 
 

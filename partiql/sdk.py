@@ -112,7 +112,8 @@ def _respond(db: Database, model: Any, params: dict[str, Any], **_: Any) -> tupl
     """Stand in for signing, sending and retrying. botocore still serializes and parses."""
     region = params["context"]["client_region"] or current_region.get()
     reply = exchange(db, params["headers"]["X-Amz-Target"], params["body"], region)
-    response = AWSResponse(params["url"], reply.status, reply.headers(), _Body(reply.body))
+    headers = dict(line.split(": ") for line in reply.header_lines().decode().splitlines())
+    response = AWSResponse(params["url"], reply.status, headers, _Body(reply.body))
     received = {"status_code": reply.status, "headers": response.headers, "body": reply.body}
     parser = JSONParser()
     parsed = parser.parse(received, model.output_shape)

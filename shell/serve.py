@@ -1,6 +1,7 @@
 """`partiql serve`: the command line of the HTTP server."""
 
 import argparse
+import gc
 import sys
 
 import partiql
@@ -8,10 +9,15 @@ from partiql.server.guard import check_site
 from partiql.server.listener import ExposedAddressError, Server, bind
 from partiql.shell.errors import ShellError
 
+_YOUNG_OBJECTS = 50_000
+"""A page of items is thousands of short-lived dicts, which the collector need not look at."""
+
 
 def main(argv: list[str]) -> int:
     parser = _parser()
     args = parser.parse_args(argv)
+    if "://" in (args.database or ""):
+        parser.error("a remote database cannot be served: it would lend out your credentials")
     try:
         listener = bind(args.host, args.port, args.allow_anonymous)
     except ExposedAddressError:
@@ -22,8 +28,6 @@ def main(argv: list[str]) -> int:
     except (OSError, UnicodeError) as error:
         raise ShellError(f"Cannot listen on {args.host}, port {args.port}: {error}") from None
     with listener, partiql.connect(args.database, read_only=args.read_only, timeout=0) as db:
-        if db.is_remote:
-            parser.error("a remote database cannot be served: it would lend out your credentials")
         server = Server(
             db,
             listener,
@@ -31,6 +35,7 @@ def main(argv: list[str]) -> int:
             log=sys.stderr if args.log else None,
             ttl_interval=0 if args.read_only else args.ttl_interval,
         )
+        gc.set_threshold(_YOUNG_OBJECTS)
         server.run(lambda: print(f"Listening on {server.url}", flush=True))
     return 0
 

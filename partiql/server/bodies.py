@@ -1,5 +1,6 @@
 """DynamoDB's JSON bodies to and from the shape of boto3's low-level client."""
 
+import re
 from base64 import b64decode
 from collections.abc import Callable
 from datetime import datetime
@@ -26,6 +27,8 @@ _WITHOUT_TIMESTAMPS = frozenset(
         *("ExecuteStatement", "BatchExecuteStatement", "ExecuteTransaction"),
     }
 )
+# dynamodb-admin sends the text of its form's fields, and could create no table without this.
+_NUMBERS_SENT_AS_TEXT = {"ReadCapacityUnits", "WriteCapacityUnits"}
 _MODEL_NAMESPACE = "com.amazonaws.dynamodb.v20120810"
 _NAMESPACES = {
     "ValidationException": "com.amazon.coral.validate",
@@ -93,6 +96,7 @@ def _converter(shape: Shape, binary: bool) -> Convert | None:
 
 def _structure_converter(shape: Shape, binary: bool) -> Convert:
     members = {name: _converter(member, binary) for name, member in shape.members.items()}
+    members |= dict.fromkeys(_NUMBERS_SENT_AS_TEXT & members.keys(), _from_digits)
 
     def convert_structure(sent: Any) -> Any:
         if type(sent) is not dict:
@@ -136,6 +140,10 @@ def _from_base64(text: Any) -> Any:
         return b64decode(text, validate=True)
     except ValueError:
         raise SerializationException("A binary value is not valid Base64") from None
+
+
+def _from_digits(sent: Any) -> Any:
+    return int(sent) if type(sent) is str and re.fullmatch("[0-9]{1,18}", sent) else sent
 
 
 def _epoch_seconds(node: Any) -> Any:

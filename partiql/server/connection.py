@@ -12,13 +12,14 @@ import httptools
 from msgspec import Struct
 
 from partiql.engine.errors import BusyError, DynamoDBError
+from partiql.server.bodies import encode_error
 from partiql.server.routes import Request, route
 from partiql.server.wire import Reply, refusal
 
 if TYPE_CHECKING:
     from partiql.server.listener import Server
 
-_STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}" for status in HTTPStatus}
+_STATUS_LINES = {s.value: f"HTTP/1.1 {s.value} {s.phrase}\r\n".encode() for s in HTTPStatus}
 _BUSY_POLL_SECONDS = 0.002, 0.1
 
 
@@ -237,19 +238,17 @@ class Connection(asyncio.Protocol):
         started = self._busy_since or monotonic()
         if isinstance(request, HttpError):
             reply, keep_alive = refusal(request), False
-            headers = reply.headers()
         else:
-            reply, headers = route(self._server.db, self._server.guard, request)
+            reply = route(self._server.db, self._server.guard, request)
             if isinstance(reply.error, BusyError):
                 if self._wait_for_lock(started):
                     return
-                reply = self._still_locked(reply)
-                headers |= reply.headers()
+                reply.body = encode_error(self._still_locked())
             # A client that sent HEAD reads no body, and would take ours for the next reply.
             keep_alive = request.keep_alive and request.method != b"HEAD"
         self._queue.popleft()
         self._busy_since = None
-        self._send(reply, headers, keep_alive)
+        self._send(reply, keep_alive)
         if self._server.log:
             self._server.log(reply, monotonic() - started)
 
@@ -263,19 +262,16 @@ class Connection(asyncio.Protocol):
         self._take_turn_after(min(shortest + waited / 4, longest))
         return True
 
-    def _still_locked(self, reply: Reply) -> Reply:
-        error = BusyError(
+    def _still_locked(self) -> BusyError:
+        return BusyError(
             f"Another writer kept the database locked for {self._limits.busy_time:g} s. "
             "Nothing was written"
         )
-        return refusal(error, reply.operation, reply.request)
 
-    def _send(self, reply: Reply, headers: dict[str, str], keep_alive: bool) -> None:
-        if not keep_alive:
-            headers["Connection"] = "close"
-        lines = "\r\n".join(map(": ".join, headers.items()))
-        head = f"{_STATUS_LINES[reply.status]}\r\n{lines}\r\n\r\n"
-        self._transport.write(head.encode() + reply.body)
+    def _send(self, reply: Reply, keep_alive: bool) -> None:
+        end = b"\r\n" if keep_alive else b"Connection: close\r\n\r\n"
+        parts = _STATUS_LINES[reply.status], reply.header_lines(), end, reply.body
+        self._transport.write(b"".join(parts))
         if not keep_alive:
             # Closing with input unread resets the connection, and the client loses the reply.
             self._forget_requests()

@@ -11,7 +11,7 @@ from time import monotonic
 from typing import TextIO
 
 from partiql.database import Database
-from partiql.engine.errors import BusyError, DynamoDBError
+from partiql.engine.errors import BusyError
 from partiql.server.connection import Connection, Limits
 from partiql.server.guard import Guard, is_loopback
 from partiql.server.log import describe_exchange
@@ -26,7 +26,7 @@ _logger = logging.getLogger(__name__)
 
 _BACKLOG = 1024
 _STOP_SECONDS = 1.0
-_SWEEP_SHARE = 0.02
+_SWEEP_SHARE = 0.05
 """The most of its time that the server spends looking for expired items."""
 
 
@@ -127,10 +127,10 @@ class Server:
                 self.db.expire()
             except BusyError:
                 pass  # The next sweep will find the same items.
-            except DynamoDBError as error:
-                if error.message != last_failure:
-                    _logger.error("Expired items remain: %r", error.message)
-                last_failure = error.message
+            except Exception as error:
+                if repr(error) != last_failure:
+                    _logger.error("Expired items could not be deleted: %r", error)
+                last_failure = repr(error)
             spent = monotonic() - started
 
     async def _close_connections(self) -> None:

@@ -13,14 +13,17 @@ from partiql.engine.errors import DynamoDBError, UnknownOperationException
 from partiql.engine.values.model import Json
 from partiql.server.bodies import encode_error, encode_response, parse_body, to_request
 
-CONTENT_TYPE = "application/x-amz-json-1.0"
+CONTENT_TYPE = b"application/x-amz-json-1.0"
 
 TARGETS = {
     f"DynamoDB{'Streams' if module == 'streams' else ''}_20120810.{operation}": operation
     for operation, module in OPERATIONS.items()
 }
-_REQUEST_ID_PREFIX = secrets.token_hex(18).upper()
-_request_numbers = count()
+_HEADERS = (
+    b"Content-Type: %b\r\nContent-Length: %d\r\n"
+    b"x-amzn-RequestId: " + secrets.token_hex(18).upper().encode() + b"%d\r\nx-amz-crc32: %d\r\n%b"
+)
+_request_numbers = count(10**15)
 
 
 class MissingAuthenticationTokenException(DynamoDBError): ...
@@ -34,20 +37,17 @@ class Reply(Struct):
     error: DynamoDBError | None = None
     operation: str | None = None
     request: Json | None = None
-    content_type: str = CONTENT_TYPE
+    content_type: bytes = CONTENT_TYPE
+    more_headers: bytes = b""
 
-    def headers(self) -> dict[str, str]:
-        return {
-            "Content-Type": self.content_type,
-            "Content-Length": str(len(self.body)),
-            "x-amzn-RequestId": f"{_REQUEST_ID_PREFIX}{next(_request_numbers):016X}",
-            "x-amz-crc32": str(crc32(self.body)),
-        }
+    def header_lines(self) -> bytes:
+        body, number = self.body, next(_request_numbers)
+        return _HEADERS % (self.content_type, len(body), number, crc32(body), self.more_headers)
 
 
 def exchange(db: Database, target: str, body: bytes, region: str | None) -> Reply:
     """Answer one request. `target` is its X-Amz-Target; `region` is None if it is not signed."""
-    operation, request = TARGETS.get(target), None
+    operation = TARGETS.get(target)
     try:
         # DynamoDB finds a malformed body first of all, and an empty one last.
         document = parse_body(body) if body else None
@@ -63,13 +63,11 @@ def exchange(db: Database, target: str, body: bytes, region: str | None) -> Repl
             current_region.reset(previous)
         return Reply(200, encode_response(operation, response), None, operation, request)
     except DynamoDBError as error:
-        return refusal(error, operation, request)
+        return refusal(error, operation or target)
 
 
-def refusal(
-    error: DynamoDBError, operation: str | None = None, request: Json | None = None
-) -> Reply:
+def refusal(error: DynamoDBError, operation: str | None = None) -> Reply:
     """A StorageError goes out under its own name with status 400, which no SDK retries."""
     # Its traceback leads back to the frame that holds the reply, a cycle that keeps the body.
     error.__traceback__ = None
-    return Reply(error.status, encode_error(error), error, operation, request)
+    return Reply(error.status, encode_error(error), error, operation)

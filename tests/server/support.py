@@ -14,7 +14,6 @@ from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 from partiql.server.listener import Server, bind, run
-from partiql.server.wire import CONTENT_TYPE
 
 TABLE = {
     "TableName": "pets",
@@ -52,11 +51,10 @@ def server_thread(db, **options):
 @contextmanager
 def server_process(*arguments):
     command = [*SERVE, "--port", "0", *map(str, arguments)]
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             line = process.stdout.readline()
-            assert line.startswith("Listening on "), process.stderr.read()
+            assert line.startswith("Listening on ")
             process.url = line.split()[-1]
             yield process
         finally:
@@ -68,14 +66,14 @@ def http_request(operation, request, method="POST", **changes):
     body = request if isinstance(request, bytes) else json.dumps(request).encode()
     headers = {
         "Host": "localhost",
-        "Content_Type": CONTENT_TYPE,
+        "Content_Type": "application/x-amz-json-1.0",
         "Content_Length": len(body),
         "X_Amz_Target": f"DynamoDB_20120810.{operation}",
         "Authorization": "AWS4-HMAC-SHA256 Credential=a/20270101/us-east-1/dynamodb/aws4_request",
         **changes,
     }
     lines = [f"{k.replace('_', '-')}: {v}" for k, v in headers.items() if v is not None]
-    return "\r\n".join([f"{method} / HTTP/1.1", *lines, "", ""]).encode() + body
+    return "\r\n".join([f"{method} / HTTP/1.1", *lines, "", ""]).encode("latin-1") + body
 
 
 class Client:

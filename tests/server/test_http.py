@@ -47,6 +47,11 @@ def test_the_region_comes_from_the_signature(client):
     assert ":ap-south-1:" in reply.json["Table"]["TableArn"]
 
 
+def test_endpoint_discovery_leads_back_here(client):
+    reply = client.call("DescribeEndpoints", {}, Host="127.0.0.1:8123")
+    assert reply.json["Endpoints"][0]["Address"] == "127.0.0.1:8123"
+
+
 def test_pipelined_requests_are_answered_in_order_after_a_half_close(client):
     steps = [("GetItem", GET), ("PutItem", PUT), ("GetItem", GET), ("DeleteItem", GET)] * 20
     client.send(b"".join(http_request(*step) for step in steps)).socket.shutdown(socket.SHUT_WR)

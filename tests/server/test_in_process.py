@@ -112,4 +112,4 @@ def test_the_orders_example(capsys):
     output = capsys.readouterr().out
     assert output.count("order o1 placed; the product is SOLD") == 2
     assert output.count("product: ConditionalCheckFailed") == 2
-    assert "order: ConditionalCheckFailed" in output and "order: ValidationError" in output
+    assert "order: ConditionalCheckFailed" in output and "order: DuplicateItem" in output

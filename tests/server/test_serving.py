@@ -117,6 +117,7 @@ def test_the_log_shows_access_paths_and_no_values_or_control_characters(serve):
     secret = [{"S": "secret"}]
     by_key = {"Statement": "SELECT * FROM pets WHERE pk = ?", "Parameters": secret}
     by_name = {"Statement": "SELECT * FROM pets WHERE nick = 'secret'"}
+    exists = "EXISTS(SELECT * FROM pets WHERE pk = 'a' AND nick IS MISSING)"
     condition = {"pk": {"ComparisonOperator": "EQ", "AttributeValueList": secret}}
     client.call("GetItem", GET)
     client.call("Query", {"TableName": "pets", "KeyConditions": condition})
@@ -124,30 +125,32 @@ def test_the_log_shows_access_paths_and_no_values_or_control_characters(serve):
     client.call("ExecuteStatement", by_name)
     client.call("BatchExecuteStatement", {"Statements": [by_key, {"Statement": "secret"}]})
     client.call("TransactWriteItems", {"TransactItems": [{"Put": PUT}]})
+    client.call("ExecuteTransaction", {"TransactStatements": [{"Statement": exists}]})
     client.call("Scan", {"TableName": "\x1b[2J\nsecret"})
-    client.call("\tsecret", {})
+    client.call("Get\tAll\x9b", {})
     client.call("ListTables", {})  # A line is written after its reply.
-    lines = [line.split(maxsplit=3) for line in log.getvalue().splitlines()[:8]]
+    lines = [line.split(maxsplit=3) for line in log.getvalue().splitlines()[:9]]
     assert [(status, rest) for status, _, _, rest in lines] == [
-        ("200", "GetItem  key lookup pets"),
-        ("200", "Query  index query pets"),
-        ("200", "ExecuteStatement  key lookup pets"),
+        ("200", "GetItem  get pets"),
+        ("200", "Query  query pets"),
+        ("200", "ExecuteStatement  get pets"),
         ("200", "ExecuteStatement  scan pets"),
-        ("200", "BatchExecuteStatement  key lookup pets; ValidationException"),
-        ("200", "TransactWriteItems  key lookup pets"),
+        ("200", "BatchExecuteStatement  get pets; no plan"),
+        ("200", "TransactWriteItems  put one item of pets"),
+        ("200", "ExecuteTransaction  get pets"),
         ("400", "Scan  ValidationException"),
-        ("400", "-  UnknownOperationException"),
+        ("400", r"DynamoDB_20120810.Get\tAll\x9b  UnknownOperationException"),
     ]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT], ids=lambda s: s.name)
-def test_a_signal_stops_it_cleanly_whatever_its_clients_are_doing(path, stop):
+def test_a_signal_stops_it_cleanly_whatever_its_clients_are_doing(path, stop, capfd):
     with server_process(path) as server, Client(server.url) as idle, Client(server.url) as stalled:
         stalled.send(b"POST / HTTP/1.1\r\n")
         assert idle.call("PutItem", PUT).status == 200
         server.send_signal(stop)
-        assert server.communicate(timeout=30) == ("", "")
-        assert server.returncode == 0
+        assert server.wait(30) == 0
+    assert capfd.readouterr().err == ""
     assert not path.with_name("pets.db-wal").exists()
     with partiql.connect(path) as db:
         assert db.get_item(**GET)["Item"] == KEY
@@ -166,7 +169,7 @@ def test_read_only(path):
         (["--port", "65536"], "not a port"),
         (["--ttl-interval", "nan"], "not a number"),
         (["--allow-origin", "*"], "not an origin"),
-        (["--port", "0", "http://127.0.0.1:1"], "remote database"),
+        (["http://127.0.0.1:1"], "remote database"),
     ],
 )
 def test_wrong_calls(arguments, advice, capsys):

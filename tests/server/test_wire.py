@@ -56,6 +56,15 @@ def test_unknown_and_null_members_are_ignored_at_any_depth(pets):
     assert pets.get_item(**GET)["Item"] == KEY
 
 
+def test_capacity_may_come_as_text_but_no_other_number(pets):
+    throughput = {"ReadCapacityUnits": "3", "WriteCapacityUnits": "4"}
+    table = {**TABLE, "TableName": "birds", "BillingMode": None}
+    _, body = call(pets, "CreateTable", {**table, "ProvisionedThroughput": throughput})
+    assert body["TableDescription"]["ProvisionedThroughput"]["WriteCapacityUnits"] == 4
+    _, body = call(pets, "ListTables", {"Limit": "3"})
+    assert body["message"] == "STRING_VALUE cannot be converted to Integer"
+
+
 @pytest.mark.parametrize(
     "body", [b"", b"{", b"[]", b"null", b'{"a": "\xff"}', b'{"a": "\\ud800"}', b"[" * 100_000]
 )
