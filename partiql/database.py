@@ -91,12 +91,15 @@ class Database(Operations):
         """Commit the block's writes together, or none if it raises. Blocks nest."""
         depth = self._source.depth()
         try:
-            self._source.begin()
-            yield self
-            while self._source.depth() > depth:
-                self._source.commit()
+            try:
+                self._source.begin()
+                yield self
+                while self._source.depth() > depth:
+                    self._source.commit()
+            finally:
+                self._source.rollback(depth)
         finally:
-            self._source.rollback(depth)
+            self._source.rollback(depth)  # Ctrl-C may have cut the first rollback short
 
     @property
     def in_transaction(self) -> bool:

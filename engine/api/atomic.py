@@ -17,9 +17,8 @@ from partiql.engine.errors import (
     TransactionCanceledException,
     ValidationException,
 )
-from partiql.engine.stores.store import Store
+from partiql.engine.stores.store import Store, entries
 from partiql.engine.tables.capacity import Capacity, read_units
-from partiql.engine.tables.catalog import entries
 from partiql.engine.tables.local import LocalSource
 from partiql.engine.tables.schema import Table
 from partiql.engine.tables.writes import Change, Write

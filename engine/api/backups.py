@@ -45,8 +45,8 @@ from partiql.engine.errors import (
     TableNotFoundException,
     ValidationException,
 )
-from partiql.engine.stores.store import Store
-from partiql.engine.tables.catalog import entries, new_space, save_table
+from partiql.engine.stores.store import Store, entries
+from partiql.engine.tables.catalog import new_space, save_table
 from partiql.engine.tables.local import LocalSource
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.keys import just_after

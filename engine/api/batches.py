@@ -25,12 +25,11 @@ from partiql.engine.api.shapes import (
 from partiql.engine.classic import members
 from partiql.engine.classic.parameters import check_not_mixed, read_clauses
 from partiql.engine.classic.reports import add_capacities, add_collection_metrics
-from partiql.engine.classic.writes import check_item_size
 from partiql.engine.errors import ValidationException
 from partiql.engine.tables.capacity import Capacity, read_units
 from partiql.engine.tables.local import LocalSource
 from partiql.engine.tables.schema import Table
-from partiql.engine.tables.writes import Write, key_write, put_write
+from partiql.engine.tables.writes import Write, check_item_size, key_write, put_write
 from partiql.engine.values.model import Item, Json
 from partiql.engine.values.records import copy_item, decode_record
 from partiql.engine.values.validation import Rules, check_item

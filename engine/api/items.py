@@ -13,12 +13,12 @@ from partiql.engine.classic.members import check_members
 from partiql.engine.classic.parameters import read_attributes, read_clauses
 from partiql.engine.classic.reports import add_capacity, collection_metrics
 from partiql.engine.classic.wording import reworded
-from partiql.engine.classic.writes import check_item_size, make_write
+from partiql.engine.classic.writes import make_write
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.updates import BAD_OPERAND
 from partiql.engine.tables.capacity import Capacity, read_units
 from partiql.engine.tables.local import LocalSource
-from partiql.engine.tables.writes import Change, Kind, Write
+from partiql.engine.tables.writes import Change, Kind, Write, check_item_size
 from partiql.engine.values.model import Item, Json
 from partiql.engine.values.records import copy_item, decode_record
 

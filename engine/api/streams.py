@@ -18,8 +18,8 @@ from partiql.engine.errors import (
     TrimmedDataAccessException,
     ValidationException,
 )
-from partiql.engine.stores.store import Store
-from partiql.engine.tables.catalog import NOT_FOUND, entries
+from partiql.engine.stores.store import Store, entries
+from partiql.engine.tables.catalog import NOT_FOUND
 from partiql.engine.tables.local import LocalSource
 from partiql.engine.tables.pages import PAGE_BYTES
 from partiql.engine.tables.stream_log import (

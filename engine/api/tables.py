@@ -41,8 +41,8 @@ from partiql.engine.api.throughput import (
     check_no_units,
 )
 from partiql.engine.errors import DynamoDBError, ResourceInUseException, ValidationException
-from partiql.engine.stores.store import Store
-from partiql.engine.tables.catalog import CATALOG, entries, remove_table, save_table
+from partiql.engine.stores.store import Store, entries
+from partiql.engine.tables.catalog import CATALOG, remove_table, save_table
 from partiql.engine.tables.local import LocalSource
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.keys import just_after

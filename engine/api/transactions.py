@@ -20,12 +20,12 @@ from partiql.engine.classic import members
 from partiql.engine.classic.clauses import Clauses
 from partiql.engine.classic.parameters import read_clauses
 from partiql.engine.classic.reports import add_capacities, add_collection_metrics
-from partiql.engine.classic.writes import check_item_size, make_write
+from partiql.engine.classic.writes import make_write
 from partiql.engine.errors import DynamoDBError, ValidationException
 from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalSource
 from partiql.engine.tables.schema import NOT_VALID, Table
-from partiql.engine.tables.writes import Kind, Write
+from partiql.engine.tables.writes import Kind, Write, check_item_size
 from partiql.engine.values.model import Item, Json
 from partiql.engine.values.validation import check_item
 

@@ -6,7 +6,12 @@ from typing import Any
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.evaluate import constant
-from partiql.engine.expressions.operands import CLASSIC_TYPE_LIST, Check, operand_checks
+from partiql.engine.expressions.operands import (
+    CLASSIC_TYPE_LIST,
+    Check,
+    check_is_path,
+    operand_checks,
+)
 from partiql.engine.expressions.paths import check_disjoint
 from partiql.engine.expressions.updates import target_of
 from partiql.engine.values.model import SET_TYPES, Args, type_of
@@ -95,10 +100,8 @@ def _checks(node: Node) -> Iterator[Check]:
     match node:
         case Action("ADD" | "DELETE"):
             yield partial(_check_adjustment, node)
-        case Call("size" | "attribute_type" as name, (first, *_)) if not isinstance(first, Path):
-            raise ValidationException(
-                f"Operator or function requires a document path; operator or function: {name}"
-            )
+        case Call("size" | "attribute_type" as name, (first, *_)):
+            check_is_path(name, first)
 
 
 def _check_adjustment(action: Action, args: Args) -> None:

@@ -8,17 +8,10 @@ from partiql.engine.errors import ValidationException
 from partiql.engine.stores.store import Batch, Store
 from partiql.engine.tables.pages import resume
 from partiql.engine.tables.schema import Index
+from partiql.engine.values.keys import ENCODED_PATTERNS
 from partiql.engine.values.model import Json
 
 _BATCH = 1024
-
-# One encoded key value of each type. Hashing these spares decoding the other segments' items.
-_ENCODED_BYTES = rb".*?\x00\x01"
-_ENCODED = {
-    "S": _ENCODED_BYTES,
-    "B": _ENCODED_BYTES,
-    "N": rb"(?:\x01..[^\xff]*\xff|\x02|\x03..[^\x00]*\x00)",
-}
 
 
 def requested_segment(request: Json) -> tuple[int, int] | None:
@@ -48,7 +41,7 @@ class Segment:
 
     def __init__(self, store: Store, index: Index, number: int, total: int) -> None:
         self._store, self.number, self.total = store, number, total
-        pattern = b"".join(_ENCODED[attribute.type] for attribute in index.partition)
+        pattern = b"".join(ENCODED_PATTERNS[attribute.type] for attribute in index.partition)
         self._match_partition = re.compile(pattern, re.DOTALL).match
 
     def __contains__(self, key: bytes) -> bool:

@@ -3,15 +3,9 @@
 from partiql.engine.classic.clauses import Clauses
 from partiql.engine.errors import ValidationException
 from partiql.engine.tables.schema import Table
-from partiql.engine.tables.writes import UPDATE_TOO_LARGE, Kind, Write, key_write, put_write
+from partiql.engine.tables.writes import Kind, Write, key_write, put_write
 from partiql.engine.values.model import Item, Json
-from partiql.engine.values.validation import ITEM_TOO_LARGE, MAX_ITEM_BYTES
-
-
-def check_item_size(size: int) -> None:
-    """The classic API refuses a put that is too large before it looks for the table."""
-    if size > MAX_ITEM_BYTES:
-        raise ValidationException(ITEM_TOO_LARGE)
+from partiql.engine.values.validation import MAX_ITEM_BYTES, UPDATE_TOO_LARGE
 
 
 def make_write(

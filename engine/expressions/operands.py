@@ -41,7 +41,7 @@ def operand_checks(node: Node, type_list: str = PARTIQL_TYPE_LIST) -> Iterator[C
                 ).at(node.span)
             _check_distinct("IN", operand, members)
         case nodes.Is(operand, "MISSING"):
-            _check_is_path("attribute_not_exists", operand)
+            check_is_path("attribute_not_exists", operand)
         case nodes.Not(operand):
             yield from _types("NOT", (operand,), ("BOOL",))
         case nodes.And(terms) | nodes.Or(terms):
@@ -66,7 +66,7 @@ def _call_checks(call: nodes.Call, type_list: str) -> Iterator[Check]:
     if len(arguments) != FUNCTIONS[name].least:
         raise wrong_operand_count(name, len(arguments)).at(call.span)
     if name in ("attribute_exists", "attribute_not_exists", "if_not_exists"):
-        _check_is_path(name, arguments[0])
+        check_is_path(name, arguments[0])
     elif name == "list_append":
         yield from _types(name, arguments, ("L",))
     else:
@@ -104,7 +104,7 @@ def _check_type(name: str, operand: Expr, allowed: tuple[str, ...], tag: str | N
         ).at(operand.span)
 
 
-def _check_is_path(name: str, operand: Expr) -> None:
+def check_is_path(name: str, operand: Expr) -> None:
     if not isinstance(operand, nodes.Path):
         raise ValidationException(
             f"Operator or function requires a document path; operator or function: {name}"

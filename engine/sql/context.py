@@ -9,6 +9,7 @@ from typing import NamedTuple
 from partiql.engine.sql.access import Access
 from partiql.engine.sql.choose import Need, choose_access, plain_scan
 from partiql.engine.sql.operators import Run, Step
+from partiql.engine.sql.result import NO_ROWS, RowShape
 from partiql.engine.statements.cache import Template
 from partiql.engine.statements.dialect import table_and_index
 from partiql.engine.statements.prepare import find_index, find_table
@@ -30,10 +31,7 @@ class Selection(NamedTuple):
     """A planned SELECT, and the shape of its rows."""
 
     step: Step
-    columns: list[str]
-    open_columns: bool = False
-    bare_values: bool = False
-    key_names: tuple[str, ...] = ()
+    shape: RowShape = NO_ROWS
 
 
 class Context:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from partiql.engine.errors import ResourceInUseException, ResourceNotFoundException
 from partiql.engine.expressions.operators import TYPE_NAMES
-from partiql.engine.sql.result import Result
+from partiql.engine.sql.result import Result, RowShape
 from partiql.engine.statements.dialect import table_and_index
 from partiql.engine.statements.first_pass import refuse
 from partiql.engine.statements.prepare import find_index, find_table
@@ -59,7 +59,7 @@ def run_definition(source: Source, statement: ast.Definition) -> Result:
         {column: {"S": text} for column, text in zip(columns, row, strict=True) if text}
         for row in rows
     ]
-    return Result(KINDS[type(statement)], [items], columns)
+    return Result(KINDS[type(statement)], [items], RowShape(columns))
 
 
 def named_table(source: Source, name: Path) -> Table:

@@ -11,7 +11,7 @@ from partiql.engine.sql.guard import empty_result_hint
 from partiql.engine.sql.joins import Bind
 from partiql.engine.sql.operators import Batches, Run, Step
 from partiql.engine.sql.plan_writes import plan_change, plan_insert
-from partiql.engine.sql.result import Plan
+from partiql.engine.sql.result import Plan, RowShape
 from partiql.engine.sql.select import plan_select
 from partiql.engine.sql.verdict import Verdict, advice, judge
 from partiql.engine.sql.writes import WriteOne, Writer
@@ -76,9 +76,9 @@ def compile_statement(source: Source, template: Template) -> Compiled:
 
 def _returning(writer: Writer) -> Selection:
     if writer.returning is None:
-        return Selection(writer, [])
+        return Selection(writer)
     keys = writer.table.primary.key_names if writer.returning.scope == "ALL" else ()
-    return Selection(writer, [], open_columns=True, key_names=keys)
+    return Selection(writer, RowShape(open_columns=True, key_names=keys))
 
 
 class BoundPlan(Plan):

@@ -50,16 +50,16 @@ def _items(row: Expr, names: tuple[str, ...]) -> tuple[Expr, ...]:
 
 
 def _selected(context: Context, select: ast.Select, names: tuple[str, ...]) -> Step:
-    selection = plan_select(context, select)
+    step, shape = plan_select(context, select)
     if names:
-        if len(selection.columns) != len(names):
+        if len(shape.columns) != len(names):
             raise refuse(f"The SELECT must list {len(names)} columns", select.span)
-        pairs = zip(names, map(Path, selection.columns), strict=True)
-        return Project(selection.step, [Output(name, path, path) for name, path in pairs])
-    if selection.bare_values:
+        pairs = zip(names, map(Path, shape.columns), strict=True)
+        return Project(step, [Output(name, path, path) for name, path in pairs])
+    if shape.bare_values:
         whole = nodes.Star(Path(VALUE_COLUMN))
-        return Project(selection.step, [Output(VALUE_COLUMN, whole, whole)])
-    return selection.step
+        return Project(step, [Output(VALUE_COLUMN, whole, whole)])
+    return step
 
 
 def plan_change(context: Context, written: ast.Update | ast.Delete) -> writes.Writer:

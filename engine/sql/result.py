@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -15,6 +15,7 @@ from partiql.engine.values.plain import item_to_python, to_python
 from partiql.engine.values.records import copy_item
 
 VALUE_COLUMN = "_1"
+WRITES = ("INSERT", "UPSERT", "UPDATE", "DELETE")
 
 
 class Plan:
@@ -41,6 +42,19 @@ class Plan:
         return None
 
 
+NO_PLAN = Plan()
+
+
+class RowShape(NamedTuple):
+    columns: Sequence[str] = ()
+    open_columns: bool = False
+    key_names: tuple[str, ...] = ()
+    bare_values: bool = False
+
+
+NO_ROWS = RowShape()
+
+
 class Preview(Struct):
     kind: str
     """As `Result.kind`."""
@@ -52,7 +66,7 @@ class Preview(Struct):
     """The tables that it would scan."""
     count: Callable[[], int] = int
     """Counts the items that an UPDATE, DELETE or DROP TABLE would touch, by reading them."""
-    plan: Plan = Plan()
+    plan: Plan = NO_PLAN
 
 
 class Result:
@@ -62,70 +76,79 @@ class Result:
         self,
         kind: str,
         batches: Iterable[list[Item]] = (),
-        columns: Iterable[str] = (),
-        *,
-        plan: Plan | None = None,
+        shape: RowShape = NO_ROWS,
+        plan: Plan = NO_PLAN,
         stats: Stats | None = None,
-        key_names: tuple[str, ...] = (),
-        open_columns: bool = False,
-        bare_values: bool = False,
     ) -> None:
         self.kind = kind
         """The statement's first words: SELECT, UPSERT, CREATE TABLE, SHOW TABLES, EXPLAIN, ..."""
-        self.plan = plan or Plan()
+        self.plan = plan
         self.stats = stats or Stats()
-        self.key_names = key_names
-        """For `*`, the key attributes, which a display puts first."""
-        self.open_columns = open_columns
-        """Whether the rows decide the columns, as with `*`."""
-        self._columns = list(columns)
-        self._convert = _bare_value if bare_values else item_to_python
-        self._finished = False
-        self._items: Iterator[Item] = chain.from_iterable(self._counted(batches))
+        self._shape = shape
+        self._batches = iter(batches)
+        self._ahead: deque[Item] = deque()
+        self._failure: BaseException | None = None
+        self._names: dict[str, object] = {}
 
     def __iter__(self) -> Result:
         return self
 
     def __next__(self) -> Any:
-        return self._convert(next(self._items))
+        if not (self._ahead or self._read_batch()):
+            raise StopIteration
+        item = self._ahead.popleft()
+        return to_python(item[VALUE_COLUMN]) if self._shape.bare_values else item_to_python(item)
 
     def items(self) -> Iterator[Item]:
         """The remaining rows in DynamoDB's JSON form. A SELECT VALUE that is no map is `_1`."""
-        for item in self._items:
-            value = item.get(VALUE_COLUMN) if self._convert is _bare_value else None
-            yield copy_item(value["M"] if value and "M" in value else item)
+        while self._ahead or self._read_batch():
+            yield copy_item(self._row(self._ahead.popleft()))
+
+    @property
+    def key_names(self) -> tuple[str, ...]:
+        """For `*`, the key attributes, which a display puts first."""
+        return self._shape.key_names
+
+    @property
+    def open_columns(self) -> bool:
+        """Whether the rows decide the columns, as with `*`."""
+        return self._shape.open_columns
 
     @property
     def columns(self) -> list[str]:
         """The column names. With `open_columns` it reads all the remaining rows to learn them."""
-        if self.open_columns:
-            names = dict.fromkeys(self._columns or self.key_names)
-            for item in self._buffer():
-                value = item.get(VALUE_COLUMN) if self._convert is _bare_value else None
-                names.update(dict.fromkeys(value["M"] if value and "M" in value else item))
-            self._columns = list(names)
-        return list(self._columns)
+        if not self.open_columns:
+            return list(self._shape.columns)
+        while self._read_batch():
+            pass
+        return list(dict.fromkeys(self.key_names) | self._names)
 
     @property
     def rowcount(self) -> int:
         """The items that a write changed, or the rows of a read, which it then reads to the end."""
-        if self.kind in ("INSERT", "UPSERT", "UPDATE", "DELETE"):
+        if self.kind in WRITES:
             return self.stats.items_written
-        if not self._finished:
-            self._buffer()
+        while self._read_batch():
+            pass
         return self.stats.items_returned
 
-    def _buffer(self) -> list[Item]:
-        rest = list(self._items)
-        self._items = iter(rest)
-        return rest
+    def _row(self, item: Item) -> Item:
+        row: Item = item[VALUE_COLUMN].get("M", item) if self._shape.bare_values else item
+        return row
 
-    def _counted(self, batches: Iterable[list[Item]]) -> Iterator[list[Item]]:
-        for batch in batches:
-            self.stats.items_returned += len(batch)
-            yield batch
-        self._finished = True
-
-
-def _bare_value(item: Item) -> Any:
-    return to_python(item[VALUE_COLUMN])
+    def _read_batch(self) -> bool:
+        if self._failure:
+            raise self._failure  # a result that was cut short must never look complete
+        try:
+            batch = next(filter(None, self._batches), None)
+        except BaseException as error:
+            self._failure = error
+            raise
+        if batch is None:
+            return False
+        self.stats.items_returned += len(batch)
+        self._ahead += batch
+        if self._shape.open_columns:
+            for row in map(self._row, batch) if self._shape.bare_values else batch:
+                self._names |= row
+        return True

@@ -14,7 +14,7 @@ from partiql.engine.sql.context import Selection
 from partiql.engine.sql.ddl import KINDS, named_table, run_definition
 from partiql.engine.sql.operators import Batches, Run
 from partiql.engine.sql.plan import BoundPlan, Compiled, compile_statement
-from partiql.engine.sql.result import Plan, Preview, Result
+from partiql.engine.sql.result import Plan, Preview, Result, RowShape
 from partiql.engine.sql.strict import StrictPlan, forward
 from partiql.engine.sql.verdict import Verdict, judge
 from partiql.engine.sql.writes import WriteOne, Writer
@@ -93,14 +93,14 @@ class _Statement:
             # The first rows are read now, so that most results are one snapshot, and fail here.
             stream = _timed(self.source, batches, self.stats, self.template, self.text)
             first = next(stream, [])
-        return self._result(kind, selection, chain([first], stream), plan)
+        return Result(kind, chain([first], stream), selection.shape, plan, self.stats)
 
     def _write(self) -> Result:
         started = perf_counter()
         kind, selection, batches, plan = self._plan()
         rows = list(batches)
         self.stats.seconds = perf_counter() - started
-        return self._result(kind, selection, iter(rows), plan)
+        return Result(kind, rows, selection.shape, plan, self.stats)
 
     def _plan(self) -> tuple[str, Selection, Batches, Plan]:
         if self.strict:
@@ -150,7 +150,7 @@ class _Statement:
         hints = [verdict.refusal.hint] if verdict.refusal else []
         lines += [f"  {hint}" for hint in (*hints, *plan.advice()) if hint and hint != EXTENSION]
         rows: list[Item] = [{"plan": {"S": line}} for line in lines]
-        return Result("EXPLAIN", [rows], ["plan"], plan=plan, stats=self.stats)
+        return Result("EXPLAIN", [rows], RowShape(["plan"]), plan, self.stats)
 
     def _analysis(self, compiled: Compiled, run: Run, verdict: Verdict, text: str) -> str:
         step, stats, started = compiled.step, self.stats, perf_counter()
@@ -196,18 +196,6 @@ class _Statement:
         if all(self.literals):
             return [*parameters[: template.parameter_count], *self.literals]
         return [*parameters[: template.parameter_count], *_lenient_literals(template)]
-
-    def _result(self, kind: str, selection: Selection, batches: Batches, plan: Plan) -> Result:
-        return Result(
-            kind,
-            batches,
-            selection.columns,
-            plan=plan,
-            stats=self.stats,
-            key_names=selection.key_names,
-            open_columns=selection.open_columns,
-            bare_values=selection.bare_values,
-        )
 
 
 def run_sql(source: Source, text: str, params: Sequence[Any], strict: bool) -> Result:

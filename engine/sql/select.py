@@ -31,7 +31,7 @@ from partiql.engine.sql.operators import (
     Sort,
     Step,
 )
-from partiql.engine.sql.result import VALUE_COLUMN
+from partiql.engine.sql.result import VALUE_COLUMN, RowShape
 from partiql.engine.sql.scope import needs_binding, unqualify
 from partiql.engine.sql.sources import Sources, default_alias, is_table
 from partiql.engine.sql.subqueries import without_subqueries
@@ -98,8 +98,8 @@ def plan_select(context: Context, written: Select) -> Selection:
 
     columns = [output.name for output in clauses.outputs if not isinstance(output.expr, Star)]
     if select.value or len(columns) < len(clauses.outputs):
-        return Selection(step, [], True, select.value, () if select.value else key_names)
-    return Selection(step, columns)
+        return Selection(step, RowShape((), True, () if select.value else key_names, select.value))
+    return Selection(step, RowShape(columns))
 
 
 def _plan_sources(context: Context, select: Select, clauses: _Clauses, grouped: bool) -> Step:

@@ -6,7 +6,7 @@ from partiql.engine.errors import DynamoDBError
 from partiql.engine.expressions.paths import flat_name
 from partiql.engine.sql.context import Selection
 from partiql.engine.sql.operators import Batches, Run, Step
-from partiql.engine.sql.result import Plan
+from partiql.engine.sql.result import NO_PLAN, Plan, RowShape
 from partiql.engine.sql.verdict import Verdict
 from partiql.engine.statements.dialect import Checked
 from partiql.engine.tables.source import Source
@@ -45,7 +45,7 @@ class Forward(Step):
 class StrictPlan(Plan):
     def __init__(self, verdict: Verdict, extended: Plan | None) -> None:
         self._verdict = verdict
-        self._extended = extended or Plan()
+        self._extended = extended or NO_PLAN
 
     @property
     def access(self) -> str:
@@ -67,7 +67,7 @@ class StrictPlan(Plan):
 def forward(source: Source, statement: Checked, text: str, parameters: list[Value]) -> Selection:
     step = Forward(statement, text, parameters)
     if statement.columns or not (statement.kind == "SELECT" or statement.returning):
-        return Selection(step, list(map(flat_name, statement.columns)))
+        return Selection(step, RowShape(list(map(flat_name, statement.columns))))
     table = source.describe(statement.table)
     index = table.index(statement.index) if statement.index else None
-    return Selection(step, [], True, key_names=table.entry_key_names(index or table.primary))
+    return Selection(step, RowShape((), True, table.entry_key_names(index or table.primary)))

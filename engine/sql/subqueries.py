@@ -27,11 +27,11 @@ def without_subqueries(
     """The tree with slots in their place. One in FROM that gives rows stays, to be streamed."""
 
     def slot(select: Select, take: Callable[[Step, Run], Value]) -> Expr:
-        selection = plan(context, select)
-        if take is not _any_row and not selection.bare_values and len(selection.columns) != 1:
+        step, shape = plan(context, select)
+        if take is not _any_row and not shape.bare_values and len(shape.columns) != 1:
             raise refuse("This subquery must select one column", select.span)
         label = f"(subquery {sum(extra.plan is not None for extra in context.extras) + 1})"
-        return context.slot(Extra(label, partial(take, selection.step), selection.step), select)
+        return context.slot(Extra(label, partial(take, step), step), select)
 
     def substitute(node: Node) -> Node | None:
         match node:

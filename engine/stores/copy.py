@@ -11,8 +11,7 @@ import apsw
 
 from partiql.engine.stores.layout import PUT, SCHEMA, SETTINGS
 from partiql.engine.stores.location import FAILURES, SIDE_FILES, Location
-from partiql.engine.stores.store import Store
-from partiql.engine.tables.catalog import entries
+from partiql.engine.stores.store import Store, entries
 
 _EXISTS = "it already exists, and overwriting was not asked for"
 

@@ -1,7 +1,10 @@
 """What the engine asks of a store."""
 
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Protocol
+
+from partiql.engine.values.keys import just_after
 
 Batch = tuple[list[bytes], list[bytes], bool]
 """Keys, their values, and whether the range holds more."""
@@ -58,3 +61,16 @@ class Store(Protocol):
 
     def close(self) -> None:
         """Discard what is not committed. Any later use raises StorageError."""
+
+
+def entries(
+    store: Store, space: str, low: bytes = b"", high: bytes | None = None
+) -> Iterator[tuple[bytes, bytes]]:
+    """Every entry of a range, in order. The store may be written to meanwhile."""
+    more = True
+    while more:
+        keys, values, more = store.range(space, low, high, False, 256)
+        if not keys:
+            return
+        yield from zip(keys, values, strict=True)
+        low = just_after(keys[-1])

@@ -1,15 +1,13 @@
 """The tables of a database. They live in the store, so they commit and roll back with it."""
 
 import os
-from collections.abc import Iterator
 from functools import lru_cache
 
 from msgspec import msgpack
 
 from partiql.engine.errors import ResourceNotFoundException
-from partiql.engine.stores.store import Store
+from partiql.engine.stores.store import Store, entries
 from partiql.engine.tables.schema import Table
-from partiql.engine.values.keys import just_after
 
 CATALOG = "catalog"
 NOT_FOUND = "Requested resource not found"
@@ -43,16 +41,3 @@ def remove_table(store: Store, table: Table) -> None:
 
 def table_names(store: Store) -> list[str]:
     return [key.decode() for key, _ in entries(store, CATALOG)]
-
-
-def entries(
-    store: Store, space: str, low: bytes = b"", high: bytes | None = None
-) -> Iterator[tuple[bytes, bytes]]:
-    """Every entry of a range, in order. The store may be written to meanwhile."""
-    more = True
-    while more:
-        keys, values, more = store.range(space, low, high, False, 256)
-        if not keys:
-            return
-        yield from zip(keys, values, strict=True)
-        low = just_after(keys[-1])

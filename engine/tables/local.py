@@ -135,11 +135,15 @@ class LocalSource:
     def atomically(self, work: Callable[[], T]) -> T:
         depth = self.store.depth()
         try:
-            self.store.begin()
-            result = work()
-            self.commit()
+            try:
+                self.store.begin()
+                result = work()
+                self.commit()
+            except BaseException:
+                self.rollback(depth)
+                raise
         except BaseException:
-            self.rollback(depth)
+            self.rollback(depth)  # Ctrl-C may have cut the first rollback short
             raise
         return result
 

@@ -12,8 +12,7 @@ from datetime import UTC, datetime
 from msgspec import Struct, msgpack
 
 from partiql.engine.api.arns import current_region
-from partiql.engine.stores.store import Store
-from partiql.engine.tables.catalog import entries
+from partiql.engine.stores.store import Store, entries
 from partiql.engine.tables.schema import Stream
 from partiql.engine.tables.writes import Change
 from partiql.engine.values.model import Item, Json

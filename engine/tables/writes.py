@@ -15,8 +15,7 @@ from partiql.engine.errors import (
 )
 from partiql.engine.expressions.evaluate import compile_condition, constant
 from partiql.engine.expressions.updates import apply_actions, target_of
-from partiql.engine.stores.store import Store
-from partiql.engine.tables.catalog import entries
+from partiql.engine.stores.store import Store, entries
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.values.model import Args, Item
 from partiql.engine.values.records import decode_record, encode_record
@@ -24,15 +23,14 @@ from partiql.engine.values.validation import (
     ITEM_TOO_LARGE,
     MAX_ITEM_BYTES,
     NESTING,
-    STORED,
     Rules,
     check_item,
 )
 from partiql.grammar.nodes import Action, Expr
 
 CONDITION_FAILED = "The conditional request failed"
-UPDATE_TOO_LARGE = "Item size to update has exceeded the maximum allowed size"
-_PARTIQL_UPDATE = Rules(too_deep=NESTING)
+_CLASSIC_UPDATE = Rules(max_bytes=MAX_ITEM_BYTES)
+_PARTIQL_UPDATE = Rules(max_bytes=MAX_ITEM_BYTES, too_deep=NESTING)
 
 Kind = Literal["put", "update", "delete", "check"]
 Existence = Literal["any", "required", "forbidden", "skip"]
@@ -82,9 +80,13 @@ def put_write(table: Table, item: Item, size: int, existence: Existence = "any")
     key = table.encode_item_key(item)
     if table.indexes:
         table.check_index_keys(item, update=False)
+    check_item_size(size)
+    return Write("put", table, key, item, size, existence)
+
+
+def check_item_size(size: int) -> None:
     if size > MAX_ITEM_BYTES:
         raise ValidationException(ITEM_TOO_LARGE)
-    return Write("put", table, key, item, size, existence)
 
 
 def key_write(
@@ -144,7 +146,7 @@ def evaluate(write: Write, record: bytes | None) -> Change:
 
 
 def _updated(write: Write, old: Item) -> tuple[Item, int]:
-    rules = _PARTIQL_UPDATE if write.existence == "required" else STORED
+    rules = _PARTIQL_UPDATE if write.existence == "required" else _CLASSIC_UPDATE
     new, size = check_item(apply_actions(old, write.actions, write.args), rules)
     if write.table.indexes:
         changed = {name: value for name, value in new.items() if old.get(name) != value}
@@ -154,8 +156,6 @@ def _updated(write: Write, old: Item) -> tuple[Item, int]:
             is_changed = not changed.keys().isdisjoint(index.key_names)
             if is_composite and is_changed and (fault := index.size_fault(new)):
                 raise ValidationException(fault)
-    if size > MAX_ITEM_BYTES:
-        raise ValidationException(UPDATE_TOO_LARGE)
     return new, size
 
 

@@ -43,6 +43,13 @@ ENCODERS: dict[str, Callable[[Any], bytes]] = {
     "B": encode_bytes,
 }
 
+# Each matches one encoded value, for splitting a key without its item.
+ENCODED_PATTERNS = {
+    "S": rb".*?\x00\x01",
+    "B": rb".*?\x00\x01",
+    "N": rb"(?:\x01..[^\xff]*\xff|\x02|\x03..[^\x00]*\x00)",
+}
+
 
 def encode_key(value: Value) -> bytes:
     ((tag, content),) = value.items()

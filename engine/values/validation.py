@@ -1,5 +1,6 @@
 """The one gate for values from outside: checks them, makes them canonical and measures them."""
 
+import sys
 from base64 import b64encode
 from collections.abc import Iterable
 from decimal import Decimal
@@ -18,6 +19,7 @@ MAX_DEPTH = 31
 NESTING = "Nesting Levels have exceeded supported limits"
 TOO_DEEP = f"{NESTING}: Attributes in the item have nested levels beyond supported limit"
 ITEM_TOO_LARGE = "Item size has exceeded the maximum allowed size"
+UPDATE_TOO_LARGE = "Item size to update has exceeded the maximum allowed size"
 _ONE_TYPE = "must contain exactly one of the supported datatypes"
 NO_TYPE = f"Supplied AttributeValue is empty, {_ONE_TYPE}"
 TWO_TYPES = f"Supplied AttributeValue has more than one datatypes set, {_ONE_TYPE}"
@@ -35,6 +37,8 @@ class Rules(Struct, frozen=True):
     older: bool = False
     """The wording of PartiQL and BatchWriteItem."""
     too_deep: str = TOO_DEEP
+    max_bytes: int = sys.maxsize
+    """An update's result is refused as soon as it passes this, since it can repeat one value."""
 
 
 STORED = Rules()
@@ -74,6 +78,8 @@ def check_value(value: Any, rules: Rules = STORED, depth: int = 0) -> tuple[Valu
             element, element_size = check_value(element, rules, depth)
             elements.append(element)
             size += element_size + 1
+            if size > rules.max_bytes:
+                raise ValidationException(UPDATE_TOO_LARGE)
         return {"L": elements}, size
     if type(content) is bool and (tag == "BOOL" or tag == "NULL"):
         if not content and tag == "NULL":
@@ -126,6 +132,8 @@ def _check_attributes(attributes: Any, rules: Rules, depth: int) -> tuple[Item, 
     for name, value in attributes.items():
         checked[name], value_size = check_value(value, rules, depth)
         size += value_size
+        if size > rules.max_bytes:
+            raise ValidationException(UPDATE_TOO_LARGE)
     return checked, size
 
 

@@ -10,7 +10,7 @@ import apsw
 
 from partiql.engine.stores.file import FileStore
 from partiql.engine.stores.memory import MemoryStore
-from partiql.engine.tables.catalog import entries
+from partiql.engine.stores.store import entries
 
 
 def open_store(kind, path, **options):

@@ -101,7 +101,6 @@ def test_ctrl_c_at_any_moment_of_a_put_leaves_all_or_nothing(db, store):
     assert sizes == {0, 7}  # The item and two index entries go and come; a stream record comes.
 
 
-@pytest.mark.xfail(strict=True, reason="`atomically` does not repeat an interrupted rollback")
 def test_ctrl_c_at_any_moment_of_a_refused_put_leaves_no_transaction_open(db):
     """Later writes would join it, and be acknowledged but never committed."""
     for moment in count():

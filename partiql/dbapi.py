@@ -1,0 +1,202 @@
+"""A PEP 249 interface over `db.sql()`, for pandas and other tools that expect one."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any, Self
+
+from partiql import database
+from partiql.engine import errors
+from partiql.engine.sql.result import VALUE_COLUMN, WRITES
+from partiql.engine.statements.cache import lookup
+from partiql.engine.values.plain import item_to_python
+from partiql.grammar.statements import Delete, Insert, Update
+
+apilevel = "2.0"
+threadsafety = 2
+paramstyle = "qmark"
+
+Row = tuple[Any, ...]
+
+
+class Warning(Exception): ...
+
+
+class Error(Exception):
+    """Its `__cause__` is the DynamoDBError, if there was one."""
+
+
+class InterfaceError(Error): ...
+
+
+class DatabaseError(Error): ...
+
+
+class DataError(DatabaseError): ...
+
+
+class OperationalError(DatabaseError): ...
+
+
+class IntegrityError(DatabaseError): ...
+
+
+class InternalError(DatabaseError): ...
+
+
+class ProgrammingError(DatabaseError): ...
+
+
+class NotSupportedError(DatabaseError): ...
+
+
+_ERRORS: dict[type[errors.DynamoDBError], type[Error]] = {
+    errors.ValidationException: ProgrammingError,
+    errors.ResourceNotFoundException: ProgrammingError,
+    errors.ResourceInUseException: ProgrammingError,
+    errors.SerializationException: DataError,
+    errors.DuplicateItemException: IntegrityError,
+    errors.ConditionalCheckFailedException: IntegrityError,
+    errors.TransactionCanceledException: IntegrityError,
+    errors.UnknownOperationException: NotSupportedError,
+    errors.InternalServerError: InternalError,
+}
+
+# Items have no schema, so no column has a type. Dates and times are stored as ISO 8601 text.
+STRING, BINARY, NUMBER, DATETIME, ROWID = "STRING", "BINARY", "NUMBER", "DATETIME", "ROWID"
+Binary, Date, Time, Timestamp = bytes, datetime.date, datetime.time, datetime.datetime
+DateFromTicks, TimestampFromTicks = Date.fromtimestamp, Timestamp.fromtimestamp
+
+
+def TimeFromTicks(ticks: float) -> datetime.time:
+    return TimestampFromTicks(ticks).time()
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except errors.DynamoDBError as error:
+        kind = _ERRORS.get(type(error), OperationalError)
+        raise kind(" ".join(filter(None, (error.message, error.hint)))) from error
+
+
+def connect(target: Any = None, *, autocommit: bool = False, **options: Any) -> Connection:
+    """Connect to a `Database`, or to whatever `partiql.connect()` opens."""
+    if isinstance(target, database.Database):
+        return Connection(target, autocommit, owned=False)
+    with _translated():
+        return Connection(database.connect(target, **options), autocommit, owned=True)
+
+
+class Connection:
+    """The first write opens a transaction, unless `autocommit`. A `with` block commits it."""
+
+    def __init__(self, db: database.Database, autocommit: bool, owned: bool) -> None:
+        self._db: database.Database | None = db
+        self._owned = owned
+        self.autocommit = autocommit
+
+    @property
+    def db(self) -> database.Database:
+        if self._db is None:
+            raise InterfaceError("The connection is closed")
+        return self._db
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._end("ROLLBACK" if kind else "COMMIT")
+
+    def cursor(self) -> Cursor:
+        return Cursor(self)
+
+    def execute(self, operation: str, parameters: Sequence[Any] = ()) -> Cursor:
+        return self.cursor().execute(operation, parameters)
+
+    def commit(self) -> None:
+        self._end("COMMIT")
+
+    def rollback(self) -> None:
+        self._end("ROLLBACK")
+
+    def close(self) -> None:
+        if self._db is not None:
+            self.rollback()
+            if self._owned:
+                self._db.close()
+            self._db = None
+
+    def _end(self, verb: str) -> None:
+        if self.db.in_transaction:
+            with _translated():
+                self.db.sql(verb)
+
+
+class Cursor:
+    """Rows are tuples, with None for an absent value as for NULL."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.arraysize = 1
+        self.description: list[Row] | None = None
+        self.rowcount = -1
+        self._rows: Iterator[Row] | None = None
+        self._closed = False
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.fetchone, None)
+
+    def execute(self, operation: str, parameters: Sequence[Any] = ()) -> Self:
+        if self._closed:
+            raise InterfaceError("The cursor is closed")
+        db = self.connection.db
+        self.description, self.rowcount, self._rows = None, -1, None
+        with _translated():
+            is_write = isinstance(lookup(operation)[0].statement, Insert | Update | Delete)
+            if is_write and not (self.connection.autocommit or db.in_transaction):
+                db.sql("BEGIN")
+            if isinstance(parameters, list | tuple):
+                parameters = [
+                    p.isoformat() if isinstance(p, Date | Time) else p for p in parameters
+                ]
+            result = db.sql(operation, parameters)
+            columns = result.columns or ([VALUE_COLUMN] if result.open_columns else [])
+        if result.kind in WRITES:
+            self.rowcount = result.rowcount
+        if columns:
+            self.description = [(name, None, None, None, None, None, None) for name in columns]
+            self._rows = (tuple(map(item_to_python(item).get, columns)) for item in result.items())
+        return self
+
+    def executemany(self, operation: str, seq_of_parameters: Iterable[Sequence[Any]]) -> Self:
+        self.rowcount = sum(max(self.execute(operation, p).rowcount, 0) for p in seq_of_parameters)
+        return self
+
+    def fetchone(self) -> Row | None:
+        return next(iter(self._fetch(1)), None)
+
+    def fetchmany(self, size: int | None = None) -> list[Row]:
+        return self._fetch(self.arraysize if size is None else size)
+
+    def fetchall(self) -> list[Row]:
+        return self._fetch(None)
+
+    def setinputsizes(self, sizes: object) -> None:
+        """PEP 249 lets this do nothing."""
+
+    def setoutputsize(self, size: int, column: int | None = None) -> None:
+        """PEP 249 lets this do nothing."""
+
+    def close(self) -> None:
+        self._rows, self._closed = None, True
+
+    def _fetch(self, count: int | None) -> list[Row]:
+        if self._rows is None:
+            raise InterfaceError("There are no rows to fetch")
+        with _translated():
+            return list(islice(self._rows, count))

@@ -1,0 +1,221 @@
+import threading
+from datetime import date
+from decimal import Decimal
+
+import pandas
+import pytest
+
+import partiql
+from partiql import dbapi
+
+
+@pytest.fixture
+def shop(db):
+    db.sql(
+        "CREATE TABLE shop (id NUMBER PRIMARY KEY, GLOBAL INDEX ranked (kind STRING, rank NUMBER))"
+    )
+    return db
+
+
+def fill(db, count):
+    db.sql("INSERT INTO shop VALUE ?", [[{"id": n, "kind": "a", "rank": n} for n in range(count)]])
+
+
+def test_plain_values_come_back_as_they_went_in(shop):
+    item = {
+        "id": 10**37,
+        "d": Decimal("0.1"),
+        "b": b"\0",
+        "t": True,
+        "z": None,
+        "l": [1, {"k": ""}],
+    }
+    item |= {"ss": {"a"}, "ns": {1, Decimal("2.5")}, "bs": {b""}}
+    shop.sql("INSERT INTO shop VALUE ?", [item | {"f": 0.1}])
+    (row,) = shop.sql("SELECT * FROM shop")
+    assert row == item | {"f": Decimal("0.1")}
+    assert type(row["id"]) is int and row["t"] is True
+
+
+@pytest.mark.parametrize(
+    "params",
+    [[float("nan")], [set()], [{1, "a"}], [object()], [{1: 2}], ["\ud800"], "ab", {"a": 1}, []],
+)
+def test_bad_parameters_are_refused(params):
+    with pytest.raises(partiql.DynamoDBError):
+        partiql.connect().sql("SELECT ?", params)
+
+
+def test_parameters_stand_in_lists_literals_and_limits(shop):
+    fill(shop, 5)
+    shop.sql("UPDATE shop SET extra = {'k': [?, 2]} WHERE id IN ?", ["x", {1, 3, 9}])
+    result = shop.sql("SELECT VALUE extra.k FROM shop WHERE id IN ? LIMIT ?", [[3, 1, 0], 1])
+    assert list(result) == [["x", 2]]
+    assert result.plan.access == "key lookup shop"
+
+
+def test_columns_and_rowcount_hold_before_and_after_reading(shop):
+    shop.sql("INSERT INTO shop VALUE {'b': 1, 'id': 1}, {'id': 2, 'a': 1}")
+    before, after = shop.sql("SELECT * FROM shop"), shop.sql("SELECT * FROM shop")
+    assert (before.columns, before.rowcount) == (["id", "b", "a"], 2)
+    assert list(before) == list(after)
+    assert (after.columns, after.rowcount) == (["id", "b", "a"], 2)
+
+
+def test_a_limit_stops_the_read_and_results_stream(shop):
+    fill(shop, 5000)
+    limited, everything = shop.sql("SELECT id FROM shop LIMIT 3"), shop.sql("SELECT id FROM shop")
+    assert (len(list(limited)), limited.stats.items_read) == (3, 3)
+    assert next(everything) == {"id": 0} and everything.stats.items_read < 5000
+    top = shop.sql("SELECT VALUE id FROM shop ORDER BY -rank LIMIT 2 OFFSET 1")
+    assert (
+        list(top)
+        == [row["id"] for row in shop.sql("SELECT id FROM shop ORDER BY -rank LIMIT 2 OFFSET 1")]
+        == [4998, 4997]
+    )
+
+
+def test_writing_while_iterating_meets_each_item_once(shop):
+    fill(shop, 2500)
+    seen = []
+    with shop.transaction():
+        for row in shop.sql("SELECT id FROM shop WHERE kind = 'a' AND rank >= 0"):
+            seen.append(row["id"])
+            shop.sql("UPDATE shop SET rank = rank + 1100.5 WHERE id = ?", [row["id"]])
+        for row in shop.sql("SELECT id FROM shop"):
+            shop.sql("INSERT INTO shop (id) VALUES (?)", [row["id"] + 2500])
+    assert seen == list(range(2500))
+    assert list(shop.sql("SELECT VALUE COUNT(*) FROM shop")) == [5000]
+
+
+def test_a_result_that_fails_part_way_never_looks_complete(shop):
+    fill(shop, 3000)
+    result = shop.sql("SELECT id FROM shop")
+    shop.sql("DROP TABLE shop")
+    for _ in range(2):
+        with pytest.raises(partiql.ResourceNotFoundException):
+            list(result)
+
+
+def test_a_transaction_is_hidden_from_other_threads_and_nests(shop):
+    counts = []
+
+    def count():
+        counts.extend(shop.sql("SELECT VALUE COUNT(*) FROM shop"))
+
+    with shop.transaction():
+        fill(shop, 2)
+        with pytest.raises(ZeroDivisionError), shop.transaction():
+            shop.sql("DELETE FROM shop")
+            raise ZeroDivisionError
+        count()
+        reader = threading.Thread(target=count)
+        reader.start()
+        reader.join()
+    count()
+    assert counts == [2, 0, 2]
+
+
+def test_threads_lose_no_update(shop):
+    fill(shop, 1)
+
+    def increment():
+        for _ in range(25):
+            shop.execute_statement("UPDATE shop SET rank = rank + 1 WHERE id = 0")
+
+    threads = [threading.Thread(target=increment) for _ in range(4)]
+    for step in (threading.Thread.start, threading.Thread.join):
+        list(map(step, threads))
+    assert list(shop.sql("SELECT VALUE rank FROM shop.ranked")) == [100]
+
+
+def test_nothing_returned_is_shared(shop):
+    fill(shop, 1)
+    update = "UPDATE shop SET t = true, s = 'x' WHERE id = 0 RETURNING ALL NEW *"
+    for _ in range(2):
+        for row in (shop.execute_statement(update)["Items"][0], next(shop.sql(update).items())):
+            assert (row["t"], row["s"]) == ({"BOOL": True}, {"S": "x"})
+            row["t"].clear()
+            row["s"].clear()
+
+
+def test_preview_and_explain_analyze_write_nothing(shop):
+    fill(shop, 4)
+    preview = shop.preview("DELETE FROM shop WHERE rank > ?", [0])
+    assert (preview.kind, preview.table, preview.whole_key, preview.count()) == (
+        "DELETE",
+        "shop",
+        False,
+        3,
+    )
+    assert shop.preview("DROP TABLE shop").count() == 4
+    lines = [row["plan"] for row in shop.sql("EXPLAIN ANALYZE DELETE FROM shop WHERE id > 1")]
+    assert any("items read: 4, items that would be written: 2" in line for line in lines)
+    lines = [row["plan"] for row in shop.sql("EXPLAIN ANALYZE SELECT * FROM shop WHERE id = 1")]
+    assert any("items read: 1, items returned: 1, capacity units: 1," in line for line in lines)
+    assert shop.sql("SELECT * FROM shop").rowcount == 4
+
+
+def test_strict_refuses_what_dynamodb_refuses_and_fetches_every_page(shop):
+    fill(shop, 30)
+    for text in (
+        "SELECT * FROM shop LIMIT 1",
+        "DELETE FROM shop",
+        "UPSERT INTO shop VALUE {'id': 1}",
+        "BEGIN",
+    ):
+        with pytest.raises(partiql.ValidationException) as refusal:
+            shop.sql(text, strict=True)
+        assert refusal.value.hint
+    keys = ", ".join(map(str, range(25)))
+    assert shop.sql(f"SELECT id FROM shop WHERE id IN [{keys}]", strict=True).rowcount == 25
+    assert (
+        shop.sql("SELECT * FROM shop WHERE kind = 'a' AND rank = 1", strict=True).plan.access
+        == "scan shop"
+    )
+    assert (
+        shop.sql("SELECT * FROM shop LIMIT 1")
+        .plan.refusal()
+        .message.startswith("Unsupported clause")
+    )
+
+
+def test_a_quoted_question_mark_gets_its_hint(shop):
+    for strict in (False, True):
+        with pytest.raises(partiql.ValidationException) as refusal:
+            shop.sql("INSERT INTO shop VALUE {'id': 1, 'kind': '?'}", ["a"], strict)
+        assert "bare ?" in refusal.value.hint
+
+
+def test_the_modules_own_functions_use_the_default_database():
+    partiql.default_database().sql("CREATE TABLE by_default (id STRING PRIMARY KEY)")
+    partiql.execute_statement("INSERT INTO by_default VALUE {'id': ?}", [{"S": "a"}])
+    assert list(partiql.default_database().sql("SELECT * FROM by_default")) == [{"id": "a"}]
+    assert partiql.connect().table_names() == []
+
+
+def test_dbapi_commits_rolls_back_and_translates_errors(shop):
+    connection = dbapi.connect(shop)
+    cursor = connection.cursor()
+    cursor.executemany(
+        "INSERT INTO shop (id, day) VALUES (?, ?)", [(1, date(2027, 1, 2)), (2, None)]
+    )
+    assert (cursor.rowcount, cursor.description) == (2, None)
+    connection.commit()
+    cursor.execute("DELETE FROM shop")
+    connection.rollback()
+    cursor.execute("SELECT id, day, nothing_here FROM shop")
+    assert (cursor.fetchone(), cursor.fetchall()) == ((1, "2027-01-02", None), [(2, None, None)])
+    with pytest.raises(dbapi.IntegrityError):
+        cursor.execute("INSERT INTO shop (id) VALUES (1)")
+    connection.close()
+    assert not shop.in_transaction
+    with pytest.raises(dbapi.InterfaceError):
+        cursor.execute("SELECT 1")
+
+
+@pytest.mark.filterwarnings("ignore:pandas only supports SQLAlchemy")
+def test_pandas_reads_it(shop):
+    fill(shop, 3)
+    frame = pandas.read_sql("SELECT * FROM shop WHERE id > ?", dbapi.connect(shop), params=[0])
+    assert frame.to_dict("list") == {"id": [1, 2], "kind": ["a", "a"], "rank": [1, 2]}
