@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from partiql.server.listener import Server
 
 _STATUS_LINES = {s.value: f"HTTP/1.1 {s.value} {s.phrase}\r\n".encode() for s in HTTPStatus}
-_BUSY_POLL_SECONDS = 0.002, 0.1
 
 
 class Limits(Struct, frozen=True):
@@ -106,10 +105,11 @@ class Connection(asyncio.Protocol):
         if self._next_turn is None:
             self._take_turn()
         else:
-            self._read_while_idle()
+            self._regulate_reading()
 
     def eof_received(self) -> bool:
-        # A client that left while its write waited for the lock may be about to send it again.
+        # Answer what has arrived, but not a write that waits for the lock: its client has given
+        # up, and may send it again.
         self._client_is_done = True
         return bool(self._queue) and self._busy_since is None
 
@@ -222,12 +222,12 @@ class Connection(asyncio.Protocol):
         elif self._client_is_done:
             self._transport.close()
         if self._queue or not self._reading:
-            self._read_while_idle()
+            self._regulate_reading()
 
     def _take_turn_after(self, seconds: float) -> None:
         self._next_turn = asyncio.get_running_loop().call_later(seconds, self._take_turn)
 
-    def _read_while_idle(self) -> None:
+    def _regulate_reading(self) -> None:
         """Stop reading while requests pile up. With just one, read on to notice a hang-up."""
         wanted = len(self._queue) <= 1
         if wanted != self._reading and not self._transport.is_closing():
@@ -235,13 +235,17 @@ class Connection(asyncio.Protocol):
             (self._transport.resume_reading if wanted else self._transport.pause_reading)()
 
     def _answer(self, request: Request | HttpError) -> None:
-        started = self._busy_since or monotonic()
+        now = monotonic()
+        started = self._busy_since or now
         if isinstance(request, HttpError):
             reply, keep_alive = refusal(request), False
         else:
             reply = route(self._server.db, self._server.guard, request)
             if isinstance(reply.error, BusyError):
-                if self._wait_for_lock(started):
+                if now - started < self._limits.busy_time:
+                    # Blocking on the lock would stop every other client too.
+                    self._busy_since = started
+                    self._take_turn_after(self._server.pause_before_retry(monotonic() - now))
                     return
                 reply.body = encode_error(self._still_locked())
             # A client that sent HEAD reads no body, and would take ours for the next reply.
@@ -251,16 +255,6 @@ class Connection(asyncio.Protocol):
         self._send(reply, keep_alive)
         if self._server.log:
             self._server.log(reply, monotonic() - started)
-
-    def _wait_for_lock(self, started: float) -> bool:
-        """Try again later, since blocking on the lock would stop every other client too."""
-        waited = monotonic() - started
-        if waited >= self._limits.busy_time:
-            return False
-        shortest, longest = _BUSY_POLL_SECONDS
-        self._busy_since = started
-        self._take_turn_after(min(shortest + waited / 4, longest))
-        return True
 
     def _still_locked(self) -> BusyError:
         return BusyError(
@@ -272,7 +266,7 @@ class Connection(asyncio.Protocol):
         end = b"\r\n" if keep_alive else b"Connection: close\r\n\r\n"
         parts = _STATUS_LINES[reply.status], reply.header_lines(), end, reply.body
         self._transport.write(b"".join(parts))
-        if not keep_alive:
+        if not keep_alive and not self._transport.is_closing():
             # Closing with input unread resets the connection, and the client loses the reply.
             self._forget_requests()
             self._transport.write_eof()

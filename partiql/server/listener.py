@@ -26,6 +26,8 @@ _logger = logging.getLogger(__name__)
 
 _BACKLOG = 1024
 _STOP_SECONDS = 1.0
+_RETRY_SECONDS = 0.001
+_RETRY_SHARE = 0.2
 _SWEEP_SHARE = 0.05
 """The most of its time that the server spends looking for expired items."""
 
@@ -69,6 +71,7 @@ class Server:
         self._log_handler = logging.StreamHandler(log)
         self._listener = listener
         self._ttl_interval = ttl_interval
+        self._last_retry = 0.0
 
     def run(self, on_ready: Callable[[], object]) -> None:
         """Serve until SIGTERM or SIGINT."""
@@ -100,6 +103,16 @@ class Server:
             for chore in chores:
                 chore.cancel()
             await self._close_connections()
+
+    def pause_before_retry(self, cost: float) -> float:
+        """How long a write that found the file locked, at `cost` seconds, waits for its next try.
+
+        Tries are frequent, to catch the gaps between another writer's transactions. The waiting
+        writes share one schedule, so that any number of them take little of the server's time.
+        """
+        now = monotonic()
+        self._last_retry = max(self._last_retry, now) + max(_RETRY_SECONDS, cost / _RETRY_SHARE)
+        return self._last_retry - now
 
     def _log(self, reply: Reply, seconds: float) -> None:
         try:
