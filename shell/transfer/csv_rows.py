@@ -15,7 +15,7 @@ from typing import NamedTuple
 from partiql.shell.transfer.datasets import Keys
 from partiql.shell.transfer.errors import ContentError, counted, listed, shown
 from partiql.shell.transfer.escapes import unguard_formula
-from partiql.shell.transfer.sources import MAX_RECORD_CHARACTERS, RecordTooLong, Source
+from partiql.shell.transfer.sources import MAX_RECORD_CHARACTERS, RecordMeter, Source
 
 SEPARATORS = ",;\t|"
 
@@ -166,11 +166,11 @@ def _rows(source: Source, separator: str, padded: bool, start: int) -> Iterator[
 
 def _recorded(lines: Iterable[str], taken: list[str]) -> Iterator[str]:
     """Pass lines on, and keep those of the present row in `taken`."""
-    length = 0
+    meter = RecordMeter()
     for line in lines:
-        length = length + len(line) if taken else len(line)
-        if length > MAX_RECORD_CHARACTERS:
-            raise RecordTooLong
+        if not taken:
+            meter.reset()
+        meter.add(line)
         taken.append(line)
         yield line
 

@@ -25,17 +25,19 @@ def export_table(db: partiql.Database, table: str, file: str, format: str | None
     path = Path(file)
     format = format or _format_of(path)
     key_names = find_table(db, table).primary.key_names
-    if file != "-":
+    # Replacing what /dev/stdout points to would empty a file that the caller appends to.
+    to_stdout = file in ("-", "/dev/stdout")
+    if not to_stdout:
         refuse_database(path, db)
     try:
-        with nullcontext(sys.stdout) if file == "-" else _text_file(path) as out:
+        with nullcontext(sys.stdout) if to_stdout else _text_file(path) as out:
             count = WRITERS[format](all_items(db, table), out, key_names, True)
             out.flush()
     except BrokenPipeError:
         raise
     except OSError as error:
         raise TransferError(f"cannot write {file}: {error.strerror or error}") from None
-    return f"Exported {counted(count, 'item')} to {'stdout' if file == '-' else file} as {format}."
+    return f"Exported {counted(count, 'item')} to {'stdout' if to_stdout else file} as {format}."
 
 
 def find_table(db: partiql.Database, name: str) -> partiql.Table:

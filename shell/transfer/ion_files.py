@@ -1,5 +1,6 @@
 """Reads the Ion text of an export to S3."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,7 +8,7 @@ import partiql
 from partiql.shell.transfer.datasets import Dataset, Options
 from partiql.shell.transfer.errors import ContentError, TransferError, shown
 from partiql.shell.transfer.records import INCREMENTAL, converted, starts_ion_record
-from partiql.shell.transfer.sources import MAX_RECORD_CHARACTERS, RecordTooLong, Source
+from partiql.shell.transfer.sources import RecordMeter, Source
 from partiql.shell.transfer.writers import Item, Value
 
 try:
@@ -18,6 +19,8 @@ try:
 except ImportError:
     raise TransferError('Ion files need the extra "ion": pip install ".[ion]"') from None
 
+_STRING_OR_BLOB = re.compile(r'"(?:[^"\\]++|\\.)*+"?|\{\{[^}]*+')
+_has_endless_number = re.compile(r"\b[0-9]\w{300}").search
 _SETS = {f"$dynamodb_{tag}S": tag for tag in "SNB"}
 
 
@@ -30,6 +33,9 @@ def read_ion(source: Source, options: Options) -> list[Dataset]:
 
 def _records(source: Source) -> Iterator[Any]:
     for text in _record_texts(source):
+        # The library takes minutes to refuse a very long integer.
+        if _has_endless_number(text) and _has_endless_number(_STRING_OR_BLOB.sub("", text)):
+            raise ContentError("a number has far more digits than DynamoDB allows")
         try:
             yield from simpleion.loads(
                 text, single_value=False, text_buffer_size_limit=4 * len(text) + 4096
@@ -41,14 +47,13 @@ def _records(source: Source) -> Iterator[Any]:
 def _record_texts(source: Source) -> Iterator[str]:
     """The file, cut where a line starts a record, since the library tells no line numbers."""
     lines: list[str] = []
-    length, source.line = 0, 1
+    meter, source.line = RecordMeter(), 1
     for number, line in enumerate(source.lines(), 1):
         if lines and starts_ion_record(line):
             yield "".join(lines)
-            lines, length, source.line = [], 0, number
+            lines, meter, source.line = [], RecordMeter(), number
         lines.append(line)
-        if (length := length + len(line)) > MAX_RECORD_CHARACTERS:
-            raise RecordTooLong
+        meter.add(line)
     yield "".join(lines)
 
 

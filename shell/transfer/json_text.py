@@ -11,7 +11,7 @@ from types import EllipsisType
 from typing import Any, TextIO
 
 from partiql.shell.transfer.errors import ContentError, shown
-from partiql.shell.transfer.sources import MAX_RECORD_CHARACTERS, RecordTooLong, Source
+from partiql.shell.transfer.sources import MAX_RECORD_CHARACTERS, RecordMeter, Source
 
 Step = str | int | EllipsisType
 """A member's name, an element's position, or `...` for each of them."""
@@ -150,9 +150,8 @@ class Cursor:
 
     def _read_more(self) -> bool:
         held = len(self._buffer) - self._at
-        if held >= MAX_RECORD_CHARACTERS:
-            raise RecordTooLong
-        more = self._text.read(min(max(held, _CHUNK), MAX_RECORD_CHARACTERS - held))
+        RecordMeter().add(self._buffer[self._at :])
+        more = self._text.read(min(max(held, _CHUNK), MAX_RECORD_CHARACTERS + 1 - held))
         if more:
             self._count_lines(self._at)
             self._buffer = self._buffer[self._at :] + more

@@ -15,6 +15,8 @@ from partiql.shell.transfer.escapes import escape_controls
 
 MAX_RECORD_CHARACTERS = 8 << 20
 
+_MAX_RECORD_VALUES = 500_000
+"""Each comma or bracket, in a string or not, stands for about a byte of the item at least."""
 _GZIP_MAGIC = b"\x1f\x8b"
 _MAX_GZIP_RATIO = 500
 _UNCHECKED_BYTES = 4 << 20
@@ -27,7 +29,23 @@ Progress = Callable[[str, int, int], None]
 
 class RecordTooLong(ContentError):
     def __init__(self) -> None:
-        super().__init__("this record is longer than 8 MB, and an item can hold only 400 KB")
+        super().__init__("this record is far too large for an item, which holds 400 KB")
+
+
+class RecordMeter:
+    """Stops a record as it grows, before decoding it would take much time or memory."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._characters = self._values = 0
+
+    def add(self, text: str) -> None:
+        self._characters += len(text)
+        self._values += text.count(",") + text.count("[") + text.count("{")
+        if self._characters > MAX_RECORD_CHARACTERS or self._values > _MAX_RECORD_VALUES:
+            raise RecordTooLong
 
 
 class Source:

@@ -41,7 +41,7 @@ class _Builder:
     def build(self, node: yaml.Node) -> Any:
         self._values += 1
         if self._values > _MAX_VALUES:
-            raise ContentError(f"its aliases expand to more than {_MAX_VALUES:,} values")
+            raise ContentError(f"it has over {_MAX_VALUES:,} values once its aliases expand")
         if isinstance(node, yaml.MappingNode):
             value = self._mapping(node)
         elif isinstance(node, yaml.SequenceNode):

@@ -56,7 +56,8 @@ def test_a_buffer_may_end_anywhere(work, form, chunk, monkeypatch):
     ],
 )
 def test_a_document_may_be_longer_than_a_record(work, wrap, monkeypatch):
-    monkeypatch.setattr(json_text, "MAX_RECORD_CHARACTERS", 300)
+    monkeypatch.setattr(sources, "MAX_RECORD_CHARACTERS", 300)
+    monkeypatch.setattr(json_text, "_CHUNK", 50)
     assert len(work.load(wrap([{"id": {"N": str(n)}} for n in range(100)]))) == 100
 
 
@@ -165,7 +166,15 @@ def test_other_files_are_refused_by_name(work, content, message):
     "start", ['{"id": "', '[{"id": "', "id\n", 'id\n"', '$ion_1_0 {Item:{id:"']
 )
 def test_an_endless_record_is_refused(work, start):
-    assert "longer than 8 MB" in work.refusal(start + "x" * (sources.MAX_RECORD_CHARACTERS + 1))
+    assert "far too large" in work.refusal(start + "x" * (sources.MAX_RECORD_CHARACTERS + 1))
+
+
+def test_a_record_of_countless_values_is_refused_unread(work):
+    assert "far too large" in work.refusal('{"id": 1, "l": [' + "1," * 1_500_000 + "1]}")
+
+
+def test_the_densest_item_is_still_read(work):
+    assert len(work.load({"id": 1, "s": "," * 409_000})[0]["s"]) == 409_000
 
 
 @pytest.mark.parametrize("depth", [40, 100_000])

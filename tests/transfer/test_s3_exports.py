@@ -64,7 +64,7 @@ def test_a_folder_without_a_manifest_is_refused(work):
 def test_ion_has_every_type(work):
     digits = "1.2345678901234567890123456789012345678"
     (row,) = work.load(
-        f'$ion_1_0 {{Item:{{\n id:6d2, exact:{digits}, long:"{"é" * 9000}", no:null,\n'
+        f'$ion_1_0 {{Item:{{\n id:6d2, exact:{digits}, long:"{"9" * 9000}", no:null,\n'
         'l:[true,{b:{{/w==}}}], ss:$dynamodb_SS::["a"], ns:$dynamodb_NS::[1.,2.5],\n'
         "bs:$dynamodb_BS::[{{AA==}}]}}"
     )
@@ -72,7 +72,7 @@ def test_ion_has_every_type(work):
     assert row == {
         "id": 600,
         "exact": Decimal(digits),
-        "long": "é" * 9000,
+        "long": "9" * 9000,
         "no": None,
         "ss": {"a"},
         "ns": {1, Decimal("2.5")},
@@ -86,6 +86,7 @@ def test_ion_has_every_type(work):
         ("x:2020T", ", attribute 'x': DynamoDB has no type for an Ion timestamp"),
         ("x:$dynamodb_SS::[1.]", ", attribute 'x': $dynamodb_SS must be a list"),
         ("x:1,x:2", ", attribute 'x': it appears twice"),
+        pytest.param("x:" + "9" * 5000, ": a number has far more digits", id="long number"),
         ("x:{", ": not valid Ion"),
     ],
 )
