@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 from msgspec import Struct
@@ -107,9 +108,15 @@ class BagExpr(Expr, frozen=True):
     members: tuple[Expr, ...]
 
 
-class MapExpr(Expr, frozen=True):
+class MapExpr(Expr, frozen=True, dict=True):
     names: tuple[Expr, ...]
     members: tuple[Expr, ...]
+
+    @cached_property
+    def plain_names(self) -> list[str] | None:
+        """The names, if they are distinct strings as written."""
+        texts = [n.value["S"] for n in self.names if isinstance(n, Constant) and "S" in n.value]
+        return texts if len(set(texts)) == len(self.names) else None
 
 
 class Compare(Expr, frozen=True):

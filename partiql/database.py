@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from partiql.engine import errors
+from partiql.engine.sql.result import Preview, Result
+from partiql.engine.sql.run import preview_sql, run_sql
 from partiql.engine.stores.memory import MemoryStore
 from partiql.engine.stores.store import DEFAULT_TIMEOUT
 from partiql.engine.tables.local import LocalSource
@@ -15,9 +17,6 @@ from partiql.engine.tables.schema import Table
 from partiql.engine.tables.source import Source
 from partiql.engine.values.model import Item, Json
 from partiql.operations import Operations
-
-if TYPE_CHECKING:
-    from partiql.engine.sql.result import Preview, Result
 
 
 def connect(
@@ -35,7 +34,8 @@ def connect(
     if name is not None and "://" in name:
         from partiql.remote import open_remote
 
-        return Database(open_remote(name, read_only=read_only, **remote_options), name)
+        remote = open_remote(name, read_only=read_only, **remote_options)
+        return Database(remote, remote.location)
     if remote_options:
         raise TypeError(f"{', '.join(remote_options)}: not an option of a local database")
     if name is None or name == ":memory:":
@@ -76,14 +76,10 @@ class Database(Operations):
 
     def sql(self, text: str, params: Sequence[Any] = (), strict: bool = False) -> Result:
         """Run one statement of the extended dialect or, with `strict`, of DynamoDB's."""
-        from partiql.engine.sql.run import run_sql
-
         return run_sql(self._source, text, params, strict)
 
     def preview(self, text: str, params: Sequence[Any] = (), strict: bool = False) -> Preview:
         """What a statement would do, without doing it."""
-        from partiql.engine.sql.run import preview_sql
-
         return preview_sql(self._source, text, params, strict)
 
     @contextmanager

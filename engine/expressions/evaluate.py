@@ -18,7 +18,7 @@ from partiql.engine.values.order import comparable, identity
 from partiql.engine.values.plain import set_of
 from partiql.engine.values.validation import make_set
 from partiql.grammar import nodes
-from partiql.grammar.nodes import Expr
+from partiql.grammar.nodes import Expr, Slot
 
 Test = Callable[[Item], bool]
 
@@ -29,24 +29,25 @@ _ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
+_CONTAINERS = (nodes.MapExpr, nodes.ListExpr, nodes.BagExpr)
 _ZERO = {"N": "0"}
 
 
 def constant(expr: Expr, args: Args) -> Value | None:
     """The value of a literal or parameter; None for any other expression."""
-    if isinstance(expr, nodes.Slot):
+    if isinstance(expr, Slot):
         return args[expr.slot]
     if isinstance(expr, nodes.Constant):
         return expr.value
-    if not isinstance(expr, nodes.MapExpr | nodes.ListExpr | nodes.BagExpr):
+    if not isinstance(expr, _CONTAINERS):
         return None
     members = [constant(member, args) for member in expr.members]
     if not all(members):
         return None
     if isinstance(expr, nodes.MapExpr):
-        names = [constant(name, args) for name in expr.names]
-        return _make_map(names, members) if all(names) else None
-    return _make_list(members) if isinstance(expr, nodes.ListExpr) else _make_bag(members)
+        names = expr.plain_names
+        return None if names is None else {"M": dict(zip(names, members, strict=False))}
+    return {"L": members} if isinstance(expr, nodes.ListExpr) else _make_bag(members)
 
 
 def is_predicate(expr: Expr) -> bool:
@@ -69,6 +70,15 @@ def compile_value(expr: Expr, args: Args) -> Getter:
         test = _TESTS[type(expr)](expr, args)
         return lambda item: TRUE if test(item) else FALSE
     return _VALUES[type(expr)](expr, args)
+
+
+def compile_column(expr: Expr, args: Args) -> Callable[[list[Item]], list[Value | None]]:
+    """`compile_value` for a batch of items, which spares a plain attribute a call for each."""
+    if isinstance(expr, nodes.Path) and not expr.steps:
+        name = expr.name
+        return lambda items: [item.get(name) for item in items]
+    get = compile_value(expr, args)
+    return lambda items: list(map(get, items))
 
 
 def _compare(expr: nodes.Compare, args: Args) -> Test:

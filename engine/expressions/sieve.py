@@ -3,22 +3,80 @@
 The sieve only ever drops records that the condition would; the condition still decides.
 """
 
+import re
 from collections.abc import Iterator
 
-from partiql.engine.expressions.evaluate import constant
-from partiql.engine.values.model import KEY_TYPES, Args, type_of
-from partiql.engine.values.records import attribute_bytes
-from partiql.grammar.nodes import Call, Compare, Expr, Path, conjuncts
+from partiql.engine.expressions.evaluate import MIRRORED, constant
+from partiql.engine.values.model import KEY_TYPES, Args, Value, type_of
+from partiql.engine.values.records import AFTER_TEXT, attribute_bytes, before_text
+from partiql.grammar.nodes import Between, Call, Compare, Expr, In, ListExpr, Path, conjuncts
+
+_MAX_CHOICES = 8
+_MAX_BOUND = 24
+_MAX_TERMS = 4
 
 
-def required_bytes(condition: Expr, args: Args) -> Iterator[bytes]:
-    """Byte strings that the record of every matching item holds."""
-    for term in conjuncts(condition):
-        match term:
-            case Compare("=", Path() as path, other) | Compare("=", other, Path() as path):
-                value, name = constant(other, args), path.parts[-1]
-                if value and type_of(value) in (*KEY_TYPES, "BOOL") and isinstance(name, str):
-                    yield attribute_bytes(name, value)
-            case Call("begins_with" | "contains", (Path(), part)):
-                if (value := constant(part, args)) and "S" in value:
-                    yield value["S"].encode()
+def sift(records: list[bytes], condition: Expr, args: Args) -> list[bytes]:
+    for term in conjuncts(condition)[:_MAX_TERMS]:
+        for pattern in _patterns(term, args):
+            if records and len(pattern) < 2000:
+                records = list(filter(re.compile(pattern).search, records))
+    return records
+
+
+def _patterns(term: Expr, args: Args) -> Iterator[bytes]:
+    """Regular expressions that the record of every item which passes the term matches."""
+    match term:
+        case Call("begins_with" | "contains", (Path(), part)):
+            if (value := constant(part, args)) and "S" in value:
+                yield re.escape(value["S"].encode())
+        case In(Path(name, ()), ListExpr(members)) if 0 < len(members) <= _MAX_CHOICES:
+            choices = [_equal(name, constant(member, args)) for member in members]
+            if all(choices):
+                yield b"|".join(choices)
+        case Compare(symbol, Path() as path, other):
+            yield from _comparison(path, symbol, constant(other, args))
+        case Compare(symbol, other, Path() as path):
+            yield from _comparison(path, MIRRORED[symbol], constant(other, args))
+        case Between(Path() as path, low, high):
+            yield from _comparison(path, ">=", constant(low, args))
+            yield from _comparison(path, "<=", constant(high, args))
+
+
+def _comparison(path: Path, symbol: str, value: Value | None) -> Iterator[bytes]:
+    if value is None or not isinstance(name := path.parts[-1], str) or symbol == "<>":
+        return
+    if symbol == "=":
+        yield from filter(None, [_equal(name, value)])
+    elif (tag := type_of(value)) in ("S", "N"):
+        ordered = _number if tag == "N" else _text
+        yield before_text(name, tag) + ordered(value[tag].encode(), symbol[0] == ">")
+
+
+def _equal(name: str, value: Value | None) -> bytes:
+    is_scalar = value is not None and type_of(value) in (*KEY_TYPES, "BOOL")
+    return re.escape(attribute_bytes(name, value)) if value and is_scalar else b""
+
+
+def _text(bound: bytes, above: bool) -> bytes:
+    """Matches every text at or above the bound, or else at or below it, and a few more."""
+    pattern = b""
+    for byte in reversed(bound[:_MAX_BOUND]):
+        if above:
+            past = b"[\\x%02x-\\xff]" % (byte + 1)
+        else:
+            past = AFTER_TEXT + (b"|[\\x00-\\x%02x]" % (byte - 1) if byte else b"")
+        pattern = b"(?:%b|\\x%02x%b)" % (past, byte, pattern)
+    return pattern
+
+
+def _number(bound: bytes, above: bool) -> bytes:
+    """Normal forms sort by sign, then by the count of whole digits, then as text."""
+    if bound.startswith(b"-"):
+        negative = b"-" + _number(bound[1:], not above)
+        return b"(?:[0-9]|%b)" % negative if above else negative
+    digits = len(bound.partition(b".")[0])
+    alike = b"(?=[0-9]{%d}(?![0-9]))%b" % (digits, _text(bound, above))
+    if above:
+        return b"(?:[0-9]{%d}|%b)" % (digits + 1, alike)
+    return b"(?:-|(?![0-9]{%d})|%b)" % (digits, alike)

@@ -33,7 +33,7 @@ def _new_value(action: Action, item: Item, args: Args) -> Value | None:
     """What the target becomes; None removes it."""
     if action.value is None:
         return None
-    value = _operand(action.value, item, args)
+    value = operand_value(action.value, item, args)
     if action.verb == "SET":
         return value
     current = compile_path(target_of(action))(item)
@@ -51,15 +51,15 @@ def _new_value(action: Action, item: Item, args: Args) -> Value | None:
     return make_set(tag, members) if members else None
 
 
-def _operand(expr: Expr, item: Item, args: Args) -> Value:
+def operand_value(expr: Expr, item: Item, args: Args) -> Value:
     """Unlike in a query, an absent or mistyped operand is an error."""
     match expr:
         case Arithmetic("+" | "-" as symbol, left, right):
-            return _sum(_operand(left, item, args), symbol, _operand(right, item, args))
+            return _sum(operand_value(left, item, args), symbol, operand_value(right, item, args))
         case Call("if_not_exists", (path, default)):
-            return compile_value(path, args)(item) or _operand(default, item, args)
+            return compile_value(path, args)(item) or operand_value(default, item, args)
         case Call("list_append", (first, second)):
-            lists = _operand(first, item, args), _operand(second, item, args)
+            lists = operand_value(first, item, args), operand_value(second, item, args)
             joined: Value | None = UPDATE_FUNCTIONS["list_append"].apply(*lists)
             if joined is None:
                 raise ValidationException(BAD_OPERAND)

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
-from decimal import Decimal
-from functools import reduce
+from collections.abc import Hashable, Sequence
+from decimal import Decimal, DecimalException
+from functools import partial, reduce
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.expressions.evaluate import compile_value
+from partiql.engine.expressions.evaluate import compile_column
 from partiql.engine.expressions.operators import number
 from partiql.engine.sql.operators import Batches, Run, Step, in_batches
-from partiql.engine.values.model import NULL, TRUE, Args, Item, Value, type_of
-from partiql.engine.values.numbers import EXACT, ROUNDED
+from partiql.engine.values.model import NULL, TRUE, Args, Value, type_of
+from partiql.engine.values.numbers import EXACT, OVERFLOW, ROUNDED
 from partiql.engine.values.order import identity, sort_key
 from partiql.grammar.nodes import Call, Constant, Expr, Star
 from partiql.grammar.printer import to_sql
+
+_WAITING = 4096
 
 
 class _Total:
@@ -39,7 +41,9 @@ class _Total:
         name = self.call.name
         if name in ("sum", "avg"):
             try:
-                self.sum = reduce(EXACT.add, [Decimal(value["N"]) for value in values], self.sum)
+                self.sum = _sum(self.sum, [value["N"] for value in values])
+            except DecimalException:
+                raise ValidationException(OVERFLOW) from None
             except KeyError:
                 tag = next(type_of(value) for value in values if "N" not in value)
                 raise ValidationException(
@@ -69,39 +73,61 @@ class Aggregate(Step):
     calls: dict[str, Call]
 
     def rows(self, run: Run, wanted: int | None = None) -> Batches:
-        keys = [compile_value(key, run.args) for key in self.keys.values()]
-        operands = [compile_value(_operand(call), run.args) for call in self.calls.values()]
-        groups: dict[Hashable, tuple[list[Value], list[_Total]]] = {}
-        if not keys:
-            groups[()] = [], list(map(_Total, self.calls.values()))
+        keys = [compile_column(key, run.args) for key in self.keys.values()]
+        operands = [compile_column(_operand(call), run.args) for call in self.calls.values()]
+        totals = [defaultdict[Hashable, _Total](partial(_Total, c)) for c in self.calls.values()]
+        groups: dict[Hashable, Sequence[Value | None]] = {} if keys else {(): ()}
+        # Values wait by group, and are added many at a time.
+        waiting = [defaultdict[Hashable, list[Value | None]](list) for _ in operands]
 
+        def add_waiting() -> None:
+            for by_group, own in zip(waiting, totals, strict=True):
+                for group, values in by_group.items():
+                    own[group].add([v for v in values if v and "NULL" not in v])
+                by_group.clear()
+
+        count = 0
         for batch in self.input.rows(run):
-            members: dict[tuple[Hashable, ...], list[Item]] = defaultdict(list)
-            if keys:
-                columns = [[identity(value or NULL) for value in map(key, batch)] for key in keys]
-                for group, row in zip(zip(*columns, strict=True), batch, strict=True):
-                    members[group].append(row)
-            else:
-                members[()] = batch
-            for group, rows in members.items():
-                if group not in groups:
-                    values = [key(rows[0]) or NULL for key in keys]
-                    groups[group] = values, list(map(_Total, self.calls.values()))
-                for total, operand in zip(groups[group][1], operands, strict=True):
-                    total.add([v for v in map(operand, rows) if v and "NULL" not in v])
+            columns = [key(batch) for key in keys]
+            found = _groups(columns, len(batch))
+            if columns and not all(map(groups.__contains__, found)):
+                groups.update(zip(found, zip(*columns, strict=True), strict=True))
+            for by_group, operand in zip(waiting, operands, strict=True):
+                for group, value in zip(found, operand(batch), strict=True):
+                    by_group[group].append(value)
+            if (count := count + len(batch)) >= _WAITING:
+                count = 0
+                add_waiting()
+        add_waiting()
 
         labels = [*self.keys, *self.calls]
-        return in_batches(
-            [
-                dict(zip(labels, values + [total.result() for total in totals], strict=True))
-                for values, totals in groups.values()
-            ]
+        rows = (
+            [value or NULL for value in values] + [own[group].result() for own in totals]
+            for group, values in groups.items()
         )
+        return in_batches([dict(zip(labels, row, strict=True)) for row in rows])
 
     def explain(self, args: Args) -> list[str]:
         title = " ".join(["Aggregate", ", ".join(to_sql(c, args) for c in self.calls.values())])
         by = ", ".join(to_sql(key, args) for key in self.keys.values())
         return [title.strip(), *([f"group by: {by}"] if by else [])]
+
+
+def _groups(columns: list[list[Value | None]], length: int) -> list[Hashable]:
+    """For each row, what is equal for the rows of one group."""
+    found: list[list[Hashable]] = [
+        [v["S"] if v and "S" in v else identity(v or NULL) for v in column] for column in columns
+    ]
+    if len(found) == 1:
+        return found[0]
+    return list(zip(*found, strict=True)) if found else [()] * length
+
+
+def _sum(start: Decimal, texts: list[str]) -> Decimal:
+    try:
+        return EXACT.add(start, sum(map(int, texts)))  # whole numbers add faster
+    except ValueError:
+        return reduce(EXACT.add, map(Decimal, texts), start)
 
 
 def _operand(call: Call) -> Expr:

@@ -96,7 +96,9 @@ class BoundPlan(Plan):
         step = self._compiled.step
         paths = [access.summary for access in self._compiled.accesses()]
         if isinstance(step, WriteOne) or (isinstance(step, Writer) and not paths):
-            paths.insert(0, f"key {step.table.name}")
+            paths.insert(
+                0, f"{'key lookup' if isinstance(step, WriteOne) else 'put'} {step.table.name}"
+            )
         return ", ".join(dict.fromkeys(paths))
 
     def __str__(self) -> str:

@@ -21,7 +21,7 @@ from partiql.engine.statements.key_tests import split_equalities
 from partiql.engine.statements.write_plan import check_returning
 from partiql.grammar import nodes
 from partiql.grammar import statements as ast
-from partiql.grammar.nodes import Action, Expr, Path, all_of
+from partiql.grammar.nodes import Action, Expr, Path, all_of, attribute_names
 
 
 def plan_insert(context: Context, insert: ast.Insert) -> writes.Writer:
@@ -91,7 +91,12 @@ def plan_change(context: Context, written: ast.Update | ast.Delete) -> writes.Wr
         ]
         key = [values[0] for values in equal.values()]
         return writes.WriteOne(verb, table, returning, actions, key, all_of(rest))
-    need.condition, need.attributes = where, writes.attributes_read(table, where, actions)
+    # With the targets in hand, a source without transactions can refuse before its first write.
+    targets = attribute_names(*(action.target for action in actions))
+    need.condition, need.attributes = (
+        where,
+        writes.attributes_read(table, where, actions).union(targets),
+    )
     access = context.access(need)
     access.once_each = False
     return writes.WriteMany(verb, table, returning, actions, access, where)

@@ -20,7 +20,7 @@ from partiql.engine.statements.dialect import Checked, check_statement
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.source import Source
 from partiql.engine.values.model import Args, Value
-from partiql.engine.values.validation import MAX_DEPTH, TOO_DEEP, Rules, check_value
+from partiql.engine.values.validation import MAX_DEPTH, TOO_DEEP, Rules, check_values
 from partiql.grammar.nodes import Literal, Node, Span, walk
 from partiql.grammar.statements import Select
 from partiql.grammar.syntax_errors import near_miss
@@ -34,12 +34,14 @@ _READ_PARAMETER = Rules(MAX_DEPTH + 1, older=True)
 
 def check_parameters(text: str, parameters: Sequence[Any] | None) -> list[Value]:
     """A SELECT may compare with a value one level deeper than an item can hold."""
+    if not parameters:
+        return []
     try:
-        return [check_value(parameter, _PARAMETER)[0] for parameter in parameters or ()]
+        return check_values(parameters, _PARAMETER)
     except ValidationException as error:
         if error.message != TOO_DEEP:
             raise
-        deeper = [check_value(parameter, _READ_PARAMETER)[0] for parameter in parameters or ()]
+        deeper = check_values(parameters, _READ_PARAMETER)
         if not isinstance(lookup(text)[0].statement, Select):
             raise
         return deeper

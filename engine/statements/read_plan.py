@@ -13,8 +13,15 @@ from partiql.engine.statements.branches import Branch, distinct_tests, keyed_bra
 from partiql.engine.statements.dialect import Checked
 from partiql.engine.statements.first_pass import refuse, refuse_at
 from partiql.engine.statements.prepare import check_single_attribute_keys, find_index, find_table
-from partiql.engine.tables.ranges import KeyRange, key_range
-from partiql.engine.tables.schema import NOT_VALID, TYPE_WORDS, KeyAttribute, Table, empty_key_fault
+from partiql.engine.tables.ranges import KeyRange, KeyTest, key_range
+from partiql.engine.tables.schema import (
+    NOT_VALID,
+    TYPE_WORDS,
+    Index,
+    KeyAttribute,
+    Table,
+    empty_key_fault,
+)
 from partiql.engine.tables.source import Source
 from partiql.engine.values.keys import encode_key
 from partiql.engine.values.model import KEY_TYPES, Args, Item, type_of
@@ -75,7 +82,10 @@ class ReadPlan:
         """The encoded key, if the statement is one plain get of a valid key."""
         if self._key_values is None:
             return None
-        return self.index.encode({name: args[slot] for name, slot in self._key_values})
+        key = {}
+        for name, slot in self._key_values:  # a comprehension would cost a call
+            key[name] = args[slot]
+        return self.index.encode(key)
 
     def legs(self, args: Args) -> list[Leg] | None:
         """The reads in ascending key order; None for a scan."""
@@ -154,13 +164,8 @@ class ReadPlan:
         check_key_type(index.partition[0], partition[0][1], branch.partition[0].tests[0][1])
 
         is_whole = sort[0][0] == "=" if sort else not index.sort
-        fault = None
-        for name, (_, value) in zip(
-            (*index.key_names, index.key_names[-1]), partition + sort, strict=False
-        ):
-            if empty := empty_key_fault(value):
-                fault = fault or f"{NOT_VALID}{empty} Key: {name}"
-            fault = fault or index.size_fault({name: value})
+        fault = _value_fault(index, index.partition[0], partition)
+        fault = fault or (_value_fault(index, index.sort[0], sort) if sort else None)
         return Leg(
             key_range([partition[0][1]], sort),
             branch.filter,
@@ -244,6 +249,16 @@ def check_key_type(attribute: KeyAttribute, value: Item, written: Expr) -> None:
 def wrong_key_type(attribute: KeyAttribute) -> ValidationException:
     hint = f"{attribute.name} is a {TYPE_WORDS[attribute.type]}."
     return ValidationException(WRONG_KEY_TYPE + attribute.name).at(None, hint)
+
+
+def _value_fault(index: Index, attribute: KeyAttribute, tests: list[KeyTest]) -> str | None:
+    for _, value in tests:
+        if not index.can_hold(attribute, value):
+            empty = empty_key_fault(value)
+            if empty:
+                return f"{NOT_VALID}{empty} Key: {attribute.name}"
+            return index.size_fault({attribute.name: value})
+    return None
 
 
 def _check_apart(legs: list[Leg]) -> None:

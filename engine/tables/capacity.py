@@ -15,6 +15,16 @@ def write_units(size: int) -> float:
     return float(max(1, -(-size // 1024)))
 
 
+def change_units(change: Change) -> dict[Index | None, float]:
+    """What a write costs its table, under None, and each index whose entry it changes."""
+    units: dict[Index | None, float] = {None: write_units(max(change.old_size, change.new_size))}
+    for index, old, new in index_changes(change) if change.table.indexes else ():
+        sizes = [entry.size for entry in (old, new) if entry]
+        moved = not (old and new and old.key == new.key)
+        units[index] = sum(map(write_units, sizes)) if moved else write_units(max(sizes))
+    return units
+
+
 class _Account:
     def __init__(self) -> None:
         self.table = 0.0
@@ -53,13 +63,9 @@ class Capacity:
             account.unlisted += units
 
     def charge_write(self, change: Change, transactional: bool = False) -> None:
-        units = write_units(max(change.old_size, change.new_size))
-        self.charge(change.table, units * 2 if transactional else units)
-        for index, old, new in index_changes(change):
-            sizes = [entry.size for entry in (old, new) if entry]
-            if old and new and old.key == new.key:
-                sizes = [max(sizes)]
-            self.charge(change.table, sum(map(write_units, sizes)), index)
+        for index, units in change_units(change).items():
+            doubled = transactional and index is None
+            self.charge(change.table, units * 2 if doubled else units, index)
 
     def report(self, request: Json, also_as: str | None = None) -> list[Json]:
         """`ConsumedCapacity`, an entry a table. Transactions repeat each figure `also_as`."""

@@ -23,7 +23,7 @@ def new_space() -> str:
 
 
 def load_table(store: Store, name: str) -> Table:
-    stored = store.get(CATALOG, name.encode(errors="replace"))
+    stored = store.get(CATALOG, name.encode("utf-8", "replace"))
     if stored is None:
         raise ResourceNotFoundException(NOT_FOUND)
     return _decode_table(stored)

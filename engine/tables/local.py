@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import TypeVar
 
 from partiql.engine.api.operations import find_operation
 from partiql.engine.errors import ResourceNotFoundException
 from partiql.engine.stores.store import Store
-from partiql.engine.tables.capacity import Capacity, read_units
+from partiql.engine.tables.capacity import change_units, read_units
 from partiql.engine.tables.catalog import NOT_FOUND, load_table, table_names
 from partiql.engine.tables.feed import Feed
 from partiql.engine.tables.pages import fetch_records, matching_items, read_page, resume
@@ -34,6 +35,7 @@ class LocalSource:
         self.snapshot = store.snapshot
         self.depth = store.depth
         self.close = store.close
+        self.describe: Callable[[str], Table] = partial(load_table, store)
         self.feed = Feed(store)
 
     def call(self, operation: str, request: Json) -> Json:
@@ -43,9 +45,6 @@ class LocalSource:
 
     def table_names(self) -> list[str]:
         return table_names(self.store)
-
-    def describe(self, name: str) -> Table:
-        return load_table(self.store, name)
 
     def may_choose(self, index: Index, for_write: bool) -> bool:
         return True
@@ -110,9 +109,7 @@ class LocalSource:
 
     def write(self, write: Write, stats: Stats) -> Change:
         change = self.apply(self.evaluate(write))
-        capacity = Capacity()
-        capacity.charge_write(change)
-        stats.write_units += capacity.total
+        stats.write_units += sum(change_units(change).values())
         stats.items_written += change.new is not change.old
         return change
 

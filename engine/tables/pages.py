@@ -6,7 +6,7 @@ from itertools import accumulate, compress
 from msgspec import Struct
 
 from partiql.engine.expressions.evaluate import compile_condition
-from partiql.engine.expressions.sieve import required_bytes
+from partiql.engine.expressions.sieve import sift
 from partiql.engine.stores.store import Store
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.keys import just_after
@@ -16,8 +16,9 @@ from partiql.grammar.nodes import Expr, attribute_names
 
 PAGE_BYTES = 1024 * 1024
 NO_LIMIT = 2**62
-_BATCH = 1024
-_FEW = 32
+_BATCH = 2048
+# Preparing a partial decoder, or a sieve, pays only past these numbers of records.
+_FEW, _MANY = 32, 256
 
 
 class Page(Struct):
@@ -82,8 +83,8 @@ def matching_items(
     test = compile_condition(condition, args)
     if len(records) <= _FEW:
         return list(filter(test, decode_items(records)))
-    for needle in required_bytes(condition, args):
-        records = [record for record in records if needle in record]
+    if len(records) > _MANY:
+        records = sift(records, condition, args)
     tested = frozenset(attribute_names(condition))
     if only is not None:
         return list(filter(test, decode_items(records, only | tested)))

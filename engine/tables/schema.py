@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -51,6 +52,10 @@ class Index(Struct, frozen=True, dict=True):
     def key_names(self) -> tuple[str, ...]:
         return tuple(attribute.name for attribute in self.key)
 
+    @cached_property
+    def _encoders(self) -> list[tuple[str, str, Callable[[Any], bytes]]]:
+        return [(a.name, a.type, ENCODERS[a.type]) for a in self.key]
+
     @property
     def is_global(self) -> bool:
         return self.name is not None and not self.local
@@ -59,10 +64,10 @@ class Index(Struct, frozen=True, dict=True):
         """The item's key here; None if an attribute is absent, mistyped, empty or too long."""
         key = b""
         try:
-            for attribute in self.key:
-                if not (content := item[attribute.name][attribute.type]):
+            for name, tag, encode in self._encoders:
+                if not (content := item[name][tag]):
                     return None
-                key += ENCODERS[attribute.type](content)
+                key += encode(content)
         except KeyError:
             return None
         return None if len(key) > MAX_SORT_BYTES and self.size_fault(item) else key
@@ -129,7 +134,7 @@ class Table(Struct, frozen=True, dict=True):
     def encode_key(self, key: Item) -> bytes:
         """Check and encode a `Key`: the key attributes and nothing else."""
         encoded = self.primary.encode(key)
-        if encoded is not None and len(key) == len(self.primary.key):
+        if encoded is not None and len(key) == len(self.primary.key_names):
             return encoded
         if {name: type_of(value) for name, value in key.items()} != {
             attribute.name: attribute.type for attribute in self.primary.key

@@ -63,7 +63,7 @@ class Source(Protocol):
 
     def table_names(self) -> list[str]: ...
 
-    def describe(self, name: str) -> Table:
+    def describe(self, name: str, /) -> Table:
         """The same object for as long as the schema is the same."""
 
     def may_choose(self, index: Index, for_write: bool) -> bool:

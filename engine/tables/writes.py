@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
@@ -65,6 +64,7 @@ class Change(Struct):
     old_size: int
     new: Item | None
     new_size: int
+    entries: list[tuple[Index, Entry | None, Entry | None]] | None = None
 
 
 class Entry(Struct):
@@ -177,14 +177,16 @@ def store_change(store: Store, change: Change) -> None:
             store.put(index.space, new.key, record if whole else encode_record(new.item, new.size))
 
 
-def index_changes(change: Change) -> Iterator[tuple[Index, Entry | None, Entry | None]]:
+def index_changes(change: Change) -> list[tuple[Index, Entry | None, Entry | None]]:
     """The indexes whose entry differs after the change, with the old and the new one."""
-    table = change.table
-    for index in table.indexes:
-        old = _entry(table, index, change.key, change.old, change.old_size)
-        new = _entry(table, index, change.key, change.new, change.new_size)
-        if old != new:
-            yield index, old, new
+    if change.entries is None:
+        table, change.entries = change.table, []
+        for index in table.indexes:
+            old = _entry(table, index, change.key, change.old, change.old_size)
+            new = _entry(table, index, change.key, change.new, change.new_size)
+            if old != new:
+                change.entries.append((index, old, new))
+    return change.entries
 
 
 def fill_index(store: Store, table: Table, index: Index) -> bool:

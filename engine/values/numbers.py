@@ -64,12 +64,11 @@ def number_text(number: Decimal) -> str:
 
 def number_size(text: str) -> int:
     """The bytes that a normalised number counts for."""
+    if text.isdigit():
+        return 1 + (len(text.rstrip("0")) + 1) // 2
+    if text[0] == "-":
+        return 1 + number_size(text[1:])
     whole, _, fraction = text.partition(".")
-    size = 1
-    if whole[0] == "-":
-        whole, size = whole[1:], 2
-    if not fraction:
-        return size + (len(whole.rstrip("0")) + 1) // 2
     if whole == "0":
-        return size + (len(fraction.lstrip("0")) + 1) // 2
-    return size + (len(whole) + 1) // 2 + (len(fraction) + 1) // 2
+        return 1 + (len(fraction.lstrip("0")) + 1) // 2
+    return 1 + (len(whole) + 1) // 2 + (len(fraction) + 1) // 2

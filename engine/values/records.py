@@ -4,6 +4,8 @@ Records are immutable and the same in memory and on file. The size has a fixed w
 is measured without decoding, and a page of records is decoded in one call, whole or in part.
 """
 
+import gc
+import re
 import struct
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -22,6 +24,10 @@ _ARRAY32 = 0xDD
 _size_bytes = itemgetter(slice(2, 6))
 _item = itemgetter(1)
 
+_TEXT_HEADER = rb"(?s:[\xa0-\xbf]|\xd9.|\xda..|\xdb....)"
+AFTER_TEXT = rb"(?![\x00-\x7f])"
+"""A pattern that holds where an attribute's text ends: a name, a value or nothing follows."""
+
 decode_record: Callable[[bytes], tuple[int, Item]] = msgpack.Decoder().decode
 
 
@@ -35,8 +41,18 @@ def record_sizes(records: Sequence[bytes]) -> tuple[int, ...]:
 
 def decode_items(records: Sequence[bytes], only: frozenset[str] | None = None) -> list[Item]:
     """Decode records. Attributes outside `only` may be left out, which is quicker."""
+    if only is not None and not only:
+        return [{} for _ in records]
     page = b"".join([_pack_array(_ARRAY32, len(records)), *records])
-    return list(map(_item, _page_decoder(only)(page)))
+    decode = _page_decoder(only)
+    if not gc.isenabled():
+        return list(map(_item, decode(page)))
+    # Items hold no cycles, yet collecting among so many new dicts costs more than decoding them.
+    try:
+        gc.disable()
+        return list(map(_item, decode(page)))
+    finally:
+        gc.enable()
 
 
 def copy_item(item: Item) -> Item:
@@ -47,6 +63,11 @@ def copy_item(item: Item) -> Item:
 def attribute_bytes(name: str, value: Value) -> bytes:
     """Bytes that a record holds if some map in it gives `name` this value, which has no map."""
     return _encode(name) + _encode(value)
+
+
+def before_text(name: str, tag: str) -> bytes:
+    """A pattern for what stands before the text of an S or N that some map calls `name`."""
+    return re.escape(attribute_bytes(name, {tag: ""})[:-1]) + _TEXT_HEADER
 
 
 @lru_cache(maxsize=256)

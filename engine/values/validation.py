@@ -44,6 +44,12 @@ class Rules(Struct, frozen=True):
 STORED = Rules()
 
 
+def check_values(values: Iterable[Any], rules: Rules) -> list[Value]:
+    checked = list(values)
+    _check_members(checked, enumerate(checked), rules, 0)
+    return checked
+
+
 def check_item(item: Any, rules: Rules = STORED) -> tuple[Item, int]:
     """Return the canonical item and its size. The size limit is the write path's to apply."""
     checked, size = _check_attributes(item, rules, 0)
@@ -59,7 +65,7 @@ def check_value(value: Any, rules: Rules = STORED, depth: int = 0) -> tuple[Valu
     try:
         (tag,) = value
         content = value[tag]
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, IndexError):
         return check_value(_without_blanks(value), rules, depth)
 
     if type(content) is str:
@@ -69,18 +75,12 @@ def check_value(value: Any, rules: Rules = STORED, depth: int = 0) -> tuple[Valu
             normal = check_number(content, rules.older)
             return value if normal is content else {"N": normal}, number_size(normal)
     if tag == "M" and isinstance(content, dict):
-        members, size = _check_attributes(content, rules, _deeper(depth, rules, content))
+        members, size = _check_attributes(content, rules, depth + 1)
         return {"M": members}, 3 + size + len(members)
-    if tag == "L" and isinstance(content, list | tuple):
-        depth = _deeper(depth, rules, content)
-        elements, size = [], 3
-        for element in content:
-            element, element_size = check_value(element, rules, depth)
-            elements.append(element)
-            size += element_size + 1
-            if size > rules.max_bytes:
-                raise ValidationException(UPDATE_TOO_LARGE)
-        return {"L": elements}, size
+    if tag == "L" and isinstance(content, (list, tuple)):
+        elements = list(content)
+        size = _check_members(elements, enumerate(content), rules, depth + 1)
+        return {"L": elements}, 3 + size + len(elements)
     if type(content) is bool and (tag == "BOOL" or tag == "NULL"):
         if not content and tag == "NULL":
             raise ValidationException(
@@ -91,7 +91,7 @@ def check_value(value: Any, rules: Rules = STORED, depth: int = 0) -> tuple[Valu
         # As in boto3, text stands for its UTF-8 bytes.
         data = _utf8(content) if isinstance(content, str) else bytes(content)
         return {"B": data}, len(data)
-    if tag in SET_TYPES and isinstance(content, list | tuple):
+    if tag in SET_TYPES and isinstance(content, (list, tuple)):
         return _check_set(tag, content, rules)
     if tag in ("S", "N") and isinstance(content, str):
         return check_value({tag: str.__str__(content)}, rules)  # a subclass, such as an enum
@@ -116,25 +116,35 @@ def _utf8(text: str) -> bytes:
         raise ValidationException(f"{INVALID}Text holds an unpaired surrogate") from None
 
 
-def _deeper(depth: int, rules: Rules, content: object) -> int:
-    if depth >= rules.max_depth and content:
-        raise ValidationException(rules.too_deep)
-    return depth + 1
-
-
 def _check_attributes(attributes: Any, rules: Rules, depth: int) -> tuple[Item, int]:
     try:
-        names = "".join(attributes.keys())
-    except (AttributeError, TypeError):
+        checked = {**attributes}
+        names = "".join(checked)
+    except TypeError:
         raise SerializationException("Attributes must be a map from names to values") from None
     size = len(names) if names.isascii() else text_size(names)
-    checked = {}
-    for name, value in attributes.items():
-        checked[name], value_size = check_value(value, rules, depth)
-        size += value_size
-        if size > rules.max_bytes:
-            raise ValidationException(UPDATE_TOO_LARGE)
-    return checked, size
+    return checked, _check_members(checked, checked.items(), rules, depth, size)
+
+
+def _check_members(
+    container: Any, members: Iterable[Any], rules: Rules, depth: int, size: int = 0
+) -> int:
+    """Make the members of our own copy of a map or list canonical, and add up their sizes."""
+    if depth > rules.max_depth and container:
+        raise ValidationException(rules.too_deep)
+    for place, value in members:
+        # Most values are ASCII strings, which need no call.
+        text = value.get("S") if type(value) is dict else None
+        if type(text) is str and len(value) == 1 and text.isascii():
+            size += len(text)
+        else:
+            container[place], value_size = check_value(value, rules, depth)
+            size += value_size
+            if size > rules.max_bytes:
+                break
+    if size > rules.max_bytes:
+        raise ValidationException(UPDATE_TOO_LARGE)
+    return size
 
 
 def _without_blanks(value: Any) -> Value:
