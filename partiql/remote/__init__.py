@@ -1,1 +1,34 @@
 """Real DynamoDB and compatible endpoints, as a source."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from partiql.engine.errors import EndpointError
+
+if TYPE_CHECKING:
+    from partiql.remote.catalog import Progress
+    from partiql.remote.source import RemoteSource
+
+
+def open_remote(
+    url: str,
+    *,
+    read_only: bool = False,
+    profile: str | None = None,
+    eventual: bool = False,
+    max_rcu: float | None = None,
+    max_wcu: float | None = None,
+    progress: Progress = lambda activity, table, done, total: None,
+) -> RemoteSource:
+    """Prepare to reach `dynamodb://REGION` or an http(s) URL. Nothing is sent to it yet."""
+    if find_spec("boto3") is None:
+        raise EndpointError('A remote database needs boto3: run pip install ".[aws]" in the clone')
+    from partiql.remote.client import Client
+    from partiql.remote.endpoint import Endpoint
+    from partiql.remote.pacing import Pace
+    from partiql.remote.source import RemoteSource
+
+    paces = Pace("max_rcu", max_rcu), Pace("max_wcu", max_wcu)
+    return RemoteSource(Client(Endpoint(url, profile), read_only, *paces), eventual, progress)

@@ -1,0 +1,207 @@
+"""Our expressions as classic ones, wherever DynamoDB accepts them and means the same.
+
+Every name and value travels as a placeholder, so no text of a user is ever in an expression.
+"""
+
+import re
+from collections.abc import Iterable
+
+from partiql.engine.classic.syntax import MAX_EXPRESSION_BYTES
+from partiql.engine.errors import ValidationException
+from partiql.engine.expressions.evaluate import MIRRORED, compile_value, listed_values
+from partiql.engine.expressions.operands import MAX_IN_OPERANDS, MAX_OPERATORS
+from partiql.engine.expressions.operators import TYPE_NAMES
+from partiql.engine.expressions.updates import operand_value, target_of
+from partiql.engine.sql.key_cover import is_fixed
+from partiql.engine.tables.schema import Table
+from partiql.engine.values.model import KEY_TYPES, TRUE, TYPES, Args, Json, Value, type_of
+from partiql.engine.values.order import comparable
+from partiql.engine.values.validation import MAX_DEPTH, MAX_ITEM_BYTES, check_value
+from partiql.grammar import nodes
+from partiql.grammar.nodes import Action, Expr, Path
+
+_MAX_INDEX = 2**31 - 1
+_PLACEHOLDER = re.compile(r"[#:][nv][0-9]+")
+_OPERATOR = re.compile(r"[<=>+-]+|[A-Za-z_]{2,}")
+_LIKE_PREFIX = re.compile(r"([^%_]+)%")
+
+
+class Inexpressible(Exception):
+    """DynamoDB has no such form, would refuse it, or would mean something else by it."""
+
+
+def fits(expression: str) -> bool:
+    return (
+        len(expression) <= MAX_EXPRESSION_BYTES
+        and len(_OPERATOR.findall(expression)) <= MAX_OPERATORS
+    )
+
+
+def checked(expression: str) -> str:
+    if not fits(expression):
+        raise Inexpressible
+    return expression
+
+
+class Translator:
+    """Writes the expressions of one request, and keeps their placeholders."""
+
+    def __init__(self, table: Table, args: Args = ()) -> None:
+        self._args = args
+        self._keys = {name for i in (table.primary, *table.indexes) for name in i.key_names}
+        self._names: dict[str, str] = {}
+        self._values: dict[str, Value] = {}
+        self._room = MAX_ITEM_BYTES
+
+    def members(self, **expressions: str) -> Json:
+        """The request's members: the expressions that say something, and what those use."""
+        used = set(_PLACEHOLDER.findall(" ".join(expressions.values())))
+        members = expressions | {
+            "ExpressionAttributeNames": {p: name for name, p in self._names.items() if p in used},
+            "ExpressionAttributeValues": {p: v for p, v in self._values.items() if p in used},
+        }
+        return {member: content for member, content in members.items() if content}
+
+    def name(self, name: str) -> str:
+        return self._names.setdefault(name, f"#n{len(self._names)}")
+
+    def value(self, value: Value) -> str:
+        placeholder = f":v{len(self._values)}"
+        self._values[placeholder] = value
+        return placeholder
+
+    def path(self, path: Path) -> str:
+        steps = (f"[{s}]" if isinstance(s, int) else f".{self.name(s)}" for s in path.steps)
+        return self.name(path.name) + "".join(steps)
+
+    def condition(self, expr: Expr) -> str:
+        """A condition that may stand beside AND, OR or NOT as it is."""
+        match expr:
+            case nodes.And(terms) | nodes.Or(terms):
+                return f"({f' {type(expr).__name__.upper()} '.join(map(self.condition, terms))})"
+            case nodes.Not(operand, times):
+                return f"(NOT {self.condition(operand)})" if times % 2 else self.condition(operand)
+            case nodes.Compare("<>", left, right):
+                return self.condition(nodes.Not(nodes.Compare("=", left, right)))
+            case nodes.Compare(symbol, left, Path() as right) if is_fixed(left):
+                return self.condition(nodes.Compare(MIRRORED[symbol], right, left))
+            case nodes.Compare(symbol, left, right):
+                value = self._compared(right, TYPES if symbol == "=" else KEY_TYPES)
+                return f"{self._tested(left)} {symbol} {self._sent(value)}"
+            case nodes.Between(operand, low, high):
+                return self._between(operand, low, high)
+            case nodes.In(operand, choices):
+                return self._in(operand, choices)
+            case nodes.Is(operand, "MISSING"):
+                return f"attribute_not_exists({self._tested(operand)})"
+            case nodes.Is(operand, name):
+                return self._has_type(operand, TYPE_NAMES[name])
+            case nodes.Like(operand, pattern, None):
+                if prefix := _LIKE_PREFIX.fullmatch(self._compared(pattern, ("S",))["S"]):
+                    return f"begins_with({self._tested(operand)}, {self._sent({'S': prefix[1]})})"
+            case nodes.Call("attribute_exists" | "attribute_not_exists" as name, (operand,)):
+                return f"{name}({self._tested(operand)})"
+            case nodes.Call("attribute_type", (operand, tag)):
+                return self._has_type(operand, self._compared(tag, ("S",))["S"])
+            case nodes.Call("begins_with" | "contains" as name, (operand, part)):
+                value = self._compared(part, KEY_TYPES if name == "contains" else ("S", "B"))
+                return f"{name}({self._tested(operand)}, {self._sent(value)})"
+            case Path():
+                return f"{self._tested(expr)} = {self.value(TRUE)}"
+        raise Inexpressible
+
+    def update(self, actions: Iterable[tuple[Action, str]]) -> str:
+        """An update expression, from each action and the text of its value."""
+        sections: dict[str, list[str]] = {}
+        for action, value in actions:
+            words = [self.path(target_of(action)), "=" * (action.verb == "SET"), value]
+            sections.setdefault(action.verb, []).append(" ".join(filter(None, words)))
+        return " ".join(f"{verb} {', '.join(parts)}" for verb, parts in sections.items())
+
+    def assigned(self, action: Action) -> str:
+        """The value of an action, for the endpoint to compute from the item that it holds."""
+        match action.value:
+            case None:
+                return ""
+            case nodes.Arithmetic("+" | "-" as symbol, left, right) if not is_fixed(action.value):
+                return f"{self._term(left, ('N',))} {symbol} {self._term(right, ('N',))}"
+        return self._term(action.value, TYPES)
+
+    def _term(self, expr: Expr, types: tuple[str, ...]) -> str:
+        if is_fixed(expr):
+            try:
+                return self._sent(_of_type(operand_value(expr, {}, self._args), types))
+            except ValidationException:
+                raise Inexpressible from None
+        match expr:
+            case nodes.Call("if_not_exists", (path, default)):
+                return f"if_not_exists({self._tested(path)}, {self._term(default, types)})"
+            case nodes.Call("list_append", (first, second)) if "L" in types:
+                return f"list_append({self._term(first, ('L',))}, {self._term(second, ('L',))})"
+        return self._tested(expr)
+
+    def _between(self, operand: Expr, low: Expr, high: Expr) -> str:
+        first = self._compared(low, KEY_TYPES)
+        tag = type_of(first)
+        last = self._compared(high, (tag,))
+        if comparable(first, tag) > comparable(last, tag):
+            raise Inexpressible
+        return f"{self._tested(operand)} BETWEEN {self._sent(first)} AND {self._sent(last)}"
+
+    def _in(self, operand: Expr, choices: Expr) -> str:
+        if isinstance(choices, nodes.ListExpr | nodes.BagExpr):
+            values = [self._compared(member, TYPES) for member in choices.members]
+        else:
+            values = listed_values(self._compared(choices, ("L", "SS", "NS", "BS")), choices)
+        if not 1 <= len(values) <= MAX_IN_OPERANDS or not all(map(_is_comparable, values)):
+            raise Inexpressible
+        return f"{self._tested(operand)} IN ({', '.join(map(self._sent, values))})"
+
+    def _has_type(self, operand: Expr, tag: str) -> str:
+        if tag not in TYPES:
+            raise Inexpressible
+        return f"attribute_type({self._tested(operand)}, {self.value({'S': tag})})"
+
+    def _tested(self, expr: Expr) -> str:
+        """A path to read. `size()` is none, as endpoints differ on the size of a string."""
+        if (
+            not isinstance(expr, Path)
+            or "" in expr.parts
+            or len(expr.steps) > MAX_DEPTH
+            or (expr.steps and expr.name in self._keys)
+            or any(isinstance(step, int) and step > _MAX_INDEX for step in expr.steps)
+        ):
+            raise Inexpressible
+        return self.path(expr)
+
+    def _compared(self, expr: Expr, types: tuple[str, ...]) -> Value:
+        """The one value that an operand has for the whole statement."""
+        try:
+            value = compile_value(expr, self._args)({}) if is_fixed(expr) else None
+        except ValidationException:
+            value = None
+        if value is None or not _is_comparable(value):
+            raise Inexpressible
+        return _of_type(value, types)
+
+    def _sent(self, value: Value) -> str:
+        """A computed value may have more digits, levels or bytes than a request can carry."""
+        try:
+            size = check_value(value)[1]
+        except ValidationException:
+            raise Inexpressible from None
+        if size > self._room:
+            raise Inexpressible
+        self._room -= size
+        return self.value(value)
+
+
+def _of_type(value: Value, types: tuple[str, ...]) -> Value:
+    if type_of(value) not in types:
+        raise Inexpressible
+    return value
+
+
+def _is_comparable(value: Value) -> bool:
+    """DynamoDB refuses to compare a key with an empty value."""
+    return value not in ({"S": ""}, {"B": b""})
