@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 from partiql.engine import errors
+from partiql.engine.sql.explain import preview
 from partiql.engine.sql.result import Preview, Result
-from partiql.engine.sql.run import preview_sql, run_sql
+from partiql.engine.sql.run import run_statement
+from partiql.engine.sql.statement import Statement
 from partiql.engine.stores.memory import MemoryStore
 from partiql.engine.stores.store import DEFAULT_TIMEOUT
 from partiql.engine.tables.local import LocalSource
@@ -76,11 +78,11 @@ class Database(Operations):
 
     def sql(self, text: str, params: Sequence[Any] = (), strict: bool = False) -> Result:
         """Run one statement of the extended dialect or, with `strict`, of DynamoDB's."""
-        return run_sql(self._source, text, params, strict)
+        return Statement(self._source, text, params, strict).attempt(run_statement)
 
     def preview(self, text: str, params: Sequence[Any] = (), strict: bool = False) -> Preview:
         """What a statement would do, without doing it."""
-        return preview_sql(self._source, text, params, strict)
+        return Statement(self._source, text, params, strict).attempt(preview)
 
     @contextmanager
     def transaction(self) -> Iterator[Self]:

@@ -190,10 +190,10 @@ _EXTENDED = {
     "mod": Function(lambda left, right: calculate(left, "%", right), 2, 2),
     "power pow": _typed("NN", _power),
     "sqrt": _typed("N", lambda n: _power(n, Decimal("0.5"))),
-    "to_iso epoch_to_iso from_unixtime": _typed("N", _to_iso),
-    "to_epoch iso_to_epoch unix_timestamp": _typed("S", _to_epoch),
+    "to_iso from_unixtime": _typed("N", _to_iso),
+    "to_epoch unix_timestamp": _typed("S", _to_epoch),
     "now": Function(lambda: _whole(int(time.time())), 0, 0),
-    "type_of typeof": Function(lambda value: text(type_of(value) if value else "MISSING"), 1, 1),
+    "type_of": Function(lambda value: text(type_of(value) if value else "MISSING"), 1, 1),
     "nullif": Function(lambda value, other: NULL if value and value == other else value, 2, 2),
     UNQUALIFIED: Function(_only_one, 1, 100),
 }

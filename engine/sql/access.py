@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from partiql.engine.expressions.evaluate import compile_condition
-from partiql.engine.sql.key_cover import Branch, branch_keys, branch_ranges
-from partiql.engine.sql.operators import BATCH, Batches, Run, Step, first_of_each
+from partiql.engine.sql.key_cover import Branch, branch_keys, branch_ranges, sole_key
+from partiql.engine.sql.operators import Batches, Run, Step, first_of_each
 from partiql.engine.tables.ranges import KeyRange, merge_ranges
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.source import Read
@@ -16,6 +17,7 @@ from partiql.grammar.printer import LABEL, to_sql, value_to_sql
 from partiql.grammar.tokens import quote_name
 
 _SHOWN = 5
+_LOOKUPS = 100
 
 
 class Access(Step):
@@ -123,7 +125,11 @@ class Query(Access):
         return [f"key: {_range_text(self.index, r)}" for r in self._ranges([args])] or _NO_KEY
 
 
-class KeyLookup(Access):
+class KeyLookup(Access, dict=True):
+    @cached_property
+    def _slots(self) -> list[tuple[str, int]]:
+        return sole_key(self.branches, self.index)
+
     @property
     def title(self) -> str:
         return "KeyLookup"
@@ -131,26 +137,34 @@ class KeyLookup(Access):
     def rows_for(self, run: Run, bindings: Iterable[Args], wanted: int | None = None) -> Batches:
         keys = self._keys(bindings)
         test = compile_condition(self.filter, run.args) if self.filter else None
-        start, size = 0, min(wanted or BATCH, BATCH)
+        start, size = 0, min(wanted or _LOOKUPS, _LOOKUPS)
         while start < len(keys):
             items = run.source.lookup(self.table, keys[start : start + size], run.stats)
             yield list(filter(test, items)) if test else items
-            start, size = start + size, min(size * 4, BATCH)
+            start, size = start + size, min(size * 4, _LOOKUPS)
 
     def _keys(self, bindings: Iterable[Args]) -> list[Item]:
-        keys = [
+        """The valid keys, each once, in order."""
+        found = {}
+        for args in bindings:
+            for key in self._candidates(args):
+                if (position := self.index.encode(key)) is not None:
+                    found[position] = key
+        return [found[position] for position in sorted(found, reverse=self.reverse)]
+
+    def _candidates(self, args: Args) -> list[Item]:
+        if self._slots:
+            return [{name: args[slot] for name, slot in self._slots}]
+        return [
             dict(zip(self.index.key_names, values, strict=True))
-            for args in bindings
             for branch in self.branches
             for values, _ in branch_keys(branch, self.index, args)
         ]
-        if len(keys) < 2:
-            return keys
-        distinct = {self.table.position(self.index, key): key for key in keys}
-        return [distinct[position] for position in sorted(distinct, reverse=self.reverse)]
 
     def _keys_text(self, args: Args) -> list[str]:
-        return [f"key: {_key_text(key)}" for key in self._keys([args])] or _NO_KEY
+        return [
+            f"key: {_key_text(self.table.key_of(key))}" for key in self._keys([args])
+        ] or _NO_KEY
 
 
 _NO_KEY = ["key: none can match"]

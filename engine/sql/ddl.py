@@ -137,8 +137,7 @@ def _definitions(attributes: list[ast.Attribute], known: dict[str, str]) -> list
         if attribute.name not in types:
             hint = f"Write {quote_name(attribute.name)} STRING, NUMBER or BINARY."
             raise refuse(f"{attribute.name} has no type", attribute.span, hint)
-    names = dict.fromkeys(attribute.name for attribute in attributes)
-    return [{"AttributeName": name, "AttributeType": types[name]} for name in names]
+    return [{"AttributeName": name, "AttributeType": tag} for name, tag in types.items()]
 
 
 def _key_schema(key: ast.KeyDefinition) -> list[Json]:

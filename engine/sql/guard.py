@@ -42,13 +42,13 @@ def check_compared_attributes(where: Expr, matches: list[Item], access: Access, 
             )
 
 
-def empty_result_hint(access: Access, run: Run) -> str | None:
-    """Why a filter may have matched nothing, judged by the first items that it was given."""
+def empty_result_hint(access: Access, selected: list[Expr], run: Run) -> str | None:
+    """Why a read found nothing to show, judged by the first items that it was given."""
     types = {attribute.name: attribute.type for attribute in access.index.key}
     for found in (found for branch in access.branches for found in branch if found.is_equality):
         if (value := constant(found.tests[0][1], run.args)) and types[found.name] not in value:
             return f"{found.name} is a {TYPE_WORDS[types[found.name]]}, so no item has that key."
-    paths = list(_compared_paths(access.filter)) if access.filter else []
+    paths = [path for expr in (access.filter, *selected) if expr for path in _compared_paths(expr)]
     sample = next(_sample(access, run), []) if paths else []
     for path in paths if sample else ():
         if not any(map(compile_path(path), sample)) and (

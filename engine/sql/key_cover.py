@@ -7,7 +7,7 @@ why the terms that it does not answer stay as a filter.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
 
 from partiql.engine.expressions.evaluate import compile_value, listed_values
@@ -80,6 +80,17 @@ def is_answered(term: Expr, used: tuple[str, ...]) -> bool:
     """Whether ranges on the `used` attributes hold only items that pass this conjunct."""
     found = _leaf(term)
     return found is not None and found.name in used and found.tests[0][0] != "like"
+
+
+def sole_key(branches: Sequence[Branch], index: Index) -> list[tuple[str, int]]:
+    """The slot of each key attribute, if the cover is just one whole key; else nothing."""
+    slots = [
+        (found.name, value.slot)
+        for found in branches[0]
+        if found.is_equality and isinstance(value := found.tests[0][1], nodes.Slot)
+    ]
+    is_plain = len(branches) == 1 and len(slots) == len(branches[0]) == len(index.key)
+    return slots if is_plain and {name for name, _ in slots} == set(index.key_names) else []
 
 
 def branch_ranges(branch: Branch, index: Index, args: Args) -> Iterator[KeyRange]:

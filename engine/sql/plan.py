@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from operator import is_
 
 from partiql.engine.errors import DynamoDBError, ResourceNotFoundException, ValidationException
 from partiql.engine.sql.access import Access
 from partiql.engine.sql.context import Context, Selection
 from partiql.engine.sql.guard import empty_result_hint
 from partiql.engine.sql.joins import Bind
-from partiql.engine.sql.operators import Batches, Run, Step
+from partiql.engine.sql.operators import Batches, Limit, Project, Run, Step
 from partiql.engine.sql.plan_writes import plan_change, plan_insert
 from partiql.engine.sql.result import Plan, RowShape
 from partiql.engine.sql.select import plan_select
@@ -42,10 +43,11 @@ class Compiled:
         self.step = step = self.selection.step
         self.kind = step.verb if isinstance(step, Writer) else "SELECT"
         self.tables, self.extras, self.needs = context.tables, context.extras, context.needs
+        self._names = [table.name for table in self.tables]
 
     def is_current(self, source: Source) -> bool:
         try:
-            return all(source.describe(table.name) is table for table in self.tables)
+            return all(map(is_, map(source.describe, self._names), self.tables))
         except ResourceNotFoundException:
             return False
 
@@ -122,8 +124,12 @@ class BoundPlan(Plan):
     def empty_hint(self) -> str | None:
         if len(self._run.args) < len(self._shown_args()):
             return None
+        step = self._compiled.step
+        step = step.input if isinstance(step, Limit) else step
+        is_plain = isinstance(step, Project) and isinstance(step.input, Access)
+        selected = [o.expr for o in step.outputs] if isinstance(step, Project) and is_plain else []
         try:
-            hints = (empty_result_hint(access, self._run) for access in self._compiled.accesses())
+            hints = (empty_result_hint(a, selected, self._run) for a in self._compiled.accesses())
             return next(filter(None, hints), None)
         except ValidationException:
             return None

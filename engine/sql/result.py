@@ -65,7 +65,7 @@ class Preview(Struct):
     scans: tuple[str, ...] = ()
     """The tables that it would scan."""
     count: Callable[[], int] = int
-    """Counts the items that an UPDATE, DELETE or DROP TABLE would touch, by reading them."""
+    """Counts the items that a write or DROP TABLE would touch, by reading them."""
     plan: Plan = NO_PLAN
 
 

@@ -6,7 +6,7 @@ from partiql.engine.errors import DynamoDBError
 from partiql.engine.expressions.paths import flat_name
 from partiql.engine.sql.context import Selection
 from partiql.engine.sql.operators import Batches, Run, Step
-from partiql.engine.sql.result import NO_PLAN, Plan, RowShape
+from partiql.engine.sql.result import Plan, RowShape
 from partiql.engine.sql.verdict import Verdict
 from partiql.engine.statements.dialect import Checked
 from partiql.engine.tables.source import Source
@@ -43,9 +43,9 @@ class Forward(Step):
 
 
 class StrictPlan(Plan):
-    def __init__(self, verdict: Verdict, extended: Plan | None) -> None:
+    def __init__(self, verdict: Verdict, extended: Plan) -> None:
         self._verdict = verdict
-        self._extended = extended or NO_PLAN
+        self._extended = extended
 
     @property
     def access(self) -> str:

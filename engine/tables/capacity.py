@@ -8,11 +8,11 @@ from partiql.engine.values.model import Json
 
 
 def read_units(size: int, consistent: bool) -> float:
-    return max(1, -(-size // 4096)) * (1.0 if consistent else 0.5)
+    return (-(-size // 4096) or 1) * (1.0 if consistent else 0.5)
 
 
 def write_units(size: int) -> float:
-    return float(max(1, -(-size // 1024)))
+    return float(-(-size // 1024) or 1)
 
 
 def change_units(change: Change) -> dict[Index | None, float]:

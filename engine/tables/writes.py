@@ -28,6 +28,7 @@ from partiql.engine.values.validation import (
 from partiql.grammar.nodes import Action, Expr
 
 CONDITION_FAILED = "The conditional request failed"
+DUPLICATE_KEY = "Duplicate primary key exists in table"
 _CLASSIC_UPDATE = Rules(max_bytes=MAX_ITEM_BYTES)
 _PARTIQL_UPDATE = Rules(max_bytes=MAX_ITEM_BYTES, too_deep=NESTING)
 
@@ -131,7 +132,7 @@ def evaluate(write: Write, record: bytes | None) -> Change:
         if write.existence == "required":
             raise ConditionalCheckFailedException(CONDITION_FAILED)
     elif write.existence == "forbidden":
-        raise DuplicateItemException("Duplicate primary key exists in table")
+        raise DuplicateItemException(DUPLICATE_KEY)
     if write.condition and not compile_condition(write.condition, write.args)(old or {}):
         members = {"Item": old} if old and write.return_old_on_failure else {}
         raise ConditionalCheckFailedException(CONDITION_FAILED, **members)
