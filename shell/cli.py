@@ -10,16 +10,18 @@ from importlib import import_module
 from pathlib import Path
 
 import partiql
-from partiql.shell.errors import FORESEEN, Failure, Script, describe
+from partiql.shell.connecting import add_remote_options, add_yes_option, open_database
+from partiql.shell.errors import FORESEEN, Failure, Script, describe, notes_of
 from partiql.shell.files import decode_script, read_script
 from partiql.shell.output import FORMATS, Output, abandon, tell
 from partiql.shell.session import Quit, Shell
-from partiql.shell.terminal import Screen, one_line
+from partiql.shell.terminal import Screen, mask_credentials, one_line
 
 SUBCOMMANDS = {
     "serve": ("partiql.shell.serve", "main"),
     "import": ("partiql.shell.transfer.cli", "import_main"),
     "export": ("partiql.shell.transfer.cli", "export_main"),
+    "copy": ("partiql.shell.copy", "main"),
 }
 """The module and function of each. It takes the remaining arguments and returns the status."""
 
@@ -29,7 +31,8 @@ _USAGE = """\
 partiql [DATABASE] [SCRIPT.sql ...] [-c SQL] [OPTION ...]
        partiql serve  [DATABASE] [--host HOST] [--port PORT]
        partiql import DATABASE FILE... [--table T] [--key PK[,SK]]
-       partiql export DATABASE TABLE FILE [--format F]"""
+       partiql export DATABASE TABLE FILE [--format F]
+       partiql copy   SOURCE TARGET TABLE..."""
 
 _EXAMPLES = """\
 examples:
@@ -40,6 +43,8 @@ examples:
   partiql --strict < queries.sql           accept only what DynamoDB accepts
   partiql import shop.db orders.csv --key id
   partiql serve shop.db                    DynamoDB's HTTP API on port 8000
+  partiql dynamodb://eu-west-1             a prompt, on DynamoDB
+  partiql copy dynamodb://eu-west-1 shop.db orders
 
 Each subcommand has its own --help. At the prompt, type .help."""
 
@@ -56,8 +61,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (Failure, *FORESEEN) as error:
         tell(describe(error, Screen(sys.stderr)))
         return 1
-    except KeyboardInterrupt:
-        tell("Interrupted.")
+    except KeyboardInterrupt as interrupt:
+        tell(" ".join(["Interrupted.", *notes_of(interrupt)]))
         return _INTERRUPTED
     finally:
         _flush_stdout()
@@ -98,15 +103,18 @@ def _parse(words: list[str]) -> Namespace:
     )
     add("--strict", action="store_true", help="accept only what DynamoDB accepts")
     add("--read-only", action="store_true", help="refuse every write")
-    add("-y", "--yes", action="store_true", help="answer yes to every question")
+    add_yes_option(parser)
+    add_remote_options(parser)
     add("--version", action="version", version=f"partiql {partiql.__version__}")
 
-    options = parser.parse_intermixed_args(words)
+    options, unknown = parser.parse_known_intermixed_args(words)
+    if unknown:
+        parser.error(f"unrecognized arguments: {_shown(' '.join(unknown))}")
     options.scripts = [Path(name) for name in options.names if _is_script(name)]
     options.database, *surplus = [name for name in options.names if not _is_script(name)] or [None]
     if surplus:
         parser.error(
-            f"more than one database: {one_line(options.database)}, {one_line(surplus[0])}"
+            f"more than one database: {_shown(options.database)}, {_shown(surplus[0])}"
             " (a script's name ends in .sql, and SQL goes after -c)"
         )
     # Checked now, so that a misspelt name neither creates a database nor leaves work half done.
@@ -118,15 +126,20 @@ def _parse(words: list[str]) -> Namespace:
     return options
 
 
+def _shown(argument: str) -> str:
+    return one_line(mask_credentials(argument))
+
+
 def _is_script(name: str) -> bool:
     return name.lower().endswith(".sql")
 
 
 def _run(options: Namespace) -> None:
     interactive = not options.scripts and not options.sql and sys.stdin.isatty()
-    connect = partial(partiql.connect, read_only=options.read_only)
+    connect = partial(open_database, given=options, read_only=options.read_only)
     output = Output(options.format, paged=interactive)
     with closing(Shell(connect, options.database, output, options.strict)) as shell:
+        shell.needs_yes = not (options.yes or options.read_only)
         if interactive:
             from partiql.shell.repl.loop import Repl
 

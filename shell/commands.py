@@ -105,7 +105,7 @@ def import_files(shell: Shell, *words: str) -> None:
     """Load items or tables from files."""
     from partiql.shell.transfer.commands import run_import
 
-    note(run_import(shell.db, list(words)))
+    note(run_import(shell.db, list(words), shell.confirm))
     shell.changes += 1
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from partiql import DynamoDBError
 from partiql.grammar.scripts import Piece
-from partiql.shell.terminal import Color, Screen, one_line, shorten
+from partiql.shell.terminal import Color, Screen, mask_credentials, one_line, shorten
 from partiql.shell.transfer.errors import TransferError
 
 _LONGEST_MESSAGE = 1000
@@ -48,9 +48,15 @@ def describe(error: Exception, screen: Screen) -> str:
     label = error.code if isinstance(error, DynamoDBError) else "error"
     message = one_line(shorten(_message(error), _LONGEST_MESSAGE))
     lines = [f"{place}{screen.paint(f'{label}:', Color.ERROR)} {message}", *excerpt]
+    lines += notes_of(error)
     if isinstance(error, DynamoDBError | ShellError) and error.hint:
         lines.append(describe_hint(error.hint, screen))
     return "\n".join(lines)
+
+
+def notes_of(error: BaseException) -> list[str]:
+    """What was added on the error's way up, such as how far a remote write had got."""
+    return [one_line(shorten(text, _LONGEST_MESSAGE)) for text in getattr(error, "__notes__", ())]
 
 
 def describe_hint(hint: str, screen: Screen) -> str:
@@ -75,6 +81,7 @@ def _locate(failure: Failure, screen: Screen) -> tuple[str, list[str]]:
     else:
         offset, length = piece.offset, len(piece.text.split(maxsplit=1)[0])
 
+    text = mask_credentials(text)
     earlier = re.split(r"\r\n?|\n", text[:offset])
     number, before = len(earlier), earlier[-1]
     after = re.split(r"[\r\n]", text[offset:], maxsplit=1)[0]

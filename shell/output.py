@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
-from partiql.shell.terminal import Color, Screen, one_line
+from partiql.shell.terminal import Color, Screen, mask_credentials, one_line
 from partiql.shell.transfer.escapes import escape_controls
 from partiql.shell.transfer.writers import WRITERS, Item
 
@@ -72,7 +72,7 @@ def abandon(stream: TextIO) -> None:
 def tell(text: str) -> None:
     """Write text that is already safe to stderr."""
     try:
-        print(text, file=sys.stderr, flush=True)
+        print(mask_credentials(text), file=sys.stderr, flush=True)
     except BrokenPipeError:
         abandon(sys.stderr)
 

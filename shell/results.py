@@ -59,11 +59,18 @@ def show_empty_hint(result: Result) -> None:
         tell(describe_hint(hint, Screen(sys.stderr)))
 
 
-def show_footer(reading: Reading, timed: bool) -> None:
+def show_skipped(result: Result) -> None:
+    skipped = counted(result.stats.items_skipped, "item")
+    note(f"Skipped {skipped} that changed after being read.", Color.WARNING)
+
+
+def show_footer(reading: Reading, timed: bool, with_units: bool) -> None:
     result = reading.result
     parts = [_outcome(reading), _duration(reading.seconds) if timed else "", result.plan.access]
     if result.stats.items_read > max(result.stats.items_returned, result.stats.items_written):
         parts.append(f"{result.stats.items_read:,} read")
+    units = {"RCU": result.stats.read_units, "WCU": result.stats.write_units}
+    parts += [f"{used:,.10g} {unit}" for unit, used in units.items() if used and with_units]
     note(" · ".join(filter(None, parts)))
     if (result.kind == "SELECT" or result.kind in ITEM_WRITES) and (error := result.plan.refusal()):
         reason = shorten(error.message, _LONGEST_REFUSAL)

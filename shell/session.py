@@ -8,8 +8,17 @@ from partiql.grammar.scripts import Piece, split_script
 from partiql.shell.blocks import Block
 from partiql.shell.errors import FORESEEN, Failure, Script, ShellError
 from partiql.shell.output import Output, note
-from partiql.shell.results import READS, Reading, show_empty_hint, show_footer, show_rows
-from partiql.shell.terminal import Color, counted
+from partiql.shell.questions import Ask, announce_scans, confirm, question_before
+from partiql.shell.results import (
+    READS,
+    Reading,
+    show_empty_hint,
+    show_footer,
+    show_rows,
+    show_skipped,
+)
+from partiql.shell.status import STATUS
+from partiql.shell.terminal import Color
 
 _HARMLESS = (*READS, "BEGIN", "COMMIT")
 
@@ -34,8 +43,10 @@ class Shell:
         self.echo = False
         self.timer: bool | None = None
         """Until `.timer` sets it, only typed statements are timed."""
-        self.ask: Callable[[str], bool] | None = None
+        self.ask: Ask | None = None
         """Puts a question to the user. None in scripts and under `--yes`."""
+        self.needs_yes = True
+        """Whether a script fails at a question about a remote database, or goes ahead."""
         self.block: Block | None = None
         self.scripts: list[Script] = []
         """The scripts that are running, the outermost first."""
@@ -78,8 +89,8 @@ class Shell:
                 self.db.sql("ROLLBACK")
 
     def confirm(self, question: str) -> None:
-        if self.ask is not None and not self.ask(question):
-            raise ShellError("Cancelled; nothing was changed")
+        if self._asks():
+            confirm(question, self.ask)
 
     def at_stake(self) -> str | None:
         """What closing the database now would lose."""
@@ -116,10 +127,10 @@ class Shell:
             self._run_statement(piece.text, typed=script.name is None)
 
     def _run_statement(self, text: str, typed: bool) -> None:
-        if self.ask is not None and (question := self._question_before(text)):
-            self.confirm(question)
-        started = perf_counter()
-        result = self.db.sql(text, (), self.strict)
+        with STATUS.shown():
+            self._look_before(text)
+            started = perf_counter()
+            result = self.db.sql(text, (), self.strict)
         if not result.kind.startswith(_HARMLESS):
             self.changes += 1
         if typed or self.timer:
@@ -128,7 +139,9 @@ class Shell:
             had_rows = show_rows(result, result.items(), self.output)
             if not had_rows and result.kind.startswith(READS) and self.output.is_for_people:
                 self.output.text(["(no rows)"])
-        if not had_rows and not result.stats.items_written:
+        if result.stats.items_skipped:
+            show_skipped(result)
+        elif not had_rows and not result.stats.items_written:
             show_empty_hint(result)
 
     def _show_with_footer(self, reading: Reading) -> bool:
@@ -136,18 +149,21 @@ class Shell:
         try:
             had_rows = show_rows(reading.result, iter(reading), self.output)
         except KeyboardInterrupt:
-            show_footer(reading, timed=self.timer is not False)
+            show_footer(reading, self.timer is not False, self.db.is_remote)
             raise
-        show_footer(reading, timed=self.timer is not False)
+        show_footer(reading, self.timer is not False, self.db.is_remote)
         return had_rows
 
-    def _question_before(self, text: str) -> str | None:
-        if text[:6].upper() in ("SELECT", "INSERT"):
-            return None  # Most of a long script, and not worth a preview each.
+    def _look_before(self, text: str) -> None:
+        """Warn of a remote scan, and ask before a statement that could destroy much."""
+        is_remote = self.db.is_remote
+        if not is_remote and (not self._asks() or text[:6].upper() in ("SELECT", "INSERT")):
+            return  # Those two are most of a long script, and not worth a preview each.
         preview = self.db.preview(text, (), self.strict)
-        if preview.kind == "DROP TABLE" and preview.table:
-            return f"Drop table {preview.table} and its {counted(preview.count(), 'item')}?"
-        is_many = preview.kind in ("UPDATE", "DELETE") and not preview.whole_key
-        if is_many and (count := preview.count()) > 1:
-            return f"{preview.kind.capitalize()} {counted(count, 'item')} in {preview.table}?"
-        return None
+        if is_remote:
+            announce_scans(self.db, preview)
+        if self._asks() and (question := question_before(self.db, preview)):
+            self.confirm(question)
+
+    def _asks(self) -> bool:
+        return self.ask is not None or (self.needs_yes and self.db.is_remote)

@@ -1,12 +1,14 @@
 """What a stream can show, and text made safe to show on it."""
 
 import os
+import re
 from enum import StrEnum
 from typing import TextIO
 
 from partiql.shell.transfer.escapes import escape_controls
 
 _SPELT_OUT = str.maketrans({"\n": r"\n", "\r": r"\r", "\t": r"\t"})
+_USERINFO = re.compile(r"(?<=://)[^\s/:@]{0,256}:\S{0,256}(?=@)")
 
 
 class Color(StrEnum):
@@ -41,6 +43,11 @@ class Screen:
 def one_line(text: str) -> str:
     """Text with its line ends, tabs and controls spelt out."""
     return text if text.isprintable() else escape_controls(text.translate(_SPELT_OUT))
+
+
+def mask_credentials(text: str) -> str:
+    """Hide the `key:secret` of each URL. The length stays, and with it any caret's place."""
+    return _USERINFO.sub(lambda found: "*" * len(found[0]), text)
 
 
 def shorten(text: str, length: int) -> str:

@@ -24,6 +24,8 @@ _MAX_INDEX = 2**31 - 1
 _PLACEHOLDER = re.compile(r"[#:][nv][0-9]+")
 _OPERATOR = re.compile(r"[<=>+-]+|[A-Za-z_]{2,}")
 _LIKE_PREFIX = re.compile(r"([^%_]+)%")
+_EQUATABLE = tuple(tag for tag in TYPES if tag not in ("L", "M"))
+"""Not every compatible endpoint can compare lists and maps."""
 
 
 class Inexpressible(Exception):
@@ -86,8 +88,8 @@ class Translator:
             case nodes.Compare(symbol, left, Path() as right) if is_fixed(left):
                 return self.condition(nodes.Compare(MIRRORED[symbol], right, left))
             case nodes.Compare(symbol, left, right):
-                value = self._compared(right, TYPES if symbol == "=" else KEY_TYPES)
-                return f"{self._tested(left)} {symbol} {self._sent(value)}"
+                value = self._compared(right, _EQUATABLE if symbol == "=" else KEY_TYPES)
+                return self._comparison(left, value, f"{symbol} {self._sent(value)}")
             case nodes.Between(operand, low, high):
                 return self._between(operand, low, high)
             case nodes.In(operand, choices):
@@ -104,10 +106,10 @@ class Translator:
             case nodes.Call("attribute_type", (operand, tag)):
                 return self._has_type(operand, self._compared(tag, ("S",))["S"])
             case nodes.Call("begins_with" | "contains" as name, (operand, part)):
-                value = self._compared(part, KEY_TYPES if name == "contains" else ("S", "B"))
+                value = self._compared(part, ("S", "N") if name == "contains" else ("S",))
                 return f"{name}({self._tested(operand)}, {self._sent(value)})"
             case Path():
-                return f"{self._tested(expr)} = {self.value(TRUE)}"
+                return self._comparison(expr, TRUE, f"= {self.value(TRUE)}")
         raise Inexpressible
 
     def update(self, actions: Iterable[tuple[Action, str]]) -> str:
@@ -146,7 +148,8 @@ class Translator:
         last = self._compared(high, (tag,))
         if comparable(first, tag) > comparable(last, tag):
             raise Inexpressible
-        return f"{self._tested(operand)} BETWEEN {self._sent(first)} AND {self._sent(last)}"
+        bounds = f"{self._sent(first)} AND {self._sent(last)}"
+        return self._comparison(operand, first, f"BETWEEN {bounds}")
 
     def _in(self, operand: Expr, choices: Expr) -> str:
         if isinstance(choices, nodes.ListExpr | nodes.BagExpr):
@@ -155,7 +158,16 @@ class Translator:
             values = listed_values(self._compared(choices, ("L", "SS", "NS", "BS")), choices)
         if not 1 <= len(values) <= MAX_IN_OPERANDS or not all(map(_is_comparable, values)):
             raise Inexpressible
-        return f"{self._tested(operand)} IN ({', '.join(map(self._sent, values))})"
+        tag = type_of(_of_type(values[0], _EQUATABLE))
+        listed = ", ".join(self._sent(_of_type(value, (tag,))) for value in values)
+        return self._comparison(operand, values[0], f"IN ({listed})")
+
+    def _comparison(self, operand: Expr, value: Value, test: str) -> str:
+        """DynamoDB needs no test of the type, but moto takes true for 1 and absent for NULL."""
+        comparison, tag = f"{self._tested(operand)} {test}", type_of(value)
+        if tag in ("N", "BOOL", "NULL"):
+            return f"({self._has_type(operand, tag)} AND {comparison})"
+        return comparison
 
     def _has_type(self, operand: Expr, tag: str) -> str:
         if tag not in TYPES:

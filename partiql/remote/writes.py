@@ -15,7 +15,7 @@ from partiql.engine.errors import (
 from partiql.engine.expressions.updates import apply_actions
 from partiql.engine.tables.schema import Table
 from partiql.engine.tables.source import Stats
-from partiql.engine.tables.writes import CONDITION_FAILED, Change, Write
+from partiql.engine.tables.writes import CONDITION_FAILED, DUPLICATE_KEY, Change, Write
 from partiql.engine.values.model import Item, Json
 from partiql.remote.catalog import Progress
 from partiql.remote.client import WITH_UNITS, Client, units_of, wait_to_resend
@@ -30,7 +30,6 @@ T = TypeVar("T")
 Chosen = tuple[Write, Item | None]
 """A write, with the item that it was chosen by."""
 
-_DUPLICATE = "Duplicate primary key exists in table"
 _WAVE = WORKERS * MAX_WRITES
 _RACES = 10
 
@@ -98,10 +97,10 @@ class Writer:
     def _check_new(self, inserts: list[Write], stats: Stats) -> None:
         """Find a taken key before the first write. Each put's condition still has the last word."""
         if len({write.key for write in inserts}) < len(inserts):
-            raise DuplicateItemException(_DUPLICATE)
+            raise DuplicateItemException(DUPLICATE_KEY)
         for wave in _waves(inserts):
             if self._reader.lookup(wave[0].table, list(map(key_of, wave)), True, stats):
-                raise DuplicateItemException(_DUPLICATE)
+                raise DuplicateItemException(DUPLICATE_KEY)
 
     def _send(self, write: Write, request: Json, stats: Stats) -> Change:
         operation = f"{write.kind.title()}Item"
@@ -111,7 +110,7 @@ class Writer:
                 response = self._client.send(operation, request, self.ledger.stop)
             except ConditionalCheckFailedException:
                 if write.existence == "forbidden":
-                    raise DuplicateItemException(_DUPLICATE, Key=key_of(write)) from None
+                    raise DuplicateItemException(DUPLICATE_KEY, Key=key_of(write)) from None
                 raise ConditionalCheckFailedException(CONDITION_FAILED) from None
             old = canonical(response["Attributes"]) if response.get("Attributes") else None
             did_write = write.kind != "delete" or old is not None

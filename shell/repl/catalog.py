@@ -1,5 +1,6 @@
 """What completion knows of the database: tables, indexes, and attributes seen in a sample."""
 
+from contextlib import suppress
 from typing import Any
 
 from partiql import DynamoDBError
@@ -35,15 +36,21 @@ class Catalog:
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
         self._samples: dict[str, dict[Path, Members]] = {}
+        self._tables: list[str] | None = None
         self._sampled_at = shell.changes
 
     def tables(self) -> list[str]:
-        try:
-            return self._shell.db.table_names()
-        except DynamoDBError:
-            return []
+        """A remote database is not asked again at every key, even if it refused."""
+        self._forget_if_changed()
+        if self._tables is None or not self._shell.db.is_remote:
+            self._tables = []
+            with suppress(DynamoDBError):
+                self._tables = self._shell.db.table_names()
+        return self._tables
 
     def indexes(self, table: str) -> list[str]:
+        if table not in self.tables():
+            return []
         try:
             return [index.name for index in self._shell.db.schema(table).indexes if index.name]
         except DynamoDBError:
@@ -51,14 +58,17 @@ class Catalog:
 
     def members(self, table: str, path: Path = ()) -> Members:
         """The table's attributes, keys first, or the members of the map at `path`."""
-        if self._sampled_at != self._shell.changes:
-            self._samples, self._sampled_at = {}, self._shell.changes
-        try:
-            if table not in self._samples:
-                self._samples[table] = self._sample(table)
-        except DynamoDBError:
+        if table not in self.tables():
             return {}
+        if table not in self._samples:
+            self._samples[table] = {}
+            with suppress(DynamoDBError):
+                self._samples[table] = self._sample(table)
         return self._samples[table].get(path, {})
+
+    def _forget_if_changed(self) -> None:
+        if self._sampled_at != self._shell.changes:
+            self._samples, self._tables, self._sampled_at = {}, None, self._shell.changes
 
     def _sample(self, table: str) -> dict[Path, Members]:
         db = self._shell.db

@@ -7,6 +7,7 @@ from platformdirs import user_state_path
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 
 from partiql.shell.output import note
+from partiql.shell.terminal import mask_credentials
 
 
 def open_history() -> History:
@@ -29,4 +30,4 @@ class _PrivateHistory(FileHistory):
         """Neither a deleted file nor a full disk may expose the history or end the session."""
         with suppress(OSError, UnicodeEncodeError):
             os.close(os.open(self.filename, os.O_CREAT | os.O_WRONLY, 0o600))
-            super().store_string(string)
+            super().store_string(mask_credentials(string))

@@ -10,9 +10,10 @@ from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.layout.screen import Char
 from prompt_toolkit.styles import Style
 
-from partiql import __version__
-from partiql.shell.errors import FORESEEN, Failure, Script, describe
+from partiql import AccessDeniedException, __version__
+from partiql.shell.errors import FORESEEN, Failure, Script, describe, notes_of
 from partiql.shell.output import note, tell
+from partiql.shell.questions import is_yes
 from partiql.shell.repl.catalog import Catalog
 from partiql.shell.repl.completion import ShellCompleter
 from partiql.shell.repl.history import open_history
@@ -65,7 +66,8 @@ class Repl:
         )
 
     def run(self) -> None:
-        self._greet()
+        with suppress(AccessDeniedException):  # A role may read tables that it may not list.
+            self._greet()
         self._shell.db.preview("SHOW TABLES")  # Or the first footer would time loading the parser.
         while True:
             with suppress(KeyboardInterrupt):
@@ -87,8 +89,8 @@ class Repl:
             self._shell.run(Script(as_script(text)))
         except (Failure, *FORESEEN) as error:
             tell(describe(error, Screen(sys.stderr)))
-        except KeyboardInterrupt:
-            note("Interrupted.", Color.WARNING)
+        except KeyboardInterrupt as interrupt:
+            note(" ".join(["Interrupted.", *notes_of(interrupt)]), Color.WARNING)
         except Quit:
             raise
         except Exception as error:
@@ -144,4 +146,4 @@ def _ask(question: str) -> bool:
         answer: str = PromptSession[str]().prompt([("bold", f"{one_line(question)} [y/N] ")])
     except (EOFError, KeyboardInterrupt):
         return False
-    return answer.strip().lower() in ("y", "yes")
+    return is_yes(answer)

@@ -5,9 +5,13 @@ from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormat
 from os.path import expanduser
 from typing import NoReturn
 
+from partiql.shell.connecting import add_remote_options, add_yes_option
 from partiql.shell.transfer.errors import UsageError, shown
 from partiql.shell.transfer.formats import READERS
 from partiql.shell.transfer.writers import WRITERS
+
+_LOCATIONS = "a file, dynamodb://REGION or URL"
+_REPLACE = "let an item replace one with the same key"
 
 _IMPORT_EXAMPLES = """\
 examples:
@@ -21,6 +25,11 @@ _EXPORT_EXAMPLES = """\
 examples:
   {command} orders orders.csv
   {command} orders orders.json.gz --format dynamodb-json    keeps every type"""
+
+_COPY_EXAMPLES = """\
+examples:
+  {command} dynamodb://eu-west-1 shop.db orders customers     to explore them locally
+  {command} shop.db dynamodb://eu-west-1 orders --max-wcu 50"""
 
 _typed_name = re.compile(r"(.+?)(?::([SNB]))?", re.DOTALL).fullmatch
 
@@ -66,7 +75,7 @@ def import_parser(command: str, with_database: bool = False) -> Parser:
         metavar="PK[,SK]",
         help="create a missing table with this key; PK:S, PK:N or PK:B sets a type",
     )
-    add("--replace", action="store_true", help="let an item replace one with the same key")
+    add("--replace", action="store_true", help=_REPLACE)
     add(
         "--format",
         choices=READERS,
@@ -82,6 +91,8 @@ def import_parser(command: str, with_database: bool = False) -> Parser:
         metavar="COLUMN",
         help="CSV: keep this column as text; may be repeated",
     )
+    if with_database:
+        add_yes_option(parser)
     return parser
 
 
@@ -104,6 +115,19 @@ def export_parser(command: str, with_database: bool = False) -> Parser:
     return parser
 
 
+def copy_parser() -> Parser:
+    description = "Copy tables, with their keys, indexes and items, between any two databases."
+    parser = _parser("partiql copy", False, description, _COPY_EXAMPLES)
+    add = parser.add_argument
+    add("source", metavar="SOURCE", help=_LOCATIONS)
+    add("target", metavar="TARGET", help="likewise; a file is created if it is missing")
+    add("tables", nargs="+", metavar="TABLE")
+    add("--replace", action="store_true", help=_REPLACE)
+    add_yes_option(parser)
+    add_remote_options(parser)
+    return parser
+
+
 def _parser(command: str, with_database: bool, description: str, examples: str) -> Parser:
     parser = Parser(
         prog=command,
@@ -113,7 +137,8 @@ def _parser(command: str, with_database: bool, description: str, examples: str) 
         allow_abbrev=False,
     )
     if with_database:
-        parser.add_argument("database", metavar="DATABASE", help="a file, dynamodb://REGION or URL")
+        parser.add_argument("database", metavar="DATABASE", help=_LOCATIONS)
+        add_remote_options(parser)
     return parser
 
 

@@ -3,11 +3,14 @@
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import partiql
-from partiql.shell.errors import describe
+from partiql.shell.connecting import open_database
+from partiql.shell.errors import ShellError, describe
 from partiql.shell.output import note, tell
+from partiql.shell.questions import confirmer
 from partiql.shell.terminal import Screen
 from partiql.shell.transfer.arguments import HelpShown, Parser, export_parser, import_parser
 from partiql.shell.transfer.commands import import_with
@@ -16,14 +19,14 @@ from partiql.shell.transfer.exporter import export_table
 
 
 def import_main(argv: Sequence[str]) -> int:
-    return _run(import_parser("partiql import", with_database=True), argv, _import)
+    return run_command(import_parser("partiql import", with_database=True), argv, _import)
 
 
 def export_main(argv: Sequence[str]) -> int:
-    return _run(export_parser("partiql export", with_database=True), argv, _export)
+    return run_command(export_parser("partiql export", with_database=True), argv, _export)
 
 
-def _run(parser: Parser, argv: Sequence[str], work: Callable[[Namespace], str]) -> int:
+def run_command(parser: Parser, argv: Sequence[str], work: Callable[[Namespace], str]) -> int:
     try:
         note(work(parser.parse_intermixed_args(argv)))
     except HelpShown:
@@ -31,24 +34,31 @@ def _run(parser: Parser, argv: Sequence[str], work: Callable[[Namespace], str]) 
     except BrokenPipeError:
         # The reader has what it wants. What is still buffered would fail again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (TransferError, partiql.DynamoDBError) as error:
+    except (ShellError, TransferError, partiql.DynamoDBError) as error:
         tell(describe(error, Screen(sys.stderr)))
         return 2 if isinstance(error, UsageError) else 1
     return 0
 
 
-def _import(given: Namespace) -> str:
-    is_new = not os.path.lexists(given.database)
-    with partiql.connect(given.database) as db:
+@contextmanager
+def opened_target(location: str, given: Namespace) -> Iterator[partiql.Database]:
+    """The database to write to. A file that was made for work which then fails is removed."""
+    is_new = not os.path.lexists(location)
+    with open_database(location, given) as db:
         try:
-            return import_with(db, given)
+            yield db
         except BaseException:
-            if is_new and os.path.isfile(given.database) and not db.table_names():
+            if is_new and os.path.isfile(location) and not db.table_names():
                 db.close()
-                os.remove(given.database)
+                os.remove(location)
             raise
 
 
+def _import(given: Namespace) -> str:
+    with opened_target(given.database, given) as db:
+        return import_with(db, given, confirmer(given.yes))
+
+
 def _export(given: Namespace) -> str:
-    with partiql.connect(given.database, read_only=True) as db:
+    with open_database(given.database, given, read_only=True) as db:
         return export_table(db, given.table, given.file, given.format)

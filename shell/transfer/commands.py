@@ -4,21 +4,27 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 import partiql
+from partiql.shell.questions import confirm
 from partiql.shell.transfer.arguments import HelpShown, export_parser, import_parser
+from partiql.shell.transfer.copying import Confirm
 from partiql.shell.transfer.datasets import Options
 from partiql.shell.transfer.dumps import dump
 from partiql.shell.transfer.errors import TransferError
 from partiql.shell.transfer.exporter import export_table
 from partiql.shell.transfer.importer import import_files
-from partiql.shell.transfer.progress import progress_bar
+from partiql.shell.transfer.progress import progress_bar, progress_line
 
 __all__ = ["dump", "import_with", "run_export", "run_import"]
 
 
-def run_import(db: partiql.Database, argv: Sequence[str]) -> str:
+def _refuse(question: str) -> None:
+    confirm(question, None)
+
+
+def run_import(db: partiql.Database, argv: Sequence[str], confirm: Confirm = _refuse) -> str:
     """Import as the words after `.import` say. Returns a summary."""
     try:
-        return import_with(db, import_parser(".import").parse_intermixed_args(argv))
+        return import_with(db, import_parser(".import").parse_intermixed_args(argv), confirm)
     except HelpShown:
         return ""
 
@@ -32,7 +38,7 @@ def run_export(db: partiql.Database, argv: Sequence[str]) -> str:
     return export_table(db, given.table, given.file, given.format)
 
 
-def import_with(db: partiql.Database, given: Namespace) -> str:
+def import_with(db: partiql.Database, given: Namespace, confirm: Confirm) -> str:
     options = Options(
         table=given.table,
         key=given.key,
@@ -43,8 +49,8 @@ def import_with(db: partiql.Database, given: Namespace) -> str:
         text_columns=tuple(given.text),
     )
     try:
-        with progress_bar() as progress:
-            return import_files(db, given.files, options, progress)
+        with progress_line() if db.is_remote else progress_bar() as progress:
+            return import_files(db, given.files, options, progress, confirm)
     except OSError as error:
         raise TransferError(
             f"cannot read {error.filename or 'the input'}: {error.strerror}"

@@ -21,17 +21,30 @@ def dump(db: partiql.Database, out: TextIO, tables: Sequence[str] = ()) -> None:
     out.write("COMMIT;\n")
 
 
+def create_statement(db: partiql.Database, table: partiql.Table) -> str:
+    return str(next(db.sql(f"SHOW CREATE TABLE {quote_name(table.name)}"))["statement"])
+
+
+def late_indexes(table: partiql.Table) -> tuple[list[str], list[str]]:
+    """An index would refuse the items that it cannot hold, so it comes after them, as it once did.
+
+    Gives the statements that drop such indexes, and those that make them again.
+    """
+    late = {
+        f"{quote_name(str(index.name))} ON {quote_name(table.name)}": _definition(index)
+        for index in table.indexes
+        if not index.complete
+    }
+    return [f"DROP INDEX {i}" for i in late], [f"CREATE INDEX {i} {late[i]}" for i in late]
+
+
 def _statements(db: partiql.Database, table: partiql.Table) -> Iterator[str]:
-    name = quote_name(table.name)
-    yield next(db.sql(f"SHOW CREATE TABLE {name}"))["statement"]
-    # An index would refuse the items that it cannot hold, so it comes after them, as it once did.
-    latecomers = [index for index in table.indexes if not index.complete]
-    for index in latecomers:
-        yield f"DROP INDEX {quote_name(str(index.name))} ON {name}"
+    name, (drops, creations) = quote_name(table.name), late_indexes(table)
+    yield create_statement(db, table)
+    yield from drops
     for item in all_items(db, table.name):
         yield f"INSERT INTO {name} VALUE {value_to_sql({'M': table.key_of(item) | item})}"
-    for index in latecomers:
-        yield f"CREATE INDEX {quote_name(str(index.name))} ON {name} {_definition(index)}"
+    yield from creations
 
 
 def _definition(index: partiql.Index) -> str:

@@ -13,6 +13,7 @@ from typing import BinaryIO, TextIO
 
 import partiql
 from partiql.grammar.tokens import quote_name
+from partiql.shell.status import STATUS
 from partiql.shell.transfer.errors import TransferError, UsageError, counted, listed, shown
 from partiql.shell.transfer.guard import refuse_database
 from partiql.shell.transfer.writers import WRITERS, Item
@@ -30,7 +31,10 @@ def export_table(db: partiql.Database, table: str, file: str, format: str | None
     if not to_stdout:
         refuse_database(path, db)
     try:
-        with nullcontext(sys.stdout) if to_stdout else _text_file(path) as out:
+        with (
+            nullcontext() if to_stdout else STATUS.shown(),
+            nullcontext(sys.stdout) if to_stdout else _text_file(path) as out,
+        ):
             count = WRITERS[format](all_items(db, table), out, key_names, True)
             out.flush()
     except BrokenPipeError:
@@ -41,10 +45,12 @@ def export_table(db: partiql.Database, table: str, file: str, format: str | None
 
 
 def find_table(db: partiql.Database, name: str) -> partiql.Table:
-    if name not in (names := db.table_names()):
+    try:
+        return db.schema(name)
+    except (partiql.ResourceNotFoundException, partiql.ValidationException):
+        names = db.table_names()
         others = f"the tables are {listed(names)}" if names else "the database has no tables"
-        raise TransferError(f"there is no table {shown(name)}; {others}")
-    return db.schema(name)
+        raise TransferError(f"there is no table {shown(name)}; {others}") from None
 
 
 def all_items(db: partiql.Database, table: str) -> Iterator[Item]:

@@ -2,14 +2,17 @@
 
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import partiql
+from partiql.shell.transfer.copying import Confirm, Copy
 from partiql.shell.transfer.datasets import Dataset, Options
+from partiql.shell.transfer.dumps import create_statement
 from partiql.shell.transfer.errors import TransferError, counted, listed
 from partiql.shell.transfer.formats import read_file
 from partiql.shell.transfer.guard import refuse_database
@@ -17,16 +20,24 @@ from partiql.shell.transfer.loading import Loader
 from partiql.shell.transfer.s3_exports import is_export, read_export
 from partiql.shell.transfer.sources import Progress, Source
 
+Tables = dict[str, list[Dataset]]
+
 
 def import_files(
-    db: partiql.Database, names: Sequence[str], options: Options, progress: Progress
+    db: partiql.Database,
+    names: Sequence[str],
+    options: Options,
+    progress: Progress,
+    confirm: Confirm,
 ) -> str:
     """Import every file or, locally, none. Returns a summary."""
     with ExitStack() as cleanup:
         files = [_read(db, name, options, progress, cleanup) for name in names]
         destinations = [pair for datasets in files for pair in _name_tables(datasets, options)]
-        with nullcontext() if db.is_remote else db.transaction():
-            return _load(db, destinations, options)
+        if db.is_remote:
+            return _load(db, destinations, partial(_load_remote, db, options, confirm))
+        with db.transaction():
+            return _load(db, destinations, partial(_load_local, db, options))
 
 
 def _read(
@@ -74,20 +85,47 @@ def _name_tables(datasets: list[Dataset], options: Options) -> list[tuple[str | 
 
 
 def _load(
-    db: partiql.Database, destinations: list[tuple[str | None, Dataset]], options: Options
+    db: partiql.Database,
+    destinations: list[tuple[str | None, Dataset]],
+    load: Callable[[Tables], dict[str, int]],
 ) -> str:
     existing = set(db.table_names())
     defined = {table for table, dataset in destinations if table and dataset.definition}
-    by_table: dict[str, list[Dataset]] = {}
+    by_table: Tables = {}
     for table, dataset in destinations:
         table = table or _default_table(dataset.source, existing, defined)
         by_table.setdefault(table, []).append(dataset)
 
     sentences: list[str] = []
-    for table, datasets in by_table.items():
-        count = Loader(db, table, options).load(datasets)
-        sentences.extend(_summary(table, table not in existing, count, datasets))
+    for table, count in load(by_table).items():
+        sentences.extend(_summary(table, table not in existing, count, by_table[table]))
     return " ".join(sentences) or "There was nothing to import."
+
+
+def _load_local(db: partiql.Database, options: Options, tables: Tables) -> dict[str, int]:
+    return {table: Loader(db, table, options).load(tables[table]) for table in tables}
+
+
+def _load_remote(
+    db: partiql.Database, options: Options, confirm: Confirm, tables: Tables
+) -> dict[str, int]:
+    """Nothing can be taken back there, so all goes to a file first, which finds every fault."""
+    existing, counts = set(db.table_names()), {}
+    with TemporaryDirectory() as folder, partiql.connect(Path(folder, "staged.db")) as staged:
+        with staged.transaction():
+            for table, datasets in tables.items():
+                if table in existing:
+                    staged.sql(create_statement(db, db.schema(table)))
+                original = db if table in existing else None
+                counts[table] = Loader(staged, table, options, original).load(datasets)
+        copy = Copy(staged, db, list(tables), options.replace, confirm)
+        for table, datasets in tables.items():
+            # A copy brings keys and indexes; a definition has capacity, a stream and more.
+            bare = [replace(d, items=None, promised_items=None) for d in datasets if d.definition]
+            if bare:
+                Loader(db, table, options).load(bare)
+        copy.run()
+    return counts
 
 
 def _default_table(source: Source, existing: set[str], defined: set[str]) -> str:

@@ -17,8 +17,16 @@ _SAMPLE = 100
 
 
 class Loader:
-    def __init__(self, db: partiql.Database, table: str, options: Options) -> None:
+    def __init__(
+        self,
+        db: partiql.Database,
+        table: str,
+        options: Options,
+        original: partiql.Database | None = None,
+    ) -> None:
+        """`original` has the table's present items, if `db` has only an empty likeness of it."""
         self._db = db
+        self._original = original or db
         self._table = table
         self._options = options
         self._exists = table in db.table_names()
@@ -54,7 +62,7 @@ class Loader:
             with partiql.connect() as scratch:
                 scratch.create_table(TableName=self._table, **definition)
                 wanted = scratch.schema(self._table)
-            if _layout(wanted) != _layout(self._db.schema(self._table)):
+            if layout(wanted) != layout(self._db.schema(self._table)):
                 raise ContentError(
                     f"the table {self._table} exists with other keys or indexes; drop it, or "
                     "choose another name with --table"
@@ -68,6 +76,7 @@ class Loader:
                 f"cannot create the table {shown(self._table)}: {error.message}{fix}"
             ) from None
         self._exists = True
+        self._db.schema(self._table)  # This waits until a remote table is ready.
         if time_to_live:
             self._db.update_time_to_live(
                 TableName=self._table,
@@ -120,7 +129,9 @@ class Loader:
         return keys
 
     def _sampled_names(self) -> Iterator[str]:
-        return chain.from_iterable(self._db.scan(TableName=self._table, Limit=_SAMPLE)["Items"])
+        return chain.from_iterable(
+            self._original.scan(TableName=self._table, Limit=_SAMPLE)["Items"]
+        )
 
     def _duplicate(self, item: Item, keys: Keys) -> ContentError:
         key = ", ".join(f"{name} = {value_to_sql(item[name])}" for name in keys.primary)
@@ -137,7 +148,7 @@ def _orderings(table: partiql.Table) -> tuple[partiql.Index, ...]:
     return (table.primary, *table.indexes)
 
 
-def _layout(table: partiql.Table) -> set[object]:
+def layout(table: partiql.Table) -> set[object]:
     return {
         (
             each.name,

@@ -4,8 +4,16 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from partiql.shell.status import STATUS
 from partiql.shell.transfer.escapes import escape_controls
 from partiql.shell.transfer.sources import Progress
+
+
+@contextmanager
+def progress_line() -> Iterator[Progress]:
+    """For a remote import, whose writes report on the same line, and which may stop to ask."""
+    with STATUS.shown():
+        yield lambda name, done, size: STATUS.show(f"checking {name}: {done / (size or 1):.0%}")
 
 
 @contextmanager

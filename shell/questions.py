@@ -1,0 +1,73 @@
+"""What the shell says and asks before a statement that could cost or destroy a lot."""
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+from partiql import Database, Preview
+from partiql.shell.errors import ShellError, describe_hint
+from partiql.shell.output import note, tell
+from partiql.shell.status import STATUS
+from partiql.shell.terminal import Color, Screen, counted, one_line
+
+Ask = Callable[[str], bool]
+
+_UNIT_BYTES = 4096
+_LARGE_BYTES = 1000 * _UNIT_BYTES
+
+
+def confirm(question: str, ask: Ask | None) -> None:
+    """Return only after a yes. Without `ask`, there is nobody to give one."""
+    STATUS.clear()
+    if ask is None:
+        raise ShellError(f"{question} Nothing was changed.", "Add --yes to go ahead.")
+    if not ask(question):
+        raise ShellError("Cancelled; nothing was changed")
+
+
+def confirmer(yes: bool) -> Callable[[str], None]:
+    """For a command that has no prompt of its own."""
+    ask = _ask_on_terminal if sys.stdin.isatty() and sys.stderr.isatty() else None
+    return lambda question: None if yes else confirm(question, ask)
+
+
+def is_yes(answer: str) -> bool:
+    return answer.strip().lower() in ("y", "yes")
+
+
+def question_before(db: Database, preview: Preview) -> str | None:
+    kind, table = preview.kind, preview.table
+    if kind == "DROP TABLE" and table:
+        estimate = _size_if_large(db, table) if db.is_remote else None
+        return f"Drop table {table} and its {estimate or counted(preview.count(), 'item')}?"
+    if kind == "DROP INDEX" and db.is_remote:
+        return f"Drop this index of {table}?" if table else None
+    may_overwrite = kind in ("UPDATE", "DELETE") or (kind == "UPSERT" and db.is_remote)
+    if may_overwrite and not preview.whole_key and (count := preview.count()) > 1:
+        return f"{kind.capitalize()} {counted(count, 'item')} in {table}?"
+    return None
+
+
+def announce_scans(db: Database, preview: Preview) -> None:
+    for table in dict.fromkeys(preview.scans):
+        if size := _size_if_large(db, table, with_cost=True):
+            note(f"A whole scan of {table} reads {size}.", Color.WARNING)
+    for advice in preview.plan.advice() if preview.scans else ():
+        tell(describe_hint(advice, Screen(sys.stderr)))
+
+
+def _size_if_large(db: Database, table: str, with_cost: bool = False) -> str | None:
+    """By the endpoint's own figures, which may be hours old but cost nothing."""
+    description = db.describe_table(TableName=table)["Table"]
+    size, count = description.get("TableSizeBytes", 0), description.get("ItemCount", 0)
+    if size < _LARGE_BYTES:
+        return None
+    cost = f", {counted(size // _UNIT_BYTES, 'read unit')}" * with_cost
+    return f"roughly {counted(count, 'item')} ({size / 1e6:,.0f} MB{cost})"
+
+
+def _ask_on_terminal(question: str) -> bool:
+    print(f"{one_line(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    with suppress(EOFError):
+        return is_yes(input())
+    return False

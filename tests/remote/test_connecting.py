@@ -1,0 +1,136 @@
+"""URLs, credentials, and botocore's errors as ours."""
+
+import socket
+import sys
+import traceback
+
+import pytest
+
+import partiql
+from tests.remote.proxy import refuse, reply
+
+
+@pytest.fixture
+def no_keys(monkeypatch):
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_DEFAULT_REGION"):
+        monkeypatch.delenv(name)
+
+
+def signature(proxy):
+    return proxy.log[-1].headers["Authorization"]
+
+
+def test_a_region_names_the_endpoint_and_the_signature(proxy, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL_DYNAMODB", proxy.url)
+    with partiql.connect("dynamodb://eu-west-1") as db:
+        assert (db.table_names(), db.location, db.is_remote) == ([], "dynamodb://eu-west-1", True)
+    assert "/eu-west-1/dynamodb/" in signature(proxy)
+    with pytest.raises(partiql.StorageError, match="closed"):
+        db.table_names()
+
+
+def test_a_loopback_endpoint_needs_no_credentials(no_keys, connect):
+    assert connect().table_names() == []
+
+
+def test_any_other_needs_them(no_keys, proxy, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL_DYNAMODB", proxy.url)
+    with pytest.raises(partiql.EndpointError, match="No AWS credentials"):
+        partiql.connect("dynamodb://eu-west-1")
+
+
+def test_a_profile_supplies_the_keys(connect, proxy, tmp_path):
+    keys = "aws_access_key_id = WORKKEY\naws_secret_access_key = dummy"
+    (tmp_path / "aws-credentials").write_text(f"[work]\n{keys}\n")
+    connect(profile="work").table_names()
+    assert "Credential=WORKKEY/" in signature(proxy)
+    with pytest.raises(partiql.EndpointError, match=r"profile \(play\)"):
+        connect(profile="play")
+
+
+def test_credentials_in_a_url_sign_and_are_never_shown(proxy):
+    proxy.inject("ListTables", refuse("InvalidSignatureException", "Bad: ann, hunter/2"))
+    with partiql.connect(proxy.url.replace("//", "//ann:hunter%2F2@")) as db:
+        assert db.location == proxy.url
+        with pytest.raises(partiql.DynamoDBError) as caught:
+            db.table_names()
+    assert "Credential=ann/" in signature(proxy)
+    assert (caught.value.code, str(caught.value)) == ("InvalidSignatureException", "Bad: ***, ***")
+    assert caught.value.__context__ is None
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "ftp://ann:hunter2@localhost",
+        "http://ann:hunter2@",
+        "http://ann:hunter2/x@localhost",
+        "http://ann:1/hunter2@localhost",
+        "http://localhost?token=hunter2",
+        "http://ann:hunter2@[::1",
+        "http://ann:hunter2@localhost:99999",
+        "dynamodb://eu-west-1/hunter2",
+    ],
+)
+def test_a_bad_url_is_refused_without_being_repeated(url):
+    with pytest.raises(partiql.EndpointError, match="dynamodb://REGION") as caught:
+        partiql.connect(url)
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_write_that_never_connected_is_not_in_doubt():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with (
+            partiql.connect(f"http://127.0.0.1:{closed.getsockname()[1]}") as db,
+            pytest.raises(partiql.EndpointError, match="Could not connect") as caught,
+        ):
+            db.delete_table(TableName="app")
+    assert type(caught.value) is partiql.EndpointError
+
+
+def test_something_else_at_the_address_is_named(remote, proxy):
+    proxy.inject("ListTables", lambda request, forward: reply({}, 404))
+    with pytest.raises(partiql.EndpointError, match="HTTP 404"):
+        remote.table_names()
+
+
+def test_a_missing_boto3_names_its_install_command(proxy, monkeypatch):
+    monkeypatch.setitem(sys.modules, "boto3", None)
+    with pytest.raises(partiql.EndpointError, match=r'pip install "\.\[aws\]"'):
+        partiql.connect(proxy.url)
+
+
+@pytest.mark.parametrize("rate", [0, -1, float("nan")])
+def test_a_rate_must_be_positive(connect, rate):
+    with pytest.raises(partiql.ValidationException, match="max_rcu"):
+        connect(max_rcu=rate)
+
+
+def test_operations_are_forwarded_unchanged(remote, proxy, app):
+    request = {
+        "Statement": "SELECT * FROM app WHERE pk = ?",
+        "Parameters": [{"S": "a"}],
+        "Limit": 2,
+    }
+    assert len(remote.execute_statement(**request)["Items"]) == 2
+    assert proxy.sent("ExecuteStatement") == [request]
+    assert remote.list_streams()["Streams"] == []
+    with pytest.raises(remote.exceptions.ConditionalCheckFailedException) as caught:
+        remote.delete_item(
+            TableName="app",
+            Key={"pk": {"S": "a"}, "sk": {"N": "1"}},
+            ConditionExpression="attribute_not_exists(pk)",
+            ReturnValuesOnConditionCheckFailure="ALL_OLD",
+        )
+    assert caught.value.response["Item"]["name"] == {"S": "a1"}
+    with pytest.raises(partiql.ValidationException, match="TableName"):
+        remote.get_item()
+    with pytest.raises(partiql.UnknownOperationException):
+        remote.call("GetCoffee", {})
+
+
+def test_every_page_of_tables_is_listed(remote, backend):
+    for number in range(101):
+        backend.sql(f"CREATE TABLE t{number:03} (id STRING PRIMARY KEY)")
+    assert remote.table_names() == backend.table_names()

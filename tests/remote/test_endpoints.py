@@ -1,0 +1,91 @@
+"""The extended dialect's own tests, on `partiql serve` and on moto's server."""
+
+import logging
+import re
+
+import pytest
+from moto.server import ThreadedMotoServer
+
+import partiql
+from tests.remote import agreement
+from tests.server.support import server_process
+from tests.sql import differential
+from tests.sql.replay import SCRIPTS, replay
+
+# The rest of this script reads its own writes inside a transaction, which an endpoint cannot.
+LOCAL_ONLY = "\n-- A transaction reads its own writes"
+
+
+@pytest.fixture(scope="module")
+def serve():
+    with server_process() as process:
+        yield process.url
+
+
+@pytest.fixture(scope="module")
+def moto():
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield "http://{}:{}".format(*server.get_host_and_port())
+    server.stop()
+
+
+@pytest.fixture(params=["serve", "moto"])
+def url(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def db(url):
+    """With `eventual` the planner chooses as it does locally."""
+    with partiql.connect(url, eventual=True) as db:
+        yield db
+        for name in db.table_names():
+            db.delete_table(TableName=name)
+
+
+@pytest.mark.parametrize("path", SCRIPTS, ids=lambda path: path.stem)
+def test_golden_script(db, path):
+    script = path.read_text("utf-8").partition(LOCAL_ONLY)[0]
+    assert replay(script, db) == script
+
+
+@pytest.mark.parametrize(("seed", "eventual"), [(1, False), (2, True)])
+def test_agrees_with_sqlite(db, url, seed, eventual):
+    with partiql.connect(url, eventual=eventual) as chosen:
+        differential.check_against_sqlite(chosen, seed, queries=20)
+
+
+@pytest.mark.parametrize("url", ["serve"], indirect=True)
+def test_values_of_every_type_mean_the_same(db):
+    agreement.check_statements(db, agreement.mixed_statements(seed=1, count=150))
+
+
+@pytest.mark.parametrize("url", ["moto"], indirect=True)
+def test_values_of_every_type_mean_the_same_on_moto(db):
+    """It answers HTTP 500 when it orders text against another type, and has its own wording."""
+    tests = [test for test in agreement.TESTS if not re.search(r"[<>]=? [$@]|BETWEEN", test)]
+    changes = ["SET c = $", "SET c = @ * 2", "SET c = @ || 'x'", "REMOVE b"]
+    statements = agreement.mixed_statements(1, 40, [*tests, "@ <> $"], changes)
+    agreement.check_statements(db, statements)
+
+
+@pytest.mark.parametrize("kind", agreement.KEYS)
+def test_key_ranges_hold_the_same_items(db, kind):
+    agreement.check_key_ranges(db, kind, count=80)
+
+
+def test_a_transaction_is_all_or_nothing(db, url):
+    db.sql("CREATE TABLE pots (id NUMBER PRIMARY KEY)")
+    db.sql("INSERT INTO pots (id, n) VALUES (1, 10), (2, 0), (3, 0)")
+    with db.transaction():
+        db.sql("UPDATE pots SET n = n - 5 WHERE id = 1 AND n >= 5")
+        db.sql("DELETE FROM pots WHERE id = 3")
+        db.sql("INSERT INTO pots (id, n) VALUES (4, 5)")
+    with pytest.raises(partiql.TransactionCanceledException), db.transaction():
+        db.sql("DELETE FROM pots WHERE id = 2")
+        db.sql("INSERT INTO pots (id) VALUES (5)")
+        with partiql.connect(url) as other:
+            other.sql("INSERT INTO pots (id, n) VALUES (5, 1)")
+    assert list(db.sql("SELECT VALUE n FROM pots ORDER BY id")) == [5, 0, 5, 1]
