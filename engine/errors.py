@@ -126,3 +126,11 @@ class ReadOnlyError(StorageError):
 
 class BusyError(StorageError):
     """Another writer kept the database for longer than the timeout."""
+
+
+class EndpointError(StorageError):
+    """A remote endpoint cannot be reached or signed in to."""
+
+
+class OutcomeUnknownError(EndpointError):
+    """A write was sent but not answered, so it may or may not have been applied."""
