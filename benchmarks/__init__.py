@@ -1,0 +1,1 @@
+"""Times partiql beside what a Python user could run instead: `python -m benchmarks --help`."""

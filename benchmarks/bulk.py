@@ -1,0 +1,123 @@
+"""Whole tables through the `partiql` command: scripts, import, export and rendering."""
+
+import json
+import re
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import partiql
+from benchmarks import features
+from benchmarks.by_hand import INSERT, ByHand
+from benchmarks.command import parse_lines, run_command, scratch_folder, write_script
+from benchmarks.contest import Arena
+from benchmarks.data import Dataset, Row, comparable, to_json, with_literals
+from benchmarks.measure import Job, Side, race
+from benchmarks.report import Line, comparison
+
+TOTALS = "SELECT COUNT(*) AS n, SUM({price}) AS total FROM app"
+OUR_TOTALS = TOTALS.format(price="price")
+EVERY_ITEM = "SELECT item FROM app"
+
+
+def _compare(
+    what: str, ours: Side, theirs: Side, data: Dataset, rounds: int, target: float | None = None
+) -> Line:
+    seconds = race([ours, theirs], range(rounds), data.size)
+    what = f"{what}, per item"
+    return comparison(what, seconds[ours.name], theirs.name, seconds[theirs.name], target)
+
+
+def _totals(hand: ByHand) -> list[Row]:
+    return hand.columns(hand.spell(TOTALS), ())
+
+
+def insert_script(data: Dataset, rounds: int, target: float | None = None) -> Line:
+    their_script = "".join(
+        with_literals(INSERT, [row["pk"], row["sk"], to_json(row)]) + ";\n" for row in data.rows()
+    )
+
+    def by_hand() -> list[Row]:
+        with closing(ByHand(data)) as hand:
+            hand.db.executescript(their_script)
+            return _totals(hand)
+
+    inserts = [
+        with_literals(features.INSERT.statement, features.INSERT.parameters(row))
+        for row in data.rows()
+    ]
+    with scratch_folder() as folder:
+        path = write_script(folder, [data.definition(), *inserts, OUR_TOTALS])
+        ours = Side("script", lambda _: lambda: parse_lines(run_command(path, "--format", "jsonl")))
+        theirs = Side("sqlite3 executescript", lambda _: by_hand)
+        return _compare("script of INSERTs", ours, theirs, data, rounds, target)
+
+
+def import_lines(data: Dataset, rounds: int, target: float | None = None) -> Line:
+    with scratch_folder() as folder:
+        source = folder / "app.jsonl"
+        source.write_text("\n".join(data.lines), "utf-8")
+
+        def stage_ours(number: int) -> Job:
+            run_command(folder / f"ours-{number}", "-c", data.definition())
+            return partial(run_command, "import", folder / f"ours-{number}", source)
+
+        def our_totals(number: int, _: str) -> list[Row]:
+            with partiql.connect(folder / f"ours-{number}") as db:
+                return list(db.sql(OUR_TOTALS))
+
+        def by_hand(hand: ByHand) -> ByHand:
+            with source.open(encoding="utf-8") as lines:
+                parsed = ((json.loads(line), line) for line in lines)
+                hand.run_many(INSERT, ((row["pk"], row["sk"], line) for row, line in parsed))
+            return hand
+
+        def their_totals(_: int, hand: ByHand) -> list[Row]:
+            with closing(hand):
+                return _totals(hand)
+
+        ours = Side("import", stage_ours, our_totals, time.perf_counter)
+        theirs = Side(
+            f"{ByHand.name}, on file",
+            lambda number: partial(by_hand, ByHand(data, folder / f"theirs-{number}")),
+            their_totals,
+            time.perf_counter,
+        )
+        return _compare("import of JSON lines", ours, theirs, data, rounds, target)
+
+
+def output(arena: Arena, rounds: int) -> Iterator[Line]:
+    """Export, and the table that the prompt prints, from an arena on file."""
+    hand, path = arena.plain.table, Path(str(arena.db.location))
+    assert isinstance(hand, ByHand)
+    export = path.with_name("export.jsonl")
+
+    def export_by_hand() -> None:
+        with export.open("w", encoding="utf-8") as file:
+            file.writelines(f"{item}\n" for (item,) in hand.db.execute(EVERY_ITEM))
+
+    def exported(*_: object) -> list[str]:
+        rows = parse_lines(export.read_text("utf-8"))
+        export.unlink()
+        return sorted(map(comparable, rows))
+
+    job = partial(run_command, "export", path, "app", export)
+    ours = Side("export", lambda _: job, exported, time.perf_counter)
+    theirs = Side(hand.name, lambda _: export_by_hand, exported, time.perf_counter)
+    yield _compare("export of JSON lines", ours, theirs, arena.data, rounds)
+
+    def render_by_hand() -> str:
+        rows = hand.items(EVERY_ITEM, ())
+        cells = [[str(row[name]) for name in rows[0]] for row in rows]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        return "\n".join(" | ".join(map(str.ljust, line, widths)) for line in cells)
+
+    def keys_shown(_: int, text: str) -> list[str]:
+        return sorted(re.findall(r"(?:user|order)#\w+", text))
+
+    render = partial(run_command, path, "-c", "SELECT * FROM app", "--format", "table")
+    ours = Side("table", lambda _: render, keys_shown)
+    theirs = Side("sqlite3 and str.ljust", lambda _: render_by_hand, keys_shown)
+    yield _compare("rendering a table", ours, theirs, arena.data, rounds)

@@ -1,0 +1,109 @@
+"""Races one feature through several interfaces, and sets each beside its yardstick."""
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import partiql
+from benchmarks.by_hand import ByHand, TypedByHand
+from benchmarks.data import Dataset, comparable
+from benchmarks.features import Feature, Rows
+from benchmarks.interfaces import (
+    Interface,
+    as_classic,
+    as_statement,
+    extended,
+    low_level,
+    yardstick,
+)
+from benchmarks.measure import CHECKED, Side, race
+from benchmarks.report import Line, comparison, speed
+
+
+@dataclass(frozen=True)
+class Round:
+    calls: list[Rows]
+    originals: Rows
+    """What the table holds under the calls' keys."""
+
+
+def _draw(feature: Feature, data: Dataset, calls: int, number: int) -> Round:
+    picked = Random(f"{feature.name} {number}").sample(range(data.size), calls * feature.width)
+    originals = [json.loads(data.lines[n]) for n in picked]
+    rows = originals if feature.effect == "reads" else [data.row(n, number + 1) for n in picked]
+    if feature.effect == "adds":
+        rows = [row | {"sk": row["sk"] + "+"} for row in rows]
+    width = feature.width
+    return Round([rows[at : at + width] for at in range(0, len(rows), width)], originals)
+
+
+def _answer(interface: Interface, feature: Feature, inputs: Round, output: Any) -> object:
+    """A write answers with what it left in the table. It is then undone for the next side."""
+    if feature.effect == "reads":
+        arrange = list if feature.ordered else sorted
+        return [arrange(map(comparable, rows)) for rows in interface.results(feature, output)]
+    written = [row for rows in inputs.calls for row in rows]
+    left = [[*map(comparable, interface.table.look_up(row))] for row in written[-CHECKED:]]
+    if feature.effect == "adds":
+        interface.table.remove(written)
+    else:
+        interface.table.store(inputs.originals)
+    return left
+
+
+def contest(
+    feature: Feature, data: Dataset, interfaces: Sequence[Interface], rounds: int
+) -> dict[str, float]:
+    """Seconds per call, by interface."""
+    calls = min(feature.calls, data.size // feature.width)
+
+    def side(interface: Interface) -> Side:
+        def stage(inputs: Round) -> Any:
+            return interface.stage(feature, inputs.calls)
+
+        return Side(interface.name, stage, partial(_answer, interface, feature), interface.clock)
+
+    inputs = (_draw(feature, data, calls, number) for number in range(rounds))
+    return race(list(map(side, interfaces)), inputs, calls)
+
+
+class Arena(ExitStack):
+    """The same items in partiql and in both yardsticks: in memory, or in files in `folder`."""
+
+    def __init__(self, data: Dataset, folder: Path | None = None) -> None:
+        super().__init__()
+        self.data = data
+        clock, place = (time.perf_counter, ", on file") if folder else (time.process_time, "")
+        self.db = data.fill(self.enter_context(partiql.connect(folder and folder / "ours.db")))
+        self.classic = low_level(f"classic call{place}", self.db, as_classic, clock)
+        self.statement = low_level(f"execute_statement{place}", self.db, as_statement, clock)
+        self.sql = extended(f"db.sql(){place}", self.db, clock)
+        hands = (kind(data, folder and folder / kind.__name__) for kind in (ByHand, TypedByHand))
+        self.plain, self.typed = (
+            yardstick(self.enter_context(closing(hand)).store(data.rows()), clock) for hand in hands
+        )
+
+    def compare(
+        self,
+        feature: Feature,
+        rounds: int,
+        low: Sequence[Interface] = (),
+        high: Sequence[Interface] = (),
+        target: float | None = None,
+    ) -> Iterator[Line]:
+        """`low` interfaces speak DynamoDB's JSON, and `high` ones plain values."""
+        low = [interface for interface in low if interface.applies(feature)]
+        sides = [self.plain, *low, *high, *([self.typed] if low else [])]
+        seconds = contest(feature, self.data, sides, rounds)
+        for interface in (*low, *high):
+            ours, rival, note = seconds[interface.name], self.plain.name, ""
+            if interface in low:
+                rival, note = self.typed.name, f"{speed(ours, seconds[rival])} plain JSON"
+            what = f"{feature.name}: {interface.name}"
+            yield comparison(what, ours, rival, seconds[rival], target, note)

@@ -1,0 +1,61 @@
+"""What it costs to have a database at all: a new one, the command's start, and memory."""
+
+import sqlite3
+import subprocess
+import sys
+import time
+import tracemalloc
+from functools import partial
+
+import partiql
+from benchmarks.command import PROGRAM, parse_lines, scratch_folder
+from benchmarks.data import Dataset, comparable, to_item, to_json, with_literals
+from benchmarks.features import POINT_READ
+from benchmarks.measure import Side, WrongAnswerError, in_turn, race
+from benchmarks.report import Line, comparison, verdict
+
+NEW_DATABASE_SECONDS = 100e-6
+MEMORY_FACTOR = 3
+
+
+def new_database(rounds: int, calls: int = 500) -> Line:
+    ours = Side("ours", lambda _: in_turn([lambda: partiql.connect().close()] * calls))
+    theirs = Side(
+        "theirs", lambda _: in_turn([lambda: sqlite3.connect(":memory:").close()] * calls)
+    )
+    seconds = race([ours, theirs], range(rounds), calls)
+    line = comparison("a new, empty database", seconds["ours"], "sqlite3", seconds["theirs"])
+    return [*line[:-2], verdict("under 100 µs", seconds["ours"] < NEW_DATABASE_SECONDS), ""]
+
+
+def start_up(rounds: int) -> Line:
+    data = Dataset(1000)
+    select = with_literals(POINT_READ.statement, POINT_READ.parameters(data.row(0)))
+    run = partial(subprocess.check_output, encoding="utf-8")
+
+    def check(_: int, output: str) -> None:
+        if list(map(comparable, parse_lines(output))) != [comparable(data.row(0))]:
+            raise WrongAnswerError("the command printed another item")
+
+    with scratch_folder() as folder:
+        data.fill(partiql.connect(folder / "app.db")).close()
+        command = [PROGRAM, folder / "app.db", "-c", select, "--format", "jsonl"]
+        imports = [sys.executable, "-c", "import lark, sqlite3"]
+        ours = Side("ours", lambda _: partial(run, command), check, time.perf_counter)
+        theirs = Side("theirs", lambda _: partial(run, imports), lambda *_: None, time.perf_counter)
+        seconds = race([ours, theirs], range(rounds * 3))
+    what, rival = "`partiql FILE -c`, whole process", "`import lark, sqlite3`"
+    return comparison(what, seconds["ours"], rival, seconds["theirs"], target=0.5)
+
+
+def memory(data: Dataset) -> Line:
+    plain = sum(len(line.encode()) for line in data.lines) / data.size
+    typed = sum(len(to_json(to_item(row)).encode()) for row in data.rows()) / data.size
+    Dataset(1).fill(partiql.connect())  # Imports and parser tables are no part of an item.
+    tracemalloc.start()
+    with data.fill(partiql.connect()):
+        held = tracemalloc.get_traced_memory()[0] / data.size
+        tracemalloc.stop()
+    goal = verdict(f"at most {MEMORY_FACTOR}x the size", held <= MEMORY_FACTOR * plain)
+    note = f"{held / plain:.2f}x its plain JSON, {held / typed:.2f}x its DynamoDB JSON"
+    return ["memory per item", f"{held:.0f} B", "plain JSON", f"{plain:.0f} B", "", goal, note]

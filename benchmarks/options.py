@@ -1,0 +1,15 @@
+"""What the command line settles for every suite."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Options:
+    items: tuple[int, ...] = (1_000, 100_000)
+    rounds: int = 3
+    only: str = ""
+    moto_items: int = 10_000
+    dynalite: str = "node_modules/.bin/dynalite"
+
+    def wants(self, name: str) -> bool:
+        return self.only.casefold() in name.casefold()
