@@ -35,13 +35,13 @@ def is_yes(answer: str) -> bool:
     return answer.strip().lower() in ("y", "yes")
 
 
-def question_before(db: Database, preview: Preview) -> str | None:
+def question_before(db: Database, text: str, preview: Preview) -> str | None:
     kind, table = preview.kind, preview.table
     if kind == "DROP TABLE" and table:
         estimate = _size_if_large(db, table) if db.is_remote else None
         return f"Drop table {table} and its {estimate or counted(preview.count(), 'item')}?"
     if kind == "DROP INDEX" and db.is_remote:
-        return f"Drop this index of {table}?" if table else None
+        return f"Run {' '.join(text.split())}?"
     may_overwrite = kind in ("UPDATE", "DELETE") or (kind == "UPSERT" and db.is_remote)
     if may_overwrite and not preview.whole_key and (count := preview.count()) > 1:
         return f"{kind.capitalize()} {counted(count, 'item')} in {table}?"

@@ -162,7 +162,7 @@ class Shell:
         preview = self.db.preview(text, (), self.strict)
         if is_remote:
             announce_scans(self.db, preview)
-        if self._asks() and (question := question_before(self.db, preview)):
+        if self._asks() and (question := question_before(self.db, text, preview)):
             self.confirm(question)
 
     def _asks(self) -> bool:

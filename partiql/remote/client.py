@@ -69,7 +69,7 @@ class Client:
             try:
                 return self._send_once(operation, request)
             except FAILURES as failure:
-                fate, error = fate_of(failure), our_error(failure, self.endpoint)
+                fate, error = fate_of(failure), our_error(failure, operation, self.endpoint)
             except KeyboardInterrupt as interrupt:
                 if writes:
                     interrupt.add_note(f"{operation} was under way, so its outcome is unknown.")

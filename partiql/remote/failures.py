@@ -49,14 +49,15 @@ def fate_of(failure: Exception) -> Fate:
     return Fate.LOST if response["ResponseMetadata"]["HTTPStatusCode"] >= 500 else Fate.REFUSED
 
 
-def our_error(failure: Exception, endpoint: Endpoint) -> DynamoDBError:
+def our_error(failure: Exception, operation: str, endpoint: Endpoint) -> DynamoDBError:
     if isinstance(failure, sdk.ParamValidationError):
         return errors.ValidationException(str(failure))
     if not isinstance(failure, sdk.ClientError):
         return EndpointError(endpoint.without_credentials(str(failure)))
     members = dict(failure.response)
     details, status = members.pop("Error"), members.pop("ResponseMetadata")["HTTPStatusCode"]
-    code, message = details.get("Code") or "", details.get("Message") or ""
+    code, message = details.get("Code") or "", details.get("Message")
+    message = message or f"{endpoint.location} refused {operation}"
     if not code.isidentifier():
         return EndpointError(f"{endpoint.location} answered HTTP {status}, and not as DynamoDB")
     members.pop("message", None)
@@ -70,8 +71,7 @@ def our_error(failure: Exception, endpoint: Endpoint) -> DynamoDBError:
 
 def unknown_outcome(operation: str, cause: DynamoDBError) -> OutcomeUnknownError:
     return OutcomeUnknownError(
-        f"The outcome of {operation} is unknown, and it was not sent again: "
-        f"{cause.message or cause.code}"
+        f"The outcome of {operation} is unknown, and it was not sent again: {cause.message}"
     ).at(None, "Read the data to see whether it was applied.")
 
 

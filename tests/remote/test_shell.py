@@ -18,7 +18,7 @@ large = altered(lambda answer: answer.body["Table"].update(TableSizeBytes=4096 *
         ("DELETE FROM app WHERE pk = 'a'", "Delete 30 items in app?"),
         ("/* all */ update app SET n = 1", "Update 60 items in app?"),
         ("UPSERT INTO app (pk, sk) VALUES ('a', 1), ('a', 2)", "Upsert 2 items in app?"),
-        ("DROP INDEX by_kind ON app", "Drop this index of app?"),
+        ("DROP INDEX by_kind ON app", "Run DROP INDEX by_kind ON app?"),
         ("DROP TABLE app", "Drop table app and its 60 items?"),
     ],
 )
