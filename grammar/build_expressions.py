@@ -11,7 +11,14 @@ from msgspec.structs import replace
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Span
 from partiql.grammar.statements import Select
-from partiql.grammar.syntax_errors import MAX_DEPTH, ParseError, span_of, too_deep
+from partiql.grammar.syntax_errors import (
+    BAD_MEMBER,
+    MAX_DEPTH,
+    TRAILING,
+    ParseError,
+    span_of,
+    too_deep,
+)
 from partiql.grammar.tokens import unquote
 
 _CONSTANTS: dict[str, dict[str, Any]] = {
@@ -21,6 +28,7 @@ _CONSTANTS: dict[str, dict[str, Any]] = {
 }
 _MAX_INDEX = 2**31 - 1
 _TWO_WORD_TYPES = {"DOUBLE PRECISION": "DOUBLE", "CHARACTER VARYING": "VARCHAR"}
+_UNSIZED_TYPES = ("NULL", "MISSING", "BOOL", "BOOLEAN", "STRING", "BLOB", "LIST", "STRUCT", "TUPLE")
 
 
 class Group(NamedTuple):
@@ -91,6 +99,8 @@ def _is(operand: Expr, negation: Token | None, type_name: str) -> Expr:
 
 def _type(*tokens: Token) -> str:
     name = " ".join(token.upper() for token in tokens if token.type != "NUMBER")
+    if tokens[-1].type == "NUMBER" and name in _UNSIZED_TYPES:
+        raise ParseError(TRAILING, span_of(tokens[-1]), f"{name} takes no size.")
     return _TWO_WORD_TYPES.get(name, name)
 
 
@@ -109,6 +119,8 @@ def _step(base: Expr, step: nodes.Step, written: Expr) -> Expr:
 
 
 def _member(base: Expr, token: Token) -> Expr:
+    if token.startswith("@"):
+        raise ParseError(BAD_MEMBER, span_of(token))
     name = name_of(token)
     return _step(base, name, nodes.Constant({"S": name}, span=span_of(token)))
 

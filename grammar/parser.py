@@ -71,7 +71,7 @@ def _parse(text: str) -> Node:
     seen: list[Token] = []
     try:
         for token in parser.lexer_thread.lex(state):
-            if token.type == "NAME" and (word := token.lower()) in RESERVED:
+            if token.type == "NAME" and (word := token.lower().removeprefix("@")) in RESERVED:
                 token.type = "BUILTIN" if word in _RESERVED_FUNCTIONS else "RESERVED"
             state.feed_token(token)
             seen.append(token)

@@ -14,6 +14,7 @@ from partiql.grammar.tokens import KEYWORDS, RESERVED
 MALFORMED = "Statement wasn't well formed, can't be processed: "
 NEEDS_FROM = "Expected FROM after SELECT list"
 TRAILING = "Unexpected token after expression"
+BAD_MEMBER = "Invalid path dot component"
 MAX_DEPTH = 200
 
 _INFIX = {"AND", "OR", "IN", "BETWEEN", "LIKE", "EQUALS", "UNEQUAL", "ORDERING"}
@@ -75,7 +76,7 @@ def bad_character(text: str, span: Span, seen: Sequence[Token]) -> ParseError:
 def unexpected(text: str, token: Token, seen: Sequence[Token], expected: set[str]) -> ParseError:
     """The error for `token`, which follows the tokens `seen`."""
     previous = seen[-1] if seen else Token("", "")
-    if previous.type == "BUILTIN" and "LPAR" in expected:
+    if previous.type in ("BUILTIN", "EXISTS") and "LPAR" in expected:
         hint = dashed_name_hint(text, previous.start_pos or 0)
         return ParseError("Unexpected keyword", span_of(previous), hint or _reserved_hint(previous))
     span = span_of(token)
@@ -89,7 +90,7 @@ def _detail(token: Token, previous: Token, seen: Sequence[Token], expected: set[
     if previous.type == "SEMICOLON":
         return "Unexpected token after semicolon. (Only one query is allowed.)"
     if previous.type == "DOT":
-        return "Invalid path dot component"
+        return BAD_MEMBER
     if previous.type == "AS" and "QUOTED_NAME" in expected:
         return "Expected identifier for AS-alias"
     if "RESERVED" in expected and "MISSING" in expected:
@@ -98,11 +99,11 @@ def _detail(token: Token, previous: Token, seen: Sequence[Token], expected: set[
         return _missing_term(token, previous, seen)
     if _lacks_and(seen):
         return "Expected AND keyword"
+    if verb == "INSERT" and previous.type in ("LPAR", "COMMA") and token.lower() in RESERVED:
+        return "Unexpected keyword"
     if "NAME" in expected and previous.type in ("UPDATE", "FROM", "SET", "REMOVE", "COMMA", "INTO"):
         return "Expected identifier for simple path"
-    if verb == "INSERT" and previous.type == "LPAR" and token.lower() in RESERVED:
-        return "Unexpected keyword"
-    if verb == "INSERT" and token.type == "$END" and "VALUE" in expected:
+    if verb == "INSERT" and token.type in ("$END", "SEMICOLON") and "VALUE" in expected:
         return "Unexpected term"
     if closer := _open_bracket(seen):
         return f"Expected RIGHT_{closer}"
@@ -110,7 +111,8 @@ def _detail(token: Token, previous: Token, seen: Sequence[Token], expected: set[
         return "Expected data manipulation"
     if verb == "SELECT" and not any(t.type == "FROM" for t in seen):
         return NEEDS_FROM
-    return "Unexpected end of statement" if token.type == "$END" else TRAILING
+    is_cut_short = token.type == "$END" and previous.type != "NOT"
+    return "Unexpected end of statement" if is_cut_short else TRAILING
 
 
 def _missing_term(token: Token, previous: Token, seen: Sequence[Token]) -> str:

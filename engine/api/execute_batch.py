@@ -103,6 +103,8 @@ def _run(source: LocalSource, entries: list[_Entry], request: Json) -> Json:
             if entry.write and "Error" in entry.response:
                 capacity.charge_unlisted(entry.write.table, _failure_units(source, entry.write))
         if report := capacity.report(request):
+            used = [entry.response.get("TableName") for entry in entries]
+            report.sort(key=lambda table: used.index(table["TableName"]))
             response["ConsumedCapacity"] = report
     return response
 

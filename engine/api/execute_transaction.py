@@ -1,8 +1,8 @@
 """ExecuteTransaction: all reads, or all writes and EXISTS checks; all or nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from partiql.engine.api.atomic import all_or_cancel, attempt, is_replay, read_all, write_all
 from partiql.engine.api.shapes import (
@@ -15,11 +15,13 @@ from partiql.engine.api.shapes import (
     text,
 )
 from partiql.engine.errors import DynamoDBError, ResourceNotFoundException, ValidationException
+from partiql.engine.expressions.evaluate import constant
 from partiql.engine.expressions.paths import compile_projection
+from partiql.engine.statements.branches import distinct_tests
 from partiql.engine.statements.dialect import Checked
 from partiql.engine.statements.prepare import PARAMETERS, STATEMENT, check_parameters, prepare
-from partiql.engine.statements.read_plan import WRONG_KEY_TYPE, plan_read
-from partiql.engine.statements.write_plan import check_returning, plan_write
+from partiql.engine.statements.read_plan import WRONG_KEY_TYPE, ReadPlan, plan_read
+from partiql.engine.statements.write_plan import WritePlan, check_returning, plan_write
 from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalSource
 from partiql.engine.tables.schema import KEY_MISMATCH, NOT_VALID, Table
@@ -27,6 +29,11 @@ from partiql.engine.tables.writes import Write
 from partiql.engine.values.model import Args, Json, Value
 from partiql.engine.values.validation import ITEM_TOO_LARGE
 
+T = TypeVar("T")
+
+_KEY_NEEDED = (
+    "Select statements within ExecuteTransaction must specify the primary key in the where clause."
+)
 _ENTRY = structure(
     Statement=STATEMENT,
     Parameters=PARAMETERS,
@@ -59,7 +66,7 @@ def execute_transaction(source: LocalSource, request: Json) -> Json:
             return _respond(responses, request, capacity, "ReadCapacityUnits")
 
     def write() -> Json:
-        writes = _writes(source, steps)
+        writes = _plan_all(_write, source, steps)
         content = [[entry["Statement"] for entry in entries], parameters]
         if is_replay(
             source.store, "ExecuteTransaction", request.get("ClientRequestToken"), content
@@ -118,39 +125,50 @@ def _check_form(source: LocalSource, statement: Checked, args: Args) -> None:
         raise ValidationException("RETURNING clause is not supported in ExecuteTransaction.")
     if statement.index:
         raise ValidationException("Reads on indices are not supported within transactions.")
-    if statement.kind == "SELECT" and _read_key(source, statement, args) is None:
+    if statement.kind == "SELECT" and not _names_only_key(plan_read(source, statement), args):
+        raise ValidationException(_KEY_NEEDED)
+    if statement.kind == "EXISTS" and not _is_item_check(plan_write(source, statement), args):
         raise ValidationException(
-            "Select statements within ExecuteTransaction must specify the primary key in the "
-            "where clause."
+            "EXISTS() must contain a single item read with additional condition"
         )
-    if statement.kind == "EXISTS":
-        plan = plan_write(source, statement)
-        repeats = any(len(values) > 1 for values in plan.equalities.values())
-        if not all(plan.equalities.values()) or not (plan.condition or repeats):
-            raise ValidationException(
-                "EXISTS() must contain a single item read with additional condition"
-            )
 
 
-def _read_key(
-    source: LocalSource, statement: Checked, args: Args
-) -> tuple[Table, bytes] | DynamoDBError | None:
-    """The item that a SELECT names, or the reason to cancel; None if it names no single one."""
+def _names_only_key(plan: ReadPlan, args: Args) -> bool:
+    """Whether a SELECT equates the whole key and nothing else, whatever the types of its values."""
+    names = plan.index.key_names
+    if not plan.keyed or len(plan.branches) > 1 or plan.branches[0].filter:
+        return False
+    partition, sort, _ = plan.branches[0]
+    tests = [distinct_tests(part, args) for part in (partition, sort)[: len(names)]]
+    return all(test and test[0][0] == "=" for test in tests)
+
+
+def _is_item_check(plan: WritePlan, args: Args) -> bool:
+    """A second value for a key is a further condition; the same value again is not."""
+    equalities = plan.equalities.values()
+    if plan.statement.order_by or not all(equalities):
+        return False
+    return plan.condition is not None or any(
+        constant(other, args) != constant(first, args)
+        for first, *others in equalities
+        for other in others
+    )
+
+
+def _read_key(source: LocalSource, step: _Step) -> tuple[Table, bytes]:
+    plan = plan_read(source, step.statement)
     try:
-        plan = plan_read(source, statement)
-        leg = plan.sole_get(args)
-    except ResourceNotFoundException as error:
-        return error
+        leg = plan.sole_get(step.args)
     except ValidationException as error:
         if error.message.startswith((WRONG_KEY_TYPE, "Key value must be")):
-            return ValidationException(KEY_MISMATCH)
+            raise ValidationException(KEY_MISMATCH) from None
         raise
-    return (plan.table, leg.key()) if leg else None
+    assert leg
+    return plan.table, leg.key()
 
 
 def _read(source: LocalSource, steps: list[_Step], capacity: Capacity | None) -> list[Json]:
-    named = [_read_key(source, step.statement, step.args) for step in steps]
-    items = read_all(source, all_or_cancel([key for key in named if key is not None]), capacity)
+    items = read_all(source, _plan_all(_read_key, source, steps), capacity)
     responses: list[Json] = []
     for step, item in zip(steps, items, strict=True):
         if item is not None and step.statement.columns:
@@ -159,8 +177,10 @@ def _read(source: LocalSource, steps: list[_Step], capacity: Capacity | None) ->
     return responses
 
 
-def _writes(source: LocalSource, steps: list[_Step]) -> list[Write]:
-    outcomes = [attempt(_write, source, step) for step in steps]
+def _plan_all(
+    plan: Callable[[LocalSource, _Step], T], source: LocalSource, steps: list[_Step]
+) -> list[T]:
+    outcomes = [attempt(plan, source, step) for step in steps]
     for outcome in outcomes:
         if isinstance(outcome, DynamoDBError) and outcome.message.startswith(
             (NOT_VALID, ITEM_TOO_LARGE)

@@ -35,7 +35,11 @@ def keyed_branches(where: Expr | None, index: Index) -> tuple[list[Branch], bool
         if (branch := _branch(terms, index)) is None:
             return branches, False
         branches.append(branch)
-    return branches, True
+    if len(branches) < _MAX_SPLITS:
+        return branches, True
+    # The list was cut short. The members of an IN split alike, so one of each shows the rest.
+    samples = _split(where, index.key_names, most_members=1)
+    return branches, all(_branch(terms, index) for terms in samples)
 
 
 def is_keyed(where: Expr | None, index: Index, args: Args) -> bool:
@@ -56,18 +60,23 @@ def distinct_tests(conditions: list[KeyCondition], args: Args) -> list[KeyTest] 
     return found
 
 
-def _split(expr: Expr, keys: tuple[str, ...]) -> list[tuple[Expr, ...]]:
+def _split(
+    expr: Expr, keys: tuple[str, ...], most_members: int | None = None
+) -> list[tuple[Expr, ...]]:
     splits: Iterator[tuple[Expr, ...]]
     match expr:
         case nodes.And(terms):
-            parts = product(*[_split(term, keys) for term in terms])
+            parts = product(*[_split(term, keys, most_members) for term in terms])
             splits = (tuple([term for part in chosen for term in part]) for chosen in parts)
         case nodes.Or(terms) if _splits(expr, keys):
-            splits = (branch for term in terms for branch in _split(term, keys))
+            splits = (branch for term in terms for branch in _split(term, keys, most_members))
         case nodes.In(Path(name, ()) as path, nodes.ListExpr(members) | nodes.BagExpr(members)) if (
             name in keys and all(map(is_written_value, members))
         ):
-            splits = ((nodes.Compare("=", path, member, span=expr.span),) for member in members)
+            splits = (
+                (nodes.Compare("=", path, member, span=expr.span),)
+                for member in members[:most_members]
+            )
         case _:
             return [(expr,)]
     return list(islice(splits, _MAX_SPLITS))

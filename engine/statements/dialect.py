@@ -26,7 +26,7 @@ from partiql.engine.statements.first_pass import (
     check_path,
     check_syntax,
     form_of,
-    map_names,
+    map_entries,
     refuse,
     refuse_at,
     unknown_function,
@@ -186,8 +186,7 @@ class _Checker(FirstPass):
         table, _ = table_and_index(insert.table, self._text)
         if not isinstance(item, nodes.MapExpr):
             raise refuse_at(f"Unsupported data type: {form_of(item)}", item.span, _ONE_ITEM)
-        map_names(item, "root")
-        for value in item.members:
+        for _, value in map_entries(item, "root"):
             if isinstance(value, nodes.Call):
                 raise refuse_at(f"Unsupported data type: {value.name} under key root", value.span)
             if isinstance(value, nodes.Parameter):
@@ -222,11 +221,12 @@ class _Checker(FirstPass):
             for check in operand_checks(node):
                 self.on_every_run(check)
             operators += _operator_count(node)
-        if operators > MAX_OPERATORS:
-            raise refuse(
-                f"The expression contains too many operators; operator count: {MAX_OPERATORS + 1}",
-                condition.span,
-            )
+            if operators > MAX_OPERATORS:
+                raise refuse(
+                    "The expression contains too many operators; "
+                    f"operator count: {MAX_OPERATORS + 1}",
+                    condition.span,
+                )
 
     def _action(self, action: Action) -> Action:
         check_path(action.target)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 
 from partiql.engine.errors import INVALID, ValidationException
@@ -134,8 +135,8 @@ class FirstPass:
             case nodes.ListExpr(members):
                 for position, member in enumerate(members):
                     self.literal(member, f"{where}[{position}]", depth + 1)
-            case nodes.MapExpr(_, members):
-                for name, member in zip(map_names(expr, where), members, strict=True):
+            case nodes.MapExpr():
+                for name, member in map_entries(expr, where):
                     self.literal(member, f"{where}.{name}", depth + 1)
             case nodes.BagExpr():
                 self._bag(expr, where)
@@ -223,15 +224,16 @@ def check_path(expr: Expr) -> nodes.Path:
     raise refuse_at("Unexpected path component", expr.span, hint)
 
 
-def map_names(expr: nodes.MapExpr, where: str) -> list[str]:
-    names: dict[str, None] = {}
-    for name in expr.names:
+def map_entries(expr: nodes.MapExpr, where: str) -> Iterator[tuple[str, Expr]]:
+    """Judges each name only on reaching it, so that faults come in written order."""
+    names = set()
+    for name, member in zip(expr.names, expr.members, strict=True):
         if not (isinstance(name, nodes.Constant) and "S" in name.value):
             raise unsupported_type(name, where, "The names in a map take single quotes.")
         if (text := name.value["S"]) in names:
             raise refuse_at(f"Duplicate keys in tuple. Key: {text} under {where}", name.span)
-        names[text] = None
-    return list(names)
+        names.add(text)
+        yield text, member
 
 
 def check_not_aggregate(call: nodes.Call) -> None:
