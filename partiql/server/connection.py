@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from partiql.server.listener import Server
 
 _STATUS_LINES = {s.value: f"HTTP/1.1 {s.value} {s.phrase}\r\n".encode() for s in HTTPStatus}
+_REQUEST_OVERHEAD = 1024
+"""About what a parsed request takes besides its body."""
 
 
 class Limits(Struct, frozen=True):
@@ -34,6 +36,10 @@ class Limits(Struct, frozen=True):
     idle_time: float = 300
     busy_time: float = 10
     """For another process's write lock; less than any SDK waits before it sends again."""
+    connections: int = 900
+    """Under the usual limit of 1024 open files, so that the database can still open its own."""
+    buffered_size: int = 256 * 1024 * 1024
+    """For the unanswered requests and unsent replies of all connections together."""
 
 
 class HttpError(DynamoDBError):
@@ -55,6 +61,10 @@ class RequestHeadersTooLarge(HttpError):
     status = 431
 
 
+class ServiceUnavailable(HttpError):
+    status = 503
+
+
 class Connection(asyncio.Protocol):
     _transport: asyncio.Transport
 
@@ -63,13 +73,15 @@ class Connection(asyncio.Protocol):
         self._limits = server.limits
         self._parser = httptools.HttpRequestParser(self)
         self._patience = self._limits.stall_time
+        self.last_served = monotonic()
         # The request that is being received.
         self._receiving = False
         self._headers: dict[bytes, bytes] = {}
-        self._parts: list[bytes] = []
-        self._received = self._body_size = 0
+        self._body = bytearray()
+        self._received = 0
         # The requests that wait for a reply, and what holds them up.
         self._queue: deque[Request | HttpError] = deque()
+        self._queued_size = 0
         self._next_turn: asyncio.Handle | None = None
         self._busy_since: float | None = None
         self._client_is_behind = False
@@ -106,6 +118,7 @@ class Connection(asyncio.Protocol):
             self._take_turn()
         else:
             self._regulate_reading()
+            self._report_memory()
 
     def eof_received(self) -> bool:
         # Answer what has arrived, but not a write that waits for the lock: its client has given
@@ -141,17 +154,17 @@ class Connection(asyncio.Protocol):
             self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def on_body(self, part: bytes) -> None:
-        self._parts.append(part)
-        self._body_size += len(part)
-        self._check_body_size(self._body_size)
+        self._body += part
+        self._check_body_size(len(self._body))
 
     def on_message_complete(self) -> None:
         parser = self._parser
         keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
-        body = b"".join(self._parts)
+        body = bytes(self._body)
         self._queue.append(Request(parser.get_method(), self._headers, body, keep_alive))
-        self._receiving, self._headers, self._parts = False, {}, []
-        self._received = self._body_size = 0
+        self._queued_size += len(body) + _REQUEST_OVERHEAD
+        self._receiving, self._headers, self._received = False, {}, 0
+        self._body.clear()
 
     # The server's calls
 
@@ -160,13 +173,11 @@ class Connection(asyncio.Protocol):
         if self._next_turn is not None:
             return
         self._patience -= seconds
-        if self._patience >= 0:
-            return
-        if self._receiving and not self._queue and not self._client_is_behind:
-            self._refuse(RequestTimeout("The rest of the request did not arrive in time"))
-            self._take_turn()
-        else:
-            self._transport.abort()
+        if self._patience < 0:
+            self._give_up(RequestTimeout("The rest of the request did not arrive in time"))
+
+    def free_memory(self) -> None:
+        self._give_up(ServiceUnavailable("Too many large requests are under way; send it again"))
 
     def close(self) -> None:
         """Send what has been answered, and answer no more."""
@@ -174,7 +185,21 @@ class Connection(asyncio.Protocol):
         self._transport.close()
 
     def abort(self) -> None:
+        self._server.connections.discard(self)
+        self._forget_requests()
         self._transport.abort()
+
+    def _give_up(self, error: HttpError) -> None:
+        """End the connection. Only a client that awaits no other reply can be told why."""
+        if self._receiving and not (self._queue or self._client_is_behind or self._next_turn):
+            self._refuse(error)
+            self._take_turn()
+        else:
+            self.abort()
+
+    def _report_memory(self) -> None:
+        unsent = self._transport.get_write_buffer_size() if self._client_is_behind else 0
+        self._server.connections.hold(self, len(self._body) + self._queued_size + unsent)
 
     def _check_unfinished_request(self, arrived: int) -> None:
         limits = self._limits
@@ -182,7 +207,7 @@ class Connection(asyncio.Protocol):
             earned = arrived / limits.bytes_per_second
             self._patience = min(self._patience + earned, limits.stall_time)
         # The parser buffers a header whole, so count here. Chunk framing may add an eighth.
-        if self._received > limits.head_size + self._body_size * 9 // 8:
+        if self._received > limits.head_size + len(self._body) * 9 // 8:
             self._refuse(RequestHeadersTooLarge(f"The headers are over {limits.head_size} bytes"))
 
     def _renew_patience(self) -> None:
@@ -201,13 +226,17 @@ class Connection(asyncio.Protocol):
 
     def _refuse(self, error: HttpError) -> None:
         self._queue.append(error)
-        self._last_request_seen = True
-        self._receiving, self._parts, self._received = False, [], 0
+        self._stop_receiving()
 
     def _forget_requests(self) -> None:
-        self._last_request_seen = True
-        self._receiving = False
         self._queue.clear()
+        self._queued_size = 0
+        self._stop_receiving()
+
+    def _stop_receiving(self) -> None:
+        self._last_request_seen = True
+        self._receiving, self._received = False, 0
+        self._body.clear()
 
     def _take_turn(self) -> None:
         """Answer one request. Other clients have a turn before the next."""
@@ -223,6 +252,7 @@ class Connection(asyncio.Protocol):
             self._transport.close()
         if self._queue or not self._reading:
             self._regulate_reading()
+        self._report_memory()
 
     def _take_turn_after(self, seconds: float) -> None:
         self._next_turn = asyncio.get_running_loop().call_later(seconds, self._take_turn)
@@ -250,8 +280,9 @@ class Connection(asyncio.Protocol):
                 reply.body = encode_error(self._still_locked())
             # A client that sent HEAD reads no body, and would take ours for the next reply.
             keep_alive = request.keep_alive and request.method != b"HEAD"
+            self._queued_size -= len(request.body) + _REQUEST_OVERHEAD
         self._queue.popleft()
-        self._busy_since = None
+        self._busy_since, self.last_served = None, now
         self._send(reply, keep_alive)
         if self._server.log:
             self._server.log(reply, monotonic() - started)

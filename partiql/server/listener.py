@@ -15,6 +15,7 @@ from partiql.engine.errors import BusyError
 from partiql.server.connection import Connection, Limits
 from partiql.server.guard import Guard, is_loopback
 from partiql.server.log import describe_exchange
+from partiql.server.occupancy import Occupancy
 from partiql.server.wire import Reply
 
 if sys.platform == "win32":
@@ -66,7 +67,7 @@ class Server:
         # Elsewhere than on loopback, clients may know this machine by any name.
         self.guard = Guard(allowed_origins, check_host=is_loopback(host))
         self.limits = limits or Limits()
-        self.connections: set[Connection] = set()
+        self.connections = Occupancy(self.limits)
         self.log = self._log if log else None
         self._log_handler = logging.StreamHandler(log)
         self._listener = listener
@@ -128,7 +129,7 @@ class Server:
         step = self.limits.stall_time / 10
         while True:
             await asyncio.sleep(step)
-            for connection in list(self.connections):
+            for connection in self.connections:
                 connection.age(step)
 
     async def _sweep(self) -> None:
@@ -147,10 +148,10 @@ class Server:
             spent = monotonic() - started
 
     async def _close_connections(self) -> None:
-        for connection in list(self.connections):
+        for connection in self.connections:
             connection.close()
         deadline = monotonic() + _STOP_SECONDS
         while self.connections and monotonic() < deadline:
             await asyncio.sleep(0.005)
-        for connection in list(self.connections):
+        for connection in self.connections:
             connection.abort()

@@ -103,6 +103,14 @@ def test_an_unreadable_request_ends_only_its_own_connection(serve, name):
     assert other.call("Scan", {"TableName": "pets"}).json["Count"] == 0
 
 
+def wait_until(condition):
+    for _ in range(3000):
+        if condition():
+            return
+        time.sleep(0.01)
+    pytest.fail("It never came about")
+
+
 def test_stalled_and_silent_clients_are_dropped_but_idle_ones_kept(serve, pets):
     pets.put_item(TableName="pets", Item=BIG_ITEM)
     connect = serve(limits=IMPATIENT)
@@ -122,12 +130,46 @@ def test_a_client_that_takes_no_replies_is_not_answered_into_memory(pets):
     with server_thread(pets, limits=IMPATIENT) as server, Client(server.url) as deaf:
         deaf.call("ListTables", {})
         deaf.send(http_request("GetItem", GET) * 200 + last)
-        for _ in range(3000):
-            if not server.connections:
-                break
-            time.sleep(0.01)
-        assert not server.connections
+        wait_until(lambda: not server.connections)
     assert "Item" in pets.get_item(**GET)
+
+
+def test_at_the_cap_the_connection_unused_longest_makes_room(serve):
+    connect = serve(limits=Limits(connections=2))
+    busy, idle = connect(), connect()
+    assert [each.call("GetItem", GET).status for each in (idle, busy)] == [200, 200]
+    assert [each.call("GetItem", GET).status for each in (connect(), busy)] == [200, 200]
+    assert idle.rest() == b""
+
+
+def test_the_largest_unfinished_request_is_refused_when_memory_runs_short(pets):
+    requests = [http_request("ListTables", {"x": "x" * size}) for size in (700_000, 400_000)]
+    with (
+        server_thread(pets, limits=Limits(buffered_size=1_000_000)) as server,
+        Client(server.url) as larger,
+        Client(server.url) as smaller,
+    ):
+        larger.send(requests[0][:-1])
+        wait_until(lambda: server.connections.total > 700_000)
+        smaller.send(requests[1][:-1])
+        assert (larger.receive().status, larger.rest()) == (503, b"")
+        assert smaller.send(b"}").receive().json == {"TableNames": ["pets"]}
+        wait_until(lambda: server.connections.total == 0)
+
+
+@pytest.mark.parametrize(
+    "requests",
+    [http_request("GetItem", GET) * 50, b"GET / HTTP/1.1\r\n\r\n" * 500],
+    ids=["unsent replies", "waiting requests"],
+)
+def test_what_piles_up_counts_as_memory(pets, requests):
+    pets.put_item(TableName="pets", Item=BIG_ITEM)
+    limits = Limits(buffered_size=100_000, stall_time=1000)
+    with server_thread(pets, limits=limits) as server, Client(server.url) as deaf:
+        deaf.call("ListTables", {})
+        deaf.send(requests)
+        wait_until(lambda: not server.connections)
+        assert server.connections.total == 0
 
 
 def test_a_bug_is_a_500_that_reveals_nothing_and_the_connection_lives(client, pets, caplog):
