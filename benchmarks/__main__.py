@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser
 
-from benchmarks import boto3_test, file_store, http_server, targets
+from benchmarks import boto3_test, file_store, growth, http_server, targets, wide
 from benchmarks.options import Options
 from benchmarks.report import print_machine
 
@@ -11,6 +11,8 @@ SUITES = {
     "file": file_store.run,
     "http": http_server.run,
     "boto3": boto3_test.run,
+    "wide": wide.run,
+    "growth": growth.run,
 }
 PARTS_OF_TARGETS = ("http", "boto3")
 FEWEST_ITEMS = 100

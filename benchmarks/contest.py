@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -33,8 +34,10 @@ class Round:
     """What the table holds under the calls' keys."""
 
 
-def _draw(feature: Feature, data: Dataset, calls: int, number: int) -> Round:
-    picked = Random(f"{feature.name} {number}").sample(range(data.size), calls * feature.width)
+def _draw(feature: Feature, data: Dataset, calls: int, order: list[int], number: int) -> Round:
+    """No item is picked again, in any round, until all have been."""
+    count = calls * feature.width
+    picked = list(islice(cycle(order), number * count, (number + 1) * count))
     originals = [json.loads(data.lines[n]) for n in picked]
     rows = originals if feature.effect == "reads" else [data.row(n, number + 1) for n in picked]
     if feature.effect == "adds":
@@ -69,7 +72,9 @@ def contest(
 
         return Side(interface.name, stage, partial(_answer, interface, feature), interface.clock)
 
-    inputs = (_draw(feature, data, calls, number) for number in range(rounds))
+    needed = min(data.size, rounds * calls * feature.width)
+    order = Random(feature.name).sample(range(data.size), needed)
+    inputs = (_draw(feature, data, calls, order, number) for number in range(rounds))
     return race(list(map(side, interfaces)), inputs, calls)
 
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 import tracemalloc
+from contextlib import closing
 from functools import partial
 
 import partiql
@@ -19,10 +20,18 @@ MEMORY_FACTOR = 3
 
 
 def new_database(rounds: int, calls: int = 500) -> Line:
-    ours = Side("ours", lambda _: in_turn([lambda: partiql.connect().close()] * calls))
-    theirs = Side(
-        "theirs", lambda _: in_turn([lambda: sqlite3.connect(":memory:").close()] * calls)
-    )
+    """Each is asked for its tables, so that no work can be put off until after the timing."""
+
+    def open_ours() -> list[str]:
+        with partiql.connect() as db:
+            return db.table_names()
+
+    def open_theirs() -> list[str]:
+        with closing(sqlite3.connect(":memory:")) as db:
+            return db.execute("SELECT name FROM sqlite_master").fetchall()
+
+    ours = Side("ours", lambda _: in_turn([open_ours] * calls))
+    theirs = Side("theirs", lambda _: in_turn([open_theirs] * calls))
     seconds = race([ours, theirs], range(rounds), calls)
     line = comparison("a new, empty database", seconds["ours"], "sqlite3", seconds["theirs"])
     return [*line[:-2], verdict("under 100 µs", seconds["ours"] < NEW_DATABASE_SECONDS), ""]

@@ -1,7 +1,7 @@
 """The ways to run a feature: classic calls, statements, `db.sql()`, a script, and by hand."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -51,12 +51,18 @@ class Interface:
 
 
 def all_pages(method: Callable[..., Row], request: Row) -> list[Row]:
-    pages = [page := method(**request)]
-    while "NextToken" in page:
-        pages.append(page := method(**request, NextToken=page["NextToken"]))
-    while "LastEvaluatedKey" in page:
-        pages.append(page := method(**request, ExclusiveStartKey=page["LastEvaluatedKey"]))
-    return pages
+    page = method(**request)
+    if "NextToken" in page or "LastEvaluatedKey" in page:
+        return list(pages_from(page, method, request))
+    return [page]
+
+
+def pages_from(page: Row, method: Callable[..., Row], request: Row) -> Iterator[Row]:
+    is_statement = "Statement" in request
+    given, taken = ("NextToken",) * 2 if is_statement else ("LastEvaluatedKey", "ExclusiveStartKey")
+    yield page
+    while given in page:
+        yield (page := method(**request, **{taken: page[given]}))
 
 
 def _rows_of(pages: list[Row]) -> Rows:

@@ -36,7 +36,7 @@ def in_turn(jobs: Iterable[Job]) -> Job:
 
 
 def timed(job: Job, clock: Clock) -> tuple[float, Any]:
-    gc.collect()  # Each side pays for its own garbage only.
+    gc.collect(1)  # Or the job would pay for the young objects that staging it made.
     start = clock()
     output = job()
     return clock() - start, output

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import partiql
 from benchmarks import boto3_test, bulk, footprint, http_server
 from benchmarks.contest import Arena, contest
 from benchmarks.data import CREATE_TABLE, Dataset
 from benchmarks.features import GROUP_BY, INSERT, POINT_READ, READS
-from benchmarks.interfaces import Client, as_literals, as_statement, low_level
+from benchmarks.interfaces import Client, as_classic, as_literals, as_statement, low_level
 from benchmarks.measure import WrongAnswerError
 from benchmarks.moto_client import moto_client
 from benchmarks.options import Options
@@ -39,7 +38,10 @@ def in_process(data: Dataset, options: Options) -> Iterator[Line]:
                 low = [arena.classic, arena.statement]
                 yield from arena.compare(feature, options.rounds, low, [arena.sql], target)
                 if feature is POINT_READ:
-                    yield from arena.compare(feature, options.rounds, [literals], target=1)
+                    # So few calls that no text comes twice, and none is found in a cache.
+                    calls = max(1, min(feature.calls, data.size // options.rounds))
+                    unseen = replace(feature, calls=calls)
+                    yield from arena.compare(unseen, options.rounds, [literals], target=1)
     if options.wants("script"):
         yield bulk.insert_script(data, options.rounds, target=1)
     if options.wants("import"):
@@ -53,19 +55,25 @@ def _beside_moto(data: Dataset, options: Options) -> Iterator[Line]:
         reason = f"not run: too slow above {options.moto_items:,} items; see `--moto-items`"
         yield unmeasured("all statements", "moto", reason)
         return
-    with moto_client() as moto, data.fill(partiql.connect()) as db:
+    with moto_client() as moto, Arena(data) as arena:
         moto.create_table(**CREATE_TABLE)
         Client(moto).store(data.rows())
         cases = [(feature, as_statement, "with `?`") for feature in (*READS, INSERT)]
-        for feature, spell, manner in [(POINT_READ, as_literals, "with literals"), *cases]:
+        cases += [(feature, as_literals, "with literals") for feature in (POINT_READ, INSERT)]
+        cases.append((INSERT, as_classic, "with `put_item`"))
+        for feature, spell, manner in cases:
             # moto is only reached through boto3, so we pay for boto3 too.
-            sides = [low_level("ours", db.boto3_client(), spell), low_level("moto", moto, spell)]
+            ours = low_level("ours", arena.db.boto3_client(), spell)
+            theirs = low_level("moto", moto, spell)
             what = f"{feature.name} {manner}, through boto3"
+            few = replace(feature, calls=1)
+            # Our side must pass alone first, so that a failure below is moto's.
+            contest(few, data, [arena.plain, ours], 1)
             try:
-                seconds = contest(replace(feature, calls=1), data, sides, options.rounds)
+                seconds = contest(few, data, [ours, theirs], options.rounds)
             except WrongAnswerError:
-                yield unmeasured(what, "moto", "moto's answer differs")
+                yield unmeasured(what, "moto", "moto's answer is wrong")
             except Exception as error:
-                yield unmeasured(what, "moto", f"failed with {type(error).__name__}")
+                yield unmeasured(what, "moto", f"moto fails with {type(error).__name__}")
             else:
                 yield comparison(what, seconds["ours"], "moto", seconds["moto"])
