@@ -134,3 +134,12 @@ class EndpointError(StorageError):
 
 class OutcomeUnknownError(EndpointError):
     """A write was sent but not answered, so it may or may not have been applied."""
+
+
+REFUSALS = (
+    ValidationException,
+    ResourceNotFoundException,
+    ConditionalCheckFailedException,
+    DuplicateItemException,
+)
+"""The errors that concern one entry of a batch or transaction, and not the whole request."""

@@ -165,7 +165,7 @@ def _case(token: Token, subject: Expr, branches: tuple[Expr, ...], otherwise: Ex
 class ExpressionBuilder:
     """One callback for each rule or alias of the grammar."""
 
-    one = rule(lambda first, *_: first)
+    one = rule(lambda first=None, *_: first)
     many = rule(lambda *children: children)
     group = rule(lambda token, expr: Group(expr, span_of(token)))
     or_ = rule(lambda *terms: _connective(nodes.Or, terms))

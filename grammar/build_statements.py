@@ -40,11 +40,11 @@ def _select(
         raise ParseError(NEEDS_FROM, columns[0].span)
     return ast.Select(
         columns,
-        sources or (),
+        sources,
         where,
-        group_by or (),
+        group_by,
         having,
-        order_by or (),
+        order_by,
         limit,
         offset,
         _is(quantifier, "DISTINCT"),
@@ -84,7 +84,9 @@ def _update(token: Token, table: Path, alias: Token | None, *clauses: Any) -> as
     return ast.Update(table, _name(alias), *clauses, span=span_of(token))
 
 
-def _returning(token: Token, *words: Token) -> ast.Returning:
+def _returning(token: Token | None = None, *words: Token) -> ast.Returning | None:
+    if token is None:
+        return None
     scope, age = (words[0].type, words[1].type) if len(words) > 1 else ("ALL", None)
     return ast.Returning(scope, age, span=span_of(token))
 

@@ -39,19 +39,19 @@ class Reading:
         self.is_finished = True
 
 
-def show_rows(result: Result, items: Iterator[Item], output: Output) -> bool:
-    """Write the rows, and say whether there were any."""
+def show_rows(result: Result, items: Iterator[Item], output: Output) -> Item | None:
+    """Write the rows, and return the first."""
     first = next(items, None)
     if first is not None:
         items = chain([first], items)
     elif not result.kind.startswith(READS):
-        return False
+        return None
     if output.is_for_people and result.kind.startswith(_PLAIN_TEXT):
         output.text(value["S"] for item in items for value in item.values())
     else:
         columns = result.key_names if result.open_columns else result.columns
         output.rows(items, columns, result.open_columns)
-    return first is not None
+    return first
 
 
 def show_empty_hint(result: Result) -> None:

@@ -19,6 +19,7 @@ from partiql.shell.results import (
 )
 from partiql.shell.status import STATUS
 from partiql.shell.terminal import Color
+from partiql.shell.transfer.writers import Item
 
 _HARMLESS = (*READS, "BEGIN", "COMMIT")
 
@@ -134,25 +135,25 @@ class Shell:
         if not result.kind.startswith(_HARMLESS):
             self.changes += 1
         if typed or self.timer:
-            had_rows = self._show_with_footer(Reading(result, perf_counter() - started))
+            first = self._show_with_footer(Reading(result, perf_counter() - started))
         else:
-            had_rows = show_rows(result, result.items(), self.output)
-            if not had_rows and result.kind.startswith(READS) and self.output.is_for_people:
+            first = show_rows(result, result.items(), self.output)
+            if first is None and result.kind.startswith(READS) and self.output.is_for_people:
                 self.output.text(["(no rows)"])
         if result.stats.items_skipped:
             show_skipped(result)
-        elif not had_rows and not result.stats.items_written:
+        elif not first and not result.stats.items_written:
             show_empty_hint(result)
 
-    def _show_with_footer(self, reading: Reading) -> bool:
+    def _show_with_footer(self, reading: Reading) -> Item | None:
         """Ctrl-C still gets a footer: a write is done by now, and must not seem cancelled."""
         try:
-            had_rows = show_rows(reading.result, iter(reading), self.output)
+            first = show_rows(reading.result, iter(reading), self.output)
         except KeyboardInterrupt:
             show_footer(reading, self.timer is not False, self.db.is_remote)
             raise
         show_footer(reading, self.timer is not False, self.db.is_remote)
-        return had_rows
+        return first
 
     def _look_before(self, text: str) -> None:
         """Warn of a remote scan, and ask before a statement that could destroy much."""

@@ -22,6 +22,8 @@ def files_of(folder):
 
 def imports_of(folder):
     for path in (path for path in files_of(folder) if path.suffix == ".py"):
+        if path.name == "__main__.py":
+            continue  # the entry point stands above all four
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)

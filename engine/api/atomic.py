@@ -9,11 +9,9 @@ from typing import TypeVar
 from msgspec import msgpack
 
 from partiql.engine.errors import (
-    ConditionalCheckFailedException,
-    DuplicateItemException,
+    REFUSALS,
     DynamoDBError,
     IdempotentParameterMismatchException,
-    ResourceNotFoundException,
     TransactionCanceledException,
     ValidationException,
 )
@@ -31,14 +29,6 @@ MAX_TRANSACTION_BYTES = 4 * 1024 * 1024
 TOKEN_SECONDS = 600
 SAME_ITEM_TWICE = "Transaction request cannot include multiple operations on one item"
 DUPLICATE_KEYS = "Provided list of item keys contains duplicates"
-
-REFUSALS = (
-    ValidationException,
-    ResourceNotFoundException,
-    ConditionalCheckFailedException,
-    DuplicateItemException,
-)
-"""The errors that concern one entry of a batch or transaction, and not the whole request."""
 
 _TOKENS = "tokens"
 _TOKENS_BY_EXPIRY = "tokens-by-expiry"

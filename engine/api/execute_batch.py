@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from partiql.engine.api.atomic import DUPLICATE_KEYS, REFUSALS, attempt, check_distinct, reason
+from partiql.engine.api.atomic import DUPLICATE_KEYS, attempt, check_distinct, reason
 from partiql.engine.api.shapes import (
     FLAG,
     RETURN_CAPACITY,
@@ -14,8 +14,8 @@ from partiql.engine.api.shapes import (
     required,
     structure,
 )
-from partiql.engine.errors import DynamoDBError, ValidationException
-from partiql.engine.statements.dialect import EXISTS_ELSEWHERE, Checked
+from partiql.engine.errors import REFUSALS, DynamoDBError, ValidationException
+from partiql.engine.statements.dialect import Checked
 from partiql.engine.statements.prepare import PARAMETERS, STATEMENT, check_parameters, prepare
 from partiql.engine.statements.read_plan import plan_read
 from partiql.engine.statements.write_plan import check_returning, plan_write, returned_rows
@@ -110,8 +110,6 @@ def _run(source: LocalSource, entries: list[_Entry], request: Json) -> Json:
 
 
 def _plan(source: LocalSource, entry: _Entry, statement: Checked) -> None:
-    if statement.kind == "EXISTS":
-        raise ValidationException(EXISTS_ELSEWHERE)
     if statement.kind == "SELECT":
         read = plan_read(source, statement)
         leg = read.sole_get(entry.args)

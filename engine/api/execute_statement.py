@@ -9,8 +9,8 @@ from partiql.engine.api.shapes import (
     structure,
     text,
 )
-from partiql.engine.errors import DynamoDBError, ValidationException
-from partiql.engine.statements.dialect import EXISTS_ELSEWHERE, Checked
+from partiql.engine.errors import DynamoDBError
+from partiql.engine.statements.dialect import Checked
 from partiql.engine.statements.paging import Pager
 from partiql.engine.statements.prepare import PARAMETERS, STATEMENT, check_parameters, prepare
 from partiql.engine.statements.read_plan import plan_read
@@ -55,8 +55,6 @@ def execute_statement(source: LocalSource, request: Json) -> Json:
 
 
 def _write(source: LocalSource, statement: Checked, args: Args, request: Json) -> Json:
-    if statement.kind == "EXISTS":
-        raise ValidationException(EXISTS_ELSEWHERE)
     check_returning(statement.kind, statement.returning)
     plan = plan_write(source, statement)
     write = plan.write(plan.subject(args), args)

@@ -92,7 +92,9 @@ def _steps(
     reads = set()
     for number, entry in enumerate(entries):
         with _blaming(number):
-            _, statement, args = prepare(source, entry["Statement"], parameters[number])
+            _, statement, args = prepare(
+                source, entry["Statement"], parameters[number], in_transaction=True
+            )
             _check_form(source, statement, args)
         reads.add(statement.kind == "SELECT")
         if len(reads) > 1:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from partiql.engine.api.atomic import REFUSALS
 from partiql.engine.api.shapes import check_request, structure
-from partiql.engine.errors import DynamoDBError, ValidationException
+from partiql.engine.errors import REFUSALS, DynamoDBError, ValidationException
 from partiql.engine.expressions.evaluate import constant
 from partiql.engine.sql.choose import Need, best_candidate
 from partiql.engine.statements.branches import is_keyed
-from partiql.engine.statements.dialect import EXISTS_ELSEWHERE, Checked
+from partiql.engine.statements.dialect import Checked
 from partiql.engine.statements.key_tests import key_condition
 from partiql.engine.statements.prepare import STATEMENT, prepare
 from partiql.engine.statements.read_plan import plan_read
@@ -52,8 +51,6 @@ def judge(source: Source, text: str, parameters: list[Value]) -> Verdict:
 
 
 def _action(source: Source, statement: Checked, args: Args) -> str:
-    if statement.kind == "EXISTS":
-        raise ValidationException(EXISTS_ELSEWHERE)
     name = ".".join(filter(None, (statement.table, statement.index)))
     if statement.kind != "SELECT":
         check_returning(statement.kind, statement.returning)

@@ -169,6 +169,8 @@ def _free_literals(node: Node) -> Iterator[nodes.Literal]:
         match node := pending.pop():
             case nodes.Literal():
                 yield node
+            case ast.Select() if not all(map(_is_attribute, node.order_by)):
+                pass  # DynamoDB's refusal quotes a position, which other literals would move
             case ast.Select():
                 pending += filter(None, (node.where, node.limit, node.offset))
             case nodes.MapExpr():
@@ -177,3 +179,7 @@ def _free_literals(node: Node) -> Iterator[nodes.Literal]:
                 pass
             case _:
                 pending += nodes.children(node)
+
+
+def _is_attribute(term: ast.Ordering) -> bool:
+    return isinstance(term.expr, nodes.Path) and not term.expr.steps

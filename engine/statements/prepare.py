@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from partiql.engine.api.shapes import VALUE, list_of, required, text
 from partiql.engine.errors import ResourceNotFoundException, ValidationException
@@ -16,14 +16,16 @@ from partiql.engine.statements.cache import (
     lookup,
     parse_afresh,
 )
-from partiql.engine.statements.dialect import Checked, check_statement
+from partiql.engine.statements.dialect import EXISTS_ELSEWHERE, Checked, check_statement
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.source import Source
 from partiql.engine.values.model import Args, Value
 from partiql.engine.values.validation import MAX_DEPTH, TOO_DEEP, Rules, check_values
-from partiql.grammar.nodes import Literal, Node, Span, walk
+from partiql.grammar.nodes import Call, Literal, Node, Span, walk
 from partiql.grammar.statements import Select
 from partiql.grammar.syntax_errors import near_miss
+
+T = TypeVar("T")
 
 STATEMENT = required(text(1, 8192))
 PARAMETERS = list_of(VALUE, 1)
@@ -47,8 +49,12 @@ def check_parameters(text: str, parameters: Sequence[Any] | None) -> list[Value]
         return deeper
 
 
-def prepare(source: Source, text: str, parameters: list[Value]) -> tuple[Template, Checked, Args]:
+def prepare(
+    source: Source, text: str, parameters: list[Value], in_transaction: bool = False
+) -> tuple[Template, Checked, Args]:
     template, literals = lookup(text)
+    if type(template.statement) is Call and not in_transaction:
+        raise ValidationException(EXISTS_ELSEWHERE)
     checked: Checked | None = template.checked
     if checked is not None and len(parameters) == template.parameter_count:
         args = [*parameters, *literals] if literals else parameters
@@ -87,6 +93,15 @@ def wrong_parameter_count(statement: Node) -> ValidationException:
         if isinstance(node, Literal) and node.text == "'?'":
             return error.at(node.span, "'?' in quotes is a string. A parameter is a bare ?.")
     return error
+
+
+def current_plan(source: Source, statement: Checked, make: Callable[[Checked, Table], T]) -> T:
+    """The statement's plan, made again if its table has changed or is another database's."""
+    table = find_table(source, statement.table, statement.table_span)
+    plan = statement.plan
+    if plan is None or plan.table is not table:
+        plan = statement.plan = make(statement, table)
+    return plan  # type: ignore[no-any-return]
 
 
 def find_table(source: Source, name: str, span: Span) -> Table:

@@ -12,7 +12,7 @@ from partiql.engine.expressions.paths import compile_path, flat_name
 from partiql.engine.statements.branches import Branch, distinct_tests, keyed_branches
 from partiql.engine.statements.dialect import Checked
 from partiql.engine.statements.first_pass import refuse, refuse_at
-from partiql.engine.statements.prepare import check_single_attribute_keys, find_index, find_table
+from partiql.engine.statements.prepare import check_single_attribute_keys, current_plan, find_index
 from partiql.engine.tables.ranges import KeyRange, KeyTest, key_range
 from partiql.engine.tables.schema import (
     NOT_VALID,
@@ -53,11 +53,7 @@ class Leg(Struct):
 
 
 def plan_read(source: Source, statement: Checked) -> ReadPlan:
-    table = find_table(source, statement.table, statement.table_span)
-    plan: ReadPlan | None = statement.plan
-    if plan is None or plan.table is not table:
-        plan = statement.plan = ReadPlan(statement, table)
-    return plan
+    return current_plan(source, statement, ReadPlan)
 
 
 class ReadPlan:
@@ -90,6 +86,8 @@ class ReadPlan:
     def legs(self, args: Args) -> list[Leg] | None:
         """The reads in ascending key order; None for a scan."""
         legs = self._keyed_legs(args)
+        if legs is None and self.keyed and self.index.name is None:
+            check_no_path_into_key(self.statement.where, self.table, " ")
         if self.statement.order_by:
             self._check_order(legs)
         if legs is not None and len(legs) > 1:

@@ -9,7 +9,7 @@ from partiql.engine.expressions.updates import target_of
 from partiql.engine.statements.dialect import Checked
 from partiql.engine.statements.first_pass import refuse
 from partiql.engine.statements.key_tests import split_equalities
-from partiql.engine.statements.prepare import find_table
+from partiql.engine.statements.prepare import current_plan
 from partiql.engine.statements.read_plan import check_no_path_into_key, wrong_key_type
 from partiql.engine.tables.schema import KEY_MISMATCH, Table
 from partiql.engine.tables.source import Source
@@ -28,11 +28,7 @@ AS_WRITE: dict[str, tuple[Kind, Existence]] = {
 
 
 def plan_write(source: Source, statement: Checked) -> WritePlan:
-    table = find_table(source, statement.table, statement.table_span)
-    plan: WritePlan | None = statement.plan
-    if plan is None or plan.table is not table:
-        plan = statement.plan = WritePlan(statement, table)
-    return plan
+    return current_plan(source, statement, WritePlan)
 
 
 class WritePlan:

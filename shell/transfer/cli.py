@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import partiql
 from partiql.shell.connecting import open_database
 from partiql.shell.errors import ShellError, describe
-from partiql.shell.output import note, tell
+from partiql.shell.output import abandon, note, tell
 from partiql.shell.questions import confirmer
 from partiql.shell.terminal import Screen
 from partiql.shell.transfer.arguments import HelpShown, Parser, export_parser, import_parser
@@ -32,8 +32,7 @@ def run_command(parser: Parser, argv: Sequence[str], work: Callable[[Namespace],
     except HelpShown:
         pass
     except BrokenPipeError:
-        # The reader has what it wants. What is still buffered would fail again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        abandon(sys.stdout)  # The reader has what it wants.
     except (ShellError, TransferError, partiql.DynamoDBError) as error:
         tell(describe(error, Screen(sys.stderr)))
         return 2 if isinstance(error, UsageError) else 1

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from partiql.shell.terminal import counted
 from partiql.shell.transfer.csv_columns import (
     NUMBERS_BY_MARK,
     Column,
@@ -13,7 +14,7 @@ from partiql.shell.transfer.csv_columns import (
 )
 from partiql.shell.transfer.csv_rows import SEPARATORS, Row, Sheet, find_sheet
 from partiql.shell.transfer.datasets import Dataset, Keys, Options
-from partiql.shell.transfer.errors import ContentError, counted, listed, shown
+from partiql.shell.transfer.errors import ContentError, listed, shown
 from partiql.shell.transfer.sources import Source
 from partiql.shell.transfer.writers import TOTAL, Item, Value
 

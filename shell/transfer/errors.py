@@ -31,7 +31,3 @@ def shown(text: str) -> str:
 def listed(names: Iterable[str]) -> str:
     first = [shown(name) for name in islice(names, _SHOWN_NAMES + 1)]
     return ", ".join(first[:_SHOWN_NAMES] + ["..."] * (len(first) > _SHOWN_NAMES))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

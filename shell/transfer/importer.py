@@ -10,10 +10,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import partiql
+from partiql.shell.terminal import counted
 from partiql.shell.transfer.copying import Confirm, Copy
 from partiql.shell.transfer.datasets import Dataset, Options
 from partiql.shell.transfer.dumps import create_statement
-from partiql.shell.transfer.errors import TransferError, counted, listed
+from partiql.shell.transfer.errors import TransferError, listed
 from partiql.shell.transfer.formats import read_file
 from partiql.shell.transfer.guard import refuse_database
 from partiql.shell.transfer.loading import Loader

@@ -5,9 +5,10 @@ from itertools import chain, count
 
 import partiql
 from partiql.grammar.printer import value_to_sql
+from partiql.shell.terminal import counted
 from partiql.shell.transfer.datasets import Dataset, Json, Keys, Options
 from partiql.shell.transfer.definitions import Attribute, key_definition
-from partiql.shell.transfer.errors import ContentError, counted, listed, shown
+from partiql.shell.transfer.errors import ContentError, listed, shown
 from partiql.shell.transfer.writers import Item
 
 _ON_DEMAND = {"BillingMode": "PAY_PER_REQUEST"}

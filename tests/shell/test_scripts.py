@@ -58,6 +58,7 @@ def test_a_long_line_is_cut_around_the_caret(run):
         (["-c", "SELECT * FROM app WHERE value = 1"], '"value"'),
         (["-c", "SELECT * FROM app WHERE title = 'O'Hara'"], "''"),
         (["-c", 'SELECT * FROM app WHERE title = "Soup"'], "'Soup'"),
+        (["-c", 'SELECT "title[1]" FROM app'], '"title"[1]'),
         (["-c", "SELECT * FROM app LIMIT 1", "--strict"], "Limit"),
     ],
 )
