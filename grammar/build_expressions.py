@@ -101,7 +101,7 @@ def _type(*tokens: Token) -> str:
     name = " ".join(token.upper() for token in tokens if token.type != "NUMBER")
     if tokens[-1].type == "NUMBER" and name in _UNSIZED_TYPES:
         raise ParseError(TRAILING, span_of(tokens[-1]), f"{name} takes no size.")
-    return _TWO_WORD_TYPES.get(name, name)
+    return _TWO_WORD_TYPES.get(name, name) + nodes.SIZED * (tokens[-1].type == "NUMBER")
 
 
 def _sign(token: Token, operand: Expr) -> Expr:

@@ -140,6 +140,10 @@ class In(Expr, frozen=True):
     choices: Expr
 
 
+SIZED = "(n)"
+"""Ends the name of a type that was written with a size, as in VARCHAR(10)."""
+
+
 class Is(Expr, frozen=True):
     """A type test. `type` is in upper case, and may be MISSING or NULL."""
 
@@ -191,6 +195,8 @@ class Call(Expr, frozen=True):
 
 UNQUALIFIED = "$unqualified"
 """The call that a planner puts for a bare name which several sources might have."""
+NULL_OR_UNMATCHED = "$null_or_unmatched"
+"""The call that it puts for IS NULL on the side of a LEFT JOIN that may have no match."""
 
 
 class Case(Expr, frozen=True):

@@ -101,6 +101,8 @@ def _print(expr: Expr, args: Sequence[dict[str, Any] | None]) -> tuple[int, str]
         case nodes.MapExpr(names, members):
             pairs = [listed(pair, _OR, ": ") for pair in zip(names, members, strict=True)]
             return _TERM, f"{{{', '.join(pairs)}}}"
+        case nodes.Call(nodes.NULL_OR_UNMATCHED, (operand, *_)):
+            return _print(nodes.Is(operand, "NULL"), args)
         case nodes.Call(nodes.UNQUALIFIED, (_, nodes.Path(_, (str() as name, *steps)), *_)):
             return _print(nodes.Path(name, tuple(steps)), args)
         case nodes.Call(name, arguments, distinct):

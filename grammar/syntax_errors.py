@@ -26,6 +26,16 @@ _DATE_WORDS = {
     "found SYMBOL",
 }
 _DASHED_NAME = re.compile(r"\b[A-Za-z_]\w*+(?:-\w++)+")
+_NOT_SUPPORTED = {
+    "UNION": "UNION is not supported. Join the conditions with OR, or run two statements.",
+    "USING": "A join takes ON a.x = b.x.",
+    "WITH": "WITH is not supported. Put the query in FROM (SELECT ...) name.",
+    "START": "A transaction starts with BEGIN.",
+    "TRUNCATE": "DELETE FROM t, without WHERE, empties a table.",
+    "ALTER": "Items have no fixed columns. For an index, use CREATE INDEX or DROP INDEX.",
+    "UNIQUE": "Only the primary key is unique.",
+    "CURRENT_TIMESTAMP": "now() gives the epoch seconds, and to_iso(now()) the time as text.",
+}
 _CLAUSE_WORDS = {"FROM", "WHERE", "AND", "OR", "SET", "AS", "ON", "SELECT", "BY", "IN", "IS"}
 
 
@@ -82,7 +92,9 @@ def unexpected(text: str, token: Token, seen: Sequence[Token], expected: set[str
     span = span_of(token)
     if token.type == "$END":
         span = Span(previous.end_line or 1, previous.end_column or 1, 1, previous.end_pos or 0)
-    return ParseError(_detail(token, previous, seen, expected), span, _hint(text, token, seen))
+    return ParseError(
+        _detail(token, previous, seen, expected), span, _hint(text, token, seen, expected)
+    )
 
 
 def _detail(token: Token, previous: Token, seen: Sequence[Token], expected: set[str]) -> str:
@@ -149,7 +161,7 @@ def _open_bracket(seen: Sequence[Token]) -> str | None:
     return opened[-1] if opened else None
 
 
-def _hint(text: str, token: Token, seen: Sequence[Token]) -> str | None:
+def _hint(text: str, token: Token, seen: Sequence[Token], expected: set[str]) -> str | None:
     if hint := _split_string_hint([*seen, token]):
         return hint
     previous = seen[-1] if seen else None
@@ -159,11 +171,15 @@ def _hint(text: str, token: Token, seen: Sequence[Token]) -> str | None:
         return hint
     if previous and previous.type == token.type == "EQUALS":
         return "Equality is a single =."
-    for suspect in (*seen[:1], *seen[-1:], token):
+    if lack := _NOT_SUPPORTED.get(token.upper()) or _NOT_SUPPORTED.get("".join(seen[:1]).upper()):
+        return lack
+    is_table = len(seen) > 1 and seen[-2].type in ("FROM", "JOIN", "INTO", "UPDATE")
+    for suspect in (*seen[:1], *(() if is_table else seen[-1:]), token):
         is_word = suspect.type == "NAME" and len(suspect) > 2
         if is_word and (keyword := near_miss(suspect, KEYWORDS)):
             return f"Did you mean {keyword} for {suspect}?"
-    if token.lower() in RESERVED and (token.type not in _CLAUSE_WORDS or previous == "."):
+    is_a_name = "NAME" in expected and token.type not in _CLAUSE_WORDS
+    if token.lower() in RESERVED and (is_a_name or previous == "."):
         return _reserved_hint(token)
     if previous and previous.lower() in RESERVED and previous.type not in _CLAUSE_WORDS:
         return _reserved_hint(previous) if token.type in (*_INFIX, "FROM", "COMMA") else None

@@ -92,6 +92,10 @@ class Database(Operations):
             try:
                 self._source.begin()
                 yield self
+                if self._source.depth() <= depth:
+                    raise errors.ValidationException(
+                        "COMMIT or ROLLBACK ended the transaction before the end of its block"
+                    )
                 while self._source.depth() > depth:
                     self._source.commit()
             finally:

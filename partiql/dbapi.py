@@ -6,6 +6,7 @@ import datetime
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
+from threading import get_ident
 from typing import Any, Self
 
 from partiql import database
@@ -16,7 +17,7 @@ from partiql.engine.values.plain import item_to_python
 from partiql.grammar.statements import Delete, Insert, Update
 
 apilevel = "2.0"
-threadsafety = 2
+threadsafety = 1
 paramstyle = "qmark"
 
 Row = tuple[Any, ...]
@@ -99,6 +100,8 @@ class Connection:
         self._db: database.Database | None = db
         self._owned = owned
         self.autocommit = autocommit
+        self._writer: int | None = None
+        """The thread on which this connection has a transaction open."""
 
     @property
     def db(self) -> database.Database:
@@ -131,10 +134,23 @@ class Connection:
                 self._db.close()
             self._db = None
 
+    def before_write(self) -> None:
+        """A transaction that the `Database` already has is joined, and left to its owner."""
+        self._check_thread()
+        if not (self.autocommit or self.db.in_transaction):
+            self.db.sql("BEGIN")
+            self._writer = get_ident()
+
     def _end(self, verb: str) -> None:
-        if self.db.in_transaction:
+        self._check_thread()
+        is_open, self._writer = self.db.in_transaction and self._writer is not None, None
+        if is_open:
             with _translated():
                 self.db.sql(verb)
+
+    def _check_thread(self) -> None:
+        if self._writer not in (None, get_ident()):
+            raise ProgrammingError("The connection's transaction belongs to another thread")
 
 
 class Cursor:
@@ -157,9 +173,8 @@ class Cursor:
         db = self.connection.db
         self.description, self.rowcount, self._rows = None, -1, None
         with _translated():
-            is_write = isinstance(lookup(operation)[0].statement, Insert | Update | Delete)
-            if is_write and not (self.connection.autocommit or db.in_transaction):
-                db.sql("BEGIN")
+            if isinstance(lookup(operation)[0].statement, Insert | Update | Delete):
+                self.connection.before_write()
             if isinstance(parameters, list | tuple):
                 parameters = [
                     p.isoformat() if isinstance(p, Date | Time) else p for p in parameters

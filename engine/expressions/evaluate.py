@@ -11,7 +11,7 @@ from typing import Any
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.functions import FUNCTIONS, PREDICATES
-from partiql.engine.expressions.operators import TYPE_NAMES, calculate, cast, like
+from partiql.engine.expressions.operators import TYPE_NAMES, bounded, calculate, cast, like
 from partiql.engine.expressions.paths import Getter, compile_path, step_into
 from partiql.engine.values.model import FALSE, NULL, TRUE, Args, Item, Value, members_of, type_of
 from partiql.engine.values.order import comparable, identity
@@ -133,6 +133,8 @@ def _in(expr: nodes.In, args: Args) -> Test:
                 fixed.append(value)
     elif (choices := constant(expr.choices, args)) is not None:
         fixed = listed_values(choices, expr.choices)
+    elif not nodes.attribute_names(expr.choices):
+        fixed = members_of(compile_value(expr.choices, args)({})) or []
     else:
         get_all = compile_value(expr.choices, args)
         return lambda item: get(item) in (members_of(get_all(item)) or ())
@@ -220,13 +222,21 @@ def _sign(expr: nodes.Sign, args: Args) -> Getter:
 
 
 def _case(expr: nodes.Case, args: Args) -> Getter:
-    tests = [nodes.Compare("=", expr.subject, t) if expr.subject else t for t in expr.tests]
+    subject = compile_value(expr.subject or nodes.Constant(TRUE), args)
     branches = [
-        (compile_condition(test, args), compile_value(result, args))
-        for test, result in zip(tests, expr.results, strict=True)
+        (compile_value(test, args), compile_value(result, args))
+        for test, result in zip(expr.tests, expr.results, strict=True)
     ]
     otherwise = compile_value(expr.otherwise or nodes.Constant(NULL), args)
-    return lambda item: next((get for test, get in branches if test(item)), otherwise)(item)
+
+    def choose(item: Item) -> Value | None:
+        if value := subject(item):
+            for test, result in branches:
+                if test(item) == value:
+                    return result(item)
+        return otherwise(item)
+
+    return choose
 
 
 def _map(expr: nodes.MapExpr, args: Args) -> Getter:
@@ -241,11 +251,13 @@ def _make_map(names: list[Value | None], members: list[Value | None]) -> Value:
         raise ValidationException("The names in a map must be strings")
     if len(set(texts)) < len(texts):
         raise ValidationException("A map names one attribute twice")
-    return {"M": {text: member for text, member in zip(texts, members, strict=True) if member}}
+    return bounded(
+        {"M": {text: member for text, member in zip(texts, members, strict=True) if member}}
+    )
 
 
 def _make_list(members: Any) -> Value:
-    return {"L": [member or NULL for member in members]}
+    return bounded({"L": [member or NULL for member in members]})
 
 
 def _make_bag(members: Any) -> Value:

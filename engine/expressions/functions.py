@@ -7,10 +7,17 @@ from decimal import ROUND_CEILING, ROUND_DOWN, ROUND_FLOOR, ROUND_HALF_UP, Decim
 from typing import Any, NamedTuple
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.expressions.operators import MAX_TEXT, calculate, number, text, text_too_long
-from partiql.engine.values.model import NULL, Value, type_of
+from partiql.engine.expressions.operators import (
+    MAX_TEXT,
+    bounded,
+    calculate,
+    number,
+    text,
+    text_too_long,
+)
+from partiql.engine.values.model import NULL, TRUE, Value, type_of
 from partiql.engine.values.numbers import EXACT, ROUNDED
-from partiql.grammar.nodes import UNQUALIFIED
+from partiql.grammar.nodes import NULL_OR_UNMATCHED, UNQUALIFIED
 
 Operand = Value | None
 
@@ -160,6 +167,10 @@ def _to_epoch(written: str) -> Value:
     return number(EXACT.scaleb, Decimal(elapsed // _MICROSECOND), -6)
 
 
+def _is_null_or_unmatched(value: Operand, *unmatched: Operand) -> Value:
+    return {"BOOL": value == NULL or (value is None and TRUE in unmatched)}
+
+
 def _only_one(name: Value, *candidates: Operand) -> Operand:
     found = [candidate for candidate in candidates if candidate]
     if len(found) > 1:
@@ -194,7 +205,9 @@ _EXTENDED = {
     "to_epoch unix_timestamp": _typed("S", _to_epoch),
     "now": Function(lambda: _whole(int(time.time())), 0, 0),
     "type_of": Function(lambda value: text(type_of(value) if value else "MISSING"), 1, 1),
+    "list_append": Function(lambda *lists: (both := _list_append(*lists)) and bounded(both), 2, 2),
     "nullif": Function(lambda value, other: NULL if value and value == other else value, 2, 2),
+    NULL_OR_UNMATCHED: Function(_is_null_or_unmatched, 2, 100),
     UNQUALIFIED: Function(_only_one, 1, 100),
 }
 FUNCTIONS = {

@@ -10,6 +10,7 @@ from partiql.engine.values.model import FALSE, NULL, TRUE, Value, members_of, ty
 from partiql.engine.values.numbers import EXACT, OVERFLOW, ROUNDED, check_number, number_text
 
 MAX_TEXT = 4 * 1024 * 1024
+MAX_VALUES = 250_000
 
 TYPE_NAMES = {
     name: tag
@@ -49,6 +50,18 @@ def text(content: str) -> Value:
     return {"S": content}
 
 
+def bounded(container: Value) -> Value:
+    """Refuse a computed list or map that has grown past all use, as one that repeats itself can."""
+    pending, count = [container], 0
+    while pending:
+        value = pending.pop()
+        members = value.get("L") or value.get("M", {}).values()
+        if (count := count + len(members)) > MAX_VALUES:
+            raise ValidationException(f"A computed list or map holds over {MAX_VALUES:,} values")
+        pending += members
+    return container
+
+
 def text_too_long() -> ValidationException:
     return ValidationException(f"A computed string is longer than {MAX_TEXT:,} characters")
 
@@ -57,9 +70,7 @@ def calculate(left: Value | None, symbol: str, right: Value | None) -> Value | N
     if left is None or right is None:
         return None
     if symbol == "||":
-        if "S" in left and "S" in right:
-            return text(left["S"] + right["S"])
-        if {*left, *right} == {"S", "N"}:
+        if {*left, *right} <= {"S", "N"}:
             return text("".join([*left.values(), *right.values()]))
     elif "N" in left and "N" in right:
         if right["N"] == "0" and symbol in "/%":

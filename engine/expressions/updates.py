@@ -11,6 +11,7 @@ from partiql.engine.values.model import SET_TYPES, Args, Item, Value, type_of
 from partiql.engine.values.numbers import EXACT, check_number
 from partiql.engine.values.validation import make_set
 from partiql.grammar.nodes import Action, Arithmetic, Call, Expr, Path
+from partiql.grammar.printer import to_sql
 
 BAD_PATH = "The document path provided in the update expression is invalid for update"
 ABSENT_OPERAND = "The provided expression refers to an attribute that does not exist in the item"
@@ -65,7 +66,8 @@ def operand_value(expr: Expr, item: Item, args: Args) -> Value:
                 raise ValidationException(BAD_OPERAND)
             return joined
     if (value := compile_value(expr, args)(item)) is None:
-        raise ValidationException(ABSENT_OPERAND)
+        hint = f"{to_sql(expr, args)[:100]} has no value in an item to be updated."
+        raise ValidationException(ABSENT_OPERAND).at(expr.span, hint)
     return value
 
 

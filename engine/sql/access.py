@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 
 from partiql.engine.expressions.evaluate import compile_condition
 from partiql.engine.sql.key_cover import Branch, branch_keys, branch_ranges, sole_key
-from partiql.engine.sql.operators import Batches, Run, Step, first_of_each
+from partiql.engine.sql.moves import each_once
+from partiql.engine.sql.operators import Batches, Run, Step
 from partiql.engine.tables.ranges import KeyRange, merge_ranges
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.source import Read
@@ -18,6 +19,8 @@ from partiql.grammar.tokens import quote_name
 
 _SHOWN = 5
 _LOOKUPS = 100
+
+Done = set[Hashable] | None
 
 
 class Access(Step):
@@ -49,10 +52,15 @@ class Access(Step):
         batches = self.rows_for(run, [run.args], wanted)
         if not self.once_each:
             return batches
-        return first_of_each(batches, self.table.primary.encode)
+        return each_once(run.source, self.table, self.index, self.reverse, batches)
 
-    def rows_for(self, run: Run, bindings: Iterable[Args], wanted: int | None = None) -> Batches:
-        """The items that any of several sets of arguments selects, each once."""
+    def rows_for(
+        self, run: Run, bindings: Iterable[Args], wanted: int | None = None, done: Done = None
+    ) -> Batches:
+        """The items that any of several sets of arguments selects, each once.
+
+        A query skips the ranges in `done`, and adds those that it reads.
+        """
         return self._read(run, None, wanted)
 
     def _read(self, run: Run, key_range: KeyRange | None, wanted: int | None) -> Batches:
@@ -108,9 +116,15 @@ class Query(Access):
     def title(self) -> str:
         return "Query" if self.index.name is None else "IndexQuery"
 
-    def rows_for(self, run: Run, bindings: Iterable[Args], wanted: int | None = None) -> Batches:
+    def rows_for(
+        self, run: Run, bindings: Iterable[Args], wanted: int | None = None, done: Done = None
+    ) -> Batches:
         ranges = self._ranges(bindings)
         for key_range in reversed(ranges) if self.reverse else ranges:
+            if done is not None:
+                if (bounds := (key_range.low, key_range.high)) in done:
+                    continue
+                done.add(bounds)
             yield from self._read(run, key_range, wanted)
 
     def _ranges(self, bindings: Iterable[Args]) -> list[KeyRange]:
@@ -134,7 +148,9 @@ class KeyLookup(Access, dict=True):
     def title(self) -> str:
         return "KeyLookup"
 
-    def rows_for(self, run: Run, bindings: Iterable[Args], wanted: int | None = None) -> Batches:
+    def rows_for(
+        self, run: Run, bindings: Iterable[Args], wanted: int | None = None, done: Done = None
+    ) -> Batches:
         keys = self._keys(bindings)
         test = compile_condition(self.filter, run.args) if self.filter else None
         start, size = 0, min(wanted or _LOOKUPS, _LOOKUPS)

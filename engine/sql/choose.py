@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
@@ -25,6 +25,10 @@ class Need(Struct):
     order: list[Ordering] = []
     join_keys: Expr | None = None
     """Equalities that a join will supply values for, and will itself enforce."""
+    selected: Sequence[Expr] = ()
+    """The expressions above that use its items."""
+    is_plain: bool = False
+    """Whether the statement has only clauses that DynamoDB runs, and so must mean the same."""
 
 
 class Candidate:
@@ -108,10 +112,10 @@ def choose_access(need: Need, may_choose: Callable[[Index], bool], scans_in_orde
     access.fetch = _fetches_named(need, index) if need.named else not best.covers
     if need.order and (best.keyed or scans_in_order) and (reverse := best.direction()) is not None:
         access.in_order, access.reverse = True, reverse
-    if best.own_names and (best.keyed or not need.named):
+    if best.own_names:
         access.once_each = True
         if need.attributes is not None:
-            access.attributes = need.attributes.union(table.primary.key_names)
+            access.attributes = need.attributes.union(table.entry_key_names(index))
     return access
 
 
@@ -127,4 +131,4 @@ def _fetches_named(need: Need, index: Index) -> bool:
     if need.table.unprojected(index, list(need.attributes or ())):
         return True
     lacking = need.table.unprojected(index, attribute_names(need.condition))
-    return bool(lacking) and keyed_branches(need.condition, index)[1]
+    return bool(lacking) and (not need.is_plain or keyed_branches(need.condition, index)[1])

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from partiql.engine.sql.access import Access
 from partiql.engine.sql.choose import Need, choose_access, plain_scan
+from partiql.engine.sql.guard import Guard
 from partiql.engine.sql.operators import Run, Step
 from partiql.engine.sql.result import NO_ROWS, RowShape
 from partiql.engine.statements.cache import Template
@@ -34,6 +36,12 @@ class Selection(NamedTuple):
     shape: RowShape = NO_ROWS
 
 
+class Reading(NamedTuple):
+    need: Need
+    guard: Guard
+    depth: int
+
+
 class Context:
     def __init__(self, source: Source, template: Template, for_write: bool, choose: bool) -> None:
         self._source = source
@@ -42,7 +50,9 @@ class Context:
         self._for_write = for_write
         self._choose = choose
         self.tables: list[Table] = []
-        self.needs: list[Need] = []
+        self.reads: list[Reading] = []
+        self.depth = 0
+        """How many statements enclose the one being planned."""
         self.extras: list[Extra] = []
         self.outer_aliases: frozenset[str] = frozenset()
 
@@ -54,11 +64,15 @@ class Context:
         return Need(table, find_index(table, index, written.span) if index else None)
 
     def access(self, need: Need) -> Access:
-        self.needs.append(need)
-        if not self._choose:
-            return plain_scan(need)
-        source = self._source
-        return choose_access(need, lambda i: source.may_choose(i, self._for_write), source.is_local)
+        """How to read a table. It is noted in `reads`, but for a join's trial of its keys."""
+        may_choose = partial(self._source.may_choose, for_write=self._for_write)
+        is_local = self._source.is_local
+        access = choose_access(need, may_choose, is_local) if self._choose else plain_scan(need)
+        if need.join_keys is None:
+            self.reads.append(
+                Reading(need, Guard(access, need.condition, need.selected), self.depth)
+            )
+        return access
 
     def slot(self, extra: Extra, written: Expr) -> Parameter:
         self.extras.append(extra)
@@ -68,6 +82,6 @@ class Context:
     def inside(self, aliases: list[str]) -> Iterator[None]:
         """Plan the subqueries of a statement that has these aliases."""
         outer = self.outer_aliases
-        self.outer_aliases = outer.union(aliases)
+        self.outer_aliases, self.depth = outer.union(aliases), self.depth + 1
         yield
-        self.outer_aliases = outer
+        self.outer_aliases, self.depth = outer, self.depth - 1

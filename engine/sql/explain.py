@@ -41,8 +41,9 @@ def explain(statement: Statement) -> Result:
         if node.analyze and not (statement.strict and verdict.refusal):
             lines += ["", _analysis(compiled, step, run)]
     lines += ["", f"DynamoDB: {verdict}"]
-    hints = [verdict.refusal.hint] if verdict.refusal else []
-    lines += [f"  {hint}" for hint in (*hints, *plan.advice()) if hint and hint != EXTENSION]
+    advice = plan.advice()
+    hints = [verdict.refusal.hint, advice and "It would also scan."] if verdict.refusal else []
+    lines += [f"  {hint}" for hint in (*hints, *advice) if hint and hint != EXTENSION]
     rows: list[Item] = [{"plan": {"S": line}} for line in lines]
     return Result("EXPLAIN", [rows], RowShape(["plan"]), plan, statement.stats)
 

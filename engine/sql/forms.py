@@ -4,12 +4,14 @@ from partiql.engine.expressions.functions import FUNCTIONS
 from partiql.engine.expressions.operators import TYPE_NAMES
 from partiql.engine.statements.first_pass import AGGREGATES, refuse
 from partiql.grammar import nodes
-from partiql.grammar.nodes import UNQUALIFIED, Expr, Node, Path, walk
+from partiql.grammar.nodes import SIZED, Expr, Node, Path, walk
 from partiql.grammar.printer import to_sql
 from partiql.grammar.statements import Select
 from partiql.grammar.syntax_errors import near_miss
 
-FUNCTION_NAMES = tuple(sorted({*FUNCTIONS, *AGGREGATES, "coalesce", "exists"} - {UNQUALIFIED}))
+FUNCTION_NAMES = tuple(
+    sorted(name for name in (*FUNCTIONS, *AGGREGATES, "coalesce", "exists") if name[0] != "$")
+)
 """Every function and aggregate that a statement can call."""
 
 _NEVER_BOOLEAN = (nodes.Literal, nodes.Arithmetic, nodes.Sign, nodes.ListExpr, nodes.MapExpr)
@@ -59,7 +61,8 @@ def check_condition(condition: Expr | None, clause: str) -> None:
 
 
 def _check_not_a_string(expr: Expr, clause: str) -> None:
-    if isinstance(expr, nodes.Literal) and not expr.text.isdigit():
+    is_position = isinstance(expr, nodes.Literal) and expr.text.isdigit()
+    if isinstance(expr, nodes.Slot) and not is_position:
         raise refuse(f"{clause} a constant does nothing", expr.span, "A name takes double quotes.")
 
 
@@ -85,9 +88,14 @@ def check_expression(expr: Expr, clause: str, aggregates: bool = False) -> None:
                 raise refuse("Ion literals, in backticks, are not supported", node.span, hint)
             case nodes.Is(_, name) | nodes.Cast(_, name) if name not in _types_for(node):
                 hint = f"The types are {', '.join(_types_for(node))}."
+                if name.endswith(SIZED):
+                    hint = "A type takes no size. Use round() or substring()."
                 raise refuse(f"Unknown type: {name}", node.span, hint)
             case nodes.Compare(_, nodes.Missing(), _) | nodes.Compare(_, _, nodes.Missing()):
                 raise refuse("MISSING must be compared using IS operator", node.span)
+            case nodes.Compare("<" | "<=" | ">" | ">=", nodes.ListExpr(), _):
+                hint = "For (a, b) > (x, y), write a > x OR (a = x AND b > y)."
+                raise refuse("Lists have no order in a condition", node.span, hint)
             case nodes.And(terms) | nodes.Or(terms):
                 for term in terms:
                     _check_is_condition(term)
@@ -135,7 +143,7 @@ def _check_call(call: nodes.Call) -> None:
         _check_count(call, 1, 100)
     elif call.name == "exists" and len(call.arguments) == 1 and type(call.arguments[0]) is Select:
         pass
-    elif call.name in FUNCTIONS and call.name != UNQUALIFIED:
+    elif call.name in FUNCTIONS and call.name in FUNCTION_NAMES:
         _check_count(call, FUNCTIONS[call.name].least, FUNCTIONS[call.name].most)
     else:
         close = near_miss(call.name, set(FUNCTION_NAMES) - {call.name})

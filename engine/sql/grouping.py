@@ -25,6 +25,8 @@ class Grouping:
             self.calls[label] = node
         if label in self.keys or label in self.calls:
             return Path(label, span=node.span)
+        if isinstance(node, nodes.Call) and node.name == nodes.NULL_OR_UNMATCHED:
+            return nodes.Is(self.restate(node.arguments[0]), "NULL")  # an absent key is NULL now
         if isinstance(node, Path | nodes.Star):
             raise refuse(
                 f"{to_sql(node)} has no single value in a group",

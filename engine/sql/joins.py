@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from partiql.engine.expressions.evaluate import compile_condition, compile_value
 from partiql.engine.expressions.paths import Getter
-from partiql.engine.sql.access import Access
+from partiql.engine.sql.access import Access, KeyLookup
 from partiql.engine.sql.operators import BATCH, Batches, Run, Step
 from partiql.engine.values.model import NULL, Args, Item, members_of
 from partiql.engine.values.order import identity
@@ -17,6 +17,9 @@ from partiql.grammar.tokens import quote_name
 
 Partners = Callable[[Item], Iterable[Item]]
 """For a row, the bindings that might extend it."""
+Table = dict[Hashable, list[Item]]
+
+_KEPT = 10_000
 
 
 class Bind(Step):
@@ -103,13 +106,12 @@ class HashJoin(_Extend):
     def rows(self, run: Run, wanted: int | None = None) -> Batches:
         partners = None
         for batch in filter(None, self.input.rows(run, wanted)):
-            partners = partners or self._hash(run, self.other.rows(run))
+            partners = partners or self._hash(run, self.other.rows(run), defaultdict(list))
             yield from self._extend(run, batch, partners)
 
-    def _hash(self, run: Run, batches: Batches) -> Partners:
+    def _hash(self, run: Run, batches: Batches, table: Table) -> Partners:
         own = [compile_value(key, run.args) for key in self.own_keys]
         other = [compile_value(key, run.args) for key in self.other_keys]
-        table: dict[Hashable, list[Item]] = defaultdict(list)
         for batch in batches:
             for binding in batch:
                 table[_join_key(other, binding)].append(binding)
@@ -132,12 +134,20 @@ class LookupJoin(HashJoin):
         access = self.other.input
         assert isinstance(access, Access)
         own = [compile_value(key, run.args) for key in self.own_keys]
+        # Many batches can name one large range, so ranges are kept, up to a bound. With several
+        # branches, those of two batches might overlap.
+        table: Table = defaultdict(list)
+        done: set[Hashable] = set()
         for batch in filter(None, self.input.rows(run, wanted)):
+            if len(done) > _KEPT or isinstance(access, KeyLookup) or len(access.branches) > 1:
+                table.clear()
+                done.clear()
             distinct = {_join_key(own, row): row for row in batch}
             distinct.pop(None, None)
-            found = access.rows_for(run, (self._bound(run, own, row) for row in distinct.values()))
+            bindings = (self._bound(run, own, row) for row in distinct.values())
+            found = access.rows_for(run, bindings, done=done)
             bound = ([{self.alias: {"M": item}} for item in items] for items in found)
-            yield from self._extend(run, batch, self._hash(run, bound))
+            yield from self._extend(run, batch, self._hash(run, bound, table))
 
     def _bound(self, run: Run, own: list[Getter], row: Item) -> Args:
         args = run.args.copy()

@@ -9,7 +9,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from itertools import product
+from math import prod
 
+from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.evaluate import compile_value, listed_values
 from partiql.engine.statements.key_tests import KeyCondition, key_condition
 from partiql.engine.tables.ranges import KeyRange, KeyTest, key_range
@@ -23,6 +25,7 @@ Branch = tuple[KeyCondition, ...]
 """Conditions that all hold. Beyond DynamoDB's tests they have `in`, `like` and `exists`."""
 
 _MAX_PRODUCT = 256
+_MAX_COMBINATIONS = 250_000
 _ANYTHING: list[Branch] = [()]
 
 
@@ -110,6 +113,10 @@ def branch_keys(
             break
         fixed.append(values)
         tests = []
+    if prod(map(len, fixed)) > max(_MAX_COMBINATIONS, 0, *map(len, fixed)):
+        raise ValidationException(
+            f"The IN lists on the key combine into over {_MAX_COMBINATIONS:,} keys"
+        ).at(None, "To make the second list a filter, write coalesce(sk) IN (...).")
     return ((equal, tests) for equal in product(*fixed))
 
 

@@ -124,21 +124,14 @@ class Distinct(Step):
     input: Step
 
     def rows(self, run: Run, wanted: int | None = None) -> Batches:
-        return first_of_each(self.input.rows(run, wanted), lambda row: identity({"M": row}))
+        seen: set[Hashable] = set()
+        for batch in self.input.rows(run, wanted):
+            rows = {identity({"M": row}): row for row in batch}
+            yield [row for found, row in rows.items() if found not in seen]
+            seen.update(rows)
 
     def explain(self, args: Args) -> list[str]:
         return ["Distinct"]
-
-
-def first_of_each(batches: Batches, key: Callable[[Item], Hashable]) -> Batches:
-    seen: set[Hashable] = set()
-    for batch in batches:
-        fresh = []
-        for row in batch:
-            if (found := key(row)) not in seen:
-                seen.add(found)
-                fresh.append(row)
-        yield fresh
 
 
 class Limit(Step):

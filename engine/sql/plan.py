@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from operator import is_
 
 from partiql.engine.errors import DynamoDBError, ResourceNotFoundException, ValidationException
 from partiql.engine.sql.access import Access
+from partiql.engine.sql.advice import advice
 from partiql.engine.sql.context import Context, Selection
-from partiql.engine.sql.guard import empty_result_hint
 from partiql.engine.sql.joins import Bind
-from partiql.engine.sql.operators import Batches, Limit, Project, Run, Step
+from partiql.engine.sql.operators import Batches, Run, Step
 from partiql.engine.sql.plan_writes import plan_change, plan_insert
 from partiql.engine.sql.result import Plan, RowShape
 from partiql.engine.sql.select import plan_select
-from partiql.engine.sql.verdict import Verdict, advice, judge
+from partiql.engine.sql.verdict import Verdict, judge
 from partiql.engine.sql.writes import WriteOne, Writer
 from partiql.engine.statements.cache import Template
 from partiql.engine.statements.first_pass import refuse
@@ -42,7 +43,7 @@ class Compiled:
                 raise refuse("This is an expression, not a statement", statement.span, hint)
         self.step = step = self.selection.step
         self.kind = step.verb if isinstance(step, Writer) else "SELECT"
-        self.tables, self.extras, self.needs = context.tables, context.extras, context.needs
+        self.tables, self.extras, self.reads = context.tables, context.extras, context.reads
         self._names = [table.name for table in self.tables]
 
     def is_current(self, source: Source) -> bool:
@@ -55,6 +56,9 @@ class Compiled:
         """Work out the extra arguments."""
         for extra in self.extras:
             run.args.append(extra.compute(run) if extra.compute else NULL)
+        for read in self.reads if self.extras else ():
+            if outer := [other.guard for other in self.reads if other.depth < read.depth]:
+                read.guard.check_uncorrelated(outer, run)
 
     def rows(self, run: Run) -> Batches:
         self.start(run)
@@ -118,21 +122,18 @@ class BoundPlan(Plan):
         return self.verdict().refusal
 
     def advice(self) -> list[str]:
-        args = self._shown_args()
-        return list(dict.fromkeys(filter(None, (advice(n, args) for n in self._compiled.needs))))
+        """A write gets none: DynamoDB cannot find the items of one by any index."""
+        args, reads = self._shown_args(), self._compiled.reads
+        needs = [read.need for read in reads if read.depth or self._compiled.kind == "SELECT"]
+        return list(dict.fromkeys(line for need in needs for line in advice(need, args)))
 
     def empty_hint(self) -> str | None:
         if len(self._run.args) < len(self._shown_args()):
             return None
-        step = self._compiled.step
-        step = step.input if isinstance(step, Limit) else step
-        is_plain = isinstance(step, Project) and isinstance(step.input, Access)
-        selected = [o.expr for o in step.outputs] if isinstance(step, Project) and is_plain else []
-        try:
-            hints = (empty_result_hint(a, selected, self._run) for a in self._compiled.accesses())
-            return next(filter(None, hints), None)
-        except ValidationException:
-            return None
+        reads = (read for read in self._compiled.reads if read.need.join_keys is None)
+        with suppress(ValidationException):
+            return next(filter(None, (read.guard.empty_hint(self._run) for read in reads)), None)
+        return None
 
     def _shown_args(self) -> list[Value]:
         later = [{LABEL: extra.label} for extra in self._compiled.extras]

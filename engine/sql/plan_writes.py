@@ -37,7 +37,9 @@ def plan_insert(context: Context, insert: ast.Insert) -> writes.Writer:
         rows = without_subqueries(context, insert, [], plan_select).rows
         items = writes.Values([item for row in rows for item in _items(row, insert.names)])
     verb = "UPSERT" if insert.upsert else "INSERT"
-    return writes.Insert(verb, table, insert.returning, (), items)
+    # An INSERT overwrites nothing, so a slip in it loses nothing.
+    guards = [read.guard for read in context.reads if insert.upsert]
+    return writes.Insert(verb, table, insert.returning, (), guards, items)
 
 
 def _items(row: Expr, names: tuple[str, ...]) -> tuple[Expr, ...]:
@@ -50,7 +52,8 @@ def _items(row: Expr, names: tuple[str, ...]) -> tuple[Expr, ...]:
 
 
 def _selected(context: Context, select: ast.Select, names: tuple[str, ...]) -> Step:
-    step, shape = plan_select(context, select)
+    with context.inside([]):
+        step, shape = plan_select(context, select)
     if names:
         if len(shape.columns) != len(names):
             raise refuse(f"The SELECT must list {len(names)} columns", select.span)
@@ -84,13 +87,14 @@ def plan_change(context: Context, written: ast.Update | ast.Delete) -> writes.Wr
     where = unqualify(statement.where, alias) if statement.where else None
 
     table, returning = need.table, statement.returning
+    guards = [read.guard for read in context.reads]
     equal, rest = split_equalities(where, table.primary.key_names, is_fixed)
     if all(equal.values()):
         rest += [
             nodes.Compare("=", Path(name), v) for name, values in equal.items() for v in values[1:]
         ]
         key = [values[0] for values in equal.values()]
-        return writes.WriteOne(verb, table, returning, actions, key, all_of(rest))
+        return writes.WriteOne(verb, table, returning, actions, guards, key, all_of(rest))
     # With the targets in hand, a source without transactions can refuse before its first write.
     targets = attribute_names(*(action.target for action in actions))
     need.condition, need.attributes = (
@@ -99,7 +103,7 @@ def plan_change(context: Context, written: ast.Update | ast.Delete) -> writes.Wr
     )
     access = context.access(need)
     access.once_each = False
-    return writes.WriteMany(verb, table, returning, actions, access, where)
+    return writes.WriteMany(verb, table, returning, actions, guards, access, where)
 
 
 def _unqualified(action: Action, alias: str | None) -> Action:

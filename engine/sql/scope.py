@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from partiql.engine.statements.first_pass import refuse
 from partiql.grammar import nodes
-from partiql.grammar.nodes import UNQUALIFIED, Expr, Node, Path, rewrite, walk
+from partiql.grammar.nodes import NULL_OR_UNMATCHED, UNQUALIFIED, Expr, Node, Path, rewrite, walk
 
 
 class Scope:
@@ -14,13 +14,14 @@ class Scope:
         self.aliases: list[str] = []
         self.optional: set[str] = set()
         """The aliases that a LEFT JOIN may leave unbound."""
-        self.key_owner: dict[str, str] = {}
-        """With a single table, its alias for each of its key attributes."""
+        self._key_owners: dict[str, list[str]] = {}
 
-    def add(self, alias: str, node: Node) -> None:
+    def add(self, alias: str, node: Node, key_names: tuple[str, ...] = ()) -> None:
         if alias in self.aliases:
             raise refuse(f"Two sources are called {alias}", node.span, "Give one an alias with AS.")
         self.aliases.append(alias)
+        for name in key_names:
+            self._key_owners.setdefault(name, []).append(alias)
 
     def resolve(self, expr: Expr) -> Expr:
         """The same expression, with every path starting at an alias."""
@@ -29,7 +30,7 @@ class Scope:
 
     def _substitute(self, node: Node) -> Node | None:
         if isinstance(node, Path) and node.name not in self.aliases:
-            owners = [self.key_owner[node.name]] if node.name in self.key_owner else self.aliases
+            owners = self._key_owners.get(node.name, self.aliases)
             paths = [Path(alias, node.parts, span=node.span) for alias in owners]
             if len(paths) == 1:
                 return paths[0]
@@ -42,8 +43,7 @@ class Scope:
                 nodes.Is(Path(a), "MISSING") for a in sorted(aliases_in(value) & self.optional)
             ]
             if unmatched:
-                padded = nodes.And((nodes.Is(value, "MISSING"), nodes.Or(tuple(unmatched))))
-                return nodes.Or((nodes.Is(value, "NULL"), padded), span=node.span)
+                return nodes.Call(NULL_OR_UNMATCHED, (value, *unmatched), span=node.span)
         return None
 
 
@@ -85,3 +85,10 @@ def attributes_of(alias: str, exprs: list[Expr]) -> frozenset[str] | None:
     if any(not path.steps and id(path) not in tested for path in paths):
         return None
     return frozenset(str(path.steps[0]) for path in paths if path.steps)
+
+
+def qualified_paths(alias: str, exprs: list[Expr]) -> list[Expr]:
+    """The expressions that are plainly one attribute of one source."""
+    return [
+        e for e in exprs if isinstance(e, Path) and e.name == alias and not needs_binding(alias, e)
+    ]

@@ -39,7 +39,7 @@ from partiql.engine.statements.first_pass import refuse
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Node, Path, Star, attribute_names, rewrite
 from partiql.grammar.printer import to_sql
-from partiql.grammar.statements import Select
+from partiql.grammar.statements import Column, From, Select
 
 
 class _Clauses:
@@ -50,6 +50,8 @@ class _Clauses:
         aliases = {column.alias: column.expr for column in select.columns if column.alias}
         self.keys = [_expand(key, select, aliases) for key in select.group_by]
         self.having = _expand(select.having, select, aliases) if select.having else None
+        if len(select.sources) > 1:  # ORDER BY may name an output that several sources have
+            aliases |= {o.name: o.expr for o in self.outputs if isinstance(o.expr, Path)}
         self.order = [replace(t, expr=_expand(t.expr, select, aliases)) for t in select.order_by]
         for key in self.keys:
             check_expression(key, "GROUP BY")
@@ -125,7 +127,14 @@ def _plan_sources(context: Context, select: Select, clauses: _Clauses, grouped: 
     elif need.named and (held := need.table.projected(need.named)):
         need.attributes = held.union(attribute_names(*clauses.all()))
     need.order = [] if grouped else clauses.order
+    need.selected = [output.expr for output in clauses.outputs]
+    need.is_plain = not context.depth and _is_plain(select)
     return context.access(need)
+
+
+def _is_plain(select: Select) -> bool:
+    columns = tuple(Column(c.expr) for c in select.columns if isinstance(c.expr, (Path, Star)))
+    return select == Select(columns, (From(select.sources[0].source),), select.where)
 
 
 def _spread(output: Output, sources: Sources) -> list[Output]:
@@ -173,9 +182,12 @@ def _expand(expr: Expr, select: Select, aliases: dict[str, Expr]) -> Expr:
         return select.columns[number - 1].expr
 
     def substitute(node: Node) -> Node | None:
-        if isinstance(node, Path) and not node.steps:
-            return aliases.get(node.name)
-        return node if is_aggregate(node) else None
+        if not isinstance(node, Path):
+            return node if is_aggregate(node) else None
+        named = None if node.steps else aliases.get(node.name)
+        # With `upper(a) AS a`, the `a` in a second `upper(a)` is the attribute.
+        is_own_input = node is not expr and node.name in attribute_names(named)
+        return None if is_own_input and not has_aggregate(named) else named
 
     expanded: Expr = rewrite(expr, substitute)
     return expanded

@@ -11,7 +11,14 @@ from partiql.engine.sql.context import Context, Extra
 from partiql.engine.sql.forms import check_no_names
 from partiql.engine.sql.joins import Bind, HashJoin, LookupJoin, Unnest
 from partiql.engine.sql.operators import Filter, OneRow, Step
-from partiql.engine.sql.scope import Scope, aliases_in, attributes_of, needs_binding, unqualify
+from partiql.engine.sql.scope import (
+    Scope,
+    aliases_in,
+    attributes_of,
+    needs_binding,
+    qualified_paths,
+    unqualify,
+)
 from partiql.engine.statements.first_pass import refuse
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Path, all_of, conjuncts
@@ -45,12 +52,10 @@ class Sources:
     ) -> None:
         self._context = context
         self._sources: list[_Source] = []
+        self._above: list[Expr] = []
         self.scope = Scope()
         for source in written:
             self._add(source, subquery)
-        tables = [(s.alias, s.rows) for s in self._sources if not isinstance(s.rows, Expr)]
-        if len(tables) == 1 and isinstance(need := tables[0][1], Need):
-            self.scope.key_owner = dict.fromkeys(need.table.primary.key_names, tables[0][0])
 
     def _add(self, source: From, subquery: Callable[[Select], Step]) -> None:
         if source.join in ("RIGHT", "FULL"):
@@ -67,7 +72,7 @@ class Sources:
                 check_no_names(expr, "the first source")
             rows = scope.resolve(expr)
         alias = source.alias or default_alias(source, len(self._sources), isinstance(rows, Need))
-        scope.add(alias, source)
+        scope.add(alias, source, rows.table.primary.key_names if isinstance(rows, Need) else ())
         if source.position:
             if not isinstance(rows, Expr):
                 raise refuse("AT numbers the members of a list; a table has no order", source.span)
@@ -84,6 +89,7 @@ class Sources:
 
     def plan(self, where: Expr | None, used: list[Expr]) -> Step:
         """`used` holds the resolved expressions of the steps above."""
+        self._above = used
         pending = [self.scope.resolve(term) for term in conjuncts(where)]
         used = used + pending
         for source in self._sources:
@@ -123,6 +129,7 @@ class Sources:
         condition, residue = all_of(own), all_of(rest)
         if isinstance(rows, Need):
             rows.condition, rows.attributes = condition, attributes_of(alias, used)
+            rows.selected = [unqualify(path, alias) for path in qualified_paths(alias, self._above)]
             other: Step = self._context.access(rows)
         else:
             other = Filter(rows, condition, condition) if condition else rows

@@ -43,6 +43,8 @@ class Statement:
             raise
         except RecursionError:
             raise ValidationException("The statement is nested too deeply") from None
+        except MemoryError:
+            raise ValidationException("The statement needs more memory than there is") from None
 
     def new_run(self) -> Run:
         template, count = self.template, self.template.parameter_count

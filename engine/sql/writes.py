@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.evaluate import compile_condition, compile_value, constant
 from partiql.engine.sql.access import Access
-from partiql.engine.sql.guard import check_compared_attributes
+from partiql.engine.sql.guard import Guard
 from partiql.engine.sql.operators import Batches, Run, Step
 from partiql.engine.statements.dialect import check_set_operand
 from partiql.engine.statements.read_plan import wrong_key_type
@@ -47,6 +47,8 @@ class Writer(Step):
     table: Table
     returning: Returning | None
     actions: tuple[Action, ...]
+    guards: list[Guard]
+    """The other reads that decide what it does."""
 
     def count(self, run: Run) -> int:
         """How many items it would write. This only reads."""
@@ -54,6 +56,10 @@ class Writer(Step):
 
     def _returned(self, changes: Iterable[Change]) -> Batches:
         yield [row for c in changes for row in returned_rows(self.returning, self.actions, c)]
+
+    def _check_guards(self, run: Run) -> None:
+        for guard in self.guards:
+            guard.check_before_write(run)
 
     def _check_actions(self, args: Args) -> None:
         for action in self.actions:
@@ -72,6 +78,8 @@ class Insert(Writer):
     def rows(self, run: Run, wanted: int | None = None) -> Batches:
         # All are read and checked before any is written: the source may be this very table.
         writes = [(self._write(item), None) for batch in self.input.rows(run) for item in batch]
+        if writes and self.guards:
+            self._check_guards(run)
         if len(writes) == 1:
             return self._returned([run.source.write(writes[0][0], run.stats)])
         return self._returned(run.source.write_many(writes, frozenset(), run.stats))
@@ -92,6 +100,7 @@ class WriteOne(Writer):
     condition: Expr | None
 
     def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        self._check_guards(run)
         return self._returned([run.source.write(self._write(run.args), run.stats)])
 
     def count(self, run: Run) -> int:
@@ -134,8 +143,9 @@ class WriteMany(Writer):
     def _matches(self, run: Run) -> list[Item]:
         """All are found before any is written, so one that moves in an index is met once."""
         items = [item for batch in self.input.rows(run) for item in batch]
-        if items and self.where:
-            check_compared_attributes(self.where, items, self.input, run)
+        if items:
+            Guard(self.input, self.where).check_before_write(run, items)
+            self._check_guards(run)
         return items
 
     def _writes(self, run: Run) -> Iterator[tuple[Write, Item]]:

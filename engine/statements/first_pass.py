@@ -52,7 +52,11 @@ def check_syntax(node: Node) -> None:
     match node:
         case nodes.Constant({"B": _}):
             raise refuse(MALFORMED + TRAILING, node.span, "DynamoDB takes binary only as a ?.")
-        case nodes.Is(_, name) if name not in (*IS_TYPES, "BOOL", *_OTHER_TYPES):
+        case nodes.Is(_, name) if name.removesuffix(nodes.SIZED) not in (
+            *IS_TYPES,
+            "BOOL",
+            *_OTHER_TYPES,
+        ):
             raise refuse(f"{MALFORMED}Expected type name", node.span)
         case Select(columns) if len(columns) > 1 and any(c.expr == nodes.Star() for c in columns):
             raise refuse(
@@ -196,9 +200,9 @@ class FirstPass:
                 left.span,
             )
         self.operand(left)
-        if expr.type in _OTHER_TYPES:
+        if kind := _OTHER_TYPES.get(expr.type.removesuffix(nodes.SIZED)):
             raise refuse_at(
-                f"Unsupported data type for IS operator: {_OTHER_TYPES[expr.type]}. "
+                f"Unsupported data type for IS operator: {kind}. "
                 f"Supported data types are [{', '.join(IS_TYPES)}]",
                 left.span,
             )

@@ -14,7 +14,7 @@ from partiql.engine.tables.catalog import NOT_FOUND, load_table, table_names
 from partiql.engine.tables.feed import Feed
 from partiql.engine.tables.pages import fetch_records, matching_items, read_page, resume
 from partiql.engine.tables.schema import Index, Table
-from partiql.engine.tables.source import Read, Stats
+from partiql.engine.tables.source import Read, Stats, tell_watchers
 from partiql.engine.tables.writes import Change, Write, evaluate, put_write, store_change
 from partiql.engine.values.keys import just_after
 from partiql.engine.values.model import Item, Json
@@ -37,6 +37,7 @@ class LocalSource:
         self.close = store.close
         self.describe: Callable[[str], Table] = partial(load_table, store)
         self.feed = Feed(store)
+        self.watchers: set[Callable[[Change], None]] = set()
 
     def call(self, operation: str, request: Json) -> Json:
         return find_operation(operation)(self, request)
@@ -76,10 +77,10 @@ class LocalSource:
                 if read.fetch:
                     records = fetch_records(store, read.table, records)
                     stats.read_units += sum(read_units(n, True) for n in record_sizes(records))
-                if page.more and not size and not read.reverse:
+                if page.more and not size:
                     # Stop at today's last key, or a caller who inserts while reading never ends.
-                    last = store.range(space, low, high, True, 1)[0]
-                    high = just_after(last[0])
+                    (last,) = store.range(space, low, high, not read.reverse, 1)[0]
+                    low, high = (last, high) if read.reverse else (low, just_after(last))
             size += page.size
             stats.items_read += len(page.keys)
             stats.read_units += read_units(size, consistent) - units
@@ -105,6 +106,8 @@ class LocalSource:
             store_change(self.store, change)
             if change.table.stream or self.feed.listeners:
                 self.feed.record(change, expired)
+            if self.watchers:
+                tell_watchers(self, change)
         return change
 
     def write(self, write: Write, stats: Stats) -> Change:

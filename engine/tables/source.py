@@ -50,6 +50,8 @@ class Read(Struct):
 class Source(Protocol):
     is_local: bool
     """A local source scans in key order; a remote one in any."""
+    watchers: set[Callable[[Change], None]]
+    """Each is told of every change that is made through this source."""
 
     @property
     def snapshot(self) -> AbstractContextManager[object]:
@@ -102,3 +104,9 @@ class Source(Protocol):
     def rollback(self, depth: int) -> None: ...
 
     def close(self) -> None: ...
+
+
+def tell_watchers(source: Source, change: Change) -> Change:
+    for watcher in tuple(source.watchers):
+        watcher(change)
+    return change

@@ -50,7 +50,7 @@ def check_number(text: str, older: bool = False) -> str:
         raise ValidationException(UNDERFLOW)
     digits = digits.rstrip("0")
     if len(digits) > MAX_DIGITS:
-        raise ValidationException(TOO_PRECISE)
+        raise ValidationException(TOO_PRECISE).at(None, "Round it, as with round(x, 2).")
     return number_text(Decimal(f"{sign}0.{digits}e{magnitude + 1}")) if digits else "0"
 
 

@@ -11,7 +11,7 @@ from typing import TypeVar
 from partiql.engine.api.transactions import MAX_ACTIONS
 from partiql.engine.errors import ResourceNotFoundException, ValidationException
 from partiql.engine.tables.schema import Index, Table
-from partiql.engine.tables.source import Read, Stats
+from partiql.engine.tables.source import Read, Stats, tell_watchers
 from partiql.engine.tables.writes import Change, Write, put_write
 from partiql.engine.values.model import Item, Json
 from partiql.engine.values.validation import check_item
@@ -37,6 +37,7 @@ class RemoteSource:
 
     def __init__(self, client: Client, eventual: bool, progress: Progress) -> None:
         self.location = client.endpoint.location
+        self.watchers: set[Callable[[Change], None]] = set()
         self._client = client
         self._eventual = eventual
         self._progress = progress
@@ -83,7 +84,7 @@ class RemoteSource:
     def write(self, write: Write, stats: Stats) -> Change:
         if self.depth():
             return self._thread.transaction.add([(write, None)], frozenset(), stats)[0]
-        return self._writer().write(write, stats)
+        return tell_watchers(self, self._writer().write(write, stats))
 
     def write_many(
         self, writes: Iterable[Chosen], reads: frozenset[str], stats: Stats
@@ -91,7 +92,8 @@ class RemoteSource:
         if self.depth():
             chosen = list(islice(writes, MAX_ACTIONS + 1))
             return iter(self._thread.transaction.add(chosen, reads, stats))
-        return self._writer().write_many(list(writes), reads, stats)
+        changes = self._writer().write_many(list(writes), reads, stats)
+        return (tell_watchers(self, change) for change in changes)
 
     def load(self, name: str, items: Iterable[Item], replace: bool) -> int:
         def put_all() -> int:

@@ -65,7 +65,9 @@ def mixed_statements(seed, count, tests=TESTS, changes=CHANGES):
 def check_statements(db, statements):
     with partiql.connect() as local:
         for statement in statements:
-            assert outcome(db, statement) == outcome(local, statement), statement
+            # An error that the endpoint raises has no position and no hint.
+            theirs, ours = (outcome(side, statement, hints=False) for side in (db, local))
+            assert theirs == ours, statement
 
 
 def check_key_ranges(db, kind, count, keys=None):

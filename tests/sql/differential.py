@@ -127,7 +127,7 @@ def check_against_sqlite(db, seed, queries=40):
         try:
             count = db.sql(statement + ours).rowcount
         except db.exceptions.ValidationException as error:
-            assert "which no item read has" in error.message
+            assert error.message.startswith("Nothing was changed")
         else:
             assert count == lite.execute(statement + theirs).rowcount, ours
     everything = f"SELECT pk, sk, b, s FROM {one} ORDER BY pk, sk"

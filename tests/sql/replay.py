@@ -11,12 +11,14 @@ from partiql.grammar.printer import value_to_sql
 SCRIPTS = sorted(Path(__file__).with_name("golden").glob("*.sql"))
 
 
-def outcome(db, statement):
+def outcome(db, statement, hints=True):
     """The lines for one statement. Rows are sorted unless the statement orders them."""
     try:
         result = db.sql(statement)
         rows = list(result.items())
     except partiql.DynamoDBError as error:
+        if not hints:
+            return [f"! {error.code}: {error.message}"]
         place = f" (column {error.span.column})" if error.span else ""
         return [
             f"! {error.code}: {error.message}{place}",

@@ -1,4 +1,5 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from decimal import Decimal
 
@@ -75,17 +76,46 @@ def test_a_limit_stops_the_read_and_results_stream(shop):
     )
 
 
-def test_writing_while_iterating_meets_each_item_once(shop):
+@pytest.mark.parametrize(
+    ("query", "step"),
+    [
+        ("FROM shop WHERE kind = 'a' AND rank >= 0", 1100.5),
+        ("FROM shop.ranked", 1100.5),
+        ("FROM shop.ranked WHERE kind = 'a' ORDER BY rank DESC", -1100.5),
+    ],
+)
+def test_an_item_that_is_moved_ahead_in_an_index_is_met_once(shop, query, step):
     fill(shop, 2500)
     seen = []
     with shop.transaction():
-        for row in shop.sql("SELECT id FROM shop WHERE kind = 'a' AND rank >= 0"):
+        for row in shop.sql(f"SELECT id {query}"):
             seen.append(row["id"])
-            shop.sql("UPDATE shop SET rank = rank + 1100.5 WHERE id = ?", [row["id"]])
-        for row in shop.sql("SELECT id FROM shop"):
-            shop.sql("INSERT INTO shop (id) VALUES (?)", [row["id"] + 2500])
-    assert seen == list(range(2500))
+            shop.sql("UPDATE shop SET rank = rank + ? WHERE id = ?", [step, row["id"]])
+    assert sorted(seen) == list(range(2500))
+
+
+@pytest.mark.parametrize(("order", "step"), [("ASC", 2500), ("DESC", -2500)])
+def test_inserting_ahead_of_a_read_ends(shop, order, step):
+    fill(shop, 2500)
+    with shop.transaction():
+        for row in shop.sql(f"SELECT id FROM shop ORDER BY id {order} LIMIT 9000"):
+            shop.sql("INSERT INTO shop (id) VALUES (?)", [row["id"] + step])
     assert list(shop.sql("SELECT VALUE COUNT(*) FROM shop")) == [5000]
+
+
+def test_a_join_reads_a_large_partition_once(shop):
+    fill(shop, 3000)
+    shop.sql("CREATE INDEX by_kind ON shop (kind)")
+    shop.sql("UPDATE shop SET twin = id")
+    join = "SELECT VALUE COUNT(*) FROM shop a JOIN shop b ON b.kind = a.kind AND b.twin = a.id"
+    result = shop.sql(join)
+    assert "LookupJoin" in str(result.plan)
+    assert (list(result), result.stats.items_read) == ([3000], 6000)
+
+
+def test_a_block_whose_transaction_was_ended_inside_it_fails(shop):
+    with pytest.raises(partiql.ValidationException), shop.transaction():
+        shop.sql("ROLLBACK")
 
 
 def test_a_result_that_fails_part_way_never_looks_complete(shop):
@@ -219,3 +249,18 @@ def test_pandas_reads_it(shop):
     fill(shop, 3)
     frame = pandas.read_sql("SELECT * FROM shop WHERE id > ?", dbapi.connect(shop), params=[0])
     assert frame.to_dict("list") == {"id": [1, 2], "kind": ["a", "a"], "rank": [1, 2]}
+
+
+def test_dbapi_ends_only_its_own_transaction(shop):
+    with shop.transaction():
+        fill(shop, 1)
+        connection = dbapi.connect(shop)
+        connection.execute("DELETE FROM shop WHERE id = 5")
+        connection.close()
+        assert shop.in_transaction
+
+    with dbapi.connect(shop) as connection, ThreadPoolExecutor() as pool:
+        connection.execute("INSERT INTO shop (id) VALUES (1)")
+        with pytest.raises(dbapi.ProgrammingError):
+            pool.submit(connection.commit).result()
+    assert shop.sql("SELECT * FROM shop").rowcount == 2

@@ -164,6 +164,8 @@ def test_any_page_token_is_refused(token):
         "x = 1e999999999999",
         "x = " + "9" * 100_000,
         "power(9, 1e100) = 1",
+        f"pk IN {[str(n) for n in range(600)]} AND sk IN {list(range(600))}",
+        "x IN (" + "SELECT [l, l, l] AS l FROM (" * 30 + "SELECT 1 AS l" + ") t" * 30 + ")",
         "x IN " + "(SELECT x FROM app WHERE x IN " * 150 + "[1]" + ")" * 150,
         "replace(" * 9 + "'aaaaaaaaaa'" + ", 'a', 'aaaaaaaaaa')" * 9 + " = x",
     ],
@@ -186,4 +188,6 @@ def test_input_within_the_limits_runs():
     ):
         assert len(db.execute_statement(f"SELECT pk FROM app WHERE {condition}")["Items"]) == 1
         assert db.sql(f"SELECT pk FROM app WHERE {condition}").rowcount == 1
+    nested_case = "CASE " * 40 + "1" + " WHEN 2 THEN 2 WHEN 1 THEN 1 END" * 40
+    assert list(db.sql(f"SELECT VALUE {nested_case}")) == [1]
     assert list(db.sql("SELECT VALUE ? LIKE ?", ["a" * 20_000, "%a" * 2_000 + "%b"])) == [False]

@@ -8,6 +8,7 @@ Project count(*)
         key: sk = 'favorites#recipes#25' AND begins_with(pk, 'users')
 DynamoDB: refuses: Unexpected path component at 1:8:5
   DynamoDB takes only a plain path here: no aggregate, function, literal or ?.
+  It would also scan.
   To avoid a scan, write FROM "app"."inverse".
 > EXPLAIN SELECT * FROM app WHERE sk = 'profile'
 IndexQuery app.inverse
@@ -20,7 +21,8 @@ DynamoDB: scan app
 Scan app
     filter: state = 'open'
 DynamoDB: scan app
-  To avoid a scan: CREATE INDEX by_state_all ON app (state STRING); then write FROM "app"."by_state_all". FROM "app"."by_state" is a query already, but leaves out items without due.
+  To avoid a scan: CREATE INDEX by_state_all ON app (state STRING); then write FROM "app"."by_state_all".
+  by_state is not chosen: it leaves out items without due.
 > EXPLAIN SELECT * FROM app WHERE state = 'open' AND due < 5 AND title <> 'x'
 IndexQuery app.by_state
     key: state = 'open' AND due < 5
@@ -42,7 +44,7 @@ DynamoDB: refuses: Unsupported clause: LIMIT at 1:78:1
 Query app
     key: pk = 'a' AND sk > '1' AND sk < '5'
 DynamoDB: scan app
-  To avoid a scan, give pk by = or a written IN list, and sk at most one condition (BETWEEN has two ends).
+  To avoid a scan, test pk once, with = or a written IN list, and sk once (BETWEEN has two ends).
 > EXPLAIN SELECT * FROM app WHERE pk = 'a' AND (sk <= 'm' OR sk BETWEEN 'c' AND 'p' OR sk LIKE 'x%')
 Query app
     key: pk = 'a' AND sk <= 'p'
@@ -63,8 +65,18 @@ DynamoDB: get app (8 reads)
 Query app
     key: none can match
 DynamoDB: scan app
-  To avoid a scan, give pk by = or a written IN list, and sk at most one condition (BETWEEN has two ends).
+  To avoid a scan, test pk once, with = or a written IN list.
 
+> EXPLAIN SELECT * FROM app.inverse WHERE pk = 'a'
+IndexScan app.inverse
+    filter: pk = 'a'
+DynamoDB: scan app.inverse
+  To avoid a scan, write FROM "app".
+> EXPLAIN SELECT * FROM app WHERE (note = 'x' OR note = 'y') AND cost >= 1 AND cost <= 9
+Scan app
+    filter: (note = 'x' OR note = 'y') AND cost >= 1 AND cost <= 9
+DynamoDB: scan app
+  To avoid a scan: CREATE INDEX by_note_cost ON app (note STRING, cost NUMBER); then write FROM "app"."by_note_cost", and test note once, with = or a written IN list, and cost once (BETWEEN has two ends).
 > EXPLAIN SELECT * FROM app WHERE email = 'a@example.com' AND age > 30
 Scan app
     filter: email = 'a@example.com' AND age > 30
@@ -102,8 +114,9 @@ Subquery 1:
     IndexQuery app.inverse
         key: sk = 'profile'
 DynamoDB: refuses: Unsupported token in expression: SELECT at 1:32:6
+  It would also scan.
   To avoid a scan, write FROM "app"."inverse".
-  To avoid a scan, give pk by = or a written IN list, and sk at most one condition (BETWEEN has two ends).
+  To avoid a scan, test pk once, with = or a written IN list.
 
 > EXPLAIN UPDATE app SET n = n + 1 WHERE pk = 'a' AND sk = 'b' AND version = 3
 Update app

@@ -99,7 +99,7 @@ no rows "soup" names an attribute. Strings take single quotes: 'soup'.
 > SELECT n FROM dishes WHERE pricee > 1
 no rows Did you mean price?
 > SELECT n FROM dishes WHERE cook = 1
-no rows cook is a STRING, so no item has that key.
+no rows cook is a STRING. Strings take single quotes, and numbers none.
 
 -- Subqueries
 > SELECT cook, n FROM dishes WHERE cook IN (SELECT cook FROM dishes WHERE kind = 'cake')

@@ -46,11 +46,11 @@
 
 -- A slip must not empty the table.
 > DELETE FROM tasks WHERE state <> "done"
-! ValidationException: Nothing was changed: WHERE compares "done", which no item read has. "done" names an attribute. Strings take single quotes: 'done'. To match items without it, write "done" IS MISSING. (column 34)
+! ValidationException: Nothing was changed: the statement uses "done", which no item read from tasks has. "done" names an attribute. Strings take single quotes: 'done'. To match items without it, write "done" IS MISSING. (column 34)
 > DELETE FROM tasks WHERE NOT stat = 'done'
-! ValidationException: Nothing was changed: WHERE compares stat, which no item read has. Did you mean state? To match items without it, write stat IS MISSING. (column 29)
+! ValidationException: Nothing was changed: the statement uses stat, which no item read from tasks has. Did you mean state? To match items without it, write stat IS MISSING. (column 29)
 > UPDATE tasks SET rank = 0 WHERE tasks.state <> 'done'
-! ValidationException: Nothing was changed: WHERE compares tasks.state, which no item read has. Check its spelling. To match items without it, write tasks.state IS MISSING. (column 33)
+! ValidationException: Nothing was changed: the statement uses tasks.state, which no item read from tasks has. As on DynamoDB, tasks here is an attribute. Drop it, or use an alias. (column 33)
 > DELETE FROM tasks WHERE stat = 'done'
 0 written
 > DELETE FROM tasks WHERE rank IS MISSING
