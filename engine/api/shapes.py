@@ -47,7 +47,7 @@ class Shape(Struct, frozen=True, dict=True):
     members: dict[str, Shape] = {}
     required: bool = False
     terse: bool = False
-    """Report it in the newer form, `Value at 'Member'`, which does not echo the value."""
+    """Report a given value in the newer form, `Value at 'Member'`, which does not echo it."""
     echo: Callable[[Any], str] = str
     wording: str | None = None
     """The whole text of its fault, where that names neither the value nor the member."""
@@ -134,7 +134,7 @@ def constraint_error(faults: list[str]) -> ValidationException:
 def violations(shape: Shape, value: Any, path: tuple[str, ...] = ()) -> list[str]:
     """Every broken constraint. A wrong type or an unknown member is raised at once."""
     if not _has_type(shape, value):
-        raise _wrong_type(shape, value)
+        raise wrong_type(shape.kind, value)
     if shape.subject:
         value = shape.subject(value)
     faults = [_fault(shape, value, path, rule) for rule in _broken_rules(shape, value)]
@@ -182,9 +182,12 @@ def _fault(shape: Shape, value: Any, path: tuple[str, ...], rule: str) -> str:
     """A step of `path` that starts with a dot is no member name, and keeps its case."""
     if shape.wording:
         return shape.wording
-    steps = [s[1:] if s[0] == "." else s if shape.terse else s[0].lower() + s[1:] for s in path]
-    shown = "" if shape.terse else " null" if value is None else f" '{shorten(shape.echo(value))}'"
-    return f"Value{shown} at '{'.'.join(steps)}' failed to satisfy constraint: Member must {rule}"
+    shown = ""
+    if value is None or not shape.terse:
+        shown = " null" if value is None else f" '{shorten(shape.echo(value))}'"
+        path = tuple(step[0].lower() + step[1:] for step in path)
+    place = ".".join(step.removeprefix(".") for step in path)
+    return f"Value{shown} at '{place}' failed to satisfy constraint: Member must {rule}"
 
 
 def shorten(echo: str) -> str:
@@ -192,18 +195,15 @@ def shorten(echo: str) -> str:
     return echo if len(echo) <= 20_000 else f"{echo[:200]}..."
 
 
-def _wrong_type(shape: Shape, value: object) -> SerializationException:
+def wrong_type(kind: str, value: object) -> SerializationException:
     if isinstance(value, dict):
         return SerializationException("Start of structure or map found where not expected")
     if isinstance(value, list):
         return SerializationException("Start of list found where not expected")
-    if shape.kind in ("List", "Map", "Structure") or not isinstance(value, str | int | float):
+    if kind in ("List", "Map", "Structure") or not isinstance(value, str | int | float):
         return SerializationException("Unexpected field type")
-    found = (
-        "STRING"
-        if isinstance(value, str)
-        else str(value).upper()
-        if type(value) is bool
-        else "NUMBER"
-    )
-    return SerializationException(f"{found}_VALUE cannot be converted to {shape.kind}")
+    if isinstance(value, bool):
+        found = "TRUE" if value else "FALSE"
+    else:
+        found = "STRING" if isinstance(value, str) else "NUMBER"
+    return SerializationException(f"{found}_VALUE cannot be converted to {kind}")

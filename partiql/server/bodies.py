@@ -10,9 +10,9 @@ from typing import Any
 import msgspec
 
 from partiql.engine.api.operations import request_shape
-from partiql.engine.api.shapes import Shape
+from partiql.engine.api.shapes import Shape, wrong_type
 from partiql.engine.errors import DynamoDBError, SerializationException
-from partiql.engine.values.model import Json
+from partiql.engine.values.model import SET_TYPES, Json
 
 Convert = Callable[[Any], Any]
 
@@ -29,6 +29,13 @@ _WITHOUT_TIMESTAMPS = frozenset(
 )
 # dynamodb-admin sends the text of its form's fields, and could create no table without this.
 _NUMBERS_SENT_AS_TEXT = {"ReadCapacityUnits", "WriteCapacityUnits"}
+_CONTENT_TYPES: dict[str, tuple[type[Any], str]] = {
+    **dict.fromkeys(("S", "N"), (str, "String")),
+    **dict.fromkeys(("BOOL", "NULL"), (bool, "Boolean")),
+    **dict.fromkeys(("L", "SS", "NS", "BS"), (list, "List")),
+    "B": (bytes, "Blob"),
+    "M": (dict, "Map"),
+}
 _MODEL_NAMESPACE = "com.amazonaws.dynamodb.v20120810"
 _NAMESPACES = {
     "ValidationException": "com.amazon.coral.validate",
@@ -62,6 +69,14 @@ def to_request(operation: str, document: Json, body: bytes) -> Json:
     return request
 
 
+def check_value_types(operation: str, request: Json) -> None:
+    """Refuse wrong JSON types inside attribute values, which outrank every other fault.
+
+    The engine finds them too, but later and in Python's terms, so only a refusal pays for this.
+    """
+    _request_converter(operation, True)(request)
+
+
 def encode_response(operation: str, response: Json) -> bytes:
     return _encode(response if operation in _WITHOUT_TIMESTAMPS else _epoch_seconds(response))
 
@@ -76,17 +91,17 @@ def encode_error(error: DynamoDBError) -> bytes:
 
 
 @cache
-def _request_converter(operation: str, binary: bool) -> Convert:
-    return _structure_converter(request_shape(operation), binary)
+def _request_converter(operation: str, into_values: bool) -> Convert:
+    return _structure_converter(request_shape(operation), into_values)
 
 
-def _converter(shape: Shape, binary: bool) -> Convert | None:
+def _converter(shape: Shape, into_values: bool) -> Convert | None:
     """None where nothing can need changing, so that most of a request is never visited."""
     if shape.kind == "Structure":
-        return _structure_converter(shape, binary)
+        return _structure_converter(shape, into_values)
     if shape.kind == "AttributeValue":
-        return _decode_binary if binary else None
-    convert = _converter(shape.element, binary) if shape.element else None
+        return _read_value if into_values else None
+    convert = _converter(shape.element, into_values) if shape.element else None
     if convert is None:
         return None
     if shape.kind == "List":
@@ -94,8 +109,8 @@ def _converter(shape: Shape, binary: bool) -> Convert | None:
     return lambda sent: {k: convert(v) for k, v in sent.items()} if type(sent) is dict else sent
 
 
-def _structure_converter(shape: Shape, binary: bool) -> Convert:
-    members = {name: _converter(member, binary) for name, member in shape.members.items()}
+def _structure_converter(shape: Shape, into_values: bool) -> Convert:
+    members = {name: _converter(member, into_values) for name, member in shape.members.items()}
     members |= dict.fromkeys(_NUMBERS_SENT_AS_TEXT & members.keys(), _from_digits)
 
     def convert_structure(sent: Any) -> Any:
@@ -111,27 +126,36 @@ def _structure_converter(shape: Shape, binary: bool) -> Convert:
     return convert_structure
 
 
-def _decode_binary(root: Any) -> Any:
-    """Decode in place, without recursion: the depth has not been checked yet."""
+def _read_value(root: Any) -> Any:
+    """Check types and decode binary in place, without recursion: the depth is yet unchecked."""
     values = [root]
     for value in values:
         if type(value) is not dict:
-            continue
+            raise wrong_type("Structure", value)
         for tag, content in value.items():
-            if tag == "B":
-                value[tag] = _from_base64(content)
-            elif tag == "BS" and type(content) is list:
-                value[tag] = [*map(_from_base64, content)]
-            elif tag == "L" and type(content) is list:
-                values += content
-            elif tag == "M" and type(content) is dict:
+            if content is None or tag not in _CONTENT_TYPES:
+                continue
+            if not isinstance(content, _CONTENT_TYPES[tag][0]):
+                value[tag] = _converted(tag, content)
+            elif tag == "M":
                 values += content.values()
+            elif tag == "L":
+                values += content
+            elif tag in SET_TYPES:
+                value[tag] = [_converted(tag[0], member) for member in content]
     return root
 
 
-def _from_base64(text: Any) -> Any:
-    if type(text) is not str:
-        return text
+def _converted(tag: str, content: Any) -> Any:
+    wanted, kind = _CONTENT_TYPES[tag]
+    if type(content) is wanted:
+        return content
+    if tag == "B" and type(content) is str:
+        return _from_base64(content)
+    raise wrong_type(kind, content)
+
+
+def _from_base64(text: str) -> bytes:
     if len(text) % 4:
         raise SerializationException(
             f"Base64 encoded length is expected a multiple of 4 bytes but found: {len(text)}"

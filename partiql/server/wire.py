@@ -9,9 +9,20 @@ from msgspec import Struct
 from partiql.database import Database
 from partiql.engine.api.arns import current_region
 from partiql.engine.api.operations import OPERATIONS
-from partiql.engine.errors import DynamoDBError, UnknownOperationException
+from partiql.engine.errors import (
+    DynamoDBError,
+    SerializationException,
+    UnknownOperationException,
+    ValidationException,
+)
 from partiql.engine.values.model import Json
-from partiql.server.bodies import encode_error, encode_response, parse_body, to_request
+from partiql.server.bodies import (
+    check_value_types,
+    encode_error,
+    encode_response,
+    parse_body,
+    to_request,
+)
 
 CONTENT_TYPE = b"application/x-amz-json-1.0"
 
@@ -59,6 +70,9 @@ def exchange(db: Database, target: str, body: bytes, region: str | None) -> Repl
         previous = current_region.set(region)
         try:
             response = db.call(operation, request)
+        except (SerializationException, ValidationException):
+            check_value_types(operation, request)
+            raise
         finally:
             current_region.reset(previous)
         return Reply(200, encode_response(operation, response), None, operation, request)

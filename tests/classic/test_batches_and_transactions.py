@@ -67,6 +67,7 @@ def test_refused_batch_gets(app, asked, capacity, message):
     ("asked", "capacity", "message"),
     [
         ({"!": puts(KEY)}, "x", ONE + CAPACITY),
+        (None, None, f"{ONE}Value null at 'requestItems' {FAIL} not be null"),
         (
             {"app": puts(*keys(26))},
             None,
@@ -121,6 +122,7 @@ def test_metrics_come_once_for_each_collection(app):
     ("actions", "message"),
     [
         ([{}], f"{ONE}Value '' at 'transactItems' failed to satisfy constraint: TransactWriteReq"),
+        (None, f"{ONE}Value null at 'transactItems' {FAIL} not be null"),
         ([action("Put") | action("Delete")], "TransactItems can only contain one of"),
         (
             [action("Update")],

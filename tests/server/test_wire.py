@@ -40,11 +40,18 @@ def test_a_binary_tag_may_be_spelled_with_an_escape(pets):
         ({"B": "AAAAA"}, "Base64 encoded length is expected a multiple of 4 bytes but found: 5"),
         ({"BS": ["A A="]}, "not valid Base64"),
         ({"B": "éééé"}, "not valid Base64"),
-        ({"B": 5}, "B cannot hold"),
+        ({"B": 5}, "NUMBER_VALUE cannot be converted to Blob"),
+        ({"N": 5}, "NUMBER_VALUE cannot be converted to String"),
+        ({"L": [{"SS": [True]}]}, "TRUE_VALUE cannot be converted to String"),
+        ({"BOOL": "x"}, "STRING_VALUE cannot be converted to Boolean"),
+        ({"M": {"a": {"S": {}}}}, "Start of structure or map found where not expected"),
+        ({"SS": "a"}, "Unexpected field type"),
+        ("a", "Unexpected field type"),
     ],
 )
-def test_bad_binary(pets, value, message):
-    status, body = call(pets, "PutItem", {**PUT, "Item": {**KEY, "x": value}})
+@pytest.mark.parametrize("table", ["pets", "!"])
+def test_a_value_that_cannot_be_read_outranks_other_faults(pets, table, value, message):
+    status, body = call(pets, "PutItem", {"TableName": table, "Item": {**KEY, "x": value}})
     assert (status, body["__type"]) == (400, "com.amazon.coral.service#SerializationException")
     assert message in body["message"]
 
