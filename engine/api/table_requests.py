@@ -39,6 +39,13 @@ class _Utf16(str):
         return len(self.encode("utf-16-le")) // 2
 
 
+class _Utf8(str):
+    """The name of a key attribute is measured in bytes."""
+
+    def __len__(self) -> int:
+        return text_size(self)
+
+
 def _echo_key(elements: list[Json]) -> str:
     shown = (
         f"KeySchemaElement(attributeName={element.get('AttributeName', 'null')}, "
@@ -55,7 +62,8 @@ DEFINITIONS = list_of(
     structure(AttributeName=required(ATTRIBUTE_NAME), AttributeType=required(enum("B", "N", "S")))
 )
 _KEY_ELEMENT = structure(
-    AttributeName=required(ATTRIBUTE_NAME), KeyType=required(enum("HASH", "RANGE"))
+    AttributeName=required(replace(ATTRIBUTE_NAME, subject=_Utf8)),
+    KeyType=required(enum("HASH", "RANGE")),
 )
 KEY_PAIR = required(list_of(_KEY_ELEMENT, 1, 2, echo=_echo_key))
 _PROJECTION = structure(

@@ -11,12 +11,13 @@ from partiql.engine.expressions.functions import (
     UPDATE_FUNCTIONS,
 )
 from partiql.engine.expressions.operands import MAX_OPERATORS
-from partiql.engine.values.validation import text_size
+from partiql.engine.values.validation import MAX_DEPTH, text_size
 from partiql.grammar import nodes
 from partiql.grammar.classic import ExpressionSyntaxError, Group, Section, Start, parse
 from partiql.grammar.nodes import Call, Node, children, walk
 
 MAX_EXPRESSION_BYTES = 4096
+MAX_PATH_LEVELS = MAX_DEPTH + 1
 MAX_EXPRESSION_DEPTH = 150
 """Ours, not DynamoDB's: the evaluator recurses. Chains of one connective are one level."""
 
@@ -50,6 +51,8 @@ def _faults(roots: tuple[Node, ...], start: Start) -> Iterator[str]:
         for step in path.parts:
             if isinstance(step, str) and step.upper() in _reserved_words():
                 yield f"Attribute name is a reserved keyword; reserved keyword: {step}"
+        if (levels := len(path.parts)) > MAX_PATH_LEVELS:
+            yield f"The document path has too many nesting levels; nesting levels: {levels}"
     verbs = [root.verb for root in roots if isinstance(root, Section)]
     for place, verb in enumerate(verbs):
         if verb in verbs[:place]:

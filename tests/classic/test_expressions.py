@@ -50,6 +50,10 @@ def test_the_grammar_has_no_conflicts(monkeypatch):
         ("contains(a, b) = c", f"{MISUSED}contains"),
         ("if_not_exists(a, b) = c", f"{MISUSED}if_not_exists"),
         (":u = a.yEar", "Attribute name is a reserved keyword; reserved keyword: yEar"),
+        (
+            "a" + ".a[0]" * 16 + " = b",
+            "The document path has too many nesting levels; nesting levels: 33",
+        ),
         ("a = :u AND a < :t", f"{UNDEFINED}:u"),
         ("a < :t AND a = :u", f"{TYPE} or function: <, operand type: BOOL"),
         ("a BETWEEN :l AND :l", f"{TYPE} or function: BETWEEN, operand type: L"),
@@ -132,6 +136,7 @@ def test_refused_updates(app, text, message):
         ("(n) between (:n) and :big", True),
         ("size(l) in (:n, size(ss))", True),
         ("\tm . k\n=\r\n:n", True),
+        ("m" + ".k" * 31 + " <> :n", True),
         ("NOT " * 1001 + "n = :n", True),
         ("NOT(" * 800 + "n = :n" + ")" * 800, False),
         ("(" * 300 + "n=:n" + ") OR n>:n" * 300, True),

@@ -64,6 +64,7 @@ REFUSED = [
     (table(TableName="a😀"), f"{ONE}'a😀' at 'tableName' {MUST} {PATTERN}"),
     (table(KeySchema=None), f"{ONE}null at 'keySchema' {MUST} not be null"),
     (table(KeySchema=[]), f"{ONE}'[]' at 'keySchema' {MUST} have length greater than or equal to 1"),
+    (table("é" * 128), f"{ONE}'{'é' * 128}' at 'keySchema.1.member.attributeName' {MUST} have length less than or equal to 255"),
     (table(BillingMode="FREE"), f"{ONE}'FREE' at 'billingMode' {MUST} satisfy enum value set: [PROVISIONED, PAY_PER_REQUEST]"),
     (table(ProvisionedThroughput=units(0, 1)), f"{ONE}'0' at 'provisionedThroughput.readCapacityUnits' {MUST} have value greater than or equal to 1"),
     (table("a / b c"), f"{ONE}'[KeySchemaElement(attributeName=a, keyType=HASH), KeySchemaElement(attributeName=b, keyType=RANGE), KeySchemaElement(attributeName=c, keyType=RANGE)]' at 'keySchema' {MUST} have length less than or equal to 2"),
