@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from partiql.engine.api.definitions import first_repeat, invalid
 from partiql.engine.classic.clauses import OPERAND_RULES, Clauses, Projection, Update
-from partiql.engine.errors import INVALID, ValidationException
+from partiql.engine.errors import ValidationException
 from partiql.engine.values.model import KEY_TYPES, SET_TYPES, TYPES, Json, Value, type_of
 from partiql.engine.values.order import comparable
 from partiql.engine.values.validation import check_value, text_size
@@ -80,17 +81,15 @@ def _entries(request: Json, *members: str) -> list[tuple[Path, Json]]:
 
 def _attribute(name: str) -> Path:
     if not text_size(name):
-        raise _invalid("Empty attribute name")
+        raise invalid("Empty attribute name")
     return Path(name)
 
 
 def _projection(names: list[str]) -> Projection:
-    paths: dict[str, Path] = {}
-    for name in names:
-        if name in paths:
-            raise _invalid(f"Duplicate value in attribute name: {name}")
-        paths[name] = _attribute(name)
-    return Projection(list(paths.values()))
+    paths = list(map(_attribute, names))
+    if name := first_repeat(names):
+        raise invalid(f"Duplicate value in attribute name: {name}")
+    return Projection(paths)
 
 
 class _Translator:
@@ -104,19 +103,19 @@ class _Translator:
         verb = update.get("Action") or "PUT"
         if update.get("Value") is None:
             if verb != "DELETE":
-                raise _invalid("Only DELETE action is allowed when no attribute value is specified")
+                raise invalid("Only DELETE action is allowed when no attribute value is specified")
             return Action("REMOVE", target)
         operand = self._operand(update["Value"])
         tag = type_of(self.args[operand.slot])
         if verb == "DELETE" and tag not in SET_TYPES:
-            raise _invalid(f"DELETE action with value is not supported for the type {tag}")
+            raise invalid(f"DELETE action with value is not supported for the type {tag}")
         if verb == "ADD" and tag not in ("N", "L", *SET_TYPES):
-            raise _invalid(f"ADD action is not supported for the type {tag}")
+            raise invalid(f"ADD action is not supported for the type {tag}")
         return Action("SET" if verb == "PUT" else verb, target, operand)
 
     def expectation(self, path: Path, expected: Json) -> Expr:
         if fault := _expectation_fault(expected):
-            raise _invalid(f"{fault} for Attribute: {path.name}")
+            raise invalid(f"{fault} for Attribute: {path.name}")
         value = expected.get("Value")
         implied = "NULL" if value is None else "EQ"
         values = expected.get("AttributeValueList") if value is None else [value]
@@ -159,19 +158,15 @@ def _expectation_fault(expected: Json) -> str | None:
 def _check_values(name: str, values: list[Value]) -> None:
     operator = _OPERATORS[name]
     if len(values) != operator.arity and not (values and operator.arity is None):
-        raise _invalid(f"Invalid number of argument(s) for the {name} ComparisonOperator")
+        raise invalid(f"Invalid number of argument(s) for the {name} ComparisonOperator")
     tags = list(map(type_of, values))
     for tag in tags:
         if tag not in operator.types:
-            raise _invalid(f"ComparisonOperator {name} is not valid for {tag} AttributeValue type")
+            raise invalid(f"ComparisonOperator {name} is not valid for {tag} AttributeValue type")
     if len(set(tags)) > 1:
-        raise _invalid("AttributeValues inside AttributeValueList must be of same type")
+        raise invalid("AttributeValues inside AttributeValueList must be of same type")
     if name == "BETWEEN" and comparable(values[0], tags[0]) > comparable(values[1], tags[0]):
         raise ValidationException(
             "The BETWEEN condition was provided a range where the lower bound is greater than the "
             "upper bound"
         )
-
-
-def _invalid(fault: str) -> ValidationException:
-    return ValidationException(INVALID + fault)

@@ -148,10 +148,10 @@ def _prepare(request: Json, binder: Binder) -> _Prepared:
             fields["update"] = Update(roots)
         elif start == "projection":
             fields["projection"] = Projection(roots)
+        elif member == "KeyConditionExpression":
+            fields["key_condition"] = roots[0]
         else:
-            fields["key_condition" if member == "KeyConditionExpression" else "condition"] = roots[
-                0
-            ]
+            fields["condition"] = roots[0]
     binder.check_all_used()
     return _Prepared(Clauses(**fields), checks)
 
