@@ -53,8 +53,6 @@ def check_values(values: Iterable[Any], rules: Rules) -> list[Value]:
 def check_item(item: Any, rules: Rules = STORED) -> tuple[Item, int]:
     """Return the canonical item and its size. The size limit is the write path's to apply."""
     checked, size = _check_attributes(item, rules, 0)
-    if "" in checked:
-        raise ValidationException("Empty attribute name")
     if size > MAX_NAME_BYTES and max(map(text_size, checked)) > MAX_NAME_BYTES:
         raise ValidationException(f"{INVALID}Attribute name is too large, must be under 64 KB")
     return checked, size
@@ -122,6 +120,8 @@ def _check_attributes(attributes: Any, rules: Rules, depth: int) -> tuple[Item, 
         names = "".join(checked)
     except TypeError:
         raise SerializationException("Attributes must be a map from names to values") from None
+    if "" in checked:
+        raise ValidationException("Empty attribute name")
     size = len(names) if names.isascii() else text_size(names)
     return checked, _check_members(checked, checked.items(), rules, depth, size)
 
@@ -176,13 +176,11 @@ def _check_set(tag: str, sent: Any, rules: Rules) -> tuple[Value, int]:
 def _duplicates_message(tag: str, members: list[Any], older: bool) -> str:
     if tag == "NS":
         return "Input collection contains duplicates" + ("" if older else ".")
+    if not older:
+        seen: set[Any] = set()
+        while members[len(seen)] not in seen:
+            seen.add(members[len(seen)])
+        members = sorted(seen) + members[len(seen) :]
     texts = members if tag == "SS" else [b64encode(member).decode() for member in members]
-    if older:
-        listed = ", ".join(texts)
-    else:
-        seen: set[str] = set()
-        while texts[len(seen)] not in seen:
-            seen.add(texts[len(seen)])
-        quoted = [f'"{text}"' for text in sorted(seen) + texts[len(seen) :]]
-        listed = (", " if tag == "SS" else ",").join(quoted)
+    listed = (", " if older or tag == "SS" else ",").join(t if older else f'"{t}"' for t in texts)
     return f"Input collection [{listed}]{'' if tag == 'SS' else 'of type BS'} contains duplicates."
