@@ -58,12 +58,16 @@ class Source:
         self.progress = progress
         self.line = 0
         """Where the record in hand starts, or the fault is; 0 for the file as a whole."""
+        self._is_measured = False
 
     @contextmanager
     def text(self) -> Iterator[TextIO]:
         """The content from the start, with line ends as they are."""
         is_utf8 = codecs.lookup(self.encoding).name == "utf-8"
         with self.path.open("rb") as file:
+            if not self._is_measured:
+                _Unpacked(self, file).refuse_bomb()
+                self._is_measured = True
             content = io.BufferedReader(_Unpacked(self, file), _BUFFER_BYTES)
             yield io.TextIOWrapper(content, "utf-8-sig" if is_utf8 else self.encoding, newline="")
 
@@ -115,9 +119,19 @@ class _Unpacked(io.RawIOBase):
         self._source = source
         self._file = file
         self._size = source.path.stat().st_size
-        is_gzip = file.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
         file.seek(0)
-        self._content = gzip.GzipFile(fileobj=file) if is_gzip else file
+        self._is_gzip = file.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
+        file.seek(0)
+        self._content = gzip.GzipFile(fileobj=file) if self._is_gzip else file
+
+    def refuse_bomb(self) -> None:
+        """Unpacking is far quicker than parsing, so it pays to do it once for this alone."""
+        while self._is_gzip and self.read(_BUFFER_BYTES):
+            if self._content.tell() > max(_UNCHECKED_BYTES, self._file.tell() * _MAX_GZIP_RATIO):
+                raise ContentError(
+                    f"it unpacks to over {_MAX_GZIP_RATIO} times its size; if you trust it, "
+                    "gunzip it first"
+                )
 
     def readable(self) -> bool:
         return True
@@ -125,11 +139,5 @@ class _Unpacked(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         data = self._content.read(len(buffer))
         buffer[: len(data)] = data
-        packed = self._file.tell()
-        if self._content.tell() > max(_UNCHECKED_BYTES, packed * _MAX_GZIP_RATIO):
-            raise ContentError(
-                f"it unpacks to over {_MAX_GZIP_RATIO} times its size; if you trust it, "
-                "gunzip it first"
-            )
-        self._source.progress(self._source.name, packed, self._size)
+        self._source.progress(self._source.name, self._file.tell(), self._size)
         return len(data)

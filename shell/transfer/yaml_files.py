@@ -1,17 +1,20 @@
 """Reads table definitions from YAML."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import yaml
 
 from partiql.shell.transfer.datasets import Dataset, Options
 from partiql.shell.transfer.definitions import tables_in
-from partiql.shell.transfer.errors import ContentError
+from partiql.shell.transfer.errors import ContentError, shown
 from partiql.shell.transfer.sources import Source
 
 _MAX_CHARACTERS = 1 << 20
 """CloudFormation's own limit."""
 _MAX_VALUES = 500_000
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+"""The one in C is many times as fast, but PyYAML may be built without it."""
 
 
 def read_yaml(source: Source, options: Options) -> list[Dataset]:
@@ -20,42 +23,74 @@ def read_yaml(source: Source, options: Options) -> list[Dataset]:
     if len(text) > _MAX_CHARACTERS:
         raise ContentError("a YAML file may be at most 1 MB long")
     try:
-        # The loader in C overflows its stack on deep input.
-        root = yaml.compose(text, yaml.BaseLoader)
+        documents = list(_Builder(yaml.parse(text, _LOADER)).values())
     except yaml.MarkedYAMLError as error:
         source.line = error.problem_mark.line + 1 if error.problem_mark else 0
         raise ContentError(f"not valid YAML: {error.problem}") from None
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise ContentError(f"not valid YAML: {str(error).splitlines()[0]}") from None
-    if not (tables := tables_in(source, root and _Builder().build(root))):
+    if len(documents) > 1:
+        raise ContentError("it holds several YAML documents; put each in a file of its own")
+    if not (tables := documents and tables_in(source, documents[0])):
         raise ContentError("this YAML defines no DynamoDB table")
     return tables
 
 
 class _Builder:
-    """Builds data in which scalars stay text (`on` is a fine name) and `!Ref x` is `{Ref: x}`."""
+    """Builds data in which scalars stay text (`on` is a fine name) and `!Ref x` is `{Ref: x}`.
 
-    def __init__(self) -> None:
-        self._values = 0
+    It works from events, because PyYAML's composer in C overflows its stack on deep input.
+    """
 
-    def build(self, node: yaml.Node) -> Any:
-        self._values += 1
-        if self._values > _MAX_VALUES:
-            raise ContentError(f"it has over {_MAX_VALUES:,} values once its aliases expand")
-        if isinstance(node, yaml.MappingNode):
-            value = self._mapping(node)
-        elif isinstance(node, yaml.SequenceNode):
-            value = list(map(self.build, node.value))
+    def __init__(self, events: Iterator[yaml.Event]) -> None:
+        self._events = events
+        self._count = 0
+        self._anchors: dict[str | None, tuple[Any, int]] = {}
+        """Each anchor's value, and how many values that holds."""
+
+    def values(self) -> Iterator[Any]:
+        """Each value up to the end of the present collection, or of the file."""
+        for event in self._events:
+            if isinstance(event, yaml.CollectionEndEvent):
+                return
+            if isinstance(event, yaml.AliasEvent):
+                yield self._aliased(event)
+            elif isinstance(event, yaml.NodeEvent):
+                yield self._value(event)
+
+    def _value(self, event: Any) -> Any:
+        start = self._count
+        self._add(1)
+        if isinstance(event, yaml.ScalarEvent):
+            value: Any = event.value
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = list(self.values())
         else:
-            value = node.value
-        if node.tag.startswith("!"):
-            return {"Ref" if node.tag == "!Ref" else f"Fn::{node.tag[1:]}": value}
+            value = _mapping(list(self.values()))
+        if (tag := event.tag or "").startswith("!") and tag != "!":
+            value = {"Ref" if tag == "!Ref" else f"Fn::{tag[1:]}": value}
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._count - start
         return value
 
-    def _mapping(self, node: yaml.MappingNode) -> Any:
-        members = {str(self.build(name)): self.build(value) for name, value in node.value}
-        merged = members.pop("<<", [])
-        for inherited in merged if isinstance(merged, list) else [merged]:
-            if isinstance(inherited, dict):
-                members = inherited | members
-        return members
+    def _aliased(self, event: Any) -> Any:
+        if event.anchor not in self._anchors:
+            problem = f"the alias {shown(event.anchor)} has no complete anchor above it"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+        value, size = self._anchors[event.anchor]
+        self._add(size)
+        return value
+
+    def _add(self, count: int) -> None:
+        self._count += count
+        if self._count > _MAX_VALUES:
+            raise ContentError(f"it has over {_MAX_VALUES:,} values once its aliases expand")
+
+
+def _mapping(names_and_values: list[Any]) -> dict[str, Any]:
+    members = dict(zip(map(str, names_and_values[::2]), names_and_values[1::2], strict=True))
+    merged = members.pop("<<", [])
+    for inherited in merged if isinstance(merged, list) else [merged]:
+        if isinstance(inherited, dict):
+            members = inherited | members
+    return members

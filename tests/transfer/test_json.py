@@ -184,3 +184,7 @@ def test_deep_nesting_is_refused(work, depth):
 
 def test_a_gzip_bomb_is_refused(work):
     assert "gunzip it first" in work.refusal(gzip.compress(b" " * 10_000_000))
+
+
+def test_a_gzip_bomb_is_refused_before_any_row_is_parsed(work):
+    assert "gunzip it first" in work.refusal(gzip.compress(b"id\n1,2\n" + b"1\n" * 5_000_000))
