@@ -167,6 +167,9 @@ class Cursor:
         self._source.line = self._line
 
     def _invalid(self, reason: str, position: int) -> ContentError:
+        if reason.startswith("Illegal trailing comma"):  # From Python 3.13, which points at it.
+            closer = _next_token(self._buffer, position + 1)
+            position = closer.start() if closer else position
         self._mark(position)
         rest = self._buffer[position : position + 30].partition("\n")[0].rstrip()
         if rest[:1] in ("]", "}") and self._buffer[:position].rstrip().endswith(","):
