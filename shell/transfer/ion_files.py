@@ -17,7 +17,7 @@ try:
     from amazon.ion.exceptions import IonException
     from amazon.ion.simple_types import is_null
 except ImportError:
-    raise TransferError('Ion files need the extra "ion": pip install ".[ion]"') from None
+    raise TransferError('Ion files need the extra "ion": run pip install amazon.ion') from None
 
 _STRING_OR_BLOB = re.compile(r'"(?:[^"\\]++|\\.)*+"?|\{\{[^}]*+')
 _has_endless_number = re.compile(r"\b[0-9]\w{300}").search

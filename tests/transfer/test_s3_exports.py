@@ -98,4 +98,4 @@ def test_a_bad_ion_record_is_named(work, members, message):
 def test_ion_names_its_extra(work, monkeypatch):
     monkeypatch.delitem(sys.modules, "partiql.shell.transfer.ion_files", raising=False)
     monkeypatch.setitem(sys.modules, "amazon.ion", None)
-    assert 'pip install ".[ion]"' in work.refusal("$ion_1_0 {Item:{id:1.}}")
+    assert "pip install amazon.ion" in work.refusal("$ion_1_0 {Item:{id:1.}}")
