@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -132,6 +132,18 @@ def extended(name: str, db: partiql.Database, clock: Clock = time.process_time) 
         return in_turn(job(feature, rows) for rows in calls)
 
     return Interface(name, Client(db), stage, lambda _, output: output, clock)
+
+
+def after_writes(name: str, interface: Interface, db: partiql.Database, keys: Rows) -> Interface:
+    """Before each round, writes all over the table end whatever scans remember of it."""
+
+    def stage(feature: Feature, calls: list[Rows]) -> Job:
+        db.sql("BEGIN")
+        interface.table.remove(keys)
+        db.sql("ROLLBACK")
+        return interface.stage(feature, calls)
+
+    return replace(interface, name=name, stage=stage)
 
 
 def script(name: str, db: partiql.Database) -> Interface:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Options:
     items: tuple[int, ...] = (1_000, 100_000)
-    rounds: int = 3
+    rounds: int = 5
     only: str = ""
     moto_items: int = 10_000
     dynalite: str = "node_modules/.bin/dynalite"

@@ -6,8 +6,23 @@ from dataclasses import replace
 from benchmarks import boto3_test, bulk, footprint, http_server
 from benchmarks.contest import Arena, contest
 from benchmarks.data import CREATE_TABLE, Dataset
-from benchmarks.features import GROUP_BY, INSERT, POINT_READ, READS
-from benchmarks.interfaces import Client, as_classic, as_literals, as_statement, low_level
+from benchmarks.features import (
+    EQUALITY_SCAN,
+    GROUP_BY,
+    INSERT,
+    POINT_READ,
+    RANGE_SCAN,
+    READS,
+    Feature,
+)
+from benchmarks.interfaces import (
+    Client,
+    after_writes,
+    as_classic,
+    as_literals,
+    as_statement,
+    low_level,
+)
 from benchmarks.measure import WrongAnswerError
 from benchmarks.moto_client import moto_client
 from benchmarks.options import Options
@@ -42,12 +57,23 @@ def in_process(data: Dataset, options: Options) -> Iterator[Line]:
                     calls = max(1, min(feature.calls, data.size // options.rounds))
                     unseen = replace(feature, calls=calls)
                     yield from arena.compare(unseen, options.rounds, [literals], target=1)
+                elif feature in (EQUALITY_SCAN, RANGE_SCAN, GROUP_BY):
+                    yield from _first_scan(arena, feature, options.rounds)
     if options.wants("script"):
         yield bulk.insert_script(data, options.rounds, target=1)
     if options.wants("import"):
         yield bulk.import_lines(data, options.rounds, target=1)
     if options.wants("memory"):
         yield footprint.memory(data)
+
+
+def _first_scan(arena: Arena, feature: Feature, rounds: int) -> Iterator[Line]:
+    spread = list(arena.db.sql("SELECT pk, sk FROM app"))[::100]
+    low, high = (
+        after_writes(f"{interface.name}, first scan", interface, arena.db, spread)
+        for interface in (arena.statement, arena.sql)
+    )
+    yield from arena.compare(feature, rounds, [low], [high])
 
 
 def _beside_moto(data: Dataset, options: Options) -> Iterator[Line]:

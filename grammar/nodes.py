@@ -100,17 +100,25 @@ class Star(Expr, frozen=True):
     base: Expr | None = None
 
 
-class ListExpr(Expr, frozen=True):
-    members: tuple[Expr, ...]
+def _slotted(container: Any) -> list[tuple[Expr, int | None]]:
+    """Each member, with its slot if it has one."""
+    return [(m, m.slot if isinstance(m, Slot) else None) for m in container.members]
 
 
-class BagExpr(Expr, frozen=True):
+class ListExpr(Expr, frozen=True, dict=True):
     members: tuple[Expr, ...]
+    slotted = cached_property(_slotted)
+
+
+class BagExpr(Expr, frozen=True, dict=True):
+    members: tuple[Expr, ...]
+    slotted = cached_property(_slotted)
 
 
 class MapExpr(Expr, frozen=True, dict=True):
     names: tuple[Expr, ...]
     members: tuple[Expr, ...]
+    slotted = cached_property(_slotted)
 
     @cached_property
     def plain_names(self) -> list[str] | None:

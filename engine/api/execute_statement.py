@@ -34,21 +34,25 @@ _PAGE_MEMBERS = frozenset(("Limit", "NextToken", "ReturnConsumedCapacity"))
 
 def execute_statement(source: LocalSource, request: Json) -> Json:
     check_request(EXECUTE_STATEMENT, request)
-    parameters = check_parameters(request["Statement"], request.get("Parameters"))
-    template, statement, args = prepare(source, request["Statement"], parameters)
+    written = request["Statement"]
+    parameters = check_parameters(written, request.get("Parameters"))
+    template, statement, args = prepare(source, written, parameters)
     try:
         if statement.kind != "SELECT":
             return source.atomically(lambda: _write(source, statement, args, request))
-        with source.snapshot:
-            plan = plan_read(source, statement)
-            key = plan.whole_key(args)
-            if key is None or not _PAGE_MEMBERS.isdisjoint(request):
-                return Pager(source.store, plan, args, request).page()
-            record = source.store.get(plan.index.space, key)
+        plan, is_plain = statement.plan, _PAGE_MEMBERS.isdisjoint(request)
+        # As in `LocalSource.get`, a record that is found shows that its table is still there.
+        key = plan.whole_key(args) if plan and is_plain else None
+        if not (record := key and source.store.get(plan.index.space, key)):
+            with source.snapshot:
+                plan = plan_read(source, statement)
+                if not (is_plain and (key := plan.whole_key(args))):
+                    return Pager(source.store, plan, args, request).page()
+                record = source.store.get(plan.index.space, key)
     except DynamoDBError as error:
-        template.relocate(error, request["Statement"])
+        template.relocate(error, written)
         raise
-    if record is None:
+    if not record:
         return {"Items": []}
     item = decode_record(record)[1]
     return {"Items": [plan.project(item) if plan.project else item]}

@@ -55,9 +55,7 @@ def get_item(source: LocalSource, request: Json) -> Json:
     name = check_members(GET_ITEM, request)
     key, _ = read_attributes(request, "Key")
     projection = read_clauses(request).projection
-    with source.snapshot:
-        table = source.describe(name)
-        record = source.store.get(table.primary.space, table.encode_key(key))
+    table, record = source.get(name, key)
     size, response = 0, {}
     if record is not None:
         size, item = decode_record(record)

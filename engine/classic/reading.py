@@ -58,10 +58,12 @@ class Reading:
         if self.start is not None:
             low, high = pages.resume(low, high, reverse, self.start)
         ranges = cast(Store, segment or store)  # the read loop only asks for ranges
-        self._page = pages.read_page(ranges, self.index.space, low, high, reverse, self._limit)
-        self._records = self._page.records
+        is_scan = high is None and not segment
+        self._page = pages.read_page(
+            ranges, self.index.space, low, high, reverse, self._limit, is_scan=is_scan
+        )
         if self._fetched:
-            self._records = pages.fetch_records(store, self._table, self._records)
+            self._page = pages.fetch_records(store, self._table, self._page)
 
     def response(self) -> Json:
         page = self._page
@@ -78,7 +80,7 @@ class Reading:
             response["LastEvaluatedKey"] = self._table.key_of(last, self.index)
         if capacity := Capacity.if_wanted(self._request):
             capacity.charge(self._table, read_units(page.size, self._consistent), self.index)
-            for size in record_sizes(self._records) if self._fetched else ():
+            for size in record_sizes(page.records) if self._fetched else ():
                 capacity.charge(self._table, read_units(size, self._consistent))
             add_capacity(response, self._request, capacity)
         return response
@@ -127,6 +129,4 @@ class Reading:
         return self._matching(None)
 
     def _matching(self, only: frozenset[str] | None) -> list[Item]:
-        return pages.matching_items(
-            self._records, self._clauses.condition, self._clauses.args, only
-        )
+        return pages.matching_items(self._page, self._clauses.condition, self._clauses.args, only)

@@ -18,7 +18,7 @@ from partiql.engine.values.order import comparable, identity
 from partiql.engine.values.plain import set_of
 from partiql.engine.values.validation import make_set
 from partiql.grammar import nodes
-from partiql.grammar.nodes import Expr, Slot
+from partiql.grammar.nodes import Expr
 
 Test = Callable[[Item], bool]
 
@@ -35,19 +35,20 @@ _ZERO = {"N": "0"}
 
 def constant(expr: Expr, args: Args) -> Value | None:
     """The value of a literal or parameter; None for any other expression."""
-    if isinstance(expr, Slot):
+    # `isinstance` is slow to say no of a Struct, and an INSERT asks for each of its values.
+    if type(expr) is nodes.Parameter or type(expr) is nodes.Literal:
         return args[expr.slot]
-    if isinstance(expr, nodes.Constant):
+    if type(expr) is nodes.Constant:
         return expr.value
     if not isinstance(expr, _CONTAINERS):
         return None
-    members = [constant(member, args) for member in expr.members]
+    members = [constant(m, args) if slot is None else args[slot] for m, slot in expr.slotted]
     if not all(members):
         return None
-    if isinstance(expr, nodes.MapExpr):
+    if type(expr) is nodes.MapExpr:
         names = expr.plain_names
-        return None if names is None else {"M": dict(zip(names, members, strict=False))}
-    return {"L": members} if isinstance(expr, nodes.ListExpr) else _make_bag(members)
+        return None if names is None else {"M": dict(zip(names, members))}  # noqa: B905
+    return {"L": members} if type(expr) is nodes.ListExpr else _make_bag(members)
 
 
 def is_predicate(expr: Expr) -> bool:

@@ -35,22 +35,27 @@ def _patterns(term: Expr, args: Args) -> Iterator[bytes]:
             if all(choices):
                 yield b"|".join(choices)
         case Compare(symbol, Path() as path, other):
-            yield from _comparison(path, symbol, constant(other, args))
+            yield from _comparison(path, (symbol, constant(other, args)))
         case Compare(symbol, other, Path() as path):
-            yield from _comparison(path, MIRRORED[symbol], constant(other, args))
+            yield from _comparison(path, (MIRRORED[symbol], constant(other, args)))
         case Between(Path() as path, low, high):
-            yield from _comparison(path, ">=", constant(low, args))
-            yield from _comparison(path, "<=", constant(high, args))
+            yield from _comparison(path, (">=", constant(low, args)), ("<=", constant(high, args)))
 
 
-def _comparison(path: Path, symbol: str, value: Value | None) -> Iterator[bytes]:
-    if value is None or not isinstance(name := path.parts[-1], str) or symbol == "<>":
+def _comparison(path: Path, *tests: tuple[str, Value | None]) -> Iterator[bytes]:
+    """Bounds of two types, as on a BETWEEN, pass no item, so any pattern will do for them."""
+    if not isinstance(name := path.parts[-1], str):
         return
-    if symbol == "=":
-        yield from filter(None, [_equal(name, value)])
-    elif (tag := type_of(value)) in ("S", "N"):
-        ordered = _number if tag == "N" else _text
-        yield before_text(name, tag) + ordered(value[tag].encode(), symbol[0] == ">")
+    tag, bounds = "", b""
+    for symbol, value in tests:
+        if symbol == "=":
+            yield from filter(None, [_equal(name, value)])
+        elif value and symbol != "<>" and type_of(value) in ("S", "N"):
+            tag = type_of(value)
+            ordered = _number if tag == "N" else _text
+            bounds += b"(?=%b)" % ordered(value[tag].encode(), symbol[0] == ">")
+    if bounds:
+        yield before_text(name, tag) + bounds
 
 
 def _equal(name: str, value: Value | None) -> bytes:

@@ -74,6 +74,7 @@ class Access(Step):
             self.fetch,
             self.attributes,
             wanted,
+            run.cutoff,
         )
         return run.source.read(read, run.stats)
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from decimal import Decimal, DecimalException
 from functools import partial, reduce
+from typing import Any
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.evaluate import compile_column
@@ -13,11 +14,12 @@ from partiql.engine.expressions.operators import number
 from partiql.engine.sql.operators import Batches, Run, Step, in_batches
 from partiql.engine.values.model import NULL, TRUE, Args, Value, type_of
 from partiql.engine.values.numbers import EXACT, OVERFLOW, ROUNDED
-from partiql.engine.values.order import identity, sort_key
+from partiql.engine.values.order import identities, identity, sort_key
 from partiql.grammar.nodes import Call, Constant, Expr, Star
 from partiql.grammar.printer import to_sql
 
 _WAITING = 4096
+_NULL_GROUP = identity(NULL)
 
 
 class _Total:
@@ -32,25 +34,36 @@ class _Total:
         self.best: list[Value] = []
         self.seen: set[Hashable] | None = set() if call.distinct else None
 
-    def add(self, values: list[Value]) -> None:
+    def add(self, given: list[Value | None]) -> None:
+        name = self.call.name
+        is_sum = name in ("sum", "avg")
+        if is_sum and self.seen is None and self._add_numbers(given):
+            return
+        values = [value for value in given if value and "NULL" not in value]
         if self.seen is not None:
             fresh = {key: value for value in values if (key := identity(value)) not in self.seen}
             self.seen.update(fresh)
             values = list(fresh.values())
+        if not is_sum:
+            self.count += len(values)
+            if name != "count" and values:
+                self.best = [(min if name == "min" else max)(self.best + values, key=sort_key)]
+        elif not self._add_numbers(values):
+            tag = next(type_of(value) for value in values if "N" not in value)
+            raise ValidationException(
+                f"{name.upper()} needs numbers, but met a value of type {tag}"
+            ).at(self.call.span, "Convert with CAST, or keep to x IS NUMBER.")
+
+    def _add_numbers(self, values: list[Any]) -> bool:
+        """Add them all or, if one is no number, none."""
+        try:
+            self.sum = _sum(self.sum, [value["N"] for value in values])
+        except (KeyError, TypeError):
+            return False
+        except DecimalException:
+            raise ValidationException(OVERFLOW) from None
         self.count += len(values)
-        name = self.call.name
-        if name in ("sum", "avg"):
-            try:
-                self.sum = _sum(self.sum, [value["N"] for value in values])
-            except DecimalException:
-                raise ValidationException(OVERFLOW) from None
-            except KeyError:
-                tag = next(type_of(value) for value in values if "N" not in value)
-                raise ValidationException(
-                    f"{name.upper()} needs numbers, but met a value of type {tag}"
-                ).at(self.call.span, "Convert with CAST, or keep to x IS NUMBER.") from None
-        elif name != "count" and values:
-            self.best = [(min if name == "min" else max)(self.best + values, key=sort_key)]
+        return True
 
     def result(self) -> Value:
         if self.call.name == "count":
@@ -83,14 +96,14 @@ class Aggregate(Step):
         def add_waiting() -> None:
             for by_group, own in zip(waiting, totals, strict=True):
                 for group, values in by_group.items():
-                    own[group].add([v for v in values if v and "NULL" not in v])
+                    own[group].add(values)
                 by_group.clear()
 
         count = 0
         for batch in self.input.rows(run):
             columns = [key(batch) for key in keys]
-            found = _groups(columns, len(batch))
-            if columns and not all(map(groups.__contains__, found)):
+            found = identities(columns, len(batch), _NULL_GROUP)
+            if columns and not groups.keys() >= set(found):
                 groups.update(zip(found, zip(*columns, strict=True), strict=True))
             for by_group, operand in zip(waiting, operands, strict=True):
                 for group, value in zip(found, operand(batch), strict=True):
@@ -111,16 +124,6 @@ class Aggregate(Step):
         title = " ".join(["Aggregate", ", ".join(to_sql(c, args) for c in self.calls.values())])
         by = ", ".join(to_sql(key, args) for key in self.keys.values())
         return [title.strip(), *([f"group by: {by}"] if by else [])]
-
-
-def _groups(columns: list[list[Value | None]], length: int) -> list[Hashable]:
-    """For each row, what is equal for the rows of one group."""
-    found: list[list[Hashable]] = [
-        [v["S"] if v and "S" in v else identity(v or NULL) for v in column] for column in columns
-    ]
-    if len(found) == 1:
-        return found[0]
-    return list(zip(*found, strict=True)) if found else [()] * length
 
 
 def _sum(start: Decimal, texts: list[str]) -> Decimal:

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any
 
 from msgspec import Struct
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.expressions.evaluate import compile_condition, compile_value
+from partiql.engine.expressions.evaluate import compile_column, compile_condition, compile_value
 from partiql.engine.expressions.paths import Getter
-from partiql.engine.tables.source import Source, Stats
+from partiql.engine.tables.source import Cutoff, Source, Stats
 from partiql.engine.values.model import NULL, Args, Item, Value
-from partiql.engine.values.order import identity, sort_key
+from partiql.engine.values.order import identities
 from partiql.grammar.nodes import Expr, Star
 from partiql.grammar.printer import to_sql
-from partiql.grammar.statements import Ordering
 from partiql.grammar.tokens import quote_name
 
 BATCH = 1024
@@ -28,6 +26,8 @@ class Run(Struct):
     source: Source
     args: list[Value]
     stats: Stats
+    cutoff: Cutoff | None = None
+    """Set by a step for the table read that is its input."""
 
 
 class Step(Struct):
@@ -80,13 +80,26 @@ class Project(Step):
     outputs: list[Output]
 
     def rows(self, run: Run, wanted: int | None = None) -> Batches:
-        project = self._compile(run.args)
-        return (list(map(project, batch)) for batch in self.input.rows(run, wanted))
+        return map(self._compile(run.args), self.input.rows(run, wanted))
 
-    def _compile(self, args: Args) -> Callable[[Item], Item]:
+    def _compile(self, args: Args) -> Callable[[list[Item]], list[Item]]:
+        if any(isinstance(output.expr, Star) for output in self.outputs):
+            spread = self._compile_spreading(args)
+            return lambda batch: list(map(spread, batch))
+        columns = [(output.name, compile_column(output.expr, args)) for output in self.outputs]
+
+        def project(batch: list[Item]) -> list[Item]:
+            rows: list[Item] = [{} for _ in batch]
+            for name, column in columns:
+                for row, value in zip(rows, column(batch), strict=True):
+                    if value:
+                        row[name] = value
+            return rows
+
+        return project
+
+    def _compile_spreading(self, args: Args) -> Callable[[Item], Item]:
         getters = [(o.name, _getter(o.expr, args), isinstance(o.expr, Star)) for o in self.outputs]
-        if not any(spread for _, _, spread in getters):
-            return lambda row: {name: value for name, get, _ in getters if (value := get(row))}
         named = {name for name, _, spread in getters if not spread}
 
         def project(row: Item) -> Item:
@@ -122,11 +135,18 @@ def _getter(expr: Expr, args: Args) -> Getter:
 
 class Distinct(Step):
     input: Step
+    columns: list[str] | None
+    """None if the rows decide them."""
 
     def rows(self, run: Run, wanted: int | None = None) -> Batches:
         seen: set[Hashable] = set()
         for batch in self.input.rows(run, wanted):
-            rows = {identity({"M": row}): row for row in batch}
+            if self.columns is None:
+                keys = identities([[{"M": row} for row in batch]], len(batch))
+            else:
+                columns = [[row.get(name) for row in batch] for name in self.columns]
+                keys = identities(columns, len(batch))
+            rows = dict(zip(keys, batch, strict=True))
             yield [row for found, row in rows.items() if found not in seen]
             seen.update(rows)
 
@@ -163,47 +183,6 @@ def _count(clause: str, expr: Expr, args: Args) -> int:
     if not text.isdigit():
         raise ValidationException(f"{clause} takes a whole number, 0 or more").at(expr.span)
     return int(text)
-
-
-class Sort(Step):
-    input: Step
-    terms: list[Ordering]
-    written: tuple[Ordering, ...]
-    top: bool = False
-    """Whether a Limit above takes its rows one for one, so that only the first need be kept."""
-
-    def rows(self, run: Run, wanted: int | None = None) -> Batches:
-        keep = wanted if self.top else None
-        keys = [(_ordering_key(term, run.args), term.descending) for term in reversed(self.terms)]
-        rows: list[Item] = []
-
-        def sort() -> None:
-            for key, descending in keys:
-                rows.sort(key=key, reverse=descending)
-
-        for batch in self.input.rows(run):
-            rows += batch
-            if keep is not None and len(rows) > 4 * keep + BATCH:
-                sort()
-                del rows[keep:]
-        sort()
-        return in_batches(rows)
-
-    def explain(self, args: Args) -> list[str]:
-        terms = [
-            to_sql(term.expr, args)
-            + " DESC" * term.descending
-            + {None: "", True: " NULLS FIRST", False: " NULLS LAST"}[term.nulls_first]
-            for term in self.written
-        ]
-        return [f"{'TopN' if self.top else 'Sort'} {', '.join(terms)}"]
-
-
-def _ordering_key(term: Ordering, args: Args) -> Callable[[Item], Any]:
-    get = compile_value(term.expr, args)
-    if term.nulls_first in (None, term.descending):
-        return lambda row: sort_key(get(row))
-    return lambda row: (-1, 0) if (value := get(row)) in (None, NULL) else sort_key(value)
 
 
 def in_batches(rows: list[Item]) -> Batches:

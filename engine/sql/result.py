@@ -50,6 +50,8 @@ class RowShape(NamedTuple):
     open_columns: bool = False
     key_names: tuple[str, ...] = ()
     bare_values: bool = False
+    is_unshared: bool = False
+    """Whether each row was decoded for this result alone, so that a caller needs no copy."""
 
 
 NO_ROWS = RowShape()
@@ -102,7 +104,8 @@ class Result:
     def items(self) -> Iterator[Item]:
         """The remaining rows in DynamoDB's JSON form. A SELECT VALUE that is no map is `_1`."""
         while self._ahead or self._read_batch():
-            yield copy_item(self._row(self._ahead.popleft()))
+            item = self._ahead.popleft()
+            yield item if self._shape.is_unshared else copy_item(self._row(item))
 
     @property
     def key_names(self) -> tuple[str, ...]:

@@ -28,11 +28,11 @@ from partiql.engine.sql.operators import (
     OneRow,
     Output,
     Project,
-    Sort,
     Step,
 )
 from partiql.engine.sql.result import VALUE_COLUMN, RowShape
 from partiql.engine.sql.scope import needs_binding, unqualify
+from partiql.engine.sql.sorting import Sort
 from partiql.engine.sql.sources import Sources, default_alias, is_table
 from partiql.engine.sql.subqueries import without_subqueries
 from partiql.engine.statements.first_pass import refuse
@@ -93,14 +93,17 @@ def plan_select(context: Context, written: Select) -> Selection:
     if select.value:
         present = nodes.Not(nodes.Is(Path(VALUE_COLUMN), "MISSING"))
         step = Filter(step, present, present)
+    columns = [output.name for output in clauses.outputs if not isinstance(output.expr, Star)]
+    has_star = len(columns) < len(clauses.outputs)
     if select.distinct:
-        step = Distinct(step)
+        step = Distinct(step, None if has_star else columns)
     if select.limit or select.offset:
         step = Limit(step, select.limit, select.offset)
 
-    columns = [output.name for output in clauses.outputs if not isinstance(output.expr, Star)]
-    if select.value or len(columns) < len(clauses.outputs):
-        return Selection(step, RowShape((), True, () if select.value else key_names, select.value))
+    if select.value or has_star:
+        is_unshared = isinstance(step, Access) and not step.once_each
+        key_names = () if select.value else key_names
+        return Selection(step, RowShape((), True, key_names, select.value, is_unshared))
     return Selection(step, RowShape(columns))
 
 

@@ -106,20 +106,22 @@ class Pager:
         if after is not None:
             low, high = resume(low, high, backwards, after)
         space = self._plan.index.space
-        return read_page(self._store, space, low, high, backwards, self._left, self._budget)
+        return read_page(
+            self._store, space, low, high, backwards, self._left, self._budget, high is None
+        )
 
     def _take(self, page: Page, condition: Expr | None, least_units: int) -> None:
-        plan, records = self._plan, page.records
-        self._left -= len(records)
+        plan = self._plan
+        self._left -= len(page.keys)
         self._budget -= page.size
         if plan.fetches:
-            records = fetch_records(self._store, plan.table, records)
-        self._items += matching_items(records, condition, self._args, plan.attributes)
+            page = fetch_records(self._store, plan.table, page)
+        self._items += matching_items(page, condition, self._args, plan.attributes)
         if self._capacity:
             least = least_units * read_units(0, self._consistent)
             units = max(least, read_units(page.size, self._consistent))
             self._capacity.charge(plan.table, units, plan.index)
-            for size in record_sizes(records) if plan.fetches else ():
+            for size in record_sizes(page.records) if plan.fetches else ():
                 self._capacity.charge(plan.table, read_units(size, self._consistent))
 
     def _start(self) -> tuple[int, bytes | None]:

@@ -13,10 +13,12 @@ from time import monotonic
 from typing import TypeAlias
 from weakref import ref
 
+from msgspec import Struct
 from sortedcontainers import SortedDict, SortedList
 
 from partiql.engine.errors import BusyError, StorageError
-from partiql.engine.stores.store import CLOSED, DEFAULT_TIMEOUT, NO_TRANSACTION, Batch
+from partiql.engine.stores.blocks import Blocks
+from partiql.engine.stores.store import CLOSED, DEFAULT_TIMEOUT, NO_TRANSACTION, Batch, Stretch
 from partiql.engine.stores.turns import Turns
 
 _HALF_OPEN = (True, False)
@@ -37,13 +39,16 @@ _thread = _ThisThread()
 
 
 class _Space:
-    __slots__ = ("keys", "values")
+    __slots__ = ("blocks", "keys", "values")
 
     def __init__(self) -> None:
         self.values: dict[bytes, bytes] = {}
         self.keys: SortedList[bytes] = SortedList()
+        self.blocks = Blocks()
 
     def set(self, key: bytes, value: bytes | None) -> None:
+        if self.blocks.known:
+            self.blocks.forget(key)
         try:
             if value is not None:
                 if key not in self.values:
@@ -56,16 +61,13 @@ class _Space:
             raise
 
 
-class _Transaction:
-    __slots__ = ("_before", "_shown", "levels", "thread", "undo")
-
-    def __init__(self, spaces: dict[str, _Space]) -> None:
-        self.thread = _thread.ref
-        self.undo: list[tuple[_Space, bytes, bytes | None]] = []
-        # For each open level: the length of the undo log and the spaces when it began.
-        self.levels = [(0, spaces)]
-        self._before: dict[_Space, _Before] = {}
-        self._shown = 0
+class _Transaction(Struct):
+    thread: ref[_Life]
+    levels: list[tuple[int, dict[str, _Space]]]
+    """For each open level: the length of the undo log and the spaces when it began."""
+    undo: list[tuple[_Space, bytes, bytes | None]] = []
+    _before: dict[_Space, _Before] = {}
+    _shown: int = 0
 
     def committed(self, name: str) -> tuple[_Space | None, _Before | None]:
         """The space for other threads, and the committed values of its changed keys."""
@@ -132,6 +134,13 @@ class MemoryStore:
                 values = list(map(found.values.__getitem__, keys))
             return keys, values, next(ordered, None) is not None
 
+    def stretch(self, space: str, low: bytes, high: bytes | None) -> Stretch | None:
+        with self.snapshot:
+            found, before = self._visible(space)
+            if found is None or before:
+                return None
+            return found.blocks.stretch(found.keys, found.values, low, high)
+
     def put(self, space: str, key: bytes, value: bytes | None) -> None:
         with self.snapshot:
             undo = self._own_transaction().undo
@@ -191,14 +200,14 @@ class MemoryStore:
 
     def _try_to_begin(self) -> bool:
         with self.snapshot:
-            if other := self._others_transaction():
+            if (self._open or self._closed) and (other := self._others_transaction()):
                 if other.thread():
                     return False
                 self._undo(other, 0)  # Its thread ended without committing.
             if self._open:
                 self._open.levels.append((len(self._open.undo), self._spaces))
             else:
-                self._open = _Transaction(self._spaces)
+                self._open = _Transaction(_thread.ref, [(0, self._spaces)])
                 self._begun += 1
             return True
 

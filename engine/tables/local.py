@@ -7,7 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 from partiql.engine.api.operations import find_operation
-from partiql.engine.errors import ResourceNotFoundException
+from partiql.engine.errors import ResourceNotFoundException, ValidationException
 from partiql.engine.stores.store import Store
 from partiql.engine.tables.capacity import change_units, read_units
 from partiql.engine.tables.catalog import NOT_FOUND, load_table, table_names
@@ -20,9 +20,11 @@ from partiql.engine.values.keys import just_after
 from partiql.engine.values.model import Item, Json
 from partiql.engine.values.records import decode_record, record_sizes
 from partiql.engine.values.validation import check_item
+from partiql.grammar.nodes import all_of
 
 T = TypeVar("T")
 _BATCH = 1024
+_MOST_RECENT = 256
 
 
 class LocalSource:
@@ -38,6 +40,7 @@ class LocalSource:
         self.describe: Callable[[str], Table] = partial(load_table, store)
         self.feed = Feed(store)
         self.watchers: set[Callable[[Change], None]] = set()
+        self._recent: dict[str, Table] = {}
 
     def call(self, operation: str, request: Json) -> Json:
         return find_operation(operation)(self, request)
@@ -49,6 +52,24 @@ class LocalSource:
 
     def may_choose(self, index: Index, for_write: bool) -> bool:
         return True
+
+    def get(self, name: str, key: Item) -> tuple[Table, bytes | None]:
+        """A table, and its record with this `Key`.
+
+        A space is dropped with its table and never used again, so finding a record in the space
+        of last time spares the snapshot and the catalog.
+        """
+        if table := self._recent.get(name):
+            try:
+                if record := self.store.get(table.primary.space, table.encode_key(key)):
+                    return table, record
+            except ValidationException:
+                pass  # It may be a key of a new table of this name.
+        if len(self._recent) > _MOST_RECENT:
+            self._recent.clear()
+        with self.snapshot:
+            table = self._recent[name] = self.describe(name)
+            return table, self.store.get(table.primary.space, table.encode_key(key))
 
     def lookup(self, table: Table, keys: list[Item], stats: Stats) -> list[Item]:
         items = []
@@ -66,17 +87,16 @@ class LocalSource:
         store, space = self.store, read.index.space
         low, high = (read.range.low, read.range.high) if read.range else (b"", None)
         limit = min(read.wanted or _BATCH, _BATCH)
-        consistent = not read.index.is_global
+        consistent, is_scan = not read.index.is_global, read.range is None
         size, units = 0, 0.0
         while True:
             with self.snapshot:
                 if size:
                     self._check_still_there(read)
-                page = read_page(store, space, low, high, read.reverse, limit)
-                records = page.records
+                page = read_page(store, space, low, high, read.reverse, limit, is_scan=is_scan)
                 if read.fetch:
-                    records = fetch_records(store, read.table, records)
-                    stats.read_units += sum(read_units(n, True) for n in record_sizes(records))
+                    page = fetch_records(store, read.table, page)
+                    stats.read_units += sum(read_units(n, True) for n in record_sizes(page.records))
                 if page.more and not size:
                     # Stop at today's last key, or a caller who inserts while reading never ends.
                     (last,) = store.range(space, low, high, not read.reverse, 1)[0]
@@ -85,7 +105,10 @@ class LocalSource:
             stats.items_read += len(page.keys)
             stats.read_units += read_units(size, consistent) - units
             units = read_units(size, consistent)
-            yield matching_items(records, read.condition, read.args, read.attributes)
+            condition = read.condition
+            if read.cutoff and (cutoff := read.cutoff.condition):
+                condition = all_of([condition, cutoff]) if condition else cutoff
+            yield matching_items(page, condition, read.args, read.attributes)
             if not page.more:
                 return
             low, high = resume(low, high, read.reverse, page.keys[-1])

@@ -1,13 +1,15 @@
 """The read loop: one page of a range, measured as DynamoDB measures it, then filtered."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from itertools import accumulate, compress
 
 from msgspec import Struct
 
 from partiql.engine.expressions.evaluate import compile_condition
 from partiql.engine.expressions.sieve import sift
-from partiql.engine.stores.store import Store
+from partiql.engine.stores.store import Store, Stretch
+from partiql.engine.tables.narrow import block_sizes, narrow_records
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.keys import just_after
 from partiql.engine.values.model import Args, Item
@@ -27,6 +29,18 @@ class Page(Struct):
     size: int
     more: bool
     """False once the range is known to hold nothing further."""
+    stretches: list[Stretch] = []
+    """Where a scan found its records."""
+
+    def narrowed(self, names: frozenset[str]) -> list[bytes] | None:
+        """A stand-in for each record that has at least these attributes, if any is smaller."""
+        found = [narrow_records(block, names, not start) for block, start, _, _ in self.stretches]
+        if not any(found):
+            return None
+        records: list[bytes] = []
+        for narrow, (block, start, stop, _) in zip(found, self.stretches, strict=True):
+            records += (narrow or block.values)[start:stop]
+        return records if len(records) == len(self.records) else None
 
 
 def read_page(
@@ -37,19 +51,30 @@ def read_page(
     reverse: bool = False,
     limit: int = NO_LIMIT,
     budget: int = PAGE_BYTES,
+    is_scan: bool = False,
 ) -> Page:
     """Read until `limit` items, or up to and with the item that uses up `budget` bytes."""
     page = Page([], [], 0, True)
+    in_blocks = is_scan and not reverse and limit >= _MANY
     while page.more and limit > 0 and page.size < budget:
         if page.keys:
             low, high = resume(low, high, reverse, page.keys[-1])
-        keys, records, page.more = store.range(space, low, high, reverse, min(limit, _BATCH))
-        sizes = record_sizes(records)
+        sizes: Sequence[int]
+        if stretch := in_blocks and store.stretch(space, low, high):
+            block, start, stop, page.more = stretch
+            part = slice(start, min(stop, start + limit))
+            keys, records, sizes = block.keys[part], block.values[part], block_sizes(block)[part]
+            page.more |= part.stop < stop
+        else:
+            keys, records, page.more = store.range(space, low, high, reverse, min(limit, _BATCH))
+            sizes = record_sizes(records)
         size = sum(sizes)
         if page.size + size > budget:
             count = bisect_left(list(accumulate(sizes)), budget - page.size) + 1
             page.more = page.more or count < len(keys)
             keys, records, size = keys[:count], records[:count], sum(sizes[:count])
+        if stretch:
+            page.stretches.append(stretch._replace(stop=stretch.start + len(keys)))
         page.keys += keys
         page.records += records
         page.size += size
@@ -66,26 +91,33 @@ def resume(
     return max(low, just_after(last)), high
 
 
-def fetch_records(store: Store, table: Table, entries: list[bytes]) -> list[bytes]:
+def fetch_records(store: Store, table: Table, entries: Page) -> Page:
     """The table's records behind index entries, which were read in the same snapshot."""
     primary = table.primary
-    keys = decode_items(entries, frozenset(primary.key_names))
-    found = (store.get(primary.space, table.position(primary, key)) for key in keys)
-    return [record for record in found if record is not None]
+    items = decode_items(entries.records, frozenset(primary.key_names))
+    found = (store.get(primary.space, table.position(primary, item)) for item in items)
+    return Page(entries.keys, list(filter(None, found)), entries.size, entries.more)
 
 
 def matching_items(
-    records: list[bytes], condition: Expr | None, args: Args, only: frozenset[str] | None = None
+    page: Page, condition: Expr | None, args: Args, only: frozenset[str] | None = None
 ) -> list[Item]:
     """Decode the records that pass. Attributes outside `only` may be left out."""
-    if condition is None:
-        return decode_items(records, only if len(records) > _FEW else None)
-    test = compile_condition(condition, args)
+    records = page.records
     if len(records) <= _FEW:
-        return list(filter(test, decode_items(records)))
-    if len(records) > _MANY:
-        records = sift(records, condition, args)
-    tested = frozenset(attribute_names(condition))
-    if only is not None:
-        return list(filter(test, decode_items(records, only | tested)))
-    return decode_items(list(compress(records, map(test, decode_items(records, tested)))))
+        items = decode_items(records)
+        return list(filter(compile_condition(condition, args), items)) if condition else items
+    if condition is None:
+        return decode_items((only and page.narrowed(only)) or records, only)
+    test, tested = compile_condition(condition, args), frozenset(attribute_names(condition))
+    probes = page.narrowed(tested) if tested else None
+    # Narrow records repeat, and each is tested once.
+    candidates = list(dict.fromkeys(probes)) if probes else records
+    if len(candidates) > _MANY:
+        candidates = sift(candidates, condition, args)
+    if only is not None and not probes:
+        return list(filter(test, decode_items(candidates, only | tested)))
+    passed = compress(candidates, map(test, decode_items(candidates, tested)))
+    if probes:
+        passed = compress(records, map(set(passed).__contains__, probes))
+    return decode_items(list(passed), only)

@@ -30,6 +30,12 @@ class Stats(Struct):
     seconds: float = 0.0
 
 
+class Cutoff(Struct):
+    """A condition that a caller tightens while it reads. A source may skip the items that fail."""
+
+    condition: Expr | None = None
+
+
 class Read(Struct):
     """A query of one key range or, without a range, a scan."""
 
@@ -45,6 +51,7 @@ class Read(Struct):
     """What the caller will look at; None for all. A source may return more."""
     wanted: int | None = None
     """How many matches the caller expects to take. It only sizes the batches."""
+    cutoff: Cutoff | None = None
 
 
 class Source(Protocol):

@@ -22,6 +22,7 @@ from partiql.engine.values.validation import (
     ITEM_TOO_LARGE,
     MAX_ITEM_BYTES,
     NESTING,
+    UPDATE_TOO_LARGE,
     Rules,
     check_item,
 )
@@ -140,17 +141,30 @@ def evaluate(write: Write, record: bytes | None) -> Change:
     if write.kind == "put":
         change.new, change.new_size = write.item, write.size
     elif write.kind == "update":
-        change.new, change.new_size = _updated(write, old or write.item)
+        change.new, change.new_size = _updated(write, old, old_size)
     elif write.kind == "delete":
         change.new, change.new_size = None, 0
     return change
 
 
-def _updated(write: Write, old: Item) -> tuple[Item, int]:
+def _updated(write: Write, old: Item | None, size: int) -> tuple[Item, int]:
+    if old is None:
+        old, size = check_item(write.item)
+    new = apply_actions(old, write.actions, write.args)
+    # The other attributes were checked and measured when they were stored.
+    before, after = {}, {}
+    for action in write.actions:
+        if (name := target_of(action).name) in old:
+            before[name] = old[name]
+        if name in new:
+            after[name] = new[name]
     rules = _PARTIQL_UPDATE if write.existence == "required" else _CLASSIC_UPDATE
-    new, size = check_item(apply_actions(old, write.actions, write.args), rules)
+    after, added = check_item(after, rules)
+    new |= after
+    if (size := size + added - check_item(before)[1]) > MAX_ITEM_BYTES:
+        raise ValidationException(UPDATE_TOO_LARGE)
     if write.table.indexes:
-        changed = {name: value for name, value in new.items() if old.get(name) != value}
+        changed = {name: value for name, value in after.items() if old.get(name) != value}
         write.table.check_index_keys(changed, update=True)
         for index in write.table.indexes:
             is_composite = max(len(index.partition), len(index.sort)) > 1

@@ -1,10 +1,13 @@
 """Comparing values: DynamoDB's order of scalars, and one total order over all types."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
 from partiql.engine.values.model import KEY_TYPES, Value, members_of
+
+Column = Sequence[Value | None]
 
 _RANK = {
     tag: n for n, tag in enumerate(("BOOL", "N", "S", "B", "L", "M", "NS", "SS", "BS", "NULL"))
@@ -43,3 +46,30 @@ def identity(value: Value) -> Hashable:
     if tag == "L":
         return tag, tuple(map(identity, content))
     return (tag, tuple(content)) if isinstance(content, list) else pair
+
+
+def identities(
+    columns: Sequence[Column], length: int, absent: Hashable = None
+) -> Sequence[Hashable]:
+    """For each row, a hashable that is equal exactly where the values of all columns are."""
+    found = [
+        [absent if v is None else v["S"] if "S" in v else identity(v) for v in column]
+        for column in columns
+    ]
+    if len(found) == 1:
+        return found[0]
+    return list(zip(*found, strict=True)) if found else [()] * length
+
+
+def sort_keys(column: Column) -> list[Any]:
+    """Keys that order these values among themselves as `sort_key` does.
+
+    Bare strings and whole numbers compare several times faster than its pairs.
+    """
+    values: Any = column
+    with suppress(KeyError, TypeError):
+        return [value["S"] for value in values]
+    with suppress(KeyError, TypeError):
+        texts = [value["N"] for value in values]
+        return list(map(Decimal if "." in "".join(texts) else int, texts))
+    return list(map(sort_key, column))

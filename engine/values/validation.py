@@ -45,8 +45,8 @@ STORED = Rules()
 
 
 def check_values(values: Iterable[Any], rules: Rules) -> list[Value]:
-    checked = list(values)
-    _check_members(checked, enumerate(checked), rules, 0)
+    checked = [*values]
+    _check_members(checked, enumerate(checked), rules, 0, 0)
     return checked
 
 
@@ -60,42 +60,9 @@ def check_item(item: Any, rules: Rules = STORED) -> tuple[Item, int]:
 
 def check_value(value: Any, rules: Rules = STORED, depth: int = 0) -> tuple[Value, int]:
     """Return the canonical value and its size. `depth` counts the containers around it."""
-    try:
-        (tag,) = value
-        content = value[tag]
-    except (ValueError, TypeError, IndexError):
-        return check_value(_without_blanks(value), rules, depth)
-
-    if type(content) is str:
-        if tag == "S":
-            return value, len(content) if content.isascii() else text_size(content)
-        if tag == "N":
-            normal = check_number(content, rules.older)
-            return value if normal is content else {"N": normal}, number_size(normal)
-    if tag == "M" and isinstance(content, dict):
-        members, size = _check_attributes(content, rules, depth + 1)
-        return {"M": members}, 3 + size + len(members)
-    if tag == "L" and isinstance(content, (list, tuple)):
-        elements = list(content)
-        size = _check_members(elements, enumerate(content), rules, depth + 1)
-        return {"L": elements}, 3 + size + len(elements)
-    if type(content) is bool and (tag == "BOOL" or tag == "NULL"):
-        if not content and tag == "NULL":
-            raise ValidationException(
-                f"{INVALID}Null attribute value types must have the value of true"
-            )
-        return value, 1
-    if tag == "B" and isinstance(content, bytes | bytearray | str):
-        # As in boto3, text stands for its UTF-8 bytes.
-        data = _utf8(content) if isinstance(content, str) else bytes(content)
-        return {"B": data}, len(data)
-    if tag in SET_TYPES and isinstance(content, (list, tuple)):
-        return _check_set(tag, content, rules)
-    if tag in ("S", "N") and isinstance(content, str):
-        return check_value({tag: str.__str__(content)}, rules)  # a subclass, such as an enum
-    if content is None or tag not in TYPES:
-        raise ValidationException(NO_TYPE)
-    raise SerializationException(f"{tag} cannot hold a value of type {type(content).__name__}")
+    holder = [value]
+    size = _check_members(holder, ((0, value),), rules, depth, 0)
+    return holder[0], size
 
 
 def text_size(text: str) -> int:
@@ -127,24 +94,66 @@ def _check_attributes(attributes: Any, rules: Rules, depth: int) -> tuple[Item, 
 
 
 def _check_members(
-    container: Any, members: Iterable[Any], rules: Rules, depth: int, size: int = 0
+    container: Any, members: Iterable[Any], rules: Rules, depth: int, size: int
 ) -> int:
-    """Make the members of our own copy of a map or list canonical, and add up their sizes."""
+    """Make the members of our own copy of a map or list canonical, and add up their sizes.
+
+    The common types are judged in this loop, since a call for each would cost more than they do.
+    """
     if depth > rules.max_depth and container:
         raise ValidationException(rules.too_deep)
+    most = rules.max_bytes
     for place, value in members:
-        # Most values are ASCII strings, which need no call.
-        text = value.get("S") if type(value) is dict else None
-        if type(text) is str and len(value) == 1 and text.isascii():
-            size += len(text)
+        try:
+            (tag,) = value
+            content = value[tag]
+        except (ValueError, TypeError, IndexError):
+            container[place] = value = _without_blanks(value)
+            ((tag, content),) = value.items()
+        if tag == "S" and type(content) is str:
+            size += len(content) if content.isascii() else text_size(content)
+        elif tag == "N" and type(content) is str:
+            normal = check_number(content, rules.older)
+            if normal is not content:
+                container[place] = {"N": normal}
+            size += number_size(normal)
+        elif tag == "M" and isinstance(content, dict):
+            attributes, inner = _check_attributes(content, rules, depth + 1)
+            container[place] = {"M": attributes}
+            size += 3 + inner + len(attributes)
+        elif tag == "L" and isinstance(content, (list, tuple)):
+            elements = [*content]
+            container[place] = {"L": elements}
+            size += _check_members(elements, enumerate(content), rules, depth + 1, 0)
+            size += 3 + len(elements)
+        elif (tag == "BOOL" and type(content) is bool) or (tag == "NULL" and content is True):
+            size += 1
         else:
-            container[place], value_size = check_value(value, rules, depth)
-            size += value_size
-            if size > rules.max_bytes:
-                break
-    if size > rules.max_bytes:
+            container[place], inner = _check_other(tag, content, rules)
+            size += inner
+        if size > most:
+            break
+    if size > most:
         raise ValidationException(UPDATE_TOO_LARGE)
     return size
+
+
+def _check_other(tag: Any, content: Any, rules: Rules) -> tuple[Value, int]:
+    if tag == "B" and isinstance(content, bytes | bytearray | str):
+        # As in boto3, text stands for its UTF-8 bytes.
+        data = _utf8(content) if isinstance(content, str) else bytes(content)
+        return {"B": data}, len(data)
+    if tag in SET_TYPES and isinstance(content, (list, tuple)):
+        return _check_set(tag, content, rules)
+    if tag in ("S", "N") and isinstance(content, str):
+        return check_value({tag: str.__str__(content)}, rules)  # a subclass, such as an enum
+    if tag == "NULL" and content is False:
+        raise ValidationException(
+            f"{INVALID}Null attribute value types must have the value of true"
+        )
+    if content is None or tag not in TYPES:
+        raise ValidationException(NO_TYPE)
+    raise SerializationException(f"{tag} cannot hold a value of type {type(content).__name__}")
 
 
 def _without_blanks(value: Any) -> Value:
@@ -163,11 +172,9 @@ def _check_set(tag: str, sent: Any, rules: Rules) -> tuple[Value, int]:
     if not sent:
         raise ValidationException(INVALID + _EMPTY_SET[tag])
     kind = tag[0]
-    members, size = [], 0
-    for member in sent:
-        checked, member_size = check_value({kind: member}, rules)
-        members.append(checked[kind])
-        size += member_size
+    values = [{kind: member} for member in sent]
+    size = _check_members(values, enumerate(values), rules, 0, 0)
+    members = [value[kind] for value in values]
     if len(set(members)) < len(members):
         raise ValidationException(INVALID + _duplicates_message(tag, members, rules.older))
     return make_set(tag, members), size
