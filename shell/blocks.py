@@ -7,7 +7,7 @@ from partiql.grammar.scripts import Piece
 from partiql.shell.errors import Failure, Script, ShellError
 from partiql.shell.output import Output
 from partiql.shell.terminal import counted, shorten
-from partiql.shell.transfer.writers import Item
+from partiql.shell.transfer.items import Item
 
 Response = dict[str, Any]
 

@@ -8,7 +8,8 @@ from typing import TextIO
 
 from partiql.shell.terminal import Color, Screen, mask_credentials, one_line
 from partiql.shell.transfer.escapes import escape_controls
-from partiql.shell.transfer.writers import WRITERS, Item
+from partiql.shell.transfer.items import Item
+from partiql.shell.transfer.writers import WRITERS
 
 FORMATS = ("table", "vertical", *WRITERS, "markdown")
 

@@ -9,7 +9,7 @@ from partiql import Result
 from partiql.shell.errors import describe_hint
 from partiql.shell.output import Output, note, tell
 from partiql.shell.terminal import Color, Screen, counted, shorten
-from partiql.shell.transfer.writers import Item
+from partiql.shell.transfer.items import Item
 
 ITEM_WRITES = {"INSERT": "inserted", "UPSERT": "upserted", "UPDATE": "updated", "DELETE": "deleted"}
 READS = ("SELECT", "EXPLAIN", "SHOW", "DESCRIBE")

@@ -19,7 +19,7 @@ from partiql.shell.results import (
 )
 from partiql.shell.status import STATUS
 from partiql.shell.terminal import Color
-from partiql.shell.transfer.writers import Item
+from partiql.shell.transfer.items import Item
 
 _HARMLESS = (*READS, "BEGIN", "COMMIT")
 

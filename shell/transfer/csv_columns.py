@@ -8,11 +8,12 @@ from decimal import InvalidOperation
 from typing import Any
 
 import partiql
+from partiql.shell.transfer.csv_writer import is_quoted_as_text
 from partiql.shell.transfer.errors import ContentError
 from partiql.shell.transfer.escapes import unguard_formula
+from partiql.shell.transfer.items import Value
 from partiql.shell.transfer.json_text import DECODER
 from partiql.shell.transfer.records import binary, typed_value
-from partiql.shell.transfer.writers import NUMBER, Value
 
 Reading = Callable[[str], Value | None]
 """One way to read cells. It gives None for a cell that cannot be read that way."""
@@ -20,9 +21,12 @@ Reading = Callable[[str], Value | None]
 _MAX_DIGITS = 38
 _MAX_WHOLE_DIGITS = 126
 _GAPS = " \u00a0\u202f\u2019"
-_is_plain = re.compile(NUMBER).fullmatch
+_is_plain = re.compile(
+    r"-?(?:(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"
+).fullmatch
 # 12E3 and 1e5 are as likely to be codes; 1.2E3 and 1e-05 are what programs print.
 _is_code = re.compile(r"[0-9]+[eE][0-9]+").fullmatch
+_has_syntax = re.compile(r'[,"\r\n]').search
 _is_odd_number = re.compile(
     r"\([0-9][0-9.,]*+\)|[0-9][0-9.,]*+-|[-－]?[０-９][０-９.．]*+"
 ).fullmatch
@@ -110,6 +114,8 @@ class Column:
     """How many are written as in accounts, `(12)` or `12-`, or in full-width digits."""
     has_bare_cell: bool = False
     has_needless_quotes: bool = False
+    has_quoted_word: bool = False
+    """Whether quotes stand round text that could be nothing else without them."""
     first_other: Example | None = None
     """The first cell that is no plain number."""
     marked: dict[str, Example] = field(default_factory=dict)
@@ -123,8 +129,9 @@ class Column:
         self.cells += 1
         if not is_quoted:
             self.has_bare_cell = True
-        elif not self.has_needless_quotes:
-            self.has_needless_quotes = not any(char in cell for char in separator + ',"\r\n')
+        elif not (self.has_quoted_word or separator in cell or _has_syntax(cell)):
+            self.has_needless_quotes = True
+            self.has_quoted_word = not is_quoted_as_text(cell)
         if self.others:
             self.others = [reading for reading in self.others if reading(cell)]
 

@@ -13,10 +13,11 @@ from partiql.shell.transfer.csv_columns import (
     as_text,
 )
 from partiql.shell.transfer.csv_rows import SEPARATORS, Row, Sheet, find_sheet
+from partiql.shell.transfer.csv_writer import TOTAL, needs_quotes
 from partiql.shell.transfer.datasets import Dataset, Keys, Options
 from partiql.shell.transfer.errors import ContentError, listed, shown
+from partiql.shell.transfer.items import Item, Value
 from partiql.shell.transfer.sources import Source
-from partiql.shell.transfer.writers import TOTAL, Item, Value
 
 _is_total = re.compile(TOTAL, re.IGNORECASE).fullmatch
 
@@ -88,10 +89,11 @@ class _Typist:
         self._keys = keys
         self._notes = notes
         # Quotes mark text, unless the program that wrote the file puts them around everything.
-        self._quotes_mark_text = any(column.has_bare_cell for column in columns) or not (
-            sheet.header.quoted
-            or any(column.has_needless_quotes and _is_words(column) for column in columns)
+        is_lavish = any(column.has_quoted_word for column in columns) or (
+            0 in sheet.header.quoted and not needs_quotes(sheet.header.cells[0])
         )
+        self._quotes_mark_text = any(column.has_bare_cell for column in columns) or not is_lavish
+        self._quoted_headings = {sheet.names[at] for at in sheet.header.quoted if not is_lavish}
         proven = {column.proven_mark for column in columns} - {None}
         # Between commas, "1,5" is as likely to be a list as a number.
         is_telling = len(proven) == 1 and sheet.separator != ","
@@ -105,9 +107,11 @@ class _Typist:
             return as_binary
         if key_type == "S" or column.name in self._options.text_columns:
             return as_text
-        if self._quotes_mark_text and column.has_needless_quotes and not column.has_bare_cell:
+        if self._is_marked_as_text(column):
             return as_text
         if column.others and column.name not in self._keys.primary:
+            if column.name in self._quoted_headings and column.cells and not column.has_bare_cell:
+                raise self._maybe_json(column)
             return column.others[0]
         if numbers := self._numbers(column):
             return numbers
@@ -118,6 +122,20 @@ class _Typist:
                 f"{shown(column.name)} is text because line {other.line} has {shown(other.cell)}"
             )
         return as_text
+
+    def _is_marked_as_text(self, column: Column) -> bool:
+        by_heading = column.name in self._quoted_headings
+        if column.has_needless_quotes:
+            return by_heading or (self._quotes_mark_text and not column.has_bare_cell)
+        return by_heading and not (column.has_bare_cell or needs_quotes(column.name))
+
+    def _maybe_json(self, column: Column) -> ContentError:
+        self._sheet.source.line = self._sheet.header.line
+        return ContentError(
+            "the cells may be JSON or text, and a heading that needs its quotes cannot tell; "
+            f"give --text {shown(column.name)} for text, or for JSON a heading without quotes",
+            column.name,
+        )
 
     def _numbers(self, column: Column) -> Reading | None:
         """How to read the column as numbers; None if it does not hold numbers."""
@@ -151,10 +169,6 @@ class _Typist:
         ] or ["write it as a plain number"]
         fixes.append(f"or give --text {shown(column.name)} to keep it as text")
         return ContentError(f"{shown(example.cell)} is ambiguous; {', '.join(fixes)}", column.name)
-
-
-def _is_words(column: Column) -> bool:
-    return not (column.marks or column.others)
 
 
 def _as_key_number(numbers: Reading | None) -> Reading:

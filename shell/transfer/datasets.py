@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from partiql.shell.transfer.items import Item
 from partiql.shell.transfer.sources import Source
-from partiql.shell.transfer.writers import Item
 
 Json = dict[str, Any]
 

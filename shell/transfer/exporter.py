@@ -17,7 +17,8 @@ from partiql.shell.status import STATUS
 from partiql.shell.terminal import counted
 from partiql.shell.transfer.errors import TransferError, UsageError, listed, shown
 from partiql.shell.transfer.guard import refuse_database
-from partiql.shell.transfer.writers import WRITERS, Item
+from partiql.shell.transfer.items import Item
+from partiql.shell.transfer.writers import WRITERS
 
 _FORMATS_BY_SUFFIX = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv"}
 

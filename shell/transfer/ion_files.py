@@ -7,9 +7,9 @@ from typing import Any
 import partiql
 from partiql.shell.transfer.datasets import Dataset, Options
 from partiql.shell.transfer.errors import ContentError, TransferError, shown
+from partiql.shell.transfer.items import Item, Value
 from partiql.shell.transfer.records import INCREMENTAL, converted, starts_ion_record
 from partiql.shell.transfer.sources import RecordMeter, Source
-from partiql.shell.transfer.writers import Item, Value
 
 try:
     from amazon.ion import simpleion

@@ -9,7 +9,7 @@ from partiql.shell.terminal import counted
 from partiql.shell.transfer.datasets import Dataset, Json, Keys, Options
 from partiql.shell.transfer.definitions import Attribute, key_definition
 from partiql.shell.transfer.errors import ContentError, listed, shown
-from partiql.shell.transfer.writers import Item
+from partiql.shell.transfer.items import Item
 
 _ON_DEMAND = {"BillingMode": "PAY_PER_REQUEST"}
 _KEY_TYPES = ("S", "N", "B")

@@ -9,7 +9,7 @@ from typing import Any
 import partiql
 from partiql.shell.transfer.datasets import Keys
 from partiql.shell.transfer.errors import ContentError, shown
-from partiql.shell.transfer.writers import Item, Value
+from partiql.shell.transfer.items import Item, Value
 
 RESPONSE_MEMBERS = {"ConsumedCapacity", "ResponseMetadata", "$metadata"}
 """What the AWS CLI and the SDKs put beside the data of a response."""

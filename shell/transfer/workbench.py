@@ -10,10 +10,10 @@ from msgspec import Struct
 from partiql.shell.transfer.datasets import Dataset, Json, Keys
 from partiql.shell.transfer.definitions import Attribute, key_definition, shaped, table_from
 from partiql.shell.transfer.errors import ContentError
+from partiql.shell.transfer.items import Item, Value
 from partiql.shell.transfer.json_text import Step, open_json
 from partiql.shell.transfer.records import converted, typed_value, unwrapped
 from partiql.shell.transfer.sources import Source
-from partiql.shell.transfer.writers import Item, Value
 
 
 class _KeyAttributes(Struct):

@@ -1,12 +1,16 @@
+import csv
 import io
 from decimal import Decimal
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import partiql
 from partiql.grammar.scripts import split_script
 from partiql.shell.transfer.commands import dump, run_export
+from partiql.shell.transfer.csv_writer import needs_quotes
+from partiql.shell.transfer.errors import TransferError
 
 texts = st.text(max_size=6) | st.text("'\"=-+@,;.\r\n\t 019e[]{}\\`\u2212", max_size=5)
 names = texts.filter(bool) | st.sampled_from(["Item", "Items", "S", "M", "Keys", "PutRequest"])
@@ -74,13 +78,48 @@ def test_plain_json_keeps_what_json_has(work, rows, format):
     assert fill(work, rows) == through_file(work, format)
 
 
-@settings(max_examples=100)
-@given(st.lists(texts.filter(bool), min_size=1, max_size=3), numbers, st.booleans(), names)
-def test_csv_keeps_text_numbers_and_booleans(work, column, number, flag, name):
-    items = fill(work, [{"n": number, "ok": flag, "l": [number], name: text} for text in column])
-    # CSV has no way to say that "1,5" or "[1,2]" is text.
-    is_ambiguous = name != "id" and any("," in t or t.strip()[:1] in "[{" for t in column)
-    assert through_file(work, "csv", *([f"--text={name}"] if is_ambiguous else [])) == items
+LOOK_ALIKES = [
+    *("[1,2]", '{"a": 1}', '[{"S":"a"}]', "[]", " [1,\n2]", "true", " TRUE", "Total", "a;b"),
+    *("12", " 12", "1,5", "1,234", "1,234.5", "1 234", "1.234,5", "1e5", "(12)", "12-", "１２"),
+]
+cells = texts.filter(bool) | st.sampled_from(LOOK_ALIKES)
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(st.sampled_from(LOOK_ALIKES) | cells, min_size=1, max_size=3),
+    st.dictionaries(st.sampled_from(["n", "12", "total"]), numbers | st.booleans(), max_size=2),
+    st.sampled_from([{}, {"l": [1, "a"]}, {"m": {"a": 1}}, {"s": "a;b"}, {"s": "word"}]),
+    st.sampled_from(["v", "Unit price", "2024"]) | names,
+)
+def test_csv_keeps_text_numbers_booleans_and_documents(work, column, scalars, others, name):
+    items = fill(work, [scalars | others | {name: text} for text in column])
+    try:
+        assert through_file(work, "csv") == items
+    except TransferError as refusal:
+        assert needs_quotes(name) and "--text" in str(refusal)
+        work.run("data", f"--text={name}")
+        assert work.items() == items
+
+
+@pytest.mark.parametrize("text", LOOK_ALIKES)
+def test_csv_marks_text_in_a_way_that_other_readers_do_not_see(work, text):
+    items = fill(work, [{"v": text}])
+    assert through_file(work, "csv") == items
+    with open("data", newline="", encoding="utf-8") as file:
+        assert list(csv.DictReader(file)) == [{"id": "0", "v": text}]
+
+
+def test_csv_gives_a_column_of_mixed_types_back_as_text(work):
+    fill(work, [{"a": "12", "b": "[1,2]"}, {"a": 13, "b": [3, 4]}])
+    through_file(work, "csv")
+    assert [(row["a"], row["b"]) for row in work.rows()] == [("12", "[1,2]"), ("13", "[3,4]")]
+
+
+def test_csv_refuses_json_text_under_a_heading_that_cannot_mark_it(work):
+    fill(work, [{"a,b": "[1,2]"}])
+    with pytest.raises(TransferError, match="attribute 'a,b': the cells may be JSON or text"):
+        through_file(work, "csv")
 
 
 def test_csv_keeps_text_that_looks_like_something_else(work):

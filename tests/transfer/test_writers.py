@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from partiql.shell.transfer import writers
+from partiql.shell.transfer import csv_writer
 from partiql.shell.transfer.writers import WRITERS
 
 ITEM = {"n": {"N": "-" + "9" * 38}, "id": {"S": "a"}, "b": {"B": b"\xff"}, "s": {"NS": ["1", "2"]}}
@@ -34,7 +34,7 @@ def test_no_control_reaches_a_terminal(format):
 
 
 def test_csv_has_the_columns_of_every_row(monkeypatch):
-    monkeypatch.setattr(writers, "_SPOOL_BYTES", 100)
+    monkeypatch.setattr(csv_writer, "_SPOOL_BYTES", 100)
     items = [{"id": {"N": str(n)}} for n in range(600)] + [{"late": {"S": "x\ny"}}]
     rows = list(csv.reader(io.StringIO(written("csv", items, ["first"]))))
     assert (rows[0], rows[600], rows[601]) == (
