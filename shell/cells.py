@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rich.cells import cell_len
 
 from partiql.grammar.printer import value_to_sql
 from partiql.grammar.tokens import NUMBER, quote_string
-from partiql.shell.terminal import Color, one_line
-
-Value = dict[str, Any]
+from partiql.shell.terminal import Color, Screen, one_line
+from partiql.shell.transfer.items import Value
 
 _could_mislead = re.compile(
     rf"\s|['\[{{]|<<|x'|(?:|-?{NUMBER}|null|true|false)\Z", re.IGNORECASE
@@ -29,12 +28,32 @@ ABSENT = Cell("", 0)
 
 def text_cell(text: str, color: Color = Color.PLAIN) -> Cell:
     text = one_line(text)
-    return Cell(text, len(text) if text.isascii() else cell_len(text), color)
+    return Cell(text, _width(text), color)
 
 
 def value_cell(value: Value) -> Cell:
-    (tag,) = value
-    return text_cell(_spell(value), _COLORS.get(tag, Color.PLAIN))
+    return text_cell(_spell(value), _color(value))
+
+
+class CellColumn:
+    """The cells of one attribute in many rows. An object for each would double a grid's cost."""
+
+    def __init__(self, values: list[Value | None]) -> None:
+        self._values = values
+        self._texts = [one_line(_spell(value)) if value else "" for value in values]
+        self._widths = list(map(_width, self._texts))
+        self.width = max(self._widths)
+
+    def padded(self, width: int, screen: Screen) -> list[str]:
+        """Each cell filled up to the width, with numbers on the right."""
+        texts = self._texts
+        if screen.colored:
+            pairs = zip(texts, self._values, strict=True)
+            texts = [screen.paint(text, _color(value)) if value else text for text, value in pairs]
+        return [
+            " " * (width - used) + text if value and "N" in value else text + " " * (width - used)
+            for text, used, value in zip(texts, self._widths, self._values, strict=True)
+        ]
 
 
 def value_lines(value: Value, width: int | None) -> list[Cell]:
@@ -45,6 +64,15 @@ def value_lines(value: Value, width: int | None) -> list[Cell]:
     if width is None or cell.width <= width or cell.color:
         return [cell]
     return list(map(text_cell, _outline("", value, "", width)))
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else cell_len(text)
+
+
+def _color(value: Value) -> Color:
+    (tag,) = value
+    return _COLORS.get(tag, Color.PLAIN)
 
 
 def _spell(value: Value) -> str:

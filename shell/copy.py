@@ -20,7 +20,7 @@ def _copy(given: Namespace) -> str:
     with (
         open_database(given.source, given, read_only=True) as source,
         opened_target(given.target, given) as target,
-        STATUS.shown(),
+        STATUS,
     ):
         counts = Copy(source, target, given.tables, given.replace, confirmer(given.yes)).run()
     return " ".join(f"Copied {counted(count, 'item')} of {name}." for name, count in counts.items())

@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells
 
-from partiql.shell.cells import ABSENT, Cell, Value, text_cell, value_cell, value_lines
+from partiql.shell.cells import ABSENT, Cell, CellColumn, text_cell, value_cell, value_lines
 from partiql.shell.terminal import Color, Screen
-
-Item = dict[str, Value]
+from partiql.shell.transfer.items import Item
 
 MEASURED_ROWS = 500
 """How many rows are read, to size the columns, before any is shown."""
@@ -40,8 +39,9 @@ def table(items: Iterator[Item], columns: Columns, screen: Screen) -> Iterator[s
     grid = _Grid(columns, {}, screen)
     shown = 0
     while batch := list(islice(items, MEASURED_ROWS)):
-        rows = [{name: value_cell(value) for name, value in item.items()} for item in batch]
-        wider = grid.widened(rows)
+        names = columns.of([grid.widths, *batch]) or [""]  # Empty maps are rows too.
+        cells = {name: CellColumn([item.get(name) for item in batch]) for name in names}
+        wider = grid.widened(cells)
         if not shown or wider.widths != grid.widths:
             if shown:
                 yield grid.rule("└┴┘")
@@ -50,8 +50,8 @@ def table(items: Iterator[Item], columns: Columns, screen: Screen) -> Iterator[s
                 return
             grid = wider
             yield from grid.head()
-        yield from map(grid.line, rows)
-        shown += len(rows)
+        yield from grid.body(cells)
+        shown += len(batch)
     if shown:
         yield grid.rule("└┴┘")
 
@@ -100,32 +100,36 @@ class _Grid:
         self._screen = screen
         self._bar = screen.paint("│", Color.DIM)
 
-    def widened(self, rows: list[dict[str, Cell]]) -> "_Grid":
-        """The narrowest grid that holds both these rows and the earlier ones."""
+    def widened(self, cells: dict[str, CellColumn]) -> "_Grid":
+        """The narrowest grid that holds both these cells and the earlier ones."""
         widths = dict(self.widths)
-        for name in self._columns.of(rows):
-            widest = max(row.get(name, ABSENT).width for row in rows)
+        for name, column in cells.items():
+            widest = column.width
             if self._screen.width is None:
                 widest = min(widest, _WIDEST_PADDING)  # One huge value must not pad every row.
             widths[name] = max(widest, widths.get(name) or text_cell(name).width)
         return _Grid(self._columns, widths, self._screen)
 
     def head(self) -> list[str]:
-        headings = {name: self._columns.heading(name) for name in self.widths}
-        return [self.rule("┌┬┐"), self.line(headings), self.rule("├┼┤")]
+        headings = zip(map(self._columns.heading, self.widths), self.widths.values(), strict=True)
+        padded = [
+            self._screen.paint(heading.text, heading.color) + " " * (width - heading.width)
+            for heading, width in headings
+        ]
+        return [self.rule("┌┬┐"), *self._lines([padded]), self.rule("├┼┤")]
+
+    def body(self, cells: dict[str, CellColumn]) -> list[str]:
+        padded = [cells[name].padded(width, self._screen) for name, width in self.widths.items()]
+        return self._lines(zip(*padded, strict=True))
 
     def rule(self, corners: str) -> str:
         left, joint, right = tuple(corners)
         spans = ("─" * (width + 2) for width in self.widths.values())
         return self._screen.paint(left + joint.join(spans) + right, Color.DIM)
 
-    def line(self, row: dict[str, Cell]) -> str:
-        parts = [""]
-        for name, width in self.widths.items():
-            text, used, color = row.get(name, ABSENT)
-            text, padding = self._screen.paint(text, color), " " * (width - used)
-            parts.append(f" {padding}{text} " if color is Color.NUMBER else f" {text}{padding} ")
-        return self._bar.join(parts) + self._bar
+    def _lines(self, rows: Iterable[Iterable[str]]) -> list[str]:
+        bar, between = self._bar, f" {self._bar} "
+        return [f"{bar} {between.join(row)} {bar}" for row in rows]
 
 
 def _wrapped(cells: list[Cell], width: int | None) -> Iterator[Cell]:

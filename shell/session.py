@@ -128,7 +128,7 @@ class Shell:
             self._run_statement(piece.text, typed=script.name is None)
 
     def _run_statement(self, text: str, typed: bool) -> None:
-        with STATUS.shown():
+        with STATUS:
             self._look_before(text)
             started = perf_counter()
             result = self.db.sql(text, (), self.strict)

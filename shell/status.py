@@ -1,8 +1,6 @@
 """The line on stderr that shows how long work on a remote database is going."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from time import monotonic
 
 from partiql.shell.terminal import Screen, counted, one_line, shorten
@@ -12,20 +10,18 @@ _REDRAW_SECONDS = 0.1
 
 
 class StatusLine:
-    """Draws only on a terminal, and only inside `shown`, where nothing else writes to it."""
+    """Draws only on a terminal, and only in a `with` block, where nothing else writes to it."""
 
     def __init__(self) -> None:
         self._next_draw: float | None = None
         self._is_drawn = False
 
-    @contextmanager
-    def shown(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         self._next_draw = monotonic() + _QUIET_SECONDS
-        try:
-            yield
-        finally:
-            self._next_draw = None
-            self.clear()
+
+    def __exit__(self, *_: object) -> None:
+        self._next_draw = None
+        self.clear()
 
     def report(self, activity: str, table: str, done: int, total: int | None) -> None:
         count = counted(done, "item") if total is None else f"{done:,} of {counted(total, 'item')}"

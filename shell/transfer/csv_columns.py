@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import InvalidOperation
 from typing import Any
@@ -73,10 +72,12 @@ NUMBERS_BY_MARK = {".": _with_marks(".", ","), ",": _with_marks(",", ".")}
 
 def _as_document(convert: Callable[[Any], Value | None]) -> Reading:
     def read(cell: str) -> Value | None:
-        if cell.lstrip(" ").startswith(("[", "{")):
-            with suppress(ValueError, InvalidOperation, RecursionError, *_REFUSALS):
-                return convert(DECODER.decode(cell))
-        return None
+        text = cell.strip(" \t\r\n")
+        try:
+            document, end = DECODER.raw_decode(text)
+            return convert(document) if end == len(text) and text[0] in "[{" else None
+        except _REFUSALS:
+            return None
 
     return read
 
@@ -91,7 +92,7 @@ def _tagged_value(document: Any) -> Value | None:
     return value if value.keys() <= {"L", "M", "SS", "NS", "BS"} else None
 
 
-_REFUSALS = (ContentError, partiql.DynamoDBError)
+_REFUSALS = (ValueError, InvalidOperation, RecursionError, ContentError, partiql.DynamoDBError)
 _DOCUMENTS = [_as_document(each) for each in (_console_value, _tagged_value, partiql.from_python)]
 
 

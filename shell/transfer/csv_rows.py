@@ -180,11 +180,12 @@ def _quoted_positions(text: str, cells: Sequence[str], padded: bool) -> frozense
     """The `csv` module does not tell, so lay its cells along the row's text."""
     if '"' not in text:
         return frozenset()
+    text += "\n"  # An empty last cell of the file starts past its end.
     quoted, at = [], 0
     for position, cell in enumerate(cells):
-        while padded and text.startswith(" ", at):
+        while padded and text[at] == " ":
             at += 1
-        if text.startswith('"', at):
+        if text[at] == '"':
             quoted.append(position)
             at += cell.count('"') + 2
         at += len(cell) + 1

@@ -34,7 +34,7 @@ def export_table(db: partiql.Database, table: str, file: str, format: str | None
         refuse_database(path, db)
     try:
         with (
-            nullcontext() if to_stdout else STATUS.shown(),
+            nullcontext() if to_stdout else STATUS,
             nullcontext(sys.stdout) if to_stdout else _text_file(path) as out,
         ):
             count = WRITERS[format](all_items(db, table), out, key_names, True)

@@ -56,6 +56,8 @@ class Cursor:
 
     def peek(self) -> str:
         """The next character that is not white space; empty at the end of the file."""
+        if (char := self._buffer[self._at : self._at + 1]) > " ":
+            return char
         while not (token := _next_token(self._buffer, self._at)):
             self._at = len(self._buffer)
             if not self._read_more():

@@ -12,7 +12,7 @@ from partiql.shell.transfer.sources import Progress
 @contextmanager
 def progress_line() -> Iterator[Progress]:
     """For a remote import, whose writes report on the same line, and which may stop to ask."""
-    with STATUS.shown():
+    with STATUS:
         yield lambda name, done, size: STATUS.show(f"checking {name}: {done / (size or 1):.0%}")
 
 

@@ -34,6 +34,10 @@ def test_keys_come_first_and_japanese_lines_up_and_absent_is_not_null():
     ]
 
 
+def test_rows_without_attributes_keep_the_grid_whole():
+    assert show("table", [{}], first=()) == ["┌──┐", "│  │", "├──┤", "│  │", "└──┘"]
+
+
 @pytest.mark.parametrize(
     ("value", "shown"),
     [
