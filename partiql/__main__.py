@@ -3,6 +3,9 @@
 import gc
 import sys
 
+_YOUNG_OBJECTS = 50_000
+"""A page of items is thousands of dicts, none in a cycle. Most are gone before this many are."""
+
 
 def run() -> None:
     # Imports make no garbage, and the exit frees everything. Collecting costs a tenth of a start.
@@ -10,6 +13,7 @@ def run() -> None:
     from partiql.shell.cli import main
 
     gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
     gc.enable()
     status = main()
     gc.freeze()

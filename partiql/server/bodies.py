@@ -18,6 +18,8 @@ Convert = Callable[[Any], Any]
 
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
+_find_binary_tag = re.compile(rb'B(?<="B)(?:"|S"|\\u0053)').search
+"""Finds "B" or "BS", unless the B is spelled with an escape. The rare letter comes first."""
 
 # The busy operations, whose responses need not be searched for timestamps.
 _WITHOUT_TIMESTAMPS = frozenset(
@@ -63,8 +65,7 @@ def parse_body(body: bytes) -> Json:
 
 def to_request(operation: str, document: Json, body: bytes) -> Json:
     """Drop unknown and null members and decode binary. Wrong types are the engine's to refuse."""
-    # The last test is for a tag that is spelled with an escape.
-    may_hold_binary = b'"B"' in body or b'"BS"' in body or b"\\u00" in body
+    may_hold_binary = b"\\u0042" in body or _find_binary_tag(body) is not None
     request: Json = _request_converter(operation, may_hold_binary)(document)
     return request
 

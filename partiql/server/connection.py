@@ -114,9 +114,9 @@ class Connection(asyncio.Protocol):
             self._refuse(MalformedRequest(f"This is not an HTTP/1.1 request: {error}"))
         if self._received:
             self._check_unfinished_request(len(data))
-        if self._next_turn is None:
+        if self._queue and self._next_turn is None:
             self._take_turn()
-        else:
+        elif self._queue or self._body:
             self._regulate_reading()
             self._report_memory()
 

@@ -29,9 +29,13 @@ def test_binary_is_decoded_in_values_and_nowhere_else(pets):
     assert call(pets, "GetItem", GET) == (200, {"Item": sent})
 
 
-def test_a_binary_tag_may_be_spelled_with_an_escape(pets):
-    call(pets, "PutItem", rb'{"TableName":"pets","Item":{"pk":{"S":"a"},"x":{"\u0042":"AA=="}}}')
-    assert pets.get_item(**GET)["Item"]["x"] == {"B": b"\0"}
+@pytest.mark.parametrize(
+    ("sent", "stored"),
+    [(rb'{"\u0042":"AA=="}', {"B": b"\0"}), (rb'{"B\u0053":["AA=="]}', {"BS": [b"\0"]})],
+)
+def test_a_binary_tag_may_be_spelled_with_an_escape(pets, sent, stored):
+    call(pets, "PutItem", b'{"TableName":"pets","Item":{"pk":{"S":"a"},"x":%b}}' % sent)
+    assert pets.get_item(**GET)["Item"]["x"] == stored
 
 
 @pytest.mark.parametrize(
