@@ -11,7 +11,7 @@ from functools import partial
 import partiql
 from benchmarks.command import PROGRAM, parse_lines, scratch_folder
 from benchmarks.data import Dataset, comparable, to_item, to_json, with_literals
-from benchmarks.features import POINT_READ
+from benchmarks.features import EQUALITY_SCAN, GROUP_BY, POINT_READ, RANGE_SCAN
 from benchmarks.measure import Side, WrongAnswerError, in_turn, race
 from benchmarks.report import Line, comparison, verdict
 
@@ -60,11 +60,19 @@ def start_up(rounds: int) -> Line:
 def memory(data: Dataset) -> Line:
     plain = sum(len(line.encode()) for line in data.lines) / data.size
     typed = sum(len(to_json(to_item(row)).encode()) for row in data.rows()) / data.size
-    Dataset(1).fill(partiql.connect())  # Imports and parser tables are no part of an item.
+
+    def scan(db: partiql.Database) -> None:
+        for feature in (EQUALITY_SCAN, RANGE_SCAN, GROUP_BY) * 2:
+            list(db.sql(feature.statement, feature.parameters(data.row(0))))
+
+    scan(Dataset(500).fill(partiql.connect()))  # Imports and parser tables are no part of an item.
     tracemalloc.start()
-    with data.fill(partiql.connect()):
+    with data.fill(partiql.connect()) as db:
+        stored = tracemalloc.get_traced_memory()[0] / data.size
+        scan(db)
         held = tracemalloc.get_traced_memory()[0] / data.size
         tracemalloc.stop()
     goal = verdict(f"at most {MEMORY_FACTOR}x the size", held <= MEMORY_FACTOR * plain)
     note = f"{held / plain:.2f}x its plain JSON, {held / typed:.2f}x its DynamoDB JSON"
+    note += f"; {stored:.0f} B before any scan"
     return ["memory per item", f"{held:.0f} B", "plain JSON", f"{plain:.0f} B", "", goal, note]

@@ -18,7 +18,7 @@ from partiql.engine.statements.write_plan import check_returning, plan_write, re
 from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalSource
 from partiql.engine.values.model import Args, Json
-from partiql.engine.values.records import decode_record
+from partiql.engine.values.records import decode_record, uncollected
 
 EXECUTE_STATEMENT = structure(
     Statement=STATEMENT,
@@ -47,7 +47,7 @@ def execute_statement(source: LocalSource, request: Json) -> Json:
             with source.snapshot:
                 plan = plan_read(source, statement)
                 if not (is_plain and (key := plan.whole_key(args))):
-                    return Pager(source.store, plan, args, request).page()
+                    return uncollected(Pager(source.store, plan, args, request).page)
                 record = source.store.get(plan.index.space, key)
     except DynamoDBError as error:
         template.relocate(error, written)

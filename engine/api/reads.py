@@ -11,6 +11,7 @@ from partiql.engine.errors import ONE_ERROR, ValidationException
 from partiql.engine.tables.local import LocalSource
 from partiql.engine.tables.ranges import key_range
 from partiql.engine.values.model import Item, Json
+from partiql.engine.values.records import uncollected
 from partiql.grammar.nodes import attribute_names
 
 MAX_SEGMENTS = 1_000_000
@@ -73,7 +74,7 @@ def query(source: LocalSource, request: Json) -> Json:
                     f"non-primary key attributes: Primary key attribute: {attribute}"
                 )
         reading.read(source.store, keys.low, keys.high, request.get("ScanIndexForward") is False)
-    return reading.response()
+    return uncollected(reading.response)
 
 
 def scan(source: LocalSource, request: Json) -> Json:
@@ -92,7 +93,7 @@ def scan(source: LocalSource, request: Json) -> Json:
                 f"Segment: {segment.number}"
             )
         reading.read(source.store, segment=segment)
-    return reading.response()
+    return uncollected(reading.response)
 
 
 def _check_query_members(request: Json) -> str:

@@ -15,6 +15,7 @@ from partiql.engine.sql.operators import Batches, Run, Step, in_batches
 from partiql.engine.values.model import NULL, TRUE, Args, Value, type_of
 from partiql.engine.values.numbers import EXACT, OVERFLOW, ROUNDED
 from partiql.engine.values.order import identities, identity, sort_key
+from partiql.engine.values.records import uncollected
 from partiql.grammar.nodes import Call, Constant, Expr, Star
 from partiql.grammar.printer import to_sql
 
@@ -99,8 +100,11 @@ class Aggregate(Step):
                     own[group].add(values)
                 by_group.clear()
 
-        count = 0
-        for batch in self.input.rows(run):
+        batches = self.input.rows(run)
+
+        def take_batch() -> int | None:
+            if (batch := next(batches, None)) is None:
+                return None
             columns = [key(batch) for key in keys]
             found = identities(columns, len(batch), _NULL_GROUP)
             if columns and not groups.keys() >= set(found):
@@ -108,7 +112,11 @@ class Aggregate(Step):
             for by_group, operand in zip(waiting, operands, strict=True):
                 for group, value in zip(found, operand(batch), strict=True):
                     by_group[group].append(value)
-            if (count := count + len(batch)) >= _WAITING:
+            return len(batch)
+
+        count = 0
+        while (taken := uncollected(take_batch)) is not None:
+            if (count := count + taken) >= _WAITING:
                 count = 0
                 add_waiting()
         add_waiting()

@@ -10,11 +10,13 @@ import struct
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from operator import itemgetter
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
 
 from msgspec import msgpack
 
 from partiql.engine.values.model import Item, Value
+
+T = TypeVar("T")
 
 _encode = msgpack.Encoder().encode
 _pack_header = struct.Struct(">HI").pack
@@ -45,12 +47,19 @@ def decode_items(records: Sequence[bytes], only: frozenset[str] | None = None) -
         return [{} for _ in records]
     page = b"".join([_pack_array(_ARRAY32, len(records)), *records])
     decode = _page_decoder(only)
+    return uncollected(lambda: list(map(_item, decode(page))))
+
+
+def uncollected(work: Callable[[], T]) -> T:
+    """Do some short work that makes many items, with the cycle collector paused.
+
+    Items hold no cycles, yet collecting among so many new dicts costs as much as decoding them.
+    """
     if not gc.isenabled():
-        return list(map(_item, decode(page)))
-    # Items hold no cycles, yet collecting among so many new dicts costs more than decoding them.
+        return work()
     try:
         gc.disable()
-        return list(map(_item, decode(page)))
+        return work()
     finally:
         gc.enable()
 
