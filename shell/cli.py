@@ -11,9 +11,9 @@ from pathlib import Path
 
 import partiql
 from partiql.shell.connecting import add_remote_options, add_yes_option, open_database
-from partiql.shell.errors import FORESEEN, Failure, Script, describe, notes_of
+from partiql.shell.errors import FORESEEN, Failure, Script, describe
 from partiql.shell.files import decode_script, read_script
-from partiql.shell.output import FORMATS, Output, abandon, tell
+from partiql.shell.output import FORMATS, Output, abandon, note_interrupt, tell
 from partiql.shell.session import Quit, Shell
 from partiql.shell.terminal import Screen, mask_credentials, one_line
 
@@ -62,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         tell(describe(error, Screen(sys.stderr)))
         return 1
     except KeyboardInterrupt as interrupt:
-        tell(" ".join(["Interrupted.", *notes_of(interrupt)]))
+        note_interrupt(interrupt)
         return _INTERRUPTED
     finally:
         _flush_stdout()

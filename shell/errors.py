@@ -46,9 +46,8 @@ def describe(error: Exception, screen: Screen) -> str:
     if isinstance(error, Failure):
         error = error.error
     label = error.code if isinstance(error, DynamoDBError) else "error"
-    message = one_line(shorten(_message(error), _LONGEST_MESSAGE))
-    lines = [f"{place}{screen.paint(f'{label}:', Color.ERROR)} {message}", *excerpt]
-    lines += notes_of(error)
+    lines = [_labelled(place, f"{label}:", Color.ERROR, _message(error), screen), *excerpt]
+    lines += map(screen.wrap, notes_of(error))
     if isinstance(error, DynamoDBError | ShellError) and error.hint:
         lines.append(describe_hint(error.hint, screen))
     return "\n".join(lines)
@@ -60,7 +59,12 @@ def notes_of(error: BaseException) -> list[str]:
 
 
 def describe_hint(hint: str, screen: Screen) -> str:
-    return f"{screen.paint('hint:', Color.WARNING)} {one_line(shorten(hint, _LONGEST_MESSAGE))}"
+    return _labelled("", "hint:", Color.WARNING, hint, screen)
+
+
+def _labelled(place: str, label: str, color: Color, message: str, screen: Screen) -> str:
+    text = screen.wrap(f"{place}{label} {one_line(shorten(message, _LONGEST_MESSAGE))}")
+    return text.replace(label, screen.paint(label, color), 1)
 
 
 def _message(error: Exception) -> str:

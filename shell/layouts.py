@@ -6,14 +6,14 @@ take about a millisecond for each.
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice, repeat, zip_longest
 from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells
 
 from partiql.shell.cells import ABSENT, Cell, CellColumn, text_cell, value_cell, value_lines
-from partiql.shell.terminal import Color, Screen
-from partiql.shell.transfer.items import Item
+from partiql.shell.terminal import Color, Screen, indent_of
+from partiql.shell.transfer.items import Item, Value
 
 MEASURED_ROWS = 500
 """How many rows are read, to size the columns, before any is shown."""
@@ -60,20 +60,17 @@ def vertical(
     items: Iterator[Item], columns: Columns, screen: Screen, start: int = 1
 ) -> Iterator[str]:
     """A block for each row, with a line or more for each attribute."""
-    bar = screen.paint("│", Color.DIM)
     name_width = 0
-    for number, item in enumerate(items, start):
-        headings = {name: columns.heading(name) for name in columns.of([item])}
+    while batch := list(islice(items, MEASURED_ROWS)):
+        headings = {name: columns.heading(name) for name in columns.of(batch)}
         name_width = max([name_width, *(heading.width for heading in headings.values())])
         name_width = min(name_width, (screen.width or _WIDEST_PADDING) // 2)
-        room = screen.width and max(screen.width - name_width - 3, 2)
-        yield screen.paint(f"── row {number} ".ljust(min(screen.width or 40, 80), "─"), Color.DIM)
-        for name, heading in headings.items():
-            cells = value_lines(item[name], room) if name in item else []
-            sides = _wrapped([heading], name_width), _wrapped(cells, room)
-            for label, cell in zip_longest(*sides, fillvalue=ABSENT):
-                left = screen.paint(label.text, label.color) + " " * (name_width - label.width)
-                yield f"{left} {bar} {screen.paint(cell.text, cell.color)}".rstrip(" ")
+        for number, item in enumerate(batch, start):
+            title = f"── row {number} ".ljust(min(screen.width or 40, 80), "─")
+            yield screen.paint(title, Color.DIM)
+            for name in columns.of([item]):
+                yield from _attribute_lines(headings[name], item.get(name), name_width, screen)
+        start += len(batch)
 
 
 def markdown(items: Iterator[Item], columns: Columns, screen: Screen) -> Iterator[str]:
@@ -132,12 +129,29 @@ class _Grid:
         return [f"{bar} {between.join(row)} {bar}" for row in rows]
 
 
+def _attribute_lines(
+    heading: Cell, value: Value | None, name_width: int, screen: Screen
+) -> Iterator[str]:
+    bar = screen.paint("│", Color.DIM)
+    room = screen.width and max(screen.width - name_width - 3, 2)
+    cells = value_lines(value, room) if value else []
+    sides = _wrapped([heading], name_width), _wrapped(cells, room)
+    for label, cell in zip_longest(*sides, fillvalue=ABSENT):
+        left = screen.paint(label.text, label.color) + " " * (name_width - label.width)
+        yield f"{left} {bar} {screen.paint(cell.text, cell.color)}".rstrip(" ")
+
+
 def _wrapped(cells: list[Cell], width: int | None) -> Iterator[Cell]:
     for cell in cells:
         if width is None or cell.width <= width:
             yield cell
-        else:
-            yield from (text_cell(line.rstrip(" "), cell.color) for line in _wrap(cell.text, width))
+            continue
+        # What continues a member of a map or list must not pass for the next member.
+        indent = indent_of(cell.text)[: width // 4]
+        hanging = indent + indent[:2]
+        lines = _wrap(cell.text.removeprefix(indent), width - len(hanging))
+        for margin, line in zip(chain([indent], repeat(hanging)), lines, strict=False):
+            yield text_cell(margin + line.rstrip(" "), cell.color)
 
 
 def _wrap(text: str, width: int) -> Iterator[str]:

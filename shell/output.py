@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
+from partiql.shell.errors import notes_of
 from partiql.shell.terminal import Color, Screen, mask_credentials, one_line
 from partiql.shell.transfer.escapes import escape_controls
 from partiql.shell.transfer.items import Item
@@ -45,9 +46,9 @@ class Output:
             for line in layout(items, Columns(columns, open_columns), Screen(self._stream)):
                 out.write(line + "\n")
 
-    def text(self, lines: Iterable[str]) -> None:
+    def text(self, lines: Iterable[str], wrapped: bool = False) -> None:
         with self.writing() as out:
-            for line in lines:
+            for line in map(Screen(self._stream).wrap, lines) if wrapped else lines:
                 out.write((escape_controls(line) if out.isatty() else line) + "\n")
 
     @contextmanager
@@ -79,7 +80,14 @@ def tell(text: str) -> None:
 
 
 def note(message: str, color: Color = Color.DIM) -> None:
-    tell(Screen(sys.stderr).paint(one_line(message), color))
+    screen = Screen(sys.stderr)
+    tell(screen.paint(screen.wrap(one_line(message)), color))
+
+
+def note_interrupt(interrupt: KeyboardInterrupt) -> None:
+    if sys.stderr.isatty():
+        sys.stderr.write("\r")  # Over the ^C that the terminal has echoed.
+    note(" ".join(["Interrupted.", *notes_of(interrupt)]), Color.WARNING)
 
 
 @contextmanager

@@ -47,7 +47,8 @@ def show_rows(result: Result, items: Iterator[Item], output: Output) -> Item | N
     elif not result.kind.startswith(READS):
         return None
     if output.is_for_people and result.kind.startswith(_PLAIN_TEXT):
-        output.text(value["S"] for item in items for value in item.values())
+        lines = (value["S"] for item in items for value in item.values())
+        output.text(lines, wrapped=result.kind.startswith("EXPLAIN"))
     else:
         columns = result.key_names if result.open_columns else result.columns
         output.rows(items, columns, result.open_columns)

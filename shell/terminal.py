@@ -2,6 +2,7 @@
 
 import os
 import re
+import textwrap
 from enum import StrEnum
 from typing import TextIO
 
@@ -38,6 +39,23 @@ class Screen:
 
     def paint(self, text: str, color: Color) -> str:
         return f"\x1b[{color}m{text}\x1b[0m" if self.colored and color else text
+
+    def wrap(self, line: str) -> str:
+        """A line broken between words, where the terminal would break it inside one."""
+        if self.width is None or len(line) <= self.width:
+            return line
+        indent = indent_of(line) + "  "
+        return textwrap.fill(
+            line,
+            self.width,
+            subsequent_indent=indent,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+
+
+def indent_of(line: str) -> str:
+    return " " * (len(line) - len(line.lstrip(" ")))
 
 
 def one_line(text: str) -> str:

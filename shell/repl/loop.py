@@ -11,8 +11,8 @@ from prompt_toolkit.layout.screen import Char
 from prompt_toolkit.styles import Style
 
 from partiql import AccessDeniedException, __version__
-from partiql.shell.errors import FORESEEN, Failure, Script, describe, notes_of
-from partiql.shell.output import note, tell
+from partiql.shell.errors import FORESEEN, Failure, Script, describe
+from partiql.shell.output import note, note_interrupt, tell
 from partiql.shell.questions import is_yes
 from partiql.shell.repl.catalog import Catalog
 from partiql.shell.repl.completion import ShellCompleter
@@ -90,7 +90,7 @@ class Repl:
         except (Failure, *FORESEEN) as error:
             tell(describe(error, Screen(sys.stderr)))
         except KeyboardInterrupt as interrupt:
-            note(" ".join(["Interrupted.", *notes_of(interrupt)]), Color.WARNING)
+            note_interrupt(interrupt)
         except Quit:
             raise
         except Exception as error:

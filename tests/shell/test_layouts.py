@@ -56,6 +56,21 @@ def test_values_cannot_be_mistaken_for_one_another(value, shown):
     assert show("vertical", [{"id": value}])[1] == f"id │ {shown}"
 
 
+def test_vertical_rows_line_up_and_a_long_member_stays_indented():
+    rows = [{"id": 1}, {"id": 2, "tree": {"plot": "one two three four five", "n": 1}}]
+    assert show("vertical", rows, width=30) == [
+        "── row 1 ─────────────────────",
+        "id   │ 1",
+        "── row 2 ─────────────────────",
+        "id   │ 2",
+        "tree │ {",
+        "     │   'plot': 'one two",
+        "     │     three four five',",
+        "     │   'n': 1",
+        "     │ }",
+    ]
+
+
 def test_wide_rows_turn_vertical_and_keep_every_digit():
     digits = "12345678901234567890123456789012345678"
     row = {"id": int(digits), "text": "one two three four five six\nseven"}

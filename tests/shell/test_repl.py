@@ -58,6 +58,18 @@ def test_results_footers_errors_and_completion(start, shop):
     assert terminal.exit_status() == 0
 
 
+def test_messages_break_between_words(start, shop):
+    terminal = start(shop, columns=44)
+    terminal.run(
+        ".format spreadsheet",
+        ".format",
+        "EXPLAIN SELECT * FROM app WHERE title = 'one two three four five';",
+    )
+    assert "error: Expected table or vertical or json or\n  jsonl or" in terminal.text
+    assert "The format is table. Choose from table,\n  vertical," in terminal.text
+    assert "    filter: title = 'one two three four\n      five'" in terminal.text
+
+
 def test_large_writes_ask_first(start, shop, keys_in):
     terminal = start(shop)
     terminal.enter("DELETE FROM app WHERE sk = 'info';")
@@ -145,7 +157,7 @@ def test_ctrl_c_undoes_a_write_and_keeps_the_session(start, numbers, tmp_path):
     log = tmp_path / f"{numbers}-wal"
     terminal.wait_until(lambda: log.exists() and log.stat().st_size > 1_000_000)
     terminal.send(CTRL_C)
-    terminal.wait_for("Interrupted")
+    terminal.wait_for("\nInterrupted")  # Not behind the echoed ^C.
     terminal.run("SELECT COUNT(big) AS changed FROM numbers;")
     assert "│       0 │" in terminal.text
 
