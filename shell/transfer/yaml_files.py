@@ -13,6 +13,8 @@ from partiql.shell.transfer.sources import Source
 _MAX_CHARACTERS = 1 << 20
 """CloudFormation's own limit."""
 _MAX_VALUES = 500_000
+_CHARACTERS_PER_VALUE = 100
+"""Long text counts for more, since aliases can repeat it."""
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 """The one in C is many times as fast, but PyYAML may be built without it."""
 
@@ -63,6 +65,7 @@ class _Builder:
         self._add(1)
         if isinstance(event, yaml.ScalarEvent):
             value: Any = event.value
+            self._add(len(value) // _CHARACTERS_PER_VALUE)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = list(self.values())
         else:
@@ -88,7 +91,9 @@ class _Builder:
 
 
 def _mapping(names_and_values: list[Any]) -> dict[str, Any]:
-    members = dict(zip(map(str, names_and_values[::2]), names_and_values[1::2], strict=True))
+    """A name that is no text, as in the placeholder `{{stage}}`, can name nothing that we read."""
+    pairs = zip(names_and_values[::2], names_and_values[1::2], strict=True)
+    members = {name if isinstance(name, str) else "?": value for name, value in pairs}
     merged = members.pop("<<", [])
     for inherited in merged if isinstance(merged, list) else [merged]:
         if isinstance(inherited, dict):

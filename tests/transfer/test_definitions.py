@@ -160,6 +160,8 @@ def bomb(first, repeat):
             "variables expand",
         ),
         ("a: 1\nb: &b [*b]", "line 2: not valid YAML: the alias 'b' has no complete anchor"),
+        (f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 1000}]", "aliases expand"),
+        ("a: " + "{" * 60 + '"\'\\\\": 1' + "}" * 60, "defines no DynamoDB table"),
         ("a: 1\n---\nb: 2", "several YAML documents"),
         ("a: " + "[" * 1000, "nest"),
         (SETTINGS + resource("Shop", "${self:custom.loop}"), "nested too deeply"),
