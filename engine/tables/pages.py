@@ -57,8 +57,11 @@ def read_page(
     page = Page([], [], 0, True)
     in_blocks = is_scan and not reverse and limit >= _MANY
     while page.more and limit > 0 and page.size < budget:
+        wanted = min(limit, _BATCH)
         if page.keys:
             low, high = resume(low, high, reverse, page.keys[-1])
+            likely_to_fit = (budget - page.size) * len(page.keys) // page.size
+            wanted = min(wanted, likely_to_fit + _FEW)
         sizes: Sequence[int]
         if stretch := in_blocks and store.stretch(space, low, high):
             block, start, stop, page.more = stretch
@@ -66,7 +69,7 @@ def read_page(
             keys, records, sizes = block.keys[part], block.values[part], block_sizes(block)[part]
             page.more |= part.stop < stop
         else:
-            keys, records, page.more = store.range(space, low, high, reverse, min(limit, _BATCH))
+            keys, records, page.more = store.range(space, low, high, reverse, wanted)
             sizes = record_sizes(records)
         size = sum(sizes)
         if page.size + size > budget:

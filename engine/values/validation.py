@@ -58,10 +58,10 @@ def check_item(item: Any, rules: Rules = STORED) -> tuple[Item, int]:
     return checked, size
 
 
-def check_value(value: Any, rules: Rules = STORED, depth: int = 0) -> tuple[Value, int]:
-    """Return the canonical value and its size. `depth` counts the containers around it."""
+def check_value(value: Any, rules: Rules = STORED) -> tuple[Value, int]:
+    """Return the canonical value and its size."""
     holder = [value]
-    size = _check_members(holder, ((0, value),), rules, depth, 0)
+    size = _check_members(holder, ((0, value),), rules, 0, 0)
     return holder[0], size
 
 
@@ -98,7 +98,8 @@ def _check_members(
 ) -> int:
     """Make the members of our own copy of a map or list canonical, and add up their sizes.
 
-    The common types are judged in this loop, since a call for each would cost more than they do.
+    `depth` counts the containers around them. The common types are judged in this loop, since a
+    call for each would cost more than they do.
     """
     if depth > rules.max_depth and container:
         raise ValidationException(rules.too_deep)
