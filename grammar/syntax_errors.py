@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
@@ -78,6 +79,9 @@ def bad_character(text: str, span: Span, seen: Sequence[Token]) -> ParseError:
         hint = "A name with letters outside ASCII needs double quotes."
     elif character == "\\":
         hint = "Strings have no backslash escapes. Double a quote instead: 'O''Hara'."
+    elif not character.isprintable():
+        name = unicodedata.name(character, "a control character").lower()
+        hint = f"Delete the invisible U+{ord(character):04X} ({name}) here, or type a plain space."
     else:
         hint = f"{character!a} cannot stand outside quotes."
     return ParseError("", span, hint)
@@ -92,9 +96,11 @@ def unexpected(text: str, token: Token, seen: Sequence[Token], expected: set[str
     span = span_of(token)
     if token.type == "$END":
         span = Span(previous.end_line or 1, previous.end_column or 1, 1, previous.end_pos or 0)
-    return ParseError(
-        _detail(token, previous, seen, expected), span, _hint(text, token, seen, expected)
-    )
+    detail, hint = _detail(token, previous, seen, expected), _slip_hint(text, token, seen)
+    if not hint and (misspelt := _misspelt_keyword(token, seen)):
+        word, keyword = misspelt
+        return ParseError(detail, span_of(word), f"Did you mean {keyword} for {word}?")
+    return ParseError(detail, span, hint or _reserved_word_hint(token, previous, expected))
 
 
 def _detail(token: Token, previous: Token, seen: Sequence[Token], expected: set[str]) -> str:
@@ -161,7 +167,7 @@ def _open_bracket(seen: Sequence[Token]) -> str | None:
     return opened[-1] if opened else None
 
 
-def _hint(text: str, token: Token, seen: Sequence[Token], expected: set[str]) -> str | None:
+def _slip_hint(text: str, token: Token, seen: Sequence[Token]) -> str | None:
     if hint := _split_string_hint([*seen, token]):
         return hint
     previous = seen[-1] if seen else None
@@ -171,17 +177,23 @@ def _hint(text: str, token: Token, seen: Sequence[Token], expected: set[str]) ->
         return hint
     if previous and previous.type == token.type == "EQUALS":
         return "Equality is a single =."
-    if lack := _NOT_SUPPORTED.get(token.upper()) or _NOT_SUPPORTED.get("".join(seen[:1]).upper()):
-        return lack
+    return _NOT_SUPPORTED.get(token.upper()) or _NOT_SUPPORTED.get("".join(seen[:1]).upper())
+
+
+def _misspelt_keyword(token: Token, seen: Sequence[Token]) -> tuple[Token, str] | None:
     is_table = len(seen) > 1 and seen[-2].type in ("FROM", "JOIN", "INTO", "UPDATE")
     for suspect in (*seen[:1], *(() if is_table else seen[-1:]), token):
         is_word = suspect.type == "NAME" and len(suspect) > 2
         if is_word and (keyword := near_miss(suspect, KEYWORDS)):
-            return f"Did you mean {keyword} for {suspect}?"
+            return suspect, keyword
+    return None
+
+
+def _reserved_word_hint(token: Token, previous: Token, expected: set[str]) -> str | None:
     is_a_name = "NAME" in expected and token.type not in _CLAUSE_WORDS
     if token.lower() in RESERVED and (is_a_name or previous == "."):
         return _reserved_hint(token)
-    if previous and previous.lower() in RESERVED and previous.type not in _CLAUSE_WORDS:
+    if previous.lower() in RESERVED and previous.type not in _CLAUSE_WORDS:
         return _reserved_hint(previous) if token.type in (*_INFIX, "FROM", "COMMA") else None
     return None
 

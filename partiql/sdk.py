@@ -24,7 +24,7 @@ try:
     from botocore.parsers import JSONParser
     from botocore.session import Session
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError('This needs boto3: run pip install ".[aws]" in the clone') from error
+    raise ModuleNotFoundError("This needs boto3: pip install boto3") from error
 
 SERVICES = ("dynamodb", "dynamodbstreams")
 

@@ -24,7 +24,7 @@ def open_remote(
 ) -> RemoteSource:
     """Prepare to reach `dynamodb://REGION` or an http(s) URL. Nothing is sent to it yet."""
     if find_spec("boto3") is None:
-        raise EndpointError('A remote database needs boto3: run pip install ".[aws]" in the clone')
+        raise EndpointError("A remote database needs boto3: pip install boto3")
     from partiql.remote.client import Client
     from partiql.remote.endpoint import Endpoint
     from partiql.remote.pacing import Pace

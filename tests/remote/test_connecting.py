@@ -97,7 +97,7 @@ def test_something_else_at_the_address_is_named(remote, proxy):
 
 def test_a_missing_boto3_names_its_install_command(proxy, monkeypatch):
     monkeypatch.setitem(sys.modules, "boto3", None)
-    with pytest.raises(partiql.EndpointError, match=r'pip install "\.\[aws\]"'):
+    with pytest.raises(partiql.EndpointError, match="pip install boto3"):
         partiql.connect(proxy.url)
 
 

@@ -104,7 +104,7 @@ def test_the_plugin_imports_nothing_until_a_fixture_is_used():
 
 def test_without_boto3_the_error_names_the_install_command():
     code = "import sys, partiql; sys.modules['boto3'] = None; partiql.connect().boto3_client()"
-    assert 'pip install ".[aws]"' in run_python(code).stderr.splitlines()[-1]
+    assert "pip install boto3" in run_python(code).stderr.splitlines()[-1]
 
 
 def test_the_orders_example(capsys):

@@ -191,3 +191,18 @@ def test_input_within_the_limits_runs():
     nested_case = "CASE " * 40 + "1" + " WHEN 2 THEN 2 WHEN 1 THEN 1 END" * 40
     assert list(db.sql(f"SELECT VALUE {nested_case}")) == [1]
     assert list(db.sql("SELECT VALUE ? LIKE ?", ["a" * 20_000, "%a" * 2_000 + "%b"])) == [False]
+
+
+@pytest.mark.parametrize(
+    ("text", "column", "hint"),
+    [
+        ("selec * FROM app", 1, "Did you mean SELECT for selec?"),
+        ("SELECT * FROM app WHER x = 1", 19, "Did you mean WHERE for WHER?"),
+        ("SELECT\xa0* FROM app", 7, "U+00A0 (no-break space)"),
+    ],
+)
+def test_the_caret_is_under_what_the_hint_names(text, column, hint):
+    with pytest.raises(partiql.ValidationException) as caught:
+        partiql.connect().sql(text)
+    assert caught.value.span.column == column
+    assert hint in caught.value.hint

@@ -47,13 +47,13 @@
 ! ValidationException: This is an expression, not a statement (column 1)
 ! For the value of an expression, put SELECT before it.
 > SELEKT * FROM dishes
-! ValidationException: Statement wasn't well formed, can't be processed: Expected data manipulation (column 10)
+! ValidationException: Statement wasn't well formed, can't be processed: Expected data manipulation (column 1)
 ! Did you mean SELECT for SELEKT?
 > SELECT * FORM dishes
-! ValidationException: Statement wasn't well formed, can't be processed: Expected FROM after SELECT list (column 15)
+! ValidationException: Statement wasn't well formed, can't be processed: Expected FROM after SELECT list (column 10)
 ! Did you mean FROM for FORM?
 > SELECT a FROM dishes WHER a = 1
-! ValidationException: Statement wasn't well formed, can't be processed: Unexpected token after expression (column 27)
+! ValidationException: Statement wasn't well formed, can't be processed: Unexpected token after expression (column 22)
 ! Did you mean WHERE for WHER?
 > SELECT * FROM my-table
 ! ValidationException: Statement wasn't well formed, can't be processed: Unexpected keyword (column 18)
