@@ -22,6 +22,7 @@ from partiql.engine.stores.store import CLOSED, DEFAULT_TIMEOUT, NO_TRANSACTION,
 from partiql.engine.stores.turns import Turns
 
 _HALF_OPEN = (True, False)
+_MOST_UNSORTED = 256
 _Before: TypeAlias = "SortedDict[bytes, bytes | None]"
 
 
@@ -39,12 +40,24 @@ _thread = _ThisThread()
 
 
 class _Space:
-    __slots__ = ("blocks", "keys", "values")
+    __slots__ = ("_sorted", "_unsorted", "blocks", "values")
 
     def __init__(self) -> None:
         self.values: dict[bytes, bytes] = {}
-        self.keys: SortedList[bytes] = SortedList()
         self.blocks = Blocks()
+        self._sorted: SortedList[bytes] = SortedList()
+        # New keys join the list many at a time, while the processor has it in its cache.
+        self._unsorted: list[bytes] = []
+
+    def keys(self) -> SortedList[bytes]:
+        if self._unsorted:
+            try:
+                self._sorted.update(self._unsorted)
+                self._unsorted = []
+            except BaseException:
+                self._rebuild()
+                raise
+        return self._sorted
 
     def set(self, key: bytes, value: bytes | None) -> None:
         if self.blocks.known:
@@ -52,13 +65,19 @@ class _Space:
         try:
             if value is not None:
                 if key not in self.values:
-                    self.keys.add(key)
+                    self._unsorted.append(key)
                 self.values[key] = value
+                if len(self._unsorted) >= _MOST_UNSORTED:
+                    self.keys()
             elif self.values.pop(key, None) is not None:
-                self.keys.remove(key)
+                self.keys().remove(key)
         except BaseException:
-            self.keys = SortedList(self.values)  # Ctrl-C can land inside the list's upkeep
+            self._rebuild()
             raise
+
+    def _rebuild(self) -> None:
+        """Ctrl-C can land inside the list's upkeep."""
+        self._sorted, self._unsorted = SortedList(self.values), []
 
 
 class _Transaction(Struct):
@@ -119,7 +138,7 @@ class MemoryStore:
             found, before = self._visible(space)
             if found is None:
                 return [], [], False
-            ordered: Iterator[bytes] = found.keys.irange(low, high, _HALF_OPEN, reverse)
+            ordered: Iterator[bytes] = found.keys().irange(low, high, _HALF_OPEN, reverse)
             if before:
                 changed = before.irange(low, high, _HALF_OPEN, reverse)
                 ordered = merge(
@@ -139,7 +158,7 @@ class MemoryStore:
             found, before = self._visible(space)
             if found is None or before:
                 return None
-            return found.blocks.stretch(found.keys, found.values, low, high)
+            return found.blocks.stretch(found.keys(), found.values, low, high)
 
     def put(self, space: str, key: bytes, value: bytes | None) -> None:
         with self.snapshot:
