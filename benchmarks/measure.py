@@ -36,10 +36,15 @@ def in_turn(jobs: Iterable[Job]) -> Job:
 
 
 def timed(job: Job, clock: Clock) -> tuple[float, Any]:
-    gc.collect(1)  # Or the job would pay for the young objects that staging it made.
-    start = clock()
-    output = job()
-    return clock() - start, output
+    """The collector runs, but only over the job's own objects and not over the benchmark's."""
+    gc.collect(1)
+    gc.freeze()
+    try:
+        start = clock()
+        output = job()
+        return clock() - start, output
+    finally:
+        gc.unfreeze()
 
 
 def race(sides: Sequence[Side], rounds: Iterable[Any], calls: int = 1) -> dict[str, float]:

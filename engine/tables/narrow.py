@@ -12,6 +12,8 @@ _MOST_KINDS = 8
 _SHARE = 0.75
 """The narrow records of a block take at most this much of the memory of its whole ones."""
 _POINTER = 8
+_AT_ONCE = 64
+"""Decoding copies the records, and a block of large ones may hold hundreds of megabytes."""
 
 
 class _Notes:
@@ -51,7 +53,8 @@ def narrow_records(block: Block, names: frozenset[str], is_start: bool) -> list[
 
 def _make(block: Block, notes: _Notes, names: frozenset[str], kind: _Kind) -> None:
     distinct: dict[bytes, bytes] = {}
-    encoded = (encode_record(item, 0) for item in decode_items(block.values, names))
+    parts = (block.values[at : at + _AT_ONCE] for at in range(0, len(block.values), _AT_ONCE))
+    encoded = (encode_record(item, 0) for part in parts for item in decode_items(part, names))
     records = [distinct.setdefault(record, record) for record in encoded]
     cost = sum(map(getsizeof, distinct)) + _POINTER * len(records)
     room = _SHARE * sum(map(len, block.values)) - cost
