@@ -6,6 +6,7 @@ from partiql.engine.classic.clauses import Clauses
 from partiql.engine.classic.reports import add_capacity
 from partiql.engine.classic.segments import Segment
 from partiql.engine.errors import INVALID, ONE_ERROR, ValidationException
+from partiql.engine.expressions.matcher import Matcher
 from partiql.engine.stores.store import Store
 from partiql.engine.tables import pages
 from partiql.engine.tables.capacity import Capacity, read_units
@@ -129,4 +130,5 @@ class Reading:
         return self._matching(None)
 
     def _matching(self, only: frozenset[str] | None) -> list[Item]:
-        return pages.matching_items(self._page, self._clauses.condition, self._clauses.args, only)
+        matcher = Matcher(self._clauses.condition, self._clauses.args)
+        return pages.matching_items(self._page, matcher, only)

@@ -5,7 +5,7 @@ on the wrong types.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -30,6 +30,7 @@ _ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     ">=": operator.ge,
 }
 _CONTAINERS = (nodes.MapExpr, nodes.ListExpr, nodes.BagExpr)
+_FEW_TERMS = 8
 _ZERO = {"N": "0"}
 
 
@@ -182,6 +183,8 @@ def _not(expr: nodes.Not, args: Args) -> Test:
 def _connective(expr: nodes.And | nodes.Or, args: Args) -> Test:
     tests = [compile_condition(term, args) for term in expr.terms]
     decisive = isinstance(expr, nodes.Or)
+    if decisive and len(tests) > _FEW_TERMS:
+        return _any_of_many(expr.terms, tests, args)
 
     def test(item: Item) -> bool:
         for term in tests:
@@ -190,6 +193,35 @@ def _connective(expr: nodes.And | nodes.Or, args: Args) -> Test:
         return not decisive
 
     return test
+
+
+def _any_of_many(terms: tuple[Expr, ...], tests: list[Test], args: Args) -> Test:
+    """A long OR, as of many keys. An item tries only the terms whose first equalities it meets."""
+    by_paths: dict[tuple[nodes.Path, ...], dict[Hashable, list[Test]]] = {}
+    for term, test in zip(terms, tests, strict=True):
+        equal = dict(_leading_equalities(term, args))
+        by_values = by_paths.setdefault(tuple(equal), {})
+        by_values.setdefault(tuple(map(identity, equal.values())), []).append(test)
+    groups = [(list(map(compile_path, paths)), found) for paths, found in by_paths.items()]
+
+    def passes(item: Item) -> bool:
+        for getters, by_values in groups:
+            values = tuple([identity(get(item) or NULL) for get in getters])
+            for test in by_values.get(values, ()):
+                if test(item):
+                    return True
+        return False
+
+    return passes
+
+
+def _leading_equalities(term: Expr, args: Args) -> Iterator[tuple[nodes.Path, Value]]:
+    for part in nodes.conjuncts(term):
+        match part:
+            case nodes.Compare("=", nodes.Path() as path, other) if value := constant(other, args):
+                yield path, value
+            case _:
+                return
 
 
 def _applied(function: Callable[..., Any], operands: tuple[Expr, ...], args: Args) -> Any:

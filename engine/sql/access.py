@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 
 from partiql.engine.expressions.evaluate import compile_condition
+from partiql.engine.expressions.matcher import Matcher
 from partiql.engine.sql.key_cover import Branch, branch_keys, branch_ranges, sole_key
 from partiql.engine.sql.moves import each_once
 from partiql.engine.sql.operators import Batches, Run, Step
@@ -61,16 +62,17 @@ class Access(Step):
 
         A query skips the ranges in `done`, and adds those that it reads.
         """
-        return self._read(run, None, wanted)
+        return self._read(run, Matcher(self.filter, run.args), None, wanted)
 
-    def _read(self, run: Run, key_range: KeyRange | None, wanted: int | None) -> Batches:
+    def _read(
+        self, run: Run, matcher: Matcher, key_range: KeyRange | None, wanted: int | None
+    ) -> Batches:
         read = Read(
             self.table,
             self.index,
+            matcher,
             key_range,
             self.reverse,
-            self.filter,
-            run.args,
             self.fetch,
             self.attributes,
             wanted,
@@ -120,13 +122,13 @@ class Query(Access):
     def rows_for(
         self, run: Run, bindings: Iterable[Args], wanted: int | None = None, done: Done = None
     ) -> Batches:
-        ranges = self._ranges(bindings)
+        ranges, matcher = self._ranges(bindings), Matcher(self.filter, run.args)
         for key_range in reversed(ranges) if self.reverse else ranges:
             if done is not None:
                 if (bounds := (key_range.low, key_range.high)) in done:
                     continue
                 done.add(bounds)
-            yield from self._read(run, key_range, wanted)
+            yield from self._read(run, matcher, key_range, wanted)
 
     def _ranges(self, bindings: Iterable[Args]) -> list[KeyRange]:
         return merge_ranges(

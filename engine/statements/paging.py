@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Meta, Struct, msgpack
 
 from partiql.engine.errors import ValidationException
+from partiql.engine.expressions.matcher import Matcher
 from partiql.engine.statements.read_plan import Leg, ReadPlan
 from partiql.engine.stores.store import Store
 from partiql.engine.tables.capacity import Capacity, read_units
@@ -116,7 +117,7 @@ class Pager:
         self._budget -= page.size
         if plan.fetches:
             page = fetch_records(self._store, plan.table, page)
-        self._items += matching_items(page, condition, self._args, plan.attributes)
+        self._items += matching_items(page, Matcher(condition, self._args), plan.attributes)
         if self._capacity:
             least = least_units * read_units(0, self._consistent)
             units = max(least, read_units(page.size, self._consistent))

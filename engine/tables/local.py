@@ -20,7 +20,6 @@ from partiql.engine.values.keys import just_after
 from partiql.engine.values.model import Item, Json
 from partiql.engine.values.records import decode_record, record_sizes
 from partiql.engine.values.validation import check_item
-from partiql.grammar.nodes import all_of
 
 T = TypeVar("T")
 _BATCH = 1024
@@ -105,10 +104,9 @@ class LocalSource:
             stats.items_read += len(page.keys)
             stats.read_units += read_units(size, consistent) - units
             units = read_units(size, consistent)
-            condition = read.condition
-            if read.cutoff and (cutoff := read.cutoff.condition):
-                condition = all_of([condition, cutoff]) if condition else cutoff
-            yield matching_items(page, condition, read.args, read.attributes)
+            cutoff = read.cutoff.condition if read.cutoff else None
+            matcher = read.matcher.also(cutoff) if cutoff else read.matcher
+            yield matching_items(page, matcher, read.attributes)
             if not page.more:
                 return
             low, high = resume(low, high, read.reverse, page.keys[-1])

@@ -6,15 +6,14 @@ from itertools import accumulate, compress
 
 from msgspec import Struct
 
-from partiql.engine.expressions.evaluate import compile_condition
+from partiql.engine.expressions.matcher import Matcher
 from partiql.engine.expressions.sieve import sift
 from partiql.engine.stores.store import Store, Stretch
 from partiql.engine.tables.narrow import block_sizes, narrow_records
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.keys import just_after
-from partiql.engine.values.model import Args, Item
+from partiql.engine.values.model import Item
 from partiql.engine.values.records import decode_items, record_sizes
-from partiql.grammar.nodes import Expr, attribute_names
 
 PAGE_BYTES = 1024 * 1024
 NO_LIMIT = 2**62
@@ -102,22 +101,20 @@ def fetch_records(store: Store, table: Table, entries: Page) -> Page:
     return Page(entries.keys, list(filter(None, found)), entries.size, entries.more)
 
 
-def matching_items(
-    page: Page, condition: Expr | None, args: Args, only: frozenset[str] | None = None
-) -> list[Item]:
+def matching_items(page: Page, matcher: Matcher, only: frozenset[str] | None = None) -> list[Item]:
     """Decode the records that pass. Attributes outside `only` may be left out."""
-    records = page.records
+    records, condition = page.records, matcher.condition
     if len(records) <= _FEW:
         items = decode_items(records)
-        return list(filter(compile_condition(condition, args), items)) if condition else items
+        return list(filter(matcher.test, items)) if condition else items
     if condition is None:
         return decode_items((only and page.narrowed(only)) or records, only)
-    test, tested = compile_condition(condition, args), frozenset(attribute_names(condition))
+    test, tested = matcher.test, matcher.names
     probes = page.narrowed(tested) if tested else None
     # Narrow records repeat, and each is tested once.
     candidates = list(dict.fromkeys(probes)) if probes else records
     if len(candidates) > _MANY:
-        candidates = sift(candidates, condition, args)
+        candidates = sift(candidates, condition, matcher.args)
     if only is not None and not probes:
         return list(filter(test, decode_items(candidates, only | tested)))
     passed = compress(candidates, map(test, decode_items(candidates, tested)))

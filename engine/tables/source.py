@@ -8,10 +8,11 @@ from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
+from partiql.engine.expressions.matcher import Matcher
 from partiql.engine.tables.ranges import KeyRange
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.writes import Change, Write
-from partiql.engine.values.model import Args, Item, Json
+from partiql.engine.values.model import Item, Json
 from partiql.grammar.nodes import Expr
 
 T = TypeVar("T")
@@ -41,10 +42,9 @@ class Read(Struct):
 
     table: Table
     index: Index
+    matcher: Matcher
     range: KeyRange | None = None
     reverse: bool = False
-    condition: Expr | None = None
-    args: Args = ()
     fetch: bool = False
     """Read the table's item behind each index entry, before the condition is tested."""
     attributes: frozenset[str] | None = None

@@ -14,14 +14,14 @@ from partiql.remote.key_conditions import KeyCondition, key_condition
 class ReadRequest:
     def __init__(self, read: Read, consistent: bool) -> None:
         self._read = read
-        self._translator = translator = Translator(read.table, read.args)
+        self._translator = translator = Translator(read.table, read.matcher.args)
         keys = KeyCondition("", True)
         if read.range:
             keys = key_condition(read.index, read.range, translator)
         pushed, rest = self._divide_condition()
         # An item that is fetched may be newer than its index entry, so it takes every test again.
-        self._rest = read.condition if read.fetch else rest
-        self._test = compile_condition(self._rest, read.args) if self._rest else None
+        self._rest = read.matcher.condition if read.fetch else rest
+        self._test = compile_condition(self._rest, read.matcher.args) if self._rest else None
         self._must_trim = read.fetch or not keys.is_exact
         self.only_counts = read.attributes == frozenset() and not (self._rest or self._must_trim)
         self.operation = "Query" if read.range else "Scan"
@@ -55,7 +55,7 @@ class ReadRequest:
 
     def _divide_condition(self) -> tuple[str, Expr | None]:
         pushed, rest = "", []
-        for term in conjuncts(self._read.condition):
+        for term in conjuncts(self._read.matcher.condition):
             with suppress(Inexpressible):
                 if self._may_filter_on(attribute_names(term)):
                     text = self._translator.condition(term)

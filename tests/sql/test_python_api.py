@@ -264,3 +264,26 @@ def test_dbapi_ends_only_its_own_transaction(shop):
         with pytest.raises(dbapi.ProgrammingError):
             pool.submit(connection.commit).result()
     assert shop.sql("SELECT * FROM shop").rowcount == 2
+
+
+def test_a_long_or_matches_what_its_terms_match(db):
+    db.sql("CREATE TABLE pairs (a NUMBER, b NUMBER, PRIMARY KEY (a, b))")
+    rows = [{"a": n // 5, "b": n % 5, "m": {"x": [n % 7]}} for n in range(60)]
+    rows += [{"a": 20, "b": 0, "v": None}, {"a": 21, "b": 0, "v": "1"}, {"a": 22, "b": 0, "v": 1}]
+    db.sql("INSERT INTO pairs VALUE ?", [rows])
+    terms = ["a = 1 AND b = 2", "b = 3 AND a = 1", "a = 2 AND b > 3", "a = 3 AND a = 4", "5 = a"]
+    terms += [
+        "m.x[0] = 6 AND a = 1.0",
+        "m = {'x': [0]} AND a > 8",
+        "v = NULL",
+        "v = 1",
+        "b = a + 4",
+    ]
+
+    def keys(condition):
+        return {(row["a"], row["b"]) for row in db.sql(f"SELECT * FROM pairs WHERE {condition}")}
+
+    expected = set().union(*map(keys, terms))
+    assert 10 < len(expected) < 30
+    assert keys(" OR ".join(terms)) == expected
+    assert keys(f"NOT ({' OR '.join(terms)})") == keys("TRUE") - expected
