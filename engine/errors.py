@@ -42,6 +42,12 @@ class DynamoDBError(Exception):
         self.hint = self.hint or hint
         return self
 
+    def detached(self) -> Self:
+        """For keeping as a value. A traceback leads back to the frame that keeps the error, and
+        that cycle would hold a whole request until the collector came round."""
+        self.__traceback__ = self.__context__ = self.__cause__ = None
+        return self
+
 
 class ValidationException(DynamoDBError): ...
 

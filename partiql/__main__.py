@@ -3,9 +3,6 @@
 import gc
 import sys
 
-_YOUNG_OBJECTS = 50_000
-"""A page of items is thousands of dicts, none in a cycle. Most are gone before this many are."""
-
 
 def run() -> None:
     # Imports make no garbage, and the exit frees everything. Collecting costs a tenth of a start.
@@ -13,7 +10,6 @@ def run() -> None:
     from partiql.shell.cli import main
 
     gc.freeze()
-    gc.set_threshold(_YOUNG_OBJECTS)
     gc.enable()
     status = main()
     gc.freeze()

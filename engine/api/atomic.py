@@ -45,7 +45,7 @@ def attempt(work: Callable[..., T], *arguments: object) -> T | DynamoDBError:
     try:
         return work(*arguments)
     except REFUSALS as error:
-        return error
+        return error.detached()
 
 
 def all_or_cancel(outcomes: Sequence[T | DynamoDBError]) -> list[T]:

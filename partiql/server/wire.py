@@ -82,6 +82,4 @@ def exchange(db: Database, target: str, body: bytes, region: str | None) -> Repl
 
 def refusal(error: DynamoDBError, operation: str | None = None) -> Reply:
     """A StorageError goes out under its own name with status 400, which no SDK retries."""
-    # Its traceback leads back to the frame that holds the reply, a cycle that keeps the body.
-    error.__traceback__ = None
-    return Reply(error.status, encode_error(error), error, operation)
+    return Reply(error.status, encode_error(error), error.detached(), operation)

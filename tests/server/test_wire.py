@@ -1,7 +1,9 @@
 """Request and response bodies, without a socket."""
 
+import gc
 import json
 import time
+import tracemalloc
 
 import pytest
 
@@ -124,3 +126,30 @@ def test_a_storage_error_keeps_its_name_and_is_no_server_error(tmp_path):
         status, body = call(db, "PutItem", PUT)
     assert (status, body["__type"].partition("#")[2]) == (400, "ReadOnlyError")
     assert "read-only" in body["message"]
+
+
+LARGE = {"S": "x" * 300_000}
+TAKEN = {"Statement": "INSERT INTO pets VALUE {'pk': 'a', 'v': ?}", "Parameters": [LARGE]}
+
+
+@pytest.mark.parametrize(
+    ("operation", "sent"),
+    [
+        ("PutItem", {**PUT, "Item": {**KEY, "v": LARGE, "n": {"N": "x"}}}),
+        ("PutItem", {**PUT, "Item": {**KEY, "v": LARGE, "n": {"N": 1}}}),
+        ("ExecuteStatement", {**TAKEN, "Statement": "INSERT pets"}),
+        ("BatchExecuteStatement", {"Statements": [TAKEN]}),
+        ("ExecuteTransaction", {"TransactStatements": [TAKEN]}),
+    ],
+)
+def test_a_refused_request_is_freed_at_once(pets, operation, sent):
+    pets.put_item(TableName="pets", Item={"pk": {"S": "a"}})
+    assert "Error" in str(answer := call(pets, operation, sent)) or answer[0] == 400
+    gc.disable()
+    tracemalloc.start()
+    try:
+        call(pets, operation, sent)
+        assert tracemalloc.get_traced_memory()[0] < 100_000
+    finally:
+        tracemalloc.stop()
+        gc.enable()
