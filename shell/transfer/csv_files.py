@@ -90,7 +90,8 @@ class _Typist:
         self._notes = notes
         # Quotes mark text, unless the program that wrote the file puts them around everything.
         is_lavish = any(column.has_quoted_word for column in columns) or (
-            0 in sheet.header.quoted and not needs_quotes(sheet.header.cells[0])
+            all(at in sheet.header.quoted for at in range(len(columns)))
+            and not needs_quotes(sheet.header.cells[0])
         )
         self._quotes_mark_text = any(column.has_bare_cell for column in columns) or not is_lavish
         self._quoted_headings = {sheet.names[at] for at in sheet.header.quoted if not is_lavish}

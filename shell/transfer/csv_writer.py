@@ -34,8 +34,7 @@ def write_csv(
 
     items, survey = iter(items), _Survey(columns)
     with SpooledTemporaryFile(_SPOOL_BYTES) as spool:
-        # Known columns need not wait for the last row, so the first rows settle their headings.
-        survey.read(items if open_columns else islice(items, _BATCH_ROWS), spool)
+        survey.read(items, spool, to_the_end=open_columns)
         rows = chain(_replayed(spool), map(_cells, items))
         names, header = list(survey.names), survey.header()
         # A row of one empty cell is spelt out, or readers would skip it as a blank line.
@@ -65,19 +64,33 @@ class _Survey:
         """The columns with text that an import might take for something else."""
         self._evident: set[str] = set()
         """The columns with text that can be nothing else."""
+        self._always_quoted: set[str] = set()
+        """The columns with text whose quotes tell nothing, so that only the heading can."""
 
-    def read(self, items: Iterator[Item], spool: IO[bytes]) -> None:
+    def read(self, items: Iterator[Item], spool: IO[bytes], to_the_end: bool) -> None:
+        """Known columns need not wait for the last row, only until each has shown a value."""
+        empty = set(self.names)
         while batch := list(islice(items, _BATCH_ROWS)):
             for item in batch:
                 self.names.update(item)
                 for name in item.keys() - self._evident:
                     if text := item[name].get("S"):
                         (self._doubtful if _may_be_misread(text) else self._evident).add(name)
-            spool.write(msgspec.json.encode(list(map(_cells, batch))) + b"\n")
+                        if needs_quotes(text):
+                            self._always_quoted.add(name)
+            rows = list(map(_cells, batch))
+            spool.write(msgspec.json.encode(rows) + b"\n")
+            empty = {name for name in empty if not any(row.get(name) for row in rows)}
+            if not (to_the_end or empty):
+                return
 
     def header(self) -> str:
-        """The first heading is never marked, which shows that not everything is put in quotes."""
-        marked = set(islice(self.names, 1, None)) & self._doubtful - self._evident
+        marked = self._doubtful - self._evident
+        names = list(self.names)
+        if names and names[0] in marked and all(n in marked or needs_quotes(n) for n in names):
+            # One stays bare, to show that not everything is put in quotes.
+            spare = [n for n in names if not needs_quotes(n)] or names
+            marked.discard(min(spare, key=self._always_quoted.__contains__))
         headings = ((guard_formula(name), name in marked) for name in self.names)
         return ",".join(_quoted(text) if mark else _field(text) for text, mark in headings)
 

@@ -8,9 +8,11 @@ from hypothesis import strategies as st
 
 import partiql
 from partiql.grammar.scripts import split_script
+from partiql.shell.cli import main
 from partiql.shell.transfer.commands import dump, run_export
 from partiql.shell.transfer.csv_writer import needs_quotes
 from partiql.shell.transfer.errors import TransferError
+from partiql.shell.transfer.writers import WRITERS
 
 texts = st.text(max_size=6) | st.text("'\"=-+@,;.\r\n\t 019e[]{}\\`\u2212", max_size=5)
 names = texts.filter(bool) | st.sampled_from(["Item", "Items", "S", "M", "Keys", "PutRequest"])
@@ -137,3 +139,15 @@ def test_a_dump_keeps_items_that_an_index_cannot_hold(work):
     schema = next(work.db.sql("SHOW CREATE TABLE data"))
     assert through_script(work) == items
     assert next(work.db.sql("SHOW CREATE TABLE data")) == schema
+
+
+@pytest.mark.parametrize("key", [1, "a", "12"])
+@pytest.mark.parametrize("text", ["[1,2]", "1,5"])
+def test_the_first_column_of_a_query_comes_back_as_text(tmp_path, key, text):
+    path, location = tmp_path / "rows.csv", str(tmp_path / "copy.db")
+    item = partiql.from_python({"x": text, "id": key})["M"]
+    with path.open("w", encoding="utf-8") as out:
+        WRITERS["csv"]([item], out, ["x", "id"], False)
+    assert main(["import", location, str(path), "--key", "id"]) == 0
+    with partiql.connect(location) as db:
+        assert list(db.sql('SELECT * FROM "rows"').items()) == [item]

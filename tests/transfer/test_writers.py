@@ -53,3 +53,11 @@ def test_csv_guards_formulas_but_not_numbers(text):
     output = written("csv", [{text: {"S": text}, "n": {"N": "-1"}}])
     rows = list(csv.reader(io.StringIO(output, newline="")))
     assert rows == [["'" + text, "n"], ["'" + text, "-1"]]
+
+
+def test_a_named_csv_column_is_marked_as_text_however_late_it_starts():
+    items = [{"id": {"N": str(n)}, "late": {"NULL": True}} for n in range(1000)]
+    items.append({"id": {"N": "1000"}, "late": {"S": "[1,2]"}})
+    out = io.StringIO()
+    assert WRITERS["csv"](items, out, ["id", "late"], False) == 1001
+    assert out.getvalue().splitlines()[::1001] == ['id,"late"', '1000,"[1,2]"']
