@@ -9,11 +9,11 @@ from partiql.engine.api.shapes import (
     structure,
     text,
 )
-from partiql.engine.errors import DynamoDBError
+from partiql.engine.errors import DynamoDBError, ResourceNotFoundException, ValidationException
 from partiql.engine.statements.dialect import Checked
 from partiql.engine.statements.paging import Pager
 from partiql.engine.statements.prepare import PARAMETERS, STATEMENT, check_parameters, prepare
-from partiql.engine.statements.read_plan import plan_read
+from partiql.engine.statements.read_plan import ReadPlan, plan_read
 from partiql.engine.statements.write_plan import check_returning, plan_write, returned_rows
 from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalSource
@@ -40,19 +40,27 @@ def execute_statement(source: LocalSource, request: Json) -> Json:
     try:
         if statement.kind != "SELECT":
             return source.atomically(lambda: _write(source, statement, args, request))
-        plan, is_plain = statement.plan, _PAGE_MEMBERS.isdisjoint(request)
-        # As in `LocalSource.get`, a record that is found shows that its table is still there.
-        key = plan.whole_key(args) if plan and is_plain else None
-        if not (record := key and source.store.get(plan.index.space, key)):
-            with source.snapshot:
-                plan = plan_read(source, statement)
-                if not (is_plain and (key := plan.whole_key(args))):
-                    return uncollected(Pager(source.store, plan, args, request).page)
-                record = source.store.get(plan.index.space, key)
+        if _PAGE_MEMBERS.isdisjoint(request) and (found := _get(source, statement.plan, args)):
+            return found
+        with source.snapshot:
+            pager = Pager(source.store, plan_read(source, statement), args, request)
+            return uncollected(pager.page)
     except DynamoDBError as error:
         template.relocate(error, written)
         raise
-    if not record:
+
+
+def _get(source: LocalSource, plan: ReadPlan | None, args: Args) -> Json | None:
+    """The response, if the plan of last time is one plain get and still fits its table."""
+    if plan is None or (key := plan.whole_key(args)) is None:
+        return None
+    try:
+        table, record = source.get(plan.table.name, key)
+    except (ResourceNotFoundException, ValidationException):
+        return None  # The pager has PartiQL's words for it.
+    if table.primary.space != plan.index.space:
+        return None
+    if record is None:
         return {"Items": []}
     item = decode_record(record)[1]
     return {"Items": [plan.project(item) if plan.project else item]}

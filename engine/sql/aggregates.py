@@ -11,6 +11,7 @@ from typing import Any
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.evaluate import compile_column
 from partiql.engine.expressions.operators import number
+from partiql.engine.sql.access import Access
 from partiql.engine.sql.operators import Batches, Run, Step, in_batches
 from partiql.engine.values.model import NULL, TRUE, Args, Value, type_of
 from partiql.engine.values.numbers import EXACT, OVERFLOW, ROUNDED
@@ -114,8 +115,10 @@ class Aggregate(Step):
                     by_group[group].append(value)
             return len(batch)
 
+        # Any other input may read a whole table, or wait for the network, to give one batch.
+        is_short = run.source.is_local and isinstance(self.input, Access)
         count = 0
-        while (taken := uncollected(take_batch)) is not None:
+        for taken in iter(partial(uncollected, take_batch) if is_short else take_batch, None):
             if (count := count + taken) >= _WAITING:
                 count = 0
                 add_waiting()

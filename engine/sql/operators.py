@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -11,7 +11,7 @@ from partiql.engine.expressions.evaluate import compile_column, compile_conditio
 from partiql.engine.expressions.paths import Getter
 from partiql.engine.tables.source import Cutoff, Source, Stats
 from partiql.engine.values.model import NULL, Args, Item, Value
-from partiql.engine.values.order import identities
+from partiql.engine.values.order import identities, identity
 from partiql.grammar.nodes import Expr, Star
 from partiql.grammar.printer import to_sql
 from partiql.grammar.tokens import quote_name
@@ -142,7 +142,7 @@ class Distinct(Step):
         seen: set[Hashable] = set()
         for batch in self.input.rows(run, wanted):
             if self.columns is None:
-                keys = identities([[{"M": row} for row in batch]], len(batch))
+                keys: Sequence[Hashable] = [identity({"M": row}) for row in batch]
             else:
                 columns = [[row.get(name) for row in batch] for name in self.columns]
                 keys = identities(columns, len(batch))

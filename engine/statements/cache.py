@@ -100,11 +100,9 @@ def parse_afresh(text: str) -> tuple[Template, Literals]:
 
 def literal_value(token: str, sign: str) -> Value:
     if token[0] == "'" and not sign:
-        if token[-1] == "'" != token and "'" not in (content := token[1:-1]):
-            return {"S": content}
         if token.count("'") % 2:
             raise ValidationException("The string is never closed")
-        return {"S": tokens.unquote(token)}
+        return {"S": token[1:-1].replace("''", "'")}
     number = check_number(sign + token, True)
     if number == "0" and sign == "-" and not token.isdigit():
         raise ValidationException(NEGATIVE_ZERO)

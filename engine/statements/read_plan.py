@@ -74,14 +74,14 @@ class ReadPlan:
         if index is table.primary:
             self._check_no_path_into_key()
 
-    def whole_key(self, args: Args) -> bytes | None:
-        """The encoded key, if the statement is one plain get of a valid key."""
+    def whole_key(self, args: Args) -> Item | None:
+        """The key, still unchecked, if the statement is one plain get."""
         if self._key_values is None:
             return None
         key = {}
         for name, slot in self._key_values:  # a comprehension would cost a call
             key[name] = args[slot]
-        return self.index.encode(key)
+        return key
 
     def legs(self, args: Args) -> list[Leg] | None:
         """The reads in ascending key order; None for a scan."""

@@ -219,7 +219,7 @@ class MemoryStore:
 
     def _try_to_begin(self) -> bool:
         with self.snapshot:
-            if (self._open or self._closed) and (other := self._others_transaction()):
+            if other := self._others_transaction():
                 if other.thread():
                     return False
                 self._undo(other, 0)  # Its thread ended without committing.
