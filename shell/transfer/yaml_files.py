@@ -28,6 +28,8 @@ def read_yaml(source: Source, options: Options) -> list[Dataset]:
         documents = list(_Builder(yaml.parse(text, _LOADER)).values())
     except yaml.MarkedYAMLError as error:
         source.line = error.problem_mark.line + 1 if error.problem_mark else 0
+        if error.problem == "exceeded maximum nesting depth":  # Newer libyaml gives up first.
+            raise RecursionError from None
         raise ContentError(f"not valid YAML: {error.problem}") from None
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise ContentError(f"not valid YAML: {str(error).splitlines()[0]}") from None

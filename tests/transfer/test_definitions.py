@@ -163,7 +163,7 @@ def bomb(first, repeat):
         (f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 1000}]", "aliases expand"),
         ("a: " + "{" * 60 + '"\'\\\\": 1' + "}" * 60, "defines no DynamoDB table"),
         ("a: 1\n---\nb: 2", "several YAML documents"),
-        ("a: " + "[" * 1000, "nest"),
+        ("a: " + "[" * 1000, "nested too deeply"),
         (SETTINGS + resource("Shop", "${self:custom.loop}"), "nested too deeply"),
         ("a: 1\nb: [\n", "line 3: not valid YAML"),
         ("a: !!python/object/apply:os.getcwd []", "defines no DynamoDB table"),
