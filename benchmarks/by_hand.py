@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import partiql
 from benchmarks.data import INDEX_KEYS, Dataset, Row, to_item, to_json
-from partiql.engine.stores.layout import SETTINGS
+from partiql.engine.storage.layout import SETTINGS
 
 INSERT = "INSERT INTO app VALUES (?, ?, ?)"
 PUT = f"{INSERT} ON CONFLICT DO UPDATE SET item = excluded.item"

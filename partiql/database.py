@@ -8,15 +8,16 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 from partiql.engine import errors
+from partiql.engine.dynamodb.operations.registry import find_operation
 from partiql.engine.sql.explain import preview
 from partiql.engine.sql.result import Preview, Result
 from partiql.engine.sql.run import run_statement
 from partiql.engine.sql.statement import Statement
-from partiql.engine.stores.memory import MemoryStore
-from partiql.engine.stores.store import DEFAULT_TIMEOUT
-from partiql.engine.tables.local import LocalSource
+from partiql.engine.storage.memory import MemoryStore
+from partiql.engine.storage.store import DEFAULT_TIMEOUT
+from partiql.engine.tables.backend import Backend
+from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table
-from partiql.engine.tables.source import Source
 from partiql.engine.values.model import Item, Json
 from partiql.operations import Operations
 
@@ -43,10 +44,11 @@ def connect(
     if name is None or name == ":memory:":
         if read_only:
             raise errors.StorageError("A new database in memory cannot be read-only")
-        return Database(LocalSource(MemoryStore(timeout)))
-    from partiql.engine.stores.file import FileStore
+        return Database(LocalBackend(MemoryStore(timeout), find_operation))
+    from partiql.engine.storage.file import FileStore
 
-    return Database(LocalSource(FileStore(name, read_only=read_only, timeout=timeout)), name)
+    store = FileStore(name, read_only=read_only, timeout=timeout)
+    return Database(LocalBackend(store, find_operation), name)
 
 
 class Database(Operations):
@@ -54,8 +56,8 @@ class Database(Operations):
 
     exceptions = errors
 
-    def __init__(self, source: Source, location: str | None = None) -> None:
-        self._source = source
+    def __init__(self, backend: Backend, location: str | None = None) -> None:
+        self._backend = backend
         self.location = location
         """The path or URL that was opened; None in memory."""
 
@@ -70,50 +72,50 @@ class Database(Operations):
 
     def close(self) -> None:
         """Roll back any open transaction and release the database."""
-        self._source.close()
+        self._backend.close()
 
     @property
     def is_remote(self) -> bool:
-        return not isinstance(self._source, LocalSource)
+        return not isinstance(self._backend, LocalBackend)
 
     def sql(self, text: str, params: Sequence[Any] = (), strict: bool = False) -> Result:
         """Run one statement of the extended dialect or, with `strict`, of DynamoDB's."""
-        return Statement(self._source, text, params, strict).attempt(run_statement)
+        return Statement(self._backend, text, params, strict).attempt(run_statement)
 
     def preview(self, text: str, params: Sequence[Any] = (), strict: bool = False) -> Preview:
         """What a statement would do, without doing it."""
-        return Statement(self._source, text, params, strict).attempt(preview)
+        return Statement(self._backend, text, params, strict).attempt(preview)
 
     @contextmanager
     def transaction(self) -> Iterator[Self]:
         """Commit the block's writes together, or none if it raises. Blocks nest."""
-        depth = self._source.depth()
+        depth = self._backend.depth()
         try:
             try:
-                self._source.begin()
+                self._backend.begin()
                 yield self
-                if self._source.depth() <= depth:
+                if self._backend.depth() <= depth:
                     raise errors.ValidationException(
                         "COMMIT or ROLLBACK ended the transaction before the end of its block"
                     )
-                while self._source.depth() > depth:
-                    self._source.commit()
+                while self._backend.depth() > depth:
+                    self._backend.commit()
             finally:
-                self._source.rollback(depth)
+                self._backend.rollback(depth)
         finally:
-            self._source.rollback(depth)  # Ctrl-C may have cut the first rollback short
+            self._backend.rollback(depth)  # Ctrl-C may have cut the first rollback short
 
     @property
     def in_transaction(self) -> bool:
         """Whether this thread has a transaction open."""
-        return self._source.depth() > 0
+        return self._backend.depth() > 0
 
     def table_names(self) -> list[str]:
-        return self._source.table_names()
+        return self._backend.table_names()
 
     def schema(self, table: str) -> Table:
         """A table's keys and indexes. Unlike `describe_table`, this counts no items."""
-        return self._source.describe(table)
+        return self._backend.describe(table)
 
     def load(self, table: str, items: Iterable[Item], replace: bool = False) -> int:
         """Put many items, given in DynamoDB's JSON form, and return their number.
@@ -121,17 +123,17 @@ class Database(Operations):
         Locally it is all or nothing. An item is checked before the next is taken, so an error
         concerns the last one. Without `replace`, a key that is taken is a DuplicateItemException.
         """
-        return self._source.load(table, items, replace)
+        return self._backend.load(table, items, replace)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Copy the database, as it is at one moment, to a new file."""
-        from partiql.engine.stores.copy import save_store
+        from partiql.engine.storage.copy import save_store
 
         save_store(self._local("save").store, os.fspath(path), overwrite)
 
     def expire(self) -> int:
         """Delete the items whose time to live has passed, and return their number."""
-        from partiql.engine.api.time_to_live import expire
+        from partiql.engine.dynamodb.operations.time_to_live import expire
 
         return expire(self._local("expire"))
 
@@ -152,7 +154,7 @@ class Database(Operations):
 
         return make_resource(self)
 
-    def _local(self, method: str) -> LocalSource:
-        if not isinstance(self._source, LocalSource):
+    def _local(self, method: str) -> LocalBackend:
+        if not isinstance(self._backend, LocalBackend):
             raise errors.ValidationException(f"{method}() needs a database in memory or on file")
-        return self._source
+        return self._backend

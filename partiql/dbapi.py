@@ -12,7 +12,7 @@ from typing import Any, Self
 from partiql import database
 from partiql.engine import errors
 from partiql.engine.sql.result import VALUE_COLUMN, WRITES
-from partiql.engine.statements.cache import lookup
+from partiql.engine.statement_cache import lookup
 from partiql.engine.values.plain import item_to_python
 from partiql.grammar.statements import Delete, Insert, Update
 

@@ -3,24 +3,24 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from partiql.engine.tables.source import Source
+from partiql.engine.tables.backend import Backend
 from partiql.engine.values.model import Json, Value
 
 
 def _operation(name: str) -> Callable[..., Json]:
     def method(self: "Operations", **request: Any) -> Json:
-        return self._source.call(name, request)
+        return self._backend.call(name, request)
 
     method.__doc__ = f"DynamoDB's {name}."
     return method
 
 
 class Operations:
-    _source: Source
+    _backend: Backend
 
     def call(self, operation: str, request: Json) -> Json:
         """Run an operation by its name in the API, such as `GetItem`."""
-        return self._source.call(operation, request)
+        return self._backend.call(operation, request)
 
     def execute_statement(
         self,
@@ -32,7 +32,7 @@ class Operations:
         request["Statement"] = Statement
         if Parameters is not None:
             request["Parameters"] = Parameters
-        return self._source.call("ExecuteStatement", request)
+        return self._backend.call("ExecuteStatement", request)
 
     batch_execute_statement = _operation("BatchExecuteStatement")
     execute_transaction = _operation("ExecuteTransaction")

@@ -35,8 +35,8 @@ from partiql.engine.errors import (
 )
 from partiql.engine.sql.forms import FUNCTION_NAMES
 from partiql.engine.sql.result import Preview, Result
+from partiql.engine.tables.backend import Stats
 from partiql.engine.tables.schema import Index, KeyAttribute, Table
-from partiql.engine.tables.source import Stats
 from partiql.engine.values.plain import from_python, item_to_python, to_python
 
 __all__ = [

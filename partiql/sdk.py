@@ -8,7 +8,7 @@ from typing import Any
 from unittest.mock import patch
 
 from partiql.database import Database
-from partiql.engine.api.arns import current_region
+from partiql.engine.tables.arns import current_region
 from partiql.server.wire import exchange
 
 try:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import partiql
-from partiql.engine.api.operations import OPERATIONS
+from partiql.engine.dynamodb.operations.registry import OPERATIONS
 
 ROOT = Path(__file__).parent.parent
 PAGES = {

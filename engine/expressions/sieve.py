@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 
 from partiql.engine.expressions.evaluate import MIRRORED, constant
+from partiql.engine.storage.records import AFTER_TEXT, attribute_bytes, before_text
 from partiql.engine.values.model import KEY_TYPES, Args, Value, type_of
-from partiql.engine.values.records import AFTER_TEXT, attribute_bytes, before_text
 from partiql.grammar.nodes import Between, Call, Compare, Expr, In, ListExpr, Path, conjuncts
 
 _MAX_CHOICES = 8

@@ -10,9 +10,9 @@ from partiql.engine.expressions.matcher import Matcher
 from partiql.engine.sql.key_cover import Branch, branch_keys, branch_ranges, sole_key
 from partiql.engine.sql.moves import each_once
 from partiql.engine.sql.operators import Batches, Run, Step
+from partiql.engine.tables.backend import Read
 from partiql.engine.tables.ranges import KeyRange, merge_ranges
 from partiql.engine.tables.schema import Index, Table
-from partiql.engine.tables.source import Read
 from partiql.engine.values.model import Args, Item
 from partiql.grammar.nodes import Expr
 from partiql.grammar.printer import LABEL, to_sql, value_to_sql

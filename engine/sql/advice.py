@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from partiql.engine.dynamodb.partiql.branches import is_keyed
 from partiql.engine.expressions.evaluate import constant
 from partiql.engine.sql.choose import Candidate, Need, best_candidate
 from partiql.engine.sql.key_cover import cover
-from partiql.engine.statements.branches import is_keyed
 from partiql.engine.tables.schema import TYPE_WORDS, Index, KeyAttribute
 from partiql.engine.values.model import Args, members_of, type_of
 from partiql.grammar.nodes import attribute_names

@@ -13,10 +13,10 @@ from partiql.engine.expressions.evaluate import compile_column
 from partiql.engine.expressions.operators import number
 from partiql.engine.sql.access import Access
 from partiql.engine.sql.operators import Batches, Run, Step, in_batches
+from partiql.engine.storage.records import uncollected
 from partiql.engine.values.model import NULL, TRUE, Args, Value, type_of
 from partiql.engine.values.numbers import EXACT, OVERFLOW, ROUNDED
 from partiql.engine.values.order import identities, identity, sort_key
-from partiql.engine.values.records import uncollected
 from partiql.grammar.nodes import Call, Constant, Expr, Star
 from partiql.grammar.printer import to_sql
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
+from partiql.engine.dynamodb.partiql.branches import keyed_branches
 from partiql.engine.sql.access import Access, KeyLookup, Query
 from partiql.engine.sql.key_cover import Branch, cover, has_one_value, is_answered, narrowed_by
-from partiql.engine.statements.branches import keyed_branches
 from partiql.engine.tables.schema import Index, Table
 from partiql.grammar.nodes import Expr, Path, all_of, attribute_names, conjuncts
 from partiql.grammar.statements import Ordering

@@ -7,16 +7,16 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
+from partiql.engine.dynamodb.partiql.dialect import table_and_index
+from partiql.engine.dynamodb.partiql.prepare import find_index, find_table
 from partiql.engine.sql.access import Access
 from partiql.engine.sql.choose import Need, choose_access, plain_scan
 from partiql.engine.sql.guard import Guard
 from partiql.engine.sql.operators import Run, Step
 from partiql.engine.sql.result import NO_ROWS, RowShape
-from partiql.engine.statements.cache import Template
-from partiql.engine.statements.dialect import table_and_index
-from partiql.engine.statements.prepare import find_index, find_table
+from partiql.engine.statement_cache import Template
+from partiql.engine.tables.backend import Backend
 from partiql.engine.tables.schema import Table
-from partiql.engine.tables.source import Source
 from partiql.engine.values.model import Value
 from partiql.grammar.nodes import Expr, Parameter
 
@@ -43,7 +43,7 @@ class Reading(NamedTuple):
 
 
 class Context:
-    def __init__(self, source: Source, template: Template, for_write: bool, choose: bool) -> None:
+    def __init__(self, source: Backend, template: Template, for_write: bool, choose: bool) -> None:
         self._source = source
         self._text = template.text
         self._first_extra = template.parameter_count + len(template.literals)

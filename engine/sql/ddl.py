@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from partiql.engine.dynamodb.partiql.dialect import table_and_index
+from partiql.engine.dynamodb.partiql.first_pass import refuse
+from partiql.engine.dynamodb.partiql.prepare import find_index, find_table
 from partiql.engine.errors import ResourceInUseException, ResourceNotFoundException
 from partiql.engine.expressions.operators import TYPE_NAMES
 from partiql.engine.sql.result import Result, RowShape
-from partiql.engine.statements.dialect import table_and_index
-from partiql.engine.statements.first_pass import refuse
-from partiql.engine.statements.prepare import find_index, find_table
+from partiql.engine.tables.backend import Backend
 from partiql.engine.tables.schema import TYPE_WORDS, Index, KeyAttribute, Table
-from partiql.engine.tables.source import Source
 from partiql.engine.values.model import Item, Json
 from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Path
@@ -28,7 +28,7 @@ KINDS = {
 }
 
 
-def run_definition(source: Source, statement: ast.Definition) -> Result:
+def run_definition(source: Backend, statement: ast.Definition) -> Result:
     columns: tuple[str, ...] = ()
     rows: Iterable[tuple[str, ...]] = ()
     match statement:
@@ -62,7 +62,7 @@ def run_definition(source: Source, statement: ast.Definition) -> Result:
     return Result(KINDS[type(statement)], [items], RowShape(columns))
 
 
-def named_table(source: Source, name: Path) -> Table:
+def named_table(source: Backend, name: Path) -> Table:
     return find_table(source, _table_name(name), name.span)
 
 
@@ -73,7 +73,7 @@ def _table_name(name: Path) -> str:
     return table_and_index(name, "")[0]
 
 
-def _create_table(source: Source, statement: ast.CreateTable) -> None:
+def _create_table(source: Backend, statement: ast.CreateTable) -> None:
     primaries = [key for key in statement.keys if key.kind == "PRIMARY"]
     if len(primaries) != 1:
         hint = "For two attributes, write PRIMARY KEY (pk, sk)."
@@ -102,7 +102,7 @@ def _create_table(source: Source, statement: ast.CreateTable) -> None:
             raise error.at(statement.table.span) from None
 
 
-def _create_index(source: Source, statement: ast.CreateIndex) -> None:
+def _create_index(source: Backend, statement: ast.CreateIndex) -> None:
     table, key = named_table(source, statement.table), statement.index
     if statement.if_not_exists and table.index(key.name or ""):
         return
@@ -117,7 +117,7 @@ def _create_index(source: Source, statement: ast.CreateIndex) -> None:
     _update_indexes(source, table, {"Create": index}, AttributeDefinitions=definitions)
 
 
-def _update_indexes(source: Source, table: Table, update: Json, **more: object) -> None:
+def _update_indexes(source: Backend, table: Table, update: Json, **more: object) -> None:
     request = {"TableName": table.name, "GlobalSecondaryIndexUpdates": [update], **more}
     source.define("UpdateTable", request)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from time import perf_counter
 
+from partiql.engine.dynamodb.partiql.first_pass import EXTENSION
 from partiql.engine.errors import ResourceNotFoundException
 from partiql.engine.sql.access import Access
 from partiql.engine.sql.ddl import KINDS, named_table
@@ -15,8 +16,7 @@ from partiql.engine.sql.statement import Statement
 from partiql.engine.sql.strict import StrictPlan, forward
 from partiql.engine.sql.verdict import judge
 from partiql.engine.sql.writes import WriteOne, Writer
-from partiql.engine.statements.cache import parse_afresh
-from partiql.engine.statements.first_pass import EXTENSION
+from partiql.engine.statement_cache import parse_afresh
 from partiql.engine.values.model import Item
 from partiql.grammar import statements as ast
 

@@ -1,8 +1,8 @@
 """What the extended dialect refuses in a statement, whatever the tables."""
 
+from partiql.engine.dynamodb.partiql.first_pass import AGGREGATES, refuse
 from partiql.engine.expressions.functions import FUNCTIONS
 from partiql.engine.expressions.operators import TYPE_NAMES
-from partiql.engine.statements.first_pass import AGGREGATES, refuse
 from partiql.grammar import nodes
 from partiql.grammar.nodes import SIZED, Expr, Node, Path, walk
 from partiql.grammar.printer import to_sql

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from partiql.engine.dynamodb.partiql.first_pass import refuse
 from partiql.engine.sql.forms import is_aggregate
-from partiql.engine.statements.first_pass import refuse
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Node, Path, rewrite
 from partiql.grammar.printer import to_sql

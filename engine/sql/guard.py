@@ -11,14 +11,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from partiql.engine.dynamodb.partiql.first_pass import refuse
 from partiql.engine.expressions.evaluate import compile_condition, constant
 from partiql.engine.expressions.paths import compile_path
 from partiql.engine.sql.access import Access
 from partiql.engine.sql.forms import as_typed, is_quoted, string_hint
 from partiql.engine.sql.operators import Run
-from partiql.engine.statements.first_pass import refuse
+from partiql.engine.tables.backend import Stats
 from partiql.engine.tables.schema import TYPE_WORDS
-from partiql.engine.tables.source import Stats
 from partiql.engine.values.model import Args, Item, members_of, type_of
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Node, Path, walk

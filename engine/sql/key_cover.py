@@ -13,10 +13,10 @@ from math import prod
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.evaluate import compile_value, listed_values
-from partiql.engine.statements.key_tests import KeyCondition, key_condition
+from partiql.engine.expressions.key_predicates import KeyCondition, key_condition
+from partiql.engine.storage.keys import encode_key
 from partiql.engine.tables.ranges import KeyRange, KeyTest, key_range
 from partiql.engine.tables.schema import Index, KeyAttribute
-from partiql.engine.values.keys import encode_key
 from partiql.engine.values.model import Args, Value
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Path, walk

@@ -1,14 +1,14 @@
 """Keeps a read of an index from meeting an item again that a write moved ahead of it."""
 
 from partiql.engine.sql.operators import Batches
+from partiql.engine.tables.backend import Backend
 from partiql.engine.tables.schema import Index, Table
-from partiql.engine.tables.source import Source
 from partiql.engine.tables.writes import Change
 from partiql.engine.values.model import Item
 
 
 def each_once(
-    source: Source, table: Table, index: Index, reverse: bool, batches: Batches
+    source: Backend, table: Table, index: Index, reverse: bool, batches: Batches
 ) -> Batches:
     """The items must hold the index's and the table's key."""
     last: Item | None = None

@@ -9,7 +9,7 @@ from msgspec import Struct
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.evaluate import compile_column, compile_condition, compile_value
 from partiql.engine.expressions.paths import Getter
-from partiql.engine.tables.source import Cutoff, Source, Stats
+from partiql.engine.tables.backend import Backend, Cutoff, Stats
 from partiql.engine.values.model import NULL, Args, Item, Value
 from partiql.engine.values.order import identities, identity
 from partiql.grammar.nodes import Expr, Star
@@ -23,7 +23,7 @@ Batches = Iterator[list[Item]]
 class Run(Struct):
     """One execution of a plan."""
 
-    source: Source
+    source: Backend
     args: list[Value]
     stats: Stats
     cutoff: Cutoff | None = None

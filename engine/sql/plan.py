@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from operator import is_
 
+from partiql.engine.dynamodb.partiql.first_pass import refuse
 from partiql.engine.errors import DynamoDBError, ResourceNotFoundException, ValidationException
 from partiql.engine.sql.access import Access
 from partiql.engine.sql.advice import advice
@@ -17,9 +18,8 @@ from partiql.engine.sql.result import Plan, RowShape
 from partiql.engine.sql.select import plan_select
 from partiql.engine.sql.verdict import Verdict, judge
 from partiql.engine.sql.writes import WriteOne, Writer
-from partiql.engine.statements.cache import Template
-from partiql.engine.statements.first_pass import refuse
-from partiql.engine.tables.source import Source
+from partiql.engine.statement_cache import Template
+from partiql.engine.tables.backend import Backend
 from partiql.engine.values.model import NULL, Args, Value
 from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Node
@@ -29,7 +29,7 @@ from partiql.grammar.printer import LABEL
 class Compiled:
     """With `choose` off every read is a plain scan, which any choice must agree with."""
 
-    def __init__(self, source: Source, template: Template, statement: Node, choose: bool) -> None:
+    def __init__(self, source: Backend, template: Template, statement: Node, choose: bool) -> None:
         context = Context(source, template, not isinstance(statement, ast.Select), choose)
         match statement:
             case ast.Select():
@@ -46,7 +46,7 @@ class Compiled:
         self.tables, self.extras, self.reads = context.tables, context.extras, context.reads
         self._names = [table.name for table in self.tables]
 
-    def is_current(self, source: Source) -> bool:
+    def is_current(self, source: Backend) -> bool:
         try:
             return all(map(is_, map(source.describe, self._names), self.tables))
         except ResourceNotFoundException:
@@ -73,7 +73,7 @@ class Compiled:
             pending[:0] = [step.input] if isinstance(step, Bind) else step.inputs()
 
 
-def compile_statement(source: Source, template: Template) -> Compiled:
+def compile_statement(source: Backend, template: Template) -> Compiled:
     compiled: Compiled | None = template.compiled
     if compiled is None or not compiled.is_current(source):
         compiled = template.compiled = Compiled(source, template, template.statement, choose=True)

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
+from partiql.engine.dynamodb.partiql.dialect import NOT_ON_INDEX, as_set_action
+from partiql.engine.dynamodb.partiql.first_pass import check_path, refuse
+from partiql.engine.dynamodb.partiql.write_plan import check_returning
+from partiql.engine.expressions.key_predicates import split_equalities
 from partiql.engine.expressions.paths import check_disjoint
 from partiql.engine.sql import writes
 from partiql.engine.sql.choose import Need
@@ -15,10 +19,6 @@ from partiql.engine.sql.result import VALUE_COLUMN
 from partiql.engine.sql.scope import needs_binding, unqualify
 from partiql.engine.sql.select import plan_select
 from partiql.engine.sql.subqueries import without_subqueries
-from partiql.engine.statements.dialect import NOT_ON_INDEX, as_set_action
-from partiql.engine.statements.first_pass import check_path, refuse
-from partiql.engine.statements.key_tests import split_equalities
-from partiql.engine.statements.write_plan import check_returning
 from partiql.grammar import nodes
 from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Action, Expr, Path, all_of, attribute_names

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from partiql.engine.errors import DynamoDBError
-from partiql.engine.tables.source import Stats
+from partiql.engine.storage.records import copy_item
+from partiql.engine.tables.backend import Stats
 from partiql.engine.values.model import Item
 from partiql.engine.values.plain import item_to_python, to_python
-from partiql.engine.values.records import copy_item
 
 VALUE_COLUMN = "_1"
 WRITES = ("INSERT", "UPSERT", "UPDATE", "DELETE")

@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import chain
 from time import perf_counter
 
+from partiql.engine.dynamodb.partiql.first_pass import refuse
 from partiql.engine.errors import ValidationException
 from partiql.engine.sql.ddl import run_definition
 from partiql.engine.sql.explain import explain
@@ -14,7 +15,6 @@ from partiql.engine.sql.plan import BoundPlan, compile_statement
 from partiql.engine.sql.result import NO_PLAN, Plan, Result, RowShape
 from partiql.engine.sql.statement import Statement
 from partiql.engine.sql.strict import StrictPlan, forward
-from partiql.engine.statements.first_pass import refuse
 from partiql.engine.values.model import Item
 from partiql.grammar import statements as ast
 from partiql.grammar.syntax_errors import MALFORMED

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from partiql.engine.statements.first_pass import refuse
+from partiql.engine.dynamodb.partiql.first_pass import refuse
 from partiql.grammar import nodes
 from partiql.grammar.nodes import NULL_OR_UNMATCHED, UNQUALIFIED, Expr, Node, Path, rewrite, walk
 

@@ -9,6 +9,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from partiql.engine.dynamodb.partiql.first_pass import refuse
 from partiql.engine.expressions.paths import flat_name
 from partiql.engine.sql.access import Access
 from partiql.engine.sql.aggregates import Aggregate
@@ -35,7 +36,6 @@ from partiql.engine.sql.scope import needs_binding, unqualify
 from partiql.engine.sql.sorting import Sort
 from partiql.engine.sql.sources import Sources, default_alias, is_table
 from partiql.engine.sql.subqueries import without_subqueries
-from partiql.engine.statements.first_pass import refuse
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Node, Path, Star, attribute_names, rewrite
 from partiql.grammar.printer import to_sql

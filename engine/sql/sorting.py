@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from partiql.engine.expressions.evaluate import compile_column
 from partiql.engine.sql.access import Access
 from partiql.engine.sql.operators import BATCH, Batches, Run, Step, in_batches
-from partiql.engine.tables.source import Cutoff
+from partiql.engine.tables.backend import Cutoff
 from partiql.engine.values.model import NULL, Args, Item
 from partiql.engine.values.order import sort_key, sort_keys
 from partiql.grammar.nodes import Compare, Constant, Not, Path

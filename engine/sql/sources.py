@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from partiql.engine.dynamodb.partiql.first_pass import refuse
 from partiql.engine.sql.access import Access, KeyLookup, Query
 from partiql.engine.sql.choose import Need
 from partiql.engine.sql.context import Context, Extra
@@ -19,7 +20,6 @@ from partiql.engine.sql.scope import (
     qualified_paths,
     unqualify,
 )
-from partiql.engine.statements.first_pass import refuse
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Path, all_of, conjuncts
 from partiql.grammar.printer import to_sql

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from types import NoneType
 from typing import Any, TypeVar
 
+from partiql.engine.dynamodb.partiql.prepare import check_parameters, wrong_parameter_count
 from partiql.engine.errors import DynamoDBError, ValidationException
 from partiql.engine.sql.operators import Run
 from partiql.engine.sql.verdict import Verdict, judge
-from partiql.engine.statements.cache import Template, literal_value, lookup
-from partiql.engine.statements.prepare import check_parameters, wrong_parameter_count
-from partiql.engine.tables.source import Source, Stats
+from partiql.engine.statement_cache import Template, literal_value, lookup
+from partiql.engine.tables.backend import Backend, Stats
 from partiql.engine.values.model import Value
 from partiql.engine.values.plain import from_python
 from partiql.grammar.statements import Explain, Select
@@ -21,7 +21,7 @@ MAX_STATEMENT = 4_000_000
 
 
 class Statement:
-    def __init__(self, source: Source, text: str, params: Sequence[Any], strict: bool) -> None:
+    def __init__(self, source: Backend, text: str, params: Sequence[Any], strict: bool) -> None:
         if not isinstance(text, str):
             raise ValidationException(f"A statement is a str, not {type(text).__name__}")
         if len(text) > MAX_STATEMENT:

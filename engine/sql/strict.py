@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from partiql.engine.dynamodb.partiql.dialect import Checked
 from partiql.engine.errors import DynamoDBError
 from partiql.engine.expressions.paths import flat_name
 from partiql.engine.sql.context import Selection
 from partiql.engine.sql.operators import Batches, Run, Step
 from partiql.engine.sql.result import Plan, RowShape
 from partiql.engine.sql.verdict import Verdict
-from partiql.engine.statements.dialect import Checked
-from partiql.engine.tables.source import Source
+from partiql.engine.tables.backend import Backend
 from partiql.engine.values.model import Args, Json, Value
 
 
@@ -64,7 +64,7 @@ class StrictPlan(Plan):
         return self._extended.empty_hint()
 
 
-def forward(source: Source, statement: Checked, text: str, parameters: list[Value]) -> Selection:
+def forward(source: Backend, statement: Checked, text: str, parameters: list[Value]) -> Selection:
     step = Forward(statement, text, parameters)
     if statement.columns or not (statement.kind == "SELECT" or statement.returning):
         return Selection(step, RowShape(list(map(flat_name, statement.columns))))

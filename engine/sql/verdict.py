@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from partiql.engine.api.shapes import check_request, structure
+from partiql.engine.dynamodb.partiql.dialect import Checked
+from partiql.engine.dynamodb.partiql.prepare import STATEMENT, prepare
+from partiql.engine.dynamodb.partiql.read_plan import plan_read
+from partiql.engine.dynamodb.partiql.write_plan import check_returning, plan_write
+from partiql.engine.dynamodb.shapes import check_request, structure
 from partiql.engine.errors import REFUSALS, DynamoDBError, ValidationException
-from partiql.engine.statements.dialect import Checked
-from partiql.engine.statements.prepare import STATEMENT, prepare
-from partiql.engine.statements.read_plan import plan_read
-from partiql.engine.statements.write_plan import check_returning, plan_write
-from partiql.engine.tables.source import Source
+from partiql.engine.tables.backend import Backend
 from partiql.engine.values.model import Args, Value
 
 _REQUEST = structure(Statement=STATEMENT)
@@ -27,7 +27,7 @@ class Verdict(NamedTuple):
         return f"refuses: {self.refusal.message}" if self.refusal else self.action
 
 
-def judge(source: Source, text: str, parameters: list[Value]) -> Verdict:
+def judge(source: Backend, text: str, parameters: list[Value]) -> Verdict:
     template = None
     try:
         check_request(_REQUEST, {"Statement": text})
@@ -41,7 +41,7 @@ def judge(source: Source, text: str, parameters: list[Value]) -> Verdict:
         return Verdict(refusal=error)
 
 
-def _action(source: Source, statement: Checked, args: Args) -> str:
+def _action(source: Backend, statement: Checked, args: Args) -> str:
     name = ".".join(filter(None, (statement.table, statement.index)))
     if statement.kind != "SELECT":
         check_returning(statement.kind, statement.returning)

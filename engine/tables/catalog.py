@@ -6,7 +6,7 @@ from functools import lru_cache
 from msgspec import msgpack
 
 from partiql.engine.errors import ResourceNotFoundException
-from partiql.engine.stores.store import Store, entries
+from partiql.engine.storage.store import Store, entries
 from partiql.engine.tables.schema import Table
 
 CATALOG = "catalog"

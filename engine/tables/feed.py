@@ -10,8 +10,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from partiql.engine.api.arns import stream_arn, table_name_of
-from partiql.engine.stores.store import Store
+from partiql.engine.storage.store import Store
+from partiql.engine.tables.arns import stream_arn, table_name_of
 from partiql.engine.tables.catalog import load_table
 from partiql.engine.tables.schema import Stream, Table
 from partiql.engine.tables.stream_log import SECOND, append, encode_change, label_at, stream_record

@@ -1,4 +1,4 @@
-"""The source that sits on a store."""
+"""The backend that sits on a store."""
 
 from __future__ import annotations
 
@@ -6,33 +6,34 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TypeVar
 
-from partiql.engine.api.operations import find_operation
 from partiql.engine.errors import ResourceNotFoundException, ValidationException
-from partiql.engine.stores.store import Store
+from partiql.engine.storage.keys import just_after
+from partiql.engine.storage.records import decode_record, record_sizes
+from partiql.engine.storage.store import Store
+from partiql.engine.tables.backend import Read, Stats, tell_watchers
 from partiql.engine.tables.capacity import change_units, read_units
 from partiql.engine.tables.catalog import NOT_FOUND, load_table, table_names
 from partiql.engine.tables.feed import Feed
 from partiql.engine.tables.pages import fetch_records, matching_items, read_page, resume
 from partiql.engine.tables.schema import Index, Table
-from partiql.engine.tables.source import Read, Stats, tell_watchers
 from partiql.engine.tables.writes import Change, Write, evaluate, put_write, store_change
-from partiql.engine.values.keys import just_after
 from partiql.engine.values.model import Item, Json
-from partiql.engine.values.records import decode_record, record_sizes
 from partiql.engine.values.validation import check_item
 
 T = TypeVar("T")
+Operation = Callable[["LocalBackend", Json], Json]
 _BATCH = 1024
 _MOST_RECENT = 256
 
 
-class LocalSource:
+class LocalBackend:
     """A database on a store. DynamoDB's operations use its store and write path directly."""
 
     is_local = True
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, operations: Callable[[str], Operation]) -> None:
         self.store = store
+        self._operations = operations
         self.snapshot = store.snapshot
         self.depth = store.depth
         self.close = store.close
@@ -42,7 +43,7 @@ class LocalSource:
         self._recent: dict[str, Table] = {}
 
     def call(self, operation: str, request: Json) -> Json:
-        return find_operation(operation)(self, request)
+        return self._operations(operation)(self, request)
 
     define = call
 

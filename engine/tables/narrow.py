@@ -5,8 +5,8 @@ from array import array
 from collections.abc import Sequence
 from sys import getsizeof
 
-from partiql.engine.stores.store import Block
-from partiql.engine.values.records import decode_items, encode_record, record_sizes
+from partiql.engine.storage.records import decode_items, encode_record, record_sizes
+from partiql.engine.storage.store import Block
 
 _MOST_KINDS = 8
 _SHARE = 0.75

@@ -8,12 +8,12 @@ from msgspec import Struct
 
 from partiql.engine.expressions.matcher import Matcher
 from partiql.engine.expressions.sieve import sift
-from partiql.engine.stores.store import Store, Stretch
+from partiql.engine.storage.keys import just_after
+from partiql.engine.storage.records import decode_items, record_sizes
+from partiql.engine.storage.store import Store, Stretch
 from partiql.engine.tables.narrow import block_sizes, narrow_records
 from partiql.engine.tables.schema import Table
-from partiql.engine.values.keys import just_after
 from partiql.engine.values.model import Item
-from partiql.engine.values.records import decode_items, record_sizes
 
 PAGE_BYTES = 1024 * 1024
 NO_LIMIT = 2**62

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from partiql.engine.values.keys import after_all, encode_key, encode_prefix
+from partiql.engine.storage.keys import after_all, encode_key, encode_prefix
 from partiql.engine.values.model import Value
 
 KeyTest = tuple[str, Value]

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from partiql.engine.errors import INVALID, ValidationException
-from partiql.engine.values.keys import ENCODERS, encode_key
+from partiql.engine.storage.keys import ENCODERS, encode_key
 from partiql.engine.values.model import Item, Value, type_of
 from partiql.engine.values.validation import check_value
 

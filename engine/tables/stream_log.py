@@ -11,8 +11,8 @@ from datetime import UTC, datetime
 
 from msgspec import Struct, msgpack
 
-from partiql.engine.api.arns import current_region
-from partiql.engine.stores.store import Store, entries
+from partiql.engine.storage.store import Store, entries
+from partiql.engine.tables.arns import current_region
 from partiql.engine.tables.schema import Stream
 from partiql.engine.tables.writes import Change
 from partiql.engine.values.model import Item, Json

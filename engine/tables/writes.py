@@ -14,10 +14,10 @@ from partiql.engine.errors import (
 )
 from partiql.engine.expressions.evaluate import compile_condition, constant
 from partiql.engine.expressions.updates import apply_actions, target_of
-from partiql.engine.stores.store import Store, entries
+from partiql.engine.storage.records import decode_record, encode_record
+from partiql.engine.storage.store import Store, entries
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.values.model import Args, Item
-from partiql.engine.values.records import decode_record, encode_record
 from partiql.engine.values.validation import (
     ITEM_TOO_LARGE,
     MAX_ITEM_BYTES,

@@ -1,4 +1,4 @@
-"""Real DynamoDB and compatible endpoints, as a source."""
+"""Real DynamoDB and compatible endpoints, as a backend."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from partiql.engine.errors import EndpointError
 
 if TYPE_CHECKING:
+    from partiql.remote.backend import RemoteBackend
     from partiql.remote.catalog import Progress
-    from partiql.remote.source import RemoteSource
 
 
 def open_remote(
@@ -21,14 +21,14 @@ def open_remote(
     max_rcu: float | None = None,
     max_wcu: float | None = None,
     progress: Progress = lambda activity, table, done, total: None,
-) -> RemoteSource:
+) -> RemoteBackend:
     """Prepare to reach `dynamodb://REGION` or an http(s) URL. Nothing is sent to it yet."""
     if find_spec("boto3") is None:
         raise EndpointError("A remote database needs boto3: pip install boto3")
+    from partiql.remote.backend import RemoteBackend
     from partiql.remote.client import Client
     from partiql.remote.endpoint import Endpoint
     from partiql.remote.pacing import Pace
-    from partiql.remote.source import RemoteSource
 
     paces = Pace("max_rcu", max_rcu), Pace("max_wcu", max_wcu)
-    return RemoteSource(Client(Endpoint(url, profile), read_only, *paces), eventual, progress)
+    return RemoteBackend(Client(Endpoint(url, profile), read_only, *paces), eventual, progress)

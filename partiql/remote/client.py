@@ -9,7 +9,7 @@ from partiql.engine.errors import (
     ReadOnlyError,
     StorageError,
 )
-from partiql.engine.statements.cache import lookup
+from partiql.engine.statement_cache import lookup
 from partiql.engine.values.model import Json
 from partiql.grammar.statements import Select
 from partiql.remote.endpoint import Endpoint

@@ -6,7 +6,7 @@ Every name and value travels as a placeholder, so no text of a user is ever in a
 import re
 from collections.abc import Iterable
 
-from partiql.engine.classic.syntax import MAX_EXPRESSION_BYTES
+from partiql.engine.dynamodb.expressions.syntax import MAX_EXPRESSION_BYTES
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.evaluate import MIRRORED, compile_value, listed_values
 from partiql.engine.expressions.operands import MAX_IN_OPERANDS, MAX_OPERATORS

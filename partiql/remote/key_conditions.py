@@ -3,9 +3,9 @@
 import sys
 from typing import NamedTuple
 
+from partiql.engine.storage.keys import after_all
 from partiql.engine.tables.ranges import KeyRange, KeyTest
 from partiql.engine.tables.schema import Index
-from partiql.engine.values.keys import after_all
 from partiql.engine.values.model import Value
 from partiql.remote.expressions import Translator
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from threading import Event, Lock
 
 from partiql.engine.errors import DynamoDBError, OutcomeUnknownError
-from partiql.engine.tables.source import Stats
+from partiql.engine.tables.backend import Stats
 from partiql.engine.tables.writes import Write
 from partiql.engine.values.model import Item
 from partiql.grammar.printer import value_to_sql

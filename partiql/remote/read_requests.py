@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from partiql.engine.expressions.evaluate import compile_condition
-from partiql.engine.tables.source import Read
+from partiql.engine.tables.backend import Read
 from partiql.engine.values.model import Item, Json
 from partiql.grammar.nodes import Expr, all_of, attribute_names, conjuncts
 from partiql.remote.client import WITH_UNITS

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
-from partiql.engine.api.batches import MAX_GETS
+from partiql.engine.dynamodb.operations.batches import MAX_GETS
+from partiql.engine.tables.backend import Read, Stats
 from partiql.engine.tables.schema import Table
-from partiql.engine.tables.source import Read, Stats
 from partiql.engine.values.model import Item, Json
 from partiql.engine.values.validation import Rules, check_item
 from partiql.remote.catalog import Catalog, Progress

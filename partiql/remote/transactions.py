@@ -7,11 +7,11 @@ RETURNING row. It is then held back, on condition that what it read is unchanged
 from collections.abc import Callable
 from typing import NamedTuple
 
-from partiql.engine.api.atomic import MAX_TRANSACTION_BYTES
-from partiql.engine.api.transactions import MAX_ACTIONS
+from partiql.engine.dynamodb.operations.atomic import MAX_TRANSACTION_BYTES
+from partiql.engine.dynamodb.operations.transactions import MAX_ACTIONS
 from partiql.engine.errors import TransactionCanceledException, ValidationException
+from partiql.engine.tables.backend import Read, Stats
 from partiql.engine.tables.schema import Table
-from partiql.engine.tables.source import Read, Stats
 from partiql.engine.tables.writes import Change, Write
 from partiql.engine.values.model import Item, Json
 from partiql.remote.client import WITH_UNITS, Client

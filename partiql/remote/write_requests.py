@@ -1,9 +1,9 @@
 """A write as the members of PutItem, UpdateItem or DeleteItem, or of a transaction's action."""
 
 from partiql.engine.expressions.updates import operand_value
+from partiql.engine.storage.records import encode_record
 from partiql.engine.tables.writes import Change, Write, evaluate
 from partiql.engine.values.model import Item, Json
-from partiql.engine.values.records import encode_record
 from partiql.engine.values.validation import check_item, check_value
 from partiql.grammar.nodes import Action, attribute_names
 from partiql.remote.expressions import Translator, checked

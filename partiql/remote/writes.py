@@ -6,15 +6,15 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from partiql.engine.api.batches import MAX_WRITES
+from partiql.engine.dynamodb.operations.batches import MAX_WRITES
 from partiql.engine.errors import (
     ConditionalCheckFailedException,
     DuplicateItemException,
     TransactionConflictException,
 )
 from partiql.engine.expressions.updates import apply_actions
+from partiql.engine.tables.backend import Stats
 from partiql.engine.tables.schema import Table
-from partiql.engine.tables.source import Stats
 from partiql.engine.tables.writes import CONDITION_FAILED, DUPLICATE_KEY, Change, Write
 from partiql.engine.values.model import Item, Json
 from partiql.remote.catalog import Progress

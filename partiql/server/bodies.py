@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from partiql.engine.api.operations import request_shape
-from partiql.engine.api.shapes import Shape, wrong_type
+from partiql.engine.dynamodb.operations.registry import request_shape
+from partiql.engine.dynamodb.shapes import Shape, wrong_type
 from partiql.engine.errors import DynamoDBError, SerializationException
 from partiql.engine.values.model import SET_TYPES, Json
 

@@ -7,8 +7,8 @@ from functools import lru_cache
 from msgspec import Struct
 
 from partiql.database import Database
-from partiql.engine.api.arns import current_address, current_region
 from partiql.engine.errors import InternalServerError
+from partiql.engine.tables.arns import current_address, current_region
 from partiql.server.guard import ForeignRequest, Guard
 from partiql.server.wire import CONTENT_TYPE, Reply, exchange, refusal
 

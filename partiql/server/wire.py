@@ -7,14 +7,14 @@ from zlib import crc32
 from msgspec import Struct
 
 from partiql.database import Database
-from partiql.engine.api.arns import current_region
-from partiql.engine.api.operations import OPERATIONS
+from partiql.engine.dynamodb.operations.registry import OPERATIONS
 from partiql.engine.errors import (
     DynamoDBError,
     SerializationException,
     UnknownOperationException,
     ValidationException,
 )
+from partiql.engine.tables.arns import current_region
 from partiql.engine.values.model import Json
 from partiql.server.bodies import (
     check_value_types,

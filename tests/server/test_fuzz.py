@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import partiql
-from partiql.engine.api.operations import OPERATIONS, request_shape
+from partiql.engine.dynamodb.operations.registry import OPERATIONS, request_shape
 from partiql.engine.values.model import TYPES
 from partiql.server.log import describe_exchange
 from partiql.server.wire import TARGETS, exchange

@@ -9,7 +9,7 @@ import pytest
 import partiql
 from partiql.engine.sql.operators import Run
 from partiql.engine.sql.plan import Compiled
-from partiql.engine.statements.cache import parse_afresh
+from partiql.engine.statement_cache import parse_afresh
 from partiql.engine.values.validation import Rules, check_value
 from tests.conformance import run
 from tests.sql import differential
@@ -23,8 +23,8 @@ def test_agrees_with_sqlite(db, seed):
 
 def rows_with(db, text, choose):
     template, literals = parse_afresh(text)
-    compiled = Compiled(db._source, template, template.statement, choose)
-    batches = compiled.rows(Run(db._source, list(literals), partiql.Stats()))
+    compiled = Compiled(db._backend, template, template.statement, choose)
+    batches = compiled.rows(Run(db._backend, list(literals), partiql.Stats()))
     rows = [json.dumps(row, sort_keys=True) for batch in batches for row in batch]
     return rows, {access.title for access in compiled.accesses()}
 

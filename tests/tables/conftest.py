@@ -2,20 +2,20 @@ import time
 
 import pytest
 
-from partiql.engine.tables.local import LocalSource
+from partiql.engine.tables.local import LocalBackend
 from tests.tables.builders import check_response
 
 
 @pytest.fixture(autouse=True)
 def responses_fit_the_service_model(monkeypatch):
-    call = LocalSource.call
+    call = LocalBackend.call
 
     def checked_call(source, operation, request):
         response = call(source, operation, request)
         check_response(operation, response)
         return response
 
-    monkeypatch.setattr(LocalSource, "call", checked_call)
+    monkeypatch.setattr(LocalBackend, "call", checked_call)
 
 
 class Clock:

@@ -9,9 +9,9 @@ import pytest
 from msgspec.structs import replace
 
 import partiql
-from partiql.engine.api import sizes
-from partiql.engine.api.arns import current_region
-from partiql.engine.api.definitions import table_from_description
+from partiql.engine.dynamodb.operations import sizes
+from partiql.engine.dynamodb.operations.definitions import table_from_description
+from partiql.engine.tables.arns import current_region
 from tests.tables.builders import (
     ARN,
     INV,

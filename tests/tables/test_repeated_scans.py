@@ -6,9 +6,9 @@ from random import Random
 import pytest
 
 import partiql
-from partiql.engine.stores import blocks
+from partiql.engine.storage import blocks
 from partiql.engine.tables import pages
-from tests.stores.helpers import elsewhere
+from tests.storage.helpers import elsewhere
 
 CONDITIONS = {
     "kind = 'k3'": lambda row: row.get("kind") == "k3",

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import partiql
-from partiql.engine.api.operations import OPERATIONS, request_shape
+from partiql.engine.dynamodb.operations.registry import OPERATIONS, request_shape
 from tests.tables.builders import ARN, defined, index, models, put, stream, table, units
 
 MODULES = {"tables", "update_table", "tags", "time_to_live", "streams", "backups", "account"}
@@ -108,7 +108,7 @@ def test_undamaged_request_succeeds(name):
 
 
 def contents(db):
-    store = db._source.store
+    store = db._backend.store
     ranges = {space: store.range(space, b"", None, False, 100) for space in store.spaces()}
     return {space: found for space, found in ranges.items() if found[0]}
 

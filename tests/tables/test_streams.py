@@ -33,7 +33,7 @@ def numbers(found):
 
 
 def stored_entries(db):
-    store = db._source.store
+    store = db._backend.store
     return sum(len(store.range(space, b"", None, False, 1000)[0]) for space in store.spaces())
 
 

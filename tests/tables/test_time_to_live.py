@@ -1,5 +1,5 @@
 import partiql
-from partiql.engine.tables.local import LocalSource
+from partiql.engine.tables.local import LocalBackend
 from tests.tables.builders import index, item, put, refusal, scan, stream, table
 
 YEAR = 365 * 86_400
@@ -57,7 +57,7 @@ def test_item_renewed_during_the_sweep_survives(db, clock, monkeypatch):
         put(db, "a", until=10**12)
         return source.atomically(work)
 
-    monkeypatch.setattr(LocalSource, "atomically", renew_first)
+    monkeypatch.setattr(LocalBackend, "atomically", renew_first)
     assert db.expire() == 0
     assert scan(db) == ["a"]
 

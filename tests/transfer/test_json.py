@@ -154,7 +154,7 @@ def test_lines_are_counted_across_buffers(work):
         ('{"Items": [], "Items": [{"id": 1}]}', "appears twice"),
         ('[{"id": 1}', "at the end of the line or file"),
         ('```json\n{"id": 1}\n```', "code fence"),
-        (gzip.compress(lines(PLAIN).encode())[:-9], "gzip data is damaged"),
+        (gzip.compress(lines(PLAIN).encode(), mtime=0)[:-9], "gzip data is damaged"),
         ('{"id": "é"}'.encode("cp1252"), "--encoding"),
     ],
 )

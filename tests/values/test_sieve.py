@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from partiql import from_python
 from partiql.engine.expressions.evaluate import compile_condition
 from partiql.engine.expressions.sieve import sift
-from partiql.engine.values.records import decode_items, encode_record
+from partiql.engine.storage.records import decode_items, encode_record
 from partiql.engine.values.validation import check_item, check_value
 from partiql.grammar.parser import parse
 

@@ -1,0 +1,1 @@
+"""Everything that copies AWS: its PartiQL, its expression strings and its operations."""

@@ -1,0 +1,181 @@
+"""Reads the expression parameters of a request, or the legacy ones in their place."""
+
+import re
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from partiql.engine.dynamodb.expressions.binding import Binder
+from partiql.engine.dynamodb.expressions.clauses import (
+    NO_CLAUSES,
+    OPERAND_RULES,
+    Clauses,
+    Projection,
+    Update,
+)
+from partiql.engine.dynamodb.expressions.legacy import translate_legacy
+from partiql.engine.dynamodb.expressions.syntax import MAX_EXPRESSION_BYTES, parse_expression
+from partiql.engine.errors import ValidationException
+from partiql.engine.expressions.operands import Check
+from partiql.engine.values.model import Args, Item, Json
+from partiql.engine.values.validation import check_item, check_value, text_size
+from partiql.grammar.classic import Start
+
+MAX_PLACEHOLDER_BYTES = 255
+MAX_CACHED = 512
+
+_NAMES = "ExpressionAttributeNames"
+_VALUES = "ExpressionAttributeValues"
+_STARTS: dict[str, Start] = {
+    "UpdateExpression": "update",
+    "ConditionExpression": "condition",
+    "KeyConditionExpression": "condition",
+    "FilterExpression": "condition",
+    "ProjectionExpression": "projection",
+}
+"""The expressions in the order that they are checked."""
+_LISTED_EXPRESSIONS = (
+    *("ProjectionExpression", "FilterExpression", "KeyConditionExpression"),
+    *("UpdateExpression", "ConditionExpression"),
+)
+_LEGACY = (
+    *("AttributesToGet", "AttributeUpdates", "Expected", "QueryFilter", "ScanFilter"),
+    *("ConditionalOperator", "KeyConditions"),
+)
+_NO_TEXTS = (None,) * len(_STARTS)
+_has_none = frozenset((*_STARTS, *_LEGACY, _NAMES, _VALUES)).isdisjoint
+_has_no_legacy = frozenset(_LEGACY).isdisjoint
+_is_word = re.compile(r"\w+", re.ASCII).fullmatch
+
+
+class _Prepared(NamedTuple):
+    clauses: Clauses
+    checks: list[tuple[str, Check]]
+
+
+_cache: dict[Hashable, _Prepared] = {}
+
+
+def read_clauses(request: Json) -> Clauses:
+    """Check all that can be checked without the table. The members have the right types."""
+    if _has_none(request):
+        return NO_CLAUSES
+    texts = tuple(map(request.get, _STARTS))
+    if texts == _NO_TEXTS:
+        _check_combination(request)
+        return translate_legacy(request)
+    if not _has_no_legacy(request):
+        check_not_mixed([request])
+
+    names, values = _placeholders(request, _NAMES), _placeholders(request, _VALUES)
+    key = texts, tuple(names.items()), tuple(values)
+    if (prepared := _cache.get(key)) is None:
+        _check_placeholders(names, values)
+    checked = [check_value(value, OPERAND_RULES) for value in values.values()]
+    args, sizes = zip(*checked, strict=True) if checked else ((), ())
+    if prepared is None:
+        prepared = _prepare(request, Binder(names, values, args))
+        if sum(map(len, names.values())) <= MAX_EXPRESSION_BYTES:
+            _remember(key, prepared)
+    elif prepared.checks:
+        _check_again(prepared.checks, args)
+    return replace(prepared.clauses, args=args, sizes=sizes)
+
+
+def _check_combination(request: Json) -> None:
+    check_not_mixed([request])
+    if all(request.get(member) is None for member in _STARTS):
+        for member in (_NAMES, _VALUES):
+            if request.get(member) is not None:
+                raise ValidationException(f"{member} can only be specified when using expressions")
+
+
+def read_attributes(request: Json, member: str) -> tuple[Item, int]:
+    """A checked item or key, and its size. Parameters that clash outrank its faults."""
+    try:
+        return check_item(request[member])
+    except ValidationException:
+        _check_combination(request)
+        raise
+
+
+def check_not_mixed(parts: Iterable[Json]) -> None:
+    """Refuse legacy parameters beside expressions, in any of the parts of one request."""
+    given = {member for part in parts for member, value in part.items() if value is not None}
+    legacy = [member for member in _LEGACY if member in given]
+    expressions = [member for member in _LISTED_EXPRESSIONS if member in given]
+    if legacy and expressions:
+        raise ValidationException(
+            "Can not use both expression and non-expression parameters in the same request: "
+            f"Non-expression parameters: {{{', '.join(legacy)}}} "
+            f"Expression parameters: {{{', '.join(expressions)}}}"
+        )
+
+
+def _placeholders(request: Json, member: str) -> Json:
+    given: Json | None = request.get(member)
+    if given is not None and not given:
+        raise ValidationException(f"{member} must not be empty")
+    return given or {}
+
+
+def _check_placeholders(names: dict[str, str], values: Json) -> None:
+    for member, mark, keys in ((_NAMES, "#", names), (_VALUES, ":", values)):
+        for key in keys:
+            if (size := text_size(key)) > MAX_PLACEHOLDER_BYTES:
+                raise ValidationException(
+                    f"{member} contains invalid key: The expression attribute map contains a key "
+                    f"that is too long; size of key: {size}"
+                )
+            if not (key.startswith(mark) and _is_word(key, 1)):
+                raise ValidationException(
+                    f'{member} contains invalid key: Syntax error; key: "{key}"'
+                )
+    for key, name in names.items():
+        if not text_size(name):
+            raise ValidationException(
+                f"{_NAMES} contains invalid value: Empty attribute name for key {key}"
+            )
+
+
+def _prepare(request: Json, binder: Binder) -> _Prepared:
+    fields: dict[str, Any] = {}
+    checks = []
+    for member, start in _STARTS.items():
+        if (text := request.get(member)) is None:
+            continue
+        try:
+            roots, passed = binder.bind(parse_expression(text, start))
+        except ValidationException as error:
+            raise _invalid(member, error) from None
+        checks += [(member, check) for check in passed]
+        if start == "update":
+            fields["update"] = Update(roots)
+        elif start == "projection":
+            fields["projection"] = Projection(roots)
+        elif member == "KeyConditionExpression":
+            fields["key_condition"] = roots[0]
+        else:
+            fields["condition"] = roots[0]
+    binder.check_all_used()
+    return _Prepared(Clauses(**fields), checks)
+
+
+def _check_again(checks: list[tuple[str, Check]], args: Args) -> None:
+    for member, check in checks:
+        try:
+            check(args)
+        except ValidationException as error:
+            raise _invalid(member, error) from None
+
+
+def _remember(key: Hashable, prepared: _Prepared) -> None:
+    # Starting afresh needs no lock and no bookkeeping on a hit.
+    if len(_cache) >= MAX_CACHED:
+        _cache.clear()
+    _cache[key] = prepared
+
+
+def _invalid(member: str, error: ValidationException) -> ValidationException:
+    return ValidationException(f"Invalid {member}: {error.message}")

@@ -1,0 +1,59 @@
+"""The optional parts of a response: consumed capacity and item collection metrics."""
+
+from collections.abc import Iterable
+
+from partiql.engine.storage.records import copy_item
+from partiql.engine.tables.arns import table_name_of
+from partiql.engine.tables.capacity import Capacity
+from partiql.engine.tables.writes import Write
+from partiql.engine.values.model import Json
+from partiql.engine.values.order import identity
+
+
+def add_capacity(response: Json, request: Json, capacity: Capacity) -> None:
+    """Complete the response of an operation on one table."""
+    (report,) = capacity.report(request)
+    response["ConsumedCapacity"] = {**report, "TableName": request["TableName"]}
+
+
+def add_capacities(
+    response: Json,
+    request: Json,
+    capacity: Capacity,
+    tables: Iterable[str],
+    also_as: str | None = None,
+) -> None:
+    """Complete the response of a batch or transaction. A table given by ARN is reported by it."""
+    spelled = {table_name_of(given): given for given in tables}
+    response["ConsumedCapacity"] = [
+        {**report, "TableName": spelled[report["TableName"]]}
+        for report in capacity.report(request, also_as)
+    ]
+
+
+def collection_metrics(request: Json, write: Write) -> Json | None:
+    """The metrics of the written item's collection, if they are wanted and it has any."""
+    if request.get("ReturnItemCollectionMetrics") != "SIZE" or write.kind == "check":
+        return None
+    if not any(index.local for index in write.table.indexes):
+        return None
+    name = write.table.primary.key_names[0]
+    return {
+        "ItemCollectionKey": copy_item({name: write.item[name]}),
+        "SizeEstimateRangeGB": [0.0, 1.0],
+    }
+
+
+def add_collection_metrics(
+    response: Json, request: Json, writes: Iterable[tuple[str, Write]]
+) -> None:
+    """Complete the response of a batch or transaction, given each write's table as spelled."""
+    seen = set()
+    for table, write in writes:
+        if metrics := collection_metrics(request, write):
+            collection = table, *map(identity, metrics["ItemCollectionKey"].values())
+            if collection not in seen:
+                seen.add(collection)
+                response.setdefault("ItemCollectionMetrics", {}).setdefault(table, []).append(
+                    metrics
+                )

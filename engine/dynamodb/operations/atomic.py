@@ -1,0 +1,137 @@
+"""What ExecuteTransaction and TransactWriteItems share: cancellation, tokens, all or nothing."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from hashlib import sha256
+from itertools import islice
+from typing import TypeVar
+
+from msgspec import msgpack
+
+from partiql.engine.errors import (
+    REFUSALS,
+    DynamoDBError,
+    IdempotentParameterMismatchException,
+    TransactionCanceledException,
+    ValidationException,
+)
+from partiql.engine.storage.records import decode_record
+from partiql.engine.storage.store import Store, entries
+from partiql.engine.tables.capacity import Capacity, read_units
+from partiql.engine.tables.local import LocalBackend
+from partiql.engine.tables.schema import Table
+from partiql.engine.tables.writes import Change, Write
+from partiql.engine.values.model import Item, Json
+
+T = TypeVar("T")
+
+MAX_TRANSACTION_BYTES = 4 * 1024 * 1024
+TOKEN_SECONDS = 600
+SAME_ITEM_TWICE = "Transaction request cannot include multiple operations on one item"
+DUPLICATE_KEYS = "Provided list of item keys contains duplicates"
+
+_TOKENS = "tokens"
+_TOKENS_BY_EXPIRY = "tokens-by-expiry"
+
+
+def reason(error: DynamoDBError) -> Json:
+    """An error as a cancellation reason, or as the `Error` of a batch entry."""
+    is_invalid = isinstance(error, ValidationException)
+    code = "ValidationError" if is_invalid else error.code.removesuffix("Exception")
+    return {"Code": code, "Message": error.message, **error.members}
+
+
+def attempt(work: Callable[..., T], *arguments: object) -> T | DynamoDBError:
+    try:
+        return work(*arguments)
+    except REFUSALS as error:
+        return error.detached()
+
+
+def all_or_cancel(outcomes: Sequence[T | DynamoDBError]) -> list[T]:
+    """The outcomes if none is an error; otherwise cancel, with a reason for each."""
+    passed = [outcome for outcome in outcomes if not isinstance(outcome, DynamoDBError)]
+    if len(passed) == len(outcomes):
+        return passed
+    reasons = [reason(o) if isinstance(o, DynamoDBError) else {"Code": "None"} for o in outcomes]
+    raise TransactionCanceledException(
+        "Transaction cancelled, please refer cancellation reasons for specific reasons "
+        f"[{', '.join(entry['Code'] for entry in reasons)}]",
+        CancellationReasons=reasons,
+    )
+
+
+def check_distinct(keys: Iterable[tuple[Table, bytes]], message: str) -> None:
+    named = [(table.name, key) for table, key in keys]
+    if len(set(named)) < len(named):
+        raise ValidationException(message)
+
+
+def check_total_size(sizes: Iterable[int]) -> None:
+    if sum(sizes) > MAX_TRANSACTION_BYTES:
+        raise ValidationException("Transaction request cannot be larger than 4 MB")
+
+
+def read_all(
+    backend: LocalBackend, keys: Sequence[tuple[Table, bytes]], capacity: Capacity | None
+) -> list[Item | None]:
+    """The items of a read transaction. Call it inside a snapshot."""
+    check_distinct(keys, SAME_ITEM_TWICE)
+    records = [backend.store.get(table.primary.space, key) for table, key in keys]
+    found = [(0, None) if record is None else decode_record(record) for record in records]
+    check_total_size(size for size, _ in found)
+    if capacity:
+        for (table, _), (size, _) in zip(keys, found, strict=True):
+            capacity.charge(table, 2 * read_units(size, consistent=True))
+    return [item for _, item in found]
+
+
+def write_all(
+    backend: LocalBackend, writes: list[Write], capacity: Capacity | None
+) -> list[Change]:
+    """Evaluate every write against the state before any, then apply all. Needs `atomically`."""
+    check_distinct(((write.table, write.key) for write in writes), SAME_ITEM_TWICE)
+    check_total_size(write.size for write in writes)
+    changes = all_or_cancel([attempt(backend.evaluate, write) for write in writes])
+    check_total_size(change.new_size for change in changes if change.new is not change.old)
+    for change in changes:
+        backend.apply(change)
+        if capacity:
+            capacity.charge_write(change, transactional=True)
+    return changes
+
+
+def is_replay(store: Store, operation: str, token: str | None, content: object) -> bool:
+    """Whether this token has already committed this content. If not, bind it to the content.
+
+    Call it in the transaction that writes, so that a cancelled one binds nothing.
+    """
+    if token is None:
+        return False
+    now = int(time.time())
+    # Each new token clears a few old ones, so they never pile up.
+    for key, _ in islice(entries(store, _TOKENS_BY_EXPIRY, high=now.to_bytes(8)), 8):
+        _forget(store, key)
+
+    name = f"{operation} {token}".encode(errors="surrogatepass")
+    digest = sha256(msgpack.encode(content, order="sorted")).digest()
+    if stored := store.get(_TOKENS, name):
+        expiry, bound = stored[:8], stored[8:]
+        if int.from_bytes(expiry) < now:
+            _forget(store, expiry + name)
+        elif bound == digest:
+            return True
+        else:
+            raise IdempotentParameterMismatchException(
+                "Specified idempotent token was used with different request parameters within "
+                "the idempotency window"
+            )
+    expiry = (now + TOKEN_SECONDS).to_bytes(8)
+    store.put(_TOKENS, name, expiry + digest)
+    store.put(_TOKENS_BY_EXPIRY, expiry + name, b"")
+    return False
+
+
+def _forget(store: Store, expiry_key: bytes) -> None:
+    store.delete(_TOKENS_BY_EXPIRY, expiry_key)
+    store.delete(_TOKENS, expiry_key[8:])

@@ -1,0 +1,130 @@
+"""The operations on one item."""
+
+from partiql.engine.dynamodb.expressions import members
+from partiql.engine.dynamodb.expressions.clauses import Clauses
+from partiql.engine.dynamodb.expressions.members import check_members
+from partiql.engine.dynamodb.expressions.parameters import read_attributes, read_clauses
+from partiql.engine.dynamodb.expressions.reports import add_capacity, collection_metrics
+from partiql.engine.dynamodb.expressions.wording import reworded
+from partiql.engine.dynamodb.expressions.writes import make_write
+from partiql.engine.dynamodb.shapes import (
+    FLAG,
+    RETURN_CAPACITY,
+    RETURN_ON_FAILURE,
+    Shape,
+    structure,
+)
+from partiql.engine.errors import ValidationException
+from partiql.engine.expressions.updates import BAD_OPERAND
+from partiql.engine.storage.records import copy_item, decode_record
+from partiql.engine.tables.capacity import Capacity, read_units
+from partiql.engine.tables.local import LocalBackend
+from partiql.engine.tables.writes import Change, Kind, Write, check_item_size
+from partiql.engine.values.model import Item, Json
+
+_WRITE = {
+    "TableName": members.ONLY_TABLE,
+    "ConditionalOperator": members.CONDITIONAL_OPERATOR,
+    "ReturnConsumedCapacity": RETURN_CAPACITY,
+    "ReturnValues": members.RETURN_VALUES,
+    "ReturnItemCollectionMetrics": members.RETURN_METRICS,
+    "ReturnValuesOnConditionCheckFailure": RETURN_ON_FAILURE,
+    "Expected": members.EXPECTED,
+    "ConditionExpression": members.EXPRESSION,
+    **members.PLACEHOLDERS,
+}
+PUT_ITEM = structure(**_WRITE, Item=members.ATTRIBUTES)
+DELETE_ITEM = structure(**_WRITE, Key=members.ATTRIBUTES)
+UPDATE_ITEM = structure(
+    **{"ReturnValues": members.RETURN_VALUES} | _WRITE,  # it reports one fault, and this first
+    Key=members.ATTRIBUTES,
+    AttributeUpdates=members.ATTRIBUTE_UPDATES,
+    UpdateExpression=members.EXPRESSION,
+)
+GET_ITEM = structure(
+    TableName=members.ONLY_TABLE,
+    ReturnConsumedCapacity=RETURN_CAPACITY,
+    Key=members.ATTRIBUTES,
+    ConsistentRead=FLAG,
+    AttributesToGet=members.ATTRIBUTES_TO_GET,
+    **members.PROJECTION,
+)
+
+
+def get_item(backend: LocalBackend, request: Json) -> Json:
+    name = check_members(GET_ITEM, request)
+    key, _ = read_attributes(request, "Key")
+    projection = read_clauses(request).projection
+    table, record = backend.get(name, key)
+    size, response = 0, {}
+    if record is not None:
+        size, item = decode_record(record)
+        response["Item"] = projection.apply(item) if projection else item
+    if capacity := Capacity.if_wanted(request):
+        capacity.charge(table, read_units(size, bool(request.get("ConsistentRead"))))
+        add_capacity(response, request, capacity)
+    return response
+
+
+def put_item(backend: LocalBackend, request: Json) -> Json:
+    return _write_item(backend, request, "put", PUT_ITEM)
+
+
+def update_item(backend: LocalBackend, request: Json) -> Json:
+    return _write_item(backend, request, "update", UPDATE_ITEM)
+
+
+def delete_item(backend: LocalBackend, request: Json) -> Json:
+    return _write_item(backend, request, "delete", DELETE_ITEM)
+
+
+def _write_item(backend: LocalBackend, request: Json, kind: Kind, shape: Shape) -> Json:
+    name = None
+    try:
+        name = check_members(shape, request, first_only=kind == "update")
+        wanted = request.get("ReturnValues") or "NONE"
+        if kind != "update" and wanted not in ("NONE", "ALL_OLD"):
+            raise ValidationException("ReturnValues can only be ALL_OLD or NONE")
+        item, size = read_attributes(request, "Item" if kind == "put" else "Key")
+        clauses = read_clauses(request)
+    except ValidationException as error:
+        raise reworded(error, shape, request, of_members=name is None) from None
+    if kind == "put":
+        check_item_size(size)
+
+    def write_it() -> tuple[Write, Change]:
+        write = make_write(backend.describe(name), kind, item, size, clauses, request)
+        if clauses.legacy and write.actions:
+            return write, backend.apply(_evaluate_attribute_updates(backend, write))
+        return write, backend.apply(backend.evaluate(write))
+
+    write, change = backend.atomically(write_it)
+    response: Json = {}
+    if wanted != "NONE" and (attributes := _returned(change, wanted, clauses)):
+        response["Attributes"] = copy_item(attributes)
+    if metrics := collection_metrics(request, write):
+        response["ItemCollectionMetrics"] = metrics
+    if capacity := Capacity.if_wanted(request):
+        capacity.charge_write(change)
+        add_capacity(response, request, capacity)
+    return response
+
+
+def _evaluate_attribute_updates(backend: LocalBackend, write: Write) -> Change:
+    """The legacy form has its own word for a mistyped operand, and deletions create no item."""
+    try:
+        change = backend.evaluate(write)
+    except ValidationException as error:
+        if error.message == BAD_OPERAND:
+            raise ValidationException("Type mismatch for attribute to update") from None
+        raise
+    if change.old is None and all(action.verb in ("REMOVE", "DELETE") for action in write.actions):
+        change.new, change.new_size = None, 0
+    return change
+
+
+def _returned(change: Change, wanted: str, clauses: Clauses) -> Item | None:
+    item = change.old if wanted.endswith("OLD") else change.new
+    if item is None or wanted.startswith("ALL"):
+        return item
+    return clauses.update.targets.apply(item) if clauses.update else None

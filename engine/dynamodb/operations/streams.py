@@ -1,0 +1,214 @@
+"""The Streams service: ListStreams, DescribeStream, GetShardIterator and GetRecords.
+
+A stream has one shard.
+"""
+
+import re
+import time
+from itertools import islice
+
+from partiql.engine.dynamodb.operations.descriptions import moment
+from partiql.engine.dynamodb.operations.table_requests import read_request
+from partiql.engine.dynamodb.shapes import NAME, TIMESTAMP, enum, integer, required, structure, text
+from partiql.engine.errors import (
+    ExpiredIteratorException,
+    LimitExceededException,
+    ResourceNotFoundException,
+    TrimmedDataAccessException,
+    ValidationException,
+)
+from partiql.engine.storage.keys import after_all, just_after
+from partiql.engine.storage.store import Store, entries
+from partiql.engine.tables.arns import Arn, parse_arn, stream_arn
+from partiql.engine.tables.catalog import NOT_FOUND
+from partiql.engine.tables.local import LocalBackend
+from partiql.engine.tables.pages import PAGE_BYTES
+from partiql.engine.tables.stream_log import (
+    SECOND,
+    SEQUENCE_BASE,
+    StreamEntry,
+    entry_key,
+    find_stream,
+    horizon,
+    last_position,
+    position_key,
+    stream_entries,
+    stream_record,
+)
+from partiql.engine.values.model import Json
+
+_MAX_STREAMS = 100
+_MAX_RECORDS = 1000
+_ITERATOR_SECONDS = 15 * 60
+_OLDEST = 0
+"""As an iterator's position: whichever record is the oldest when it is used."""
+_LAST_POSITION = 2**63
+
+_STREAM_ARN = text(37, 1024)
+_SHARD_ID = text(28, 65)
+_STARTS = enum(
+    "TRIM_HORIZON", "LATEST", "AT_SEQUENCE_NUMBER", "AFTER_SEQUENCE_NUMBER", "AT_TIMESTAMP"
+)
+
+LIST_STREAMS = structure(TableName=NAME, Limit=integer(1), ExclusiveStartStreamArn=_STREAM_ARN)
+DESCRIBE_STREAM = structure(
+    StreamArn=required(_STREAM_ARN),
+    Limit=integer(1),
+    ExclusiveStartShardId=_SHARD_ID,
+    ShardFilter=structure(Type=enum("CHILD_SHARDS"), ShardId=_SHARD_ID),
+)
+GET_SHARD_ITERATOR = structure(
+    StreamArn=required(_STREAM_ARN),
+    ShardId=required(_SHARD_ID),
+    ShardIteratorType=required(_STARTS),
+    SequenceNumber=text(21, 40),
+    Timestamp=TIMESTAMP,
+)
+GET_RECORDS = structure(ShardIterator=required(text(1, 2048)), Limit=integer(1))
+
+
+def list_streams(backend: LocalBackend, request: Json) -> Json:
+    request = read_request(LIST_STREAMS, request)
+    limit = min(request.get("Limit", _MAX_STREAMS), _MAX_STREAMS)
+    low = prefix = entry_key(request["TableName"], "") if "TableName" in request else b""
+    if "ExclusiveStartStreamArn" in request:
+        start = _parse_stream_arn(request["ExclusiveStartStreamArn"])
+        low = max(low, just_after(entry_key(start.table, start.name)))
+    with backend.snapshot:
+        found = stream_entries(backend.store, low, after_all(prefix))
+        streams = list(islice((_summary(each) for each in found if not each.is_gone), limit + 1))
+    response: Json = {"Streams": streams[:limit]}
+    if len(streams) > limit:
+        response["LastEvaluatedStreamArn"] = streams[limit - 1]["StreamArn"]
+    return response
+
+
+def describe_stream(backend: LocalBackend, request: Json) -> Json:
+    request = read_request(DESCRIBE_STREAM, request)
+    with backend.snapshot:
+        entry = _find(backend.store, request["StreamArn"])
+    numbers = {"StartingSequenceNumber": str(SEQUENCE_BASE + entry.start)}
+    if entry.end is not None:
+        numbers["EndingSequenceNumber"] = str(SEQUENCE_BASE + entry.end)
+    shards = [{"ShardId": _shard_id(entry), "SequenceNumberRange": numbers}]
+    # The only filter asks for a shard's children, and this one has none.
+    if request.get("ShardFilter") or request.get("ExclusiveStartShardId", "") >= _shard_id(entry):
+        shards = []
+    description = _summary(entry) | {
+        "StreamStatus": "ENABLED" if entry.end is None else "DISABLED",
+        "StreamViewType": entry.stream.view_type,
+        "CreationRequestDateTime": moment(entry.start / SECOND),
+        "KeySchema": entry.key_schema,
+        "Shards": shards,
+    }
+    return {"StreamDescription": description}
+
+
+def get_shard_iterator(backend: LocalBackend, request: Json) -> Json:
+    request = read_request(GET_SHARD_ITERATOR, request)
+    kind = request["ShardIteratorType"]
+    for member, ending in (("SequenceNumber", "SEQUENCE_NUMBER"), ("Timestamp", "TIMESTAMP")):
+        if kind.endswith(ending) != (member in request):
+            verb = "must not" if member in request else "must"
+            raise ValidationException(f"{member} {verb} be given when ShardIteratorType is {kind}")
+    with backend.snapshot:
+        entry = _find(backend.store, request["StreamArn"])
+        if request["ShardId"] != _shard_id(entry):
+            raise ResourceNotFoundException(f"{NOT_FOUND}: Shard does not exist")
+        position = _starting_position(backend.store, entry, request)
+        _check_not_trimmed(backend.store, entry, position, horizon())
+    return {"ShardIterator": _iterator(entry, position)}
+
+
+def get_records(backend: LocalBackend, request: Json) -> Json:
+    request = read_request(GET_RECORDS, request)
+    if (limit := request.get("Limit", _MAX_RECORDS)) > _MAX_RECORDS:
+        raise LimitExceededException(f"GetRecords takes a Limit of at most {_MAX_RECORDS}")
+    arn, position = _parse_iterator(request["ShardIterator"])
+    records: list[Json] = []
+    size = 0
+    with backend.snapshot:
+        entry, oldest = _find(backend.store, arn), horizon()
+        _check_not_trimmed(backend.store, entry, position, oldest)
+        is_finished = entry.end is not None
+        low = position_key(max(position, oldest))
+        for key, stored in entries(backend.store, entry.stream.space, low):
+            if not stored:
+                continue
+            record = stream_record(entry.stream, int.from_bytes(key), stored)
+            size += record["dynamodb"]["SizeBytes"]
+            if len(records) == limit or size > PAGE_BYTES:
+                is_finished = False
+                break
+            records.append(record)
+            position = int.from_bytes(key) + 1
+    if is_finished:
+        return {"Records": records}
+    return {"Records": records, "NextShardIterator": _iterator(entry, position)}
+
+
+def _parse_stream_arn(written: str) -> Arn:
+    if (arn := parse_arn(written)) is None or arn.kind != "stream":
+        raise ValidationException("Invalid StreamArn")
+    return arn
+
+
+def _find(store: Store, written: str) -> StreamEntry:
+    arn = _parse_stream_arn(written)
+    if arn.is_ours and (entry := find_stream(store, arn.table, arn.name)):
+        return entry
+    raise ResourceNotFoundException(f"{NOT_FOUND}: Stream: {written} not found")
+
+
+def _summary(entry: StreamEntry) -> Json:
+    label = entry.stream.label
+    return {
+        "StreamArn": stream_arn(entry.table, label),
+        "TableName": entry.table,
+        "StreamLabel": label,
+    }
+
+
+def _shard_id(entry: StreamEntry) -> str:
+    return f"shardId-{entry.start * 1000 // SECOND:020}-{entry.stream.space[:8]}"
+
+
+def _starting_position(store: Store, entry: StreamEntry, request: Json) -> int:
+    kind, last = request["ShardIteratorType"], last_position(store, entry.stream.space)
+    if kind == "TRIM_HORIZON":
+        return _OLDEST
+    if kind == "LATEST":
+        return last + 1
+    if kind == "AT_TIMESTAMP":
+        position = int(request["Timestamp"] * 1000) * SECOND // 1000
+        return min(position, _LAST_POSITION) if position > horizon() else _OLDEST
+    number = request["SequenceNumber"]
+    position = int(number) - SEQUENCE_BASE if number.isascii() and number.isdigit() else -1
+    if not entry.start <= position <= (entry.end or max(last, entry.start)):
+        raise ValidationException(
+            f"Invalid SequenceNumber for the shard: {number} is not in {_shard_id(entry)}"
+        )
+    return position + 1 if kind == "AFTER_SEQUENCE_NUMBER" else position
+
+
+def _check_not_trimmed(store: Store, entry: StreamEntry, position: int, oldest: int) -> None:
+    """A record past the retention counts as trimmed, even while it is still stored."""
+    if _OLDEST < position < oldest:
+        low, high = position_key(position), position_key(oldest)
+        if store.range(entry.stream.space, low, high, False, 1)[0]:
+            raise TrimmedDataAccessException(
+                "The operation attempted to read past the oldest stream record in a shard"
+            )
+
+
+def _iterator(entry: StreamEntry, position: int) -> str:
+    expiry = int(time.time()) + _ITERATOR_SECONDS
+    return f"{stream_arn(entry.table, entry.stream.label)}|{position}|{expiry}"
+
+
+def _parse_iterator(iterator: str) -> tuple[str, int]:
+    if not (match := re.fullmatch(r"(arn:[^|]+)\|([0-9]{1,19})\|([0-9]{1,19})", iterator)):
+        raise ValidationException("Invalid ShardIterator")
+    if int(match[3]) < time.time():
+        raise ExpiredIteratorException("Iterator expired: it is good for 15 minutes")
+    return match[1], int(match[2])

@@ -1,0 +1,139 @@
+"""TagResource, UntagResource and ListTagsOfResource."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec import msgpack
+
+from partiql.engine.dynamodb.operations.definitions import first_repeat, invalid
+from partiql.engine.dynamodb.operations.table_requests import read_request
+from partiql.engine.dynamodb.shapes import list_of, required, structure, text
+from partiql.engine.errors import ResourceNotFoundException, ValidationException
+from partiql.engine.storage.store import Store
+from partiql.engine.tables.arns import Arn, parse_arn
+from partiql.engine.tables.catalog import NOT_FOUND, load_table
+from partiql.engine.tables.local import LocalBackend
+from partiql.engine.tables.stream_log import find_stream
+from partiql.engine.values.model import Json
+
+Tags = dict[str, str]
+
+_TAGS = "tags"
+_MAX_TAGS = 50
+_KEY, _VALUE = r"[\w\s+=.:/@-]{1,128}", r"[\w\s+=.:/@-]{0,256}"
+_RESOURCE = required(text(1, 1283))
+
+TAG_LIST = list_of(structure(Key=required(text()), Value=required(text())))
+TAG_RESOURCE = structure(ResourceArn=_RESOURCE, Tags=required(TAG_LIST))
+UNTAG_RESOURCE = structure(ResourceArn=_RESOURCE, TagKeys=required(list_of(text())))
+LIST_TAGS_OF_RESOURCE = structure(ResourceArn=_RESOURCE, NextToken=text())
+
+
+def tag_resource(backend: LocalBackend, request: Json) -> Json:
+    request = read_request(TAG_RESOURCE, request)
+
+    def add(tags: Tags) -> Tags:
+        if not request["Tags"]:
+            raise ValidationException("Atleast one Tag needs to be provided as Input.")
+        return _check_count(tags | check_tags(request["Tags"]))
+
+    return _change_tags(backend, request["ResourceArn"], add)
+
+
+def untag_resource(backend: LocalBackend, request: Json) -> Json:
+    request = read_request(UNTAG_RESOURCE, request)
+
+    def remove(tags: Tags) -> Tags:
+        if not request["TagKeys"]:
+            raise ValidationException("Atleast one Tag Key needs to be provided as Input.")
+        for key in request["TagKeys"]:
+            _check_key(key)
+            tags.pop(key, None)
+        return tags
+
+    return _change_tags(backend, request["ResourceArn"], remove)
+
+
+def list_tags_of_resource(backend: LocalBackend, request: Json) -> Json:
+    request = read_request(LIST_TAGS_OF_RESOURCE, request)
+    arn = _check_arn(request["ResourceArn"])
+    with backend.snapshot:
+        tags = _load_tags(backend.store, _space_of(backend.store, arn))
+    if "NextToken" in request:
+        raise invalid("Invalid NextToken: all tags come in one page")
+    return {"Tags": [{"Key": key, "Value": value} for key, value in tags.items()]}
+
+
+def check_tags(tags: list[Json]) -> Tags:
+    for tag in tags:
+        _check_key(tag["Key"])
+        if not re.fullmatch(_VALUE, tag["Value"]):
+            raise ValidationException(f"The Tag Value provided is invalid, Value: {tag['Value']}")
+    if key := first_repeat(tag["Key"] for tag in tags):
+        raise ValidationException(
+            f"Duplicate Tag Keys provided as input: Duplicate Tag Key found {key}"
+        )
+    return _check_count({tag["Key"]: tag["Value"] for tag in tags})
+
+
+def save_tags(store: Store, space: str, tags: Tags) -> None:
+    """Replace the tags of the table or stream that owns `space`."""
+    if tags:
+        store.put(_TAGS, space.encode(), msgpack.encode(tags))
+    elif _load_tags(store, space):
+        store.delete(_TAGS, space.encode())
+
+
+def _load_tags(store: Store, space: str) -> Tags:
+    stored = store.get(_TAGS, space.encode())
+    return msgpack.decode(stored, type=Tags) if stored else {}
+
+
+def _change_tags(backend: LocalBackend, resource: str, change: Callable[[Tags], Tags]) -> Json:
+    arn, store = _check_arn(resource), backend.store
+
+    def save() -> Json:
+        space = _space_of(store, arn)
+        save_tags(store, space, change(_load_tags(store, space)))
+        return {}
+
+    return backend.atomically(save)
+
+
+def _check_arn(resource: str) -> Arn:
+    if not resource.startswith("arn:"):
+        raise invalid(f"ARNs must start with 'arn:': {resource}")
+    arn = parse_arn(resource)
+    if arn is None or arn.kind not in ("", "stream"):
+        raise invalid(
+            "Invalid resource arn provided, only table or stream is accepted. "
+            f"Provided resource arn: {resource}"
+        )
+    arn.check_account()
+    arn.check_region()
+    return arn
+
+
+def _space_of(store: Store, arn: Arn) -> str:
+    if not arn.kind:
+        with suppress(ResourceNotFoundException):
+            return load_table(store, arn.table).primary.space
+    elif entry := find_stream(store, arn.table, arn.name):
+        return entry.stream.space
+    raise ResourceNotFoundException(f"{NOT_FOUND}: ResourcArn: {arn.text} not found")  # sic
+
+
+def _check_key(key: str) -> None:
+    if not re.fullmatch(_KEY, key):
+        raise ValidationException(f"The Tag Key provided is invalid, Key: {key}")
+    if key.lower().startswith("aws:"):
+        raise ValidationException(f"Tag Key cannot be prefixed with aws:, Key: {key}")
+
+
+def _check_count(tags: Tags) -> Tags:
+    if len(tags) > _MAX_TAGS:
+        raise ValidationException(
+            "Number of Tags exceed the current limit for the provided ResourceArn"
+        )
+    return tags

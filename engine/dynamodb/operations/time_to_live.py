@@ -1,0 +1,107 @@
+"""UpdateTimeToLive, DescribeTimeToLive, and the sweep that deletes expired items."""
+
+import time
+from contextlib import suppress
+from functools import partial
+
+from partiql.engine.dynamodb.operations.settings import with_settings
+from partiql.engine.dynamodb.operations.sizes import pages
+from partiql.engine.dynamodb.operations.stream_lifecycle import trim_streams
+from partiql.engine.dynamodb.operations.table_requests import (
+    ATTRIBUTE_NAME,
+    find_table,
+    read_request,
+)
+from partiql.engine.dynamodb.shapes import FLAG, NAME, required, structure
+from partiql.engine.errors import ResourceNotFoundException, ValidationException
+from partiql.engine.storage.records import decode_items
+from partiql.engine.tables.catalog import save_table
+from partiql.engine.tables.local import LocalBackend
+from partiql.engine.tables.schema import Table
+from partiql.engine.tables.writes import key_write
+from partiql.engine.values.model import Item, Json
+
+_ATTRIBUTE = "TimeToLiveAttribute"
+_FIVE_YEARS = 5 * 365 * 86_400
+
+UPDATE_TIME_TO_LIVE = structure(
+    TableName=required(NAME),
+    TimeToLiveSpecification=required(
+        structure(Enabled=required(FLAG), AttributeName=required(ATTRIBUTE_NAME))
+    ),
+)
+DESCRIBE_TIME_TO_LIVE = structure(TableName=required(NAME))
+
+
+def update_time_to_live(backend: LocalBackend, request: Json) -> Json:
+    request = read_request(UPDATE_TIME_TO_LIVE, request)
+    wanted = request["TimeToLiveSpecification"]
+    attribute = wanted["AttributeName"] if wanted["Enabled"] else None
+
+    def update() -> Json:
+        table = find_table(backend, request["TableName"])
+        current = table.settings.get(_ATTRIBUTE)
+        if current == attribute:
+            state = "enabled" if attribute else "disabled"
+            raise ValidationException(f"TimeToLive is already {state}")
+        if current not in (None, wanted["AttributeName"]):
+            raise ValidationException(
+                "TimeToLive is active on a different AttributeName: "
+                f"current AttributeName is {current}"
+            )
+        save_table(backend.store, with_settings(table, TimeToLiveAttribute=attribute))
+        return {"TimeToLiveSpecification": wanted}
+
+    return backend.atomically(update)
+
+
+def describe_time_to_live(backend: LocalBackend, request: Json) -> Json:
+    name = read_request(DESCRIBE_TIME_TO_LIVE, request)["TableName"]
+    with backend.snapshot:
+        return {"TimeToLiveDescription": time_to_live_description(find_table(backend, name))}
+
+
+def time_to_live_description(table: Table) -> Json:
+    if attribute := table.settings.get(_ATTRIBUTE):
+        return {"TimeToLiveStatus": "ENABLED", "AttributeName": attribute}
+    return {"TimeToLiveStatus": "DISABLED"}
+
+
+def expire(backend: LocalBackend) -> int:
+    """Delete the expired items and return their number; also trim the streams.
+
+    Each page that holds expired items is a transaction of its own. The others take no write lock.
+    """
+    count = 0
+    for name in backend.table_names():
+        with suppress(ResourceNotFoundException):  # deleted meanwhile
+            table = backend.describe(name)
+            if (attribute := table.settings.get(_ATTRIBUTE)) is None:
+                continue
+            needed = frozenset((attribute, *table.primary.key_names))
+            for page in pages(backend.store, table.primary.space):
+                items, now = decode_items(page.records, needed), time.time()
+                if due := [item for item in items if _has_expired(item, attribute, now)]:
+                    count += backend.atomically(partial(_delete_expired, backend, table, due, now))
+    trim_streams(backend)
+    return count
+
+
+def _delete_expired(backend: LocalBackend, seen: Table, due: list[Item], now: float) -> int:
+    """The table and the items were read without the lock, so both are looked at again."""
+    table = backend.describe(seen.name)
+    attribute = table.settings.get(_ATTRIBUTE)
+    if attribute is None or table.primary != seen.primary:
+        return 0
+    count = 0
+    for item in due:
+        change = backend.evaluate(key_write("delete", table, table.key_of(item)))
+        if change.old and _has_expired(change.old, attribute, now):
+            backend.apply(change, expired=True)
+            count += 1
+    return count
+
+
+def _has_expired(item: Item, attribute: str, now: float) -> bool:
+    seconds = item.get(attribute, {}).get("N")
+    return seconds is not None and now - _FIVE_YEARS <= float(seconds) < now

@@ -1,0 +1,188 @@
+"""TransactGetItems and TransactWriteItems."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from partiql.engine.dynamodb.expressions import members
+from partiql.engine.dynamodb.expressions.clauses import Clauses
+from partiql.engine.dynamodb.expressions.parameters import read_clauses
+from partiql.engine.dynamodb.expressions.reports import add_capacities, add_collection_metrics
+from partiql.engine.dynamodb.expressions.writes import make_write
+from partiql.engine.dynamodb.operations import atomic
+from partiql.engine.dynamodb.shapes import (
+    RETURN_CAPACITY,
+    RETURN_ON_FAILURE,
+    Shape,
+    check_request,
+    constraint_error,
+    list_of,
+    required,
+    structure,
+    text,
+)
+from partiql.engine.errors import DynamoDBError, ValidationException
+from partiql.engine.tables.arns import table_name_of
+from partiql.engine.tables.capacity import Capacity
+from partiql.engine.tables.local import LocalBackend
+from partiql.engine.tables.schema import NOT_VALID, Table
+from partiql.engine.tables.writes import Kind, Write, check_item_size
+from partiql.engine.values.model import Item, Json
+from partiql.engine.values.validation import check_item
+
+T = TypeVar("T")
+
+MAX_ACTIONS = 100
+
+_KINDS: dict[str, Kind] = {
+    "ConditionCheck": "check",
+    "Put": "put",
+    "Delete": "delete",
+    "Update": "update",
+}
+_KEYED = {"TableName": members.TABLE, "Key": members.ATTRIBUTES}
+_CONDITIONAL = {
+    "ConditionExpression": members.EXPRESSION,
+    "ReturnValuesOnConditionCheckFailure": RETURN_ON_FAILURE,
+    **members.PLACEHOLDERS,
+}
+_MANDATORY = required(members.EXPRESSION)
+
+
+def _actions(**operations: Shape) -> Shape:
+    return required(list_of(structure(**operations), 1, MAX_ACTIONS, terse=True))
+
+
+TRANSACT_GET_ITEMS = structure(
+    ReturnConsumedCapacity=RETURN_CAPACITY,
+    TransactItems=_actions(Get=required(structure(**_KEYED, **members.PROJECTION))),
+)
+TRANSACT_WRITE_ITEMS = structure(
+    ReturnConsumedCapacity=RETURN_CAPACITY,
+    ReturnItemCollectionMetrics=members.RETURN_METRICS,
+    ClientRequestToken=text(1, 36, terse=True),
+    TransactItems=_actions(
+        ConditionCheck=structure(**_KEYED, **_CONDITIONAL | {"ConditionExpression": _MANDATORY}),
+        Put=structure(TableName=members.TABLE, Item=members.ATTRIBUTES, **_CONDITIONAL),
+        Delete=structure(**_KEYED, **_CONDITIONAL),
+        Update=structure(**_KEYED, UpdateExpression=_MANDATORY, **_CONDITIONAL),
+    ),
+)
+
+
+class _Action(NamedTuple):
+    """An action that has passed the checks that need no table."""
+
+    kind: Kind
+    request: Json
+    item: Item
+    size: int
+    clauses: Clauses
+
+    def write(self, table: Table) -> Write:
+        return make_write(table, self.kind, self.item, self.size, self.clauses, self.request)
+
+    def content(self) -> object:
+        """What a token stands for. Values are canonical, so their spelling does not count."""
+        given = {name: value for name, value in self.request.items() if value is not None}
+        values = zip(given.pop("ExpressionAttributeValues", ()), self.clauses.args, strict=True)
+        given["Item" if self.kind == "put" else "Key"] = self.item
+        return self.kind, given, dict(values)
+
+
+def transact_get_items(backend: LocalBackend, request: Json) -> Json:
+    check_request(TRANSACT_GET_ITEMS, request)
+    gets = [action["Get"] for action in request["TransactItems"]]
+    asked = [(read_clauses(get), check_item(get["Key"])[0]) for get in gets]
+    spelled = [get["TableName"] for get in gets]
+    capacity = Capacity.if_wanted(request)
+    with backend.snapshot:
+        tables = [backend.describe(table_name_of(given)) for given in spelled]
+        keys = atomic.all_or_cancel(
+            [_against(t.encode_key, key) for t, (_, key) in zip(tables, asked, strict=True)]
+        )
+        items = atomic.read_all(backend, list(zip(tables, keys, strict=True)), capacity)
+    shown = [
+        item and clauses.project(item) for item, (clauses, _) in zip(items, asked, strict=True)
+    ]
+    response = {"Responses": [{"Item": item} if item else {} for item in shown]}
+    if capacity:
+        add_capacities(response, request, capacity, spelled, "ReadCapacityUnits")
+    return response
+
+
+def transact_write_items(backend: LocalBackend, request: Json) -> Json:
+    check_request(TRANSACT_WRITE_ITEMS, request)
+    operations = [_operation(action) for action in request["TransactItems"]]
+    actions = [_check_action(*operation) for operation in operations]
+    for action in actions:
+        if action.kind == "put":
+            check_item_size(action.size)
+    atomic.check_total_size(action.size + sum(action.clauses.sizes) for action in actions)
+    spelled = [action.request["TableName"] for action in actions]
+    token = request.get("ClientRequestToken")
+    content = token and [action.content() for action in actions]
+    capacity = Capacity.if_wanted(request)
+    response: Json = {}
+
+    def write_or_replay() -> str:
+        """Returns the kind of capacity that was consumed."""
+        tables = [backend.describe(table_name_of(given)) for given in spelled]
+        is_replay = atomic.is_replay(backend.store, "TransactWriteItems", token, content)
+        writes = _writes(backend, actions, tables)
+        if is_replay:
+            atomic.read_all(backend, [(write.table, write.key) for write in writes], capacity)
+            return "ReadCapacityUnits"
+        atomic.write_all(backend, writes, capacity)
+        add_collection_metrics(response, request, zip(spelled, writes, strict=True))
+        return "WriteCapacityUnits"
+
+    consumed = backend.atomically(write_or_replay)
+    if capacity:
+        add_capacities(response, request, capacity, spelled, consumed)
+    return response
+
+
+def _operation(action: Json) -> tuple[Kind, Json]:
+    given = [(kind, action[name]) for name, kind in _KINDS.items() if action.get(name) is not None]
+    if not given:
+        raise constraint_error(
+            [
+                "Value '' at 'transactItems' failed to satisfy constraint: TransactWriteRequest "
+                "should contain Delete or Put or Update or ConditionCheck"
+            ]
+        )
+    if len(given) > 1:
+        raise ValidationException(
+            "TransactItems can only contain one of Check, Put, Update or Delete"
+        )
+    return given[0]
+
+
+def _check_action(kind: Kind, request: Json) -> _Action:
+    """A put's item is checked before the expressions, its empty name first; a key after them."""
+    if kind != "put":
+        clauses = read_clauses(request)
+        return _Action(kind, request, *check_item(request["Key"]), clauses)
+    if "" in request["Item"]:
+        raise ValidationException("Empty attribute name")
+    return _Action(kind, request, *check_item(request["Item"]), read_clauses(request))
+
+
+def _writes(backend: LocalBackend, actions: list[_Action], tables: list[Table]) -> list[Write]:
+    """If an action does not fit its table, cancel with the outcome of every action."""
+    outcomes = [_against(a.write, table) for a, table in zip(actions, tables, strict=True)]
+    writes = [outcome for outcome in outcomes if isinstance(outcome, Write)]
+    if len(writes) < len(outcomes):
+        atomic.check_distinct(((w.table, w.key) for w in writes), atomic.SAME_ITEM_TWICE)
+        atomic.all_or_cancel(
+            [atomic.attempt(backend.evaluate, o) if isinstance(o, Write) else o for o in outcomes]
+        )
+    return writes
+
+
+def _against(schema_check: Callable[..., T], argument: object) -> T | DynamoDBError:
+    """An empty key refuses the whole request. Any other misfit is a reason to cancel it."""
+    outcome = atomic.attempt(schema_check, argument)
+    if isinstance(outcome, DynamoDBError) and outcome.message.startswith(NOT_VALID):
+        raise outcome
+    return outcome

@@ -1,0 +1,148 @@
+"""From text and parameters to a checked statement and its arguments, by way of the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from partiql.engine.dynamodb.partiql.dialect import EXISTS_ELSEWHERE, Checked, check_statement
+from partiql.engine.dynamodb.shapes import VALUE, list_of, required, text
+from partiql.engine.errors import ResourceNotFoundException, ValidationException
+from partiql.engine.statement_cache import (
+    WRONG_PARAMETER_COUNT,
+    Literals,
+    Template,
+    lookup,
+    parse_afresh,
+)
+from partiql.engine.tables.backend import Backend
+from partiql.engine.tables.schema import Index, Table
+from partiql.engine.values.model import Args, Value
+from partiql.engine.values.validation import MAX_DEPTH, TOO_DEEP, Rules, check_values
+from partiql.grammar.nodes import Call, Literal, Node, Span, walk
+from partiql.grammar.statements import Select
+from partiql.grammar.syntax_errors import near_miss
+
+T = TypeVar("T")
+
+STATEMENT = required(text(1, 8192))
+PARAMETERS = list_of(VALUE, 1)
+
+_PARAMETER = Rules(older=True)
+_READ_PARAMETER = Rules(MAX_DEPTH + 1, older=True)
+
+
+def check_parameters(text: str, parameters: Sequence[Any] | None) -> list[Value]:
+    """A SELECT may compare with a value one level deeper than an item can hold."""
+    if not parameters:
+        return []
+    try:
+        return check_values(parameters, _PARAMETER)
+    except ValidationException as error:
+        if error.message != TOO_DEEP:
+            raise
+        deeper = check_values(parameters, _READ_PARAMETER)
+        if not isinstance(lookup(text)[0].statement, Select):
+            raise
+        return deeper
+
+
+def prepare(
+    backend: Backend, text: str, parameters: list[Value], in_transaction: bool = False
+) -> tuple[Template, Checked, Args]:
+    template, literals = lookup(text)
+    if type(template.statement) is Call and not in_transaction:
+        raise ValidationException(EXISTS_ELSEWHERE)
+    checked: Checked | None = template.checked
+    if checked is not None and len(parameters) == template.parameter_count:
+        args = [*parameters, *literals] if literals else parameters
+        try:
+            for check in checked.checks:
+                check(args)
+        except ValidationException:
+            pass  # the full check words it for this very text
+        else:
+            return template, checked, args
+    try:
+        return _check(backend, template, parameters, literals)
+    except ValidationException:
+        if template.text == text:
+            raise
+    template, literals = parse_afresh(text)
+    return _check(backend, template, parameters, literals)
+
+
+def _check(
+    backend: Backend, template: Template, parameters: list[Value], literals: Literals
+) -> tuple[Template, Checked, Args]:
+    count = template.parameter_count
+    args: list[Any] = [*parameters[:count], *[None] * (count - len(parameters)), *literals]
+    checked = check_statement(template, args, partial(_check_named_index, backend))
+    if len(parameters) > count and checked.kind != "SELECT":
+        raise wrong_parameter_count(template.statement)
+    if all(literals):  # a bad one can hide in ORDER BY, which is judged later
+        template.checked = checked
+    return template, checked, args
+
+
+def wrong_parameter_count(statement: Node) -> ValidationException:
+    error = ValidationException(WRONG_PARAMETER_COUNT)
+    for node in walk(statement):
+        if isinstance(node, Literal) and node.text == "'?'":
+            return error.at(node.span, "'?' in quotes is a string. A parameter is a bare ?.")
+    return error
+
+
+def current_plan(backend: Backend, statement: Checked, make: Callable[[Checked, Table], T]) -> T:
+    """The statement's plan, made again if its table has changed or is another database's."""
+    table = find_table(backend, statement.table, statement.table_span)
+    plan = statement.plan
+    if plan is None or plan.table is not table:
+        plan = statement.plan = make(statement, table)
+    return plan  # type: ignore[no-any-return]
+
+
+def find_table(backend: Backend, name: str, span: Span) -> Table:
+    try:
+        return backend.describe(name)
+    except ResourceNotFoundException as error:
+        raise error.at(span, _table_hint(backend, name)) from None
+
+
+def find_index(table: Table, name: str | None, span: Span) -> Index:
+    if name is None:
+        return table.primary
+    if index := table.index(name):
+        return index
+    names = [index.name or "" for index in table.indexes]
+    hint = f"{table.name} has {'the indexes ' + ', '.join(names) if names else 'no index'}."
+    if close := near_miss(name, names):
+        hint = f"Did you mean {close}?"
+    raise ValidationException("The table does not have the specified index").at(span, hint)
+
+
+def check_single_attribute_keys(index: Index | None) -> None:
+    if index and (len(index.partition) > 1 or len(index.sort) > 1):
+        raise ValidationException(
+            "PartiQL statements cannot be executed on tables with multi-attribute HASH keys or "
+            "multi-attribute RANGE keys."
+        )
+
+
+def _check_named_index(backend: Backend, table: str, index: str) -> None:
+    with suppress(ResourceNotFoundException):
+        check_single_attribute_keys(backend.describe(table).index(index))
+
+
+def _table_hint(backend: Backend, name: str) -> str:
+    names = backend.table_names()
+    table, dot, index = name.partition(".")
+    if dot and table in names:
+        return f'For an index, quote each name by itself: "{table}"."{index}".'
+    if close := near_miss(name, names):
+        return f"There is no table {name}. Did you mean {close}?"
+    if 0 < len(names) <= 5:
+        return f"There is no table {name}, only {', '.join(names)}."
+    return f"There is no table {name}."

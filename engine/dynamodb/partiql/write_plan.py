@@ -1,0 +1,121 @@
+"""DynamoDB's INSERT, UPDATE, DELETE and EXISTS as conditional writes of one item."""
+
+from __future__ import annotations
+
+from partiql.engine.dynamodb.partiql.dialect import Checked
+from partiql.engine.dynamodb.partiql.first_pass import refuse
+from partiql.engine.dynamodb.partiql.prepare import current_plan
+from partiql.engine.dynamodb.partiql.read_plan import check_no_path_into_key, wrong_key_type
+from partiql.engine.errors import ValidationException
+from partiql.engine.expressions.evaluate import constant
+from partiql.engine.expressions.key_predicates import split_equalities
+from partiql.engine.expressions.paths import compile_projection
+from partiql.engine.expressions.updates import target_of
+from partiql.engine.storage.records import copy_item
+from partiql.engine.tables.backend import Backend
+from partiql.engine.tables.schema import KEY_MISMATCH, Table
+from partiql.engine.tables.writes import Change, Existence, Kind, Write, key_write, put_write
+from partiql.engine.values.model import Args, Item
+from partiql.engine.values.validation import check_item
+from partiql.grammar.nodes import Action, all_of
+from partiql.grammar.statements import Returning
+
+AS_WRITE: dict[str, tuple[Kind, Existence]] = {
+    "UPDATE": ("update", "required"),
+    "DELETE": ("delete", "skip"),
+    "EXISTS": ("check", "required"),
+}
+
+
+def plan_write(backend: Backend, statement: Checked) -> WritePlan:
+    return current_plan(backend, statement, WritePlan)
+
+
+class WritePlan:
+    """A write is refused in stages that batches and transactions report differently: `subject`
+    finds the item or key, and `write` judges what is to be done to it."""
+
+    def __init__(self, statement: Checked, table: Table) -> None:
+        self.statement = statement
+        self.table = table
+        self.equalities, rest = split_equalities(statement.where, table.primary.key_names)
+        self.condition = all_of(rest)
+
+    def subject(self, args: Args, in_transaction: bool = False) -> Item:
+        """The item of an INSERT or the key of another write. A transaction has its own words."""
+        if self.statement.item:
+            item: Item = (constant(self.statement.item, args) or {})["M"]
+            if not in_transaction:
+                check_item_has_key(self.table, item)
+            return item
+        try:
+            return self._key(args)
+        except ValidationException:
+            if in_transaction:
+                raise ValidationException(KEY_MISMATCH) from None
+            raise
+
+    def write(self, subject: Item, args: Args) -> Write:
+        statement = self.statement
+        if statement.item:
+            return put_write(self.table, *check_item(subject), "forbidden")
+        kind, existence = AS_WRITE[statement.kind]
+        # EXISTS with two values for one key reads the first, and then fails on the second.
+        condition = statement.where if kind == "check" else self.condition
+        write = key_write(kind, self.table, subject, existence, condition, args, statement.actions)
+        if self.condition:
+            check_no_path_into_key(self.condition, self.table, ": ")
+        return write
+
+    def _key(self, args: Args) -> Item:
+        statement, key = self.statement, {}
+        if not all(self.equalities.values()):
+            wanted = " AND ".join(f"{name} = ..." for name in self.equalities)
+            raise refuse(
+                "Where clause does not contain a mandatory equality on all key attributes",
+                statement.where.span if statement.where else statement.table_span,
+                f"DynamoDB writes one item at a time: WHERE {wanted}",
+            )
+        for attribute in self.table.primary.key:
+            first, *others = self.equalities[attribute.name]
+            key[attribute.name] = value = constant(first, args) or {}
+            if statement.kind != "EXISTS" and any(constant(o, args) != value for o in others):
+                raise refuse(
+                    f"Multiple conditions on same key {attribute.name}. "
+                    "Only single item Update/Insert/Delete are supported",
+                    others[0].span,
+                )
+            if attribute.type not in value:
+                raise wrong_key_type(attribute).at(first.span)
+        return key
+
+
+def check_item_has_key(table: Table, item: Item) -> None:
+    for attribute in table.primary.key:
+        if attribute.name not in item:
+            raise ValidationException(
+                f"Key attribute should be present in the item: Key {attribute.name}"
+            ).at(None, f"Every item of {table.name} needs {' and '.join(table.primary.key_names)}.")
+        if attribute.type not in item[attribute.name]:
+            raise wrong_key_type(attribute)
+
+
+def check_returning(kind: str, returning: Returning | None) -> None:
+    if kind == "DELETE" and returning and returning.age and returning != Returning("ALL", "OLD"):
+        raise refuse(
+            f"Invalid returning clause: RETURNING {returning.scope} {returning.age} *. "
+            "Only RETURNING ALL OLD * is allowed in DELETE statements.",
+            returning.span,
+        )
+
+
+def returned_rows(
+    returning: Returning | None, actions: tuple[Action, ...], change: Change
+) -> list[Item]:
+    """The row of a RETURNING clause, if any. MODIFIED projects the targets; it is no diff."""
+    if returning is None:
+        return []
+    row = {"OLD": change.old, "NEW": change.new, None: change.new or change.old}[returning.age]
+    if row and returning.scope == "MODIFIED" and actions:
+        row = compile_projection(map(target_of, actions))(row)
+    return [copy_item(row)] if row else []

@@ -1,0 +1,60 @@
+"""The SQLite file: its marks, its one table, and the settings that make commits durable."""
+
+import os
+
+import apsw
+
+from partiql.engine.storage.location import Location
+
+APPLICATION_ID = int.from_bytes(b"PtQL")
+FORMAT_VERSION = 1
+
+SETTINGS = """
+    PRAGMA synchronous = FULL;
+    PRAGMA fullfsync = ON;
+    PRAGMA cache_size = -16384;
+    PRAGMA journal_size_limit = 16777216;
+    PRAGMA trusted_schema = OFF;
+"""
+
+# With a rowid, a search compares keys only; WITHOUT ROWID would load each large value on its way.
+SCHEMA = f"""
+    PRAGMA application_id = {APPLICATION_ID};
+    PRAGMA user_version = {FORMAT_VERSION};
+    CREATE TABLE entries (
+        space TEXT NOT NULL, key BLOB NOT NULL, value BLOB NOT NULL, UNIQUE (space, key)
+    ) STRICT;
+"""
+
+PUT = "INSERT INTO entries VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
+
+
+def prepare(connection: apsw.Connection, location: Location, writable: bool) -> None:
+    """Give an empty file the layout, and refuse any other that lacks it before changing it."""
+    if writable and not connection.pragma("page_count"):
+        connection.execute("BEGIN IMMEDIATE")
+        # Another process may have won the race. SQLite also takes a file of one byte for empty.
+        is_empty = not os.path.getsize(location.path)
+        connection.execute(f"{SCHEMA} COMMIT" if is_empty else "ROLLBACK")
+    connection.execute("BEGIN")
+    _check(connection, location)
+    connection.execute("COMMIT")
+    if writable and connection.pragma("journal_mode", "wal") != "wal":
+        raise location.refusal("its file system cannot hold a write-ahead log")
+    connection.pragma("schema_version")  # The first read with a log marks the file as in use.
+
+
+def _check(connection: apsw.Connection, location: Location) -> None:
+    if connection.pragma("application_id") != APPLICATION_ID:
+        if connection.pragma("page_count"):
+            raise location.refusal("it is another program's SQLite file, not a partiql database")
+        raise location.refusal("it is not a partiql database")
+    version = connection.pragma("user_version")
+    if version != FORMAT_VERSION:
+        raise location.refusal(
+            f"it has format version {version}, and this partiql reads version {FORMAT_VERSION}"
+            + (". Upgrade partiql" if version > FORMAT_VERSION else "")
+        )
+    # SQLite misses a cut within the last page. With a log, that page may be about to be rewritten.
+    if not location.log_size() and os.path.getsize(location.path) % connection.pragma("page_size"):
+        raise apsw.CorruptError

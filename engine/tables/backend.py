@@ -1,0 +1,119 @@
+"""The only way by which the extended dialect reaches data, local or remote."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from typing import Protocol, TypeVar
+
+from msgspec import Struct
+
+from partiql.engine.expressions.matcher import Matcher
+from partiql.engine.tables.ranges import KeyRange
+from partiql.engine.tables.schema import Index, Table
+from partiql.engine.tables.writes import Change, Write
+from partiql.engine.values.model import Item, Json
+from partiql.grammar.nodes import Expr
+
+T = TypeVar("T")
+
+
+class Stats(Struct):
+    """The work that a statement has done so far."""
+
+    items_read: int = 0
+    items_returned: int = 0
+    items_written: int = 0
+    items_skipped: int = 0
+    """Items of a remote multi-item write that had changed since they were read."""
+    read_units: float = 0.0
+    write_units: float = 0.0
+    seconds: float = 0.0
+
+
+class Cutoff(Struct):
+    """A condition that a caller tightens while it reads. A backend may skip the items that fail."""
+
+    condition: Expr | None = None
+
+
+class Read(Struct):
+    """A query of one key range or, without a range, a scan."""
+
+    table: Table
+    index: Index
+    matcher: Matcher
+    range: KeyRange | None = None
+    reverse: bool = False
+    fetch: bool = False
+    """Read the table's item behind each index entry, before the condition is tested."""
+    attributes: frozenset[str] | None = None
+    """What the caller will look at; None for all. A backend may return more."""
+    wanted: int | None = None
+    """How many matches the caller expects to take. It only sizes the batches."""
+    cutoff: Cutoff | None = None
+
+
+class Backend(Protocol):
+    is_local: bool
+    """A local backend scans in key order; a remote one in any."""
+    watchers: set[Callable[[Change], None]]
+    """Each is told of every change that is made through this backend."""
+
+    @property
+    def snapshot(self) -> AbstractContextManager[object]:
+        """Reads inside it see one state, where the backend can promise that."""
+
+    def call(self, operation: str, request: Json) -> Json:
+        """Run one of DynamoDB's operations."""
+
+    def define(self, operation: str, request: Json) -> Json:
+        """Run an operation that changes a table, and return once the change is complete."""
+
+    def table_names(self) -> list[str]: ...
+
+    def describe(self, name: str, /) -> Table:
+        """The same object for as long as the schema is the same."""
+
+    def may_choose(self, index: Index, for_write: bool) -> bool:
+        """Whether a planner may use a complete index that the statement does not name."""
+
+    def lookup(self, table: Table, keys: list[Item], stats: Stats) -> list[Item]:
+        """The items with these distinct, valid keys, in their order, without the absent ones."""
+
+    def read(self, read: Read, stats: Stats) -> Iterator[list[Item]]:
+        """The matching items, a batch at a time. Nothing is held between batches."""
+
+    def write(self, write: Write, stats: Stats) -> Change:
+        """Apply one write, or raise because its condition fails. Call it inside `atomically`."""
+
+    def write_many(
+        self, writes: Iterable[tuple[Write, Item | None]], reads: frozenset[str], stats: Stats
+    ) -> Iterator[Change]:
+        """Apply the writes of one statement, each given with the item that it was chosen by.
+
+        A backend without isolation skips an item whose `reads` attributes have since changed.
+        """
+
+    def load(self, name: str, items: Iterable[Item], replace: bool) -> int:
+        """Check and put many items, and return their number."""
+
+    def atomically(self, work: Callable[[], T]) -> T:
+        """Run one writing statement: all or nothing, where the backend can promise that."""
+
+    def depth(self) -> int:
+        """How many levels of transaction this thread has open."""
+
+    def begin(self) -> None: ...
+
+    def commit(self) -> None: ...
+
+    def rollback(self, depth: int) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def tell_watchers(backend: Backend, change: Change) -> Change:
+    for watcher in tuple(backend.watchers):
+        watcher(change)
+    return change

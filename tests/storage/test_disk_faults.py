@@ -1,0 +1,152 @@
+"""The disk fails beneath SQLite."""
+
+from contextlib import closing, suppress
+from itertools import count
+
+import apsw
+import pytest
+
+from partiql import StorageError
+from partiql.engine.storage.copy import save_store
+from partiql.engine.storage.file import FileStore
+from partiql.engine.storage.memory import MemoryStore
+from tests.storage.helpers import connections_to, contents, files_in, write
+
+LARGE = bytes(6000)
+FAULTS = [(apsw.FullError, "the disk is full"), (apsw.IOError, "I/O error")]
+
+
+class Disk(apsw.VFS):
+    """The real disk, until it is told to fail one write or sync."""
+
+    def __init__(self):
+        super().__init__("faulty", "", makedefault=True)
+        self.fail(None, -1)
+
+    def fail(self, fault, after):
+        self.fault, self.left = fault, after
+
+    def use(self):
+        self.left -= 1
+        if self.left == -1:
+            raise self.fault("disk I/O error")
+
+    def xOpen(self, name, flags):
+        return DiskFile(self, name, flags)
+
+
+class DiskFile(apsw.VFSFile):
+    def __init__(self, disk, name, flags):
+        super().__init__(disk.beneath, name, flags)
+        self.disk = disk
+
+    def xWrite(self, data, offset):
+        self.disk.use()
+        super().xWrite(data, offset)
+
+    def xSync(self, flags):
+        self.disk.use()
+        super().xSync(flags)
+
+
+@pytest.fixture
+def disk():
+    Disk.beneath = apsw.vfs_names()[0]
+    faulty = Disk()
+    yield faulty
+    faulty.unregister()
+    assert apsw.vfs_names()[0] == Disk.beneath
+
+
+def attempt(store, key):
+    """One statement of a caller who catches its error and carries on."""
+    depth = store.depth()
+    with suppress(StorageError):
+        try:
+            store.begin()
+            store.put("table", key, LARGE)
+            store.put("index", key, LARGE)
+            store.commit()
+            return {("table", key): LARGE, ("index", key): LARGE}
+        finally:
+            store.rollback(depth)
+    return {}
+
+
+@pytest.mark.parametrize("fault", [fault for fault, _ in FAULTS])
+def test_whichever_write_fails_a_transaction_keeps_what_it_acknowledged(disk, tmp_path, fault):
+    failures = 0
+    for after in count():
+        path = tmp_path / f"{after}.db"
+        with closing(FileStore(str(path))) as store:
+            connections_to(path)[0].pragma("cache_size", 1)  # It writes before the commit, too.
+            disk.fail(fault, after)
+            store.begin()
+            acknowledged = attempt(store, b"a") | attempt(store, b"b") | attempt(store, b"c")
+            try:
+                store.commit()
+            except StorageError:
+                acknowledged = {}
+                failures += 1
+            has_failed = disk.left < 0
+            disk.fail(None, -1)
+            assert store.depth() == 0
+            assert contents(store) == acknowledged
+            acknowledged |= attempt(store, b"later")
+        with closing(FileStore(str(path))) as store:
+            assert contents(store) == acknowledged
+            assert store.get("table", b"later") == LARGE
+        if not has_failed:
+            break
+    assert failures > 10
+
+
+def test_after_sqlite_undoes_a_whole_transaction_nothing_runs_until_a_rollback(path):
+    with closing(FileStore(str(path))) as store:
+        connections_to(path)[0].pragma("max_page_count", 10)
+        store.begin()
+        write(store, first=b"1")
+        store.begin()
+        with pytest.raises(StorageError, match="the disk is full"):
+            store.put("s", b"second", bytes(100_000))
+        store.rollback(1)
+        for use in (store.begin, store.spaces, lambda: store.put("s", b"third", b""), store.commit):
+            with pytest.raises(StorageError, match="undid the whole open transaction"):
+                use()
+        store.rollback(0)
+        write(store, fourth=b"4")
+        assert contents(store) == {("s", b"fourth"): b"4"}
+
+
+@pytest.mark.parametrize(("fault", "message"), FAULTS)
+def test_whichever_write_fails_a_new_file_can_be_opened_later(disk, tmp_path, fault, message):
+    for after in count():
+        path = str(tmp_path / f"{after}.db")
+        disk.fail(fault, after)
+        try:
+            store = FileStore(path)
+            break
+        except StorageError as error:
+            assert message in error.message
+        with closing(FileStore(path)) as store:
+            assert attempt(store, b"a") == contents(store) != {}
+    store.close()
+    assert after > 3
+
+
+@pytest.mark.parametrize(("fault", "message"), FAULTS)
+def test_whichever_write_fails_a_save_leaves_no_file(disk, path, fault, message):
+    store = MemoryStore()
+    write(store, a=LARGE)
+    for after in count():
+        disk.fail(fault, after)
+        try:
+            save_store(store, str(path), False)
+            break
+        except StorageError as error:
+            assert message in error.message
+        assert not files_in(path.parent)
+    assert disk.left >= 0
+    disk.fail(None, -1)
+    with closing(FileStore(str(path))) as copy:
+        assert contents(copy) == contents(store)

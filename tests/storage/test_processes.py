@@ -1,0 +1,208 @@
+"""Several processes on one file: crashes, races and forks."""
+
+import multiprocessing
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from itertools import count
+from threading import Event
+
+import pytest
+
+import partiql
+from partiql import BusyError, ResourceNotFoundException, StorageError
+from partiql.engine.storage.file import FileStore
+from tests.storage.helpers import (
+    child_processes,
+    contents,
+    create_table,
+    in_child,
+    numbers,
+    put_number,
+    write,
+)
+
+fork = multiprocessing.get_context("fork")
+
+
+@contextmanager
+def running(work, *arguments):
+    """Run `work` in a forked child, with one end of a pipe. Leaving the block is `kill -9`."""
+    ours, theirs = fork.Pipe()
+    child = fork.Process(target=work, args=(theirs, *arguments))
+    child.start()
+    theirs.close()
+    try:
+        yield ours
+    finally:
+        child.kill()
+        child.join()
+
+
+@pytest.fixture
+def path(path):
+    with partiql.connect(path) as db:
+        create_table(db)
+        put_number(db, "a", 0)
+        put_number(db, "b", 0)
+    return path
+
+
+def transfer_for_ever(pipe, path):
+    db = partiql.connect(path)
+    for moved in count(numbers(db)["b"] + 1):
+        with db.transaction():
+            put_number(db, "a", -moved)
+            put_number(db, "b", moved)
+        pipe.send(moved)
+
+
+def test_kill_9_loses_no_acknowledged_transfer_and_leaves_no_half_one(path):
+    moments = random.Random(0)
+    for _ in range(25):
+        with running(transfer_for_ever, path) as pipe:
+            acknowledged = pipe.recv()
+            time.sleep(moments.uniform(0, 0.03))
+        with pytest.raises(EOFError):
+            while True:
+                acknowledged = pipe.recv()
+        with partiql.connect(path) as db:
+            balances = numbers(db)
+        assert balances["a"] + balances["b"] == 0
+        assert balances["b"] in (acknowledged, acknowledged + 1)
+
+
+def increment(path, times):
+    with partiql.connect(path) as db:
+        for _ in range(times):
+            with db.transaction():
+                put_number(db, "a", numbers(db)["a"] + 1)
+
+
+def test_four_processes_lose_no_increment(path):
+    with child_processes(4) as children:
+        list(children.map(increment, [path] * 4, [100] * 4))
+    with partiql.connect(path) as db:
+        assert numbers(db)["a"] == 400
+
+
+def open_with_the_others(pipe, barrier, paths, name):
+    for path in paths:
+        barrier.wait(30)
+        with closing(FileStore(str(path))) as store:
+            write(store, **{name: b""})
+    pipe.send("done")
+
+
+def test_racing_first_opens_all_succeed(tmp_path):
+    paths = [tmp_path / f"{n}.db" for n in range(20)]
+    race = open_with_the_others, fork.Barrier(3), paths
+    with running(*race, "a") as a, running(*race, "b") as b, running(*race, "c") as c:
+        assert [a.recv(), b.recv(), c.recv()] == ["done"] * 3
+    for path in paths:
+        with closing(FileStore(str(path))) as store:
+            assert len(contents(store)) == 3
+
+
+def hold_a_transaction(pipe, path):
+    with partiql.connect(path) as db, db.transaction():
+        put_number(db, "a", 1)
+        pipe.send("open")
+        pipe.recv()
+
+
+def test_an_open_transaction_holds_up_writers_but_not_readers(path):
+    with running(hold_a_transaction, path) as pipe:
+        pipe.recv()
+        db = partiql.connect(path, timeout=0.05)
+        assert numbers(db) == {"a": 0, "b": 0}
+        with pytest.raises(BusyError, match=r"shop\.db after 0\.05 s"):
+            put_number(db, "b", 1)
+    with db:
+        put_number(db, "b", 2)
+        assert numbers(db) == {"a": 0, "b": 2}
+
+
+def drop_table(path):
+    with partiql.connect(path) as db:
+        db.delete_table(TableName="app")
+
+
+def create_numbered_table(path):
+    with partiql.connect(path) as db:
+        db.sql("CREATE TABLE app (n NUMBER PRIMARY KEY)")
+        db.sql("INSERT INTO app VALUE {'n': 7, 'id': 'a'}")
+
+
+def test_ddl_in_another_process_reaches_a_cached_statement(path):
+    with partiql.connect(path) as db:
+
+        def select():
+            return db.execute_statement("SELECT n FROM app WHERE id = 'a'")["Items"]
+
+        assert select() == [{"n": {"N": "0"}}]
+        in_child(drop_table, path)
+        with pytest.raises(ResourceNotFoundException):
+            select()
+        in_child(create_numbered_table, path)
+        assert select() == [{"n": {"N": "7"}}]
+
+
+def write_when_told(pipe, db):
+    while True:
+        try:
+            put_number(db, pipe.recv(), 1)
+            pipe.send("written")
+        except StorageError as error:
+            pipe.send(error.message)
+
+
+def ask(pipe, key):
+    pipe.send(key)
+    return pipe.recv()
+
+
+def test_a_forked_child_keeps_its_commits_when_the_parent_closes(path):
+    """Without locks of the child's own, the parent would delete the log as the last one out."""
+    db = partiql.connect(path)
+    put_number(db, "parent", 1)
+    with running(write_when_told, db) as pipe:
+        assert ask(pipe, "early") == "written"
+        db.close()
+        assert ask(pipe, "late") == "written"
+    with partiql.connect(path) as db:
+        assert set(numbers(db)) == {"a", "b", "parent", "early", "late"}
+
+
+def test_a_child_forked_in_a_transaction_is_refused_and_does_no_harm(path):
+    with partiql.connect(path) as db:
+        with db.transaction():
+            put_number(db, "a", 1)
+            with running(write_when_told, db) as pipe:
+                assert "forked in the middle of a transaction" in ask(pipe, "child")
+            with pytest.raises(StorageError, match="forked"):
+                in_child(increment, path, 1)
+        assert numbers(db) == {"a": 1, "b": 0}
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_a_fork_falls_between_the_transactions_of_other_threads(path):
+    stop = Event()
+    with partiql.connect(path) as db, ThreadPoolExecutor(1) as thread:
+
+        def keep_writing():
+            written = 0
+            while not stop.is_set():
+                written += 1
+                put_number(db, "b", written)
+            return written
+
+        writing = thread.submit(keep_writing)
+        try:
+            for _ in range(8):
+                in_child(increment, path, 1)
+        finally:
+            stop.set()
+        written = writing.result()
+        assert numbers(db) == {"a": 8, "b": written}
