@@ -105,9 +105,6 @@ class FileStore:
             raise self._file.failure(error) from error
         return keys, values, False
 
-    def stretch(self, space: str, low: bytes, high: bytes | None) -> None:
-        return None  # A file may be larger than memory, and other processes write to it.
-
     def put(self, space: str, key: bytes, value: bytes) -> None:
         self._write(PUT, (space, key, value))
 

@@ -17,8 +17,7 @@ from msgspec import Struct
 from sortedcontainers import SortedDict, SortedList
 
 from partiql.engine.errors import BusyError, StorageError
-from partiql.engine.storage.blocks import Blocks
-from partiql.engine.storage.store import CLOSED, DEFAULT_TIMEOUT, NO_TRANSACTION, Batch, Stretch
+from partiql.engine.storage.store import CLOSED, DEFAULT_TIMEOUT, NO_TRANSACTION, Batch
 from partiql.engine.storage.turns import Turns
 
 _HALF_OPEN = (True, False)
@@ -40,11 +39,10 @@ _thread = _ThisThread()
 
 
 class _Space:
-    __slots__ = ("_sorted", "_unsorted", "blocks", "values")
+    __slots__ = ("_sorted", "_unsorted", "values")
 
     def __init__(self) -> None:
         self.values: dict[bytes, bytes] = {}
-        self.blocks = Blocks()
         self._sorted: SortedList[bytes] = SortedList()
         # New keys join the list many at a time, while the processor has it in its cache.
         self._unsorted: list[bytes] = []
@@ -60,8 +58,6 @@ class _Space:
         return self._sorted
 
     def set(self, key: bytes, value: bytes | None) -> None:
-        if self.blocks.known:
-            self.blocks.forget(key)
         try:
             if value is not None:
                 if key not in self.values:
@@ -152,13 +148,6 @@ class MemoryStore:
                 keys = list(islice(ordered, limit))
                 values = list(map(found.values.__getitem__, keys))
             return keys, values, next(ordered, None) is not None
-
-    def stretch(self, space: str, low: bytes, high: bytes | None) -> Stretch | None:
-        with self.snapshot:
-            found, before = self._visible(space)
-            if found is None or before:
-                return None
-            return found.blocks.stretch(found.keys(), found.values, low, high)
 
     def put(self, space: str, key: bytes, value: bytes | None) -> None:
         with self.snapshot:

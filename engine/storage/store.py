@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
-
-from msgspec import Struct
+from typing import Protocol
 
 from partiql.engine.storage.keys import just_after
 
@@ -14,23 +12,6 @@ Batch = tuple[list[bytes], list[bytes], bool]
 DEFAULT_TIMEOUT = 30.0
 CLOSED = "The database is closed"
 NO_TRANSACTION = "No transaction is open"
-
-
-class Block(Struct):
-    """Neighbouring entries, which never change. Readers keep what they work out in `notes`."""
-
-    keys: list[bytes]
-    values: list[bytes]
-    notes: Any = None
-
-
-class Stretch(NamedTuple):
-    """Some of a block's entries, and whether the range holds more."""
-
-    block: Block
-    start: int
-    stop: int
-    more: bool
 
 
 class Store(Protocol):
@@ -55,9 +36,6 @@ class Store(Protocol):
     def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
         """Up to `limit` entries with `low <= key < high`; fewer if they are large, but never
         none while one is left."""
-
-    def stretch(self, space: str, low: bytes, high: bytes | None) -> Stretch | None:
-        """The first entries of a range as part of a block, if the store keeps one for them."""
 
     def put(self, space: str, key: bytes, value: bytes) -> None:
         """Like `delete` and `drop`, this needs a transaction."""

@@ -87,13 +87,13 @@ class LocalBackend:
         store, space = self.store, read.index.space
         low, high = (read.range.low, read.range.high) if read.range else (b"", None)
         limit = min(read.wanted or _BATCH, _BATCH)
-        consistent, is_scan = not read.index.is_global, read.range is None
+        consistent = not read.index.is_global
         size, units = 0, 0.0
         while True:
             with self.snapshot:
                 if size:
                     self._check_still_there(read)
-                page = read_page(store, space, low, high, read.reverse, limit, is_scan=is_scan)
+                page = read_page(store, space, low, high, read.reverse, limit)
                 if read.fetch:
                     page = fetch_records(store, read.table, page)
                     stats.read_units += sum(read_units(n, True) for n in record_sizes(page.records))

@@ -1,7 +1,6 @@
 """The read loop: one page of a range, measured as DynamoDB measures it, then filtered."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
 from itertools import accumulate, compress
 
 from msgspec import Struct
@@ -10,8 +9,7 @@ from partiql.engine.expressions.matcher import Matcher
 from partiql.engine.expressions.sieve import sift
 from partiql.engine.storage.keys import just_after
 from partiql.engine.storage.records import decode_items, record_sizes
-from partiql.engine.storage.store import Store, Stretch
-from partiql.engine.tables.narrow import block_sizes, narrow_records
+from partiql.engine.storage.store import Store
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import Item
 
@@ -28,18 +26,6 @@ class Page(Struct):
     size: int
     more: bool
     """False once the range is known to hold nothing further."""
-    stretches: list[Stretch] = []
-    """Where a scan found its records."""
-
-    def narrowed(self, names: frozenset[str]) -> list[bytes] | None:
-        """A stand-in for each record that has at least these attributes, if any is smaller."""
-        found = [narrow_records(block, names, not start) for block, start, _, _ in self.stretches]
-        if not any(found):
-            return None
-        records: list[bytes] = []
-        for narrow, (block, start, stop, _) in zip(found, self.stretches, strict=True):
-            records += (narrow or block.values)[start:stop]
-        return records if len(records) == len(self.records) else None
 
 
 def read_page(
@@ -54,29 +40,19 @@ def read_page(
 ) -> Page:
     """Read until `limit` items, or up to and with the item that uses up `budget` bytes."""
     page = Page([], [], 0, True)
-    in_blocks = is_scan and not reverse and limit >= _MANY
     while page.more and limit > 0 and page.size < budget:
         wanted = min(limit, _BATCH)
         if page.keys:
             low, high = resume(low, high, reverse, page.keys[-1])
             likely_to_fit = (budget - page.size) * len(page.keys) // page.size
             wanted = min(wanted, likely_to_fit + _FEW)
-        sizes: Sequence[int]
-        if stretch := in_blocks and store.stretch(space, low, high):
-            block, start, stop, page.more = stretch
-            part = slice(start, min(stop, start + limit))
-            keys, records, sizes = block.keys[part], block.values[part], block_sizes(block)[part]
-            page.more |= part.stop < stop
-        else:
-            keys, records, page.more = store.range(space, low, high, reverse, wanted)
-            sizes = record_sizes(records)
+        keys, records, page.more = store.range(space, low, high, reverse, wanted)
+        sizes = record_sizes(records)
         size = sum(sizes)
         if page.size + size > budget:
             count = bisect_left(list(accumulate(sizes)), budget - page.size) + 1
             page.more = page.more or count < len(keys)
             keys, records, size = keys[:count], records[:count], sum(sizes[:count])
-        if stretch:
-            page.stretches.append(stretch._replace(stop=stretch.start + len(keys)))
         page.keys += keys
         page.records += records
         page.size += size
@@ -108,16 +84,10 @@ def matching_items(page: Page, matcher: Matcher, only: frozenset[str] | None = N
         items = decode_items(records)
         return list(filter(matcher.test, items)) if condition else items
     if condition is None:
-        return decode_items((only and page.narrowed(only)) or records, only)
+        return decode_items(records, only)
     test, tested = matcher.test, matcher.names
-    probes = page.narrowed(tested) if tested else None
-    # Narrow records repeat, and each is tested once.
-    candidates = list(dict.fromkeys(probes)) if probes else records
-    if len(candidates) > _MANY:
-        candidates = sift(candidates, condition, matcher.args)
-    if only is not None and not probes:
-        return list(filter(test, decode_items(candidates, only | tested)))
-    passed = compress(candidates, map(test, decode_items(candidates, tested)))
-    if probes:
-        passed = compress(records, map(set(passed).__contains__, probes))
-    return decode_items(list(passed), only)
+    if len(records) > _MANY:
+        records = sift(records, condition, matcher.args)
+    if only is not None:
+        return list(filter(test, decode_items(records, only | tested)))
+    return decode_items(list(compress(records, map(test, decode_items(records, tested)))))

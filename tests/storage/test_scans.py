@@ -1,4 +1,4 @@
-"""What a scan remembers of a table in memory never shows in a result."""
+"""Scans of a table in memory follow its writes."""
 
 from collections import Counter
 from random import Random
@@ -6,8 +6,6 @@ from random import Random
 import pytest
 
 import partiql
-from partiql.engine.storage import blocks
-from partiql.engine.tables import pages
 from tests.storage.helpers import elsewhere
 
 CONDITIONS = {
@@ -68,8 +66,7 @@ def change(db, model, pick):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_scans_follow_writes_rollbacks_and_other_threads(seed, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_ENTRIES", 48)
+def test_scans_follow_writes_rollbacks_and_other_threads(seed):
     (db, model), pick = filled(600), Random(seed)
     for _ in range(8):
         check(db, model, pick)
@@ -80,18 +77,6 @@ def test_scans_follow_writes_rollbacks_and_other_threads(seed, monkeypatch):
         ending = pick.choice(["COMMIT", "COMMIT", "ROLLBACK"])
         db.sql(ending)
         model = changed if ending == "COMMIT" else model
-
-
-def test_a_repeated_scan_tests_each_value_once_a_page(monkeypatch):
-    db, _ = filled(1000)
-    decode, decoded = pages.decode_items, []
-    monkeypatch.setattr(pages, "decode_items", lambda r, *a: decoded.extend(r) or decode(r, *a))
-    counts = []
-    for _ in range(2):
-        decoded.clear()
-        assert not list(db.sql("SELECT * FROM app WHERE upper(kind) = 'NONE'"))
-        counts.append(len(decoded))
-    assert counts == [1000, 6]
 
 
 @pytest.mark.parametrize("order", ["x", "x DESC", "x NULLS FIRST", "x DESC NULLS LAST"])
