@@ -5,8 +5,8 @@ from typing import Any
 from partiql import Database, TransactionCanceledException
 from partiql.grammar.scripts import Piece
 from partiql.shell.errors import Failure, Script, ShellError
-from partiql.shell.output import Output
-from partiql.shell.terminal import counted, shorten
+from partiql.shell.render.output import Output
+from partiql.shell.render.terminal import counted, shorten
 from partiql.shell.transfer.items import Item
 
 Response = dict[str, Any]

@@ -2,7 +2,7 @@
 
 import io
 import sys
-from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
@@ -10,12 +10,12 @@ from importlib import import_module
 from pathlib import Path
 
 import partiql
-from partiql.shell.connecting import add_remote_options, add_yes_option, open_database
-from partiql.shell.errors import FORESEEN, Failure, Script, describe
+from partiql.shell.arguments import LOCATIONS, HelpShown, Parser, open_database
+from partiql.shell.errors import FORESEEN, Failure, Script, UsageError, describe, note_interrupt
 from partiql.shell.files import decode_script, read_script
-from partiql.shell.output import FORMATS, Output, abandon, note_interrupt, tell
+from partiql.shell.render.output import FORMATS, Output
+from partiql.shell.render.terminal import Screen, abandon, tell
 from partiql.shell.session import Quit, Shell
-from partiql.shell.terminal import Screen, mask_credentials, one_line
 
 SUBCOMMANDS = {
     "serve": ("partiql.shell.serve", "main"),
@@ -23,7 +23,7 @@ SUBCOMMANDS = {
     "export": ("partiql.shell.transfer.cli", "export_main"),
     "copy": ("partiql.shell.copy", "main"),
 }
-"""The module and function of each. It takes the remaining arguments and returns the status."""
+"""The module and function of each. It takes the remaining arguments, and raises if it fails."""
 
 _INTERRUPTED = 130
 
@@ -52,15 +52,20 @@ Each subcommand has its own --help. At the prompt, type .help."""
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+        # CSV has line ends of its own, and text in it must keep the ones that it has.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
     try:
         if words and words[0] in SUBCOMMANDS:
             module, function = SUBCOMMANDS[words[0]]
-            return int(getattr(import_module(module), function)(words[1:]))
+            return getattr(import_module(module), function)(words[1:]) or 0
         _run(_parse(words))
+    except HelpShown:
+        pass
+    except BrokenPipeError:
+        abandon(sys.stdout)  # The reader has what it wants.
     except (Failure, *FORESEEN) as error:
         tell(describe(error, Screen(sys.stderr)))
-        return 1
+        return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt as interrupt:
         note_interrupt(interrupt)
         return _INTERRUPTED
@@ -78,20 +83,14 @@ def _flush_stdout() -> None:
 
 
 def _parse(words: list[str]) -> Namespace:
-    parser = ArgumentParser(
-        prog="partiql",
-        usage=_USAGE,
-        description="Run PartiQL on a database in memory, in a file or on DynamoDB.",
-        epilog=_EXAMPLES,
-        formatter_class=RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
+    description = "Run PartiQL on a database in memory, in a file or on DynamoDB."
+    parser = Parser("partiql", description, _EXAMPLES, _USAGE)
     add = parser.add_argument
     add(
         "names",
         nargs="*",
         metavar="DATABASE, SCRIPT.sql",
-        help="a file, dynamodb://REGION or URL (default: in memory), and scripts to run on it",
+        help=f"{LOCATIONS} (default: in memory), and scripts to run on it",
     )
     add("-c", dest="sql", action="append", default=[], help="run this, after any scripts")
     add(
@@ -103,31 +102,25 @@ def _parse(words: list[str]) -> Namespace:
     )
     add("--strict", action="store_true", help="accept only what DynamoDB accepts")
     add("--read-only", action="store_true", help="refuse every write")
-    add_yes_option(parser)
-    add_remote_options(parser)
+    parser.add_yes_option()
+    parser.add_remote_options()
     add("--version", action="version", version=f"partiql {partiql.__version__}")
 
-    options, unknown = parser.parse_known_intermixed_args(words)
-    if unknown:
-        parser.error(f"unrecognized arguments: {_shown(' '.join(unknown))}")
+    options = parser.parse(words)
     options.scripts = [Path(name) for name in options.names if _is_script(name)]
     options.database, *surplus = [name for name in options.names if not _is_script(name)] or [None]
     if surplus:
         parser.error(
-            f"more than one database: {_shown(options.database)}, {_shown(surplus[0])}"
-            " (a script's name ends in .sql, and SQL goes after -c)"
+            f"more than one database: {options.database}, {surplus[0]};"
+            " a script's name ends in .sql, and SQL goes after -c"
         )
     # Checked now, so that a misspelt name neither creates a database nor leaves work half done.
     for script in options.scripts:
         if not script.exists():
-            parser.error(f"no such script: {one_line(str(script))}")
+            parser.error(f"no such script: {script}")
     if options.read_only and options.database is None:
         parser.error("--read-only needs a DATABASE")
     return options
-
-
-def _shown(argument: str) -> str:
-    return one_line(mask_credentials(argument))
 
 
 def _is_script(name: str) -> bool:

@@ -9,9 +9,10 @@ from partiql.grammar.tokens import quote_name
 from partiql.shell.blocks import Block
 from partiql.shell.errors import ShellError
 from partiql.shell.files import open_output, read_script
-from partiql.shell.output import FORMATS, note
 from partiql.shell.registry import Names, Registry
-from partiql.shell.results import show_rows
+from partiql.shell.render.output import FORMATS
+from partiql.shell.render.results import show_rows
+from partiql.shell.render.terminal import note
 from partiql.shell.session import Quit, Shell
 
 COMMANDS = Registry()

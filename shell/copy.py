@@ -3,10 +3,9 @@
 from argparse import Namespace
 from collections.abc import Sequence
 
-from partiql.shell.connecting import open_database
+from partiql.shell.arguments import open_database
 from partiql.shell.questions import confirmer
-from partiql.shell.status import STATUS
-from partiql.shell.terminal import counted
+from partiql.shell.render.terminal import STATUS, counted
 from partiql.shell.transfer.arguments import copy_parser
 from partiql.shell.transfer.cli import opened_target, run_command
 from partiql.shell.transfer.copying import Copy

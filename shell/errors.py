@@ -1,14 +1,23 @@
 """Failures, with the place in a script where they happened."""
 
 import re
+import sys
 from typing import NamedTuple
 
 from partiql import DynamoDBError
 from partiql.grammar.scripts import Piece
-from partiql.shell.terminal import Color, Screen, mask_credentials, one_line, shorten
+from partiql.shell.render.terminal import (
+    LONGEST_MESSAGE,
+    Color,
+    Screen,
+    labelled,
+    mask_credentials,
+    note,
+    one_line,
+    shorten,
+)
 from partiql.shell.transfer.errors import TransferError
 
-_LONGEST_MESSAGE = 1000
 _EXCERPT_WIDTH = 120
 
 
@@ -18,6 +27,10 @@ class ShellError(Exception):
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__(message)
         self.hint = hint
+
+
+class UsageError(ShellError):
+    """A command that was called wrongly."""
 
 
 FORESEEN = (DynamoDBError, ShellError, TransferError, OSError)
@@ -46,25 +59,16 @@ def describe(error: Exception, screen: Screen) -> str:
     if isinstance(error, Failure):
         error = error.error
     label = error.code if isinstance(error, DynamoDBError) else "error"
-    lines = [_labelled(place, f"{label}:", Color.ERROR, _message(error), screen), *excerpt]
+    lines = [labelled(place, f"{label}:", Color.ERROR, _message(error), screen), *excerpt]
     lines += map(screen.wrap, notes_of(error))
     if isinstance(error, DynamoDBError | ShellError) and error.hint:
-        lines.append(describe_hint(error.hint, screen))
+        lines.append(labelled("", "hint:", Color.WARNING, error.hint, screen))
     return "\n".join(lines)
 
 
 def notes_of(error: BaseException) -> list[str]:
     """What was added on the error's way up, such as how far a remote write had got."""
-    return [one_line(shorten(text, _LONGEST_MESSAGE)) for text in getattr(error, "__notes__", ())]
-
-
-def describe_hint(hint: str, screen: Screen) -> str:
-    return _labelled("", "hint:", Color.WARNING, hint, screen)
-
-
-def _labelled(place: str, label: str, color: Color, message: str, screen: Screen) -> str:
-    text = screen.wrap(f"{place}{label} {one_line(shorten(message, _LONGEST_MESSAGE))}")
-    return text.replace(label, screen.paint(label, color), 1)
+    return [one_line(shorten(text, LONGEST_MESSAGE)) for text in getattr(error, "__notes__", ())]
 
 
 def _message(error: Exception) -> str:
@@ -113,3 +117,9 @@ def _underline(before: str, after: str, length: int, width: int) -> tuple[str, s
     if cell_len(line) > width:
         line = set_cell_size(line, width - 1) + "…"
     return line, " " * indent + "^" * max(1, min(cell_len(fault), width - indent))
+
+
+def note_interrupt(interrupt: KeyboardInterrupt) -> None:
+    if sys.stderr.isatty():
+        sys.stderr.write("\r")  # Over the ^C that the terminal has echoed.
+    note(" ".join(["Interrupted.", *notes_of(interrupt)]), Color.WARNING)

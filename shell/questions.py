@@ -5,10 +5,15 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from partiql import Database, Preview
-from partiql.shell.errors import ShellError, describe_hint
-from partiql.shell.output import note, tell
-from partiql.shell.status import STATUS
-from partiql.shell.terminal import Color, Screen, counted, one_line
+from partiql.shell.errors import ShellError
+from partiql.shell.render.terminal import (
+    STATUS,
+    Color,
+    advise,
+    counted,
+    note,
+    one_line,
+)
 
 Ask = Callable[[str], bool]
 
@@ -53,7 +58,7 @@ def announce_scans(db: Database, preview: Preview) -> None:
         if size := _size_if_large(db, table, with_cost=True):
             note(f"A whole scan of {table} reads {size}.", Color.WARNING)
     for advice in preview.plan.advice() if preview.scans else ():
-        tell(describe_hint(advice, Screen(sys.stderr)))
+        advise("hint", advice)
 
 
 def _size_if_large(db: Database, table: str, with_cost: bool = False) -> str | None:

@@ -7,9 +7,9 @@ from partiql import Database
 from partiql.grammar.scripts import Piece, split_script
 from partiql.shell.blocks import Block
 from partiql.shell.errors import FORESEEN, Failure, Script, ShellError
-from partiql.shell.output import Output, note
 from partiql.shell.questions import Ask, announce_scans, confirm, question_before
-from partiql.shell.results import (
+from partiql.shell.render.output import Output
+from partiql.shell.render.results import (
     READS,
     Reading,
     show_empty_hint,
@@ -17,8 +17,7 @@ from partiql.shell.results import (
     show_rows,
     show_skipped,
 )
-from partiql.shell.status import STATUS
-from partiql.shell.terminal import Color
+from partiql.shell.render.terminal import STATUS, Color, note
 from partiql.shell.transfer.items import Item
 
 _HARMLESS = (*READS, "BEGIN", "COMMIT")

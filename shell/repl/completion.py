@@ -10,10 +10,10 @@ from prompt_toolkit.document import Document
 from partiql.grammar.scripts import split_script
 from partiql.shell.commands import COMMANDS
 from partiql.shell.registry import Names
+from partiql.shell.render.terminal import one_line
 from partiql.shell.repl.catalog import Catalog
 from partiql.shell.repl.clauses import Candidate, candidates
 from partiql.shell.repl.lexing import Token, tokenize
-from partiql.shell.terminal import one_line
 
 _MOST_COMPLETIONS = 200
 

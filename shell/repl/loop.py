@@ -4,23 +4,31 @@ import os
 import sys
 from contextlib import suppress
 
+from platformdirs import user_state_path
 from prompt_toolkit import PromptSession
 from prompt_toolkit.auto_suggest import AutoSuggestFromHistory
 from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.layout.screen import Char
 from prompt_toolkit.styles import Style
 
 from partiql import AccessDeniedException, __version__
-from partiql.shell.errors import FORESEEN, Failure, Script, describe
-from partiql.shell.output import note, note_interrupt, tell
+from partiql.shell.errors import FORESEEN, Failure, Script, describe, note_interrupt
 from partiql.shell.questions import is_yes
+from partiql.shell.render.terminal import (
+    Color,
+    Screen,
+    counted,
+    mask_credentials,
+    note,
+    one_line,
+    tell,
+)
 from partiql.shell.repl.catalog import Catalog
 from partiql.shell.repl.completion import ShellCompleter
-from partiql.shell.repl.history import open_history
 from partiql.shell.repl.keys import KEYS, as_script, is_ready
 from partiql.shell.repl.lexing import Highlighter
 from partiql.shell.session import Quit, Shell
-from partiql.shell.terminal import Color, Screen, counted, one_line
 
 _STYLE = Style.from_dict(
     {
@@ -147,3 +155,27 @@ def _ask(question: str) -> bool:
     except (EOFError, KeyboardInterrupt):
         return False
     return is_yes(answer)
+
+
+def open_history() -> History:
+    """The history holds data as well as statements, so only its owner may read it."""
+    path = user_state_path("partiql") / "history"
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # A link to /dev/null turns the history off, and that device's mode is not ours to set.
+        if path.is_char_device():
+            return InMemoryHistory()
+        path.touch(mode=0o600)
+        path.chmod(0o600)
+    except OSError as error:
+        note(f"History will not be kept: {path}: {error.strerror}")
+        return InMemoryHistory()
+    return _PrivateHistory(path)
+
+
+class _PrivateHistory(FileHistory):
+    def store_string(self, string: str) -> None:
+        """Neither a deleted file nor a full disk may expose the history or end the session."""
+        with suppress(OSError, UnicodeEncodeError):
+            os.close(os.open(self.filename, os.O_CREAT | os.O_WRONLY, 0o600))
+            super().store_string(mask_credentials(string))

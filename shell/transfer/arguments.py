@@ -1,12 +1,11 @@
 """The arguments of an import and an export, the same on the command line and at the prompt."""
 
 import re
-from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
+from argparse import ArgumentTypeError
 from os.path import expanduser
-from typing import NoReturn
 
-from partiql.shell.connecting import add_remote_options, add_yes_option
-from partiql.shell.transfer.errors import UsageError, shown
+from partiql.shell.arguments import Parser
+from partiql.shell.transfer.errors import shown
 from partiql.shell.transfer.formats import READERS
 from partiql.shell.transfer.writers import WRITERS
 
@@ -32,20 +31,6 @@ examples:
   {command} shop.db dynamodb://eu-west-1 orders --max-wcu 50"""
 
 _typed_name = re.compile(r"(.+?)(?::([SNB]))?", re.DOTALL).fullmatch
-
-
-class HelpShown(Exception):
-    """The arguments asked for help, and nothing is left to do."""
-
-
-class Parser(ArgumentParser):
-    """Raises where argparse would end the process."""
-
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message} (see {self.prog} --help)")
-
-    def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
-        raise HelpShown
 
 
 def import_parser(command: str, with_database: bool = False) -> Parser:
@@ -92,7 +77,7 @@ def import_parser(command: str, with_database: bool = False) -> Parser:
         help="CSV: keep this column as text; may be repeated",
     )
     if with_database:
-        add_yes_option(parser)
+        parser.add_yes_option()
     return parser
 
 
@@ -123,8 +108,8 @@ def copy_parser() -> Parser:
     add("target", metavar="TARGET", help="likewise; a file is created if it is missing")
     add("tables", nargs="+", metavar="TABLE")
     add("--replace", action="store_true", help=_REPLACE)
-    add_yes_option(parser)
-    add_remote_options(parser)
+    parser.add_yes_option()
+    parser.add_remote_options()
     return parser
 
 
@@ -132,13 +117,11 @@ def _parser(command: str, with_database: bool, description: str, examples: str) 
     parser = Parser(
         prog=command,
         description=description,
-        epilog=examples.format(command=f"{command} shop.db" if with_database else command),
-        formatter_class=RawDescriptionHelpFormatter,
-        allow_abbrev=False,
+        examples=examples.format(command=f"{command} shop.db" if with_database else command),
     )
     if with_database:
         parser.add_argument("database", metavar="DATABASE", help=_LOCATIONS)
-        add_remote_options(parser)
+        parser.add_remote_options()
     return parser
 
 

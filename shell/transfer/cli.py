@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import partiql
-from partiql.shell.connecting import open_database
-from partiql.shell.errors import ShellError, describe
-from partiql.shell.output import abandon, note, tell
+from partiql.shell.arguments import HelpShown, Parser, open_database
+from partiql.shell.errors import ShellError, UsageError, describe
 from partiql.shell.questions import confirmer
-from partiql.shell.terminal import Screen
-from partiql.shell.transfer.arguments import HelpShown, Parser, export_parser, import_parser
+from partiql.shell.render.terminal import Screen, abandon, note, tell
+from partiql.shell.transfer.arguments import export_parser, import_parser
 from partiql.shell.transfer.commands import import_with
-from partiql.shell.transfer.errors import TransferError, UsageError
+from partiql.shell.transfer.errors import TransferError
 from partiql.shell.transfer.exporter import export_table
 
 

@@ -4,8 +4,9 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 import partiql
+from partiql.shell.arguments import HelpShown
 from partiql.shell.questions import confirm
-from partiql.shell.transfer.arguments import HelpShown, export_parser, import_parser
+from partiql.shell.transfer.arguments import export_parser, import_parser
 from partiql.shell.transfer.copying import Confirm
 from partiql.shell.transfer.datasets import Options
 from partiql.shell.transfer.dumps import dump

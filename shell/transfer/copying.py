@@ -6,7 +6,7 @@ from itertools import islice
 
 import partiql
 from partiql.grammar.tokens import quote_name
-from partiql.shell.terminal import counted
+from partiql.shell.render.terminal import counted
 from partiql.shell.transfer.dumps import create_statement, late_indexes
 from partiql.shell.transfer.errors import TransferError
 from partiql.shell.transfer.exporter import all_items, find_table

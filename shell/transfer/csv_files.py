@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from partiql.shell.terminal import counted
+from partiql.shell.render.terminal import counted
 from partiql.shell.transfer.csv_columns import (
     NUMBERS_BY_MARK,
     Column,

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
 
-from partiql.shell.terminal import counted
+from partiql.shell.render.terminal import counted
 from partiql.shell.transfer.datasets import Keys
 from partiql.shell.transfer.errors import ContentError, listed, shown
 from partiql.shell.transfer.escapes import unguard_formula

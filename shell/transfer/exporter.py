@@ -13,8 +13,7 @@ from typing import BinaryIO, TextIO
 
 import partiql
 from partiql.grammar.tokens import quote_name
-from partiql.shell.status import STATUS
-from partiql.shell.terminal import counted
+from partiql.shell.render.terminal import STATUS, counted
 from partiql.shell.transfer.errors import TransferError, UsageError, listed, shown
 from partiql.shell.transfer.guard import refuse_database
 from partiql.shell.transfer.items import Item

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import partiql
-from partiql.shell.terminal import counted
+from partiql.shell.render.terminal import counted
 from partiql.shell.transfer.copying import Confirm, Copy
 from partiql.shell.transfer.datasets import Dataset, Options
 from partiql.shell.transfer.dumps import create_statement

@@ -5,7 +5,7 @@ from itertools import chain, count
 
 import partiql
 from partiql.grammar.printer import value_to_sql
-from partiql.shell.terminal import counted
+from partiql.shell.render.terminal import counted
 from partiql.shell.transfer.datasets import Dataset, Json, Keys, Options
 from partiql.shell.transfer.definitions import Attribute, key_definition
 from partiql.shell.transfer.errors import ContentError, listed, shown

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from partiql.shell.status import STATUS
+from partiql.shell.render.terminal import STATUS
 from partiql.shell.transfer.escapes import escape_controls
 from partiql.shell.transfer.sources import Progress
 

@@ -36,11 +36,7 @@ def run(capsys, monkeypatch, tmp_path):
     def call(*arguments, stdin=""):
         content = stdin if isinstance(stdin, bytes) else stdin.encode()
         monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content)))
-        try:
-            status = main(list(map(str, arguments)))
-        except SystemExit as stop:
-            status = stop.code
-        return Run(status, *capsys.readouterr())
+        return Run(main(list(map(str, arguments))), *capsys.readouterr())
 
     return call
 

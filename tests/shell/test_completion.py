@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 import partiql
 from partiql.shell.errors import Script
-from partiql.shell.output import Output
+from partiql.shell.render.output import Output
 from partiql.shell.repl.catalog import Catalog
 from partiql.shell.repl.completion import complete
 from partiql.shell.repl.keys import is_ready

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from partiql import from_python
-from partiql.shell.layouts import LAYOUTS, MEASURED_ROWS, Columns
-from partiql.shell.terminal import Screen
+from partiql.shell.render.layouts import LAYOUTS, MEASURED_ROWS, Columns
+from partiql.shell.render.terminal import Screen
 
 
 def lines_of(layout, rows, width=None, first=("id",), is_open=True):

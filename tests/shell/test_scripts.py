@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import partiql
-from partiql.shell.output import FORMATS
+from partiql.shell.render.output import FORMATS
 from tests.shell.pseudo_terminal import COMMAND, PATIENCE, environment
 
 CREATE = "CREATE TABLE app (pk STRING PRIMARY KEY);\n"

@@ -7,10 +7,11 @@ import sys
 import pytest
 
 import partiql
+from partiql.shell.errors import UsageError
 from partiql.shell.transfer import exporter
 from partiql.shell.transfer.cli import export_main, import_main
 from partiql.shell.transfer.commands import run_export
-from partiql.shell.transfer.errors import TransferError, UsageError
+from partiql.shell.transfer.errors import TransferError
 
 
 def test_several_files_are_all_or_nothing(work):

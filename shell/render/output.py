@@ -1,18 +1,23 @@
-"""Where results go, and in which format. All else goes to stderr."""
+"""Where results go, in which format, and through which pager. All else goes to stderr."""
 
+import io
 import os
+import shlex
+import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from subprocess import PIPE, Popen
 from typing import TextIO
 
-from partiql.shell.errors import notes_of
-from partiql.shell.terminal import Color, Screen, mask_credentials, one_line
+from partiql.shell.render.terminal import Screen, abandon
 from partiql.shell.transfer.escapes import escape_controls
 from partiql.shell.transfer.items import Item
 from partiql.shell.transfer.writers import WRITERS
 
 FORMATS = ("table", "vertical", *WRITERS, "markdown")
+
+_PROMPT_LINES = 3
 
 
 class Output:
@@ -40,7 +45,7 @@ class Output:
             if self.format in WRITERS:
                 WRITERS[self.format](items, out, columns, open_columns)
                 return
-            from partiql.shell.layouts import LAYOUTS, Columns
+            from partiql.shell.render.layouts import LAYOUTS, Columns
 
             layout = LAYOUTS[self.format]
             for line in layout(items, Columns(columns, open_columns), Screen(self._stream)):
@@ -65,38 +70,57 @@ class Output:
             abandon(self._stream)
 
 
-def abandon(stream: TextIO) -> None:
-    """Give up on a broken stream. What it still buffers would fail again at every flush."""
-    with open(os.devnull, "wb") as nowhere:
-        os.dup2(nowhere.fileno(), stream.fileno())
-
-
-def tell(text: str) -> None:
-    """Write text that is already safe to stderr."""
-    try:
-        print(mask_credentials(text), file=sys.stderr, flush=True)
-    except BrokenPipeError:
-        abandon(sys.stderr)
-
-
-def note(message: str, color: Color = Color.DIM) -> None:
-    screen = Screen(sys.stderr)
-    tell(screen.paint(screen.wrap(one_line(message)), color))
-
-
-def note_interrupt(interrupt: KeyboardInterrupt) -> None:
-    if sys.stderr.isatty():
-        sys.stderr.write("\r")  # Over the ^C that the terminal has echoed.
-    note(" ".join(["Interrupted.", *notes_of(interrupt)]), Color.WARNING)
-
-
 @contextmanager
 def _paging(terminal: TextIO) -> Iterator[TextIO]:
-    from partiql.shell.pager import Pager
-
     pager = Pager(terminal)
     try:
         with suppress(BrokenPipeError):
             yield pager
     finally:
         pager.finish()
+
+
+class Pager(io.StringIO):
+    """Holds up to a screen of text. Writing raises BrokenPipeError once the reader has quit."""
+
+    def __init__(self, terminal: TextIO) -> None:
+        super().__init__()
+        self._terminal = terminal
+        self._lines_left = Screen(terminal).height - _PROMPT_LINES
+        self._sink: TextIO | None = None
+        self._process: Popen[bytes] | None = None
+
+    def isatty(self) -> bool:
+        return True
+
+    def write(self, text: str) -> int:
+        if self._sink is not None:
+            return self._sink.write(text)
+        super().write(text)
+        self._lines_left -= text.count("\n")
+        if self._lines_left < 0:
+            self._sink = self._start()
+            self._sink.write(self.getvalue())
+        return len(text)
+
+    def finish(self) -> None:
+        """Show what is still held, or wait until the reader quits."""
+        if self._sink is None:
+            self._terminal.write(self.getvalue())
+        elif self._process is not None:
+            with suppress(BrokenPipeError, KeyboardInterrupt):
+                self._sink.close()
+            while self._process.returncode is None:
+                # Ctrl-C is the pager's business for as long as it has the terminal.
+                with suppress(KeyboardInterrupt):
+                    self._process.wait()
+
+    def _start(self) -> TextIO:
+        command = shlex.split(os.environ.get("PAGER", "less"))
+        if not command or not shutil.which(command[0]):
+            return self._terminal
+        # less: quit if it all fits, show colours, leave the text on screen, quit on Ctrl-C.
+        options = {"LESS": f"-FRXK {os.environ.get('LESS', '')}", "LESSCHARSET": "utf-8"}
+        self._process = Popen(command, stdin=PIPE, env=os.environ | options)
+        assert self._process.stdin
+        return io.TextIOWrapper(self._process.stdin, encoding="utf-8", line_buffering=True)

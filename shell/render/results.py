@@ -1,14 +1,12 @@
 """Shows a statement's result, and the footer that sums it up."""
 
-import sys
 from collections.abc import Iterator
 from itertools import chain
 from time import perf_counter
 
 from partiql import Result
-from partiql.shell.errors import describe_hint
-from partiql.shell.output import Output, note, tell
-from partiql.shell.terminal import Color, Screen, counted, shorten
+from partiql.shell.render.output import Output
+from partiql.shell.render.terminal import Color, advise, counted, note, shorten
 from partiql.shell.transfer.items import Item
 
 ITEM_WRITES = {"INSERT": "inserted", "UPSERT": "upserted", "UPDATE": "updated", "DELETE": "deleted"}
@@ -57,7 +55,7 @@ def show_rows(result: Result, items: Iterator[Item], output: Output) -> Item | N
 
 def show_empty_hint(result: Result) -> None:
     if hint := result.plan.empty_hint():
-        tell(describe_hint(hint, Screen(sys.stderr)))
+        advise("hint", hint)
 
 
 def show_skipped(result: Result) -> None:

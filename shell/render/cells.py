@@ -8,7 +8,7 @@ from rich.cells import cell_len
 
 from partiql.grammar.printer import value_to_sql
 from partiql.grammar.tokens import NUMBER, quote_string
-from partiql.shell.terminal import Color, Screen, one_line
+from partiql.shell.render.terminal import Color, Screen, one_line
 from partiql.shell.transfer.items import Value
 
 _could_mislead = re.compile(

@@ -1,0 +1,78 @@
+"""The one argument parser, for the command line and dot commands, and the options they share."""
+
+import math
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Sequence
+from typing import NoReturn
+
+import partiql
+from partiql.shell.errors import UsageError
+from partiql.shell.render.terminal import STATUS
+
+LOCATIONS = "a file, dynamodb://REGION or URL"
+
+
+class HelpShown(Exception):
+    """The arguments asked for help or the version, and nothing is left to do."""
+
+
+class Parser(ArgumentParser):
+    """Raises where argparse would end the process, so that it can also serve the prompt."""
+
+    def __init__(
+        self, prog: str, description: str, examples: str = "", usage: str | None = None
+    ) -> None:
+        super().__init__(
+            prog,
+            usage,
+            description,
+            examples,
+            formatter_class=RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+
+    def parse(self, words: Sequence[str]) -> Namespace:
+        """Options may stand before, between and after the other arguments."""
+        return self.parse_intermixed_args(words)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see {self.prog} --help)")
+
+    def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
+        raise HelpShown
+
+    def add_yes_option(self) -> None:
+        self.add_argument("-y", "--yes", action="store_true", help="answer yes to every question")
+
+    def add_remote_options(self) -> None:
+        add = self.add_argument_group("on a remote database").add_argument
+        add("--profile", metavar="NAME", help="take credentials from this AWS profile")
+        add(
+            "--eventual",
+            action="store_true",
+            help="allow eventually consistent reads: half the cost, and global indexes unasked",
+        )
+        add("--max-rcu", type=_rate, metavar="N", help="use at most N read units a second")
+        add("--max-wcu", type=_rate, metavar="N", help="use at most N write units a second")
+
+
+def open_database(
+    location: str | None, given: Namespace, read_only: bool = False
+) -> partiql.Database:
+    if "://" not in (location or ""):
+        return partiql.connect(location, read_only=read_only)
+    return partiql.connect(
+        location,
+        read_only=read_only,
+        profile=given.profile,
+        eventual=given.eventual,
+        max_rcu=given.max_rcu,
+        max_wcu=given.max_wcu,
+        progress=STATUS.report,
+    )
+
+
+def _rate(text: str) -> float:
+    if not (text.replace(".", "", 1).isdecimal() and 0 < float(text) < math.inf):
+        raise ArgumentTypeError("expected a number above 0")
+    return float(text)

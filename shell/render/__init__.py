@@ -1,0 +1,1 @@
+"""Shows results and messages on a terminal, or in a file or pipe."""
