@@ -1,5 +1,6 @@
 """Every refusal, as a class per DynamoDB error code."""
 
+from enum import Enum, auto
 from typing import Any, Self
 
 from partiql.grammar.nodes import Span
@@ -8,15 +9,35 @@ INVALID = "One or more parameter values were invalid: "
 ONE_ERROR = "1 validation error detected: "
 
 
+class Reason(Enum):
+    """Why a request was refused, where code must tell apart errors of one class."""
+
+    NOT_ONE_TYPE = auto()
+    """A value names no type, or several."""
+    TOO_DEEP = auto()
+    ITEM_TOO_LARGE = auto()
+    NEGATIVE_ZERO = auto()
+    EMPTY_KEY = auto()
+    """A key of a table or an index is an empty string or binary."""
+    KEY_TYPE = auto()
+    """A key attribute is absent or has the wrong type."""
+    OPERAND_TYPE = auto()
+    """An update met a stored value that its operator cannot take."""
+    TABLE_NAME = auto()
+    """A table's name is too short, is too long or has a forbidden character."""
+
+
 class DynamoDBError(Exception):
     """A refused request.
 
     `span` is the place in the statement that is at fault and `hint` a likely fix, where known.
+    The message is for people; code tests the class and the `reason`.
     """
 
     status = 400
     span: Span | None = None
     hint: str | None = None
+    reason: Reason | None = None
 
     def __init__(self, message: str = "", **members: Any) -> None:
         super().__init__(message)
@@ -40,6 +61,10 @@ class DynamoDBError(Exception):
         """Attach a position and a hint, unless the error has its own."""
         self.span = self.span or span
         self.hint = self.hint or hint
+        return self
+
+    def because(self, reason: Reason | None) -> Self:
+        self.reason = reason
         return self
 
     def detached(self) -> Self:
@@ -118,6 +143,18 @@ class BackupNotFoundException(DynamoDBError): ...
 class PointInTimeRecoveryUnavailableException(DynamoDBError): ...
 
 
+class PolicyNotFoundException(DynamoDBError): ...
+
+
+class GlobalTableNotFoundException(DynamoDBError): ...
+
+
+class ExportNotFoundException(DynamoDBError): ...
+
+
+class ImportNotFoundException(DynamoDBError): ...
+
+
 class InternalServerError(DynamoDBError):
     status = 500
 
@@ -140,6 +177,10 @@ class EndpointError(StorageError):
 
 class OutcomeUnknownError(EndpointError):
     """A write was sent but not answered, so it may or may not have been applied."""
+
+
+def invalid(fault: str) -> ValidationException:
+    return ValidationException(INVALID + fault)
 
 
 REFUSALS = (
