@@ -5,8 +5,8 @@ import gc
 import sys
 
 import partiql
-from partiql.server.guard import check_site
 from partiql.server.listener import ExposedAddressError, Server, bind
+from partiql.server.routes import check_site
 from partiql.shell.errors import ShellError
 
 _YOUNG_OBJECTS = 50_000

@@ -1,107 +1,96 @@
 """One client's HTTP connection: parsing, limits, and replies in the order of the requests."""
 
-from __future__ import annotations
-
 import asyncio
+import socket
 from collections import deque
+from collections.abc import Callable
 from http import HTTPStatus
 from time import monotonic
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import httptools
 from msgspec import Struct
 
-from partiql.engine.errors import BusyError, DynamoDBError
-from partiql.server.bodies import encode_error
-from partiql.server.routes import Request, route
+from partiql.server.routes import (
+    MAX_BODY_BYTES,
+    HttpError,
+    MalformedRequest,
+    Request,
+    RequestEntityTooLarge,
+    RequestTimeout,
+)
 from partiql.server.wire import Reply, refusal
 
-if TYPE_CHECKING:
-    from partiql.server.listener import Server
+MAX_HEAD_BYTES = 16 * 1024
+"""DynamoDB's limit, as ScyllaDB Alternator's tests observed it on AWS."""
 
 _STATUS_LINES = {s.value: f"HTTP/1.1 {s.value} {s.phrase}\r\n".encode() for s in HTTPStatus}
-_REQUEST_OVERHEAD = 1024
-"""About what a parsed request takes besides its body."""
+_HEAD_TOO_LARGE = f"The request line and headers are over {MAX_HEAD_BYTES} bytes"
 
 
 class Limits(Struct, frozen=True):
-    """Sizes are in bytes and times in seconds."""
+    """Times are in seconds."""
 
-    head_size: int = 64 * 1024
-    body_size: int = 16 * 1024 * 1024
-    """DynamoDB's own limit."""
-    stall_time: float = 10
-    """How far a request or a reply may fall behind `bytes_per_second`."""
-    bytes_per_second: int = 64 * 1024
+    timeout: float = 30
+    """For a client to send a whole request, or to take a whole reply."""
     idle_time: float = 300
     busy_time: float = 10
-    """For another process's write lock; less than any SDK waits before it sends again."""
+    """For another writer's lock; less than any SDK waits before it sends again."""
     connections: int = 900
     """Under the usual limit of 1024 open files, so that the database can still open its own."""
-    buffered_size: int = 256 * 1024 * 1024
-    """For the unanswered requests and unsent replies of all connections together."""
-
-
-class HttpError(DynamoDBError):
-    """A request that cannot be read. Nothing after it can, so the connection ends."""
-
-
-class MalformedRequest(HttpError): ...
-
-
-class RequestTimeout(HttpError):
-    status = 408
-
-
-class RequestEntityTooLarge(HttpError):
-    status = 413
-
-
-class RequestHeadersTooLarge(HttpError):
-    status = 431
-
-
-class ServiceUnavailable(HttpError):
-    status = 503
 
 
 class Connection(asyncio.Protocol):
-    _transport: asyncio.Transport
+    """Hands one request at a time to `answer`, which calls `send`, at once or later."""
 
-    def __init__(self, server: Server) -> None:
-        self._server = server
-        self._limits = server.limits
+    _transport: asyncio.Transport
+    _socket: socket.socket
+
+    def __init__(
+        self,
+        answer: Callable[["Connection", Request], None],
+        connections: set["Connection"],
+        limits: Limits,
+    ) -> None:
+        self._answer = answer
+        self._connections = connections
+        self._limits = limits
         self._parser = httptools.HttpRequestParser(self)
-        self._patience = self._limits.stall_time
         self.last_served = monotonic()
+        self.is_gone = False
+        """Whether the client is known to have hung up. Any thread may read it."""
+        self._time_left = limits.timeout
+        self._takes_requests = True
+        self._is_reading = True
+        self._client_is_behind = False
+        self._waiting: deque[Request | HttpError] = deque()
+        self._is_answering = False
         # The request that is being received.
-        self._receiving = False
+        self._is_receiving = False
+        self._url = b""
         self._headers: dict[bytes, bytes] = {}
         self._body = bytearray()
-        self._received = 0
-        # The requests that wait for a reply, and what holds them up.
-        self._queue: deque[Request | HttpError] = deque()
-        self._queued_size = 0
-        self._next_turn: asyncio.Handle | None = None
-        self._busy_since: float | None = None
-        self._client_is_behind = False
-        self._reading = True
-        self._last_request_seen = False
-        self._client_is_done = False
+        self._head_size = self._received = 0
 
     # The transport's calls
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._server.connections.add(self)
+        # A transport cannot peek, so `has_hung_up` borrows its descriptor.
+        self._socket = socket.socket(fileno=transport.get_extra_info("socket").fileno())
+        self._socket.setblocking(False)
+        # Refusing the newcomer instead would let idle connections lock everyone else out.
+        if len(self._connections) >= self._limits.connections:
+            min(self._connections, key=lambda other: other.last_served).abort()
+        self._connections.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._server.connections.discard(self)
-        self._forget_requests()
+        self._socket.detach()
+        self._forget_client()
         del self._parser  # It refers back to this object.
 
     def data_received(self, data: bytes) -> None:
-        if self._last_request_seen:
+        if not self._takes_requests:
             return
         self._received += len(data)
         try:
@@ -112,193 +101,148 @@ class Connection(asyncio.Protocol):
             self._refuse(error.__context__)
         except httptools.HttpParserError as error:
             self._refuse(MalformedRequest(f"This is not an HTTP/1.1 request: {error}"))
-        if self._received:
-            self._check_unfinished_request(len(data))
-        if self._queue and self._next_turn is None:
-            self._take_turn()
-        elif self._queue or self._body:
-            self._regulate_reading()
-            self._report_memory()
+        # The parser keeps an unfinished header to itself. Chunk framing may add an eighth.
+        if self._received > 2 * MAX_HEAD_BYTES + len(self._body) * 9 // 8:
+            self._refuse(MalformedRequest(_HEAD_TOO_LARGE))
+        self._proceed()
 
-    def eof_received(self) -> bool:
-        # Answer what has arrived, but not a write that waits for the lock: its client has given
-        # up, and may send it again.
-        self._client_is_done = True
-        return bool(self._queue) and self._busy_since is None
+    def eof_received(self) -> None:
+        self.is_gone = True
 
     def pause_writing(self) -> None:
         self._client_is_behind = True
 
     def resume_writing(self) -> None:
         self._client_is_behind = False
-        self._renew_patience()
-        if self._next_turn is None:
-            self._take_turn_after(0)
+        self._restart_clock()
+        self._proceed_soon()
 
     # The parser's calls
 
-    def on_message_begin(self) -> None:
-        self._receiving = True
-        if not self._client_is_behind:
-            self._patience = self._limits.stall_time
+    def on_url(self, part: bytes) -> None:
+        if not (self._is_receiving or self._client_is_behind):
+            self._time_left = self._limits.timeout
+        self._is_receiving = True
+        self._url += part
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self._headers[name.lower()] = value
+        self._head_size += len(name) + len(value)
 
     def on_headers_complete(self) -> None:
+        if self._head_size + len(self._url) > MAX_HEAD_BYTES:
+            raise MalformedRequest(_HEAD_TOO_LARGE)
         if self._parser.should_upgrade():
             raise MalformedRequest("The protocol cannot be upgraded; use HTTP/1.1")
         # The parser has checked that it is a number, but admits any run of leading zeros.
-        self._check_body_size(float(self._headers.get(b"content-length", 0)))
-        if b"expect" in self._headers and not self._queue:
+        if float(self._headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
+            raise RequestEntityTooLarge
+        if b"expect" in self._headers and not (self._waiting or self._is_answering):
             self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def on_body(self, part: bytes) -> None:
         self._body += part
-        self._check_body_size(len(self._body))
+        if len(self._body) > MAX_BODY_BYTES:
+            raise RequestEntityTooLarge
 
     def on_message_complete(self) -> None:
         parser = self._parser
         keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
-        body = bytes(self._body)
-        self._queue.append(Request(parser.get_method(), self._headers, body, keep_alive))
-        self._queued_size += len(body) + _REQUEST_OVERHEAD
-        self._receiving, self._headers, self._received = False, {}, 0
+        self._waiting.append(
+            Request(parser.get_method(), self._url, self._headers, bytes(self._body), keep_alive)
+        )
+        self._is_receiving, self._url, self._headers = False, b"", {}
+        self._head_size = self._received = 0
         self._body.clear()
 
     # The server's calls
 
+    def has_hung_up(self) -> bool:
+        """Whether the end of the stream has arrived, even if the event loop has yet to read it."""
+        try:
+            return self.is_gone or not self._socket.recv(1, socket.MSG_PEEK)
+        except BlockingIOError:
+            return False
+        except OSError:
+            return True
+
+    def send(self, reply: Reply, keep_alive: bool, with_body: bool = True) -> None:
+        if self._transport.is_closing():
+            return
+        end = b"\r\n" if keep_alive else b"Connection: close\r\n\r\n"
+        body = reply.body if with_body else b""
+        self._transport.write(
+            b"".join((_STATUS_LINES[reply.status], reply.header_lines(), end, body))
+        )
+        self._is_answering, self.last_served = False, monotonic()
+        if not keep_alive:
+            self._waiting.clear()
+            self._stop_taking_requests()
+            # Closing with input unread resets the connection, and the client loses the reply.
+            if not self._transport.is_closing():
+                self._transport.write_eof()
+        self._restart_clock()
+        if self._waiting or not self._is_reading:
+            self._proceed_soon()  # Other clients have a turn first.
+
     def age(self, seconds: float) -> None:
         """Count time against the client, unless it is the one that waits."""
-        if self._next_turn is not None:
+        if self._is_answering:
             return
-        self._patience -= seconds
-        if self._patience < 0:
-            self._give_up(RequestTimeout("The rest of the request did not arrive in time"))
-
-    def free_memory(self) -> None:
-        self._give_up(ServiceUnavailable("Too many large requests are under way; send it again"))
-
-    def close(self) -> None:
-        """Send what has been answered, and answer no more."""
-        self._forget_requests()
-        self._transport.close()
-
-    def abort(self) -> None:
-        self._server.connections.discard(self)
-        self._forget_requests()
-        self._transport.abort()
-
-    def _give_up(self, error: HttpError) -> None:
-        """End the connection. Only a client that awaits no other reply can be told why."""
-        if self._receiving and not (self._queue or self._client_is_behind or self._next_turn):
-            self._refuse(error)
-            self._take_turn()
+        self._time_left -= seconds
+        if self._time_left >= 0:
+            return
+        if self._is_receiving and not self._client_is_behind:
+            self._refuse(RequestTimeout("The rest of the request did not arrive in time"))
+            self._proceed()
         else:
             self.abort()
 
-    def _report_memory(self) -> None:
-        unsent = self._transport.get_write_buffer_size() if self._client_is_behind else 0
-        self._server.connections.hold(self, len(self._body) + self._queued_size + unsent)
+    def close(self) -> None:
+        """Send what has been answered, and answer no more."""
+        self.is_gone = True
+        self._transport.close()
 
-    def _check_unfinished_request(self, arrived: int) -> None:
-        limits = self._limits
-        if not self._client_is_behind:
-            earned = arrived / limits.bytes_per_second
-            self._patience = min(self._patience + earned, limits.stall_time)
-        # The parser buffers a header whole, so count here. Chunk framing may add an eighth.
-        if self._received > limits.head_size + len(self._body) * 9 // 8:
-            self._refuse(RequestHeadersTooLarge(f"The headers are over {limits.head_size} bytes"))
+    def abort(self) -> None:
+        self._forget_client()
+        self._transport.abort()
 
-    def _renew_patience(self) -> None:
-        limits = self._limits
-        if self._client_is_behind:
-            unsent = self._transport.get_write_buffer_size()
-            self._patience = limits.stall_time + unsent / limits.bytes_per_second
-        elif self._receiving or self._last_request_seen:
-            self._patience = limits.stall_time
-        else:
-            self._patience = limits.idle_time
-
-    def _check_body_size(self, size: float) -> None:
-        if size > self._limits.body_size:
-            raise RequestEntityTooLarge(f"The request is over {self._limits.body_size} bytes")
-
-    def _refuse(self, error: HttpError) -> None:
-        self._queue.append(error)
-        self._stop_receiving()
-
-    def _forget_requests(self) -> None:
-        self._queue.clear()
-        self._queued_size = 0
-        self._stop_receiving()
-
-    def _stop_receiving(self) -> None:
-        self._last_request_seen = True
-        self._receiving, self._received = False, 0
-        self._body.clear()
-
-    def _take_turn(self) -> None:
-        """Answer one request. Other clients have a turn before the next."""
-        self._next_turn = None
+    def _proceed(self) -> None:
+        """Start on the next request, if the last has been answered and its reply taken."""
         if self._transport.is_closing():
             return
-        if self._queue and not self._client_is_behind:
-            self._answer(self._queue[0])
-        if self._queue:
-            if self._next_turn is None and not self._client_is_behind:
-                self._take_turn_after(0)
-        elif self._client_is_done:
-            self._transport.close()
-        if self._queue or not self._reading:
-            self._regulate_reading()
-        self._report_memory()
+        waiting = self._waiting
+        if waiting and not (self._is_answering or self._client_is_behind):
+            request = waiting.popleft()
+            if isinstance(request, HttpError):
+                self.send(refusal(request), keep_alive=False)
+            else:
+                self._is_answering = True
+                self._answer(self, request)
+        # Reading stops only while requests pile up, so that a hang-up is noticed during a wait.
+        if self._is_reading == bool(waiting) and not self._transport.is_closing():
+            self._is_reading = not waiting
+            (self._transport.pause_reading if waiting else self._transport.resume_reading)()
 
-    def _take_turn_after(self, seconds: float) -> None:
-        self._next_turn = asyncio.get_running_loop().call_later(seconds, self._take_turn)
+    def _proceed_soon(self) -> None:
+        asyncio.get_running_loop().call_soon(self._proceed)
 
-    def _regulate_reading(self) -> None:
-        """Stop reading while requests pile up. With just one, read on to notice a hang-up."""
-        wanted = len(self._queue) <= 1
-        if wanted != self._reading and not self._transport.is_closing():
-            self._reading = wanted
-            (self._transport.resume_reading if wanted else self._transport.pause_reading)()
+    def _restart_clock(self) -> None:
+        is_idle = self._takes_requests and not (self._is_receiving or self._client_is_behind)
+        self._time_left = self._limits.idle_time if is_idle else self._limits.timeout
 
-    def _answer(self, request: Request | HttpError) -> None:
-        now = monotonic()
-        started = self._busy_since or now
-        if isinstance(request, HttpError):
-            reply, keep_alive = refusal(request), False
-        else:
-            reply = route(self._server.db, self._server.guard, request)
-            if isinstance(reply.error, BusyError):
-                if now - started < self._limits.busy_time:
-                    # Blocking on the lock would stop every other client too.
-                    self._busy_since = started
-                    self._take_turn_after(self._server.pause_before_retry(monotonic() - now))
-                    return
-                reply.body = encode_error(self._still_locked())
-            # A client that sent HEAD reads no body, and would take ours for the next reply.
-            keep_alive = request.keep_alive and request.method != b"HEAD"
-            self._queued_size -= len(request.body) + _REQUEST_OVERHEAD
-        self._queue.popleft()
-        self._busy_since, self.last_served = None, now
-        self._send(reply, keep_alive)
-        if self._server.log:
-            self._server.log(reply, monotonic() - started)
+    def _refuse(self, error: HttpError) -> None:
+        """Nothing after an unreadable request can be read, so its refusal ends the connection."""
+        self._waiting.append(error)
+        self._stop_taking_requests()
 
-    def _still_locked(self) -> BusyError:
-        return BusyError(
-            f"Another writer kept the database locked for {self._limits.busy_time:g} s. "
-            "Nothing was written"
-        )
+    def _stop_taking_requests(self) -> None:
+        self._takes_requests = self._is_receiving = False
+        self._received = 0
+        self._body.clear()
 
-    def _send(self, reply: Reply, keep_alive: bool) -> None:
-        end = b"\r\n" if keep_alive else b"Connection: close\r\n\r\n"
-        parts = _STATUS_LINES[reply.status], reply.header_lines(), end, reply.body
-        self._transport.write(b"".join(parts))
-        if not keep_alive and not self._transport.is_closing():
-            # Closing with input unread resets the connection, and the client loses the reply.
-            self._forget_requests()
-            self._transport.write_eof()
-        self._renew_patience()
+    def _forget_client(self) -> None:
+        self.is_gone = True
+        self._connections.discard(self)
+        self._waiting.clear()
+        self._stop_taking_requests()

@@ -1,22 +1,28 @@
-"""The server as a whole: its socket, its clocks, and a clean stop."""
+"""The server as a whole: its socket, its two threads, its clocks, and a clean stop.
+
+The event loop answers each request as it arrives, and never waits for the write lock. A request
+that may take long, or that finds the lock taken, goes to the worker thread instead.
+"""
 
 import asyncio
 import logging
 import signal
 import socket
 import sys
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
-from time import monotonic
-from typing import TextIO
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from time import monotonic, sleep
+from typing import Any, TextIO
 
 from partiql.database import Database
 from partiql.engine.errors import BusyError
+from partiql.server.bodies import encode_error
 from partiql.server.connection import Connection, Limits
-from partiql.server.guard import Guard, is_loopback
 from partiql.server.log import describe_exchange
-from partiql.server.occupancy import Occupancy
-from partiql.server.wire import Reply
+from partiql.server.routes import RESET_PATH, Guard, Request, Router, is_loopback
+from partiql.server.wire import TARGETS, Reply
 
 if sys.platform == "win32":
     from asyncio import run
@@ -28,9 +34,19 @@ _logger = logging.getLogger(__name__)
 _BACKLOG = 1024
 _STOP_SECONDS = 1.0
 _RETRY_SECONDS = 0.001
-_RETRY_SHARE = 0.2
+"""Tries for the write lock are frequent, to catch the gaps between another writer's commits."""
 _SWEEP_SHARE = 0.05
 """The most of its time that the server spends looking for expired items."""
+
+
+def _targets(*prefixes: str) -> frozenset[bytes]:
+    return frozenset(t.encode() for t, name in TARGETS.items() if name.startswith(prefixes))
+
+
+_WHOLE_TABLE_WORK = _targets(
+    "UpdateTable", "DeleteTable", "CreateBackup", "DeleteBackup", "Restore"
+)
+_READS = _targets("Get", "BatchGet", "TransactGet", "Query", "Scan", "Describe", "List")
 
 
 class ExposedAddressError(Exception):
@@ -45,12 +61,21 @@ def bind(host: str, port: int, allow_anonymous: bool = False) -> socket.socket:
     return socket.create_server(address, family=family, backlog=_BACKLOG)
 
 
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+@contextmanager
+def serve_in_background(db: Database, **options: Any) -> Iterator[str]:
+    """Serve a database from another thread, on a free loopback port. Gives the URL."""
+    if db.is_remote:
+        raise ValueError("A remote database cannot be served: it would lend out your credentials")
+    with bind("127.0.0.1", 0) as listener, Server(db, listener, **options).in_background() as url:
+        yield url
+
+
 class Server:
-    """Serves a database on one thread, one request at a time.
-
-    Open the database with `timeout=0`: the server does its own waiting for other writers.
-    """
-
     def __init__(
         self,
         db: Database,
@@ -59,20 +84,22 @@ class Server:
         allowed_origins: Iterable[str] = (),
         log: TextIO | None = None,
         ttl_interval: float = 0,
+        reset: Callable[[], object] | None = None,
         limits: Limits | None = None,
     ) -> None:
-        host, port = listener.getsockname()[:2]
-        self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        self.db = db
-        # Elsewhere than on loopback, clients may know this machine by any name.
-        self.guard = Guard(allowed_origins, check_host=is_loopback(host))
-        self.limits = limits or Limits()
-        self.connections = Occupancy(self.limits)
-        self.log = self._log if log else None
-        self._log_handler = logging.StreamHandler(log)
+        self.url = url_of(listener)
+        self.connections: set[Connection] = set()
+        self._db = db
         self._listener = listener
+        # Elsewhere than on loopback, clients may know this machine by any name.
+        guard = Guard(allowed_origins, check_host=is_loopback(listener.getsockname()[0]))
+        self._route = Router(db, guard, reset).route
+        self._limits = limits or Limits()
+        # Unlike print(), a handler survives the closing of the pipe that it writes to.
+        self._log = logging.StreamHandler(log) if log else None
         self._ttl_interval = ttl_interval
-        self._last_retry = 0.0
+        self._worker = ThreadPoolExecutor(1, "partiql-worker")
+        self._last_progress = 0.0
 
     def run(self, on_ready: Callable[[], object]) -> None:
         """Serve until SIGTERM or SIGINT."""
@@ -81,7 +108,7 @@ class Server:
             loop, stop = asyncio.get_running_loop(), asyncio.Event()
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
-            async with self.serving():
+            async with self._serving():
                 on_ready()
                 await stop.wait()
             for number in (signal.SIGTERM, signal.SIGINT):
@@ -89,10 +116,29 @@ class Server:
 
         run(serve())
 
+    @contextmanager
+    def in_background(self) -> Iterator[str]:
+        """Serve from another thread until the block ends. The socket already takes clients."""
+        stop: Future[None] = Future()
+
+        async def serve() -> None:
+            async with self._serving():
+                await asyncio.wrap_future(stop)
+
+        with ThreadPoolExecutor(1, "partiql-server") as thread:
+            served = thread.submit(lambda: run(serve()))
+            try:
+                yield self.url
+            finally:
+                stop.set_result(None)
+            served.result()
+
     @asynccontextmanager
-    async def serving(self) -> AsyncIterator[None]:
+    async def _serving(self) -> AsyncIterator[None]:
         acceptor = await asyncio.get_running_loop().create_server(
-            lambda: Connection(self), sock=self._listener, backlog=_BACKLOG
+            partial(Connection, self._answer, self.connections, self._limits),
+            sock=self._listener,
+            backlog=_BACKLOG,
         )
         chores = [asyncio.create_task(self._age_connections())]
         if self._ttl_interval:
@@ -104,41 +150,68 @@ class Server:
             for chore in chores:
                 chore.cancel()
             await self._close_connections()
+            self._worker.shutdown()
 
-    def pause_before_retry(self, cost: float) -> float:
-        """How long a write that found the file locked, at `cost` seconds, waits for its next try.
-
-        Tries are frequent, to catch the gaps between another writer's transactions. The waiting
-        writes share one schedule, so that any number of them take little of the server's time.
-        """
-        now = monotonic()
-        self._last_retry = max(self._last_retry, now) + max(_RETRY_SECONDS, cost / _RETRY_SHARE)
-        return self._last_retry - now
-
-    def _log(self, reply: Reply, seconds: float) -> None:
-        try:
-            line = describe_exchange(self.db, reply, seconds)
-        except Exception:
-            _logger.exception("A request could not be logged; this is a bug in partiql")
+    def _answer(self, connection: Connection, request: Request) -> None:
+        arrived = monotonic()
+        target = request.headers.get(b"x-amz-target")
+        may_write = target not in _READS and request.method == b"POST"
+        if may_write and connection.has_hung_up():
+            # An SDK that has given up sends the request again, so it would be applied twice.
+            connection.close()
             return
-        # Unlike print(), a handler survives the closing of the pipe that it writes to.
-        self._log_handler.handle(logging.makeLogRecord({"msg": line}))
+        if target not in _WHOLE_TABLE_WORK and request.url != RESET_PATH:
+            reply = self._route(request)
+            if not isinstance(reply.error, BusyError):
+                self._send(connection, request, reply, arrived)
+                return
+        self._worker.submit(self._work, asyncio.get_running_loop(), connection, request, arrived)
+
+    def _work(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        connection: Connection,
+        request: Request,
+        arrived: float,
+    ) -> None:
+        """On the worker thread: try a request until it gets the write lock or its client leaves."""
+        busy_time = self._limits.busy_time
+        while not connection.is_gone:
+            reply = self._route(request)
+            if not isinstance(reply.error, BusyError):
+                self._last_progress = monotonic()
+            # A wait behind this server's own work, such as a backfill, has no limit.
+            elif monotonic() < max(arrived, self._last_progress) + busy_time:
+                sleep(_RETRY_SECONDS)
+                continue
+            else:
+                locked = f"Another writer kept the database locked for {busy_time:g} s"
+                reply.body = encode_error(BusyError(f"{locked}. Nothing was written"))
+            loop.call_soon_threadsafe(self._send, connection, request, reply, arrived)
+            return
+
+    def _send(self, connection: Connection, request: Request, reply: Reply, arrived: float) -> None:
+        connection.send(reply, request.keep_alive, request.method != b"HEAD")
+        if self._log:
+            line = describe_exchange(self._db, reply, monotonic() - arrived)
+            self._log.handle(logging.makeLogRecord({"msg": line}))
 
     async def _age_connections(self) -> None:
-        """One clock for all, which stands still while a long request occupies the server."""
-        step = self.limits.stall_time / 10
+        """One clock for all, which stands still while a long request occupies the event loop."""
+        step = min(self._limits.timeout / 10, 1)
         while True:
             await asyncio.sleep(step)
-            for connection in self.connections:
+            for connection in list(self.connections):
                 connection.age(step)
 
     async def _sweep(self) -> None:
         spent, last_failure = 0.0, None
-        while True:
-            await asyncio.sleep(max(self._ttl_interval, spent / _SWEEP_SHARE))
+
+        def expire() -> None:
+            nonlocal spent, last_failure
             started = monotonic()
             try:
-                self.db.expire()
+                self._db.expire()
             except BusyError:
                 pass  # The next sweep will find the same items.
             except Exception as error:
@@ -147,11 +220,15 @@ class Server:
                 last_failure = repr(error)
             spent = monotonic() - started
 
+        while True:
+            await asyncio.sleep(max(self._ttl_interval, spent / _SWEEP_SHARE))
+            await asyncio.wrap_future(self._worker.submit(expire))
+
     async def _close_connections(self) -> None:
-        for connection in self.connections:
+        for connection in list(self.connections):
             connection.close()
         deadline = monotonic() + _STOP_SECONDS
         while self.connections and monotonic() < deadline:
             await asyncio.sleep(0.005)
-        for connection in self.connections:
+        for connection in list(self.connections):
             connection.abort()

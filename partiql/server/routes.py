@@ -1,61 +1,168 @@
-"""From a parsed HTTP request to its reply."""
+"""From a parsed HTTP request to its reply: who may ask, and what each method and path does."""
 
 import logging
 import re
+import zlib
+from collections.abc import Callable, Iterable
 from functools import lru_cache
+from ipaddress import ip_address
 
 from msgspec import Struct
 
 from partiql.database import Database
-from partiql.engine.errors import InternalServerError
+from partiql.engine.errors import (
+    AccessDeniedException,
+    DynamoDBError,
+    InternalServerError,
+    ValidationException,
+)
 from partiql.engine.tables.arns import current_address, current_region
-from partiql.server.guard import ForeignRequest, Guard
 from partiql.server.wire import CONTENT_TYPE, Reply, exchange, refusal
+
+MAX_BODY_BYTES = 16 * 1024 * 1024
+"""DynamoDB's own limit. A compressed body must keep to it when unpacked, too."""
+RESET_PATH = b"/reset"
 
 _JSON_TYPES = (CONTENT_TYPE, b"application/json")
 _SIGNED_REGION = re.compile(rb"/[0-9]{8}/([A-Za-z0-9_-]{1,63})/")
 _HEADER_NAMES = re.compile(rb"[A-Za-z0-9_, -]*")
+_SITE = re.compile(
+    r"(?:[a-z][a-z0-9+.-]*://)?(?P<host>[a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::[0-9]{1,5})?"
+)
+_ZLIB_FORMATS = {b"gzip": 16 + zlib.MAX_WBITS, b"deflate": zlib.MAX_WBITS}
+_MAX_GZIP_MEMBERS = 256
+
+
+class HttpError(DynamoDBError):
+    """A request that is refused before any operation is looked at."""
+
+
+class MalformedRequest(HttpError): ...
+
+
+class RequestTimeout(HttpError):
+    status = 408
+
+
+class RequestEntityTooLarge(HttpError):
+    status = 413
+
+    def __init__(self) -> None:
+        super().__init__(f"The request is over {MAX_BODY_BYTES} bytes")
+
+
+class ForeignRequest(HttpError):
+    status = 403
+
+    def __init__(self, header: str, site: str) -> None:
+        super().__init__(
+            f"The {header} {site[:200]!r} is refused. To accept it, name it with --allow-origin"
+        )
+
+    @property
+    def code(self) -> str:
+        return AccessDeniedException.__name__
 
 
 class Request(Struct):
     method: bytes
+    url: bytes
     headers: dict[bytes, bytes]
     """By lower-case name."""
     body: bytes
     keep_alive: bool
 
 
-def route(db: Database, guard: Guard, request: Request) -> Reply:
-    sent = request.headers
-    origin = sent.get(b"origin")
-    try:
-        guard.check(sent.get(b"host"), origin)
-    except ForeignRequest as error:
-        return refusal(error)
-    try:
-        reply = _dispatch(db, request)
-    except Exception:
-        logging.getLogger(__name__).exception("A request failed; this is a bug in partiql")
-        reply = refusal(InternalServerError("Internal server error; see the server's output"))
-    if origin is not None:
-        reply.more_headers = _cors_headers(origin, request)
-    return reply
+class Guard:
+    """Keeps web pages away from a server that checks no credentials.
+
+    A browser names the page in `Origin`, and in `Host` the name by which it found us, which is
+    foreign if the page's own name has been pointed at this machine (DNS rebinding).
+    """
+
+    def __init__(self, allowed: Iterable[str], check_host: bool) -> None:
+        self._origins = {check_site(site) for site in allowed}
+        self._hosts = {_host_of(site) for site in self._origins}
+        self._check_host = check_host
+        self.check = lru_cache(maxsize=64)(self._check)
+
+    def _check(self, host: bytes | None, origin: bytes | None) -> None:
+        if origin is not None:
+            site = origin.decode("latin-1").lower()
+            names = {site, site.partition("://")[2]}
+            if not _SITE.fullmatch(site) or self._origins.isdisjoint(names):
+                raise ForeignRequest("Origin", site)
+        if host is not None and self._check_host:
+            site = host.decode("latin-1").lower()
+            name = _host_of(site)
+            if not is_loopback(name) and name not in self._hosts:
+                raise ForeignRequest("Host", site)
 
 
-def _dispatch(db: Database, request: Request) -> Reply:
-    sent = request.headers
-    if request.method == b"POST":
-        content_type = sent.get(b"content-type", b"")
-        if _is_json(content_type) or not request.body:
-            target = sent.get(b"x-amz-target", b"").decode("latin-1")
-            if target.endswith(".DescribeEndpoints") and b"host" in sent:
-                current_address.set(sent[b"host"].decode("latin-1"))
-            return exchange(db, target, request.body, _region(sent.get(b"authorization")))
-    elif request.method == b"GET":
-        return Reply(200, b"healthy: dynamodb.us-east-1.amazonaws.com ", content_type=b"text/plain")
-    elif request.method == b"OPTIONS" and b"origin" in sent:
-        return Reply(200, b"")
-    return Reply(404, b"<UnknownOperationException/>\n", content_type=b"text/xml")
+class Router:
+    def __init__(self, db: Database, guard: Guard, reset: Callable[[], object] | None) -> None:
+        self._db = db
+        self._guard = guard
+        self._reset = reset
+
+    def route(self, request: Request) -> Reply:
+        origin = request.headers.get(b"origin")
+        try:
+            self._guard.check(request.headers.get(b"host"), origin)
+            reply = self._dispatch(request)
+        except ForeignRequest as error:
+            return refusal(error)
+        except DynamoDBError as error:
+            reply = refusal(error)
+        except Exception:
+            logging.getLogger(__name__).exception("A request failed; this is a bug in partiql")
+            reply = refusal(InternalServerError("Internal server error; see the server's output"))
+        if origin is not None:
+            reply.more_headers = _cors_headers(origin, request)
+        return reply
+
+    def _dispatch(self, request: Request) -> Reply:
+        method, sent, body = request.method, request.headers, request.body
+        is_root = request.url == b"/" or request.url.startswith(b"/?")
+        if is_root and method == b"POST":
+            if _is_json(sent.get(b"content-type", b"")) or not body:
+                target = sent.get(b"x-amz-target", b"").decode("latin-1")
+                if target.endswith(".DescribeEndpoints") and b"host" in sent:
+                    current_address.set(sent[b"host"].decode("latin-1"))
+                if b"content-encoding" in sent:
+                    body = _unpack(body, sent[b"content-encoding"].strip().lower())
+                return exchange(self._db, target, body, _region(sent.get(b"authorization")))
+        elif is_root and method in (b"GET", b"HEAD"):
+            healthy = b"healthy: dynamodb.us-east-1.amazonaws.com "
+            return Reply(200, healthy, content_type=b"text/plain")
+        elif request.url == RESET_PATH and method == b"POST":
+            if self._reset is None:
+                raise ValidationException("Only `partiql serve` without a file can be reset")
+            self._reset()
+            return Reply(200, b"{}", operation="reset")
+        elif method == b"OPTIONS" and b"origin" in sent:
+            return Reply(200, b"")
+        return Reply(404, b"<UnknownOperationException/>\n", content_type=b"text/xml")
+
+
+def check_site(text: str) -> str:
+    """An origin or a host name, in the form that browsers send."""
+    site = text.lower().removesuffix("/")
+    if not _SITE.fullmatch(site):
+        raise ValueError(f"{text!r} is not an origin or host name, such as http://localhost:3000")
+    return site
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _host_of(site: str) -> str:
+    match = _SITE.fullmatch(site)
+    return match["host"].strip("[]") if match else ""
 
 
 @lru_cache(maxsize=16)
@@ -68,6 +175,28 @@ def _region(authorization: bytes | None) -> str | None:
         return None
     match = _SIGNED_REGION.search(authorization)
     return match[1].decode() if match else current_region.get()
+
+
+def _unpack(body: bytes, encoding: bytes) -> bytes:
+    """AWS answers 500 to an unknown or broken encoding, as ScyllaDB Alternator's tests observed."""
+    if encoding in (b"", b"identity"):
+        return body
+    if encoding not in _ZLIB_FORMATS:
+        raise InternalServerError("The Content-Encoding must be gzip or deflate")
+    unpacked = bytearray()
+    for _ in range(_MAX_GZIP_MEMBERS if encoding == b"gzip" else 1):
+        member = zlib.decompressobj(_ZLIB_FORMATS[encoding])
+        try:
+            unpacked += member.decompress(body, MAX_BODY_BYTES + 1 - len(unpacked))
+        except zlib.error:
+            break
+        if len(unpacked) > MAX_BODY_BYTES:
+            raise RequestEntityTooLarge
+        if not member.eof:
+            break
+        if not (body := member.unused_data):
+            return bytes(unpacked)
+    raise InternalServerError(f"The body cannot be unpacked as {encoding.decode()}")
 
 
 def _cors_headers(origin: bytes, request: Request) -> bytes:

@@ -1,7 +1,10 @@
 """DynamoDB's wire protocol without a socket: HTTP and in-process boto3 both come through here."""
 
 import secrets
+from functools import lru_cache
 from itertools import count
+from time import time
+from wsgiref.handlers import format_date_time
 from zlib import crc32
 
 from msgspec import Struct
@@ -31,7 +34,7 @@ TARGETS = {
     for operation, module in OPERATIONS.items()
 }
 _HEADERS = (
-    b"Content-Type: %b\r\nContent-Length: %d\r\n"
+    b"Content-Type: %b\r\nContent-Length: %d\r\nServer: partiql\r\nDate: %b\r\n"
     b"x-amzn-RequestId: " + secrets.token_hex(18).upper().encode() + b"%d\r\nx-amz-crc32: %d\r\n%b"
 )
 _request_numbers = count(10**15)
@@ -52,8 +55,14 @@ class Reply(Struct):
     more_headers: bytes = b""
 
     def header_lines(self) -> bytes:
-        body, number = self.body, next(_request_numbers)
-        return _HEADERS % (self.content_type, len(body), number, crc32(body), self.more_headers)
+        body, date, number = self.body, _http_date(int(time())), next(_request_numbers)
+        values = self.content_type, len(body), date, number, crc32(body), self.more_headers
+        return _HEADERS % values
+
+
+@lru_cache(maxsize=1)
+def _http_date(second: int) -> bytes:
+    return format_date_time(second).encode()
 
 
 def exchange(db: Database, target: str, body: bytes, region: str | None) -> Reply:

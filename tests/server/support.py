@@ -1,19 +1,17 @@
 """A server on a thread or in a process, and a client that speaks raw HTTP to it."""
 
-import asyncio
 import json
 import socket
 import subprocess
 import sys
-from concurrent.futures import Future
+import time
 from contextlib import contextmanager
 from http.client import HTTPResponse
 from pathlib import Path
-from threading import Thread
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
-from partiql.server.listener import Server, bind, run
+from partiql.server.listener import Server, bind
 
 TABLE = {
     "TableName": "pets",
@@ -30,22 +28,16 @@ SERVE = [str(Path(sys.executable).with_name("partiql")), "serve"]
 @contextmanager
 def server_thread(db, **options):
     server = Server(db, bind("127.0.0.1", 0), **options)
-    stopper = Future()
-
-    async def serve():
-        loop, stop = asyncio.get_running_loop(), asyncio.Event()
-        async with server.serving():
-            stopper.set_result(lambda: loop.call_soon_threadsafe(stop.set))
-            await stop.wait()
-
-    thread = Thread(target=lambda: run(serve()), daemon=True)
-    thread.start()
-    stop = stopper.result(30)
-    try:
+    with server.in_background():
         yield server
-    finally:
-        stop()
-        thread.join(30)
+
+
+def wait_until(condition):
+    for _ in range(3000):
+        if condition():
+            return
+        time.sleep(0.01)
+    raise AssertionError("It never came about")
 
 
 @contextmanager
@@ -61,7 +53,7 @@ def server_process(*arguments):
             process.kill()
 
 
-def http_request(operation, request, method="POST", **changes):
+def http_request(operation, request, method="POST", path="/", **changes):
     """The bytes of a request. Name a header with `_` for `-`; None leaves it out."""
     body = request if isinstance(request, bytes) else json.dumps(request).encode()
     headers = {
@@ -73,7 +65,7 @@ def http_request(operation, request, method="POST", **changes):
         **changes,
     }
     lines = [f"{k.replace('_', '-')}: {v}" for k, v in headers.items() if v is not None]
-    return "\r\n".join([f"{method} / HTTP/1.1", *lines, "", ""]).encode("latin-1") + body
+    return "\r\n".join([f"{method} {path} HTTP/1.1", *lines, "", ""]).encode("latin-1") + body
 
 
 class Client:

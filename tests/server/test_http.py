@@ -1,15 +1,16 @@
 """HTTP itself: framing, limits, timeouts and the guard."""
 
+import gzip
+import json
 import socket
-import time
 import zlib
 
 import pytest
 
 from partiql.server.connection import Limits
-from tests.server.support import GET, KEY, PUT, Client, http_request, server_thread
+from tests.server.support import GET, KEY, PUT, Client, http_request, server_thread, wait_until
 
-IMPATIENT = Limits(stall_time=0.2, bytes_per_second=10**9)
+IMPATIENT = Limits(timeout=0.4)
 BIG_ITEM = {**KEY, "text": {"S": "x" * 400_000}}
 
 
@@ -19,6 +20,7 @@ def test_replies_carry_a_checksum_and_a_new_id_on_one_connection(client):
     for reply in replies:
         assert reply.headers["x-amz-crc32"] == str(zlib.crc32(reply.body))
         assert reply.headers["Content-Type"] == "application/x-amz-json-1.0"
+        assert reply.headers["Server"] and reply.headers["Date"].endswith(" GMT")
     assert len({reply.headers["x-amzn-RequestId"] for reply in replies}) == 3
 
 
@@ -26,6 +28,10 @@ def test_replies_carry_a_checksum_and_a_new_id_on_one_connection(client):
     ("changes", "status", "text"),
     [
         ({"method": "GET"}, 200, b"healthy: dynamodb.us-east-1.amazonaws.com "),
+        ({"method": "GET", "path": "/health"}, 404, b"<UnknownOperationException/>"),
+        ({"path": "/other"}, 404, b"<UnknownOperationException/>"),
+        ({"path": "/reset"}, 400, b"without a file"),
+        ({"A": "x" * 15_000}, 200, b"pets"),
         ({"method": "PUT"}, 404, b"<UnknownOperationException/>"),
         ({"method": "OPTIONS"}, 404, b"<UnknownOperationException/>"),
         ({"Content_Type": "text/plain"}, 404, b"<UnknownOperationException/>"),
@@ -41,6 +47,37 @@ def test_methods_and_headers(client, changes, status, text):
     assert text in reply.body
 
 
+def test_head_is_a_health_check_without_a_body(client):
+    head = http_request("", b"", method="HEAD")
+    client.send(head + http_request("ListTables", {}, Connection="close"))
+    first, second, body = client.rest().split(b"\r\n\r\n")
+    assert first.startswith(b"HTTP/1.1 200") and second.startswith(b"HTTP/1.1 200")
+    assert json.loads(body) == {"TableNames": ["pets"]}
+
+
+BODY = json.dumps(PUT).encode()
+ENCODED = {
+    "gzip": ("gzip", gzip.compress(BODY), 200),
+    "gzip members": ("GZIP", gzip.compress(BODY[:9]) + gzip.compress(BODY[9:]), 200),
+    "deflate": ("deflate", zlib.compress(BODY), 200),
+    "identity": ("identity", BODY, 200),
+    "unknown": ("br", BODY, 500),
+    "not compressed": ("gzip", BODY, 500),
+    "the other format": ("deflate", gzip.compress(BODY), 500),
+    "cut short": ("gzip", gzip.compress(BODY)[:-3], 500),
+    "junk after": ("gzip", gzip.compress(BODY) + b"junk", 500),
+    "endless members": ("gzip", gzip.compress(BODY) + gzip.compress(b"") * 50_000, 500),
+    "too large unpacked": ("gzip", gzip.compress(BODY) + gzip.compress(b" " * 2**20) * 200, 413),
+}
+
+
+@pytest.mark.parametrize("name", ENCODED)
+def test_compressed_bodies(client, name):
+    encoding, body, status = ENCODED[name]
+    assert client.call("PutItem", body, Content_Encoding=encoding).status == status
+    assert ("Item" in client.call("GetItem", GET).json) == (status == 200)
+
+
 def test_the_region_comes_from_the_signature(client):
     signature = "AWS4-HMAC-SHA256 Credential=a/b/20270101/ap-south-1/dynamodb/aws4_request"
     reply = client.call("DescribeTable", {"TableName": "pets"}, Authorization=signature)
@@ -52,11 +89,10 @@ def test_endpoint_discovery_leads_back_here(client):
     assert reply.json["Endpoints"][0]["Address"] == "127.0.0.1:8123"
 
 
-def test_pipelined_requests_are_answered_in_order_after_a_half_close(client):
+def test_pipelined_requests_are_answered_in_order(client):
     steps = [("GetItem", GET), ("PutItem", PUT), ("GetItem", GET), ("DeleteItem", GET)] * 20
-    client.send(b"".join(http_request(*step) for step in steps)).socket.shutdown(socket.SHUT_WR)
+    client.send(b"".join(http_request(*step) for step in steps))
     assert [client.receive().json for _ in steps] == [{}, {}, {"Item": KEY}, {}] * 20
-    assert client.rest() == b""
 
 
 def test_a_chunked_body_sent_a_byte_at_a_time(client):
@@ -84,31 +120,25 @@ UNREADABLE = {
     "two lengths": (http_request("PutItem", PUT, Transfer_Encoding="chunked"), 400),
     "upgrade": (http_request("PutItem", PUT, Connection="Upgrade", Upgrade="h2c"), 400),
     "declared too long": (http_request("PutItem", b"", Content_Length=10**12), 413),
-    "sent too long": (http_request("PutItem", b"x" * 3_000_000), 413),
-    "chunks too long": (CHUNKED + (b"10000\r\n" + b"x" * 65536 + b"\r\n") * 20, 413),
-    "endless header": (b"POST / HTTP/1.1\r\nA: " + b"x" * 2_000_000, 431),
-    "endless headers": (b"POST / HTTP/1.1\r\n" + b"A: b\r\n" * 200_000, 431),
-    "endless trailer": (CHUNKED + b"0\r\nA: " + b"x" * 2_000_000, 431),
+    "sent too long": (http_request("PutItem", b"x" * 17_000_000), 413),
+    "chunks too long": (CHUNKED + (b"10000\r\n" + b"x" * 65536 + b"\r\n") * 260, 413),
+    "long header": (http_request("PutItem", PUT, A="x" * 17_000), 400),
+    "long request line": (http_request("PutItem", PUT, path="/?" + "x" * 17_000), 400),
+    "endless header": (b"POST / HTTP/1.1\r\nA: " + b"x" * 2_000_000, 400),
+    "endless headers": (b"POST / HTTP/1.1\r\n" + b"A: b\r\n" * 200_000, 400),
+    "endless trailer": (CHUNKED + b"0\r\nA: " + b"x" * 2_000_000, 400),
 }
 
 
 @pytest.mark.parametrize("name", UNREADABLE)
 def test_an_unreadable_request_ends_only_its_own_connection(serve, name):
     data, status = UNREADABLE[name]
-    connect = serve(limits=Limits(body_size=1_000_000))
+    connect = serve()
     other, client = connect(), connect()
     client.send(http_request("ListTables", {}) + data)
     assert [client.receive().status, client.receive().status] == [200, status]
     assert client.rest() == b""
     assert other.call("Scan", {"TableName": "pets"}).json["Count"] == 0
-
-
-def wait_until(condition):
-    for _ in range(3000):
-        if condition():
-            return
-        time.sleep(0.01)
-    pytest.fail("It never came about")
 
 
 def test_stalled_and_silent_clients_are_dropped_but_idle_ones_kept(serve, pets):
@@ -140,36 +170,6 @@ def test_at_the_cap_the_connection_unused_longest_makes_room(serve):
     assert [each.call("GetItem", GET).status for each in (idle, busy)] == [200, 200]
     assert [each.call("GetItem", GET).status for each in (connect(), busy)] == [200, 200]
     assert idle.rest() == b""
-
-
-def test_the_largest_unfinished_request_is_refused_when_memory_runs_short(pets):
-    requests = [http_request("ListTables", {"x": "x" * size}) for size in (700_000, 400_000)]
-    with (
-        server_thread(pets, limits=Limits(buffered_size=1_000_000)) as server,
-        Client(server.url) as larger,
-        Client(server.url) as smaller,
-    ):
-        larger.send(requests[0][:-1])
-        wait_until(lambda: server.connections.total > 700_000)
-        smaller.send(requests[1][:-1])
-        assert (larger.receive().status, larger.rest()) == (503, b"")
-        assert smaller.send(b"}").receive().json == {"TableNames": ["pets"]}
-        wait_until(lambda: server.connections.total == 0)
-
-
-@pytest.mark.parametrize(
-    "requests",
-    [http_request("GetItem", GET) * 50, b"GET / HTTP/1.1\r\n\r\n" * 500],
-    ids=["unsent replies", "waiting requests"],
-)
-def test_what_piles_up_counts_as_memory(pets, requests):
-    pets.put_item(TableName="pets", Item=BIG_ITEM)
-    limits = Limits(buffered_size=100_000, stall_time=1000)
-    with server_thread(pets, limits=limits) as server, Client(server.url) as deaf:
-        deaf.call("ListTables", {})
-        deaf.send(requests)
-        wait_until(lambda: not server.connections)
-        assert server.connections.total == 0
 
 
 def test_a_bug_is_a_500_that_reveals_nothing_and_the_connection_lives(client, pets, caplog):
