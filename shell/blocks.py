@@ -3,11 +3,11 @@
 from typing import Any
 
 from partiql import Database, TransactionCanceledException
+from partiql.formats.model import Item
 from partiql.grammar.scripts import Piece
 from partiql.shell.errors import Failure, Script, ShellError
 from partiql.shell.render.output import Output
 from partiql.shell.render.terminal import counted, shorten
-from partiql.shell.transfer.items import Item
 
 Response = dict[str, Any]
 

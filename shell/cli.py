@@ -19,9 +19,9 @@ from partiql.shell.session import Quit, Shell
 
 SUBCOMMANDS = {
     "serve": ("partiql.shell.serve", "main"),
-    "import": ("partiql.shell.transfer.cli", "import_main"),
-    "export": ("partiql.shell.transfer.cli", "export_main"),
-    "copy": ("partiql.shell.copy", "main"),
+    "import": ("partiql.shell.transfer", "import_main"),
+    "export": ("partiql.shell.transfer", "export_main"),
+    "copy": ("partiql.shell.transfer", "copy_main"),
 }
 """The module and function of each. It takes the remaining arguments, and raises if it fails."""
 

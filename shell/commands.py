@@ -104,7 +104,7 @@ def set_output(shell: Shell, file: str = "stdout", option: str | None = None) ->
 @command(".import FILE... [OPTION...]", Names.FILES)
 def import_files(shell: Shell, *words: str) -> None:
     """Load items or tables from files."""
-    from partiql.shell.transfer.commands import run_import
+    from partiql.shell.transfer import run_import
 
     note(run_import(shell.db, list(words), shell.confirm))
     shell.changes += 1
@@ -113,7 +113,7 @@ def import_files(shell: Shell, *words: str) -> None:
 @command(".export TABLE FILE [OPTION...]", Names.TABLES)
 def export_table(shell: Shell, *words: str) -> None:
     """Write a table's items to a file."""
-    from partiql.shell.transfer.commands import run_export
+    from partiql.shell.transfer import run_export
 
     note(run_export(shell.db, list(words)))
 
@@ -121,7 +121,7 @@ def export_table(shell: Shell, *words: str) -> None:
 @command(".dump [TABLE...]", Names.TABLES)
 def dump_tables(shell: Shell, *tables: str) -> None:
     """Write a script that rebuilds the tables."""
-    from partiql.shell.transfer.commands import dump
+    from partiql.formats.exporting import dump
 
     with shell.output.writing() as out:
         dump(shell.db, out, tables)

@@ -5,6 +5,7 @@ import sys
 from typing import NamedTuple
 
 from partiql import DynamoDBError
+from partiql.formats.errors import TransferError
 from partiql.grammar.scripts import Piece
 from partiql.shell.render.terminal import (
     LONGEST_MESSAGE,
@@ -16,7 +17,6 @@ from partiql.shell.render.terminal import (
     one_line,
     shorten,
 )
-from partiql.shell.transfer.errors import TransferError
 
 _EXCERPT_WIDTH = 120
 
@@ -33,7 +33,7 @@ class UsageError(ShellError):
     """A command that was called wrongly."""
 
 
-FORESEEN = (DynamoDBError, ShellError, TransferError, OSError)
+FORESEEN = (DynamoDBError, ShellError, OSError)
 """The errors that get a message and no traceback."""
 
 
@@ -58,7 +58,8 @@ def describe(error: Exception, screen: Screen) -> str:
     place, excerpt = _locate(error, screen) if isinstance(error, Failure) else ("", [])
     if isinstance(error, Failure):
         error = error.error
-    label = error.code if isinstance(error, DynamoDBError) else "error"
+    has_code = isinstance(error, DynamoDBError) and not isinstance(error, TransferError)
+    label = type(error).__name__ if has_code else "error"
     lines = [labelled(place, f"{label}:", Color.ERROR, _message(error), screen), *excerpt]
     lines += map(screen.wrap, notes_of(error))
     if isinstance(error, DynamoDBError | ShellError) and error.hint:

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Literal, TextIO
 
 from partiql import Database
+from partiql.formats.files import refuse_database
 from partiql.shell.errors import Script, ShellError
-from partiql.shell.transfer.guard import refuse_database
 
 
 def decode_script(content: bytes, name: str) -> Script:
@@ -18,12 +18,12 @@ def decode_script(content: bytes, name: str) -> Script:
 
 
 def read_script(path: Path, db: Database) -> Script:
-    refuse_database(path, db)
+    refuse_database(path, db.location)
     return decode_script(path.read_bytes(), str(path))
 
 
 def open_output(path: Path, mode: Literal["x", "w", "a"], db: Database) -> TextIO:
-    refuse_database(path, db)
+    refuse_database(path, db.location)
     if mode == "x" and path.is_file():
         raise ShellError(f"{path} already exists", "Add --append or --replace.")
     # A device or a pipe, such as /dev/null, exists but has nothing to lose.

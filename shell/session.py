@@ -4,6 +4,7 @@ from collections.abc import Callable
 from time import perf_counter
 
 from partiql import Database
+from partiql.formats.model import Item
 from partiql.grammar.scripts import Piece, split_script
 from partiql.shell.blocks import Block
 from partiql.shell.errors import FORESEEN, Failure, Script, ShellError
@@ -18,7 +19,6 @@ from partiql.shell.render.results import (
     show_skipped,
 )
 from partiql.shell.render.terminal import STATUS, Color, note
-from partiql.shell.transfer.items import Item
 
 _HARMLESS = (*READS, "BEGIN", "COMMIT")
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
+from partiql.formats.model import Value
 from partiql.grammar.printer import value_to_sql
 from partiql.grammar.tokens import NUMBER, quote_string
 from partiql.shell.render.terminal import Color, Screen, one_line
-from partiql.shell.transfer.items import Value
 
 _could_mislead = re.compile(
     rf"\s|['\[{{]|<<|x'|(?:|-?{NUMBER}|null|true|false)\Z", re.IGNORECASE

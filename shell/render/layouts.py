@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells
 
+from partiql.formats.model import Item, Value
 from partiql.shell.render.cells import ABSENT, Cell, CellColumn, text_cell, value_cell, value_lines
 from partiql.shell.render.terminal import Color, Screen, indent_of
-from partiql.shell.transfer.items import Item, Value
 
 MEASURED_ROWS = 500
 """How many rows are read, to size the columns, before any is shown."""

@@ -10,10 +10,10 @@ from contextlib import contextmanager, suppress
 from subprocess import PIPE, Popen
 from typing import TextIO
 
+from partiql.formats.escapes import escape_controls
+from partiql.formats.model import Item
+from partiql.formats.writers import WRITERS
 from partiql.shell.render.terminal import Screen, abandon
-from partiql.shell.transfer.escapes import escape_controls
-from partiql.shell.transfer.items import Item
-from partiql.shell.transfer.writers import WRITERS
 
 FORMATS = ("table", "vertical", *WRITERS, "markdown")
 

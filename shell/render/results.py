@@ -5,9 +5,9 @@ from itertools import chain
 from time import perf_counter
 
 from partiql import Result
+from partiql.formats.model import Item
 from partiql.shell.render.output import Output
 from partiql.shell.render.terminal import Color, advise, counted, note, shorten
-from partiql.shell.transfer.items import Item
 
 ITEM_WRITES = {"INSERT": "inserted", "UPSERT": "upserted", "UPDATE": "updated", "DELETE": "deleted"}
 READS = ("SELECT", "EXPLAIN", "SHOW", "DESCRIBE")

@@ -8,7 +8,7 @@ from enum import StrEnum
 from time import monotonic
 from typing import TextIO
 
-from partiql.shell.transfer.escapes import escape_controls
+from partiql.formats.escapes import escape_controls
 
 LONGEST_MESSAGE = 1000
 

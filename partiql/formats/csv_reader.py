@@ -1,0 +1,330 @@
+"""Reads CSV and TSV in two passes: the first gives each column one type, from all its cells."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from decimal import InvalidOperation
+from typing import Any
+
+from partiql.engine.errors import DynamoDBError
+from partiql.engine.values.model import Item, Value
+from partiql.engine.values.plain import from_python
+from partiql.formats.csv_rows import SEPARATORS, Row, Sheet, find_sheet
+from partiql.formats.errors import ContentError, counted, listed, shown
+from partiql.formats.escapes import unguard_formula
+from partiql.formats.files import Source
+from partiql.formats.json_cursor import DECODER
+from partiql.formats.model import Dataset, Keys, Options
+from partiql.formats.records import binary, typed_value
+from partiql.formats.writers import TOTAL, is_quoted_as_text, needs_quotes
+
+Reading = Callable[[str], Value | None]
+"""One way to read cells. It gives None for a cell that cannot be read that way."""
+
+_MAX_DIGITS = 38
+_MAX_WHOLE_DIGITS = 126
+_GAPS = " \u00a0\u202f\u2019"
+_is_plain = re.compile(
+    r"-?(?:(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"
+).fullmatch
+# 12E3 and 1e5 are as likely to be codes; 1.2E3 and 1e-05 are what programs print.
+_is_code = re.compile(r"[0-9]+[eE][0-9]+").fullmatch
+_has_syntax = re.compile(r'[,"\r\n]').search
+_is_odd_number = re.compile(
+    r"\([0-9][0-9.,]*+\)|[0-9][0-9.,]*+-|[-－]?[０-９][０-９.．]*+"
+).fullmatch
+
+
+def as_text(cell: str) -> Value:
+    return {"S": unguard_formula(cell)}
+
+
+def as_binary(cell: str) -> Value:
+    return {"B": binary(unguard_formula(cell).strip())}
+
+
+def as_boolean(cell: str) -> Value | None:
+    word = cell.strip(" ").lower()
+    return {"BOOL": word == "true"} if word in ("true", "false") else None
+
+
+def as_number(cell: str) -> Value | None:
+    """Only a number that loses nothing as one: not 007, +4930123 or an ID of 40 digits."""
+    text = cell.strip(" ").replace("\N{MINUS SIGN}", "-")
+    if not _is_plain(text):
+        return None
+    return None if len(text) > _MAX_DIGITS and _is_long_id(text.lstrip("-")) else {"N": text}
+
+
+def _is_long_id(digits: str) -> bool:
+    too_long = len(digits.rstrip("0")) > _MAX_DIGITS or len(digits) > _MAX_WHOLE_DIGITS
+    return too_long and digits.isdigit()
+
+
+def _with_marks(decimal: str, thousands: str) -> Reading:
+    grouped = rf"[1-9][0-9]{{0,2}}(?:[{thousands}{_GAPS}][0-9]{{3}})++"
+    fits = re.compile(
+        rf"[-\u2212]?(?:{grouped}|[0-9]++)(?:[{decimal}][0-9]++)?(?:[eE].+)?"
+    ).fullmatch
+    to_plain = str.maketrans(decimal, ".", thousands + _GAPS)
+    return lambda cell: as_number(cell.translate(to_plain)) if fits(cell.strip(" ")) else None
+
+
+NUMBERS_BY_MARK = {".": _with_marks(".", ","), ",": _with_marks(",", ".")}
+"""For each decimal mark, the reading of numbers that may also have their thousands marked."""
+
+
+def _as_document(convert: Callable[[Any], Value | None]) -> Reading:
+    def read(cell: str) -> Value | None:
+        text = cell.strip(" \t\r\n")
+        try:
+            document, end = DECODER.raw_decode(text)
+            return convert(document) if end == len(text) and text[0] in "[{" else None
+        except _REFUSALS:
+            return None
+
+    return read
+
+
+def _console_value(document: Any) -> Value:
+    """The console leaves out the cell's own type: `[{"S":"a"}]`, `{"k":{"N":"1"}}`."""
+    return typed_value({"L" if isinstance(document, list) else "M": document})
+
+
+def _tagged_value(document: Any) -> Value | None:
+    value = typed_value(document)
+    return value if value.keys() <= {"L", "M", "SS", "NS", "BS"} else None
+
+
+_REFUSALS = (ValueError, InvalidOperation, RecursionError, ContentError, DynamoDBError)
+_DOCUMENTS = [_as_document(each) for each in (_console_value, _tagged_value, from_python)]
+
+
+@dataclass(frozen=True)
+class Example:
+    line: int
+    cell: str
+
+
+@dataclass
+class Column:
+    """What the cells seen so far allow."""
+
+    name: str
+    cells: int = 0
+    numbers: int = 0
+    """How many cells are plain numbers."""
+    codes: int = 0
+    odd_numbers: int = 0
+    """How many are written as in accounts, `(12)` or `12-`, or in full-width digits."""
+    has_bare_cell: bool = False
+    has_needless_quotes: bool = False
+    has_quoted_word: bool = False
+    """Whether quotes stand round text that could be nothing else without them."""
+    first_other: Example | None = None
+    """The first cell that is no plain number."""
+    marked: dict[str, Example] = field(default_factory=dict)
+    """The first number with a point, and the first with a comma."""
+    marks: list[str] = field(default_factory=lambda: list(NUMBERS_BY_MARK))
+    """The decimal marks with which every cell is a number."""
+    others: list[Reading] = field(default_factory=lambda: [as_boolean, *_DOCUMENTS])
+    """The readings, other than as text or numbers, that fit every cell."""
+
+    def see(self, cell: str, is_quoted: bool, line: int, separator: str) -> None:
+        self.cells += 1
+        if not is_quoted:
+            self.has_bare_cell = True
+        elif not (self.has_quoted_word or separator in cell or _has_syntax(cell)):
+            self.has_needless_quotes = True
+            self.has_quoted_word = not is_quoted_as_text(cell)
+        if self.others:
+            self.others = [reading for reading in self.others if reading(cell)]
+
+        if is_plain := as_number(cell) is not None:
+            self.numbers += 1
+            if cell.isdigit():
+                return
+            self.codes += _is_code(cell.strip()) is not None
+        else:
+            self.first_other = self.first_other or Example(line, cell)
+            self.odd_numbers += _is_odd_number(cell) is not None
+        if self.marks:
+            self.marks = [
+                mark
+                for mark in self.marks
+                if (is_plain and mark == ".") or NUMBERS_BY_MARK[mark](cell)
+            ]
+            for mark in NUMBERS_BY_MARK:
+                if mark in cell and mark not in self.marked:
+                    self.marked[mark] = Example(line, cell)
+
+    @property
+    def is_plain_numbers(self) -> bool:
+        return self.first_other is None and not (self.codes and "." not in self.marked)
+
+    @property
+    def proven_mark(self) -> str | None:
+        """The decimal mark, if the cells have it and make sense with no other."""
+        return self.marks[0] if len(self.marks) == 1 and self.marks[0] in self.marked else None
+
+
+_is_total = re.compile(TOTAL, re.IGNORECASE).fullmatch
+
+
+def read_csv(source: Source, options: Options) -> list[Dataset]:
+    dataset = Dataset(source)
+    dataset.items = lambda keys: _items(source, options, keys, dataset.notes)
+    return [dataset]
+
+
+def _items(source: Source, options: Options, keys: Keys, notes: list[str]) -> Iterator[Item]:
+    sheet = find_sheet(source, keys, "\t" if options.format == "tsv" else SEPARATORS)
+    if sheet.skipped:
+        notes.append(f"skipped {counted(sheet.skipped, 'row')} above the header")
+    if unknown := [name for name in options.text_columns if name not in sheet.names]:
+        raise ContentError(
+            f"--text names {listed(unknown)}, but the header has {listed(sheet.names)}"
+        )
+    columns = _survey(sheet)
+    typist = _Typist(sheet, columns, options, keys, notes)
+    readings = [(column.name, typist.reading(column)) for column in columns]
+    for row in sheet.rows():
+        item = {}
+        for (name, read), cell in zip(readings, row.cells, strict=False):
+            if cell:
+                try:
+                    value = read(cell)
+                except ContentError as error:
+                    raise ContentError(str(error), name) from None
+                if value is None:
+                    raise ContentError("the file changed while it was being read")
+                item[name] = value
+        yield item
+
+
+def _survey(sheet: Sheet) -> list[Column]:
+    columns = [Column(name) for name in sheet.names]
+    row = None
+    for row in sheet.rows():
+        line, cells, quoted = row
+        for position, cell in enumerate(cells):
+            if cell:
+                columns[position].see(cell, position in quoted, line, sheet.separator)
+    if row and _is_totals_row(row, sheet.header):
+        sheet.source.line = row.line
+        raise ContentError(
+            "the last row looks like totals; delete it or, if it is an item, "
+            "put its label in quotes"
+        )
+    return columns
+
+
+def _is_totals_row(row: Row, header: Row) -> bool:
+    (position, label), *figures = [each for each in enumerate(row.cells) if each[1]]
+    is_marked_as_text = position in row.quoted and position not in header.quoted
+    if is_marked_as_text or not _is_total(label.strip()) or not figures:
+        return False
+    return all(any(read(cell) for read in NUMBERS_BY_MARK.values()) for _, cell in figures)
+
+
+class _Typist:
+    """Chooses how to read each column, given the whole file."""
+
+    def __init__(
+        self, sheet: Sheet, columns: list[Column], options: Options, keys: Keys, notes: list[str]
+    ) -> None:
+        self._sheet = sheet
+        self._options = options
+        self._keys = keys
+        self._notes = notes
+        # Quotes mark text, unless the program that wrote the file puts them around everything.
+        is_lavish = any(column.has_quoted_word for column in columns) or (
+            all(at in sheet.header.quoted for at in range(len(columns)))
+            and not needs_quotes(sheet.header.cells[0])
+        )
+        self._quotes_mark_text = any(column.has_bare_cell for column in columns) or not is_lavish
+        self._quoted_headings = {sheet.names[at] for at in sheet.header.quoted if not is_lavish}
+        proven = {column.proven_mark for column in columns} - {None}
+        # Between commas, "1,5" is as likely to be a list as a number.
+        is_telling = len(proven) == 1 and sheet.separator != ","
+        self._mark = options.decimal or (proven.pop() if is_telling else None)
+
+    def reading(self, column: Column) -> Reading:
+        key_type = self._keys.types.get(column.name)
+        if key_type == "N":
+            return _as_key_number(self._numbers(column))
+        if key_type == "B":
+            return as_binary
+        if key_type == "S" or column.name in self._options.text_columns:
+            return as_text
+        if self._is_marked_as_text(column):
+            return as_text
+        if column.others and column.name not in self._keys.primary:
+            if column.name in self._quoted_headings and column.cells and not column.has_bare_cell:
+                raise self._maybe_json(column)
+            return column.others[0]
+        if numbers := self._numbers(column):
+            return numbers
+        if column.numbers and column.numbers + column.odd_numbers == column.cells > column.numbers:
+            raise self._ambiguous(column)
+        if (other := column.first_other) and 2 * column.numbers >= column.cells:
+            self._notes.append(
+                f"{shown(column.name)} is text because line {other.line} has {shown(other.cell)}"
+            )
+        return as_text
+
+    def _is_marked_as_text(self, column: Column) -> bool:
+        by_heading = column.name in self._quoted_headings
+        if column.has_needless_quotes:
+            return by_heading or (self._quotes_mark_text and not column.has_bare_cell)
+        return by_heading and not (column.has_bare_cell or needs_quotes(column.name))
+
+    def _maybe_json(self, column: Column) -> ContentError:
+        self._sheet.source.line = self._sheet.header.line
+        return ContentError(
+            "the cells may be JSON or text, and a heading that needs its quotes cannot tell; "
+            f"give --text {shown(column.name)} for text, or for JSON a heading without quotes",
+            column.name,
+        )
+
+    def _numbers(self, column: Column) -> Reading | None:
+        """How to read the column as numbers; None if it does not hold numbers."""
+        has_comma = "," in column.marked
+        if column.is_plain_numbers:
+            # Where a semicolon separates cells, 1.234 is often a thousand and more.
+            may_be_thousands = "." in column.marked and "," in column.marks
+            if may_be_thousands and self._mark == ",":
+                return NUMBERS_BY_MARK[","]
+            if may_be_thousands and self._mark is None and self._sheet.separator == ";":
+                raise self._ambiguous(column)
+            return as_number
+        if column.first_other is None or not column.marks:
+            return None
+        if not (has_comma or column.numbers):
+            return None  # Phone numbers and IP addresses come in groups of three digits too.
+        if self._mark in column.marks:
+            return NUMBERS_BY_MARK[self._mark]
+        mark = column.proven_mark
+        if mark and (self._sheet.separator != "," or (mark == "." and column.numbers)):
+            return NUMBERS_BY_MARK[mark]
+        raise self._ambiguous(column)
+
+    def _ambiguous(self, column: Column) -> ContentError:
+        example = column.first_other or column.marked["."]
+        self._sheet.source.line = example.line
+        fixes = [
+            f"give --decimal {mark!r} to read it as {number['N']}"
+            for mark in column.marks
+            if (number := NUMBERS_BY_MARK[mark](example.cell))
+        ] or ["write it as a plain number"]
+        fixes.append(f"or give --text {shown(column.name)} to keep it as text")
+        return ContentError(f"{shown(example.cell)} is ambiguous; {', '.join(fixes)}", column.name)
+
+
+def _as_key_number(numbers: Reading | None) -> Reading:
+    """The table has decided, so 007 is 7 here, and the database refuses what is no number."""
+
+    def read(cell: str) -> Value:
+        return (numbers and numbers(cell)) or {"N": cell.strip()}
+
+    return read

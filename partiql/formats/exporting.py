@@ -1,0 +1,143 @@
+"""Writes a table's items to a file, or tables as a script that recreates them."""
+
+import gzip
+import io
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import BinaryIO, TextIO
+
+from partiql.engine.errors import ResourceNotFoundException, ValidationException
+from partiql.engine.tables.schema import Index, Table
+from partiql.engine.values.model import Item
+from partiql.formats.errors import TransferError, counted, listed, shown
+from partiql.formats.escapes import escape_controls
+from partiql.formats.files import refuse_database
+from partiql.formats.model import Database
+from partiql.formats.writers import WRITERS
+from partiql.grammar.printer import value_to_sql
+from partiql.grammar.tokens import quote_name
+
+STDOUT = ("-", "/dev/stdout")
+"""Replacing what /dev/stdout points to would empty a file that the caller appends to."""
+
+FORMATS_BY_SUFFIX = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv"}
+
+
+def export_table(db: Database, table: str, file: str, format: str | None) -> str:
+    """Write the table to a file, or to stdout for `-`. Returns a summary."""
+    path = Path(file)
+    format = format or format_by_name(file) or "dynamodb-json"
+    key_names = find_table(db, table).primary.key_names
+    to_stdout = file in STDOUT
+    if not to_stdout:
+        refuse_database(path, db.location)
+    try:
+        with nullcontext(sys.stdout) if to_stdout else _text_file(path) as out:
+            count = WRITERS[format](all_items(db, table), out, key_names, True)
+            out.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise TransferError(f"cannot write {file}: {error.strerror or error}") from None
+    return f"Exported {counted(count, 'item')} to {'stdout' if to_stdout else file} as {format}."
+
+
+def find_table(db: Database, name: str) -> Table:
+    try:
+        return db.schema(name)
+    except (ResourceNotFoundException, ValidationException):
+        names = db.table_names()
+        others = f"the tables are {listed(names)}" if names else "the database has no tables"
+        raise TransferError(f"there is no table {shown(name)}; {others}") from None
+
+
+def all_items(db: Database, table: str) -> Iterator[Item]:
+    return db.sql(f"SELECT * FROM {quote_name(table)}").items()
+
+
+def format_by_name(file: str) -> str | None:
+    return FORMATS_BY_SUFFIX.get(Path(file.lower().removesuffix(".gz")).suffix)
+
+
+@contextmanager
+def _text_file(path: Path) -> Iterator[TextIO]:
+    # A device or a pipe has nothing to lose, and must not be replaced by a file.
+    is_stream = path.exists() and not path.is_file()
+    with path.open("wb") if is_stream else _replacing(path) as file:
+        packed = gzip.GzipFile("", "wb", 6, file) if path.suffix.lower() == ".gz" else file
+        with io.TextIOWrapper(packed, "utf-8", newline="") as text:
+            yield text
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    """A new file, which takes the place of `path` once the block has ended well."""
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".export-{secrets.token_hex(6)}.tmp")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError("Permission denied")
+    with draft.open("xb") as file:
+        try:
+            if target.exists():
+                shutil.copymode(target, draft)
+            # The caller closes its own handle; this one stays open for the sync.
+            with open(file.fileno(), "wb", closefd=False) as handle:
+                yield handle
+            os.fsync(file.fileno())
+            file.close()
+            draft.replace(target)
+        finally:
+            file.close()
+            draft.unlink(missing_ok=True)
+
+
+def dump(db: Database, out: TextIO, tables: Sequence[str] = ()) -> None:
+    """Dump these tables, or all. The script is one transaction, so half a dump loads nothing."""
+    schemas = [find_table(db, name) for name in dict.fromkeys(tables or db.table_names())]
+    is_terminal = out.isatty()
+    out.write("BEGIN;\n")
+    for table in schemas:
+        for statement in _statements(db, table):
+            out.write(f"{escape_controls(statement) if is_terminal else statement};\n")
+    out.write("COMMIT;\n")
+
+
+def create_statement(db: Database, table: Table) -> str:
+    return str(next(db.sql(f"SHOW CREATE TABLE {quote_name(table.name)}"))["statement"])
+
+
+def late_indexes(table: Table) -> tuple[list[str], list[str]]:
+    """An index would refuse the items that it cannot hold, so it comes after them, as it once did.
+
+    Gives the statements that drop such indexes, and those that make them again.
+    """
+    late = {
+        f"{quote_name(str(index.name))} ON {quote_name(table.name)}": _definition(index)
+        for index in table.indexes
+        if not index.complete
+    }
+    return [f"DROP INDEX {i}" for i in late], [f"CREATE INDEX {i} {late[i]}" for i in late]
+
+
+def _statements(db: Database, table: Table) -> Iterator[str]:
+    name, (drops, creations) = quote_name(table.name), late_indexes(table)
+    yield create_statement(db, table)
+    yield from drops
+    for item in all_items(db, table.name):
+        yield f"INSERT INTO {name} VALUE {value_to_sql({'M': table.key_of(item) | item})}"
+    yield from creations
+
+
+def _definition(index: Index) -> str:
+    types = {"S": "STRING", "N": "NUMBER", "B": "BINARY"}
+    parts = [f"{quote_name(key.name)} {types[key.type]}" for key in index.key]
+    if (width := len(index.partition)) > 1:
+        parts[:width] = [f"({', '.join(parts[:width])})"]
+    included = f"({', '.join(map(quote_name, index.included))})"
+    projection = {"ALL": "ALL", "KEYS_ONLY": "KEYS"}.get(index.projection, included)
+    return f"({', '.join(parts)}) PROJECT {projection}"

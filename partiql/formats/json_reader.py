@@ -1,0 +1,209 @@
+"""Tells what a JSON file holds, and finds the records in it."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from partiql.engine.values.model import Item, Value
+from partiql.formats.definitions import Attribute, key_definition, shaped, table_from, tables_in
+from partiql.formats.errors import ContentError, shown
+from partiql.formats.files import RecordTooLong, Source
+from partiql.formats.json_cursor import Cursor, Step, open_json
+from partiql.formats.model import Dataset, Json, Keys, Options
+from partiql.formats.records import (
+    RESPONSE_MEMBERS,
+    converted,
+    items_from,
+    refuse_other_than_items,
+    typed_value,
+    unwrapped,
+)
+
+Finder = Callable[[Cursor], Iterator[Any]]
+"""Consumes one of a file's top-level values, and gives the records in it."""
+
+_PAGE_MEMBERS = {"Items", "Count", "ScannedCount", "LastEvaluatedKey", "NextToken"}
+_PAGE_MEMBERS |= RESPONSE_MEMBERS
+
+
+def read_json(source: Source, options: Options) -> list[Dataset]:
+    def dataset(find: Finder, table: str | None = None) -> Dataset:
+        typed = options.format == "dynamodb-json"
+        return Dataset(source, lambda keys: items_from(_records(source, find), keys, typed), table)
+
+    if options.format == "jsonl":
+        return [dataset(Cursor.elements)]
+    first, is_alone = _first_value(source)
+    match first:
+        case [record, *_]:
+            refuse_other_than_items(record)
+        case {"Items": list()} if first.keys() <= _PAGE_MEMBERS:
+            return [dataset(_page)]
+        case {"RequestItems": dict(requests)} if _is_batch(requests):
+            names = _table_names(source, "RequestItems")
+            return [dataset(_at(["RequestItems", name, ...]), name) for name in names]
+        case dict() if _is_batch(first):
+            return [dataset(_at([name, ...]), name) for name in _table_names(source)]
+        case dict() if is_alone and is_model(first):
+            return tables_in_model(source, first)
+        case dict() if is_alone and (tables := tables_in(source, first)):
+            return tables
+        case _:
+            refuse_other_than_items(first)
+    return [dataset(Cursor.elements)]
+
+
+def _first_value(source: Source) -> tuple[Any, bool]:
+    """Enough of the first value to know the file by, and whether that is all of the file."""
+    try:
+        with open_json(source) as cursor:
+            if cursor.peek() != "{":
+                return list(islice(cursor.elements(), 1 if cursor.peek() else 0)), False
+            return cursor.value(), not cursor.peek()
+    except RecordTooLong:
+        with open_json(source) as cursor:
+            if cursor.peek() != "{":
+                raise
+            return cursor.beginning(), False
+
+
+def _records(source: Source, find: Finder) -> Iterator[Any]:
+    with open_json(source) as cursor:
+        while cursor.peek():
+            yield from find(cursor)
+
+
+def _at(path: list[Step]) -> Finder:
+    return lambda cursor: cursor.values_at(path)
+
+
+def _page(cursor: Cursor) -> Iterator[Any]:
+    for name in cursor.entries():
+        if name == "Items":
+            yield from cursor.values_at([...])
+        elif name in _PAGE_MEMBERS:
+            cursor.value()
+        else:
+            raise ContentError(f"the file began as scan output, which has no {shown(str(name))}")
+
+
+def _is_batch(requests: Json) -> bool:
+    if not all(isinstance(listed, list) for listed in requests.values()):
+        return False
+    return any(
+        isinstance(request, dict) and request.keys() & {"PutRequest", "DeleteRequest"}
+        for listed in requests.values()
+        for request in listed[:1]
+    )
+
+
+def _table_names(source: Source, wrapper: str | None = None) -> list[str]:
+    """The tables of all the batch-write-item requests in the file."""
+
+    def tables(cursor: Cursor) -> Iterator[str]:
+        for name in cursor.entries():
+            cursor.skip()
+            yield str(name)
+
+    def wrapped_tables(cursor: Cursor) -> Iterator[str]:
+        for name in cursor.entries():
+            if name == wrapper:
+                yield from tables(cursor)
+            elif not isinstance(cursor.value(), str):
+                raise ContentError(f"a request's tables belong in {wrapper}")
+
+    return list(dict.fromkeys(_records(source, wrapped_tables if wrapper else tables)))
+
+
+# A NoSQL Workbench model holds tables, with the items of each and of its facets.
+
+
+class _KeyAttributes(Struct):
+    PartitionKey: Attribute
+    SortKey: Attribute | None = None
+
+    def definition(self) -> Json:
+        return key_definition([key for key in (self.PartitionKey, self.SortKey) if key])
+
+
+class _Index(Struct):
+    IndexName: str
+    KeyAttributes: _KeyAttributes
+    Projection: Json = msgspec.field(default_factory=lambda: {"ProjectionType": "ALL"})
+
+
+class _Table(Struct):
+    TableName: str
+    KeyAttributes: _KeyAttributes
+    GlobalSecondaryIndexes: list[_Index] = []
+    BillingMode: str | None = None
+    ProvisionedCapacitySettings: Json = {}
+
+
+def is_model(document: Json) -> bool:
+    return "ModelName" in document and isinstance(document.get("DataModel"), list)
+
+
+def tables_in_model(source: Source, model: Json) -> list[Dataset]:
+    source.line = 0
+    datasets = []
+    for position, table in enumerate(shaped(model["DataModel"], list[_Table])):
+        datasets.append(table_from(source, _description(table)))
+        datasets[-1].items = partial(_model_items, source, position)
+    return datasets
+
+
+def _description(table: _Table) -> Json:
+    """The table as create-table takes it. A model gives its indexes the table's capacity."""
+    capacity = {
+        "ProvisionedThroughput": table.ProvisionedCapacitySettings.get("ProvisionedThroughput")
+    }
+    own = table.KeyAttributes.definition() | capacity
+    indexes: list[Json] = [
+        index.KeyAttributes.definition()
+        | {"IndexName": index.IndexName, "Projection": index.Projection, **capacity}
+        for index in table.GlobalSecondaryIndexes
+    ]
+    attributes = {
+        tuple(attribute.values()): attribute
+        for part in (own, *indexes)
+        for attribute in part["AttributeDefinitions"]
+    }
+    return own | {
+        "TableName": table.TableName,
+        "BillingMode": table.BillingMode,
+        "AttributeDefinitions": list(attributes.values()),
+        "GlobalSecondaryIndexes": indexes,
+    }
+
+
+def _model_items(source: Source, position: int, keys: Keys) -> Iterator[Item]:
+    """An item that several facets show is given once."""
+    seen = set()
+    for record in _model_records(source, position):
+        item = converted(unwrapped(record), _model_value)
+        if (spelling := repr(sorted(item.items()))) not in seen:
+            seen.add(spelling)
+            yield item
+
+
+def _model_value(value: Any) -> Value:
+    """Workbench saves a map that was typed in with its type as `{"M": {"M": {...}}}`."""
+    try:
+        return typed_value(value)
+    except ContentError:
+        match value:
+            case {"M": {"M": dict()} as inner} | {"L": {"L": list()} as inner}:
+                return typed_value(inner)
+        raise
+
+
+def _model_records(source: Source, position: int) -> Iterator[Any]:
+    holders: list[list[Step]] = [[], ["TableFacets", ...]]
+    for holder in holders:
+        with open_json(source) as cursor:
+            yield from cursor.values_at(["DataModel", position, *holder, "TableData", ...])

@@ -1,0 +1,275 @@
+"""The commands `import`, `export` and `copy`: their arguments, progress and summaries."""
+
+import os
+import re
+import sys
+from argparse import ArgumentTypeError, Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from os.path import expanduser
+
+import partiql
+from partiql.formats.copying import Copy
+from partiql.formats.errors import TransferError, counted, shown
+from partiql.formats.escapes import escape_controls
+from partiql.formats.exporting import FORMATS_BY_SUFFIX, STDOUT, export_table, format_by_name
+from partiql.formats.files import Progress, no_progress
+from partiql.formats.importing import import_files
+from partiql.formats.model import Confirm, Options
+from partiql.formats.readers import READERS
+from partiql.formats.writers import WRITERS
+from partiql.shell.arguments import LOCATIONS, Parser, open_database
+from partiql.shell.errors import UsageError
+from partiql.shell.questions import confirmer
+from partiql.shell.render.terminal import STATUS, note
+
+_REPLACE = "let an item replace one with the same key"
+
+_IMPORT_EXAMPLES = """\
+examples:
+  {command} orders.csv --key customer,placed     a new table, orders
+  {command} items.jsonl --table app --replace    into a table that exists
+  {command} model.json                           a NoSQL Workbench model
+  {command} template.yaml seed.json              a table, then its items
+  {command} AWSDynamoDB/01234-abcd --key pk,sk   a whole export to S3"""
+
+_EXPORT_EXAMPLES = """\
+examples:
+  {command} orders orders.csv
+  {command} orders orders.json.gz --format dynamodb-json    keeps every type"""
+
+_COPY_EXAMPLES = """\
+examples:
+  {command} dynamodb://eu-west-1 shop.db orders customers     to explore them locally
+  {command} shop.db dynamodb://eu-west-1 orders --max-wcu 50"""
+
+_is_bare_name = re.compile(r"\w[\w-]*").fullmatch
+_typed_name = re.compile(r"(.+?)(?::([SNB]))?", re.DOTALL).fullmatch
+
+
+def import_main(words: Sequence[str]) -> None:
+    given = _import_parser("partiql import", with_database=True).parse(words)
+    with _opened_target(given.database, given) as db:
+        note(_import(db, given, confirmer(given.yes)))
+
+
+def export_main(words: Sequence[str]) -> None:
+    given = _export_parser("partiql export", with_database=True).parse(words)
+    with open_database(given.database, given, read_only=True) as db:
+        note(_export(db, given))
+
+
+def copy_main(words: Sequence[str]) -> None:
+    given = _copy_parser().parse(words)
+    with (
+        open_database(given.source, given, read_only=True) as source,
+        _opened_target(given.target, given) as target,
+        STATUS,
+    ):
+        counts = Copy(source, target, given.tables, given.replace, confirmer(given.yes)).run()
+    note(" ".join(f"Copied {counted(count, 'item')} of {name}." for name, count in counts.items()))
+
+
+def run_import(db: partiql.Database, words: Sequence[str], confirm: Confirm) -> str:
+    """Import as the words after `.import` say. Returns a summary."""
+    given = _import_parser(".import").parse(words)
+    # sqlite3 takes `.import FILE TABLE`.
+    last = given.files[-1]
+    if len(given.files) == 2 and given.table is None and _may_be_table(db, last):
+        given.table = given.files.pop()
+    return _import(db, given, confirm)
+
+
+def run_export(db: partiql.Database, words: Sequence[str]) -> str:
+    """Export as the words after `.export` say. Returns a summary."""
+    return _export(db, _export_parser(".export").parse(words))
+
+
+def _may_be_table(db: partiql.Database, word: str) -> bool:
+    """A misspelt file such as `seed.jsno` must not become a table."""
+    if os.path.isfile(word):
+        return False
+    return word in db.table_names() or (bool(_is_bare_name(word)) and not os.path.exists(word))
+
+
+@contextmanager
+def _opened_target(location: str, given: Namespace) -> Iterator[partiql.Database]:
+    """The database to write to. A file that was made for work which then fails is removed."""
+    is_new = not os.path.lexists(location)
+    with open_database(location, given) as db:
+        try:
+            yield db
+        except BaseException:
+            if is_new and os.path.isfile(location) and not db.table_names():
+                db.close()
+                os.remove(location)
+            raise
+
+
+def _export(db: partiql.Database, given: Namespace) -> str:
+    if not (given.format or format_by_name(given.file)):
+        raise UsageError(
+            f"the name {given.file} does not end in {', '.join(FORMATS_BY_SUFFIX)}; "
+            f"give --format, one of {', '.join(WRITERS)}"
+        )
+    with nullcontext() if given.file in STDOUT else STATUS:
+        return export_table(db, given.table, given.file, given.format)
+
+
+def _import(db: partiql.Database, given: Namespace, confirm: Confirm) -> str:
+    options = Options(
+        table=given.table,
+        key=given.key,
+        format=given.format,
+        encoding=given.encoding,
+        replace=given.replace,
+        decimal=given.decimal,
+        text_columns=tuple(given.text),
+    )
+    try:
+        with _progress_line() if db.is_remote else _progress_bar() as progress:
+            return import_files(db, given.files, options, partiql.connect, progress, confirm)
+    except OSError as error:
+        raise TransferError(
+            f"cannot read {error.filename or 'the input'}: {error.strerror}"
+        ) from None
+
+
+def _import_parser(command: str, with_database: bool = False) -> Parser:
+    parser = _parser(
+        command,
+        with_database,
+        "Load items and table definitions from files. Locally it is all or nothing.",
+        _IMPORT_EXAMPLES,
+    )
+    add = parser.add_argument
+    add(
+        "files",
+        nargs="+",
+        type=expanduser,
+        metavar="FILE",
+        help="a file, an S3 export's folder, or - for stdin",
+    )
+    add(
+        "--table",
+        metavar="T",
+        help="the table (default: the one that the file names, or its own name)",
+    )
+    add(
+        "--key",
+        type=_key,
+        default={},
+        metavar="PK[,SK]",
+        help="create a missing table with this key; PK:S, PK:N or PK:B sets a type",
+    )
+    add("--replace", action="store_true", help=_REPLACE)
+    add(
+        "--format",
+        choices=READERS,
+        metavar="F",
+        help=f"{', '.join(READERS)} (default: by the content)",
+    )
+    add("--encoding", type=_encoding, default="UTF-8", metavar="E", help="default: UTF-8")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="CSV: the decimal mark, . or ,")
+    add(
+        "--text",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="CSV: keep this column as text; may be repeated",
+    )
+    if with_database:
+        parser.add_yes_option()
+    return parser
+
+
+def _export_parser(command: str, with_database: bool = False) -> Parser:
+    parser = _parser(
+        command,
+        with_database,
+        "Write a table's items to a file, which is replaced only once the export is complete.",
+        _EXPORT_EXAMPLES,
+    )
+    add = parser.add_argument
+    add("table", metavar="TABLE")
+    add("file", type=expanduser, metavar="FILE", help="gzipped if it ends in .gz; - for stdout")
+    add(
+        "--format",
+        choices=WRITERS,
+        metavar="F",
+        help=f"{', '.join(WRITERS)} (default: by the file's name)",
+    )
+    return parser
+
+
+def _copy_parser() -> Parser:
+    description = "Copy tables, with their keys, indexes and items, between any two databases."
+    parser = _parser("partiql copy", False, description, _COPY_EXAMPLES)
+    add = parser.add_argument
+    add("source", metavar="SOURCE", help=LOCATIONS)
+    add("target", metavar="TARGET", help="likewise; a file is created if it is missing")
+    add("tables", nargs="+", metavar="TABLE")
+    add("--replace", action="store_true", help=_REPLACE)
+    parser.add_yes_option()
+    parser.add_remote_options()
+    return parser
+
+
+def _parser(command: str, with_database: bool, description: str, examples: str) -> Parser:
+    parser = Parser(
+        prog=command,
+        description=description,
+        examples=examples.format(command=f"{command} shop.db" if with_database else command),
+    )
+    if with_database:
+        parser.add_argument("database", metavar="DATABASE", help=LOCATIONS)
+        parser.add_remote_options()
+    return parser
+
+
+def _key(text: str) -> dict[str, str | None]:
+    parts = [_typed_name(part.strip()) for part in text.split(",")]
+    key = {part[1]: part[2] for part in parts if part}
+    if len(key) != len(parts) or len(key) > 2:
+        raise ArgumentTypeError("expected a partition key and perhaps a sort key, as in pk,sk")
+    return key
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except (LookupError, ValueError):
+        raise ArgumentTypeError(f"{shown(name)} is no known text encoding") from None
+    return name
+
+
+@contextmanager
+def _progress_line() -> Iterator[Progress]:
+    """For a remote import, whose writes report on the same line, and which may stop to ask."""
+    with STATUS:
+        yield lambda name, done, size: STATUS.show(f"checking {name}: {done / (size or 1):.0%}")
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Progress]:
+    """A bar on stderr that is gone when the block ends; nothing unless that is a terminal."""
+    if not sys.stderr.isatty():
+        yield no_progress
+        return
+    from rich import progress
+    from rich.console import Console
+
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.DownloadColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    ) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda name, done, size: bar.update(
+            task, description=escape_controls(name[-30:]), completed=done, total=size
+        )

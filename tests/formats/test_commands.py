@@ -1,0 +1,164 @@
+import gzip
+import io
+import os
+import stat
+import sys
+
+import pytest
+
+import partiql
+from partiql.formats import exporting
+from partiql.formats.errors import TransferError
+from partiql.shell.arguments import HelpShown
+from partiql.shell.cli import main
+from partiql.shell.errors import UsageError
+from partiql.shell.transfer import run_export
+
+
+def test_several_files_are_all_or_nothing(work):
+    work.load("id\n1\n")
+    work.write("new.csv", "id\n1\n")
+    work.write("data.csv", "id\n2\n1\n")
+    assert "data.csv, line 3: duplicate key" in work.refused("new.csv", "data.csv", "--key", "id")
+
+
+def test_with_replace_the_last_item_wins(work):
+    work.load("id,a\n1,x\n")
+    assert work.load("id,b\n1,y\n1,z\n", "--replace") == [{"id": 1, "b": "z"}]
+
+
+def test_a_failed_import_leaves_an_open_transaction_as_it_was(work):
+    with work.db.transaction():
+        work.load("id\n1\n")
+        work.refusal("id\n2\n2\n")
+        assert work.db.in_transaction
+    assert work.rows() == [{"id": 1}]
+
+
+def test_the_table_and_the_key_must_be_known(work):
+    assert "no table 'orders'" in work.refusal("id\n1\n", name="orders.csv.gz", key=None)
+    assert "choose a name with --table" in work.refusal("id\n1\n", name="my orders.csv")
+    assert "No such file" in work.refused("absent.csv")
+    work.create("id:S")
+    assert "which is id:S" in work.refusal("id\n1\n", key="id:N")
+
+
+@pytest.mark.parametrize(
+    "words", [[], ["f", "--key", "a,b,c"], ["f", "--key", "a,"], ["f", "--encoding", "rot13"]]
+)
+def test_a_wrong_call_raises(work, words):
+    with pytest.raises(UsageError):
+        work.run(*words)
+
+
+def test_help_does_not_exit(work, capsys):
+    with pytest.raises(HelpShown):
+        work.run("--help")
+    assert "--replace" in capsys.readouterr().out
+
+
+def test_a_message_holds_no_terminal_control(work):
+    message = work.refusal('{"id": "\\u001b[2J"}' * 2)
+    assert "duplicate key" in message
+    assert message.isprintable()
+
+
+def test_a_terminal_gets_a_progress_bar(work, monkeypatch):
+    terminal = io.StringIO()
+    terminal.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    work.load("id\n1\n", "--table", "data", name="[b]rows.csv")
+    assert "[b]rows.csv" in terminal.getvalue()
+    assert "100%" in terminal.getvalue()
+
+
+def test_the_command_line_imports_and_exports(work, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"id,n\na,-1\n")))
+    assert main(["import", "shop.db", "--key", "id", "-", "--table", "orders"]) == 0
+    assert main(["export", "shop.db", "orders", "-", "--format", "jsonl"]) == 0
+    assert main(["export", "shop.db", "orders", "out.CSV.gz"]) == 0
+    out, err = capsys.readouterr()
+    assert out == '{"id":"a","n":-1}\n'
+    assert err.startswith("Imported 1 item into the new table orders.\n")
+    assert gzip.decompress((work.folder / "out.CSV.gz").read_bytes()) == b"id,n\na,-1\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "status"),
+    [
+        (["import", "new.db", "bad.csv", "--key", "id"], 1),
+        (["import", "new.db", "absent.csv"], 1),
+        (["import", "bad.csv", "bad.csv"], 1),
+        (["import", "new.db"], 2),
+        (["export", "new.db", "orders", "out.csv"], 1),
+        (["export", "new.db", "orders", "out.csv", "--format", "xml"], 2),
+    ],
+)
+def test_a_failure_leaves_no_file_behind(work, capsys, words, status):
+    work.write("bad.csv", "id\n1\n1\n")
+    assert main(words) == status
+    assert os.listdir() == ["bad.csv"]
+    out, err = capsys.readouterr()
+    assert (out, bool(err)) == ("", True)
+
+
+def test_a_failed_import_keeps_a_database_that_was_there(work):
+    partiql.connect("empty.db").close()
+    assert main(["import", "empty.db", "absent.csv"]) == 1
+    assert os.path.exists("empty.db")
+
+
+@pytest.mark.parametrize("target", ["shop.db", "shop.db-wal", "link", "other.db", "other.db-wal"])
+def test_an_export_never_overwrites_a_database(work, target):
+    work.load("id\n1\n")
+    work.db.save("shop.db")
+    work.db.save("other.db")
+    os.symlink("shop.db", "link")
+    with partiql.connect("shop.db") as db, pytest.raises(TransferError, match="database"):
+        run_export(db, ["data", target, "--format", "csv"])
+    for name in ("shop.db", "other.db"):
+        with partiql.connect(name) as db:
+            assert db.scan(TableName="data")["Count"] == 1
+
+
+def test_an_export_replaces_its_target_only_when_complete(work, monkeypatch):
+    def interrupted(db, table):
+        yield from work.items()
+        raise KeyboardInterrupt
+
+    work.load("id\n1\n")
+    target = work.folder / work.write("out.jsonl", "old")
+    target.chmod(0o600)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(exporting, "all_items", interrupted)
+        run_export(work.db, ["data", "out.jsonl"])
+    assert (target.read_text(), sorted(os.listdir())) == ("old", ["data", "out.jsonl"])
+    run_export(work.db, ["data", "out.jsonl"])
+    assert (target.read_text(), stat.S_IMODE(target.stat().st_mode)) == ('{"id":1}\n', 0o600)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["date", "out.csv"], "the tables are 'data'"),
+        (["data", "absent/out.csv"], "cannot write absent/out.csv"),
+    ],
+)
+def test_an_export_says_what_is_wrong(work, words, message):
+    work.create()
+    with pytest.raises(TransferError, match=message):
+        run_export(work.db, words)
+
+
+def test_an_export_needs_a_format(work):
+    work.create()
+    with pytest.raises(UsageError, match="give --format"):
+        run_export(work.db, ["data", "out.txt"])
+
+
+def test_the_prompt_takes_a_table_after_the_file_as_sqlite3_does(work):
+    work.run(work.write("rows.csv", "id\n1\n"), "orders", "--key", "id")
+    work.run(work.write("more.csv", "id\n2\n"), "orders")
+    assert work.rows("orders") == [{"id": 1}, {"id": 2}]
+    assert "No such file" in work.refused("rows.csv", "more.cvs", "--key", "id")
