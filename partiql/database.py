@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -124,6 +124,27 @@ class Database(Operations):
         concerns the last one. Without `replace`, a key that is taken is a DuplicateItemException.
         """
         return self._backend.load(table, items, replace)
+
+    def import_files(
+        self,
+        *paths: str | os.PathLike[str],
+        table: str | None = None,
+        key: str | Sequence[str] | None = None,
+        replace: bool = False,
+        parameters: Mapping[str, object] | None = None,
+    ) -> dict[str, int]:
+        """Load templates, models and items as `partiql import` does: locally, all or nothing.
+
+        `key` is `"pk,sk"` or `["pk", "sk:N"]`, and `parameters` fills in a template. Returns the
+        number of items that each table got.
+        """
+        from partiql.formats.importing import import_files
+        from partiql.formats.model import Options, parse_key
+
+        given = {name: str(value) for name, value in (parameters or {}).items()}
+        options = Options(table, parse_key(key) if key else {}, replace=replace, parameters=given)
+        tables = import_files(self, list(map(os.fspath, paths)), options, connect)
+        return {each.name: each.count for each in tables}
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Copy the database, as it is at one moment, to a new file."""

@@ -38,6 +38,7 @@ from partiql.engine.sql.result import Preview, Result
 from partiql.engine.tables.backend import Stats
 from partiql.engine.tables.schema import Index, KeyAttribute, Table
 from partiql.engine.values.plain import from_python, item_to_python, to_python
+from partiql.formats.errors import TransferError
 
 __all__ = [
     "FUNCTION_NAMES",
@@ -75,6 +76,7 @@ __all__ = [
     "TransactionCanceledException",
     "TransactionConflictException",
     "TransactionInProgressException",
+    "TransferError",
     "TrimmedDataAccessException",
     "UnknownOperationException",
     "ValidationException",

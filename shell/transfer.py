@@ -6,6 +6,7 @@ import sys
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from itertools import chain
 from os.path import expanduser
 
 import partiql
@@ -14,8 +15,8 @@ from partiql.formats.errors import TransferError, counted, shown
 from partiql.formats.escapes import escape_controls
 from partiql.formats.exporting import FORMATS_BY_SUFFIX, STDOUT, export_table, format_by_name
 from partiql.formats.files import Progress, no_progress
-from partiql.formats.importing import import_files
-from partiql.formats.model import Confirm, Options
+from partiql.formats.importing import Imported, import_files
+from partiql.formats.model import Confirm, Options, parse_key
 from partiql.formats.readers import READERS
 from partiql.formats.writers import WRITERS
 from partiql.shell.arguments import LOCATIONS, Parser, open_database
@@ -44,7 +45,6 @@ examples:
   {command} shop.db dynamodb://eu-west-1 orders --max-wcu 50"""
 
 _is_bare_name = re.compile(r"\w[\w-]*").fullmatch
-_typed_name = re.compile(r"(.+?)(?::([SNB]))?", re.DOTALL).fullmatch
 
 
 def import_main(words: Sequence[str]) -> None:
@@ -126,13 +126,20 @@ def _import(db: partiql.Database, given: Namespace, confirm: Confirm) -> str:
         decimal=given.decimal,
         text_columns=tuple(given.text),
     )
-    try:
-        with _progress_line() if db.is_remote else _progress_bar() as progress:
-            return import_files(db, given.files, options, partiql.connect, progress, confirm)
-    except OSError as error:
-        raise TransferError(
-            f"cannot read {error.filename or 'the input'}: {error.strerror}"
-        ) from None
+    with _progress_line() if db.is_remote else _progress_bar() as progress:
+        tables = import_files(db, given.files, options, partiql.connect, progress, confirm)
+    return " ".join(chain.from_iterable(map(_summary, tables))) or "There was nothing to import."
+
+
+def _summary(table: Imported) -> Iterator[str]:
+    if table.has_items:
+        where = f"the new table {table.name}" if table.is_new else table.name
+        yield f"Imported {counted(table.count, 'item')} into {where}."
+    elif table.is_new:
+        yield f"Created the table {table.name}."
+    else:
+        yield f"The table {table.name} already exists."
+    yield from table.notes
 
 
 def _import_parser(command: str, with_database: bool = False) -> Parser:
@@ -228,11 +235,10 @@ def _parser(command: str, with_database: bool, description: str, examples: str) 
 
 
 def _key(text: str) -> dict[str, str | None]:
-    parts = [_typed_name(part.strip()) for part in text.split(",")]
-    key = {part[1]: part[2] for part in parts if part}
-    if len(key) != len(parts) or len(key) > 2:
-        raise ArgumentTypeError("expected a partition key and perhaps a sort key, as in pk,sk")
-    return key
+    try:
+        return parse_key(text)
+    except TransferError as error:
+        raise ArgumentTypeError(error.message) from None
 
 
 def _encoding(name: str) -> str:

@@ -4,7 +4,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -31,6 +31,19 @@ from partiql.grammar.printer import value_to_sql
 Tables = dict[str, list[Dataset]]
 
 
+@dataclass(frozen=True)
+class Imported:
+    """What an import did to one table."""
+
+    name: str
+    count: int
+    is_new: bool
+    has_items: bool
+    """False if the files held only its definition."""
+    notes: list[str]
+    """Choices of the readers that the user should hear of."""
+
+
 def import_files(
     db: Database,
     names: Sequence[str],
@@ -38,10 +51,14 @@ def import_files(
     connect: Connect,
     progress: Progress = no_progress,
     confirm: Confirm = lambda question: None,
-) -> str:
-    """Import every file or, locally, none. Returns a summary."""
+) -> list[Imported]:
+    """Import every file or, locally, none."""
     with ExitStack() as cleanup:
-        files = [_read(db, name, options, progress, cleanup) for name in names]
+        try:
+            files = [_read(db, name, options, progress, cleanup) for name in names]
+        except OSError as error:
+            name = error.filename or "the input"
+            raise TransferError(f"cannot read {name}: {error.strerror}") from None
         destinations = [pair for datasets in files for pair in _name_tables(datasets, options)]
         if db.is_remote:
             return _load(db, destinations, partial(_load_remote, db, options, connect, confirm))
@@ -97,7 +114,7 @@ def _load(
     db: Database,
     destinations: list[tuple[str | None, Dataset]],
     load: Callable[[Tables], dict[str, int]],
-) -> str:
+) -> list[Imported]:
     existing = set(db.table_names())
     defined = {table for table, dataset in destinations if table and dataset.definition}
     by_table: Tables = {}
@@ -105,10 +122,16 @@ def _load(
         table = table or _default_table(dataset.source, existing, defined)
         by_table.setdefault(table, []).append(dataset)
 
-    sentences: list[str] = []
-    for table, count in load(by_table).items():
-        sentences.extend(_summary(table, table not in existing, count, by_table[table]))
-    return " ".join(sentences) or "There was nothing to import."
+    return [
+        Imported(
+            table,
+            count,
+            table not in existing,
+            any(dataset.items for dataset in by_table[table]),
+            [f"In {d.source.name}, {'; '.join(d.notes)}." for d in by_table[table] if d.notes],
+        )
+        for table, count in load(by_table).items()
+    ]
 
 
 def _load_local(db: Database, options: Options, connect: Connect, tables: Tables) -> dict[str, int]:
@@ -142,17 +165,6 @@ def _default_table(source: Source, existing: set[str], defined: set[str]) -> str
     path = source.path
     stem = Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
     return next(iter(defined)) if len(defined) == 1 and stem not in existing else stem
-
-
-def _summary(table: str, is_new: bool, count: int, datasets: list[Dataset]) -> Iterator[str]:
-    if any(dataset.items for dataset in datasets):
-        where = f"the new table {table}" if is_new else table
-        yield f"Imported {counted(count, 'item')} into {where}."
-    else:
-        yield f"Created the table {table}." if is_new else f"The table {table} already exists."
-    for dataset in datasets:
-        if dataset.notes:
-            yield f"In {dataset.source.name}, {'; '.join(dataset.notes)}."
 
 
 _ON_DEMAND = {"BillingMode": "PAY_PER_REQUEST"}

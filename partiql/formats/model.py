@@ -1,6 +1,7 @@
 """What readers, imports and exports pass to each other."""
 
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,9 +9,12 @@ from typing import Any, Protocol
 
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import Item, Json, Value
+from partiql.formats.errors import TransferError
 from partiql.formats.files import Source
 
 __all__ = ["Confirm", "Connect", "Database", "Dataset", "Item", "Json", "Keys", "Options", "Value"]
+
+_typed_name = re.compile(r"(.+?)(?::([SNB]))?", re.DOTALL).fullmatch
 
 Confirm = Callable[[str], None]
 """Puts a question to the user, and raises unless the answer is yes."""
@@ -53,6 +57,17 @@ class Options:
     replace: bool = False
     decimal: str | None = None
     text_columns: tuple[str, ...] = ()
+    parameters: Mapping[str, str] = field(default_factory=dict)
+    """Values for a template's parameters and variables."""
+
+
+def parse_key(given: str | Sequence[str]) -> dict[str, str | None]:
+    """Read `pk,sk:N`, or the same as a list."""
+    names = [name.strip() for name in given.split(",")] if isinstance(given, str) else given
+    key = {part[1]: part[2] for part in map(_typed_name, names) if part}
+    if len(key) != len(names) or len(key) > 2:
+        raise TransferError("expected a partition key and perhaps a sort key, as in pk,sk")
+    return key
 
 
 @dataclass(frozen=True)

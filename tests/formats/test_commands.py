@@ -162,3 +162,14 @@ def test_the_prompt_takes_a_table_after_the_file_as_sqlite3_does(work):
     work.run(work.write("more.csv", "id\n2\n"), "orders")
     assert work.rows("orders") == [{"id": 1}, {"id": 2}]
     assert "No such file" in work.refused("rows.csv", "more.cvs", "--key", "id")
+
+
+def test_the_library_imports_without_a_word(work, capsys):
+    path = work.folder / work.write("orders.csv", "id,at\n1,2\n")
+    assert work.db.import_files(path, key="id:S,at") == {"orders": 1}
+    assert work.db.import_files(path, table="other", key=["at"]) == {"other": 1}
+    assert (work.key("orders"), work.key("other")) == ("id:S,at:N", "at:N")
+    with pytest.raises(partiql.TransferError, match="line 2: duplicate key"):
+        work.db.import_files(path)
+    assert work.db.import_files(path, replace=True) == {"orders": 1}
+    assert capsys.readouterr() == ("", "")
