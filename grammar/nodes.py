@@ -41,6 +41,10 @@ class Node(Struct, frozen=True, kw_only=True):
 class Expr(Node, frozen=True):
     """Anything that has a value."""
 
+    def shown(self) -> Expr:
+        """What to print for it. A node that no parser makes gives the syntax that it stands for."""
+        return self
+
 
 class Slot(Expr, frozen=True, kw_only=True):
     """A value that changes between runs of one tree: it is `args[slot]`."""

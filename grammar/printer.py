@@ -55,13 +55,15 @@ def _print(expr: Expr, args: Sequence[dict[str, Any] | None]) -> tuple[int, str]
     def listed(members: Iterable[Expr], within: int = _OR, separator: str = ", ") -> str:
         return separator.join([to_sql(member, args, within) for member in members])
 
+    while (shown := expr.shown()) is not expr:
+        expr = shown
     match expr:
+        case nodes.Not(operand, 1) if isinstance(test := operand.shown(), nodes.Is):
+            return _PREDICATE, f"{to_sql(test.operand, args, _SUM)} IS NOT {test.type}"
         case nodes.Or(terms):
             return _OR, listed(terms, _AND, " OR ")
         case nodes.And(terms):
             return _AND, listed(terms, _NOT, " AND ")
-        case nodes.Not(nodes.Is(operand, type_name), 1):
-            return _PREDICATE, f"{to_sql(operand, args, _SUM)} IS NOT {type_name}"
         case nodes.Not(operand, times):
             return _NOT, "NOT " * times + to_sql(operand, args, _PREDICATE)
         case nodes.Compare(operator, left, right):

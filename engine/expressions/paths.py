@@ -7,7 +7,6 @@ from partiql.engine.errors import ValidationException
 from partiql.engine.values.model import Item, Value
 from partiql.grammar.nodes import Path, Step
 
-Getter = Callable[[Item], Value | None]
 Tree = dict[Step, Any]
 """Paths that share their beginnings: each step leads to a further Tree, or to a leaf."""
 
@@ -23,18 +22,14 @@ def step_into(value: Value | None, step: Step) -> Value | None:
     return found
 
 
-def compile_path(path: Path) -> Getter:
-    name, steps = path.name, path.steps
-    if not steps:
-        return lambda item: item.get(name)
+def follow(value: Value | None, steps: Iterable[Step]) -> Value | None:
+    for step in steps:
+        value = step_into(value, step)
+    return value
 
-    def follow(item: Item) -> Value | None:
-        value = item.get(name)
-        for step in steps:
-            value = step_into(value, step)
-        return value
 
-    return follow
+def value_at(item: Item, path: Path) -> Value | None:
+    return follow(item.get(path.name), path.steps)
 
 
 def path_tree(leaves: Iterable[tuple[Path, object]]) -> Tree:

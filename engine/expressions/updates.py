@@ -1,12 +1,14 @@
 """Applies the actions of an update to an item."""
 
+from collections.abc import Callable
 from decimal import Decimal
+from functools import cached_property
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.expressions.evaluate import compile_value
+from partiql.engine.expressions.evaluate import Getter, compile_value
 from partiql.engine.expressions.functions import UPDATE_FUNCTIONS
 from partiql.engine.expressions.operators import number
-from partiql.engine.expressions.paths import Tree, compile_path, path_tree, step_into
+from partiql.engine.expressions.paths import Tree, path_tree, step_into, value_at
 from partiql.engine.values.model import SET_TYPES, Args, Item, Value, type_of
 from partiql.engine.values.numbers import EXACT, check_number
 from partiql.engine.values.validation import make_set
@@ -23,52 +25,85 @@ def target_of(action: Action) -> Path:
     return action.target
 
 
-def apply_actions(item: Item, actions: tuple[Action, ...], args: Args) -> Item:
-    """The updated item. Every operand and list index refers to the item as it was."""
-    edits = path_tree((target_of(action), (_new_value(action, item, args),)) for action in actions)
-    updated: Item = _edit({"M": item}, edits)["M"] if edits else dict(item)
-    return updated
+class Update:
+    """The actions of an update, compiled on first use."""
+
+    def __init__(self, actions: tuple[Action, ...]) -> None:
+        self.actions = actions
+
+    @cached_property
+    def _edits(self) -> Tree:
+        return path_tree((target_of(action), _compile_action(action)) for action in self.actions)
+
+    def apply(self, item: Item, args: Args) -> Item:
+        """The updated item. Every operand and list index refers to the item as it was."""
+        edits = _computed(self._edits, item, args)
+        updated: Item = _edit({"M": item}, edits)["M"] if edits else dict(item)
+        return updated
 
 
-def _new_value(action: Action, item: Item, args: Args) -> Value | None:
+def _computed(edits: Tree, item: Item, args: Args) -> Tree:
+    """The same tree with each target's new value, in a tuple so that it is told from a branch."""
+    return {
+        step: _computed(edit, item, args) if type(edit) is dict else (edit(item, args),)
+        for step, edit in edits.items()
+    }
+
+
+def _compile_action(action: Action) -> Getter:
     """What the target becomes; None removes it."""
     if action.value is None:
-        return None
-    value = operand_value(action.value, item, args)
+        return lambda item, args: None
+    operand, target = compile_operand(action.value), target_of(action)
     if action.verb == "SET":
-        return value
-    current = compile_path(target_of(action))(item)
+        return operand
+    return lambda item, args: _adjusted(value_at(item, target), action.verb, operand(item, args))
+
+
+def _adjusted(current: Value | None, verb: str, value: Value) -> Value | None:
+    """The result of the classic ADD or DELETE."""
     tag = type_of(value)
     if current is None:
-        return value if action.verb == "ADD" else None
-    if action.verb == "ADD" and tag == "N":
+        return value if verb == "ADD" else None
+    if verb == "ADD" and tag == "N":
         return _sum(current, "+", value)
-    if action.verb == "ADD" and tag == "L" and tag in current:  # only the legacy ADD gets here
+    if verb == "ADD" and tag == "L" and tag in current:  # only the legacy ADD gets here
         return {"L": current["L"] + value["L"]}
     if tag not in current or tag not in SET_TYPES:
         raise ValidationException(BAD_OPERAND)
-    combine = set.union if action.verb == "ADD" else set.difference
+    combine = set.union if verb == "ADD" else set.difference
     members = combine(set(current[tag]), value[tag])
     return make_set(tag, members) if members else None
 
 
-def operand_value(expr: Expr, item: Item, args: Args) -> Value:
+def compile_operand(expr: Expr) -> Callable[[Item, Args], Value]:
     """Unlike in a query, an absent or mistyped operand is an error."""
     match expr:
         case Arithmetic("+" | "-" as symbol, left, right):
-            return _sum(operand_value(left, item, args), symbol, operand_value(right, item, args))
+            one, two = compile_operand(left), compile_operand(right)
+            return lambda item, args: _sum(one(item, args), symbol, two(item, args))
         case Call("if_not_exists", (path, default)):
-            return compile_value(path, args)(item) or operand_value(default, item, args)
+            own, other = compile_value(path), compile_operand(default)
+            return lambda item, args: own(item, args) or other(item, args)
         case Call("list_append", (first, second)):
-            lists = operand_value(first, item, args), operand_value(second, item, args)
-            joined: Value | None = UPDATE_FUNCTIONS["list_append"].apply(*lists)
-            if joined is None:
-                raise ValidationException(BAD_OPERAND)
-            return joined
-    if (value := compile_value(expr, args)(item)) is None:
-        hint = f"{to_sql(expr, args)[:100]} has no value in an item to be updated."
-        raise ValidationException(ABSENT_OPERAND).at(expr.span, hint)
-    return value
+            one, two = compile_operand(first), compile_operand(second)
+            return lambda item, args: _appended(one(item, args), two(item, args))
+    get = compile_value(expr)
+
+    def required(item: Item, args: Args) -> Value:
+        if (value := get(item, args)) is None:
+            hint = f"{to_sql(expr, args)[:100]} has no value in an item to be updated."
+            raise ValidationException(ABSENT_OPERAND).at(expr.span, hint)
+        return value
+
+    return required
+
+
+def _appended(first: Value, second: Value) -> Value:
+    joined: Value | None = UPDATE_FUNCTIONS["list_append"].apply(first, second)
+    if joined is None:
+        raise ValidationException(BAD_OPERAND)
+    return joined
 
 
 def _sum(left: Value, symbol: str, right: Value) -> Value:

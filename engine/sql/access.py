@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 
-from partiql.engine.expressions.evaluate import compile_condition
-from partiql.engine.expressions.matcher import Matcher
+from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.sql.key_cover import Branch, branch_keys, branch_ranges, sole_key
 from partiql.engine.sql.moves import each_once
 from partiql.engine.sql.operators import Batches, Run, Step
+from partiql.engine.sql.with_args import compile_condition
 from partiql.engine.tables.backend import Read
 from partiql.engine.tables.ranges import KeyRange, merge_ranges
 from partiql.engine.tables.schema import Index, Table
@@ -62,15 +62,16 @@ class Access(Step):
 
         A query skips the ranges in `done`, and adds those that it reads.
         """
-        return self._read(run, Matcher(self.filter, run.args), None, wanted)
+        return self._read(run, Predicate(self.filter), None, wanted)
 
     def _read(
-        self, run: Run, matcher: Matcher, key_range: KeyRange | None, wanted: int | None
+        self, run: Run, matcher: Predicate, key_range: KeyRange | None, wanted: int | None
     ) -> Batches:
         read = Read(
             self.table,
             self.index,
             matcher,
+            run.args,
             key_range,
             self.reverse,
             self.fetch,
@@ -122,7 +123,7 @@ class Query(Access):
     def rows_for(
         self, run: Run, bindings: Iterable[Args], wanted: int | None = None, done: Done = None
     ) -> Batches:
-        ranges, matcher = self._ranges(bindings), Matcher(self.filter, run.args)
+        ranges, matcher = self._ranges(bindings), Predicate(self.filter)
         for key_range in reversed(ranges) if self.reverse else ranges:
             if done is not None:
                 if (bounds := (key_range.low, key_range.high)) in done:

@@ -9,10 +9,10 @@ from functools import partial, reduce
 from typing import Any
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.expressions.evaluate import compile_column
 from partiql.engine.expressions.operators import number
 from partiql.engine.sql.access import Access
 from partiql.engine.sql.operators import Batches, Run, Step, in_batches
+from partiql.engine.sql.with_args import compile_column
 from partiql.engine.storage.records import uncollected
 from partiql.engine.values.model import NULL, TRUE, Args, Value, type_of
 from partiql.engine.values.numbers import EXACT, OVERFLOW, ROUNDED

@@ -12,11 +12,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from partiql.engine.dynamodb.partiql.first_pass import refuse
-from partiql.engine.expressions.evaluate import compile_condition, constant
-from partiql.engine.expressions.paths import compile_path
+from partiql.engine.expressions.evaluate import constant
+from partiql.engine.expressions.paths import value_at
 from partiql.engine.sql.access import Access
 from partiql.engine.sql.forms import as_typed, is_quoted, string_hint
 from partiql.engine.sql.operators import Run
+from partiql.engine.sql.with_args import compile_condition
 from partiql.engine.tables.backend import Stats
 from partiql.engine.tables.schema import TYPE_WORDS
 from partiql.engine.values.model import Args, Item, members_of, type_of
@@ -85,7 +86,7 @@ class Guard(Struct):
                 return f"{found.name} is a {TYPE_WORDS[wanted]}. {_type_hint(tags)}"
         paths = self._relied_on()
         sample = self._sample(run) if paths else []
-        absent = (path for path in paths if sample and not any(map(compile_path(path), sample)))
+        absent = (path for path in paths if sample and not any(value_at(i, path) for i in sample))
         return next(filter(None, (_absence_hint(p, self.access, sample) for p in absent)), None)
 
     def _relied_on(self) -> list[Path]:

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
-from partiql.engine.expressions.evaluate import compile_condition, compile_value
-from partiql.engine.expressions.paths import Getter
 from partiql.engine.sql.access import Access, KeyLookup
 from partiql.engine.sql.operators import BATCH, Batches, Run, Step
+from partiql.engine.sql.with_args import Getter, compile_condition, compile_value
 from partiql.engine.values.model import NULL, Args, Item, members_of
 from partiql.engine.values.order import identity
 from partiql.grammar.nodes import Expr

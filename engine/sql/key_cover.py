@@ -12,8 +12,9 @@ from itertools import product
 from math import prod
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.expressions.evaluate import compile_value, listed_values
+from partiql.engine.expressions.evaluate import listed_values
 from partiql.engine.expressions.key_predicates import KeyCondition, key_condition
+from partiql.engine.sql.with_args import compile_value
 from partiql.engine.storage.keys import encode_key
 from partiql.engine.tables.ranges import KeyRange, KeyTest, key_range
 from partiql.engine.tables.schema import Index, KeyAttribute

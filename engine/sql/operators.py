@@ -7,8 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from msgspec import Struct
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.expressions.evaluate import compile_column, compile_condition, compile_value
-from partiql.engine.expressions.paths import Getter
+from partiql.engine.sql.with_args import Getter, compile_column, compile_condition, compile_value
 from partiql.engine.tables.backend import Backend, Cutoff, Stats
 from partiql.engine.values.model import NULL, Args, Item, Value
 from partiql.engine.values.order import identities, identity

@@ -7,13 +7,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from partiql.engine.expressions.evaluate import compile_column
+from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.sql.access import Access
 from partiql.engine.sql.operators import BATCH, Batches, Run, Step, in_batches
+from partiql.engine.sql.with_args import compile_column
 from partiql.engine.tables.backend import Cutoff
 from partiql.engine.values.model import NULL, Args, Item
 from partiql.engine.values.order import sort_key, sort_keys
-from partiql.grammar.nodes import Compare, Constant, Not, Path
+from partiql.grammar.nodes import Compare, Constant, Not, Path, all_of
 from partiql.grammar.printer import to_sql
 from partiql.grammar.statements import Ordering
 
@@ -43,7 +44,12 @@ class Sort(Step):
             rows += batch
             if keep and len(rows) >= max(2 * keep, BATCH // 8):
                 rows = ordered(rows)
-                cutoff.condition = _not_after(self.terms[0], rows[-1], run.args)
+                terms_ = (
+                    [self.input.filter, _not_after(self.terms[0], rows[-1], run.args)]
+                    if isinstance(self.input, Access)
+                    else []
+                )
+                cutoff.predicate = Predicate(all_of([t for t in terms_ if t]))
         return in_batches(ordered(rows))
 
     def explain(self, args: Args) -> list[str]:

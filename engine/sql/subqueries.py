@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from partiql.engine.dynamodb.partiql.first_pass import refuse
 from partiql.engine.errors import ValidationException
-from partiql.engine.expressions.evaluate import compile_value
 from partiql.engine.sql.context import Context, Extra, Selection
 from partiql.engine.sql.operators import Run, Step
+from partiql.engine.sql.with_args import compile_value
 from partiql.engine.values.model import NULL, Value
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Node, rewrite

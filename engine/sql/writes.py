@@ -8,10 +8,11 @@ from partiql.engine.dynamodb.partiql.dialect import check_set_operand
 from partiql.engine.dynamodb.partiql.read_plan import wrong_key_type
 from partiql.engine.dynamodb.partiql.write_plan import AS_WRITE, check_item_has_key, returned_rows
 from partiql.engine.errors import ValidationException
-from partiql.engine.expressions.evaluate import compile_condition, compile_value, constant
+from partiql.engine.expressions.evaluate import constant
 from partiql.engine.sql.access import Access
 from partiql.engine.sql.guard import Guard
 from partiql.engine.sql.operators import Batches, Run, Step
+from partiql.engine.sql.with_args import compile_condition, compile_value
 from partiql.engine.tables.schema import Table
 from partiql.engine.tables.writes import Change, Write, check_actions, key_write, put_write
 from partiql.engine.values.model import NULL, TRUE, Args, Item

@@ -8,12 +8,11 @@ from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
-from partiql.engine.expressions.matcher import Matcher
+from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.tables.ranges import KeyRange
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.writes import Change, Write
-from partiql.engine.values.model import Item, Json
-from partiql.grammar.nodes import Expr
+from partiql.engine.values.model import Args, Item, Json
 
 T = TypeVar("T")
 
@@ -34,7 +33,8 @@ class Stats(Struct):
 class Cutoff(Struct):
     """A condition that a caller tightens while it reads. A backend may skip the items that fail."""
 
-    condition: Expr | None = None
+    predicate: Predicate | None = None
+    """The read's own condition and the caller's, together."""
 
 
 class Read(Struct):
@@ -42,7 +42,8 @@ class Read(Struct):
 
     table: Table
     index: Index
-    matcher: Matcher
+    predicate: Predicate
+    args: Args
     range: KeyRange | None = None
     reverse: bool = False
     fetch: bool = False

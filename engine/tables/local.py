@@ -105,9 +105,8 @@ class LocalBackend:
             stats.items_read += len(page.keys)
             stats.read_units += read_units(size, consistent) - units
             units = read_units(size, consistent)
-            cutoff = read.cutoff.condition if read.cutoff else None
-            matcher = read.matcher.also(cutoff) if cutoff else read.matcher
-            yield matching_items(page, matcher, read.attributes)
+            predicate = (read.cutoff and read.cutoff.predicate) or read.predicate
+            yield matching_items(page, predicate, read.args, read.attributes)
             if not page.more:
                 return
             low, high = resume(low, high, read.reverse, page.keys[-1])

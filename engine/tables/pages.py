@@ -5,13 +5,13 @@ from itertools import accumulate, compress
 
 from msgspec import Struct
 
-from partiql.engine.expressions.matcher import Matcher
+from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.expressions.sieve import sift
 from partiql.engine.storage.keys import just_after
 from partiql.engine.storage.records import decode_items, record_sizes
 from partiql.engine.storage.store import Store
 from partiql.engine.tables.schema import Table
-from partiql.engine.values.model import Item
+from partiql.engine.values.model import Args, Item
 
 PAGE_BYTES = 1024 * 1024
 NO_LIMIT = 2**62
@@ -77,17 +77,20 @@ def fetch_records(store: Store, table: Table, entries: Page) -> Page:
     return Page(entries.keys, list(filter(None, found)), entries.size, entries.more)
 
 
-def matching_items(page: Page, matcher: Matcher, only: frozenset[str] | None = None) -> list[Item]:
+def matching_items(
+    page: Page, predicate: Predicate, args: Args, only: frozenset[str] | None = None
+) -> list[Item]:
     """Decode the records that pass. Attributes outside `only` may be left out."""
-    records, condition = page.records, matcher.condition
+    records, condition = page.records, predicate.condition
     if len(records) <= _FEW:
-        items = decode_items(records)
-        return list(filter(matcher.test, items)) if condition else items
+        return predicate.passing(decode_items(records), args)
     if condition is None:
         return decode_items(records, only)
-    test, tested = matcher.test, matcher.names
+    tested = predicate.names
     if len(records) > _MANY:
-        records = sift(records, condition, matcher.args)
+        records = sift(records, condition, args)
     if only is not None:
-        return list(filter(test, decode_items(records, only | tested)))
-    return decode_items(list(compress(records, map(test, decode_items(records, tested)))))
+        return predicate.passing(decode_items(records, only | tested), args)
+    return decode_items(
+        list(compress(records, predicate.flags(decode_items(records, tested), args)))
+    )

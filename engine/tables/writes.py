@@ -13,7 +13,7 @@ from partiql.engine.errors import (
     ValidationException,
 )
 from partiql.engine.expressions.evaluate import compile_condition, constant
-from partiql.engine.expressions.updates import apply_actions, target_of
+from partiql.engine.expressions.updates import Update, target_of
 from partiql.engine.storage.records import decode_record, encode_record
 from partiql.engine.storage.store import Store, entries
 from partiql.engine.tables.schema import Index, Table
@@ -134,7 +134,7 @@ def evaluate(write: Write, record: bytes | None) -> Change:
             raise ConditionalCheckFailedException(CONDITION_FAILED)
     elif write.existence == "forbidden":
         raise DuplicateItemException(DUPLICATE_KEY)
-    if write.condition and not compile_condition(write.condition, write.args)(old or {}):
+    if write.condition and not compile_condition(write.condition)(old or {}, write.args):
         members = {"Item": old} if old and write.return_old_on_failure else {}
         raise ConditionalCheckFailedException(CONDITION_FAILED, **members)
 
@@ -150,7 +150,7 @@ def evaluate(write: Write, record: bytes | None) -> Change:
 def _updated(write: Write, old: Item | None, size: int) -> tuple[Item, int]:
     if old is None:
         old, size = check_item(write.item)
-    new = apply_actions(old, write.actions, write.args)
+    new = Update(write.actions).apply(old, write.args)
     # The other attributes were checked and measured when they were stored.
     before, after = {}, {}
     for action in write.actions:

@@ -8,11 +8,10 @@ from collections.abc import Iterable
 
 from partiql.engine.dynamodb.expressions.syntax import MAX_EXPRESSION_BYTES
 from partiql.engine.errors import ValidationException
-from partiql.engine.expressions.evaluate import MIRRORED, compile_value, listed_values
+from partiql.engine.expressions.evaluate import MIRRORED, is_fixed, listed_values, value_of
 from partiql.engine.expressions.operands import MAX_IN_OPERANDS, MAX_OPERATORS
 from partiql.engine.expressions.operators import TYPE_NAMES
-from partiql.engine.expressions.updates import operand_value, target_of
-from partiql.engine.sql.key_cover import is_fixed
+from partiql.engine.expressions.updates import compile_operand, target_of
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import KEY_TYPES, TRUE, TYPES, Args, Json, Value, type_of
 from partiql.engine.values.order import comparable
@@ -132,7 +131,7 @@ class Translator:
     def _term(self, expr: Expr, types: tuple[str, ...]) -> str:
         if is_fixed(expr):
             try:
-                return self._sent(_of_type(operand_value(expr, {}, self._args), types))
+                return self._sent(_of_type(compile_operand(expr)({}, self._args), types))
             except ValidationException:
                 raise Inexpressible from None
         match expr:
@@ -189,7 +188,7 @@ class Translator:
     def _compared(self, expr: Expr, types: tuple[str, ...]) -> Value:
         """The one value that an operand has for the whole statement."""
         try:
-            value = compile_value(expr, self._args)({}) if is_fixed(expr) else None
+            value = value_of(expr, self._args) if is_fixed(expr) else None
         except ValidationException:
             value = None
         if value is None or not _is_comparable(value):

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from partiql.engine.expressions.evaluate import compile_condition
+from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.tables.backend import Read
 from partiql.engine.values.model import Item, Json
 from partiql.grammar.nodes import Expr, all_of, attribute_names, conjuncts
@@ -14,14 +14,14 @@ from partiql.remote.key_conditions import KeyCondition, key_condition
 class ReadRequest:
     def __init__(self, read: Read, consistent: bool) -> None:
         self._read = read
-        self._translator = translator = Translator(read.table, read.matcher.args)
+        self._translator = translator = Translator(read.table, read.args)
         keys = KeyCondition("", True)
         if read.range:
             keys = key_condition(read.index, read.range, translator)
         pushed, rest = self._divide_condition()
         # An item that is fetched may be newer than its index entry, so it takes every test again.
-        self._rest = read.matcher.condition if read.fetch else rest
-        self._test = compile_condition(self._rest, read.matcher.args) if self._rest else None
+        self._rest = read.predicate.condition if read.fetch else rest
+        self._test = Predicate(self._rest)
         self._must_trim = read.fetch or not keys.is_exact
         self.only_counts = read.attributes == frozenset() and not (self._rest or self._must_trim)
         self.operation = "Query" if read.range else "Scan"
@@ -45,7 +45,7 @@ class ReadRequest:
     def matching(self, items: list[Item]) -> list[Item]:
         if self._must_trim:
             items = list(filter(self._is_in_range, items))
-        return list(filter(self._test, items)) if self._test else items
+        return self._test.passing(items, self._read.args)
 
     def _is_in_range(self, item: Item) -> bool:
         read = self._read
@@ -55,7 +55,7 @@ class ReadRequest:
 
     def _divide_condition(self) -> tuple[str, Expr | None]:
         pushed, rest = "", []
-        for term in conjuncts(self._read.matcher.condition):
+        for term in conjuncts(self._read.predicate.condition):
             with suppress(Inexpressible):
                 if self._may_filter_on(attribute_names(term)):
                     text = self._translator.condition(term)

@@ -1,6 +1,6 @@
 """A write as the members of PutItem, UpdateItem or DeleteItem, or of a transaction's action."""
 
-from partiql.engine.expressions.updates import operand_value
+from partiql.engine.expressions.updates import compile_operand
 from partiql.engine.storage.records import encode_record
 from partiql.engine.tables.writes import Change, Write, evaluate
 from partiql.engine.values.model import Item, Json
@@ -49,7 +49,7 @@ def pinned_request(write: Write, seen: Item | None, reads: frozenset[str] = froz
     def computed(action: Action) -> str:
         if action.value is None:
             return ""
-        value = operand_value(action.value, seen or write.item, write.args)
+        value = compile_operand(action.value)(seen or write.item, write.args)
         return translator.value(check_value(value)[0])
 
     update = translator.update((action, computed(action)) for action in write.actions)

@@ -12,7 +12,7 @@ from partiql.engine.errors import (
     DuplicateItemException,
     TransactionConflictException,
 )
-from partiql.engine.expressions.updates import apply_actions
+from partiql.engine.expressions.updates import Update
 from partiql.engine.tables.backend import Stats
 from partiql.engine.tables.schema import Table
 from partiql.engine.tables.writes import CONDITION_FAILED, DUPLICATE_KEY, Change, Write
@@ -118,7 +118,7 @@ class Writer:
         # A reply holds one state of the item, and the other follows from it.
         new = write.item if write.kind == "put" else None
         if write.kind == "update":
-            new = apply_actions(old or write.item, write.actions, write.args)
+            new = Update(write.actions).apply(old or write.item, write.args)
         return Change(write.table, write.key, old, 0, new, 0)
 
     def _put_batch(self, table: Table, stats: Stats, puts: list[Write]) -> None:

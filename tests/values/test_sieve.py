@@ -1,4 +1,5 @@
 from decimal import Decimal
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
@@ -39,7 +40,7 @@ def test_the_sieve_drops_no_match(text, values, data):
         item for v in stored for item in ({"x": v}, {"x": v, "z": 1}, {"m": {"x": v}, "x": [v]})
     ]
     records, condition = records_of(items), parse(text).statement
-    test = compile_condition(condition, args)
+    test = partial(compile_condition(condition), args=args)
     kept = decode_items(sift(records, condition, args))
     assert list(filter(test, kept)) == list(filter(test, decode_items(records)))
 

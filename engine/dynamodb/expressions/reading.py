@@ -6,7 +6,7 @@ from partiql.engine.dynamodb.expressions.clauses import Clauses
 from partiql.engine.dynamodb.expressions.reports import add_capacity
 from partiql.engine.dynamodb.expressions.segments import Segment
 from partiql.engine.errors import INVALID, ONE_ERROR, ValidationException
-from partiql.engine.expressions.matcher import Matcher
+from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.storage.records import decode_record, record_sizes
 from partiql.engine.storage.store import Store
 from partiql.engine.tables import pages
@@ -130,5 +130,5 @@ class Reading:
         return self._matching(None)
 
     def _matching(self, only: frozenset[str] | None) -> list[Item]:
-        matcher = Matcher(self._clauses.condition, self._clauses.args)
-        return pages.matching_items(self._page, matcher, only)
+        predicate = Predicate(self._clauses.condition)
+        return pages.matching_items(self._page, predicate, self._clauses.args, only)

@@ -12,7 +12,7 @@ from msgspec import Meta, Struct, msgpack
 
 from partiql.engine.dynamodb.partiql.read_plan import Leg, ReadPlan
 from partiql.engine.errors import ValidationException
-from partiql.engine.expressions.matcher import Matcher
+from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.storage.records import record_sizes
 from partiql.engine.storage.store import Store
 from partiql.engine.tables.capacity import Capacity, read_units
@@ -117,7 +117,7 @@ class Pager:
         self._budget -= page.size
         if plan.fetches:
             page = fetch_records(self._store, plan.table, page)
-        self._items += matching_items(page, Matcher(condition, self._args), plan.attributes)
+        self._items += matching_items(page, Predicate(condition), self._args, plan.attributes)
         if self._capacity:
             least = least_units * read_units(0, self._consistent)
             units = max(least, read_units(page.size, self._consistent))

@@ -16,7 +16,7 @@ from partiql.engine.dynamodb.partiql.prepare import (
     find_index,
 )
 from partiql.engine.errors import INVALID, ValidationException
-from partiql.engine.expressions.paths import compile_path, flat_name
+from partiql.engine.expressions.paths import flat_name, value_at
 from partiql.engine.storage.keys import encode_key
 from partiql.engine.tables.backend import Backend
 from partiql.engine.tables.ranges import KeyRange, KeyTest, key_range
@@ -276,5 +276,5 @@ def _check_apart(legs: list[Leg]) -> None:
 def _flat_projection(columns: tuple[Path, ...]) -> Callable[[Item], Item] | None:
     if not columns:
         return None
-    getters = [(flat_name(path), compile_path(path)) for path in columns]
-    return lambda item: {name: value for name, get in getters if (value := get(item)) is not None}
+    named = [(flat_name(path), path) for path in columns]
+    return lambda item: {name: value for name, path in named if (value := value_at(item, path))}
