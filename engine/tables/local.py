@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from partiql.engine.errors import ResourceNotFoundException, ValidationException
 from partiql.engine.storage.keys import just_after
@@ -26,6 +27,25 @@ _BATCH = 1024
 _MOST_RECENT = 256
 
 
+class _Pinned:
+    """`with backend.snapshot() as view:`, until the stores give snapshots that are objects."""
+
+    def __init__(self, backend: LocalBackend) -> None:
+        self._backend = backend
+
+    @contextmanager
+    def __call__(self) -> Iterator[LocalBackend]:
+        with self._backend.store.snapshot:
+            yield self._backend
+
+    def __enter__(self) -> None:
+        self._backend.store.snapshot.__enter__()
+
+    @property
+    def __exit__(self) -> Any:
+        return self._backend.store.snapshot.__exit__
+
+
 class LocalBackend:
     """A database on a store. DynamoDB's operations use its store and write path directly."""
 
@@ -34,7 +54,7 @@ class LocalBackend:
     def __init__(self, store: Store, operations: Callable[[str], Operation]) -> None:
         self.store = store
         self._operations = operations
-        self.snapshot = store.snapshot
+        self.snapshot = _Pinned(self)
         self.depth = store.depth
         self.close = store.close
         self.describe: Callable[[str], Table] = partial(load_table, store)
