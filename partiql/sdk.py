@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 from partiql.database import Database
 from partiql.engine.tables.arns import current_region
-from partiql.server.wire import exchange
+from partiql.wire import exchange
 
 try:
     import boto3

@@ -19,7 +19,7 @@ from partiql.server.routes import (
     RequestEntityTooLarge,
     RequestTimeout,
 )
-from partiql.server.wire import Reply, refusal
+from partiql.wire import Reply, refusal
 
 MAX_HEAD_BYTES = 16 * 1024
 """DynamoDB's limit, as ScyllaDB Alternator's tests observed it on AWS."""

@@ -18,11 +18,10 @@ from typing import Any, TextIO
 
 from partiql.database import Database
 from partiql.engine.errors import BusyError
-from partiql.server.bodies import encode_error
 from partiql.server.connection import Connection, Limits
 from partiql.server.log import describe_exchange
 from partiql.server.routes import RESET_PATH, Guard, Request, Router, is_loopback
-from partiql.server.wire import TARGETS, Reply
+from partiql.wire import TARGETS, Reply, encode_error
 
 if sys.platform == "win32":
     from asyncio import run

@@ -7,7 +7,7 @@ from partiql.engine.errors import DynamoDBError
 from partiql.engine.values.model import Json
 from partiql.engine.values.plain import to_python
 from partiql.engine.values.validation import check_value
-from partiql.server.wire import Reply
+from partiql.wire import Reply
 
 _MAX_LINE = 400
 _CONDITION_CHECK = re.compile(r"EXISTS\s*\((.*)\)", re.IGNORECASE | re.DOTALL)

@@ -17,7 +17,7 @@ from partiql.engine.errors import (
     ValidationException,
 )
 from partiql.engine.tables.arns import current_address, current_region
-from partiql.server.wire import CONTENT_TYPE, Reply, exchange, refusal
+from partiql.wire import CONTENT_TYPE, Reply, exchange, refusal
 
 MAX_BODY_BYTES = 16 * 1024 * 1024
 """DynamoDB's own limit. A compressed body must keep to it when unpacked, too."""

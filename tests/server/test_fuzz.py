@@ -9,7 +9,7 @@ import partiql
 from partiql.engine.dynamodb.operations.registry import OPERATIONS, request_shape
 from partiql.engine.values.model import TYPES
 from partiql.server.log import describe_exchange
-from partiql.server.wire import TARGETS, exchange
+from partiql.wire import TARGETS, exchange
 from tests.server.support import KEY, PUT, TABLE
 from tests.test_conformance import SUITES
 

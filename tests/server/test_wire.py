@@ -8,7 +8,7 @@ import tracemalloc
 import pytest
 
 import partiql
-from partiql.server.wire import exchange
+from partiql.wire import exchange
 from tests.server.support import GET, KEY, PUT, TABLE
 
 
