@@ -15,6 +15,7 @@ from benchmarks.report import Line, comparison, print_table, unmeasured
 from benchmarks.servers import serving
 
 OPERATIONS = {"GetItem": POINT_READ, "PutItem": replace(INSERT, calls=1000), "Query": QUERY}
+TARGET = 2.5
 WARM_UP_ROUNDS = 4
 """Node's compiler needs them."""
 
@@ -39,4 +40,4 @@ def _lines(data: Dataset, options: Options) -> Iterator[Line]:
         ]
         for operation, feature in OPERATIONS.items():
             seconds = contest(feature, data, sides, WARM_UP_ROUNDS + options.rounds)
-            yield comparison(operation, seconds["partiql"], "dynalite", seconds["dynalite"], 2)
+            yield comparison(operation, seconds["partiql"], "dynalite", seconds["dynalite"], TARGET)

@@ -5,6 +5,7 @@ import socket
 from collections import deque
 from collections.abc import Callable
 from http import HTTPStatus
+from math import inf
 from time import monotonic
 from typing import cast
 
@@ -25,6 +26,8 @@ MAX_HEAD_BYTES = 16 * 1024
 """DynamoDB's limit, as ScyllaDB Alternator's tests observed it on AWS."""
 
 _STATUS_LINES = {s.value: f"HTTP/1.1 {s.value} {s.phrase}\r\n".encode() for s in HTTPStatus}
+_TOO_SOON_TO_GIVE_UP = 0.005
+"""Seconds after a reply in which no client has timed out on its next request."""
 _HEAD_TOO_LARGE = f"The request line and headers are over {MAX_HEAD_BYTES} bytes"
 
 
@@ -55,8 +58,8 @@ class Connection(asyncio.Protocol):
         self._answer = answer
         self._connections = connections
         self._limits = limits
-        self._parser = httptools.HttpRequestParser(self)
-        self.last_served = monotonic()
+        self.last_active = monotonic()
+        self._answered_at = -inf
         self.is_gone = False
         """Whether the client is known to have hung up. Any thread may read it."""
         self._time_left = limits.timeout
@@ -66,11 +69,14 @@ class Connection(asyncio.Protocol):
         self._waiting: deque[Request | HttpError] = deque()
         self._is_answering = False
         # The request that is being received.
-        self._is_receiving = False
         self._url = b""
         self._headers: dict[bytes, bytes] = {}
         self._body = bytearray()
-        self._head_size = self._received = 0
+        self._received = self._last_read = 0
+        # The parser calls these two most often, and they need no Python frame.
+        self.on_header = self._headers.__setitem__
+        self.on_body = self._body.extend
+        self._parser = httptools.HttpRequestParser(self)
 
     # The transport's calls
 
@@ -81,7 +87,7 @@ class Connection(asyncio.Protocol):
         self._socket.setblocking(False)
         # Refusing the newcomer instead would let idle connections lock everyone else out.
         if len(self._connections) >= self._limits.connections:
-            min(self._connections, key=lambda other: other.last_served).abort()
+            min(self._connections, key=lambda other: other.last_active).abort()
         self._connections.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -92,7 +98,8 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if not self._takes_requests:
             return
-        self._received += len(data)
+        self._last_read = len(data)
+        self._received += self._last_read
         try:
             self._parser.feed_data(data)
         except httptools.HttpParserCallbackError as error:
@@ -101,9 +108,8 @@ class Connection(asyncio.Protocol):
             self._refuse(error.__context__)
         except httptools.HttpParserError as error:
             self._refuse(MalformedRequest(f"This is not an HTTP/1.1 request: {error}"))
-        # The parser keeps an unfinished header to itself. Chunk framing may add an eighth.
-        if self._received > 2 * MAX_HEAD_BYTES + len(self._body) * 9 // 8:
-            self._refuse(MalformedRequest(_HEAD_TOO_LARGE))
+        if self._url:
+            self._check_unfinished_request()
         self._proceed()
 
     def eof_received(self) -> None:
@@ -120,47 +126,44 @@ class Connection(asyncio.Protocol):
     # The parser's calls
 
     def on_url(self, part: bytes) -> None:
-        if not (self._is_receiving or self._client_is_behind):
+        if not (self._url or self._client_is_behind):
             self._time_left = self._limits.timeout
-        self._is_receiving = True
         self._url += part
 
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers[name.lower()] = value
-        self._head_size += len(name) + len(value)
-
     def on_headers_complete(self) -> None:
-        if self._head_size + len(self._url) > MAX_HEAD_BYTES:
+        sent = self._headers
+        may_be_large = max(self._received, self._last_read) > MAX_HEAD_BYTES
+        if may_be_large and sum(map(len, (self._url, *sent, *sent.values()))) > MAX_HEAD_BYTES:
             raise MalformedRequest(_HEAD_TOO_LARGE)
+        self._lowered = headers = {name.lower(): value for name, value in sent.items()}
         if self._parser.should_upgrade():
             raise MalformedRequest("The protocol cannot be upgraded; use HTTP/1.1")
         # The parser has checked that it is a number, but admits any run of leading zeros.
-        if float(self._headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
+        if float(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
             raise RequestEntityTooLarge
-        if b"expect" in self._headers and not (self._waiting or self._is_answering):
+        if b"expect" in headers and not (self._waiting or self._is_answering):
             self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
-    def on_body(self, part: bytes) -> None:
-        self._body += part
-        if len(self._body) > MAX_BODY_BYTES:
-            raise RequestEntityTooLarge
-
     def on_message_complete(self) -> None:
-        parser = self._parser
+        parser, body = self._parser, bytes(self._body)
+        if len(body) > MAX_BODY_BYTES:
+            raise RequestEntityTooLarge
         keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
         self._waiting.append(
-            Request(parser.get_method(), self._url, self._headers, bytes(self._body), keep_alive)
+            Request(parser.get_method(), self._url, self._lowered, body, keep_alive)
         )
-        self._is_receiving, self._url, self._headers = False, b"", {}
-        self._head_size = self._received = 0
+        self._url, self._received = b"", 0
+        self._headers.clear()
         self._body.clear()
 
     # The server's calls
 
     def has_hung_up(self) -> bool:
         """Whether the end of the stream has arrived, even if the event loop has yet to read it."""
+        if self.is_gone or monotonic() - self._answered_at < _TOO_SOON_TO_GIVE_UP:
+            return self.is_gone
         try:
-            return self.is_gone or not self._socket.recv(1, socket.MSG_PEEK)
+            return not self._socket.recv(1, socket.MSG_PEEK)
         except BlockingIOError:
             return False
         except OSError:
@@ -174,7 +177,8 @@ class Connection(asyncio.Protocol):
         self._transport.write(
             b"".join((_STATUS_LINES[reply.status], reply.header_lines(), end, body))
         )
-        self._is_answering, self.last_served = False, monotonic()
+        self._is_answering = False
+        self._answered_at = self.last_active = monotonic()
         if not keep_alive:
             self._waiting.clear()
             self._stop_taking_requests()
@@ -192,7 +196,7 @@ class Connection(asyncio.Protocol):
         self._time_left -= seconds
         if self._time_left >= 0:
             return
-        if self._is_receiving and not self._client_is_behind:
+        if self._url and not self._client_is_behind:
             self._refuse(RequestTimeout("The rest of the request did not arrive in time"))
             self._proceed()
         else:
@@ -206,6 +210,13 @@ class Connection(asyncio.Protocol):
     def abort(self) -> None:
         self._forget_client()
         self._transport.abort()
+
+    def _check_unfinished_request(self) -> None:
+        if len(self._body) > MAX_BODY_BYTES:
+            self._refuse(RequestEntityTooLarge())
+        # The parser keeps an unfinished header to itself. Chunk framing may add an eighth.
+        elif self._received > 2 * MAX_HEAD_BYTES + len(self._body) * 9 // 8:
+            self._refuse(MalformedRequest(_HEAD_TOO_LARGE))
 
     def _proceed(self) -> None:
         """Start on the next request, if the last has been answered and its reply taken."""
@@ -228,7 +239,7 @@ class Connection(asyncio.Protocol):
         asyncio.get_running_loop().call_soon(self._proceed)
 
     def _restart_clock(self) -> None:
-        is_idle = self._takes_requests and not (self._is_receiving or self._client_is_behind)
+        is_idle = self._takes_requests and not (self._url or self._client_is_behind)
         self._time_left = self._limits.idle_time if is_idle else self._limits.timeout
 
     def _refuse(self, error: HttpError) -> None:
@@ -237,8 +248,7 @@ class Connection(asyncio.Protocol):
         self._stop_taking_requests()
 
     def _stop_taking_requests(self) -> None:
-        self._takes_requests = self._is_receiving = False
-        self._received = 0
+        self._takes_requests, self._url = False, b""
         self._body.clear()
 
     def _forget_client(self) -> None:
