@@ -1,0 +1,395 @@
+"""SUMMARIZE: a profile of any number of items, made in one pass and in bounded memory.
+
+Every row has `attribute`, `type` and `items`. A row about one attribute has one of DynamoDB's
+types. The others are about whole items, and their type is `total`, `entity`, `item` or `partition`.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from decimal import Decimal
+from heapq import nlargest
+from itertools import count
+from operator import itemgetter
+from typing import Any
+
+from partiql.engine.errors import ValidationException
+from partiql.engine.tables.schema import Table
+from partiql.engine.values.model import KEY_TYPES, NULL, TRUE, Item, Value
+from partiql.engine.values.order import identity, sort_key
+from partiql.engine.values.validation import check_item
+
+WHOLE_ITEM = "(item)"
+"""The `attribute` of the rows that are about whole items."""
+
+MAX_GROUPS = 1000
+MAX_PATHS = 10_000
+"""In all groups together. Further names are counted together as `*`."""
+MAX_MEMBERS = 100
+"""The names listed for one nested map. A map with more is probably keyed by data."""
+EXACT_DISTINCT = 10_000
+"""Up to this many distinct values of one path are counted exactly, memory permitting."""
+LARGEST = 5
+
+_MAX_HASHES = 1_000_000
+_MAX_PARTITIONS = 10_000
+_MAX_PATTERNS = 25
+_LONGEST_TEXT = 80
+_OTHERS = "*"
+_VARIES = "…"
+
+_needs_quotes = re.compile(r'[.\["]|\A(?:\*|\(item\)|)\Z').search
+_split_key = re.compile(r"([#|:])").split
+_is_word = re.compile(r"[^\W\d]{1,40}+(?:-[^\W\d]{1,40}+){0,3}").fullmatch
+# As in `user_17` and `INV-2026`, but not the first group of a UUID.
+_id_prefix = re.compile(rf"(?![a-fA-F]{{8}}-)[A-Za-z]{{1,20}}[-_](?=[A-Za-z]*[0-9{_VARIES}])").match
+
+
+def summarize(
+    batches: Iterable[list[Item]],
+    table: Table | None,
+    group_of: Callable[[Item], Value | None] | None,
+) -> list[Item]:
+    """Profile the items of a table or, without one, of a file. `group_of` is the BY expression."""
+    attributes = _Attributes(table.primary.key_names if table else (), group_of)
+    largest = _Largest(table)
+    entities = _Entities(table) if table else None
+    for batch in batches:
+        sizes = [check_item(item)[1] for item in batch]
+        attributes.add(batch, sizes)
+        largest.add(batch, sizes)
+        if entities:
+            entities.add(batch, sizes)
+    return [*attributes.rows(), *(entities.rows() if entities else ()), *largest.rows()]
+
+
+def _number(number: int) -> Value:
+    return {"N": str(number)}
+
+
+def _texts(texts: Iterable[str]) -> Value:
+    return {"L": [{"S": text} for text in texts]}
+
+
+def _row(attribute: str, type: str, items: int) -> Item:
+    return {"attribute": {"S": attribute}, "type": {"S": type}, "items": _number(items)}
+
+
+class _Values:
+    """What is known of the values of one type at one path."""
+
+    def __init__(self, tag: str) -> None:
+        self.tag = tag
+        self.items = 0
+        self.last_item = 0
+        """An item counts once, however many elements of its lists lead here."""
+        self.pending: list[Any] = []
+        """The contents that the current batch has brought."""
+        self._count = 0
+        self._example: Value | None = None
+        self._range: list[Any] = []
+        self._hashes: set[int] = set()
+        self._step = 1
+        """Only the hashes that are multiples of this are kept, so each stands for this many."""
+
+    def absorb(self, most_hashes: int) -> None:
+        tag, contents = self.tag, self.pending
+        self.pending = []
+        self._count += len(contents)
+        if tag in ("M", "L"):
+            return  # Their members have rows of their own.
+        if self._example is None or self._example[tag] in ("", b""):
+            self._example = _shortened({tag: contents[0]})
+        distinct = set(map(tuple, contents) if isinstance(contents[0], list) else contents)
+        self._count_distinct(distinct, most_hashes)
+        if tag in KEY_TYPES:
+            values = [*(map(Decimal, distinct) if tag == "N" else distinct), *self._range]
+            ends = min(values), max(values)
+            self._range = [end if tag == "N" else end[: _LONGEST_TEXT + 1] for end in ends]
+
+    def _count_distinct(self, contents: Iterable[Hashable], most_hashes: int) -> None:
+        """Adaptive sampling (Wegman): when there are too many hashes, keep a half of them."""
+        step = self._step
+        self._hashes.update([code for code in map(hash, contents) if not code % step])
+        while len(self._hashes) > most_hashes:
+            step = self._step = step * 2
+            self._hashes = {code for code in self._hashes if not code % step}
+
+    def row(self, path: str, is_unique: bool) -> Item:
+        row = _row(path, self.tag, self.items)
+        if self._example is None:
+            return row
+        if is_unique or self._step == 1:
+            row["distinct"] = _number(self.items if is_unique else len(self._hashes))
+        else:
+            estimate = len(self._hashes) * self._step
+            rounded = round(estimate, 2 - len(str(estimate)))
+            row |= {"distinct": _number(min(rounded, self._count)), "estimated": TRUE}
+        for name, end in zip(("min", "max"), self._range, strict=False):
+            row[name] = {"N": f"{end:f}"} if self.tag == "N" else _shortened({self.tag: end})
+        return row | {"example": self._example}
+
+
+def _shortened(value: Value) -> Value:
+    ((tag, content),) = value.items()
+    if tag == "S" and len(content) > _LONGEST_TEXT:
+        return {"S": content[:_LONGEST_TEXT] + _VARIES}
+    if isinstance(content, list):
+        return {tag: [_shortened({tag[0]: member})[tag[0]] for member in content[:10]]}
+    return {"B": content[:_LONGEST_TEXT]} if tag == "B" else value
+
+
+class _Path:
+    """One place in the items, with the places below it."""
+
+    __slots__ = ("elements", "members", "others", "types")
+
+    def __init__(self) -> None:
+        self.types: dict[str, _Values] = {}
+        self.members: dict[str, _Path] = {}
+        self.others: _Path | None = None
+        """All the members that there was no room to list."""
+        self.elements: _Path | None = None
+
+    def rows(self, path: str, is_unique: bool = False) -> Iterator[Item]:
+        for values in sorted(self.types.values(), key=lambda values: -values.items):
+            yield values.row(path, is_unique)
+        yield from self.member_rows(f"{path}.")
+        if self.elements:
+            yield from self.elements.rows(f"{path}[*]")
+
+    def member_rows(self, prefix: str, keys: tuple[str, ...] = ()) -> Iterator[Item]:
+        names = [key for key in keys if key in self.members]
+        for name in names + sorted(self.members.keys() - keys, key=lambda n: (n.casefold(), n)):
+            shown = '"' + name.replace('"', '""') + '"' if _needs_quotes(name) else name
+            yield from self.members[name].rows(prefix + shown, is_unique=keys == (name,))
+        if self.others:
+            yield from self.others.rows(prefix + _OTHERS)
+
+
+class _Group:
+    def __init__(self, value: Value) -> None:
+        self.value = value
+        self.items = self.bytes = 0
+        self.root = _Path()
+
+
+class _Attributes:
+    """The attributes and nested paths, for each value of the BY expression."""
+
+    def __init__(
+        self, keys: tuple[str, ...], group_of: Callable[[Item], Value | None] | None
+    ) -> None:
+        self._keys = keys
+        self._group_of = group_of
+        self._groups: dict[Hashable, _Group] = {}
+        self._paths = 0
+        self._serial = 0
+        self._touched: list[_Values] = []
+        self._profiles = 0
+
+    def add(self, batch: list[Item], sizes: list[int]) -> None:
+        for item, size in zip(batch, sizes, strict=True):
+            group = self._group(item)
+            group.items += 1
+            group.bytes += size
+            self._serial += 1
+            self._add_members(group.root, item, MAX_PATHS)
+        for values in self._touched:
+            values.absorb(min(EXACT_DISTINCT, max(_MAX_HASHES // self._profiles, 100)))
+        self._touched.clear()
+
+    def rows(self) -> Iterator[Item]:
+        for group in sorted(self._groups.values(), key=lambda group: sort_key(group.value)):
+            label = {"group": group.value} if self._group_of else {}
+            total = _row(WHOLE_ITEM, "total", group.items) | {"bytes": _number(group.bytes)}
+            for row in (total, *group.root.member_rows("", self._keys)):
+                yield label | row
+
+    def _group(self, item: Item) -> _Group:
+        value = (self._group_of(item) if self._group_of else None) or NULL
+        key = self._group_of and identity(value)
+        if key not in self._groups:
+            if len(self._groups) == MAX_GROUPS:
+                raise ValidationException(f"SUMMARIZE makes at most {MAX_GROUPS:,} groups").at(
+                    None, "Use an expression with fewer values after BY, or use GROUP BY."
+                )
+            self._groups[key] = _Group(value)
+        return self._groups[key]
+
+    def _add_members(self, parent: _Path, members: Item, most: int) -> None:
+        for name, value in members.items():
+            path = parent.members.get(name)
+            if path is None:
+                if len(parent.members) < most and self._paths < MAX_PATHS:
+                    path = parent.members[name] = self._new_path()
+                else:
+                    path = parent.others = parent.others or self._new_path()
+            self._add_value(path, value)
+
+    def _add_value(self, path: _Path, value: Value) -> None:
+        ((tag, content),) = value.items()
+        values = path.types.get(tag)
+        if values is None:
+            values = path.types[tag] = _Values(tag)
+            self._profiles += 1
+        if values.last_item != self._serial:
+            values.last_item = self._serial
+            values.items += 1
+        if not values.pending:
+            self._touched.append(values)
+        values.pending.append(content)
+        if tag == "M":
+            self._add_members(path, content, MAX_MEMBERS)
+        elif tag == "L" and content:
+            path.elements = path.elements or self._new_path()
+            for element in content:
+                self._add_value(path.elements, element)
+
+    def _new_path(self) -> _Path:
+        self._paths += 1
+        return _Path()
+
+
+class _Entity:
+    def __init__(self) -> None:
+        self.items = self.bytes = 0
+        self.attributes: Counter[str] = Counter()
+
+
+_Pattern = tuple[str, ...]
+"""What the keys of one entity type have in common, such as `("USER#…", "ORDER#…")`."""
+
+# How much of a key may be a label. When a key has too many patterns, it moves to the next level.
+_PREFIXES_AND_WORDS, _PREFIXES, _NOTHING = range(3)
+
+
+class _Entities:
+    """The entity types of a single-table design, told apart by the labels in their keys."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._entities: dict[_Pattern, _Entity] = {}
+        self._levels: dict[_Pattern, int] = {}
+        """For the partition key under `()`, and for the sort key under its partition's pattern."""
+
+    def add(self, batch: list[Item], sizes: list[int]) -> None:
+        keys = self._table.primary.key_names
+        for item, size in zip(batch, sizes, strict=True):
+            pattern = self._pattern([item[name].get("S", "") for name in keys])
+            is_new = pattern not in self._entities
+            self._count(pattern, 1, size, item.keys())
+            if is_new:
+                self._generalise(pattern)
+
+    def rows(self) -> Iterator[Item]:
+        """Nothing for a table whose keys have no prefixes, and no words that recur."""
+        entities, keys = self._entities, self._table.primary.key_names
+        has_prefix = any(_VARIES in part != _VARIES for pattern in entities for part in pattern)
+        if not (has_prefix or 1 < len(entities) <= sum(e.items for e in entities.values()) / 2):
+            return
+        for pattern, entity in sorted(entities.items()):
+            names = [name for name, _ in entity.attributes.most_common() if name not in keys]
+            indexes = [
+                index.name or ""
+                for index in self._table.indexes
+                if all(name in entity.attributes for name in index.key_names)
+            ]
+            yield _row(WHOLE_ITEM, "entity", entity.items) | {
+                "key": {"S": " / ".join(pattern)},
+                "bytes": _number(entity.bytes),
+                "attributes": _texts(names),
+                "indexes": _texts(indexes),
+            }
+
+    def _count(self, pattern: _Pattern, items: int, size: int, names: Iterable[str]) -> None:
+        entity = self._entities.get(pattern) or self._entities.setdefault(pattern, _Entity())
+        entity.items += items
+        entity.bytes += size
+        entity.attributes.update(names)
+        if len(entity.attributes) > 4 * MAX_MEMBERS:
+            entity.attributes = Counter(dict(entity.attributes.most_common(2 * MAX_MEMBERS)))
+
+    def _pattern(self, keys: Iterable[str]) -> _Pattern:
+        pattern: _Pattern = ()
+        for key in keys:
+            level = self._levels.get(pattern, _PREFIXES_AND_WORDS)
+            # A bare word is a label in a sort key, as `profile` is. In a partition key it is
+            # usually a name, unless it is in capitals.
+            if level == _PREFIXES_AND_WORDS and (pattern or key.isupper()) and _is_word(key):
+                pattern += (key,)
+            else:
+                pattern += (_VARIES if level == _NOTHING else _labels(key),)
+        return pattern
+
+    def _generalise(self, new: _Pattern) -> None:
+        """Words that turn out to be data, since there are so many, stop counting as labels."""
+        for depth in range(len(new)):
+            above = new[:depth]
+            while len({p[depth] for p in self._entities if p[:depth] == above}) > _MAX_PATTERNS:
+                self._levels[above] = self._levels.get(above, _PREFIXES_AND_WORDS) + 1
+                earlier, self._entities = self._entities, {}
+                for pattern, entity in earlier.items():
+                    merged = self._pattern(pattern)
+                    self._count(merged, entity.items, entity.bytes, entity.attributes)
+
+
+def _labels(key: str) -> str:
+    """A key with its data left out: `USER#ann#ORDER#2026#7` gives `USER#…#ORDER#…`.
+
+    Labels and data are taken to alternate, and all the labels to be in one letter case.
+    """
+    parts = _split_key(key + "#")
+    if len(parts) == 3:
+        return prefix[0] + _VARIES if (prefix := _id_prefix(key)) else _VARIES
+    pattern, first, after_label = "", "", False
+    for word, separator in zip(parts[::2], parts[1::2], strict=False):
+        if not word and not pattern:
+            pattern = separator
+        elif not after_label and _is_word(word) and (first or word).isupper() == word.isupper():
+            pattern += word + separator
+            first, after_label = first or word, True
+        elif not first:
+            return _VARIES
+        elif after_label:
+            pattern += _VARIES + separator
+            after_label = False
+    return pattern[:-1]
+
+
+class _Largest:
+    """The largest items, and the largest partitions if one can hold several items."""
+
+    def __init__(self, table: Table | None) -> None:
+        self._keys = table.primary.key_names if table else ()
+        self._positions = count(1)
+        self._items: list[tuple[int, Item, int]] = []
+        self._partition_items: Counter[Any] = Counter()
+        self._partition_bytes: Counter[Any] = Counter()
+        self._partition_type = table.primary.partition[0].type if table else ""
+
+    def add(self, batch: list[Item], sizes: list[int]) -> None:
+        candidates = [*self._items, *zip(sizes, batch, self._positions, strict=False)]
+        self._items = nlargest(LARGEST, candidates, key=itemgetter(0))
+        if len(self._keys) < 2:
+            return
+        partitions = [item[self._keys[0]][self._partition_type] for item in batch]
+        self._partition_items.update(partitions)
+        for partition, size in zip(partitions, sizes, strict=True):
+            self._partition_bytes[partition] += size
+        if len(self._partition_bytes) > _MAX_PARTITIONS:
+            # A table is read a partition at a time, so only those of this batch can still grow.
+            largest = dict(self._partition_bytes.most_common(_MAX_PARTITIONS // 10))
+            for partition in self._partition_bytes.keys() - largest.keys() - set(partitions):
+                del self._partition_bytes[partition], self._partition_items[partition]
+
+    def rows(self) -> Iterator[Item]:
+        for size, item, position in self._items:
+            key = {name: item[name] for name in self._keys}
+            label = {"key": {"M": key}} if key else {"position": _number(position)}
+            yield _row(WHOLE_ITEM, "item", 1) | label | {"bytes": _number(size)}
+        for partition, size in self._partition_bytes.most_common(LARGEST):
+            yield _row(WHOLE_ITEM, "partition", self._partition_items[partition]) | {
+                "key": {"M": {self._keys[0]: {self._partition_type: partition}}},
+                "bytes": _number(size),
+            }
