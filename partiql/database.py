@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 from partiql.engine import errors
 from partiql.engine.dynamodb.operations.registry import find_operation
@@ -18,8 +18,15 @@ from partiql.engine.storage.store import DEFAULT_TIMEOUT
 from partiql.engine.tables.backend import Backend
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table
-from partiql.engine.values.model import Item, Json
+from partiql.engine.values.model import Item
 from partiql.operations import Operations
+
+if TYPE_CHECKING:
+    from partiql.sdk_types import (  # type: ignore[attr-defined, unused-ignore]
+        DynamoDBClient,
+        DynamoDBServiceResource,
+        DynamoDBStreamsClient,
+    )
 
 
 def connect(
@@ -158,22 +165,28 @@ class Database(Operations):
 
         return expire(self._local("expire"))
 
-    def on_change(self, table: str, callback: Callable[[Json], object]) -> Callable[[], None]:
+    def on_change(self, table: str, callback: Callable[..., object]) -> Callable[[], None]:
         """Call `callback` with a Lambda-shaped stream event after each commit that changes the
         table through this object. Returns a function that ends the calls."""
         return self._local("on_change").feed.listen(table, callback)
 
+    @overload
+    def boto3_client(self, service: Literal["dynamodb"] = ...) -> DynamoDBClient: ...
+    @overload
+    def boto3_client(self, service: Literal["dynamodbstreams"]) -> DynamoDBStreamsClient: ...
     def boto3_client(self, service: str = "dynamodb") -> Any:
         """A real boto3 client that reaches this database without a socket."""
-        from partiql.sdk import make_client
+        from partiql.sdk_client import make_client
 
-        return make_client(self, service)
+        # A remote database does its own retries, with real delays.
+        return make_client(self, service, retries=not self.is_remote)
 
-    def boto3_resource(self) -> Any:
+    def boto3_resource(self) -> DynamoDBServiceResource:
         """A real boto3 resource that reaches this database without a socket."""
-        from partiql.sdk import make_resource
+        from partiql.sdk_client import make_resource
 
-        return make_resource(self)
+        resource: DynamoDBServiceResource = make_resource(self, retries=not self.is_remote)
+        return resource
 
     def _local(self, method: str) -> LocalBackend:
         if not isinstance(self._backend, LocalBackend):

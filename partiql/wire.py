@@ -50,7 +50,7 @@ _find_binary_tag = re.compile(rb'B(?<="B)(?:"|S"|\\u0053)').search
 """Finds "B" or "BS", unless the B is spelled with an escape. The rare letter comes first."""
 
 # The busy operations, whose responses need not be searched for timestamps.
-_WITHOUT_TIMESTAMPS = frozenset(
+WITHOUT_TIMESTAMPS = frozenset(
     {
         *("GetItem", "PutItem", "UpdateItem", "DeleteItem", "Query", "Scan"),
         *("BatchGetItem", "BatchWriteItem", "TransactGetItems", "TransactWriteItems"),
@@ -161,7 +161,7 @@ def check_value_types(operation: str, request: Json) -> None:
 
 
 def encode_response(operation: str, response: Json) -> bytes:
-    return _encode(response if operation in _WITHOUT_TIMESTAMPS else _epoch_seconds(response))
+    return _encode(response if operation in WITHOUT_TIMESTAMPS else _epoch_seconds(response))
 
 
 def encode_error(error: DynamoDBError) -> bytes:

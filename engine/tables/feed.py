@@ -13,6 +13,7 @@ from msgspec import Struct
 from partiql.engine.storage.store import Store
 from partiql.engine.tables.arns import stream_arn, table_name_of
 from partiql.engine.tables.catalog import load_table
+from partiql.engine.tables.lambda_handlers import as_listener
 from partiql.engine.tables.schema import Stream, Table
 from partiql.engine.tables.stream_log import SECOND, append, encode_change, label_at, stream_record
 from partiql.engine.tables.writes import Change
@@ -46,7 +47,7 @@ class Feed:
             raise TypeError(f"The callback must be callable: got {type(listener).__name__}")
         name, ticket = load_table(self._store, table_name_of(table)).name, object()
         with self._registering:
-            self.listeners.setdefault(name, {})[ticket] = listener
+            self.listeners.setdefault(name, {})[ticket] = as_listener(listener)
 
         def stop() -> None:
             with self._registering, suppress(KeyError):

@@ -1,0 +1,196 @@
+"""`intercept_boto3`, as a `with` block and as a decorator of functions and classes."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import wraps
+from typing import Any, TypeVar, cast, overload
+
+from partiql.database import Database, connect
+from partiql.sdk.interception import Origin, intercepting, parse_allowed
+
+Target = TypeVar("Target", bound=Callable[..., Any])
+Scope = Callable[..., AbstractContextManager[object]]
+"""Given the arguments of a call, the block in which to run it."""
+
+_DATABASE = "_partiql_database"
+# The methods of unittest's own that run a user's code. Each is the last of its test or class.
+_UNITTEST_RUNNERS = ("run", "debug", "doClassCleanups")
+
+
+class Interception:
+    """What `intercept_boto3()` returns."""
+
+    def __init__(self, db: Database | None, allowed: frozenset[Origin]) -> None:
+        self._db = db
+        self._allowed = allowed
+        self._entered: list[ExitStack] = []
+
+    def __enter__(self) -> Database:
+        stack = ExitStack()
+        db = stack.enter_context(self._block())
+        self._entered.append(stack)
+        return db
+
+    def __exit__(self, *_: object) -> None:
+        self._entered.pop().close()
+
+    def __call__(self, target: Target) -> Target:
+        if isinstance(target, type):
+            _ClassInterception(self._db, self._allowed).decorate(target)
+            return target
+        if not inspect.isroutine(target):
+            raise TypeError(
+                f"intercept_boto3 decorates a function or a class, not {target!r}. "
+                "Put it below other decorators, such as pytest.fixture."
+            )
+        return cast(Target, _wrap(target, lambda *_: self._block()))
+
+    @contextmanager
+    def _block(self) -> Iterator[Database]:
+        with (
+            connect() if self._db is None else nullcontext(self._db) as db,
+            intercepting(lambda: db, self._allowed),
+        ):
+            yield db
+
+
+@overload
+def intercept_boto3(db: Database | None = None, allow: Iterable[str] = ()) -> Interception: ...
+@overload
+def intercept_boto3(db: Target) -> Target: ...
+def intercept_boto3(db: Any = None, allow: Iterable[str] = ()) -> Any:
+    """Send the DynamoDB calls of every botocore client, old or new, in any thread, to `db`.
+
+    Use it as a `with` block, or decorate a function, a coroutine or a class. Without `db`, each
+    block, call or test gets a new database. Meanwhile botocore looks up no credentials, and sends
+    nothing except to the endpoints whose URLs are in `allow`.
+    """
+    allowed = parse_allowed(allow)
+    if db is not None and not isinstance(db, Database):
+        return Interception(None, allowed)(db)  # Written without brackets.
+    if db is not None and db.is_remote:
+        raise ValueError("intercept_boto3() needs a database in memory or on file")
+    return Interception(db, allowed)
+
+
+class _ClassInterception:
+    """Covers every method of a class and of its subclasses.
+
+    pytest and unittest make an instance for each test. So what class methods such as `setUpClass`
+    write goes to a database of the class, and each instance works on its own copy of that.
+    """
+
+    def __init__(self, db: Database | None, allowed: frozenset[Origin]) -> None:
+        self._db = db
+        self._allowed = allowed
+        self._open_blocks = 0
+
+    def decorate(self, cls: Any) -> None:
+        self._wrap_methods(cls)
+        inherited = inspect.getattr_static(cls, "__init_subclass__")
+
+        def init_subclass(subclass: type, **options: Any) -> None:
+            inherited.__get__(None, subclass)(**options)
+            self._wrap_methods(subclass)
+
+        cls.__init_subclass__ = classmethod(init_subclass)
+        if pytest := sys.modules.get("pytest"):
+            self._cover_fixtures(cls, pytest.fixture)
+
+    def _wrap_methods(self, cls: type) -> None:
+        for name in dir(cls):
+            owner = next(base for base in cls.__mro__ if name in vars(base))
+            is_unittests = owner.__module__.startswith("unittest.")
+            if name.startswith("__") or (is_unittests and name not in _UNITTEST_RUNNERS):
+                continue
+            member = vars(owner)[name]
+            scope = self._last_block if is_unittests else self._block
+            if isinstance(member, classmethod):
+                setattr(cls, name, classmethod(_wrap(member.__func__, scope)))
+            elif isinstance(member, staticmethod):
+                setattr(cls, name, staticmethod(self._wrap_static(cls, member.__func__)))
+            elif inspect.isfunction(member):
+                setattr(cls, name, _wrap(member, scope))
+
+    def _wrap_static(self, cls: type, function: Any) -> Any:
+        if not inspect.isfunction(function):
+            return function
+        return _wrap(function, lambda *_: self._block(cls))
+
+    def _cover_fixtures(self, cls: Any, fixture: Any) -> None:
+        """The fixtures of a class are no longer functions, so they cannot be wrapped. These two
+        hold a block open round them. pytest runs them first, because of their names."""
+
+        def for_class(request: Any) -> Iterator[None]:
+            with self._last_block(request.cls):
+                yield
+
+        def for_test(request: Any) -> Iterator[None]:
+            with self._block(request.instance or request.cls):
+                yield
+
+        cls.__partiql_class__ = fixture(scope="class", autouse=True)(staticmethod(for_class))
+        cls.__partiql_test__ = fixture(autouse=True)(staticmethod(for_test))
+
+    @contextmanager
+    def _block(self, owner: Any, *_: Any) -> Iterator[None]:
+        if isinstance(owner, type) and self._open_blocks:
+            yield  # A test that calls a class method stays on its own database.
+            return
+        db = self._db or _database_of(owner)
+        self._open_blocks += 1
+        try:
+            with intercepting(lambda: db, self._allowed):
+                yield
+        finally:
+            self._open_blocks -= 1
+
+    @contextmanager
+    def _last_block(self, owner: Any, *_: Any) -> Iterator[None]:
+        """After it, the test or class starts afresh if it is run again."""
+        try:
+            with self._block(owner):
+                yield
+        finally:
+            if _DATABASE in vars(owner):
+                delattr(owner, _DATABASE)
+
+
+def _database_of(owner: Any) -> Database:
+    if _DATABASE not in vars(owner):
+        is_class = isinstance(owner, type)
+        setattr(owner, _DATABASE, connect() if is_class else _database_of(type(owner)).copy())
+    db: Database = vars(owner)[_DATABASE]
+    return db
+
+
+def _wrap(function: Any, scope: Scope) -> Any:
+    """A function of the same kind, whose body runs from start to end inside the scope."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with scope(*args):
+            return function(*args, **kwargs)
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        with scope(*args):
+            return await function(*args, **kwargs)
+
+    def generator(*args: Any, **kwargs: Any) -> Any:
+        with scope(*args):
+            return (yield from function(*args, **kwargs))
+
+    async def async_generator(*args: Any, **kwargs: Any) -> Any:
+        with scope(*args):
+            async for value in function(*args, **kwargs):
+                yield value
+
+    for is_of_kind, wrapper in (
+        (inspect.iscoroutinefunction, coroutine),
+        (inspect.isgeneratorfunction, generator),
+        (inspect.isasyncgenfunction, async_generator),
+    ):
+        if is_of_kind(function):
+            return wraps(function)(wrapper)
+    return wraps(function)(call)

@@ -1,0 +1,270 @@
+"""The open blocks of `intercept_boto3`, and the changes to botocore that last while any is open.
+
+The changes are made to classes, so they reach the clients and sessions that already exist.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from inspect import isawaitable, iscoroutinefunction
+from threading import RLock
+from typing import Any
+from urllib.parse import urlsplit
+
+from partiql.database import Database
+from partiql.engine.tables.arns import current_region
+from partiql.engine.values.model import Json
+from partiql.sdk_client import (
+    DUMMY_KEY,
+    ROUTE,
+    SERVICES,
+    Attempt,
+    InProcessEndpoint,
+    direct_request,
+    is_encoded,
+    route_to,
+)
+
+# isort: split
+# These come second, because the import above says what to install if they are missing.
+from botocore.client import BaseClient
+from botocore.credentials import Credentials, EnvProvider, RefreshableCredentials
+from botocore.endpoint import Endpoint
+from botocore.exceptions import ProfileNotFound
+from botocore.httpsession import URLLib3Session
+from botocore.loaders import Loader
+from botocore.session import Session
+
+Origin = tuple[str, str | None, int]
+"""A URL's scheme, host and port."""
+Patch = tuple[type, str, Callable[..., Any]]
+"""A class, the name of a method, and its replacement, which is passed the original first."""
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+class NetworkBlockedError(RuntimeError):
+    """Under `intercept_boto3`, a client of another service tried to send a request."""
+
+
+@dataclass(eq=False)
+class _Block:
+    database: Callable[[], Database]
+    allowed: frozenset[Origin]
+
+
+_lock = RLock()
+_blocks: tuple[_Block, ...] = ()
+"""For the whole process, the innermost last. It is replaced whole, so readers need no lock."""
+_originals: list[tuple[type, str, Any]] = []
+_model_files: dict[tuple[Any, ...], Any] = {}
+
+observers: list[Callable[[Database], None]] = []
+"""Each is told the database of every block that opens. pytest's options use this."""
+
+
+@contextmanager
+def intercepting(
+    database: Callable[[], Database], allowed: frozenset[Origin], outermost: bool = False
+) -> Iterator[None]:
+    """Open a block. `database` is asked at each call. Blocks may close in any order."""
+    global _blocks
+    block = _Block(database, allowed)
+    with _lock:
+        if not _blocks:
+            _install_patches()
+        _blocks = (block, *_blocks) if outermost else (*_blocks, block)
+    try:
+        if not outermost:
+            for observer in observers:
+                observer(database())
+        yield
+    finally:
+        with _lock:
+            _blocks = tuple(other for other in _blocks if other is not block)
+            if not _blocks:
+                _remove_patches()
+
+
+def intercepted_databases() -> list[Database]:
+    return [block.database() for block in _blocks]
+
+
+def parse_allowed(urls: str | Iterable[str]) -> frozenset[Origin]:
+    origins = set()
+    for url in [urls] if isinstance(urls, str) else urls:
+        origin = scheme, host, _ = _origin(url)
+        if scheme not in _DEFAULT_PORTS or not host:
+            raise ValueError(f"Name an endpoint to allow as in http://127.0.0.1:9000, not {url!r}")
+        origins.add(origin)
+    return frozenset(origins)
+
+
+def _origin(url: str) -> Origin:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or _DEFAULT_PORTS.get(parts.scheme, 0)
+
+
+def _is_allowed(url: str) -> bool:
+    return any(block.allowed and _origin(url) in block.allowed for block in _blocks)
+
+
+def _install_patches() -> None:
+    for owner, name, replacement in _patches():
+        original = vars(owner)[name]
+        _originals.append((owner, name, original))
+        setattr(owner, name, _method(replacement, original))
+
+
+def _method(replacement: Callable[..., Any], original: Any) -> Callable[..., Any]:
+    return lambda *args, **kwargs: replacement(original, *args, **kwargs)
+
+
+def _remove_patches() -> None:
+    while _originals:
+        setattr(*_originals.pop())
+
+
+@cache
+def _patches() -> list[Patch]:
+    patches: list[Patch] = [
+        (BaseClient, "_resolve_endpoint_ruleset", _find_endpoint),
+        (BaseClient, "_convert_to_request_dict", _build_request),
+        (Endpoint, "make_request", _make_request),
+        (URLLib3Session, "send", _send),
+        (Session, "get_config_variable", _setting),
+        (Session, "get_scoped_config", _profile),
+        (Session, "get_credentials", _credentials),
+        # An older client may hold credentials that fetch new ones when they are read.
+        (RefreshableCredentials, "refresh_needed", lambda *_: False),
+        (Loader, "load_data_with_path", _load_model_file),
+        (Loader, "list_available_services", _load_model_file),
+    ]
+    with suppress(ImportError):
+        patches += _aiobotocore_patches()
+    return patches
+
+
+def _database_for(client: Any) -> Database | None:
+    blocks = _blocks
+    if not blocks or client.meta.service_model.service_name not in SERVICES:
+        return None
+    return None if _is_allowed(client.meta.endpoint_url) else blocks[-1].database()
+
+
+def _find_endpoint(original: Any, client: Any, *args: Any, **kwargs: Any) -> Any:
+    db = _database_for(client)
+    return original(client, *args, **kwargs) if db is None else route_to(db, *args, **kwargs)
+
+
+def _build_request(original: Any, *args: Any, **kwargs: Any) -> Any:
+    return direct_request(*args, **kwargs) or original(*args, **kwargs)
+
+
+def _make_request(original: Any, endpoint: Any, model: Any, request: Json) -> Any:
+    if ROUTE not in request["context"]:
+        return original(endpoint, model, request)  # A mock of that service may yet take it.
+    is_async = iscoroutinefunction(endpoint._send)
+    stand_in = _aio_endpoint() if is_async else InProcessEndpoint
+    return stand_in(endpoint, request["context"]).make_request(model, request)
+
+
+def _send(original: Any, http_session: Any, request: Any) -> Any:
+    if not _is_allowed(request.url):
+        raise NetworkBlockedError(
+            f"Only DynamoDB is served here; nothing was sent to {request.url.partition('?')[0]}. "
+            "To let an endpoint through, name it in allow= or in pytest's partiql_allow setting."
+        )
+    return original(http_session, request)
+
+
+def _setting(original: Any, session: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+    setting = original(session, name, *args, **kwargs)
+    return current_region.get() if name == "region" and not setting else setting
+
+
+def _profile(original: Any, session: Any) -> Any:
+    try:
+        return original(session)
+    except ProfileNotFound:
+        return {}
+
+
+def _credentials(original: Any, session: Any) -> Any:
+    return session._credentials or Credentials(*_default_keys())
+
+
+def _default_keys() -> tuple[str, str, str | None]:
+    """Dummy keys, unless an allowed endpoint may want those of the environment."""
+    if any(block.allowed for block in _blocks) and (found := EnvProvider().load()):
+        return found.access_key, found.secret_key, found.token
+    return DUMMY_KEY, DUMMY_KEY, None
+
+
+def _load_model_file(original: Any, loader: Any, *args: Any, **kwargs: Any) -> Any:
+    """Every new session would read the same files again, which takes longer than most tests."""
+    key = (original, *loader.search_paths, *args, *kwargs.values())
+    if key not in _model_files:
+        _model_files[key] = original(loader, *args, **kwargs)
+    return _model_files[key]
+
+
+def _aiobotocore_patches() -> list[Patch]:
+    """The same changes for the methods that aiobotocore overrides with coroutines."""
+    from aiobotocore.client import AioBaseClient
+    from aiobotocore.credentials import AioCredentials
+    from aiobotocore.httpsession import AIOHTTPSession
+    from aiobotocore.session import AioSession
+
+    async def credentials(original: Any, session: Any) -> Any:
+        return session._credentials or AioCredentials(*_default_keys())
+
+    patches: list[Patch] = [
+        (AioBaseClient, "_resolve_endpoint_ruleset", _awaited(_find_endpoint)),
+        (AioBaseClient, "_convert_to_request_dict", _awaited(_build_request)),
+        (AIOHTTPSession, "send", _awaited(_send)),
+        (AioSession, "get_credentials", credentials),
+    ]
+    with suppress(ImportError):
+        from aiobotocore.httpxsession import HttpxSession
+
+        patches.append((HttpxSession, "send", _awaited(_send)))
+    return patches
+
+
+def _awaited(replacement: Callable[..., Any]) -> Callable[..., Any]:
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        result = replacement(*args, **kwargs)
+        return await result if isawaitable(result) else result
+
+    return coroutine
+
+
+@cache
+def _aio_endpoint() -> type[InProcessEndpoint]:
+    import asyncio
+
+    from aiobotocore.awsrequest import AioAWSResponse
+    from aiobotocore.endpoint import AioEndpoint
+
+    class AioInProcessEndpoint(InProcessEndpoint, AioEndpoint):  # type: ignore[misc]
+        response_class = AioAWSResponse
+
+        async def make_request(self, model: Any, request: Json) -> Any:
+            # As over a socket, other tasks get a turn during each call.
+            await asyncio.sleep(0)
+            if is_encoded(request):
+                return await self._send_request(request, model)
+            attempt = self._attempt(1, model, request)
+            while attempt.failed and await self._needs_retry(*attempt):
+                attempt = self._attempt(attempt.number + 1, model, request)
+            return attempt.result()
+
+        async def _send(self, request: Any) -> Any:
+            return super()._send(request)
+
+        async def _needs_retry(self, *attempt: Any) -> Any:
+            return self._skip_delay(await self._ask_retry_handlers(Attempt(*attempt)))
+
+    return AioInProcessEndpoint
