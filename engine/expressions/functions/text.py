@@ -1,0 +1,186 @@
+"""Functions of strings. Positions count characters, from 1."""
+
+import binascii
+from functools import partial, reduce
+
+from partiql.engine.errors import ValidationException
+from partiql.engine.expressions.functions.function import Function, Operand, typed
+from partiql.engine.expressions.operators import (
+    calculate,
+    check_text_length,
+    check_value_count,
+    join,
+    text,
+)
+from partiql.engine.values.model import NULL, Value, members_of
+
+MAX_EDIT_CELLS = 1_000_000
+"""The product of the lengths of two strings that `levenshtein` compares."""
+
+
+def _length(value: Value) -> int | None:
+    content = value.get("S", members_of(value))
+    return None if content is None else len(content)
+
+
+def _substring(content: str, start: int, length: int | None = None) -> str:
+    if length is not None and length < 0:
+        raise ValidationException("SUBSTRING cannot take a negative length")
+    return content[max(start - 1, 0) : None if length is None else max(start - 1 + length, 0)]
+
+
+def _overlay(content: str, new: str, start: int, length: int | None = None) -> str:
+    rest = start + (len(new) if length is None else length)
+    return _substring(content, 1, max(start - 1, 0)) + new + _substring(content, rest)
+
+
+def _replace(content: str, old: str, new: str) -> str:
+    if not old:
+        return content
+    check_text_length(content.count(old) * len(new))
+    return content.replace(old, new)
+
+
+def _translate(content: str, old: str, new: str) -> str:
+    # Backwards, so that the first mention of a character wins.
+    return content.translate({ord(old[n]): new[n : n + 1] for n in reversed(range(len(old)))})
+
+
+def _repeat(content: str, count: int) -> str:
+    check_text_length(len(content) * count)
+    return content * count if content and count > 0 else ""
+
+
+def _pad(on_left: bool, content: str, length: int, fill: str = " ") -> str:
+    if (missing := length - len(content)) <= 0:
+        return content[: max(length, 0)]
+    if not fill:
+        raise ValidationException("An empty string cannot pad anything")
+    check_text_length(length)
+    padding = (fill * (missing // len(fill) + 1))[:missing]
+    return padding + content if on_left else content + padding
+
+
+def _parts(content: str, separator: str) -> list[str]:
+    return content.split(separator) if separator else [content]
+
+
+def _split(content: str, separator: str) -> list[Value]:
+    check_value_count(len(parts := _parts(content, separator)))
+    return [{"S": part} for part in parts]
+
+
+def _split_part(content: str, separator: str, position: int) -> str | None:
+    parts = _parts(content, separator)
+    return parts[position - (position > 0)] if 0 < abs(position) <= len(parts) else None
+
+
+def _concat(*values: Operand) -> Operand:
+    empty: Operand = text("")
+    return reduce(lambda joined, value: calculate(joined, "||", value), values, empty)
+
+
+def _concat_ws(separator: Operand, *values: Operand) -> Operand:
+    if separator and "S" in separator:
+        return join(values, separator["S"])
+    return NULL if separator == NULL else None
+
+
+def _initcap(content: str) -> str:
+    return "".join(
+        own.lower() if before.isalnum() else own.upper()
+        for before, own in zip(" " + content, content, strict=False)
+    )
+
+
+def _character(code: int) -> str:
+    if not 0 <= code <= 0x10FFFF or 0xD800 <= code <= 0xDFFF:
+        raise ValidationException(f"{code} is not the code of a character")
+    return chr(code)
+
+
+def _levenshtein(first: str, second: str) -> int:
+    if len(first) * len(second) > MAX_EDIT_CELLS:
+        raise ValidationException(
+            f"levenshtein takes strings whose lengths multiply to {MAX_EDIT_CELLS:,} at most"
+        )
+    if not (first and second):
+        return len(first + second)
+    row = list(range(len(second) + 1))
+    for n, own in enumerate(first, 1):
+        above, row = row, [n]
+        for m, other in enumerate(second):
+            row.append(min(above[m] + (own != other), above[m + 1] + 1, row[m] + 1))
+    return row[-1]
+
+
+def _digest(algorithm: str, content: bytes) -> str:
+    import hashlib
+
+    return hashlib.new(algorithm, content, usedforsecurity=False).hexdigest()
+
+
+def _from_base64(written: str) -> bytes:
+    try:
+        return binascii.a2b_base64(written, strict_mode=True)
+    except ValueError:
+        raise ValidationException(f"{written[:40]!r} is not base64") from None
+
+
+TEXT_FUNCTIONS = [
+    typed("lower(s: text) -> text", "In lower case.", str.lower, "lcase"),
+    typed("upper(s: text) -> text", "In upper case.", str.upper, "ucase"),
+    typed("initcap(s: text) -> text", "With a capital to start each word.", _initcap),
+    typed("length(x) -> int", "The characters of a string, or the members of a list or set.",
+        _length, "len"),
+    typed("char_length(s: text) -> int", "The number of characters.", len, "character_length"),
+    typed("octet_length(s: binary) -> int", "The number of bytes.", len, "strlen"),
+    typed("bit_length(s: binary) -> int", "The number of bits.", lambda s: 8 * len(s)),
+    typed("substring(s: text, start: int, length?: int) -> text", "The part from a position on.",
+        _substring, "substr"),
+    typed("left(s: text, n: int) -> text", "The first `n` characters, or all but the last `-n`.",
+        lambda s, n: s[:n]),
+    typed("right(s: text, n: int) -> text", "The last `n` characters, or all but the first `-n`.",
+        lambda s, n: s[-n:] if n else ""),
+    typed("trim(s: text, characters?: text) -> text", "Without spaces, or these, at either end.",
+        lambda s, cut=" ": s.strip(cut), "btrim"),
+    typed("ltrim(s: text, characters?: text) -> text", "Likewise, at the start.",
+        lambda s, cut=" ": s.lstrip(cut)),
+    typed("rtrim(s: text, characters?: text) -> text", "Likewise, at the end.",
+        lambda s, cut=" ": s.rstrip(cut)),
+    typed("lpad(s: text, length: int, fill?: text) -> text", "Filled on the left, or cut, to fit.",
+        partial(_pad, True)),
+    typed("rpad(s: text, length: int, fill?: text) -> text", "Filled on the right, or cut, to fit.",
+        partial(_pad, False)),
+    typed("strpos(s: text, part: text) -> int", "Where the part first starts, or 0.",
+        lambda s, part: s.find(part) + 1, "instr"),
+    typed("starts_with(s: text, prefix: text) -> boolean", "Whether it has the prefix.",
+        str.startswith, "prefix"),
+    typed("ends_with(s: text, suffix: text) -> boolean", "Whether it has the suffix.",
+        str.endswith, "suffix"),
+    typed("replace(s: text, old: text, new: text) -> text", "With every `old` replaced.", _replace),
+    typed("translate(s: text, old: text, new: text) -> text",
+        "With each character of `old` replaced by its partner in `new`.", _translate),
+    typed("overlay(s: text, new: text, start: int, length?: int) -> text",
+        "With `new` written over a part.", _overlay),
+    typed("repeat(s: text, n: int) -> text", "The string, `n` times.", _repeat),
+    typed("reverse(s: text) -> text", "The characters backwards.", lambda s: s[::-1]),
+    typed("split(s: text, separator: text) -> list", "The parts between separators.", _split,
+        "string_split str_split string_to_array"),
+    typed("split_part(s: text, separator: text, n: int) -> text",
+        "Part `n`, from the end if negative; absent if there is none.", _split_part),
+    Function("concat(x, ...) -> text", "Strings and numbers joined; NULL if one is NULL.", _concat),
+    Function("concat_ws(separator: text, x, ...) -> text",
+        "The values joined, without NULL and absent ones.", _concat_ws, handles_absence=True),
+    typed("ascii(s: text) -> int", "The code point of the first character.",
+        lambda s: ord(s[0]) if s else 0, "unicode"),
+    typed("chr(code: int) -> text", "The character with this code point.", _character),
+    typed("levenshtein(a: text, b: text) -> int", "How many edits turn one into the other.",
+        _levenshtein),
+    typed("md5(s: binary) -> text", "The MD5 digest, in hexadecimal.", partial(_digest, "md5")),
+    typed("sha256(s: binary) -> text", "The SHA-256 digest, likewise.", partial(_digest, "sha256")),
+    typed("hex(s: binary) -> text", "The bytes in hexadecimal.", lambda s: s.hex().upper()),
+    typed("to_base64(s: binary) -> text", "The bytes in base64.",
+        lambda s: binascii.b2a_base64(s, newline=False).decode(), "base64"),
+    typed("from_base64(s: text) -> binary", "The bytes that base64 stands for.", _from_base64),
+]  # fmt: skip

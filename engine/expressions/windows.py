@@ -1,0 +1,355 @@
+"""Window functions, over one sorted partition.
+
+Columns are only sliced and indexed, and results are given one at a time, so a partition can stay
+in a file. A frame is a pair of positions, the second just past its last row.
+"""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from decimal import Decimal
+from functools import lru_cache, partial
+from itertools import chain, compress, groupby, repeat
+from typing import Any, Literal, NamedTuple
+
+from partiql.engine.errors import ValidationException
+from partiql.engine.expressions import times
+from partiql.engine.expressions.aggregates import AGGREGATES, Aggregate, Sliding
+from partiql.engine.expressions.operators import number, whole
+from partiql.engine.expressions.signatures import Declaration, by_name
+from partiql.engine.values.model import NULL, Value, type_of
+from partiql.engine.values.numbers import EXACT, ROUNDED
+from partiql.engine.values.order import Column, identities
+
+MAX_WINDOW_WORK = 10_000_000
+"""How many values an aggregate such as `array_agg` may go through again, in one partition."""
+
+_CHUNK = 4096
+_INFINITY = Decimal("Infinity")
+
+
+class Bound(NamedTuple):
+    kind: Literal[
+        "UNBOUNDED PRECEDING", "PRECEDING", "CURRENT ROW", "FOLLOWING", "UNBOUNDED FOLLOWING"
+    ]
+    offset: Value | None = None
+
+
+class Frame(NamedTuple):
+    unit: Literal["ROWS", "RANGE", "GROUPS"]
+    start: Bound
+    end: Bound
+
+
+_DEFAULT_FRAME = Frame("RANGE", Bound("UNBOUNDED PRECEDING"), Bound("CURRENT ROW"))
+
+
+class _Window(NamedTuple):
+    columns: Sequence[Column]
+    order: Sequence[tuple[Column, bool]]
+    frame: Frame
+    length: int
+    ignore_nulls: bool
+
+
+class WindowFunction(Declaration):
+    def __init__(
+        self, signature: str, help: str, evaluate: Callable[[_Window], Iterator[Value]]
+    ) -> None:
+        super().__init__(signature, help)
+        self.evaluate = evaluate
+
+
+def evaluate_window(
+    name: str,
+    columns: Sequence[Column],
+    order: Sequence[tuple[Column, bool]],
+    frame: Frame | None,
+    length: int,
+    *,
+    distinct: bool = False,
+    included: Sequence[bool] | None = None,
+    ignore_nulls: bool = False,
+) -> Iterator[Value]:
+    """A value for each row, of a window function or an aggregate.
+
+    `order` pairs each sort column with whether it descends, and `included` holds FILTER's answers.
+    """
+    window = _Window(columns, order, frame or _DEFAULT_FRAME, length, ignore_nulls)
+    if ignore_nulls and name in ("first", "last"):
+        name += "_value"
+    if name in WINDOW_FUNCTIONS:
+        return WINDOW_FUNCTIONS[name].evaluate(window)
+    return _aggregate(AGGREGATES[name], window, distinct, included)
+
+
+def _chunks(start: int, end: int) -> Iterable[slice]:
+    if end - start <= _CHUNK:
+        return (slice(start, end),) if start < end else ()
+    return (slice(at, min(at + _CHUNK, end)) for at in range(start, end, _CHUNK))
+
+
+def _values(column: Column, length: int) -> Iterator[Value | None]:
+    return chain.from_iterable(column[part] for part in _chunks(0, length))
+
+
+def _row_keys(columns: Sequence[Column]) -> Sequence[Hashable]:
+    """Equal for rows that are not distinct, so absent and NULL are alike."""
+    return identities(columns, len(columns[0]), ("NULL", True))
+
+
+def _peer_groups(window: _Window) -> Iterator[tuple[int, int]]:
+    """Where each run of rows that sort alike starts and ends."""
+    if not window.order:
+        yield 0, window.length
+        return
+    parts = _chunks(0, window.length)
+    keys = (_row_keys([column[part] for column, _ in window.order]) for part in parts)
+    end = 0
+    for _, peers in groupby(chain.from_iterable(keys)):
+        start = end
+        for _ in peers:
+            end += 1
+        yield start, end
+
+
+def _frames(window: _Window) -> Iterator[tuple[int, int]]:
+    starts = _edges(window, window.frame.start, is_end=False)
+    return zip(starts, _edges(window, window.frame.end, is_end=True), strict=True)
+
+
+def _edges(window: _Window, bound: Bound, is_end: bool) -> Iterable[int]:
+    """One side of each row's frame."""
+    length, unit = window.length, window.frame.unit
+    if bound.kind.startswith("UNBOUNDED"):
+        return repeat(0 if bound.kind == "UNBOUNDED PRECEDING" else length, length)
+    sign = -1 if bound.kind == "PRECEDING" else 1
+    if bound.kind == "CURRENT ROW":
+        steps = 0
+    elif unit == "RANGE":
+        return _range_edges(window, bound.offset or NULL, sign, is_end)
+    else:
+        steps = sign * min(_count(bound.offset, f"The offset of a {unit} frame", 0), length)
+    if unit == "ROWS":
+        first = steps + is_end
+        return (0 if n < 0 else length if n > length else n for n in range(first, first + length))
+    return _group_edges(window, steps, is_end)
+
+
+def _count(value: Value | None, subject: str, least: int) -> int:
+    if not (value and value.get("N", "").isdigit() and int(value["N"]) >= least):
+        raise ValidationException(f"{subject} must be a whole number, {least} or more")
+    return int(value["N"])
+
+
+def _group_edges(window: _Window, steps: int, is_end: bool) -> Iterator[int]:
+    if not steps:
+        for start, end in _peer_groups(window):
+            yield from repeat(end if is_end else start, end - start)
+        return
+    edges = array("q", chain([0], (end for _, end in _peer_groups(window))))
+    for n in range(len(edges) - 1):
+        edge = edges[max(0, min(n + steps + is_end, len(edges) - 1))]
+        yield from repeat(edge, edges[n + 1] - edges[n])
+
+
+def _range_edges(window: _Window, offset: Value, sign: int, is_end: bool) -> Iterator[int]:
+    """Lays the rows on a rising number line, with NULL at an infinity, and walks along it."""
+    if len(window.order) != 1:
+        raise ValidationException("A RANGE frame with an offset needs exactly one ORDER BY term")
+    ((column, descending),), length = window.order, window.length
+    direction = -1 if descending else 1
+    is_number = "N" in offset
+    interval = None if is_number else times.read_interval(offset)
+    if (is_number and offset["N"][0] == "-") or (not is_number and min(interval or [-1]) < 0):
+        raise ValidationException("The offset of a RANGE frame is a positive number or interval")
+    first_known = next((n for n, v in enumerate(_values(column, length)) if v and v != NULL), 0)
+
+    def place(row: int, step: int) -> Decimal:
+        """Of the row's own value if `step` is 0, else of that value moved by the offset."""
+        if (value := column[row] or NULL) == NULL:
+            return -_INFINITY if row < first_known else _INFINITY
+        if is_number and "N" in value:
+            moved = EXACT.fma(Decimal(offset["N"]), step, Decimal(value["N"]))
+        elif (moment := times.read_time(value)) and (by := times.read_interval(offset)):
+            moved = times.epoch_seconds(
+                times.add_interval(moment, by.times(step)) if step else moment
+            )
+        else:
+            raise ValidationException(
+                f"A RANGE frame needs numbers or times, but met a value of type {type_of(value)}"
+            )
+        return moved.copy_negate() if descending else moved
+
+    own_place = lru_cache(maxsize=16)(partial(place, step=0))
+    is_before = Decimal.__le__ if is_end else Decimal.__lt__
+    edge = 0
+    for row in range(length):
+        if row and own_place(row - 1) > own_place(row):
+            hint = "ORDER BY epoch(x)."
+            raise ValidationException("These times do not sort as their text does").at(None, hint)
+        target = place(row, sign * direction)
+        while edge < length and is_before(own_place(edge), target):
+            edge += 1
+        # A month after 30 January at noon is later than a month after 31 January at dawn.
+        while edge and not is_before(own_place(edge - 1), target):
+            edge -= 1
+        yield edge
+
+
+class _Distinct(Sliding):
+    """Passes on a value when its first copy comes, and takes it back when its last copy goes."""
+
+    def __init__(self, inner: Any) -> None:
+        self.inner: Sliding = inner
+        self.copies: Counter[Hashable] = Counter()
+
+    def add(self, *columns: Column) -> None:
+        self.inner.add(*self._changed(columns, 1))
+
+    def remove(self, *columns: Column) -> None:
+        self.inner.remove(*self._changed(columns, -1))
+
+    def _changed(self, columns: Sequence[Column], step: int) -> list[Column]:
+        changed = []
+        for key in _row_keys(columns):
+            before = self.copies[key]
+            self.copies[key] = before + step
+            changed.append(not before or not before + step)
+        return [list(compress(column, changed)) for column in columns]
+
+    def cost(self) -> int:
+        return self.inner.cost()
+
+    def result(self) -> Value:
+        return self.inner.result()
+
+
+def _aggregate(
+    aggregate: Aggregate, window: _Window, distinct: bool, included: Sequence[bool] | None
+) -> Iterator[Value]:
+    """Adds the rows that enter the frame and removes those that leave it."""
+    only_grows = window.frame.start.kind == "UNBOUNDED PRECEDING"
+    make = aggregate.start if only_grows and not aggregate.keeps_values else aggregate.slide
+    can_remove = only_grows or not distinct or aggregate.slide().removes_any_row
+
+    def start() -> Any:
+        return _Distinct(make()) if distinct else make()
+
+    def feed(take: Callable[..., None], first: int, last: int) -> None:
+        for part in _chunks(first, last):
+            if included is None:
+                take(*[column[part] for column in window.columns])
+            else:
+                take(*[list(compress(column[part], included[part])) for column in window.columns])
+
+    state, low, high, work = start(), 0, 0, 0
+    result = None
+    for first, last in _frames(window):
+        last = max(first, last)
+        if result is None or first != low or last != high:
+            if first < low or last < high or first > high or (first > low and not can_remove):
+                work += max(0, min(high, last) - first)
+                state, low, high = start(), first, first
+            if first > low:
+                feed(state.remove, low, first)
+            feed(state.add, high, last)
+            low, high = first, last
+            if aggregate.keeps_values and result is not None:
+                work += state.cost()
+            if work > MAX_WINDOW_WORK:
+                raise ValidationException(
+                    f"{aggregate.names[0]} goes through over {MAX_WINDOW_WORK:,} values "
+                    "in the frames of one partition"
+                ).at(None, "Use a narrower frame, or PARTITION BY.")
+            result = state.result()
+        yield result
+
+
+def _by_peers(rank: Callable[[int, int, int, int], Value], window: _Window) -> Iterator[Value]:
+    """`rank` gets the number of a group of peers, its start, its end and the partition's length."""
+    for n, (start, end) in enumerate(_peer_groups(window) if window.length else ()):
+        yield from repeat(rank(n, start, end, window.length), end - start)
+
+
+def _ntile(window: _Window) -> Iterator[Value]:
+    for row, wanted in enumerate(_values(window.columns[0], window.length)):
+        if wanted is None or wanted == NULL:
+            yield NULL
+            continue
+        size, larger = divmod(window.length, _count(wanted, "The argument of ntile", 1))
+        in_larger = row < larger * (size + 1)
+        yield whole(1 + (row // (size + 1) if in_larger else (row - larger) // size))
+
+
+def _counted_rows(window: _Window) -> Sequence[int]:
+    """The positions of the rows that count: under IGNORE NULLS, only those with a value."""
+    if not window.ignore_nulls:
+        return range(window.length)
+    values = _values(window.columns[0], window.length)
+    return array("q", (row for row, value in enumerate(values) if value and value != NULL))
+
+
+def _neighbour(sign: int, window: _Window) -> Iterator[Value]:
+    column, length, rows = window.columns[0], window.length, _counted_rows(window)
+    given = [_values(other, length) for other in window.columns[1:]]
+    offsets, defaults = given + [repeat(whole(1)), repeat(NULL)][len(given) :]
+    for row, offset, default in zip(range(length), offsets, defaults, strict=False):
+        if offset is None or offset == NULL:
+            yield NULL
+            continue
+        if "." in offset.get("N", "."):
+            raise ValidationException("The offset of lag or lead must be a whole number")
+        steps = sign * int(offset["N"])
+        if not steps:
+            yield column[row] or NULL
+            continue
+        if window.ignore_nulls:
+            row = bisect_left(rows, row) if steps < 0 else bisect_right(rows, row) - 1
+        yield (column[rows[row + steps]] if 0 <= row + steps < len(rows) else default) or NULL
+
+
+def _in_frame(window: _Window, indexes: Iterable[int | None]) -> Iterator[Value]:
+    """For each row, the value at an index into its frame."""
+    column, rows = window.columns[0], _counted_rows(window)
+    for (first, last), index in zip(_frames(window), indexes, strict=False):
+        if window.ignore_nulls:
+            first, last = bisect_left(rows, first), bisect_left(rows, last)
+        if index is None or not first <= (at := index + (last if index < 0 else first)) < last:
+            yield NULL
+        else:
+            yield column[rows[at]] or NULL
+
+
+def _nth_value(window: _Window) -> Iterator[Value]:
+    places = _values(window.columns[1], window.length)
+    subject = "The position in nth_value"
+    return _in_frame(
+        window, (_count(n, subject, 1) - 1 if n and n != NULL else None for n in places)
+    )
+
+
+WINDOW_FUNCTIONS = by_name([
+    WindowFunction("row_number() -> int", "The row's place in its partition, from 1.",
+        lambda window: map(whole, range(1, window.length + 1))),
+    WindowFunction("rank() -> int", "The place of the row's first peer, so ties leave gaps.",
+        partial(_by_peers, lambda n, start, end, length: whole(start + 1))),
+    WindowFunction("dense_rank() -> int", "The rank without gaps.",
+        partial(_by_peers, lambda n, start, end, length: whole(n + 1))),
+    WindowFunction("percent_rank() -> number", "The share of the other rows that sort earlier.",
+        partial(_by_peers, lambda n, start, end, length:
+            number(ROUNDED.divide, start, max(length - 1, 1)))),
+    WindowFunction("cume_dist() -> number", "The share of the rows that sort no later.",
+        partial(_by_peers, lambda n, start, end, length: number(ROUNDED.divide, end, length))),
+    WindowFunction("ntile(buckets: int) -> int", "The row's bucket, of nearly equal ones.", _ntile),
+    WindowFunction("lag(x, rows?: int, default?)", "`x` of an earlier row, by default the last.",
+        partial(_neighbour, -1)),
+    WindowFunction("lead(x, rows?: int, default?)", "`x` of a later row, by default the next.",
+        partial(_neighbour, 1)),
+    WindowFunction("first_value(x)", "`x` of the frame's first row.",
+        lambda window: _in_frame(window, repeat(0))),
+    WindowFunction("last_value(x)", "`x` of the frame's last row.",
+        lambda window: _in_frame(window, repeat(-1))),
+    WindowFunction("nth_value(x, n: int)", "`x` of the frame's row `n`, from 1.", _nth_value),
+])  # fmt: skip
