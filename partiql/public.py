@@ -33,7 +33,7 @@ from partiql.engine.errors import (
     UnknownOperationException,
     ValidationException,
 )
-from partiql.engine.sql.forms import FUNCTION_NAMES
+from partiql.engine.expressions.functions import FUNCTION_HELP, FUNCTION_NAMES
 from partiql.engine.sql.result import Preview, Result
 from partiql.engine.tables.backend import Stats
 from partiql.engine.tables.schema import Index, KeyAttribute, Table
@@ -41,6 +41,7 @@ from partiql.engine.values.plain import from_python, item_to_python, to_python
 from partiql.formats.errors import TransferError
 
 __all__ = [
+    "FUNCTION_HELP",
     "FUNCTION_NAMES",
     "AccessDeniedException",
     "BackupNotFoundException",
