@@ -22,7 +22,7 @@ from partiql.engine.values.model import Item
 from partiql.operations import Operations
 
 if TYPE_CHECKING:
-    from partiql.sdk_types import (  # type: ignore[attr-defined, unused-ignore]
+    from partiql.sdk_client.types import (  # type: ignore[attr-defined, unused-ignore]
         DynamoDBClient,
         DynamoDBServiceResource,
         DynamoDBStreamsClient,
@@ -176,14 +176,14 @@ class Database(Operations):
     def boto3_client(self, service: Literal["dynamodbstreams"]) -> DynamoDBStreamsClient: ...
     def boto3_client(self, service: str = "dynamodb") -> Any:
         """A real boto3 client that reaches this database without a socket."""
-        from partiql.sdk_client import make_client
+        from partiql.sdk_client.clients import make_client
 
         # A remote database does its own retries, with real delays.
         return make_client(self, service, retries=not self.is_remote)
 
     def boto3_resource(self) -> DynamoDBServiceResource:
         """A real boto3 resource that reaches this database without a socket."""
-        from partiql.sdk_client import make_resource
+        from partiql.sdk_client.clients import make_resource
 
         resource: DynamoDBServiceResource = make_resource(self, retries=not self.is_remote)
         return resource

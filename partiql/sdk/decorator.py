@@ -91,7 +91,7 @@ class _ClassInterception:
         self._wrap_methods(cls)
         inherited = inspect.getattr_static(cls, "__init_subclass__")
 
-        def init_subclass(subclass: type, **options: Any) -> None:
+        def init_subclass(subclass: type, /, **options: Any) -> None:
             inherited.__get__(None, subclass)(**options)
             self._wrap_methods(subclass)
 

@@ -12,29 +12,27 @@ from threading import RLock
 from typing import Any
 from urllib.parse import urlsplit
 
-from partiql.database import Database
-from partiql.engine.tables.arns import current_region
-from partiql.engine.values.model import Json
-from partiql.sdk_client import (
-    DUMMY_KEY,
-    ROUTE,
-    SERVICES,
-    Attempt,
-    InProcessEndpoint,
-    direct_request,
-    is_encoded,
-    route_to,
-)
-
-# isort: split
-# These come second, because the import above says what to install if they are missing.
-from botocore.client import BaseClient
+from botocore.client import BaseClient, ClientCreator
 from botocore.credentials import Credentials, EnvProvider, RefreshableCredentials
 from botocore.endpoint import Endpoint
 from botocore.exceptions import ProfileNotFound
 from botocore.httpsession import URLLib3Session
 from botocore.loaders import Loader
 from botocore.session import Session
+
+from partiql.database import Database
+from partiql.engine.tables.arns import current_region
+from partiql.engine.values.model import Json
+from partiql.sdk_client.clients import DUMMY_KEY, SERVICES, share_caches
+from partiql.sdk_client.transport import (
+    ROUTE,
+    Attempt,
+    InProcessEndpoint,
+    Response,
+    direct_request,
+    is_encoded,
+    route_to,
+)
 
 Origin = tuple[str, str | None, int]
 """A URL's scheme, host and port."""
@@ -58,7 +56,7 @@ _lock = RLock()
 _blocks: tuple[_Block, ...] = ()
 """For the whole process, the innermost last. It is replaced whole, so readers need no lock."""
 _originals: list[tuple[type, str, Any]] = []
-_model_files: dict[tuple[Any, ...], Any] = {}
+_loaded: dict[tuple[Any, ...], Any] = {}
 
 observers: list[Callable[[Database], None]] = []
 """Each is told the database of every block that opens. pytest's options use this."""
@@ -129,6 +127,7 @@ def _remove_patches() -> None:
 @cache
 def _patches() -> list[Patch]:
     patches: list[Patch] = [
+        (BaseClient, "_register_handlers", _new_client),
         (BaseClient, "_resolve_endpoint_ruleset", _find_endpoint),
         (BaseClient, "_convert_to_request_dict", _build_request),
         (Endpoint, "make_request", _make_request),
@@ -140,6 +139,7 @@ def _patches() -> list[Patch]:
         (RefreshableCredentials, "refresh_needed", lambda *_: False),
         (Loader, "load_data_with_path", _load_model_file),
         (Loader, "list_available_services", _load_model_file),
+        (ClientCreator, "_create_methods", _client_methods),
     ]
     with suppress(ImportError):
         patches += _aiobotocore_patches()
@@ -151,6 +151,12 @@ def _database_for(client: Any) -> Database | None:
     if not blocks or client.meta.service_model.service_name not in SERVICES:
         return None
     return None if _is_allowed(client.meta.endpoint_url) else blocks[-1].database()
+
+
+def _new_client(original: Any, client: Any) -> None:
+    if client.meta.service_model.service_name in SERVICES:
+        share_caches(client)
+    original(client)
 
 
 def _find_endpoint(original: Any, client: Any, *args: Any, **kwargs: Any) -> Any:
@@ -165,9 +171,13 @@ def _build_request(original: Any, *args: Any, **kwargs: Any) -> Any:
 def _make_request(original: Any, endpoint: Any, model: Any, request: Json) -> Any:
     if ROUTE not in request["context"]:
         return original(endpoint, model, request)  # A mock of that service may yet take it.
-    is_async = iscoroutinefunction(endpoint._send)
-    stand_in = _aio_endpoint() if is_async else InProcessEndpoint
+    stand_in = _stand_in_for(endpoint.__class__)
     return stand_in(endpoint, request["context"]).make_request(model, request)
+
+
+@cache
+def _stand_in_for(endpoint_class: Any) -> type[InProcessEndpoint]:
+    return _aio_endpoint() if iscoroutinefunction(endpoint_class._send) else InProcessEndpoint
 
 
 def _send(original: Any, http_session: Any, request: Any) -> Any:
@@ -205,9 +215,16 @@ def _default_keys() -> tuple[str, str, str | None]:
 def _load_model_file(original: Any, loader: Any, *args: Any, **kwargs: Any) -> Any:
     """Every new session would read the same files again, which takes longer than most tests."""
     key = (original, *loader.search_paths, *args, *kwargs.values())
-    if key not in _model_files:
-        _model_files[key] = original(loader, *args, **kwargs)
-    return _model_files[key]
+    if key not in _loaded:
+        _loaded[key] = original(loader, *args, **kwargs)
+    return _loaded[key]
+
+
+def _client_methods(original: Any, creator: Any, service_model: Any) -> Any:
+    key = (original, type(creator), service_model.service_name, service_model.api_version)
+    if key not in _loaded:
+        _loaded[key] = original(creator, service_model)
+    return dict(_loaded[key])
 
 
 def _aiobotocore_patches() -> list[Patch]:
@@ -241,15 +258,17 @@ def _awaited(replacement: Callable[..., Any]) -> Callable[..., Any]:
     return coroutine
 
 
-@cache
 def _aio_endpoint() -> type[InProcessEndpoint]:
     import asyncio
 
     from aiobotocore.awsrequest import AioAWSResponse
     from aiobotocore.endpoint import AioEndpoint
 
+    class AioResponse(Response, AioAWSResponse):  # type: ignore[misc]
+        pass
+
     class AioInProcessEndpoint(InProcessEndpoint, AioEndpoint):  # type: ignore[misc]
-        response_class = AioAWSResponse
+        response_class = AioResponse
 
         async def make_request(self, model: Any, request: Json) -> Any:
             # As over a socket, other tasks get a turn during each call.

@@ -9,71 +9,40 @@ finding the endpoint, building the request and sending it. A call then takes one
 """
 
 from collections.abc import Callable
-from functools import cache, partial
-from threading import Lock
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-import msgspec
+from botocore.awsrequest import AWSResponse, HeadersDict
+from botocore.endpoint import Endpoint
+from botocore.exceptions import ConnectionClosedError
+from botocore.hooks import first_non_none_response
+from botocore.parsers import JSONParser
 
 from partiql.engine.errors import DynamoDBError, OutcomeUnknownError
 from partiql.engine.tables.arns import current_region
 from partiql.engine.values.model import Json
 from partiql.operations import Operations
+from partiql.sdk_client.parameters import checked_copy
 from partiql.wire import WITHOUT_TIMESTAMPS, Reply, encode_response, exchange, refusal, to_request
 
-try:
-    import boto3
-    from botocore.awsrequest import AWSResponse
-    from botocore.config import Config
-    from botocore.endpoint import Endpoint
-    from botocore.exceptions import ConnectionClosedError, ParamValidationError
-    from botocore.handlers import BUILTIN_HANDLERS
-    from botocore.hooks import first_non_none_response
-    from botocore.parsers import JSONParser
-    from botocore.session import Session
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("This needs boto3: pip install boto3") from error
-
-SERVICES = ("dynamodb", "dynamodbstreams")
-DUMMY_KEY = "partiql"
 ROUTE = "partiql"
 """The entry in botocore's context of a call that holds the database which is to answer it."""
 
 # Nothing can listen on port 0, and moto, which claims AWS's host names, leaves this one alone.
-_NOWHERE = "http://127.0.0.1:0"
+NOWHERE = "http://127.0.0.1:0"
 _HTTP_EVENTS = (
     *("before-call", "request-created", "before-sign", "before-send"),
     *("before-parse", "response-received", "needs-retry"),
 )
 # What these libraries register for those events makes no difference to a call in process.
 _KNOWN_LIBRARIES = {"botocore", "boto3", "aiobotocore", "moto", "pynamodb"}
-_USER_SETTINGS = ("profile", "config_file", "credentials_file", "csm_enabled", "ca_bundle")
-
-_pack, _unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
-_session_lock = Lock()
-
-
-def make_client(db: Operations, service: str, retries: bool) -> Any:
-    if service not in SERVICES:
-        raise ValueError(f"service must be {' or '.join(map(repr, SERVICES))}, not {service!r}")
-    with _session_lock:
-        client = _session().client(service, **_client_options(retries))
-    _attach(db, client)
-    return client
-
-
-def make_resource(db: Operations, retries: bool) -> Any:
-    with _session_lock:
-        resource = _session().resource("dynamodb", **_client_options(retries))
-    _attach(db, resource.meta.client)
-    return resource
 
 
 def route_to(db: Operations, model: Any, params: Json, context: Json, **_: Any) -> Any:
     """Stands in for the endpoint rules."""
     context[ROUTE] = db
     context["auth_type"] = "none"  # Nothing checks a signature, so no credentials are needed.
-    return _NOWHERE, {}, {}
+    return NOWHERE, {}, {}
 
 
 def direct_request(
@@ -86,19 +55,10 @@ def direct_request(
     **__: Any,
 ) -> Json | None:
     """Stands in for the serializer. None means that botocore must build the request."""
-    validator = getattr(client._serializer, "_param_validator", None)
-    if not (context and ROUTE in context and validator):
+    if not (context and ROUTE in context and _can_go_direct(client, operation_model)):
         return None
-    if not _can_go_direct(client.meta.events._emitter, operation_model):
+    if (params := checked_copy(api_params, operation_model)) is None:
         return None
-    report = validator.validate(api_params, operation_model.input_shape)
-    if report.has_errors():
-        raise ParamValidationError(report=report.generate_report())
-    try:
-        # A deep copy in plain types, so that the engine keeps nothing that the caller can change.
-        params = _unpack(_pack(api_params))
-    except (TypeError, ValueError, OverflowError):
-        return None  # Such as a subclass of str, or a lone surrogate.
     return {"params": params, "url": endpoint_url, "headers": {}, "context": context}
 
 
@@ -125,10 +85,29 @@ class Attempt(NamedTuple):
         return self.response
 
 
+class Response(AWSResponse):  # type: ignore[misc]
+    """botocore's HTTP response, which most calls never look into."""
+
+    url = NOWHERE
+    raw = None
+
+    def __init__(self, reply: Reply) -> None:
+        if isinstance(reply.error, OutcomeUnknownError):
+            raise ConnectionClosedError(endpoint_url=NOWHERE)  # The server would have hung up.
+        self.status_code = reply.status
+        self._content = reply.body
+        lines = reply.header_lines().decode().replace(": ", "\r\n").split("\r\n")
+        self.plain_headers = dict(zip(map(str.lower, lines[::2]), lines[1::2], strict=False))
+
+    @cached_property
+    def headers(self) -> Any:
+        return HeadersDict(self.plain_headers)
+
+
 class InProcessEndpoint(Endpoint):  # type: ignore[misc]
     """Stands in for a client's endpoint during one call."""
 
-    response_class = AWSResponse
+    response_class = Response
 
     def __init__(self, endpoint: Any, context: Json) -> None:
         super().__init__(
@@ -161,9 +140,10 @@ class InProcessEndpoint(Endpoint):  # type: ignore[misc]
         finally:
             current_region.reset(previous)
         try:
-            headers = _headers(reply)
+            response = self.response_class(reply)
         except ConnectionClosedError as lost:
             return Attempt(number, model, request, None, lost)
+        headers = response.plain_headers
         if reply.error:
             parsed = self._parse_error(model, reply, headers)
         parsed["ResponseMetadata"] = {
@@ -172,7 +152,7 @@ class InProcessEndpoint(Endpoint):  # type: ignore[misc]
             "HTTPHeaders": headers,
             "RetryAttempts": number - 1,
         }
-        return Attempt(number, model, request, (self._http_response(reply, headers), parsed))
+        return Attempt(number, model, request, (response, parsed))
 
     def _parse_error(self, model: Any, reply: Reply, headers: dict[str, str]) -> Json:
         parser = JSONParser()
@@ -183,13 +163,7 @@ class InProcessEndpoint(Endpoint):  # type: ignore[misc]
 
     def _send(self, request: Any) -> Any:
         target, body = request.headers["X-Amz-Target"].decode(), request.body
-        reply = exchange(self._db, target, body, self._region)
-        return self._http_response(reply, _headers(reply))
-
-    def _http_response(self, reply: Reply, headers: dict[str, str]) -> Any:
-        response = self.response_class(_NOWHERE, reply.status, headers, None)
-        response._content = reply.body
-        return response
+        return self.response_class(exchange(self._db, target, body, self._region))
 
     def _needs_retry(self, *attempt: Any) -> Any:
         return self._skip_delay(self._ask_retry_handlers(Attempt(*attempt)))
@@ -211,19 +185,12 @@ class InProcessEndpoint(Endpoint):  # type: ignore[misc]
         return delay is not None and delay is not False
 
 
-def _headers(reply: Reply) -> dict[str, str]:
-    """Receive a reply's headers. The server would hang up in place of a reply that is lost."""
-    if isinstance(reply.error, OutcomeUnknownError):
-        raise ConnectionClosedError(endpoint_url=_NOWHERE)
-    lines = (line.partition(": ") for line in reply.header_lines().decode().splitlines())
-    return {name.lower(): value for name, _, value in lines}
-
-
 def _event_name(event: str, model: Any) -> str:
     return f"{event}.{model.service_model.service_id.hyphenize()}.{model.name}"
 
 
-def _can_go_direct(emitter: Any, model: Any) -> bool:
+def _can_go_direct(client: Any, model: Any) -> bool:
+    emitter = client.meta.events._emitter
     # The emitter empties this cache whenever a handler is added or removed.
     answer: bool | None = emitter._lookup_cache.get(model)
     if answer is None:
@@ -238,43 +205,3 @@ def _can_go_direct(emitter: Any, model: Any) -> bool:
 def _library_of(handler: Callable[..., Any]) -> str:
     function = handler.func if isinstance(handler, partial) else handler
     return str(getattr(function, "__module__", "")).partition(".")[0]
-
-
-def _attach(db: Operations, client: Any) -> None:
-    endpoint = client._endpoint
-    serialize = client._convert_to_request_dict
-
-    def build_request(*args: Any, **kwargs: Any) -> Any:
-        return direct_request(client, *args, **kwargs) or serialize(*args, **kwargs)
-
-    def send_request(model: Any, request: Json) -> Any:
-        return InProcessEndpoint(endpoint, request["context"]).make_request(model, request)
-
-    client._resolve_endpoint_ruleset = partial(route_to, db)
-    client._convert_to_request_dict = build_request
-    endpoint.make_request = send_request
-
-
-@cache
-def _session() -> Any:
-    """Shared, since loading the service model is most of a client's cost. It reads none of the
-    user's AWS files, so no profile there can break it."""
-    settings: Json = dict.fromkeys(_USER_SETTINGS, (None, None, None, None))
-    settings["defaults_mode"] = (None, None, "legacy", None)
-    session = Session(session_vars=settings)
-    # Each client copies the session's handlers, and nearly all of them are for other services.
-    for event, handler, *_ in BUILTIN_HANDLERS:
-        service = f"{event.removeprefix('docs.*')}.*".split(".")[1]
-        if not service.startswith(("*", "dynamodb")):
-            session.unregister(event, handler)
-    return boto3.Session(botocore_session=session)
-
-
-def _client_options(retries: bool) -> Json:
-    return {
-        "region_name": current_region.get(),
-        "endpoint_url": _NOWHERE,
-        "aws_access_key_id": DUMMY_KEY,
-        "aws_secret_access_key": DUMMY_KEY,
-        "config": Config(proxies={}, retries=None if retries else {"total_max_attempts": 1}),
-    }
