@@ -1,35 +1,90 @@
-"""Splits a script into statements and dot commands, without parsing them."""
+"""Splits a script into statements and shell commands as it arrives, without parsing them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from partiql.grammar.tokens import COMMENT, ION, QUOTED_NAME, STRING
+
+MAX_STATEMENT = 4_000_000
+"""The most characters in a statement of the extended dialect."""
+
+_CONTEXT = 1000
+"""How much text is kept before an unfinished statement, so that an error can show its line."""
 
 # A comment that reaches the end of the text is unclosed. It is no gap but a statement, for the
 # parser to refuse: otherwise a stray `/*` would silently swallow the rest of the script.
 _GAP = rf"(?:[\s;\ufeff]++|(?>{COMMENT})(?!\Z))*+"
-_COMMAND = r"\.[A-Za-z][^\r\n]*+"
+_COMMAND = r"(?:\.[A-Za-z]|\\[A-Za-z?])[^\r\n]*+"
 _STATEMENT = rf"(?:[^;'\"`/-]++|{STRING}|{QUOTED_NAME}|{ION}|{COMMENT}|[/-])*+"
 _pieces = re.compile(rf"{_GAP}(?:({_COMMAND})|({_STATEMENT})(;)?)").finditer
 
 
-class Piece(NamedTuple):
-    """A statement from its first token and without its `;`, or the line of a dot command."""
+class Window(NamedTuple):
+    """The part of a script that is in memory, and the line and column at which it starts."""
 
     text: str
+    line: int = 1
+    column: int = 1
+
+    def position(self, offset: int) -> tuple[int, int]:
+        """The line and column in the whole script of an offset in this text."""
+        before = self.text[:offset]
+        ends = before.count("\n") + before.count("\r") - before.count("\r\n")
+        last_end = max(before.rfind("\n"), before.rfind("\r"))
+        return self.line + ends, offset - last_end if ends else self.column + offset
+
+
+class Piece(Struct, gc=False):
+    """A statement from its first token and without its `;`, or the line of a command."""
+
+    text: str
+    window: Window
     offset: int
+    """Where it starts in the window."""
     is_command: bool
     is_complete: bool
     """False for a last statement that no `;` ends."""
 
 
 def split_script(script: str) -> Iterator[Piece]:
-    """The pieces in order. A dot command starts only where a statement could."""
-    # After the added line end, only an unclosed comment can reach the end of the text.
-    for match in _pieces(script + "\n"):
-        command, statement, semicolon = match.groups()
-        if command:
-            yield Piece(command.rstrip(), match.start(1), True, True)
-        elif statement:
-            yield Piece(statement.rstrip(), match.start(2), False, semicolon is not None)
+    """The pieces in order. A command starts only where a statement could."""
+    return split_chunks([script])
+
+
+def split_chunks(chunks: Iterable[str]) -> Iterator[Piece]:
+    """The pieces of a script that is cut anywhere, each as soon as its end has arrived.
+
+    A piece that grows past MAX_STATEMENT is given as it is, unfinished, and is the last.
+    """
+    window, start = Window(""), 0
+    for chunk in chain(chunks, [None]):
+        if chunk is not None:
+            window, start = _slide(window, start)
+        # After the added line end, only an unclosed comment can reach the end of the text.
+        window = window._replace(text=window.text + ("\n" if chunk is None else chunk))
+        for match in _pieces(window.text, start):
+            command, statement, semicolon = match.groups()
+            start = match.start(1 if command else 2)
+            if semicolon:
+                yield Piece(statement.rstrip(), window, start, False, True)
+            elif command and match.end() < len(window.text):
+                yield Piece(command.rstrip(), window, start, True, True)
+            else:
+                break
+        if len(window.text) - start > MAX_STATEMENT:
+            yield Piece(window.text[start:], window, start, False, False)
+            return
+    if rest := window.text[start:].rstrip():
+        yield Piece(rest, window, start, False, False)
+
+
+def _slide(window: Window, start: int) -> tuple[Window, int]:
+    """Drop the text that lies well before `start`, and say where that offset is then."""
+    cut = max(start - _CONTEXT, 0)
+    if window.text[cut - 1 : cut + 1] == "\r\n":
+        cut += 1
+    return Window(window.text[cut:], *window.position(cut)), start - cut

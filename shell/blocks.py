@@ -3,11 +3,12 @@
 from typing import Any
 
 from partiql import Database, TransactionCanceledException
+from partiql.formats.errors import counted
 from partiql.formats.model import Item
 from partiql.grammar.scripts import Piece
-from partiql.shell.errors import Failure, Script, ShellError
+from partiql.shell.errors import Failure, ShellError
 from partiql.shell.render.output import Output
-from partiql.shell.render.terminal import counted, shorten
+from partiql.shell.render.terminal import shorten
 
 Response = dict[str, Any]
 
@@ -19,7 +20,12 @@ class Block:
     def __init__(self, kind: str) -> None:
         self.kind = kind
         """`batch` or `transaction`."""
-        self.statements: list[tuple[Script, Piece]] = []
+        self.statements: list[tuple[str | None, Piece]] = []
+        """Each with the name of its script."""
+
+    @property
+    def writes(self) -> bool:
+        return any(piece.text[:6].upper() != "SELECT" for _, piece in self.statements)
 
     def send(self, db: Database, output: Output) -> None:
         """Show each statement's outcome, then fail at the first one that failed."""

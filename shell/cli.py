@@ -8,14 +8,15 @@ from contextlib import closing, suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from typing import cast
 
 import partiql
 from partiql.shell.arguments import LOCATIONS, HelpShown, Parser, open_database
-from partiql.shell.errors import FORESEEN, Failure, Script, UsageError, describe, note_interrupt
-from partiql.shell.files import decode_script, read_script
+from partiql.shell.commands import COMMANDS
+from partiql.shell.errors import FORESEEN, Failure, UsageError, describe, note_interrupt
 from partiql.shell.render.output import FORMATS, Output
 from partiql.shell.render.terminal import Screen, abandon, tell
-from partiql.shell.session import Quit, Shell
+from partiql.shell.session import STDIN, Quit, Script, Shell, read_script, stream_script
 
 SUBCOMMANDS = {
     "serve": ("partiql.shell.serve", "main"),
@@ -100,6 +101,12 @@ def _parse(words: list[str]) -> Namespace:
         metavar="F",
         help=f"{', '.join(FORMATS)} (default: table)",
     )
+    add(
+        "--no-formula-guard",
+        dest="formula_guard",
+        action="store_false",
+        help="CSV: put no apostrophe before text that a spreadsheet would run",
+    )
     add("--strict", action="store_true", help="accept only what DynamoDB accepts")
     add("--read-only", action="store_true", help="refuse every write")
     parser.add_yes_option()
@@ -130,8 +137,8 @@ def _is_script(name: str) -> bool:
 def _run(options: Namespace) -> None:
     interactive = not options.scripts and not options.sql and sys.stdin.isatty()
     connect = partial(open_database, given=options, read_only=options.read_only)
-    output = Output(options.format, paged=interactive)
-    with closing(Shell(connect, options.database, output, options.strict)) as shell:
+    output = Output(options.format, interactive, options.formula_guard)
+    with closing(Shell(connect, options.database, output, COMMANDS.run, options.strict)) as shell:
         shell.needs_yes = not (options.yes or options.read_only)
         if interactive:
             from partiql.shell.repl.loop import Repl
@@ -147,6 +154,6 @@ def _scripts(options: Namespace, shell: Shell) -> Iterator[Script]:
     for path in options.scripts:
         yield read_script(path, shell.db)
     for text in options.sql:
-        yield Script(text, "<command>")
+        yield Script([text], "<command>")
     if not options.scripts and not options.sql:
-        yield decode_script(sys.stdin.buffer.read(), "<stdin>")
+        yield stream_script(cast(io.BufferedIOBase, sys.stdin.buffer), STDIN)

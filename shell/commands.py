@@ -1,48 +1,93 @@
-"""The dot commands."""
+"""The dot commands, with the names that sqlite3 and psql have for them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import suppress
 from os.path import expanduser
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TextIO
 
+from partiql import AccessDeniedException, Database, from_python
+from partiql.formats.files import refuse_database
+from partiql.formats.model import Item
 from partiql.grammar.tokens import quote_name
 from partiql.shell.blocks import Block
 from partiql.shell.errors import ShellError
-from partiql.shell.files import open_output, read_script
-from partiql.shell.registry import Names, Registry
+from partiql.shell.registry import Argument, Names, Registry, split_words
 from partiql.shell.render.output import FORMATS
-from partiql.shell.render.results import show_rows
 from partiql.shell.render.terminal import note
-from partiql.shell.session import Quit, Shell
+from partiql.shell.session import STDIN, Quit, Shell, read_script
 
 COMMANDS = Registry()
 command = COMMANDS.command
 
-_SWITCH = ("on", "off")
-_OUTPUT_MODES: dict[str | None, Literal["x", "a", "w"]] = {
-    None: "x",
-    "--append": "a",
-    "--replace": "w",
+_SQLITE_MODES = {
+    **dict.fromkeys(("box", "column", "columns", "qbox"), "table"),
+    **dict.fromkeys(("line", "lines"), "vertical"),
+    **dict.fromkeys(("jsonlines", "ndjson"), "jsonl"),
+    **dict.fromkeys(("tabs", "list"), "tsv"),
 }
+_ON_OFF = ("on", "off")
 
 
-@command(".help")
+def _path(word: str) -> Path:
+    return Path(expanduser(word))
+
+
+def _format(word: str) -> str:
+    return _SQLITE_MODES.get(word.lower(), word.lower())
+
+
+def _switch(*states: str) -> Argument:
+    return Argument("state", nargs="?", type=str.lower, choices=states, metavar="|".join(states))
+
+
+_SWITCH = _switch(*_ON_OFF)
+_FILE = Argument("file", type=_path, metavar="FILE")
+_TABLES = Argument("tables", nargs="*", metavar="TABLE")
+_APPEND = Argument("--append", action="store_true", help="add to a file that exists")
+_REPLACE = Argument("--replace", action="store_true", help="overwrite a file that exists")
+
+
+@command(".help", aliases=["\\?"])
 def show_help(shell: Shell) -> None:
     """List these commands."""
-    width = max(len(entry.usage) for entry in COMMANDS.values())
-    shell.output.text(f"{entry.usage:{width}}  {entry.summary}" for entry in COMMANDS.values())
+    shell.output.text(_help_lines())
 
 
-@command(".tables")
+def _help_lines() -> Iterator[str]:
+    for entry in COMMANDS.distinct():
+        aliases = f" ({', '.join(entry.aliases)})" if entry.aliases else ""
+        is_long = len(entry.usage) > 24
+        if is_long:
+            yield entry.usage
+        yield f"{'' if is_long else entry.usage:24}  {entry.summary.removesuffix('.')}{aliases}"
+
+
+@command(".tables", aliases=["\\dt", "\\dt+", ".indexes", "\\di"])
 def show_tables(shell: Shell) -> None:
     """List the tables."""
-    result = shell.db.sql("SHOW TABLES")
-    if not show_rows(result, result.items(), shell.output):
+    names = shell.db.table_names()
+    rows = (_table_row(shell.db, name) for name in names)
+    shell.output.rows(rows, ("name", "key", "indexes", "items"), open_columns=False)
+    if not names:
         note("There are no tables.")
+    elif shell.db.is_remote and shell.output.is_for_people:
+        note("DynamoDB refreshes its counts about every six hours.")
 
 
-@command(".schema [TABLE...]", Names.TABLES)
-def show_schema(shell: Shell, *tables: str) -> None:
+def _table_row(db: Database, name: str) -> Item:
+    row: dict[str, object] = {"name": name}
+    with suppress(AccessDeniedException):  # A role may list tables that it may not describe.
+        schema = db.schema(name)
+        row["key"] = ", ".join(schema.primary.key_names)
+        if indexes := [f"{index.name} ({', '.join(index.key_names)})" for index in schema.indexes]:
+            row["indexes"] = ", ".join(indexes)
+        row["items"] = db.describe_table(TableName=name)["Table"].get("ItemCount")
+    return {column: from_python(value) for column, value in row.items()}
+
+
+@command(".schema", _TABLES, completions=Names.TABLES)
+def show_schema(shell: Shell, tables: list[str]) -> None:
     """Show keys and indexes as CREATE TABLE."""
     results = [
         shell.db.sql(f"SHOW CREATE TABLE {quote_name(table)}")
@@ -51,75 +96,136 @@ def show_schema(shell: Shell, *tables: str) -> None:
     shell.output.text(next(result)["statement"].removesuffix(";") + ";" for result in results)
 
 
-@command(".format [FORMAT]", FORMATS)
-def set_format(shell: Shell, format: str | None = None) -> None:
+@command("\\d", _TABLES, completions=Names.TABLES, aliases=["\\d+"])
+def describe(shell: Shell, tables: list[str]) -> None:
+    """As .schema, or with no table as .tables."""
+    if tables:
+        show_schema(shell, tables)
+    else:
+        show_tables(shell)
+
+
+@command(
+    ".format",
+    Argument("format", nargs="?", type=_format, choices=FORMATS, metavar="FORMAT"),
+    completions=FORMATS,
+    aliases=[".mode"],
+)
+def set_format(shell: Shell, format: str | None) -> None:
     """Show or set the format of results."""
     if format is None:
         note(f"The format is {shell.output.format}. Choose from {', '.join(FORMATS)}.")
     else:
-        shell.output.format = _choose(format, FORMATS)
+        shell.output.format = format
 
 
-@command(".strict [on|off]", _SWITCH)
-def set_strict(shell: Shell, state: str | None = None) -> None:
+@command("\\x", _switch(*_ON_OFF, "auto"), completions=_ON_OFF)
+def set_expanded(shell: Shell, state: str | None) -> None:
+    """Switch between table and vertical."""
+    is_on = shell.output.format != "vertical" if state is None else state == "on"
+    shell.output.format = "vertical" if is_on else "table"
+    if shell.is_typing:
+        note(f"The format is {shell.output.format}.")
+
+
+@command(".headers", _SWITCH, completions=_ON_OFF, aliases=[".header"])
+def set_headers(shell: Shell, state: str | None) -> None:
+    """Put column names above the rows."""
+    shell.output.headers = _setting(".headers", shell.output.headers, state)
+
+
+@command(".strict", _SWITCH, completions=_ON_OFF)
+def set_strict(shell: Shell, state: str | None) -> None:
     """Accept only what DynamoDB accepts."""
-    shell.strict = _switch(".strict", shell.strict, state)
+    shell.strict = _setting(".strict", shell.strict, state)
 
 
-@command(".timer [on|off]", _SWITCH)
-def set_timer(shell: Shell, state: str | None = None) -> None:
+@command(".timer", _SWITCH, completions=_ON_OFF, aliases=["\\timing"])
+def set_timer(shell: Shell, state: str | None) -> None:
     """Time each statement."""
-    is_typed = shell.scripts[-1].name is None
-    is_on = _switch(".timer", is_typed if shell.timer is None else shell.timer, state)
+    is_on = _setting(".timer", shell.is_typing if shell.timer is None else shell.timer, state)
     if state is not None:
         shell.timer = is_on
 
 
-@command(".echo [on|off]", _SWITCH)
-def set_echo(shell: Shell, state: str | None = None) -> None:
+@command(".echo", _SWITCH, completions=_ON_OFF)
+def set_echo(shell: Shell, state: str | None) -> None:
     """Show a script's statements as they run."""
-    shell.echo = _switch(".echo", shell.echo, state)
+    shell.echo = _setting(".echo", shell.echo, state)
 
 
-@command(".read FILE", Names.FILES)
-def run_script(shell: Shell, file: str) -> None:
+def _setting(name: str, is_on: bool, state: str | None) -> bool:
+    """The new state of a setting. Without one, report the present state."""
+    if state is None:
+        note(f"{name} is {'on' if is_on else 'off'}.")
+    return is_on if state is None else state == "on"
+
+
+@command(".read", _FILE, completions=Names.FILES, aliases=["\\i"])
+def run_script(shell: Shell, file: Path) -> None:
     """Run a script."""
-    script = read_script(_path(file), shell.db)
-    if script in shell.scripts:
+    if shell.is_running(str(file)):
         raise ShellError(f"{file} is already running, so it would read itself for ever")
-    shell.run_whole(script)
+    shell.run_whole(read_script(file, shell.db))
 
 
-@command(".output [FILE [--append|--replace]]", Names.FILES)
-def set_output(shell: Shell, file: str = "stdout", option: str | None = None) -> None:
+@command(
+    ".output",
+    Argument("file", nargs="?", default="stdout", metavar="FILE"),
+    _APPEND,
+    _REPLACE,
+    completions=Names.FILES,
+    aliases=["\\o"],
+)
+def set_output(shell: Shell, file: str, append: bool, replace: bool) -> None:
     """Send results to a file, or to stdout."""
-    if option is not None:
-        option = _choose(option, ("--append", "--replace"))
-    if file in ("stdout", "-"):
-        shell.output.redirect(None)
+    if file not in ("stdout", "-"):
+        shell.output.redirect(_open_output(shell, _path(file), append, replace))
+    elif append or replace:
+        raise ShellError("Expected a file name")
     else:
-        shell.output.redirect(open_output(_path(file), _OUTPUT_MODES[option], shell.db))
+        shell.output.redirect(None)
 
 
-@command(".import FILE... [OPTION...]", Names.FILES)
-def import_files(shell: Shell, *words: str) -> None:
+@command(".once", _FILE, _APPEND, _REPLACE, completions=Names.FILES)
+def set_next_output(shell: Shell, file: Path, append: bool, replace: bool) -> None:
+    """Send only the next result to a file."""
+    shell.output.redirect_once(_open_output(shell, file, append, replace))
+
+
+def _open_output(shell: Shell, path: Path, append: bool, replace: bool) -> TextIO:
+    refuse_database(path, shell.db.location)
+    if append and replace:
+        raise ShellError("Give --append or --replace, not both")
+    if path.is_file() and not (append or replace):
+        raise ShellError(f"{path} already exists", "Add --append or --replace.")
+    # A device or a pipe, such as /dev/null, exists but has nothing to lose.
+    mode: Literal["w", "a", "x"] = "w" if replace else "a" if path.exists() else "x"
+    return path.open(mode, encoding="utf-8", newline="")
+
+
+@command(".import", completions=Names.FILES, rest="FILE... [TABLE] [OPTION...]")
+def import_files(shell: Shell, line: str) -> None:
     """Load items or tables from files."""
     from partiql.shell.transfer import run_import
 
-    note(run_import(shell.db, list(words), shell.confirm))
+    words = split_words(line)
+    if "-" in words and shell.is_running(STDIN):
+        raise ShellError("Standard input holds this script, so it cannot be imported too")
+    note(run_import(shell.db, words, shell.confirm))
     shell.changes += 1
 
 
-@command(".export TABLE FILE [OPTION...]", Names.TABLES)
-def export_table(shell: Shell, *words: str) -> None:
+@command(".export", completions=Names.TABLES, rest="TABLE FILE [OPTION...]")
+def export_table(shell: Shell, line: str) -> None:
     """Write a table's items to a file."""
     from partiql.shell.transfer import run_export
 
-    note(run_export(shell.db, list(words)))
+    note(run_export(shell.db, split_words(line)))
 
 
-@command(".dump [TABLE...]", Names.TABLES)
-def dump_tables(shell: Shell, *tables: str) -> None:
+@command(".dump", _TABLES, completions=Names.TABLES)
+def dump_tables(shell: Shell, tables: list[str]) -> None:
     """Write a script that rebuilds the tables."""
     from partiql.formats.exporting import dump
 
@@ -127,26 +233,26 @@ def dump_tables(shell: Shell, *tables: str) -> None:
         dump(shell.db, out, tables)
 
 
-@command(".save FILE [--replace]", Names.FILES)
-def save_database(shell: Shell, file: str, option: str | None = None) -> None:
+@command(".save", _FILE, _REPLACE, completions=Names.FILES)
+def save_database(shell: Shell, file: Path, replace: bool) -> None:
     """Copy the database to a file."""
-    replace = option is not None and _choose(option, ("--replace",)) == "--replace"
     _require_no_open_work(shell)
-    path = _path(file)
-    if path.exists() and not replace:
-        raise ShellError(f"{path} already exists", "Choose another name, or add --replace.")
-    shell.db.save(path, overwrite=replace)
+    if file.exists() and not replace:
+        raise ShellError(f"{file} already exists", "Choose another name, or add --replace.")
+    shell.db.save(file, overwrite=replace)
     shell.saved_changes = shell.changes
-    note(f"Saved a copy to {path}. Later changes go there only after .open.")
+    note(f"Saved a copy to {file}. Later changes go there only after .open.")
 
 
-@command(".open DATABASE", Names.FILES)
+@command(
+    ".open", Argument("location", type=expanduser, metavar="DATABASE"), completions=Names.FILES
+)
 def open_database(shell: Shell, location: str) -> None:
     """Change to another database."""
     _require_no_open_work(shell)
     if loss := shell.at_stake():
         shell.confirm(f"{loss}. Discard it?")
-    previous, shell.db = shell.db, shell.connect(expanduser(location))
+    previous, shell.db = shell.db, shell.connect(location)
     previous.close()
     shell.saved_changes = shell.changes = shell.changes + 1
 
@@ -167,7 +273,7 @@ def start_transaction(shell: Shell) -> None:
 def send_block(shell: Shell) -> None:
     """Send the block and show each outcome."""
     block = _take_block(shell)
-    if not all(piece.text[:6].upper() == "SELECT" for _, piece in block.statements):
+    if block.writes:
         shell.changes += 1
     block.send(shell.db, shell.output)
 
@@ -178,30 +284,10 @@ def cancel_block(shell: Shell) -> None:
     _take_block(shell)
 
 
-@command(".quit")
+@command(".quit", aliases=[".exit", "\\q"])
 def leave(shell: Shell) -> None:
     """Leave the shell."""
     raise Quit
-
-
-def _choose(word: str, choices: Sequence[str]) -> str:
-    if word.lower() not in choices:
-        raise ShellError(f"Expected {' or '.join(choices)}, not {word}")
-    return word.lower()
-
-
-def _switch(name: str, is_on: bool, state: str | None) -> bool:
-    """The new state of a setting. Without one, report the present state."""
-    if state is None:
-        note(f"{name} is {'on' if is_on else 'off'}.")
-        return is_on
-    return _choose(state, _SWITCH) == "on"
-
-
-def _path(word: str) -> Path:
-    if word.startswith("--"):
-        raise ShellError(f"Expected a file name, not {word}")
-    return Path(expanduser(word))
 
 
 def _require_no_open_work(shell: Shell) -> None:

@@ -2,7 +2,6 @@
 
 import re
 import sys
-from typing import NamedTuple
 
 from partiql import DynamoDBError
 from partiql.formats.errors import TransferError
@@ -33,23 +32,18 @@ class UsageError(ShellError):
     """A command that was called wrongly."""
 
 
-FORESEEN = (DynamoDBError, ShellError, OSError)
+FORESEEN = (DynamoDBError, ShellError, OSError, MemoryError)
 """The errors that get a message and no traceback."""
-
-
-class Script(NamedTuple):
-    text: str
-    name: str | None = None
-    """None for what was typed at the prompt."""
 
 
 class Failure(Exception):
     """A foreseen error in one piece of a script."""
 
-    def __init__(self, error: Exception, script: Script, piece: Piece) -> None:
+    def __init__(self, error: Exception, script: str | None, piece: Piece) -> None:
         super().__init__(error)
         self.error = error
         self.script = script
+        """The script's name; None for what was typed at the prompt."""
         self.piece = piece
 
 
@@ -73,6 +67,8 @@ def notes_of(error: BaseException) -> list[str]:
 
 
 def _message(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "Out of memory"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return str(error)
@@ -80,7 +76,7 @@ def _message(error: Exception) -> str:
 
 def _locate(failure: Failure, screen: Screen) -> tuple[str, list[str]]:
     """The `file:line:column: ` of a failure, and the lines that show the spot."""
-    (text, name), piece = failure.script, failure.piece
+    name, piece, text = failure.script, failure.piece, failure.piece.window.text
     span = failure.error.span if isinstance(failure.error, DynamoDBError) else None
     # The span of a command's error is in a statement that the user never saw.
     if span is not None and not piece.is_command:
@@ -91,12 +87,12 @@ def _locate(failure: Failure, screen: Screen) -> tuple[str, list[str]]:
         offset, length = piece.offset, len(piece.text.split(maxsplit=1)[0])
 
     text = mask_credentials(text)
-    earlier = re.split(r"\r\n?|\n", text[:offset])
-    number, before = len(earlier), earlier[-1]
+    number, column = piece.window.position(offset)
+    before = text[max(offset - column + 1, 0) : offset]
     after = re.split(r"[\r\n]", text[offset:], maxsplit=1)[0]
     gutter = f" {number} | "
     line, carets = _underline(before, after, length, (screen.width or _EXCERPT_WIDTH) - len(gutter))
-    return "" if name is None else f"{one_line(name)}:{number}:{len(before) + 1}: ", [
+    return "" if name is None else f"{one_line(name)}:{number}:{column}: ", [
         screen.paint(gutter, Color.DIM) + line,
         screen.paint("| ".rjust(len(gutter)), Color.DIM) + screen.paint(carets, Color.ERROR),
     ]

@@ -1,13 +1,18 @@
 """One run of the shell: its database and settings, and how it runs a script."""
 
-from collections.abc import Callable
+import codecs
+from collections.abc import Callable, Iterable, Iterator
+from io import BufferedIOBase
+from pathlib import Path
 from time import perf_counter
+from typing import NamedTuple
 
 from partiql import Database
+from partiql.formats.files import refuse_database
 from partiql.formats.model import Item
-from partiql.grammar.scripts import Piece, split_script
+from partiql.grammar.scripts import MAX_STATEMENT, Piece, split_chunks
 from partiql.shell.blocks import Block
-from partiql.shell.errors import FORESEEN, Failure, Script, ShellError
+from partiql.shell.errors import FORESEEN, Failure, ShellError
 from partiql.shell.questions import Ask, announce_scans, confirm, question_before
 from partiql.shell.render.output import Output
 from partiql.shell.render.results import (
@@ -20,7 +25,42 @@ from partiql.shell.render.results import (
 )
 from partiql.shell.render.terminal import STATUS, Color, note
 
+STDIN = "<stdin>"
+
+_CHUNK_BYTES = 1 << 20
 _HARMLESS = (*READS, "BEGIN", "COMMIT")
+
+
+class Script(NamedTuple):
+    chunks: Iterable[str]
+    name: str | None = None
+    """None for what was typed at the prompt."""
+
+
+def read_script(path: Path, db: Database) -> Script:
+    def chunks() -> Iterator[str]:
+        with path.open("rb") as file:
+            yield from stream_script(file, str(path)).chunks
+
+    refuse_database(path, db.location)
+    return Script(chunks(), str(path))
+
+
+def stream_script(stream: BufferedIOBase, name: str) -> Script:
+    """A script that runs as it arrives. Line ends are kept, since a string may hold them."""
+
+    def chunks() -> Iterator[str]:
+        lines = 1
+        try:
+            content = iter(lambda: stream.read1(_CHUNK_BYTES), b"")
+            for chunk in codecs.iterdecode(content, "utf-8-sig"):
+                lines += chunk.count("\n")
+                yield chunk
+        except UnicodeDecodeError as error:
+            line = lines + error.object.count(b"\n", 0, error.start)
+            raise ShellError(f"{name}, line {line}: not UTF-8 text", "Save it as UTF-8.") from None
+
+    return Script(chunks(), name)
 
 
 class Quit(Exception):
@@ -33,12 +73,14 @@ class Shell:
         connect: Callable[[str | None], Database],
         location: str | None,
         output: Output,
+        run_command: Callable[["Shell", str], None],
         strict: bool = False,
     ) -> None:
         self.connect = connect
         """Opens a location with the options of the command line."""
         self.db = connect(location)
         self.output = output
+        self._run_command = run_command
         self.strict = strict
         self.echo = False
         self.timer: bool | None = None
@@ -48,29 +90,37 @@ class Shell:
         self.needs_yes = True
         """Whether a script fails at a question about a remote database, or goes ahead."""
         self.block: Block | None = None
-        self.scripts: list[Script] = []
-        """The scripts that are running, the outermost first."""
+        self._running: list[str | None] = []
+        """The names of the scripts that are running, the outermost first."""
         self.changes = 0
         """Rises whenever the data may have changed."""
         self.saved_changes = 0
 
     def close(self) -> None:
         try:
-            self.output.redirect(None)
+            self.output.close()
         finally:
             self.db.close()
 
+    @property
+    def is_typing(self) -> bool:
+        """Whether what is running was typed at the prompt."""
+        return self._running[-1] is None
+
+    def is_running(self, script: str) -> bool:
+        return script in self._running
+
     def run(self, script: Script) -> None:
         """Run up to the first failure. A block or transaction may stay open."""
-        self.scripts.append(script)
+        self._running.append(script.name)
         try:
-            for piece in split_script(script.text):
+            for piece in split_chunks(script.chunks):
                 try:
-                    self._run_piece(script, piece)
+                    self._run_piece(script.name, piece)
                 except FORESEEN as error:
-                    raise Failure(error, script, piece) from error
+                    raise Failure(error, script.name, piece) from error
         finally:
-            self.scripts.pop()
+            self._running.pop()
 
     def run_whole(self, script: Script) -> None:
         """Run a script that must end every block and transaction that it starts."""
@@ -113,18 +163,21 @@ class Shell:
                 "End it with COMMIT.",
             )
 
-    def _run_piece(self, script: Script, piece: Piece) -> None:
-        if self.echo and script.name is not None:
+    def _run_piece(self, script: str | None, piece: Piece) -> None:
+        if len(piece.text) > MAX_STATEMENT:
+            raise ShellError(
+                f"A statement holds at most {MAX_STATEMENT:,} characters",
+                None if piece.is_complete else "Is a quote or a comment left open?",
+            )
+        if self.echo and script is not None:
             for line in (piece.text + ("" if piece.is_command else ";")).splitlines():
                 note(line.expandtabs(4), Color.BOLD)
         if piece.is_command:
-            from partiql.shell.commands import COMMANDS
-
-            COMMANDS.run(self, piece.text)
+            self._run_command(self, piece.text)
         elif self.block is not None:
             self.block.statements.append((script, piece))
         else:
-            self._run_statement(piece.text, typed=script.name is None)
+            self._run_statement(piece.text, typed=script is None)
 
     def _run_statement(self, text: str, typed: bool) -> None:
         with STATUS:

@@ -1,10 +1,10 @@
 """Values as people read them."""
 
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Self
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 
 from partiql.formats.model import Value
 from partiql.grammar.printer import value_to_sql
@@ -36,24 +36,56 @@ def value_cell(value: Value) -> Cell:
 
 
 class CellColumn:
-    """The cells of one attribute in many rows. An object for each would double a grid's cost."""
+    """The cells of one column in many rows. An object for each would double a grid's cost."""
 
-    def __init__(self, values: list[Value | None]) -> None:
-        self._values = values
-        self._texts = [one_line(_spell(value)) if value else "" for value in values]
+    def __init__(self, texts: Iterable[str], types: list[str]) -> None:
+        self._texts = list(map(one_line, texts))
+        self._types = types
         self._widths = list(map(_width, self._texts))
         self.width = max(self._widths)
 
-    def padded(self, width: int, screen: Screen) -> list[str]:
-        """Each cell filled up to the width, with numbers on the right."""
-        texts = self._texts
-        if screen.colored:
-            pairs = zip(texts, self._values, strict=True)
-            texts = [screen.paint(text, _color(value)) if value else text for text, value in pairs]
-        return [
-            " " * (width - used) + text if value and "N" in value else text + " " * (width - used)
-            for text, used, value in zip(texts, self._widths, self._values, strict=True)
+    @classmethod
+    def of_values(cls, values: list[Value | None]) -> Self:
+        types = [next(iter(value)) if value else "" for value in values]
+        return cls([_spell(value) if value else "" for value in values], types)
+
+    @classmethod
+    def of_texts(cls, texts: Iterable[str], type: str = "S") -> Self:
+        """Text that is shown as it is, in the place and colour of a value of this type."""
+        texts = list(texts)
+        return cls(texts, [type] * len(texts))
+
+    @property
+    def number_width(self) -> int:
+        pairs = zip(self._widths, self._types, strict=True)
+        return max((width for width, type in pairs if type == "N"), default=0)
+
+    def spread(self, heights: list[int]) -> "CellColumn":
+        """Each cell followed by enough empty ones to have this height."""
+        cells = [
+            (text if line == 0 else "", type)
+            for text, type, height in zip(self._texts, self._types, heights, strict=True)
+            for line in range(height)
         ]
+        return CellColumn([text for text, _ in cells], [type for _, type in cells])
+
+    def padded(self, width: int, screen: Screen) -> list[str]:
+        """Each cell filled up to the width, with numbers on the right. A terminal cuts it there."""
+        texts, types = self._texts, self._types
+        if screen.width is not None and self.width > width:
+            texts = [cut(text, width) for text in texts]
+        if screen.colored:
+            colors = (_COLORS.get(type, Color.PLAIN) for type in types)
+            texts = list(map(screen.paint, texts, colors))
+        return [
+            " " * (width - used) + text if type == "N" else text + " " * (width - used)
+            for text, used, type in zip(texts, self._widths, types, strict=True)
+        ]
+
+
+def cut(text: str, width: int) -> str:
+    """Text that is too wide is made exactly as wide, and ends in a mark that says so."""
+    return text if _width(text) <= width else set_cell_size(text[: 4 * width], width - 1) + "…"
 
 
 def value_lines(value: Value, width: int | None) -> list[Cell]:

@@ -5,20 +5,31 @@ take about a millisecond for each.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice, repeat, zip_longest
 from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells
 
 from partiql.formats.model import Item, Value
-from partiql.shell.render.cells import ABSENT, Cell, CellColumn, text_cell, value_cell, value_lines
+from partiql.shell.render.cells import (
+    ABSENT,
+    Cell,
+    CellColumn,
+    cut,
+    text_cell,
+    value_cell,
+    value_lines,
+)
 from partiql.shell.render.terminal import Color, Screen, indent_of
 
 MEASURED_ROWS = 500
 """How many rows are read, to size the columns, before any is shown."""
 
 _WIDEST_PADDING = 500
+_NARROWEST_CUT = 4
+_ROOMY_CUT = 14
+"""A grid gives up the spaces beside its rules before it cuts text to less than this."""
 _markdown_syntax = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 
 
@@ -26,34 +37,53 @@ class Columns(NamedTuple):
     first: Sequence[str]
     is_open: bool
     """Whether the rows bring further columns. If so, the first ones are the key."""
+    headings: Mapping[str, str] = {}
+    """What to call the columns that have no name of their own."""
+    are_headed: bool = True
+
+    def is_key(self, name: str) -> bool:
+        return self.is_open and name in self.first
 
     def heading(self, name: str) -> Cell:
-        return text_cell(name, Color.KEY if self.is_open and name in self.first else Color.BOLD)
+        color = Color.KEY if self.is_key(name) else Color.BOLD
+        return text_cell(self.headings.get(name, name), color)
 
     def of(self, items: Iterable[Iterable[str]]) -> list[str]:
         return list(dict.fromkeys(chain(self.first, *items)))
 
 
 def table(items: Iterator[Item], columns: Columns, screen: Screen) -> Iterator[str]:
-    """A grid. It starts anew when later rows need more room, and turns vertical when too wide."""
-    grid = _Grid(columns, {}, screen)
+    """A grid, which starts anew when later rows need more room.
+
+    On a terminal its cells are cut to fit. It turns vertical where that would leave too little,
+    and for a single row, which is then all on the screen.
+    """
+    current: _Grid | None = None
+    needs: dict[str, _Need] = {}
     shown = 0
     while batch := list(islice(items, MEASURED_ROWS)):
-        names = columns.of([grid.widths, *batch]) or [""]  # Empty maps are rows too.
-        cells = {name: CellColumn([item.get(name) for item in batch]) for name in names}
-        wider = grid.widened(cells)
-        if not shown or wider.widths != grid.widths:
-            if shown:
-                yield grid.rule("└┴┘")
-            if screen.width is not None and wider.width > screen.width:
+        names = columns.of([needs, *batch]) or [""]  # Empty maps are rows too.
+        cells = {name: CellColumn.of_values([item.get(name) for item in batch]) for name in names}
+        needs = {name: _need(name, cells[name], columns, needs.get(name)) for name in names}
+        fitted = _Grid(needs, screen)
+        if current is None or fitted.widths != current.widths:
+            if current:
+                yield current.rule("└┴┘")
+            if not fitted.fits or (fitted.cuts and shown + len(batch) == 1):
                 yield from vertical(chain(batch, items), columns, screen, shown + 1)
                 return
-            grid = wider
-            yield from grid.head()
-        yield from grid.body(cells)
+            current = fitted
+            yield from current.head(columns)
+        yield from current.body(cells)
         shown += len(batch)
-    if shown:
-        yield grid.rule("└┴┘")
+    if current:
+        yield current.rule("└┴┘")
+
+
+def grid(cells: dict[str, CellColumn], columns: Columns, screen: Screen) -> list[str]:
+    """One grid of cells that are all at hand."""
+    fitted = _Grid({name: _need(name, cells[name], columns) for name in cells}, screen)
+    return [*fitted.head(columns), *fitted.body(cells), fitted.rule("└┴┘")]
 
 
 def vertical(
@@ -80,7 +110,7 @@ def markdown(items: Iterator[Item], columns: Columns, screen: Screen) -> Iterato
         held = list(items)
         names, items = columns.of(held), iter(held)
     if names:
-        yield _markdown_line(map(text_cell, names))
+        yield _markdown_line(map(columns.heading, names))
         yield "|" + " --- |" * len(names)
     for item in items:
         yield _markdown_line(value_cell(item[name]) if name in item else ABSENT for name in names)
@@ -89,28 +119,52 @@ def markdown(items: Iterator[Item], columns: Columns, screen: Screen) -> Iterato
 LAYOUTS = {"table": table, "vertical": vertical, "markdown": markdown}
 
 
+class _Need(NamedTuple):
+    """The room that a column asks for."""
+
+    whole: int
+    numbers: int
+    is_key: bool
+
+    def width(self, cap: int) -> int:
+        """When text is cut at `cap`. Keys and numbers get more, as a part of one is little use."""
+        return max(min(self.whole, cap * 2 if self.is_key else cap), min(self.numbers, cap * 3))
+
+
+def _need(name: str, cells: CellColumn, columns: Columns, earlier: _Need | None = None) -> _Need:
+    earlier = earlier or _Need(columns.heading(name).width, 0, columns.is_key(name))
+    # One huge value must not pad every row.
+    whole = max(earlier.whole, min(cells.width, _WIDEST_PADDING))
+    return _Need(whole, max(earlier.numbers, cells.number_width), earlier.is_key)
+
+
 class _Grid:
-    def __init__(self, columns: Columns, widths: dict[str, int], screen: Screen) -> None:
-        self.widths = widths
-        self.width = sum(widths.values()) + 3 * len(widths) + 1
-        self._columns = columns
+    """The widths of the columns on one screen, and the lines that are drawn with them."""
+
+    def __init__(self, needs: dict[str, _Need], screen: Screen) -> None:
+        self._needs = needs
         self._screen = screen
-        self._bar = screen.paint("│", Color.DIM)
+        self._margin = " "
+        if self._spare(_ROOMY_CUT) < 0:
+            self._margin = ""
+        caps = range(_WIDEST_PADDING, _NARROWEST_CUT - 1, -1)
+        cap = next((cap for cap in caps if self._spare(cap) >= 0), _NARROWEST_CUT)
+        spare = self._spare(cap)
+        self.fits = spare >= 0
+        self.widths: dict[str, int] = {}
+        for name, need in needs.items():
+            extra = max(0, min(spare, need.width(cap + 1) - need.width(cap)))
+            self.widths[name] = need.width(cap) + extra
+            spare -= extra
+        self.cuts = any(self.widths[name] < need.whole for name, need in needs.items())
 
-    def widened(self, cells: dict[str, CellColumn]) -> "_Grid":
-        """The narrowest grid that holds both these cells and the earlier ones."""
-        widths = dict(self.widths)
-        for name, column in cells.items():
-            widest = column.width
-            if self._screen.width is None:
-                widest = min(widest, _WIDEST_PADDING)  # One huge value must not pad every row.
-            widths[name] = max(widest, widths.get(name) or text_cell(name).width)
-        return _Grid(self._columns, widths, self._screen)
-
-    def head(self) -> list[str]:
-        headings = zip(map(self._columns.heading, self.widths), self.widths.values(), strict=True)
+    def head(self, columns: Columns) -> list[str]:
+        if not columns.are_headed:
+            return [self.rule("┌┬┐")]
+        headings = zip(map(columns.heading, self.widths), self.widths.values(), strict=True)
         padded = [
-            self._screen.paint(heading.text, heading.color) + " " * (width - heading.width)
+            self._screen.paint(cut(heading.text, width), heading.color)
+            + " " * (width - heading.width)
             for heading, width in headings
         ]
         return [self.rule("┌┬┐"), *self._lines([padded]), self.rule("├┼┤")]
@@ -121,12 +175,21 @@ class _Grid:
 
     def rule(self, corners: str) -> str:
         left, joint, right = tuple(corners)
-        spans = ("─" * (width + 2) for width in self.widths.values())
+        spans = ("─" * (width + 2 * len(self._margin)) for width in self.widths.values())
         return self._screen.paint(left + joint.join(spans) + right, Color.DIM)
 
+    def _spare(self, cap: int) -> int:
+        """The room left on the screen when text is cut at `cap`."""
+        if self._screen.width is None:
+            return 0
+        frame = 1 + 2 * len(self._margin)
+        used = sum(need.width(cap) + frame for need in self._needs.values()) + 1
+        return self._screen.width - used
+
     def _lines(self, rows: Iterable[Iterable[str]]) -> list[str]:
-        bar, between = self._bar, f" {self._bar} "
-        return [f"{bar} {between.join(row)} {bar}" for row in rows]
+        bar, margin = self._screen.paint("│", Color.DIM), self._margin
+        between = margin + bar + margin
+        return [f"{bar}{margin}{between.join(row)}{margin}{bar}" for row in rows]
 
 
 def _attribute_lines(

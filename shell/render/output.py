@@ -5,8 +5,9 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from subprocess import PIPE, Popen
 from typing import TextIO
 
@@ -21,10 +22,14 @@ _PROMPT_LINES = 3
 
 
 class Output:
-    def __init__(self, format: str, paged: bool) -> None:
+    def __init__(self, format: str, paged: bool, formula_guard: bool = True) -> None:
         self.format = format
+        self.headers = True
+        self._formula_guard = formula_guard
         self._paged = paged
-        self._stream: TextIO = sys.stdout
+        self._file: TextIO | None = None
+        self._next_file: TextIO | None = None
+        """Takes the next result only."""
 
     @property
     def is_for_people(self) -> bool:
@@ -32,23 +37,45 @@ class Output:
 
     @property
     def file_name(self) -> str | None:
-        return None if self._stream is sys.stdout else self._stream.name
+        file = self._next_file or self._file
+        return file.name if file else None
+
+    def close(self) -> None:
+        self.redirect_once(None)
+        self.redirect(None)
 
     def redirect(self, file: TextIO | None) -> None:
         """Write to this file from now on, or to stdout."""
-        previous, self._stream = self._stream, file or sys.stdout
-        if previous is not sys.stdout:
+        previous, self._file = self._file, file
+        if previous:
             previous.close()
 
-    def rows(self, items: Iterator[Item], columns: Sequence[str], open_columns: bool) -> None:
-        with self.writing() as out:
-            if self.format in WRITERS:
+    def redirect_once(self, file: TextIO | None) -> None:
+        previous, self._next_file = self._next_file, file
+        if previous:
+            previous.close()
+
+    def rows(
+        self,
+        items: Iterator[Item],
+        columns: Sequence[str],
+        open_columns: bool,
+        headings: Mapping[str, str] | None = None,
+    ) -> None:
+        if self.format in WRITERS:
+            with self.writing() as out:
                 WRITERS[self.format](items, out, columns, open_columns)
-                return
+        else:
             from partiql.shell.render.layouts import LAYOUTS, Columns
 
-            layout = LAYOUTS[self.format]
-            for line in layout(items, Columns(columns, open_columns), Screen(self._stream)):
+            shape = Columns(columns, open_columns, headings or {}, self.headers)
+            self.draw(partial(LAYOUTS[self.format], items, shape))
+
+    def draw(self, layout: Callable[[Screen], Iterable[str]]) -> None:
+        """Write lines that are laid out for the screen, and already safe."""
+        screen = Screen(self._stream)
+        with self.writing() as out:
+            for line in layout(screen):
                 out.write(line + "\n")
 
     def text(self, lines: Iterable[str], wrapped: bool = False) -> None:
@@ -68,6 +95,12 @@ class Output:
             self._stream.flush()
         except BrokenPipeError:
             abandon(self._stream)
+        finally:
+            self.redirect_once(None)
+
+    @property
+    def _stream(self) -> TextIO:
+        return self._next_file or self._file or sys.stdout
 
 
 @contextmanager

@@ -1,20 +1,21 @@
 """Shows a statement's result, and the footer that sums it up."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 from time import perf_counter
 
 from partiql import Result
+from partiql.formats.errors import counted
 from partiql.formats.model import Item
 from partiql.shell.render.output import Output
-from partiql.shell.render.terminal import Color, advise, counted, note, shorten
+from partiql.shell.render.terminal import Color, advise, note
 
 ITEM_WRITES = {"INSERT": "inserted", "UPSERT": "upserted", "UPDATE": "updated", "DELETE": "deleted"}
-READS = ("SELECT", "EXPLAIN", "SHOW", "DESCRIBE")
+READS = ("SELECT", "SUMMARIZE", "EXPLAIN", "SHOW", "DESCRIBE")
 """How the kinds of statement that always answer with rows begin."""
 
 _PLAIN_TEXT = ("EXPLAIN", "SHOW CREATE TABLE")
-_LONGEST_REFUSAL = 300
 
 
 class Reading:
@@ -47,6 +48,10 @@ def show_rows(result: Result, items: Iterator[Item], output: Output) -> Item | N
     if output.is_for_people and result.kind.startswith(_PLAIN_TEXT):
         lines = (value["S"] for item in items for value in item.values())
         output.text(lines, wrapped=result.kind.startswith("EXPLAIN"))
+    elif output.format == "table" and result.kind == "SUMMARIZE":
+        from partiql.shell.render.summary import summary
+
+        output.draw(partial(summary, items))
     else:
         columns = result.key_names if result.open_columns else result.columns
         output.rows(items, columns, result.open_columns)
@@ -70,17 +75,16 @@ def show_footer(reading: Reading, timed: bool, with_units: bool) -> None:
         parts.append(f"{result.stats.items_read:,} read")
     units = {"RCU": result.stats.read_units, "WCU": result.stats.write_units}
     parts += [f"{used:,.10g} {unit}" for unit, used in units.items() if used and with_units]
+    if (result.kind == "SELECT" or result.kind in ITEM_WRITES) and result.plan.refusal():
+        parts.append("extended")  # DynamoDB would refuse it, and EXPLAIN says why.
     note(" · ".join(filter(None, parts)))
-    if (result.kind == "SELECT" or result.kind in ITEM_WRITES) and (error := result.plan.refusal()):
-        reason = shorten(error.message, _LONGEST_REFUSAL)
-        note(f"DynamoDB would refuse this: {reason}", Color.WARNING)
 
 
 def _outcome(reading: Reading) -> str:
     kind = reading.result.kind
     if kind in ITEM_WRITES:
         return f"{counted(reading.result.rowcount, 'item')} {ITEM_WRITES[kind]}"
-    if kind.startswith(_PLAIN_TEXT) or not kind.startswith(READS):
+    if kind.startswith((*_PLAIN_TEXT, "SUMMARIZE")) or not kind.startswith(READS):
         return kind
     rows = counted(reading.rows, "row")
     return rows if reading.is_finished else f"stopped after {rows}"

@@ -8,6 +8,7 @@ from enum import StrEnum
 from time import monotonic
 from typing import TextIO
 
+from partiql.formats.errors import counted
 from partiql.formats.escapes import escape_controls
 
 LONGEST_MESSAGE = 1000
@@ -76,10 +77,6 @@ def mask_credentials(text: str) -> str:
 
 def shorten(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def abandon(stream: TextIO) -> None:

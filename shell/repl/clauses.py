@@ -3,19 +3,20 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from partiql import FUNCTION_NAMES
+from partiql import FUNCTION_HELP
 from partiql.grammar.tokens import KEYWORDS, RESERVED, quote_name, quote_string, unquote
 from partiql.shell.repl.catalog import ANY_ELEMENT, Catalog, Path
 from partiql.shell.repl.lexing import KEY_TYPES, Token
 
-_QUERIES = "SELECT, INSERT INTO, UPDATE, DELETE FROM, UPSERT INTO"
-_OPERATORS = "AND, OR, BETWEEN, IN, IS, LIKE, NOT"
-_QUERY_ENDS = "ORDER BY, LIMIT, GROUP BY"
-_JOINS = "JOIN, LEFT JOIN, INNER JOIN"
-_OPERANDS = "NOT, NULL, TRUE, FALSE, CASE, CAST"
+_QUERIES = "SELECT, INSERT INTO, UPDATE, DELETE FROM, UPSERT INTO, WITH"
+_OPERATORS = "AND, OR, BETWEEN, IN, IS, LIKE, ILIKE, NOT"
+_QUERY_ENDS = "ORDER BY, LIMIT, GROUP BY, QUALIFY, UNION, INTERSECT, EXCEPT"
+_JOINS = "JOIN, LEFT JOIN, INNER JOIN, RIGHT JOIN, FULL JOIN, CROSS JOIN"
+_OPERANDS = "NOT, NULL, TRUE, FALSE, CASE, CAST, TRY_CAST, EXISTS, INTERVAL"
 
 _AFTER_WORDS = {
-    "": f"{_QUERIES}, EXPLAIN, CREATE, DROP, DESCRIBE, SHOW, BEGIN, COMMIT, ROLLBACK",
+    "": f"{_QUERIES}, SUMMARIZE, EXPLAIN, CREATE, DROP, DESCRIBE, SHOW, BEGIN, COMMIT, ROLLBACK",
+    "WITH": "RECURSIVE",
     "EXPLAIN": f"{_QUERIES}, ANALYZE",
     "EXPLAIN ANALYZE": _QUERIES,
     "CREATE": "TABLE, INDEX",
@@ -33,10 +34,15 @@ _AFTER_WORDS = {
 _AFTER_KEYWORD = {
     "ORDER": "BY",
     "GROUP": "BY",
-    "LEFT": "JOIN",
-    "INNER": "JOIN",
-    "IS": "MISSING, NULL, NOT MISSING, NOT NULL",
-    "IS NOT": "MISSING, NULL",
+    "PARTITION": "BY",
+    **dict.fromkeys(("LEFT", "RIGHT", "FULL", "INNER", "CROSS"), "JOIN"),
+    **dict.fromkeys(("UNION", "INTERSECT", "EXCEPT"), "SELECT, ALL SELECT"),
+    "OVER (": "PARTITION BY, ORDER BY",
+    "FILTER (": "WHERE",
+    "ON CONFLICT": "DO NOTHING, DO UPDATE SET",
+    "DO": "NOTHING, UPDATE SET",
+    "IS": "MISSING, NULL, NOT MISSING, NOT NULL, TRUE, FALSE, DISTINCT FROM",
+    "IS NOT": "MISSING, NULL, TRUE, FALSE, DISTINCT FROM",
     "RETURNING": "ALL OLD *, ALL NEW *, MODIFIED OLD *, MODIFIED NEW *",
     "ALL": "OLD *, NEW *",
     "MODIFIED": "OLD *, NEW *",
@@ -53,28 +59,31 @@ _AFTER_KEYWORD = {
 
 _AFTER_OPERAND = {
     "SELECT": "FROM, AS",
+    "SUMMARIZE": "WHERE, BY, LIMIT",
     "FROM": f"WHERE, {_QUERY_ENDS}, {_JOINS}",
-    "JOIN": "ON",
+    "JOIN": "ON, USING",
     "ON": f"{_OPERATORS}, WHERE, {_QUERY_ENDS}, {_JOINS}",
     "WHERE": f"{_OPERATORS}, {_QUERY_ENDS}",
-    "GROUP": "HAVING, ORDER BY, LIMIT",
+    "GROUP": "HAVING, QUALIFY, ORDER BY, LIMIT",
+    "QUALIFY": f"{_OPERATORS}, OVER, ORDER BY, LIMIT",
     "HAVING": f"{_OPERATORS}, ORDER BY, LIMIT",
     "ORDER": "ASC, DESC, LIMIT, NULLS",
     "LIMIT": "OFFSET",
     "CASE": f"THEN, WHEN, ELSE, END, {_OPERATORS}",
     "INTO": "VALUE, VALUES, SELECT",
     "UPDATE": "SET, REMOVE",
-    "SET": "WHERE, SET, REMOVE, RETURNING",
+    "SET": "WHERE, SET, REMOVE, FROM, RETURNING",
     "REMOVE": "WHERE, SET, REMOVE, RETURNING",
-    "VALUE": "",
-    "VALUES": "",
+    "VALUE": "ON CONFLICT",
+    "VALUES": "ON CONFLICT",
     "CREATE": f"{', '.join(KEY_TYPES)}, PRIMARY KEY, PROJECT, ON",
     "DROP": "ON",
 }
 """By the clause, once a name or value is complete."""
 
-_AFTER_OPERAND_OF_WRITE = {"FROM": "WHERE, RETURNING", "WHERE": f"{_OPERATORS}, RETURNING"}
-_BEFORE_TABLE = ("FROM", "JOIN", "INTO", "UPDATE", "TABLE", "DESCRIBE")
+_AFTER_SELECTED = {"*": "FROM, EXCLUDE", ")": "FROM, AS, OVER, FILTER"}
+_AFTER_OPERAND_OF_WRITE = {"FROM": "WHERE, USING, RETURNING", "WHERE": f"{_OPERATORS}, RETURNING"}
+_BEFORE_TABLE = ("FROM", "JOIN", "INTO", "UPDATE", "TABLE", "DESCRIBE", "SUMMARIZE", "USING")
 _OPERAND_ENDS = (")", "]", "}", ">>", "?", "NULL", "MISSING", "TRUE", "FALSE", "END", "ASC", "DESC")
 
 
@@ -85,6 +94,13 @@ class Candidate(NamedTuple):
     """What is inserted."""
     note: str = ""
     is_keyword: bool = False
+
+
+# The short names come first, since they are the common ones: `count` before `coll_count`.
+_FUNCTIONS = [
+    Candidate(name, f"{name}(", f"{entry.signature}  {entry.help.replace('`', '')}", True)
+    for name, entry in sorted(FUNCTION_HELP.items(), key=lambda pair: (len(pair[0]), pair[0]))
+]
 
 
 def candidates(before: list[Token], after: list[Token], catalog: Catalog) -> list[Candidate]:
@@ -104,6 +120,10 @@ def candidates(before: list[Token], after: list[Token], catalog: Catalog) -> lis
 
     clause = _clause(words)
     if _ends_operand(before):
+        if words[0] == "SUMMARIZE" and clause == "WHERE":
+            return _keywords(f"{_OPERATORS}, BY, LIMIT")
+        if clause == "SELECT" and words[-1] in _AFTER_SELECTED:
+            return _keywords(_AFTER_SELECTED[words[-1]])
         is_write = words[0] in ("UPDATE", "DELETE") and clause in _AFTER_OPERAND_OF_WRITE
         return _keywords((_AFTER_OPERAND_OF_WRITE if is_write else _AFTER_OPERAND).get(clause, ""))
     if words[:2] == ["CREATE", "TABLE"]:
@@ -115,9 +135,8 @@ def candidates(before: list[Token], after: list[Token], catalog: Catalog) -> lis
         return _keywords("NULL, TRUE, FALSE")
     if clause in ("INTO", "CREATE", "REMOVE") or words[-1] == "SET":
         return _names(attributes)
-    functions = [Candidate(name, f"{name}(", "function", True) for name in sorted(FUNCTION_NAMES)]
-    starts = "DISTINCT, VALUE, " if words[-1] == "SELECT" else ""
-    return _names(attributes) + functions + _keywords(starts + _OPERANDS)
+    starts = {"SELECT": "DISTINCT, VALUE, ", "(": "SELECT, "}.get(words[-1], "")
+    return _names(attributes) + _keywords(starts + _OPERANDS) + _FUNCTIONS
 
 
 def _keywords(listed: str) -> list[Candidate]:

@@ -1,5 +1,6 @@
 """Completes the word at the cursor, in a statement or a dot command."""
 
+import re
 import shlex
 from collections.abc import Iterable, Iterator
 from itertools import islice, takewhile
@@ -8,6 +9,7 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion, Path
 from prompt_toolkit.document import Document
 
 from partiql.grammar.scripts import split_script
+from partiql.grammar.tokens import quote_string
 from partiql.shell.commands import COMMANDS
 from partiql.shell.registry import Names
 from partiql.shell.render.terminal import one_line
@@ -16,6 +18,8 @@ from partiql.shell.repl.clauses import Candidate, candidates
 from partiql.shell.repl.lexing import Token, tokenize
 
 _MOST_COMPLETIONS = 200
+_QUOTED = re.compile(r"""'([^']*)'?|"([^"]*)"?""")
+_WORD = re.compile(r"""(?:[^\s'"]|'[^']*'?|"[^"]*"?)+""")
 
 
 class ShellCompleter(Completer):
@@ -49,8 +53,14 @@ def _complete_statement(text: str, after: str, catalog: Catalog) -> Iterator[Com
     if last.kind == "comment" or typed.endswith(("'", '"'), 1):
         return
     later = takewhile(lambda token: token.text != ";", tokenize(after))
-    found = candidates(_significant(earlier), _significant(later), catalog)
+    previous = _significant(earlier)
+    found = candidates(previous, _significant(later), catalog)
     if not typed and earlier and earlier[-1].kind in ("number", "string", "quoted"):
+        return
+    if last.kind == "string" and previous and previous[-1].upper in ("FROM", "JOIN", "SUMMARIZE"):
+        for path, shown in _paths(typed[1:].replace("''", "'")):
+            text = quote_string(path)
+            yield Completion(text[:-1] if path.endswith("/") else text, -len(typed), shown)
         return
     if last.kind == "string":
         found = [candidate for candidate in found if candidate.text.startswith("'")]
@@ -60,26 +70,38 @@ def _complete_statement(text: str, after: str, catalog: Catalog) -> Iterator[Com
 
 
 def _complete_command(text: str, catalog: Catalog) -> Iterator[Completion]:
-    *earlier, typed = text.split(" ")
+    *earlier, typed = _command_words(text)
     if not earlier:
         found = [Candidate(name, name, entry.summary) for name, entry in COMMANDS.items()]
         yield from _matching(found, typed, typed)
         return
-    if (entry := COMMANDS.get(earlier[0])) is None:
+    if (entry := COMMANDS.get(earlier[0].lower())) is None:
         return
-    if entry.arguments is Names.FILES:
+    if entry.completions is Names.FILES or (entry.name == ".export" and len(earlier) > 1):
         yield from _complete_file(typed)
     else:
-        words = catalog.tables() if isinstance(entry.arguments, Names) else entry.arguments
+        words = catalog.tables() if isinstance(entry.completions, Names) else entry.completions
         yield from _matching([Candidate(word, word) for word in words], typed, typed)
 
 
+def _command_words(text: str) -> list[str]:
+    """The words as typed, with their quotes. The last is empty after a space."""
+    words = _WORD.findall(text)
+    return words if words[-1] == text[-len(words[-1]) :] else [*words, ""]
+
+
 def _complete_file(typed: str) -> Iterator[Completion]:
-    for match in PathCompleter(expanduser=True).get_completions(Document(typed), CompleteEvent()):
-        path = typed + match.text
+    start = _QUOTED.sub(lambda quoted: quoted[1] or quoted[2] or "", typed)
+    for path, shown in _paths(start):
         needs_quotes = any(character in path for character in " '\";")
-        text = shlex.quote(path) if needs_quotes else path
-        yield Completion(text, -len(typed), one_line(match.display_text))
+        yield Completion(shlex.quote(path) if needs_quotes else path, -len(typed), shown)
+
+
+def _paths(start: str) -> Iterator[tuple[str, str]]:
+    """Each path that begins so, and its last name. A folder's ends in a slash, to go on inside."""
+    for match in PathCompleter(expanduser=True).get_completions(Document(start), CompleteEvent()):
+        slash = "/" if match.display_text.endswith("/") else ""
+        yield start + match.text + slash, one_line(match.display_text)
 
 
 def _significant(tokens: Iterable[Token]) -> list[Token]:

@@ -9,7 +9,7 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from partiql.grammar.scripts import split_script
 from partiql.shell.repl.lexing import tokenize
 
-BARE_COMMANDS = {"help": ".help", "quit": ".quit", "exit": ".quit", "\\q": ".quit"}
+BARE_COMMANDS = {"help": ".help", "quit": ".quit", "exit": ".quit"}
 """What people try first, coming from other shells."""
 
 KEYS = KeyBindings()
@@ -52,6 +52,17 @@ def _complete_or_indent(event: KeyPressEvent) -> None:
         buffer.complete_next()
     else:
         buffer.start_completion(select_first=True)
+
+
+@KEYS.add("tab", filter=_editing & completion_is_selected)
+def _next_or_enter_folder(event: KeyPressEvent) -> None:
+    buffer = event.current_buffer
+    offers = buffer.complete_state.completions if buffer.complete_state else []
+    if len(offers) == 1 and offers[0].display_text.endswith("/"):
+        buffer.complete_state = None
+        buffer.start_completion(select_first=True)
+    else:
+        buffer.complete_next()
 
 
 @KEYS.add("c-x", "c-e", filter=_editing)

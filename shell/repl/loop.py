@@ -13,7 +13,7 @@ from prompt_toolkit.layout.screen import Char
 from prompt_toolkit.styles import Style
 
 from partiql import AccessDeniedException, __version__
-from partiql.shell.errors import FORESEEN, Failure, Script, describe, note_interrupt
+from partiql.shell.errors import FORESEEN, Failure, describe, note_interrupt
 from partiql.shell.questions import is_yes
 from partiql.shell.render.terminal import (
     Color,
@@ -28,7 +28,7 @@ from partiql.shell.repl.catalog import Catalog
 from partiql.shell.repl.completion import ShellCompleter
 from partiql.shell.repl.keys import KEYS, as_script, is_ready
 from partiql.shell.repl.lexing import Highlighter
-from partiql.shell.session import Quit, Shell
+from partiql.shell.session import Quit, Script, Shell
 
 _STYLE = Style.from_dict(
     {
@@ -78,7 +78,8 @@ class Repl:
             self._greet()
         self._shell.db.preview("SHOW TABLES")  # Or the first footer would time loading the parser.
         while True:
-            with suppress(KeyboardInterrupt):
+            # If memory runs out even for a message, an unsaved database is still worth keeping.
+            with suppress(KeyboardInterrupt, MemoryError):
                 try:
                     self._run_typed(self._session.prompt())
                 except (EOFError, Quit):
@@ -94,7 +95,7 @@ class Repl:
 
     def _run_typed(self, text: str) -> None:
         try:
-            self._shell.run(Script(as_script(text)))
+            self._shell.run(Script([as_script(text)]))
         except (Failure, *FORESEEN) as error:
             tell(describe(error, Screen(sys.stderr)))
         except KeyboardInterrupt as interrupt:

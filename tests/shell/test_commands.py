@@ -14,7 +14,8 @@ TAKEN = "INSERT INTO app VALUE {'pk': 'recipes#1', 'sk': 'info'};\n"
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_is_in_the_manual_and_the_help(run, name):
     usage = COMMANDS[name].usage
-    assert f"| `{usage}` |" in MANUAL.read_text(encoding="utf-8").replace("\\|", "|")
+    manual = MANUAL.read_text(encoding="utf-8").replace("\\|", "|")
+    assert f"| `{usage}` |" in manual and f"`{name}" in manual
     assert usage in run("-c", ".help").out
 
 
@@ -22,13 +23,13 @@ def test_every_command_is_in_the_manual_and_the_help(run, name):
     ("line", "message"),
     [
         (".tabels", "Did you mean .tables?"),
-        (".read", "Usage: .read FILE"),
+        (".read", "required: FILE"),
         (".read missing.sql", "missing.sql: No such file"),
         (".read 'x", "unclosed quote"),
         (".read x\0", "NUL"),
         (".read shop.db", "open database"),
-        (".format xml", "not xml"),
-        (".strict maybe", "on or off"),
+        (".format xml", "invalid choice: 'xml'"),
+        (".strict maybe", "on|off"),
         (".tables; DROP TABLE app", "whole line"),
         (".schema nowhere", "ResourceNotFound"),
         (".output no/such/folder", "No such file"),
@@ -38,6 +39,9 @@ def test_every_command_is_in_the_manual_and_the_help(run, name):
         ("BEGIN;\n.open other.db", "transaction is open"),
         ("BEGIN;\n.save other.db", "transaction is open"),
         (".import", "FILE"),
+        (".import - --table app", "holds this script"),
+        (".once shop.db --replace", "open database"),
+        ("\\z", "no command"),
     ],
 )
 def test_a_wrong_command_is_explained(run, shop, line, message):
@@ -50,7 +54,10 @@ def test_an_error_in_a_commands_own_statement_points_at_the_command(run):
 
 
 def test_tables_and_schema(run, shop):
-    assert "audit-log" in run(shop, "-c", ".tables").out
+    assert run(shop, "--format", "jsonl", "-c", ".tables").rows == [
+        {"name": "app", "key": "pk, sk", "indexes": "inverse (sk, pk)", "items": 3},
+        {"name": "audit-log", "key": "id", "items": 0},
+    ]
     schema = run(shop, "-c", ".schema").out
     assert "inverse" in schema
     assert run(stdin=schema + ".schema").out == schema
@@ -64,6 +71,36 @@ def test_settings(run, shop):
     assert run(shop, stdin=".echo on\n" + TITLE).err == TITLE
     assert run(shop, stdin=".timer on\n" + TITLE).err.startswith("1 row · ")
     assert run(shop, stdin=".quit\nnonsense") == (0, "", "")
+
+
+@pytest.mark.parametrize(
+    ("habit", "ours"),
+    [
+        (".mode csv", ".format csv"),
+        (".mode line", ".format vertical"),
+        (".mode csv\n.mode box", ""),
+        ("\\x", ".format vertical"),
+        ("\\x\n\\x", ""),
+        ("\\dt", ".tables"),
+        ("\\d;", ".tables"),
+        ("\\d app", ".schema app"),
+        ("\\q", ".quit"),
+        (".exit", ".quit"),
+    ],
+)
+def test_the_habits_of_sqlite3_and_psql(run, shop, habit, ours):
+    assert run(shop, stdin=f"{habit}\n{TITLE}") == run(shop, stdin=f"{ours}\n{TITLE}")
+
+
+def test_help_for_one_command_does_not_end_the_script(run, shop):
+    result = run(shop, stdin=".save --help\n.import --help\n" + TITLE)
+    assert result.status == 0 and "--replace" in result.out and "Soup" in result.out
+
+
+def test_once_takes_the_next_result_only(run, shop):
+    script = f".output all.csv\n.once one.csv\n{NEW}{TITLE}SELECT 1 AS n;"
+    assert run(shop, "--format", "csv", stdin=script) == (0, "", "")
+    assert (Path("one.csv").read_text(), Path("all.csv").read_text()) == ("title\nSoup\n", "n\n1\n")
 
 
 def test_read_reports_the_inner_place_and_refuses_a_loop(run):

@@ -3,20 +3,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import partiql
-from partiql.shell.errors import Script
+from partiql.shell.commands import COMMANDS
 from partiql.shell.render.output import Output
 from partiql.shell.repl.catalog import Catalog
 from partiql.shell.repl.completion import complete
 from partiql.shell.repl.keys import is_ready
 from partiql.shell.repl.lexing import highlight
-from partiql.shell.session import Shell
+from partiql.shell.session import Script, Shell
 from tests.shell.conftest import SHOP
 
 
 @pytest.fixture(scope="module")
 def shell():
-    shell = Shell(partiql.connect, None, Output("table", paged=False))
-    shell.run(Script(SHOP, "shop"))
+    shell = Shell(partiql.connect, None, Output("table", paged=False), COMMANDS.run)
+    shell.run(Script([SHOP], "shop"))
     return shell
 
 
@@ -43,7 +43,7 @@ def offers(text, catalog):
         ("SELECT * FROM app w", ["where"]),
         ("SELECT tit| FROM app", ["title"]),
         ("SELECT tit|; SELECT * FROM app", []),
-        ("SELECT * FROM app WHERE fir", ['"first name"']),
+        ("SELECT * FROM app WHERE nam", ['"first name"']),
         ("SELECT * FROM app WHERE valu", ['"value"']),
         ("SELECT * FROM app WHERE begins", ["begins_with("]),
         ("SELECT * FROM app WHERE address.", ["city", "geo"]),
@@ -51,8 +51,18 @@ def offers(text, catalog):
         ("SELECT * FROM app WHERE lines[0].", ["sku"]),
         ("SELECT a.address.c| FROM app AS a", ["city"]),
         ("SELECT * FROM app WHERE pk = 'x' a", ["and"]),
-        ("SELECT * FROM app WHERE title IS NOT ", ["MISSING", "NULL"]),
-        ("SELECT * FROM app ORDER BY minu", ["minutes"]),
+        (
+            "SELECT * FROM app WHERE title IS NOT ",
+            ["MISSING", "NULL", "TRUE", "FALSE", "DISTINCT FROM"],
+        ),
+        ("SUMM", ["SUMMARIZE"]),
+        ("SUMMARIZE ap", ["app"]),
+        ("SUMMARIZE app BY minut", ["minutes", "minute("]),
+        ("SELECT rank() OVER (P", ["PARTITION BY"]),
+        ("SELECT * FROM app UN", ["UNION"]),
+        ("INSERT INTO app VALUE {} ON CONFLICT DO N", ["NOTHING"]),
+        ("\\d au", ["audit-log"]),
+        ("SELECT * FROM app ORDER BY minu", ["minutes", "minute("]),
         ("SELECT * FROM app ORDER BY pk D", ["DESC"]),
         ("UPDATE app ", ["SET", "REMOVE"]),
         ("UPDATE app SET ti", ["title"]),
@@ -80,7 +90,7 @@ def test_keys_are_offered_first(catalog):
 
 def test_a_write_renews_the_sample(shell, catalog):
     assert offers('SELECT * FROM "audit-log" WHERE fresh', catalog) == []
-    shell.run(Script("""INSERT INTO "audit-log" VALUE {'id': 1, 'fresh\x1b': 1}""", "more"))
+    shell.run(Script(["""INSERT INTO "audit-log" VALUE {'id': 1, 'fresh\x1b': 1}"""], "more"))
     (offer,) = complete('SELECT * FROM "audit-log" WHERE fresh', "", catalog)
     assert (offer.text, offer.display_text) == ('"fresh\x1b"', r'"fresh\u001b"')
 
@@ -89,6 +99,18 @@ def test_file_names_are_quoted_where_needed(catalog, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "my script.sql").touch()
     assert offers(".read my", catalog) == ["'my script.sql'"]
+    (tmp_path / "old data").mkdir()
+    (tmp_path / "old data" / "a b.csv").touch()
+    assert offers(".import ol", catalog) == ["'old data/'"]
+    for typed in ("'old data/'", "'old data/'a", '"old data/a ', "x.csv 'old data/a"):
+        assert offers(f".import {typed}", catalog) == ["'old data/a b.csv'"]
+    assert offers("SELECT * FROM 'ol", catalog) == ["'old data/"]
+    assert offers("SELECT * FROM 'old data/", catalog) == ["'old data/a b.csv'"]
+
+
+def test_a_function_comes_with_its_help(catalog):
+    (offer,) = complete("SELECT leven", "", catalog)
+    assert offer.display_meta_text.endswith(partiql.FUNCTION_HELP["levenshtein"].help)
 
 
 @pytest.mark.parametrize(

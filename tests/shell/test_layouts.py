@@ -97,9 +97,27 @@ def test_a_column_that_appears_late_gets_a_new_header():
     assert show("table", rows)[-4:-1] == ["│ id │ late │", "├────┼──────┤", "│  2 │ here │"]
 
 
-def test_a_late_wide_row_keeps_its_number():
-    rows = [{"id": 1}] * MEASURED_ROWS + [{"id": "x" * 50}]
-    assert show("table", rows, width=40)[-3].startswith(f"── row {MEASURED_ROWS + 1} ")
+def test_a_late_row_of_many_columns_turns_vertical_and_keeps_its_number():
+    rows = [{"id": 1}] * MEASURED_ROWS + [dict.fromkeys("abcdefghij", "text")]
+    assert show("table", rows, width=40)[-12].startswith(f"── row {MEASURED_ROWS + 1} ")
+
+
+def test_a_wide_grid_cuts_text_before_keys_and_numbers_and_marks_it():
+    row = {"id": "customer#12345", "at": 1767225600, "note": "肉じゃが" * 9, "text": "word " * 9}
+    assert show("table", [row, row], width=44)[1:4] == [
+        "│id            │at        │note    │text   │",
+        "├──────────────┼──────────┼────────┼───────┤",
+        "│customer#12345│1767225600│肉じゃ …│'word …│",
+    ]
+
+
+@pytest.mark.parametrize("width", [80, 200, None])
+def test_five_rows_of_ten_columns_stay_a_grid_that_only_a_terminal_cuts(width):
+    rows = [{f"attribute{n}": "x" * 30 for n in range(9)} | {"id": "k" * 36}] * 5
+    lines = show("table", rows, width=width)
+    assert len(lines) == 9 and len(set(map(cell_len, lines))) == 1
+    assert ("…" in lines[3]) is (width is not None)
+    assert width in (None, len(lines[0]))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -126,3 +144,11 @@ def test_any_row_fits_the_screen_and_loses_no_letter(row, width):
     lines = show("table", [row], width=width, first=())
     assert all(cell_len(line) <= width and line.isprintable() for line in lines)
     assert "".join(lines).count("肉") == str(row).count("肉")
+
+
+@given(
+    st.lists(st.dictionaries(TEXT, TEXT | st.integers(0, 10**30), max_size=5), max_size=3),
+    st.integers(20, 60),
+)
+def test_any_rows_fit_the_screen(rows, width):
+    assert all(cell_len(line) <= width for line in show("table", rows, width=width, first=()))

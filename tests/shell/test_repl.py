@@ -41,7 +41,7 @@ def test_results_footers_errors_and_completion(start, shop):
     terminal.run("SELECT pk, title FROM app\rWHERE sk = 'info' LIMIT 5;")
     assert "...> WHERE" in terminal.text
     assert "│ recipes#1 │ 肉じゃが │" in terminal.text
-    assert "2 rows · " in terminal.text and "DynamoDB would refuse" in terminal.text
+    assert "2 rows · " in terminal.text and " · extended\n" in terminal.text
     keyword = terminal.screen.buffer[1][len("partiql> ")]
     assert (keyword.data, keyword.fg) == ("S", "blue")
 
@@ -65,7 +65,7 @@ def test_messages_break_between_words(start, shop):
         ".format",
         "EXPLAIN SELECT * FROM app WHERE title = 'one two three four five';",
     )
-    assert "error: Expected table or vertical or json or\n  jsonl or" in terminal.text
+    assert "error: argument FORMAT: invalid choice:\n  'spreadsheet'" in terminal.text
     assert "The format is table. Choose from table,\n  vertical," in terminal.text
     assert "    filter: title = 'one two three four\n      five'" in terminal.text
 

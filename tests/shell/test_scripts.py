@@ -1,9 +1,13 @@
+import select
 import subprocess
+import sys
+import tracemalloc
 from pathlib import Path
 
 import pytest
 
 import partiql
+from partiql.shell import session
 from partiql.shell.render.output import FORMATS
 from tests.shell.pseudo_terminal import COMMAND, PATIENCE, environment
 
@@ -154,3 +158,43 @@ def test_json_lines_load_no_terminal_library(shop, monkeypatch):
     packages = {line.split("|")[-1].strip().split(".")[0] for line in imports.splitlines()}
     assert "lark" in packages
     assert not packages & {"rich", "prompt_toolkit", "boto3"}
+
+
+def test_piped_input_runs_as_it_arrives(tmp_path):
+    pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
+    call = [COMMAND, "--format", "csv"]
+    with subprocess.Popen(call, env=environment(tmp_path), **pipes) as process:
+        process.stdin.write(b"SELECT 'a\r\nb' AS text; SELECT")
+        process.stdin.flush()
+        assert select.select([process.stdout], [], [], PATIENCE)[0]
+        assert process.stdout.read1() == b'text\n"a\r\nb"\n'
+        assert process.communicate(b" 2 AS n", timeout=PATIENCE)[0] == b"n\n2\n"
+
+
+def test_a_long_script_is_not_held_and_its_errors_are_still_located(run, monkeypatch):
+    monkeypatch.setattr(session, "_CHUNK_BYTES", 10_001)
+    Path("long.sql").write_bytes(f"-- {'肉' * 999}\r\n".encode() * 2000 + b"SELECT 1; DROP x")
+    run("-c", "SELECT 1; DROP x")  # So that imports are not counted.
+    tracemalloc.start()
+    result = run("long.sql")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result.err.startswith("long.sql:2001:16: ") and peak < 1_000_000
+
+
+def test_an_open_quote_does_not_swallow_a_long_script(run):
+    result = run(stdin="SELECT 1;\nSELECT '" + "x;\n" * 3_000_000)
+    assert result.err.startswith("<stdin>:2:1: error: A statement holds at most 4,000,000")
+
+
+@pytest.mark.parametrize("broken", ["partiql.Database.sql", "partiql.Database.sql = cli.describe"])
+def test_running_out_of_memory_shows_no_traceback(broken):
+    program = (
+        "import partiql, partiql.__main__, partiql.shell.cli as cli\n"
+        "def fail(*_, **__): raise MemoryError\n"
+        f"{broken} = fail; partiql.__main__.run()"
+    )
+    call = [sys.executable, "-c", program, "-c", "SELECT 1"]
+    done = subprocess.run(call, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "error: Out of memory\n" in done.stderr and "Traceback" not in done.stderr

@@ -1,8 +1,12 @@
+from itertools import chain, repeat
+from unittest import mock
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from partiql.grammar.scripts import split_script
+from partiql.grammar import scripts
+from partiql.grammar.scripts import MAX_STATEMENT, split_chunks, split_script
 from partiql.grammar.tokens import quote_string
 
 AWKWARD = st.text(alphabet=";'\"`-/*.\\\r\n aé", max_size=12)
@@ -29,6 +33,7 @@ def texts(script):
         (".read it's.sql\na;", [".read it's.sql", "a"]),
         ("SELECT m\n.k FROM t; .5", ["SELECT m\n.k FROM t", ".5"]),
         ("a;\n\ufeffb;", ["a", "b"]),
+        ("\\d app\na \\x;", ["\\d app", "a \\x"]),
         ("", []),
     ],
 )
@@ -77,3 +82,25 @@ def without_comments(gap):
         else:
             kept, gap = kept + gap[0], gap[1:]
     return kept
+
+
+def located(pieces):
+    return [(p.text, p.is_command, p.is_complete, p.window.position(p.offset)) for p in pieces]
+
+
+@given(st.lists(AWKWARD, max_size=8))
+def test_a_script_may_arrive_cut_anywhere(chunks):
+    with mock.patch.object(scripts, "_CONTEXT", 1):
+        assert located(split_chunks(chunks)) == located(split_script("".join(chunks)))
+
+
+def test_a_piece_is_given_before_more_is_read():
+    chunks = iter(["a; .b", "\nc", ";"])
+    pieces = split_chunks(chunks)
+    assert [next(pieces).text, next(pieces).text] == ["a", ".b"]
+    assert list(chunks) == [";"]
+
+
+def test_an_endless_statement_is_given_up():
+    *_, last = split_chunks(chain(["a; '"], repeat("x" * 1_000_000)))
+    assert len(last.text) > MAX_STATEMENT and not last.is_complete
