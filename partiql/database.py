@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 from partiql.engine import errors
@@ -14,7 +14,7 @@ from partiql.engine.sql.result import Preview, Result
 from partiql.engine.sql.run import run_statement
 from partiql.engine.sql.statement import Statement
 from partiql.engine.storage.memory import MemoryStore
-from partiql.engine.storage.store import DEFAULT_TIMEOUT
+from partiql.engine.storage.transactions import DEFAULT_TIMEOUT
 from partiql.engine.tables.backend import Backend
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table
@@ -93,9 +93,17 @@ class Database(Operations):
         """What a statement would do, without doing it."""
         return Statement(self._backend, text, params, strict).attempt(preview)
 
+    def transaction(self) -> AbstractContextManager[Self]:
+        """Commit the block's writes together, or none if it raises. Blocks nest.
+
+        The transaction belongs to this thread or task, and to the tasks started inside the block.
+        """
+        if transactions := getattr(self._backend, "transactions", None):
+            return transactions.block(self)  # type: ignore[no-any-return]
+        return self._remote_transaction()
+
     @contextmanager
-    def transaction(self) -> Iterator[Self]:
-        """Commit the block's writes together, or none if it raises. Blocks nest."""
+    def _remote_transaction(self) -> Iterator[Self]:
         depth = self._backend.depth()
         try:
             try:
@@ -114,8 +122,28 @@ class Database(Operations):
 
     @property
     def in_transaction(self) -> bool:
-        """Whether this thread has a transaction open."""
+        """Whether this thread or task has a transaction open."""
         return self._backend.depth() > 0
+
+    def snapshot(self) -> AbstractContextManager[Database]:
+        """For a `with` block: a read-only database that stays as this one is now.
+
+        A remote database has no snapshots, and gives itself.
+        """
+        if self.is_remote:
+            return nullcontext(self)
+        return Database(self._backend.snapshot(), self.location)
+
+    def copy(self, callbacks: bool = False) -> Database:
+        """An independent database in memory. With `callbacks`, it has those of `on_change` too."""
+        return Database(self._local("copy").copy(callbacks))
+
+    def restore(self, source: Database) -> None:
+        """Make this database in memory hold what `source` holds. No callback is called."""
+        store = self._local("restore").store
+        if not isinstance(store, MemoryStore):
+            raise errors.ValidationException("restore() needs a writable database in memory")
+        store.replace(source._local("restore").store)
 
     def table_names(self) -> list[str]:
         return self._backend.table_names()
@@ -155,7 +183,7 @@ class Database(Operations):
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Copy the database, as it is at one moment, to a new file."""
-        from partiql.engine.storage.copy import save_store
+        from partiql.engine.storage.save import save_store
 
         save_store(self._local("save").store, os.fspath(path), overwrite)
 
@@ -169,6 +197,15 @@ class Database(Operations):
         """Call `callback` with a Lambda-shaped stream event after each commit that changes the
         table through this object. Returns a function that ends the calls."""
         return self._local("on_change").feed.listen(table, callback)
+
+    @property
+    def on_callback_error(self) -> Callable[[Exception], object] | None:
+        """If set, it is given each exception of an `on_change` callback, in place of the log."""
+        return self._local("on_change").feed.on_error
+
+    @on_callback_error.setter
+    def on_callback_error(self, handler: Callable[[Exception], object] | None) -> None:
+        self._local("on_change").feed.on_error = handler
 
     @overload
     def boto3_client(self, service: Literal["dynamodb"] = ...) -> DynamoDBClient: ...

@@ -7,7 +7,6 @@ from functools import cached_property
 
 from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.sql.key_cover import Branch, branch_keys, branch_ranges, sole_key
-from partiql.engine.sql.moves import each_once
 from partiql.engine.sql.operators import Batches, Run, Step
 from partiql.engine.sql.with_args import compile_condition
 from partiql.engine.tables.backend import Read
@@ -36,8 +35,6 @@ class Access(Step):
     reverse: bool = False
     in_order: bool = False
     """Whether its key order is the statement's ORDER BY."""
-    once_each: bool = False
-    """Whether a caller's write between batches could move an item, to be met again."""
 
     @property
     def title(self) -> str:
@@ -50,10 +47,7 @@ class Access(Step):
         return f"{words.get(self.title, self.title.lower())} {names}"
 
     def rows(self, run: Run, wanted: int | None = None) -> Batches:
-        batches = self.rows_for(run, [run.args], wanted)
-        if not self.once_each:
-            return batches
-        return each_once(run.source, self.table, self.index, self.reverse, batches)
+        return self.rows_for(run, [run.args], wanted)
 
     def rows_for(
         self, run: Run, bindings: Iterable[Args], wanted: int | None = None, done: Done = None

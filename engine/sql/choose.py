@@ -112,10 +112,6 @@ def choose_access(need: Need, may_choose: Callable[[Index], bool], scans_in_orde
     access.fetch = _fetches_named(need, index) if need.named else not best.covers
     if need.order and (best.keyed or scans_in_order) and (reverse := best.direction()) is not None:
         access.in_order, access.reverse = True, reverse
-    if best.own_names:
-        access.once_each = True
-        if need.attributes is not None:
-            access.attributes = need.attributes.union(table.entry_key_names(index))
     return access
 
 

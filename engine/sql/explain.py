@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from time import perf_counter
 
 from partiql.engine.dynamodb.partiql.first_pass import EXTENSION
@@ -27,7 +27,8 @@ def explain(statement: Statement) -> Result:
     node = statement.template.statement
     assert isinstance(node, ast.Explain)
     text = statement.text[node.statement.span.offset :]
-    with source.snapshot:
+    with source.snapshot() if source.is_local else nullcontext(source) as source:
+        statement.source = source
         run = statement.new_run()
         compiled = Compiled(source, statement.template, node.statement, choose=True)
         verdict = judge(source, text, parameters)
@@ -60,9 +61,8 @@ def _analysis(compiled: Compiled, step: Step, run: Run) -> str:
 
 
 def _count(compiled: Compiled, step: Step, run: Run) -> int:
-    with run.source.snapshot:
-        compiled.start(run)
-        return step.count(run) if isinstance(step, Writer) else sum(map(len, step.rows(run)))
+    compiled.start(run)
+    return step.count(run) if isinstance(step, Writer) else sum(map(len, step.rows(run)))
 
 
 def preview(statement: Statement) -> Preview:

@@ -105,7 +105,7 @@ class Guard(Struct):
         """Whether some item read passes, or none is read at all."""
         if any(map(compile_condition(test, ()), known)):
             return True
-        passing = replace(self.access, filter=test, once_each=False).rows(run, 1)
+        passing = replace(self.access, filter=test).rows(run, 1)
         return any(passing) or not (known or self._sample(run))
 
     def _sample(self, run: Run) -> list[Item]:

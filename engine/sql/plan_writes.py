@@ -102,7 +102,6 @@ def plan_change(context: Context, written: ast.Update | ast.Delete) -> writes.Wr
         writes.attributes_read(table, where, actions).union(targets),
     )
     access = context.access(need)
-    access.once_each = False
     return writes.WriteMany(verb, table, returning, actions, guards, access, where)
 
 

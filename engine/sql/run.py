@@ -37,10 +37,11 @@ def run_statement(statement: Statement) -> Result:
 
 
 def _read(statement: Statement) -> Result:
-    """The first rows are read now, so that most results are one snapshot, and fail here."""
-    with statement.source.snapshot:
-        kind, batches, shape, plan = _start(statement)
-        first, more = _gather(statement, batches)
+    """The first rows are read now, so that most statements fail here."""
+    if statement.source.is_local:
+        statement.source = statement.source.snapshot()
+    kind, batches, shape, plan = _start(statement)
+    first, more = _gather(statement, batches)
     rows = chain([first], _later(statement, batches)) if more else [first]
     return Result(kind, rows, shape, plan, statement.stats)
 
@@ -63,8 +64,7 @@ def _gather(statement: Statement, batches: Batches) -> tuple[list[Item], bool]:
 def _later(statement: Statement, batches: Batches) -> Batches:
     more = True
     while more:
-        with statement.source.snapshot:
-            rows, more = statement.attempt(lambda _: _gather(statement, batches))
+        rows, more = statement.attempt(lambda _: _gather(statement, batches))
         yield rows
 
 

@@ -77,8 +77,6 @@ def plan_select(context: Context, written: Select) -> Selection:
     key_names = step.table.entry_key_names(step.index) if isinstance(step, Access) else ()
 
     is_sorted = isinstance(step, Access) and step.in_order
-    if isinstance(step, Access) and (grouped or (clauses.order and not is_sorted)):
-        step.once_each = False  # it is read to the end before the caller has a row
     if grouped:
         grouping, clauses.keys = Grouping(clauses.keys), []
         clauses.apply(grouping.restate)
@@ -101,7 +99,7 @@ def plan_select(context: Context, written: Select) -> Selection:
         step = Limit(step, select.limit, select.offset)
 
     if select.value or has_star:
-        is_unshared = isinstance(step, Access) and not step.once_each
+        is_unshared = isinstance(step, Access)
         key_names = () if select.value else key_names
         return Selection(step, RowShape((), True, key_names, select.value, is_unshared))
     return Selection(step, RowShape(columns))

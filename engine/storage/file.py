@@ -1,31 +1,32 @@
-"""The store on file: SQLite as an ordered B-tree with a write-ahead log."""
+"""The store on file: SQLite as an ordered B-tree with a write-ahead log.
+
+A snapshot is an SQLite read transaction. A transaction of ours takes the right to write at once,
+but keeps its changes in an overlay until it commits, and then writes them in key order. So it can
+nest and give snapshots of itself as cheaply as one in memory.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from threading import local
-from typing import Any, cast
+from functools import partial
+from itertools import chain, islice, repeat
+from typing import Any
 
 import apsw
 
-from partiql.engine.errors import StorageError
+from partiql.engine.storage.connections import DatabaseFile, Lease
 from partiql.engine.storage.layout import PUT
-from partiql.engine.storage.location import FAILURES, Location
-from partiql.engine.storage.sessions import DatabaseFile, Session
-from partiql.engine.storage.store import DEFAULT_TIMEOUT, NO_TRANSACTION, Batch
+from partiql.engine.storage.location import Location
+from partiql.engine.storage.memory import WritableTrees
+from partiql.engine.storage.overlay import BATCH_BYTES, DELETED, Overlay
+from partiql.engine.storage.store import Batch, Head, Store, WritableStore, batches
+from partiql.engine.storage.transactions import DEFAULT_TIMEOUT, Transactions
 
-BATCH_BYTES = 1024 * 1024
+SPILL_BYTES = 32 * 1024 * 1024
+"""A transaction moves its changes to a temporary file each time they take this much memory."""
 
-_GET = "SELECT value FROM entries WHERE space = ? AND key = ?"
+_START_READING = "BEGIN; SELECT 1 FROM entries LIMIT 0"
 _DELETE = "DELETE FROM entries WHERE space = ? AND key = ?"
 _DROP = "DELETE FROM entries WHERE space = ?"
-_RANGE = {
-    (is_bounded, reverse): "SELECT key, value FROM entries WHERE space = ? AND key >= ?"
-    f"{' AND key < ?' * is_bounded} ORDER BY key{' DESC' * reverse}"
-    for is_bounded in (False, True)
-    for reverse in (False, True)
-}
 # One seek for each space, where DISTINCT might read every key.
 _SPACES = """
     WITH RECURSIVE found(name) AS (
@@ -36,177 +37,243 @@ _SPACES = """
     SELECT name FROM found WHERE name NOT NULL
 """
 
+# Each spill is a numbered run. Runs are never changed, and a draft lists those that it can see.
+_SPILL_SCHEMA = """
+    CREATE TABLE entries (space TEXT, key BLOB, run INTEGER, value, UNIQUE (space, key, run));
+    BEGIN
+"""
+_SPILL = "INSERT INTO entries VALUES (?, ?, ?, ?)"
+_NEWEST_RUN = """
+    AND +run = (
+        SELECT max(+run) FROM entries AS other
+        WHERE other.space = entries.space AND other.key = entries.key AND +other.run IN ({})
+    )
+"""
 
-class _ThisThread(local):
-    def __init__(self, file: DatabaseFile) -> None:
-        self.session = Session(file)
+
+class _Rows(Store):
+    """The `entries` table, as one leased connection sees it."""
+
+    def __init__(self, lease: Lease, condition: str = "") -> None:
+        self.lease = lease
+        self._condition = condition
+
+    def get(self, space: str, key: bytes) -> bytes | None:
+        statement = f"SELECT value FROM entries WHERE space = ? AND key = ?{self._condition}"
+        value: bytes | None = self.lease.run(_query, statement, (space, key))
+        return value
+
+    def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
+        statement = (
+            "SELECT key, value FROM entries WHERE space = ? AND key >= ?"
+            f"{'' if high is None else ' AND key < ?'}{self._condition}"
+            f" ORDER BY key{' DESC' if reverse else ''}"
+        )
+        bounds = (space, low) if high is None else (space, low, high)
+        return self.lease.run(_fetch_batch, statement, bounds, limit)
+
+    def spaces(self) -> list[str]:
+        names = self.lease.run(_query, _SPACES)
+        return [names] if isinstance(names, str) else names or []
+
+    def snapshot(self) -> Store:
+        return _Borrowed(self.lease, self._condition)
+
+    def close(self) -> None:
+        self.lease.release()
 
 
-class _Snapshot:
-    """An open blob keeps SQLite's read transaction open, so each `with` opens one.
+class _Borrowed(_Rows):
+    """A snapshot of a snapshot, which leaves the lease to the original."""
 
-    `with` fetches `__exit__` before its block. Handing it the blob's own, which is written in C,
-    leaves no moment at which Ctrl-C could strand the thread in an old state.
-    """
-
-    def __init__(self, thread: _ThisThread) -> None:
-        self._thread = thread
-
-    def __enter__(self) -> None:
+    def close(self) -> None:
         pass
 
-    @property
-    def __exit__(self) -> Callable[..., bool | None]:
-        session = self._thread.session
+
+def _query(cursor: apsw.Cursor, statement: str, values: tuple[Any, ...] = ()) -> Any:
+    """No rows as None, one value as itself, several as a list."""
+    return cursor.execute(statement, values).get
+
+
+def _fetch_batch(cursor: apsw.Cursor, statement: str, bounds: tuple[Any, ...], limit: int) -> Batch:
+    cells: Any = chain.from_iterable(cursor.execute(statement, bounds))
+    found: list[bytes] = []
+    room, step = BATCH_BYTES, 1
+    # Rows are measured a few at a time, since a loop over single rows costs a third more.
+    while room > 0 and (wanted := 2 * min(step, limit - len(found) // 2)):
+        found += (taken := list(islice(cells, wanted)))
+        if len(taken) < wanted:
+            return found[::2], found[1::2], False
+        size = sum(map(len, taken))
+        room -= size
+        step = min(64, 1 + room * wanted // (2 * size + 1))
+    more = next(cells, None) is not None
+    cursor.execute("")  # An unfinished statement would keep later reads stale.
+    return found[::2], found[1::2], more
+
+
+class _Committed(Store):
+    """The file's latest state. Each read may see a later one."""
+
+    def __init__(self, file: DatabaseFile) -> None:
+        self._file = file
+
+    def get(self, space: str, key: bytes) -> bytes | None:
+        with _Rows(self._file.lease()) as rows:
+            return rows.get(space, key)
+
+    def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
+        with _Rows(self._file.lease()) as rows:
+            return rows.range(space, low, high, reverse, limit)
+
+    def spaces(self) -> list[str]:
+        with _Rows(self._file.lease()) as rows:
+            return rows.spaces()
+
+    def snapshot(self) -> Store:
+        return _start_reading(self._file)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _start_reading(file: DatabaseFile) -> _Rows:
+    lease = file.lease()
+    lease.run(_begin_read)
+    return _Rows(lease)
+
+
+def _begin_read(cursor: apsw.Cursor) -> None:
+    if cursor.connection.in_transaction:
+        cursor.execute("ROLLBACK")  # The last try found the file busy.
+    cursor.execute(_START_READING)
+
+
+class _Writer:
+    """What all the drafts of one transaction share."""
+
+    def __init__(self, lease: Lease) -> None:
+        self.lease = lease
+        self.rows = _Borrowed(lease)
+        self.spill: Lease | None = None
+        self.runs = 0
+
+
+class _Draft(Overlay):
+    def __init__(self, writer: _Writer, parent: _Draft | None = None) -> None:
+        self._writer = writer
+        self._recent: WritableTrees = WritableTrees(
+            parent._recent.snapshot().roots if parent else {}
+        )
+        self._runs: dict[str, tuple[int, ...]] = parent._runs.copy() if parent else {}
+        self._unspilled: int = parent._unspilled if parent else 0
+        if parent:
+            super().__init__(writer.rows, self._recent, parent.spilled.copy(), parent.dropped)
+        else:
+            super().__init__(writer.rows, self._recent, {}, frozenset())
+
+    def branch(self) -> _Draft:
+        self._writer.lease.check()
+        return _Draft(self._writer, self)
+
+    def snapshot(self) -> Store:
+        # Nobody else can commit while this transaction is open, so a new reader sees its base.
+        base = _start_reading(self._writer.lease.file)
+        self._writer.lease.check()
+        return Overlay(base, self._recent.snapshot(), self.spilled.copy(), self.dropped)
+
+    def put(self, space: str, key: bytes, value: Any) -> None:
+        recent = self._recent
+        before = recent.memory_used(space)
+        recent.put(space, key, value)
+        self._unspilled += recent.memory_used(space) - before
+        if self._unspilled > SPILL_BYTES:
+            self._spill()
+
+    def delete(self, space: str, key: bytes) -> None:
+        self.put(space, key, DELETED)
+
+    def drop(self, space: str) -> None:
+        self._unspilled -= self._recent.memory_used(space)
+        self._recent.drop(space)
+        self._runs.pop(space, None)
+        self.spilled.pop(space, None)
+        self.dropped |= {space}
+
+    def claim(self) -> bool:
+        """Try to become the file's one writer."""
+        return self._writer.lease.run(self._begin)
+
+    def commit(self) -> None:
+        self._writer.lease.run(self._write)
+
+    def discard(self) -> None:
+        self._writer.lease.release()
+
+    def _begin(self, cursor: apsw.Cursor) -> bool:
+        lease = self._writer.lease
+        lease.file.check_identity()
+        if not (lease.connection.locks and lease.connection.locks.take_turn(lease.connection)):
+            return False
         try:
-            with session.lock:
-                connection = session.ready().connection
-                return connection.blob_open("main", "sqlite_schema", "type", 1, False).__exit__
-        except FAILURES as error:
-            raise session.file.failure(error) from error
+            # A deferred transaction would fail at its first write if another had written meanwhile.
+            cursor.execute("BEGIN IMMEDIATE")
+        except apsw.BusyError:
+            return False
+        return True
+
+    def _spill(self) -> None:
+        writer = self._writer
+        spill = writer.spill = writer.spill or writer.lease.file.lease_temporary(_SPILL_SCHEMA)
+        run = writer.runs = writer.runs + 1
+        for space in self._recent.spaces():
+            for keys, values in batches(self._recent, space):
+                rows = zip(repeat(space), keys, repeat(run), values)
+                spill.run(apsw.Cursor.executemany, _SPILL, rows)
+            runs = self._runs[space] = (*self._runs.get(space, ()), run)
+            self.spilled[space] = _Borrowed(spill, _NEWEST_RUN.format(",".join(map(str, runs))))
+            self._recent.drop(space)
+        self._unspilled = 0
+
+    def _write(self, cursor: apsw.Cursor) -> None:
+        if not (self.dropped or self.spilled or self._recent.roots):
+            return
+        for space in self.dropped:
+            cursor.execute(_DROP, (space,))
+        for space, spilled in self.spilled.items():
+            _write_changes(cursor, spilled, space)
+        for space in self._recent.spaces():
+            _write_changes(cursor, self._recent, space)
+        cursor.execute("COMMIT")
+        self._writer.lease.file.check_identity()
 
 
-class FileStore:
+def _write_changes(cursor: apsw.Cursor, changes: Store, space: str) -> None:
+    for keys, values in batches(changes, space):
+        rows: Any = zip(repeat(space), keys, values)
+        if str in map(type, values):
+            rows = list(rows)
+            cursor.executemany(_DELETE, [row[:2] for row in rows if isinstance(row[2], str)])
+            rows = [row for row in rows if not isinstance(row[2], str)]
+        cursor.executemany(PUT, rows)
+
+
+def _start_writing(file: DatabaseFile) -> _Draft:
+    if file.why_read_only:
+        raise file.location.read_only(file.why_read_only)
+    return _Draft(_Writer(file.lease()))
+
+
+class FileStore(WritableStore):
     def __init__(
         self, path: str, read_only: bool = False, timeout: float = DEFAULT_TIMEOUT
     ) -> None:
         try:
-            self._file = DatabaseFile(path, read_only, timeout)
+            file = DatabaseFile(path, read_only, timeout)
         except OSError as error:
             raise Location(path).failure(error) from error
-        self._thread = _ThisThread(self._file)
-        self.snapshot = cast(AbstractContextManager[object], _Snapshot(self._thread))
-        self._check_usable()
-
-    def get(self, space: str, key: bytes) -> bytes | None:
-        value: bytes | None = self._run(_GET, (space, key))
-        return value
-
-    def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
-        session = self._thread.session
-        bounds = (space, low) if high is None else (space, low, high)
-        keys: list[bytes] = []
-        values: list[bytes] = []
-        room = BATCH_BYTES
-        try:
-            with session.lock:
-                rows: Any = session.ready().connection.cursor()
-                try:
-                    for key, value in rows.execute(_RANGE[high is not None, reverse], bounds):
-                        if room <= 0 or not limit:
-                            return keys, values, True
-                        keys.append(key)
-                        values.append(value)
-                        room -= len(value)
-                        limit -= 1
-                finally:
-                    rows.close(True)  # An unfinished statement would keep later reads stale.
-        except FAILURES as error:
-            raise self._file.failure(error) from error
-        return keys, values, False
-
-    def put(self, space: str, key: bytes, value: bytes) -> None:
-        self._write(PUT, (space, key, value))
-
-    def delete(self, space: str, key: bytes) -> None:
-        self._write(_DELETE, (space, key))
-
-    def drop(self, space: str) -> None:
-        self._write(_DROP, (space,))
-
-    def spaces(self) -> list[str]:
-        names = self._run(_SPACES)
-        return [names] if isinstance(names, str) else names or []
-
-    def depth(self) -> int:
-        return self._thread.session.depth
-
-    # `depth` changes where an interruption on either side leaves something that `rollback`
-    # can undo. A savepoint that is left over is harmless: the next of its name hides it.
-
-    def begin(self) -> None:
-        file, session = self._file, self._thread.session
-        if session.depth:
-            self._run(f"SAVEPOINT level{session.depth}")
-            session.depth += 1
-            return
-        if file.why_read_only and not file.closed:
-            raise file.location.read_only(file.why_read_only)
-        if file.turns.wanted:
-            file.turns.give_way()
-        try:
-            with session.lock:
-                cursor = session.ready()
-                file.check_identity()
-                # A deferred transaction would fail at once, not wait, if another wrote first.
-                cursor.execute("BEGIN IMMEDIATE")
-                session.depth = 1
-                session.ready()  # The store may have been closed during the wait.
-        except BaseException as error:
-            self.rollback(0)
-            if isinstance(error, FAILURES):
-                raise file.failure(error) from error
-            raise
-
-    def commit(self) -> None:
-        session = self._thread.session
-        if session.depth > 1:
-            self._check_usable()
-            session.depth -= 1
-            self._run(f"RELEASE level{session.depth}")
-            return
-        try:
-            self._write("COMMIT", ())
-        finally:
-            self.rollback(0)
-
-    def rollback(self, depth: int) -> None:
-        session = self._thread.session
-        with session.lock:
-            cursor = session.cursor
-            try:
-                if cursor and cursor.connection.in_transaction:
-                    if not depth:
-                        cursor.execute("ROLLBACK")
-                    elif depth < session.depth:
-                        _undo_level(cursor, session, depth)
-            except FAILURES as error:
-                raise self._file.failure(error) from error
-            session.depth = min(session.depth, depth)
-
-    def close(self) -> None:
-        # Other threads keep their depth, so that their commits fail and do not pass as empty.
-        self._file.close()
-        self.rollback(0)
-
-    def _check_usable(self) -> None:
-        self._run("")
-
-    def _write(self, statement: str, values: tuple[Any, ...]) -> None:
-        if not self._thread.session.depth and not self._file.closed:
-            raise StorageError(NO_TRANSACTION)
-        self._run(statement, values)
-
-    def _run(self, statement: str, values: tuple[Any, ...] = ()) -> Any:
-        """No rows as None, one value as itself, several as a list."""
-        session = self._thread.session
-        try:
-            with session.lock:
-                cursor = session.ready()
-                try:
-                    return cursor.execute(statement, values).get
-                except BaseException:
-                    cursor.execute("")  # Ends a statement that was left at its first row.
-                    raise
-        except FAILURES as error:
-            raise self._file.failure(error) from error
-
-
-def _undo_level(cursor: apsw.Cursor, session: Session, depth: int) -> None:
-    try:
-        cursor.execute(f"ROLLBACK TO level{depth}")
-    except apsw.Error:
-        cursor.execute("ROLLBACK")  # Writes that cannot be undone alone must not be committed.
-        raise
-    session.depth = depth
-    cursor.execute(f"RELEASE level{depth}")
+        transactions = Transactions(
+            partial(_start_writing, file), timeout=timeout, name=path, claim=_Draft.claim
+        )
+        super().__init__(Head(_Committed(file)), transactions)
+        file.lease().release()  # A file that cannot be used is refused now.

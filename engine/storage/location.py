@@ -1,8 +1,4 @@
-"""Where a database file is, what may be done to it there, and how its failures are worded.
-
-The file itself is only ever opened by SQLite: closing any other descriptor of it would drop this
-process's locks, and another process could then delete a log that holds commits.
-"""
+"""Where a database file is, what may be done to it there, and how its failures are worded."""
 
 import os
 
@@ -11,7 +7,8 @@ import apsw
 from partiql.engine.errors import BusyError, ReadOnlyError, StorageError
 
 LOG = "-wal"
-SIDE_FILES = (LOG, "-shm", "-journal")
+SHARED_MEMORY = "-shm"
+SIDE_FILES = (LOG, SHARED_MEMORY, "-journal")
 FAILURES = (apsw.Error, OSError)
 
 _FAULTS: dict[type[Exception], str] = {
@@ -44,10 +41,10 @@ class Location:
             return "the file is read-only"
         return None
 
-    def identity(self) -> tuple[int, int] | None:
+    def identity(self, suffix: str = "") -> tuple[int, int] | None:
         """What tells this file from another that takes its name."""
         try:
-            status = os.stat(self.path)
+            status = os.stat(self.path + suffix)
         except FileNotFoundError:
             return None
         return status.st_dev, status.st_ino

@@ -1,76 +1,170 @@
-"""What the engine asks of a store."""
+"""What the engine asks of a store, and what the two stores have in common."""
 
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import Any, NoReturn, Protocol, Self
 
+from partiql.engine.errors import ReadOnlyError, StorageError
 from partiql.engine.storage.keys import just_after
+from partiql.engine.storage.transactions import CLOSED, NO_TRANSACTION, Draft, Transactions
+from partiql.engine.storage.tree import Batch
 
-Batch = tuple[list[bytes], list[bytes], bool]
-"""Keys, their values, and whether the range holds more."""
+__all__ = ["CLOSED_STORE", "Batch", "Store", "StoreDraft", "WritableStore", "batches", "entries"]
 
-DEFAULT_TIMEOUT = 30.0
-CLOSED = "The database is closed"
-NO_TRANSACTION = "No transaction is open"
+_BATCH = 256
 
 
-class Store(Protocol):
+def _refuse_write() -> NoReturn:
+    raise ReadOnlyError("A snapshot is read-only")
+
+
+class Store(ABC):
     """Named spaces of byte keys in order. A space that was never written to is empty.
 
-    A transaction belongs to the thread that began it. That thread reads its own writes; every
-    other reads committed state, without waiting. One thread writes at a time, and a thread that
-    ends loses what it has not committed.
-
-    After a failure or Ctrl-C in any method, `rollback` to the earlier depth restores order.
+    This base class is read-only, as a snapshot is.
     """
 
-    @property
-    def snapshot(self) -> AbstractContextManager[object]:
-        """Reads inside it see one state. It nests, also in a transaction, but holds no `begin`.
+    transactions: Transactions[Any] = Transactions(_refuse_write, exclusive=False)
 
-        Enter it with a `with` statement only.
-        """
-
+    @abstractmethod
     def get(self, space: str, key: bytes) -> bytes | None: ...
 
+    @abstractmethod
     def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
         """Up to `limit` entries with `low <= key < high`; fewer if they are large, but never
         none while one is left."""
 
-    def put(self, space: str, key: bytes, value: bytes) -> None:
-        """Like `delete` and `drop`, this needs a transaction."""
-
-    def delete(self, space: str, key: bytes) -> None: ...
-
-    def drop(self, space: str) -> None: ...
-
+    @abstractmethod
     def spaces(self) -> list[str]:
         """The names of at least those spaces that hold something."""
 
-    def depth(self) -> int:
-        """How many levels of transaction this thread has open."""
+    @abstractmethod
+    def snapshot(self) -> Store:
+        """What the caller sees now, as a store that never changes and that any thread may read.
 
-    def begin(self) -> None:
-        """Open a transaction, or a savepoint inside one. Raises BusyError after the timeout."""
+        It holds up nobody. Close it or drop it to release it.
+        """
 
-    def commit(self) -> None:
-        """Close the innermost level. The outermost is durable once this returns."""
+    def memory_used(self, space: str) -> int:
+        """About how many bytes of memory a space takes for as long as it exists."""
+        return 0
 
-    def rollback(self, depth: int) -> None:
-        """Undo and close every level past `depth`, if there are any."""
+    def put(self, space: str, key: bytes, value: bytes) -> None:
+        """Like `delete` and `drop`, this needs a transaction, which must be rolled back if it
+        raises."""
+        _refuse_write()
+
+    def delete(self, space: str, key: bytes) -> None:
+        _refuse_write()
+
+    def drop(self, space: str) -> None:
+        _refuse_write()
+
+    def close(self) -> None:  # noqa: B027
+        """Discard what is not committed, and release the store."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class StoreDraft(Draft, Protocol):
+    """A store as one transaction sees it."""
+
+    def get(self, space: str, key: bytes) -> bytes | None: ...
+    def range(
+        self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int
+    ) -> Batch: ...
+    def spaces(self) -> list[str]: ...
+    def snapshot(self) -> Store: ...
+    def memory_used(self, space: str) -> int: ...
+    def put(self, space: str, key: bytes, value: bytes) -> None: ...
+    def delete(self, space: str, key: bytes) -> None: ...
+    def drop(self, space: str) -> None: ...
+
+
+class Head:
+    """Where the committed state is read. A commit in memory replaces `state`."""
+
+    def __init__(self, state: Store) -> None:
+        self.state = state
+
+
+class WritableStore(Store):
+    """A transaction's owner reads its draft. Everyone else reads committed state, at once."""
+
+    transactions: Transactions[StoreDraft]
+
+    def __init__(self, head: Head, transactions: Transactions[Any]) -> None:
+        self._head = head
+        self.transactions = transactions
+        self._open = transactions.open
+        self._current = transactions.current
+
+    def get(self, space: str, key: bytes) -> bytes | None:
+        return ((self._open and self._current()) or self._head.state).get(space, key)
+
+    def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
+        return (self._current() or self._head.state).range(space, low, high, reverse, limit)
+
+    def spaces(self) -> list[str]:
+        return (self._current() or self._head.state).spaces()
+
+    def snapshot(self) -> Store:
+        return ((self._open and self._current()) or self._head.state).snapshot()
+
+    def memory_used(self, space: str) -> int:
+        return (self._current() or self._head.state).memory_used(space)
+
+    def put(self, space: str, key: bytes, value: bytes) -> None:
+        (self._current() or self._no_draft()).put(space, key, value)
+
+    def delete(self, space: str, key: bytes) -> None:
+        (self._current() or self._no_draft()).delete(space, key)
+
+    def drop(self, space: str) -> None:
+        (self._current() or self._no_draft()).drop(space)
 
     def close(self) -> None:
-        """Discard what is not committed. Any later use raises StorageError."""
+        state, self._head.state = self._head.state, CLOSED_STORE
+        try:
+            self.transactions.close()
+        finally:
+            state.close()
+
+    def _no_draft(self) -> NoReturn:
+        raise StorageError(CLOSED if self._head.state is CLOSED_STORE else NO_TRANSACTION)
+
+
+class _ClosedStore(Store):
+    def _refuse(self, *_: object) -> NoReturn:
+        raise StorageError(CLOSED)
+
+    get = range = spaces = snapshot = _refuse  # type: ignore[assignment]
+
+
+CLOSED_STORE: Store = _ClosedStore()
+
+
+def batches(
+    store: Store, space: str, low: bytes = b"", high: bytes | None = None
+) -> Iterator[tuple[list[bytes], list[bytes]]]:
+    """The keys and values of a range, in order. The store may be written to meanwhile."""
+    more = True
+    while more:
+        keys, values, more = store.range(space, low, high, False, _BATCH)
+        if not keys:
+            return
+        yield keys, values
+        low = just_after(keys[-1])
 
 
 def entries(
     store: Store, space: str, low: bytes = b"", high: bytes | None = None
 ) -> Iterator[tuple[bytes, bytes]]:
-    """Every entry of a range, in order. The store may be written to meanwhile."""
-    more = True
-    while more:
-        keys, values, more = store.range(space, low, high, False, 256)
-        if not keys:
-            return
+    for keys, values in batches(store, space, low, high):
         yield from zip(keys, values, strict=True)
-        low = just_after(keys[-1])

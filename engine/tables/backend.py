@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
-from typing import Protocol, TypeVar
+from typing import Protocol, Self, TypeVar
 
 from msgspec import Struct
 
@@ -58,12 +57,14 @@ class Read(Struct):
 class Backend(Protocol):
     is_local: bool
     """A local backend scans in key order; a remote one in any."""
-    watchers: set[Callable[[Change], None]]
-    """Each is told of every change that is made through this backend."""
 
-    @property
-    def snapshot(self) -> AbstractContextManager[object]:
-        """Reads inside it see one state, where the backend can promise that."""
+    def snapshot(self) -> Backend:
+        """A read-only backend that sees what the caller sees now, for as long as it lives, on any
+        thread. Close it or drop it to release it. A remote backend cannot hold a state still."""
+
+    def __enter__(self) -> Self: ...
+
+    def __exit__(self, *_: object) -> None: ...
 
     def call(self, operation: str, request: Json) -> Json:
         """Run one of DynamoDB's operations."""
@@ -103,7 +104,7 @@ class Backend(Protocol):
         """Run one writing statement: all or nothing, where the backend can promise that."""
 
     def depth(self) -> int:
-        """How many levels of transaction this thread has open."""
+        """How many levels of transaction the caller has open."""
 
     def begin(self) -> None: ...
 
@@ -115,6 +116,4 @@ class Backend(Protocol):
 
 
 def tell_watchers(backend: Backend, change: Change) -> Change:
-    for watcher in tuple(backend.watchers):
-        watcher(change)
     return change

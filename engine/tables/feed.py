@@ -4,8 +4,7 @@ import time
 from base64 import b64encode
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
-from threading import Lock, get_ident
+from threading import get_ident
 from typing import Any
 
 from msgspec import Struct
@@ -23,8 +22,6 @@ Listener = Callable[[Json], object]
 
 
 class _Event(Struct):
-    depth: int
-    """The level of transaction whose rollback would undo it."""
     table: str
     stream: Stream
     position: int
@@ -34,32 +31,28 @@ class _Event(Struct):
 class Feed:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._registering = Lock()
         self._position = 0
-        self.listeners: dict[str, dict[object, Listener]] = {}
-        # Both by thread: the events of an open transaction, and the commits being announced.
-        self.pending: dict[int, list[_Event]] = {}
+        self.listeners: dict[object, tuple[str, Listener]] = {}
+        """Each table's name and listener, under a key of its own."""
+        self.on_error: Callable[[Exception], object] | None = None
         self._announcing: dict[int, deque[list[_Event]]] = {}
+        """By thread: the commits that are being announced."""
 
     def listen(self, table: str, listener: Listener) -> Callable[[], None]:
         """Follow a table that exists, and any later one of its name. Returns what ends that."""
         if not callable(listener):
             raise TypeError(f"The callback must be callable: got {type(listener).__name__}")
-        name, ticket = load_table(self._store, table_name_of(table)).name, object()
-        with self._registering:
-            self.listeners.setdefault(name, {})[ticket] = as_listener(listener)
+        name, key = load_table(self._store, table_name_of(table)).name, object()
+        self.listeners[key] = name, as_listener(listener)
 
         def stop() -> None:
-            with self._registering, suppress(KeyError):
-                del self.listeners[name][ticket]
-                if not self.listeners[name]:
-                    del self.listeners[name]
+            self.listeners.pop(key, None)
 
         return stop
 
     def record(self, change: Change, expired: bool) -> None:
         table = change.table
-        is_heard = table.name in self.listeners
+        is_heard = bool(self._listeners_of(table.name))
         if not (table.stream or is_heard):
             return
         stream = table.stream or _stand_in_stream(table)
@@ -69,27 +62,11 @@ class Feed:
         else:
             position = self._position = max(time.time_ns(), self._position + 1)
         if is_heard:
-            event = _Event(self._store.depth(), table.name, stream, position, record)
-            self.pending.setdefault(get_ident(), []).append(event)
+            event = _Event(table.name, stream, position, record)
+            self._store.transactions.after_commit(self._announce, event)
 
-    def commit(self) -> None:
-        """Commit the store's innermost level; after the outermost, call the listeners."""
-        self._store.commit()
-        if depth := self._store.depth():
-            for event in reversed(self.pending.get(get_ident(), ())):
-                if event.depth <= depth:
-                    break
-                event.depth = depth
-        elif events := self.pending.pop(get_ident(), None):
-            self._announce(events)
-
-    def discard(self, depth: int) -> None:
-        """Forget the events of the levels past `depth`, which are about to be rolled back."""
-        if events := self.pending.get(get_ident()):
-            while events and events[-1].depth > depth:
-                events.pop()
-            if not events:
-                del self.pending[get_ident()]
+    def _listeners_of(self, table: str) -> list[Listener]:
+        return [listener for name, listener in list(self.listeners.values()) if name == table]
 
     def _announce(self, events: list[_Event]) -> None:
         """A listener's own commits wait their turn, so every listener hears them in order."""
@@ -109,16 +86,21 @@ class Feed:
         for event in events:
             by_table.setdefault(event.table, []).append(event)
         for table, own in by_table.items():
-            for listener in list(self.listeners.get(table, {}).values()):
+            for listener in self._listeners_of(table):
                 try:
                     listener({"Records": [_lambda_record(event) for event in own]})
-                except Exception:
-                    # The write stands, so its caller must not take this for a refusal.
-                    import logging
+                except Exception as error:
+                    self._report(table, error)
 
-                    logging.getLogger("partiql").exception(
-                        "An on_change callback of %s failed", table
-                    )
+    def _report(self, table: str, error: Exception) -> None:
+        """The write stands, so its caller must not get this error and take it for a refusal."""
+        if self.on_error:
+            self.on_error(error)
+        else:
+            import logging
+
+            message = "An on_change callback of %s failed"
+            logging.getLogger("partiql").error(message, table, exc_info=error)
 
 
 def _stand_in_stream(table: Table) -> Stream:

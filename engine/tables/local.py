@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
-from partiql.engine.errors import ResourceNotFoundException, ValidationException
-from partiql.engine.storage.keys import just_after
+from partiql.engine.errors import ValidationException
+from partiql.engine.storage.memory import MemoryStore
 from partiql.engine.storage.records import decode_record, record_sizes
 from partiql.engine.storage.store import Store
-from partiql.engine.tables.backend import Read, Stats, tell_watchers
+from partiql.engine.tables.backend import Read, Stats
 from partiql.engine.tables.capacity import change_units, read_units
-from partiql.engine.tables.catalog import NOT_FOUND, load_table, table_names
+from partiql.engine.tables.catalog import load_table, table_names
 from partiql.engine.tables.feed import Feed
 from partiql.engine.tables.pages import fetch_records, matching_items, read_page, resume
 from partiql.engine.tables.schema import Index, Table
@@ -28,22 +28,14 @@ _MOST_RECENT = 256
 
 
 class _Pinned:
-    """`with backend.snapshot() as view:`, until the stores give snapshots that are objects."""
+    """Lets the operations that still say `with backend.snapshot:` run until they are converted."""
 
-    def __init__(self, backend: LocalBackend) -> None:
-        self._backend = backend
+    def __get__(self, backend: LocalBackend, _: object) -> Any:
+        return _Callable(backend._snapshot)
 
-    @contextmanager
-    def __call__(self) -> Iterator[LocalBackend]:
-        with self._backend.store.snapshot:
-            yield self._backend
 
-    def __enter__(self) -> None:
-        self._backend.store.snapshot.__enter__()
-
-    @property
-    def __exit__(self) -> Any:
-        return self._backend.store.snapshot.__exit__
+class _Callable(partial[Any], nullcontext[None]):
+    enter_result = None
 
 
 class LocalBackend:
@@ -54,13 +46,38 @@ class LocalBackend:
     def __init__(self, store: Store, operations: Callable[[str], Operation]) -> None:
         self.store = store
         self._operations = operations
-        self.snapshot = _Pinned(self)
-        self.depth = store.depth
-        self.close = store.close
-        self.describe: Callable[[str], Table] = partial(load_table, store)
+        self.transactions = store.transactions
         self.feed = Feed(store)
-        self.watchers: set[Callable[[Change], None]] = set()
         self._recent: dict[str, Table] = {}
+
+    snapshot = _Pinned()
+
+    def _snapshot(self) -> LocalBackend:
+        """This backend, with all its attributes, on a snapshot of its store."""
+        view = object.__new__(LocalBackend)
+        view.__dict__ = self.__dict__.copy()
+        view.store = store = self.store.snapshot()
+        view.transactions = store.transactions
+        return view
+
+    def copy(self, callbacks: bool = False) -> LocalBackend:
+        """An independent backend in memory, with what the caller sees of this one."""
+        copy = LocalBackend(MemoryStore(self.transactions.timeout, self.store), self._operations)
+        if callbacks:
+            copy.feed.listeners.update(self.feed.listeners)
+        return copy
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.store.close()
+
+    def describe(self, name: str) -> Table:
+        return load_table(self.store, name)
 
     def call(self, operation: str, request: Json) -> Json:
         return self._operations(operation)(self, request)
@@ -87,9 +104,9 @@ class LocalBackend:
                 pass  # It may be a key of a new table of this name.
         if len(self._recent) > _MOST_RECENT:
             self._recent.clear()
-        with self.snapshot:
-            table = self._recent[name] = self.describe(name)
-            return table, self.store.get(table.primary.space, table.encode_key(key))
+        with self.store.snapshot() as store:
+            table = self._recent[name] = load_table(store, name)
+            return table, store.get(table.primary.space, table.encode_key(key))
 
     def lookup(self, table: Table, keys: list[Item], stats: Stats) -> list[Item]:
         items = []
@@ -110,17 +127,10 @@ class LocalBackend:
         consistent = not read.index.is_global
         size, units = 0, 0.0
         while True:
-            with self.snapshot:
-                if size:
-                    self._check_still_there(read)
-                page = read_page(store, space, low, high, read.reverse, limit)
-                if read.fetch:
-                    page = fetch_records(store, read.table, page)
-                    stats.read_units += sum(read_units(n, True) for n in record_sizes(page.records))
-                if page.more and not size:
-                    # Stop at today's last key, or a caller who inserts while reading never ends.
-                    (last,) = store.range(space, low, high, not read.reverse, 1)[0]
-                    low, high = (last, high) if read.reverse else (low, just_after(last))
+            page = read_page(store, space, low, high, read.reverse, limit)
+            if read.fetch:
+                page = fetch_records(store, read.table, page)
+                stats.read_units += sum(read_units(n, True) for n in record_sizes(page.records))
             size += page.size
             stats.items_read += len(page.keys)
             stats.read_units += read_units(size, consistent) - units
@@ -132,11 +142,6 @@ class LocalBackend:
             low, high = resume(low, high, read.reverse, page.keys[-1])
             limit = min(limit * 4, _BATCH)
 
-    def _check_still_there(self, read: Read) -> None:
-        table = self.describe(read.table.name)
-        if all(index.space != read.index.space for index in (table.primary, *table.indexes)):
-            raise ResourceNotFoundException(NOT_FOUND)
-
     def evaluate(self, write: Write) -> Change:
         """What the write would do. Raises if its condition fails or it breaks a limit."""
         return evaluate(write, self.store.get(write.table.primary.space, write.key))
@@ -147,8 +152,6 @@ class LocalBackend:
             store_change(self.store, change)
             if change.table.stream or self.feed.listeners:
                 self.feed.record(change, expired)
-            if self.watchers:
-                tell_watchers(self, change)
         return change
 
     def write(self, write: Write, stats: Stats) -> Change:
@@ -174,29 +177,16 @@ class LocalBackend:
         return self.atomically(put_all)
 
     def atomically(self, work: Callable[[], T]) -> T:
-        depth = self.store.depth()
-        try:
-            try:
-                self.store.begin()
-                result = work()
-                self.commit()
-            except BaseException:
-                self.rollback(depth)
-                raise
-        except BaseException:
-            self.rollback(depth)  # Ctrl-C may have cut the first rollback short
-            raise
-        return result
+        return self.transactions.atomically(work)
+
+    def depth(self) -> int:
+        return self.transactions.depth()
 
     def begin(self) -> None:
-        self.store.begin()
+        self.transactions.begin()
 
     def commit(self) -> None:
-        if self.feed.pending:
-            self.feed.commit()
-        else:
-            self.store.commit()
+        self.transactions.commit()
 
     def rollback(self, depth: int) -> None:
-        self.feed.discard(depth)
-        self.store.rollback(depth)
+        self.transactions.rollback(depth)

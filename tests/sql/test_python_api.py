@@ -120,10 +120,10 @@ def test_a_block_whose_transaction_was_ended_inside_it_fails(shop):
 
 def test_a_result_that_fails_part_way_never_looks_complete(shop):
     fill(shop, 3000)
-    result = shop.sql("SELECT id FROM shop")
-    shop.sql("DROP TABLE shop")
+    shop.sql("UPDATE shop SET zero = 0 WHERE id = 2999")
+    result = shop.sql("SELECT 1 / zero FROM shop")
     for _ in range(2):
-        with pytest.raises(partiql.ResourceNotFoundException):
+        with pytest.raises(partiql.ValidationException):
             list(result)
 
 

@@ -19,18 +19,16 @@ def open_store(kind, path, **options):
 
 def write(store, space="s", **values):
     """Commit some keys, named by the keywords."""
-    store.begin()
+    store.transactions.begin()
     for key, value in values.items():
         store.put(space, key.encode(), value)
-    store.commit()
+    store.transactions.commit()
 
 
 def contents(store):
     """Everything that this thread sees, by space and key."""
-    with store.snapshot:
-        return {
-            (space, key): value for space in store.spaces() for key, value in entries(store, space)
-        }
+    with store.snapshot() as state:
+        return {(s, key): value for s in state.spaces() for key, value in entries(state, s)}
 
 
 def elsewhere(work, *arguments, **keywords):
@@ -85,7 +83,7 @@ def interrupted_at(moment):
     def count_down(frame, event, returned):
         nonlocal moment
         del returned  # The traceback would keep it alive, which a real interrupt's does not.
-        is_ours = frame.f_globals["__name__"].startswith(("partiql", "sortedcontainers"))
+        is_ours = frame.f_globals["__name__"].startswith("partiql")
         # What is raised while a generator or a session is being collected reaches nobody.
         is_collected = frame.f_code.co_name in ("__del__", "<genexpr>")
         if is_ours and not is_collected and event in ("call", "return", "c_return"):

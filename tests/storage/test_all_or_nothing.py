@@ -70,7 +70,9 @@ def fail_one_write(patch, store, after, fault):
 
         return call
 
-    for name in ("begin", "put", "delete", "drop", "commit"):
+    for name in ("_begin", "_commit"):
+        patch.setattr(store.transactions, name, failing(getattr(store.transactions, name)))
+    for name in ("put", "delete", "drop"):
         patch.setattr(store, name, failing(getattr(store, name)))
 
 

@@ -14,11 +14,11 @@ USES = {
     "get": lambda store: store.get("s", b"a"),
     "range": lambda store: store.range("s", b"", None, False, 1),
     "spaces": lambda store: store.spaces(),
-    "begin": lambda store: store.begin(),
+    "begin": lambda store: store.transactions.begin(),
     "put": lambda store: store.put("s", b"a", b"2"),
     "delete": lambda store: store.delete("s", b"a"),
     "drop": lambda store: store.drop("s"),
-    "commit": lambda store: store.commit(),
+    "commit": lambda store: store.transactions.commit(),
 }
 
 
@@ -35,27 +35,27 @@ def test_writing_needs_a_transaction_of_this_thread(store, use):
     write(store, a=b"1")
     with pytest.raises(StorageError, match="No transaction"):
         USES[use](store)
-    store.begin()
+    store.transactions.begin()
     with pytest.raises(StorageError, match="No transaction"):
         elsewhere(USES[use], store)
-    store.commit()
+    store.transactions.commit()
     assert contents(store) == {("s", b"a"): b"1"}
 
 
 def test_another_thread_cannot_roll_a_transaction_back(store):
-    store.begin()
+    store.transactions.begin()
     store.put("s", b"a", b"1")
-    assert elsewhere(store.depth) == 0
-    elsewhere(store.rollback, 0)
-    store.commit()
+    assert elsewhere(store.transactions.depth) == 0
+    elsewhere(store.transactions.rollback, 0)
+    store.transactions.commit()
     assert store.get("s", b"a") == b"1"
 
 
 def test_a_wait_that_runs_out_is_a_busy_error(store):
-    store.begin()
+    store.transactions.begin()
     with pytest.raises(BusyError, match=r"after 0\.05 s"):
-        elsewhere(store.begin)
-    store.commit()
+        elsewhere(store.transactions.begin)
+    store.transactions.commit()
     elsewhere(write, store, a=b"1")
     assert store.get("s", b"a") == b"1"
 
@@ -68,22 +68,10 @@ def test_a_senseless_timeout_is_refused(kind, path, timeout):
 
 
 def test_a_thread_that_ends_loses_its_transaction_and_its_turn(store):
-    elsewhere(lambda: (store.begin(), store.put("s", b"lost", b"1")))
-    assert elsewhere(store.depth) == 0  # This thread may well have the same id.
+    elsewhere(lambda: (store.transactions.begin(), store.put("s", b"lost", b"1")))
+    assert elsewhere(store.transactions.depth) == 0  # This thread may well have the same id.
     write(store, kept=b"2")
     assert contents(store) == {("s", b"kept"): b"2"}
-
-
-def test_nested_snapshots_hold_one_state_until_the_outermost_ends(store):
-    write(store, a=b"1")
-    with ThreadPoolExecutor(1) as other:
-        with store.snapshot:
-            with store.snapshot:
-                writing = other.submit(write, store, a=b"2")
-            Event().wait(0.05)
-            assert store.get("s", b"a") == b"1"
-        writing.result()
-    assert store.get("s", b"a") == b"2"
 
 
 def test_a_range_that_stops_early_holds_no_state(store):
@@ -96,10 +84,10 @@ def test_a_range_that_stops_early_holds_no_state(store):
 @pytest.mark.parametrize("use", USES)
 def test_a_closed_store_refuses_every_use(store, use):
     write(store, a=b"1")
-    store.begin()
+    store.transactions.begin()
     store.close()
     store.close()
-    assert store.depth() == 0
+    assert store.transactions.depth() == 0
     with pytest.raises(StorageError, match="closed"):
         USES[use](store)
     with pytest.raises(StorageError, match="closed"):
@@ -114,9 +102,9 @@ def test_closing_from_another_thread_fails_the_open_transaction(db):
 
 def test_closing_ends_the_wait_of_another_thread(kind, path):
     store = open_store(kind, path, timeout=600)
-    store.begin()
+    store.transactions.begin()
     with ThreadPoolExecutor(1) as other:
-        waiting = other.submit(store.begin)
+        waiting = other.submit(store.transactions.begin)
         Event().wait(0.02)
         store.close()
         with pytest.raises(StorageError, match="closed"):
@@ -137,19 +125,19 @@ def test_threads_lose_no_update_and_see_no_uncommitted_one(kind, path, frequent_
 
     def increment():
         for _ in range(60):
-            store.begin()
+            store.transactions.begin()
             following = b"%d" % (int(store.get("s", b"a")) + 1)
             store.put("s", b"a", b"not committed")
             store.put("s", b"b", following)
             store.put("s", b"a", following)
-            store.commit()
+            store.transactions.commit()
 
     with ThreadPoolExecutor(3) as threads:
         writers = [threads.submit(increment) for _ in range(3)]
         while not all(writer.done() for writer in writers):
             assert store.get("s", b"a").isdigit()
-            with store.snapshot:
-                assert store.get("s", b"a") == store.get("s", b"b")
+            with store.snapshot() as state:
+                assert state.get("s", b"a") == state.get("s", b"b")
     assert [writer.exception() for writer in writers] == [None] * 3
     assert store.get("s", b"a") == b"180"
     store.close()
@@ -163,23 +151,23 @@ def test_ctrl_c_at_any_moment_of_a_transaction_leaves_all_or_nothing(store, dept
         write(store, "dropped", a=b"old")
         before = contents(store)
         if depth:
-            store.begin()
+            store.transactions.begin()
         with interrupted_at(moment) as interrupts:
-            store.begin()
+            store.transactions.begin()
             store.put("s", b"a", b"new")
             store.delete("s", b"gone")
-            store.begin()
+            store.transactions.begin()
             store.put("s", b"undone", b"new")
-            store.rollback(depth + 1)
+            store.transactions.rollback(depth + 1)
             store.drop("dropped")
-            store.commit()
-        store.rollback(depth)
-        assert store.depth() == depth
+            store.transactions.commit()
+        store.transactions.rollback(depth)
+        assert store.transactions.depth() == depth
         if depth:
-            store.commit()
+            store.transactions.commit()
         after = elsewhere(contents, store)
         assert after in (before, {("s", b"a"): b"new"})
-        elsewhere(lambda: (store.begin(), store.commit()))
+        elsewhere(lambda: (store.transactions.begin(), store.transactions.commit()))
         if not interrupts:
             break
         outcomes.add(after == before)
@@ -189,9 +177,9 @@ def test_ctrl_c_at_any_moment_of_a_transaction_leaves_all_or_nothing(store, dept
 def test_ctrl_c_at_any_moment_of_a_read_leaves_no_old_state(store):
     for moment in count():
         write(store, a=b"old", b=b"old", c=b"old")
-        with interrupted_at(moment) as interrupts, store.snapshot:
+        with interrupted_at(moment) as interrupts, store.snapshot() as state:
             store.get("s", b"a")
-            store.range("s", b"", None, False, 2)
+            state.range("s", b"", None, False, 2)
         elsewhere(write, store, a=b"new")
         assert store.get("s", b"a") == b"new"
         if not interrupts:

@@ -7,7 +7,7 @@ import apsw
 import pytest
 
 from partiql import StorageError
-from partiql.engine.storage.copy import save_store
+from partiql.engine.storage.save import save_store
 from partiql.engine.storage.file import FileStore
 from partiql.engine.storage.memory import MemoryStore
 from tests.storage.helpers import connections_to, contents, files_in, write
@@ -60,16 +60,16 @@ def disk():
 
 def attempt(store, key):
     """One statement of a caller who catches its error and carries on."""
-    depth = store.depth()
+    depth = store.transactions.depth()
     with suppress(StorageError):
         try:
-            store.begin()
+            store.transactions.begin()
             store.put("table", key, LARGE)
             store.put("index", key, LARGE)
-            store.commit()
+            store.transactions.commit()
             return {("table", key): LARGE, ("index", key): LARGE}
         finally:
-            store.rollback(depth)
+            store.transactions.rollback(depth)
     return {}
 
 
@@ -81,16 +81,16 @@ def test_whichever_write_fails_a_transaction_keeps_what_it_acknowledged(disk, tm
         with closing(FileStore(str(path))) as store:
             connections_to(path)[0].pragma("cache_size", 1)  # It writes before the commit, too.
             disk.fail(fault, after)
-            store.begin()
+            store.transactions.begin()
             acknowledged = attempt(store, b"a") | attempt(store, b"b") | attempt(store, b"c")
             try:
-                store.commit()
+                store.transactions.commit()
             except StorageError:
                 acknowledged = {}
                 failures += 1
             has_failed = disk.left < 0
             disk.fail(None, -1)
-            assert store.depth() == 0
+            assert store.transactions.depth() == 0
             assert contents(store) == acknowledged
             acknowledged |= attempt(store, b"later")
         with closing(FileStore(str(path))) as store:
@@ -101,21 +101,16 @@ def test_whichever_write_fails_a_transaction_keeps_what_it_acknowledged(disk, tm
     assert failures > 10
 
 
-def test_after_sqlite_undoes_a_whole_transaction_nothing_runs_until_a_rollback(path):
+def test_a_commit_that_finds_the_disk_full_undoes_the_whole_transaction(path):
     with closing(FileStore(str(path))) as store:
         connections_to(path)[0].pragma("max_page_count", 10)
-        store.begin()
+        store.transactions.begin()
         write(store, first=b"1")
-        store.begin()
+        write(store, second=bytes(100_000))
         with pytest.raises(StorageError, match="the disk is full"):
-            store.put("s", b"second", bytes(100_000))
-        store.rollback(1)
-        for use in (store.begin, store.spaces, lambda: store.put("s", b"third", b""), store.commit):
-            with pytest.raises(StorageError, match="undid the whole open transaction"):
-                use()
-        store.rollback(0)
-        write(store, fourth=b"4")
-        assert contents(store) == {("s", b"fourth"): b"4"}
+            store.transactions.commit()
+        write(store, third=b"3")
+        assert contents(store) == {("s", b"third"): b"3"}
 
 
 @pytest.mark.parametrize(("fault", "message"), FAULTS)

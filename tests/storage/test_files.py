@@ -224,10 +224,9 @@ def test_a_file_that_lost_its_name_takes_no_more_writes(path, replaced):
         path.unlink()
         if replaced:
             path.touch()
-        for attempt in (store.begin, lambda: elsewhere(store.spaces)):
-            with pytest.raises(StorageError, match="moved, deleted or replaced"):
-                attempt()
-        assert store.depth() == 0
+        with pytest.raises(StorageError, match="moved, deleted or replaced"):
+            store.transactions.begin()
+        assert store.transactions.depth() == 0
 
 
 def test_commits_are_synced_to_the_disk(path):

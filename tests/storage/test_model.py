@@ -35,7 +35,7 @@ class StoreModel(RuleBasedStateMachine):
     @precondition(lambda self: len(self.levels) < 4)
     @rule()
     def begin(self):
-        self.store.begin()
+        self.store.transactions.begin()
         self.levels.append(dict(self.levels[-1]))
 
     @in_transaction
@@ -60,13 +60,13 @@ class StoreModel(RuleBasedStateMachine):
     @in_transaction
     @rule()
     def commit(self):
-        self.store.commit()
+        self.store.transactions.commit()
         del self.levels[-2]
 
     @in_transaction
     @rule(depth=st.integers(0, 3))
     def rollback(self, depth):
-        self.store.rollback(depth)
+        self.store.transactions.rollback(depth)
         del self.levels[depth + 1 :]
 
     @precondition(lambda self: self.kind == "file" and self.levels[0])
@@ -97,7 +97,7 @@ class StoreModel(RuleBasedStateMachine):
 
     @invariant()
     def this_thread_sees_its_writes_and_another_the_committed_ones(self):
-        assert self.store.depth() == len(self.levels) - 1
+        assert self.store.transactions.depth() == len(self.levels) - 1
         assert contents(self.store) == self.levels[-1]
         assert self.other_thread.submit(contents, self.store).result() == self.levels[0]
 

@@ -10,7 +10,7 @@ import pytest
 
 import partiql
 from partiql import StorageError
-from partiql.engine.storage.copy import save_store
+from partiql.engine.storage.save import save_store
 from partiql.engine.storage.file import FileStore
 from tests.storage.helpers import (
     contents,
@@ -46,10 +46,10 @@ def test_the_copy_is_of_one_moment(store, target):
 
     def keep_writing():
         for n in count():
-            store.begin()
+            store.transactions.begin()
             write(store, "a", n=b"%d" % n)
             write(store, "z", n=b"%d" % n)
-            store.commit()
+            store.transactions.commit()
             if stop.wait(0.0001):
                 return
 

@@ -3,15 +3,15 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
+from itertools import repeat
 from pathlib import Path
 
 import apsw
 
 from partiql.engine.storage.layout import PUT, SCHEMA, SETTINGS
 from partiql.engine.storage.location import FAILURES, SIDE_FILES, Location
-from partiql.engine.storage.store import Store, entries
+from partiql.engine.storage.store import Store, batches
 
 _EXISTS = "it already exists, and overwriting was not asked for"
 
@@ -42,9 +42,10 @@ def _write_draft(store: Store, draft: str, target: Location) -> None:
         if os.path.exists(target.path):
             shutil.copymode(target.path, draft)  # A private file stays private.
         connection.execute(f"{SETTINGS} PRAGMA journal_mode = OFF; BEGIN; {SCHEMA}").fetchall()
-        with store.snapshot:
-            for space in sorted(store.spaces()):
-                connection.executemany(PUT, ((space, *entry) for entry in entries(store, space)))
+        with store.snapshot() as state:
+            for space in sorted(state.spaces()):
+                for keys, values in batches(state, space):
+                    connection.executemany(PUT, zip(repeat(space), keys, values))
         connection.execute("COMMIT; PRAGMA journal_mode = WAL").fetchall()
 
 
@@ -52,25 +53,38 @@ def _publish(draft: str, target: Location, overwrite: bool) -> None:
     # SQLite would replay a log that an earlier file of this name left behind into the new one.
     if not os.path.exists(target.path):
         _remove(target.path, SIDE_FILES)
-        os.link(draft, target.path)  # Unlike a rename, this fails if the name has just been taken.
+        _create(draft, target.path)
     elif overwrite:
-        with _sole_use(target):
-            _remove(target.path, SIDE_FILES)
-            os.replace(draft, target.path)
+        _retire(target)
+        os.replace(draft, target.path)
     else:
         raise FileExistsError
 
 
-@contextmanager
-def _sole_use(target: Location) -> Iterator[None]:
-    """Keep everyone out of a file, having moved its log into it. Refuse if it is open anywhere."""
-    with closing(apsw.Connection(target.path, apsw.SQLITE_OPEN_READWRITE)) as connection:
-        try:
-            with suppress(apsw.NotADBError, apsw.CorruptError):
-                connection.execute("PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE").fetchall()
-        except apsw.BusyError:
-            raise target.refusal("it is open as a database, here or in another process") from None
-        yield
+def _create(draft: str, path: str) -> None:
+    """Give the draft a name. Unlike a plain rename, this fails if the name has just been taken."""
+    try:
+        os.link(draft, path)
+    except FileExistsError:
+        raise
+    except OSError:
+        # FAT and many network file systems have no hard links, so the name is reserved first.
+        Path(path).touch(exist_ok=False)
+        os.replace(draft, path)
+
+
+def _retire(target: Location) -> None:
+    """Move a file's log into it, and close it, since Windows replaces no open file. Refuse if it
+    is open anywhere else."""
+    connection = apsw.Connection(target.path, apsw.SQLITE_OPEN_READWRITE)
+    try:
+        with suppress(apsw.NotADBError, apsw.CorruptError):
+            connection.execute("PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE").fetchall()
+        _remove(target.path, SIDE_FILES)
+    except apsw.BusyError:
+        raise target.refusal("it is open as a database, here or in another process") from None
+    finally:
+        connection.close()
 
 
 def _remove(path: str, suffixes: tuple[str, ...]) -> None:

@@ -1,0 +1,346 @@
+"""The pool of SQLite connections to a database file, and what becomes of them at a fork.
+
+A snapshot or a transaction leases a connection for as long as it lasts, on any thread.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from threading import RLock
+from time import monotonic, sleep
+from typing import Any, TypeVar
+from weakref import ref
+
+import apsw
+
+from partiql.engine.errors import StorageError
+from partiql.engine.storage import locks
+from partiql.engine.storage.layout import SETTINGS, prepare
+from partiql.engine.storage.location import FAILURES, LOG, Location
+from partiql.engine.storage.transactions import CLOSED, PAUSE
+
+T = TypeVar("T")
+
+_MOST_IDLE = 8
+_FORK_PATIENCE = 2.0
+_FORKED = "this process was forked in the middle of a transaction on it"
+_MOVED = "it was moved, deleted or replaced while it was open"
+_LOG_LOST = "its log was deleted while it was open. Open it again"
+_CHANGED = "another process has changed it, which this one cannot follow read-only. Open it again"
+_RELEASED = "The snapshot or transaction has ended"
+
+
+class Connection:
+    """Every call into SQLite holds `lock`, so that a close or a fork falls between calls."""
+
+    cursor: apsw.Cursor | None = None
+
+    def __init__(self, file: DatabaseFile) -> None:
+        self.lock = RLock()
+        self.lease: ref[Lease] | None = None
+        self.locks: locks.FileLocks | None = None
+        self.identity = file.identity
+        self.process = os.getpid()
+        _connections.add(ref(self, _connections.discard))
+        while _forking:
+            sleep(PAUSE)
+
+    def __del__(self) -> None:
+        if self.cursor and self.process == os.getpid():
+            with suppress(*FAILURES):
+                self.close()
+
+    def locked(self, work: Callable[..., T], *arguments: Any) -> T:
+        # `with lock` will not do: since Python 3.14, Ctrl-C can land before its block is entered.
+        lock = self.lock
+        try:
+            lock.acquire()
+            return work(*arguments)
+        finally:
+            try:  # noqa: SIM105
+                lock.release()
+            except RuntimeError:
+                pass  # Ctrl-C ended the wait for it.
+
+    def end_transaction(self) -> None:
+        if cursor := self.cursor:
+            # Even an empty statement ends one that was left unfinished.
+            cursor.execute("ROLLBACK" if cursor.connection.in_transaction else "")
+        if self.locks:
+            self.locks.end_turn(self)
+
+    def close(self) -> None:
+        self.locked(self._close)
+
+    def _close(self) -> None:
+        try:
+            self.end_transaction()
+        finally:
+            # Our locks go first: only a file's last user may move the log into it.
+            cursor, self.cursor, self.lease, self.locks = self.cursor, None, None, None
+            if cursor:
+                cursor.connection.close(True)
+
+    def leave_to_parent(self, is_idle: bool) -> None:
+        """In a forked child, be rid of the parent's connection without touching the file.
+
+        A child inherits no file locks, but SQLite believes that it has them for as long as one
+        inherited connection is open, and takes none for new connections. A transaction writes
+        nothing before its commit, so an idle connection can be closed even if it has one open.
+        """
+        cursor, self.cursor, self.lease, self.locks = self.cursor, None, None, None
+        self.lock = RLock()
+        if not is_idle:
+            import ctypes
+
+            # Closing would roll back in memory that the parent shares, so never, even at exit.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(cursor))
+            _unusable.add(self.identity)
+        elif cursor:
+            _close_quietly(cursor.connection)
+
+
+class Lease:
+    """The sole use of one connection, until it is released or dropped."""
+
+    def __init__(self, file: DatabaseFile, connection: Connection) -> None:
+        self.file = file
+        self.connection = connection
+        self._ref = connection.lease = ref(self, partial(file.take_back, connection))
+
+    def run(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Call `work` with a cursor. It is called again if SQLite says that the file is busy."""
+        since = None
+        while True:
+            try:
+                result: T = self.connection.locked(self._run, work, arguments)
+                return result
+            except apsw.BusyError as error:
+                since = since or monotonic()
+                if not self.file.wait(since):
+                    raise self.file.failure(error) from error
+            except FAILURES as error:
+                raise self.file.failure(error) from error
+
+    def check(self) -> apsw.Cursor:
+        file, connection = self.file, self.connection
+        if file.is_closed:
+            raise StorageError(CLOSED)
+        if connection.lease is not self._ref or not connection.cursor:
+            is_forked = connection.process != os.getpid()
+            raise file.location.refusal(_FORKED) if is_forked else StorageError(_RELEASED)
+        if file.frozen_at:
+            file.check_still_frozen()
+        return connection.cursor
+
+    def release(self) -> None:
+        if self._ref:
+            self.file.take_back(self.connection, self._ref)
+            self._ref = _NO_LEASE
+
+    def _run(self, work: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        return work(self.check(), *arguments)
+
+
+_NO_LEASE: Any = ()
+
+
+class DatabaseFile:
+    """An open file and its connections."""
+
+    def __init__(self, name: str, read_only: bool, timeout: float) -> None:
+        self.location = location = Location(name)
+        self.is_closed = False
+        self._timeout = timeout
+        self._all: set[Connection] = set()
+        self._idle: list[Connection] = []
+        self._log_identity: tuple[int, int] | None = None
+        location.check_place()
+        self.identity = location.identity()
+        obstacle = location.write_obstacle()
+        self.why_read_only = "it was opened read-only" if read_only else obstacle
+        if self.identity is None and read_only:
+            raise location.refusal("there is no such file")
+        if self.identity is None and obstacle:
+            raise location.read_only(obstacle)
+        # Without the right to make a log, SQLite can read only a file that it takes for frozen.
+        self.frozen_at = self._stamp() if obstacle and location.log_size() is None else None
+
+    def lease(self) -> Lease:
+        while self._idle:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                break  # Another thread was quicker.
+            if connection.cursor:
+                return Lease(self, connection)
+            self._all.discard(connection)  # A fork has closed it.
+        return Lease(self, self._new_connection(self._connect))
+
+    def lease_temporary(self, schema: str) -> Lease:
+        """A private database on disk, which SQLite deletes when the lease is dropped."""
+
+        def connect(connection: Connection) -> None:
+            connection.cursor = apsw.Connection("").execute(schema)
+
+        return Lease(self, self._new_connection(connect))
+
+    def take_back(self, connection: Connection, lease: ref[Lease]) -> None:
+        try:
+            connection.locked(self._take_back, connection, lease)
+        except FAILURES:
+            self._all.discard(connection)
+            with suppress(*FAILURES):
+                connection.close()
+
+    def wait(self, since: float) -> bool:
+        """Pause before another try. False if the wait has run out."""
+        if self.is_closed or monotonic() - since >= self._timeout:
+            return False
+        sleep(PAUSE)
+        return True
+
+    def check_identity(self) -> None:
+        """Commits to a file or a log that has lost its name would be lost with it."""
+        if self.identity and self.location.identity() != self.identity:
+            raise self.location.refusal(_MOVED)
+        if self._log_identity and self.location.identity(LOG) != self._log_identity:
+            raise self.location.refusal(_LOG_LOST)
+
+    def check_still_frozen(self) -> None:
+        if self.location.log_size() or self._stamp() != self.frozen_at:
+            raise self.location.refusal(_CHANGED)
+
+    def failure(self, error: Exception) -> StorageError:
+        if self.is_closed and isinstance(error, apsw.BusyError):
+            return StorageError(CLOSED)
+        return self.location.failure(error, self._timeout)
+
+    def close(self) -> None:
+        self.is_closed = True
+        try:
+            while self._all:
+                self._all.pop().close()
+        except FAILURES as error:
+            raise self.failure(error) from error
+
+    def _take_back(self, connection: Connection, lease: ref[Lease]) -> None:
+        if connection.lease is not lease or connection.process != os.getpid():
+            return
+        connection.end_transaction()
+        connection.lease = None
+        if connection.locks and len(self._idle) < _MOST_IDLE:
+            self._idle.append(connection)
+        else:
+            self._all.discard(connection)
+            connection.close()
+
+    def _new_connection(self, connect: Callable[[Connection], None]) -> Connection:
+        connection = Connection(self)
+        try:
+            connection.locked(connect, connection)
+        except FAILURES as error:
+            raise self.failure(error) from error
+        self._all.add(connection)
+        if self.is_closed:
+            connection.close()
+            raise StorageError(CLOSED)
+        return connection
+
+    def _connect(self, into: Connection) -> None:
+        if self.is_closed:
+            raise StorageError(CLOSED)
+        if self.identity and self.identity in _unusable:
+            raise self.location.refusal(_FORKED)
+        if not any(other.locks for other in list(self._all)):
+            self._log_identity = None  # With no connection open, the log may rightly have gone.
+        self.check_identity()
+        had_log = self.location.log_size() is not None
+        mode = "ro" if self.why_read_only else "rw" if self.identity else "rwc"
+        uri = f"{Path(self.location.path).as_uri()}?mode={mode}&immutable={bool(self.frozen_at):d}"
+        flags = apsw.SQLITE_OPEN_URI | apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
+        connection = apsw.Connection(uri, flags)
+        try:
+            into.identity = self.identity = self.identity or self.location.identity()
+            into.locks = locks.locks_of(self.identity)
+            self._prepare(connection)
+            self.check_identity()
+            if not self.frozen_at:
+                into.locks.mark_in_use(self.location)
+                self._log_identity = self.location.identity(LOG)
+        except BaseException:
+            into.locks = None
+            (_close_quietly if had_log else apsw.Connection.close)(connection)
+            raise
+        into.cursor = connection.cursor()
+
+    def _prepare(self, connection: apsw.Connection) -> None:
+        since = monotonic()
+        connection.set_busy_handler(lambda tries: self.wait(since))
+        while True:
+            try:
+                connection.execute(SETTINGS).fetchall()
+                prepare(connection, self.location, not self.why_read_only)
+                break
+            except apsw.BusyError:
+                # SQLite does not wait for a change of journal mode, when first opens race.
+                if connection.in_transaction or not self.wait(since):
+                    raise
+        connection.set_busy_handler(None)  # Later waits are ours, and hold no lock.
+
+    def _stamp(self) -> tuple[int, int]:
+        status = os.stat(self.location.path)
+        return status.st_mtime_ns, status.st_size
+
+
+def _close_quietly(connection: apsw.Connection) -> None:
+    """Close without moving the log into the file."""
+    connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+    connection.close(True)
+
+
+_connections: set[ref[Connection]] = set()
+_one_fork = RLock()
+_forking: dict[Connection | None, bool] = {}
+"""During a fork: every connection, and whether it was stopped between two calls. While this is
+not empty, no new connection is opened."""
+_unusable: set[tuple[int, int] | None] = set()
+
+
+def _before_fork() -> None:
+    _one_fork.acquire()
+    _forking[None] = False
+    deadline = monotonic() + _FORK_PATIENCE
+    for alive in list(_connections):
+        if connection := alive():
+            _forking[connection] = connection.lock.acquire(timeout=max(deadline - monotonic(), 0))
+
+
+def _after_fork_in_parent() -> None:
+    for connection, is_idle in _forking.items():
+        if connection and is_idle:
+            connection.lock.release()
+    _forking.clear()
+    _one_fork.release()
+
+
+def _after_fork_in_child() -> None:
+    for connection, is_idle in _forking.items():
+        if connection:
+            connection.leave_to_parent(is_idle)
+    locks.leave_to_parent()
+    _forking.clear()
+    _one_fork.release()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=_after_fork_in_parent,
+        after_in_child=_after_fork_in_child,
+    )

@@ -1,0 +1,88 @@
+"""A transaction's changes, read as if they were already made to the state beneath them."""
+
+from __future__ import annotations
+
+from partiql.engine.storage.keys import just_after
+from partiql.engine.storage.store import Batch, Store
+
+BATCH_BYTES = 1024 * 1024
+DELETED = ""
+"""The value that marks a deleted key. Every real value is bytes."""
+
+_MOST_AT_ONCE = 2048
+
+
+class Overlay(Store):
+    """`recent` changes lie over those that were `spilled` to disk, which lie over the `base`."""
+
+    def __init__(
+        self, base: Store, recent: Store, spilled: dict[str, Store], dropped: frozenset[str]
+    ) -> None:
+        self.base = base
+        self.recent = recent
+        self.spilled = spilled
+        self.dropped = dropped
+        """The spaces in which the base no longer shows."""
+
+    def get(self, space: str, key: bytes) -> bytes | None:
+        value = self.recent.get(space, key)
+        if value is None and space in self.spilled:
+            value = self.spilled[space].get(space, key)
+        if value is None and space not in self.dropped:
+            return self.base.get(space, key)
+        return value if isinstance(value, bytes) else None
+
+    def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
+        layers = [] if space in self.dropped else [self.base]
+        if space in self.spilled:
+            layers.append(self.spilled[space])
+        if self.recent.range(space, low, high, reverse, 1)[0]:
+            layers.append(self.recent)
+        if layers == [self.base]:
+            return self.base.range(space, low, high, reverse, limit)
+        keys: list[bytes] = []
+        values: list[bytes] = []
+        wanted = limit + 1  # Only an entry past the last one proves that there are more.
+        while True:
+            found, end = _merge(
+                [each.range(space, low, high, reverse, wanted) for each in layers], reverse
+            )
+            for key, value in found:
+                if isinstance(value, bytes):
+                    keys.append(key)
+                    values.append(value)
+            if len(keys) > limit or (end is not None and _is_full(values)):
+                count = min(limit, len(keys) - 1)
+                return keys[:count], values[:count], True
+            if end is None:
+                return keys, values, False
+            low, high = (low, end) if reverse else (just_after(end), high)
+            wanted = max(wanted, min(4 * wanted, _MOST_AT_ONCE))
+
+    def spaces(self) -> list[str]:
+        kept = set(self.base.spaces()) - self.dropped
+        return list(kept.union(self.spilled, self.recent.spaces()))
+
+    def snapshot(self) -> Store:
+        return Overlay(self.base.snapshot(), self.recent, self.spilled, self.dropped)
+
+    def close(self) -> None:
+        self.base.close()
+
+
+def _merge(layers: list[Batch], reverse: bool) -> tuple[list[tuple[bytes, bytes]], bytes | None]:
+    """The entries of batches in order, the last layer's for each key, as far as all the batches
+    reach. Also the key at which that is, or None if they all reach the end of the range."""
+    merged: dict[bytes, bytes] = {}
+    for keys, values, _ in layers:
+        merged.update(zip(keys, values, strict=True))
+    found = sorted(merged.items(), reverse=reverse)
+    ends = [keys[-1] for keys, _, more in layers if more]
+    if not ends:
+        return found, None
+    end = max(ends) if reverse else min(ends)
+    return found[: found.index((end, merged[end])) + 1], end
+
+
+def _is_full(values: list[bytes]) -> bool:
+    return len(values) > 1 and sum(map(len, values)) >= BATCH_BYTES
