@@ -16,7 +16,8 @@ from partiql.shell.commands import COMMANDS
 from partiql.shell.errors import FORESEEN, Failure, UsageError, describe, note_interrupt
 from partiql.shell.render.output import FORMATS, Output
 from partiql.shell.render.terminal import Screen, abandon, tell
-from partiql.shell.session import STDIN, Quit, Script, Shell, read_script, stream_script
+from partiql.shell.scripts import STDIN, Script, read_script, stream_script
+from partiql.shell.session import Quit, Shell
 
 SUBCOMMANDS = {
     "serve": ("partiql.shell.serve", "main"),

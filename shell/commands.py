@@ -15,7 +15,8 @@ from partiql.shell.errors import ShellError
 from partiql.shell.registry import Argument, Names, Registry, split_words
 from partiql.shell.render.output import FORMATS
 from partiql.shell.render.terminal import note
-from partiql.shell.session import STDIN, Quit, Shell, read_script
+from partiql.shell.scripts import STDIN, read_script
+from partiql.shell.session import Quit, Shell
 
 COMMANDS = Registry()
 command = COMMANDS.command

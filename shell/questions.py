@@ -5,12 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from partiql import Database, Preview
+from partiql.formats.errors import counted
 from partiql.shell.errors import ShellError
 from partiql.shell.render.terminal import (
     STATUS,
     Color,
     advise,
-    counted,
     note,
     one_line,
 )

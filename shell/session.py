@@ -1,14 +1,9 @@
 """One run of the shell: its database and settings, and how it runs a script."""
 
-import codecs
-from collections.abc import Callable, Iterable, Iterator
-from io import BufferedIOBase
-from pathlib import Path
+from collections.abc import Callable
 from time import perf_counter
-from typing import NamedTuple
 
 from partiql import Database
-from partiql.formats.files import refuse_database
 from partiql.formats.model import Item
 from partiql.grammar.scripts import MAX_STATEMENT, Piece, split_chunks
 from partiql.shell.blocks import Block
@@ -24,43 +19,9 @@ from partiql.shell.render.results import (
     show_skipped,
 )
 from partiql.shell.render.terminal import STATUS, Color, note
+from partiql.shell.scripts import GroupCommit, Script
 
-STDIN = "<stdin>"
-
-_CHUNK_BYTES = 1 << 20
 _HARMLESS = (*READS, "BEGIN", "COMMIT")
-
-
-class Script(NamedTuple):
-    chunks: Iterable[str]
-    name: str | None = None
-    """None for what was typed at the prompt."""
-
-
-def read_script(path: Path, db: Database) -> Script:
-    def chunks() -> Iterator[str]:
-        with path.open("rb") as file:
-            yield from stream_script(file, str(path)).chunks
-
-    refuse_database(path, db.location)
-    return Script(chunks(), str(path))
-
-
-def stream_script(stream: BufferedIOBase, name: str) -> Script:
-    """A script that runs as it arrives. Line ends are kept, since a string may hold them."""
-
-    def chunks() -> Iterator[str]:
-        lines = 1
-        try:
-            content = iter(lambda: stream.read1(_CHUNK_BYTES), b"")
-            for chunk in codecs.iterdecode(content, "utf-8-sig"):
-                lines += chunk.count("\n")
-                yield chunk
-        except UnicodeDecodeError as error:
-            line = lines + error.object.count(b"\n", 0, error.start)
-            raise ShellError(f"{name}, line {line}: not UTF-8 text", "Save it as UTF-8.") from None
-
-    return Script(chunks(), name)
 
 
 class Quit(Exception):
@@ -85,6 +46,7 @@ class Shell:
         self.echo = False
         self.timer: bool | None = None
         """Until `.timer` sets it, only typed statements are timed."""
+        self.is_interactive = False
         self.ask: Ask | None = None
         """Puts a question to the user. None in scripts and under `--yes`."""
         self.needs_yes = True
@@ -113,14 +75,18 @@ class Shell:
     def run(self, script: Script) -> None:
         """Run up to the first failure. A block or transaction may stay open."""
         self._running.append(script.name)
+        group = GroupCommit(script.name)
         try:
-            for piece in split_chunks(script.chunks):
+            for piece in split_chunks(group.around(script.chunks)):
                 try:
+                    if self._writes_quietly():
+                        group.admit(self.db, piece)
                     self._run_piece(script.name, piece)
                 except FORESEEN as error:
                     raise Failure(error, script.name, piece) from error
         finally:
             self._running.pop()
+            group.end()
 
     def run_whole(self, script: Script) -> None:
         """Run a script that must end every block and transaction that it starts."""
@@ -217,6 +183,10 @@ class Shell:
             announce_scans(self.db, preview)
         if self._asks() and (question := question_before(self.db, text, preview)):
             self.confirm(question)
+
+    def _writes_quietly(self) -> bool:
+        """Whether a write now runs at once, and shows nothing that says that it has."""
+        return not (self.is_interactive or self.timer or self.echo or self.block)
 
     def _asks(self) -> bool:
         return self.ask is not None or (self.needs_yes and self.db.is_remote)

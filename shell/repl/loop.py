@@ -13,12 +13,12 @@ from prompt_toolkit.layout.screen import Char
 from prompt_toolkit.styles import Style
 
 from partiql import AccessDeniedException, __version__
+from partiql.formats.errors import counted
 from partiql.shell.errors import FORESEEN, Failure, describe, note_interrupt
 from partiql.shell.questions import is_yes
 from partiql.shell.render.terminal import (
     Color,
     Screen,
-    counted,
     mask_credentials,
     note,
     one_line,
@@ -28,7 +28,8 @@ from partiql.shell.repl.catalog import Catalog
 from partiql.shell.repl.completion import ShellCompleter
 from partiql.shell.repl.keys import KEYS, as_script, is_ready
 from partiql.shell.repl.lexing import Highlighter
-from partiql.shell.session import Quit, Script, Shell
+from partiql.shell.scripts import Script
+from partiql.shell.session import Quit, Shell
 
 _STYLE = Style.from_dict(
     {
@@ -55,6 +56,7 @@ Char.display_mappings.update(
 class Repl:
     def __init__(self, shell: Shell, asks: bool) -> None:
         self._shell = shell
+        shell.is_interactive = True
         shell.ask = _ask if asks else None
         self._session: PromptSession[str] = PromptSession(
             self._prompt,

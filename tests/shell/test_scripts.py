@@ -1,13 +1,14 @@
 import select
 import subprocess
 import sys
+import time
 import tracemalloc
 from pathlib import Path
 
 import pytest
 
 import partiql
-from partiql.shell import session
+from partiql.shell import scripts
 from partiql.shell.render.output import FORMATS
 from tests.shell.pseudo_terminal import COMMAND, PATIENCE, environment
 
@@ -172,7 +173,7 @@ def test_piped_input_runs_as_it_arrives(tmp_path):
 
 
 def test_a_long_script_is_not_held_and_its_errors_are_still_located(run, monkeypatch):
-    monkeypatch.setattr(session, "_CHUNK_BYTES", 10_001)
+    monkeypatch.setattr(scripts, "_CHUNK_BYTES", 10_001)
     Path("long.sql").write_bytes(f"-- {'肉' * 999}\r\n".encode() * 2000 + b"SELECT 1; DROP x")
     run("-c", "SELECT 1; DROP x")  # So that imports are not counted.
     tracemalloc.start()
@@ -198,3 +199,23 @@ def test_running_out_of_memory_shows_no_traceback(broken):
     done = subprocess.run(call, capture_output=True, text=True)
     assert done.returncode == 1
     assert "error: Out of memory\n" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_writes_are_on_the_disk_before_the_script_waits_for_more(shop, keys_in, tmp_path):
+    with subprocess.Popen(
+        [COMMAND, shop], env=environment(tmp_path), stdin=subprocess.PIPE
+    ) as child:
+        child.stdin.write((insert("one") + insert("two")).encode())
+        child.stdin.flush()
+        deadline = time.monotonic() + PATIENCE
+        while "two" not in keys_in(shop):
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+        child.kill()
+    assert {"one", "two"} <= set(keys_in(shop))
+
+
+@pytest.mark.parametrize("then", [insert("a"), "BEGIN;" + insert("c"), "ROLLBACK;", "DELETE x;"])
+def test_writes_before_a_failure_stay_done(run, keys_in, then):
+    assert run("x.db", stdin=CREATE + insert("a") + insert("b") + then).status == 1
+    assert keys_in("x.db") == ["a", "b"]

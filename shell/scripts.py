@@ -1,0 +1,85 @@
+"""Scripts: reading one as it arrives, and committing its writes to a file in groups."""
+
+import codecs
+import re
+from collections.abc import Iterable, Iterator
+from io import BufferedIOBase
+from pathlib import Path
+from typing import NamedTuple
+
+from partiql import Database
+from partiql.formats.files import refuse_database
+from partiql.grammar.scripts import Piece
+from partiql.shell.errors import FORESEEN, Failure, ShellError
+
+STDIN = "<stdin>"
+
+_CHUNK_BYTES = 1 << 18
+_is_write = re.compile("INSERT|UPSERT|UPDATE|DELETE", re.IGNORECASE).match
+
+
+class Script(NamedTuple):
+    chunks: Iterable[str]
+    name: str | None = None
+    """None for what was typed at the prompt."""
+
+
+def read_script(path: Path, db: Database) -> Script:
+    def chunks() -> Iterator[str]:
+        with path.open("rb") as file:
+            yield from stream_script(file, str(path)).chunks
+
+    refuse_database(path, db.location)
+    return Script(chunks(), str(path))
+
+
+def stream_script(stream: BufferedIOBase, name: str) -> Script:
+    """A script that runs as it arrives. Line ends are kept, since a string may hold them."""
+
+    def chunks() -> Iterator[str]:
+        lines = 1
+        try:
+            content = iter(lambda: stream.read1(_CHUNK_BYTES), b"")
+            for chunk in codecs.iterdecode(content, "utf-8-sig"):
+                lines += chunk.count("\n")
+                yield chunk
+        except UnicodeDecodeError as error:
+            line = lines + error.object.count(b"\n", 0, error.start)
+            raise ShellError(f"{name}, line {line}: not UTF-8 text", "Save it as UTF-8.") from None
+
+    return Script(chunks(), name)
+
+
+class GroupCommit:
+    """Commits consecutive writes together, since a commit to a file costs more than a write.
+
+    A group ends before the script shows a result, waits for input or stops. So whatever someone
+    may take to be done is on the disk, as if each statement had been committed by itself.
+    """
+
+    def __init__(self, script: str | None) -> None:
+        self._script = script
+        self._open: tuple[Database, Piece] | None = None
+        """The database and the first statement of the group."""
+
+    def around(self, chunks: Iterable[str]) -> Iterator[str]:
+        for chunk in chunks:
+            yield chunk
+            self.end()
+
+    def admit(self, db: Database, piece: Piece) -> None:
+        """Let a statement join the group, or else end the group before it runs."""
+        if not _is_write(piece.text) or "RETURNING" in piece.text.upper():
+            self.end()
+        elif not self._open and db.location and not (db.in_transaction or db.is_remote):
+            db.sql("BEGIN")
+            self._open = db, piece
+
+    def end(self) -> None:
+        if self._open:
+            (db, first), self._open = self._open, None
+            try:
+                db.sql("COMMIT")
+            except FORESEEN as error:
+                # Nothing from there on is done, so that is where the script stopped.
+                raise Failure(error, self._script, first) from error
