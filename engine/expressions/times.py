@@ -196,7 +196,7 @@ def shift(value: Value, interval: Interval) -> Value | None:
     """A later time in the same form, so that it compares with values stored beside the first."""
     if "S" not in value:
         moment = read_time(value)
-        return moment and {"N": number_text(epoch_seconds(add_interval(moment, interval)))}
+        return {"N": number_text(epoch_seconds(add_interval(moment, interval)))} if moment else None
     written = value["S"]
     moment = add_interval(parse_time(written), interval)
     if is_date_text(written) and not interval.microseconds % DAY:

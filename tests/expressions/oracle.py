@@ -1,0 +1,56 @@
+"""Calling our functions on plain values, and asking DuckDB for a second opinion."""
+
+import re
+from datetime import date, datetime
+from decimal import Decimal
+from functools import cache
+
+import duckdb
+
+from partiql import from_python, to_python
+from partiql.engine.expressions.functions import FUNCTIONS
+from partiql.engine.values.validation import check_value
+
+ABSENT = ...
+
+
+def value(plain):
+    if isinstance(plain, date):
+        plain = plain.isoformat()
+    return None if plain is ABSENT else check_value(from_python(plain))[0]
+
+
+def plain(result):
+    if isinstance(result, bool):
+        return result
+    return ABSENT if result is None else to_python(result)
+
+
+def call(name, *arguments):
+    return plain(FUNCTIONS[name].apply(*map(value, arguments)))
+
+
+@cache
+def duck():
+    return duckdb.connect(config={"threads": 1}).execute("SET TimeZone = 'UTC'")
+
+
+def literal(plain):
+    if isinstance(plain, list):
+        return f"[{', '.join(map(literal, plain))}]"
+    if isinstance(plain, datetime):
+        return f"TIMESTAMP '{plain}'"
+    if isinstance(plain, date):
+        return f"DATE '{plain}'"
+    return "NULL" if plain is None else f"'{plain}'" if isinstance(plain, str) else str(plain)
+
+
+def comparable(result):
+    """Numbers to the digits that DuckDB's floats have, and times whatever their form."""
+    if isinstance(result, list):
+        return list(map(comparable, result))
+    if isinstance(result, float | Decimal):
+        return None if result != result else float(f"{result:.9e}") if abs(result) > 1e-9 else 0
+    if isinstance(result, str) and re.fullmatch(r"\d{4}-\d\d-\d\d([T ][\d:.]+Z?)?", result):
+        return datetime.fromisoformat(result.removesuffix("Z"))
+    return comparable(result.isoformat()) if isinstance(result, date) else result
