@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.values.model import Value
-from partiql.engine.values.numbers import EXACT, number_text
+from partiql.engine.values.numbers import EXACT, ROUNDED, number_text
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
@@ -101,7 +101,7 @@ def outside_calendar() -> ValidationException:
 def from_epoch(seconds: Decimal) -> datetime:
     try:
         return EPOCH + int(EXACT.scaleb(seconds, 6)) * MICROSECOND
-    except OverflowError:
+    except ArithmeticError:
         raise ValidationException(
             f"{seconds:.6g} seconds is outside the years 1 to 9999; divide milliseconds by 1000"
         ).at(None, "epoch_ms(x) reads milliseconds.") from None
@@ -142,12 +142,15 @@ def read_unit(name: str) -> str:
 
 
 def interval_of(amount: Decimal, unit: str) -> Interval:
-    """As in DuckDB, a fraction of a month is counted in months of 30 days."""
+    """As in DuckDB, parts of a year round to months, and parts of a month count 30 days to one."""
+    if amount.adjusted() > 20:
+        raise outside_calendar()
     if unit in MICROSECONDS_IN:
-        return Interval(0, int(EXACT.multiply(amount, MICROSECONDS_IN[unit])))
-    months, fraction = EXACT.divmod(EXACT.multiply(amount, MONTHS_IN[unit]), 1)
-    days = EXACT.multiply(fraction, 30) if MONTHS_IN[unit] < 12 else 0
-    return Interval(int(months), int(EXACT.multiply(days, DAY)))
+        return Interval(0, round(ROUNDED.multiply(amount, MICROSECONDS_IN[unit])))
+    months = ROUNDED.multiply(amount, MONTHS_IN[unit])
+    if MONTHS_IN[unit] >= 12:
+        return Interval(round(months), 0)
+    return Interval(int(months), round(ROUNDED.multiply(ROUNDED.remainder(months, 1), 30 * DAY)))
 
 
 @lru_cache(maxsize=256)

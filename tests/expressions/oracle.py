@@ -4,8 +4,10 @@ import re
 from datetime import date, datetime
 from decimal import Decimal
 from functools import cache
+from math import isnan
 
 import duckdb
+import pytest
 
 from partiql import from_python, to_python
 from partiql.engine.expressions.functions import FUNCTIONS
@@ -49,8 +51,10 @@ def comparable(result):
     """Numbers to the digits that DuckDB's floats have, and times whatever their form."""
     if isinstance(result, list):
         return list(map(comparable, result))
-    if isinstance(result, float | Decimal):
-        return None if result != result else float(f"{result:.9e}") if abs(result) > 1e-9 else 0
+    if isinstance(result, float):
+        return None if isnan(result) else pytest.approx(result, rel=1e-12, abs=1e-9)
+    if isinstance(result, Decimal):
+        return float(result)
     if isinstance(result, str) and re.fullmatch(r"\d{4}-\d\d-\d\d([T ][\d:.]+Z?)?", result):
         return datetime.fromisoformat(result.removesuffix("Z"))
     return comparable(result.isoformat()) if isinstance(result, date) else result

@@ -73,7 +73,10 @@ def test_aggregates_agree_with_duckdb(call):
     random, (name, arguments) = Random(call), parse(call)
     for _ in range(ROUNDS // 2):
         rows, table = random_table(random)
-        columns, accumulator = [column(rows, a, random) for a in arguments], AGGREGATES[name].start()
+        columns, accumulator = (
+            [column(rows, a, random) for a in arguments],
+            AGGREGATES[name].start(),
+        )
         middle = random.randrange(len(rows))
         for part in (slice(middle), slice(middle, None)):
             accumulator.add(*(own[part] for own in columns))

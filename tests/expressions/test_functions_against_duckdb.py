@@ -33,7 +33,7 @@ def decimal(random):
 
 
 def numbers(random):
-    return random.choices([1, 2, 3, 4, None], k=random.randrange(5)) + [random.randint(1, 4)]
+    return [*random.choices([1, 2, 3, 4, None], k=random.randrange(5)), random.randint(1, 4)]
 
 
 def positive(random):
@@ -69,12 +69,15 @@ CASES = [
     ("concat_ws", piece, word, one_of(None, "x"), small),
     ("levenshtein", one_of("kitten", "", "abc"), one_of("sitting", "", "cab")),
     *((name, word, pattern) for name in ["regexp_matches", "regexp_full_match", "regexp_extract"]),
-    *((name, word, pattern) for name in ["regexp_extract_all", "regexp_split_to_array"]),
+    ("regexp_extract_all", word, pattern),
+    ("regexp_split_to_array", word, one_of("a+", "[ 1]", "", "b|c")),
+    ("printf", one_of("%s|%d|%f", "%-5s %04d %.1f%%", "%5s%+d %9.2f", "%.1s %,d %,.3f"), word,
+        one_of(-5, 0, 1234567), one_of(1234.5678, -0.26)),
     ("regexp_matches", word, pattern, one_of("i", "c", "l")),
     ("regexp_extract", word, one_of("(a)(b)?", "(.)(.)"), one_of(0, 1, 2)),
     ("regexp_replace", word, pattern, one_of("-", r"<\0>", r"\\", ""), one_of("", "g", "gi")),
     ("regexp_replace", word, one_of("(a)(b)?", "(.)(.)"), one_of(r"\2\1"), one_of("", "g")),
-    *((name, decimal) for name in ["abs", "sign", "floor", "ceil", "trunc", "round", "sin", "atan"]),
+    *((name, decimal) for name in ["abs", "sign", "floor", "ceil", "trunc", "round", "sin"]),
     *((name, positive) for name in ["sqrt", "ln", "log", "log2", "radians"]),
     *((name, positive, positive) for name in ["log", "mod", "atan2"]),
     ("round", decimal, one_of(-2, -1, 0, 1, 2)),

@@ -98,8 +98,8 @@ FUNCTION_NAMES = tuple(sorted(FUNCTION_HELP))
 _FOREIGN_NAMES = {
     name: ours
     for ours, names in {
-        "strftime": "to_char date_format format_date format_timestamp format_datetime",
-        "strptime": "to_date str_to_date parse_date parse_timestamp parse_datetime date_parse",
+        "strftime": "date_format format_date format_timestamp format_datetime",
+        "strptime": "str_to_date parse_date parse_timestamp parse_datetime date_parse",
         "to_timestamp": "datetime timestamp timestamp_seconds from_iso8601_timestamp from_epoch",
         "epoch": "to_unixtime unixepoch unix_seconds to_unix_timestamp from_iso",
         "epoch_ms": "timestamp_millis unix_millis to_millis from_millis make_timestamp_ms epoch_ns",
@@ -113,7 +113,7 @@ _FOREIGN_NAMES = {
         "strpos": "charindex locate index_of indexof position",
         "substring": "mid",
         "split_part": "substring_index",
-        "concat": "format printf",
+        "printf": "format sprintf",
         "regexp_matches": "regexp_contains rlike regexp",
         "regexp_extract": "regexp_substr regexp_match",
         "array_agg": "collect_list collect_set json_agg jsonb_agg json_group_array",
@@ -127,7 +127,7 @@ _FOREIGN_NAMES = {
         "keys": "object_keys json_object_keys jsonb_object_keys attribute_names",
         "to_json": "to_json_string to_jsonb row_to_json json_format",
         "json_extract_string": "json_value json_extract_scalar get_json_object",
-        "list_concat": "array_append array_prepend list_prepend",
+        "list_concat": "array_prepend list_prepend",
         "from_base64": "unbase64",
         "random": "rand",
         "uuid": "newid generate_uuid uuid_generate_v4",
@@ -138,26 +138,23 @@ _FOREIGN_NAMES = {
     }.items()
     for name in names.split()
 }
-# Words that turn a function into its opposite, with only a few letters' difference.
-_OPPOSING_WORDS = {"to", "from", "not", "un", "min", "max", "and", "or", "first", "last"}
 
 
 def did_you_mean(name: str) -> str | None:
-    """The function that an unknown name most likely stands for, if one is likely enough."""
+    """The function that an unknown name stands for: in another dialect, or but for one slip.
+
+    A name that is further off is more often a function that we lack, or the opposite of one.
+    """
     name = name.lower()
     if name in _FOREIGN_NAMES:
         return _FOREIGN_NAMES[name]
-    joined = {known.replace("_", ""): known for known in FUNCTION_NAMES if known != name}
-    if close := joined.get(name.replace("_", "")):
-        return close
-    # Only a slip of the fingers counts: a longer way off lies another function altogether.
-    slips = 1 if len(name) < 9 else 2
-    near = [known for known in joined.values() if _is_within(slips, name, known)]
-    opposing = _OPPOSING_WORDS.intersection(name.split("_"))
-    return near_miss(name, [known for known in near if opposing <= set(known.split("_"))])
+    near = [known for known in FUNCTION_NAMES if known != name and _is_slip(name, known)]
+    return near_miss(name, near)
 
 
-def _is_within(slips: int, typed: str, known: str) -> bool:
-    """Whether each has at most so many letters that the other lacks, and they start alike."""
-    own, other = Counter(typed), Counter(known)
-    return typed[:1] == known[0] and max((own - other).total(), (other - own).total()) <= slips
+def _is_slip(typed: str, known: str) -> bool:
+    """Whether they start alike and each has at most one letter that the other lacks."""
+    own, other = Counter(typed.replace("_", "")), Counter(known.replace("_", ""))
+    if len(typed) < 6 and not own.keys() <= other.keys():
+        return False  # `cosh` is not `cos`
+    return typed[:1] == known[0] and (own - other).total() <= 1 and (other - own).total() <= 1

@@ -103,6 +103,8 @@ COLLECTION_FUNCTIONS = [
         _slice, "array_slice"),
     typed("list_concat(l: list, ...) -> list", "The lists, one after another.",
         lambda *lists: _flatten([{"L": members} for members in lists]), "array_concat array_cat"),
+    typed("array_append(l: list, x) -> list", "With one more member at the end.",
+        lambda members, x: [*members, x]),
     typed("list_distinct(l: list) -> list", "Without repeats and NULL.", _distinct,
         "array_distinct"),
     typed("list_intersect(a: list, b: list) -> list", "The members that they share.", _shared,

@@ -1,27 +1,22 @@
 """Functions of dates and times, which are ISO 8601 text or epoch seconds, and are read in UTC."""
 
-import re
 from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
-from functools import lru_cache, partial
-from operator import attrgetter, methodcaller
+from functools import partial
+from operator import attrgetter
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions import times
+from partiql.engine.expressions.functions import time_formats
 from partiql.engine.expressions.functions.function import Function, Operand, overloaded, typed
 from partiql.engine.expressions.operators import cast, text, whole
 from partiql.engine.expressions.times import MICROSECOND, MICROSECONDS_IN, MONTHS_IN, Interval
 from partiql.engine.values.model import NULL, Value
 from partiql.engine.values.numbers import EXACT
 
-MAX_FORMAT = 1000
-
 _MONDAY = datetime(2000, 1, 3, tzinfo=UTC)
 """Where DuckDB starts its buckets, so that weeks start on Mondays."""
-_DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-_MONTHS = ["January", "February", "March", "April", "May", "June", "July", "August"]
-_MONTHS += ["September", "October", "November", "December"]
 
 _PARTS: dict[str, Callable[[datetime], int | Decimal]] = {
     "millennium": lambda t: (t.year + 999) // 1000,
@@ -144,83 +139,19 @@ def _make(*fields: int | Decimal) -> datetime:
     return moment + int(EXACT.remainder(fields[-1], 1) * times.SECOND) * MICROSECOND
 
 
-def _padded(width: int, get: Callable[[datetime], object]) -> Callable[[datetime], str]:
-    return lambda moment: str(get(moment)).zfill(width)
-
-
-# The C library's strftime differs between systems and locales, so only week numbers come from it.
-_DIRECTIVES: dict[str, Callable[[datetime], str]] = {
-    "Y": _padded(4, _PARTS["year"]),
-    "y": _padded(2, lambda t: t.year % 100),
-    "m": _padded(2, _PARTS["month"]),
-    "d": _padded(2, _PARTS["day"]),
-    "H": _padded(2, _PARTS["hour"]),
-    "I": _padded(2, lambda t: t.hour % 12 or 12),
-    "M": _padded(2, _PARTS["minute"]),
-    "S": _padded(2, _PARTS["second"]),
-    "g": _padded(3, lambda t: t.microsecond // 1000),
-    "f": _padded(6, lambda t: t.microsecond),
-    "n": _padded(9, lambda t: t.microsecond * 1000),
-    "j": _padded(3, _PARTS["doy"]),
-    "G": _padded(4, _PARTS["isoyear"]),
-    "V": _padded(2, _PARTS["week"]),
-    "u": _padded(1, _PARTS["isodow"]),
-    "w": _padded(1, _PARTS["dow"]),
-    "U": methodcaller("strftime", "%U"),
-    "W": methodcaller("strftime", "%W"),
-    "A": lambda t: _DAYS[t.weekday()],
-    "a": lambda t: _DAYS[t.weekday()][:3],
-    "B": lambda t: _MONTHS[t.month - 1],
-    "b": lambda t: _MONTHS[t.month - 1][:3],
-    "p": lambda t: "AM" if t.hour < 12 else "PM",
-    "s": lambda t: str(times.epoch_microseconds(t) // times.SECOND),
-    "z": lambda t: "+00",
-    "Z": lambda t: "UTC",
-    "%": lambda t: "%",
-}
-_SHORTHANDS = {"%c": "%Y-%m-%d %H:%M:%S", "%h": "%b"}
-_SHORTHANDS |= {"%x": "%Y-%m-%d", "%F": "%Y-%m-%d", "%X": "%H:%M:%S", "%T": "%H:%M:%S"}
-
-
-@lru_cache(maxsize=64)
-def _format_pieces(layout: str) -> list[str]:
-    """Plain text, with a directive at each odd index."""
-    if len(layout) > MAX_FORMAT:
-        raise ValidationException(f"A time's format has over {MAX_FORMAT:,} characters")
-    pieces = re.split(r"(%-?.?)", re.sub("%.", lambda m: _SHORTHANDS.get(m[0], m[0]), layout))
-    hint = "Write it as in '%Y-%m-%d %H:%M:%S'."
-    if len(pieces) == 1:
-        raise ValidationException(f"The format {layout[:40]!r} has no % directive").at(None, hint)
-    for directive in pieces[1::2]:
-        if directive[1:].removeprefix("-") not in _DIRECTIVES:
-            raise ValidationException(f"Unknown directive in a format: {directive}").at(None, hint)
-    return pieces
-
-
 def _strftime(value: Value, layout: Value) -> str | None:
     if "%" in value.get("S", ""):  # DuckDB also takes SQLite's order
         value, layout = layout, value
-    if "S" not in layout or not (moment := times.read_time(value)):
-        return None
-    pieces = _format_pieces(layout["S"]).copy()
-    for n in range(1, len(pieces), 2):
-        written = _DIRECTIVES[pieces[n][-1]](moment)
-        pieces[n] = (written.lstrip("0") or "0") if "-" in pieces[n] else written
-    return "".join(pieces)
+    moment = times.read_time(value)
+    return time_formats.write(moment, layout["S"]) if moment and "S" in layout else None
 
 
 def _try_strptime(written: str, layouts: Value) -> datetime | Operand:
     for layout in layouts.get("L", [layouts]):
         if "S" not in layout:
             return None
-        pieces = _format_pieces(layout["S"]).copy()
-        pieces[1::2] = [piece.replace("-", "").replace("g", "f") for piece in pieces[1::2]]
-        # Python wants the minutes of an offset.
-        padded = re.sub(r"(?<=\d)( ?[+-]\d\d)$", r"\g<1>00", written) if "%z" in pieces else written
-        try:
-            return times.to_utc(datetime.strptime(padded.strip()[:MAX_FORMAT], "".join(pieces)))
-        except (ValueError, re.error):
-            continue
+        if moment := time_formats.read(written, layout["S"]):
+            return moment
     return NULL
 
 
@@ -229,6 +160,10 @@ def _strptime(written: str, layouts: Value) -> datetime | Operand:
         hint = "try_strptime gives NULL instead."
         raise ValidationException(f"{written[:40]!r} does not fit the format").at(None, hint)
     return moment
+
+
+def _read_template(written: str, template: str) -> datetime | Operand:
+    return _strptime(written, text(time_formats.from_template(template)))
 
 
 def _subtract(value: Value, interval: Interval) -> Operand:
@@ -246,8 +181,11 @@ DATE_FUNCTIONS = [
         lambda clock: cast(cast(clock, "INT"), "TIMESTAMP"), "utcnow", reads_clock=True),
     Function("current_date() -> date", "Its date in UTC. Needs no brackets.",
         lambda clock: cast(clock, "DATE"), "today", reads_clock=True),
-    typed("to_timestamp(t: time) -> timestamp", "Epoch seconds, or other text, as text in UTC.",
-        lambda t: t, "to_iso from_unixtime"),
+    overloaded(
+        typed("to_timestamp(t: time) -> timestamp", "Epoch seconds, or other text, as text in UTC.",
+            lambda t: t, "to_iso from_unixtime"),
+        typed("to_timestamp(s: text, template: text) -> timestamp", "Or read as by `to_date`.",
+            _read_template)),
     typed("epoch(t: time) -> number", "As epoch seconds.", times.epoch_seconds,
         "to_epoch unix_timestamp"),
     typed("epoch_ms(x)", "Epoch milliseconds as text, or text as epoch milliseconds.",
@@ -278,8 +216,8 @@ DATE_FUNCTIONS = [
     _part("hour", "0 to 23."),
     _part("minute", "0 to 59."),
     _part("second", "0 to 59, without the fraction."),
-    typed("dayname(t: time) -> text", "Such as `Monday`.", _DIRECTIVES["A"]),
-    typed("monthname(t: time) -> text", "Such as `March`.", _DIRECTIVES["B"]),
+    typed("dayname(t: time) -> text", "Such as `Monday`.", lambda t: time_formats.write(t, "%A")),
+    typed("monthname(t: time) -> text", "Such as `March`.", lambda t: time_formats.write(t, "%B")),
     overloaded(
         typed("date_add(t, by: interval)", "`t + INTERVAL`.", times.shift, "dateadd"),
         typed("date_add(unit: unit, n: number, t)", "Or `t` plus `n` units.",
@@ -297,4 +235,8 @@ DATE_FUNCTIONS = [
         _strptime),
     typed("try_strptime(s: text, format) -> timestamp", "Likewise, but NULL if it does not fit.",
         _try_strptime),
+    typed("to_char(t: time, template: text) -> text",
+        "Written in a PostgreSQL template such as `'YYYY-MM-DD HH24:MI'`.",
+        lambda t, template: time_formats.write(t, time_formats.from_template(template))),
+    typed("to_date(s: text, template: text) -> date", "Read in such a template.", _read_template),
 ]  # fmt: skip

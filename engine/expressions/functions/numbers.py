@@ -40,6 +40,10 @@ def _positive(value: Decimal) -> Decimal:
     return value
 
 
+def _common_logarithm(value: Decimal) -> Decimal:
+    return ROUNDED.log10(_positive(value))
+
+
 def _logarithm(base: Decimal, value: Decimal) -> Decimal:
     if base == 1:
         raise ValidationException("A logarithm cannot have the base 1")
@@ -76,9 +80,9 @@ NUMBER_FUNCTIONS = [
     typed("sqrt(n: number) -> number", "The square root.", _square_root),
     typed("exp(n: number) -> number", "e to the power `n`.", ROUNDED.exp),
     typed("ln(n: number) -> number", "The natural logarithm.", lambda n: ROUNDED.ln(_positive(n))),
+    typed("log10(n: number) -> number", "The logarithm to base 10.", _common_logarithm),
     overloaded(
-        typed("log(n: number) -> number", "The logarithm to base 10.",
-            lambda n: ROUNDED.log10(_positive(n)), "log10"),
+        typed("log(n: number) -> number", "The logarithm to base 10.", _common_logarithm),
         typed("log(base: number, n: number) -> number", "Or to another base.", _logarithm)),
     typed("log2(n: number) -> number", "The logarithm to base 2.",
         lambda n: _logarithm(Decimal(2), n)),

@@ -108,7 +108,7 @@ def _split(content: str, pattern: str, flags: str = "") -> list[Value]:
         if match.end() > match.start() or end < match.start() < len(content):
             parts.append(content[end : match.start()])
             end = match.end()
-    return [{"S": part} for part in (*parts, content[end:])]
+    return [{"S": part} for part in (*parts, content[end:])] if content or pattern else []
 
 
 PATTERN_FUNCTIONS = [

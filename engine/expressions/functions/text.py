@@ -1,15 +1,19 @@
 """Functions of strings. Positions count characters, from 1."""
 
 import binascii
+import re
+from decimal import Decimal
 from functools import partial, reduce
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.functions.function import Function, Operand, typed
 from partiql.engine.expressions.operators import (
+    as_text,
     calculate,
     check_text_length,
     check_value_count,
     join,
+    round_to,
     text,
 )
 from partiql.engine.values.model import NULL, Value, members_of
@@ -84,6 +88,29 @@ def _concat_ws(separator: Operand, *values: Operand) -> Operand:
     if separator and "S" in separator:
         return join(values, separator["S"])
     return NULL if separator == NULL else None
+
+
+def _printf(layout: str, *values: Value) -> str:
+    remaining = iter(values)
+
+    def fill(directive: re.Match[str]) -> str:
+        if directive[0] == "%%":
+            return "%"
+        flags, width, places, kind = directive.groups("")
+        if not kind:
+            raise ValidationException("printf takes %s, %d and %f, as in '%-8s %05d %,.2f'")
+        if (value := next(remaining, None)) is None:
+            raise ValidationException("printf has more directives than values")
+        if kind == "s":
+            return format(as_text(value), ("<" if "-" in flags else ">") + width + places)
+        if "N" not in value or (kind == "d" and "." in value["N"]):
+            raise ValidationException(f"%{kind} takes a {'whole ' * (kind == 'd')}number")
+        digits = 0 if kind == "d" else int(places[1:] or 6)
+        start = "<" * ("-" in flags) + "+" * ("+" in flags) + "0" * ("0" in flags)
+        rounded = round_to(Decimal(value["N"]), digits)
+        return format(rounded, f"{start}{width}{',' * (',' in flags)}f")
+
+    return re.sub(r"%%|%(?:([-+0,]{0,4})([1-9][0-9]{0,2})?(\.[0-9]{1,2})?([sdf]))?", fill, layout)
 
 
 def _initcap(content: str) -> str:
@@ -172,6 +199,8 @@ TEXT_FUNCTIONS = [
     Function("concat(x, ...) -> text", "Strings and numbers joined; NULL if one is NULL.", _concat),
     Function("concat_ws(separator: text, x, ...) -> text",
         "The values joined, without NULL and absent ones.", _concat_ws, handles_absence=True),
+    typed("printf(format: text, x, ...) -> text", "Fills in directives, as in `'%-8s %05d %,.2f'`.",
+        _printf),
     typed("ascii(s: text) -> int", "The code point of the first character.",
         lambda s: ord(s[0]) if s else 0, "unicode"),
     typed("chr(code: int) -> text", "The character with this code point.", _character),
