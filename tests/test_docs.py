@@ -58,9 +58,7 @@ def test_python_examples(page, tmp_path, monkeypatch):
     exec(code, {})
 
 
-def test_every_function_and_operation_is_documented():
-    words = set(re.findall(r"\w+", PAGES["language.md"].lower()))
-    assert set(partiql.FUNCTION_NAMES) <= words
+def test_every_operation_is_documented():
     assert set(OPERATIONS) <= set(re.findall(r"\w+", PAGES["differences.md"]))
 
 

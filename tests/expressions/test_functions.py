@@ -240,6 +240,8 @@ def test_whether_a_predicate_knows_its_answer(name, operands, expected):
         ("to_unixtime", "epoch"),
         ("unhex", None),
         ("cosh", None),
+        ("list_value", None),
+        ("date_trunk", "date_trunc"),
         ("sha1", None),
         ("list_filter", None),
     ],

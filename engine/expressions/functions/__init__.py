@@ -157,4 +157,6 @@ def _is_slip(typed: str, known: str) -> bool:
     own, other = Counter(typed.replace("_", "")), Counter(known.replace("_", ""))
     if len(typed) < 6 and not own.keys() <= other.keys():
         return False  # `cosh` is not `cos`
+    if own != other and "_" in typed and typed.split("_")[0] != known.split("_")[0]:
+        return own < other and (other - own).total() == 1  # `list_value` is not `last_value`
     return typed[:1] == known[0] and (own - other).total() <= 1 and (other - own).total() <= 1
