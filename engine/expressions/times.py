@@ -207,8 +207,8 @@ def shift(value: Value, interval: Interval) -> Value | None:
     if not (layout := re.fullmatch(_LAYOUT, written)):
         return {"S": timestamp_text(to_utc(moment))}
     separator, old_fraction, zone = layout.groups("")
-    fraction = f"{moment.microsecond:06}".removesuffix("000").removesuffix("000")
-    fraction = fraction.rstrip("0").ljust(len(old_fraction), "0") if old_fraction else fraction
+    fraction = f"{moment.microsecond:06}{old_fraction[6:]}".rstrip("0")
+    fraction = fraction.ljust(len(old_fraction) or 3 * bool(fraction), "0")
     whole = moment.isoformat(separator)[:19]
     return {"S": f"{whole}.{fraction}{zone}" if fraction else whole + zone}
 

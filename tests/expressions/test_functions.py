@@ -10,7 +10,7 @@ from random import Random
 import pytest
 
 from partiql import FUNCTION_NAMES, ValidationException
-from partiql.engine.expressions.functions import FAMILIES, FUNCTIONS, did_you_mean
+from partiql.engine.expressions.functions import FAMILIES, FUNCTIONS, did_you_mean, patterns
 from partiql.engine.expressions.operators import TYPE_NAMES, calculate, cast, like
 from tests.expressions.oracle import ABSENT, call, plain, value
 
@@ -79,6 +79,7 @@ def test_results(name, arguments, expected):
         (NOON, "1 day", "2026-03-02T12:00:00Z"),
         (NOON, "5 ms", "2026-03-01T12:00:00.005Z"),
         ("2026-03-01T12:00:00.000Z", "1 day", "2026-03-02T12:00:00.000Z"),
+        ("2026-03-01T12:00:00.123456789Z", "1 s", "2026-03-01T12:00:01.123456789Z"),
         ("2026-03-01 12:00:00", "1 day", "2026-03-02 12:00:00"),
         ("2026-01-31T23:00:00-05:00", "1 month", "2026-02-28T23:00:00-05:00"),
         (1769817600, "1 month", 1772236800),
@@ -124,6 +125,12 @@ def test_refusals(name, arguments, message, capfd):
 
 def test_a_regular_expression_does_not_backtrack():
     assert not call("regexp_matches", "a" * 10_000 + "!", "^(a+)+$")
+
+
+def test_finding_all_matches_has_a_deadline(monkeypatch):
+    monkeypatch.setattr(patterns, "MAX_MATCHING_SECONDS", -1)
+    with pytest.raises(ValidationException, match="took over"):
+        call("regexp_replace", "a" * 100, "a*b|a", "", "g")
 
 
 AWKWARD = [

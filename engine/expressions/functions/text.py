@@ -91,6 +91,7 @@ def _concat_ws(separator: Operand, *values: Operand) -> Operand:
 
 
 def _printf(layout: str, *values: Value) -> str:
+    check_text_length(sum(len(value.get("S", "")) for value in values))
     remaining = iter(values)
 
     def fill(directive: re.Match[str]) -> str:
