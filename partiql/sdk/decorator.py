@@ -4,11 +4,13 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, TypeVar, cast, overload
 
 from partiql.database import Database, connect
 from partiql.sdk.interception import Origin, intercepting, parse_allowed
+
+__tracebackhide__ = True  # pytest leaves these wrappers out of its tracebacks.
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 Scope = Callable[..., AbstractContextManager[object]]
@@ -17,6 +19,7 @@ Scope = Callable[..., AbstractContextManager[object]]
 _DATABASE = "_partiql_database"
 # The methods of unittest's own that run a user's code. Each is the last of its test or class.
 _UNITTEST_RUNNERS = ("run", "debug", "doClassCleanups")
+_XUNIT_METHODS = ("setup_class", "teardown_class", "setup_method", "teardown_method")
 
 
 class Interception:
@@ -106,18 +109,14 @@ class _ClassInterception:
             if name.startswith("__") or (is_unittests and name not in _UNITTEST_RUNNERS):
                 continue
             member = vars(owner)[name]
-            scope = self._last_block if is_unittests else self._block
-            if isinstance(member, classmethod):
-                setattr(cls, name, classmethod(_wrap(member.__func__, scope)))
-            elif isinstance(member, staticmethod):
-                setattr(cls, name, staticmethod(self._wrap_static(cls, member.__func__)))
-            elif inspect.isfunction(member):
-                setattr(cls, name, _wrap(member, scope))
-
-    def _wrap_static(self, cls: type, function: Any) -> Any:
-        if not inspect.isfunction(function):
-            return function
-        return _wrap(function, lambda *_: self._block(cls))
+            scope: Scope = self._last_block if is_unittests else self._block
+            if isinstance(member, staticmethod):
+                scope = partial(self._block, cls)
+            kind = type(member) if isinstance(member, classmethod | staticmethod) else None
+            function = member.__func__ if kind else member
+            if inspect.isfunction(function):
+                wrapper = (_wrap_xunit if name in _XUNIT_METHODS else _wrap)(function, scope)
+                setattr(cls, name, kind(wrapper) if kind else wrapper)
 
     def _cover_fixtures(self, cls: Any, fixture: Any) -> None:
         """The fixtures of a class are no longer functions, so they cannot be wrapped. These two
@@ -194,3 +193,14 @@ def _wrap(function: Any, scope: Scope) -> Any:
         if is_of_kind(function):
             return wraps(function)(wrapper)
     return wraps(function)(call)
+
+
+def _wrap_xunit(function: Any, scope: Scope) -> Any:
+    """pytest decides what to pass to these by counting the parameters of the wrapper itself."""
+
+    @wraps(function)
+    def call(owner: Any, method: Any = None) -> Any:
+        with scope(owner):
+            return function(*(owner, method)[: function.__code__.co_argcount])
+
+    return call

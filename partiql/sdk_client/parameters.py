@@ -7,7 +7,7 @@ whatever it does not recognise is left to botocore, which words the error or con
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from msgspec import UNSET, Meta, Struct, UnsetType, defstruct, msgpack
+from msgspec import UNSET, Meta, Struct, UnsetType, defstruct, msgpack, to_builtins
 
 from partiql.engine.values.model import Json
 
@@ -37,12 +37,12 @@ def checked_copy(params: Json, model: Any) -> Json | None:
     if model.name not in _checkers:
         _checkers[model.name] = msgpack.Decoder(_type_of(model.input_shape)).decode
     try:
-        packed = _pack(params)
+        packed = _pack(to_builtins(params, builtin_types=[bytes]))
         _checkers[model.name](packed)
         copy: Json = _unpack(packed)
     except (TypeError, ValueError, OverflowError, RecursionError):
         return None
-    # Packing turns a set into a list and a Decimal into text, where botocore refuses both.
+    # Copying turns a set into a list and a Decimal into text, where botocore refuses both.
     return copy if copy == params else None
 
 

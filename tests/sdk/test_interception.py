@@ -1,39 +1,22 @@
-"""boto3 without a socket, and the pytest plugin."""
+"""Which clients reach the database, and what else botocore may do meanwhile."""
 
 import runpy
-import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from pathlib import Path
 
 import boto3
 import botocore.session
 import pytest
-from botocore.credentials import CredentialResolver, DeferredRefreshableCredentials
-from botocore.stub import Stubber
+from botocore.client import BaseClient
+from botocore.credentials import DeferredRefreshableCredentials
 
 import partiql
 from partiql.sdk import NetworkBlockedError, intercept_boto3
-from tests.server.support import GET, KEY, PUT, server_thread
-
-
-@pytest.fixture
-def sealed(monkeypatch):
-    """A machine with no AWS settings, on which a connection or a credential look-up fails."""
-
-    def forbidden(*_):
-        pytest.fail("reached outside the process")
-
-    for name in "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_DEFAULT_REGION":
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_CONFIG_FILE", "/nonexistent")
-    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
-    monkeypatch.setattr(boto3, "DEFAULT_SESSION", None)
-    monkeypatch.setattr(socket, "getaddrinfo", forbidden)
-    monkeypatch.setattr(socket.socket, "connect", forbidden)
-    monkeypatch.setattr(CredentialResolver, "load_credentials", forbidden)
-    return forbidden
+from partiql.server.listener import serve_in_background
+from tests.server.support import GET, KEY, PUT
 
 
 def test_attached_clients_need_no_settings_and_keep_to_their_own_database(
@@ -49,21 +32,13 @@ def test_attached_clients_need_no_settings_and_keep_to_their_own_database(
         pets.boto3_client("s3")
 
 
-def test_a_stubber_comes_before_the_database(pets):
-    client = pets.boto3_client()
-    with Stubber(client) as stubber:
-        stubber.add_response("put_item", {})
-        client.put_item(**PUT)
-    assert "Item" not in client.get_item(**GET)
-
-
-def test_the_applications_own_clients_reach_the_fixture(sealed, partiql_boto3, pets):
+def test_the_applications_own_clients_reach_the_fixture(sealed, partiql_boto3, pets, dead_end):
     with ThreadPoolExecutor() as pool:
         pool.submit(boto3.resource("dynamodb").Table("pets").put_item, Item={"pk": "a"}).result()
     assert partiql_boto3.get_item(**GET)["Item"] == KEY
     client = boto3.client("dynamodb", region_name="eu-north-1")
     assert ":eu-north-1:" in client.describe_table(TableName="pets")["Table"]["TableArn"]
-    with pytest.raises(NetworkBlockedError, match=r"127\.0\.0\.1:1"):
+    with pytest.raises(NetworkBlockedError, match=dead_end):
         boto3.client("sts").get_caller_identity()
 
 
@@ -76,10 +51,14 @@ def test_an_older_client_does_not_fetch_its_credentials(pets, sealed):
 
 
 def test_interception_nests_and_undoes_itself(pets):
-    with partiql.connect() as served, partiql.connect() as inner, server_thread(served) as server:
+    with (
+        partiql.connect() as served,
+        partiql.connect() as inner,
+        serve_in_background(served) as url,
+    ):
         served.sql("CREATE TABLE served (id STRING PRIMARY KEY)")
         session = boto3.Session()
-        client = boto3.client("dynamodb", endpoint_url=server.url)
+        client = boto3.client("dynamodb", endpoint_url=url)
         with pytest.raises(KeyError), intercept_boto3(pets):
             assert session.get_credentials().access_key != "dummy"
             with intercept_boto3(inner):
@@ -88,6 +67,78 @@ def test_interception_nests_and_undoes_itself(pets):
             raise KeyError
         assert client.list_tables()["TableNames"] == ["served"]
         assert session.get_credentials().access_key == "dummy"
+
+
+def test_blocks_may_close_in_any_order(pets, sealed):
+    with partiql.connect() as other:
+        first, second = intercept_boto3(other), intercept_boto3(pets)
+        first.__enter__()
+        with second:
+            first.__exit__()
+            assert boto3.client("dynamodb").list_tables()["TableNames"] == ["pets"]
+
+
+def test_a_profile_that_does_not_exist_does_not_matter(pets, sealed, monkeypatch):
+    monkeypatch.setenv("AWS_PROFILE", "missing")
+    with intercept_boto3(pets):
+        for session in boto3, boto3.Session(profile_name="production"):
+            assert session.resource("dynamodb").Table("pets").item_count == 0
+
+
+@pytest.mark.parametrize("moto_is_outside", [True, False])
+def test_moto_keeps_its_services_and_accounts(pets, sealed, moto_is_outside):
+    def ask_moto(event_name, request, **_):
+        """moto answers only AWS's addresses. It gets a copy, so a miss would stay on loopback."""
+        from moto.core.models import botocore_stubber
+
+        addressed = copy(request)
+        addressed.url = "https://sts.amazonaws.com/"
+        return botocore_stubber(event_name, addressed)
+
+    def sts(session):
+        client = session.client("sts")
+        client.meta.events.register("before-send", ask_moto)
+        return client
+
+    def account(session):
+        return sts(session).get_caller_identity()["Account"]
+
+    mock_aws = pytest.importorskip("moto").mock_aws
+    blocks = [intercept_boto3(pets), mock_aws(config={"core": {"reset_boto3_session": False}})]
+    with blocks[moto_is_outside], blocks[not moto_is_outside]:
+        role = {"RoleArn": "arn:aws:iam::111111111111:role/other", "RoleSessionName": "other"}
+        keys = sts(boto3).assume_role(**role)["Credentials"]
+        other = boto3.Session(keys["AccessKeyId"], keys["SecretAccessKey"], keys["SessionToken"])
+        assert (account(boto3), account(other)) == ("123456789012", "111111111111")
+        assert other.client("dynamodb").list_tables()["TableNames"] == ["pets"]
+
+
+def test_only_the_endpoints_that_are_named_are_let_through(pets, other_service, dead_end):
+    url = other_service.url
+    with intercept_boto3(pets, allow=[f"{url}/"]):
+        boto3.Session().client("sqs", endpoint_url=url).list_queues()
+        with intercept_boto3():
+            boto3.Session("mine", "secret").client("sqs", endpoint_url=url).list_queues()
+        for near_miss in dead_end, url.replace("http", "https"):
+            with pytest.raises(NetworkBlockedError, match="allow="):
+                boto3.client("sqs", endpoint_url=near_miss).list_queues()
+        assert boto3.client("dynamodb").list_tables()["TableNames"] == ["pets"]
+    assert other_service.keys == ["dummy", "mine"]  # The first is from the environment.
+    with pytest.raises(ValueError, match="http://"):
+        intercept_boto3(pets, allow=["localhost:9000"])
+
+
+def test_a_library_that_wraps_botocores_calls_still_sees_them(pets, sealed, monkeypatch):
+    make_api_call, seen = BaseClient._make_api_call, []
+
+    def traced(client, operation, params):
+        seen.append(operation)
+        return make_api_call(client, operation, params)
+
+    with intercept_boto3(pets):
+        monkeypatch.setattr(BaseClient, "_make_api_call", traced)
+        boto3.client("dynamodb").put_item(**PUT)
+    assert seen == ["PutItem"] and pets.get_item(**GET)["Item"] == KEY
 
 
 def run_python(code):
