@@ -2,6 +2,7 @@
 
 import binascii
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from functools import partial, reduce
 
@@ -31,6 +32,11 @@ def _substring(content: str, start: int, length: int | None = None) -> str:
     if length is not None and length < 0:
         raise ValidationException("SUBSTRING cannot take a negative length")
     return content[max(start - 1, 0) : None if length is None else max(start - 1 + length, 0)]
+
+
+def _trim(strip: Callable[[str, str], str], content: str, characters: str = " ") -> str:
+    # Python searches the characters for each one that it cuts, so repeats would cost dearly.
+    return strip(content, "".join(set(characters)))
 
 
 def _overlay(content: str, new: str, start: int, length: int | None = None) -> str:
@@ -171,11 +177,11 @@ TEXT_FUNCTIONS = [
     typed("right(s: text, n: int) -> text", "The last `n` characters, or all but the first `-n`.",
         lambda s, n: s[-n:] if n else ""),
     typed("trim(s: text, characters?: text) -> text", "Without spaces, or these, at either end.",
-        lambda s, cut=" ": s.strip(cut), "btrim"),
+        partial(_trim, str.strip), "btrim"),
     typed("ltrim(s: text, characters?: text) -> text", "Likewise, at the start.",
-        lambda s, cut=" ": s.lstrip(cut)),
+        partial(_trim, str.lstrip)),
     typed("rtrim(s: text, characters?: text) -> text", "Likewise, at the end.",
-        lambda s, cut=" ": s.rstrip(cut)),
+        partial(_trim, str.rstrip)),
     typed("lpad(s: text, length: int, fill?: text) -> text", "Filled on the left, or cut, to fit.",
         partial(_pad, True)),
     typed("rpad(s: text, length: int, fill?: text) -> text", "Filled on the right, or cut, to fit.",
