@@ -13,12 +13,18 @@ import partiql
 from partiql.formats.copying import Copy
 from partiql.formats.errors import TransferError, counted, shown
 from partiql.formats.escapes import escape_controls
-from partiql.formats.exporting import FORMATS_BY_SUFFIX, STDOUT, export_table, format_by_name
+from partiql.formats.exporting import (
+    FORMATS,
+    FORMATS_BY_SUFFIX,
+    STDOUT,
+    export_table,
+    format_by_name,
+)
 from partiql.formats.files import Progress, no_progress
 from partiql.formats.importing import Imported, import_files
-from partiql.formats.model import Confirm, Options, parse_key
+from partiql.formats.model import Confirm, Options, has_table, parse_key
 from partiql.formats.readers import READERS
-from partiql.formats.writers import WRITERS
+from partiql.formats.writers import Style
 from partiql.shell.arguments import LOCATIONS, Parser, open_database
 from partiql.shell.errors import UsageError
 from partiql.shell.questions import confirmer
@@ -62,7 +68,8 @@ def export_main(words: Sequence[str]) -> None:
 def copy_main(words: Sequence[str]) -> None:
     given = _copy_parser().parse(words)
     with (
-        open_database(given.source, given, read_only=True) as source,
+        open_database(given.source, given, read_only=True) as live,
+        live.snapshot() as source,
         _opened_target(given.target, given) as target,
         STATUS,
     ):
@@ -89,7 +96,7 @@ def _may_be_table(db: partiql.Database, word: str) -> bool:
     """A misspelt file such as `seed.jsno` must not become a table."""
     if os.path.isfile(word):
         return False
-    return word in db.table_names() or (bool(_is_bare_name(word)) and not os.path.exists(word))
+    return has_table(db, word) or (bool(_is_bare_name(word)) and not os.path.exists(word))
 
 
 @contextmanager
@@ -107,13 +114,20 @@ def _opened_target(location: str, given: Namespace) -> Iterator[partiql.Database
 
 
 def _export(db: partiql.Database, given: Namespace) -> str:
-    if not (given.format or format_by_name(given.file)):
+    format = given.format or format_by_name(given.file)
+    if format is None:
         raise UsageError(
             f"the name {given.file} does not end in {', '.join(FORMATS_BY_SUFFIX)}; "
-            f"give --format, one of {', '.join(WRITERS)}"
+            f"give --format, one of {', '.join(FORMATS)}"
         )
-    with nullcontext() if given.file in STDOUT else STATUS:
-        return export_table(db, given.table, given.file, given.format)
+    # A name such as backup.json does not say that losing types is all right.
+    style = Style(formula_guard=not given.no_formula_guard, keep_types=given.format is None)
+    to_stdout = given.file in STDOUT
+    with nullcontext() if to_stdout else STATUS:
+        count = export_table(db, given.table, given.file, format, style)
+    return (
+        f"Exported {counted(count, 'item')} to {'stdout' if to_stdout else given.file} as {format}."
+    )
 
 
 def _import(db: partiql.Database, given: Namespace, confirm: Confirm) -> str:
@@ -125,6 +139,9 @@ def _import(db: partiql.Database, given: Namespace, confirm: Confirm) -> str:
         replace=given.replace,
         decimal=given.decimal,
         text_columns=tuple(given.text),
+        columns=given.columns,
+        quotes=given.quotes,
+        parameters=dict(given.parameter),
     )
     with _progress_line() if db.is_remote else _progress_bar() as progress:
         tables = import_files(db, given.files, options, partiql.connect, progress, confirm)
@@ -155,7 +172,7 @@ def _import_parser(command: str, with_database: bool = False) -> Parser:
         nargs="+",
         type=expanduser,
         metavar="FILE",
-        help="a file, an S3 export's folder, or - for stdin",
+        help="a file, the folder of an S3 export or of dynamodump, or - for stdin",
     )
     add(
         "--table",
@@ -185,6 +202,26 @@ def _import_parser(command: str, with_database: bool = False) -> Parser:
         metavar="COLUMN",
         help="CSV: keep this column as text; may be repeated",
     )
+    add(
+        "--columns",
+        type=_names,
+        default=(),
+        metavar="A,B,...",
+        help="CSV: the names of the columns, for a file without a header",
+    )
+    add(
+        "--quotes",
+        choices=("enclose", "literal"),
+        help="CSV: whether quotes enclose cells, or are part of their text",
+    )
+    add(
+        "--parameter",
+        type=_parameter,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a value for a template's parameter; may be repeated",
+    )
     if with_database:
         parser.add_yes_option()
     return parser
@@ -202,9 +239,14 @@ def _export_parser(command: str, with_database: bool = False) -> Parser:
     add("file", type=expanduser, metavar="FILE", help="gzipped if it ends in .gz; - for stdout")
     add(
         "--format",
-        choices=WRITERS,
+        choices=FORMATS,
         metavar="F",
-        help=f"{', '.join(WRITERS)} (default: by the file's name)",
+        help=f"{', '.join(FORMATS)} (default: by the file's name)",
+    )
+    add(
+        "--no-formula-guard",
+        action="store_true",
+        help="CSV: put no apostrophe before text such as =1+1, which a spreadsheet would run",
     )
     return parser
 
@@ -239,6 +281,20 @@ def _key(text: str) -> dict[str, str | None]:
         return parse_key(text)
     except TransferError as error:
         raise ArgumentTypeError(error.message) from None
+
+
+def _names(text: str) -> tuple[str, ...]:
+    names = tuple(name.strip() for name in text.split(","))
+    if not all(names):
+        raise ArgumentTypeError("expected a name for each column, as in id,name,price")
+    return names
+
+
+def _parameter(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise ArgumentTypeError("expected NAME=VALUE")
+    return name, value
 
 
 def _encoding(name: str) -> str:

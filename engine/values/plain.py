@@ -5,8 +5,10 @@ from decimal import Decimal
 from typing import Any
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.values.model import KEY_TYPES, Item, Value, type_of
-from partiql.engine.values.validation import MAX_DEPTH, TOO_DEEP
+from partiql.engine.limits import MAX_DEPTH, MAX_NAME_BYTES
+from partiql.engine.values.model import KEY_TYPES, NULL, Item, Value, type_of
+from partiql.engine.values.numbers import check_number, number_size
+from partiql.engine.values.validation import TOO_DEEP, Rules, check_item, check_value, text_size
 
 _SMALL = 10**200  # `str` refuses a very long int, which `Decimal` takes
 
@@ -66,7 +68,62 @@ def _container(value: Any, depth: int) -> Value:
         return {"M": {k: {"S": v} if type(v) is str else from_python(v, depth) for k, v in pairs}}
     if isinstance(value, Set):
         return set_of([from_python(member, depth) for member in value])
+    if type(value).__module__ == "numpy" and hasattr(value, "ndim"):
+        return _from_numpy(value, depth)
     raise ValidationException(f"DynamoDB has no type for a Python {type(value).__name__}")
+
+
+def _from_numpy(value: Any, depth: int) -> Value:
+    """A scalar or an array. A float32 is its own shortest decimal, not that of a float64."""
+    if value.ndim:
+        return _container(list(value), depth - 1)
+    if value.dtype.kind in "biUSO":
+        return from_python(value.item(), depth)
+    if value.dtype.kind in "uf":
+        return {"N": str(value)}
+    raise ValidationException(f"DynamoDB has no type for a numpy {value.dtype}")
+
+
+def check_plain_item(attributes: dict[str, Any], depth: int = 0) -> tuple[Item, int]:
+    """What `check_item` would make of `from_python`'s values, in one walk."""
+    names = "".join(attributes)
+    size = len(names) if names.isascii() else text_size(names)
+    if "" in attributes or (size > MAX_NAME_BYTES and not depth):
+        check_item(dict.fromkeys(attributes, NULL))  # It knows which names are refused, and how.
+    item: Item = {}
+    for name, value in attributes.items():
+        if type(value) is str:
+            item[name] = {"S": value}
+            size += len(value) if value.isascii() else text_size(value)
+        else:
+            item[name], inner = check_plain(value, depth)
+            size += inner
+    return item, size
+
+
+def check_plain(value: Any, depth: int = 0) -> tuple[Value, int]:
+    """A plain value's canonical form and size. `depth` counts the containers around it."""
+    kind = type(value)
+    if kind is Decimal or (kind is int and -_SMALL < value < _SMALL):
+        normal = check_number(str(value))
+        return {"N": normal}, number_size(normal)
+    if kind is str:
+        return {"S": value}, len(value) if value.isascii() else text_size(value)
+    if kind is bool:
+        return {"BOOL": value}, 1
+    if kind is dict and depth < MAX_DEPTH:
+        members, size = check_plain_item(value, depth + 1)
+        return {"M": members}, 3 + size + len(members)
+    if kind is list and depth < MAX_DEPTH:
+        elements, size = [], 3 + len(value)
+        for element in value:
+            checked, inner = check_plain(element, depth + 1)
+            elements.append(checked)
+            size += inner
+        return {"L": elements}, size
+    if value is None:
+        return {"NULL": True}, 1
+    return check_value(from_python(value, depth), Rules(max_depth=MAX_DEPTH - depth))
 
 
 def set_of(members: list[Value]) -> Value:

@@ -8,7 +8,7 @@ from partiql.engine.errors import DuplicateItemException
 from partiql.engine.tables.schema import Table
 from partiql.formats.errors import TransferError, counted
 from partiql.formats.exporting import all_items, create_statement, find_table, late_indexes
-from partiql.formats.model import Confirm, Database
+from partiql.formats.model import Confirm, Database, has_table
 from partiql.grammar.tokens import quote_name
 
 _KEYS_AT_ONCE = 1000
@@ -29,7 +29,7 @@ class Copy:
         self._target = target
         self._replace = replace
         self._tables = [find_table(source, name) for name in dict.fromkeys(names)]
-        self._existing = set(target.table_names())
+        self._existing = {table.name for table in self._tables if has_table(target, table.name)}
         for table in self._tables:
             if table.name in self._existing:
                 self._check(table, confirm)
@@ -68,7 +68,7 @@ class Copy:
     def _copy(self, table: Table) -> int:
         target, is_new = self._target, table.name not in self._existing
         drops, creations = late_indexes(table) if is_new else ([], [])
-        if table.name not in target.table_names():
+        if not has_table(target, table.name):
             for statement in (create_statement(self._source, table), *drops):
                 target.sql(statement)
         # An empty table has nothing to lose, and puts without a condition can go in batches.

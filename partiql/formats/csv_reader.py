@@ -4,31 +4,34 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from decimal import InvalidOperation
+from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 from partiql.engine.errors import DynamoDBError
-from partiql.engine.values.model import Item, Value
+from partiql.engine.limits import MAX_DIGITS, MAX_EXPONENT
+from partiql.engine.values.model import NULL, SET_TYPES, Item, Value
 from partiql.engine.values.plain import from_python
-from partiql.formats.csv_rows import SEPARATORS, Row, Sheet, find_sheet
+from partiql.engine.values.validation import check_item
+from partiql.formats.csv_rows import Row, Sheet, find_sheet
 from partiql.formats.errors import ContentError, counted, listed, shown
 from partiql.formats.escapes import unguard_formula
 from partiql.formats.files import Source
 from partiql.formats.json_cursor import DECODER
-from partiql.formats.model import Dataset, Keys, Options
+from partiql.formats.model import Dataset, Keys, Options, batched
 from partiql.formats.records import binary, typed_value
 from partiql.formats.writers import TOTAL, is_quoted_as_text, needs_quotes
 
 Reading = Callable[[str], Value | None]
 """One way to read cells. It gives None for a cell that cannot be read that way."""
 
-_MAX_DIGITS = 38
-_MAX_WHOLE_DIGITS = 126
 _GAPS = " \u00a0\u202f\u2019"
 _is_plain = re.compile(
     r"-?(?:(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"
 ).fullmatch
 # 12E3 and 1e5 are as likely to be codes; 1.2E3 and 1e-05 are what programs print.
 _is_code = re.compile(r"[0-9]+[eE][0-9]+").fullmatch
+_is_null = re.compile(" *null *", re.IGNORECASE).fullmatch
 _has_syntax = re.compile(r'[,"\r\n]').search
 _is_odd_number = re.compile(
     r"\([0-9][0-9.,]*+\)|[0-9][0-9.,]*+-|[-－]?[０-９][０-９.．]*+"
@@ -53,11 +56,11 @@ def as_number(cell: str) -> Value | None:
     text = cell.strip(" ").replace("\N{MINUS SIGN}", "-")
     if not _is_plain(text):
         return None
-    return None if len(text) > _MAX_DIGITS and _is_long_id(text.lstrip("-")) else {"N": text}
+    return None if len(text) > MAX_DIGITS and _is_long_id(text.lstrip("-")) else {"N": text}
 
 
 def _is_long_id(digits: str) -> bool:
-    too_long = len(digits.rstrip("0")) > _MAX_DIGITS or len(digits) > _MAX_WHOLE_DIGITS
+    too_long = len(digits.rstrip("0")) > MAX_DIGITS or len(digits) > MAX_EXPONENT + 1
     return too_long and digits.isdigit()
 
 
@@ -75,7 +78,7 @@ NUMBERS_BY_MARK = {".": _with_marks(".", ","), ",": _with_marks(",", ".")}
 
 
 def _as_document(convert: Callable[[Any], Value | None]) -> Reading:
-    def read(cell: str) -> Value | None:
+    def reading(cell: str) -> Value | None:
         text = cell.strip(" \t\r\n")
         try:
             document, end = DECODER.raw_decode(text)
@@ -83,7 +86,7 @@ def _as_document(convert: Callable[[Any], Value | None]) -> Reading:
         except _REFUSALS:
             return None
 
-    return read
+    return reading
 
 
 def _console_value(document: Any) -> Value:
@@ -100,6 +103,29 @@ _REFUSALS = (ValueError, InvalidOperation, RecursionError, ContentError, DynamoD
 _DOCUMENTS = [_as_document(each) for each in (_console_value, _tagged_value, from_python)]
 
 
+def _as_declared(tag: str, cell: str) -> Value:
+    """A cell under one of the console's older headings. It wrote a set as `{ "a", "b" }`."""
+    value: Value | None = None
+    if tag == "S":
+        value = {"S": cell}
+    elif tag == "N":
+        value = {"N": cell.strip()}
+    elif tag == "B":
+        value = as_binary(cell)
+    elif tag == "BOOL":
+        value = as_boolean(cell)
+    elif tag == "NULL":
+        value = NULL
+    elif tag in SET_TYPES:
+        members = _as_document(lambda document: typed_value({tag: document}))
+        value = members(f"[{cell.strip()[1:-1]}]")
+    else:
+        value = next((v for each in _DOCUMENTS if (v := each(cell)) and tag in v), None)
+    if value is None:
+        raise ContentError(f"{shown(cell)} is no value of the type {tag}, which the heading gives")
+    return value
+
+
 @dataclass(frozen=True)
 class Example:
     line: int
@@ -111,7 +137,12 @@ class Column:
     """What the cells seen so far allow."""
 
     name: str
+    type: str | None
+    """The type that the heading gives."""
+    nulls: int = 0
+    """How many cells say `null`, which is how the AWS console writes NULL."""
     cells: int = 0
+    """How many others are not empty."""
     numbers: int = 0
     """How many cells are plain numbers."""
     codes: int = 0
@@ -131,12 +162,15 @@ class Column:
     """The readings, other than as text or numbers, that fit every cell."""
 
     def see(self, cell: str, is_quoted: bool, line: int, separator: str) -> None:
-        self.cells += 1
         if not is_quoted:
             self.has_bare_cell = True
         elif not (self.has_quoted_word or separator in cell or _has_syntax(cell)):
             self.has_needless_quotes = True
             self.has_quoted_word = not is_quoted_as_text(cell)
+        if _is_null(cell):
+            self.nulls += 1
+            return
+        self.cells += 1
         if self.others:
             self.others = [reading for reading in self.others if reading(cell)]
 
@@ -171,14 +205,16 @@ class Column:
 _is_total = re.compile(TOTAL, re.IGNORECASE).fullmatch
 
 
-def read_csv(source: Source, options: Options) -> list[Dataset]:
+def read(source: Source, options: Options) -> list[Dataset]:
     dataset = Dataset(source)
-    dataset.items = lambda keys: _items(source, options, keys, dataset.notes)
+    dataset.batches = lambda keys: batched(
+        source, _items(source, options, keys, dataset.notes), check_item
+    )
     return [dataset]
 
 
 def _items(source: Source, options: Options, keys: Keys, notes: list[str]) -> Iterator[Item]:
-    sheet = find_sheet(source, keys, "\t" if options.format == "tsv" else SEPARATORS)
+    sheet = find_sheet(source, keys, options)
     if sheet.skipped:
         notes.append(f"skipped {counted(sheet.skipped, 'row')} above the header")
     if unknown := [name for name in options.text_columns if name not in sheet.names]:
@@ -187,29 +223,36 @@ def _items(source: Source, options: Options, keys: Keys, notes: list[str]) -> It
         )
     columns = _survey(sheet)
     typist = _Typist(sheet, columns, options, keys, notes)
-    readings = [(column.name, typist.reading(column)) for column in columns]
+    wanted = options.attributes
+    readings = [
+        (position, column.name, typist.reading(column))
+        for position, column in enumerate(columns)
+        if column.name and (wanted is None or column.name in wanted)
+    ]
     for row in sheet.rows():
         item = {}
-        for (name, read), cell in zip(readings, row.cells, strict=False):
-            if cell:
+        for position, name, reading in readings:
+            if cell := row.cells[position]:
                 try:
-                    value = read(cell)
+                    value = reading(cell)
                 except ContentError as error:
                     raise ContentError(str(error), name) from None
                 if value is None:
                     raise ContentError("the file changed while it was being read")
+                if name in item:
+                    raise ContentError("it has a value in two columns", name)
                 item[name] = value
         yield item
 
 
 def _survey(sheet: Sheet) -> list[Column]:
-    columns = [Column(name) for name in sheet.names]
+    columns = [Column(name, type) for name, type in zip_longest(sheet.names, sheet.types)]
     row = None
     for row in sheet.rows():
         line, cells, quoted = row
         for position, cell in enumerate(cells):
             if cell:
-                columns[position].see(cell, position in quoted, line, sheet.separator)
+                columns[position].see(cell, position in quoted, line, sheet.dialect.separator)
     if row and _is_totals_row(row, sheet.header):
         sheet.source.line = row.line
         raise ContentError(
@@ -224,7 +267,7 @@ def _is_totals_row(row: Row, header: Row) -> bool:
     is_marked_as_text = position in row.quoted and position not in header.quoted
     if is_marked_as_text or not _is_total(label.strip()) or not figures:
         return False
-    return all(any(read(cell) for read in NUMBERS_BY_MARK.values()) for _, cell in figures)
+    return all(any(number(cell) for number in NUMBERS_BY_MARK.values()) for _, cell in figures)
 
 
 class _Typist:
@@ -243,10 +286,11 @@ class _Typist:
             and not needs_quotes(sheet.header.cells[0])
         )
         self._quotes_mark_text = any(column.has_bare_cell for column in columns) or not is_lavish
-        self._quoted_headings = {sheet.names[at] for at in sheet.header.quoted if not is_lavish}
+        quoted = set() if is_lavish else {sheet.names[at] for at in sheet.header.quoted}
+        self._marked_headings = {name for name in quoted if not needs_quotes(name)}
         proven = {column.proven_mark for column in columns} - {None}
         # Between commas, "1,5" is as likely to be a list as a number.
-        is_telling = len(proven) == 1 and sheet.separator != ","
+        is_telling = len(proven) == 1 and sheet.dialect.separator != ","
         self._mark = options.decimal or (proven.pop() if is_telling else None)
 
     def reading(self, column: Column) -> Reading:
@@ -257,12 +301,20 @@ class _Typist:
             return as_binary
         if key_type == "S" or column.name in self._options.text_columns:
             return as_text
-        if self._is_marked_as_text(column):
+        if column.type:
+            return partial(_as_declared, column.type)
+        is_key = column.name in self._keys.primary
+        if self._is_marked_as_text(column) or (is_key and column.nulls):
             return as_text
-        if column.others and column.name not in self._keys.primary:
-            if column.name in self._quoted_headings and column.cells and not column.has_bare_cell:
-                raise self._maybe_json(column)
-            return column.others[0]
+        if column.nulls and not column.cells:
+            self._notes.append(f"{shown(column.name)} is text, since it holds only the word null")
+            return as_text
+        reading = column.others[0] if column.others and not is_key else self._scalars(column)
+        if column.nulls and reading is not as_text:
+            return lambda cell: NULL if _is_null(cell) else reading(cell)
+        return reading
+
+    def _scalars(self, column: Column) -> Reading:
         if numbers := self._numbers(column):
             return numbers
         if column.numbers and column.numbers + column.odd_numbers == column.cells > column.numbers:
@@ -274,18 +326,9 @@ class _Typist:
         return as_text
 
     def _is_marked_as_text(self, column: Column) -> bool:
-        by_heading = column.name in self._quoted_headings
-        if column.has_needless_quotes:
-            return by_heading or (self._quotes_mark_text and not column.has_bare_cell)
-        return by_heading and not (column.has_bare_cell or needs_quotes(column.name))
-
-    def _maybe_json(self, column: Column) -> ContentError:
-        self._sheet.source.line = self._sheet.header.line
-        return ContentError(
-            "the cells may be JSON or text, and a heading that needs its quotes cannot tell; "
-            f"give --text {shown(column.name)} for text, or for JSON a heading without quotes",
-            column.name,
-        )
+        if column.name in self._marked_headings:
+            return column.has_needless_quotes or not column.has_bare_cell
+        return self._quotes_mark_text and column.has_needless_quotes and not column.has_bare_cell
 
     def _numbers(self, column: Column) -> Reading | None:
         """How to read the column as numbers; None if it does not hold numbers."""
@@ -295,7 +338,7 @@ class _Typist:
             may_be_thousands = "." in column.marked and "," in column.marks
             if may_be_thousands and self._mark == ",":
                 return NUMBERS_BY_MARK[","]
-            if may_be_thousands and self._mark is None and self._sheet.separator == ";":
+            if may_be_thousands and self._mark is None and self._sheet.dialect.separator == ";":
                 raise self._ambiguous(column)
             return as_number
         if column.first_other is None or not column.marks:
@@ -305,7 +348,7 @@ class _Typist:
         if self._mark in column.marks:
             return NUMBERS_BY_MARK[self._mark]
         mark = column.proven_mark
-        if mark and (self._sheet.separator != "," or (mark == "." and column.numbers)):
+        if mark and (self._sheet.dialect.separator != "," or (mark == "." and column.numbers)):
             return NUMBERS_BY_MARK[mark]
         raise self._ambiguous(column)
 
@@ -324,7 +367,7 @@ class _Typist:
 def _as_key_number(numbers: Reading | None) -> Reading:
     """The table has decided, so 007 is 7 here, and the database refuses what is no number."""
 
-    def read(cell: str) -> Value:
+    def reading(cell: str) -> Value:
         return (numbers and numbers(cell)) or {"N": cell.strip()}
 
-    return read
+    return reading

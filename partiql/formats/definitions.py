@@ -1,13 +1,15 @@
 """Reads a table's definition from create-table input, describe-table output or a template."""
 
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
 
+from partiql.engine.values.model import Json
 from partiql.formats.errors import ContentError, shown
 from partiql.formats.files import Source
-from partiql.formats.model import Dataset, Json
+from partiql.formats.model import Dataset
 from partiql.formats.templates import Template, is_settled, lookup
 
 T = TypeVar("T")
@@ -47,14 +49,21 @@ class _Table(Struct, omit_defaults=True):
     LocalSecondaryIndexes: list[_Index] = []
 
 
-def tables_in(source: Source, document: Any) -> list[Dataset]:
-    """The tables that a document defines; none if it is not that kind of document."""
-    source.line = 0
+def description_in(document: Any) -> Json | None:
+    """The table of create-table input or of describe-table output."""
     match document:
         case {"Table": {"KeySchema": _} as table} | {"TableDescription": {"KeySchema": _} as table}:
-            return [table_from(source, table)]
+            return dict(table)
         case {"KeySchema": list(), "AttributeDefinitions": list()}:
-            return [table_from(source, document)]
+            return dict(document)
+    return None
+
+
+def tables_in(source: Source, document: Any, parameters: Mapping[str, str]) -> list[Dataset]:
+    """The tables that a document defines; none if it is not that kind of document."""
+    source.line = 0
+    if description := description_in(document):
+        return [table_from(source, description)]
     template = Template(document)
     tables = []
     for name, resource in template.resources().items():
@@ -70,6 +79,7 @@ def tables_in(source: Source, document: Any) -> list[Dataset]:
 
 
 def table_from(source: Source, description: Json) -> Dataset:
+    source.line = 0
     given = {name: value for name, value in description.items() if value is not None}
     request = msgspec.to_builtins(shaped(given, _Table))
     if not is_settled(request):

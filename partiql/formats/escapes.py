@@ -16,6 +16,16 @@ def escape_controls(text: str) -> str:
     return _CONTROL.sub(lambda control: f"\\u{ord(control[0]):04x}", text)
 
 
+def escape_json(encoded: bytes) -> str:
+    """`escape_controls` for JSON, whose encoder has spelt the controls below the space."""
+    text = encoded.decode()
+    # Looking for a byte is far quicker than looking at each character. Each of the other controls
+    # starts with one of these in UTF-8.
+    if any(start in encoded for start in (0x7F, 0xC2, 0xD8, 0xE2)):
+        return escape_controls(text)
+    return text
+
+
 def guard_formula(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run."""
     return "'" + text if _needs_guard(text) else text

@@ -7,57 +7,80 @@ import secrets
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
-from partiql.engine.errors import ResourceNotFoundException, ValidationException
+from partiql.engine.errors import (
+    AccessDeniedException,
+)
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.values.model import Item
-from partiql.formats.errors import TransferError, counted, listed, shown
+from partiql.formats.errors import TransferError, listed, shown
 from partiql.formats.escapes import escape_controls
 from partiql.formats.files import refuse_database
-from partiql.formats.model import Database
-from partiql.formats.writers import WRITERS
+from partiql.formats.model import Database, has_table
+from partiql.formats.writers import WRITERS, Style, TypeLost
 from partiql.grammar.printer import value_to_sql
 from partiql.grammar.tokens import quote_name
 
 STDOUT = ("-", "/dev/stdout")
 """Replacing what /dev/stdout points to would empty a file that the caller appends to."""
 
-FORMATS_BY_SUFFIX = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv"}
+FORMATS = (*WRITERS, "parquet")
+FORMATS_BY_SUFFIX = {f".{name}": name for name in FORMATS if name != "dynamodb-json"}
+FORMATS_BY_SUFFIX[".ndjson"] = "jsonl"
 
 
-def export_table(db: Database, table: str, file: str, format: str | None) -> str:
-    """Write the table to a file, or to stdout for `-`. Returns a summary."""
+def export_table(db: Database, table: str, file: str, format: str, style: Style) -> int:
+    """Write the table to a file, or to stdout for `-`. Returns the number of items."""
     path = Path(file)
-    format = format or format_by_name(file) or "dynamodb-json"
-    key_names = find_table(db, table).primary.key_names
-    to_stdout = file in STDOUT
-    if not to_stdout:
+    if file not in STDOUT:
         refuse_database(path, db.location)
     try:
-        with nullcontext(sys.stdout) if to_stdout else _text_file(path) as out:
-            count = WRITERS[format](all_items(db, table), out, key_names, True)
-            out.flush()
+        with db.snapshot() as frozen:
+            key_names = find_table(frozen, table).primary.key_names
+            items = all_items(frozen, table)
+            if format == "parquet":
+                return _write_parquet(items, file, key_names)
+            with nullcontext(sys.stdout) if file in STDOUT else _text_file(path) as out:
+                count = WRITERS[format](items, out, key_names, True, style)
+                out.flush()
+                return count
+    except TypeLost as lost:
+        raise TransferError(
+            f"plain JSON would turn {lost} in the attribute {shown(lost.attribute or '')}; give "
+            f"--format dynamodb-json to keep every type, or --format {format} to accept that"
+        ) from None
     except BrokenPipeError:
         raise
     except OSError as error:
         raise TransferError(f"cannot write {file}: {error.strerror or error}") from None
-    return f"Exported {counted(count, 'item')} to {'stdout' if to_stdout else file} as {format}."
+
+
+def _write_parquet(items: Iterator[Item], file: str, key_names: Sequence[str]) -> int:
+    from partiql.formats import parquet
+
+    if file in STDOUT and sys.stdout.isatty():
+        raise TransferError("Parquet is not for a terminal; name a file")
+    # Parquet compresses its own pages, and its readers do not gunzip.
+    with nullcontext(sys.stdout.buffer) if file in STDOUT else _binary_file(Path(file)) as out:
+        return parquet.write(items, out, key_names)
 
 
 def find_table(db: Database, name: str) -> Table:
-    try:
+    if has_table(db, name):
         return db.schema(name)
-    except (ResourceNotFoundException, ValidationException):
+    message = f"there is no table {shown(name)}"
+    with suppress(AccessDeniedException):
         names = db.table_names()
-        others = f"the tables are {listed(names)}" if names else "the database has no tables"
-        raise TransferError(f"there is no table {shown(name)}; {others}") from None
+        message += f"; the tables are {listed(names)}" if names else "; the database has no tables"
+    raise TransferError(message)
 
 
 def all_items(db: Database, table: str) -> Iterator[Item]:
-    return db.sql(f"SELECT * FROM {quote_name(table)}").items()
+    items: Iterator[Item] = db.sql(f"SELECT * FROM {quote_name(table)}").items()
+    return items
 
 
 def format_by_name(file: str) -> str | None:
@@ -66,12 +89,15 @@ def format_by_name(file: str) -> str | None:
 
 @contextmanager
 def _text_file(path: Path) -> Iterator[TextIO]:
-    # A device or a pipe has nothing to lose, and must not be replaced by a file.
-    is_stream = path.exists() and not path.is_file()
-    with path.open("wb") if is_stream else _replacing(path) as file:
+    with _binary_file(path) as file:
         packed = gzip.GzipFile("", "wb", 6, file) if path.suffix.lower() == ".gz" else file
         with io.TextIOWrapper(packed, "utf-8", newline="") as text:
             yield text
+
+
+def _binary_file(path: Path) -> AbstractContextManager[BinaryIO]:
+    # A device or a pipe has nothing to lose, and must not be replaced by a file.
+    return path.open("wb") if path.exists() and not path.is_file() else _replacing(path)
 
 
 @contextmanager
@@ -98,13 +124,14 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
 
 def dump(db: Database, out: TextIO, tables: Sequence[str] = ()) -> None:
     """Dump these tables, or all. The script is one transaction, so half a dump loads nothing."""
-    schemas = [find_table(db, name) for name in dict.fromkeys(tables or db.table_names())]
     is_terminal = out.isatty()
-    out.write("BEGIN;\n")
-    for table in schemas:
-        for statement in _statements(db, table):
-            out.write(f"{escape_controls(statement) if is_terminal else statement};\n")
-    out.write("COMMIT;\n")
+    with db.snapshot() as frozen:
+        schemas = [find_table(frozen, n) for n in dict.fromkeys(tables or frozen.table_names())]
+        out.write("BEGIN;\n")
+        for table in schemas:
+            for statement in _statements(frozen, table):
+                out.write(f"{escape_controls(statement) if is_terminal else statement};\n")
+        out.write("COMMIT;\n")
 
 
 def create_statement(db: Database, table: Table) -> str:

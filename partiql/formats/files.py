@@ -21,6 +21,7 @@ _MAX_RECORD_VALUES = 500_000
 _GZIP_MAGIC = b"\x1f\x8b"
 _MAX_GZIP_RATIO = 500
 _UNCHECKED_BYTES = 4 << 20
+_LOOK_AHEAD_BYTES = 32 << 20
 _BUFFER_BYTES = 1 << 16
 _MAX_MESSAGE = 500
 
@@ -63,18 +64,34 @@ class Source:
         self.progress = progress
         self.line = 0
         """Where the record in hand starts, or the fault is; 0 for the file as a whole."""
+        self.unit = "line"
+        """What `line` counts."""
         self._is_measured = False
 
+    @property
+    def is_utf8(self) -> bool:
+        return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
+
     @contextmanager
-    def text(self) -> Iterator[TextIO]:
-        """The content from the start, with line ends as they are."""
-        is_utf8 = codecs.lookup(self.encoding).name == "utf-8"
+    def content(self) -> Iterator["io.BufferedReader[Any]"]:
+        """The bytes from the start, gunzipped and without a byte order mark."""
         with self.path.open("rb") as file:
             if not self._is_measured:
-                _Unpacked(self, file).refuse_bomb()
+                _Unpacked(self, file).look_ahead()
                 self._is_measured = True
             content = io.BufferedReader(_Unpacked(self, file), _BUFFER_BYTES)
-            yield io.TextIOWrapper(content, "utf-8-sig" if is_utf8 else self.encoding, newline="")
+            mark = "\ufeff".encode("utf-8" if self.is_utf8 else self.encoding, "ignore")
+            if content.peek().startswith(mark):
+                content.read(len(mark))
+            yield content
+
+    @contextmanager
+    def text(self, line: int = 1) -> Iterator[TextIO]:
+        """The text, with line ends as they are. Only UTF-8 can start at a later line."""
+        with self.content() as content:
+            for _ in range(line - 1):
+                content.readline()
+            yield io.TextIOWrapper(content, self.encoding, newline="")
 
     def lines(self) -> Iterator[str]:
         """Each line, cut off if it is longer than any record may be."""
@@ -109,7 +126,7 @@ class Source:
     def _fault(self, message: str, line: int = 0, attribute: str | None = None) -> TransferError:
         place = self.name
         if line:
-            place += f", line {line}"
+            place += f", {self.unit} {line}"
         if attribute is not None:
             place += f", attribute {shown(attribute)}"
         if len(message) > _MAX_MESSAGE:
@@ -129,20 +146,22 @@ class _Unpacked(io.RawIOBase):
         file.seek(0)
         self._content = gzip.GzipFile(fileobj=file) if self._is_gzip else file
 
-    def refuse_bomb(self) -> None:
-        """Unpacking is far quicker than parsing, so it pays to do it once for this alone."""
-        while self._is_gzip and self.read(_BUFFER_BYTES):
-            if self._content.tell() > max(_UNCHECKED_BYTES, self._file.tell() * _MAX_GZIP_RATIO):
-                raise ContentError(
-                    f"it unpacks to over {_MAX_GZIP_RATIO} times its size; if you trust it, "
-                    "gunzip it first"
-                )
+    def look_ahead(self) -> None:
+        """Unpacking is far quicker than parsing, so this finds most gzip bombs at once."""
+        while self._is_gzip and self._content.tell() < _LOOK_AHEAD_BYTES:
+            if not self.read(_BUFFER_BYTES):
+                return
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         data = self._content.read(len(buffer))
+        if self._content.tell() > max(_UNCHECKED_BYTES, self._file.tell() * _MAX_GZIP_RATIO):
+            raise ContentError(
+                f"it unpacks to over {_MAX_GZIP_RATIO} times its size; if you trust it, "
+                "gunzip it first"
+            )
         buffer[: len(data)] = data
         self._source.progress(self._source.name, self._file.tell(), self._size)
         return len(data)
@@ -176,3 +195,12 @@ def _is_database(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return file.read(len(_HEADER)) == _HEADER
+
+
+@contextmanager
+def reading() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        name = error.filename or "the input"
+        raise TransferError(f"cannot read {name}: {error.strerror}") from None

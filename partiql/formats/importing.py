@@ -2,7 +2,7 @@
 
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,18 +14,26 @@ from partiql.engine.errors import (
     DuplicateItemException,
     DynamoDBError,
     Reason,
-    SerializationException,
     ValidationException,
 )
-from partiql.engine.values.model import Item
-from partiql.engine.values.validation import check_item
+from partiql.engine.values.model import Item, Json
 from partiql.formats.copying import Copy, layout
 from partiql.formats.definitions import Attribute, key_definition
-from partiql.formats.errors import ContentError, TransferError, counted, listed, shown
+from partiql.formats.errors import ContentError, TransferError, listed, shown
 from partiql.formats.exporting import create_statement
-from partiql.formats.files import Progress, Source, no_progress, refuse_database
-from partiql.formats.model import Confirm, Connect, Database, Dataset, Json, Keys, Options
-from partiql.formats.readers import is_export, read_export, read_file
+from partiql.formats.files import Progress, Source, no_progress, reading, refuse_database
+from partiql.formats.model import (
+    Batch,
+    Confirm,
+    Connect,
+    Database,
+    Dataset,
+    Json,
+    Keys,
+    Options,
+    has_table,
+)
+from partiql.formats.readers import read_file, read_path
 from partiql.grammar.printer import value_to_sql
 
 Tables = dict[str, list[Dataset]]
@@ -54,11 +62,8 @@ def import_files(
 ) -> list[Imported]:
     """Import every file or, locally, none."""
     with ExitStack() as cleanup:
-        try:
+        with reading():
             files = [_read(db, name, options, progress, cleanup) for name in names]
-        except OSError as error:
-            name = error.filename or "the input"
-            raise TransferError(f"cannot read {name}: {error.strerror}") from None
         destinations = [pair for datasets in files for pair in _name_tables(datasets, options)]
         if db.is_remote:
             return _load(db, destinations, partial(_load_remote, db, options, connect, confirm))
@@ -74,16 +79,14 @@ def _read(
         return Source(path, name or str(path), options.encoding, progress)
 
     path = Path(name)
-    if name != "-" and is_export(path):
-        return read_export(path, source_of, partial(read_file, options=options))
-    if name == "-" or (path.exists() and not path.is_file()):
+    if name == "-" or (path.exists() and not (path.is_file() or path.is_dir())):
         # Readers make several passes, which a pipe does not allow.
         copy = Path(cleanup.enter_context(TemporaryDirectory()), "stdin")
         pipe = sys.stdin.buffer if name == "-" else cleanup.enter_context(path.open("rb"))
         with copy.open("wb") as out:
             shutil.copyfileobj(pipe, out)
         return read_file(source_of(copy, "<stdin>" if name == "-" else name), options)
-    return read_file(source_of(path), options)
+    return read_path(path, options, source_of)
 
 
 def _name_tables(datasets: list[Dataset], options: Options) -> list[tuple[str | None, Dataset]]:
@@ -115,19 +118,18 @@ def _load(
     destinations: list[tuple[str | None, Dataset]],
     load: Callable[[Tables], dict[str, int]],
 ) -> list[Imported]:
-    existing = set(db.table_names())
     defined = {table for table, dataset in destinations if table and dataset.definition}
     by_table: Tables = {}
     for table, dataset in destinations:
-        table = table or _default_table(dataset.source, existing, defined)
+        table = table or _default_table(db, dataset.source, defined)
         by_table.setdefault(table, []).append(dataset)
-
+    existing = {table for table in by_table if has_table(db, table)}
     return [
         Imported(
             table,
             count,
             table not in existing,
-            any(dataset.items for dataset in by_table[table]),
+            any(dataset.batches for dataset in by_table[table]),
             [f"In {d.source.name}, {'; '.join(d.notes)}." for d in by_table[table] if d.notes],
         )
         for table, count in load(by_table).items()
@@ -142,7 +144,7 @@ def _load_remote(
     db: Database, options: Options, connect: Connect, confirm: Confirm, tables: Tables
 ) -> dict[str, int]:
     """Nothing can be taken back there, so all goes to a file first, which finds every fault."""
-    existing, counts = set(db.table_names()), {}
+    existing, counts = {table for table in tables if has_table(db, table)}, {}
     with TemporaryDirectory() as folder, connect(Path(folder, "staged.db")) as staged:
         with staged.transaction():
             for table, datasets in tables.items():
@@ -153,18 +155,18 @@ def _load_remote(
         copy = Copy(staged, db, list(tables), options.replace, confirm)
         for table, datasets in tables.items():
             # A copy brings keys and indexes; a definition has capacity, a stream and more.
-            bare = [replace(d, items=None, promised_items=None) for d in datasets if d.definition]
+            bare = [replace(d, batches=None, promised_items=None) for d in datasets if d.definition]
             if bare:
                 Loader(db, table, options, connect).load(bare)
         copy.run()
     return counts
 
 
-def _default_table(source: Source, existing: set[str], defined: set[str]) -> str:
+def _default_table(db: Database, source: Source, defined: set[str]) -> str:
     """The table named like the file or, if there is none, the one that came with the file."""
     path = source.path
     stem = Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
-    return next(iter(defined)) if len(defined) == 1 and stem not in existing else stem
+    return next(iter(defined)) if len(defined) == 1 and not has_table(db, stem) else stem
 
 
 _ON_DEMAND = {"BillingMode": "PAY_PER_REQUEST"}
@@ -188,9 +190,8 @@ class Loader:
         self._original = original or db
         self._table = table
         self._options = options
-        self._exists = table in db.table_names()
+        self._exists = has_table(db, table)
         self._is_new = not self._exists
-        self._last: Item | None = None
 
     def load(self, datasets: list[Dataset]) -> int:
         for dataset in datasets:
@@ -200,14 +201,7 @@ class Loader:
         total = 0
         for dataset in datasets:
             with dataset.source.blamed():
-                loaded = self._put(dataset)
-                if dataset.promised_items not in (None, loaded):
-                    dataset.source.line = 0
-                    raise ContentError(
-                        f"it has {counted(loaded, 'item')}, but the manifest says "
-                        f"{dataset.promised_items:,}"
-                    )
-            total += loaded
+                total += self._put(dataset)
         if not self._exists:
             with datasets[0].source.blamed():
                 raise ContentError(
@@ -244,32 +238,36 @@ class Loader:
             )
 
     def _put(self, dataset: Dataset) -> int:
-        if dataset.items is None:
+        if dataset.batches is None:
             return 0
         keys = self._keys()
-        items = iter(dataset.items(keys))
+        batches = dataset.read(keys)
         if not self._exists:
-            first = next(items, None)
+            first = next(batches, None)
             if first is None and len(keys.types) < len(keys.primary):
                 return 0
-            key = [_key_attribute(name, keys, first or {}) for name in keys.primary]
-            line, dataset.source.line = dataset.source.line, 0
+            item, dataset.source.line = (first.checked[0][0], first.lines[0]) if first else ({}, 0)
+            key = [_key_attribute(name, keys, item) for name in keys.primary]
+            dataset.source.line = 0
             self._define(key_definition(key) | _ON_DEMAND)
-            dataset.source.line = line
-            items = chain([] if first is None else [first], items)
-        self._last = None
-        try:
-            return self._db.load(self._table, self._watched(items), self._options.replace)
-        except DuplicateItemException:
-            raise self._duplicate(self._last or {}, keys) from None
-        except (ValidationException, SerializationException) as error:
-            if self._last is None:
-                raise
-            raise _explained(error, self._last, self._keys()) from None
+            batches = chain([first] if first else [], batches)
+        return sum(self._put_batch(batch, dataset.source) for batch in batches)
 
-    def _watched(self, items: Iterable[Item]) -> Iterator[Item]:
-        for self._last in items:
-            yield self._last
+    def _put_batch(self, batch: Batch, source: Source) -> int:
+        position = 0
+
+        def items() -> Iterator[Item]:
+            nonlocal position
+            for position, (item, _) in enumerate(batch.checked):  # noqa: B007
+                yield item
+
+        try:
+            return self._db.load(self._table, items(), self._options.replace)
+        except (DuplicateItemException, ValidationException) as error:
+            item, source.line = batch.checked[position][0], batch.lines[position]
+            if isinstance(error, DuplicateItemException):
+                raise self._duplicate(item, self._keys()) from None
+            raise _explained(error, item, self._keys()) from None
 
     def _keys(self) -> Keys:
         asked = self._options.key
@@ -328,15 +326,10 @@ def _missing_key(name: str, item: Item) -> ContentError:
 
 
 def _explained(error: DynamoDBError, item: Item, keys: Keys) -> ContentError:
-    """DynamoDB's messages seldom name the attribute, so find the one that is refused alone."""
+    """DynamoDB's messages seldom name the attribute, so find the key that is at fault."""
     for name in keys.primary:
         if name not in item:
             return _missing_key(name, item)
-    for name, value in item.items():
-        try:
-            check_item({name: value})
-        except DynamoDBError as refusal:
-            return ContentError(refusal.message, name)
     mistyped = (
         name for name, kind in keys.types.items() if name in item and not item[name].get(kind)
     )

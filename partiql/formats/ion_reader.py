@@ -6,9 +6,10 @@ from typing import Any
 
 from partiql.engine.values.model import Item, Value
 from partiql.engine.values.plain import from_python
+from partiql.engine.values.validation import check_item
 from partiql.formats.errors import ContentError, TransferError, shown
 from partiql.formats.files import RecordMeter, Source
-from partiql.formats.model import Dataset, Options
+from partiql.formats.model import Dataset, Options, batched
 from partiql.formats.records import INCREMENTAL, converted, starts_ion_record
 
 try:
@@ -24,11 +25,11 @@ _has_endless_number = re.compile(r"\b[0-9]\w{300}").search
 _SETS = {f"$dynamodb_{tag}S": tag for tag in "SNB"}
 
 
-def read_ion(source: Source, options: Options) -> list[Dataset]:
+def read(source: Source, options: Options) -> list[Dataset]:
     first: Any = next(_records(source), None)
     if _is_struct(first) and _is_struct(change := first.get("Record")) and "Keys" in change:
         raise ContentError(INCREMENTAL)
-    return [Dataset(source, lambda keys: map(_item, _records(source)))]
+    return [Dataset(source, lambda keys: batched(source, map(_item, _records(source)), check_item))]
 
 
 def _records(source: Source) -> Iterator[Any]:

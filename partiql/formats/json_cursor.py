@@ -16,6 +16,10 @@ from partiql.formats.files import MAX_RECORD_CHARACTERS, RecordMeter, Source
 Step = str | int | EllipsisType
 """A member's name, an element's position, or `...` for each of them."""
 
+BUFFER_TYPE = "Buffer"
+"""Node writes binary as `{"type": "Buffer", "data": [104, 105]}`."""
+
+_BYTES = frozenset(range(256))
 _CHUNK = 1 << 16
 _MEMBERS_SEEN = 20
 _LONGEST_TOKEN_TAIL = 16
@@ -23,12 +27,16 @@ _LONGEST_TOKEN_TAIL = 16
 _next_token = re.compile(r"[^ \t\r\n]").search
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any] | bytes:
     members = dict(pairs)
     if len(members) < len(pairs):
         for name, value in pairs:
             if value is not members[name] and repr(value) != repr(members[name]):
                 raise ContentError("it appears twice in one object, with different values", name)
+    if members.get("type") == BUFFER_TYPE and members.keys() == {"type", "data"}:
+        data = members["data"]
+        if isinstance(data, list) and all(type(n) is Decimal and n in _BYTES for n in data):
+            return bytes(map(int, data))
     return members
 
 
@@ -38,20 +46,20 @@ DECODER = json.JSONDecoder(
 
 
 @contextmanager
-def open_json(source: Source) -> Iterator["Cursor"]:
-    with source.text() as text:
-        yield Cursor(text, source)
+def open_json(source: Source, line: int = 1) -> Iterator["Cursor"]:
+    with source.text(line) as text:
+        yield Cursor(text, source, line)
 
 
 class Cursor:
     """Steps through the outer arrays and objects; `json` decodes what is inside them."""
 
-    def __init__(self, text: TextIO, source: Source) -> None:
+    def __init__(self, text: TextIO, source: Source, line: int) -> None:
         self._text = text
         self._source = source
         self._buffer = ""
         self._at = 0
-        self._line = 1
+        self._line = line
         self._line_at = 0
 
     def peek(self) -> str:

@@ -1,6 +1,8 @@
 """Tells what a JSON file holds, and finds the records in it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -8,16 +10,26 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from partiql.engine.values.model import Item, Value
-from partiql.formats.definitions import Attribute, key_definition, shaped, table_from, tables_in
+from partiql.engine.values.model import Item, Json, Value
+from partiql.engine.values.plain import from_python
+from partiql.engine.values.validation import check_item
+from partiql.formats.definitions import (
+    Attribute,
+    description_in,
+    key_definition,
+    shaped,
+    table_from,
+    tables_in,
+)
 from partiql.formats.errors import ContentError, shown
 from partiql.formats.files import RecordTooLong, Source
 from partiql.formats.json_cursor import Cursor, Step, open_json
-from partiql.formats.model import Dataset, Json, Keys, Options
+from partiql.formats.json_lines import read_lines
+from partiql.formats.model import Batch, Dataset, Keys, Options, batched
 from partiql.formats.records import (
     RESPONSE_MEMBERS,
+    choose_check,
     converted,
-    items_from,
     refuse_other_than_items,
     typed_value,
     unwrapped,
@@ -30,18 +42,20 @@ _PAGE_MEMBERS = {"Items", "Count", "ScannedCount", "LastEvaluatedKey", "NextToke
 _PAGE_MEMBERS |= RESPONSE_MEMBERS
 
 
-def read_json(source: Source, options: Options) -> list[Dataset]:
-    def dataset(find: Finder, table: str | None = None) -> Dataset:
-        typed = options.format == "dynamodb-json"
-        return Dataset(source, lambda keys: items_from(_records(source, find), keys, typed), table)
+def read(source: Source, options: Options) -> list[Dataset]:
+    def dataset(find: Finder | None, table: str | None = None) -> Dataset:
+        return Dataset(source, partial(_batches, source, options, find), table)
+
+    def defined(description: Json, find: Finder) -> Dataset:
+        return replace(table_from(source, description), batches=dataset(find).batches)
 
     if options.format == "jsonl":
-        return [dataset(Cursor.elements)]
+        return [dataset(None)]
     first, is_alone = _first_value(source)
     match first:
         case [record, *_]:
             refuse_other_than_items(record)
-        case {"Items": list()} if first.keys() <= _PAGE_MEMBERS:
+        case dict() if _is_page(first):
             return [dataset(_page)]
         case {"RequestItems": dict(requests)} if _is_batch(requests):
             names = _table_names(source, "RequestItems")
@@ -50,11 +64,46 @@ def read_json(source: Source, options: Options) -> list[Dataset]:
             return [dataset(_at([name, ...]), name) for name in _table_names(source)]
         case dict() if is_alone and is_model(first):
             return tables_in_model(source, first)
-        case dict() if is_alone and (tables := tables_in(source, first)):
+        case {"Items": list()} if description := description_in(first):
+            return [defined(description, _at(["Items", ...]))]
+        case dict() if is_alone and (tables := tables_in(source, first, options.parameters)):
             return tables
+        case dict() if (description := description_in(first)) and (find := _rest(source)):
+            return [defined(description, find)]
         case _:
             refuse_other_than_items(first)
-    return [dataset(Cursor.elements)]
+    return [dataset(None)]
+
+
+def _batches(source: Source, options: Options, find: Finder | None, keys: Keys) -> Iterator[Batch]:
+    """Without `find`, the file is a run of records or of arrays of them."""
+    with closing(_records(source, find or Cursor.elements)) as records:
+        first: Json = next((record for record in records if unwrapped(record)), {})
+    check = choose_check(unwrapped(first), keys, options.format == "dynamodb-json")
+    line: int | None = 1
+    if find is None:
+        is_wrapped = unwrapped(first) is not first
+        line = yield from read_lines(source, options.attributes, is_wrapped, check)
+    if line is not None:
+        records = _records(source, find or Cursor.elements, line)
+        yield from batched(source, map(unwrapped, records), check)
+
+
+def _rest(source: Source) -> Finder | None:
+    """Finds the items after a definition. If another follows, they are items themselves."""
+    with open_json(source) as cursor:
+        cursor.skip()
+        second = cursor.beginning(depth=3) if cursor.peek() == "{" else None
+    if second and (second.keys() <= {"Table", "TableDescription"} or "KeySchema" in second):
+        return None
+    find = _page if second and _is_page(second) else Cursor.elements
+
+    def after_definition(cursor: Cursor) -> Iterator[Any]:
+        cursor.skip()
+        while cursor.peek():
+            yield from find(cursor)
+
+    return after_definition
 
 
 def _first_value(source: Source) -> tuple[Any, bool]:
@@ -71,14 +120,18 @@ def _first_value(source: Source) -> tuple[Any, bool]:
             return cursor.beginning(), False
 
 
-def _records(source: Source, find: Finder) -> Iterator[Any]:
-    with open_json(source) as cursor:
+def _records(source: Source, find: Finder, line: int = 1) -> Generator[Any, None, None]:
+    with open_json(source, line) as cursor:
         while cursor.peek():
             yield from find(cursor)
 
 
 def _at(path: list[Step]) -> Finder:
     return lambda cursor: cursor.values_at(path)
+
+
+def _is_page(value: Json) -> bool:
+    return isinstance(value.get("Items"), list) and value.keys() <= _PAGE_MEMBERS
 
 
 def _page(cursor: Cursor) -> Iterator[Any]:
@@ -153,7 +206,7 @@ def tables_in_model(source: Source, model: Json) -> list[Dataset]:
     datasets = []
     for position, table in enumerate(shaped(model["DataModel"], list[_Table])):
         datasets.append(table_from(source, _description(table)))
-        datasets[-1].items = partial(_model_items, source, position)
+        datasets[-1].batches = partial(_model_batches, source, position)
     return datasets
 
 
@@ -181,7 +234,11 @@ def _description(table: _Table) -> Json:
     }
 
 
-def _model_items(source: Source, position: int, keys: Keys) -> Iterator[Item]:
+def _model_batches(source: Source, position: int, keys: Keys) -> Iterator[Batch]:
+    return batched(source, _model_items(source, position), check_item)
+
+
+def _model_items(source: Source, position: int) -> Iterator[Item]:
     """An item that several facets show is given once."""
     seen = set()
     for record in _model_records(source, position):
@@ -192,14 +249,25 @@ def _model_items(source: Source, position: int, keys: Keys) -> Iterator[Item]:
 
 
 def _model_value(value: Any) -> Value:
-    """Workbench saves a map that was typed in with its type as `{"M": {"M": {...}}}`."""
+    """Workbench saves a map or a list as it was typed in: with types, without, or with its own."""
     try:
         return typed_value(value)
     except ContentError:
         match value:
-            case {"M": {"M": dict()} as inner} | {"L": {"L": list()} as inner}:
-                return typed_value(inner)
+            case {"M": {"M": dict()} as inner} | {"L": {"L": list()} as inner} if len(inner) == 1:
+                return _model_value(inner)
+            case {"M": dict(members)} if len(value) == 1:
+                return {"M": {name: _model_member(member) for name, member in members.items()}}
+            case {"L": list(elements)} if len(value) == 1:
+                return {"L": list(map(_model_member, elements))}
         raise
+
+
+def _model_member(value: Any) -> Value:
+    try:
+        return _model_value(value)
+    except ContentError:
+        return from_python(value)
 
 
 def _model_records(source: Source, position: int) -> Iterator[Any]:

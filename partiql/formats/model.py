@@ -1,20 +1,26 @@
 """What readers, imports and exports pass to each other."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from partiql.engine.errors import DynamoDBError, ResourceNotFoundException, ValidationException
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import Item, Json, Value
-from partiql.formats.errors import TransferError
+from partiql.formats.errors import ContentError, TransferError, counted
 from partiql.formats.files import Source
 
-__all__ = ["Confirm", "Connect", "Database", "Dataset", "Item", "Json", "Keys", "Options", "Value"]
+__all__ = ["Item", "Value"]  # For the shell, which does not import the engine.
 
+_BATCH_ITEMS = 256
+_BATCH_BYTES = 1 << 20
 _typed_name = re.compile(r"(.+?)(?::([SNB]))?", re.DOTALL).fullmatch
+
+Check = Callable[[Any], tuple[Item, int]]
+"""Makes a canonical item of a record and measures it, as `check_item` does."""
 
 Confirm = Callable[[str], None]
 """Puts a question to the user, and raises unless the answer is yes."""
@@ -38,6 +44,8 @@ class Database(Protocol):
 
     def load(self, table: str, items: Iterable[Item], replace: bool = ...) -> int: ...
 
+    def snapshot(self) -> AbstractContextManager["Database"]: ...
+
     def transaction(self) -> AbstractContextManager[Any]: ...
 
 
@@ -57,6 +65,12 @@ class Options:
     replace: bool = False
     decimal: str | None = None
     text_columns: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    """The headings of a CSV file that has none."""
+    quotes: str | None = None
+    """`enclose` or `literal`: whether quotes in CSV enclose cells, or are part of their text."""
+    attributes: frozenset[str] | None = None
+    """What a query will look at; None for all. A reader may give more."""
     parameters: Mapping[str, str] = field(default_factory=dict)
     """Values for a template's parameters and variables."""
 
@@ -74,11 +88,28 @@ def parse_key(given: str | Sequence[str]) -> dict[str, str | None]:
 class Keys:
     """What a reader may need to know of the table that its items go to."""
 
-    primary: tuple[str, ...]
-    types: Mapping[str, str]
+    primary: tuple[str, ...] = ()
+    """Empty for a query of the file, which needs no key."""
+    types: Mapping[str, str] = field(default_factory=dict)
     """The types that are settled, for the keys of indexes too."""
     attributes: Callable[[], Iterable[str]] = tuple
     """Reads the attribute names of some of the table's items."""
+
+
+def has_table(db: Database, name: str) -> bool:
+    """Asked without ListTables, which a role on AWS often lacks."""
+    try:
+        db.schema(name)
+    except (ResourceNotFoundException, ValidationException):
+        return False
+    return True
+
+
+class Batch(NamedTuple):
+    checked: list[tuple[Item, int]]
+    """Canonical items with their sizes."""
+    lines: Sequence[int]
+    """The line on which each starts."""
 
 
 @dataclass
@@ -86,8 +117,7 @@ class Dataset:
     """What a file holds for one table: a definition, items or both."""
 
     source: Source
-    items: Callable[[Keys], Iterable[Item]] | None = None
-    """Reads the items, keeping `source.line` on the one in hand."""
+    batches: Callable[[Keys], Iterable[Batch]] | None = None
     table: str | None = None
     """The name that the file gives the table."""
     definition: Json | None = None
@@ -98,3 +128,51 @@ class Dataset:
     promised_items: int | None = None
     notes: list[str] = field(default_factory=list)
     """Choices of the reader that the user should hear of."""
+
+    def read(self, keys: Keys) -> Iterator[Batch]:
+        """The items, in batches that are not empty. Call it inside `source.blamed()`."""
+        count = 0
+        for batch in self.batches(keys) if self.batches else ():
+            if batch.checked:
+                count += len(batch.checked)
+                yield batch
+        if self.promised_items not in (None, count):
+            self.source.line = 0
+            raise ContentError(
+                f"it has {counted(count, 'item')}, but the manifest says {self.promised_items:,}"
+            )
+
+
+def batched(source: Source, records: Iterable[Json], check: Check) -> Iterator[Batch]:
+    """Check the records of a reader that keeps `source.line` on the one in hand."""
+    checked, lines, size = [], [], 0
+    for record in records:
+        checked.append(check_record(record, check))
+        lines.append(source.line)
+        size += checked[-1][1]
+        if len(checked) == _BATCH_ITEMS or size > _BATCH_BYTES:
+            yield Batch(checked, lines)
+            checked, lines, size = [], [], 0
+    yield Batch(checked, lines)
+
+
+def check_batch(source: Source, records: list[Json], lines: Sequence[int], check: Check) -> Batch:
+    try:
+        return Batch(list(map(check, records)), lines)
+    except (ContentError, DynamoDBError, RecursionError):
+        for record, source.line in zip(records, lines, strict=True):
+            check_record(record, check)
+        raise
+
+
+def check_record(record: Json, check: Check) -> tuple[Item, int]:
+    """DynamoDB's messages seldom name the attribute, so find the one that is refused alone."""
+    try:
+        return check(record)
+    except (ContentError, DynamoDBError):
+        for name, value in record.items():
+            try:
+                check({name: value})
+            except (ContentError, DynamoDBError) as error:
+                raise ContentError(str(error), name) from None
+        raise

@@ -1,22 +1,36 @@
-"""Chooses the reader for a file by its content, and finds the files of an export's folder."""
+"""Finds what a path holds: chooses a file's reader by its content, and lists a folder's files."""
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from decimal import Decimal
+from importlib import import_module
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from partiql.formats.csv_reader import read_csv
 from partiql.formats.errors import ContentError, TransferError, shown
 from partiql.formats.files import Source
 from partiql.formats.json_cursor import open_json
-from partiql.formats.json_reader import read_json
 from partiql.formats.model import Dataset, Options
 from partiql.formats.records import INCREMENTAL, starts_ion_record
 from partiql.formats.templates import lookup
 
-Reader = Callable[[Source, Options], list[Dataset]]
+SourceOf = Callable[[Path], Source]
 
+READERS = {
+    "json": "json_reader",
+    "jsonl": "json_reader",
+    "dynamodb-json": "json_reader",
+    "csv": "csv_reader",
+    "tsv": "csv_reader",
+    "parquet": "parquet",
+    "ion": "ion_reader",
+    "yaml": "yaml_reader",
+}
+"""The module whose `read` takes each format. It is imported when needed, to start quickly."""
+
+_PARQUET_MAGIC = b"PAR1\x15"
+"""With the first byte of a page or a footer, so that no CSV heading matches."""
 _HEAD_CHARACTERS = 1 << 16
 _starts_json = re.compile(r'(?://.*\s+)*+(?:\{|\[\s*+(?:[-{\["\]0-9/]|\Z))|/\*').match
 _starts_yaml = re.compile(r"(?:#.*\s+)*+(?:---|[\w'\"]+:\s)").match
@@ -27,33 +41,43 @@ _defines_tables = re.compile(
 ).search
 
 
-def _read_ion(source: Source, options: Options) -> list[Dataset]:
-    from partiql.formats.ion_reader import read_ion
+_is_terraform = re.compile(r'^resource\s+"aws_dynamodb_table"', re.MULTILINE).search
+_TERRAFORM = (
+    "this is a Terraform file, which only Terraform can evaluate; run partiql serve, set "
+    'endpoints { dynamodb = "http://127.0.0.1:8000" } in the aws provider, and run terraform apply'
+)
 
-    return read_ion(source, options)
+_FILES = "manifest-files.json"
+_SUMMARY = "manifest-summary.json"
+_DUMP_SCHEMA = "schema.json"
+_MAX_ITEMS = 10**18
 
 
-def _read_yaml(source: Source, options: Options) -> list[Dataset]:
-    from partiql.formats.yaml_reader import read_yaml
+def read_path(path: Path, options: Options, source_of: SourceOf) -> list[Dataset]:
+    """What a file or a folder holds. Its items are not read yet."""
+    if is_manifest(path):
+        path = path.parent
+    if not path.is_dir():
+        return read_file(source_of(path), options)
+    if export := _export_folder(path):
+        return _read_export(export, options, source_of)
+    if schemas := sorted(path.glob(_DUMP_SCHEMA)) or sorted(path.glob(f"*/{_DUMP_SCHEMA}")):
+        return [each for schema in schemas for each in _read_dump(schema, options, source_of)]
+    raise TransferError(
+        f"{path} has no {_FILES} or {_DUMP_SCHEMA}, so it is no export to S3 and no dynamodump "
+        f"folder; name its files, as in {path / '*.json'}"
+    )
 
-    return read_yaml(source, options)
 
-
-READERS: dict[str, Reader] = {
-    "json": read_json,
-    "jsonl": read_json,
-    "dynamodb-json": read_json,
-    "csv": read_csv,
-    "tsv": read_csv,
-    "ion": _read_ion,
-    "yaml": _read_yaml,
-}
+def is_manifest(path: Path) -> bool:
+    return path.name in (_FILES, _SUMMARY) and path.exists()
 
 
 def read_file(source: Source, options: Options) -> list[Dataset]:
-    """What the file holds. Its items are not read yet."""
     with source.blamed():
-        return READERS[options.format or _detect(source)](source, options)
+        reader = import_module(f"partiql.formats.{READERS[options.format or _detect(source)]}")
+        datasets: list[Dataset] = reader.read(source, options)
+        return datasets
 
 
 def _detect(source: Source) -> str:
@@ -62,10 +86,17 @@ def _detect(source: Source) -> str:
         raise ContentError("this is a spreadsheet's own format; save the sheet as CSV")
     if suffix == ".sql":
         raise ContentError("this is a script; run it with .read, or with partiql DATABASE FILE")
+    if source.path.name.lower().endswith((".tf", ".tf.json", ".tfstate", ".tofu")):
+        raise ContentError(_TERRAFORM)
+    with source.content() as content:
+        if content.peek().startswith(_PARQUET_MAGIC):
+            return "parquet"
     with source.text() as text:
         head = text.read(_HEAD_CHARACTERS).lstrip()
     if head.startswith("```"):
         raise ContentError("it starts with a Markdown code fence; remove the lines with ```")
+    if _is_terraform(head):
+        raise ContentError(_TERRAFORM)
     if starts_ion_record(head):
         return "ion"
     if not head or _starts_json(head):
@@ -75,19 +106,8 @@ def _detect(source: Source) -> str:
     return "csv"
 
 
-_FILES = "manifest-files.json"
-_SUMMARY = "manifest-summary.json"
-_MAX_ITEMS = 10**18
-
-
-def is_export(path: Path) -> bool:
-    return path.is_dir() or (path.name in (_FILES, _SUMMARY) and path.exists())
-
-
-def read_export(
-    path: Path, source_of: Callable[[Path], Source], read: Callable[[Source], list[Dataset]]
-) -> list[Dataset]:
-    folder = _export_folder(path if path.is_dir() else path.parent)
+def _read_export(folder: Path, options: Options, source_of: SourceOf) -> list[Dataset]:
+    """An export to S3, whose manifest lists its data files."""
     table = _table_name(source_of(folder / _SUMMARY))
     manifest = source_of(folder / _FILES)
     with manifest.blamed(), open_json(manifest) as cursor:
@@ -96,13 +116,25 @@ def read_export(
             files.append(_data_file(folder, cursor.value()))
     datasets = []
     for file, count in files:
-        for dataset in read(source_of(file)):
+        for dataset in read_file(source_of(file), options):
             dataset.table, dataset.promised_items = table, count
             datasets.append(dataset)
     return datasets
 
 
-def _export_folder(folder: Path) -> Path:
+def _read_dump(schema: Path, options: Options, source_of: SourceOf) -> list[Dataset]:
+    """One table of dynamodump: its description, and a page of scan output in each data file."""
+    datasets = read_file(source_of(schema), options)
+    if len(datasets) != 1 or not datasets[0].definition:
+        raise TransferError(f"{schema} describes no table, so its folder is not dynamodump's")
+    for page in sorted(schema.parent.glob("data/*.json")):
+        datasets += [
+            replace(each, table=datasets[0].table) for each in read_file(source_of(page), options)
+        ]
+    return datasets
+
+
+def _export_folder(folder: Path) -> Path | None:
     """The export's own folder, given that or one that `aws s3 sync` left above it."""
     for above in ("", "*/", "AWSDynamoDB/*/"):
         if len(found := sorted(folder.glob(above + _FILES))) == 1:
@@ -111,9 +143,7 @@ def _export_folder(folder: Path) -> Path:
             raise TransferError(
                 f"{folder} holds several exports; name one, as in {found[0].parent}"
             )
-    raise TransferError(
-        f"{folder} has no {_FILES}, so it is no S3 export; name the files to import"
-    )
+    return None
 
 
 def _table_name(source: Source) -> str:

@@ -4,8 +4,8 @@ import re
 from decimal import Decimal
 from typing import Any
 
+from partiql.engine.values.model import Json
 from partiql.formats.errors import ContentError
-from partiql.formats.model import Json
 
 _MAX_WORK = 1_000_000
 _INNERMOST_VARIABLE = re.compile(r"\$\{([^${}]*+)\}")

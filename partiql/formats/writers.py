@@ -1,120 +1,197 @@
-"""Writes items as JSON, JSON lines, DynamoDB JSON lines or CSV.
+"""Writes items as JSON, JSON lines, DynamoDB JSON lines, CSV or TSV.
 
 The shell prints results with these too, so this module imports little.
 """
 
 import re
+from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
-from typing import IO, Any, TextIO
+from typing import IO, Any, NamedTuple, Protocol, TextIO
 
 import msgspec
 from msgspec import Raw
-from msgspec.json import encode
 
-from partiql.engine.values.model import Item, Value
-from partiql.formats.escapes import escape_controls, guard_formula
+from partiql.engine.values.model import NULL, Item, Value
+from partiql.formats.errors import ContentError
+from partiql.formats.escapes import escape_controls, escape_json, guard_formula
+
+TOTAL = r"(?:grand )?totals?:?"
+
+_SPOOL_BYTES = 8 << 20
+_BATCH_ROWS = 128
+# Any separator that a spreadsheet might split on.
+_has_syntax = re.compile(r'[",;|\t\r\n]').search
+_FIGURES = r"[-\u2212－(]?[\d.,．\s\u2019]++(?:e[-+]?\d++)?[-)]?"
+_may_be_misread = re.compile(
+    rf"\s*+(?:[\[{{]|(?:{_FIGURES}|true|false|null|{TOTAL})\s*+\Z)", re.IGNORECASE
+).match
+_BLANKS = (NULL, {"S": ""}, {"B": b""})
+_encode_lines = msgspec.json.Encoder().encode_lines
+
+
+class Style(NamedTuple):
+    header: bool = True
+    """CSV and TSV: whether the first row names the columns."""
+    formula_guard: bool = True
+    """CSV and TSV: whether text that a spreadsheet would run gets an apostrophe before it."""
+    keep_types: bool = False
+    """Plain JSON: raise TypeLost rather than write a set as a list, or binary as text."""
+
+
+class TypeLost(ContentError):
+    """A value that plain JSON has no type for."""
+
+
+class Writer(Protocol):
+    def __call__(
+        self,
+        items: Iterable[Item],
+        out: TextIO,
+        columns: Sequence[str],
+        open_columns: bool,
+        style: Style = ...,
+    ) -> int:
+        """Returns the number of items. `columns` come first; if open, the items bring more."""
+
+
+_USUAL = Style()
 
 
 def write_json(
-    items: Iterable[Item], out: TextIO, columns: Sequence[str], open_columns: bool
+    items: Iterable[Item],
+    out: TextIO,
+    columns: Sequence[str],
+    open_columns: bool,
+    style: Style = _USUAL,
 ) -> int:
     count = 0
-    for count, item in enumerate(items, 1):
-        out.write(("[\n  " if count == 1 else ",\n  ") + json_text(_plain_map(item, columns)))
+    for batch in batches(items):
+        lines = _json_lines(_plain_items(batch, columns, style.keep_types))
+        out.write((",\n  " if count else "[\n  ") + lines[:-1].replace("\n", ",\n  "))
+        count += len(batch)
     out.write("\n]\n" if count else "[]\n")
     return count
 
 
 def write_json_lines(
-    items: Iterable[Item], out: TextIO, columns: Sequence[str], open_columns: bool
+    items: Iterable[Item],
+    out: TextIO,
+    columns: Sequence[str],
+    open_columns: bool,
+    style: Style = _USUAL,
 ) -> int:
-    return write_lines((json_text(_plain_map(item, columns)) for item in items), out)
+    return _write(
+        items, out, lambda batch: _json_lines(_plain_items(batch, columns, style.keep_types))
+    )
 
 
 def write_dynamodb_json(
-    items: Iterable[Item], out: TextIO, columns: Sequence[str], open_columns: bool
+    items: Iterable[Item],
+    out: TextIO,
+    columns: Sequence[str],
+    open_columns: bool,
+    style: Style = _USUAL,
 ) -> int:
-    records = ({"Item": _places(item, columns) | item} for item in items)
-    return write_lines(map(json_text, records), out)
+    def lines(batch: list[Item]) -> str:
+        return _json_lines([{"Item": item} for item in _in_order(batch, columns)])
+
+    return _write(items, out, lines)
 
 
-def write_lines(lines: Iterable[str], out: TextIO) -> int:
+def batches(items: Iterable[Item], size: int = _BATCH_ROWS) -> Iterator[list[Item]]:
+    rest = iter(items)
+    return iter(lambda: list(islice(rest, size)), [])
+
+
+def _write(items: Iterable[Item], out: TextIO, lines: Callable[[list[Item]], str]) -> int:
     count = 0
-    for line in lines:
-        out.write(line + "\n")
-        count += 1
+    for batch in batches(items):
+        out.write(lines(batch))
+        count += len(batch)
     return count
 
 
-def json_text(data: object) -> str:
-    """One line of JSON, with binary as base64."""
-    return escape_controls(encode(data).decode())
+def _json_lines(records: Sequence[object]) -> str:
+    return escape_json(_encode_lines(records))
 
 
-def plain(value: Value) -> Any:
-    """A value for `json_text`. Numbers keep their digits and sets their order."""
-    (tag,) = value
-    content = value[tag]
-    match tag:
-        case "N":
-            return Raw(content)
-        case "M":
-            return _plain_map(content)
-        case "L":
-            return list(map(plain, content))
-        case "NS":
-            return list(map(Raw, content))
-        case "NULL":
-            return None
-    return content
+def json_text(value: Value) -> str:
+    """A value as plain JSON. Numbers keep their digits, sets are lists and binary is base64."""
+    return _json_lines([_plain(value, False)])[:-1]
 
 
-def _plain_map(members: Item, first: Sequence[str] = ()) -> dict[str, Any]:
-    result = _places(members, first) if first else {}
-    for name, member in members.items():
-        result[name] = member["S"] if "S" in member else plain(member)
-    return result
+def _in_order(items: list[Item], first: Sequence[str]) -> list[Item]:
+    """Copies of the items, in which the attributes `first` come first."""
+    places, names = dict.fromkeys(first, NULL), set(first)
+    return [
+        places | item
+        if names <= item.keys()
+        else {name: NULL for name in first if name in item} | item
+        for item in items
+    ]
 
 
-def _places(item: Item, first: Sequence[str]) -> dict[str, Any]:
-    """A dict that holds the places of the attributes that come first."""
-    places: dict[str, Any] = {}
-    for name in first:
-        if name in item:
-            places[name] = None
-    return places
+def _plain_items(items: list[Item], first: Sequence[str], keep_types: bool) -> list[Any]:
+    records: list[Any] = _in_order(items, first)
+    try:
+        for record in records:
+            for name, value in record.items():
+                record[name] = value["S"] if "S" in value else _plain(value, keep_types)
+    except TypeLost as error:
+        raise TypeLost(str(error), name) from None
+    return records
 
 
-TOTAL = r"(?:grand )?totals?:?"
-
-_SPOOL_BYTES = 8 << 20
-_BATCH_ROWS = 256
-# Any separator that a spreadsheet might split on.
-_has_syntax = re.compile(r'[",;|\t\r\n]').search
-_FIGURES = r"[-\u2212－(]?[\d.,．\s\u2019]++(?:e[-+]?\d++)?[-)]?"
-_may_be_misread = re.compile(
-    rf"\s*+(?:[\[{{]|(?:{_FIGURES}|true|false|{TOTAL})\s*+\Z)", re.IGNORECASE
-).match
+def _plain(value: Value, keep_types: bool) -> Any:
+    if "N" in value:
+        return Raw(value["N"])
+    if "BOOL" in value:
+        return value["BOOL"]
+    if "M" in value:
+        members = {}
+        for name, member in value["M"].items():
+            members[name] = member["S"] if "S" in member else _plain(member, keep_types)
+        return members
+    if "L" in value:
+        return [each["S"] if "S" in each else _plain(each, keep_types) for each in value["L"]]
+    ((tag, content),) = value.items()
+    if tag == "NULL":
+        return None
+    if keep_types and tag != "S":
+        raise TypeLost("binary into text" if tag == "B" else "a set into a list")
+    return list(map(Raw, content)) if tag == "NS" else content
 
 
 def write_csv(
-    items: Iterable[Item], out: TextIO, columns: Sequence[str], open_columns: bool
+    items: Iterable[Item],
+    out: TextIO,
+    columns: Sequence[str],
+    open_columns: bool,
+    style: Style = _USUAL,
+    separator: str = ",",
 ) -> int:
+    """Quotes mean nothing to other readers, so they can tell an import which cells are text.
+
+    Text that looks like another type is quoted. So is the heading of a column with no other text,
+    since a cell such as `[1,2]` has to be quoted whatever its type.
+    """
     from tempfile import SpooledTemporaryFile
 
-    items, survey = iter(items), _Survey(columns)
+    guard = guard_formula if style.formula_guard else str
+    rest, survey = iter(items), _Survey(columns)
     with SpooledTemporaryFile(_SPOOL_BYTES) as spool:
-        survey.read(items, spool, to_the_end=open_columns)
-        rows = chain(_replayed(spool), map(_cells, items))
-        names, header = list(survey.names), survey.header()
-        # A row of one empty cell is spelt out, or readers would skip it as a blank line.
-        lines: Iterable[str] = (",".join([row.get(n, "") for n in names]) or '""' for row in rows)
-        if out.isatty():
-            header, lines = escape_controls(header), map(escape_controls, lines)
-        if names:
-            out.write(header + "\n")
-        return write_lines(lines, out)
+        surveyed = survey.read(rest, spool, to_the_end=open_columns)
+        names = list(survey.names)
+
+        def lines(batch: list[Item]) -> str:
+            rows = ([_cell(item.get(name, NULL), guard) for name in names] for item in batch)
+            return _csv_lines(rows, separator, out)
+
+        if names and style.header:
+            out.write(_csv_lines([survey.headings(guard)], separator, out))
+        return _write(chain(surveyed, rest), out, lines)
 
 
 def needs_quotes(text: str) -> bool:
@@ -135,63 +212,64 @@ class _Survey:
         """The columns with text that an import might take for something else."""
         self._evident: set[str] = set()
         """The columns with text that can be nothing else."""
-        self._always_quoted: set[str] = set()
-        """The columns with text whose quotes tell nothing, so that only the heading can."""
 
-    def read(self, items: Iterator[Item], spool: IO[bytes], to_the_end: bool) -> None:
-        """Known columns need not wait for the last row, only until each has shown a value."""
-        empty = set(self.names)
-        while batch := list(islice(items, _BATCH_ROWS)):
+    def read(self, items: Iterator[Item], spool: IO[bytes], to_the_end: bool) -> Iterator[Item]:
+        """Returns the items taken. Known columns wait only until each has shown a value."""
+        empty, taken = set(self.names), Spool(spool)
+        for batch in batches(items):
             for item in batch:
                 self.names.update(item)
                 for name in item.keys() - self._evident:
                     if text := item[name].get("S"):
                         (self._doubtful if _may_be_misread(text) else self._evident).add(name)
-                        if needs_quotes(text):
-                            self._always_quoted.add(name)
-            rows = list(map(_cells, batch))
-            spool.write(msgspec.json.encode(rows) + b"\n")
-            empty = {name for name in empty if not any(row.get(name) for row in rows)}
+            taken.add(batch)
+            empty = {name for name in empty if all(i.get(name, NULL) in _BLANKS for i in batch)}
             if not (to_the_end or empty):
-                return
+                break
+        return chain.from_iterable(taken)
 
-    def header(self) -> str:
+    def headings(self, guard: Callable[[str], str]) -> list[str]:
         marked = self._doubtful - self._evident
-        names = list(self.names)
-        if names and names[0] in marked and all(n in marked or needs_quotes(n) for n in names):
-            # One stays bare, to show that not everything is put in quotes.
-            spare = [n for n in names if not needs_quotes(n)] or names
-            marked.discard(min(spare, key=self._always_quoted.__contains__))
-        headings = ((guard_formula(name), name in marked) for name in self.names)
-        return ",".join(_quoted(text) if mark else _field(text) for text, mark in headings)
+        if all(name in marked or needs_quotes(name) for name in self.names):
+            # With every heading in quotes, an import would take them for mere habit.
+            marked.discard(next(iter(self.names)))
+        return [(_quoted if name in marked else _field)(guard(name)) for name in self.names]
 
 
-def _replayed(spool: IO[bytes]) -> Iterator[dict[str, str]]:
-    spool.seek(0)
-    return chain.from_iterable(map(msgspec.json.decode, spool))
+class Spool:
+    """Keeps batches of items in a file, for a format whose header depends on them all."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._lengths: list[int] = []
+
+    def add(self, batch: list[Item]) -> None:
+        self._lengths.append(self._file.write(msgspec.msgpack.encode(batch)))
+
+    def __iter__(self) -> Iterator[list[Item]]:
+        self._file.seek(0)
+        return (msgspec.msgpack.decode(self._file.read(length)) for length in self._lengths)
 
 
-def _cells(item: Item) -> dict[str, str]:
-    return {name: _cell(value) for name, value in item.items()}
+def _csv_lines(rows: Iterable[list[str]], separator: str, out: TextIO) -> str:
+    # A row of one empty cell is spelt out, or readers would skip it as a blank line.
+    text = "".join([(separator.join(row) or '""') + "\n" for row in rows])
+    return escape_controls(text) if out.isatty() else text
 
 
-def _cell(value: Value) -> str:
-    (tag,) = value
+def _cell(value: Value, guard: Callable[[str], str]) -> str:
+    ((tag, content),) = value.items()
     match tag:
-        case "S":
-            return _text_cell(value[tag])
+        case "S" | "B":
+            text = guard(content if tag == "S" else b64encode(content).decode())
+            return _quoted(text) if is_quoted_as_text(text) else text
         case "N":
-            return str(value[tag])
-        case "B":
-            return _text_cell(json_text(value[tag]).strip('"'))
+            return str(content)
+        case "BOOL":
+            return "true" if content else "false"
         case "NULL":
             return ""
-    return _field(json_text(plain(value)))
-
-
-def _text_cell(text: str) -> str:
-    text = guard_formula(text)
-    return _quoted(text) if is_quoted_as_text(text) else text
+    return _field(json_text(value))
 
 
 def _field(text: str) -> str:
@@ -202,12 +280,10 @@ def _quoted(text: str) -> str:
     return '"' + text.replace('"', '""') + '"'
 
 
-Writer = Callable[[Iterable[Item], TextIO, Sequence[str], bool], int]
-"""Takes the first columns and whether the items bring more, and returns the number of items."""
-
 WRITERS: dict[str, Writer] = {
     "json": write_json,
     "jsonl": write_json_lines,
     "dynamodb-json": write_dynamodb_json,
     "csv": write_csv,
+    "tsv": partial(write_csv, separator="\t"),
 }

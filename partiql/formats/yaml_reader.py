@@ -19,7 +19,7 @@ _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 """The one in C is many times as fast, but PyYAML may be built without it."""
 
 
-def read_yaml(source: Source, options: Options) -> list[Dataset]:
+def read(source: Source, options: Options) -> list[Dataset]:
     with source.text() as file:
         text = file.read(_MAX_CHARACTERS + 1)
     if len(text) > _MAX_CHARACTERS:
@@ -35,7 +35,7 @@ def read_yaml(source: Source, options: Options) -> list[Dataset]:
         raise ContentError(f"not valid YAML: {str(error).splitlines()[0]}") from None
     if len(documents) > 1:
         raise ContentError("it holds several YAML documents; put each in a file of its own")
-    if not (tables := documents and tables_in(source, documents[0])):
+    if not (tables := documents and tables_in(source, documents[0], options.parameters)):
         raise ContentError("this YAML defines no DynamoDB table")
     return tables
 

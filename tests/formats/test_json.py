@@ -131,7 +131,7 @@ def test_a_bad_plain_record_is_named(work, second, message):
 
 @pytest.mark.parametrize(
     "value",
-    [{"NS": ["5.0", "5"]}, {"B": "not base64"}, {"s": "a"}, {"S": 1}, {"SS": [1]}, {}, "bare"],
+    [{"NS": ["5.0", "5"]}, {"B": "not base64"}, {"z": "a"}, {"S": 1}, {"SS": [1]}, {}, "bare"],
 )
 def test_a_bad_typed_value_is_named(work, value):
     content = lines([{"Item": TYPED[0]}, {"Item": {"id": {"S": "b"}, "bad": value}}])

@@ -27,7 +27,7 @@ def test_json_has_exact_numbers_and_the_key_first():
 @pytest.mark.parametrize("format", WRITERS)
 def test_no_control_reaches_a_terminal(format):
     text = "\x1b\x7f\x9b\u202e\u2066"
-    output = written(format, [{text: {"S": text}}], terminal=format == "csv")
+    output = written(format, [{text: {"S": text}}], terminal=format in ("csv", "tsv"))
     assert output.replace("\n", "").isprintable()
     if format == "jsonl":
         assert json.loads(output) == {text: text}

@@ -1,0 +1,272 @@
+"""Items as Arrow tables and pandas frames, and Arrow columns as values.
+
+An Arrow column has one type, so all the items are surveyed first. What no Arrow type holds exactly
+becomes JSON text. A field's metadata marks such text, and sets, so that both can be read back.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from functools import cached_property
+from importlib import import_module
+from itertools import islice
+from typing import Any
+
+from partiql.engine.values.model import NULL, SET_TYPES, Item, Value, members_of
+from partiql.engine.values.plain import to_python
+from partiql.formats.errors import ContentError, TransferError
+from partiql.formats.files import RecordTooLong
+from partiql.formats.json_cursor import DECODER
+from partiql.formats.writers import json_text
+
+MAX_FIELDS = 1000
+"""A map with more names than this is data rather than a structure, and becomes JSON text."""
+MAX_COLUMNS = 20_000
+
+_MAX_BATCH_VALUES = 4_000_000
+"""In one column of one batch, which by its average would hold far fewer."""
+
+_USES = {"pyarrow": "Parquet and Arrow need", "pandas": "A data frame needs"}
+_MARK = b"partiql"
+_JSON, _SET = {_MARK: b"json"}, {_MARK: b"set"}
+_INT64 = range(-(2**63), 2**63)
+_DECIMAL128_DIGITS, _DECIMAL256_DIGITS = 38, 76
+
+
+def library(name: str) -> Any:
+    try:
+        return import_module(name)
+    except ImportError:
+        package = name.partition(".")[0]
+        extra = 'the extra "arrow"' if package == "pyarrow" else package
+        raise TransferError(f"{_USES[package]} {extra}: run pip install {package}") from None
+
+
+def to_arrow(columns: Sequence[str], items: Iterable[Item]) -> Any:
+    """A `pyarrow.Table` with these columns, and then any others that the items have."""
+    survey, rows = Survey(columns), list(items)
+    survey.add(rows)
+    return survey.table(rows)
+
+
+def to_pandas(columns: Sequence[str], items: Iterable[Item]) -> Any:
+    """A `pandas.DataFrame` of Python values. Through Arrow, large integers could become floats."""
+    pandas = library("pandas")
+    rows = list(items)
+    names = dict.fromkeys([*columns, *(name for row in rows for name in row)])
+    series = {}
+    for name in names:
+        values = [to_python(row.get(name, NULL)) for row in rows]
+        present = [value for value in values if value is not None]
+        kinds = set(map(type, present))
+        is_full = len(present) == len(values)
+        dtype: str | None = "object"
+        if kinds == {int} and min(present) in _INT64 and max(present) in _INT64:
+            dtype = "int64" if is_full else "Int64"
+        elif kinds == {bool}:
+            dtype = "bool" if is_full else "boolean"
+        elif kinds == {str}:
+            dtype = None  # The version of pandas decides.
+        series[name] = pandas.Series(values, dtype=dtype)
+    return pandas.DataFrame(series, index=pandas.RangeIndex(len(rows)))
+
+
+class Survey:
+    """Finds the Arrow schema that holds a run of items, and then converts them."""
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self._arrow = library("pyarrow")
+        self._columns = {name: _Shape() for name in columns}
+
+    def add(self, items: list[Item]) -> None:
+        _add_members(self._columns, items)
+        if len(self._columns) > MAX_COLUMNS:
+            raise TransferError(
+                f"the items have over {MAX_COLUMNS:,} attribute names, which is too many for "
+                "columns; use JSON"
+            )
+
+    @cached_property
+    def schema(self) -> Any:
+        """Ask for it once every item has been added."""
+        pa = self._arrow
+        return pa.schema([shape.field(pa, name) for name, shape in self._columns.items()])
+
+    def table(self, items: list[Item]) -> Any:
+        pa = self._arrow
+        arrays = [
+            pa.array([_cell(item.get(name, NULL), shape) for item in items], field.type)
+            for field, (name, shape) in zip(self.schema, self._columns.items(), strict=True)
+        ]
+        return pa.Table.from_arrays(arrays, schema=self.schema)
+
+
+class _Shape:
+    """What the values at one path have in common."""
+
+    def __init__(self) -> None:
+        self.tags: set[str] = set()
+        self.whole_digits = self.scale = 0
+        self.fits_int64 = True
+        self.members: dict[str, _Shape] = {}
+        self.element: _Shape | None = None
+        self.tag: str | None = None
+        """The one type of the values, once `field` has settled it; None for JSON text."""
+
+    def add(self, values: list[Value]) -> None:
+        values = [value for value in values if "NULL" not in value]
+        self.tags.update(*values)
+        if len(self.tags) != 1 or not values:
+            return
+        if "N" in self.tags:
+            for value in values:
+                whole, _, fraction = value["N"].lstrip("-").partition(".")
+                self.whole_digits = max(self.whole_digits, len(whole.lstrip("0")))
+                self.scale = max(self.scale, len(fraction))
+                if fraction or (len(whole) > 18 and int(value["N"]) not in _INT64):
+                    self.fits_int64 = False
+        elif "M" in self.tags and len(self.members) <= MAX_FIELDS:
+            _add_members(self.members, [value["M"] for value in values])
+        elif self.tags <= {"L", *SET_TYPES}:
+            self.element = self.element or _Shape()
+            self.element.add([each for value in values for each in members_of(value) or ()])
+
+    def field(self, pa: Any, name: str) -> Any:
+        if not self.tags:
+            return pa.field(name, pa.null())
+        type = self._type(pa) if len(self.tags) == 1 else None
+        if type is None:
+            return pa.field(name, pa.string(), metadata=_JSON)
+        (self.tag,) = self.tags
+        return pa.field(name, type, metadata=_SET if self.tag in SET_TYPES else None)
+
+    def _type(self, pa: Any) -> Any:
+        if self.element:
+            return pa.list_(self.element.field(pa, "element"))
+        if "M" in self.tags:
+            # Parquet has no struct without fields.
+            if not 0 < len(self.members) <= MAX_FIELDS:
+                return None
+            return pa.struct([shape.field(pa, name) for name, shape in self.members.items()])
+        if "N" not in self.tags:
+            return {"S": pa.string, "B": pa.binary, "BOOL": pa.bool_}[next(iter(self.tags))]()
+        digits = self.whole_digits + self.scale
+        if self.fits_int64:
+            return pa.int64()
+        if digits <= _DECIMAL128_DIGITS:
+            return pa.decimal128(_DECIMAL128_DIGITS, self.scale)
+        return pa.decimal256(digits, self.scale) if digits <= _DECIMAL256_DIGITS else None
+
+
+def _add_members(shapes: dict[str, _Shape], maps: list[Item]) -> None:
+    columns: dict[str, list[Value]] = {}
+    for members in maps:
+        for name, value in members.items():
+            columns.setdefault(name, []).append(value)
+    for name, values in columns.items():
+        shapes.setdefault(name, _Shape()).add(values)
+
+
+def _cell(value: Value, shape: _Shape) -> Any:
+    if "NULL" in value:
+        return None
+    if shape.tag is None:
+        return json_text(value)
+    content = value[shape.tag]
+    if shape.tag == "N":
+        return int(content) if shape.fits_int64 else Decimal(content)
+    if shape.tag == "M":
+        return {name: _cell(member, shape.members[name]) for name, member in content.items()}
+    if shape.element:
+        return [_cell(each, shape.element) for each in members_of(value) or ()]
+    return content
+
+
+def plain_values(field: Any, array: Any) -> list[Any]:
+    """An Arrow column as values for `from_python`. A null in a struct is an absent member."""
+    pa, mark = library("pyarrow"), (field.metadata or {}).get(_MARK)
+    type, kinds = array.type, pa.types
+    if kinds.is_dictionary(type):
+        # Rows share one Python value, so a long text that repeats takes its memory only once.
+        used = array.indices.drop_null().unique()
+        values = plain_values(field, array.dictionary.take(used))
+        return list(
+            map(dict(zip(used.to_pylist(), values, strict=True)).get, array.indices.to_pylist())
+        )
+    if isinstance(type, pa.BaseExtensionType):
+        if type.extension_name == "arrow.uuid":
+            return [each and str(each) for each in array.to_pylist()]
+        is_json = type.extension_name == "arrow.json"
+        return plain_values(field.with_metadata(_JSON) if is_json else field, array.storage)
+    if kinds.is_struct(type):
+        columns = list(map(plain_values, type, array.flatten()))
+        maps = records([member.name for member in type], columns, len(array))
+        return [
+            each if valid else None
+            for each, valid in zip(maps, array.is_valid().to_pylist(), strict=True)
+        ]
+    if kinds.is_map(type):
+        entry = pa.struct([type.key_field, type.item_field])
+        lists = plain_values(field, array.cast(pa.list_(entry)))
+        key, value = type.key_field.name, type.item_field.name
+        return [
+            each if each is None else {str(e[key]): e.get(value) for e in each} for each in lists
+        ]
+    if kinds.is_nested(type):
+        if len(flat := array.flatten()) > _MAX_BATCH_VALUES:
+            raise RecordTooLong
+        elements = iter(plain_values(type.value_field, flat))
+        gather = _set if mark == _SET[_MARK] else list
+        lengths = library("pyarrow.compute").list_value_length(array).to_pylist()
+        return [None if length is None else gather(islice(elements, length)) for length in lengths]
+    if mark == _JSON[_MARK]:
+        return [each and _document(each) for each in array.to_pylist()]
+    return _scalars(pa, array)
+
+
+def records(names: list[str], columns: list[list[Any]], count: int) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = [{} for _ in range(count)]
+    if len(set(names)) < len(names):
+        raise ContentError("two columns have this name", Counter(names).most_common(1)[0][0])
+    for name, column in zip(names, columns, strict=True):
+        for row, value in zip(rows, column, strict=True):
+            if value is not None:
+                row[name] = value
+    return rows
+
+
+def _scalars(pa: Any, array: Any) -> list[Any]:
+    type, kinds = array.type, pa.types
+    if kinds.is_floating(type):
+        # As text, a float32 is its own shortest decimal, and not that of a float64.
+        texts = array.cast(pa.float32() if kinds.is_float16(type) else type).cast(pa.string())
+        return [each and Decimal(each) for each in texts.to_pylist()]
+    if kinds.is_timestamp(type):
+        texts = array.cast(pa.timestamp(type.unit)).cast(pa.string()).to_pylist()
+        zone = "Z" if type.tz else ""
+        return [each and _trimmed(each).replace(" ", "T") + zone for each in texts]
+    if kinds.is_date(type) or kinds.is_time(type):
+        return [each and _trimmed(each) for each in array.cast(pa.string()).to_pylist()]
+    if kinds.is_temporal(type):
+        raise ContentError(f"DynamoDB has no type for an Arrow {type}")
+    return list(array.to_pylist())
+
+
+def _trimmed(time: str) -> str:
+    """Without a fraction of a second that is all zeros."""
+    whole, _, fraction = time.partition(".")
+    return time if fraction.strip("0") else whole
+
+
+def _set(members: Iterable[Any]) -> Any:
+    """A list, if another program has since put in it what a set cannot hold."""
+    listed = list(members)
+    is_set = listed and all(isinstance(each, str | bytes | int | Decimal) for each in listed)
+    return set(listed) if is_set and len(set(listed)) == len(listed) else listed
+
+
+def _document(text: Any) -> Any:
+    try:
+        return DECODER.decode(text)
+    except (ValueError, TypeError, ArithmeticError):
+        raise ContentError("this column is marked as JSON, but holds something else") from None

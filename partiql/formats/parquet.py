@@ -1,0 +1,137 @@
+"""Reads and writes Parquet files, a row group at a time."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from tempfile import TemporaryFile
+from typing import Any, BinaryIO
+
+from partiql.engine.values.model import Item
+from partiql.engine.values.plain import check_plain_item
+from partiql.formats.arrow import MAX_COLUMNS, Survey, library, plain_values, records
+from partiql.formats.errors import ContentError
+from partiql.formats.files import Source
+from partiql.formats.model import Batch, Dataset, Options, check_batch
+from partiql.formats.writers import Spool, batches
+
+MAX_FOOTER_BYTES = 64 << 20
+MAX_GROUP_BYTES = 1 << 30
+MAX_LIST_VALUES = 50_000_000
+MAX_ROWS_PER_BYTE = 10_000
+
+_BATCH_ROWS = 2048
+_BATCH_VALUES = 100_000
+_SPLIT = "write it with smaller row groups"
+_WRITTEN_BATCH_ROWS = 512
+_BATCH_BYTES = 16 << 20
+_WRITTEN_GROUP_ROWS = 100_000
+_WRITTEN_GROUP_BYTES = 64 << 20
+
+
+def read(source: Source, options: Options) -> list[Dataset]:
+    source.unit = "row"
+    return [Dataset(source, lambda keys: _batches(source, options.attributes))]
+
+
+def _batches(source: Source, attributes: frozenset[str] | None) -> Iterator[Batch]:
+    with source.path.open("rb") as handle, _arrow_errors():
+        file = _open(handle, source.path.stat().st_size)
+        names = [n for n in file.schema_arrow.names if attributes is None or n in attributes]
+        row = 1
+        for group in range(file.num_row_groups):
+            count = _rows_at_once(file.metadata.row_group(group))
+            for batch in file.iter_batches(count, [group], names, use_threads=False):
+                source.line = 0
+                columns = list(map(_column, batch.schema, batch.columns))
+                rows = records(batch.schema.names, columns, batch.num_rows)
+                yield check_batch(source, rows, range(row, row + len(rows)), check_plain_item)
+                row += len(rows)
+                source.progress(source.name, row - 1, file.metadata.num_rows)
+
+
+def _open(handle: BinaryIO, size: int) -> Any:
+    parquet = library("pyarrow.parquet")
+    handle.seek(max(size - 8, 0))
+    footer, magic = int.from_bytes(handle.read(4), "little"), handle.read(4)
+    if magic != b"PAR1":
+        raise ContentError("it does not end as a Parquet file does; is it cut short, or gzipped?")
+    if footer > MAX_FOOTER_BYTES:
+        raise ContentError(f"its metadata is over {MAX_FOOTER_BYTES >> 20} MB long")
+    metadata = parquet.read_metadata(handle)
+    if metadata.num_columns > MAX_COLUMNS:
+        raise ContentError(f"it has over {MAX_COLUMNS:,} columns")
+    groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
+    if sum(group.num_rows for group in groups) > size * MAX_ROWS_PER_BYTE:
+        raise ContentError(f"it claims over {MAX_ROWS_PER_BYTE:,} rows for each of its bytes")
+    repeated = set()
+    for group in groups:
+        chunks = _chunks(group)
+        if sum(chunk.total_uncompressed_size for chunk in chunks) > MAX_GROUP_BYTES:
+            raise ContentError(f"a row group unpacks to over {MAX_GROUP_BYTES >> 30} GB; {_SPLIT}")
+        if sum(chunk.num_values - group.num_rows for chunk in chunks) > MAX_LIST_VALUES:
+            raise ContentError(
+                f"a row group's lists hold over {MAX_LIST_VALUES:,} values; {_SPLIT}"
+            )
+        repeated |= {chunk.path_in_schema for chunk in chunks if chunk.has_dictionary_page}
+    # Unpacked, a dictionary's one long text could fill the memory many times over.
+    return parquet.ParquetFile(
+        handle,
+        metadata=metadata,
+        read_dictionary=list(repeated),
+        buffer_size=1 << 20,
+        pre_buffer=False,
+    )
+
+
+def _chunks(group: Any) -> list[Any]:
+    return list(map(group.column, range(group.num_columns)))
+
+
+def _rows_at_once(group: Any) -> int:
+    chunks, rows = _chunks(group), group.num_rows
+    by_bytes = _BATCH_BYTES * rows // (1 + sum(chunk.total_uncompressed_size for chunk in chunks))
+    by_values = _BATCH_VALUES * rows // (1 + sum(chunk.num_values for chunk in chunks))
+    return int(max(1, min(_BATCH_ROWS, by_bytes, by_values)))
+
+
+def _column(field: Any, array: Any) -> list[Any]:
+    try:
+        return plain_values(field, array)
+    except ContentError as error:
+        raise ContentError(str(error), field.name) from None
+
+
+@contextmanager
+def _arrow_errors() -> Iterator[None]:
+    pa = library("pyarrow")
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise ContentError(f"not valid Parquet: {error}") from None
+
+
+def write(items: Iterable[Item], out: BinaryIO, columns: Sequence[str]) -> int:
+    """The schema depends on every item, so they wait in a temporary file. Returns their number."""
+    pa, parquet = library("pyarrow"), library("pyarrow.parquet")
+    survey, count = Survey(columns), 0
+    with TemporaryFile() as file:
+        spool = Spool(file)
+        for batch in batches(items, _WRITTEN_BATCH_ROWS):
+            survey.add(batch)
+            spool.add(batch)
+            count += len(batch)
+        with parquet.ParquetWriter(out, survey.schema, compression="zstd") as writer:
+            for group in _groups(map(survey.table, spool)):
+                writer.write_table(pa.concat_tables(group))
+    return count
+
+
+def _groups(tables: Iterable[Any]) -> Iterator[list[Any]]:
+    group, rows, size = [], 0, 0
+    for table in tables:
+        group.append(table)
+        rows, size = rows + table.num_rows, size + table.nbytes
+        if rows >= _WRITTEN_GROUP_ROWS or size >= _WRITTEN_GROUP_BYTES:
+            yield group
+            group, rows, size = [], 0, 0
+    if group:
+        yield group

@@ -1,0 +1,133 @@
+import datetime
+import sys
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+
+import partiql
+from partiql.formats import arrow, parquet, read_items
+from partiql.shell.transfer import run_export
+from tests.formats.test_round_trips import fill, numbers, tables, texts, through_file
+
+
+def items_of(*rows):
+    return [partiql.from_python(row)["M"] for row in rows]
+
+
+def column(*values):
+    return arrow.to_arrow(["v"], items_of(*({"v": value} for value in values)))["v"]
+
+
+@pytest.mark.parametrize(
+    ("values", "type"),
+    [
+        ([-(2**63), None, 2**63 - 1], pa.int64()),
+        ([2**63], pa.decimal128(38, 0)),
+        ([Decimal("0.1"), 12], pa.decimal128(38, 1)),
+        ([10**37, Decimal("0.25")], pa.decimal256(40, 2)),
+        ([b"a", None], pa.binary()),
+        ([None], pa.null()),
+        ([[1], []], pa.list_(pa.int64())),
+        ([{"a": "x"}], pa.struct({"a": pa.string()})),
+    ],
+)
+def test_a_column_has_the_type_that_holds_it_exactly(values, type):
+    assert (column(*values).type, column(*values).to_pylist()) == (type, values)
+
+
+def test_what_no_type_holds_is_json_text():
+    assert column(1, "1", [True]).to_pylist() == ["1", '"1"', "[true]"]
+    assert column([1, "a"]).to_pylist() == [["1", '"a"']]
+    assert column(10**80).to_pylist() == [str(10**80)]
+    assert column({}).to_pylist() == ["{}"]
+
+
+def test_pandas_keeps_numbers_exact():
+    frame = arrow.to_pandas(
+        ["none", "big"],
+        items_of({"big": 2**62 + 1, "d": Decimal("0.1"), "mixed": 1}, {"mixed": "a"}),
+    )
+    assert list(frame.columns) == ["none", "big", "d", "mixed"]
+    assert (frame.big[0], frame.d[0], list(frame.mixed)) == (2**62 + 1, Decimal("0.1"), [1, "a"])
+    assert frame.big.isna()[1]
+    assert list(arrow.to_pandas(["a"], []).columns) == ["a"]
+
+
+@settings(max_examples=25)
+@given(tables(texts | numbers))
+def test_mixed_text_and_numbers_come_back(work, rows):
+    assert fill(work, rows) == through_file(work, "parquet")
+
+
+def test_every_type_comes_back(work):
+    row = {"b": b"\xff", "ns": {1, 2}, "m": {"ss": {"a"}, "l": [{"x": Decimal("0.5")}, None, 1]}}
+    assert fill(work, [row, {"ok": True, "l": []}]) == through_file(work, "parquet")
+
+
+def test_duckdb_reads_an_export(work):
+    import duckdb
+
+    fill(work, [{"price": Decimal("0.1"), "at": {"city": "Oslo"}}] * 3)
+    run_export(work.db, ["data", "out.parquet"])
+    query = "SELECT \"at\".city, sum(price) FROM 'out.parquet' GROUP BY 1"
+    assert duckdb.sql(query).fetchall() == [("Oslo", Decimal("0.3"))]
+
+
+def test_the_types_of_other_programs(work):
+    noon = datetime.datetime(2026, 3, 1, 12)
+    columns = {
+        "id": pa.array([1], pa.uint8()),
+        "f": pa.array([0.1], pa.float32()),
+        "utc": pa.array([noon], pa.timestamp("ns", "Asia/Tokyo")),
+        "naive": pa.array([noon.replace(microsecond=5000)], pa.timestamp("ms")),
+        "day": pa.array([noon.date()]),
+        "map": pa.array([[("k", 1)]], pa.map_(pa.string(), pa.int8())),
+        "kind": pa.array(["a"]).dictionary_encode(),
+        "vector": pa.array([[1.5, 2]], pa.list_(pa.float64(), 2)),
+        "none": pa.array([None], pa.string()),
+    }
+    pq.write_table(pa.table(columns), "data")
+    work.run("data", "--key", "id")
+    assert work.rows() == [
+        {
+            "id": 1,
+            "f": Decimal("0.1"),
+            "utc": "2026-03-01T12:00:00Z",
+            "naive": "2026-03-01T12:00:00.005",
+            "day": "2026-03-01",
+            "map": {"k": 1},
+            "kind": "a",
+            "vector": [Decimal("1.5"), 2],
+        }
+    ]
+    assert list(read_items("data", frozenset({"kind", "absent"}))) == [[{"kind": {"S": "a"}}]]
+    assert list(read_items("data", frozenset())) == [[{}]]
+
+
+def test_a_fault_names_its_row(work):
+    pq.write_table(pa.table({"id": [1, 2], "x": [1.0, float("inf")]}), "data")
+    assert "data, row 2, attribute 'x'" in work.refused("data", "--key", "id")
+    whole = (work.folder / "data").read_bytes()
+    assert "cut short" in work.refusal(whole[:-1])
+    assert "not valid Parquet" in work.refusal(whole[:5] + bytes(100) + whole[105:])
+
+
+@pytest.mark.parametrize(
+    "limit",
+    ["MAX_FOOTER_BYTES", "MAX_GROUP_BYTES", "MAX_LIST_VALUES", "MAX_ROWS_PER_BYTE", "MAX_COLUMNS"],
+)
+def test_a_file_past_a_limit_is_refused_by_its_metadata(work, monkeypatch, limit):
+    pq.write_table(pa.table({"id": [1], "l": [[1, 2]]}), "data")
+    monkeypatch.setattr(parquet, limit, 0)
+    assert "over 0" in work.refused("data", "--key", "id")
+
+
+def test_a_missing_extra_gives_the_command(work, monkeypatch):
+    work.create()
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.raises(partiql.TransferError, match="pip install pyarrow"):
+        run_export(work.db, ["data", "out.parquet"])
+    assert not (work.folder / "out.parquet").exists()

@@ -1,0 +1,155 @@
+"""`read_items`, which is behind `FROM 'file'`."""
+
+import gzip
+import json
+import os
+from decimal import Decimal
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import partiql
+from partiql.formats import json_lines, read_items, scanning
+from tests.formats.test_csv import ROWS, SAVED_AS
+from tests.formats.test_json import FORMS, PLAIN, lines
+from tests.formats.test_s3_exports import FOLDER, export, line
+
+
+def rows(location, *names, warn=None):
+    """The rows of a file, cut down to `names` if there are any."""
+    batches = read_items(location, frozenset(names) or None, warn)
+    found = [partiql.item_to_python(item) for batch in batches for item in batch]
+    return [{name: row[name] for name in names or row if name in row} for row in found]
+
+
+def refusal(location, *names):
+    with pytest.raises(partiql.TransferError) as error:
+        rows(location, *names)
+    return str(error.value)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_json_form_needs_no_key(work, form):
+    work.write("data", FORMS[form])
+    assert rows("data") == PLAIN
+    assert rows("data", "n", "absent") == [{"n": 1}, {"n": 2}]
+
+
+@pytest.mark.parametrize("form", sorted(SAVED_AS.keys() - {"key in capitals"}))
+def test_every_csv_form_needs_no_key(work, form):
+    work.write("data", SAVED_AS[form])
+    assert rows("data") == ROWS
+    assert rows("data", "price") == [{"price": row["price"]} for row in ROWS]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("id;tags\n1;a,b,c\n2;d,e,f\n", [{"id": 1, "tags": "a,b,c"}, {"id": 2, "tags": "d,e,f"}]),
+        ("Prices, in euros\nid;n\n1;2,5\n", [{"id": 1, "n": Decimal("2.5")}]),
+        ("name\nAnn\nBo\n", [{"name": "Ann"}, {"name": "Bo"}]),
+        ("city,2023\nOslo,5\n", [{"city": "Oslo", "2023": 5}]),
+        ("a,b,c\nx,,\ny,,\n", [{"a": "x"}, {"a": "y"}]),
+        ("a,b\n", []),
+        ("", []),
+        ('{"user": {"name": "Ann"}}', [{"user": {"name": "Ann"}}]),
+        ('{"point": {"n": 1}}', [{"point": {"n": 1}}]),
+        ('{}\n{"a": 1}', [{}, {"a": 1}]),
+    ],
+)
+def test_the_shape_settles_what_a_key_would(work, content, expected):
+    assert rows(work.write("data", content)) == expected
+
+
+def test_a_skipped_title_is_told(work):
+    told = []
+    rows(work.write("data", "Report\nid,a\n1,2\n"), warn=told.append)
+    assert told == ["In data, skipped 1 row above the header."]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("1,2\n3,4\n", "line 1: the first row is no header"),
+        ("a,b\n1,x,y\n2,x,y\n", "line 2: this row has 3 cells"),
+        ('{"a": 1}\n\n{"a": 1, "a": 2}\n', "line 3, attribute 'a': it appears twice"),
+        ('{"a": 1}\n\n{"a": 1e999}\n', "line 3, attribute 'a': Number overflow"),
+        ('{"a": 1}\n{"a": \n', "not valid JSON"),
+        ('{"Items": [{"a": 1}], "Items": []}', "appears twice"),
+        ("Resources: {T: {Type: AWS::Serverless::SimpleTable}}", "holds no items"),
+        ({name: [{"PutRequest": {"Item": {}}}] for name in "ab"}, "holds several tables"),
+    ],
+)
+def test_a_fault_is_named(work, content, message):
+    name = work.write("data.yml" if "Resources" in content else "data", content)
+    assert message in refusal(name)
+    assert message in refusal(name, "a")
+
+
+def test_what_first_appears_on_the_last_line_counts(work):
+    work.write("data", lines([{"n": 1, "m": {"n": 5}}] * 5000) + '{"n": 0.10, "late": true}')
+    assert rows("data", "n", "late")[-2:] == [{"n": 1}, {"n": Decimal("0.1"), "late": True}]
+
+
+def test_only_what_is_wanted_is_decoded(work):
+    work.write("data", '{"a": 1.50, "b": 1e999}\n')
+    assert list(read_items("data", frozenset("a"))) == [[{"a": {"N": "1.5"}}]]
+    assert list(read_items("data", frozenset())) == [[{}]]
+
+
+names = st.sampled_from(["a", "b", "Item", 'q"', "é", "Buffer"])
+values = st.recursive(
+    st.none() | st.integers(-9, 9) | st.sampled_from([0.5, "a", "Buffer", ":"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(names, inner, max_size=2),
+    max_leaves=3,
+)
+
+
+@settings(max_examples=100)
+@given(st.lists(st.dictionaries(names, values)), st.sets(names), st.booleans(), st.booleans())
+def test_blocks_and_the_cursor_agree(work, monkeypatch, records, wanted, is_wrapped, is_ascii):
+    monkeypatch.setattr(json_lines, "_BLOCK_BYTES", 20)
+    records = [{"id": 1} | record for record in records]
+    records = [{"Item": record} for record in records] if is_wrapped else records
+    work.write("lines", lines(records, ensure_ascii=is_ascii))
+    assert rows("lines", *wanted) == rows(work.write("array", records), *wanted)
+
+
+def test_a_glob_reads_each_match_in_order(work):
+    work.write("logs/b.csv", "id\n2\n")
+    work.write("logs/a.json.gz", gzip.compress(b'{"id": 1}'))
+    work.write("logs/old/c.json", {"id": 3})
+    work.write("logs/.hidden", {"id": 9})
+    work.write("odd[1].json", {"id": 4})
+    os.symlink("..", "logs/old/loop")
+    assert rows("logs/*") == [{"id": 1}, {"id": 2}]
+    assert rows("logs/**") == [{"id": 1}, {"id": 2}, {"id": 3}]
+    assert rows(f"{work.folder}/**/?.json") == [{"id": 3}]
+    assert rows("odd[1].json") == [{"id": 4}]
+    assert "no file matches" in refusal("logs/*.ion")
+
+
+@pytest.mark.parametrize("limit", ["MAX_GLOB_FILES", "MAX_GLOB_ENTRIES"])
+def test_a_glob_has_limits(work, monkeypatch, limit):
+    monkeypatch.setattr(scanning, limit, 2)
+    for name in "abc":
+        work.write(name, {"id": 1})
+    assert "over 2 " in refusal("*")
+
+
+def test_an_exports_folder_is_read_by_its_manifest(work):
+    manifest = export(work, {"a.json.gz": [line(1)], "b.json.gz": [line(2)]})
+    assert rows("AWSDynamoDB", "id") == [{"id": 1}, {"id": 2}]
+    assert "name its folder" in refusal(f"{FOLDER}/**")
+    work.write(manifest, json.dumps({"dataFileS3Key": "a.json.gz", "itemCount": 2}))
+    assert "the manifest says 2" in refusal(FOLDER)
+
+
+def test_only_files_are_read(work):
+    work.db.save("shop.db")
+    os.mkfifo("pipe")
+    assert "is a database" in refusal("shop.db")
+    assert "no regular file" in refusal("pipe")
+    assert "No such file" in refusal("absent.csv")
+    assert "is a URL" in refusal("s3://bucket/orders.json")
