@@ -16,7 +16,7 @@ from tests.test_conformance import SUITES
 
 # These differ between any two requests, or any two tables.
 VARYING = {"RequestId", "x-amzn-requestid", "date", "TableId", "LatestStreamArn"}
-VARYING |= {"LatestStreamLabel", "KMSMasterKeyArn"}
+VARYING |= {"LatestStreamLabel", "KMSMasterKeyArn", "BackupArn"}
 
 
 def typed(node):
@@ -50,8 +50,8 @@ def outcome(clients, operation, request):
 
 
 def without_checksum(operation, error, response):
-    """A table's description holds times and random names, and so has no fixed length."""
-    if operation.endswith("Table") and not error:
+    """The description of a table or a backup holds times and random names."""
+    if operation.endswith(("Table", "Backup", "Backups")) and not error:
         headers = response["ResponseMetadata"]["HTTPHeaders"]
         headers.update(dict.fromkeys(headers.keys() & {"content-length", "x-amz-crc32"}))
     return response
