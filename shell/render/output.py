@@ -13,7 +13,7 @@ from typing import TextIO
 
 from partiql.formats.escapes import escape_controls
 from partiql.formats.model import Item
-from partiql.formats.writers import WRITERS
+from partiql.formats.writers import WRITERS, Style
 from partiql.shell.render.terminal import Screen, abandon
 
 FORMATS = ("table", "vertical", *WRITERS, "markdown")
@@ -63,8 +63,9 @@ class Output:
         headings: Mapping[str, str] | None = None,
     ) -> None:
         if self.format in WRITERS:
+            style = Style(header=self.headers, formula_guard=self._formula_guard)
             with self.writing() as out:
-                WRITERS[self.format](items, out, columns, open_columns)
+                WRITERS[self.format](items, out, columns, open_columns, style)
         else:
             from partiql.shell.render.layouts import LAYOUTS, Columns
 

@@ -175,3 +175,16 @@ def test_a_block_of_reads_shows_the_items(run, shop, kind):
 def test_only_end_sends_a_block(run, shop, keys_in, ending, status):
     assert run(shop, stdin=f".transaction\n{NEW}{ending}").status == status
     assert ("new" in keys_in(shop)) is (ending == ".end")
+
+
+@pytest.mark.parametrize(
+    ("mode", "out"),
+    [("csv", "1,x\n"), ("tabs", "1\tx\n"), ("box", "┌───┬───┐\n│ 1 │ x │\n└───┴───┘\n")],
+)
+def test_headers_off(run, mode, out):
+    assert run(stdin=f".headers off\n.mode {mode}\nSELECT 1 AS a, 'x' AS b") == (0, out, "")
+
+
+def test_the_formula_guard_can_be_left_off(run):
+    call = ["--format", "csv", "-c", "SELECT '=A1' AS a"]
+    assert (run(*call).out, run(*call, "--no-formula-guard").out) == ("a\n'=A1\n", "a\n=A1\n")
