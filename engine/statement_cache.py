@@ -12,7 +12,7 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from partiql.engine.errors import DynamoDBError, ValidationException
+from partiql.engine.errors import DynamoDBError, Reason, ValidationException
 from partiql.engine.values.model import Value
 from partiql.engine.values.numbers import check_number
 from partiql.engine.values.validation import text_size
@@ -105,7 +105,7 @@ def literal_value(token: str, sign: str) -> Value:
         return {"S": token[1:-1].replace("''", "'")}
     number = check_number(sign + token, True)
     if number == "0" and sign == "-" and not token.isdigit():
-        raise ValidationException(NEGATIVE_ZERO)
+        raise ValidationException(NEGATIVE_ZERO).because(Reason.NEGATIVE_ZERO)
     return {"N": number}
 
 

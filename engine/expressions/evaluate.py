@@ -14,7 +14,8 @@ from typing import Any, TypeVar
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions import bound
-from partiql.engine.expressions.functions import FUNCTIONS, PREDICATES
+from partiql.engine.expressions.functions import FUNCTIONS
+from partiql.engine.expressions.functions.dynamodb import PREDICATES
 from partiql.engine.expressions.operators import TYPE_NAMES, bounded, calculate, cast, like
 from partiql.engine.expressions.paths import follow, step_into
 from partiql.engine.values.model import FALSE, NULL, TRUE, Args, Item, Value, members_of, type_of

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from partiql.engine.expressions.evaluate import MIRRORED
+from partiql.engine.expressions.evaluate import MIRRORED, constant
+from partiql.engine.values.model import Args
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Path, walk
 
@@ -43,16 +44,33 @@ def key_condition(
     return None
 
 
-def split_equalities(
+class WholeKey(NamedTuple):
+    """A condition that equates every key attribute with a value, so it names one item at most."""
+
+    values: dict[str, list[Expr]]
+    """For each key attribute, in key order, its values as written. Usually there is one."""
+    rest: Expr | None
+    """The other terms of the condition."""
+
+    def is_consistent(self, args: Args) -> bool:
+        """Whether an attribute that is equated more than once has one value each time."""
+        return all(
+            constant(other, args) == constant(first, args)
+            for first, *others in self.values.values()
+            for other in others
+        )
+
+
+def whole_key(
     where: Expr | None, names: tuple[str, ...], is_value: Callable[[Expr], bool] = is_written_value
-) -> tuple[dict[str, list[Expr]], list[Expr]]:
-    """The values that the conjuncts of a condition equate each name with, and the other terms."""
-    equal: dict[str, list[Expr]] = {name: [] for name in names}
+) -> WholeKey | None:
+    """The key that the conjuncts of a condition name; None if they leave an attribute open."""
+    values: dict[str, list[Expr]] = {name: [] for name in names}
     rest = []
     for term in nodes.conjuncts(where):
         found = key_condition(term, is_value)
-        if found and found.is_equality and found.name in equal:
-            equal[found.name].append(found.tests[0][1])
+        if found and found.is_equality and found.name in values:
+            values[found.name].append(found.tests[0][1])
         else:
             rest.append(term)
-    return equal, rest
+    return WholeKey(values, nodes.all_of(rest)) if all(values.values()) else None

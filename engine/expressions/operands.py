@@ -8,6 +8,7 @@ from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.evaluate import constant, is_predicate
 from partiql.engine.expressions.functions import FUNCTIONS
 from partiql.engine.expressions.paths import describe_path
+from partiql.engine.limits import MAX_IN_OPERANDS
 from partiql.engine.values.model import KEY_TYPES, TYPES, Args, Value, type_of
 from partiql.engine.values.order import comparable
 from partiql.grammar import nodes
@@ -16,8 +17,6 @@ from partiql.grammar.nodes import Expr, Node
 Check = Callable[[Args], None]
 """A rule that depends on values, so that a cached tree must pass it on every run."""
 
-MAX_IN_OPERANDS = 100
-MAX_OPERATORS = 300
 PARTIQL_TYPE_LIST = "{N,BS,L,B,NULL,M,S,SS,NS,BOOL}"
 CLASSIC_TYPE_LIST = "{B,NULL,SS,BOOL,L,BS,N,NS,S,M}"
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from decimal import Decimal
 from functools import cached_property
 
-from partiql.engine.errors import ValidationException
+from partiql.engine.errors import Reason, ValidationException
 from partiql.engine.expressions.evaluate import Getter, compile_value
-from partiql.engine.expressions.functions import UPDATE_FUNCTIONS
+from partiql.engine.expressions.functions.dynamodb import UPDATE_FUNCTIONS
 from partiql.engine.expressions.operators import number
 from partiql.engine.expressions.paths import Tree, path_tree, step_into, value_at
 from partiql.engine.values.model import SET_TYPES, Args, Item, Value, type_of
@@ -70,7 +70,7 @@ def _adjusted(current: Value | None, verb: str, value: Value) -> Value | None:
     if verb == "ADD" and tag == "L" and tag in current:  # only the legacy ADD gets here
         return {"L": current["L"] + value["L"]}
     if tag not in current or tag not in SET_TYPES:
-        raise ValidationException(BAD_OPERAND)
+        raise ValidationException(BAD_OPERAND).because(Reason.OPERAND_TYPE)
     combine = set.union if verb == "ADD" else set.difference
     members = combine(set(current[tag]), value[tag])
     return make_set(tag, members) if members else None
@@ -102,13 +102,13 @@ def compile_operand(expr: Expr) -> Callable[[Item, Args], Value]:
 def _appended(first: Value, second: Value) -> Value:
     joined: Value | None = UPDATE_FUNCTIONS["list_append"].apply(first, second)
     if joined is None:
-        raise ValidationException(BAD_OPERAND)
+        raise ValidationException(BAD_OPERAND).because(Reason.OPERAND_TYPE)
     return joined
 
 
 def _sum(left: Value, symbol: str, right: Value) -> Value:
     if "N" not in left or "N" not in right:
-        raise ValidationException(BAD_OPERAND)
+        raise ValidationException(BAD_OPERAND).because(Reason.OPERAND_TYPE)
     compute = EXACT.add if symbol == "+" else EXACT.subtract
     return {"N": check_number(number(compute, Decimal(left["N"]), Decimal(right["N"]))["N"])}
 

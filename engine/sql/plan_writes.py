@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from partiql.engine.dynamodb.partiql.dialect import NOT_ON_INDEX, as_set_action
 from partiql.engine.dynamodb.partiql.first_pass import check_path, refuse
 from partiql.engine.dynamodb.partiql.write_plan import check_returning
-from partiql.engine.expressions.key_predicates import split_equalities
+from partiql.engine.expressions.key_predicates import whole_key
 from partiql.engine.expressions.paths import check_disjoint
 from partiql.engine.sql import writes
 from partiql.engine.sql.choose import Need
@@ -88,8 +88,8 @@ def plan_change(context: Context, written: ast.Update | ast.Delete) -> writes.Wr
 
     table, returning = need.table, statement.returning
     guards = [read.guard for read in context.reads]
-    equal, rest = split_equalities(where, table.primary.key_names, is_fixed)
-    if all(equal.values()):
+    if named := whole_key(where, table.primary.key_names, is_fixed):
+        equal, rest = named.values, [*nodes.conjuncts(named.rest)]
         rest += [
             nodes.Compare("=", Path(name), v) for name, values in equal.items() for v in values[1:]
         ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from partiql.engine.dynamodb.partiql.dialect import Checked
+from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
 from partiql.engine.errors import DynamoDBError
 from partiql.engine.expressions.paths import flat_name
 from partiql.engine.sql.context import Selection
@@ -14,7 +14,7 @@ from partiql.engine.values.model import Args, Json, Value
 
 
 class Forward(Step):
-    statement: Checked
+    statement: ValidatedStatement
     text: str
     parameters: list[Value]
 
@@ -64,7 +64,9 @@ class StrictPlan(Plan):
         return self._extended.empty_hint()
 
 
-def forward(source: Backend, statement: Checked, text: str, parameters: list[Value]) -> Selection:
+def forward(
+    source: Backend, statement: ValidatedStatement, text: str, parameters: list[Value]
+) -> Selection:
     step = Forward(statement, text, parameters)
     if statement.columns or not (statement.kind == "SELECT" or statement.returning):
         return Selection(step, RowShape(list(map(flat_name, statement.columns))))

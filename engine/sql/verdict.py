@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from partiql.engine.dynamodb.partiql.dialect import Checked
+from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
 from partiql.engine.dynamodb.partiql.prepare import STATEMENT, prepare
 from partiql.engine.dynamodb.partiql.read_plan import plan_read
 from partiql.engine.dynamodb.partiql.write_plan import check_returning, plan_write
@@ -21,7 +21,7 @@ class Verdict(NamedTuple):
 
     action: str = ""
     refusal: DynamoDBError | None = None
-    statement: Checked | None = None
+    statement: ValidatedStatement | None = None
 
     def __str__(self) -> str:
         return f"refuses: {self.refusal.message}" if self.refusal else self.action
@@ -41,17 +41,17 @@ def judge(source: Backend, text: str, parameters: list[Value]) -> Verdict:
         return Verdict(refusal=error)
 
 
-def _action(source: Backend, statement: Checked, args: Args) -> str:
+def _action(source: Backend, statement: ValidatedStatement, args: Args) -> str:
     name = ".".join(filter(None, (statement.table, statement.index)))
     if statement.kind != "SELECT":
         check_returning(statement.kind, statement.returning)
         plan = plan_write(source, statement)
         plan.write(plan.subject(args), args)
         return f"{statement.kind.lower()} one item of {name}"
-    legs = plan_read(source, statement).legs(args)
-    if legs is None:
+    reads = plan_read(source, statement).keyed_reads(args)
+    if reads is None:
         return f"scan {name}"
-    if faults := [leg.fault for leg in legs if leg.fault]:
-        raise ValidationException(faults[-1])
-    reads = "get" if all(leg.is_get for leg in legs) else "query"
-    return f"{reads} {name}" + (f" ({len(legs)} reads)" if len(legs) > 1 else "")
+    if refusals := [read.refusal for read in reads if read.refusal]:
+        raise refusals[-1]
+    access = "get" if all(read.is_get for read in reads) else "query"
+    return f"{access} {name}" + (f" ({len(reads)} reads)" if len(reads) > 1 else "")

@@ -8,7 +8,8 @@ from partiql.engine.dynamodb.partiql.dialect import check_set_operand
 from partiql.engine.dynamodb.partiql.read_plan import wrong_key_type
 from partiql.engine.dynamodb.partiql.write_plan import AS_WRITE, check_item_has_key, returned_rows
 from partiql.engine.errors import ValidationException
-from partiql.engine.expressions.evaluate import constant
+from partiql.engine.expressions.evaluate import Predicate, constant
+from partiql.engine.expressions.updates import Update
 from partiql.engine.sql.access import Access
 from partiql.engine.sql.guard import Guard
 from partiql.engine.sql.operators import Batches, Run, Step
@@ -115,7 +116,9 @@ class WriteOne(Writer):
                 raise wrong_key_type(attribute).at(expr.span)
         self._check_actions(args)
         kind, existence = AS_WRITE[self.verb]
-        return key_write(kind, self.table, key, existence, self.condition, args, self.actions)
+        predicate = Predicate(self.condition) if self.condition else None
+        update = Update(self.actions) if self.actions else None
+        return key_write(kind, self.table, key, existence, predicate, args, update)
 
     def _key(self, args: Args) -> Item:
         values = [compile_value(expr, args)({}) or NULL for expr in self.key]
@@ -154,7 +157,8 @@ class WriteMany(Writer):
         table = self.table
         for item in self._matches(run):
             key = table.key_of(item)
-            yield key_write(kind, table, key, existence, None, run.args, self.actions), item
+            update = Update(self.actions) if self.actions else None
+            yield key_write(kind, table, key, existence, None, run.args, update), item
 
 
 def attributes_read(

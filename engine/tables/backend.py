@@ -8,6 +8,7 @@ from typing import Protocol, Self, TypeVar
 from msgspec import Struct
 
 from partiql.engine.expressions.evaluate import Predicate
+from partiql.engine.tables.capacity import Charge
 from partiql.engine.tables.ranges import KeyRange
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.writes import Change, Write
@@ -27,6 +28,14 @@ class Stats(Struct):
     read_units: float = 0.0
     write_units: float = 0.0
     seconds: float = 0.0
+
+    def charge(self, charge: Charge) -> None:
+        if charge.access == "write":
+            self.items_written += charge.items
+            self.write_units += charge.units
+        else:
+            self.items_read += charge.items
+            self.read_units += charge.units
 
 
 class Cutoff(Struct):

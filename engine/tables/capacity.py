@@ -1,10 +1,32 @@
-"""Capacity units: what DynamoDB would charge."""
+"""Capacity units: what DynamoDB would charge, and the meters that add them up."""
 
 from __future__ import annotations
+
+from typing import Literal, Protocol
+
+from msgspec import Struct
 
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.writes import Change, index_changes
 from partiql.engine.values.model import Json
+
+Access = Literal["get", "query", "scan", "fetch", "write"]
+"""A fetch reads the table's items behind the entries of an index."""
+
+
+class Charge(Struct):
+    """One read of an item or a page, or one write's work on its table or on an index."""
+
+    table: Table
+    index: Index
+    access: Access
+    items: int
+    """The items read, before any filter, or those written."""
+    units: float
+
+
+class Meter(Protocol):
+    def charge(self, charge: Charge) -> None: ...
 
 
 def read_units(size: int, consistent: bool) -> float:
@@ -15,14 +37,20 @@ def write_units(size: int) -> float:
     return float(-(-size // 1024) or 1)
 
 
-def change_units(change: Change) -> dict[Index | None, float]:
-    """What a write costs its table, under None, and each index whose entry it changes."""
-    units: dict[Index | None, float] = {None: write_units(max(change.old_size, change.new_size))}
-    for index, old, new in index_changes(change) if change.table.indexes else ():
+def write_charges(change: Change, transactional: bool = False) -> list[Charge]:
+    """What a write costs its table, and each index whose entry it changes.
+
+    A transaction doubles the table's part only (recorded on AWS).
+    """
+    table = change.table
+    units = write_units(max(change.old_size, change.new_size)) * (2 if transactional else 1)
+    charges = [Charge(table, table.primary, "write", int(change.new is not change.old), units)]
+    for index, old, new in index_changes(change) if table.indexes else ():
         sizes = [entry.size for entry in (old, new) if entry]
         moved = not (old and new and old.key == new.key)
-        units[index] = sum(map(write_units, sizes)) if moved else write_units(max(sizes))
-    return units
+        units = sum(map(write_units, sizes)) if moved else write_units(max(sizes))
+        charges.append(Charge(table, index, "write", 0, units))
+    return charges
 
 
 class _Account:
@@ -50,22 +78,17 @@ class Capacity:
     def total(self) -> float:
         return sum(account.total for account in self._accounts.values())
 
-    def charge(self, table: Table, units: float, index: Index | None = None) -> None:
-        account = self._accounts.setdefault(table.name, _Account())
-        if index is None or index.name is None:
-            account.table += units
+    def charge(self, charge: Charge) -> None:
+        account = self._accounts.setdefault(charge.table.name, _Account())
+        if (index := charge.index).name is None:
+            account.table += charge.units
         else:
-            account.indexes[index] = account.indexes.get(index, 0.0) + units
+            account.indexes[index] = account.indexes.get(index, 0.0) + charge.units
 
     def charge_unlisted(self, table: Table, units: float) -> None:
         """Units that count towards the total of a table that has other charges, and no part."""
         if account := self._accounts.get(table.name):
             account.unlisted += units
-
-    def charge_write(self, change: Change, transactional: bool = False) -> None:
-        for index, units in change_units(change).items():
-            doubled = transactional and index is None
-            self.charge(change.table, units * 2 if doubled else units, index)
 
     def report(self, request: Json, also_as: str | None = None) -> list[Json]:
         """`ConsumedCapacity`, an entry a table. Transactions repeat each figure `also_as`."""

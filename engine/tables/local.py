@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
-from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.storage.memory import MemoryStore
-from partiql.engine.storage.records import decode_record, record_sizes
 from partiql.engine.storage.store import Store
 from partiql.engine.tables.backend import Read, Stats
-from partiql.engine.tables.capacity import change_units, read_units
+from partiql.engine.tables.capacity import Meter, write_charges
 from partiql.engine.tables.catalog import load_table, table_names
 from partiql.engine.tables.feed import Feed
-from partiql.engine.tables.pages import fetch_records, matching_items, read_page, resume
+from partiql.engine.tables.reads import PageRead, Reader, matching_items
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.writes import Change, Write, evaluate, put_write, store_change
 from partiql.engine.values.model import Item, Json
@@ -27,17 +24,6 @@ _BATCH = 1024
 _MOST_RECENT = 256
 
 
-class _Pinned:
-    """Lets the operations that still say `with backend.snapshot:` run until they are converted."""
-
-    def __get__(self, backend: LocalBackend, _: object) -> Any:
-        return _Callable(backend._snapshot)
-
-
-class _Callable(partial[Any], nullcontext[None]):
-    enter_result = None
-
-
 class LocalBackend:
     """A database on a store. DynamoDB's operations use its store and write path directly."""
 
@@ -47,12 +33,15 @@ class LocalBackend:
         self.store = store
         self._operations = operations
         self.transactions = store.transactions
+        self.meters: list[Meter] = []
+        """Each hears of the charge for every read and write."""
+        self.reader = Reader(self.meters)
+        self.delays = 0.0
+        """How many seconds AWS's waiting periods last here. Only a simulation has any."""
         self.feed = Feed(store)
         self._recent: dict[str, Table] = {}
 
-    snapshot = _Pinned()
-
-    def _snapshot(self) -> LocalBackend:
+    def snapshot(self) -> LocalBackend:
         """This backend, with all its attributes, on a snapshot of its store."""
         view = object.__new__(LocalBackend)
         view.__dict__ = self.__dict__.copy()
@@ -90,75 +79,70 @@ class LocalBackend:
     def may_choose(self, index: Index, for_write: bool) -> bool:
         return True
 
-    def get(self, name: str, key: Item) -> tuple[Table, bytes | None]:
-        """A table, and its record with this `Key`.
+    def get(
+        self, name: str, key: Item, meter: Meter | None = None, consistent: bool = True
+    ) -> tuple[Table, Item | None]:
+        """A table, and its item with this `Key`.
 
-        A space is dropped with its table and never used again, so finding a record in the space
-        of last time spares the snapshot and the catalog.
+        A dropped table's space is never reused, so a hit in the cached table's space proves that
+        the table still exists. That saves a snapshot and a read of the catalog. A metered read
+        does without, since a miss would be charged twice.
         """
-        if table := self._recent.get(name):
+        if meter is None and not self.meters and (table := self._recent.get(name)):
             try:
-                if record := self.store.get(table.primary.space, table.encode_key(key)):
-                    return table, record
+                encoded = table.encode_key(key)
+                if item := self.reader.get(self.store, table, encoded, None, consistent)[1]:
+                    return table, item
             except ValidationException:
                 pass  # It may be a key of a new table of this name.
         if len(self._recent) > _MOST_RECENT:
             self._recent.clear()
         with self.store.snapshot() as store:
             table = self._recent[name] = load_table(store, name)
-            return table, store.get(table.primary.space, table.encode_key(key))
+            return table, self.reader.get(store, table, table.encode_key(key), meter, consistent)[1]
 
     def lookup(self, table: Table, keys: list[Item], stats: Stats) -> list[Item]:
-        items = []
-        for key in keys:
-            record = self.store.get(table.primary.space, table.encode_key(key))
-            size = 0
-            if record is not None:
-                size, item = decode_record(record)
-                items.append(item)
-            stats.read_units += read_units(size, True)
-        stats.items_read += len(items)
-        return items
+        get, store = self.reader.get, self.store
+        return [
+            item for key in keys if (item := get(store, table, table.encode_key(key), stats)[1])
+        ]
 
     def read(self, read: Read, stats: Stats) -> Iterator[list[Item]]:
-        store, space = self.store, read.index.space
         low, high = (read.range.low, read.range.high) if read.range else (b"", None)
-        limit = min(read.wanted or _BATCH, _BATCH)
-        consistent = not read.index.is_global
-        size, units = 0, 0.0
+        batch = PageRead(read.table, read.index, low, high, read.reverse, fetch=read.fetch)
+        batch.limit, batch.consistent = min(read.wanted or _BATCH, _BATCH), not read.index.is_global
         while True:
-            page = read_page(store, space, low, high, read.reverse, limit)
-            if read.fetch:
-                page = fetch_records(store, read.table, page)
-                stats.read_units += sum(read_units(n, True) for n in record_sizes(page.records))
-            size += page.size
-            stats.items_read += len(page.keys)
-            stats.read_units += read_units(size, consistent) - units
-            units = read_units(size, consistent)
+            page = self.reader.page(self.store, batch, stats)
             predicate = (read.cutoff and read.cutoff.predicate) or read.predicate
             yield matching_items(page, predicate, read.args, read.attributes)
             if not page.more:
                 return
-            low, high = resume(low, high, read.reverse, page.keys[-1])
-            limit = min(limit * 4, _BATCH)
+            batch.after, batch.limit = page.keys[-1], min(batch.limit * 4, _BATCH)
+            batch.carried += page.size
 
     def evaluate(self, write: Write) -> Change:
         """What the write would do. Raises if its condition fails or it breaks a limit."""
         return evaluate(write, self.store.get(write.table.primary.space, write.key))
 
-    def apply(self, change: Change, expired: bool = False) -> Change:
-        """Store an evaluated change, with its index entries and its stream record."""
+    def apply(
+        self,
+        change: Change,
+        meter: Meter | None = None,
+        transactional: bool = False,
+        expired: bool = False,
+    ) -> Change:
+        """Store and charge an evaluated change, with its index entries and stream record."""
         if change.new != change.old:
             store_change(self.store, change)
             if change.table.stream or self.feed.listeners:
                 self.feed.record(change, expired)
+        if (meter is not None or self.meters) and not expired:
+            for charge in write_charges(change, transactional):
+                self.reader.charge(meter, charge)
         return change
 
     def write(self, write: Write, stats: Stats) -> Change:
-        change = self.apply(self.evaluate(write))
-        stats.write_units += sum(change_units(change).values())
-        stats.items_written += change.new is not change.old
-        return change
+        return self.apply(self.evaluate(write), stats)
 
     def write_many(
         self, writes: Iterable[tuple[Write, Item | None]], reads: frozenset[str], stats: Stats

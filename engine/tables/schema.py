@@ -8,22 +8,21 @@ from typing import Any
 
 from msgspec import Struct
 
-from partiql.engine.errors import INVALID, ValidationException
+from partiql.engine.errors import INVALID, Reason, ValidationException
+from partiql.engine.limits import MAX_PARTITION_BYTES, MAX_SORT_BYTES
 from partiql.engine.storage.keys import ENCODERS, encode_key
 from partiql.engine.values.model import Item, Value, type_of
 from partiql.engine.values.validation import check_value
 
-MAX_PARTITION_BYTES = 2048
-MAX_SORT_BYTES = 1024
-
 TYPE_WORDS = {"S": "STRING", "N": "NUMBER", "B": "BINARY"}
 
 KEY_MISMATCH = "The provided key element does not match the schema"
+# The missing space in "of2048" is AWS's (recorded).
 PARTITION_TOO_LARGE = f"{INVALID}Size of hashkey has exceeded the maximum size limit of2048 bytes"
 SORT_TOO_LARGE = (
     f"{INVALID}Aggregated size of all range keys has exceeded the size limit of 1024 bytes"
 )
-NOT_VALID = "One or more parameter values are not valid. "
+_NOT_VALID = "One or more parameter values are not valid. "
 
 
 class KeyAttribute(Struct, frozen=True):
@@ -139,7 +138,7 @@ class Table(Struct, frozen=True, dict=True):
         if {name: type_of(value) for name, value in key.items()} != {
             attribute.name: attribute.type for attribute in self.primary.key
         }:
-            raise ValidationException(KEY_MISMATCH)
+            raise ValidationException(KEY_MISMATCH).because(Reason.KEY_TYPE)
         return self.encode_item_key(key)
 
     def encode_item_key(self, item: Item) -> bytes:
@@ -149,15 +148,17 @@ class Table(Struct, frozen=True, dict=True):
         for attribute in self.primary.key:
             name = attribute.name
             if name not in item:
-                raise ValidationException(f"{INVALID}Missing the key {name} in the item")
+                raise ValidationException(f"{INVALID}Missing the key {name} in the item").because(
+                    Reason.KEY_TYPE
+                )
             if (actual := type_of(item[name])) != attribute.type:
                 raise ValidationException(
                     f"{INVALID}Type mismatch for key {name} expected: {attribute.type} "
                     f"actual: {actual}"
-                )
+                ).because(Reason.KEY_TYPE)
         for name in self.primary.key_names:
-            if fault := empty_key_fault(item[name]):
-                raise ValidationException(f"{NOT_VALID}{fault} Key: {name}")
+            if error := empty_key_error(name, item[name]):
+                raise error
         raise ValidationException(self.primary.size_fault(item) or KEY_MISMATCH)
 
     def check_index_keys(self, written: Item, update: bool) -> None:
@@ -176,7 +177,14 @@ class Table(Struct, frozen=True, dict=True):
         return sorted(self.indexes, key=lambda index: index.name or "")
 
 
-def empty_key_fault(value: Value) -> str | None:
+def empty_key_error(name: str, value: Value) -> ValidationException | None:
+    """The refusal of an empty string or binary as the key attribute `name`."""
+    if fault := _empty_key_fault(value):
+        return ValidationException(f"{_NOT_VALID}{fault} Key: {name}").because(Reason.EMPTY_KEY)
+    return None
+
+
+def _empty_key_fault(value: Value) -> str | None:
     ((tag, content),) = value.items()
     if content:
         return None
@@ -190,14 +198,14 @@ def _check_index_key(index: Index, attribute: KeyAttribute, value: Value, update
             f"{INVALID}Type mismatch for Index Key {attribute.name} Expected: {attribute.type} "
             f"Actual: {type_of(value)} IndexName: {index.name}"
         )
-    if (fault := empty_key_fault(value)) is None:
+    if (fault := _empty_key_fault(value)) is None:
         return
     if update:
         raise ValidationException(
-            f"{NOT_VALID}The update expression attempted to update a secondary index key to a "
+            f"{_NOT_VALID}The update expression attempted to update a secondary index key to a "
             f"value that is not supported. {fault}"
-        )
+        ).because(Reason.EMPTY_KEY)
     raise ValidationException(
-        f"{NOT_VALID}A value specified for a secondary index key is not supported. {fault} "
+        f"{_NOT_VALID}A value specified for a secondary index key is not supported. {fault} "
         f"IndexName: {index.name}, IndexKey: {attribute.name}"
-    )
+    ).because(Reason.EMPTY_KEY)

@@ -10,17 +10,18 @@ from partiql.engine.errors import (
     INVALID,
     ConditionalCheckFailedException,
     DuplicateItemException,
+    Reason,
     ValidationException,
 )
-from partiql.engine.expressions.evaluate import compile_condition, constant
+from partiql.engine.expressions.evaluate import Predicate, constant
 from partiql.engine.expressions.updates import Update, target_of
+from partiql.engine.limits import MAX_ITEM_BYTES
 from partiql.engine.storage.records import decode_record, encode_record
 from partiql.engine.storage.store import Store, entries
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.values.model import Args, Item
 from partiql.engine.values.validation import (
     ITEM_TOO_LARGE,
-    MAX_ITEM_BYTES,
     NESTING,
     UPDATE_TOO_LARGE,
     Rules,
@@ -51,10 +52,18 @@ class Write(Struct):
     size: int = 0
     existence: Existence = "any"
     """PartiQL's rules: UPDATE requires the item, INSERT forbids it, DELETE skips an absent one."""
-    condition: Expr | None = None
+    predicate: Predicate | None = None
     args: Args = ()
-    actions: tuple[Action, ...] = ()
+    update: Update | None = None
     return_old_on_failure: bool = False
+
+    @property
+    def condition(self) -> Expr | None:
+        return self.predicate.condition if self.predicate else None
+
+    @property
+    def actions(self) -> tuple[Action, ...]:
+        return self.update.actions if self.update else ()
 
 
 class Change(Struct):
@@ -88,7 +97,7 @@ def put_write(table: Table, item: Item, size: int, existence: Existence = "any")
 
 def check_item_size(size: int) -> None:
     if size > MAX_ITEM_BYTES:
-        raise ValidationException(ITEM_TOO_LARGE)
+        raise ValidationException(ITEM_TOO_LARGE).because(Reason.ITEM_TOO_LARGE)
 
 
 def key_write(
@@ -96,15 +105,15 @@ def key_write(
     table: Table,
     key: Item,
     existence: Existence = "any",
-    condition: Expr | None = None,
+    predicate: Predicate | None = None,
     args: Args = (),
-    actions: tuple[Action, ...] = (),
+    update: Update | None = None,
 ) -> Write:
     """An update, delete or condition check of the item with this canonical key."""
     encoded = table.encode_key(key)
-    if actions:
-        check_actions(table, actions, args)
-    return Write(kind, table, encoded, key, 0, existence, condition, args, actions)
+    if update:
+        check_actions(table, update.actions, args)
+    return Write(kind, table, encoded, key, 0, existence, predicate, args, update)
 
 
 def check_actions(table: Table, actions: tuple[Action, ...], args: Args) -> None:
@@ -134,7 +143,7 @@ def evaluate(write: Write, record: bytes | None) -> Change:
             raise ConditionalCheckFailedException(CONDITION_FAILED)
     elif write.existence == "forbidden":
         raise DuplicateItemException(DUPLICATE_KEY)
-    if write.condition and not compile_condition(write.condition)(old or {}, write.args):
+    if write.predicate and not write.predicate.test(old or {}, write.args):
         members = {"Item": old} if old and write.return_old_on_failure else {}
         raise ConditionalCheckFailedException(CONDITION_FAILED, **members)
 
@@ -150,7 +159,7 @@ def evaluate(write: Write, record: bytes | None) -> Change:
 def _updated(write: Write, old: Item | None, size: int) -> tuple[Item, int]:
     if old is None:
         old, size = check_item(write.item)
-    new = Update(write.actions).apply(old, write.args)
+    new = write.update.apply(old, write.args) if write.update else dict(old)
     # The other attributes were checked and measured when they were stored.
     before, after = {}, {}
     for action in write.actions:

@@ -4,10 +4,7 @@ import re
 from decimal import ROUND_HALF_EVEN, Context, Decimal, Inexact, InvalidOperation, Overflow
 
 from partiql.engine.errors import ValidationException
-
-MAX_DIGITS = 38
-MAX_EXPONENT = 125
-MIN_EXPONENT = -130
+from partiql.engine.limits import MAX_DIGITS, MAX_EXPONENT, MIN_EXPONENT
 
 OVERFLOW = (
     "Number overflow. Attempting to store a number with magnitude larger than supported range"
@@ -26,24 +23,27 @@ _NUMBER = re.compile(r"([+-]?)(?=\.?[0-9])([0-9]*+)\.?([0-9]*+)(?:[eE]([+-]?)0*(
 _is_normal = re.compile(r"[1-9][0-9]{0,18}+(?:\.[0-9]{0,18}[1-9])?|0").fullmatch
 
 
-def check_number(text: str, older: bool = False) -> str:
+def check_number(text: str, legacy_wording: bool = False) -> str:
     """Return the normal form of a number that DynamoDB can store.
 
-    With `older`, exponents have 32 bits, as in PartiQL and BatchWriteItem.
+    With `legacy_wording`, an exponent has 32 bits and an empty text has another message, as
+    recorded on AWS for PartiQL and BatchWriteItem.
     """
     if _is_normal(text):
         return text
-    bits = 31 if older else 63
+    bits = 31 if legacy_wording else 63
     if match := _NUMBER.fullmatch(text):
         sign, whole, fraction, exponent_sign, exponent = match.groups("")
         shift = int(exponent_sign + exponent) if exponent else 0
     if not match or not (-(2**bits) <= shift < 2**bits and len(fraction) - shift < 2**bits):
-        raise ValidationException(f"{NOT_A_NUMBER}: {text}" if text or not older else NOT_A_NUMBER)
+        raise ValidationException(
+            f"{NOT_A_NUMBER}: {text}" if text or not legacy_wording else NOT_A_NUMBER
+        )
 
     digits = (whole + fraction).lstrip("0")
     magnitude = max(len(digits), 1) - len(fraction) + shift - 1
-    if older and magnitude >= 2**31 - 1:
-        raise ValidationException(UNDERFLOW)  # AWS's 32-bit sum wraps round
+    if legacy_wording and magnitude >= 2**31 - 1:
+        raise ValidationException(UNDERFLOW)  # on AWS the 32-bit exponent wraps round (recorded)
     if magnitude > MAX_EXPONENT:
         raise ValidationException(OVERFLOW)
     if magnitude < MIN_EXPONENT and (digits or shift):

@@ -8,13 +8,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from partiql.engine.errors import INVALID, SerializationException, ValidationException
+from partiql.engine.errors import INVALID, Reason, SerializationException, ValidationException
+from partiql.engine.limits import MAX_DEPTH, MAX_NAME_BYTES
 from partiql.engine.values.model import SET_TYPES, TYPES, Item, Value
 from partiql.engine.values.numbers import check_number, number_size
-
-MAX_ITEM_BYTES = 409_600
-MAX_NAME_BYTES = 65_535
-MAX_DEPTH = 31
 
 NESTING = "Nesting Levels have exceeded supported limits"
 TOO_DEEP = f"{NESTING}: Attributes in the item have nested levels beyond supported limit"
@@ -23,6 +20,7 @@ UPDATE_TOO_LARGE = "Item size to update has exceeded the maximum allowed size"
 _ONE_TYPE = "must contain exactly one of the supported datatypes"
 NO_TYPE = f"Supplied AttributeValue is empty, {_ONE_TYPE}"
 TWO_TYPES = f"Supplied AttributeValue has more than one datatypes set, {_ONE_TYPE}"
+# The double spaces are AWS's (recorded).
 _EMPTY_SET = {
     "SS": "An string set  may not be empty",
     "NS": "An number set  may not be empty",
@@ -34,8 +32,8 @@ class Rules(Struct, frozen=True):
     """What differs between DynamoDB's operations when they check a value."""
 
     max_depth: int = MAX_DEPTH
-    older: bool = False
-    """The wording of PartiQL and BatchWriteItem."""
+    legacy_wording: bool = False
+    """PartiQL and BatchWriteItem keep the messages that all of AWS had before 2026 (recorded)."""
     too_deep: str = TOO_DEEP
     max_bytes: int = sys.maxsize
     """An update's result is refused as soon as it passes this, since it can repeat one value."""
@@ -102,7 +100,7 @@ def _check_members(
     call for each would cost more than they do.
     """
     if depth > rules.max_depth and container:
-        raise ValidationException(rules.too_deep)
+        raise ValidationException(rules.too_deep).because(Reason.TOO_DEEP)
     most = rules.max_bytes
     for place, value in members:
         try:
@@ -114,7 +112,7 @@ def _check_members(
         if tag == "S" and type(content) is str:
             size += len(content) if content.isascii() else text_size(content)
         elif tag == "N" and type(content) is str:
-            normal = check_number(content, rules.older)
+            normal = check_number(content, rules.legacy_wording)
             if normal is not content:
                 container[place] = {"N": normal}
             size += number_size(normal)
@@ -153,7 +151,7 @@ def _check_other(tag: Any, content: Any, rules: Rules) -> tuple[Value, int]:
             f"{INVALID}Null attribute value types must have the value of true"
         )
     if content is None or tag not in TYPES:
-        raise ValidationException(NO_TYPE)
+        raise ValidationException(NO_TYPE).because(Reason.NOT_ONE_TYPE)
     raise SerializationException(f"{tag} cannot hold a value of type {type(content).__name__}")
 
 
@@ -165,7 +163,7 @@ def _without_blanks(value: Any) -> Value:
         )
     typed = {tag: value[tag] for tag in TYPES if value.get(tag) is not None}
     if len(typed) != 1:
-        raise ValidationException(TWO_TYPES if typed else NO_TYPE)
+        raise ValidationException(TWO_TYPES if typed else NO_TYPE).because(Reason.NOT_ONE_TYPE)
     return typed
 
 
@@ -177,18 +175,21 @@ def _check_set(tag: str, sent: Any, rules: Rules) -> tuple[Value, int]:
     size = _check_members(values, enumerate(values), rules, 0, 0)
     members = [value[kind] for value in values]
     if len(set(members)) < len(members):
-        raise ValidationException(INVALID + _duplicates_message(tag, members, rules.older))
+        raise ValidationException(INVALID + _duplicates_message(tag, members, rules.legacy_wording))
     return make_set(tag, members), size
 
 
-def _duplicates_message(tag: str, members: list[Any], older: bool) -> str:
+def _duplicates_message(tag: str, members: list[Any], legacy_wording: bool) -> str:
+    """AWS sorts the members before the first repeat, and lists the rest as sent (recorded)."""
     if tag == "NS":
-        return "Input collection contains duplicates" + ("" if older else ".")
-    if not older:
+        return "Input collection contains duplicates" + ("" if legacy_wording else ".")
+    if not legacy_wording:
         seen: set[Any] = set()
         while members[len(seen)] not in seen:
             seen.add(members[len(seen)])
         members = sorted(seen) + members[len(seen) :]
     texts = members if tag == "SS" else [b64encode(member).decode() for member in members]
-    listed = (", " if older or tag == "SS" else ",").join(t if older else f'"{t}"' for t in texts)
+    listed = (", " if legacy_wording or tag == "SS" else ",").join(
+        t if legacy_wording else f'"{t}"' for t in texts
+    )
     return f"Input collection [{listed}]{'' if tag == 'SS' else 'of type BS'} contains duplicates."

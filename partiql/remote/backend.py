@@ -8,8 +8,8 @@ from contextlib import contextmanager, nullcontext
 from itertools import islice
 from typing import TypeVar
 
-from partiql.engine.dynamodb.operations.transactions import MAX_ACTIONS
 from partiql.engine.errors import ResourceNotFoundException, ValidationException
+from partiql.engine.limits import MAX_TRANSACTION_ACTIONS
 from partiql.engine.tables.backend import Read, Stats, tell_watchers
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.writes import Change, Write, put_write
@@ -90,7 +90,7 @@ class RemoteBackend:
         self, writes: Iterable[Chosen], reads: frozenset[str], stats: Stats
     ) -> Iterator[Change]:
         if self.depth():
-            chosen = list(islice(writes, MAX_ACTIONS + 1))
+            chosen = list(islice(writes, MAX_TRANSACTION_ACTIONS + 1))
             return iter(self._thread.transaction.add(chosen, reads, stats))
         changes = self._writer().write_many(list(writes), reads, stats)
         return (tell_watchers(self, change) for change in changes)

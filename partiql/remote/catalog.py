@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from partiql.engine.dynamodb.operations.definitions import GLOBAL, table_from_description
+from partiql.engine.dynamodb.definitions import GLOBAL, table_from_description
 from partiql.engine.errors import EndpointError, ResourceNotFoundException
 from partiql.engine.tables.catalog import NOT_FOUND
 from partiql.engine.tables.schema import Table

@@ -6,16 +6,21 @@ Every name and value travels as a placeholder, so no text of a user is ever in a
 import re
 from collections.abc import Iterable
 
-from partiql.engine.dynamodb.expressions.syntax import MAX_EXPRESSION_BYTES
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.evaluate import MIRRORED, is_fixed, listed_values, value_of
-from partiql.engine.expressions.operands import MAX_IN_OPERANDS, MAX_OPERATORS
 from partiql.engine.expressions.operators import TYPE_NAMES
 from partiql.engine.expressions.updates import compile_operand, target_of
+from partiql.engine.limits import (
+    MAX_DEPTH,
+    MAX_EXPRESSION_BYTES,
+    MAX_IN_OPERANDS,
+    MAX_ITEM_BYTES,
+    MAX_OPERATORS,
+)
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import KEY_TYPES, TRUE, TYPES, Args, Json, Value, type_of
 from partiql.engine.values.order import comparable
-from partiql.engine.values.validation import MAX_DEPTH, MAX_ITEM_BYTES, check_value
+from partiql.engine.values.validation import check_value
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Action, Expr, Path
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
-from partiql.engine.dynamodb.operations.batches import MAX_GETS
+from partiql.engine.limits import MAX_BATCH_GETS
 from partiql.engine.tables.backend import Read, Stats
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import Item, Json
@@ -39,7 +39,7 @@ class Reader:
             stats.read_units += units_of(response)
             items = [canonical(response["Item"])] if "Item" in response else []
         else:
-            size = self._client.read_pace.portion(MAX_GETS)
+            size = self._client.read_pace.portion(MAX_BATCH_GETS)
             found = {
                 table.primary.encode(item): item
                 for start in range(0, len(keys), size)

@@ -7,9 +7,8 @@ RETURNING row. It is then held back, on condition that what it read is unchanged
 from collections.abc import Callable
 from typing import NamedTuple
 
-from partiql.engine.dynamodb.operations.atomic import MAX_TRANSACTION_BYTES
-from partiql.engine.dynamodb.operations.transactions import MAX_ACTIONS
 from partiql.engine.errors import TransactionCanceledException, ValidationException
+from partiql.engine.limits import MAX_TRANSACTION_ACTIONS, MAX_TRANSACTION_BYTES
 from partiql.engine.tables.backend import Read, Stats
 from partiql.engine.tables.schema import Table
 from partiql.engine.tables.writes import Change, Write
@@ -66,8 +65,8 @@ class Transaction:
         if not chosen:
             return []
         writes = [held.write for held in self._held] + [write for write, _ in chosen]
-        if len(writes) > MAX_ACTIONS:
-            raise cannot(f"write more than {MAX_ACTIONS} items")
+        if len(writes) > MAX_TRANSACTION_ACTIONS:
+            raise cannot(f"write more than {MAX_TRANSACTION_ACTIONS} items")
         if len({(write.table.name, write.key) for write in writes}) < len(writes):
             raise cannot("write an item twice")
         table = writes[-1].table

@@ -6,13 +6,13 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from partiql.engine.dynamodb.operations.batches import MAX_WRITES
 from partiql.engine.errors import (
     ConditionalCheckFailedException,
     DuplicateItemException,
     TransactionConflictException,
 )
 from partiql.engine.expressions.updates import Update
+from partiql.engine.limits import MAX_BATCH_WRITES
 from partiql.engine.tables.backend import Stats
 from partiql.engine.tables.schema import Table
 from partiql.engine.tables.writes import CONDITION_FAILED, DUPLICATE_KEY, Change, Write
@@ -30,7 +30,7 @@ T = TypeVar("T")
 Chosen = tuple[Write, Item | None]
 """A write, with the item that it was chosen by."""
 
-_WAVE = WORKERS * MAX_WRITES
+_WAVE = WORKERS * MAX_BATCH_WRITES
 _RACES = 10
 
 
@@ -72,7 +72,7 @@ class Writer:
             yield from filter(None, self._in_parallel(wave[0].table, send, wave))
 
     def load(self, table: Table, puts: Iterable[Write]) -> int:
-        stats, size = Stats(), self._client.write_pace.portion(MAX_WRITES)
+        stats, size = Stats(), self._client.write_pace.portion(MAX_BATCH_WRITES)
         for wave in _waves(puts):
             if wave[0].existence == "forbidden":  # A batch can have no conditions.
                 self._in_parallel(table, partial(self.write, stats=stats), wave)

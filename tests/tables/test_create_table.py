@@ -9,8 +9,8 @@ import pytest
 from msgspec.structs import replace
 
 import partiql
-from partiql.engine.dynamodb.operations import sizes
-from partiql.engine.dynamodb.operations.definitions import table_from_description
+from partiql.engine.dynamodb import descriptions
+from partiql.engine.dynamodb.definitions import table_from_description
 from partiql.engine.tables.arns import current_region
 from tests.tables.builders import (
     ARN,
@@ -192,7 +192,7 @@ def test_large_tables_are_counted_now_and_then(db, monkeypatch):
     def count():
         return db.describe_table(TableName="shed")["Table"]["ItemCount"]
 
-    monkeypatch.setattr(sizes, "EXACT_ITEMS", 2)
+    monkeypatch.setattr(descriptions, "EXACT_ITEMS", 2)
     monkeypatch.setattr(time, "monotonic", lambda: 0.0)
     db.create_table(**table())
     db.load("shed", map(item, "abc"))

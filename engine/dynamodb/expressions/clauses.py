@@ -4,10 +4,15 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
+from partiql.engine.errors import ValidationException
+from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.expressions.paths import compile_projection
-from partiql.engine.expressions.updates import target_of
-from partiql.engine.values.model import Args, Item
-from partiql.engine.values.validation import MAX_DEPTH, Rules, text_size
+from partiql.engine.expressions.updates import Update, target_of
+from partiql.engine.limits import MAX_DEPTH, MAX_ITEM_BYTES
+from partiql.engine.tables.schema import Table
+from partiql.engine.tables.writes import Kind, Write, key_write, put_write
+from partiql.engine.values.model import Args, Item, Json
+from partiql.engine.values.validation import UPDATE_TOO_LARGE, Rules, text_size
 from partiql.grammar.nodes import Action, Expr, Path, Slot, walk
 
 OPERAND_RULES = Rules(max_depth=MAX_DEPTH + 1)
@@ -20,9 +25,11 @@ class Projection:
         self.apply: Callable[[Item], Item] = compile_projection(paths)
 
 
-class Update:
+class UpdateClause(Update):
+    """An update, with what UpdateItem needs to size it and to return its targets."""
+
     def __init__(self, actions: tuple[Action, ...]) -> None:
-        self.actions = actions
+        super().__init__(actions)
         self.targets = Projection([target_of(action) for action in actions])
         assignments = [action for action in actions if action.verb == "SET"]
         names = [target_of(action).parts[-1] for action in assignments]
@@ -37,8 +44,8 @@ class Update:
 class Clauses(Struct, frozen=True):
     """The trees may be shared between requests; `args` and their `sizes` belong to one."""
 
-    update: Update | None = None
-    condition: Expr | None = None
+    update: UpdateClause | None = None
+    condition: Predicate | None = None
     """The condition of a write, or the filter of a read."""
     key_condition: Expr | None = None
     projection: Projection | None = None
@@ -51,3 +58,19 @@ class Clauses(Struct, frozen=True):
 
 
 NO_CLAUSES = Clauses()
+
+
+def make_write(
+    table: Table, kind: Kind, item: Item, size: int, clauses: Clauses, request: Json
+) -> Write:
+    """`item` is the whole item of a put, and otherwise a key."""
+    if kind == "put":
+        write = put_write(table, item, size)
+        write.predicate, write.args = clauses.condition, clauses.args
+    else:
+        update = clauses.update
+        write = key_write(kind, table, item, "any", clauses.condition, clauses.args, update)
+        if update and update.assigned_size(clauses.sizes) > MAX_ITEM_BYTES:
+            raise ValidationException(UPDATE_TOO_LARGE)
+    write.return_old_on_failure = request.get("ReturnValuesOnConditionCheckFailure") == "ALL_OLD"
+    return write

@@ -2,8 +2,9 @@
 
 from partiql.engine.errors import INVALID, ValidationException
 from partiql.engine.expressions.evaluate import MIRRORED
+from partiql.engine.limits import MAX_SORT_BYTES
 from partiql.engine.tables.ranges import KeyRange, KeyTest, key_range
-from partiql.engine.tables.schema import MAX_SORT_BYTES, NOT_VALID, Index, empty_key_fault
+from partiql.engine.tables.schema import Index, empty_key_error
 from partiql.engine.values.model import Args
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Between, Call, Compare, Expr, Path, Slot
@@ -74,8 +75,8 @@ def selected_range(index: Index, tests: KeyTests) -> KeyRange:
                 raise ValidationException(
                     f"{INVALID}Condition parameter type does not match schema type"
                 )
-            if fault := empty_key_fault(value):
-                raise ValidationException(f"{NOT_VALID}{fault} Key: {attribute.name}")
+            if error := empty_key_error(attribute.name, value):
+                raise error
     equal = {name: tests[name][0][1] for name in named if tests[name][0][0] == "="}
     keys = key_range(list(equal.values()), () if named[-1] in equal else tests[named[-1]])
     if len(keys.low) > MAX_SORT_BYTES and (fault := index.size_fault(equal)):

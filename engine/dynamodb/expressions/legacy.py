@@ -3,9 +3,15 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from partiql.engine.dynamodb.expressions.clauses import OPERAND_RULES, Clauses, Projection, Update
-from partiql.engine.dynamodb.operations.definitions import first_repeat, invalid
-from partiql.engine.errors import ValidationException
+from partiql.engine.dynamodb.expressions.clauses import (
+    OPERAND_RULES,
+    Clauses,
+    Projection,
+    UpdateClause,
+)
+from partiql.engine.dynamodb.shapes import first_repeat
+from partiql.engine.errors import ValidationException, invalid
+from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.values.model import KEY_TYPES, SET_TYPES, TYPES, Json, Value, type_of
 from partiql.engine.values.order import comparable
 from partiql.engine.values.validation import check_value, text_size
@@ -63,9 +69,10 @@ def translate_legacy(request: Json) -> Clauses:
     key_terms = [translator.test(*entry) for entry in key_entries]
     if not all(_OPERATORS[test["ComparisonOperator"]].indexable for _, test in key_entries):
         raise ValidationException("Attempted conditional constraint is not an indexable operation")
+    condition = nodes.Or(tuple(terms)) if joiner == "OR" else nodes.all_of(terms)
     return Clauses(
-        update=Update(actions) if actions else None,
-        condition=nodes.Or(tuple(terms)) if joiner == "OR" else nodes.all_of(terms),
+        update=UpdateClause(actions) if actions else None,
+        condition=Predicate(condition) if condition else None,
         key_condition=nodes.all_of(key_terms),
         projection=projection,
         args=translator.args,

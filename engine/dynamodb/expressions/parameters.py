@@ -6,23 +6,23 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from partiql.engine.dynamodb.expressions.binding import Binder
 from partiql.engine.dynamodb.expressions.clauses import (
     NO_CLAUSES,
     OPERAND_RULES,
     Clauses,
     Projection,
-    Update,
+    UpdateClause,
 )
 from partiql.engine.dynamodb.expressions.legacy import translate_legacy
-from partiql.engine.dynamodb.expressions.syntax import MAX_EXPRESSION_BYTES, parse_expression
+from partiql.engine.dynamodb.expressions.parsing import Binder, parse_expression
 from partiql.engine.errors import ValidationException
+from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.expressions.operands import Check
+from partiql.engine.limits import MAX_EXPRESSION_BYTES, MAX_PLACEHOLDER_BYTES
 from partiql.engine.values.model import Args, Item, Json
 from partiql.engine.values.validation import check_item, check_value, text_size
 from partiql.grammar.classic import Start
 
-MAX_PLACEHOLDER_BYTES = 255
 MAX_CACHED = 512
 
 _NAMES = "ExpressionAttributeNames"
@@ -151,13 +151,13 @@ def _prepare(request: Json, binder: Binder) -> _Prepared:
             raise _invalid(member, error) from None
         checks += [(member, check) for check in passed]
         if start == "update":
-            fields["update"] = Update(roots)
+            fields["update"] = UpdateClause(roots)
         elif start == "projection":
             fields["projection"] = Projection(roots)
         elif member == "KeyConditionExpression":
             fields["key_condition"] = roots[0]
         else:
-            fields["condition"] = roots[0]
+            fields["condition"] = Predicate(roots[0])
     binder.check_all_used()
     return _Prepared(Clauses(**fields), checks)
 

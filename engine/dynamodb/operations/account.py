@@ -1,11 +1,11 @@
 """DescribeLimits and DescribeEndpoints."""
 
-from partiql.engine.dynamodb.shapes import check_request, structure
+from partiql.engine.dynamodb.shapes import check_request, control_request
 from partiql.engine.tables.arns import current_address
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.values.model import Json
 
-DESCRIBE_LIMITS = DESCRIBE_ENDPOINTS = structure()
+DESCRIBE_LIMITS = DESCRIBE_ENDPOINTS = control_request()
 
 
 def describe_limits(backend: LocalBackend, request: Json) -> Json:

@@ -1,4 +1,4 @@
-"""The backup operations.
+"""Backups, restores and point-in-time recovery.
 
 No history is kept, so the only point in time that can be restored is the present.
 """
@@ -7,59 +7,96 @@ import time
 from itertools import islice
 
 from msgspec import Struct, msgpack
+from msgspec.structs import replace
 
-from partiql.engine.dynamodb.operations.definitions import invalid
-from partiql.engine.dynamodb.operations.descriptions import (
+from partiql.engine.dynamodb.definitions import (
+    BILLING_MODE,
+    ENCRYPTION,
+    GLOBAL,
+    GLOBAL_INDEX,
+    LOCAL,
+    LOCAL_INDEX,
+    THROUGHPUTS,
+)
+from partiql.engine.dynamodb.descriptions import (
+    Size,
+    attribute_definitions,
     encryption_description,
     index_definitions,
     key_schema,
     moment,
     stream_specification,
+    table_description,
 )
-from partiql.engine.dynamodb.operations.restores import RESTORE_TARGET, copy_items, restore_table
-from partiql.engine.dynamodb.operations.settings import with_settings
-from partiql.engine.dynamodb.operations.table_requests import read_request
-from partiql.engine.dynamodb.operations.throughput import (
+from partiql.engine.dynamodb.operations.tables import check_name_free, new_table
+from partiql.engine.dynamodb.operations.time_to_live import time_to_live_description
+from partiql.engine.dynamodb.settings import (
+    ON_DEMAND,
     PROVISIONED,
     READ,
     WRITE,
     billing_mode,
     requested_throughput,
+    with_settings,
 )
-from partiql.engine.dynamodb.operations.time_to_live import time_to_live_description
 from partiql.engine.dynamodb.shapes import (
     FLAG,
     NAME,
     TIMESTAMP,
+    check_request,
+    control_request,
     enum,
     integer,
+    list_of,
     required,
     structure,
     text,
+    unsupported,
 )
 from partiql.engine.errors import (
     BackupNotFoundException,
     PointInTimeRecoveryUnavailableException,
     ResourceNotFoundException,
+    TableAlreadyExistsException,
     TableNotFoundException,
     ValidationException,
+    invalid,
 )
 from partiql.engine.storage.keys import just_after
 from partiql.engine.storage.store import Store, entries
 from partiql.engine.tables.arns import Arn, parse_arn, table_arn, table_name_of
 from partiql.engine.tables.catalog import new_space, save_table
 from partiql.engine.tables.local import LocalBackend
+from partiql.engine.tables.reads import all_pages
 from partiql.engine.tables.schema import Table
+from partiql.engine.tables.writes import fill_index
 from partiql.engine.values.model import Json
+
+# Each override, with the member of CreateTable that it stands for.
+_OVERRIDES = {
+    "BillingModeOverride": ("BillingMode", BILLING_MODE),
+    "GlobalSecondaryIndexOverride": (GLOBAL, list_of(GLOBAL_INDEX)),
+    "LocalSecondaryIndexOverride": (LOCAL, list_of(LOCAL_INDEX)),
+    "ProvisionedThroughputOverride": (PROVISIONED, THROUGHPUTS[PROVISIONED]),
+    "OnDemandThroughputOverride": (ON_DEMAND, THROUGHPUTS[ON_DEMAND]),
+    "SSESpecificationOverride": ("SSESpecification", ENCRYPTION),
+}
+_RESTORE_TARGET = {
+    "TargetTableName": required(NAME),
+    **{name: shape for name, (_, shape) in _OVERRIDES.items()},
+    "VectorIndexOverride": unsupported(
+        list_of(structure()), "VectorIndexOverride is not supported"
+    ),
+}
 
 _BACKUPS = "backups"
 _PERIOD = "RecoveryPeriodInDays"
 _LONGEST_PERIOD = 35
 
 _BACKUP_ARN = text(37, 1024)
-CREATE_BACKUP = structure(TableName=required(NAME), BackupName=required(NAME))
-DESCRIBE_BACKUP = DELETE_BACKUP = structure(BackupArn=required(_BACKUP_ARN))
-LIST_BACKUPS = structure(
+CREATE_BACKUP = control_request(TableName=required(NAME), BackupName=required(NAME))
+DESCRIBE_BACKUP = DELETE_BACKUP = control_request(BackupArn=required(_BACKUP_ARN))
+LIST_BACKUPS = control_request(
     TableName=NAME,
     Limit=integer(1, 100),
     TimeRangeLowerBound=TIMESTAMP,
@@ -67,16 +104,16 @@ LIST_BACKUPS = structure(
     ExclusiveStartBackupArn=_BACKUP_ARN,
     BackupType=enum("USER", "SYSTEM", "AWS_BACKUP", "ALL"),
 )
-RESTORE_TABLE_FROM_BACKUP = structure(BackupArn=required(_BACKUP_ARN), **RESTORE_TARGET)
-RESTORE_TABLE_TO_POINT_IN_TIME = structure(
+RESTORE_TABLE_FROM_BACKUP = control_request(BackupArn=required(_BACKUP_ARN), **_RESTORE_TARGET)
+RESTORE_TABLE_TO_POINT_IN_TIME = control_request(
     SourceTableArn=text(1, 1024),
     SourceTableName=NAME,
     UseLatestRestorableTime=FLAG,
     RestoreDateTime=TIMESTAMP,
-    **RESTORE_TARGET,
+    **_RESTORE_TARGET,
 )
-DESCRIBE_CONTINUOUS_BACKUPS = structure(TableName=required(NAME))
-UPDATE_CONTINUOUS_BACKUPS = structure(
+DESCRIBE_CONTINUOUS_BACKUPS = control_request(TableName=required(NAME))
+UPDATE_CONTINUOUS_BACKUPS = control_request(
     TableName=required(NAME),
     PointInTimeRecoverySpecification=required(
         structure(
@@ -107,13 +144,13 @@ _decode_backup = msgpack.Decoder(Backup).decode
 
 
 def create_backup(backend: LocalBackend, request: Json) -> Json:
-    request = read_request(CREATE_BACKUP, request)
+    request = check_request(CREATE_BACKUP, request)
 
     def create() -> Backup:
         table, space = _find_table(backend, request["TableName"]), new_space()
         # Whole milliseconds, so that a time from a response is an exact bound for ListBackups.
         milliseconds = time.time_ns() // 10**6
-        size = copy_items(backend.store, table.primary.space, space)
+        size = _copy_items(backend.store, table.primary.space, space)
         backup_id = f"{milliseconds:014}-{space[:8]}"
         backup = Backup(backup_id, request["BackupName"], milliseconds / 1000, table, space, *size)
         backend.store.put(_BACKUPS, backup.id.encode(), msgpack.encode(backup))
@@ -123,13 +160,13 @@ def create_backup(backend: LocalBackend, request: Json) -> Json:
 
 
 def describe_backup(backend: LocalBackend, request: Json) -> Json:
-    arn = read_request(DESCRIBE_BACKUP, request)["BackupArn"]
-    with backend.snapshot:
-        return {"BackupDescription": _description(_find_backup(backend.store, arn), "AVAILABLE")}
+    arn = check_request(DESCRIBE_BACKUP, request)["BackupArn"]
+    with backend.snapshot() as view:
+        return {"BackupDescription": _description(_find_backup(view.store, arn), "AVAILABLE")}
 
 
 def delete_backup(backend: LocalBackend, request: Json) -> Json:
-    arn = read_request(DELETE_BACKUP, request)["BackupArn"]
+    arn = check_request(DELETE_BACKUP, request)["BackupArn"]
 
     def delete() -> Json:
         backup = _find_backup(backend.store, arn)
@@ -141,11 +178,11 @@ def delete_backup(backend: LocalBackend, request: Json) -> Json:
 
 
 def list_backups(backend: LocalBackend, request: Json) -> Json:
-    request = read_request(LIST_BACKUPS, request)
+    request = check_request(LIST_BACKUPS, request)
     limit, start = request.get("Limit", 100), request.get("ExclusiveStartBackupArn")
     low = just_after(_parse_backup_arn(start).name.encode()) if start else b""
-    with backend.snapshot:
-        backups = (_decode_backup(stored) for _, stored in entries(backend.store, _BACKUPS, low))
+    with backend.snapshot() as view:
+        backups = (_decode_backup(stored) for _, stored in entries(view.store, _BACKUPS, low))
         found = list(islice((each for each in backups if _is_wanted(each, request)), limit + 1))
     summaries = [_identity(each.table) | _details(each, "AVAILABLE") for each in found[:limit]]
     response: Json = {"BackupSummaries": summaries}
@@ -155,18 +192,18 @@ def list_backups(backend: LocalBackend, request: Json) -> Json:
 
 
 def restore_table_from_backup(backend: LocalBackend, request: Json) -> Json:
-    request = read_request(RESTORE_TABLE_FROM_BACKUP, request)
+    request = check_request(RESTORE_TABLE_FROM_BACKUP, request)
 
     def restore() -> Json:
         backup = _find_backup(backend.store, request["BackupArn"])
         summary = {"SourceBackupArn": backup.arn, "RestoreDateTime": moment(backup.created)}
-        return restore_table(backend, backup.table, backup.space, request, summary)
+        return _restore_table(backend, backup.table, backup.space, request, summary)
 
     return backend.atomically(restore)
 
 
 def restore_table_to_point_in_time(backend: LocalBackend, request: Json) -> Json:
-    request = read_request(RESTORE_TABLE_TO_POINT_IN_TIME, request)
+    request = check_request(RESTORE_TABLE_TO_POINT_IN_TIME, request)
     if ("SourceTableArn" in request) == ("SourceTableName" in request):
         raise invalid("Exactly one of SourceTableArn and SourceTableName must be specified")
     name = request.get("SourceTableName") or table_name_of(request["SourceTableArn"])
@@ -183,19 +220,19 @@ def restore_table_to_point_in_time(backend: LocalBackend, request: Json) -> Json
                 "RestoreDateTime, or restore a backup"
             )
         summary = {"RestoreDateTime": moment(time.time())}
-        return restore_table(backend, table, table.primary.space, request, summary)
+        return _restore_table(backend, table, table.primary.space, request, summary)
 
     return backend.atomically(restore)
 
 
 def describe_continuous_backups(backend: LocalBackend, request: Json) -> Json:
-    name = read_request(DESCRIBE_CONTINUOUS_BACKUPS, request)["TableName"]
-    with backend.snapshot:
-        return _continuous_backups(_find_table(backend, name))
+    name = check_request(DESCRIBE_CONTINUOUS_BACKUPS, request)["TableName"]
+    with backend.snapshot() as view:
+        return _continuous_backups(_find_table(view, name))
 
 
 def update_continuous_backups(backend: LocalBackend, request: Json) -> Json:
-    request = read_request(UPDATE_CONTINUOUS_BACKUPS, request)
+    request = check_request(UPDATE_CONTINUOUS_BACKUPS, request)
     wanted = request["PointInTimeRecoverySpecification"]
     days = wanted.get(_PERIOD, _LONGEST_PERIOD) if wanted["PointInTimeRecoveryEnabled"] else None
 
@@ -292,3 +329,65 @@ def _continuous_backups(table: Table) -> Json:
         }
     description = {"ContinuousBackupsStatus": "ENABLED", "PointInTimeRecoveryDescription": recovery}
     return {"ContinuousBackupsDescription": description}
+
+
+def _copy_items(store: Store, origin: str, target: str) -> Size:
+    """Copy one space to another, a page at a time."""
+    size = Size(0, 0)
+    for page in all_pages(store, origin):
+        for key, record in zip(page.keys, page.records, strict=True):
+            store.put(target, key, record)
+        size = size.plus(page)
+    return size
+
+
+def _restore_table(
+    backend: LocalBackend, origin: Table, space: str, request: Json, summary: Json
+) -> Json:
+    """Make the target like `origin`, with the items in `space`. Needs a transaction."""
+    store = backend.store
+    check_name_free(store, request["TargetTableName"], TableAlreadyExistsException)
+    table = new_table(_definition(origin, request))
+    _copy_items(store, space, table.primary.space)
+    filled = (replace(index, complete=fill_index(store, table, index)) for index in table.indexes)
+    table = replace(table, indexes=tuple(filled))
+    save_table(store, table)
+    summary |= {"SourceTableArn": table_arn(origin.name), "RestoreInProgress": True}
+    progress = {"TableStatus": "CREATING", "RestoreSummary": summary}
+    return {"TableDescription": table_description(backend, table) | progress}
+
+
+def _definition(origin: Table, request: Json) -> Json:
+    """The CreateTable request for a table like `origin`, with the overrides."""
+    overrides = {member: request[key] for key, (member, _) in _OVERRIDES.items() if key in request}
+    definition = {
+        "TableName": request["TargetTableName"],
+        "KeySchema": key_schema(origin.primary),
+        "BillingMode": billing_mode(origin.settings),
+        **requested_throughput(origin.settings),
+        **index_definitions(origin),
+    }
+    if key := origin.settings.get("KMSMasterKeyId"):
+        definition["SSESpecification"] = {"Enabled": True, "KMSMasterKeyId": key}
+    if overrides.get("BillingMode") not in (None, definition["BillingMode"]):
+        for owner in (definition, *definition.get(GLOBAL, ())):
+            owner.pop(PROVISIONED, None)
+            owner.pop(ON_DEMAND, None)
+    for kind in (GLOBAL, LOCAL):
+        _check_no_new_index(overrides.get(kind, []), definition.get(kind, []))
+    definition = {name: value for name, value in (definition | overrides).items() if value != []}
+
+    keyed = (definition, *definition.get(GLOBAL, ()), *definition.get(LOCAL, ()))
+    used = {element["AttributeName"] for owner in keyed for element in owner["KeySchema"]}
+    needed = [each for each in attribute_definitions(origin) if each["AttributeName"] in used]
+    return definition | {"AttributeDefinitions": needed}
+
+
+def _check_no_new_index(wanted: list[Json], existing: list[Json]) -> None:
+    keys = {index["IndexName"]: index["KeySchema"] for index in existing}
+    for index in wanted:
+        if keys.get(index["IndexName"]) != index["KeySchema"]:
+            raise ValidationException(
+                f"Index {index['IndexName']} does not match a secondary index that existed in the "
+                "source table and cannot be created during the restore operation"
+            )

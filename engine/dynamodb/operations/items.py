@@ -1,29 +1,28 @@
 """The operations on one item."""
 
-from partiql.engine.dynamodb.expressions import members
-from partiql.engine.dynamodb.expressions.clauses import Clauses
-from partiql.engine.dynamodb.expressions.members import check_members
+from partiql.engine.dynamodb import members
+from partiql.engine.dynamodb.expressions.clauses import Clauses, make_write
 from partiql.engine.dynamodb.expressions.parameters import read_attributes, read_clauses
-from partiql.engine.dynamodb.expressions.reports import add_capacity, collection_metrics
-from partiql.engine.dynamodb.expressions.wording import reworded
-from partiql.engine.dynamodb.expressions.writes import make_write
+from partiql.engine.dynamodb.members import reworded
+from partiql.engine.dynamodb.responses import add_capacity, collection_metrics
 from partiql.engine.dynamodb.shapes import (
     FLAG,
     RETURN_CAPACITY,
     RETURN_ON_FAILURE,
     Shape,
+    check_request,
     structure,
 )
-from partiql.engine.errors import ValidationException
-from partiql.engine.expressions.updates import BAD_OPERAND
-from partiql.engine.storage.records import copy_item, decode_record
-from partiql.engine.tables.capacity import Capacity, read_units
+from partiql.engine.errors import Reason, ValidationException
+from partiql.engine.storage.records import copy_item
+from partiql.engine.tables.arns import table_name_of
+from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.writes import Change, Kind, Write, check_item_size
 from partiql.engine.values.model import Item, Json
 
 _WRITE = {
-    "TableName": members.ONLY_TABLE,
+    "TableName": members.TABLE,
     "ConditionalOperator": members.CONDITIONAL_OPERATOR,
     "ReturnConsumedCapacity": RETURN_CAPACITY,
     "ReturnValues": members.RETURN_VALUES,
@@ -33,16 +32,18 @@ _WRITE = {
     "ConditionExpression": members.EXPRESSION,
     **members.PLACEHOLDERS,
 }
-PUT_ITEM = structure(**_WRITE, Item=members.ATTRIBUTES)
-DELETE_ITEM = structure(**_WRITE, Key=members.ATTRIBUTES)
+PUT_ITEM = structure(members.report_all, **_WRITE, Item=members.ATTRIBUTES)
+DELETE_ITEM = structure(members.report_all, **_WRITE, Key=members.ATTRIBUTES)
 UPDATE_ITEM = structure(
-    **{"ReturnValues": members.RETURN_VALUES} | _WRITE,  # it reports one fault, and this first
+    members.report_update,
+    **{"ReturnValues": members.RETURN_VALUES} | _WRITE,  # AWS reports this one first (recorded)
     Key=members.ATTRIBUTES,
     AttributeUpdates=members.ATTRIBUTE_UPDATES,
     UpdateExpression=members.EXPRESSION,
 )
 GET_ITEM = structure(
-    TableName=members.ONLY_TABLE,
+    members.report_all,
+    TableName=members.TABLE,
     ReturnConsumedCapacity=RETURN_CAPACITY,
     Key=members.ATTRIBUTES,
     ConsistentRead=FLAG,
@@ -52,16 +53,15 @@ GET_ITEM = structure(
 
 
 def get_item(backend: LocalBackend, request: Json) -> Json:
-    name = check_members(GET_ITEM, request)
+    name = table_name_of(check_request(GET_ITEM, request)["TableName"])
     key, _ = read_attributes(request, "Key")
     projection = read_clauses(request).projection
-    table, record = backend.get(name, key)
-    size, response = 0, {}
-    if record is not None:
-        size, item = decode_record(record)
+    capacity = Capacity.if_wanted(request)
+    _, item = backend.get(name, key, capacity, bool(request.get("ConsistentRead")))
+    response = {}
+    if item is not None:
         response["Item"] = projection.apply(item) if projection else item
-    if capacity := Capacity.if_wanted(request):
-        capacity.charge(table, read_units(size, bool(request.get("ConsistentRead"))))
+    if capacity:
         add_capacity(response, request, capacity)
     return response
 
@@ -81,7 +81,7 @@ def delete_item(backend: LocalBackend, request: Json) -> Json:
 def _write_item(backend: LocalBackend, request: Json, kind: Kind, shape: Shape) -> Json:
     name = None
     try:
-        name = check_members(shape, request, first_only=kind == "update")
+        name = table_name_of(check_request(shape, request)["TableName"])
         wanted = request.get("ReturnValues") or "NONE"
         if kind != "update" and wanted not in ("NONE", "ALL_OLD"):
             raise ValidationException("ReturnValues can only be ALL_OLD or NONE")
@@ -91,12 +91,13 @@ def _write_item(backend: LocalBackend, request: Json, kind: Kind, shape: Shape) 
         raise reworded(error, shape, request, of_members=name is None) from None
     if kind == "put":
         check_item_size(size)
+    capacity = Capacity.if_wanted(request)
 
     def write_it() -> tuple[Write, Change]:
         write = make_write(backend.describe(name), kind, item, size, clauses, request)
         if clauses.legacy and write.actions:
-            return write, backend.apply(_evaluate_attribute_updates(backend, write))
-        return write, backend.apply(backend.evaluate(write))
+            return write, backend.apply(_evaluate_attribute_updates(backend, write), capacity)
+        return write, backend.apply(backend.evaluate(write), capacity)
 
     write, change = backend.atomically(write_it)
     response: Json = {}
@@ -104,8 +105,7 @@ def _write_item(backend: LocalBackend, request: Json, kind: Kind, shape: Shape) 
         response["Attributes"] = copy_item(attributes)
     if metrics := collection_metrics(request, write):
         response["ItemCollectionMetrics"] = metrics
-    if capacity := Capacity.if_wanted(request):
-        capacity.charge_write(change)
+    if capacity:
         add_capacity(response, request, capacity)
     return response
 
@@ -115,7 +115,7 @@ def _evaluate_attribute_updates(backend: LocalBackend, write: Write) -> Change:
     try:
         change = backend.evaluate(write)
     except ValidationException as error:
-        if error.message == BAD_OPERAND:
+        if error.reason is Reason.OPERAND_TYPE:
             raise ValidationException("Type mismatch for attribute to update") from None
         raise
     if change.old is None and all(action.verb in ("REMOVE", "DELETE") for action in write.actions):

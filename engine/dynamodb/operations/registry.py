@@ -6,27 +6,22 @@ import re
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING
 
+from partiql.engine.dynamodb.shapes import Shape
 from partiql.engine.errors import UnknownOperationException
+from partiql.engine.tables.local import LocalBackend
 from partiql.engine.values.model import Json
 
-if TYPE_CHECKING:
-    from partiql.engine.dynamodb.shapes import Shape
-    from partiql.engine.tables.local import LocalBackend
-
-Operation = Callable[["LocalBackend", Json], Json]
+Operation = Callable[[LocalBackend, Json], Json]
 
 _MODULES = {
-    "execute_statement": "ExecuteStatement",
-    "execute_batch": "BatchExecuteStatement",
-    "execute_transaction": "ExecuteTransaction",
+    "statements": "ExecuteStatement BatchExecuteStatement",
+    "statement_transactions": "ExecuteTransaction",
     "items": "PutItem GetItem UpdateItem DeleteItem",
-    "reads": "Query Scan",
+    "queries": "Query Scan",
     "batches": "BatchGetItem BatchWriteItem",
     "transactions": "TransactGetItems TransactWriteItems",
-    "tables": "CreateTable DescribeTable ListTables DeleteTable",
-    "update_table": "UpdateTable",
+    "tables": "CreateTable DescribeTable ListTables DeleteTable UpdateTable",
     "tags": "TagResource UntagResource ListTagsOfResource",
     "time_to_live": "UpdateTimeToLive DescribeTimeToLive",
     "streams": "ListStreams DescribeStream GetShardIterator GetRecords",

@@ -1,15 +1,30 @@
-"""The Streams service: ListStreams, DescribeStream, GetShardIterator and GetRecords.
+"""The Streams service, and the opening, closing and trimming of a table's stream.
 
 A stream has one shard.
 """
 
 import re
 import time
+from functools import partial
 from itertools import islice
 
-from partiql.engine.dynamodb.operations.descriptions import moment
-from partiql.engine.dynamodb.operations.table_requests import read_request
-from partiql.engine.dynamodb.shapes import NAME, TIMESTAMP, enum, integer, required, structure, text
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from partiql.engine.dynamodb.descriptions import key_schema, moment
+from partiql.engine.dynamodb.operations.tags import save_tags
+from partiql.engine.dynamodb.settings import with_settings
+from partiql.engine.dynamodb.shapes import (
+    NAME,
+    TIMESTAMP,
+    check_request,
+    control_request,
+    enum,
+    integer,
+    required,
+    structure,
+    text,
+)
 from partiql.engine.errors import (
     ExpiredIteratorException,
     LimitExceededException,
@@ -17,28 +32,31 @@ from partiql.engine.errors import (
     TrimmedDataAccessException,
     ValidationException,
 )
+from partiql.engine.limits import MAX_LISTED_STREAMS, MAX_STREAM_RECORDS, PAGE_BYTES
 from partiql.engine.storage.keys import after_all, just_after
 from partiql.engine.storage.store import Store, entries
 from partiql.engine.tables.arns import Arn, parse_arn, stream_arn
-from partiql.engine.tables.catalog import NOT_FOUND
+from partiql.engine.tables.catalog import NOT_FOUND, new_space
 from partiql.engine.tables.local import LocalBackend
-from partiql.engine.tables.pages import PAGE_BYTES
+from partiql.engine.tables.schema import Stream, Table
 from partiql.engine.tables.stream_log import (
     SECOND,
     SEQUENCE_BASE,
+    STREAMS,
     StreamEntry,
     entry_key,
     find_stream,
     horizon,
+    label_at,
     last_position,
+    overdue,
     position_key,
     stream_entries,
     stream_record,
+    trim,
 )
 from partiql.engine.values.model import Json
 
-_MAX_STREAMS = 100
-_MAX_RECORDS = 1000
 _ITERATOR_SECONDS = 15 * 60
 _OLDEST = 0
 """As an iterator's position: whichever record is the oldest when it is used."""
@@ -50,32 +68,37 @@ _STARTS = enum(
     "TRIM_HORIZON", "LATEST", "AT_SEQUENCE_NUMBER", "AFTER_SEQUENCE_NUMBER", "AT_TIMESTAMP"
 )
 
-LIST_STREAMS = structure(TableName=NAME, Limit=integer(1), ExclusiveStartStreamArn=_STREAM_ARN)
-DESCRIBE_STREAM = structure(
+LIST_STREAMS = control_request(
+    TableName=NAME, Limit=integer(1), ExclusiveStartStreamArn=_STREAM_ARN
+)
+DESCRIBE_STREAM = control_request(
     StreamArn=required(_STREAM_ARN),
     Limit=integer(1),
     ExclusiveStartShardId=_SHARD_ID,
     ShardFilter=structure(Type=enum("CHILD_SHARDS"), ShardId=_SHARD_ID),
 )
-GET_SHARD_ITERATOR = structure(
+GET_SHARD_ITERATOR = control_request(
     StreamArn=required(_STREAM_ARN),
     ShardId=required(_SHARD_ID),
     ShardIteratorType=required(_STARTS),
     SequenceNumber=text(21, 40),
     Timestamp=TIMESTAMP,
 )
-GET_RECORDS = structure(ShardIterator=required(text(1, 2048)), Limit=integer(1))
+GET_RECORDS = control_request(ShardIterator=required(text(1, 2048)), Limit=integer(1))
+
+_MILLISECOND = 10**6
+_TRIM_BATCH = 1000
 
 
 def list_streams(backend: LocalBackend, request: Json) -> Json:
-    request = read_request(LIST_STREAMS, request)
-    limit = min(request.get("Limit", _MAX_STREAMS), _MAX_STREAMS)
+    request = check_request(LIST_STREAMS, request)
+    limit = min(request.get("Limit", MAX_LISTED_STREAMS), MAX_LISTED_STREAMS)
     low = prefix = entry_key(request["TableName"], "") if "TableName" in request else b""
     if "ExclusiveStartStreamArn" in request:
         start = _parse_stream_arn(request["ExclusiveStartStreamArn"])
         low = max(low, just_after(entry_key(start.table, start.name)))
-    with backend.snapshot:
-        found = stream_entries(backend.store, low, after_all(prefix))
+    with backend.snapshot() as view:
+        found = stream_entries(view.store, low, after_all(prefix))
         streams = list(islice((_summary(each) for each in found if not each.is_gone), limit + 1))
     response: Json = {"Streams": streams[:limit]}
     if len(streams) > limit:
@@ -84,9 +107,9 @@ def list_streams(backend: LocalBackend, request: Json) -> Json:
 
 
 def describe_stream(backend: LocalBackend, request: Json) -> Json:
-    request = read_request(DESCRIBE_STREAM, request)
-    with backend.snapshot:
-        entry = _find(backend.store, request["StreamArn"])
+    request = check_request(DESCRIBE_STREAM, request)
+    with backend.snapshot() as view:
+        entry = _find(view.store, request["StreamArn"])
     numbers = {"StartingSequenceNumber": str(SEQUENCE_BASE + entry.start)}
     if entry.end is not None:
         numbers["EndingSequenceNumber"] = str(SEQUENCE_BASE + entry.end)
@@ -105,34 +128,34 @@ def describe_stream(backend: LocalBackend, request: Json) -> Json:
 
 
 def get_shard_iterator(backend: LocalBackend, request: Json) -> Json:
-    request = read_request(GET_SHARD_ITERATOR, request)
+    request = check_request(GET_SHARD_ITERATOR, request)
     kind = request["ShardIteratorType"]
     for member, ending in (("SequenceNumber", "SEQUENCE_NUMBER"), ("Timestamp", "TIMESTAMP")):
         if kind.endswith(ending) != (member in request):
             verb = "must not" if member in request else "must"
             raise ValidationException(f"{member} {verb} be given when ShardIteratorType is {kind}")
-    with backend.snapshot:
-        entry = _find(backend.store, request["StreamArn"])
+    with backend.snapshot() as view:
+        entry = _find(view.store, request["StreamArn"])
         if request["ShardId"] != _shard_id(entry):
             raise ResourceNotFoundException(f"{NOT_FOUND}: Shard does not exist")
-        position = _starting_position(backend.store, entry, request)
-        _check_not_trimmed(backend.store, entry, position, horizon())
+        position = _starting_position(view.store, entry, request)
+        _check_not_trimmed(view.store, entry, position, horizon())
     return {"ShardIterator": _iterator(entry, position)}
 
 
 def get_records(backend: LocalBackend, request: Json) -> Json:
-    request = read_request(GET_RECORDS, request)
-    if (limit := request.get("Limit", _MAX_RECORDS)) > _MAX_RECORDS:
-        raise LimitExceededException(f"GetRecords takes a Limit of at most {_MAX_RECORDS}")
+    request = check_request(GET_RECORDS, request)
+    if (limit := request.get("Limit", MAX_STREAM_RECORDS)) > MAX_STREAM_RECORDS:
+        raise LimitExceededException(f"GetRecords takes a Limit of at most {MAX_STREAM_RECORDS}")
     arn, position = _parse_iterator(request["ShardIterator"])
     records: list[Json] = []
     size = 0
-    with backend.snapshot:
-        entry, oldest = _find(backend.store, arn), horizon()
-        _check_not_trimmed(backend.store, entry, position, oldest)
+    with backend.snapshot() as view:
+        entry, oldest = _find(view.store, arn), horizon()
+        _check_not_trimmed(view.store, entry, position, oldest)
         is_finished = entry.end is not None
         low = position_key(max(position, oldest))
-        for key, stored in entries(backend.store, entry.stream.space, low):
+        for key, stored in entries(view.store, entry.stream.space, low):
             if not stored:
                 continue
             record = stream_record(entry.stream, int.from_bytes(key), stored)
@@ -212,3 +235,53 @@ def _parse_iterator(iterator: str) -> tuple[str, int]:
     if int(match[3]) < time.time():
         raise ExpiredIteratorException("Iterator expired: it is good for 15 minutes")
     return match[1], int(match[2])
+
+
+def open_stream(store: Store, table: Table, view_type: str) -> Table:
+    """Start a new stream and return the table with it, still to be saved."""
+    start = labelled = time.time_ns()
+    while store.get(STREAMS, entry_key(table.name, label_at(labelled))):
+        labelled += _MILLISECOND
+    _drop_oldest(store, table.name)
+    stream = Stream(new_space(), label_at(labelled), view_type)
+    _save(store, StreamEntry(table.name, stream, key_schema(table.primary), start))
+    # The mark keeps records after `start` even if the clock is set back.
+    store.put(stream.space, position_key(start - 1), b"")
+    return with_settings(replace(table, stream=stream), LatestStreamLabel=stream.label)
+
+
+def close_stream(store: Store, table: Table) -> Table:
+    """End the table's stream, if it has one, and return the table without it."""
+    if table.stream and (entry := find_stream(store, table.name, table.stream.label)):
+        end = max(time.time_ns(), last_position(store, table.stream.space) + 1)
+        _save(store, replace(entry, end=end))
+    return replace(table, stream=None)
+
+
+def trim_streams(backend: LocalBackend) -> None:
+    """Remove old records and streams. It writes only if there are some, a batch at a time."""
+    store = backend.store
+    for entry in stream_entries(store):
+        if entry.is_gone:
+            backend.atomically(partial(_drop, store, entry))
+        while overdue(store, entry.stream.space, 2):
+            backend.atomically(partial(trim, store, entry.stream.space, _TRIM_BATCH))
+
+
+def _save(store: Store, entry: StreamEntry) -> None:
+    store.put(STREAMS, entry.key, msgpack.encode(entry))
+
+
+def _drop(store: Store, entry: StreamEntry) -> None:
+    store.delete(STREAMS, entry.key)
+    store.drop(entry.stream.space)
+    save_tags(store, entry.stream.space, {})
+
+
+def _drop_oldest(store: Store, table: str) -> None:
+    """So that a table which is made again and again piles up no streams, even with no sweep."""
+    prefix = entry_key(table, "")
+    for entry in stream_entries(store, prefix, after_all(prefix)):
+        if not entry.is_gone:
+            return
+        _drop(store, entry)

@@ -6,10 +6,17 @@ from contextlib import suppress
 
 from msgspec import msgpack
 
-from partiql.engine.dynamodb.operations.definitions import first_repeat, invalid
-from partiql.engine.dynamodb.operations.table_requests import read_request
-from partiql.engine.dynamodb.shapes import list_of, required, structure, text
-from partiql.engine.errors import ResourceNotFoundException, ValidationException
+from partiql.engine.dynamodb.shapes import (
+    check_request,
+    control_request,
+    first_repeat,
+    list_of,
+    required,
+    structure,
+    text,
+)
+from partiql.engine.errors import ResourceNotFoundException, ValidationException, invalid
+from partiql.engine.limits import MAX_TAGS
 from partiql.engine.storage.store import Store
 from partiql.engine.tables.arns import Arn, parse_arn
 from partiql.engine.tables.catalog import NOT_FOUND, load_table
@@ -20,18 +27,17 @@ from partiql.engine.values.model import Json
 Tags = dict[str, str]
 
 _TAGS = "tags"
-_MAX_TAGS = 50
 _KEY, _VALUE = r"[\w\s+=.:/@-]{1,128}", r"[\w\s+=.:/@-]{0,256}"
 _RESOURCE = required(text(1, 1283))
 
 TAG_LIST = list_of(structure(Key=required(text()), Value=required(text())))
-TAG_RESOURCE = structure(ResourceArn=_RESOURCE, Tags=required(TAG_LIST))
-UNTAG_RESOURCE = structure(ResourceArn=_RESOURCE, TagKeys=required(list_of(text())))
-LIST_TAGS_OF_RESOURCE = structure(ResourceArn=_RESOURCE, NextToken=text())
+TAG_RESOURCE = control_request(ResourceArn=_RESOURCE, Tags=required(TAG_LIST))
+UNTAG_RESOURCE = control_request(ResourceArn=_RESOURCE, TagKeys=required(list_of(text())))
+LIST_TAGS_OF_RESOURCE = control_request(ResourceArn=_RESOURCE, NextToken=text())
 
 
 def tag_resource(backend: LocalBackend, request: Json) -> Json:
-    request = read_request(TAG_RESOURCE, request)
+    request = check_request(TAG_RESOURCE, request)
 
     def add(tags: Tags) -> Tags:
         if not request["Tags"]:
@@ -42,7 +48,7 @@ def tag_resource(backend: LocalBackend, request: Json) -> Json:
 
 
 def untag_resource(backend: LocalBackend, request: Json) -> Json:
-    request = read_request(UNTAG_RESOURCE, request)
+    request = check_request(UNTAG_RESOURCE, request)
 
     def remove(tags: Tags) -> Tags:
         if not request["TagKeys"]:
@@ -56,10 +62,10 @@ def untag_resource(backend: LocalBackend, request: Json) -> Json:
 
 
 def list_tags_of_resource(backend: LocalBackend, request: Json) -> Json:
-    request = read_request(LIST_TAGS_OF_RESOURCE, request)
+    request = check_request(LIST_TAGS_OF_RESOURCE, request)
     arn = _check_arn(request["ResourceArn"])
-    with backend.snapshot:
-        tags = _load_tags(backend.store, _space_of(backend.store, arn))
+    with backend.snapshot() as view:
+        tags = _load_tags(view.store, _space_of(view.store, arn))
     if "NextToken" in request:
         raise invalid("Invalid NextToken: all tags come in one page")
     return {"Tags": [{"Key": key, "Value": value} for key, value in tags.items()]}
@@ -132,7 +138,7 @@ def _check_key(key: str) -> None:
 
 
 def _check_count(tags: Tags) -> Tags:
-    if len(tags) > _MAX_TAGS:
+    if len(tags) > MAX_TAGS:
         raise ValidationException(
             "Number of Tags exceed the current limit for the provided ResourceArn"
         )

@@ -4,19 +4,23 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from partiql.engine.dynamodb.operations.settings import with_settings
-from partiql.engine.dynamodb.operations.sizes import pages
-from partiql.engine.dynamodb.operations.stream_lifecycle import trim_streams
-from partiql.engine.dynamodb.operations.table_requests import (
-    ATTRIBUTE_NAME,
-    find_table,
-    read_request,
+from partiql.engine.dynamodb.definitions import ATTRIBUTE_NAME
+from partiql.engine.dynamodb.descriptions import find_table
+from partiql.engine.dynamodb.operations.streams import trim_streams
+from partiql.engine.dynamodb.settings import with_settings
+from partiql.engine.dynamodb.shapes import (
+    FLAG,
+    NAME,
+    check_request,
+    control_request,
+    required,
+    structure,
 )
-from partiql.engine.dynamodb.shapes import FLAG, NAME, required, structure
 from partiql.engine.errors import ResourceNotFoundException, ValidationException
 from partiql.engine.storage.records import decode_items
 from partiql.engine.tables.catalog import save_table
 from partiql.engine.tables.local import LocalBackend
+from partiql.engine.tables.reads import all_pages
 from partiql.engine.tables.schema import Table
 from partiql.engine.tables.writes import key_write
 from partiql.engine.values.model import Item, Json
@@ -24,17 +28,17 @@ from partiql.engine.values.model import Item, Json
 _ATTRIBUTE = "TimeToLiveAttribute"
 _FIVE_YEARS = 5 * 365 * 86_400
 
-UPDATE_TIME_TO_LIVE = structure(
+UPDATE_TIME_TO_LIVE = control_request(
     TableName=required(NAME),
     TimeToLiveSpecification=required(
         structure(Enabled=required(FLAG), AttributeName=required(ATTRIBUTE_NAME))
     ),
 )
-DESCRIBE_TIME_TO_LIVE = structure(TableName=required(NAME))
+DESCRIBE_TIME_TO_LIVE = control_request(TableName=required(NAME))
 
 
 def update_time_to_live(backend: LocalBackend, request: Json) -> Json:
-    request = read_request(UPDATE_TIME_TO_LIVE, request)
+    request = check_request(UPDATE_TIME_TO_LIVE, request)
     wanted = request["TimeToLiveSpecification"]
     attribute = wanted["AttributeName"] if wanted["Enabled"] else None
 
@@ -56,9 +60,9 @@ def update_time_to_live(backend: LocalBackend, request: Json) -> Json:
 
 
 def describe_time_to_live(backend: LocalBackend, request: Json) -> Json:
-    name = read_request(DESCRIBE_TIME_TO_LIVE, request)["TableName"]
-    with backend.snapshot:
-        return {"TimeToLiveDescription": time_to_live_description(find_table(backend, name))}
+    name = check_request(DESCRIBE_TIME_TO_LIVE, request)["TableName"]
+    with backend.snapshot() as view:
+        return {"TimeToLiveDescription": time_to_live_description(find_table(view, name))}
 
 
 def time_to_live_description(table: Table) -> Json:
@@ -79,7 +83,7 @@ def expire(backend: LocalBackend) -> int:
             if (attribute := table.settings.get(_ATTRIBUTE)) is None:
                 continue
             needed = frozenset((attribute, *table.primary.key_names))
-            for page in pages(backend.store, table.primary.space):
+            for page in all_pages(backend.store, table.primary.space):
                 items, now = decode_items(page.records, needed), time.time()
                 if due := [item for item in items if _has_expired(item, attribute, now)]:
                     count += backend.atomically(partial(_delete_expired, backend, table, due, now))

@@ -3,35 +3,32 @@
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from partiql.engine.dynamodb.expressions import members
-from partiql.engine.dynamodb.expressions.clauses import Clauses
+from partiql.engine.dynamodb import atomic, members
+from partiql.engine.dynamodb.expressions.clauses import Clauses, make_write
 from partiql.engine.dynamodb.expressions.parameters import read_clauses
-from partiql.engine.dynamodb.expressions.reports import add_capacities, add_collection_metrics
-from partiql.engine.dynamodb.expressions.writes import make_write
-from partiql.engine.dynamodb.operations import atomic
+from partiql.engine.dynamodb.responses import add_capacities, add_collection_metrics
 from partiql.engine.dynamodb.shapes import (
     RETURN_CAPACITY,
     RETURN_ON_FAILURE,
     Shape,
     check_request,
-    constraint_error,
     list_of,
     required,
     structure,
     text,
 )
-from partiql.engine.errors import DynamoDBError, ValidationException
+from partiql.engine.errors import ONE_ERROR, DynamoDBError, Reason, ValidationException
+from partiql.engine.limits import MAX_TRANSACTION_ACTIONS
 from partiql.engine.tables.arns import table_name_of
 from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalBackend
-from partiql.engine.tables.schema import NOT_VALID, Table
+from partiql.engine.tables.schema import Table
 from partiql.engine.tables.writes import Kind, Write, check_item_size
 from partiql.engine.values.model import Item, Json
 from partiql.engine.values.validation import check_item
 
 T = TypeVar("T")
 
-MAX_ACTIONS = 100
 
 _KINDS: dict[str, Kind] = {
     "ConditionCheck": "check",
@@ -49,7 +46,7 @@ _MANDATORY = required(members.EXPRESSION)
 
 
 def _actions(**operations: Shape) -> Shape:
-    return required(list_of(structure(**operations), 1, MAX_ACTIONS, terse=True))
+    return required(list_of(structure(**operations), 1, MAX_TRANSACTION_ACTIONS, terse=True))
 
 
 TRANSACT_GET_ITEMS = structure(
@@ -95,12 +92,12 @@ def transact_get_items(backend: LocalBackend, request: Json) -> Json:
     asked = [(read_clauses(get), check_item(get["Key"])[0]) for get in gets]
     spelled = [get["TableName"] for get in gets]
     capacity = Capacity.if_wanted(request)
-    with backend.snapshot:
-        tables = [backend.describe(table_name_of(given)) for given in spelled]
+    with backend.snapshot() as view:
+        tables = [view.describe(table_name_of(given)) for given in spelled]
         keys = atomic.all_or_cancel(
             [_against(t.encode_key, key) for t, (_, key) in zip(tables, asked, strict=True)]
         )
-        items = atomic.read_all(backend, list(zip(tables, keys, strict=True)), capacity)
+        items = atomic.read_all(view, list(zip(tables, keys, strict=True)), capacity)
     shown = [
         item and clauses.project(item) for item, (clauses, _) in zip(items, asked, strict=True)
     ]
@@ -145,11 +142,9 @@ def transact_write_items(backend: LocalBackend, request: Json) -> Json:
 def _operation(action: Json) -> tuple[Kind, Json]:
     given = [(kind, action[name]) for name, kind in _KINDS.items() if action.get(name) is not None]
     if not given:
-        raise constraint_error(
-            [
-                "Value '' at 'transactItems' failed to satisfy constraint: TransactWriteRequest "
-                "should contain Delete or Put or Update or ConditionCheck"
-            ]
+        raise ValidationException(
+            f"{ONE_ERROR}Value '' at 'transactItems' failed to satisfy constraint: "
+            "TransactWriteRequest should contain Delete or Put or Update or ConditionCheck"
         )
     if len(given) > 1:
         raise ValidationException(
@@ -183,6 +178,6 @@ def _writes(backend: LocalBackend, actions: list[_Action], tables: list[Table]) 
 def _against(schema_check: Callable[..., T], argument: object) -> T | DynamoDBError:
     """An empty key refuses the whole request. Any other misfit is a reason to cancel it."""
     outcome = atomic.attempt(schema_check, argument)
-    if isinstance(outcome, DynamoDBError) and outcome.message.startswith(NOT_VALID):
+    if isinstance(outcome, DynamoDBError) and outcome.reason is Reason.EMPTY_KEY:
         raise outcome
     return outcome

@@ -1,4 +1,7 @@
-"""How DynamoDB splits a WHERE clause into keyed branches, or gives up and scans."""
+"""How DynamoDB splits a WHERE clause into keyed branches, or gives up and scans.
+
+The rules are those that the Parity Suite and ExtendDB's tests recorded on AWS in 2026.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +9,14 @@ from collections.abc import Iterator
 from itertools import islice, product
 from typing import NamedTuple
 
-from partiql.engine.expressions.evaluate import constant
-from partiql.engine.expressions.key_predicates import KeyCondition, is_written_value, key_condition
+from partiql.engine.expressions.evaluate import Predicate, constant
+from partiql.engine.expressions.key_predicates import (
+    KeyCondition,
+    WholeKey,
+    is_written_value,
+    key_condition,
+    whole_key,
+)
 from partiql.engine.tables.ranges import KeyTest
 from partiql.engine.tables.schema import Index
 from partiql.engine.values.model import Args
@@ -23,7 +32,9 @@ class Branch(NamedTuple):
 
     partition: list[KeyCondition]
     sort: list[KeyCondition]
-    filter: Expr | None
+    filter: Predicate
+    key: WholeKey | None
+    """Set if the branch is a get: it names one item of the table itself, and not of an index."""
 
 
 def keyed_branches(where: Expr | None, index: Index) -> tuple[list[Branch], bool]:
@@ -119,4 +130,5 @@ def _branch(terms: tuple[Expr, ...], index: Index) -> Branch | None:
             return None
         else:
             rest.append(term)
-    return Branch(partition, sort, all_of(rest)) if partition else None
+    key = whole_key(all_of([*terms]), index.key_names) if index.name is None else None
+    return Branch(partition, sort, Predicate(all_of(rest)), key) if partition else None

@@ -23,14 +23,10 @@ from partiql.engine.dynamodb.partiql.first_pass import (
 )
 from partiql.engine.dynamodb.shapes import NAME_PATTERN
 from partiql.engine.expressions.evaluate import constant, is_predicate
-from partiql.engine.expressions.functions import CONDITION_FUNCTIONS, UPDATE_FUNCTIONS
-from partiql.engine.expressions.operands import (
-    MAX_OPERATORS,
-    Check,
-    operand_checks,
-    wrong_operand_count,
-)
+from partiql.engine.expressions.functions.dynamodb import CONDITION_FUNCTIONS, UPDATE_FUNCTIONS
+from partiql.engine.expressions.operands import Check, operand_checks, wrong_operand_count
 from partiql.engine.expressions.paths import check_disjoint, flat_name
+from partiql.engine.limits import MAX_OPERATORS
 from partiql.engine.statement_cache import Template
 from partiql.engine.values.model import SET_TYPES, Args, type_of
 from partiql.grammar import nodes
@@ -50,7 +46,7 @@ _BARE_FORMS = ("Id", "Path", "Lit", "List", "Struct", "Bag", "Parameter", "Missi
 Kind = Literal["SELECT", "EXISTS", "INSERT", "UPDATE", "DELETE"]
 
 
-class Checked(Struct):
+class ValidatedStatement(Struct):
     """A statement of a form that DynamoDB runs."""
 
     kind: Kind
@@ -71,7 +67,7 @@ class Checked(Struct):
 
 def check_statement(
     template: Template, args: Args, check_index: Callable[[str, str], None]
-) -> Checked:
+) -> ValidatedStatement:
     """Refuse what DynamoDB refuses, in its order. `check_index` may refuse a named index."""
     for node in walk(template.statement):
         check_syntax(node)
@@ -123,7 +119,7 @@ class _Checker(FirstPass):
         self._text = text
         self._check_index = check_index
 
-    def statement(self, node: Node) -> Checked:
+    def statement(self, node: Node) -> ValidatedStatement:
         match node:
             case ast.Select():
                 checked = self._select(node, "SELECT")
@@ -142,7 +138,7 @@ class _Checker(FirstPass):
         checked.checks = self.checks
         return checked
 
-    def _select(self, select: ast.Select, kind: Kind) -> Checked:
+    def _select(self, select: ast.Select, kind: Kind) -> ValidatedStatement:
         if not select.sources:
             raise refuse(MALFORMED + NEEDS_FROM, select.columns[-1].span)
         source, *others = select.sources
@@ -163,9 +159,11 @@ class _Checker(FirstPass):
             columns = tuple(check_path(column.expr) for column in select.columns)
             _check_columns(columns)
         self._where(select.where)
-        return Checked(kind, table, index, source.span, select.where, columns, select.order_by)
+        return ValidatedStatement(
+            kind, table, index, source.span, select.where, columns, select.order_by
+        )
 
-    def _insert(self, insert: ast.Insert) -> Checked:
+    def _insert(self, insert: ast.Insert) -> ValidatedStatement:
         if insert.upsert or insert.returning:
             raise refuse(MALFORMED + TRAILING, (insert.returning or insert).span, EXTENSION)
         if insert.table.steps:
@@ -193,9 +191,9 @@ class _Checker(FirstPass):
                 self.term(value)
             else:
                 self.literal(value, "root", 0)
-        return Checked("INSERT", table, None, insert.table.span, item=item)
+        return ValidatedStatement("INSERT", table, None, insert.table.span, item=item)
 
-    def _update_or_delete(self, node: ast.Update | ast.Delete) -> Checked:
+    def _update_or_delete(self, node: ast.Update | ast.Delete) -> ValidatedStatement:
         if node.returning and not node.returning.age:
             raise refuse(
                 MALFORMED + TRAILING, node.returning.span, "DynamoDB spells it RETURNING ALL OLD *."
@@ -205,7 +203,7 @@ class _Checker(FirstPass):
         if index:
             raise refuse(NOT_ON_INDEX, node.table.span)
         self._where(node.where)
-        checked = Checked("DELETE", table, None, node.table.span, node.where)
+        checked = ValidatedStatement("DELETE", table, None, node.table.span, node.where)
         checked.returning = node.returning
         if isinstance(node, ast.Update):
             checked.kind, checked.actions = "UPDATE", tuple(map(self._action, node.actions))

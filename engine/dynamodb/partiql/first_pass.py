@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from partiql.engine.errors import INVALID, ValidationException
+from partiql.engine.errors import INVALID, Reason, ValidationException
 from partiql.engine.expressions.evaluate import is_predicate
-from partiql.engine.expressions.functions import CONDITION_FUNCTIONS
+from partiql.engine.expressions.functions.dynamodb import CONDITION_FUNCTIONS
 from partiql.engine.expressions.operands import Check
+from partiql.engine.limits import MAX_DEPTH
 from partiql.engine.statement_cache import NEGATIVE_ZERO, WRONG_PARAMETER_COUNT, literal_value
 from partiql.engine.values.model import Args, type_of
-from partiql.engine.values.validation import MAX_DEPTH, NESTING
+from partiql.engine.values.validation import NESTING
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Node, Span
 from partiql.grammar.statements import Select
@@ -158,7 +159,7 @@ class FirstPass:
             if self.args[literal.slot] is None:
                 literal_value(literal.text, literal.sign)
         except ValidationException as error:
-            if error.message == NEGATIVE_ZERO:
+            if error.reason is Reason.NEGATIVE_ZERO:
                 raise refuse_at(f"{NEGATIVE_ZERO} under key {where}", literal.span) from None
             raise refuse(f"{error.message} under {where}", literal.span) from None
 

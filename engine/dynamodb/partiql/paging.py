@@ -10,33 +10,24 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct, msgpack
 
-from partiql.engine.dynamodb.partiql.read_plan import Leg, ReadPlan
+from partiql.engine.dynamodb.partiql.read_plan import KeyedRead, ReadPlan
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.evaluate import Predicate
-from partiql.engine.storage.records import record_sizes
-from partiql.engine.storage.store import Store
-from partiql.engine.tables.capacity import Capacity, read_units
-from partiql.engine.tables.pages import (
-    NO_LIMIT,
-    PAGE_BYTES,
-    Page,
-    fetch_records,
-    matching_items,
-    read_page,
-    resume,
-)
+from partiql.engine.limits import MAX_BRANCHES_PER_PAGE, PAGE_BYTES
+from partiql.engine.tables.capacity import Capacity
+from partiql.engine.tables.local import LocalBackend
+from partiql.engine.tables.reads import NO_LIMIT, Page, PageRead, matching_items
 from partiql.engine.values.model import Args, Item, Json, Value
-from partiql.grammar.nodes import Expr
 
-MAX_LEGS_PER_PAGE = 10
-_STORAGE_PARTITIONS = 4
+_SCAN_PARTITIONS = 4
+"""A scan of a small table costs as much as four empty reads (recorded on AWS)."""
 
 
 class _Position(Struct, array_like=True):
-    """Where the next page starts: in which leg, and after which key of it."""
+    """Where the next page starts: in which branch, and after which key of it."""
 
     fingerprint: bytes
-    leg: Annotated[int, Meta(ge=0)] = 0
+    branch: Annotated[int, Meta(ge=0)] = 0
     after: bytes | None = None
 
 
@@ -48,8 +39,8 @@ def check_consistency(plan: ReadPlan, consistent: bool) -> None:
 
 
 class Pager:
-    def __init__(self, store: Store, plan: ReadPlan, args: Args, request: Json) -> None:
-        self._store = store
+    def __init__(self, backend: LocalBackend, plan: ReadPlan, args: Args, request: Json) -> None:
+        self._store, self._reader = backend.store, backend.reader
         self._plan = plan
         self._args = args
         self._request = request
@@ -62,9 +53,11 @@ class Pager:
     def page(self) -> Json:
         plan = self._plan
         check_consistency(plan, self._consistent)
-        legs = plan.legs(self._args)
-        leg, after = self._start()
-        following = self._scan(after) if legs is None else self._read_legs(legs, leg, after)
+        reads = plan.keyed_reads(self._args)
+        branch, after = self._start()
+        following = (
+            self._scan(after) if reads is None else self._read_branches(reads, branch, after)
+        )
 
         items = self._items
         response: Json = {"Items": list(map(plan.project, items)) if plan.project else items}
@@ -79,51 +72,60 @@ class Pager:
         return response
 
     def _scan(self, after: bytes | None) -> tuple[int, bytes | None] | None:
-        page = self._read(b"", None, False, after)
-        self._take(page, self._plan.statement.where, _STORAGE_PARTITIONS)
+        plan = self._plan
+        read = PageRead(plan.table, plan.index, after=after, partitions=_SCAN_PARTITIONS)
+        page = self._take_page(read, plan.filter)
         return (0, page.keys[-1]) if page.more and page.keys else None
 
-    def _read_legs(
-        self, legs: list[Leg], start: int, after: bytes | None
+    def _read_branches(
+        self, reads: list[KeyedRead], start: int, after: bytes | None
     ) -> tuple[int, bytes | None] | None:
-        faults = [leg.fault for leg in legs if leg.fault]
-        legs, backwards = self._plan.in_order([leg for leg in legs if not leg.fault])
-        if start >= len(legs):
-            raise ValidationException(faults[-1] if faults else "Invalid NextToken")
+        """Returns where the next page starts, if there is one."""
+        plan = self._plan
+        refusals = [read.refusal for read in reads if read.refusal]
+        reads, reverse = plan.in_order([read for read in reads if not read.refusal])
+        if start >= len(reads):
+            raise refusals[-1] if refusals else ValidationException("Invalid NextToken")
         number = start
-        for leg in legs[start : start + MAX_LEGS_PER_PAGE]:
-            page = self._read(leg.range.low, leg.range.high, backwards, after)
-            if leg.is_get and page.size > self._budget:
+        for read in reads[start : start + MAX_BRANCHES_PER_PAGE]:
+            if not read.is_get:
+                query = PageRead(
+                    plan.table, plan.index, read.range.low, read.range.high, reverse, after
+                )
+                page = self._take_page(query, read.filter)
+                if page.more and page.keys:
+                    return number, page.keys[-1]
+            elif not self._take_item(read):
                 break
-            self._take(page, leg.filter, 1)
-            if page.more and page.keys and not leg.is_get:
-                return number, page.keys[-1]
             number, after = number + 1, None
             if self._left <= 0 or self._budget <= 0:
                 break
-        return (number, None) if number < len(legs) or faults else None
+        return (number, None) if number < len(reads) or refusals else None
 
-    def _read(self, low: bytes, high: bytes | None, backwards: bool, after: bytes | None) -> Page:
-        if after is not None:
-            low, high = resume(low, high, backwards, after)
-        space = self._plan.index.space
-        return read_page(
-            self._store, space, low, high, backwards, self._left, self._budget, high is None
+    def _take_item(self, get: KeyedRead) -> bool:
+        """False if the item does not fit in this page."""
+        size, item = self._reader.get(
+            self._store,
+            self._plan.table,
+            get.key(),
+            self._capacity,
+            self._consistent,
+            budget=self._budget,
         )
+        self._budget -= size
+        if item is not None:
+            self._left -= 1
+            self._items += get.filter.passing([item], self._args)
+        return self._budget >= 0
 
-    def _take(self, page: Page, condition: Expr | None, least_units: int) -> None:
-        plan = self._plan
+    def _take_page(self, read: PageRead, predicate: Predicate) -> Page:
+        read.limit, read.budget = self._left, self._budget
+        read.consistent, read.fetch = self._consistent, self._plan.fetches
+        page = self._reader.page(self._store, read, self._capacity)
         self._left -= len(page.keys)
         self._budget -= page.size
-        if plan.fetches:
-            page = fetch_records(self._store, plan.table, page)
-        self._items += matching_items(page, Predicate(condition), self._args, plan.attributes)
-        if self._capacity:
-            least = least_units * read_units(0, self._consistent)
-            units = max(least, read_units(page.size, self._consistent))
-            self._capacity.charge(plan.table, units, plan.index)
-            for size in record_sizes(page.records) if plan.fetches else ():
-                self._capacity.charge(plan.table, read_units(size, self._consistent))
+        self._items += matching_items(page, predicate, self._args, self._plan.attributes)
+        return page
 
     def _start(self) -> tuple[int, bytes | None]:
         if (token := self._request.get("NextToken")) is None:
@@ -132,11 +134,11 @@ class Pager:
             position = msgpack.decode(b64decode(token, validate=True), type=_Position)
         except (ValueError, msgspec.DecodeError, RecursionError):
             raise ValidationException("Invalid NextToken") from None
-        # On AWS, a request with a list or a map among its parameters never matches its token.
+        # Recorded on AWS: a request with a list or a map as a parameter never matches its token.
         has_document = any("L" in value or "M" in value for value in self._parameters())
         if has_document or position.fingerprint != self._fingerprint():
             raise ValidationException("NextToken does not match request")
-        return position.leg, position.after
+        return position.branch, position.after
 
     def _parameters(self) -> list[Value]:
         return [
@@ -150,7 +152,7 @@ class Pager:
 
 
 def _token_form(parameter: Value) -> Any:
-    """Sets match in any order, but numbers only at the same scale."""
+    """Sets match in any order, but numbers only at the same scale (recorded on AWS)."""
     if "N" in parameter:
         return Decimal(parameter["N"])
     if "NS" in parameter:

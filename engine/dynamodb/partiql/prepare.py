@@ -7,9 +7,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from partiql.engine.dynamodb.partiql.dialect import EXISTS_ELSEWHERE, Checked, check_statement
+from partiql.engine.dynamodb.partiql.dialect import (
+    EXISTS_ELSEWHERE,
+    ValidatedStatement,
+    check_statement,
+)
 from partiql.engine.dynamodb.shapes import VALUE, list_of, required, text
-from partiql.engine.errors import ResourceNotFoundException, ValidationException
+from partiql.engine.errors import Reason, ResourceNotFoundException, ValidationException
+from partiql.engine.limits import MAX_DEPTH, MAX_STATEMENT_LENGTH
 from partiql.engine.statement_cache import (
     WRONG_PARAMETER_COUNT,
     Literals,
@@ -20,18 +25,18 @@ from partiql.engine.statement_cache import (
 from partiql.engine.tables.backend import Backend
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.values.model import Args, Value
-from partiql.engine.values.validation import MAX_DEPTH, TOO_DEEP, Rules, check_values
+from partiql.engine.values.validation import Rules, check_values
 from partiql.grammar.nodes import Call, Literal, Node, Span, walk
 from partiql.grammar.statements import Select
 from partiql.grammar.syntax_errors import near_miss
 
 T = TypeVar("T")
 
-STATEMENT = required(text(1, 8192))
+STATEMENT = required(text(1, MAX_STATEMENT_LENGTH))
 PARAMETERS = list_of(VALUE, 1)
 
-_PARAMETER = Rules(older=True)
-_READ_PARAMETER = Rules(MAX_DEPTH + 1, older=True)
+_PARAMETER = Rules(legacy_wording=True)
+_READ_PARAMETER = Rules(MAX_DEPTH + 1, legacy_wording=True)
 
 
 def check_parameters(text: str, parameters: Sequence[Any] | None) -> list[Value]:
@@ -41,7 +46,7 @@ def check_parameters(text: str, parameters: Sequence[Any] | None) -> list[Value]
     try:
         return check_values(parameters, _PARAMETER)
     except ValidationException as error:
-        if error.message != TOO_DEEP:
+        if error.reason is not Reason.TOO_DEEP:
             raise
         deeper = check_values(parameters, _READ_PARAMETER)
         if not isinstance(lookup(text)[0].statement, Select):
@@ -51,11 +56,11 @@ def check_parameters(text: str, parameters: Sequence[Any] | None) -> list[Value]
 
 def prepare(
     backend: Backend, text: str, parameters: list[Value], in_transaction: bool = False
-) -> tuple[Template, Checked, Args]:
+) -> tuple[Template, ValidatedStatement, Args]:
     template, literals = lookup(text)
     if type(template.statement) is Call and not in_transaction:
         raise ValidationException(EXISTS_ELSEWHERE)
-    checked: Checked | None = template.checked
+    checked: ValidatedStatement | None = template.checked
     if checked is not None and len(parameters) == template.parameter_count:
         args = [*parameters, *literals] if literals else parameters
         try:
@@ -76,7 +81,7 @@ def prepare(
 
 def _check(
     backend: Backend, template: Template, parameters: list[Value], literals: Literals
-) -> tuple[Template, Checked, Args]:
+) -> tuple[Template, ValidatedStatement, Args]:
     count = template.parameter_count
     args: list[Any] = [*parameters[:count], *[None] * (count - len(parameters)), *literals]
     checked = check_statement(template, args, partial(_check_named_index, backend))
@@ -95,7 +100,9 @@ def wrong_parameter_count(statement: Node) -> ValidationException:
     return error
 
 
-def current_plan(backend: Backend, statement: Checked, make: Callable[[Checked, Table], T]) -> T:
+def current_plan(
+    backend: Backend, statement: ValidatedStatement, make: Callable[[ValidatedStatement, Table], T]
+) -> T:
     """The statement's plan, made again if its table has changed or is another database's."""
     table = find_table(backend, statement.table, statement.table_span)
     plan = statement.plan

@@ -8,31 +8,25 @@ from itertools import groupby, pairwise
 from msgspec import Struct
 
 from partiql.engine.dynamodb.partiql.branches import Branch, distinct_tests, keyed_branches
-from partiql.engine.dynamodb.partiql.dialect import Checked
+from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
 from partiql.engine.dynamodb.partiql.first_pass import refuse, refuse_at
 from partiql.engine.dynamodb.partiql.prepare import (
     check_single_attribute_keys,
     current_plan,
     find_index,
 )
-from partiql.engine.errors import INVALID, ValidationException
+from partiql.engine.errors import INVALID, Reason, ValidationException, invalid
+from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.expressions.paths import flat_name, value_at
+from partiql.engine.limits import MAX_BRANCHES
 from partiql.engine.storage.keys import encode_key
 from partiql.engine.tables.backend import Backend
 from partiql.engine.tables.ranges import KeyRange, KeyTest, key_range
-from partiql.engine.tables.schema import (
-    NOT_VALID,
-    TYPE_WORDS,
-    Index,
-    KeyAttribute,
-    Table,
-    empty_key_fault,
-)
+from partiql.engine.tables.schema import TYPE_WORDS, Index, KeyAttribute, Table, empty_key_error
 from partiql.engine.values.model import KEY_TYPES, Args, Item, type_of
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Node, Path, attribute_names, walk
 
-MAX_BRANCHES = 50
 WRONG_KEY_TYPE = "Key attribute's data type should match its data type in table's schema: Key "
 PATH_INTO_KEY = (
     "Key attributes must be scalars; list random access '[]' and map lookup '.' are not allowed: "
@@ -40,83 +34,92 @@ PATH_INTO_KEY = (
 )
 
 
-class Leg(Struct):
-    """A keyed branch with its values."""
+class KeyedRead(Struct):
+    """A keyed branch with its values: one get or one query."""
 
     range: KeyRange
-    filter: Expr | None
+    filter: Predicate
     is_get: bool
-    fault: str | None
-    """Why reading it is refused. That is held back while other legs can be read."""
+    refusal: ValidationException | None
+    """Why it cannot be read. AWS holds that back while other branches can be (recorded)."""
 
     def key(self) -> bytes:
         """The encoded key of a get."""
-        if self.fault:
-            raise ValidationException(self.fault)
+        if self.refusal:
+            raise self.refusal
         return self.range.low
 
 
-def plan_read(backend: Backend, statement: Checked) -> ReadPlan:
+def plan_read(backend: Backend, statement: ValidatedStatement) -> ReadPlan:
     return current_plan(backend, statement, ReadPlan)
 
 
 class ReadPlan:
-    """All that the statement and the schema decide. `legs` adds what the values decide."""
+    """All that the statement and the schema decide. `keyed_reads` adds what the values decide."""
 
-    def __init__(self, statement: Checked, table: Table) -> None:
+    def __init__(self, statement: ValidatedStatement, table: Table) -> None:
         self.statement = statement
         self.table = table
         self.index = index = find_index(table, statement.index, statement.table_span)
         check_single_attribute_keys(index)
         self.branches, self.keyed = keyed_branches(statement.where, index)
+        self.filter = Predicate(statement.where)
+        """The filter of a scan."""
         self.unprojected = table.unprojected(index, attribute_names(*statement.columns))
         self.fetches = bool(self.unprojected) and index.local
         self.project = _flat_projection(statement.columns)
         needed = (*attribute_names(*statement.columns), *table.entry_key_names(index))
         self.attributes = frozenset(needed) if statement.columns else None
-        self._key_values = self._sole_key()
+        only = self.branches[0] if self.keyed and len(self.branches) == 1 else None
+        self.key = only.key if only and only.filter.condition is None else None
+        """Set if the condition names one whole key and nothing else."""
+        self._slots = self._key_slots()
         if index is table.primary:
             self._check_no_path_into_key()
 
-    def whole_key(self, args: Args) -> Item | None:
+    def bound_key(self, args: Args) -> Item | None:
         """The key, still unchecked, if the statement is one plain get."""
-        if self._key_values is None:
+        if self._slots is None:
             return None
         key = {}
-        for name, slot in self._key_values:  # a comprehension would cost a call
+        for name, slot in self._slots:  # a comprehension would cost a call
             key[name] = args[slot]
         return key
 
-    def legs(self, args: Args) -> list[Leg] | None:
+    def keyed_reads(self, args: Args) -> list[KeyedRead] | None:
         """The reads in ascending key order; None for a scan."""
-        legs = self._keyed_legs(args)
-        if legs is None and self.keyed and self.index.name is None:
+        reads = self._bind_branches(args)
+        if reads is None and self.keyed and self.index.name is None:
             check_no_path_into_key(self.statement.where, self.table, " ")
         if self.statement.order_by:
-            self._check_order(legs)
-        if legs is not None and len(legs) > 1:
-            legs.sort(key=lambda leg: leg.range.low)
-            _check_apart(legs)
-        if self.unprojected and self.index.is_global and not (legs and all(x.fault for x in legs)):
+            self._check_order(reads)
+        if reads is not None and len(reads) > 1:
+            reads.sort(key=lambda read: read.range.low)
+            _check_apart(reads)
+        if (
+            self.unprojected
+            and self.index.is_global
+            and not (reads and all(x.refusal for x in reads))
+        ):
             raise ValidationException(
                 f"{INVALID}Global secondary index {self.index.name} does not project "
                 f"[{', '.join(self.unprojected)}]"
             )
-        return legs
+        return reads
 
-    def sole_get(self, args: Args) -> Leg | None:
+    def sole_get(self, args: Args) -> KeyedRead | None:
         """The read of a batch or transaction, which must name one whole key and nothing else."""
-        legs = self._keyed_legs(args) if self.index.name is None else None
-        if not legs or len(legs) > 1 or not legs[0].is_get or legs[0].filter:
+        reads = self._bind_branches(args) if self.index.name is None else None
+        if not reads or self.key is None:
             return None
         if self.statement.order_by:
-            self._check_order(legs)
-        return legs[0]
+            self._check_order(reads)
+        return reads[0]
 
-    def in_order(self, legs: list[Leg]) -> tuple[list[Leg], bool]:
-        """The legs as ORDER BY has them read, and whether each is read backwards."""
+    def in_order(self, reads: list[KeyedRead]) -> tuple[list[KeyedRead], bool]:
+        """The reads as ORDER BY has them read, and whether each is read backwards."""
         if not self.statement.order_by:
-            return legs, False
+            return reads, False
         descending = {
             term.expr.name: term.descending
             for term in reversed(self.statement.order_by)
@@ -124,22 +127,21 @@ class ReadPlan:
         }
         names = self.index.key_names
         backwards = descending.get(names[-1], True) if self.index.sort else True
-        partitions = [list(run) for _, run in groupby(legs, lambda leg: leg.range.equal[0])]
+        partitions = [list(run) for _, run in groupby(reads, lambda read: read.range.equal[0])]
         if descending.get(names[0]):
             partitions.reverse()
-        return [leg for run in partitions for leg in (run[::-1] if backwards else run)], backwards
+        return [read for run in partitions for read in (run[::-1] if backwards else run)], backwards
 
-    def _sole_key(self) -> list[tuple[str, int]] | None:
-        if not self.keyed or len(self.branches) > 1 or self.index.name or self.statement.order_by:
+    def _key_slots(self) -> list[tuple[str, int]] | None:
+        """The argument that holds each key attribute, if the statement is nothing but a get."""
+        if self.key is None or self.statement.order_by:
             return None
-        partition, sort, rest = self.branches[0]
-        values = [
-            (condition.name, value.slot)
-            for condition in partition + sort
-            if condition.is_equality and isinstance(value := condition.tests[0][1], nodes.Slot)
+        slots = [
+            (name, values[0].slot)
+            for name, values in self.key.values.items()
+            if len(values) == 1 and isinstance(values[0], nodes.Slot)
         ]
-        is_whole = tuple(name for name, _ in values) == self.index.key_names
-        return values if is_whole and len(partition + sort) == len(values) and not rest else None
+        return slots if len(slots) == len(self.key.values) else None
 
     def _check_no_path_into_key(self) -> None:
         for node in walk(self.statement.where, skip=nodes.Not if self.keyed else ()):
@@ -148,15 +150,15 @@ class ReadPlan:
             elif isinstance(node, Path):
                 check_no_path_into_key(node, self.table, " ")
 
-    def _keyed_legs(self, args: Args) -> list[Leg] | None:
-        legs = []
+    def _bind_branches(self, args: Args) -> list[KeyedRead] | None:
+        reads = []
         for branch in self.branches:
-            if (leg := self._leg(branch, args)) is None:
+            if (read := self._bind(branch, args)) is None:
                 return None
-            legs.append(leg)
-        return legs if self.keyed else None
+            reads.append(read)
+        return reads if self.keyed else None
 
-    def _leg(self, branch: Branch, args: Args) -> Leg | None:
+    def _bind(self, branch: Branch, args: Args) -> KeyedRead | None:
         index = self.index
         partition, sort = distinct_tests(branch.partition, args), distinct_tests(branch.sort, args)
         if partition is None or sort is None:
@@ -165,34 +167,33 @@ class ReadPlan:
             check_key_type(index.sort[0], value, branch.sort[0].tests[0][1])
         check_key_type(index.partition[0], partition[0][1], branch.partition[0].tests[0][1])
 
-        is_whole = sort[0][0] == "=" if sort else not index.sort
-        fault = _value_fault(index, index.partition[0], partition)
-        fault = fault or (_value_fault(index, index.sort[0], sort) if sort else None)
-        return Leg(
+        refusal = _value_refusal(index, index.partition[0], partition)
+        refusal = refusal or (_value_refusal(index, index.sort[0], sort) if sort else None)
+        return KeyedRead(
             key_range([partition[0][1]], sort),
             branch.filter,
-            is_whole and index.name is None,
-            fault or self._filter_fault(branch.filter),
+            branch.key is not None,
+            refusal or self._filter_refusal(branch.filter.condition),
         )
 
-    def _filter_fault(self, condition: Expr | None) -> str | None:
+    def _filter_refusal(self, condition: Expr | None) -> ValidationException | None:
         if condition is None:
             return None
         names = attribute_names(condition)
         for key in reversed(self.index.key_names):
             if key in names:
-                return (
+                return ValidationException(
                     "Filter Expression can only contain non-primary key attributes: "
                     f"Primary key attribute: {key}"
                 )
         if lacking := self.table.unprojected(self.index, names):
-            return (
-                f"{INVALID}Secondary index {self.index.name} does not project one or more filter "
+            return invalid(
+                f"Secondary index {self.index.name} does not project one or more filter "
                 f"attributes: [{', '.join(lacking)}]"
             )
         return None
 
-    def _check_order(self, legs: list[Leg] | None) -> None:
+    def _check_order(self, reads: list[KeyedRead] | None) -> None:
         terms = [term.expr for term in self.statement.order_by]
         span = terms[0].span
         hint = "DynamoDB never sorts: it only reads one key's items forwards or backwards."
@@ -214,14 +215,14 @@ class ReadPlan:
                     term.span,
                     hint,
                 )
-        if legs is None:
+        if reads is None:
             raise refuse(
                 "Must have at least one non-optional hash key condition in WHERE clause when using "
                 "ORDER BY clause.",
                 span,
                 hint,
             )
-        partitions = {encode_key(leg.range.equal[0]) for leg in legs}
+        partitions = {encode_key(read.range.equal[0]) for read in reads}
         if len(partitions) > 1 and Path(self.index.key_names[0]) not in terms:
             raise refuse(
                 "Must have hash key in ORDER BY clause when more than one hash key condition "
@@ -245,30 +246,36 @@ def check_key_type(attribute: KeyAttribute, value: Item, written: Expr) -> None:
     raise refuse(
         f"Key value must be of type S, N, or B. Key name: {attribute.name}, Key type: {tag}",
         written.span,
-    )
+    ).because(Reason.KEY_TYPE)
 
 
 def wrong_key_type(attribute: KeyAttribute) -> ValidationException:
     hint = f"{attribute.name} is a {TYPE_WORDS[attribute.type]}."
-    return ValidationException(WRONG_KEY_TYPE + attribute.name).at(None, hint)
+    return (
+        ValidationException(WRONG_KEY_TYPE + attribute.name).at(None, hint).because(Reason.KEY_TYPE)
+    )
 
 
-def _value_fault(index: Index, attribute: KeyAttribute, tests: list[KeyTest]) -> str | None:
+def _value_refusal(
+    index: Index, attribute: KeyAttribute, tests: list[KeyTest]
+) -> ValidationException | None:
     for _, value in tests:
         if not index.can_hold(attribute, value):
-            empty = empty_key_fault(value)
-            if empty:
-                return f"{NOT_VALID}{empty} Key: {attribute.name}"
-            return index.size_fault({attribute.name: value})
+            too_long = index.size_fault({attribute.name: value})
+            return (
+                ValidationException(too_long)
+                if too_long
+                else empty_key_error(attribute.name, value)
+            )
     return None
 
 
-def _check_apart(legs: list[Leg]) -> None:
+def _check_apart(reads: list[KeyedRead]) -> None:
     hint = "The extended dialect has no such limit."
-    if any(one.range.high > two.range.low for one, two in pairwise(legs)):
+    if any(one.range.high > two.range.low for one, two in pairwise(reads)):
         message = "Overlapping conditions with range keys are not supported in where clause"
         raise ValidationException(message).at(None, hint)
-    if len(legs) > MAX_BRANCHES:
+    if len(reads) > MAX_BRANCHES:
         message = "Too many decomposed read operations for a given query."
         raise ValidationException(message).at(None, hint)
 

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from partiql.engine.dynamodb.partiql.dialect import Checked
+from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
 from partiql.engine.dynamodb.partiql.first_pass import refuse
 from partiql.engine.dynamodb.partiql.prepare import current_plan
 from partiql.engine.dynamodb.partiql.read_plan import check_no_path_into_key, wrong_key_type
 from partiql.engine.errors import ValidationException
-from partiql.engine.expressions.evaluate import constant
-from partiql.engine.expressions.key_predicates import split_equalities
+from partiql.engine.expressions.evaluate import Predicate, constant
+from partiql.engine.expressions.key_predicates import whole_key
 from partiql.engine.expressions.paths import compile_projection
-from partiql.engine.expressions.updates import target_of
+from partiql.engine.expressions.updates import Update, target_of
 from partiql.engine.storage.records import copy_item
 from partiql.engine.tables.backend import Backend
 from partiql.engine.tables.schema import KEY_MISMATCH, Table
 from partiql.engine.tables.writes import Change, Existence, Kind, Write, key_write, put_write
 from partiql.engine.values.model import Args, Item
 from partiql.engine.values.validation import check_item
-from partiql.grammar.nodes import Action, all_of
+from partiql.grammar.nodes import Action
 from partiql.grammar.statements import Returning
 
 AS_WRITE: dict[str, tuple[Kind, Existence]] = {
@@ -27,7 +27,7 @@ AS_WRITE: dict[str, tuple[Kind, Existence]] = {
 }
 
 
-def plan_write(backend: Backend, statement: Checked) -> WritePlan:
+def plan_write(backend: Backend, statement: ValidatedStatement) -> WritePlan:
     return current_plan(backend, statement, WritePlan)
 
 
@@ -35,11 +35,15 @@ class WritePlan:
     """A write is refused in stages that batches and transactions report differently: `subject`
     finds the item or key, and `write` judges what is to be done to it."""
 
-    def __init__(self, statement: Checked, table: Table) -> None:
+    def __init__(self, statement: ValidatedStatement, table: Table) -> None:
         self.statement = statement
         self.table = table
-        self.equalities, rest = split_equalities(statement.where, table.primary.key_names)
-        self.condition = all_of(rest)
+        self.key = whole_key(statement.where, table.primary.key_names)
+        self.condition = self.key.rest if self.key else None
+        # EXISTS with two values for one key reads the first, and then fails on the second.
+        tested = statement.where if statement.kind == "EXISTS" else self.condition
+        self._predicate = Predicate(tested) if tested else None
+        self._update = Update(statement.actions) if statement.actions else None
 
     def subject(self, args: Args, in_transaction: bool = False) -> Item:
         """The item of an INSERT or the key of another write. A transaction has its own words."""
@@ -60,24 +64,22 @@ class WritePlan:
         if statement.item:
             return put_write(self.table, *check_item(subject), "forbidden")
         kind, existence = AS_WRITE[statement.kind]
-        # EXISTS with two values for one key reads the first, and then fails on the second.
-        condition = statement.where if kind == "check" else self.condition
-        write = key_write(kind, self.table, subject, existence, condition, args, statement.actions)
+        write = key_write(kind, self.table, subject, existence, self._predicate, args, self._update)
         if self.condition:
             check_no_path_into_key(self.condition, self.table, ": ")
         return write
 
     def _key(self, args: Args) -> Item:
         statement, key = self.statement, {}
-        if not all(self.equalities.values()):
-            wanted = " AND ".join(f"{name} = ..." for name in self.equalities)
+        if self.key is None:
+            wanted = " AND ".join(f"{name} = ..." for name in self.table.primary.key_names)
             raise refuse(
                 "Where clause does not contain a mandatory equality on all key attributes",
                 statement.where.span if statement.where else statement.table_span,
                 f"DynamoDB writes one item at a time: WHERE {wanted}",
             )
         for attribute in self.table.primary.key:
-            first, *others = self.equalities[attribute.name]
+            first, *others = self.key.values[attribute.name]
             key[attribute.name] = value = constant(first, args) or {}
             if statement.kind != "EXISTS" and any(constant(o, args) != value for o in others):
                 raise refuse(

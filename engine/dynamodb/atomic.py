@@ -1,4 +1,4 @@
-"""What ExecuteTransaction and TransactWriteItems share: cancellation, tokens, all or nothing."""
+"""What transactions and batches share: distinct keys, cancellation, tokens, all or nothing."""
 
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -15,9 +15,9 @@ from partiql.engine.errors import (
     TransactionCanceledException,
     ValidationException,
 )
-from partiql.engine.storage.records import decode_record
+from partiql.engine.limits import MAX_TRANSACTION_BYTES
 from partiql.engine.storage.store import Store, entries
-from partiql.engine.tables.capacity import Capacity, read_units
+from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table
 from partiql.engine.tables.writes import Change, Write
@@ -25,7 +25,6 @@ from partiql.engine.values.model import Item, Json
 
 T = TypeVar("T")
 
-MAX_TRANSACTION_BYTES = 4 * 1024 * 1024
 TOKEN_SECONDS = 600
 SAME_ITEM_TWICE = "Transaction request cannot include multiple operations on one item"
 DUPLICATE_KEYS = "Provided list of item keys contains duplicates"
@@ -34,7 +33,7 @@ _TOKENS = "tokens"
 _TOKENS_BY_EXPIRY = "tokens-by-expiry"
 
 
-def reason(error: DynamoDBError) -> Json:
+def cancellation_reason(error: DynamoDBError) -> Json:
     """An error as a cancellation reason, or as the `Error` of a batch entry."""
     is_invalid = isinstance(error, ValidationException)
     code = "ValidationError" if is_invalid else error.code.removesuffix("Exception")
@@ -53,7 +52,10 @@ def all_or_cancel(outcomes: Sequence[T | DynamoDBError]) -> list[T]:
     passed = [outcome for outcome in outcomes if not isinstance(outcome, DynamoDBError)]
     if len(passed) == len(outcomes):
         return passed
-    reasons = [reason(o) if isinstance(o, DynamoDBError) else {"Code": "None"} for o in outcomes]
+    reasons = [
+        cancellation_reason(o) if isinstance(o, DynamoDBError) else {"Code": "None"}
+        for o in outcomes
+    ]
     raise TransactionCanceledException(
         "Transaction cancelled, please refer cancellation reasons for specific reasons "
         f"[{', '.join(entry['Code'] for entry in reasons)}]",
@@ -77,12 +79,9 @@ def read_all(
 ) -> list[Item | None]:
     """The items of a read transaction. Call it inside a snapshot."""
     check_distinct(keys, SAME_ITEM_TWICE)
-    records = [backend.store.get(table.primary.space, key) for table, key in keys]
-    found = [(0, None) if record is None else decode_record(record) for record in records]
+    get, store = backend.reader.get, backend.store
+    found = [get(store, table, key, capacity, transactional=True) for table, key in keys]
     check_total_size(size for size, _ in found)
-    if capacity:
-        for (table, _), (size, _) in zip(keys, found, strict=True):
-            capacity.charge(table, 2 * read_units(size, consistent=True))
     return [item for _, item in found]
 
 
@@ -95,9 +94,7 @@ def write_all(
     changes = all_or_cancel([attempt(backend.evaluate, write) for write in writes])
     check_total_size(change.new_size for change in changes if change.new is not change.old)
     for change in changes:
-        backend.apply(change)
-        if capacity:
-            capacity.charge_write(change, transactional=True)
+        backend.apply(change, capacity, transactional=True)
     return changes
 
 

@@ -1,27 +1,40 @@
-"""Tables and indexes as responses describe them. Every part is built afresh."""
+"""Tables and indexes as responses describe them. No part is shared with the catalog."""
 
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
-from partiql.engine.dynamodb.operations.definitions import GLOBAL, LOCAL, key_types
-from partiql.engine.dynamodb.operations.sizes import measure
-from partiql.engine.dynamodb.operations.throughput import (
+from partiql.engine.dynamodb.definitions import GLOBAL, LOCAL, key_types
+from partiql.engine.dynamodb.settings import (
     ON_DEMAND,
     PROVISIONED,
     READ,
+    SWITCHED,
     WARM,
     WRITE,
     billing_mode,
     decreases_today,
+    index_settings,
     requested_throughput,
 )
+from partiql.engine.errors import ResourceNotFoundException
 from partiql.engine.tables.arns import ACCOUNT, current_region, stream_arn, table_arn
+from partiql.engine.tables.catalog import NOT_FOUND
 from partiql.engine.tables.local import LocalBackend
+from partiql.engine.tables.reads import Page, all_pages
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.values.model import Json
 
-SWITCHED = "LastUpdateToPayPerRequestDateTime"
+EXACT_ITEMS = 10_000
+EXACT_BYTES = 16 * 1024 * 1024
+# Writes keep no totals, so DescribeTable counts. Counting a large table is slow, so its count is
+# cached for longer: 10 seconds just past the limits above, and 17 minutes for a million items.
+# AWS documents that its own figures lag by up to six hours.
+_SECONDS_KEPT = 10
+_MOST_SECONDS_KEPT = 6 * 3600
 
 
 def moment(seconds: float) -> datetime:
@@ -76,11 +89,6 @@ def attribute_definitions(table: Table) -> list[Json]:
 def index_definitions(table: Table) -> Json:
     """The two lists of indexes as CreateTable would take them."""
     return _by_kind(table, partial(_index_definition, table))
-
-
-def index_settings(table: Table, index: Index) -> Json:
-    settings: Json = table.settings.get("Indexes", {}).get(index.name, {})
-    return settings
 
 
 def stream_specification(view_type: str) -> Json:
@@ -139,3 +147,38 @@ def _throughput(settings: Json) -> Json:
     if ON_DEMAND in settings:
         description[ON_DEMAND] = dict(settings[ON_DEMAND])
     return description
+
+
+def find_table(backend: LocalBackend, name: str) -> Table:
+    try:
+        return backend.describe(name)
+    except ResourceNotFoundException:
+        raise ResourceNotFoundException(f"{NOT_FOUND}: Table: {name} not found") from None
+
+
+class Size(NamedTuple):
+    items: int
+    bytes: int
+
+    def plus(self, page: Page) -> "Size":
+        return Size(self.items + len(page.keys), self.bytes + page.size)
+
+
+_counted: WeakKeyDictionary[LocalBackend, dict[str, tuple[float, Size]]] = WeakKeyDictionary()
+
+
+def measure(backend: LocalBackend, space: str) -> Size:
+    """Count a table or an index. A large one may get a cached count. Needs a snapshot."""
+    now = time.monotonic()
+    known = {name: entry for name, entry in _counted.get(backend, {}).items() if entry[0] > now}
+    size, scale = Size(0, 0), 0.0
+    for page in all_pages(backend.store, space):
+        size = size.plus(page)
+        scale = max(size.items / EXACT_ITEMS, size.bytes / EXACT_BYTES)
+        if scale > 1 and space in known:
+            return known[space][1]
+    known.pop(space, None)
+    if scale > 1:
+        known[space] = now + min(scale * _SECONDS_KEPT, _MOST_SECONDS_KEPT), size
+    _counted[backend] = known
+    return size

@@ -4,17 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, TypeVar
 
-from partiql.engine.dynamodb.operations.atomic import (
-    all_or_cancel,
-    attempt,
-    is_replay,
-    read_all,
-    write_all,
-)
-from partiql.engine.dynamodb.partiql.branches import distinct_tests
-from partiql.engine.dynamodb.partiql.dialect import Checked
+from partiql.engine.dynamodb.atomic import all_or_cancel, attempt, is_replay, read_all, write_all
+from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
 from partiql.engine.dynamodb.partiql.prepare import PARAMETERS, STATEMENT, check_parameters, prepare
-from partiql.engine.dynamodb.partiql.read_plan import WRONG_KEY_TYPE, ReadPlan, plan_read
+from partiql.engine.dynamodb.partiql.read_plan import plan_read
 from partiql.engine.dynamodb.partiql.write_plan import WritePlan, check_returning, plan_write
 from partiql.engine.dynamodb.shapes import (
     RETURN_CAPACITY,
@@ -25,35 +18,41 @@ from partiql.engine.dynamodb.shapes import (
     structure,
     text,
 )
-from partiql.engine.errors import DynamoDBError, ResourceNotFoundException, ValidationException
-from partiql.engine.expressions.evaluate import constant
+from partiql.engine.errors import (
+    DynamoDBError,
+    Reason,
+    ResourceNotFoundException,
+    ValidationException,
+)
 from partiql.engine.expressions.paths import compile_projection
+from partiql.engine.limits import MAX_TRANSACTION_ACTIONS
 from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalBackend
-from partiql.engine.tables.schema import KEY_MISMATCH, NOT_VALID, Table
+from partiql.engine.tables.schema import KEY_MISMATCH, Table
 from partiql.engine.tables.writes import Write
 from partiql.engine.values.model import Args, Json, Value
-from partiql.engine.values.validation import ITEM_TOO_LARGE
 
 T = TypeVar("T")
 
 _KEY_NEEDED = (
     "Select statements within ExecuteTransaction must specify the primary key in the where clause."
 )
+_REFUSED_OUTRIGHT = (Reason.EMPTY_KEY, Reason.ITEM_TOO_LARGE)
+"""For these AWS refuses the request, where other faults cancel it (recorded)."""
 _ENTRY = structure(
     Statement=STATEMENT,
     Parameters=PARAMETERS,
     ReturnValuesOnConditionCheckFailure=RETURN_ON_FAILURE,
 )
 EXECUTE_TRANSACTION = structure(
-    TransactStatements=required(list_of(_ENTRY, 1, 100)),
+    TransactStatements=required(list_of(_ENTRY, 1, MAX_TRANSACTION_ACTIONS)),
     ClientRequestToken=text(1, 36),
     ReturnConsumedCapacity=RETURN_CAPACITY,
 )
 
 
-class _Step(NamedTuple):
-    statement: Checked
+class _Action(NamedTuple):
+    statement: ValidatedStatement
     args: Args
     request: Json
 
@@ -65,14 +64,14 @@ def execute_transaction(backend: LocalBackend, request: Json) -> Json:
         check_parameters(entry["Statement"], entry.get("Parameters")) for entry in entries
     ]
     capacity = Capacity.if_wanted(request)
-    with backend.snapshot:
-        steps = list(_steps(backend, entries, parameters))
-        if steps[0].statement.kind == "SELECT":
-            responses = _read(backend, steps, capacity)
+    with backend.snapshot() as view:
+        actions = list(_actions(view, entries, parameters))
+        if actions[0].statement.kind == "SELECT":
+            responses = _read_actions(view, actions, capacity)
             return _respond(responses, request, capacity, "ReadCapacityUnits")
 
     def write() -> Json:
-        writes = _plan_all(_write, backend, steps)
+        writes = _plan_all(_action_write, backend, actions)
         content = [[entry["Statement"] for entry in entries], parameters]
         if is_replay(
             backend.store, "ExecuteTransaction", request.get("ClientRequestToken"), content
@@ -92,9 +91,9 @@ def _respond(responses: list[Json], request: Json, capacity: Capacity | None, un
     return {"Responses": responses, "ConsumedCapacity": capacity.report(request, units)}
 
 
-def _steps(
+def _actions(
     backend: LocalBackend, entries: list[Json], parameters: list[list[Value]]
-) -> Iterator[_Step]:
+) -> Iterator[_Action]:
     reads = set()
     for number, entry in enumerate(entries):
         with _blaming(number):
@@ -108,7 +107,7 @@ def _steps(
                 "ExecuteTransaction API does not support both read and write operations in the "
                 "same request."
             )
-        yield _Step(statement, args, entry)
+        yield _Action(statement, args, entry)
 
 
 @contextmanager
@@ -121,7 +120,7 @@ def _blaming(number: int) -> Iterator[None]:
         ).at(None, error.hint) from None
 
 
-def _check_form(backend: LocalBackend, statement: Checked, args: Args) -> None:
+def _check_form(backend: LocalBackend, statement: ValidatedStatement, args: Args) -> None:
     if statement.kind == "EXISTS" and statement.index:
         raise ValidationException("Operations on indices are not supported in transactions")
     try:
@@ -133,74 +132,61 @@ def _check_form(backend: LocalBackend, statement: Checked, args: Args) -> None:
         raise ValidationException("RETURNING clause is not supported in ExecuteTransaction.")
     if statement.index:
         raise ValidationException("Reads on indices are not supported within transactions.")
-    if statement.kind == "SELECT" and not _names_only_key(plan_read(backend, statement), args):
-        raise ValidationException(_KEY_NEEDED)
+    if statement.kind == "SELECT":
+        key = plan_read(backend, statement).key
+        if key is None or not key.is_consistent(args):
+            raise ValidationException(_KEY_NEEDED)
     if statement.kind == "EXISTS" and not _is_item_check(plan_write(backend, statement), args):
         raise ValidationException(
             "EXISTS() must contain a single item read with additional condition"
         )
 
 
-def _names_only_key(plan: ReadPlan, args: Args) -> bool:
-    """Whether a SELECT equates the whole key and nothing else, whatever the types of its values."""
-    names = plan.index.key_names
-    if not plan.keyed or len(plan.branches) > 1 or plan.branches[0].filter:
-        return False
-    partition, sort, _ = plan.branches[0]
-    tests = [distinct_tests(part, args) for part in (partition, sort)[: len(names)]]
-    return all(test and test[0][0] == "=" for test in tests)
-
-
 def _is_item_check(plan: WritePlan, args: Args) -> bool:
-    """A second value for a key is a further condition; the same value again is not."""
-    equalities = plan.equalities.values()
-    if plan.statement.order_by or not all(equalities):
+    """EXISTS needs a whole key and a further condition. A second value for a key counts as one."""
+    if plan.statement.order_by or plan.key is None:
         return False
-    return plan.condition is not None or any(
-        constant(other, args) != constant(first, args)
-        for first, *others in equalities
-        for other in others
-    )
+    return plan.key.rest is not None or not plan.key.is_consistent(args)
 
 
-def _read_key(backend: LocalBackend, step: _Step) -> tuple[Table, bytes]:
-    plan = plan_read(backend, step.statement)
+def _read_key(backend: LocalBackend, action: _Action) -> tuple[Table, bytes]:
+    plan = plan_read(backend, action.statement)
     try:
-        leg = plan.sole_get(step.args)
+        get = plan.sole_get(action.args)
     except ValidationException as error:
-        if error.message.startswith((WRONG_KEY_TYPE, "Key value must be")):
+        if error.reason is Reason.KEY_TYPE:
             raise ValidationException(KEY_MISMATCH) from None
         raise
-    assert leg
-    return plan.table, leg.key()
+    assert get
+    return plan.table, get.key()
 
 
-def _read(backend: LocalBackend, steps: list[_Step], capacity: Capacity | None) -> list[Json]:
-    items = read_all(backend, _plan_all(_read_key, backend, steps), capacity)
+def _read_actions(
+    backend: LocalBackend, actions: list[_Action], capacity: Capacity | None
+) -> list[Json]:
+    items = read_all(backend, _plan_all(_read_key, backend, actions), capacity)
     responses: list[Json] = []
-    for step, item in zip(steps, items, strict=True):
-        if item is not None and step.statement.columns:
-            item = compile_projection(step.statement.columns)(item)
+    for action, item in zip(actions, items, strict=True):
+        if item is not None and action.statement.columns:
+            item = compile_projection(action.statement.columns)(item)
         responses.append({} if item is None else {"Item": item})
     return responses
 
 
 def _plan_all(
-    plan: Callable[[LocalBackend, _Step], T], backend: LocalBackend, steps: list[_Step]
+    plan: Callable[[LocalBackend, _Action], T], backend: LocalBackend, actions: list[_Action]
 ) -> list[T]:
-    outcomes = [attempt(plan, backend, step) for step in steps]
+    outcomes = [attempt(plan, backend, action) for action in actions]
     for outcome in outcomes:
-        if isinstance(outcome, DynamoDBError) and outcome.message.startswith(
-            (NOT_VALID, ITEM_TOO_LARGE)
-        ):
-            raise outcome  # an empty key or an oversized item refuses the request outright
+        if isinstance(outcome, DynamoDBError) and outcome.reason in _REFUSED_OUTRIGHT:
+            raise outcome
     return all_or_cancel(outcomes)
 
 
-def _write(backend: LocalBackend, step: _Step) -> Write:
-    plan = plan_write(backend, step.statement)
-    write = plan.write(plan.subject(step.args, in_transaction=True), step.args)
+def _action_write(backend: LocalBackend, action: _Action) -> Write:
+    plan = plan_write(backend, action.statement)
+    write = plan.write(plan.subject(action.args, in_transaction=True), action.args)
     write.return_old_on_failure = (
-        step.request.get("ReturnValuesOnConditionCheckFailure") == "ALL_OLD"
+        action.request.get("ReturnValuesOnConditionCheckFailure") == "ALL_OLD"
     )
     return write

@@ -1,34 +1,96 @@
-"""Key schemas and projections as requests give them: their rules, and the schema they make."""
+"""Tables and indexes as requests define them: members, rules, and the schema that they make."""
 
-from collections.abc import Iterable
-from typing import TypeVar
+from msgspec.structs import replace
 
-from partiql.engine.errors import INVALID, ValidationException
+from partiql.engine.dynamodb.shapes import (
+    FLAG,
+    NAME,
+    enum,
+    first_repeat,
+    integer,
+    list_of,
+    required,
+    structure,
+    text,
+)
+from partiql.engine.errors import ValidationException, invalid
+from partiql.engine.limits import (
+    MAX_GLOBAL_INDEXES,
+    MAX_KEYS_OF_A_KIND,
+    MAX_LOCAL_INDEXES,
+    MAX_PROJECTED_ATTRIBUTES,
+)
 from partiql.engine.tables.catalog import new_space
 from partiql.engine.tables.schema import Index, KeyAttribute, Table
 from partiql.engine.values.model import Json
-
-T = TypeVar("T")
+from partiql.engine.values.validation import text_size
 
 GLOBAL, LOCAL = "GlobalSecondaryIndexes", "LocalSecondaryIndexes"
-MAX_GLOBAL_INDEXES = 20
-_MAX_LOCAL_INDEXES = 5
-_MAX_KEYS_OF_A_KIND = 4
-_MAX_INCLUDED = 100
 _FIRST_NOT_HASH = "Invalid KeySchema: The first KeySchemaElement is not a HASH key type"
 
 
-def invalid(fault: str) -> ValidationException:
-    return ValidationException(INVALID + fault)
+class _Utf16(str):
+    """Create, Describe, Update and DeleteTable measure a name in UTF-16 units."""
+
+    def __len__(self) -> int:
+        return len(self.encode("utf-16-le")) // 2
 
 
-def first_repeat(values: Iterable[T]) -> T | None:
-    seen = set()
-    for value in values:
-        if value in seen:
-            return value
-        seen.add(value)
-    return None
+class _Utf8(str):
+    """The name of a key attribute is measured in bytes."""
+
+    def __len__(self) -> int:
+        return text_size(self)
+
+
+def _echo_key(elements: list[Json]) -> str:
+    shown = (
+        f"KeySchemaElement(attributeName={element.get('AttributeName', 'null')}, "
+        f"keyType={element.get('KeyType', 'null')})"
+        for element in elements
+        if isinstance(element, dict)
+    )
+    return f"[{', '.join(shown)}]"
+
+
+TABLE_NAME = required(replace(NAME, subject=_Utf16))
+ATTRIBUTE_NAME = text(1, 255)
+DEFINITIONS = list_of(
+    structure(AttributeName=required(ATTRIBUTE_NAME), AttributeType=required(enum("B", "N", "S")))
+)
+_KEY_ELEMENT = structure(
+    AttributeName=required(replace(ATTRIBUTE_NAME, subject=_Utf8)),
+    KeyType=required(enum("HASH", "RANGE")),
+)
+KEY_PAIR = required(list_of(_KEY_ELEMENT, 1, 2, echo=_echo_key))
+_PROJECTION = structure(
+    ProjectionType=enum("ALL", "INCLUDE", "KEYS_ONLY"),
+    NonKeyAttributes=list_of(
+        ATTRIBUTE_NAME, 1, 20, echo=lambda names: f"[{', '.join(map(str, names))}]"
+    ),
+)
+BILLING_MODE = enum("PROVISIONED", "PAY_PER_REQUEST")
+THROUGHPUTS = {
+    "ProvisionedThroughput": structure(
+        WriteCapacityUnits=required(integer(1)), ReadCapacityUnits=required(integer(1))
+    ),
+    "OnDemandThroughput": structure(MaxReadRequestUnits=integer(), MaxWriteRequestUnits=integer()),
+    "WarmThroughput": structure(ReadUnitsPerSecond=integer(1), WriteUnitsPerSecond=integer(1)),
+}
+LOCAL_INDEX = structure(
+    IndexName=required(NAME), KeySchema=KEY_PAIR, Projection=required(_PROJECTION)
+)
+GLOBAL_INDEX = structure(
+    IndexName=required(NAME),
+    KeySchema=required(list_of(_KEY_ELEMENT, 1, echo=_echo_key)),
+    Projection=required(_PROJECTION),
+    **THROUGHPUTS,
+)
+STREAM = structure(
+    StreamEnabled=required(FLAG),
+    StreamViewType=enum("OLD_IMAGE", "KEYS_ONLY", "NEW_AND_OLD_IMAGES", "NEW_IMAGE"),
+)
+ENCRYPTION = structure(Enabled=FLAG, SSEType=enum("AES256", "KMS"), KMSMasterKeyId=text(most=2048))
 
 
 def check_schema(definition: Json) -> None:
@@ -53,8 +115,8 @@ def check_schema(definition: Json) -> None:
         check_projection(index["Projection"])
     if name := first_repeat(index["IndexName"] for index in indexes):
         raise invalid(f"Duplicate index name: {name}")
-    if len(local) > _MAX_LOCAL_INDEXES:
-        raise invalid(f"Number of {LOCAL} exceeds per-table limit of {_MAX_LOCAL_INDEXES}")
+    if len(local) > MAX_LOCAL_INDEXES:
+        raise invalid(f"Number of {LOCAL} exceeds per-table limit of {MAX_LOCAL_INDEXES}")
     if len(global_) > MAX_GLOBAL_INDEXES:
         raise invalid(
             f"GlobalSecondaryIndex count exceeds the per-table limit of {MAX_GLOBAL_INDEXES}"
@@ -82,7 +144,7 @@ def check_global_key(key: list[Json]) -> None:
     if kinds[0] != "HASH":
         raise ValidationException(_FIRST_NOT_HASH)
     for kind in ("HASH", "RANGE"):
-        if kinds.count(kind) > _MAX_KEYS_OF_A_KIND:
+        if kinds.count(kind) > MAX_KEYS_OF_A_KIND:
             raise invalid(
                 f"The KeySchema exceeds the maximum allowed number of {kind} key attributes"
             )
@@ -102,10 +164,10 @@ def check_projection(projection: Json) -> None:
 
 
 def check_included(table: Table) -> None:
-    if (count := sum(len(index.included) for index in table.indexes)) > _MAX_INCLUDED:
+    if (count := sum(len(index.included) for index in table.indexes)) > MAX_PROJECTED_ATTRIBUTES:
         raise invalid(
-            f"Number of projected attributes in all indexes exceeds limit of {_MAX_INCLUDED}, "
-            f"number of projected attributes: {count}"
+            f"Number of projected attributes in all indexes exceeds limit of "
+            f"{MAX_PROJECTED_ATTRIBUTES}, number of projected attributes: {count}"
         )
 
 

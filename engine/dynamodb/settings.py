@@ -1,20 +1,25 @@
-"""Billing and throughput. They are checked, kept and described, but nothing is ever throttled.
+"""A table's settings: billing, throughput, class, protection and encryption.
 
-A table's `settings` hold its throughput members under the API's names, and `settings["Indexes"]`
+`Table.settings` holds the throughput members under the API's names, and `settings["Indexes"]`
 those of each global index. A table is on demand when it has no `ProvisionedThroughput`.
 """
 
 import time
 
-from partiql.engine.dynamodb.operations.definitions import invalid
-from partiql.engine.errors import ValidationException
+from msgspec.structs import replace
+
+from partiql.engine.errors import ValidationException, invalid
+from partiql.engine.tables.schema import Index, Table
 from partiql.engine.values.model import Json
 
 PROVISIONED, ON_DEMAND, WARM = "ProvisionedThroughput", "OnDemandThroughput", "WarmThroughput"
 UNITS = READ, WRITE = "ReadCapacityUnits", "WriteCapacityUnits"
+SWITCHED = "LastUpdateToPayPerRequestDateTime"
 NO_CEILING = -1
 _CEILINGS = ("MaxReadRequestUnits", "MaxWriteRequestUnits")
 _DAY = 86_400
+
+_TABLE_CLASSES = ("STANDARD", "STANDARD_INFREQUENT_ACCESS")
 
 
 def billing_mode(settings: Json) -> str:
@@ -103,3 +108,50 @@ def _provisioned(old: Json | None, new: Json | None) -> Json | None:
         units["NumberOfDecreasesToday"] = decreases_today(old) + 1
         units["LastDecreaseDateTime"] = time.time()
     return units
+
+
+def with_settings(table: Table, **changes: object) -> Table:
+    """A copy with these settings changed; None removes one."""
+    merged = table.settings | changes
+    return replace(table, settings={name: v for name, v in merged.items() if v is not None})
+
+
+def check_class_and_encryption(request: Json) -> None:
+    if request.get("TableClass", "STANDARD") not in _TABLE_CLASSES:
+        raise ValidationException(
+            "Invalid table-class parameter provided. Please try again with a valid table-class "
+            f"value: [{', '.join(_TABLE_CLASSES)}]."
+        )
+    if request.get("SSESpecification", {}).get("SSEType") == "AES256":
+        raise invalid("SSEType AES256 is not supported")
+
+
+def configured(table: Table, request: Json, mode: str, index_requests: list[Json]) -> Table:
+    """The table with the settings of a checked request. Its indexes must be the final ones."""
+    requests = {index["IndexName"]: index for index in index_requests}
+    indexes = {
+        index.name: own
+        for index in table.indexes
+        if (
+            own := with_throughput(index_settings(table, index), requests.get(index.name, {}), mode)
+        )
+    }
+    changes: Json = {"Indexes": indexes or None}
+    was_on_demand = SWITCHED in table.settings and billing_mode(table.settings) == mode
+    if mode == "PAY_PER_REQUEST" and not was_on_demand:
+        changes[SWITCHED] = time.time()
+    if "TableClass" in request:
+        changes["TableClass"] = request["TableClass"]
+    if "DeletionProtectionEnabled" in request:
+        changes["DeletionProtectionEnabled"] = request["DeletionProtectionEnabled"] or None
+    if (encryption := request.get("SSESpecification")) is not None:
+        # Without a key of the caller's, AWS uses one that it manages.
+        key = encryption.get("KMSMasterKeyId") or table.settings["TableId"]
+        changes["KMSMasterKeyId"] = key if encryption.get("Enabled") else None
+    table = replace(table, settings=with_throughput(table.settings, request, mode))
+    return with_settings(table, **changes)
+
+
+def index_settings(table: Table, index: Index) -> Json:
+    settings: Json = table.settings.get("Indexes", {}).get(index.name, {})
+    return settings

@@ -1,0 +1,232 @@
+"""ExecuteStatement, and BatchExecuteStatement, whose statements succeed or fail one by one."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from partiql.engine.dynamodb.atomic import (
+    DUPLICATE_KEYS,
+    attempt,
+    cancellation_reason,
+    check_distinct,
+)
+from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
+from partiql.engine.dynamodb.partiql.paging import Pager
+from partiql.engine.dynamodb.partiql.prepare import PARAMETERS, STATEMENT, check_parameters, prepare
+from partiql.engine.dynamodb.partiql.read_plan import ReadPlan, plan_read
+from partiql.engine.dynamodb.partiql.write_plan import check_returning, plan_write, returned_rows
+from partiql.engine.dynamodb.shapes import (
+    FLAG,
+    RETURN_CAPACITY,
+    RETURN_ON_FAILURE,
+    check_request,
+    integer,
+    list_of,
+    required,
+    structure,
+    text,
+)
+from partiql.engine.errors import (
+    REFUSALS,
+    DynamoDBError,
+    ResourceNotFoundException,
+    ValidationException,
+)
+from partiql.engine.limits import MAX_BATCH_STATEMENTS
+from partiql.engine.tables.capacity import Capacity, write_units
+from partiql.engine.tables.local import LocalBackend
+from partiql.engine.tables.schema import Table
+from partiql.engine.tables.writes import Write
+from partiql.engine.values.model import Args, Json
+
+EXECUTE_STATEMENT = structure(
+    Statement=STATEMENT,
+    Parameters=PARAMETERS,
+    Limit=integer(1),
+    ReturnConsumedCapacity=RETURN_CAPACITY,
+    ReturnValuesOnConditionCheckFailure=RETURN_ON_FAILURE,
+    ConsistentRead=FLAG,
+    NextToken=text(1, 32768),
+)
+_PAGE_MEMBERS = frozenset(("Limit", "NextToken", "ReturnConsumedCapacity"))
+
+_BATCH_KEY_NEEDED = (
+    "Select statements within BatchExecuteStatement must specify the primary key in the where "
+    "clause."
+)
+
+
+def execute_statement(backend: LocalBackend, request: Json) -> Json:
+    check_request(EXECUTE_STATEMENT, request)
+    written = request["Statement"]
+    parameters = check_parameters(written, request.get("Parameters"))
+    template, statement, args = prepare(backend, written, parameters)
+    try:
+        if statement.kind != "SELECT":
+            return backend.atomically(lambda: _write(backend, statement, args, request))
+        if _PAGE_MEMBERS.isdisjoint(request) and (
+            found := _get(backend, statement.plan, args, request)
+        ):
+            return found
+        with backend.snapshot() as view:
+            pager = Pager(view, plan_read(view, statement), args, request)
+            return pager.page()
+    except DynamoDBError as error:
+        template.relocate(error, written)
+        raise
+
+
+def _get(backend: LocalBackend, plan: ReadPlan | None, args: Args, request: Json) -> Json | None:
+    """The response, if the cached plan is a plain get and was made for today's table."""
+    if plan is None or (key := plan.bound_key(args)) is None:
+        return None
+    try:
+        table, item = backend.get(plan.table.name, key, None, bool(request.get("ConsistentRead")))
+    except (ResourceNotFoundException, ValidationException):
+        return None  # The general path refuses it in PartiQL's own words.
+    if table.primary.space != plan.index.space:
+        return None
+    if item is None:
+        return {"Items": []}
+    return {"Items": [plan.project(item) if plan.project else item]}
+
+
+def _write(backend: LocalBackend, statement: ValidatedStatement, args: Args, request: Json) -> Json:
+    check_returning(statement.kind, statement.returning)
+    plan = plan_write(backend, statement)
+    write = plan.write(plan.subject(args), args)
+    write.return_old_on_failure = request.get("ReturnValuesOnConditionCheckFailure") == "ALL_OLD"
+    capacity = Capacity.if_wanted(request)
+    change = backend.apply(backend.evaluate(write), capacity)
+    response: Json = {"Items": returned_rows(statement.returning, statement.actions, change)}
+    if capacity:
+        (response["ConsumedCapacity"],) = capacity.report(request)
+    return response
+
+
+def _echo_batch(statements: list[Any]) -> str:
+    entries = (
+        f"BatchStatementRequest(statement={entry.get('Statement')}, parameters=null, "
+        "consistentRead=null, returnValuesOnConditionCheckFailure=null)"
+        for entry in statements
+        if isinstance(entry, dict)
+    )
+    return f"[{', '.join(entries)}]"
+
+
+_BATCH_ENTRY = structure(
+    Statement=STATEMENT,
+    Parameters=PARAMETERS,
+    ConsistentRead=FLAG,
+    ReturnValuesOnConditionCheckFailure=RETURN_ON_FAILURE,
+)
+BATCH_EXECUTE_STATEMENT = structure(
+    Statements=required(list_of(_BATCH_ENTRY, 1, MAX_BATCH_STATEMENTS, echo=_echo_batch)),
+    ReturnConsumedCapacity=RETURN_CAPACITY,
+)
+
+
+class _BatchEntry(Struct):
+    """A statement, and how far it has come. It has a `role` once its table and key are sound."""
+
+    request: Json
+    response: Json = {}
+    statement: ValidatedStatement | None = None
+    args: Args = ()
+    role: str | None = None
+    item: tuple[Table, bytes] | None = None
+    write: Write | None = None
+
+
+def batch_execute_statement(backend: LocalBackend, request: Json) -> Json:
+    check_request(BATCH_EXECUTE_STATEMENT, request)
+    entries = [_BatchEntry(entry) for entry in request["Statements"]]
+    for entry in entries:
+        try:
+            text = entry.request["Statement"]
+            parameters = check_parameters(text, entry.request.get("Parameters"))
+            _, entry.statement, entry.args = prepare(backend, text, parameters)
+        except REFUSALS as error:
+            entry.response["Error"] = cancellation_reason(error)
+    if any(entry.statement and entry.statement.kind != "SELECT" for entry in entries):
+        return backend.atomically(lambda: _run_batch(backend, entries, request))
+    with backend.snapshot() as view:
+        return _run_batch(view, entries, request)
+
+
+def _run_batch(backend: LocalBackend, entries: list[_BatchEntry], request: Json) -> Json:
+    for entry in entries:
+        if entry.statement and (error := attempt(_plan_entry, backend, entry, entry.statement)):
+            entry.response["Error"] = cancellation_reason(error)
+    if {"read", "write"} <= {entry.role for entry in entries}:
+        raise ValidationException(
+            "Read and write requests together in the same batch is not supported."
+        )
+    check_distinct((entry.item for entry in entries if entry.item), DUPLICATE_KEYS)
+
+    capacity = Capacity()
+    for entry in entries:
+        if entry.write:
+            _write_entry(backend, entry, entry.write, capacity)
+        elif entry.item:
+            _read_entry(backend, entry, *entry.item, capacity)
+    response: Json = {"Responses": [entry.response for entry in entries]}
+    if Capacity.if_wanted(request):
+        for entry in entries:
+            if entry.write and "Error" in entry.response:
+                capacity.charge_unlisted(entry.write.table, _failure_units(backend, entry.write))
+        if report := capacity.report(request):
+            used = [entry.response.get("TableName") for entry in entries]
+            report.sort(key=lambda table: used.index(table["TableName"]))
+            response["ConsumedCapacity"] = report
+    return response
+
+
+def _plan_entry(backend: LocalBackend, entry: _BatchEntry, statement: ValidatedStatement) -> None:
+    if statement.kind == "SELECT":
+        read = plan_read(backend, statement)
+        get = read.sole_get(entry.args)
+        entry.role = "read"
+        if get is None:
+            raise ValidationException(_BATCH_KEY_NEEDED)
+        entry.response["TableName"] = read.table.name
+        entry.item = read.table, get.key()
+        return
+    check_returning(statement.kind, statement.returning)
+    plan = plan_write(backend, statement)
+    subject = plan.subject(entry.args)
+    entry.role, entry.response["TableName"] = "write", plan.table.name
+    entry.write = plan.write(subject, entry.args)
+    entry.write.return_old_on_failure = (
+        entry.request.get("ReturnValuesOnConditionCheckFailure") == "ALL_OLD"
+    )
+    entry.item = plan.table, entry.write.key
+
+
+def _read_entry(
+    backend: LocalBackend, entry: _BatchEntry, table: Table, key: bytes, capacity: Capacity
+) -> None:
+    assert entry.statement
+    consistent = bool(entry.request.get("ConsistentRead"))
+    if item := backend.reader.get(backend.store, table, key, capacity, consistent)[1]:
+        project = plan_read(backend, entry.statement).project
+        entry.response["Item"] = project(item) if project else item
+
+
+def _write_entry(
+    backend: LocalBackend, entry: _BatchEntry, write: Write, capacity: Capacity
+) -> None:
+    assert entry.statement
+    change = attempt(backend.evaluate, write)
+    if isinstance(change, DynamoDBError):
+        entry.response["Error"] = cancellation_reason(change)
+        return
+    backend.apply(change, capacity)
+    for row in returned_rows(entry.statement.returning, write.actions, change):
+        entry.response["Item"] = row
+
+
+def _failure_units(backend: LocalBackend, write: Write) -> float:
+    """AWS counts a failed write of a batch in its table's total, but in no part (recorded)."""
+    stored = backend.evaluate(Write("check", write.table, write.key, write.item))
+    return write_units(max(stored.old_size, write.size))

@@ -1,0 +1,226 @@
+"""The one get and the one page read, through which every front end reaches items.
+
+Both are metered: they tell a `Meter` what DynamoDB would charge.
+"""
+
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import accumulate, compress
+from zlib import crc32
+
+from msgspec import Struct
+
+from partiql.engine.expressions.evaluate import Predicate
+from partiql.engine.expressions.sieve import sift
+from partiql.engine.limits import PAGE_BYTES
+from partiql.engine.storage.keys import ENCODED_PATTERNS, just_after
+from partiql.engine.storage.records import decode_items, decode_record, record_sizes
+from partiql.engine.storage.store import Batch, Store
+from partiql.engine.tables.capacity import Access, Charge, Meter, read_units
+from partiql.engine.tables.schema import Index, Table
+from partiql.engine.values.model import Args, Item
+
+NO_LIMIT = 2**62
+_BATCH = 2048
+# Preparing a partial decoder, or a sieve, pays only past these numbers of records.
+_FEW, _MANY = 32, 256
+
+_Ranges = Callable[[str, bytes, bytes | None, bool, int], Batch]
+
+
+class Segment:
+    """One segment of a parallel scan. Segments divide an index by a hash of its partition key."""
+
+    def __init__(self, index: Index, number: int, total: int) -> None:
+        self.number, self.total = number, total
+        pattern = b"".join(ENCODED_PATTERNS[attribute.type] for attribute in index.partition)
+        self._match_partition = re.compile(pattern, re.DOTALL).match
+
+    def __contains__(self, key: bytes) -> bool:
+        partition = self._match_partition(key)
+        return partition is not None and crc32(partition[0]) % self.total == self.number
+
+    def range(
+        self, store: Store, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int
+    ) -> Batch:
+        """As `Store.range`, for the entries of this segment alone."""
+        wanted = min(limit * self.total, _BATCH // 2)
+        while True:
+            keys, records, more = store.range(space, low, high, reverse, wanted)
+            if not keys:
+                return [], [], False
+            inside = list(map(self.__contains__, keys))
+            if any(inside) or not more:
+                keys, records = list(compress(keys, inside)), list(compress(records, inside))
+                return keys[:limit], records[:limit], more or len(keys) > limit
+            low, high = resume(low, high, reverse, keys[-1])
+            wanted = _BATCH // 2
+
+
+class PageRead(Struct):
+    """One page of a query or, without `high`, of a scan."""
+
+    table: Table
+    index: Index
+    low: bytes = b""
+    high: bytes | None = None
+    reverse: bool = False
+    after: bytes | None = None
+    """The key with which the page before ended."""
+    limit: int = NO_LIMIT
+    budget: int = PAGE_BYTES
+    consistent: bool = True
+    fetch: bool = False
+    """Give the table's record in place of each index entry."""
+    segment: Segment | None = None
+    partitions: int = 1
+    """How many storage partitions it visits. Each costs at least as much as an empty read."""
+    carried: int = 0
+    """The bytes of earlier pages that count as one read with this one, and are already charged."""
+
+
+class Page(Struct):
+    keys: list[bytes]
+    records: list[bytes]
+    size: int
+    more: bool
+    """False once the range is known to hold nothing further."""
+    full: bool = False
+    """Whether the limit or the byte budget ended it, even if nothing follows."""
+
+
+class Reader:
+    """Reads for every front end. A simulation puts a subclass in its place."""
+
+    def __init__(self, meters: list[Meter]) -> None:
+        self.meters = meters
+        """These hear of every charge, beside the meter of the request."""
+
+    def get(
+        self,
+        store: Store,
+        table: Table,
+        key: bytes,
+        meter: Meter | None,
+        consistent: bool = True,
+        transactional: bool = False,
+        budget: int = NO_LIMIT,
+    ) -> tuple[int, Item | None]:
+        """The size and the item under an encoded key; `(0, None)` if there is none.
+
+        An item larger than `budget` is left for a later request: only its size is given.
+        """
+        record = store.get(table.primary.space, key)
+        size, item = found = (0, None) if record is None else decode_record(record)
+        if size > budget:
+            return size, None
+        if meter is not None or self.meters:
+            units = read_units(size, consistent) * (2 if transactional else 1)
+            self.charge(meter, Charge(table, table.primary, "get", int(item is not None), units))
+        return found
+
+    def page(self, store: Store, read: PageRead, meter: Meter | None) -> Page:
+        """Call it inside a snapshot."""
+        table, index, low, high = read.table, read.index, read.low, read.high
+        if read.after is not None:
+            low, high = resume(low, high, read.reverse, read.after)
+        ranges = partial(read.segment.range, store) if read.segment else store.range
+        page = _load_page(ranges, index.space, low, high, read.reverse, read.limit, read.budget)
+        if read.fetch:
+            primary = table.primary
+            entries = decode_items(page.records, frozenset(primary.key_names))
+            found = (store.get(primary.space, table.position(primary, key)) for key in entries)
+            page.records = list(filter(None, found))
+        if meter is not None or self.meters:
+            self._charge_page(read, page, meter)
+        return page
+
+    def charge(self, meter: Meter | None, charge: Charge) -> None:
+        if meter is not None:
+            meter.charge(charge)
+        for listener in self.meters:
+            listener.charge(charge)
+
+    def _charge_page(self, read: PageRead, page: Page, meter: Meter | None) -> None:
+        table, consistent = read.table, read.consistent
+        least = read.partitions * read_units(0, consistent)
+        units = max(least, read_units(read.carried + page.size, consistent))
+        if read.carried:
+            units -= read_units(read.carried, consistent)
+        access: Access = "scan" if read.high is None else "query"
+        self.charge(meter, Charge(table, read.index, access, len(page.keys), units))
+        if read.fetch:
+            # Only the extended dialect fetches from a global index, and it reads the table itself.
+            consistent = consistent or read.index.is_global
+            units = sum(read_units(size, consistent) for size in record_sizes(page.records))
+            self.charge(meter, Charge(table, table.primary, "fetch", 0, units))
+
+
+def _load_page(
+    ranges: _Ranges,
+    space: str,
+    low: bytes,
+    high: bytes | None,
+    reverse: bool,
+    limit: int,
+    budget: int,
+) -> Page:
+    """Read until `limit` items, or up to and with the item that uses up `budget` bytes."""
+    page = Page([], [], 0, True)
+    while page.more and limit > 0 and page.size < budget:
+        wanted = min(limit, _BATCH)
+        if page.keys:
+            low, high = resume(low, high, reverse, page.keys[-1])
+            likely_to_fit = (budget - page.size) * len(page.keys) // page.size
+            wanted = min(wanted, likely_to_fit + _FEW)
+        keys, records, page.more = ranges(space, low, high, reverse, wanted)
+        sizes = record_sizes(records)
+        size = sum(sizes)
+        if page.size + size > budget:
+            count = bisect_left(list(accumulate(sizes)), budget - page.size) + 1
+            page.more = page.more or count < len(keys)
+            keys, records, size = keys[:count], records[:count], sum(sizes[:count])
+        page.keys += keys
+        page.records += records
+        page.size += size
+        limit -= len(keys)
+    page.full = limit <= 0 or page.size >= budget
+    return page
+
+
+def resume(
+    low: bytes, high: bytes | None, reverse: bool, last: bytes
+) -> tuple[bytes, bytes | None]:
+    """What is left of a range after the key `last`."""
+    if reverse:
+        return low, last if high is None else min(high, last)
+    return max(low, just_after(last)), high
+
+
+def matching_items(
+    page: Page, predicate: Predicate, args: Args, only: frozenset[str] | None = None
+) -> list[Item]:
+    """Decode the records that pass. Attributes outside `only` may be left out."""
+    records, condition = page.records, predicate.condition
+    if len(records) <= _FEW:
+        return predicate.passing(decode_items(records), args)
+    if condition is None:
+        return decode_items(records, only)
+    tested = predicate.names
+    if len(records) > _MANY:
+        records = sift(records, condition, args)
+    if only is not None:
+        return predicate.passing(decode_items(records, only | tested), args)
+    return decode_items(
+        list(compress(records, predicate.flags(decode_items(records, tested), args)))
+    )
+
+
+def all_pages(store: Store, space: str) -> Iterator[Page]:
+    """Every record of a space, unmetered. The store may be written to between pages."""
+    low = b""
+    while (page := _load_page(store.range, space, low, None, False, 1000, PAGE_BYTES)).keys:
+        yield page
+        low = just_after(page.keys[-1])
