@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
-from threading import get_ident
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from partiql import database
 from partiql.engine import errors
 from partiql.engine.sql.result import VALUE_COLUMN, WRITES
 from partiql.engine.statement_cache import lookup
+from partiql.engine.storage.transactions import Session
 from partiql.engine.values.plain import item_to_python
 from partiql.grammar.statements import Delete, Insert, Update
 
@@ -21,6 +21,7 @@ threadsafety = 1
 paramstyle = "qmark"
 
 Row = tuple[Any, ...]
+T = TypeVar("T")
 
 
 class Warning(Exception): ...
@@ -94,14 +95,16 @@ def connect(target: Any = None, *, autocommit: bool = False, **options: Any) -> 
 
 
 class Connection:
-    """The first write opens a transaction, unless `autocommit`. A `with` block commits it."""
+    """The first write opens a transaction, unless `autocommit`. A `with` block commits it.
+
+    The transaction belongs to this connection alone, and not to the thread that uses it.
+    """
 
     def __init__(self, db: database.Database, autocommit: bool, owned: bool) -> None:
         self._db: database.Database | None = db
         self._owned = owned
         self.autocommit = autocommit
-        self._writer: int | None = None
-        """The thread on which this connection has a transaction open."""
+        self._session = Session()
 
     @property
     def db(self) -> database.Database:
@@ -134,23 +137,23 @@ class Connection:
                 self._db.close()
             self._db = None
 
-    def before_write(self) -> None:
+    def run(self, statement: Callable[[], T], is_write: bool) -> T:
         """A transaction that the `Database` already has is joined, and left to its owner."""
-        self._check_thread()
-        if not (self.autocommit or self.db.in_transaction):
-            self.db.sql("BEGIN")
-            self._writer = get_ident()
+        db, session = self.db, self._session
+        if not self._has_transaction():
+            if db.in_transaction:
+                return statement()
+            if is_write and not self.autocommit:
+                session.run(lambda: db.sql("BEGIN"))
+        return session.run(statement)
+
+    def _has_transaction(self) -> bool:
+        return self._session.run(lambda: self.db.in_transaction)
 
     def _end(self, verb: str) -> None:
-        self._check_thread()
-        is_open, self._writer = self.db.in_transaction and self._writer is not None, None
-        if is_open:
+        if self._has_transaction():
             with _translated():
-                self.db.sql(verb)
-
-    def _check_thread(self) -> None:
-        if self._writer not in (None, get_ident()):
-            raise ProgrammingError("The connection's transaction belongs to another thread")
+                self._session.run(lambda: self.db.sql(verb))
 
 
 class Cursor:
@@ -173,13 +176,12 @@ class Cursor:
         db = self.connection.db
         self.description, self.rowcount, self._rows = None, -1, None
         with _translated():
-            if isinstance(lookup(operation)[0].statement, Insert | Update | Delete):
-                self.connection.before_write()
+            is_write = isinstance(lookup(operation)[0].statement, Insert | Update | Delete)
             if isinstance(parameters, list | tuple):
                 parameters = [
                     p.isoformat() if isinstance(p, Date | Time) else p for p in parameters
                 ]
-            result = db.sql(operation, parameters)
+            result = self.connection.run(lambda: db.sql(operation, parameters), is_write)
             columns = result.columns or ([VALUE_COLUMN] if result.open_columns else [])
         if result.kind in WRITES:
             self.rowcount = result.rowcount

@@ -21,6 +21,10 @@ from partiql.engine.values.validation import check_item
 STREAMS = "streams"
 SECOND = 10**9
 RETENTION = 24 * 3600 * SECOND
+MAX_MEMORY = 64 * 1024 * 1024
+"""A stream in memory loses its oldest records past this size, as it does past the retention."""
+_TRIM_PERIOD = SECOND // 100
+_TRIM_BATCH = 1000
 SEQUENCE_BASE = 10**20
 """Added to a position, it gives a sequence number its 21 digits."""
 
@@ -102,10 +106,14 @@ def last_position(store: Store, space: str) -> int:
 
 
 def append(store: Store, space: str, record: bytes) -> int:
-    """Add a record and return its position. It trims a few, so old ones never pile up."""
-    position = max(time.time_ns(), last_position(store, space) + 1)
+    """Add a record and return its position. It trims too, so old records never pile up."""
+    last = last_position(store, space)
+    position = max(time.time_ns(), last + 1)
     store.put(space, position_key(position), record)
-    trim(store, space, 4)
+    if position // _TRIM_PERIOD != last // _TRIM_PERIOD:
+        trim(store, space, _TRIM_BATCH)
+    while store.memory_used(space) > MAX_MEMORY:
+        _remove_first(store, space, store.range(space, b"", None, False, 2)[0])
     return position
 
 
@@ -117,9 +125,13 @@ def overdue(store: Store, space: str, limit: int) -> list[bytes]:
 
 def trim(store: Store, space: str, limit: int) -> None:
     if keys := overdue(store, space, limit):
-        for key in keys[:-1]:
-            store.delete(space, key)
-        store.put(space, keys[-1], b"")
+        _remove_first(store, space, keys)
+
+
+def _remove_first(store: Store, space: str, keys: list[bytes]) -> None:
+    for key in keys[:-1]:
+        store.delete(space, key)
+    store.put(space, keys[-1], b"")
 
 
 def stream_record(stream: Stream, position: int, stored: bytes) -> Json:

@@ -1,7 +1,11 @@
 """Several processes on one file: crashes, races and forks."""
 
 import multiprocessing
+import os
 import random
+import shutil
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -181,8 +185,8 @@ def test_a_child_forked_in_a_transaction_is_refused_and_does_no_harm(path):
             put_number(db, "a", 1)
             with running(write_when_told, db) as pipe:
                 assert "forked in the middle of a transaction" in ask(pipe, "child")
-            with pytest.raises(StorageError, match="forked"):
-                in_child(increment, path, 1)
+            with pytest.raises(BusyError):
+                in_child(try_to_write, path)
         assert numbers(db) == {"a": 1, "b": 0}
 
 
@@ -206,3 +210,45 @@ def test_a_fork_falls_between_the_transactions_of_other_threads(path):
             stop.set()
         written = writing.result()
         assert numbers(db) == {"a": 8, "b": written}
+
+
+def run_apart(path, statement):
+    """In a new interpreter, through Python's own SQLite, which knows nothing of our locks."""
+    program = (
+        "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.execute(sys.argv[2]); c.close()"
+    )
+    subprocess.run([sys.executable, "-c", program, path, statement], check=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere those writes fail")
+def test_commits_last_after_the_folder_is_copied(path, tmp_path_factory):
+    with partiql.connect(path) as db:
+        put_number(db, "before", 1)
+        shutil.copytree(path.parent, tmp_path_factory.mktemp("backup"), dirs_exist_ok=True)
+        run_apart(path, "PRAGMA user_version")
+        put_number(db, "after", 1)
+        in_child(increment, path, 1)
+    with partiql.connect(path) as db:
+        assert numbers(db) == {"a": 1, "b": 0, "before": 1, "after": 1}
+
+
+def try_to_write(path):
+    with partiql.connect(path, timeout=0.02) as db:
+        put_number(db, "b", 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs locks that belong to a descriptor")
+def test_a_transaction_keeps_its_turn_after_the_folder_is_copied(path, tmp_path_factory):
+    with partiql.connect(path) as db, db.transaction():
+        shutil.copytree(path.parent, tmp_path_factory.mktemp("backup"), dirs_exist_ok=True)
+        with pytest.raises(BusyError):
+            in_child(try_to_write, path)
+
+
+def test_no_commit_goes_to_a_log_that_was_deleted(path):
+    with partiql.connect(path) as db:
+        with pytest.raises(StorageError, match="log was deleted"), db.transaction():
+            put_number(db, "a", 1)
+            os.unlink(f"{path}-wal")
+        with pytest.raises(StorageError, match="log was deleted"):
+            put_number(db, "a", 2)

@@ -1,0 +1,287 @@
+"""A transaction belongs to the thread, task or connection that began it."""
+
+import asyncio
+import signal
+import time
+from contextlib import ExitStack, suppress
+from itertools import count
+from threading import Event, Thread
+
+import pytest
+
+import partiql
+from partiql import BusyError, StorageError, dbapi
+from partiql.engine.storage.transactions import no_waiting
+from tests.storage.helpers import (
+    create_table,
+    elsewhere,
+    in_child,
+    interrupted_at,
+    numbers,
+    put_number,
+)
+
+INSERT = "INSERT INTO app VALUE {'id': ?, 'n': 1}"
+
+
+@pytest.fixture
+def db(db):
+    create_table(db)
+    return db
+
+
+async def hold(db, key, until, error=None):
+    with db.transaction():
+        put_number(db, key, 1)
+        await until.wait()
+        if error:
+            raise error
+
+
+async def started(work):
+    task = asyncio.create_task(work)
+    await asyncio.sleep(0)
+    return task
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_another_task_sees_no_write_and_cannot_join(db, nested):
+    async def main():
+        go = asyncio.Event()
+        task = await started(hold(db, "a", go, ZeroDivisionError))
+        assert (numbers(db), db.in_transaction) == ({}, nested)
+        with pytest.raises(BusyError, match="would never end"):
+            put_number(db, "b", 1)
+        with pytest.raises(BusyError, match="would never end"), db.transaction():
+            pass
+        go.set()
+        with pytest.raises(ZeroDivisionError):
+            await task
+        put_number(db, "c", 1)
+
+    with ExitStack() as stack:
+        if nested:
+            stack.enter_context(db.transaction())
+        asyncio.run(main())
+    assert numbers(db) == {"c": 1}
+
+
+def test_another_task_can_wait_on_a_thread(db):
+    async def main():
+        go = asyncio.Event()
+        task = await started(hold(db, "a", go, ZeroDivisionError))
+        writing = await started(asyncio.to_thread(put_number, db, "b", 1))
+        await asyncio.sleep(0.02)
+        assert not writing.done()
+        go.set()
+        await asyncio.gather(task, writing, return_exceptions=True)
+
+    asyncio.run(main())
+    assert numbers(db) == {"b": 1}
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_tasks_started_in_a_block_share_its_fate(db, fails):
+    async def put(key):
+        put_number(db, key, 1)
+
+    async def main():
+        with db.transaction():
+            threads = (asyncio.to_thread(put_number, db, f"t{n}", 1) for n in range(20))
+            await asyncio.gather(put("a"), put("b"), *threads)
+            assert (len(numbers(db)), elsewhere(numbers, db)) == (22, {})
+            if fails:
+                raise ZeroDivisionError
+
+    with suppress(ZeroDivisionError):
+        asyncio.run(main())
+    assert len(numbers(db)) == (0 if fails else 22)
+
+
+def test_a_task_that_outlives_its_block_is_on_its_own(db):
+    async def later(go):
+        await go.wait()
+        assert not db.in_transaction
+        with pytest.raises(BusyError):
+            put_number(db, "late", 1)
+
+    async def main():
+        go = asyncio.Event()
+        with db.transaction():
+            task = await started(later(go))
+        with db.transaction():
+            go.set()
+            await task
+
+    asyncio.run(main())
+
+
+def test_a_block_never_commits_half_of_another_tasks_block(db):
+    async def child(go):
+        with db.transaction():
+            put_number(db, "first half", 1)
+            await go.wait()
+            put_number(db, "second half", 1)
+
+    async def main():
+        go = asyncio.Event()
+        with pytest.raises(BusyError), db.transaction():
+            task = await started(child(go))
+        go.set()
+        with pytest.raises(StorageError, match="rolled back"):
+            await task
+
+    asyncio.run(main())
+    put_number(db, "a", 1)
+    assert numbers(db) == {"a": 1}
+
+
+def test_a_cancelled_task_rolls_back(db):
+    async def main():
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(hold(db, "a", asyncio.Event()), 0.01)
+        put_number(db, "b", 1)
+
+    asyncio.run(main())
+    assert numbers(db) == {"b": 1}
+
+
+def test_a_task_that_ends_after_begin_loses_its_writes_and_its_turn(db):
+    async def forgetful():
+        db.sql("BEGIN")
+        put_number(db, "lost", 1)
+
+    async def main():
+        await (task := asyncio.create_task(forgetful()))
+        assert not db.in_transaction
+        put_number(db, "kept", 1)
+        return task
+
+    asyncio.run(main())
+    assert numbers(db) == {"kept": 1}
+
+
+def test_each_connection_has_its_own_transaction(db):
+    first, second = dbapi.connect(db), dbapi.connect(db)
+    first.execute(INSERT, ["a"])
+    assert (second.execute("SELECT id FROM app").fetchall(), numbers(db)) == ([], {})
+    assert first.execute("SELECT id FROM app").fetchall() == [("a",)]
+    with pytest.raises(dbapi.OperationalError, match="would never end"):
+        second.execute(INSERT, ["b"])
+    with pytest.raises(BusyError):
+        put_number(db, "b", 1)
+    second.commit()
+    first.rollback()
+    second.execute(INSERT, ["c"])
+    first.rollback()
+    elsewhere(second.commit)
+    assert numbers(db) == {"c": 1}
+
+
+def test_a_dropped_connection_rolls_back(db):
+    dbapi.connect(db).execute(INSERT, ["a"])
+    put_number(db, "b", 1)
+    assert numbers(db) == {"b": 1}
+
+
+def test_begin_on_an_autocommit_connection_is_its_own(db):
+    connection = dbapi.connect(db, autocommit=True)
+    connection.execute("BEGIN")
+    connection.execute(INSERT, ["a"])
+    assert not db.in_transaction
+    connection.commit()
+    assert numbers(db) == {"a": 1}
+
+
+def test_two_databases_on_one_file_and_thread_do_not_wait_for_each_other(path):
+    with partiql.connect(path) as first, partiql.connect(path) as second:
+        create_table(first)
+        with first.transaction(), pytest.raises(BusyError, match="would never end"):
+            put_number(second, "a", 1)
+        put_number(second, "a", 1)
+
+
+def test_no_waiting_refuses_at_once(db):
+    def impatient():
+        with no_waiting(), pytest.raises(BusyError, match="after 0 s"):
+            put_number(db, "a", 1)
+
+    with db.transaction():
+        elsewhere(impatient)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_ctrl_c_at_any_moment_of_a_block_leaves_it_closed(db, fails):
+    for moment in count():
+        with interrupted_at(moment) as interrupts, suppress(ZeroDivisionError), db.transaction():
+            if fails:
+                raise ZeroDivisionError
+        elsewhere(put_number, db, "other", moment)
+        put_number(db, "mine", moment)
+        assert elsewhere(numbers, db) == {"other": moment, "mine": moment}
+        if not interrupts:
+            break
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_real_interrupts_lose_no_write_of_the_handler(db):
+    usual = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for n in range(300):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 1e-5 * (n % 40 + 5))
+                while signal.getitimer(signal.ITIMER_REAL)[0]:
+                    with db.transaction():
+                        pass
+                time.sleep(0.01)
+            except KeyboardInterrupt:
+                put_number(db, "a", n)
+                assert elsewhere(numbers, db) == {"a": n}
+    finally:
+        signal.signal(signal.SIGALRM, usual)
+
+
+def test_on_change_never_hears_a_thread_that_ended_without_committing(db):
+    heard = []
+    db.on_change("app", lambda event: heard.extend(r["dynamodb"]["Keys"] for r in event["Records"]))
+    elsewhere(lambda: (db.sql("BEGIN"), put_number(db, "lost", 1)))
+    for n in range(5):  # One of these threads is given the same id.
+        elsewhere(put_number, db, "kept", n)
+    assert heard == [{"id": {"S": "kept"}}] * 5
+
+
+def test_a_handler_gets_the_errors_of_callbacks(db, caplog):
+    errors = []
+    db.on_callback_error = errors.append
+    db.on_change("app", lambda event: 1 / 0)
+    put_number(db, "a", 1)
+    assert ([type(error) for error in errors], caplog.text) == ([ZeroDivisionError], "")
+
+
+_inherited = []
+
+
+def _write_in_child():
+    put_number(_inherited[0], "child", 1)
+    return numbers(_inherited[0])
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_a_child_forked_during_another_threads_statement_can_use_its_memory():
+    _inherited[:] = [db := partiql.connect()]
+    create_table(db)
+    is_running, stop = Event(), Event()
+
+    def items():
+        yield {"id": {"S": "parent"}, "n": {"N": "1"}}
+        is_running.set()
+        stop.wait()
+
+    (thread := Thread(target=db.load, args=("app", items()))).start()
+    try:
+        is_running.wait()
+        assert in_child(_write_in_child) == {"child": 1}
+    finally:
+        stop.set()
+        thread.join()
+    assert numbers(db) == {"parent": 1}

@@ -1,0 +1,178 @@
+"""A statement, and a `db.snapshot()`, read one state whoever writes meanwhile."""
+
+import gc
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from threading import Event
+
+import pytest
+
+import partiql
+from partiql import ReadOnlyError, StorageError
+from partiql.engine.storage import file
+from tests.storage.helpers import connections_to, create_table, elsewhere, numbers, put_number
+
+COUNT = 3000
+BY_SHOP = "SELECT id, shop FROM orders WHERE shop IN ?"
+SHOPS = [["a", "b", "c"]]
+
+
+def fill(db):
+    db.sql("CREATE TABLE orders (id NUMBER PRIMARY KEY)")
+    db.sql("CREATE INDEX by_shop ON orders (shop STRING)")
+    db.load("orders", ({"id": {"N": str(n)}, "shop": {"S": "ab"[n % 2]}} for n in range(COUNT)))
+
+
+def is_as_filled(rows):
+    found = sorted((row["id"], row["shop"]) for row in rows)
+    return found == [(n, "ab"[n % 2]) for n in range(COUNT)]
+
+
+@pytest.mark.parametrize("writer", ["this thread", "another thread"])
+@pytest.mark.parametrize(
+    "write",
+    ["DROP INDEX by_shop ON orders", "DROP TABLE orders", "UPDATE orders SET shop = 'c'"],
+)
+def test_an_open_result_outlasts_any_write(db, write, writer):
+    fill(db)
+    result = db.sql(BY_SHOP, SHOPS)
+    assert "by_shop" in result.plan.access
+    first = next(result)
+    db.sql(write) if writer == "this thread" else elsewhere(db.sql, write)
+    assert is_as_filled([first, *elsewhere(list, result)])
+
+
+def test_an_open_result_ignores_a_second_connection(path):
+    with partiql.connect(path) as db, partiql.connect(path) as second:
+        fill(db)
+        result = db.sql(BY_SHOP, SHOPS)
+        second.sql("UPDATE orders SET shop = 'c'")
+        assert is_as_filled(result)
+
+
+@pytest.mark.parametrize("spill_bytes", [file.SPILL_BYTES, 100_000])
+@pytest.mark.parametrize("end", ["COMMIT", "ROLLBACK"])
+def test_a_result_in_a_transaction_has_its_earlier_writes_only(db, end, spill_bytes, monkeypatch):
+    monkeypatch.setattr(file, "SPILL_BYTES", spill_bytes)
+    db.sql("BEGIN")
+    fill(db)
+    result = db.sql(BY_SHOP, SHOPS)
+    db.sql("UPDATE orders SET shop = 'c' WHERE id > 1500")
+    db.sql(end)
+    assert is_as_filled(result)
+
+
+def test_inserting_while_reading_comes_to_an_end(db):
+    fill(db)
+    with db.transaction():
+        for row in db.sql("SELECT id FROM orders"):
+            db.put_item(TableName="orders", Item={"id": {"N": str(row["id"] + COUNT)}})
+    assert db.sql("SELECT id FROM orders").rowcount == 2 * COUNT
+
+
+def test_a_frozen_database_answers_many_calls_from_one_state(db):
+    create_table(db)
+    put_number(db, "a", 1)
+    with db.snapshot() as frozen:
+        put_number(db, "a", 2)
+        create_table(db, "later")
+        assert frozen.table_names() == ["app"]
+        assert elsewhere(numbers, frozen) == {"a": 1}
+        assert list(frozen.sql("SELECT VALUE n FROM app WHERE id = 'a'")) == [1]
+        assert frozen.get_item(TableName="app", Key={"id": {"S": "a"}})["Item"]["n"] == {"N": "1"}
+        assert numbers(frozen.copy()) == {"a": 1}
+        for write in (lambda: put_number(frozen, "b", 1), lambda: frozen.sql("BEGIN")):
+            with pytest.raises(ReadOnlyError, match="snapshot"):
+                write()
+    assert numbers(db) == {"a": 2}
+
+
+def test_threads_share_a_frozen_database_beside_transfers(db):
+    create_table(db)
+    put_number(db, "a", 0)
+    put_number(db, "b", 0)
+    stop = Event()
+
+    def transfer():
+        while not stop.is_set():
+            with db.transaction():
+                db.sql("UPDATE app SET n = n - 1 WHERE id = 'a'")
+                db.sql("UPDATE app SET n = n + 1 WHERE id = 'b'")
+
+    def balance(frozen, key):
+        return next(frozen.sql("SELECT VALUE n FROM app WHERE id = ?", [key]))
+
+    with ThreadPoolExecutor(3) as threads:
+        writing = threads.submit(transfer)
+        try:
+            for _ in range(15):
+                with db.snapshot() as frozen:
+                    assert sum(threads.map(balance, [frozen] * 2, "ab")) == 0
+        finally:
+            stop.set()
+        writing.result()
+
+
+def test_a_dropped_result_gives_its_connection_back(path):
+    with partiql.connect(path) as db:
+        fill(db)
+        for _ in range(20):
+            next(db.sql("SELECT * FROM orders"))
+        gc.collect()
+        assert not any(connection.in_transaction for connection in connections_to(path))
+
+
+def test_a_result_of_a_closed_file_fails(path):
+    with partiql.connect(path) as db:
+        fill(db)
+        result = db.sql("SELECT * FROM orders")
+    assert os.listdir(path.parent) == [path.name]
+    with pytest.raises(StorageError, match="closed"):
+        list(result)
+
+
+def test_a_copy_and_its_original_go_their_own_ways(db):
+    fill(db)
+    create_table(db)
+    heard = []
+    db.on_change("app", heard.append)
+    copy = db.copy()
+    db.sql("DELETE FROM orders WHERE id < 2000")
+    put_number(copy, "a", 1)
+    assert is_as_filled(copy.sql(BY_SHOP, SHOPS))
+    copy.sql("DELETE FROM orders WHERE id > 5")
+    assert copy.sql(BY_SHOP, SHOPS).rowcount == 6
+    assert (db.sql(BY_SHOP, SHOPS).rowcount, numbers(db), heard) == (COUNT - 2000, {}, [])
+    assert copy.location is None
+    put_number(db.copy(callbacks=True), "b", 1)
+    assert len(heard) == 1
+
+
+def test_a_copy_made_in_a_transaction_keeps_what_is_rolled_back(db):
+    create_table(db)
+    with suppress(ZeroDivisionError), db.transaction():
+        put_number(db, "a", 1)
+        copy = db.copy()
+        put_number(db, "b", 1)
+        raise ZeroDivisionError
+    assert (numbers(copy), copy.in_transaction, numbers(db)) == ({"a": 1}, False, {})
+
+
+def test_restore_goes_back_any_number_of_times_and_keeps_callbacks(db):
+    create_table(db)
+    put_number(db, "a", 1)
+    live, heard = db.copy(), []
+    live.on_change("app", heard.append)
+    for _ in range(2):
+        put_number(live, "b", 2)
+        live.sql("DROP TABLE app")
+        live.sql("CREATE TABLE app (n NUMBER PRIMARY KEY)")
+        live.restore(db)
+        assert numbers(live) == {"a": 1}
+    assert len(heard) == 2
+
+
+def test_a_file_cannot_be_restored(path):
+    with closing(partiql.connect(path)) as db, pytest.raises(partiql.ValidationException):
+        db.restore(partiql.connect())
