@@ -1,5 +1,8 @@
-"""Random writes through every interface, with DDL, transactions and reopenings, against dicts."""
+"""Random writes through every interface, against dicts: with DDL, transactions and reopenings,
+and beside other tasks, a second connection and results that are left open."""
 
+import asyncio
+import contextvars
 import copy
 import itertools
 from dataclasses import dataclass, field
@@ -18,6 +21,7 @@ from hypothesis.stateful import (
 )
 
 import partiql
+from partiql import dbapi
 from partiql.engine.values.plain import from_python, item_to_python
 from tests.tables.builders import defined, index, stream, table
 
@@ -138,6 +142,8 @@ class Machine(RuleBasedStateMachine):
         self.tables = {}
         self.open_levels = []
         """Each open transaction, with the model as it was when that began."""
+        self.open_results = []
+        """Each result that is not read yet, with the rows that it must give."""
 
     def teardown(self):
         self.roll_back_all()
@@ -251,8 +257,61 @@ class Machine(RuleBasedStateMachine):
     @rule()
     def reopen(self):
         self.roll_back_all()
+        self.open_results.clear()
         self.db.close()
         self.db = partiql.connect(self.path)
+
+    @property
+    def committed(self):
+        return self.open_levels[0][1] if self.open_levels else self.tables
+
+    @rule(write=writes(), is_started_inside=st.booleans())
+    def write_from_a_task(self, write, is_started_inside):
+        async def task():
+            if is_started_inside or not self.open_levels:
+                self.sql_write(write)
+                return
+            assert self.db.table_names() == sorted(self.committed)
+            with pytest.raises(partiql.BusyError):
+                self.db.sql(*write.sql())
+
+        with asyncio.Runner() as runner:
+            runner.run(task(), context=None if is_started_inside else contextvars.Context())
+
+    @rule(write=writes(), commits=st.booleans())
+    def write_from_a_second_connection(self, write, commits):
+        def use(connection):
+            if "shed" in self.committed:
+                (count,) = connection.execute("SELECT COUNT(*) FROM shed").fetchone()
+                assert count == len(self.committed["shed"].items)
+            after = copy.deepcopy(self.tables)
+            if self.open_levels or not write.apply(after):
+                with pytest.raises(dbapi.DatabaseError):
+                    connection.execute(*write.sql())
+            else:
+                connection.execute(*write.sql())
+                self.tables_indexes_and_streams_match_the_model()
+                if commits:
+                    connection.commit()
+                    self.tables = after
+            connection.close()
+
+        contextvars.Context().run(use, dbapi.connect(self.path or self.db))
+
+    @precondition(lambda self: "shed" in self.tables)
+    @rule(source=st.sampled_from(["shed", "shed.by_n"]))
+    def open_result(self, source):
+        rows = in_order(copy.deepcopy(self.tables["shed"].items).values())
+        frozen = self.db.snapshot()
+        self.open_results.append((self.db.sql(f"SELECT * FROM {source}"), frozen, source, rows))
+
+    @precondition(lambda self: self.open_results)
+    @rule()
+    def finish_result(self):
+        """So few rows are read at once, so a snapshot taken with the result is read late too."""
+        result, snapshot, source, rows = self.open_results.pop(0)
+        with snapshot as frozen:
+            assert in_order(result) == in_order(frozen.sql(f"SELECT * FROM {source}")) == rows
 
     @rule(name=NAMES, g=GROUPS)
     def planned_read(self, name, g):

@@ -353,12 +353,10 @@ class Transactions(Generic[D]):
     def _end(self, level: _Level[D]) -> None:
         """Close a level, and drop its draft. It allocates nothing, and may be repeated."""
         self._statement = None
-        try:
-            self._undo(level)
-        finally:
-            if level.ticket:
-                self._release(level, level)
-            self._release(level.slot, level)
+        self._undo(level)
+        if level.ticket:
+            self._release(level, level)
+        self._release(level.slot, level)
         level.holders, level.first_draft, level.deferred = (), None, None
 
     def _undo(self, level: _Level[D]) -> None:

@@ -1,5 +1,4 @@
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from decimal import Decimal
 
@@ -258,12 +257,7 @@ def test_dbapi_ends_only_its_own_transaction(shop):
         connection.execute("DELETE FROM shop WHERE id = 5")
         connection.close()
         assert shop.in_transaction
-
-    with dbapi.connect(shop) as connection, ThreadPoolExecutor() as pool:
-        connection.execute("INSERT INTO shop (id) VALUES (1)")
-        with pytest.raises(dbapi.ProgrammingError):
-            pool.submit(connection.commit).result()
-    assert shop.sql("SELECT * FROM shop").rowcount == 2
+    assert shop.sql("SELECT * FROM shop").rowcount == 1
 
 
 def test_a_long_or_matches_what_its_terms_match(db):

@@ -7,9 +7,9 @@ import apsw
 import pytest
 
 from partiql import StorageError
-from partiql.engine.storage.save import save_store
 from partiql.engine.storage.file import FileStore
 from partiql.engine.storage.memory import MemoryStore
+from partiql.engine.storage.save import save_store
 from tests.storage.helpers import connections_to, contents, files_in, write
 
 LARGE = bytes(6000)

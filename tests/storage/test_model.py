@@ -13,6 +13,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from partiql.engine.storage import file, tree
 from tests.storage.helpers import contents, open_store
 
 spaces = st.sampled_from(["a", "ab"])
@@ -27,6 +28,7 @@ class StoreModel(RuleBasedStateMachine):
         self.store = open_store(kind, path)
         self.other_thread = ThreadPoolExecutor(1)
         self.levels = [{}]  # The committed state, then that of each open level.
+        self.snapshots = []  # Each with the state that it must show.
 
     def teardown(self):
         self.other_thread.shutdown()
@@ -74,7 +76,11 @@ class StoreModel(RuleBasedStateMachine):
     def reopen(self):
         self.store.close()
         self.store = open_store(self.kind, self.path)
-        del self.levels[1:]
+        del self.levels[1:], self.snapshots[:]
+
+    @rule()
+    def take_snapshot(self):
+        self.snapshots = [*self.snapshots[-2:], (self.store.snapshot(), dict(self.levels[-1]))]
 
     @precondition(lambda self: self.levels[0] or self.levels[-1])
     @rule(
@@ -85,24 +91,29 @@ class StoreModel(RuleBasedStateMachine):
         limit=st.integers(1, 5),
     )
     def read(self, space, low, high, reverse, limit):
-        def check(model):
+        def check(store, model):
             within = [k for s, k in model if s == space and low <= k and (high is None or k < high)]
             first = sorted(within, reverse=reverse)[:limit]
             expected = first, [model[space, key] for key in first], len(within) > limit
-            assert self.store.range(space, low, high, reverse, limit) == expected
-            assert self.store.get(space, low) == model.get((space, low))
+            assert store.range(space, low, high, reverse, limit) == expected
+            assert store.get(space, low) == model.get((space, low))
 
-        check(self.levels[-1])
-        self.other_thread.submit(check, self.levels[0]).result()
+        check(self.store, self.levels[-1])
+        self.other_thread.submit(check, self.store, self.levels[0]).result()
+        for snapshot, model in self.snapshots:
+            check(snapshot, model)
 
     @invariant()
     def this_thread_sees_its_writes_and_another_the_committed_ones(self):
         assert self.store.transactions.depth() == len(self.levels) - 1
         assert contents(self.store) == self.levels[-1]
         assert self.other_thread.submit(contents, self.store).result() == self.levels[0]
+        assert all(contents(snapshot) == model for snapshot, model in self.snapshots)
 
 
-def test_store_behaves_as_the_model(kind, tmp_path):
+def test_store_behaves_as_the_model(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr(tree, "MAX_CHILDREN", 4)
+    monkeypatch.setattr(file, "SPILL_BYTES", 500)
     paths = (tmp_path / f"{n}.db" for n in count())
     run_state_machine_as_test(
         lambda: StoreModel(kind, next(paths)),

@@ -1,5 +1,7 @@
 """`db.save`."""
 
+import errno
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -10,8 +12,8 @@ import pytest
 
 import partiql
 from partiql import StorageError
-from partiql.engine.storage.save import save_store
 from partiql.engine.storage.file import FileStore
+from partiql.engine.storage.save import save_store
 from tests.storage.helpers import (
     contents,
     create_table,
@@ -126,3 +128,30 @@ def test_an_interrupted_save_leaves_the_old_file_or_the_new(store, target):
 def test_a_missing_folder_is_named(db, target):
     with pytest.raises(StorageError, match="folder does not exist"):
         db.save(target / "copy.db")
+
+
+def test_saving_needs_no_hard_links(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(os, "link", refuse)
+    db = partiql.connect()
+    db.sql("CREATE TABLE app (id STRING PRIMARY KEY)")
+    db.save(tmp_path / "copy.db")
+    assert os.listdir(tmp_path) == ["copy.db"]
+    with partiql.connect(tmp_path / "copy.db") as copy:
+        assert copy.table_names() == ["app"]
+
+
+def test_a_file_is_closed_before_it_is_replaced(tmp_path, monkeypatch):
+    """Windows can neither replace nor rename an open file."""
+    replace, open_then = os.replace, []
+
+    def watched(source, target):
+        open_then.append(connections_to(source) + connections_to(target))
+        replace(source, target)
+
+    partiql.connect(tmp_path / "copy.db").close()
+    monkeypatch.setattr(os, "replace", watched)
+    partiql.connect().save(tmp_path / "copy.db", overwrite=True)
+    assert open_then == [[]]
