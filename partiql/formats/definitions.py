@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from partiql.engine.values.model import Json
-from partiql.formats.errors import ContentError, shown
+from partiql.formats.errors import ContentError, listed, shown
 from partiql.formats.files import Source
 from partiql.formats.model import Dataset
 from partiql.formats.templates import Template, is_settled, lookup
@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 _TABLE_TYPES = ("AWS::DynamoDB::Table", "AWS::DynamoDB::GlobalTable")
 _SIMPLE_TABLE = "AWS::Serverless::SimpleTable"
+_SETTINGS = ("StreamSpecification", "TimeToLiveSpecification")
+_SETTING_PARTS = ("StreamViewType", "StreamEnabled", "Enabled", "Name", "Type")
 _CAPACITIES = ("ReadCapacityUnits", "WriteCapacityUnits")
 
 
@@ -64,30 +66,74 @@ def tables_in(source: Source, document: Any, parameters: Mapping[str, str]) -> l
     source.line = 0
     if description := description_in(document):
         return [table_from(source, description)]
-    template = Template(document)
-    tables = []
-    for name, resource in template.resources().items():
-        if (kind := lookup(resource, "Type")) in (*_TABLE_TYPES, _SIMPLE_TABLE):
-            properties = shaped(template.resolve(resource.get("Properties") or {}), Json)
-            if kind == _SIMPLE_TABLE:
-                properties |= _simple_key(properties)
-            tables.append(table_from(source, {"TableName": name} | properties))
-            tables[-1].resource = name
-    if not tables and lookup(document, "AWSTemplateFormatVersion"):
+    template = Template(document, parameters)
+    resources = {
+        name: resource
+        for name, resource in template.resources.items()
+        if lookup(resource, "Type") in (*_TABLE_TYPES, _SIMPLE_TABLE)
+    }
+    if not resources and lookup(document, "AWSTemplateFormatVersion"):
         raise ContentError("this template defines no DynamoDB table")
+    tables = [
+        _table_in_template(source, template, name, resource)
+        for name, resource in resources.items()
+        if template.exists(resource) is not False
+    ]
+    if resources and not tables:
+        raise ContentError(
+            f"the condition of each table ({listed(resources)}) is false; change that with "
+            "--parameter"
+        )
+    for table in tables:
+        table.parameters = frozenset(filter(template.takes, parameters))
     return tables
+
+
+def _table_in_template(source: Source, template: Template, name: str, resource: Json) -> Dataset:
+    properties = shaped(template.properties(resource), Json)
+    if not is_settled(dict.fromkeys(properties)):
+        raise _unsettled(f"the properties of {name}", template.missing_in(properties))
+    for member in (*_Table.__struct_fields__, "PrimaryKey", *_SETTINGS):
+        if not is_settled(deciding := _deciding(member, properties.get(member))):
+            raise _unsettled(f"{member} of {name}", template.missing_in(deciding))
+    if resource["Type"] == _SIMPLE_TABLE:
+        properties |= _simple_key(properties)
+    table = table_from(source, {"TableName": name} | properties)
+    table.resource = name
+    if table.table is None:
+        table.name_waits_for = template.missing_in(lookup(resource, "Properties", "TableName"))
+    if template.exists(resource) is None:
+        table.notes.append(f"the condition of {name} has no known value, and was taken as true")
+    return table
+
+
+def _deciding(member: str, value: Any) -> Any:
+    """The part of a property that changes how the table behaves. Capacity may stay unknown."""
+    if isinstance(value, list):
+        return [_deciding(member, each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if member == "TimeToLiveSpecification" and _is_off(value.get("Enabled")):
+        return None
+    wanted = (*_Index.__struct_fields__, *_Key.__struct_fields__, "AttributeType", *_SETTING_PARTS)
+    return {n: part for n, part in value.items() if n in wanted or not is_settled({n: None})}
+
+
+def _unsettled(what: str, parameters: list[str]) -> ContentError:
+    if not parameters:
+        return ContentError(f"{what} depends on a variable or function that cannot be evaluated")
+    options = " ".join(f"--parameter {name}=VALUE" for name in parameters)
+    return ContentError(f"{what} depends on a variable that has no default; give {options}")
 
 
 def table_from(source: Source, description: Json) -> Dataset:
     source.line = 0
     given = {name: value for name, value in description.items() if value is not None}
     request = msgspec.to_builtins(shaped(given, _Table))
-    if not is_settled(request):
-        raise ContentError("a table's keys or indexes depend on a variable that has no default")
     _add_billing(request, description)
     stream = description.get("StreamSpecification")
     view = lookup(stream, "StreamViewType")
-    if view and is_settled(view) and not _is_off(lookup(stream, "StreamEnabled")):
+    if view and not _is_off(lookup(stream, "StreamEnabled")):
         request["StreamSpecification"] = {"StreamEnabled": True, "StreamViewType": view}
     expiry = description.get("TimeToLiveSpecification")
     expires = not _is_off(lookup(expiry, "Enabled"))

@@ -28,7 +28,6 @@ from partiql.formats.model import (
     Connect,
     Database,
     Dataset,
-    Json,
     Keys,
     Options,
     has_table,
@@ -64,6 +63,9 @@ def import_files(
     with ExitStack() as cleanup:
         with reading():
             files = [_read(db, name, options, progress, cleanup) for name in names]
+        taken = {name for datasets in files for each in datasets for name in each.parameters}
+        if unused := [name for name in options.parameters if name not in taken]:
+            raise TransferError(f"no template of this import has the parameter {listed(unused)}")
         destinations = [pair for datasets in files for pair in _name_tables(datasets, options)]
         if db.is_remote:
             return _load(db, destinations, partial(_load_remote, db, options, connect, confirm))
@@ -94,13 +96,7 @@ def _name_tables(datasets: list[Dataset], options: Options) -> list[tuple[str | 
     distinct = {(dataset.table, dataset.resource) for dataset in datasets}
     unnamed = [dataset for dataset in datasets if dataset.definition and dataset.table is None]
     if options.table is None:
-        if unnamed:
-            pick = f" ({listed(d.resource or '' for d in unnamed)})" if unnamed[0].resource else ""
-            raise TransferError(
-                f"{unnamed[0].source.name} leaves a table's name to a variable{pick}; "
-                "give it with --table"
-            )
-        return [(dataset.table, dataset) for dataset in datasets]
+        return [(_own_name(dataset), dataset) for dataset in datasets]
     if len(distinct) <= 1:
         return [(options.table, dataset) for dataset in datasets]
     if chosen := [each for each in datasets if options.table in (each.table, each.resource)]:
@@ -111,6 +107,19 @@ def _name_tables(datasets: list[Dataset], options: Options) -> list[tuple[str | 
         f"{datasets[0].source.name} holds several tables, so --table must pick one of them: "
         + listed(dataset.table or dataset.resource or "" for dataset in datasets)
     )
+
+
+def _own_name(dataset: Dataset) -> str | None:
+    if dataset.table or not dataset.definition:
+        return dataset.table
+    if not dataset.resource:
+        raise TransferError(f"{dataset.source.name} does not name its table; give --table")
+    fix = "".join(f" --parameter {name}=VALUE" for name in dataset.name_waits_for) or " --table"
+    dataset.notes.append(
+        f"the name of {dataset.resource} is a variable, so it took its logical ID; to set it, "
+        f"give{fix}"
+    )
+    return dataset.resource
 
 
 def _load(

@@ -125,7 +125,12 @@ class Dataset:
     time_to_live: str | None = None
     resource: str | None = None
     """The table's logical ID in a template."""
+    name_waits_for: Sequence[str] = ()
+    """The parameters without which a template's table has no name."""
+    parameters: frozenset[str] = frozenset()
+    """Which of the user's parameters the template takes."""
     promised_items: int | None = None
+    """The number that a manifest gives."""
     notes: list[str] = field(default_factory=list)
     """Choices of the reader that the user should hear of."""
 

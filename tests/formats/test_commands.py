@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import partiql
-from partiql.formats import exporting
+from partiql.formats import copying, exporting
 from partiql.formats.errors import TransferError
 from partiql.shell.arguments import HelpShown
 from partiql.shell.cli import main
@@ -173,3 +173,48 @@ def test_the_library_imports_without_a_word(work, capsys):
         work.db.import_files(path)
     assert work.db.import_files(path, replace=True) == {"orders": 1}
     assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("name", ["backup.json", "backup.jsonl.gz"])
+@pytest.mark.parametrize("value", [{"SS": ["a"]}, {"L": [{"M": {"b": {"B": b"a"}}}]}])
+def test_a_files_name_is_no_licence_to_lose_types(work, name, value):
+    work.create()
+    work.db.load("data", [{"id": {"S": "a"}, "v": value}])
+    with pytest.raises(TransferError, match=r"'v'; give --format dynamodb-json .* --format json"):
+        run_export(work.db, ["data", name])
+    assert os.listdir() == ["nothing"]
+    assert run_export(work.db, ["data", name, "--format", "json"]).startswith("Exported 1 item")
+
+
+def test_the_formula_guard_can_be_left_off(work):
+    work.load("id,v\n1,=1+1\n")
+    run_export(work.db, ["data", "on.tsv"])
+    run_export(work.db, ["data", "off.csv", "--no-formula-guard"])
+    assert (work.folder / "on.tsv").read_text() == "id\tv\n1\t'=1+1\n"
+    assert (work.folder / "off.csv").read_text() == "id,v\n1,=1+1\n"
+
+
+@pytest.mark.parametrize("command", ["dump", "export", "copy"])
+def test_all_tables_are_read_as_they_were_at_the_start(work, monkeypatch, capsys, command):
+    def beside_a_writer(db, table):
+        with partiql.connect("shop.db") as other:
+            for name in ("one", "two"):
+                other.sql(f"UPDATE {name} SET v = 'later' WHERE id = 1")
+        return read(db, table)
+
+    work.write("rows.csv", "id,v\n1,first\n")
+    for name in ("one", "two"):
+        main(["import", "shop.db", "rows.csv", "--key", "id", "--table", name])
+    read = exporting.all_items
+    for module in (exporting, copying):
+        monkeypatch.setattr(module, "all_items", beside_a_writer)
+    if command == "copy":
+        main(["copy", "shop.db", "copy.db", "one", "two"])
+    words = {
+        "dump": ["shop.db", "-c", ".dump"],
+        "export": ["export", "shop.db", "one", "-", "--format", "csv"],
+        "copy": ["copy.db", "-c", ".dump"],
+    }
+    assert main(words[command]) == 0
+    out = capsys.readouterr().out
+    assert "first" in out and "later" not in out

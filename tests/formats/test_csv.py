@@ -160,3 +160,73 @@ def test_text_must_name_a_column(work):
 
 def test_format_overrides_the_content(work):
     assert work.load("{a},id\nx,1\n", "--format", "csv") == [{"id": 1, "{a}": "x"}]
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-8-sig", "gb18030"]
+)
+@pytest.mark.parametrize("content", ["name,id\na,1\n", '{"name": "a", "id": 1}'])
+def test_a_byte_order_mark_is_no_text(work, encoding, content):
+    saved = ("\ufeff" + content).encode(encoding.removesuffix("-sig"))
+    assert work.load(saved, "--encoding", encoding) == [{"id": 1, "name": "a"}]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["100", "null", "null"], [100, None, None]),
+        (["NULL", "true"], [None, True]),
+        (["null", '[{""S"":""a""}]', "{}"], [None, ["a"], {}]),
+        (["null", "Ann"], ["null", "Ann"]),
+        (["null"], ["null"]),
+    ],
+)
+def test_the_console_writes_null_as_a_word(work, cells, expected):
+    content = '"id","v"\n' + "".join(f'"{n}","{cell}"\n' for n, cell in enumerate(cells))
+    assert work.load(content) == [{"id": n, "v": value} for n, value in enumerate(expected)]
+
+
+def test_null_is_text_in_a_key_and_where_asked(work):
+    rows = work.load("id,v\n1,null\nnull,2\n", "--text", "v")
+    assert rows == [{"id": "1", "v": "null"}, {"id": "null", "v": "2"}]
+
+
+def test_the_consoles_older_headings_give_the_types(work):
+    content = (
+        '"id (S)","v (N)","v (S)","ok (BOOL)","no (NULL)","ss (SS)","ns (NS)","m (M)"\n'
+        '"1","007",,"true","true","{ ""a"", ""b"" }","{ 1, 2 }","{ ""k"" : { ""N"" : ""1"" } }"\n'
+        '"2",,"12",,,,,\n'
+    )
+    assert work.load(content) == [
+        {"id": "1", "v": 7, "ok": True, "no": None, "ss": {"a", "b"}, "ns": {1, 2}, "m": {"k": 1}},
+        {"id": "2", "v": "12"},
+    ]
+    assert "no value of the type BOOL" in work.refusal("id (S),ok (BOOL)\n3,maybe\n")
+    assert work.load("id,Size (S)\n1,2\n", "--replace")[0] == {"id": "1", "Size (S)": 2}
+
+
+@pytest.mark.parametrize("separator", "\t|")
+def test_stray_quotes_that_pair_up_need_a_choice(work, separator):
+    content = column(['"Open', "b", '36"', "d"], separator)
+    assert "line 2: a quote opens here and closes on line 4" in work.refusal(content)
+    assert len(work.load(content, "--quotes", "enclose")) == 2
+    rows = work.load(content, "--quotes", "literal", "--replace")
+    assert values(rows) == ['"Open', "b", '36"', "d"]
+
+
+def test_a_cell_of_several_lines_is_no_stray_quote(work):
+    assert values(work.load(column(['"a\nb"'], "\t"))) == ["a\nb"]
+    assert "--quotes literal" in work.refusal('id\ta\tb\n1\t"Open\t36"\n')
+    assert "--quotes literal" in work.refusal('id\ta\n1\t"Big" screen\n')
+
+
+@pytest.mark.parametrize("content", [BODY, CLEAN, SAVED_AS["semicolons"].partition("\n")[2]])
+def test_columns_stand_in_for_a_header(work, content):
+    assert work.load(content, "--columns", "id, name,price,ok") == ROWS
+
+
+def test_columns_must_fit_the_rows(work):
+    assert "give --columns" in work.refusal(BODY)
+    assert "line 1: this row has 4 cells, but --columns has 2" in work.refusal(
+        BODY, "--columns", "id,a"
+    )

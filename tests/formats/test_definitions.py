@@ -132,9 +132,138 @@ def test_a_name_takes_the_defaults_of_its_variables(work, written, name):
 @pytest.mark.parametrize("written", ["!Ref Free", "!Sub '${AWS::StackName}-a'", "${env:HOME}"])
 def test_a_name_without_a_default_comes_from_the_option(work, written):
     work.write("t.yml", SETTINGS + resource("Shop", written) + resource("Other", "fixed"))
-    assert "--table" in work.refused("t.yml")
     work.run("t.yml", "--table", "mine")
     assert work.db.table_names() == ["fixed", "mine"]
+
+
+@pytest.mark.parametrize(
+    ("written", "parameter", "name"),
+    [
+        ("!Ref Free", "Free", "prod"),
+        ("!Sub '${AWS::StackName}-a'", "AWS::StackName", "prod-a"),
+        ("!Join ['', [!Ref AWS::Region, -a]]", "AWS::Region", "prod-a"),
+        ("${env:HOME}", "HOME", "prod"),
+    ],
+)
+def test_an_unknown_name_is_the_logical_id_or_a_parameter(work, written, parameter, name):
+    work.write("t.yml", SETTINGS + resource("Shop", written))
+    assert f"logical ID; to set it, give --parameter {parameter}=VALUE" in work.run("t.yml")
+    work.run("t.yml", "--parameter", f"{parameter}=prod")
+    assert work.db.table_names() == ["Shop", name]
+
+
+def test_a_parameter_overrides_a_default_and_must_exist(work):
+    work.write(
+        "t.yml", SETTINGS + resource("A", "!Sub a-${Env}") + resource("B", "${self:custom.name}")
+    )
+    assert "has the parameter 'env'" in work.refused("t.yml", "--parameter", "env=prod")
+    work.db.import_files("t.yml", parameters={"Env": 12, "stage": "qa"})
+    assert work.db.table_names() == ["a-12", "shop-qa"]
+
+
+CONDITIONAL = """
+Parameters: {Env: {Default: dev}, Free: {Type: String}}
+Mappings: {Stages: {dev: {Name: small}, prod: {Name: large}}}
+Conditions:
+  Prod: !Equals [!Ref Env, prod]
+  Dev: !Not [!Condition Prod]
+  Open: !Equals [!Ref Free, "true"]
+  Never: !And [{Condition: Prod}, !Condition Dev, !Condition Open]
+  Always: !Or [!Condition Open, !Condition Prod, !Condition Dev]
+Resources:
+  Unwanted: {Type: AWS::Serverless::SimpleTable, Condition: Never}
+  Shop:
+    Type: AWS::DynamoDB::Table
+    Condition: Always
+    Properties:
+      TableName: !FindInMap [Stages, !Ref Env, Name]
+      KeySchema: [{AttributeName: id, KeyType: HASH}]
+      AttributeDefinitions:
+        - {AttributeName: id, AttributeType: S}
+        - !If [Prod, {AttributeName: at, AttributeType: N}, !Ref AWS::NoValue]
+      GlobalSecondaryIndexes:
+        - !If
+          - Prod
+          - IndexName: by_at
+            KeySchema: [{AttributeName: at, KeyType: HASH}]
+            Projection: {ProjectionType: ALL}
+            ProvisionedThroughput: !Ref Free
+          - !Ref AWS::NoValue
+      ProvisionedThroughput: !If [Open, {ReadCapacityUnits: 1}, !Ref AWS::NoValue]
+      StreamSpecification: !If [Dev, {StreamViewType: NEW_IMAGE}, !Ref AWS::NoValue]
+      TimeToLiveSpecification: {AttributeName: until, Enabled: !If [Prod, true, false]}
+"""
+
+
+def settings_of(work, table):
+    description = described(work, table)
+    expiry = work.db.describe_time_to_live(TableName=table)["TimeToLiveDescription"]
+    has = ("StreamSpecification" in description, "GlobalSecondaryIndexes" in description)
+    return (*has, expiry["TimeToLiveStatus"])
+
+
+def test_conditions_choose_tables_indexes_streams_and_expiry(work):
+    work.run(work.write("t.yml", CONDITIONAL))
+    work.run("t.yml", "--parameter", "Env=prod")
+    assert work.db.table_names() == ["large", "small"]
+    assert settings_of(work, "small") == (True, False, "DISABLED")
+    assert settings_of(work, "large") == (False, True, "ENABLED")
+
+
+@pytest.mark.parametrize(
+    ("known", "unknown"),
+    [
+        ("!If [Prod, true, false]", "!If [Open, true, false]"),
+        ("!If [Prod, true, false]", "!Ref Free"),
+        ("[Dev, {", "[Open, {"),
+    ],
+)
+def test_a_setting_is_never_guessed(work, known, unknown):
+    work.write("t.yml", CONDITIONAL.replace(known, unknown))
+    assert "give --parameter Free=VALUE" in work.refused("t.yml")
+    work.run("t.yml", "--parameter", "Free=False")
+    assert settings_of(work, "small")[2] == "DISABLED"
+
+
+@pytest.mark.parametrize("name", ["main.tf", "main"])
+def test_terraform_is_named(work, name):
+    content = '# Orders\nresource "aws_dynamodb_table" "t" {\n  hash_key = "id"\n}\n'
+    assert "terraform apply" in work.refusal(content, name=name)
+
+
+ITEMS = [{"id": {"S": "a"}}, {"id": {"S": "b"}}]
+DESCRIPTION = {"Table": {"TableName": "shop", **KEY}}
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [DESCRIPTION, *ITEMS],
+        [DESCRIPTION["Table"], {"id": "a"}, {"id": "b"}],
+        [DESCRIPTION, ITEMS],
+        [DESCRIPTION, {"Items": ITEMS[:1]}, {"Items": ITEMS[1:]}],
+        [DESCRIPTION | {"Items": ITEMS}],
+    ],
+)
+def test_items_may_follow_their_definition(work, values):
+    work.run(work.write("backup", "\n".join(map(json.dumps, values))))
+    assert work.state() == {"shop": ITEMS}
+
+
+@pytest.mark.parametrize("folder", ["dump", "dump/shop"])
+def test_a_dynamodump_folder(work, folder):
+    work.write("dump/shop/schema.json", DESCRIPTION)
+    for number, item in enumerate(ITEMS):
+        work.write(f"dump/shop/data/000{number}.json", {"Count": 1, "Items": [item]})
+    work.run(folder)
+    assert work.state() == {"shop": ITEMS}
+
+
+def test_a_workbench_map_may_hold_plain_values(work):
+    item = {"id": {"S": "1"}, "m": {"M": {"n": 5, "l": ["a"], "t": {"N": "1"}}}, "l": {"L": [None]}}
+    table = {"TableName": "data", "KeyAttributes": {"PartitionKey": KEY["AttributeDefinitions"][0]}}
+    work.run(work.write("m", {"ModelName": "m", "DataModel": [table | {"TableData": [item]}]}))
+    assert work.rows() == [{"id": "1", "m": {"n": 5, "l": ["a"], "t": 1}, "l": [None]}]
 
 
 def test_the_option_picks_one_of_several_tables(work):

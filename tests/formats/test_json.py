@@ -188,3 +188,29 @@ def test_a_gzip_bomb_is_refused(work):
 
 def test_a_gzip_bomb_is_refused_before_any_row_is_parsed(work):
     assert "gunzip it first" in work.refusal(gzip.compress(b"id\n1,2\n" + b"1\n" * 5_000_000))
+
+
+def test_data_pipeline_spells_the_types_its_own_way(work):
+    record = {
+        "id": {"s": "a"},
+        "m": {"m": {"n": {"n": "1"}, "l": {"l": [{"bOOL": True}, {"nULLValue": True}]}}},
+        "ss": {"sS": ["x"]},
+        "b": {"b": "AA=="},
+    }
+    expected = {"id": "a", "m": {"n": 1, "l": [True, None]}, "ss": {"x"}, "b": b"\0"}
+    assert work.load(lines([record])) == [expected]
+
+
+def test_a_buffer_of_node_is_binary(work):
+    buffer, other = ({"type": "Buffer", "data": data} for data in ([104, 105], [256]))
+    plain = lines([{"id": 1, "l": [buffer, other]}])
+    assert work.load(plain) == [{"id": 1, "l": [b"hi", other]}]
+    typed = lines([{"id": {"N": "1"}, "b": {"B": buffer}, "bs": {"BS": [buffer]}}])
+    assert work.load(typed, "--replace") == [{"id": 1, "b": b"hi", "bs": {b"hi"}}]
+
+
+def test_a_file_may_turn_remarkable_after_many_plain_lines(work):
+    plain = lines({"id": n, "padding": "x" * 50} for n in range(2000))
+    assert "line 2003: duplicate key" in work.refusal(plain + '{"id":\n-1}\n{"id": 7}')
+    assert "line 2002: duplicate key" in work.refusal(plain + '\n{"id": 7}')
+    assert len(work.load(plain + '{"id":\n-1, "a": 1, "a": 1}')) == 2001
