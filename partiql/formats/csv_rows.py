@@ -121,7 +121,7 @@ def find_sheet(source: Source, keys: Keys, options: Options) -> Sheet:
 def _with_columns(tried: list[Sheet], columns: list[str]) -> Sheet:
     """The separator is the one that gives the first row a cell for each name."""
     firsts = [sheet for sheet in tried if not sheet.skipped]
-    sheet = min(firsts, key=lambda each: abs(len(each.names) - len(columns)))
+    sheet = max(firsts, key=lambda each: (len(each.names) == len(columns), len(each.names)))
     if list(map(str.casefold, sheet.names)) == list(map(str.casefold, columns)):
         return replace(sheet, names=columns)
     header = Row(sheet.header.line, columns, frozenset())
