@@ -190,3 +190,6 @@ REFUSALS = (
     DuplicateItemException,
 )
 """The errors that concern one entry of a batch or transaction, and not the whole request."""
+
+THROTTLED = (ProvisionedThroughputExceededException, ThrottlingException)
+"""The errors for which a batch leaves an entry unprocessed. Only a simulation raises them here."""

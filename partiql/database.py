@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 from partiql.engine import errors
@@ -22,6 +23,9 @@ from partiql.engine.values.model import Item
 from partiql.operations import Operations
 
 if TYPE_CHECKING:
+    from partiql.engine.dynamodb.simulation.interceptor import Interceptor
+    from partiql.engine.dynamodb.simulation.simulation import Simulation
+    from partiql.recording import Call, Recorder
     from partiql.sdk_client.types import (  # type: ignore[attr-defined, unused-ignore]
         DynamoDBClient,
         DynamoDBServiceResource,
@@ -65,6 +69,7 @@ class Database(Operations):
 
     def __init__(self, backend: Backend, location: str | None = None) -> None:
         self._backend = backend
+        self._recorders: list[Recorder] = []
         self.location = location
         """The path or URL that was opened; None in memory."""
 
@@ -87,6 +92,11 @@ class Database(Operations):
 
     def sql(self, text: str, params: Sequence[Any] = (), strict: bool = False) -> Result:
         """Run one statement of the extended dialect or, with `strict`, of DynamoDB's."""
+        if self._recorders and not strict:  # A strict statement is an ExecuteStatement.
+            from partiql.recording import record_statement
+
+            run = partial(Statement(self._backend, text, params, strict).attempt, run_statement)
+            return record_statement(self._recorders, text, run)
         return Statement(self._backend, text, params, strict).attempt(run_statement)
 
     def preview(self, text: str, params: Sequence[Any] = (), strict: bool = False) -> Preview:
@@ -193,10 +203,12 @@ class Database(Operations):
 
         return expire(self._local("expire"))
 
-    def on_change(self, table: str, callback: Callable[..., object]) -> Callable[[], None]:
+    def on_change(
+        self, table: str, callback: Callable[..., object], must_exist: bool = True
+    ) -> Callable[[], None]:
         """Call `callback` with a Lambda-shaped stream event after each commit that changes the
         table through this object. Returns a function that ends the calls."""
-        return self._local("on_change").feed.listen(table, callback)
+        return self._local("on_change").feed.listen(table, callback, must_exist)
 
     @property
     def on_callback_error(self) -> Callable[[Exception], object] | None:
@@ -206,6 +218,58 @@ class Database(Operations):
     @on_callback_error.setter
     def on_callback_error(self, handler: Callable[[Exception], object] | None) -> None:
         self._local("on_change").feed.on_error = handler
+
+    def fail_next(
+        self,
+        operation: str,
+        error: str | type[errors.DynamoDBError],
+        times: int = 1,
+        table: str | None = None,
+        applied: bool = False,
+    ) -> None:
+        """Make the next calls of an operation, such as `PutItem`, fail with this error code.
+
+        With `applied` the call takes effect first, as it can behind an InternalServerError.
+        """
+        code = error if isinstance(error, str) else error.__name__
+        self._interceptor.fail_next(operation, code, times, table, applied)
+
+    def simulate(self, **settings: float | None) -> AbstractContextManager[Simulation]:
+        """For a `with` block: make DynamoDB's operations as difficult as they can be on AWS.
+
+        Shares from 0 to 1: `throttle`, `unprocessed`, `conflicts`, `errors`, `lost_replies`.
+        Seconds: `lag`, `delays`. Flags: `short_pages`, `shuffle`, `capacity`, `chaos`. And `seed`.
+        """
+        from partiql.engine.dynamodb.simulation.simulation import read_settings
+
+        return self._interceptor.simulating(read_settings(settings))
+
+    def pass_time(self, seconds: float) -> None:
+        """In place of a sleep: let simulated lag and delays run down, and capacity build up."""
+        if "_interceptor" in vars(self):
+            self._interceptor.simulation.pass_time(seconds)
+
+    @contextmanager
+    def record(self, on_call: Callable[[Call], object] | None = None) -> Iterator[list[Call]]:
+        """For a `with` block: a list that grows by each call, from any thread or client.
+
+        `on_call` is given each call as it ends, in the thread that made it.
+        """
+        from partiql.recording import Recorder
+
+        recorder = Recorder(self.preview, self.table_names, on_call)
+        with self._interceptor.observing(recorder.add_operation):
+            self._recorders.append(recorder)
+            try:
+                yield recorder.calls
+            finally:
+                self._recorders.remove(recorder)
+
+    @cached_property
+    def _interceptor(self) -> Interceptor:
+        from partiql.engine.dynamodb.simulation.interceptor import Interceptor
+
+        return Interceptor(self._local("fail_next(), simulate() or record"))
 
     @overload
     def boto3_client(self, service: Literal["dynamodb"] = ...) -> DynamoDBClient: ...

@@ -17,7 +17,7 @@ from partiql.engine.errors import (
 )
 from partiql.engine.limits import MAX_TRANSACTION_BYTES
 from partiql.engine.storage.store import Store, entries
-from partiql.engine.tables.capacity import Capacity
+from partiql.engine.tables.capacity import Capacity, write_units
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table
 from partiql.engine.tables.writes import Change, Write
@@ -61,6 +61,12 @@ def all_or_cancel(outcomes: Sequence[T | DynamoDBError]) -> list[T]:
         f"[{', '.join(entry['Code'] for entry in reasons)}]",
         CancellationReasons=reasons,
     )
+
+
+def failure_units(backend: LocalBackend, write: Write) -> float:
+    """What a write costs that fails its condition."""
+    stored = backend.evaluate(Write("check", write.table, write.key, write.item))
+    return write_units(max(stored.old_size, write.size))
 
 
 def check_distinct(keys: Iterable[tuple[Table, bytes]], message: str) -> None:

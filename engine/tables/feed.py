@@ -38,11 +38,13 @@ class Feed:
         self._announcing: dict[int, deque[list[_Event]]] = {}
         """By thread: the commits that are being announced."""
 
-    def listen(self, table: str, listener: Listener) -> Callable[[], None]:
-        """Follow a table that exists, and any later one of its name. Returns what ends that."""
+    def listen(self, table: str, listener: Listener, must_exist: bool) -> Callable[[], None]:
+        """Follow a table, and any later one of its name. Returns what ends that."""
         if not callable(listener):
             raise TypeError(f"The callback must be callable: got {type(listener).__name__}")
-        name, key = load_table(self._store, table_name_of(table)).name, object()
+        name, key = table_name_of(table), object()
+        if must_exist:
+            load_table(self._store, name)
         self.listeners[key] = name, as_listener(listener)
 
         def stop() -> None:

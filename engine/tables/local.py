@@ -38,6 +38,10 @@ class LocalBackend:
         self.reader = Reader(self.meters)
         self.delays = 0.0
         """How many seconds AWS's waiting periods last here. Only a simulation has any."""
+        self.interceptor: Callable[[LocalBackend, str, Json], Json] | None = None
+        """Runs the operations in the backend's place, while they are simulated or recorded."""
+        self.watcher: Callable[[list[Change]], None] | None = None
+        """Is given the changes of each commit."""
         self.feed = Feed(store)
         self._recent: dict[str, Table] = {}
 
@@ -69,9 +73,12 @@ class LocalBackend:
         return load_table(self.store, name)
 
     def call(self, operation: str, request: Json) -> Json:
+        if self.interceptor:
+            return self.interceptor(self, operation, request)
         return self._operations(operation)(self, request)
 
-    define = call
+    def define(self, operation: str, request: Json) -> Json:
+        return self._operations(operation)(self, request)
 
     def table_names(self) -> list[str]:
         return table_names(self.store)
@@ -134,6 +141,8 @@ class LocalBackend:
         """Store and charge an evaluated change, with its index entries and stream record."""
         if change.new != change.old:
             store_change(self.store, change)
+            if self.watcher:
+                self.transactions.after_commit(self.watcher, change)
             if change.table.stream or self.feed.listeners:
                 self.feed.record(change, expired)
         if (meter is not None or self.meters) and not expired:

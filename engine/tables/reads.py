@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import accumulate, compress
+from typing import TypeVar
 from zlib import crc32
 
 from msgspec import Struct
@@ -21,6 +22,8 @@ from partiql.engine.storage.store import Batch, Store
 from partiql.engine.tables.capacity import Access, Charge, Meter, read_units
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.values.model import Args, Item
+
+T = TypeVar("T")
 
 NO_LIMIT = 2**62
 _BATCH = 2048
@@ -136,6 +139,10 @@ class Reader:
         if meter is not None or self.meters:
             self._charge_page(read, page, meter)
         return page
+
+    def order_branches(self, branches: list[T]) -> list[T]:
+        """The order in which a statement visits its key branches. Only a simulation changes it."""
+        return branches
 
     def charge(self, meter: Meter | None, charge: Charge) -> None:
         if meter is not None:

@@ -1,6 +1,10 @@
-"""BatchGetItem and BatchWriteItem."""
+"""BatchGetItem and BatchWriteItem.
+
+A throttled entry is handed back as unprocessed. A batch fails only if all its entries are.
+"""
 
 from collections.abc import Sized
+from copy import deepcopy
 from typing import NamedTuple
 
 from partiql.engine.dynamodb import members
@@ -19,7 +23,7 @@ from partiql.engine.dynamodb.shapes import (
     required,
     structure,
 )
-from partiql.engine.errors import ValidationException
+from partiql.engine.errors import THROTTLED, ValidationException
 from partiql.engine.limits import MAX_BATCH_GETS, MAX_BATCH_RESPONSE_BYTES, MAX_BATCH_WRITES
 from partiql.engine.storage.records import copy_item
 from partiql.engine.tables.arns import table_name_of
@@ -93,15 +97,22 @@ def batch_get_item(backend: LocalBackend, request: Json) -> Json:
         tables = _describe_all(view, asked)
         places = [(tables[given], tables[given].encode_key(key)) for given, key in keys]
         check_distinct(places, DUPLICATE_KEYS)
-        budget = MAX_BATCH_RESPONSE_BYTES
+        budget, throttled = MAX_BATCH_RESPONSE_BYTES, 0
         for (given, key), (table, place) in zip(keys, places, strict=True):
+            is_read = False
             if budget >= 0:
                 consistent = bool(asked[given].get("ConsistentRead"))
-                size, item = view.reader.get(
-                    view.store, table, place, capacity, consistent, budget=budget
-                )
-                budget -= size
-            if budget < 0:
+                try:
+                    size, item = view.reader.get(
+                        view.store, table, place, capacity, consistent, budget=budget
+                    )
+                    budget -= size
+                    is_read = budget >= 0
+                except THROTTLED:
+                    throttled += 1
+                    if throttled == len(keys):
+                        raise
+            if not is_read:
                 unprocessed.setdefault(given, {**asked[given], "Keys": []})["Keys"].append(key)
             elif item is not None:
                 found[given].append(clauses[given].project(item))
@@ -115,17 +126,26 @@ def batch_write_item(backend: LocalBackend, request: Json) -> Json:
     asked: dict[str, list[Json]] = check_request(BATCH_WRITE_ITEM, request)["RequestItems"]
     _check_count(list(asked.values()), MAX_BATCH_WRITES, "BatchWriteItem")
     entries = [(given, _entry(entry)) for given, listed in asked.items() for entry in listed]
+    requests = [entry for listed in asked.values() for entry in listed]
+    unprocessed: Json = {}
     capacity = Capacity.if_wanted(request)
 
     def write_all() -> list[tuple[str, Write]]:
         tables = _describe_all(backend, asked)
         writes = [(given, _write(tables[given], entry)) for given, entry in entries]
         check_distinct(((write.table, write.key) for _, write in writes), DUPLICATE_KEYS)
-        for _, write in writes:
-            backend.apply(backend.evaluate(write), capacity)
-        return writes
+        applied: list[tuple[str, Write]] = []
+        for (given, write), entry in zip(writes, requests, strict=True):
+            try:
+                backend.apply(backend.evaluate(write), capacity)
+                applied.append((given, write))
+            except THROTTLED:
+                if not applied and write is writes[-1][1]:
+                    raise
+                unprocessed.setdefault(given, []).append(deepcopy(entry))
+        return applied
 
-    response: Json = {"UnprocessedItems": {}}
+    response: Json = {"UnprocessedItems": unprocessed}
     add_collection_metrics(response, request, backend.atomically(write_all))
     if capacity:
         add_capacities(response, request, capacity, asked)

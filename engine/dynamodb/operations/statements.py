@@ -9,6 +9,7 @@ from partiql.engine.dynamodb.atomic import (
     attempt,
     cancellation_reason,
     check_distinct,
+    failure_units,
 )
 from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
 from partiql.engine.dynamodb.partiql.paging import Pager
@@ -28,12 +29,14 @@ from partiql.engine.dynamodb.shapes import (
 )
 from partiql.engine.errors import (
     REFUSALS,
+    THROTTLED,
     DynamoDBError,
     ResourceNotFoundException,
+    TransactionConflictException,
     ValidationException,
 )
 from partiql.engine.limits import MAX_BATCH_STATEMENTS
-from partiql.engine.tables.capacity import Capacity, write_units
+from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table
 from partiql.engine.tables.writes import Write
@@ -78,7 +81,8 @@ def execute_statement(backend: LocalBackend, request: Json) -> Json:
 
 def _get(backend: LocalBackend, plan: ReadPlan | None, args: Args, request: Json) -> Json | None:
     """The response, if the cached plan is a plain get and was made for today's table."""
-    if plan is None or (key := plan.bound_key(args)) is None:
+    # If the plan proves out of date the item is read again, which a meter would count twice.
+    if plan is None or backend.meters or (key := plan.bound_key(args)) is None:
         return None
     try:
         table, item = backend.get(plan.table.name, key, None, bool(request.get("ConsistentRead")))
@@ -166,15 +170,20 @@ def _run_batch(backend: LocalBackend, entries: list[_BatchEntry], request: Json)
 
     capacity = Capacity()
     for entry in entries:
-        if entry.write:
-            _write_entry(backend, entry, entry.write, capacity)
-        elif entry.item:
-            _read_entry(backend, entry, *entry.item, capacity)
+        try:
+            if entry.write:
+                _write_entry(backend, entry, entry.write, capacity)
+            elif entry.item:
+                _read_entry(backend, entry, *entry.item, capacity)
+        except (*THROTTLED, TransactionConflictException) as error:
+            code = cancellation_reason(error)["Code"].replace("Throttling", "ThrottlingError")
+            entry.response["Error"], entry.write = {"Code": code, "Message": error.message}, None
     response: Json = {"Responses": [entry.response for entry in entries]}
     if Capacity.if_wanted(request):
         for entry in entries:
+            # AWS counts a failed write in its table's total, but in no part (recorded).
             if entry.write and "Error" in entry.response:
-                capacity.charge_unlisted(entry.write.table, _failure_units(backend, entry.write))
+                capacity.charge_unlisted(entry.write.table, failure_units(backend, entry.write))
         if report := capacity.report(request):
             used = [entry.response.get("TableName") for entry in entries]
             report.sort(key=lambda table: used.index(table["TableName"]))
@@ -224,9 +233,3 @@ def _write_entry(
     backend.apply(change, capacity)
     for row in returned_rows(entry.statement.returning, write.actions, change):
         entry.response["Item"] = row
-
-
-def _failure_units(backend: LocalBackend, write: Write) -> float:
-    """AWS counts a failed write of a batch in its table's total, but in no part (recorded)."""
-    stored = backend.evaluate(Write("check", write.table, write.key, write.item))
-    return write_units(max(stored.old_size, write.size))

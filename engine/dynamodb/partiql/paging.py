@@ -84,6 +84,7 @@ class Pager:
         plan = self._plan
         refusals = [read.refusal for read in reads if read.refusal]
         reads, reverse = plan.in_order([read for read in reads if not read.refusal])
+        reads = self._reader.order_branches(reads)
         if start >= len(reads):
             raise refusals[-1] if refusals else ValidationException("Invalid NextToken")
         number = start

@@ -1,0 +1,76 @@
+"""What a request is aimed at, as far as can be told before it runs."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from partiql.engine.errors import DynamoDBError
+from partiql.engine.statement_cache import lookup
+from partiql.engine.tables.arns import parse_arn
+from partiql.engine.values.model import Json
+from partiql.grammar.nodes import Path, walk
+from partiql.grammar.statements import Delete, Insert, Select, Update
+
+BATCHES = frozenset({"BatchGetItem", "BatchWriteItem", "BatchExecuteStatement"})
+TRANSACTIONS = frozenset({"TransactGetItems", "TransactWriteItems", "ExecuteTransaction"})
+_WRITES = frozenset({"PutItem", "UpdateItem", "DeleteItem", "BatchWriteItem", "TransactWriteItems"})
+ITEM_OPERATIONS = (
+    BATCHES
+    | TRANSACTIONS
+    | _WRITES
+    | {"GetItem", "Query", "Scan", "ExecuteStatement", "SearchVectors"}
+)
+_TABLE_MEMBERS = (
+    *("TableName", "TargetTableName", "TableArn", "ResourceArn", "StreamArn", "BackupArn"),
+)
+
+
+class Target(Struct, frozen=True):
+    table: str
+    index: str | None = None
+    is_write: bool = False
+
+
+def find_targets(operation: str, request: Json) -> list[Target]:
+    """One for each entry of a batch or transaction. A malformed request may have none."""
+    try:
+        return _targets(operation, request)
+    except (DynamoDBError, AttributeError, LookupError, TypeError, ValueError):
+        return []  # The operation will refuse it in DynamoDB's words.
+
+
+def _targets(operation: str, request: Json) -> list[Target]:
+    is_write = operation in _WRITES
+    if "Execute" in operation:
+        entries = request.get("Statements") or request.get("TransactStatements") or [request]
+        return [_statement_target(entry["Statement"]) for entry in entries]
+    if operation in BATCHES:
+        return [
+            Target(_table_name(table), None, is_write)
+            for table, asked in request["RequestItems"].items()
+            for _ in (asked if is_write else asked["Keys"])
+        ]
+    if operation in TRANSACTIONS:
+        actions = [action for entry in request["TransactItems"] for action in entry.values()]
+        return [Target(_table_name(a["TableName"]), None, is_write) for a in actions if a]
+    named = [request[member] for member in _TABLE_MEMBERS if request.get(member)]
+    index = request.get("IndexName")
+    return [Target(_table_name(named[0]), index if isinstance(index, str) else None, is_write)]
+
+
+def _table_name(given: Any) -> str:
+    arn = parse_arn(given)
+    return arn.table if arn else str(given)
+
+
+def _statement_target(text: str) -> Target:
+    try:
+        statement = lookup(text)[0].statement
+    except DynamoDBError:
+        return Target("")  # In a batch, the other statements still run.
+    for node in walk(statement):
+        if isinstance(node, Insert | Update | Delete):
+            return Target(node.table.name, None, is_write=True)
+        if isinstance(node, Select) and isinstance(path := node.sources[0].source, Path):
+            return Target(path.name, str(path.steps[0]) if path.steps else None)
+    return Target("")

@@ -1,0 +1,159 @@
+"""What `db.record()` lists: each call with its access path, the items it read and its cost."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from partiql.engine.dynamodb.simulation.interceptor import Trace
+from partiql.engine.errors import BusyError, DynamoDBError
+from partiql.engine.sql.result import Preview, Result
+from partiql.engine.tables.backend import Stats
+from partiql.engine.values.model import Json
+from partiql.engine.values.plain import to_python
+from partiql.engine.values.validation import check_value
+from partiql.grammar.tokens import quote_name
+
+_WRITES = {"INSERT": "put", "UPSERT": "put", "UPDATE": "update", "DELETE": "delete"}
+_COSTLIEST_FIRST = ("scan", "query", "get")
+# One path in the summary of a plan, such as `index query orders.by_customer`.
+_PLAN_PATH = re.compile(r"(scan|query|get|put|update|delete)(?: one item of)? ([\w.-]+)")
+_SHOWN = ("operation", "table", "index", "access", "items_read", "items_returned")
+_COSTS = ("read_units", "write_units", "error")
+
+
+class Call:
+    """One operation of DynamoDB, or one `db.sql()`, whose figures grow as its rows are read."""
+
+    table: str | None = None
+    """Of several, the one with the costliest access path, or else the first."""
+    index: str | None = None
+    access: str | None = None
+    """`get`, `query`, `scan`, `put`, `update` or `delete`; `write` for a mix of those three."""
+    advice: str | None = None
+    """For a scan: the index or the rewrite that would avoid it."""
+
+    def __init__(
+        self, operation: str, request: Json, stats: Stats, error: DynamoDBError | None
+    ) -> None:
+        self.operation = operation
+        self.request = request
+        self.error = error.code if error else None
+        self._stats = stats
+
+    @property
+    def items_read(self) -> int:
+        return self._stats.items_read
+
+    @property
+    def items_returned(self) -> int:
+        return self._stats.items_returned
+
+    @property
+    def read_units(self) -> float:
+        return self._stats.read_units
+
+    @property
+    def write_units(self) -> float:
+        return self._stats.write_units
+
+    def __repr__(self) -> str:
+        values = ((name, getattr(self, name)) for name in (*_SHOWN, *_COSTS))
+        return f"Call({', '.join(f'{name}={value!r}' for name, value in values if value)})"
+
+
+class Recorder:
+    def __init__(
+        self,
+        preview: Callable[[str, list[Any]], Preview],
+        table_names: Callable[[], list[str]],
+        on_call: Callable[[Call], object] | None,
+    ) -> None:
+        self.calls: list[Call] = []
+        self._preview = preview
+        self._table_names = table_names
+        self._on_call = on_call
+
+    def add_operation(self, trace: Trace) -> None:
+        if isinstance(trace.error, BusyError):
+            return  # It never ran, and the server tries such a call again.
+        stats = Stats(items_returned=_count_items(trace.response))
+        for charge in trace.charges:
+            stats.charge(charge)
+        call = Call(trace.operation, trace.request, stats, trace.error)
+        if trace.targets:
+            call.table, call.index = trace.targets[0].table or None, trace.targets[0].index
+        accesses = {charge.access for charge in trace.charges}
+        if kinds := (trace.writes - {"check"}):
+            call.access = kinds.pop() if len(kinds) == 1 else "write"
+        else:
+            call.access = next((access for access in _COSTLIEST_FIRST if access in accesses), None)
+        if call.access == "scan":
+            with suppress(DynamoDBError):
+                call.advice = " ".join(self._preview(*_as_statement(call)).plan.advice()) or None
+        self._add(call)
+
+    def add_statement(self, text: str, outcome: Result | DynamoDBError) -> None:
+        if isinstance(outcome, DynamoDBError):
+            self._add(Call("sql", {"Statement": text}, Stats(), outcome))
+            return
+        call = Call("sql", {"Statement": text}, outcome.stats, None)
+        summary = "" if outcome.kind.startswith("EXPLAIN") else outcome.plan.access
+        if paths := _PLAN_PATH.findall(summary.replace("key lookup", "get")):
+            ranked = [path for access in _COSTLIEST_FIRST for path in paths if path[0] == access]
+            call.access, name = (ranked or paths)[0]
+            # A table's name may hold a dot too.
+            named = [table for table in self._table_names() if f"{name}.".startswith(f"{table}.")]
+            call.table = max(named, key=len, default=name)
+            call.index = name[len(call.table) + 1 :] or None
+        if call.access == "scan":
+            call.advice = " ".join(outcome.plan.advice()) or None
+        elif call.access == "get":
+            call.access = _WRITES.get(outcome.kind, "get")
+        self._add(call)
+
+    def _add(self, call: Call) -> None:
+        self.calls.append(call)
+        if self._on_call:
+            self._on_call(call)
+
+
+def record_statement(recorders: list[Recorder], text: str, run: Callable[[], Result]) -> Result:
+    try:
+        result = run()
+    except DynamoDBError as error:
+        for recorder in list(recorders):
+            recorder.add_statement(text, error)
+        raise
+    for recorder in list(recorders):
+        recorder.add_statement(text, result)
+    return result
+
+
+def _count_items(response: Json) -> int:
+    if "Count" in response or "Items" in response:
+        return int(response.get("Count") or len(response.get("Items", ())))
+    entries = response.get("Responses", [response])
+    if isinstance(entries, dict):
+        return sum(map(len, entries.values()))
+    return sum("Item" in entry for entry in entries)
+
+
+def _as_statement(call: Call) -> tuple[str, list[Any]]:
+    """A scan as the SELECT that the planner can give advice on. A filter is valid PartiQL."""
+    request = call.request
+    if "Statement" in request:
+        text, values = request["Statement"], request.get("Parameters") or []
+    else:
+        values = []
+
+        def substitute(placeholder: re.Match[str]) -> str:
+            if placeholder[0].startswith("#"):
+                return quote_name(request["ExpressionAttributeNames"][placeholder[0]])
+            values.append(request["ExpressionAttributeValues"][placeholder[0]])
+            return "?"
+
+        source = ".".join(f'"{name}"' for name in (call.table, call.index) if name)
+        condition = re.sub(r"[#:]\w+", substitute, request.get("FilterExpression") or "")
+        text = f"SELECT * FROM {source}" + (condition and f" WHERE {condition}")
+    return text, [to_python(check_value(value)[0]) for value in values]

@@ -1,0 +1,427 @@
+"""`fail_next` and `simulate`: each thing that AWS may do, and the rules that it keeps meanwhile."""
+
+import pytest
+
+import partiql
+from partiql import (
+    DynamoDBError,
+    OutcomeUnknownError,
+    ProvisionedThroughputExceededException,
+    ResourceInUseException,
+    ResourceNotFoundException,
+    ThrottlingException,
+    TransactionCanceledException,
+    TransactionConflictException,
+    ValidationException,
+)
+
+T = {"TableName": "orders"}
+BY_STATE = {
+    **T,
+    "IndexName": "by_state",
+    "KeyConditionExpression": "st = :s",
+    "ExpressionAttributeValues": {":s": {"S": "open"}},
+}
+SCAN = "SELECT * FROM orders"
+
+
+def key(pk, sk=0):
+    return {"pk": {"S": str(pk)}, "sk": {"N": str(sk)}}
+
+
+def item(pk, sk=0, state="open"):
+    return {**key(pk, sk), "st": {"S": state}}
+
+
+def keys_of(items):
+    return [(each["pk"]["S"], int(each["sk"]["N"])) for each in items]
+
+
+def puts(numbers):
+    return {"orders": [{"PutRequest": {"Item": item(n)}} for n in numbers]}
+
+
+def add_one(pk):
+    values = {":n": {"N": "1"}}
+    return {
+        **T,
+        "Key": key(pk),
+        "UpdateExpression": "ADD n :n",
+        "ExpressionAttributeValues": values,
+    }
+
+
+def pages(db, operation, **request):
+    found = []
+    while True:
+        found.append((response := db.call(operation, request))["Items"])
+        if "NextToken" in response:
+            request["NextToken"] = response["NextToken"]
+        elif "LastEvaluatedKey" in response and operation != "ExecuteStatement":
+            assert response["LastEvaluatedKey"] != request.get("ExclusiveStartKey")
+            request["ExclusiveStartKey"] = response["LastEvaluatedKey"]
+        else:
+            return found
+
+
+def read_all(db, operation, **request):
+    return keys_of(each for page in pages(db, operation, **request) for each in page)
+
+
+def outcome(db, operation, request):
+    try:
+        return db.call(operation, request)
+    except DynamoDBError as error:
+        return error.code
+
+
+@pytest.fixture
+def db(request):
+    is_on_file = getattr(request, "param", None) == "file"
+    with partiql.connect(request.getfixturevalue("tmp_path") / "db" if is_on_file else None) as db:
+        db.sql("CREATE TABLE orders (pk STRING, sk NUMBER, PRIMARY KEY (pk, sk))")
+        db.sql("CREATE INDEX by_state ON orders (st STRING)")
+        yield db
+
+
+@pytest.fixture
+def filled(db):
+    db.load("orders", [item(pk, sk) for pk in "abcdefgh" for sk in range(4)])
+    return db
+
+
+def provisioned(db, table_units=2, index_units=100):
+    def units(n):
+        return {"ProvisionedThroughput": {"ReadCapacityUnits": n, "WriteCapacityUnits": n}}
+
+    updates = [{"Update": {"IndexName": "by_state", **units(index_units)}}]
+    db.update_table(
+        **T, BillingMode="PROVISIONED", **units(table_units), GlobalSecondaryIndexUpdates=updates
+    )
+
+
+def test_fail_next_fails_the_named_calls_and_then_leaves_no_trace(db):
+    db.sql("CREATE TABLE other (pk STRING PRIMARY KEY)")
+    db.fail_next("PutItem", "ProvisionedThroughputExceededException", times=2, table="orders")
+    db.put_item(TableName="other", Item=key("a"))
+    for _ in range(2):
+        assert db.get_item(**T, Key=key("a")) == {}
+        with pytest.raises(ProvisionedThroughputExceededException) as caught:
+            db.put_item(**T, Item=key("a"))
+    (reason,) = caught.value.response["ThrottlingReasons"]
+    assert reason["reason"] == "TableWriteProvisionedThroughputExceeded"
+    db.put_item(**T, Item=key("a"))
+    assert db._backend.interceptor is None
+
+
+@pytest.mark.parametrize(
+    ("operation", "request_"),
+    [
+        ("ExecuteStatement", {"Statement": 'SELECT * FROM orders."by_state"'}),
+        ("BatchExecuteStatement", {"Statements": [{"Statement": "?"}, {"Statement": SCAN}]}),
+        ("BatchWriteItem", {"RequestItems": puts([1])}),
+        ("TransactWriteItems", {"TransactItems": [{"Update": add_one("a")}]}),
+        ("DescribeTable", {"TableName": "arn:aws:dynamodb:us-east-1:123456789012:table/orders"}),
+    ],
+)
+def test_fail_next_finds_the_table_of_any_request(db, operation, request_):
+    db.fail_next(operation, "InternalServerError", table="other")
+    db.fail_next(operation, "ExpiredTokenException", table="orders")
+    assert outcome(db, operation, request_) == "ExpiredTokenException"
+    assert isinstance(outcome(db, operation, request_), dict)
+
+
+def test_a_failure_can_come_after_the_write(db):
+    db.fail_next("UpdateItem", partiql.InternalServerError, applied=True)
+    db.fail_next("UpdateItem", "OutcomeUnknownError")
+    codes = [outcome(db, "UpdateItem", add_one("a")) for _ in range(3)]
+    assert codes == ["InternalServerError", "OutcomeUnknownError", {}]
+    assert db.get_item(**T, Key=key("a"))["Item"]["n"] == {"N": "3"}
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda db: db.fail_next("put_item", "ThrottlingException"), "Did you mean PutItem"),
+        (lambda db: db.fail_next("PutItem", "Throttling"), "not an error code"),
+        (lambda db: db.fail_next("PutItem", "TransactionCanceledException"), "Only a transaction"),
+        (lambda db: db.fail_next("PutItem", "ThrottlingException", times=0), "above 0"),
+        (lambda db: db.simulate(throttle=20), "throttle"),
+        (lambda db: db.simulate(lag=float("nan")), "lag"),
+        (lambda db: db.simulate(lagg=1), "There are: throttle"),
+    ],
+)
+def test_mistakes_are_refused_at_once(mistake, words):
+    with pytest.raises((ValueError, TypeError), match=words):
+        mistake(partiql.connect())
+
+
+def test_shares_follow_the_seed_and_only_a_lost_reply_hides_a_write(db):
+    def run(seed, pk):
+        with db.simulate(throttle=0.2, errors=0.2, conflicts=0.2, lost_replies=0.2, seed=seed):
+            return [outcome(db, "UpdateItem", add_one(pk)) or "ok" for _ in range(60)]
+
+    first = run(7, "a")
+    assert first == run(7, "b") != run(8, "c")
+    assert set(first) == {
+        *("ok", "OutcomeUnknownError", "InternalServerError", "TransactionConflictException"),
+        "ProvisionedThroughputExceededException",
+    }
+    applied = first.count("ok") + first.count("OutcomeUnknownError")
+    assert db.get_item(**T, Key=key("a"))["Item"]["n"] == {"N": str(applied)}
+
+
+def test_conflicts_cancel_transactions_but_spare_reads_and_committed_tokens(filled):
+    db, updates = filled, [{"Update": add_one(pk)} for pk in "ab"]
+    again = {"TransactItems": updates, "ClientRequestToken": "t", "ReturnConsumedCapacity": "TOTAL"}
+    update = "UPDATE orders SET n = 9 WHERE pk = 'a' AND sk = 0"
+    with db.simulate(lost_replies=1), pytest.raises(OutcomeUnknownError):
+        db.transact_write_items(**again)
+    with db.simulate(conflicts=1):
+        db.transact_write_items(**again)
+        with pytest.raises(TransactionCanceledException) as caught:
+            db.transact_write_items(TransactItems=updates)
+        codes = sorted(each["Code"] for each in caught.value.response["CancellationReasons"])
+        assert codes == ["None", "TransactionConflict"]
+        with pytest.raises(TransactionCanceledException):
+            db.transact_get_items(TransactItems=[{"Get": {**T, "Key": key("a")}}])
+        with pytest.raises(TransactionCanceledException):
+            db.execute_transaction(TransactStatements=[{"Statement": update}])
+        with pytest.raises(TransactionConflictException):
+            db.execute_statement(update)
+        (entry,) = db.batch_execute_statement(Statements=[{"Statement": update}])["Responses"]
+        assert entry["Error"]["Code"] == "TransactionConflict"
+        assert db.get_item(**T, Key=key("a"))["Item"]["n"] == {"N": "1"}
+
+
+def test_a_batch_processes_at_least_one_entry_and_hands_back_the_others(db):
+    with db.simulate(unprocessed=1):
+        left = puts(range(5))
+        for done in range(1, 6):
+            left = db.batch_write_item(RequestItems=left)["UnprocessedItems"]
+            assert (db.scan(**T)["Count"], len(left.get("orders", []))) == (done, 5 - done)
+        left, found = {"orders": {"Keys": [*map(key, range(5))], "ConsistentRead": True}}, []
+        while left:
+            assert left["orders"]["ConsistentRead"]
+            response = db.batch_get_item(RequestItems=left)
+            (got,), left = response["Responses"]["orders"], response["UnprocessedKeys"]
+            found.append(got)
+        assert sorted(keys_of(found)) == [(str(n), 0) for n in range(5)]
+        gets = [{"Statement": f"{SCAN} WHERE pk = '{n}' AND sk = 0"} for n in range(3)]
+        entries = db.batch_execute_statement(Statements=gets)["Responses"]
+        codes = sorted(entry.get("Error", {}).get("Code", "") for entry in entries)
+        assert codes == ["", *["ProvisionedThroughputExceeded"] * 2]
+        with pytest.raises(ValidationException, match="duplicates"):
+            db.batch_write_item(RequestItems=puts([8, 8]))
+
+
+def test_capacity_runs_out_and_builds_up(db):
+    provisioned(db)
+    with db.simulate(capacity=True):
+        left = db.batch_write_item(RequestItems=puts(range(5)))["UnprocessedItems"]
+        assert left == puts(range(2, 5))
+        for operation, request in (
+            ("BatchWriteItem", {"RequestItems": left}),
+            ("TransactWriteItems", {"TransactItems": [{"Update": add_one("a")}]}),
+            ("ExecuteStatement", {"Statement": "INSERT INTO orders VALUE {'pk': 'a', 'sk': 0}"}),
+        ):
+            assert outcome(db, operation, request) == "ProvisionedThroughputExceededException"
+        reads = [outcome(db, "GetItem", {**T, "Key": key("z")}) for _ in range(5)]
+        assert reads == [{}] * 4 + ["ProvisionedThroughputExceededException"]
+        assert db.query(**BY_STATE)["Count"] == 2
+        db.pass_time(10)
+        assert db.batch_write_item(RequestItems=puts(range(20)))["UnprocessedItems"] == {}
+
+
+def test_a_starved_index_holds_up_only_the_writes_that_change_it(db):
+    provisioned(db, table_units=100, index_units=1)
+    with db.simulate(capacity=True):
+        db.put_item(**T, Item=item("a"))
+        with pytest.raises(ProvisionedThroughputExceededException, match="global secondary"):
+            db.put_item(**T, Item=item("b"))
+        db.put_item(**T, Item=key("b"))
+
+
+def test_an_on_demand_table_is_limited_only_by_its_maximum(db):
+    with db.simulate(capacity=True):
+        assert db.batch_write_item(RequestItems=puts(range(25)))["UnprocessedItems"] == {}
+        db.update_table(**T, OnDemandThroughput={"MaxWriteRequestUnits": 1})
+        db.put_item(**T, Item=key("a"))
+        with pytest.raises(ThrottlingException):
+            db.put_item(**T, Item=key("b"))
+
+
+@pytest.mark.parametrize("db", ["memory", "file"], indirect=True)
+def test_eventual_reads_show_the_past_and_consistent_ones_the_present(db):
+    db.load("orders", [item("a"), item("b"), item("c")])
+    past, present = [("a", 0), ("b", 0), ("c", 0)], [("b", 0), ("c", 0), ("d", 0)]
+    with db.simulate(lag=100):
+        db.delete_item(**T, Key=key("a"))
+        db.sql("UPDATE orders SET st = 'done' WHERE pk = 'b' AND sk = 0")
+        db.put_item(**T, Item=item("d"))
+        for limit in 1, 2, 100:
+            assert read_all(db, "Scan", **T, Limit=limit) == past
+            assert (
+                read_all(db, "Query", **BY_STATE, Limit=limit, ScanIndexForward=False) == past[::-1]
+            )
+        assert read_all(db, "ExecuteStatement", Statement=SCAN) == past
+        assert db.get_item(**T, Key=key("b"))["Item"] == item("b")
+        assert db.execute_statement(f"{SCAN} WHERE pk = 'd' AND sk = 0")["Items"] == []
+        assert read_all(db, "Scan", **T, ConsistentRead=True) == present
+        assert db.transact_get_items(TransactItems=[{"Get": {**T, "Key": key("a")}}]) == {
+            "Responses": [{}]
+        }
+        assert [row["pk"] for row in db.sql("SELECT pk FROM orders WHERE st = 'open'")] == [
+            "c",
+            "d",
+        ]
+        db.pass_time(60)
+        db.put_item(**T, Item=item("d", state="done"))
+        db.pass_time(60)
+        assert read_all(db, "Query", **BY_STATE) == [("c", 0), ("d", 0)]
+    assert read_all(db, "Query", **BY_STATE) == [("c", 0)]
+
+
+def test_lag_never_shows_what_was_not_committed(db):
+    with db.simulate(lag=100):
+        with pytest.raises(ZeroDivisionError), db.transaction():
+            db.put_item(**T, Item=item("a"))
+            db.pass_time(50)
+            db.put_item(**T, Item=item("a", state="done"))
+            raise ZeroDivisionError
+        db.pass_time(60)
+        assert db.get_item(**T, Key=key("a")) == {}
+
+
+READS = {
+    "scan": ("Scan", T),
+    "scan with a limit": ("Scan", {**T, "Limit": 5}),
+    "segment": ("Scan", {**T, "Segment": 0, "TotalSegments": 2}),
+    "index": ("Query", BY_STATE),
+    "index backwards": ("Query", {**BY_STATE, "ScanIndexForward": False}),
+    "statement": ("ExecuteStatement", {"Statement": SCAN}),
+    "branches": (
+        "ExecuteStatement",
+        {"Statement": f"{SCAN} WHERE pk IN {[*'0123456789abcdefgh']}"},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", READS)
+def test_short_and_shuffled_pages_still_give_every_item_once(filled, name):
+    operation, request = READS[name]
+    plain, page_count = (
+        read_all(filled, operation, **request),
+        len(pages(filled, operation, **request)),
+    )
+    with filled.simulate(short_pages=True, seed=1):
+        assert read_all(filled, operation, **request) == plain
+        assert len(pages(filled, operation, **request)) > page_count
+    orders = []
+    for seed in 1, 2, 1:
+        with filled.simulate(short_pages=True, shuffle=True, lag=1, seed=seed):
+            orders.append(read_all(filled, operation, **request))
+        assert orders[-1] != plain and sorted(orders[-1]) == sorted(plain)
+    assert orders[0] == orders[2] != orders[1]
+
+
+@pytest.mark.parametrize("db", ["memory", "file"], indirect=True)
+def test_a_shuffle_keeps_sort_keys_in_order_and_tokens_outlive_their_items(filled):
+    seen, start = [], {}
+    with filled.simulate(shuffle=True, short_pages=True):
+        while start is not None:
+            response = filled.scan(**T, **start)
+            for pk, sk in keys_of(response["Items"]):
+                seen.append((pk, sk))
+                filled.delete_item(**T, Key=key(pk, sk))
+            last = response.get("LastEvaluatedKey")
+            start = last and {"ExclusiveStartKey": last}
+    assert [sk for _, sk in seen] == [0, 1, 2, 3] * 8 and len(set(seen)) == 32
+
+
+def test_some_pages_are_empty(filled):
+    with filled.simulate(short_pages=True, seed=1):
+        assert any([] in pages(filled, "Scan", **T) for _ in range(10))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_chaos_surely_trips_the_first_try_and_lets_the_second_through(db, seed):
+    both = [("0", 0), ("1", 0)]
+    with db.simulate(chaos=True, lag=100, seed=seed):
+        left = db.batch_write_item(RequestItems=puts(range(2)))["UnprocessedItems"]
+        assert db.batch_write_item(RequestItems=left)["UnprocessedItems"] == {} != left
+        assert read_all(db, "Query", **BY_STATE) == []
+        assert sorted(read_all(db, "Query", **BY_STATE)) == both
+        assert db.scan(**T)["Count"] == 1
+        assert read_all(db, "Scan", **T) == both[::-1]
+        left = db.batch_write_item(RequestItems=puts(range(25)))["UnprocessedItems"]
+        assert db.batch_write_item(RequestItems=left)["UnprocessedItems"] == {} != left
+        db.sql("INSERT INTO orders VALUE {'pk': 'arranged', 'sk': 0}")
+        assert "Item" in db.get_item(**T, Key=key("arranged"))
+
+
+def test_a_batch_get_comes_in_another_order(filled):
+    for seed in range(5):
+        with filled.simulate(shuffle=True, seed=seed):
+            response = filled.batch_get_item(
+                RequestItems={"orders": {"Keys": [key("a"), key("b")]}}
+            )
+        assert keys_of(response["Responses"]["orders"]) == [("b", 0), ("a", 0)]
+
+
+def test_tables_indexes_and_backups_take_their_time(db):
+    new = {"TableName": "new"}
+    definition = {
+        **new,
+        "KeySchema": [{"AttributeName": "pk", "KeyType": "HASH"}],
+        "AttributeDefinitions": [{"AttributeName": "pk", "AttributeType": "S"}],
+        "BillingMode": "PAY_PER_REQUEST",
+    }
+    index = {
+        "IndexName": "by_state",
+        "KeySchema": [{"AttributeName": "st", "KeyType": "HASH"}],
+        "Projection": {"ProjectionType": "ALL"},
+    }
+    with db.simulate(delays=100) as simulation:
+        assert db.create_table(**definition)["TableDescription"]["TableStatus"] == "CREATING"
+        with pytest.raises(ResourceNotFoundException):
+            db.put_item(**new, Item=key("a"))
+        with pytest.raises(ResourceInUseException):
+            db.delete_table(**new)
+        db.pass_time(100)
+        assert db.describe_table(**new)["Table"]["TableStatus"] == "ACTIVE"
+
+        db.update_table(
+            **new,
+            AttributeDefinitions=[{"AttributeName": "st", "AttributeType": "S"}],
+            GlobalSecondaryIndexUpdates=[{"Create": index}],
+        )
+        db.put_item(**new, Item=item("a"))
+        (described,) = db.describe_table(**new)["Table"]["GlobalSecondaryIndexes"]
+        assert (described["IndexStatus"], described["Backfilling"]) == ("CREATING", True)
+        with pytest.raises(ValidationException, match="backfilling"):
+            db.query(**BY_STATE | new)
+        simulation.settle()
+        assert db.query(**BY_STATE | new)["Count"] == 1
+
+        backup = db.create_backup(**new, BackupName="copy")["BackupDetails"]
+        assert backup["BackupStatus"] == "CREATING"
+        assert (
+            outcome(db, "DeleteBackup", {"BackupArn": backup["BackupArn"]})
+            == "BackupInUseException"
+        )
+
+        db.delete_table(**new)
+        assert db.describe_table(**new)["Table"]["TableStatus"] == "DELETING"
+        assert outcome(db, "CreateTable", definition) == "ResourceInUseException"
+        db.pass_time(100)
+        assert outcome(db, "DescribeTable", new) == "ResourceNotFoundException"
+
+
+def test_the_innermost_block_applies_and_copies_are_spared(db):
+    with db.simulate(errors=1):
+        with db.simulate(shuffle=True):
+            assert db.scan(**T)["Count"] == 0
+        assert outcome(db, "Scan", T) == "InternalServerError"
+        assert db.copy().scan(**T)["Count"] == 0
+    assert db.scan(**T)["Count"] == 0
