@@ -10,10 +10,8 @@ from typing import Any
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.operators import number
-from partiql.engine.sql.access import Access
 from partiql.engine.sql.operators import Batches, Run, Step, in_batches
 from partiql.engine.sql.with_args import compile_column
-from partiql.engine.storage.records import uncollected
 from partiql.engine.values.model import NULL, TRUE, Args, Value, type_of
 from partiql.engine.values.numbers import EXACT, OVERFLOW, ROUNDED
 from partiql.engine.values.order import identities, identity, sort_key
@@ -115,10 +113,8 @@ class Aggregate(Step):
                     by_group[group].append(value)
             return len(batch)
 
-        # Any other input may read a whole table, or wait for the network, to give one batch.
-        is_short = run.source.is_local and isinstance(self.input, Access)
         count = 0
-        for taken in iter(partial(uncollected, take_batch) if is_short else take_batch, None):
+        for taken in iter(take_batch, None):
             if (count := count + taken) >= _WAITING:
                 count = 0
                 add_waiting()

@@ -4,19 +4,16 @@ Records are immutable and the same in memory and on file. The size has a fixed w
 is measured without decoding, and a page of records is decoded in one call, whole or in part.
 """
 
-import gc
 import re
 import struct
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from operator import itemgetter
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypedDict
 
 from msgspec import msgpack
 
 from partiql.engine.values.model import Item, Value
-
-T = TypeVar("T")
 
 _encode = msgpack.Encoder().encode
 _pack_header = struct.Struct(">HI").pack
@@ -46,22 +43,7 @@ def decode_items(records: Sequence[bytes], only: frozenset[str] | None = None) -
     if only is not None and not only:
         return [{} for _ in records]
     page = b"".join([_pack_array(_ARRAY32, len(records)), *records])
-    decode = _page_decoder(only)
-    return uncollected(lambda: list(map(_item, decode(page))))
-
-
-def uncollected(work: Callable[[], T]) -> T:
-    """Do some short work that makes many items, with the cycle collector paused.
-
-    Items hold no cycles, yet collecting among so many new dicts costs as much as decoding them.
-    """
-    if not gc.isenabled():
-        return work()
-    try:
-        gc.disable()
-        return work()
-    finally:
-        gc.enable()
+    return list(map(_item, _page_decoder(only)(page)))
 
 
 def copy_item(item: Item) -> Item:

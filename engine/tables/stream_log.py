@@ -105,6 +105,12 @@ def last_position(store: Store, space: str) -> int:
     return int.from_bytes(keys[0]) if keys else 0
 
 
+def oldest_position(store: Store, space: str) -> int:
+    """Every record before this position has been trimmed, or is due to be."""
+    keys, records, _ = store.range(space, b"", None, False, 1)
+    return max(horizon(), int.from_bytes(keys[0]) + 1 if records == [b""] else 0)
+
+
 def append(store: Store, space: str, record: bytes) -> int:
     """Add a record and return its position. It trims too, so old records never pile up."""
     last = last_position(store, space)

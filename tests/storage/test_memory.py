@@ -18,13 +18,13 @@ db = partiql.connect()
 db.sql("CREATE TABLE app (id NUMBER PRIMARY KEY)")
 db.sql("CREATE INDEX by_n ON app (n NUMBER)")
 db.load("app", ({"id": {"N": str(n)}, "n": {"N": "1"}} for n in range(3000)))
-db.sql("UPDATE app SET n = 1, pad = ? WHERE id < 0", [""])
+db.sql("UPDATE app SET n = 1, filler = ? WHERE id < 0", [""])
 usual = resource.getrlimit(resource.RLIMIT_AS)
 for room in (1, 3, 9):
     used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (used + room * 2**20, usual[1]))
     try:
-        db.sql("UPDATE app SET n = 2, pad = ? WHERE id >= 0", ["." * 20_000])
+        db.sql("UPDATE app SET n = 2, filler = ? WHERE id >= 0", ["." * 20_000])
     except (partiql.ValidationException, MemoryError):
         resource.setrlimit(resource.RLIMIT_AS, usual)
         db.sql("UPDATE app SET tried = true WHERE id = 0")

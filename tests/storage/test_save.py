@@ -15,6 +15,7 @@ from partiql import StorageError
 from partiql.engine.storage.file import FileStore
 from partiql.engine.storage.save import save_store
 from tests.storage.helpers import (
+    connections_to,
     contents,
     create_table,
     files_in,

@@ -49,6 +49,7 @@ from partiql.engine.tables.stream_log import (
     horizon,
     label_at,
     last_position,
+    oldest_position,
     overdue,
     position_key,
     stream_entries,
@@ -139,7 +140,9 @@ def get_shard_iterator(backend: LocalBackend, request: Json) -> Json:
         if request["ShardId"] != _shard_id(entry):
             raise ResourceNotFoundException(f"{NOT_FOUND}: Shard does not exist")
         position = _starting_position(view.store, entry, request)
-        _check_not_trimmed(view.store, entry, position, horizon())
+        _check_not_trimmed(
+            view.store, entry, position, oldest_position(view.store, entry.stream.space)
+        )
     return {"ShardIterator": _iterator(entry, position)}
 
 
@@ -151,7 +154,8 @@ def get_records(backend: LocalBackend, request: Json) -> Json:
     records: list[Json] = []
     size = 0
     with backend.snapshot() as view:
-        entry, oldest = _find(view.store, arn), horizon()
+        entry = _find(view.store, arn)
+        oldest = oldest_position(view.store, entry.stream.space)
         _check_not_trimmed(view.store, entry, position, oldest)
         is_finished = entry.end is not None
         low = position_key(max(position, oldest))
