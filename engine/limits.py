@@ -16,6 +16,8 @@ MAX_EXPRESSION_BYTES = 4096
 MAX_PLACEHOLDER_BYTES = 255
 MAX_IN_OPERANDS = 100
 MAX_OPERATORS = 300
+MAX_LIST_INDEX = 2**31 - 1
+"""Known from emulators; AWS-checked tests show only that AWS refuses 14 digits."""
 MAX_STATEMENT_LENGTH = 8192
 MAX_BRANCHES = 50
 """The most gets and queries that one SELECT may split into."""

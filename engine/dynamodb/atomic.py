@@ -29,6 +29,7 @@ TOKEN_SECONDS = 600
 SAME_ITEM_TWICE = "Transaction request cannot include multiple operations on one item"
 DUPLICATE_KEYS = "Provided list of item keys contains duplicates"
 
+_PAYLOAD_TOO_LARGE = "Transaction payload size cannot exceed 4MB. Payload Size: {}"
 _TOKENS = "tokens"
 _TOKENS_BY_EXPIRY = "tokens-by-expiry"
 
@@ -75,30 +76,38 @@ def check_distinct(keys: Iterable[tuple[Table, bytes]], message: str) -> None:
         raise ValidationException(message)
 
 
-def check_total_size(sizes: Iterable[int]) -> None:
-    if sum(sizes) > MAX_TRANSACTION_BYTES:
-        raise ValidationException("Transaction request cannot be larger than 4 MB")
+def check_total_size(sizes: Iterable[int], message: str = _PAYLOAD_TOO_LARGE) -> None:
+    if (total := sum(sizes)) > MAX_TRANSACTION_BYTES:
+        raise ValidationException(message.format(total))
 
 
 def read_all(
-    backend: LocalBackend, keys: Sequence[tuple[Table, bytes]], capacity: Capacity | None
+    backend: LocalBackend,
+    keys: Sequence[tuple[Table, bytes]],
+    capacity: Capacity | None,
+    too_large: str = _PAYLOAD_TOO_LARGE,
 ) -> list[Item | None]:
     """The items of a read transaction. Call it inside a snapshot."""
     check_distinct(keys, SAME_ITEM_TWICE)
     get, store = backend.reader.get, backend.store
     found = [get(store, table, key, capacity, transactional=True) for table, key in keys]
-    check_total_size(size for size, _ in found)
+    check_total_size((size for size, _ in found), too_large)
     return [item for _, item in found]
 
 
 def write_all(
-    backend: LocalBackend, writes: list[Write], capacity: Capacity | None
+    backend: LocalBackend,
+    writes: list[Write],
+    capacity: Capacity | None,
+    too_large: str = _PAYLOAD_TOO_LARGE,
 ) -> list[Change]:
     """Evaluate every write against the state before any, then apply all. Needs `atomically`."""
     check_distinct(((write.table, write.key) for write in writes), SAME_ITEM_TWICE)
-    check_total_size(write.size for write in writes)
+    check_total_size((write.size for write in writes), too_large)
     changes = all_or_cancel([attempt(backend.evaluate, write) for write in writes])
-    check_total_size(change.new_size for change in changes if change.new is not change.old)
+    check_total_size(
+        (change.new_size for change in changes if change.new is not change.old), too_large
+    )
     for change in changes:
         backend.apply(change, capacity, transactional=True)
     return changes

@@ -103,6 +103,8 @@ def check_schema(definition: Json) -> None:
     check_defined([definition, *indexes], definition["AttributeDefinitions"])
     for keyed in (definition, *local):
         _check_key_pair(keyed["KeySchema"])
+    for index in global_:
+        _check_no_repeat(index["KeySchema"])
     _check_all_used(defined, definition, indexes)
     for kind in (GLOBAL, LOCAL):
         if definition.get(kind) == []:
@@ -148,6 +150,10 @@ def check_global_key(key: list[Json]) -> None:
             raise invalid(
                 f"The KeySchema exceeds the maximum allowed number of {kind} key attributes"
             )
+    _check_no_repeat(key)
+
+
+def _check_no_repeat(key: list[Json]) -> None:
     if first_repeat(_names(key)):
         raise ValidationException(
             "The KeySchema contains multiple key attributes with the same name"
@@ -161,6 +167,8 @@ def check_projection(projection: Json) -> None:
     if (kind == "INCLUDE") != ("NonKeyAttributes" in projection):
         state = "not specified" if kind == "INCLUDE" else "specified"
         raise invalid(f"ProjectionType is {kind}, but NonKeyAttributes is {state}")
+    if name := first_repeat(projection.get("NonKeyAttributes", ())):
+        raise invalid(f"Duplicate element in NonKeyAttributes: {name}")
 
 
 def check_included(table: Table) -> None:

@@ -21,7 +21,6 @@ from partiql.engine.dynamodb.shapes import (
     violations,
 )
 from partiql.engine.errors import ONE_ERROR, Reason, ValidationException
-from partiql.engine.limits import MAX_NAME_BYTES
 from partiql.engine.tables.arns import table_name_of
 from partiql.engine.values.model import Json
 
@@ -37,7 +36,6 @@ RETURN_VALUES = enum(
 )
 CONDITIONAL_OPERATOR = enum("OR", "AND", wording=f"{_NOT_IN_SET}[ALL, OR]")  # sic, as recorded
 
-_ATTRIBUTE_NAME = text(most=MAX_NAME_BYTES)
 _COMPARISON = enum(
     *("IN", "NULL", "BETWEEN", "LT", "NOT_CONTAINS", "EQ", "GT", "NOT_NULL", "NE", "LE"),
     *("BEGINS_WITH", "GE", "CONTAINS"),
@@ -51,9 +49,9 @@ EXPECTED = map_of(
     )
 )
 ATTRIBUTE_UPDATES = map_of(structure(Value=VALUE, Action=enum("ADD", "PUT", "DELETE")))
-ATTRIBUTES_TO_GET = list_of(_ATTRIBUTE_NAME, 1)
+ATTRIBUTES_TO_GET = list_of(text(), 1)
 
-_NAMES = map_of(_ATTRIBUTE_NAME)
+_NAMES = map_of(text())
 PLACEHOLDERS = {"ExpressionAttributeNames": _NAMES, "ExpressionAttributeValues": ITEM}
 PROJECTION = {"ProjectionExpression": EXPRESSION, "ExpressionAttributeNames": _NAMES}
 
@@ -85,6 +83,8 @@ def _name_faults(faults: list[Violation], request: Json) -> list[Violation]:
 def _legacy_refusal(shape: Shape, request: Json) -> ValidationException | None:
     """The faults of the members, worded and ordered as AWS did for all requests before 2026."""
     members = {name: shape.members[name] for name in _LEGACY_ORDER} | shape.members
+    if request.get("TableName") == "":
+        members["TableName"] = text(1)  # one error, where the usual rules would give two
     legacy = structure(**{name: replace(member, wording=None) for name, member in members.items()})
     return constraint_error(faults) if (faults := violations(legacy, request)) else None
 

@@ -8,7 +8,7 @@ from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.evaluate import constant, is_predicate
 from partiql.engine.expressions.functions import FUNCTIONS
 from partiql.engine.expressions.paths import describe_path
-from partiql.engine.limits import MAX_IN_OPERANDS
+from partiql.engine.limits import MAX_IN_OPERANDS, MAX_OPERATORS
 from partiql.engine.values.model import KEY_TYPES, TYPES, Args, Value, type_of
 from partiql.engine.values.order import comparable
 from partiql.grammar import nodes
@@ -17,6 +17,9 @@ from partiql.grammar.nodes import Expr, Node
 Check = Callable[[Args], None]
 """A rule that depends on values, so that a cached tree must pass it on every run."""
 
+TOO_MANY_OPERATORS = (
+    f"The expression contains too many operators; operator count: {MAX_OPERATORS + 1}"
+)
 PARTIQL_TYPE_LIST = "{N,BS,L,B,NULL,M,S,SS,NS,BOOL}"
 CLASSIC_TYPE_LIST = "{B,NULL,SS,BOOL,L,BS,N,NS,S,M}"
 
@@ -144,3 +147,15 @@ def _check_bounds(between: nodes.Between, args: Args) -> None:
 def _describe(value: Value) -> str:
     ((tag, content),) = value.items()
     return f"AttributeValue: {{{tag}:{b64encode(content).decode() if tag == 'B' else content}}}"
+
+
+def operator_count(node: Node) -> int:
+    """What one node, without its operands, counts towards the limit on operators."""
+    match node:
+        case nodes.And(terms) | nodes.Or(terms):
+            return len(terms) - 1
+        case nodes.Not(_, times):
+            return times
+    return isinstance(
+        node, nodes.Compare | nodes.Between | nodes.In | nodes.Is | nodes.Call | nodes.Arithmetic
+    )

@@ -10,7 +10,7 @@ from partiql.engine.expressions.functions.dynamodb import UPDATE_FUNCTIONS
 from partiql.engine.expressions.operators import number
 from partiql.engine.expressions.paths import Tree, path_tree, step_into, value_at
 from partiql.engine.values.model import SET_TYPES, Args, Item, Value, type_of
-from partiql.engine.values.numbers import EXACT, check_number
+from partiql.engine.values.numbers import EXACT, OVERFLOW, check_number
 from partiql.engine.values.validation import make_set
 from partiql.grammar.nodes import Action, Arithmetic, Call, Expr, Path
 from partiql.grammar.printer import to_sql
@@ -110,7 +110,9 @@ def _sum(left: Value, symbol: str, right: Value) -> Value:
     if "N" not in left or "N" not in right:
         raise ValidationException(BAD_OPERAND).because(Reason.OPERAND_TYPE)
     compute = EXACT.add if symbol == "+" else EXACT.subtract
-    return {"N": check_number(number(compute, Decimal(left["N"]), Decimal(right["N"]))["N"])}
+    result = number(compute, Decimal(left["N"]), Decimal(right["N"]))["N"]
+    # AWS calls a sum of over 38 digits an overflow (AWS-checked tests).
+    return {"N": check_number(result, too_precise=OVERFLOW)}
 
 
 def _edit(container: Value | None, edits: Tree) -> Value:

@@ -3,7 +3,6 @@
 Both are metered: they tell a `Meter` what DynamoDB would charge.
 """
 
-import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -16,7 +15,7 @@ from msgspec import Struct
 from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.expressions.sieve import sift
 from partiql.engine.limits import PAGE_BYTES
-from partiql.engine.storage.keys import ENCODED_PATTERNS, just_after
+from partiql.engine.storage.keys import just_after
 from partiql.engine.storage.records import decode_items, decode_record, record_sizes
 from partiql.engine.storage.store import Batch, Store
 from partiql.engine.tables.capacity import Access, Charge, Meter, read_units
@@ -38,12 +37,10 @@ class Segment:
 
     def __init__(self, index: Index, number: int, total: int) -> None:
         self.number, self.total = number, total
-        pattern = b"".join(ENCODED_PATTERNS[attribute.type] for attribute in index.partition)
-        self._match_partition = re.compile(pattern, re.DOTALL).match
+        self._partition_of = index.partition_of
 
     def __contains__(self, key: bytes) -> bool:
-        partition = self._match_partition(key)
-        return partition is not None and crc32(partition[0]) % self.total == self.number
+        return crc32(self._partition_of(key)) % self.total == self.number
 
     def range(
         self, store: Store, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,7 @@ from msgspec import Struct
 
 from partiql.engine.errors import INVALID, Reason, ValidationException
 from partiql.engine.limits import MAX_PARTITION_BYTES, MAX_SORT_BYTES
-from partiql.engine.storage.keys import ENCODERS, encode_key
+from partiql.engine.storage.keys import ENCODED_PATTERNS, ENCODERS, encode_key
 from partiql.engine.values.model import Item, Value, type_of
 from partiql.engine.values.validation import check_value
 
@@ -59,6 +60,11 @@ class Index(Struct, frozen=True, dict=True):
     def is_global(self) -> bool:
         return self.name is not None and not self.local
 
+    @property
+    def is_composite(self) -> bool:
+        """Whether it has several partition attributes or several sort attributes."""
+        return len(self.partition) > 1 or len(self.sort) > 1
+
     def encode(self, item: Item) -> bytes | None:
         """The item's key here; None if an attribute is absent, mistyped, empty or too long."""
         key = b""
@@ -70,6 +76,15 @@ class Index(Struct, frozen=True, dict=True):
         except KeyError:
             return None
         return None if len(key) > MAX_SORT_BYTES and self.size_fault(item) else key
+
+    def partition_of(self, position: bytes) -> bytes:
+        """The leading bytes of a position here that encode its partition key."""
+        found = self._partition_pattern.match(position)
+        return found[0] if found else position
+
+    @cached_property
+    def _partition_pattern(self) -> re.Pattern[bytes]:
+        return re.compile(b"".join(ENCODED_PATTERNS[a.type] for a in self.partition), re.DOTALL)
 
     def can_hold(self, attribute: KeyAttribute, value: Value) -> bool:
         """Whether a value has this key attribute's type, and is neither empty nor too long."""
@@ -197,7 +212,7 @@ def _check_index_key(index: Index, attribute: KeyAttribute, value: Value, update
         raise ValidationException(
             f"{INVALID}Type mismatch for Index Key {attribute.name} Expected: {attribute.type} "
             f"Actual: {type_of(value)} IndexName: {index.name}"
-        )
+        ).because(Reason.KEY_TYPE)
     if (fault := _empty_key_fault(value)) is None:
         return
     if update:

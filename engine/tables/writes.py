@@ -149,11 +149,16 @@ def evaluate(write: Write, record: bytes | None) -> Change:
 
     if write.kind == "put":
         change.new, change.new_size = write.item, write.size
-    elif write.kind == "update":
+    elif write.kind == "update" and not (old is None and _only_removes(write.actions)):
         change.new, change.new_size = _updated(write, old, old_size)
     elif write.kind == "delete":
         change.new, change.new_size = None, 0
     return change
+
+
+def _only_removes(actions: tuple[Action, ...]) -> bool:
+    """Such an update does not create a missing item (AWS-checked tests)."""
+    return bool(actions) and all(action.verb in ("REMOVE", "DELETE") for action in actions)
 
 
 def _updated(write: Write, old: Item | None, size: int) -> tuple[Item, int]:
@@ -176,9 +181,8 @@ def _updated(write: Write, old: Item | None, size: int) -> tuple[Item, int]:
         changed = {name: value for name, value in after.items() if old.get(name) != value}
         write.table.check_index_keys(changed, update=True)
         for index in write.table.indexes:
-            is_composite = max(len(index.partition), len(index.sort)) > 1
             is_changed = not changed.keys().isdisjoint(index.key_names)
-            if is_composite and is_changed and (fault := index.size_fault(new)):
+            if index.is_composite and is_changed and (fault := index.size_fault(new)):
                 raise ValidationException(fault)
     return new, size
 

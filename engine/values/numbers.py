@@ -23,7 +23,7 @@ _NUMBER = re.compile(r"([+-]?)(?=\.?[0-9])([0-9]*+)\.?([0-9]*+)(?:[eE]([+-]?)0*(
 _is_normal = re.compile(r"[1-9][0-9]{0,18}+(?:\.[0-9]{0,18}[1-9])?|0").fullmatch
 
 
-def check_number(text: str, legacy_wording: bool = False) -> str:
+def check_number(text: str, legacy_wording: bool = False, too_precise: str = TOO_PRECISE) -> str:
     """Return the normal form of a number that DynamoDB can store.
 
     With `legacy_wording`, an exponent has 32 bits and an empty text has another message, as
@@ -50,7 +50,7 @@ def check_number(text: str, legacy_wording: bool = False) -> str:
         raise ValidationException(UNDERFLOW)
     digits = digits.rstrip("0")
     if len(digits) > MAX_DIGITS:
-        raise ValidationException(TOO_PRECISE).at(None, "Round it, as with round(x, 2).")
+        raise ValidationException(too_precise).at(None, "Round it, as with round(x, 2).")
     return number_text(Decimal(f"{sign}0.{digits}e{magnitude + 1}")) if digits else "0"
 
 

@@ -50,10 +50,14 @@ def check_values(values: Iterable[Any], rules: Rules) -> list[Value]:
 
 def check_item(item: Any, rules: Rules = STORED) -> tuple[Item, int]:
     """Return the canonical item and its size. The size limit is the write path's to apply."""
-    checked, size = _check_attributes(item, rules, 0)
-    if size > MAX_NAME_BYTES and max(map(text_size, checked)) > MAX_NAME_BYTES:
-        raise ValidationException(f"{INVALID}Attribute name is too large, must be under 64 KB")
-    return checked, size
+    return _check_attributes(item, rules, 0)
+
+
+def check_name_size(name: str) -> None:
+    if text_size(name) > MAX_NAME_BYTES:
+        raise ValidationException(
+            f"Attribute name is too large, must be less than {MAX_NAME_BYTES + 1} bytes"
+        )
 
 
 def check_value(value: Any, rules: Rules = STORED) -> tuple[Value, int]:
@@ -88,6 +92,8 @@ def _check_attributes(attributes: Any, rules: Rules, depth: int) -> tuple[Item, 
     if "" in checked:
         raise ValidationException("Empty attribute name")
     size = len(names) if names.isascii() else text_size(names)
+    if size > MAX_NAME_BYTES:
+        check_name_size(max(checked, key=text_size))
     return checked, _check_members(checked, checked.items(), rules, depth, size)
 
 

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.tables.builders import HOUR, item, key, put, refusal, stream, table
+from tests.tables.builders import HOUR, INV, item, key, put, refusal, stream, table
 
 
 def make(db, view_type="NEW_AND_OLD_IMAGES", **more):
@@ -160,10 +160,16 @@ def test_refusals(db, clock):
     for start, operation, request in [
         ("ResourceNotFoundException", db.describe_stream, {"StreamArn": f"{arn}0"}),
         ("Invalid StreamArn", db.describe_stream, {"StreamArn": "x" * 40}),
-        ("SequenceNumber must be given", iterator, at),
+        (f"{INV}SequenceNumber cannot be null", iterator, at),
         ("Invalid SequenceNumber", iterator, at | {"SequenceNumber": "9" * 21}),
         ("Invalid ShardIterator", db.get_records, {"ShardIterator": "junk"}),
-        ("LimitExceededException", db.get_records, {"ShardIterator": position, "Limit": 1001}),
+        (f"{INV}Limit cannot be greater than", db.list_streams, {"Limit": 101}),
+        ("1 validation error", db.describe_stream, {"StreamArn": arn, "ShardFilter": {}}),
+        (
+            f"{INV}Limit cannot be greater than",
+            db.get_records,
+            {"ShardIterator": position, "Limit": 1001},
+        ),
         ("ExpiredIteratorException", db.get_records, {"ShardIterator": position}),
     ]:
         assert refusal(operation, **request).startswith(start)

@@ -153,7 +153,8 @@ def test_new_index_knows_whether_it_skipped_an_item(db, other, complete):
 
 def test_attribute_declared_again_keeps_its_type(db):
     make(db)
+    definitions = defined("g") + defined("sk", "N")
     described = update(
-        db, GlobalSecondaryIndexUpdates=[create(keys="g")], AttributeDefinitions=defined("g", "N")
+        db, GlobalSecondaryIndexUpdates=[create(keys="g")], AttributeDefinitions=definitions
     )
     assert described["AttributeDefinitions"] == defined("g pk sk")

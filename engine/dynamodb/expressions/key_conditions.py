@@ -1,17 +1,18 @@
 """The key condition of a Query: its form, then the range that it selects in an index."""
 
-from partiql.engine.errors import INVALID, ValidationException
+from partiql.engine.errors import ValidationException, invalid
 from partiql.engine.expressions.evaluate import MIRRORED
 from partiql.engine.limits import MAX_SORT_BYTES
 from partiql.engine.tables.ranges import KeyRange, KeyTest, key_range
-from partiql.engine.tables.schema import Index, empty_key_error
-from partiql.engine.values.model import Args
+from partiql.engine.tables.schema import Index, KeyAttribute, empty_key_error
+from partiql.engine.values.model import Args, Item
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Between, Call, Compare, Expr, Path, Slot
 
 KeyTests = dict[str, list[KeyTest]]
 """The tests on each attribute that a key condition names: two for BETWEEN, otherwise one."""
 
+_NOT_SUPPORTED = "Query key condition not supported"
 _INVALID = "Invalid KeyConditionExpression: "
 _INVALID_CONDITION = f"{_INVALID}Invalid condition in KeyConditionExpression: "
 
@@ -68,43 +69,71 @@ def _operator_and_operands(term: Expr) -> tuple[str, tuple[Expr, ...]]:
 
 
 def selected_range(index: Index, tests: KeyTests) -> KeyRange:
+    """Check the tests against the index. The order of the checks is that of AWS-checked tests."""
     named = _named_attributes(index, tests)
-    for attribute in index.key[: len(named)]:
-        for _, value in tests[attribute.name]:
-            if attribute.type not in value:
-                raise ValidationException(
-                    f"{INVALID}Condition parameter type does not match schema type"
-                )
-            if error := empty_key_error(attribute.name, value):
-                raise error
-    equal = {name: tests[name][0][1] for name in named if tests[name][0][0] == "="}
-    keys = key_range(list(equal.values()), () if named[-1] in equal else tests[named[-1]])
-    if len(keys.low) > MAX_SORT_BYTES and (fault := index.size_fault(equal)):
-        raise ValidationException(fault)
+    values = [(attribute, value) for attribute in named for _, value in tests[attribute.name]]
+    for attribute, value in values:
+        if attribute.type not in value:
+            raise invalid("Condition parameter type does not match schema type")
+    equal = {
+        name: own[0][1] for name in index.key_names if (own := tests.get(name)) and own[0][0] == "="
+    }
+    _check_leading_equalities(index, named[-1].name, tests, equal)
+    for attribute, value in values:
+        if error := empty_key_error(attribute.name, value):
+            raise error
+    last = named[-1].name
+    keys = key_range(list(equal.values()), () if last in equal else tests[last])
+    if len(keys.low) > MAX_SORT_BYTES or last not in equal:
+        # A bound counts towards the size limit too; of the two of a BETWEEN, only the longer.
+        for _, bound in tests[last]:
+            if fault := index.size_fault(equal | {last: bound}):
+                raise ValidationException(fault)
     return keys
 
 
-def _named_attributes(index: Index, tests: KeyTests) -> list[str]:
-    """The leading run of the index's key that the tests name, all but its last with `=`."""
+def _named_attributes(index: Index, tests: KeyTests) -> list[KeyAttribute]:
+    """The key attributes that the tests name, in key order. No other attribute may be named."""
+    if len(tests) == 2 and len(index.key) == 1:
+        raise ValidationException(_NOT_SUPPORTED)
     if len(tests) > len(index.key):
         raise ValidationException(
             f"The number of query conditions ({len(tests)}) exceeds the number of key attributes "
             f"defined in the schema ({len(index.key)})"
         )
-    named = [name for name in index.key_names if name in tests]
-    partition = index.key_names[: len(index.partition)]
-    needed = index.key_names if len(named) < len(tests) else partition
-    for name in needed:
-        if name not in tests:
-            raise ValidationException(f"Query condition missed key schema element: {name}")
-    for name in index.key_names[: max(index.key_names.index(named[-1]), len(partition))]:
-        if name in tests and tests[name][0][0] == "=":
-            continue
-        if name in partition:
-            raise ValidationException("Query key condition not supported")
-        later = next(n for n in index.key_names[index.key_names.index(name) + 1 :] if n in tests)
-        raise ValidationException(
-            f"RANGE key attributes {name} must have equality conditions specified in the query "
-            f"because a condition is present on key attribute {later}"
-        )
+    named = [attribute for attribute in index.key if attribute.name in tests]
+    has_stranger = len(named) < len(tests) or not named
+    needed = index.key if has_stranger else () if index.is_composite else index.partition
+    for attribute in needed:
+        if attribute.name not in tests:
+            if index.is_composite and attribute in index.partition:
+                raise _unequal_partition([a.name for a in index.partition if a.name not in tests])
+            raise ValidationException(
+                f"Query condition missed key schema element: {attribute.name}"
+            )
     return named
+
+
+def _check_leading_equalities(index: Index, last: str, tests: KeyTests, equal: Item) -> None:
+    """Every partition attribute needs `=`, and so does every sort attribute before `last`."""
+    if unequal := [attribute.name for attribute in index.partition if attribute.name not in equal]:
+        raise (
+            _unequal_partition(unequal)
+            if index.is_composite
+            else ValidationException(_NOT_SUPPORTED)
+        )
+    names = index.key_names
+    for place, name in enumerate(names[: names.index(last)]):
+        if name not in equal:
+            later = next(other for other in names[place + 1 :] if other in tests)
+            raise ValidationException(
+                f"RANGE key attributes {name} must have equality conditions specified in the query "
+                f"because a condition is present on key attribute {later}"
+            )
+
+
+def _unequal_partition(names: list[str]) -> ValidationException:
+    return ValidationException(
+        f"HASH key attributes {', '.join(names)} must have equality conditions specified in "
+        "the query"
+    )

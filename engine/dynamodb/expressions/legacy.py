@@ -3,7 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from partiql.engine.dynamodb.expressions.clauses import (
+    NO_CLAUSES,
     OPERAND_RULES,
     Clauses,
     Projection,
@@ -14,7 +17,7 @@ from partiql.engine.errors import ValidationException, invalid
 from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.values.model import KEY_TYPES, SET_TYPES, TYPES, Json, Value, type_of
 from partiql.engine.values.order import comparable
-from partiql.engine.values.validation import check_value, text_size
+from partiql.engine.values.validation import check_name_size, check_value, text_size
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Action, Call, Expr, Parameter, Path
 
@@ -37,6 +40,13 @@ def _function(name: str) -> Callable[..., Expr]:
     return lambda *operands: Call(name, operands)
 
 
+def _not_contains(path: Path, value: Expr) -> Expr:
+    """Unlike `NOT contains(...)`, it is false for a missing attribute (AWS-checked tests)."""
+    return nodes.And(
+        (Call("attribute_exists", (path,)), nodes.Not(Call("contains", (path, value))))
+    )
+
+
 _OPERATORS = {
     "EQ": _comparison("=", TYPES),
     "NE": _comparison("<>", TYPES),
@@ -47,7 +57,7 @@ _OPERATORS = {
     "NOT_NULL": _Operator(_function("attribute_exists"), 0),
     "NULL": _Operator(_function("attribute_not_exists"), 0),
     "CONTAINS": _Operator(_function("contains")),
-    "NOT_CONTAINS": _Operator(lambda *operands: nodes.Not(Call("contains", operands))),
+    "NOT_CONTAINS": _Operator(_not_contains),
     "BEGINS_WITH": _Operator(_function("begins_with"), 1, ("S", "B"), indexable=True),
     "IN": _Operator(lambda path, *values: nodes.In(path, nodes.ListExpr(values)), None),
     "BETWEEN": _Operator(nodes.Between, 2, indexable=True),
@@ -55,30 +65,39 @@ _OPERATORS = {
 
 
 def translate_legacy(request: Json) -> Clauses:
-    translator = _Translator()
+    translator = _Translator(NO_CLAUSES)
     projection = _projection(names) if (names := request.get("AttributesToGet")) else None
     actions = tuple(translator.action(*entry) for entry in _entries(request, "AttributeUpdates"))
     terms = [translator.expectation(*entry) for entry in _entries(request, "Expected")]
     terms += [translator.test(*entry) for entry in _entries(request, "QueryFilter", "ScanFilter")]
     joiner = request.get("ConditionalOperator")
+    if joiner and not terms:
+        raise ValidationException("ConditionalOperator cannot be used without Filter or Expected")
     if joiner and len(terms) < 2:
         raise ValidationException(
             "ConditionalOperator can only be used when Filter or Expected has two or more elements"
         )
-    key_entries = _entries(request, "KeyConditions")
-    key_terms = [translator.test(*entry) for entry in key_entries]
-    if not all(_OPERATORS[test["ComparisonOperator"]].indexable for _, test in key_entries):
-        raise ValidationException("Attempted conditional constraint is not an indexable operation")
     condition = nodes.Or(tuple(terms)) if joiner == "OR" else nodes.all_of(terms)
-    return Clauses(
+    clauses = Clauses(
         update=UpdateClause(actions) if actions else None,
         condition=Predicate(condition) if condition else None,
-        key_condition=nodes.all_of(key_terms),
         projection=projection,
         args=translator.args,
         sizes=translator.sizes,
         legacy=True,
     )
+    return with_key_conditions(clauses, request)
+
+
+def with_key_conditions(clauses: Clauses, request: Json) -> Clauses:
+    """Add a request's `KeyConditions`, if it has any, to its other clauses."""
+    if not (entries := _entries(request, "KeyConditions")):
+        return clauses
+    translator = _Translator(clauses)
+    condition = nodes.all_of([translator.test(*entry) for entry in entries])
+    if not all(_OPERATORS[test["ComparisonOperator"]].indexable for _, test in entries):
+        raise invalid("Attempted conditional constraint is not an indexable operation")
+    return replace(clauses, key_condition=condition, args=translator.args, sizes=translator.sizes)
 
 
 def _entries(request: Json, *members: str) -> list[tuple[Path, Json]]:
@@ -89,6 +108,7 @@ def _entries(request: Json, *members: str) -> list[tuple[Path, Json]]:
 def _attribute(name: str) -> Path:
     if not text_size(name):
         raise invalid("Empty attribute name")
+    check_name_size(name)
     return Path(name)
 
 
@@ -102,9 +122,9 @@ def _projection(names: list[str]) -> Projection:
 class _Translator:
     """Gathers the values of the entries that it translates, as the arguments of their trees."""
 
-    def __init__(self) -> None:
-        self.args: list[Value] = []
-        self.sizes: list[int] = []
+    def __init__(self, earlier: Clauses) -> None:
+        self.args = [*earlier.args]
+        self.sizes = [*earlier.sizes]
 
     def action(self, target: Path, update: Json) -> Action:
         verb = update.get("Action") or "PUT"
@@ -173,7 +193,7 @@ def _check_values(name: str, values: list[Value]) -> None:
     if len(set(tags)) > 1:
         raise invalid("AttributeValues inside AttributeValueList must be of same type")
     if name == "BETWEEN" and comparable(values[0], tags[0]) > comparable(values[1], tags[0]):
-        raise ValidationException(
+        raise invalid(
             "The BETWEEN condition was provided a range where the lower bound is greater than the "
             "upper bound"
         )

@@ -13,14 +13,14 @@ from partiql.engine.dynamodb.expressions.clauses import (
     Projection,
     UpdateClause,
 )
-from partiql.engine.dynamodb.expressions.legacy import translate_legacy
+from partiql.engine.dynamodb.expressions.legacy import translate_legacy, with_key_conditions
 from partiql.engine.dynamodb.expressions.parsing import Binder, parse_expression
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.expressions.operands import Check
 from partiql.engine.limits import MAX_EXPRESSION_BYTES, MAX_PLACEHOLDER_BYTES
 from partiql.engine.values.model import Args, Item, Json
-from partiql.engine.values.validation import check_item, check_value, text_size
+from partiql.engine.values.validation import check_item, check_name_size, check_value, text_size
 from partiql.grammar.classic import Start
 
 MAX_CACHED = 512
@@ -57,15 +57,19 @@ class _Prepared(NamedTuple):
 _cache: dict[Hashable, _Prepared] = {}
 
 
-def read_clauses(request: Json) -> Clauses:
-    """Check all that can be checked without the table. The members have the right types."""
+def read_clauses(request: Json, tells_size: bool = True) -> Clauses:
+    """Check all that can be checked without the table. The members have the right types.
+
+    Without `tells_size`, the refusal of a long expression leaves its size out, as AWS-checked
+    tests show for single-item writes and Query.
+    """
     if _has_none(request):
         return NO_CLAUSES
     texts = tuple(map(request.get, _STARTS))
     if texts == _NO_TEXTS:
         _check_combination(request)
         return translate_legacy(request)
-    if not _has_no_legacy(request):
+    if has_legacy := not _has_no_legacy(request):
         check_not_mixed([request])
 
     names, values = _placeholders(request, _NAMES), _placeholders(request, _VALUES)
@@ -75,12 +79,13 @@ def read_clauses(request: Json) -> Clauses:
     checked = [check_value(value, OPERAND_RULES) for value in values.values()]
     args, sizes = zip(*checked, strict=True) if checked else ((), ())
     if prepared is None:
-        prepared = _prepare(request, Binder(names, values, args))
+        prepared = _prepare(request, Binder(names, values, args), tells_size)
         if sum(map(len, names.values())) <= MAX_EXPRESSION_BYTES:
             _remember(key, prepared)
     elif prepared.checks:
         _check_again(prepared.checks, args)
-    return replace(prepared.clauses, args=args, sizes=sizes)
+    clauses = replace(prepared.clauses, args=args, sizes=sizes)
+    return with_key_conditions(clauses, request) if has_legacy else clauses
 
 
 def _check_combination(request: Json) -> None:
@@ -105,7 +110,9 @@ def check_not_mixed(parts: Iterable[Json]) -> None:
     given = {member for part in parts for member, value in part.items() if value is not None}
     legacy = [member for member in _LEGACY if member in given]
     expressions = [member for member in _LISTED_EXPRESSIONS if member in given]
-    if legacy and expressions:
+    # AWS-checked tests show that AWS lets `KeyConditions` go with a filter and a projection.
+    is_allowed = legacy == ["KeyConditions"] and "KeyConditionExpression" not in expressions
+    if legacy and expressions and not is_allowed:
         raise ValidationException(
             "Can not use both expression and non-expression parameters in the same request: "
             f"Non-expression parameters: {{{', '.join(legacy)}}} "
@@ -137,16 +144,17 @@ def _check_placeholders(names: dict[str, str], values: Json) -> None:
             raise ValidationException(
                 f"{_NAMES} contains invalid value: Empty attribute name for key {key}"
             )
+        check_name_size(name)
 
 
-def _prepare(request: Json, binder: Binder) -> _Prepared:
+def _prepare(request: Json, binder: Binder, tells_size: bool) -> _Prepared:
     fields: dict[str, Any] = {}
     checks = []
     for member, start in _STARTS.items():
         if (text := request.get(member)) is None:
             continue
         try:
-            roots, passed = binder.bind(parse_expression(text, start))
+            roots, passed = binder.bind(parse_expression(text, start, tells_size))
         except ValidationException as error:
             raise _invalid(member, error) from None
         checks += [(member, check) for check in passed]

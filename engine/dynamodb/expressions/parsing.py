@@ -14,13 +14,14 @@ from partiql.engine.expressions.functions.dynamodb import (
 )
 from partiql.engine.expressions.operands import (
     CLASSIC_TYPE_LIST,
+    TOO_MANY_OPERATORS,
     Check,
-    check_is_path,
     operand_checks,
+    operator_count,
 )
 from partiql.engine.expressions.paths import check_disjoint
 from partiql.engine.expressions.updates import target_of
-from partiql.engine.limits import MAX_DEPTH, MAX_EXPRESSION_BYTES, MAX_OPERATORS
+from partiql.engine.limits import MAX_DEPTH, MAX_EXPRESSION_BYTES, MAX_LIST_INDEX, MAX_OPERATORS
 from partiql.engine.values.model import SET_TYPES, Args, type_of
 from partiql.engine.values.validation import text_size
 from partiql.grammar import nodes
@@ -28,9 +29,10 @@ from partiql.grammar.classic import ExpressionSyntaxError, Group, Placeholder, S
 from partiql.grammar.nodes import Action, Call, Node, Parameter, Path, children, rewrite, walk
 
 MAX_PATH_LEVELS = MAX_DEPTH + 1
-MAX_EXPRESSION_DEPTH = 150
-"""Ours, not DynamoDB's: the evaluator recurses. Chains of one connective are one level."""
+MAX_EXPRESSION_DEPTH = 205
+"""Ours, not DynamoDB's: the evaluator recurses. No condition of 300 operators is this deep."""
 
+_MISUSED = "The function is not allowed to be used this way in an expression; function: "
 _ALLOWED_OPERANDS = {"ADD": ("N", *SET_TYPES), "DELETE": SET_TYPES}
 _LONG_TYPE_NAMES = {
     "S": "STRING",
@@ -43,12 +45,12 @@ _LONG_TYPE_NAMES = {
 }
 
 
-def parse_expression(text: str, start: Start) -> tuple[Node, ...]:
+def parse_expression(text: str, start: Start, tells_size: bool) -> tuple[Node, ...]:
     """The tree of a condition, the paths of a projection, or the actions of an update."""
     if not text:
         raise ValidationException("The expression can not be empty;")
     if (size := text_size(text)) > MAX_EXPRESSION_BYTES:
-        detail = "" if start == "update" else f" expression size: {size}"
+        detail = f" expression size: {size}" if tells_size and start != "update" else ""
         raise ValidationException(f"Expression size has exceeded the maximum allowed size;{detail}")
     try:
         roots = parse(text, start)
@@ -62,13 +64,19 @@ def parse_expression(text: str, start: Start) -> tuple[Node, ...]:
 def _faults(roots: tuple[Node, ...], start: Start) -> Iterator[str]:
     every = list(walk(*roots))
     calls = [node for node in every if isinstance(node, Call)]
+    paths = [node for node in every if isinstance(node, Path)]
+    if sum(map(operator_count, every)) > MAX_OPERATORS:
+        yield TOO_MANY_OPERATORS
+    for step in (step for path in paths for step in path.steps):
+        if isinstance(step, int) and step > MAX_LIST_INDEX:
+            yield f"List index is not within the allowable range; index: [{step}]"
     if any(isinstance(node, Group) for node in every):
         yield "The expression has redundant parentheses;"
     for call in calls:
         if call.name not in CONDITION_FUNCTIONS and call.name not in UPDATE_FUNCTIONS:
             yield f"Invalid function name; function: {call.name}"
     yield from _misplaced_calls(calls, every, start)
-    for path in (node for node in every if isinstance(node, nodes.Path)):
+    for path in paths:
         for step in path.parts:
             if isinstance(step, str) and step.upper() in _reserved_words():
                 yield f"Attribute name is a reserved keyword; reserved keyword: {step}"
@@ -78,9 +86,6 @@ def _faults(roots: tuple[Node, ...], start: Start) -> Iterator[str]:
     for place, verb in enumerate(verbs):
         if verb in verbs[:place]:
             yield f'The "{verb}" section can only be used once in an update expression;'
-    operators = sum(isinstance(node, Call | nodes.Arithmetic) for node in every)
-    if start == "update" and operators > MAX_OPERATORS:
-        yield f"The expression contains too many operators; operator count: {MAX_OPERATORS + 1}"
     if len(every) > MAX_EXPRESSION_DEPTH and _depth(roots) > MAX_EXPRESSION_DEPTH:
         yield f"The expression is nested more than {MAX_EXPRESSION_DEPTH} levels deep;"
 
@@ -90,15 +95,16 @@ def _misplaced_calls(calls: list[Call], every: list[Node], start: Start) -> Iter
         for call in calls:
             if call.name not in UPDATE_FUNCTIONS:
                 yield f"The function is not allowed in an update expression; function: {call.name}"
+        # AWS-checked tests show that AWS takes no `list_append` as an argument of a function.
+        for argument in (argument for call in calls for argument in call.arguments):
+            if isinstance(argument, Call) and argument.name == "list_append":
+                yield _MISUSED + argument.name
         return
     connectives = [node for node in every if isinstance(node, nodes.And | nodes.Or | nodes.Not)]
     tests = {id(every[0])} | {id(term) for node in connectives for term in children(node)}
     for call in calls:
         if call.name not in (PREDICATES if id(call) in tests else ("size",)):
-            yield (
-                "The function is not allowed to be used this way in an expression; "
-                f"function: {call.name}"
-            )
+            yield _MISUSED + call.name
 
 
 def _depth(level: tuple[Node, ...]) -> int:
@@ -184,8 +190,12 @@ def _checks(node: Node) -> Iterator[Check]:
     match node:
         case Action("ADD" | "DELETE"):
             yield partial(_check_adjustment, node)
-        case Call("size" | "attribute_type" as name, (first, *_)):
-            check_is_path(name, first)
+        case Call("attribute_type", (_, Path())):
+            # AWS refuses this (AWS-checked tests); its words are unrecorded.
+            raise ValidationException(
+                "The second operand must be an expression attribute value; "
+                "operator or function: attribute_type"
+            )
 
 
 def _check_adjustment(action: Action, args: Args) -> None:

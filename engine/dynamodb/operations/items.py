@@ -86,7 +86,7 @@ def _write_item(backend: LocalBackend, request: Json, kind: Kind, shape: Shape) 
         if kind != "update" and wanted not in ("NONE", "ALL_OLD"):
             raise ValidationException("ReturnValues can only be ALL_OLD or NONE")
         item, size = read_attributes(request, "Item" if kind == "put" else "Key")
-        clauses = read_clauses(request)
+        clauses = read_clauses(request, tells_size=False)
     except ValidationException as error:
         raise reworded(error, shape, request, of_members=name is None) from None
     if kind == "put":
@@ -111,16 +111,13 @@ def _write_item(backend: LocalBackend, request: Json, kind: Kind, shape: Shape) 
 
 
 def _evaluate_attribute_updates(backend: LocalBackend, write: Write) -> Change:
-    """The legacy form has its own word for a mistyped operand, and deletions create no item."""
+    """The legacy form has its own words for a mistyped operand (known only from emulators)."""
     try:
-        change = backend.evaluate(write)
+        return backend.evaluate(write)
     except ValidationException as error:
         if error.reason is Reason.OPERAND_TYPE:
             raise ValidationException("Type mismatch for attribute to update") from None
         raise
-    if change.old is None and all(action.verb in ("REMOVE", "DELETE") for action in write.actions):
-        change.new, change.new_size = None, 0
-    return change
 
 
 def _returned(change: Change, wanted: str, clauses: Clauses) -> Item | None:

@@ -1,7 +1,9 @@
 """Query and Scan."""
 
+from functools import partial
+
 from partiql.engine.dynamodb import members
-from partiql.engine.dynamodb.expressions.clauses import Clauses
+from partiql.engine.dynamodb.expressions.clauses import OPERAND_RULES, Clauses, Projection
 from partiql.engine.dynamodb.expressions.key_conditions import key_tests, selected_range
 from partiql.engine.dynamodb.expressions.parameters import read_attributes, read_clauses
 from partiql.engine.dynamodb.responses import add_capacity
@@ -16,17 +18,19 @@ from partiql.engine.dynamodb.shapes import (
     integer,
     structure,
 )
-from partiql.engine.errors import INVALID, ONE_ERROR, ValidationException
+from partiql.engine.errors import ONE_ERROR, ValidationException, invalid
 from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.limits import MAX_SEGMENTS
+from partiql.engine.storage.keys import encode_key
 from partiql.engine.storage.records import decode_record
 from partiql.engine.tables.arns import table_name_of
 from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalBackend
-from partiql.engine.tables.ranges import key_range
+from partiql.engine.tables.ranges import KeyRange
 from partiql.engine.tables.reads import NO_LIMIT, PageRead, Segment, matching_items
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.values.model import Item, Json
+from partiql.engine.values.validation import check_values
 from partiql.grammar.nodes import attribute_names
 
 
@@ -67,59 +71,60 @@ SCAN = structure(
     ScanFilter=members.CONDITIONS,
 )
 
+_EVERYTHING = Predicate(None)
 _PROJECTIONS = ("ProjectionExpression", "AttributesToGet")
 
 
 def query(backend: LocalBackend, request: Json) -> Json:
     name = table_name_of(check_request(QUERY, request)["TableName"])
-    _check_select(request)
+    if fault := _select_fault(request):
+        raise ValidationException(ONE_ERROR + fault)
     start_key = _start_key(request)
     if request.get("KeyConditionExpression") is None and request.get("KeyConditions") is None:
         raise ValidationException(
             "Either the KeyConditions or KeyConditionExpression parameter must be specified in the "
             "request."
         )
-    clauses = read_clauses(request)
+    clauses = read_clauses(request, tells_size=False)
     tests = key_tests(clauses.key_condition, clauses.args)
+    reverse = request.get("ScanIndexForward") is False
     with backend.snapshot() as view:
-        page = _PageRequest(view.describe(name), request, clauses, start_key)
-        index, start = page.index, page.start
+        table = view.describe(name)
+        index = _named_index(table, request)
+        _check_no_key_in_filter(index, clauses)
+        start = _start_position(table, index, start_key)
         keys = selected_range(index, tests)
-        if start is not None and start not in keys:
-            raise ValidationException(
-                "The provided starting key does not match the range key predicate"
-                if start in key_range(keys.equal[: len(index.partition)])
-                else "The provided starting key is outside query boundaries based on provided "
-                "conditions"
-            )
-        for attribute in attribute_names(clauses.condition.condition) if clauses.condition else ():
-            if attribute in index.key_names:
-                raise ValidationException(
-                    f"{'QueryFilter' if clauses.legacy else 'Filter Expression'} can only contain "
-                    f"non-primary key attributes: Primary key attribute: {attribute}"
-                )
-        reverse = request.get("ScanIndexForward") is False
-        page.read(view, PageRead(page.table, index, keys.low, keys.high, reverse))
-    return page.response()
+        last = _last_possible_key(index, keys, reverse)
+        if start is not None:
+            _check_start(index, keys, start, last, reverse)
+        read = PageRead(table, index, keys.low, keys.high, reverse, start)
+        return _read_page(view, read, request, clauses, last)
 
 
 def scan(backend: LocalBackend, request: Json) -> Json:
     name = table_name_of(check_request(SCAN, request)["TableName"])
+    # AWS finds a bad value in a legacy filter before a bad segment (AWS-checked tests).
+    for test in (request.get("ScanFilter") or {}).values():
+        check_values(test.get("AttributeValueList") or (), OPERAND_RULES)
     parallel = _requested_segment(request)
-    _check_select(request)
+    if fault := _select_fault(request):
+        raise ValidationException(fault)  # without Query's prefix (moto's AWS-verified tests)
     start_key = _start_key(request)
     clauses = read_clauses(request)
     with backend.snapshot() as view:
-        page = _PageRequest(view.describe(name), request, clauses, start_key)
-        segment = Segment(page.index, *parallel) if parallel else None
-        if segment and page.start is not None and page.start not in segment:
+        table = view.describe(name)
+        index = _named_index(table, request)
+        start = _start_position(table, index, start_key)
+        segment = Segment(index, *parallel) if parallel else None
+        if segment and start is not None and start not in segment:
             raise ValidationException(
                 "The provided starting key is invalid: Invalid ExclusiveStartKey. Please use "
                 f"ExclusiveStartKey with correct Segment. TotalSegments: {segment.total} "
                 f"Segment: {segment.number}"
             )
-        page.read(view, PageRead(page.table, page.index, segment=segment))
-    return page.response()
+        return _read_page(
+            view, PageRead(table, index, after=start, segment=segment), request, clauses
+        )
 
 
 def _start_key(request: Json) -> Item | None:
@@ -150,102 +155,135 @@ def _requested_segment(request: Json) -> tuple[int, int] | None:
     return int(number), int(total)
 
 
-def _check_select(request: Json) -> None:
+def _select_fault(request: Json) -> str | None:
     if (select := request.get("Select")) is None:
-        return
+        return None
     given = [member for member in _PROJECTIONS if request.get(member) is not None]
     if select == "SPECIFIC_ATTRIBUTES" and not given:
-        fault = (
+        return (
             "Must specify the AttributesToGet or ProjectionExpression when choosing to get "
             "SPECIFIC_ATTRIBUTES"
         )
-    elif select != "SPECIFIC_ATTRIBUTES" and given:
+    if select != "SPECIFIC_ATTRIBUTES" and given:
         chosen = "only the Count" if select == "COUNT" else select
-        fault = f"Cannot specify the {given[0]} when choosing to get {chosen}"
-    elif select == "ALL_PROJECTED_ATTRIBUTES" and request.get("IndexName") is None:
-        fault = f"{select} can be used only when Querying using an IndexName"
+        return f"Cannot specify the {given[0]} when choosing to get {chosen}"
+    if select == "ALL_PROJECTED_ATTRIBUTES" and request.get("IndexName") is None:
+        return f"{select} can be used only when Querying using an IndexName"
+    return None
+
+
+def _named_index(table: Table, request: Json) -> Index:
+    if (name := request.get("IndexName")) is None:
+        return table.primary
+    if (index := table.index(name)) is None:
+        raise ValidationException(f"The table does not have the specified index: {name}")
+    if request.get("ConsistentRead") and index.is_global:
+        raise ValidationException("Consistent reads are not supported on global secondary indexes")
+    return index
+
+
+def _check_no_key_in_filter(index: Index, clauses: Clauses) -> None:
+    if clauses.condition and not clauses.condition.names.isdisjoint(index.key_names):
+        named = attribute_names(clauses.condition.condition)
+        key = next(name for name in named if name in index.key_names)
+        raise ValidationException(
+            f"{'QueryFilter' if clauses.legacy else 'Filter Expression'} can only contain "
+            f"non-primary key attributes: Primary key attribute: {key}"
+        )
+
+
+def _start_position(table: Table, index: Index, key: Item | None) -> bytes | None:
+    if key is None:
+        return None
+    is_key = table.primary.encode(key) is not None and index.encode(key) is not None
+    if not is_key or len(key) != len(table.entry_key_names(index)):
+        raise ValidationException("The provided starting key is invalid")
+    return table.position(index, key)
+
+
+def _last_possible_key(index: Index, keys: KeyRange, reverse: bool) -> bytes | None:
+    """The position after which the key condition allows no other, if there is one.
+
+    AWS neither gives nor takes a start key there (AWS-checked tests). An index has no such
+    position, since its keys can repeat.
+    """
+    if index.name is not None:
+        return None
+    if len(keys.equal) == len(index.key):
+        return keys.low
+    end = keys.lower if reverse else keys.upper
+    if end and end[0] in ((">=", "begins_with") if reverse else ("<=",)):
+        return encode_key(keys.equal[0]) + encode_key(end[1])
+    return None
+
+
+def _check_start(
+    index: Index, keys: KeyRange, start: bytes, last: bytes | None, reverse: bool
+) -> None:
+    """The messages and their order are those of AWS-checked tests."""
+    if index.name is None and (not index.sort or (start == last and len(keys.equal) > 1)):
+        raise ValidationException("The provided exclusive start key is invalid")
+    partition = b"".join(map(encode_key, keys.equal[: len(index.partition)]))
+    is_elsewhere = not start.startswith(partition)
+    # The sort condition is tested first, so it is tested whatever the start key's partition.
+    moved = partition + start.removeprefix(index.partition_of(start))
+    is_prefix = reverse and keys.lower is not None and keys.lower[0] == "begins_with"
+    if moved not in keys or (start == last and not is_prefix):
+        raise ValidationException(
+            "The provided starting key does not match the range key predicate"
+        )
+    if is_elsewhere and (keys.lower or keys.upper or len(keys.equal) > len(index.partition)):
+        raise ValidationException("The query can return at most one row and cannot be restarted")
+    if is_elsewhere or start == last:
+        raise ValidationException(
+            "The provided starting key is outside query boundaries based on provided conditions"
+        )
+
+
+def _read_page(
+    view: LocalBackend, read: PageRead, request: Json, clauses: Clauses, last: bytes | None = None
+) -> Json:
+    """The response for one page of the range in `read`. No page follows the position `last`."""
+    select, projection = request.get("Select"), clauses.projection
+    read.fetch = _needs_table(read.table, read.index, select, projection)
+    read.limit = int(request.get("Limit") or NO_LIMIT)
+    read.consistent = bool(request.get("ConsistentRead"))
+    capacity = Capacity.if_wanted(request)
+    page = view.reader.page(view.store, read, capacity)
+
+    matching = partial(matching_items, page, clauses.condition or _EVERYTHING, clauses.args)
+    response: Json
+    if select == "COUNT":
+        response = {"Count": len(matching(frozenset()) if clauses.condition else page.keys)}
     else:
-        return
-    raise ValidationException(ONE_ERROR + fault)
+        items = matching(frozenset(projection.names) if projection else None)
+        items = list(map(projection.apply, items)) if projection else items
+        response = {"Items": items, "Count": len(items)}
+    response["ScannedCount"] = len(page.keys)
+    if page.full and page.keys[-1] != last:
+        _, item = decode_record(page.records[-1])
+        response["LastEvaluatedKey"] = read.table.key_of(item, read.index)
+    if capacity:
+        add_capacity(response, request, capacity)
+    return response
 
 
-class _PageRequest:
-    """One Query or Scan. Make it and `read` inside a snapshot; the `response` needs none."""
-
-    def __init__(self, table: Table, request: Json, clauses: Clauses, start: Item | None) -> None:
-        self.table, self._request, self._clauses = table, request, clauses
-        self._select = request.get("Select")
-        self._capacity = Capacity.if_wanted(request)
-        self._consistent = bool(request.get("ConsistentRead"))
-        self.index = self._named_index()
-        self.start = None if start is None else self._position(start)
-
-    def read(self, backend: LocalBackend, read: PageRead) -> None:
-        """Read a page of the range, segment and direction in `read`, as the request says."""
-        read.after, read.consistent, read.fetch = self.start, self._consistent, self._needs_table()
-        read.limit = int(self._request.get("Limit") or NO_LIMIT)
-        self._page = backend.reader.page(backend.store, read, self._capacity)
-
-    def response(self) -> Json:
-        page = self._page
-        if self._select != "COUNT":
-            items = self._items()
-            response = {"Items": items, "Count": len(items)}
-        elif self._clauses.condition:
-            response = {"Count": len(self._matching(frozenset()))}
-        else:
-            response = {"Count": len(page.keys)}
-        response["ScannedCount"] = len(page.keys)
-        if page.full:
-            _, last = decode_record(page.records[-1])
-            response["LastEvaluatedKey"] = self.table.key_of(last, self.index)
-        if self._capacity:
-            add_capacity(response, self._request, self._capacity)
-        return response
-
-    def _named_index(self) -> Index:
-        if (name := self._request.get("IndexName")) is None:
-            return self.table.primary
-        if (index := self.table.index(name)) is None:
-            raise ValidationException(f"The table does not have the specified index: {name}")
-        if self._consistent and index.is_global:
-            raise ValidationException(
-                "Consistent reads are not supported on global secondary indexes"
-            )
-        return index
-
-    def _position(self, key: Item) -> bytes:
-        table, index = self.table, self.index
-        is_key = table.primary.encode(key) is not None and index.encode(key) is not None
-        if not is_key or len(key) != len(table.entry_key_names(index)):
-            raise ValidationException("The provided starting key is invalid")
-        return table.position(index, key)
-
-    def _needs_table(self) -> bool:
-        """Whether the index's entries are not enough. Only a local index can go further."""
-        index, projection = self.index, self._clauses.projection
-        if index.projection == "ALL":
-            return False
-        lacking = self.table.unprojected(index, projection.names if projection else [])
-        if index.local:
-            return self._select == "ALL_ATTRIBUTES" or bool(lacking)
-        if self._select == "ALL_ATTRIBUTES":
-            raise ValidationException(
-                f"{INVALID}Select type ALL_ATTRIBUTES is not supported for global secondary index "
-                f"{index.name} because its projection type is not ALL"
-            )
-        if lacking:
-            raise ValidationException(
-                f"{INVALID}Global secondary index {index.name} does not project "
-                f"[{', '.join(lacking)}]"
-            )
+def _needs_table(
+    table: Table, index: Index, select: str | None, projection: Projection | None
+) -> bool:
+    """Whether the index's entries are not enough. Only a local index can then use the table."""
+    if index.projection == "ALL":
         return False
-
-    def _items(self) -> list[Item]:
-        if projection := self._clauses.projection:
-            return list(map(projection.apply, self._matching(frozenset(projection.names))))
-        return self._matching(None)
-
-    def _matching(self, only: frozenset[str] | None) -> list[Item]:
-        predicate = self._clauses.condition or Predicate(None)
-        return matching_items(self._page, predicate, self._clauses.args, only)
+    lacking = table.unprojected(index, projection.names if projection else [])
+    if index.local:
+        return select == "ALL_ATTRIBUTES" or bool(lacking)
+    if select == "ALL_ATTRIBUTES":
+        raise invalid(
+            "Select type ALL_ATTRIBUTES is not supported for global secondary index "
+            f"{index.name} because its projection type is not ALL"
+        )
+    if lacking:
+        raise invalid(
+            f"Global secondary index {index.name} does not project [{', '.join(lacking)}]"
+        )
+    return False

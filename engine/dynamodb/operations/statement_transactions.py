@@ -37,6 +37,7 @@ T = TypeVar("T")
 _KEY_NEEDED = (
     "Select statements within ExecuteTransaction must specify the primary key in the where clause."
 )
+_TOO_LARGE = "Transaction request cannot be larger than 4 MB"
 _REFUSED_OUTRIGHT = (Reason.EMPTY_KEY, Reason.ITEM_TOO_LARGE)
 """For these AWS refuses the request, where other faults cancel it (recorded)."""
 _ENTRY = structure(
@@ -79,7 +80,7 @@ def execute_transaction(backend: LocalBackend, request: Json) -> Json:
             if capacity:
                 read_all(backend, [(write.table, write.key) for write in writes], capacity)
             return _respond([], request, capacity, "ReadCapacityUnits")
-        write_all(backend, writes, capacity)
+        write_all(backend, writes, capacity, _TOO_LARGE)
         return _respond([], request, capacity, "WriteCapacityUnits")
 
     return backend.atomically(write)
@@ -164,7 +165,7 @@ def _read_key(backend: LocalBackend, action: _Action) -> tuple[Table, bytes]:
 def _read_actions(
     backend: LocalBackend, actions: list[_Action], capacity: Capacity | None
 ) -> list[Json]:
-    items = read_all(backend, _plan_all(_read_key, backend, actions), capacity)
+    items = read_all(backend, _plan_all(_read_key, backend, actions), capacity, _TOO_LARGE)
     responses: list[Json] = []
     for action, item in zip(actions, items, strict=True):
         if item is not None and action.statement.columns:

@@ -27,10 +27,10 @@ from partiql.engine.dynamodb.shapes import (
 )
 from partiql.engine.errors import (
     ExpiredIteratorException,
-    LimitExceededException,
     ResourceNotFoundException,
     TrimmedDataAccessException,
     ValidationException,
+    invalid,
 )
 from partiql.engine.limits import MAX_LISTED_STREAMS, MAX_STREAM_RECORDS, PAGE_BYTES
 from partiql.engine.storage.keys import after_all, just_after
@@ -76,7 +76,7 @@ DESCRIBE_STREAM = control_request(
     StreamArn=required(_STREAM_ARN),
     Limit=integer(1),
     ExclusiveStartShardId=_SHARD_ID,
-    ShardFilter=structure(Type=enum("CHILD_SHARDS"), ShardId=_SHARD_ID),
+    ShardFilter=structure(Type=required(enum("CHILD_SHARDS")), ShardId=required(_SHARD_ID)),
 )
 GET_SHARD_ITERATOR = control_request(
     StreamArn=required(_STREAM_ARN),
@@ -93,7 +93,10 @@ _TRIM_BATCH = 1000
 
 def list_streams(backend: LocalBackend, request: Json) -> Json:
     request = check_request(LIST_STREAMS, request)
-    limit = min(request.get("Limit", MAX_LISTED_STREAMS), MAX_LISTED_STREAMS)
+    if (limit := request.get("Limit", MAX_LISTED_STREAMS)) > MAX_LISTED_STREAMS:
+        raise invalid(
+            f"Limit cannot be greater than the maximum allowed size: {MAX_LISTED_STREAMS}"
+        )
     low = prefix = entry_key(request["TableName"], "") if "TableName" in request else b""
     if "ExclusiveStartStreamArn" in request:
         start = _parse_stream_arn(request["ExclusiveStartStreamArn"])
@@ -132,9 +135,12 @@ def get_shard_iterator(backend: LocalBackend, request: Json) -> Json:
     request = check_request(GET_SHARD_ITERATOR, request)
     kind = request["ShardIteratorType"]
     for member, ending in (("SequenceNumber", "SEQUENCE_NUMBER"), ("Timestamp", "TIMESTAMP")):
-        if kind.endswith(ending) != (member in request):
-            verb = "must not" if member in request else "must"
-            raise ValidationException(f"{member} {verb} be given when ShardIteratorType is {kind}")
+        if kind.endswith(ending) and member not in request:
+            raise invalid(f"{member} cannot be null")
+        if member in request and not kind.endswith(ending):
+            raise ValidationException(
+                f"{member} must not be given when ShardIteratorType is {kind}"
+            )
     with backend.snapshot() as view:
         entry = _find(view.store, request["StreamArn"])
         if request["ShardId"] != _shard_id(entry):
@@ -149,7 +155,9 @@ def get_shard_iterator(backend: LocalBackend, request: Json) -> Json:
 def get_records(backend: LocalBackend, request: Json) -> Json:
     request = check_request(GET_RECORDS, request)
     if (limit := request.get("Limit", MAX_STREAM_RECORDS)) > MAX_STREAM_RECORDS:
-        raise LimitExceededException(f"GetRecords takes a Limit of at most {MAX_STREAM_RECORDS}")
+        raise invalid(
+            f"Limit cannot be greater than the maximum allowed size: {MAX_STREAM_RECORDS}"
+        )
     arn, position = _parse_iterator(request["ShardIterator"])
     records: list[Json] = []
     size = 0
@@ -212,9 +220,7 @@ def _starting_position(store: Store, entry: StreamEntry, request: Json) -> int:
     number = request["SequenceNumber"]
     position = int(number) - SEQUENCE_BASE if number.isascii() and number.isdigit() else -1
     if not entry.start <= position <= (entry.end or max(last, entry.start)):
-        raise ValidationException(
-            f"Invalid SequenceNumber for the shard: {number} is not in {_shard_id(entry)}"
-        )
+        raise ValidationException("Invalid SequenceNumber for the shard")
     return position + 1 if kind == "AFTER_SEQUENCE_NUMBER" else position
 
 

@@ -13,6 +13,7 @@ from partiql.engine.dynamodb.definitions import (
     GLOBAL,
     GLOBAL_INDEX,
     KEY_PAIR,
+    LOCAL,
     LOCAL_INDEX,
     STREAM,
     TABLE_NAME,
@@ -144,6 +145,8 @@ UPDATE_TABLE = _table_request(
     VectorIndexUpdates=unsupported(list_of(structure()), "VectorIndexUpdates is not supported"),
 )
 
+_GONE_AT_ONCE = ("KeySchema", "AttributeDefinitions", "CreationDateTime", GLOBAL, LOCAL)
+"""What the reply to DeleteTable lacks on AWS (AWS-checked tests)."""
 _ONLY_ALONE = {
     "DeletionProtectionEnabled": "DeletionProtection",
     "TableClass": "TableClass",
@@ -201,7 +204,8 @@ def delete_table(backend: LocalBackend, request: Json) -> Json:
                 "Resource cannot be deleted as it is currently protected against deletion. "
                 "Disable deletion protection first."
             )
-        description = table_description(backend, table) | {"TableStatus": "DELETING"}
+        whole = table_description(backend, table) | {"TableStatus": "DELETING"}
+        description = {name: part for name, part in whole.items() if name not in _GONE_AT_ONCE}
         save_tags(backend.store, table.primary.space, {})
         remove_table(backend.store, close_stream(backend.store, table))
         return {"TableDescription": description}
@@ -279,6 +283,11 @@ def _check_update(request: Json) -> None:
     if {} in request.get("GlobalSecondaryIndexUpdates", ()):
         members = ", ".join(f"GlobalSecondaryIndexUpdate.{verb}" for verb in _INDEX_UPDATE.members)
         raise invalid(f"One of {members} must not be null")
+    if any(len(update) > 1 for update in request.get("GlobalSecondaryIndexUpdates", ())):
+        raise invalid(
+            "Only one global secondary index action is allowed per "
+            "GlobalSecondaryIndexUpdate object"
+        )
     actions = _actions(request, *_INDEX_UPDATE.members)
     if name := first_repeat(action["IndexName"] for action in actions):
         raise invalid(
@@ -357,12 +366,19 @@ def _check_new_index(table: Table, action: Json, definitions: list[Json], mode: 
             "Subscriber limit exceeded: Number of global secondary indexes exceeds per-table "
             f"limit of {MAX_GLOBAL_INDEXES}"
         )
+    existing, declared = key_types(table), declared_types(definitions)
+    for name in (element["AttributeName"] for element in action["KeySchema"]):
+        if existing.get(name, declared[name]) != declared[name]:
+            raise invalid(
+                f"Attributes cannot be redefined. {name} is a key attribute of type "
+                f"{existing[name]}, and is now declared as {declared[name]}."
+            )
     if table.index(action["IndexName"]):
         raise ValidationException("Attempting to create an index which already exists")
 
 
 def _add_index(store: Store, table: Table, action: Json, definitions: list[Json]) -> Table:
-    index = make_index(action, declared_types(definitions) | key_types(table))
+    index = make_index(action, declared_types(definitions))
     check_included(replace(table, indexes=(*table.indexes, index)))
     index = replace(index, complete=fill_index(store, table, index))
     return replace(table, indexes=(*table.indexes, index))

@@ -1,6 +1,6 @@
 """TransactGetItems and TransactWriteItems."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from partiql.engine.dynamodb import atomic, members
@@ -11,7 +11,9 @@ from partiql.engine.dynamodb.shapes import (
     RETURN_CAPACITY,
     RETURN_ON_FAILURE,
     Shape,
+    Violation,
     check_request,
+    constraint_error,
     list_of,
     required,
     structure,
@@ -49,11 +51,17 @@ def _actions(**operations: Shape) -> Shape:
     return required(list_of(structure(**operations), 1, MAX_TRANSACTION_ACTIONS, terse=True))
 
 
+def _report_token_alone(faults: list[Violation], request: Json) -> ValidationException:
+    """AWS reports a bad token by itself (recorded)."""
+    return constraint_error([f for f in faults if f.member == "ClientRequestToken"] or faults)
+
+
 TRANSACT_GET_ITEMS = structure(
     ReturnConsumedCapacity=RETURN_CAPACITY,
     TransactItems=_actions(Get=required(structure(**_KEYED, **members.PROJECTION))),
 )
 TRANSACT_WRITE_ITEMS = structure(
+    _report_token_alone,
     ReturnConsumedCapacity=RETURN_CAPACITY,
     ReturnItemCollectionMetrics=members.RETURN_METRICS,
     ClientRequestToken=text(1, 36, terse=True),
@@ -94,9 +102,9 @@ def transact_get_items(backend: LocalBackend, request: Json) -> Json:
     capacity = Capacity.if_wanted(request)
     with backend.snapshot() as view:
         tables = [view.describe(table_name_of(given)) for given in spelled]
-        keys = atomic.all_or_cancel(
-            [_against(t.encode_key, key) for t, (_, key) in zip(tables, asked, strict=True)]
-        )
+        outcomes = [_against(t.encode_key, key) for t, (_, key) in zip(tables, asked, strict=True)]
+        _cancel_at_mistyped_key(outcomes)
+        keys = atomic.all_or_cancel(outcomes)
         items = atomic.read_all(view, list(zip(tables, keys, strict=True)), capacity)
     shown = [
         item and clauses.project(item) for item, (clauses, _) in zip(items, asked, strict=True)
@@ -169,14 +177,23 @@ def _writes(backend: LocalBackend, actions: list[_Action], tables: list[Table]) 
     writes = [outcome for outcome in outcomes if isinstance(outcome, Write)]
     if len(writes) < len(outcomes):
         atomic.check_distinct(((w.table, w.key) for w in writes), atomic.SAME_ITEM_TWICE)
+        _cancel_at_mistyped_key(outcomes)
         atomic.all_or_cancel(
             [atomic.attempt(backend.evaluate, o) if isinstance(o, Write) else o for o in outcomes]
         )
     return writes
 
 
+def _cancel_at_mistyped_key(outcomes: Sequence[object]) -> None:
+    """The first mistyped key ends AWS's checks, so no other action gets a reason (AWS-checked
+    tests)."""
+    for outcome in outcomes:
+        if isinstance(outcome, DynamoDBError) and outcome.reason is Reason.KEY_TYPE:
+            atomic.all_or_cancel([other if other is outcome else None for other in outcomes])
+
+
 def _against(schema_check: Callable[..., T], argument: object) -> T | DynamoDBError:
-    """An empty key refuses the whole request. Any other misfit is a reason to cancel it."""
+    """An empty key refuses the whole request. Other misfits only cancel it (recorded on AWS)."""
     outcome = atomic.attempt(schema_check, argument)
     if isinstance(outcome, DynamoDBError) and outcome.reason is Reason.EMPTY_KEY:
         raise outcome

@@ -24,7 +24,13 @@ from partiql.engine.dynamodb.partiql.first_pass import (
 from partiql.engine.dynamodb.shapes import NAME_PATTERN
 from partiql.engine.expressions.evaluate import constant, is_predicate
 from partiql.engine.expressions.functions.dynamodb import CONDITION_FUNCTIONS, UPDATE_FUNCTIONS
-from partiql.engine.expressions.operands import Check, operand_checks, wrong_operand_count
+from partiql.engine.expressions.operands import (
+    TOO_MANY_OPERATORS,
+    Check,
+    operand_checks,
+    operator_count,
+    wrong_operand_count,
+)
 from partiql.engine.expressions.paths import check_disjoint, flat_name
 from partiql.engine.limits import MAX_OPERATORS
 from partiql.engine.statement_cache import Template
@@ -218,13 +224,9 @@ class _Checker(FirstPass):
         for node in walk(condition):
             for check in operand_checks(node):
                 self.on_every_run(check)
-            operators += _operator_count(node)
+            operators += operator_count(node)
             if operators > MAX_OPERATORS:
-                raise refuse(
-                    "The expression contains too many operators; "
-                    f"operator count: {MAX_OPERATORS + 1}",
-                    condition.span,
-                )
+                raise refuse(TOO_MANY_OPERATORS, condition.span)
 
     def _action(self, action: Action) -> Action:
         check_path(action.target)
@@ -296,12 +298,3 @@ def _check_columns(columns: tuple[Path, ...]) -> None:
             raise refuse(f"Duplicate identifiers in select clause: {name}", column.span)
         names.add(name)
     check_disjoint(columns, later_first=True)
-
-
-def _operator_count(node: Node) -> int:
-    match node:
-        case nodes.And(terms) | nodes.Or(terms):
-            return len(terms) - 1
-        case nodes.Not(_, times):
-            return times
-    return isinstance(node, nodes.Compare | nodes.Between | nodes.In | nodes.Is | nodes.Call)

@@ -131,7 +131,7 @@ def find_index(table: Table, name: str | None, span: Span) -> Index:
 
 
 def check_single_attribute_keys(index: Index | None) -> None:
-    if index and (len(index.partition) > 1 or len(index.sort) > 1):
+    if index and index.is_composite:
         raise ValidationException(
             "PartiQL statements cannot be executed on tables with multi-attribute HASH keys or "
             "multi-attribute RANGE keys."

@@ -138,7 +138,7 @@ def test_metrics_come_once_for_each_collection(app):
         (
             [action("Update", "absent", UpdateExpression="SET v = :v", **values(v="x" * 400_000))]
             * 11,
-            "Transaction request cannot be larger than 4 MB",
+            "Transaction payload size cannot exceed 4MB. Payload Size: 44",
         ),
         (
             [action("Delete", Key={}), action("Put", Item=KEY | typed(g=""))],
@@ -160,7 +160,7 @@ def test_every_action_gives_its_reason(app):
     deep = {"ExpressionAttributeValues": {":v": nested(32)}}
     actions = [
         action("Put", Item=first),
-        action("Delete", Key=typed(pk="a")),
+        action("Update", Key=KEY | typed(pk="z"), UpdateExpression="REMOVE pk"),
         action("ConditionCheck", ConditionExpression="n = s"),
         action("Update", Key=second, UpdateExpression="SET v = :v", **deep),
     ]
@@ -200,4 +200,6 @@ def test_a_read_transaction_is_limited_in_size(app):
     app.load("app", [key | typed(v="x" * 400_000) for key in keys(11)])
     gets = [action("Get", Key=key) for key in keys(11)]
     assert len(app.transact_get_items(TransactItems=gets[:10])["Responses"]) == 10
-    assert refusal(app.transact_get_items, TransactItems=gets).endswith("larger than 4 MB")
+    assert refusal(app.transact_get_items, TransactItems=gets).startswith(
+        "Transaction payload size"
+    )

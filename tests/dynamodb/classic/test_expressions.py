@@ -58,8 +58,13 @@ def test_the_grammar_has_no_conflicts(monkeypatch):
         ("a < :t AND a = :u", f"{TYPE} or function: <, operand type: BOOL"),
         ("a BETWEEN :l AND :l", f"{TYPE} or function: BETWEEN, operand type: L"),
         ("attribute_exists(:n)", f"{NEEDS_PATH}attribute_exists"),
-        ("attribute_type(:n, a)", f"{NEEDS_PATH}attribute_type"),
-        ("size(:s) = a", f"{NEEDS_PATH}size"),
+        (
+            "attribute_type(:n, a)",
+            "The second operand must be an expression attribute value; "
+            "operator or function: attribute_type",
+        ),
+        ("size(size(a)) = b", f"{TYPE} or function: size, operand type: N"),
+        ("a[2147483648] = b", "List index is not within the allowable range; index: [2147483648]"),
         (
             "contains(a)",
             "Incorrect number of operands for operator or function; operator or function: "
@@ -78,7 +83,7 @@ def test_the_grammar_has_no_conflicts(monkeypatch):
         ),
         (
             "a=b OR(a=b AND(" * 200 + "a=b" + "))" * 200,
-            "The expression is nested more than 150 levels deep;",
+            "The expression contains too many operators; operator count: 301",
         ),
     ],
     ids=lambda text: text[:30],
@@ -137,9 +142,10 @@ def test_refused_updates(app, text, message):
         ("size(l) in (:n, size(ss))", True),
         ("\tm . k\n=\r\n:n", True),
         ("m" + ".k" * 31 + " <> :n", True),
-        ("NOT " * 1001 + "n = :n", True),
-        ("NOT(" * 800 + "n = :n" + ")" * 800, False),
-        ("(" * 300 + "n=:n" + ") OR n>:n" * 300, True),
+        ("NOT " * 299 + "n = :n", True),
+        ("NOT(" * 298 + "n = :n" + ")" * 298, False),
+        ("NOT(n=:n OR " * 99 + "n=:n" + ")" * 99, True),
+        ("(" * 149 + "n=:n" + ") OR n>:n" * 149, True),
         ("n=:n OR(n>:n AND(" * 74 + "n>:n" + "))" * 74, True),
     ],
     ids=lambda text: str(text)[:30],

@@ -81,7 +81,7 @@ def test_refused_expectations(app, expected, message):
             {"QueryFilter": {"a": condition("BETWEEN", 10, 9)}},
             "lower bound is greater than the upper",
         ),
-        ({"ConditionalOperator": "OR"}, "when Filter or Expected has two or more elements"),
+        ({"ConditionalOperator": "OR"}, "cannot be used without Filter or Expected"),
         ({"AttributesToGet": ["a", "a"]}, f"{INV}Duplicate value in attribute name: a"),
         (
             {"KeyConditions": {"pk": condition("NE", "a")}},

@@ -21,6 +21,8 @@ OPERATOR = "Invalid operator used in KeyConditionExpression: "
 START = "The provided starting key "
 VALUES = values(s="a", n=1, e="", wide="x" * 2049)["ExpressionAttributeValues"]
 
+UNEQUAL_H = "HASH key attributes h must have equality conditions specified in the query"
+
 
 def query(db, text, **more):
     used = {key: value for key, value in VALUES.items() if key in text}
@@ -55,8 +57,8 @@ def pages(read, **request):
         ),
         ("pk = :s AND n = :n", {}, "Query condition missed key schema element: sk"),
         ("pk BETWEEN :s AND :s", {}, "Query key condition not supported"),
-        ("g = :s AND h > :n", {"IndexName": "multi"}, "Query key condition not supported"),
-        ("g = :s", {"IndexName": "multi"}, "Query condition missed key schema element: h"),
+        ("g = :s AND h > :n", {"IndexName": "multi"}, UNEQUAL_H),
+        ("g = :s", {"IndexName": "multi"}, UNEQUAL_H),
         (
             "pk = :wide",
             {},
