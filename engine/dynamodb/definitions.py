@@ -69,6 +69,7 @@ _PROJECTION = structure(
         ATTRIBUTE_NAME, 1, 20, echo=lambda names: f"[{', '.join(map(str, names))}]"
     ),
 )
+TABLE_CLASSES = ("STANDARD", "STANDARD_INFREQUENT_ACCESS")
 BILLING_MODE = enum("PROVISIONED", "PAY_PER_REQUEST")
 THROUGHPUTS = {
     "ProvisionedThroughput": structure(

@@ -8,21 +8,26 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from partiql.engine.dynamodb.definitions import GLOBAL, LOCAL, key_types
+from partiql.engine.dynamodb.replicas import regional_settings, replication_description
 from partiql.engine.dynamodb.settings import (
+    CLASS_CHANGED,
     ON_DEMAND,
     PROVISIONED,
     READ,
     SWITCHED,
+    TTL_ATTRIBUTE,
     WARM,
     WRITE,
     billing_mode,
     decreases_today,
     index_settings,
     requested_throughput,
+    warm_throughput,
 )
 from partiql.engine.errors import ResourceNotFoundException
 from partiql.engine.tables.arns import ACCOUNT, current_region, stream_arn, table_arn
 from partiql.engine.tables.catalog import NOT_FOUND
+from partiql.engine.tables.feed import Feed
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.reads import Page, all_pages
 from partiql.engine.tables.schema import Index, Table
@@ -54,9 +59,10 @@ def table_description(backend: LocalBackend, table: Table) -> Json:
         "AttributeDefinitions": attribute_definitions(table),
         "ItemCount": size.items,
         "TableSizeBytes": size.bytes,
-        "DeletionProtectionEnabled": settings.get("DeletionProtectionEnabled", False),
+        "DeletionProtectionEnabled": "DeletionProtectionEnabled" in regional_settings(table),
         **_throughput(settings),
         **encryption_description(table),
+        **replication_description(backend, table),
     }
     if SWITCHED in settings:
         description["BillingModeSummary"] = {
@@ -65,6 +71,14 @@ def table_description(backend: LocalBackend, table: Table) -> Json:
         }
     if "TableClass" in settings:
         description["TableClassSummary"] = {"TableClass": settings["TableClass"]}
+        if CLASS_CHANGED in settings:
+            description["TableClassSummary"]["LastUpdateDateTime"] = moment(settings[CLASS_CHANGED])
+    if restore := settings.get("RestoreSummary"):
+        settled = {
+            "RestoreDateTime": moment(restore["RestoreDateTime"]),
+            "RestoreInProgress": False,
+        }
+        description["RestoreSummary"] = restore | settled
     if table.stream:
         description["StreamSpecification"] = stream_specification(table.stream.view_type)
     if label := settings.get("LatestStreamLabel"):
@@ -93,6 +107,12 @@ def index_definitions(table: Table) -> Json:
 
 def stream_specification(view_type: str) -> Json:
     return {"StreamEnabled": True, "StreamViewType": view_type}
+
+
+def time_to_live_description(table: Table) -> Json:
+    if attribute := table.settings.get(TTL_ATTRIBUTE):
+        return {"TimeToLiveStatus": "ENABLED", "AttributeName": attribute}
+    return {"TimeToLiveStatus": "DISABLED"}
 
 
 def encryption_description(table: Table) -> Json:
@@ -138,11 +158,9 @@ def _index_description(backend: LocalBackend, table: Table, index: Index) -> Jso
 def _throughput(settings: Json) -> Json:
     units = settings.get(PROVISIONED, {READ: 0, WRITE: 0})
     times = {name: moment(at) for name, at in units.items() if name.endswith("DateTime")}
-    # A new on-demand table on AWS is warm for 12,000 reads and 4,000 writes a second.
-    warm = {"ReadUnitsPerSecond": units[READ] or 12000, "WriteUnitsPerSecond": units[WRITE] or 4000}
     description = {
         PROVISIONED: units | times | {"NumberOfDecreasesToday": decreases_today(units)},
-        WARM: warm | settings.get(WARM, {}) | {"Status": "ACTIVE"},
+        WARM: warm_throughput(settings) | {"Status": "ACTIVE"},
     }
     if ON_DEMAND in settings:
         description[ON_DEMAND] = dict(settings[ON_DEMAND])
@@ -164,13 +182,14 @@ class Size(NamedTuple):
         return Size(self.items + len(page.keys), self.bytes + page.size)
 
 
-_counted: WeakKeyDictionary[LocalBackend, dict[str, tuple[float, Size]]] = WeakKeyDictionary()
+_counted: WeakKeyDictionary[Feed, dict[str, tuple[float, Size]]] = WeakKeyDictionary()
+"""By database. Its feed stands for it, since each of its snapshots is another backend object."""
 
 
 def measure(backend: LocalBackend, space: str) -> Size:
     """Count a table or an index. A large one may get a cached count. Needs a snapshot."""
-    now = time.monotonic()
-    known = {name: entry for name, entry in _counted.get(backend, {}).items() if entry[0] > now}
+    now, cached = time.monotonic(), _counted.get(backend.feed, {})
+    known = {name: entry for name, entry in cached.items() if entry[0] > now}
     size, scale = Size(0, 0), 0.0
     for page in all_pages(backend.store, space):
         size = size.plus(page)
@@ -180,5 +199,5 @@ def measure(backend: LocalBackend, space: str) -> Size:
     known.pop(space, None)
     if scale > 1:
         known[space] = now + min(scale * _SECONDS_KEPT, _MOST_SECONDS_KEPT), size
-    _counted[backend] = known
+    _counted[backend.feed] = known
     return size

@@ -4,22 +4,45 @@
 those of each global index. A table is on demand when it has no `ProvisionedThroughput`.
 """
 
+import os
 import time
 
 from msgspec.structs import replace
 
-from partiql.engine.errors import ValidationException, invalid
+from partiql.engine.dynamodb.definitions import (
+    GLOBAL,
+    TABLE_CLASSES,
+    check_included,
+    check_schema,
+    table_from_description,
+)
+from partiql.engine.errors import (
+    DynamoDBError,
+    LimitExceededException,
+    ValidationException,
+    invalid,
+)
+from partiql.engine.storage.store import Store
+from partiql.engine.tables.catalog import CATALOG
+from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.values.model import Json
 
 PROVISIONED, ON_DEMAND, WARM = "ProvisionedThroughput", "OnDemandThroughput", "WarmThroughput"
 UNITS = READ, WRITE = "ReadCapacityUnits", "WriteCapacityUnits"
 SWITCHED = "LastUpdateToPayPerRequestDateTime"
+CLASS_CHANGED = "TableClassLastUpdateDateTime"
+TTL_ATTRIBUTE = "TimeToLiveAttribute"
 NO_CEILING = -1
 _CEILINGS = ("MaxReadRequestUnits", "MaxWriteRequestUnits")
+_ON_DEMAND_WARMTH = {"ReadUnitsPerSecond": 12_000, "WriteUnitsPerSecond": 4_000}
 _DAY = 86_400
+_FREE_DECREASES = 4
 
-_TABLE_CLASSES = ("STANDARD", "STANDARD_INFREQUENT_ACCESS")
+
+def is_waiting(backend: LocalBackend, since: float | None) -> bool:
+    """Whether one of AWS's waiting periods still runs. There are none outside a simulation."""
+    return bool(backend.delays) and since is not None and time.time() < since + backend.delays
 
 
 def billing_mode(settings: Json) -> str:
@@ -73,16 +96,48 @@ def check_units_change(settings: Json, request: Json) -> None:
     )
 
 
-def with_throughput(settings: Json, request: Json, mode: str) -> Json:
+def _with_throughput(settings: Json, request: Json, mode: str, is_new: bool) -> Json:
     """The settings of a table or an index after a request, under this billing mode."""
-    changed: Json = {WARM: settings.get(WARM, {}) | request.get(WARM, {})}
     if mode == "PROVISIONED":
-        changed[PROVISIONED] = _provisioned(settings.get(PROVISIONED), request.get(PROVISIONED))
+        changed = {PROVISIONED: _provisioned(settings.get(PROVISIONED), request.get(PROVISIONED))}
     else:
         merged = settings.get(ON_DEMAND, {}) | request.get(ON_DEMAND, {})
-        changed[ON_DEMAND] = {name: n for name, n in merged.items() if n != NO_CEILING}
+        changed = {ON_DEMAND: {name: n for name, n in merged.items() if n != NO_CEILING}}
     kept = {name: value for name, value in settings.items() if name not in (PROVISIONED, ON_DEMAND)}
-    return kept | {name: value for name, value in changed.items() if value}
+    result = kept | {name: value for name, value in changed.items() if value}
+
+    # Warm throughput never falls, so it remembers the highest units so far (recorded on AWS).
+    warm = warm_throughput(result if is_new else settings)
+    for name, wanted in request.get(WARM, {}).items():
+        if wanted < warm[name]:
+            owner = f"index {request['IndexName']}" if "IndexName" in request else "table"
+            floor = f"its initial {warm[name]}" if is_new else f"current {WARM}"
+            raise invalid(
+                f"Requested {name} for {WARM} for {owner} is lower than {floor}, decreasing "
+                f"{WARM} is not supported"
+            )
+    return result | {WARM: warm | request.get(WARM, {})}
+
+
+def warm_throughput(settings: Json) -> dict[str, int]:
+    """What a table or a global index is warm for. It is never less than its billing gives."""
+    start = _ON_DEMAND_WARMTH
+    if units := settings.get(PROVISIONED):
+        start = dict(zip(_ON_DEMAND_WARMTH, (units[unit] for unit in UNITS), strict=True))
+    return {name: max(least, settings.get(WARM, {}).get(name, 0)) for name, least in start.items()}
+
+
+def check_decrease(backend: LocalBackend, settings: Json, request: Json) -> None:
+    """AWS allows four decreases in a UTC day, and after them one an hour (recorded)."""
+    old, new = settings.get(PROVISIONED), request.get(PROVISIONED)
+    is_decrease = old and new and any(new[unit] < old[unit] for unit in UNITS)
+    is_rationed = old and is_decrease and decreases_today(old) >= _FREE_DECREASES
+    if old and is_rationed and is_waiting(backend, old["LastDecreaseDateTime"]):
+        raise LimitExceededException(
+            "Subscriber limit exceeded: Provisioned throughput decreases are limited within a "
+            f"given UTC day. After the first {_FREE_DECREASES} decreases, each subsequent decrease "
+            "in the same UTC day can be performed at most once every 3600 seconds."
+        )
 
 
 def requested_throughput(settings: Json) -> Json:
@@ -117,41 +172,103 @@ def with_settings(table: Table, **changes: object) -> Table:
 
 
 def check_class_and_encryption(request: Json) -> None:
-    if request.get("TableClass", "STANDARD") not in _TABLE_CLASSES:
+    if request.get("TableClass", "STANDARD") not in TABLE_CLASSES:
         raise ValidationException(
             "Invalid table-class parameter provided. Please try again with a valid table-class "
-            f"value: [{', '.join(_TABLE_CLASSES)}]."
+            f"value: [{', '.join(TABLE_CLASSES)}]."
         )
     if request.get("SSESpecification", {}).get("SSEType") == "AES256":
         raise invalid("SSEType AES256 is not supported")
 
 
-def configured(table: Table, request: Json, mode: str, index_requests: list[Json]) -> Table:
-    """The table with the settings of a checked request. Its indexes must be the final ones."""
+def configured(
+    table: Table, request: Json, mode: str, index_requests: list[Json], before: Table | None
+) -> Table:
+    """The table with the billing, class and encryption of a checked request.
+
+    Its indexes must be the final ones. `before` is the table as it was, unless it is new.
+    """
     requests = {index["IndexName"]: index for index in index_requests}
     indexes = {
-        index.name: own
-        for index in table.indexes
-        if (
-            own := with_throughput(index_settings(table, index), requests.get(index.name, {}), mode)
+        index.name: _with_throughput(
+            index_settings(table, index),
+            requests.get(index.name, {}),
+            mode,
+            is_new=before is None or index not in before.indexes,
         )
+        for index in table.indexes
+        if index.is_global
     }
     changes: Json = {"Indexes": indexes or None}
-    was_on_demand = SWITCHED in table.settings and billing_mode(table.settings) == mode
-    if mode == "PAY_PER_REQUEST" and not was_on_demand:
-        changes[SWITCHED] = time.time()
+    if mode == "PAY_PER_REQUEST" and (before is None or billing_mode(before.settings) != mode):
+        changes[SWITCHED] = time.time() if before else table.settings["CreationDateTime"]
     if "TableClass" in request:
-        changes["TableClass"] = request["TableClass"]
-    if "DeletionProtectionEnabled" in request:
-        changes["DeletionProtectionEnabled"] = request["DeletionProtectionEnabled"] or None
+        changes |= {"TableClass": request["TableClass"], CLASS_CHANGED: before and time.time()}
     if (encryption := request.get("SSESpecification")) is not None:
         # Without a key of the caller's, AWS uses one that it manages.
         key = encryption.get("KMSMasterKeyId") or table.settings["TableId"]
         changes["KMSMasterKeyId"] = key if encryption.get("Enabled") else None
-    table = replace(table, settings=with_throughput(table.settings, request, mode))
-    return with_settings(table, **changes)
+    settings = _with_throughput(table.settings, request, mode, is_new=before is None)
+    return with_settings(replace(table, settings=settings), **changes)
 
 
 def index_settings(table: Table, index: Index) -> Json:
+    """The settings of a secondary index or, for the primary one, of the table."""
+    if index.name is None:
+        return table.settings
     settings: Json = table.settings.get("Indexes", {}).get(index.name, {})
     return settings
+
+
+def with_index_settings(table: Table, index: Index, **changes: object) -> Table:
+    if index.name is None:
+        return with_settings(table, **changes)
+    own = {index.name: index_settings(table, index) | changes}
+    return with_settings(table, Indexes=table.settings.get("Indexes", {}) | own)
+
+
+def new_table(request: Json) -> Table:
+    """Check a CreateTable request as a whole and make its table, without a stream or tags."""
+    mode = request.get("BillingMode", "PROVISIONED")
+    indexes = request.get(GLOBAL, [])
+    check_no_units(request, mode)
+    if mode == "PROVISIONED" and PROVISIONED not in request:
+        raise invalid(f"{READ} and {WRITE} must both be specified when BillingMode is {mode}")
+    check_schema(request)
+    table = table_from_description(request)
+    check_included(table)
+    for index in indexes:
+        check_index_units(index, mode)
+    _check_stream(request.get("StreamSpecification", {}))
+    for owner in (request, *indexes):
+        check_ceilings(owner, mode, is_new=True)
+    check_class_and_encryption(request)
+    table = with_settings(
+        table,
+        TableId=_random_uuid(),
+        CreationDateTime=time.time(),
+        DeletionProtectionEnabled=request.get("DeletionProtectionEnabled") or None,
+    )
+    return configured(table, request, mode, indexes, None)
+
+
+def check_name_free(store: Store, name: str, refusal: type[DynamoDBError]) -> None:
+    if store.get(CATALOG, name.encode()) is not None:
+        raise refusal(f"Table already exists: {name}")
+
+
+def _check_stream(stream: Json) -> None:
+    enabled = stream.get("StreamEnabled", False)
+    if enabled != ("StreamViewType" in stream):
+        raise invalid(
+            "Table is being created with a stream enabled, UpdateViewType is required"
+            if enabled
+            else "Table is being created with a stream disabled, UpdateViewType should not be "
+            "specified"
+        )
+
+
+def _random_uuid() -> str:
+    """Importing `uuid` would cost more than creating a table does."""
+    digits = os.urandom(16).hex()
+    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"

@@ -12,11 +12,14 @@ current_region: ContextVar[str] = ContextVar("current_region", default="us-east-
 current_address: ContextVar[str] = ContextVar("current_address", default="localhost")
 """The host and port by which the caller reached the database."""
 
-_ARN = r"arn:aws[a-z-]*:dynamodb:([^:]*):([^:]*):table/([^/]+)(?:/(index|stream|backup)/([^/]+))?"
+_ARN = (
+    r"arn:aws[a-z-]*:dynamodb:([^:]*):([^:]*):table/([^/]+)"
+    r"(?:/(index|stream|backup|export|import)/([^/]+))?"
+)
 
 
 class Arn(NamedTuple):
-    """A table or, with a `kind`, the index, stream or backup of it that is called `name`."""
+    """A table or, with a `kind`, its index, stream, backup, export or import `name`."""
 
     text: str
     region: str
@@ -43,8 +46,8 @@ def parse_arn(text: str) -> Arn | None:
     return Arn(text, *match.groups("")) if match else None
 
 
-def table_arn(table: str) -> str:
-    return f"arn:aws:dynamodb:{current_region.get()}:{ACCOUNT}:table/{table}"
+def table_arn(table: str, region: str | None = None) -> str:
+    return f"arn:aws:dynamodb:{region or current_region.get()}:{ACCOUNT}:table/{table}"
 
 
 def stream_arn(table: str, label: str) -> str:

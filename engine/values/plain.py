@@ -88,7 +88,7 @@ def check_plain_item(attributes: dict[str, Any], depth: int = 0) -> tuple[Item, 
     """What `check_item` would make of `from_python`'s values, in one walk."""
     names = "".join(attributes)
     size = len(names) if names.isascii() else text_size(names)
-    if "" in attributes or (size > MAX_NAME_BYTES and not depth):
+    if "" in attributes or size > MAX_NAME_BYTES:
         check_item(dict.fromkeys(attributes, NULL))  # It knows which names are refused, and how.
     item: Item = {}
     for name, value in attributes.items():

@@ -1,5 +1,6 @@
 """Short ways to write table requests, and botocore's verdict on a response."""
 
+import json
 from functools import cache
 
 import botocore.session
@@ -10,6 +11,7 @@ from partiql import DynamoDBError
 
 INV = "One or more parameter values were invalid: "
 ARN = "arn:aws:dynamodb:us-east-1:123456789012:table/"
+KINESIS = "arn:aws:kinesis:us-east-1:123456789012:stream/feed"
 HOUR = 3600
 ALL = {"ProjectionType": "ALL"}
 # AWS itself answers 0 for these, though its model asks for at least 1.
@@ -50,6 +52,11 @@ def table(keys="pk", names=None, **more):
         "BillingMode": "PROVISIONED" if "ProvisionedThroughput" in more else "PAY_PER_REQUEST",
         **more,
     }
+
+
+def policy(**changes):
+    statement = {"Effect": "Allow", "Principal": {"AWS": "123456789012"}, "Action": "dynamodb:*"}
+    return json.dumps({"Statement": statement | {"Resource": "*"} | changes})
 
 
 def item(pk, **more):

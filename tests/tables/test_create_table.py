@@ -98,7 +98,7 @@ REFUSED = [
     (table(SSESpecification={"Enabled": True, "SSEType": "AES256"}), f"{INV}SSEType AES256 is not supported"),
     (table(Tags=[{"Key": "aws:k", "Value": ""}]), "Tag Key cannot be prefixed with aws:, Key: aws:k"),
     (table(VectorIndexes=[{"IndexName": "near"}]), "UnknownOperationException: VectorIndexes is not supported"),
-    (table(ResourcePolicy="{}"), "UnknownOperationException: ResourcePolicy is not supported"),
+    (table(GlobalTableSourceArn=f"{ARN}barn"), "UnknownOperationException: GlobalTableSourceArn is not supported: it replicates across accounts, and a database is one account"),
 ]
 # fmt: on
 

@@ -7,11 +7,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import partiql
-from partiql.engine.dynamodb.operations.registry import OPERATIONS, request_shape
-from tests.tables.builders import ARN, defined, index, models, put, stream, table, units
+from partiql.engine.dynamodb.operations.registry import OPERATIONS, method_name, request_shape
+from tests.tables.builders import (
+    ARN,
+    KINESIS,
+    defined,
+    index,
+    models,
+    policy,
+    put,
+    stream,
+    table,
+    units,
+)
 
-MODULES = {"tables", "update_table", "tags", "time_to_live", "streams", "backups", "account"}
-NAMES = [name for name, module in OPERATIONS.items() if module in MODULES]
+CONTROL_PLANE = [name for name in OPERATIONS if request_shape(name).stored]
+NAMES = [name for name in CONTROL_PLANE if OPERATIONS[name] not in ("s3", "global_tables")]
+"""The operations for which some request succeeds and can change something."""
 
 ODD_VALUES = st.sampled_from(
     [
@@ -24,7 +36,12 @@ ODD_VALUES = st.sampled_from(
 )
 
 
-@pytest.mark.parametrize("name", NAMES)
+def test_every_operation_of_the_service_model_has_a_method():
+    assert models().keys() - {"SearchVectors"} <= OPERATIONS.keys()
+    assert all(hasattr(partiql.Database, method_name(name)) for name in OPERATIONS)
+
+
+@pytest.mark.parametrize("name", CONTROL_PLANE)
 def test_shape_has_the_members_of_the_service_model(name):
     def compare(ours, theirs):
         if ours.members:
@@ -63,7 +80,21 @@ def valid_requests(db):
         {"Create": index("new", "x", **five)},
         {"Update": {"IndexName": "wide", "ProvisionedThroughput": units(1, 9)}},
     ]
+    db.put_resource_policy(**resource, Policy=policy())
+    db.create_table(**table(TableName="loft"))
+    destination = shed | {"StreamArn": KINESIS}
+    db.enable_kinesis_streaming_destination(**destination)
+    finer = {"ApproximateCreationDateTimePrecision": "MICROSECOND"}
     return {
+        **dict.fromkeys(["GetResourcePolicy", "DeleteResourcePolicy"], resource),
+        "PutResourcePolicy": resource | {"Policy": policy(Effect="Deny")},
+        **dict.fromkeys(["DescribeContributorInsights", "ListContributorInsights"], shed),
+        "UpdateContributorInsights": shed | {"ContributorInsightsAction": "ENABLE"},
+        "DescribeKinesisStreamingDestination": shed,
+        "EnableKinesisStreamingDestination": destination | {"TableName": "loft"},
+        "DisableKinesisStreamingDestination": destination,
+        "UpdateKinesisStreamingDestination": destination
+        | {"UpdateKinesisStreamingConfiguration": finer},
         **dict.fromkeys(["DescribeTable", "DeleteTable", "DescribeTimeToLive"], shed),
         **dict.fromkeys(["DescribeContinuousBackups", "ListStreams", "ListBackups"], shed),
         **dict.fromkeys(["ListTables", "DescribeLimits", "DescribeEndpoints"], dict.fromkeys(())),

@@ -164,7 +164,7 @@ def test_refusals(db, clock):
         ("Invalid SequenceNumber", iterator, at | {"SequenceNumber": "9" * 21}),
         ("Invalid ShardIterator", db.get_records, {"ShardIterator": "junk"}),
         (f"{INV}Limit cannot be greater than", db.list_streams, {"Limit": 101}),
-        ("1 validation error", db.describe_stream, {"StreamArn": arn, "ShardFilter": {}}),
+        ("2 validation errors", db.describe_stream, {"StreamArn": arn, "ShardFilter": {}}),
         (
             f"{INV}Limit cannot be greater than",
             db.get_records,

@@ -76,7 +76,6 @@ REFUSED_ON_DEMAND = [
     ({"StreamSpecification": {"StreamEnabled": True}}, f"{INV}If stream is being enabled then UpdateViewType is required"),
     ({"StreamSpecification": stream("KEYS_ONLY") | {"StreamEnabled": False}}, f"{INV}If stream is being disabled, then UpdateViewType must not be specified"),
     (indexes(delete("wide"), StreamSpecification=stream(None)), "Table has no stream to disable: TableName: shed"),
-    ({"ReplicaUpdates": [{"Create": {"RegionName": "eu-west-1"}}]}, "UnknownOperationException: ReplicaUpdates is not supported"),
 ]
 REFUSED_PROVISIONED = [
     (FIVE, "The provisioned throughput for the table will not change. The requested value equals the current value. Current ReadCapacityUnits provisioned for the table: 5. Requested ReadCapacityUnits: 5. Current WriteCapacityUnits provisioned for the table: 5. Requested WriteCapacityUnits: 5. Refer to the Amazon DynamoDB Developer Guide for current limits and how to request higher limits."),
@@ -138,7 +137,7 @@ def test_encryption_and_class_change(db):
     make(db)
     assert update(db, SSESpecification={"Enabled": True})["SSEDescription"]["SSEType"] == "KMS"
     assert "SSEDescription" not in update(db, SSESpecification={"Enabled": False})
-    assert update(db, TableClass="STANDARD")["TableClassSummary"] == {"TableClass": "STANDARD"}
+    assert update(db, TableClass="STANDARD")["TableClassSummary"]["TableClass"] == "STANDARD"
 
 
 @pytest.mark.parametrize(("other", "complete"), [("text", True), (7, False)])

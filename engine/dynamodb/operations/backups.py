@@ -4,6 +4,7 @@ No history is kept, so the only point in time that can be restored is the presen
 """
 
 import time
+from functools import partial
 from itertools import islice
 
 from msgspec import Struct, msgpack
@@ -27,15 +28,17 @@ from partiql.engine.dynamodb.descriptions import (
     moment,
     stream_specification,
     table_description,
+    time_to_live_description,
 )
-from partiql.engine.dynamodb.operations.tables import check_name_free, new_table
-from partiql.engine.dynamodb.operations.time_to_live import time_to_live_description
+from partiql.engine.dynamodb.replicas import regional_settings, with_regional_settings
 from partiql.engine.dynamodb.settings import (
     ON_DEMAND,
     PROVISIONED,
     READ,
     WRITE,
     billing_mode,
+    check_name_free,
+    new_table,
     requested_throughput,
     with_settings,
 )
@@ -134,6 +137,16 @@ class Backup(Struct, frozen=True):
     space: str
     items: int
     size: int
+    expires: float | None = None
+    """Set for a system backup, which AWS makes of a deleted table that had recovery on."""
+
+    @property
+    def kind(self) -> str:
+        return "USER" if self.expires is None else "SYSTEM"
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires is not None and self.expires < time.time()
 
     @property
     def arn(self) -> str:
@@ -147,16 +160,39 @@ def create_backup(backend: LocalBackend, request: Json) -> Json:
     request = check_request(CREATE_BACKUP, request)
 
     def create() -> Backup:
-        table, space = _find_table(backend, request["TableName"]), new_space()
-        # Whole milliseconds, so that a time from a response is an exact bound for ListBackups.
-        milliseconds = time.time_ns() // 10**6
-        size = _copy_items(backend.store, table.primary.space, space)
-        backup_id = f"{milliseconds:014}-{space[:8]}"
-        backup = Backup(backup_id, request["BackupName"], milliseconds / 1000, table, space, *size)
-        backend.store.put(_BACKUPS, backup.id.encode(), msgpack.encode(backup))
-        return backup
+        return _back_up(
+            backend.store, _find_table(backend, request["TableName"]), request["BackupName"]
+        )
 
     return {"BackupDetails": _details(backend.atomically(create), "CREATING")}
+
+
+def back_up_deleted_table(store: Store, table: Table) -> None:
+    """If the table has point-in-time recovery, keep a system backup for 35 days (recorded)."""
+    if _PERIOD in table.settings:
+        expires = int(time.time()) + _LONGEST_PERIOD * 86_400
+        _back_up(store, table, f"{table.name}$DeletedTableBackup", expires)
+
+
+def drop_expired_backups(backend: LocalBackend) -> None:
+    for _, stored in entries(backend.store, _BACKUPS):
+        if (backup := _decode_backup(stored)).has_expired:
+            backend.atomically(partial(_drop, backend.store, backup))
+
+
+def _back_up(store: Store, table: Table, name: str, expires: float | None = None) -> Backup:
+    # Whole milliseconds, so that a time from a response is an exact bound for ListBackups.
+    space, milliseconds = new_space(), time.time_ns() // 10**6
+    size = _copy_items(store, table.primary.space, space)
+    backup_id = f"{milliseconds:014}-{space[:8]}"
+    backup = Backup(backup_id, name, milliseconds / 1000, table, space, *size, expires)
+    store.put(_BACKUPS, backup.id.encode(), msgpack.encode(backup))
+    return backup
+
+
+def _drop(store: Store, backup: Backup) -> None:
+    store.delete(_BACKUPS, backup.id.encode())
+    store.drop(backup.space)
 
 
 def describe_backup(backend: LocalBackend, request: Json) -> Json:
@@ -170,8 +206,7 @@ def delete_backup(backend: LocalBackend, request: Json) -> Json:
 
     def delete() -> Json:
         backup = _find_backup(backend.store, arn)
-        backend.store.delete(_BACKUPS, backup.id.encode())
-        backend.store.drop(backup.space)
+        _drop(backend.store, backup)
         return {"BackupDescription": _description(backup, "DELETED")}
 
     return backend.atomically(delete)
@@ -196,7 +231,7 @@ def restore_table_from_backup(backend: LocalBackend, request: Json) -> Json:
 
     def restore() -> Json:
         backup = _find_backup(backend.store, request["BackupArn"])
-        summary = {"SourceBackupArn": backup.arn, "RestoreDateTime": moment(backup.created)}
+        summary = {"SourceBackupArn": backup.arn, "RestoreDateTime": backup.created}
         return _restore_table(backend, backup.table, backup.space, request, summary)
 
     return backend.atomically(restore)
@@ -210,7 +245,7 @@ def restore_table_to_point_in_time(backend: LocalBackend, request: Json) -> Json
 
     def restore() -> Json:
         table = _find_table(backend, name)
-        if _PERIOD not in table.settings:
+        if _PERIOD not in regional_settings(table):
             raise PointInTimeRecoveryUnavailableException(
                 f"Point in time recovery is not enabled for table '{name}'"
             )
@@ -219,7 +254,7 @@ def restore_table_to_point_in_time(backend: LocalBackend, request: Json) -> Json
                 "This database keeps no history: specify UseLatestRestorableTime, without "
                 "RestoreDateTime, or restore a backup"
             )
-        summary = {"RestoreDateTime": moment(time.time())}
+        summary = {"RestoreDateTime": time.time()}
         return _restore_table(backend, table, table.primary.space, request, summary)
 
     return backend.atomically(restore)
@@ -234,11 +269,13 @@ def describe_continuous_backups(backend: LocalBackend, request: Json) -> Json:
 def update_continuous_backups(backend: LocalBackend, request: Json) -> Json:
     request = check_request(UPDATE_CONTINUOUS_BACKUPS, request)
     wanted = request["PointInTimeRecoverySpecification"]
+    if _PERIOD in wanted and not wanted["PointInTimeRecoveryEnabled"]:
+        raise invalid(f"{_PERIOD} cannot be specified when disabling point-in-time recovery")
     days = wanted.get(_PERIOD, _LONGEST_PERIOD) if wanted["PointInTimeRecoveryEnabled"] else None
 
     def update() -> Json:
         table = _find_table(backend, request["TableName"])
-        table = with_settings(table, RecoveryPeriodInDays=days)
+        table = with_regional_settings(table, RecoveryPeriodInDays=days)
         save_table(backend.store, table)
         return _continuous_backups(table)
 
@@ -255,7 +292,7 @@ def _find_table(backend: LocalBackend, name: str) -> Table:
 
 def _find_backup(store: Store, arn: str) -> Backup:
     stored = store.get(_BACKUPS, _parse_backup_arn(arn).name.encode())
-    if stored and (backup := _decode_backup(stored)).arn == arn:
+    if stored and (backup := _decode_backup(stored)).arn == arn and not backup.has_expired:
         return backup
     raise BackupNotFoundException(f"Backup not found: {arn}")
 
@@ -269,7 +306,8 @@ def _parse_backup_arn(written: str) -> Arn:
 def _is_wanted(backup: Backup, request: Json) -> bool:
     return (
         request.get("TableName") in (None, backup.table.name)
-        and request.get("BackupType") in (None, "USER", "ALL")
+        and request.get("BackupType", "USER") in (backup.kind, "ALL")
+        and not backup.has_expired
         and backup.created >= request.get("TimeRangeLowerBound", 0)
         and backup.created < request.get("TimeRangeUpperBound", float("inf"))
     )
@@ -289,8 +327,9 @@ def _details(backup: Backup, status: str) -> Json:
         "BackupName": backup.name,
         "BackupSizeBytes": backup.size,
         "BackupStatus": status,
-        "BackupType": "USER",
+        "BackupType": backup.kind,
         "BackupCreationDateTime": moment(backup.created),
+        **({"BackupExpiryDateTime": moment(backup.expires)} if backup.expires else {}),
     }
 
 
@@ -319,7 +358,7 @@ def _description(backup: Backup, status: str) -> Json:
 
 def _continuous_backups(table: Table) -> Json:
     recovery: Json = {"PointInTimeRecoveryStatus": "DISABLED"}
-    if days := table.settings.get(_PERIOD):
+    if days := regional_settings(table).get(_PERIOD):
         now = moment(time.time())
         recovery = {
             "PointInTimeRecoveryStatus": "ENABLED",
@@ -351,10 +390,14 @@ def _restore_table(
     _copy_items(store, space, table.primary.space)
     filled = (replace(index, complete=fill_index(store, table, index)) for index in table.indexes)
     table = replace(table, indexes=tuple(filled))
+    table = with_settings(
+        table, RestoreSummary=summary | {"SourceTableArn": table_arn(origin.name)}
+    )
     save_table(store, table)
-    summary |= {"SourceTableArn": table_arn(origin.name), "RestoreInProgress": True}
-    progress = {"TableStatus": "CREATING", "RestoreSummary": summary}
-    return {"TableDescription": table_description(backend, table) | progress}
+    description = table_description(backend, table)
+    description["TableStatus"] = "CREATING"
+    description["RestoreSummary"]["RestoreInProgress"] = True
+    return {"TableDescription": description}
 
 
 def _definition(origin: Table, request: Json) -> Json:

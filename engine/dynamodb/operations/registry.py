@@ -27,6 +27,15 @@ _MODULES = {
     "streams": "ListStreams DescribeStream GetShardIterator GetRecords",
     "backups": "CreateBackup DescribeBackup DeleteBackup ListBackups RestoreTableFromBackup "
     "DescribeContinuousBackups UpdateContinuousBackups RestoreTableToPointInTime",
+    "policies": "PutResourcePolicy GetResourcePolicy DeleteResourcePolicy",
+    "insights": "UpdateContributorInsights DescribeContributorInsights ListContributorInsights",
+    "kinesis": "EnableKinesisStreamingDestination UpdateKinesisStreamingDestination "
+    "DisableKinesisStreamingDestination DescribeKinesisStreamingDestination",
+    "global_tables": "CreateGlobalTable DescribeGlobalTable UpdateGlobalTable ListGlobalTables "
+    "DescribeGlobalTableSettings UpdateGlobalTableSettings DescribeTableReplicaAutoScaling "
+    "UpdateTableReplicaAutoScaling",
+    "s3": "ExportTableToPointInTime DescribeExport ListExports ImportTable DescribeImport "
+    "ListImports StartBulkPutItems DescribeBulkOperation CancelBulkOperation ListBulkOperations",
     "account": "DescribeLimits DescribeEndpoints",
 }
 OPERATIONS = {name: module for module, names in _MODULES.items() for name in names.split()}

@@ -12,6 +12,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from partiql.engine.dynamodb.descriptions import key_schema, moment
+from partiql.engine.dynamodb.operations.policies import remove_policy
 from partiql.engine.dynamodb.operations.tags import save_tags
 from partiql.engine.dynamodb.settings import with_settings
 from partiql.engine.dynamodb.shapes import (
@@ -286,6 +287,7 @@ def _drop(store: Store, entry: StreamEntry) -> None:
     store.delete(STREAMS, entry.key)
     store.drop(entry.stream.space)
     save_tags(store, entry.stream.space, {})
+    remove_policy(store, entry.stream.space)
 
 
 def _drop_oldest(store: Store, table: str) -> None:

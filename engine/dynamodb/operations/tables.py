@@ -1,11 +1,10 @@
 """CreateTable, DescribeTable, ListTables, DeleteTable and UpdateTable."""
 
-import os
-import time
 from itertools import islice
 
 from msgspec.structs import replace
 
+from partiql.engine.dynamodb import replicas
 from partiql.engine.dynamodb.definitions import (
     BILLING_MODE,
     DEFINITIONS,
@@ -22,28 +21,28 @@ from partiql.engine.dynamodb.definitions import (
     check_global_key,
     check_included,
     check_projection,
-    check_schema,
     declared_types,
     key_types,
     make_index,
-    table_from_description,
 )
 from partiql.engine.dynamodb.descriptions import find_table, table_description
+from partiql.engine.dynamodb.operations.backups import back_up_deleted_table
+from partiql.engine.dynamodb.operations.policies import check_policy, remove_policy, save_policy
 from partiql.engine.dynamodb.operations.streams import close_stream, open_stream
 from partiql.engine.dynamodb.operations.tags import TAG_LIST, check_tags, save_tags
 from partiql.engine.dynamodb.settings import (
     PROVISIONED,
-    READ,
-    WRITE,
     billing_mode,
     check_ceilings,
     check_class_and_encryption,
+    check_decrease,
     check_index_units,
+    check_name_free,
     check_no_units,
     check_units_change,
     configured,
     index_settings,
-    with_settings,
+    new_table,
 )
 from partiql.engine.dynamodb.shapes import (
     FLAG,
@@ -62,7 +61,6 @@ from partiql.engine.dynamodb.shapes import (
     unsupported,
 )
 from partiql.engine.errors import (
-    DynamoDBError,
     LimitExceededException,
     ResourceInUseException,
     ResourceNotFoundException,
@@ -77,6 +75,8 @@ from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.writes import fill_index
 from partiql.engine.values.model import Json
+
+_ONE_ACCOUNT = "{} is not supported: it replicates across accounts, and a database is one account"
 
 
 def _table_request(**members: Shape) -> Shape:
@@ -104,10 +104,10 @@ CREATE_TABLE = _table_request(
     Tags=TAG_LIST,
     TableClass=text(),
     DeletionProtectionEnabled=FLAG,
-    ResourcePolicy=unsupported(text(), "ResourcePolicy is not supported"),
-    GlobalTableSourceArn=unsupported(text(), "GlobalTableSourceArn is not supported"),
+    ResourcePolicy=text(),
+    GlobalTableSourceArn=unsupported(text(), _ONE_ACCOUNT.format("GlobalTableSourceArn")),
     GlobalTableSettingsReplicationMode=unsupported(
-        text(), "GlobalTableSettingsReplicationMode is not supported"
+        text(), _ONE_ACCOUNT.format("GlobalTableSettingsReplicationMode")
     ),
     VectorIndexes=unsupported(list_of(structure()), "VectorIndexes is not supported"),
 )
@@ -127,20 +127,14 @@ _CHANGES = {
     "SSESpecification": ENCRYPTION,
     "TableClass": text(),
     "DeletionProtectionEnabled": FLAG,
+    **replicas.GROUP_CHANGES,
+    **replicas.DISASSOCIATION_PROTECTION,
 }
 UPDATE_TABLE = _table_request(
     AttributeDefinitions=DEFINITIONS,
     **_CHANGES,
-    ReplicaUpdates=unsupported(list_of(structure()), "ReplicaUpdates is not supported"),
-    MultiRegionConsistency=unsupported(text(), "MultiRegionConsistency is not supported"),
-    GlobalTableWitnessUpdates=unsupported(
-        list_of(structure()), "GlobalTableWitnessUpdates is not supported"
-    ),
     GlobalTableSettingsReplicationMode=unsupported(
-        text(), "GlobalTableSettingsReplicationMode is not supported"
-    ),
-    DisassociationProtectionEnabled=unsupported(
-        FLAG, "DisassociationProtectionEnabled is not supported"
+        text(), _ONE_ACCOUNT.format("GlobalTableSettingsReplicationMode")
     ),
     VectorIndexUpdates=unsupported(list_of(structure()), "VectorIndexUpdates is not supported"),
 )
@@ -151,6 +145,7 @@ _ONLY_ALONE = {
     "DeletionProtectionEnabled": "DeletionProtection",
     "TableClass": "TableClass",
     "SSESpecification": "Server-Side Encryption",
+    "DisassociationProtectionEnabled": "DisassociationProtection",
 }
 _NOTHING_TO_CHANGE = (
     "At least one of ProvisionedThroughput, BillingMode, UpdateStreamEnabled, "
@@ -164,6 +159,7 @@ def create_table(backend: LocalBackend, request: Json) -> Json:
     request = check_request(CREATE_TABLE, request)
     table = new_table(request)
     tags = check_tags(request.get("Tags", []))
+    policy = check_policy(request["ResourcePolicy"]) if "ResourcePolicy" in request else None
     view_type = request.get("StreamSpecification", {}).get("StreamViewType")
 
     def create() -> Json:
@@ -171,6 +167,8 @@ def create_table(backend: LocalBackend, request: Json) -> Json:
         created = open_stream(backend.store, table, view_type) if view_type else table
         save_table(backend.store, created)
         save_tags(backend.store, table.primary.space, tags)
+        if policy:
+            save_policy(backend.store, table.primary.space, policy)
         return {"TableDescription": table_description(backend, created)}
 
     return backend.atomically(create)
@@ -199,60 +197,27 @@ def delete_table(backend: LocalBackend, request: Json) -> Json:
 
     def delete() -> Json:
         table = find_table(backend, name)
-        if table.settings.get("DeletionProtectionEnabled"):
+        if replicas.regional_settings(table).get("DeletionProtectionEnabled"):
             raise ValidationException(
                 "Resource cannot be deleted as it is currently protected against deletion. "
                 "Disable deletion protection first."
             )
         whole = table_description(backend, table) | {"TableStatus": "DELETING"}
         description = {name: part for name, part in whole.items() if name not in _GONE_AT_ONCE}
-        save_tags(backend.store, table.primary.space, {})
-        remove_table(backend.store, close_stream(backend.store, table))
+        if region := replicas.replica_region(table):
+            save_table(backend.store, replicas.without_replica(table, region))
+        else:
+            _remove(backend.store, table)
         return {"TableDescription": description}
 
     return backend.atomically(delete)
 
 
-def new_table(request: Json) -> Table:
-    """Check a CreateTable request as a whole and make its table, without a stream or tags."""
-    mode = request.get("BillingMode", "PROVISIONED")
-    indexes = request.get(GLOBAL, [])
-    check_no_units(request, mode)
-    if mode == "PROVISIONED" and PROVISIONED not in request:
-        raise invalid(f"{READ} and {WRITE} must both be specified when BillingMode is {mode}")
-    check_schema(request)
-    table = table_from_description(request)
-    check_included(table)
-    for index in indexes:
-        check_index_units(index, mode)
-    _check_stream(request.get("StreamSpecification", {}))
-    for owner in (request, *indexes):
-        check_ceilings(owner, mode, is_new=True)
-    check_class_and_encryption(request)
-    table = with_settings(table, TableId=_random_uuid(), CreationDateTime=time.time())
-    return configured(table, request, mode, indexes)
-
-
-def check_name_free(store: Store, name: str, refusal: type[DynamoDBError]) -> None:
-    if store.get(CATALOG, name.encode()) is not None:
-        raise refusal(f"Table already exists: {name}")
-
-
-def _check_stream(stream: Json) -> None:
-    enabled = stream.get("StreamEnabled", False)
-    if enabled != ("StreamViewType" in stream):
-        raise invalid(
-            "Table is being created with a stream enabled, UpdateViewType is required"
-            if enabled
-            else "Table is being created with a stream disabled, UpdateViewType should not be "
-            "specified"
-        )
-
-
-def _random_uuid() -> str:
-    """Importing `uuid` would cost more than creating a table does."""
-    digits = os.urandom(16).hex()
-    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"
+def _remove(store: Store, table: Table) -> None:
+    back_up_deleted_table(store, table)
+    save_tags(store, table.primary.space, {})
+    remove_policy(store, table.primary.space)
+    remove_table(store, close_stream(store, table))
 
 
 def update_table(backend: LocalBackend, request: Json) -> Json:
@@ -260,7 +225,7 @@ def update_table(backend: LocalBackend, request: Json) -> Json:
     _check_update(request)
 
     def update() -> Json:
-        table = _updated(backend.store, find_table(backend, request["TableName"]), request)
+        table = _updated(backend, find_table(backend, request["TableName"]), request)
         save_table(backend.store, table)
         return {"TableDescription": table_description(backend, table)}
 
@@ -275,6 +240,8 @@ def _check_update(request: Json) -> None:
     for member, title in _ONLY_ALONE.items():
         if member in changes and len(changes) > 1:
             raise invalid(f"{title} modification must be the only operation in the request")
+    if 0 < len(replicas.GROUP_CHANGES.keys() & changes) < len(changes):
+        raise invalid("Replica modification must be the only operation in the request")
     check_class_and_encryption(request)
     check_no_units(request, request.get("BillingMode"))
     if request.get("BillingMode") == "PROVISIONED" and PROVISIONED not in request:
@@ -309,16 +276,27 @@ def _actions(request: Json, *verbs: str) -> list[Json]:
     return [update[verb] for update in updates for verb in verbs if verb in update]
 
 
-def _updated(store: Store, table: Table, request: Json) -> Table:
+def _updated(backend: LocalBackend, before: Table, request: Json) -> Table:
+    store, table = backend.store, before
+    if not request.keys().isdisjoint(replicas.GROUP_CHANGES):
+        table = replicas.with_group_changes(table, request)
+        needs_stream = replicas.REPLICAS in table.settings and not table.stream
+        return open_stream(store, table, "NEW_AND_OLD_IMAGES") if needs_stream else table
+    if (protected := request.get("DisassociationProtectionEnabled")) is not None:
+        return replicas.with_disassociation_protection(table, protected)
+    if (protected := request.get("DeletionProtectionEnabled")) is not None:
+        return replicas.with_regional_settings(table, DeletionProtectionEnabled=protected or None)
+
     mode = request.get("BillingMode", billing_mode(table.settings))
     _check_throughput(table, request, mode)
+    check_decrease(backend, table.settings, request)
     if len(_actions(request, "Create", "Delete")) > 1:
         raise LimitExceededException(
             "Subscriber limit exceeded: Only 1 online index can be created or deleted "
             "simultaneously per table"
         )
     for action in _actions(request, "Update"):
-        _check_index_update(table, action, mode)
+        _check_index_update(backend, table, action, mode)
     for action in _actions(request, "Create"):
         _check_new_index(table, action, request.get("AttributeDefinitions", []), mode)
         table = _add_index(store, table, action, request["AttributeDefinitions"])
@@ -328,7 +306,7 @@ def _updated(store: Store, table: Table, request: Json) -> Table:
         table = replace(table, indexes=tuple(kept for kept in table.indexes if kept is not index))
     if stream := request.get("StreamSpecification"):
         table = _switch_stream(store, table, stream.get("StreamViewType"))
-    return configured(table, request, mode, _actions(request, "Create", "Update"))
+    return configured(table, request, mode, _actions(request, "Create", "Update"), before)
 
 
 def _check_throughput(table: Table, request: Json, mode: str) -> None:
@@ -343,13 +321,14 @@ def _check_throughput(table: Table, request: Json, mode: str) -> None:
     check_ceilings(request, mode, is_new=False)
 
 
-def _check_index_update(table: Table, action: Json, mode: str) -> None:
+def _check_index_update(backend: LocalBackend, table: Table, action: Json, mode: str) -> None:
     name = action["IndexName"]
     index = _global_index(table, name, "update")
     if action.keys().isdisjoint(THROUGHPUTS):
         raise invalid(f"One of {', '.join(THROUGHPUTS)} must be specified for index: {name}")
     check_index_units(action, mode, is_new=False)
     check_units_change(index_settings(table, index), action)
+    check_decrease(backend, index_settings(table, index), action)
     check_ceilings(action, mode, is_new=False)
 
 
@@ -398,4 +377,6 @@ def _switch_stream(store: Store, table: Table, view_type: str | None) -> Table:
     if bool(view_type) == bool(table.stream):
         state = "already has an enabled stream" if view_type else "has no stream to disable"
         raise ValidationException(f"Table {state}: TableName: {table.name}")
+    if replicas.REPLICAS in table.settings:
+        raise ValidationException(f"The stream cannot be changed while {table.name} has replicas")
     return open_stream(store, table, view_type) if view_type else close_stream(store, table)

@@ -28,12 +28,12 @@ Tags = dict[str, str]
 
 _TAGS = "tags"
 _KEY, _VALUE = r"[\w\s+=.:/@-]{1,128}", r"[\w\s+=.:/@-]{0,256}"
-_RESOURCE = required(text(1, 1283))
+RESOURCE = required(text(1, 1283))
 
 TAG_LIST = list_of(structure(Key=required(text()), Value=required(text())))
-TAG_RESOURCE = control_request(ResourceArn=_RESOURCE, Tags=required(TAG_LIST))
-UNTAG_RESOURCE = control_request(ResourceArn=_RESOURCE, TagKeys=required(list_of(text())))
-LIST_TAGS_OF_RESOURCE = control_request(ResourceArn=_RESOURCE, NextToken=text())
+TAG_RESOURCE = control_request(ResourceArn=RESOURCE, Tags=required(TAG_LIST))
+UNTAG_RESOURCE = control_request(ResourceArn=RESOURCE, TagKeys=required(list_of(text())))
+LIST_TAGS_OF_RESOURCE = control_request(ResourceArn=RESOURCE, NextToken=text())
 
 
 def tag_resource(backend: LocalBackend, request: Json) -> Json:
@@ -65,7 +65,7 @@ def list_tags_of_resource(backend: LocalBackend, request: Json) -> Json:
     request = check_request(LIST_TAGS_OF_RESOURCE, request)
     arn = _check_arn(request["ResourceArn"])
     with backend.snapshot() as view:
-        tags = _load_tags(view.store, _space_of(view.store, arn))
+        tags = _load_tags(view.store, resource_space(view.store, arn))
     if "NextToken" in request:
         raise invalid("Invalid NextToken: all tags come in one page")
     return {"Tags": [{"Key": key, "Value": value} for key, value in tags.items()]}
@@ -100,7 +100,7 @@ def _change_tags(backend: LocalBackend, resource: str, change: Callable[[Tags], 
     arn, store = _check_arn(resource), backend.store
 
     def save() -> Json:
-        space = _space_of(store, arn)
+        space = resource_space(store, arn)
         save_tags(store, space, change(_load_tags(store, space)))
         return {}
 
@@ -108,6 +108,14 @@ def _change_tags(backend: LocalBackend, resource: str, change: Callable[[Tags], 
 
 
 def _check_arn(resource: str) -> Arn:
+    arn = parse_resource_arn(resource)
+    arn.check_account()
+    arn.check_region()
+    return arn
+
+
+def parse_resource_arn(resource: str) -> Arn:
+    """The ARN of a table or a stream, which are the resources that take tags and policies."""
     if not resource.startswith("arn:"):
         raise invalid(f"ARNs must start with 'arn:': {resource}")
     arn = parse_arn(resource)
@@ -116,18 +124,19 @@ def _check_arn(resource: str) -> Arn:
             "Invalid resource arn provided, only table or stream is accepted. "
             f"Provided resource arn: {resource}"
         )
-    arn.check_account()
-    arn.check_region()
     return arn
 
 
-def _space_of(store: Store, arn: Arn) -> str:
+def resource_space(store: Store, arn: Arn) -> str:
+    """The space of the table or stream. It identifies the resource, since none is reused."""
     if not arn.kind:
         with suppress(ResourceNotFoundException):
             return load_table(store, arn.table).primary.space
     elif entry := find_stream(store, arn.table, arn.name):
         return entry.stream.space
-    raise ResourceNotFoundException(f"{NOT_FOUND}: ResourcArn: {arn.text} not found")  # sic
+    raise ResourceNotFoundException(
+        f"{NOT_FOUND}: ResourcArn: {arn.text} not found"
+    )  # sic, from emulators
 
 
 def _check_key(key: str) -> None:

@@ -5,9 +5,10 @@ from contextlib import suppress
 from functools import partial
 
 from partiql.engine.dynamodb.definitions import ATTRIBUTE_NAME
-from partiql.engine.dynamodb.descriptions import find_table
+from partiql.engine.dynamodb.descriptions import find_table, time_to_live_description
+from partiql.engine.dynamodb.operations.backups import drop_expired_backups
 from partiql.engine.dynamodb.operations.streams import trim_streams
-from partiql.engine.dynamodb.settings import with_settings
+from partiql.engine.dynamodb.settings import TTL_ATTRIBUTE, is_waiting, with_settings
 from partiql.engine.dynamodb.shapes import (
     FLAG,
     NAME,
@@ -25,7 +26,6 @@ from partiql.engine.tables.schema import Table
 from partiql.engine.tables.writes import key_write
 from partiql.engine.values.model import Item, Json
 
-_ATTRIBUTE = "TimeToLiveAttribute"
 _FIVE_YEARS = 5 * 365 * 86_400
 
 UPDATE_TIME_TO_LIVE = control_request(
@@ -44,7 +44,7 @@ def update_time_to_live(backend: LocalBackend, request: Json) -> Json:
 
     def update() -> Json:
         table = find_table(backend, request["TableName"])
-        current = table.settings.get(_ATTRIBUTE)
+        current = table.settings.get(TTL_ATTRIBUTE)
         if current == attribute:
             state = "enabled" if attribute else "disabled"
             raise ValidationException(f"TimeToLive is already {state}")
@@ -53,7 +53,13 @@ def update_time_to_live(backend: LocalBackend, request: Json) -> Json:
                 "TimeToLive is active on a different AttributeName: "
                 f"current AttributeName is {current}"
             )
-        save_table(backend.store, with_settings(table, TimeToLiveAttribute=attribute))
+        if is_waiting(backend, table.settings.get("TimeToLiveChanged")):
+            # AWS documents a wait of up to an hour; about 31 minutes were recorded.
+            raise ValidationException(
+                "Time to live has been modified multiple times within a fixed interval"
+            )
+        table = with_settings(table, TimeToLiveAttribute=attribute, TimeToLiveChanged=time.time())
+        save_table(backend.store, table)
         return {"TimeToLiveSpecification": wanted}
 
     return backend.atomically(update)
@@ -65,14 +71,8 @@ def describe_time_to_live(backend: LocalBackend, request: Json) -> Json:
         return {"TimeToLiveDescription": time_to_live_description(find_table(view, name))}
 
 
-def time_to_live_description(table: Table) -> Json:
-    if attribute := table.settings.get(_ATTRIBUTE):
-        return {"TimeToLiveStatus": "ENABLED", "AttributeName": attribute}
-    return {"TimeToLiveStatus": "DISABLED"}
-
-
 def expire(backend: LocalBackend) -> int:
-    """Delete the expired items and return their number; also trim the streams.
+    """Delete the expired items and return their number; also drop old stream records and backups.
 
     Each page that holds expired items is a transaction of its own. The others take no write lock.
     """
@@ -80,7 +80,7 @@ def expire(backend: LocalBackend) -> int:
     for name in backend.table_names():
         with suppress(ResourceNotFoundException):  # deleted meanwhile
             table = backend.describe(name)
-            if (attribute := table.settings.get(_ATTRIBUTE)) is None:
+            if (attribute := table.settings.get(TTL_ATTRIBUTE)) is None:
                 continue
             needed = frozenset((attribute, *table.primary.key_names))
             for page in all_pages(backend.store, table.primary.space):
@@ -88,13 +88,14 @@ def expire(backend: LocalBackend) -> int:
                 if due := [item for item in items if _has_expired(item, attribute, now)]:
                     count += backend.atomically(partial(_delete_expired, backend, table, due, now))
     trim_streams(backend)
+    drop_expired_backups(backend)
     return count
 
 
 def _delete_expired(backend: LocalBackend, seen: Table, due: list[Item], now: float) -> int:
     """The table and the items were read without the lock, so both are looked at again."""
     table = backend.describe(seen.name)
-    attribute = table.settings.get(_ATTRIBUTE)
+    attribute = table.settings.get(TTL_ATTRIBUTE)
     if attribute is None or table.primary != seen.primary:
         return 0
     count = 0

@@ -1,0 +1,221 @@
+"""The resource policy of a table or a stream. It is checked and kept, but not enforced.
+
+The checks and the normal form are those that the ack-api-quirks catalogue recorded.
+"""
+
+import re
+import time
+from typing import Any
+
+from msgspec import DecodeError, Struct, json, msgpack
+
+from partiql.engine.dynamodb.operations.tags import RESOURCE, parse_resource_arn, resource_space
+from partiql.engine.dynamodb.settings import is_waiting
+from partiql.engine.dynamodb.shapes import (
+    FLAG,
+    check_request,
+    control_request,
+    first_repeat,
+    required,
+    text,
+)
+from partiql.engine.errors import (
+    PolicyNotFoundException,
+    ResourceInUseException,
+    ValidationException,
+    invalid,
+)
+from partiql.engine.limits import MAX_POLICY_BYTES
+from partiql.engine.storage.store import Store
+from partiql.engine.tables.arns import Arn
+from partiql.engine.tables.local import LocalBackend
+from partiql.engine.values.model import Json
+from partiql.engine.values.validation import text_size
+
+_POLICIES = "policies"
+_NO_POLICY = "NO_POLICY"
+_VERSIONS = ("2008-10-17", "2012-10-17")
+_DOCUMENT_ORDER = ("Version", "Id", "Statement")
+_STATEMENT_ORDER = (
+    *("Sid", "Effect", "Principal", "NotPrincipal", "Action", "NotAction"),
+    *("Resource", "NotResource", "Condition"),
+)
+
+_REVISION = text(1, 255)
+GET_RESOURCE_POLICY = control_request(ResourceArn=RESOURCE)
+DELETE_RESOURCE_POLICY = control_request(ResourceArn=RESOURCE, ExpectedRevisionId=_REVISION)
+PUT_RESOURCE_POLICY = control_request(
+    ResourceArn=RESOURCE,
+    Policy=required(text()),
+    ExpectedRevisionId=_REVISION,
+    ConfirmRemoveSelfResourceAccess=FLAG,
+)
+
+
+class _Policy(Struct, frozen=True):
+    document: str
+    revision: int
+    """The time of the change, in epoch milliseconds."""
+
+
+def put_resource_policy(backend: LocalBackend, request: Json) -> Json:
+    request = check_request(PUT_RESOURCE_POLICY, request)
+    arn, document = _check_arn(request["ResourceArn"]), check_policy(request["Policy"])
+
+    def put() -> Json:
+        space = resource_space(backend.store, arn)
+        policy = _expected_policy(backend.store, space, request)
+        if policy is None or policy.document != document:
+            _check_settled(backend, policy, arn)
+            policy = save_policy(backend.store, space, document, policy.revision if policy else 0)
+        return {"RevisionId": str(policy.revision)}
+
+    return backend.atomically(put)
+
+
+def get_resource_policy(backend: LocalBackend, request: Json) -> Json:
+    arn = _check_arn(check_request(GET_RESOURCE_POLICY, request)["ResourceArn"])
+    with backend.snapshot() as view:
+        policy = _load(view.store, resource_space(view.store, arn))
+    if policy is None:
+        raise PolicyNotFoundException(
+            f"Resource-based policy not found for the provided ResourceArn: {arn.text}"
+        )
+    return {"Policy": policy.document, "RevisionId": str(policy.revision)}
+
+
+def delete_resource_policy(backend: LocalBackend, request: Json) -> Json:
+    request = check_request(DELETE_RESOURCE_POLICY, request)
+    arn = _check_arn(request["ResourceArn"])
+
+    def delete() -> Json:
+        space = resource_space(backend.store, arn)
+        if (policy := _expected_policy(backend.store, space, request)) is None:
+            return {}
+        _check_settled(backend, policy, arn)
+        remove_policy(backend.store, space)
+        return {"RevisionId": str(policy.revision)}
+
+    return backend.atomically(delete)
+
+
+def save_policy(store: Store, space: str, document: str, after: int = 0) -> _Policy:
+    """Give the table or stream that owns `space` a checked policy, as a revision past `after`."""
+    policy = _Policy(document, max(time.time_ns() // 10**6, after + 1))
+    store.put(_POLICIES, space.encode(), msgpack.encode(policy))
+    return policy
+
+
+def remove_policy(store: Store, space: str) -> None:
+    if _load(store, space):
+        store.delete(_POLICIES, space.encode())
+
+
+def check_policy(written: str) -> str:
+    """The document as AWS gives it back: compact, in a fixed order, and with short forms."""
+    if text_size(written) > MAX_POLICY_BYTES:
+        raise invalid(f"Maximum policy size of {MAX_POLICY_BYTES} bytes exceeded")
+    try:
+        document = _in_order(json.decode(written), _DOCUMENT_ORDER, Version=_VERSIONS[0])
+        if document["Version"] not in _VERSIONS:
+            raise _malformed(f"Version must be {' or '.join(_VERSIONS)}")
+        statements = document.get("Statement")
+        if not statements:
+            raise _malformed("Missing required field Statement")
+        statements = statements if isinstance(statements, list) else [statements]
+        document["Statement"] = statements = list(map(_statement, statements))
+        if first_repeat(each["Sid"] for each in statements if each.get("Sid")):
+            raise _malformed("The Statement Ids in the policy are not unique")
+        return json.encode(document).decode()
+    except (DecodeError, RecursionError):
+        raise _malformed("This policy contains invalid Json") from None
+
+
+def _statement(written: Any) -> Json:
+    statement = _in_order(written, _STATEMENT_ORDER)
+    if statement.get("Effect") not in ("Allow", "Deny"):
+        raise _malformed("Effect must be Allow or Deny")
+    if not isinstance(statement.get("Sid", ""), str):
+        raise _malformed("Sid must be a string")
+    for field in ("Principal", "Action", "Resource"):
+        if len(given := statement.keys() & {field, f"Not{field}"}) != 1:
+            raise _malformed(f"A statement needs exactly one of {field} and Not{field}")
+        (name,) = given
+        statement[name] = (_principal if field == "Principal" else _texts)(statement[name])
+    principal = statement.get("Principal", {})
+    is_public = principal == "*" or "*" in _as_list(principal.get("AWS", []))
+    if is_public and statement["Effect"] == "Allow" and not statement.get("Condition"):
+        raise invalid("Resource-based policy grants unbounded access to everyone")
+    return statement
+
+
+def _principal(written: Any) -> Any:
+    if written == "*":
+        return written
+    if not isinstance(written, dict) or not written:
+        raise _malformed('A principal must be "*" or a map, such as {"AWS": "123456789012"}')
+    principal = {kind: _texts(names) for kind, names in written.items()}
+    if "AWS" in principal:
+        names = _as_list(principal["AWS"])
+        principal["AWS"] = _texts(
+            [re.sub(r"\A[0-9]{12}\Z", r"arn:aws:iam::\g<0>:root", n) for n in names]
+        )
+    return principal
+
+
+def _texts(written: Any) -> Any:
+    """One text, or a list of several."""
+    texts = _as_list(written)
+    if not texts or not all(isinstance(each, str) for each in texts):
+        raise _malformed("A principal, action or resource must be a string or a list of strings")
+    return texts if len(texts) > 1 else texts[0]
+
+
+def _as_list(written: Any) -> list[Any]:
+    return written if isinstance(written, list) else [written]
+
+
+def _in_order(written: Any, order: tuple[str, ...], **defaults: str) -> Json:
+    if not isinstance(written, dict):
+        raise _malformed("A policy and each of its statements must be a JSON object")
+    for name in written.keys() - order:
+        raise _malformed(f"Unknown field {name}")
+    fields = defaults | written
+    return {name: fields[name] for name in order if name in fields}
+
+
+def _malformed(fault: str) -> ValidationException:
+    return invalid(f"Invalid policy document: {fault}")
+
+
+def _check_arn(resource: str) -> Arn:
+    """Unlike for tags, another account's ARN is invalid rather than denied."""
+    arn = parse_resource_arn(resource)
+    if not arn.is_ours:
+        raise invalid(f"The resource must be in the caller's own account and region: {resource}")
+    return arn
+
+
+def _load(store: Store, space: str) -> _Policy | None:
+    stored = store.get(_POLICIES, space.encode())
+    return msgpack.decode(stored, type=_Policy) if stored else None
+
+
+def _expected_policy(store: Store, space: str, request: Json) -> _Policy | None:
+    policy = _load(store, space)
+    revision = str(policy.revision) if policy else _NO_POLICY
+    if request.get("ExpectedRevisionId", revision) != revision:
+        raise PolicyNotFoundException(
+            "Resource-based policy not found for the provided ResourceArn: Requested resource "
+            f"did not match the expected revision {request['ExpectedRevisionId']}"
+        )
+    return policy
+
+
+def _check_settled(backend: LocalBackend, policy: _Policy | None, arn: Arn) -> None:
+    """AWS refuses a second change within 15 seconds."""
+    if policy and is_waiting(backend, policy.revision / 1000):
+        raise ResourceInUseException(
+            f"Attempt to change a resource which is still in use: the policy of {arn.text} is "
+            "still being updated"
+        )
