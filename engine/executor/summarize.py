@@ -33,13 +33,12 @@ LARGEST = 5
 
 _MAX_HASHES = 1_000_000
 _MAX_PARTITIONS = 10_000
-_MAX_PATTERNS = 25
 _LONGEST_TEXT = 80
 _OTHERS = "*"
 _VARIES = "…"
 
 _needs_quotes = re.compile(r'[.\["]|\A(?:\*|\(item\)|)\Z').search
-_split_key = re.compile(r"([#|:])").split
+_split_key = re.compile(r"(#|[|:](?! ))").split
 _is_word = re.compile(r"[^\W\d]{1,40}+(?:-[^\W\d]{1,40}+){0,3}").fullmatch
 # As in `user_17` and `INV-2026`, but not the first group of a UUID.
 _id_prefix = re.compile(rf"(?![a-fA-F]{{8}}-)[A-Za-z]{{1,20}}[-_](?=[A-Za-z]*[0-9{_VARIES}])").match
@@ -262,6 +261,7 @@ _Pattern = tuple[str, ...]
 
 # How much of a key may be a label. When a key has too many patterns, it moves to the next level.
 _PREFIXES_AND_WORDS, _PREFIXES, _NOTHING = range(3)
+_MAX_PATTERNS = {_PREFIXES_AND_WORDS: 25, _PREFIXES: 60, _NOTHING: 1}
 
 
 class _Entities:
@@ -285,8 +285,9 @@ class _Entities:
     def rows(self) -> Iterator[Item]:
         """Nothing for a table whose keys have no prefixes, and no words that recur."""
         entities, keys = self._entities, self._table.primary.key_names
+        total = sum(entity.items for entity in entities.values())
         has_prefix = any(_VARIES in part != _VARIES for pattern in entities for part in pattern)
-        if not (has_prefix or 1 < len(entities) <= sum(e.items for e in entities.values()) / 2):
+        if not (has_prefix or 1 < len(entities) <= total / 2):
             return
         for pattern, entity in sorted(entities.items()):
             names = [name for name, _ in entity.attributes.most_common() if name not in keys]
@@ -326,8 +327,12 @@ class _Entities:
         """Words that turn out to be data, since there are so many, stop counting as labels."""
         for depth in range(len(new)):
             above = new[:depth]
-            while len({p[depth] for p in self._entities if p[:depth] == above}) > _MAX_PATTERNS:
-                self._levels[above] = self._levels.get(above, _PREFIXES_AND_WORDS) + 1
+            while True:
+                level = self._levels.get(above, _PREFIXES_AND_WORDS)
+                siblings = {other[depth] for other in self._entities if other[:depth] == above}
+                if len(siblings) <= _MAX_PATTERNS[level]:
+                    break
+                self._levels[above] = level + 1
                 earlier, self._entities = self._entities, {}
                 for pattern, entity in earlier.items():
                     merged = self._pattern(pattern)

@@ -83,9 +83,12 @@ class CellColumn:
         ]
 
 
-def cut(text: str, width: int) -> str:
-    """Text that is too wide is made exactly as wide, and ends in a mark that says so."""
-    return text if _width(text) <= width else set_cell_size(text[: 4 * width], width - 1) + "…"
+def cut(text: str, width: int, kept_end: int = 0) -> str:
+    """Text that is too wide is made exactly as wide, with a mark where a part is left out."""
+    if _width(text) <= width:
+        return text
+    end = set_cell_size(text[: -kept_end - 1 : -1], kept_end)[::-1]
+    return set_cell_size(text[: 4 * width], width - kept_end - 1) + "…" + end
 
 
 def value_lines(value: Value, width: int | None) -> list[Cell]:

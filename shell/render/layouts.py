@@ -5,6 +5,7 @@ take about a millisecond for each.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice, repeat, zip_longest
 from typing import NamedTuple
@@ -77,12 +78,14 @@ def table(items: Iterator[Item], columns: Columns, screen: Screen) -> Iterator[s
         yield from current.body(cells)
         shown += len(batch)
     if current:
-        yield current.rule("└┴┘")
+        yield current.rule("└┴┘", r" \x shows all " * current.cuts)
 
 
 def grid(cells: dict[str, CellColumn], columns: Columns, screen: Screen) -> list[str]:
-    """One grid of cells that are all at hand."""
-    fitted = _Grid({name: _need(name, cells[name], columns) for name in cells}, screen)
+    """One grid of cells that are all at hand. Its first columns are the last to be cut."""
+    needs = {name: _need(name, cells[name], columns) for name in cells}
+    needs |= {name: needs[name]._replace(vital=needs[name].whole) for name in columns.first}
+    fitted = _Grid(needs, screen)
     return [*fitted.head(columns), *fitted.body(cells), fitted.rule("└┴┘")]
 
 
@@ -123,19 +126,20 @@ class _Need(NamedTuple):
     """The room that a column asks for."""
 
     whole: int
-    numbers: int
+    vital: int
+    """The width of what is of little use when cut, as a number is."""
     is_key: bool
 
     def width(self, cap: int) -> int:
-        """When text is cut at `cap`. Keys and numbers get more, as a part of one is little use."""
-        return max(min(self.whole, cap * 2 if self.is_key else cap), min(self.numbers, cap * 3))
+        """When text is cut at `cap`. A key gets more, and what is vital more still."""
+        return max(min(self.whole, cap * 2 if self.is_key else cap), min(self.vital, cap * 3))
 
 
 def _need(name: str, cells: CellColumn, columns: Columns, earlier: _Need | None = None) -> _Need:
     earlier = earlier or _Need(columns.heading(name).width, 0, columns.is_key(name))
     # One huge value must not pad every row.
     whole = max(earlier.whole, min(cells.width, _WIDEST_PADDING))
-    return _Need(whole, max(earlier.numbers, cells.number_width), earlier.is_key)
+    return _Need(whole, max(earlier.vital, cells.number_width), earlier.is_key)
 
 
 class _Grid:
@@ -161,22 +165,27 @@ class _Grid:
     def head(self, columns: Columns) -> list[str]:
         if not columns.are_headed:
             return [self.rule("┌┬┐")]
-        headings = zip(map(columns.heading, self.widths), self.widths.values(), strict=True)
-        padded = [
-            self._screen.paint(cut(heading.text, width), heading.color)
-            + " " * (width - heading.width)
-            for heading, width in headings
-        ]
+        headings = [(columns.heading(name), width) for name, width in self.widths.items()]
+        starts = Counter(cut(heading.text, width) for heading, width in headings)
+        padded = []
+        for heading, width in headings:
+            text = cut(heading.text, width)
+            if starts[text] > 1:  # Only their ends tell OrderDate from OrderState.
+                text = cut(heading.text, width, kept_end=width // 2)
+            padded.append(self._screen.paint(text, heading.color) + " " * (width - heading.width))
         return [self.rule("┌┬┐"), *self._lines([padded]), self.rule("├┼┤")]
 
     def body(self, cells: dict[str, CellColumn]) -> list[str]:
         padded = [cells[name].padded(width, self._screen) for name, width in self.widths.items()]
         return self._lines(zip(*padded, strict=True))
 
-    def rule(self, corners: str) -> str:
+    def rule(self, corners: str, caption: str = "") -> str:
         left, joint, right = tuple(corners)
         spans = ("─" * (width + 2 * len(self._margin)) for width in self.widths.values())
-        return self._screen.paint(left + joint.join(spans) + right, Color.DIM)
+        line = joint.join(spans)
+        if len(line) > len(caption) > 0:
+            line = line[: -len(caption)] + caption
+        return self._screen.paint(left + line + right, Color.DIM)
 
     def _spare(self, cap: int) -> int:
         """The room left on the screen when text is cut at `cap`."""

@@ -102,6 +102,7 @@ def test_memory_does_not_grow_with_names_values_or_partitions(monkeypatch, table
         ("ORG#1#USER#ann", "PROFILE", "ORG#…#USER#… / PROFILE"),
         ("users#1", "#PROFILE", "users#… / #PROFILE"),
         ("user_17", "2026-01-01T10:00", "user_… / …"),
+        ("FILM#1", "Thor: Ragnarok", "FILM#… / …"),
         ("abcdefab-1234", "order:7", "… / order:…"),
         ("顧客#山田", "注文#1", "顧客#… / 注文#…"),
     ],

@@ -152,3 +152,8 @@ def test_any_row_fits_the_screen_and_loses_no_letter(row, width):
 )
 def test_any_rows_fit_the_screen(rows, width):
     assert all(cell_len(line) <= width for line in show("table", rows, width=width, first=()))
+
+
+def test_headings_that_start_alike_keep_their_ends():
+    row = {"ActivityStart": 1, "ActivityEnd": 2, "Description": 3}
+    assert show("table", [row, row], width=28, first=())[1] == "│Act…tart│Act…yEnd│Descrip…│"
