@@ -151,9 +151,10 @@ class KeyLookup(Access, dict=True):
     ) -> Batches:
         keys = self._keys(bindings)
         test = compile_condition(self.filter, run.args) if self.filter else None
+        names = None if self.attributes is None else self.attributes | Predicate(self.filter).names
         start, size = 0, min(wanted or _LOOKUPS, _LOOKUPS)
         while start < len(keys):
-            items = run.source.lookup(self.table, keys[start : start + size], run.stats)
+            items = run.source.lookup(self.table, keys[start : start + size], run.stats, names)
             yield list(filter(test, items)) if test else items
             start, size = start + size, min(size * 4, _LOOKUPS)
 

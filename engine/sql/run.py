@@ -25,7 +25,8 @@ _GATHERED_UNITS = 128  # up to 1 MB, or that many keys
 def run_statement(statement: Statement) -> Result:
     node = statement.template.statement
     if isinstance(node, ast.Select):
-        return _read(statement)
+        statement.source = statement.source.snapshot()
+        return statement.source.with_current_schema(lambda: _read(statement))
     if isinstance(node, ast.Explain):
         return explain(statement)
     if isinstance(node, ast.Definition):
@@ -38,8 +39,6 @@ def run_statement(statement: Statement) -> Result:
 
 def _read(statement: Statement) -> Result:
     """The first rows are read now, so that most statements fail here."""
-    if statement.source.is_local:
-        statement.source = statement.source.snapshot()
     kind, batches, shape, plan = _start(statement)
     first, more = _gather(statement, batches)
     rows = chain([first], _later(statement, batches)) if more else [first]

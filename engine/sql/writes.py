@@ -83,8 +83,10 @@ class Insert(Writer):
         if writes and self.guards:
             self._check_guards(run)
         if len(writes) == 1:
-            return self._returned([run.source.write(writes[0][0], run.stats)])
-        return self._returned(run.source.write_many(writes, frozenset(), run.stats))
+            return self._returned([run.source.write(writes[0][0], run.stats, bool(self.returning))])
+        return self._returned(
+            run.source.write_many(writes, frozenset(), run.stats, None, bool(self.returning))
+        )
 
     def count(self, run: Run) -> int:
         return sum(map(len, self.input.rows(run)))
@@ -137,8 +139,13 @@ class WriteMany(Writer):
 
     def rows(self, run: Run, wanted: int | None = None) -> Batches:
         self._check_actions(run.args)
-        reads = attributes_read(self.table, self.where, self.actions)
-        return self._returned(run.source.write_many(self._writes(run), reads, run.stats))
+        reads, matches = attributes_read(self.table, self.where, ()), Predicate(self.where).test
+
+        def reconsider(item: Item | None, write: Write) -> Write | None:
+            return write if item and matches(item, run.args) else None
+
+        changes = run.source.write_many(self._writes(run), reads, run.stats, reconsider)
+        return self._returned(changes)
 
     def count(self, run: Run) -> int:
         self._check_actions(run.args)

@@ -15,6 +15,10 @@ from partiql.engine.tables.writes import Change, Write
 from partiql.engine.values.model import Args, Item, Json
 
 T = TypeVar("T")
+Chosen = tuple[Write, Item | None]
+"""A write, with the item that it was chosen by, if any."""
+Reconsider = Callable[[Item | None, Write], Write | None]
+"""Given an item as it now is and the write that lost a race for it, the write that it deserves."""
 
 
 class Stats(Struct):
@@ -24,7 +28,7 @@ class Stats(Struct):
     items_returned: int = 0
     items_written: int = 0
     items_skipped: int = 0
-    """Items of a remote multi-item write that had changed since they were read."""
+    """Items of a remote multi-item write that no longer matched when they were read again."""
     read_units: float = 0.0
     write_units: float = 0.0
     seconds: float = 0.0
@@ -89,28 +93,47 @@ class Backend(Protocol):
     def may_choose(self, index: Index, for_write: bool) -> bool:
         """Whether a planner may use a complete index that the statement does not name."""
 
-    def lookup(self, table: Table, keys: list[Item], stats: Stats) -> list[Item]:
-        """The items with these distinct, valid keys, in their order, without the absent ones."""
+    def with_current_schema(self, work: Callable[[], T]) -> T:
+        """Plan a read and take its first rows: again, if a cached schema proves to be stale."""
+
+    def lookup(
+        self, table: Table, keys: list[Item], stats: Stats, attributes: frozenset[str] | None = None
+    ) -> list[Item]:
+        """The items with these distinct, valid keys, in their order, without the absent ones.
+
+        `attributes` is all that the caller will look at; None for the whole item.
+        """
 
     def read(self, read: Read, stats: Stats) -> Iterator[list[Item]]:
         """The matching items, a batch at a time. Nothing is held between batches."""
 
-    def write(self, write: Write, stats: Stats) -> Change:
-        """Apply one write, or raise because its condition fails. Call it inside `atomically`."""
+    def write(self, write: Write, stats: Stats, needs_old: bool = False) -> Change:
+        """Apply one write, or raise because its condition fails. Call it inside `atomically`.
+
+        Without `needs_old`, a put may be sent twice, and so give itself as the old item.
+        """
 
     def write_many(
-        self, writes: Iterable[tuple[Write, Item | None]], reads: frozenset[str], stats: Stats
+        self,
+        writes: Iterable[Chosen],
+        reads: frozenset[str],
+        stats: Stats,
+        reconsider: Reconsider | None = None,
+        needs_old: bool = False,
     ) -> Iterator[Change]:
-        """Apply the writes of one statement, each given with the item that it was chosen by.
+        """Apply the writes of one statement. `reads` are the attributes that decided each of them,
+        besides those that the write itself names.
 
-        A backend without isolation skips an item whose `reads` attributes have since changed.
+        A backend without isolation calls `reconsider` for a chosen item in which those have
+        since changed, and for a put whose key must be free but has been taken.
         """
 
     def load(self, name: str, items: Iterable[Item], replace: bool) -> int:
         """Check and put many items, and return their number."""
 
     def atomically(self, work: Callable[[], T]) -> T:
-        """Run one writing statement: all or nothing, where the backend can promise that."""
+        """Run one writing statement: all or nothing, where the backend can promise that. A remote
+        backend runs `work` again if what it read changes before its first write."""
 
     def depth(self) -> int:
         """How many levels of transaction the caller has open."""

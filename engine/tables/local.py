@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 from partiql.engine.errors import ValidationException
 from partiql.engine.storage.memory import MemoryStore
 from partiql.engine.storage.store import Store
-from partiql.engine.tables.backend import Read, Stats
+from partiql.engine.tables.backend import Chosen, Read, Reconsider, Stats
 from partiql.engine.tables.capacity import Meter, write_charges
 from partiql.engine.tables.catalog import load_table, table_names
 from partiql.engine.tables.feed import Feed
@@ -111,7 +111,12 @@ class LocalBackend:
             table = self._recent[name] = load_table(store, name)
             return table, self.reader.get(store, table, table.encode_key(key), meter, consistent)[1]
 
-    def lookup(self, table: Table, keys: list[Item], stats: Stats) -> list[Item]:
+    def with_current_schema(self, work: Callable[[], T]) -> T:
+        return work()
+
+    def lookup(
+        self, table: Table, keys: list[Item], stats: Stats, attributes: frozenset[str] | None = None
+    ) -> list[Item]:
         get, store = self.reader.get, self.store
         return [
             item for key in keys if (item := get(store, table, table.encode_key(key), stats)[1])
@@ -155,11 +160,16 @@ class LocalBackend:
                 self.reader.charge(meter, charge)
         return change
 
-    def write(self, write: Write, stats: Stats) -> Change:
+    def write(self, write: Write, stats: Stats, needs_old: bool = False) -> Change:
         return self.apply(self.evaluate(write), stats)
 
     def write_many(
-        self, writes: Iterable[tuple[Write, Item | None]], reads: frozenset[str], stats: Stats
+        self,
+        writes: Iterable[Chosen],
+        reads: frozenset[str],
+        stats: Stats,
+        reconsider: Reconsider | None = None,
+        needs_old: bool = False,
     ) -> Iterator[Change]:
         return (self.write(write, stats) for write, _ in writes)
 

@@ -28,7 +28,7 @@ def open_remote(
     from partiql.remote.backend import RemoteBackend
     from partiql.remote.client import Client
     from partiql.remote.endpoint import Endpoint
-    from partiql.remote.pacing import Pace
+    from partiql.remote.rate_limit import RateLimiter
 
-    paces = Pace("max_rcu", max_rcu), Pace("max_wcu", max_wcu)
-    return RemoteBackend(Client(Endpoint(url, profile), read_only, *paces), eventual, progress)
+    limiters = RateLimiter("max_rcu", max_rcu), RateLimiter("max_wcu", max_wcu)
+    return RemoteBackend(Client(Endpoint(url, profile), read_only, *limiters), eventual, progress)

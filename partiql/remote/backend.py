@@ -4,61 +4,97 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
-from itertools import islice
-from typing import TypeVar
+from copy import copy
+from itertools import count, islice
+from typing import Self, TypeVar
 
-from partiql.engine.errors import ResourceNotFoundException, ValidationException
+from partiql.engine.errors import ResourceInUseException, TransactionConflictException
 from partiql.engine.limits import MAX_TRANSACTION_ACTIONS
-from partiql.engine.tables.backend import Read, Stats, tell_watchers
+from partiql.engine.storage.transactions import Transactions
+from partiql.engine.tables.backend import Chosen, Read, Reconsider, Stats
+from partiql.engine.tables.capacity import write_units
 from partiql.engine.tables.schema import Index, Table
-from partiql.engine.tables.writes import Change, Write, put_write
+from partiql.engine.tables.writes import Change, Existence, Write, put_write
 from partiql.engine.values.model import Item, Json
 from partiql.engine.values.validation import check_item
 from partiql.remote.catalog import Catalog, Progress
-from partiql.remote.client import Client, is_on_items, is_write
+from partiql.remote.client import Client, is_on_items, is_plain_put, is_write, wire_size
+from partiql.remote.rate_limit import back_off
 from partiql.remote.reads import Reader
 from partiql.remote.transactions import Transaction, cannot
-from partiql.remote.writes import Chosen, Writer
+from partiql.remote.writes import RACES, Conflict, Writer, pause_after_race
 
 T = TypeVar("T")
+_CREATE_ATTEMPTS = 8
 
 
-class _PerThread(threading.local):
-    def __init__(self, client: Client, reader: Reader) -> None:
-        self.transaction = Transaction(client, reader)
-        self.writer: Writer | None = None
-        """Set while a statement that writes is running."""
+class _Running(threading.local):
+    writer: Writer | None = None
+    """Set while this thread runs a statement that writes, outside a transaction."""
 
 
 class RemoteBackend:
     is_local = False
-    snapshot = nullcontext()
 
     def __init__(self, client: Client, eventual: bool, progress: Progress) -> None:
         self.location = client.endpoint.location
-        self.watchers: set[Callable[[Change], None]] = set()
         self._client = client
         self._eventual = eventual
         self._progress = progress
         self._catalog = Catalog(client, progress)
-        self._reader = Reader(client, self._catalog, progress)
-        self._thread = _PerThread(client, self._reader)
+        self._running = _Running()
+        self._is_view = False
+        reader = self._fresh_reader = Reader(client, self._catalog, progress)
+        self.transactions = Transactions(
+            lambda: Transaction(client, reader), exclusive=False, name=self.location
+        )
+        self._transaction = self.transactions.current
+        self.depth, self.begin = self.transactions.depth, self.transactions.begin
+        self.commit, self.rollback = self.transactions.commit, self.transactions.rollback
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def snapshot(self) -> Self:
+        """An endpoint has no snapshots. This only ties a result to the caller's transaction, so
+        that rows which are taken later, or by another thread, still count as its reads."""
+        view, transaction = copy(self), self._transaction()
+        view._transaction, view._is_view = (lambda: transaction), True
+        return view
+
+    def close(self) -> None:
+        if not self._is_view:
+            self.transactions.close()
+            self._client.close()
 
     def call(self, operation: str, request: Json) -> Json:
         writes, on_items = is_write(operation, request), is_on_items(operation)
-        if writes and self.depth():
-            raise cannot(f"include {operation}")
-        if on_items:
-            self._thread.transaction.check_any_read()
+        if transaction := self._transaction():
+            if writes:
+                raise cannot(f"include {operation}")
+            if on_items:
+                return transaction.forward_read(operation, request)
+        units = write_units(wire_size(request)) if writes and self._client.writes.rate else 1
         try:
-            return self._client.send(operation, request)
+            repeatable = is_plain_put(operation, request)
+            return self._client.send(operation, request, None, units, repeatable)
         finally:
             if writes and not on_items:
-                self._catalog.doubt()
+                self._catalog.invalidate()
 
     def define(self, operation: str, request: Json) -> Json:
-        response = self.call(operation, request)
+        for attempt in count(1):
+            try:
+                response = self.call(operation, request)
+                break
+            except ResourceInUseException:
+                may_retry = operation == "CreateTable" and attempt < _CREATE_ATTEMPTS
+                if not (may_retry and self._catalog.await_deletion(request["TableName"])):
+                    raise
+            back_off(attempt - 1)
         self._catalog.await_change(operation, request)
         return response
 
@@ -68,90 +104,109 @@ class RemoteBackend:
     def describe(self, name: str) -> Table:
         return self._catalog.describe(name)
 
+    def with_current_schema(self, work: Callable[[], T]) -> T:
+        return self._catalog.with_current_schema(work, lambda: True)
+
     def may_choose(self, index: Index, for_write: bool) -> bool:
         return not index.is_global or (self._eventual and not for_write)
 
-    def lookup(self, table: Table, keys: list[Item], stats: Stats) -> list[Item]:
-        self._thread.transaction.check_lookup(table, keys)
-        with self._watching_schemas():
-            return self._reader.lookup(table, keys, self._is_consistent(), stats)
+    def lookup(
+        self, table: Table, keys: list[Item], stats: Stats, attributes: frozenset[str] | None = None
+    ) -> list[Item]:
+        if transaction := self._transaction():
+            transaction.check_lookup(table, keys)
+        names = None if attributes is None else attributes.union(table.primary.key_names)
+        return list(self._reader().lookup(table, keys, stats, names).values())
 
     def read(self, read: Read, stats: Stats) -> Iterator[list[Item]]:
-        self._thread.transaction.check_read(read)
-        with self._watching_schemas():
-            yield from self._reader.read(read, self._is_consistent(), stats)
+        if transaction := self._transaction():
+            transaction.check_read(read)
+        return self._reader().read(read, stats)
 
-    def write(self, write: Write, stats: Stats) -> Change:
-        if self.depth():
-            return self._thread.transaction.add([(write, None)], frozenset(), stats)[0]
-        return tell_watchers(self, self._writer().write(write, stats))
+    def write(self, write: Write, stats: Stats, needs_old: bool = False) -> Change:
+        self._check_schemas(write)
+        if transaction := self._transaction():
+            return transaction.hold([(write, None)], stats)[0]
+        return self._writer().write(write, stats, needs_old)
 
     def write_many(
-        self, writes: Iterable[Chosen], reads: frozenset[str], stats: Stats
+        self,
+        writes: Iterable[Chosen],
+        reads: frozenset[str],
+        stats: Stats,
+        reconsider: Reconsider | None = None,
+        needs_old: bool = False,
     ) -> Iterator[Change]:
-        if self.depth():
-            chosen = list(islice(writes, MAX_TRANSACTION_ACTIONS + 1))
-            return iter(self._thread.transaction.add(chosen, reads, stats))
-        changes = self._writer().write_many(list(writes), reads, stats)
-        return (tell_watchers(self, change) for change in changes)
+        transaction = self._transaction()
+        chosen = list(islice(writes, MAX_TRANSACTION_ACTIONS + 1 if transaction else None))
+        if chosen:
+            self._check_schemas(chosen[0][0])
+        if transaction:
+            return iter(transaction.hold(chosen, stats))
+        return self._writer().write_many(chosen, reads, stats, reconsider, needs_old)
 
     def load(self, name: str, items: Iterable[Item], replace: bool) -> int:
-        def put_all() -> int:
-            table = self.describe(name)
-            puts = (
-                put_write(table, *check_item(item), "any" if replace else "forbidden")
-                for item in items
-            )
-            if self.depth():
-                return len(list(self.write_many(((p, None) for p in puts), frozenset(), Stats())))
-            return self._writer().load(table, puts)
-
-        return self.atomically(put_all)
+        self._client.check_writable()
+        table = self.describe(name)
+        existence: Existence = "any" if replace else "forbidden"
+        puts = (put_write(table, *check_item(item), existence) for item in items)
+        if self._transaction():
+            chosen = [(put, None) for put in islice(puts, MAX_TRANSACTION_ACTIONS + 1)]
+            self.atomically(lambda: self.write_many(chosen, frozenset(), Stats()))
+            return len(chosen)
+        writer = self._new_writer()
+        try:
+            return writer.load(table, puts)
+        except BaseException as error:
+            writer.log.explain(error)
+            raise
 
     def atomically(self, work: Callable[[], T]) -> T:
-        """Not atomic here: an error says how far the statement got."""
+        """Outside a transaction this is not atomic: an error says how far the statement got. But
+        a statement that has written nothing starts again if what it read has changed."""
         self._client.check_writable()
-        thread, outer = self._thread, self._thread.writer
-        writer = Writer(self._client, self._reader, self._progress)
+        if self._transaction():
+            return self.with_current_schema(lambda: self.transactions.atomically(work))
+        running, outer = self._running, self._running.writer
+
+        def run() -> T:
+            running.writer = self._new_writer()
+            return work()
+
+        def may_repeat() -> bool:
+            return not self._writer().log.has_effects
+
         try:
-            thread.writer = writer
-            with self._watching_schemas():
-                return work()
+            races = 0
+            while True:
+                try:
+                    return self._catalog.with_current_schema(run, may_repeat)
+                except Conflict as conflict:
+                    if (races := races + 1) >= RACES or not may_repeat():
+                        raise TransactionConflictException(str(conflict)) from None
+                pause_after_race(races - 1)
         except BaseException as error:
-            writer.ledger.explain(error)
+            if running.writer and running.writer is not outer:
+                running.writer.log.explain(error)
             raise
         finally:
-            thread.writer = outer
+            running.writer = outer
 
-    def depth(self) -> int:
-        return self._thread.transaction.depth
+    def _reader(self) -> Reader:
+        """What a write may depend on is always read consistently, and is recorded."""
+        owner = self._transaction() or self._running.writer
+        read_set = owner.read_set if owner else None
+        consistent = bool(owner) or not self._eventual
+        return Reader(self._client, self._catalog, self._progress, consistent, read_set)
 
-    def begin(self) -> None:
-        self._thread.transaction.begin()
-
-    def commit(self) -> None:
-        self._thread.transaction.commit()
-
-    def rollback(self, depth: int) -> None:
-        self._thread.transaction.rollback(depth)
-
-    def close(self) -> None:
-        self.rollback(0)
-        self._client.close()
+    def _new_writer(self) -> Writer:
+        return Writer(self._client, self._fresh_reader, self._progress)
 
     def _writer(self) -> Writer:
-        assert self._thread.writer, "writes are made inside atomically()"
-        return self._thread.writer
+        assert self._running.writer, "writes are made inside atomically()"
+        return self._running.writer
 
-    def _is_consistent(self) -> bool:
-        """What a write is chosen or computed by is always read consistently."""
-        return not self._eventual or self._thread.writer is not None
-
-    @contextmanager
-    def _watching_schemas(self) -> Iterator[None]:
-        """These two refusals are how a schema that someone else has changed shows itself."""
-        try:
-            yield
-        except (ResourceNotFoundException, ValidationException):
-            self._catalog.doubt()
-            raise
+    def _check_schemas(self, write: Write) -> None:
+        """The last moment at which the statement can be planned again."""
+        self._catalog.confirm(write.table)
+        self._catalog.check_unconfirmed()

@@ -1,40 +1,61 @@
-"""The endpoint's tables: their schemas, remembered briefly, and changes to them, awaited."""
+"""The endpoint's tables: their schemas, which are cached briefly, and waiting for DDL."""
 
 from collections.abc import Callable
 from itertools import count
+from threading import local
 from time import monotonic
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from partiql.engine.dynamodb.definitions import GLOBAL, table_from_description
-from partiql.engine.errors import EndpointError, ResourceNotFoundException
+from partiql.engine.errors import EndpointError, ResourceNotFoundException, ValidationException
 from partiql.engine.tables.catalog import NOT_FOUND
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import Json
 from partiql.remote.client import Client
-from partiql.remote.pacing import back_off
+from partiql.remote.rate_limit import back_off
 
+T = TypeVar("T")
 Progress = Callable[[str, str, int, int | None], object]
 """Told the activity (reading, writing or waiting), the table, the items done and their total."""
 
 FRESH_SECONDS = 5.0
+SCHEMA_CHANGED = "A table was replaced or changed while the statement ran"
 _CHANGING = ("CREATING", "UPDATING", "DELETING")
 _PATIENCE = 8
 """DescribeTable is eventually consistent: for this many polls it may not show a change at all."""
 
 
-class _Known(NamedTuple):
+class _Entry(NamedTuple):
     table: Table
-    size: int
+    description: Json
     fresh_until: float
 
 
+class _Statement(local):
+    """The cached schemas that this thread's statement was planned with."""
+
+    def __init__(self) -> None:
+        self.cached: dict[str, Table] | None = None
+        """None outside a statement, where the cache is not used."""
+        self.unconfirmed: dict[str, Table] = {}
+        """Those that no reply has yet shown to be right."""
+
+
 class Catalog:
+    """A statement is planned with cached schemas, which someone may have changed since.
+
+    The endpoint refuses a request that has the wrong keys, so most mistakes show. But a planner
+    sends nothing for a key of the wrong type, and would give an empty answer. So a statement that
+    fails, or that never reached one of its tables, has its schemas checked and may run again.
+    """
+
     def __init__(self, client: Client, progress: Progress) -> None:
         self._client = client
         self._progress = progress
-        self._known: dict[str, _Known] = {}
+        self._entries: dict[str, _Entry] = {}
+        self._statement = _Statement()
 
     def table_names(self) -> list[str]:
         names: list[str] = []
@@ -47,29 +68,57 @@ class Catalog:
             request = {"ExclusiveStartTableName": response["LastEvaluatedTableName"]}
 
     def describe(self, name: str) -> Table:
-        known = self._known.get(name)
-        if known and monotonic() < known.fresh_until:
-            return known.table
+        statement, entry = self._statement, self._entries.get(name)
+        if statement.cached is None or entry is None or monotonic() >= entry.fresh_until:
+            return self._fetch(name)
+        if name not in statement.cached:
+            statement.cached[name] = statement.unconfirmed[name] = entry.table
+        return entry.table
+
+    def with_current_schema(self, work: Callable[[], T], may_repeat: Callable[[], bool]) -> T:
+        """Do a statement's work, and again if it turns out to have relied on a stale schema."""
+        statement = self._statement
+        outer = statement.cached, statement.unconfirmed
+        cached: dict[str, Table] = {}
+        try:
+            statement.cached, statement.unconfirmed = cached, {}
+            try:
+                result = work()
+                self.check_unconfirmed()
+                return result
+            except (ResourceNotFoundException, ValidationException):
+                if not (may_repeat() and self._has_any_changed(cached)):
+                    raise
+            statement.cached, statement.unconfirmed = None, {}
+            return work()
+        finally:
+            statement.cached, statement.unconfirmed = outer
+
+    def confirm(self, table: Table) -> None:
+        """Note that the statement sends a request which fails if this schema is wrong."""
+        self._statement.unconfirmed.pop(table.name, None)
+
+    def check_unconfirmed(self) -> None:
+        unconfirmed, self._statement.unconfirmed = self._statement.unconfirmed, {}
+        if self._has_any_changed(unconfirmed):
+            raise ValidationException(SCHEMA_CHANGED)
+
+    def size(self, table: Table) -> tuple[int, int]:
+        """Its bytes and items, as last described. DynamoDB counts them only every six hours."""
+        description = self._entries[table.name].description
+        return description.get("TableSizeBytes", 0), description.get("ItemCount", 0)
+
+    def invalidate(self) -> None:
+        """Describe each table again before its next use."""
+        for name, entry in list(self._entries.items()):
+            self._entries[name] = entry._replace(fresh_until=0)
+
+    def await_deletion(self, name: str) -> bool:
+        """Whether a name that was in use is now free. If its table is being deleted, wait."""
         description = self._description(name)
-        if description and description["TableStatus"] == "CREATING":
-            description = self._await(name, bool)
-        if not description or description["TableStatus"] == "DELETING":
-            raise ResourceNotFoundException(NOT_FOUND)
-        table = table_from_description(description)
-        if known and _layout(known.table) == _layout(table):
-            table = known.table
-        size = description.get("TableSizeBytes", 0)
-        self._known[name] = _Known(table, size, monotonic() + FRESH_SECONDS)
-        return table
-
-    def size(self, table: Table) -> int:
-        """In bytes, as last described. DynamoDB counts only every six hours."""
-        return self._known[table.name].size if table.name in self._known else 0
-
-    def doubt(self) -> None:
-        """A schema may have changed, so describe each table again before its next use."""
-        for name, known in list(self._known.items()):
-            self._known[name] = known._replace(fresh_until=0)
+        if description.get("TableStatus") in ("CREATING", "DELETING"):
+            description = self._await(name, lambda description: True)
+        return not description
 
     def await_change(self, operation: str, request: Json) -> None:
         """Return once a CreateTable, UpdateTable or DeleteTable has taken full effect."""
@@ -88,7 +137,31 @@ class Catalog:
             interrupt.add_note(f"{operation} was accepted, and carries on at the endpoint.")
             raise
         finally:
-            self.doubt()
+            self.invalidate()
+
+    def _fetch(self, name: str) -> Table:
+        entry = self._entries.get(name)
+        description = self._description(name)
+        if description and description["TableStatus"] == "CREATING":
+            description = self._await(name, bool)
+        if not description or description["TableStatus"] == "DELETING":
+            self.invalidate()
+            raise ResourceNotFoundException(NOT_FOUND)
+        table = table_from_description(description)
+        # Requests must use the name that was asked for. It may be the ARN of another account's
+        # table, whose short name would reach a table of ours.
+        space = description.get("TableArn", name)
+        table = replace(table, name=name, primary=replace(table.primary, space=space))
+        if entry and _layout(entry.table) == _layout(table):
+            table = entry.table
+        self._entries[name] = _Entry(table, description, monotonic() + FRESH_SECONDS)
+        return table
+
+    def _has_any_changed(self, tables: dict[str, Table]) -> bool:
+        try:
+            return any(self._fetch(name) is not table for name, table in tables.items())
+        except ResourceNotFoundException:
+            return True
 
     def _await(self, name: str, is_done: Callable[[Json], bool]) -> Json:
         polls, unchanged = count(), count(1)

@@ -1,104 +1,225 @@
-"""Sends one request: within the rate limits, again if that is safe, and never a write twice."""
+"""Sends requests: within the rate limits, again where that is safe, and with our own errors."""
 
+import json
+from base64 import b64encode
 from collections import Counter
-from threading import Event
+from collections.abc import Callable
+from enum import Enum, auto
+from functools import cache
+from typing import TypeVar
+from uuid import uuid4
 
-from partiql.engine.errors import (
-    DynamoDBError,
-    ProvisionedThroughputExceededException,
-    ReadOnlyError,
-    StorageError,
-)
+from botocore import exceptions as sdk
+
+from partiql.engine import errors
+from partiql.engine.errors import DynamoDBError, EndpointError, OutcomeUnknownError
 from partiql.engine.statement_cache import lookup
+from partiql.engine.storage.transactions import CLOSED
 from partiql.engine.values.model import Json
 from partiql.grammar.statements import Select
-from partiql.remote.endpoint import Endpoint
-from partiql.remote.failures import (
-    FAILURES,
-    Fate,
-    ForeignReply,
-    fate_of,
-    our_error,
-    unknown_outcome,
-)
-from partiql.remote.pacing import Pace, back_off
+from partiql.remote.endpoint import RENEW_CREDENTIALS, Endpoint
+from partiql.remote.rate_limit import Backoff, RateLimiter, RequestGroup, back_off
+
+T = TypeVar("T")
 
 WITH_UNITS = {"ReturnConsumedCapacity": "TOTAL"}
+MAX_WIRE_BYTES = 15_900_000
+"""DynamoDB's 16 MB for one request, less room for what surrounds the items."""
 
-_ATTEMPTS = {Fate.REFUSED: 1, Fate.THROTTLED: 12, Fate.UNSENT: 3, Fate.LOST: 4}
-_READS = ("Get", "BatchGet", "TransactGet", "Query", "Scan", "Describe", "List")
-_ON_ITEMS = ("Item", "Items", "Query", "Scan", "Statement", "Transaction")
+_ATTEMPTS = 8
+_FIRST_CONTACT_ATTEMPTS = 3
+_READS = ("Get", "BatchGet", "TransactGet", "Query", "Scan", "Search", "Describe", "List")
+_ON_ITEMS = ("Item", "Items", "Query", "Scan", "Vectors", "Statement", "Transaction")
+_WITH_TOKEN = ("TransactWriteItems", "ExecuteTransaction")
+
+
+class _Failure(Enum):
+    """What a failure says about its request."""
+
+    REFUSED = auto()
+    THROTTLED = auto()
+    BUSY = auto()
+    """It was not applied, because of other work that will end."""
+    EXPIRED = auto()
+    UNSENT = auto()
+    LOST = auto()
+    """It may have been applied."""
+
+
+# Error codes, and the shorter codes of a cancelled transaction's reasons.
+_FAILURES = {
+    "ProvisionedThroughputExceededException": _Failure.THROTTLED,
+    "ProvisionedThroughputExceeded": _Failure.THROTTLED,
+    "ThrottlingException": _Failure.THROTTLED,
+    "ThrottlingError": _Failure.THROTTLED,
+    "RequestLimitExceeded": _Failure.THROTTLED,
+    "LimitExceededException": _Failure.BUSY,
+    "ReplicatedWriteConflictException": _Failure.BUSY,
+    "TransactionConflictException": _Failure.BUSY,
+    "TransactionConflict": _Failure.BUSY,
+    "TransactionInProgressException": _Failure.BUSY,
+    "ExpiredTokenException": _Failure.EXPIRED,
+    "ExpiredToken": _Failure.EXPIRED,
+}
+_NEVER_CONNECTED = (sdk.EndpointConnectionError, sdk.ConnectTimeoutError, sdk.ProxyConnectionError)
+_BROKEN = (sdk.ConnectionError, sdk.HTTPClientError, sdk.ChecksumError, sdk.IncompleteReadError)
+
+
+class _ForeignReply(Exception):
+    """A success that is not in DynamoDB's protocol, as a web server or a captive portal gives."""
 
 
 class Client:
-    def __init__(self, endpoint: Endpoint, read_only: bool, reads: Pace, writes: Pace) -> None:
+    def __init__(
+        self, endpoint: Endpoint, read_only: bool, reads: RateLimiter, writes: RateLimiter
+    ) -> None:
         self.endpoint = endpoint
-        self.read_pace = reads
-        self.write_pace = writes
+        self.reads = reads
+        self.writes = writes
+        self._control = RateLimiter()
         self._read_only = read_only
+        self._has_answered = False
         self._is_closed = False
 
     def send(
-        self, operation: str, request: Json, stop: Event | None = None, items: int = 1
+        self,
+        operation: str,
+        request: Json,
+        group: RequestGroup | None = None,
+        units: float = 1,
+        repeatable: bool = False,
+        sizing: Callable[[], Json] = dict,
     ) -> Json:
-        """`stop` ends any wait. `items` is how many the request names, to guess its cost."""
+        """Send a request that is expected to cost `units`, and return its reply.
+
+        A write whose reply is lost goes again only if it is `repeatable` or has a token. `sizing`
+        gives more members before each try, so that a throttled page can shrink.
+        """
         if self._is_closed:
-            raise StorageError("The database is closed")
+            raise errors.StorageError(CLOSED)
         writes = is_write(operation, request)
         if writes:
             self.check_writable()
-        if not is_on_items(operation):
-            return self._persist(operation, request, writes, stop)
-        pace = self.write_pace if writes else self.read_pace
-        pace.take(items, stop)
-        response = self._persist(operation, request, writes, stop)
-        pace.correct((units_of(response) or items) - items)
+        if writes and operation in _WITH_TOKEN:
+            # botocore would make a new token for each try.
+            request, repeatable = {"ClientRequestToken": str(uuid4()), **request}, True
+        limiter = self._control
+        if is_on_items(operation):
+            limiter = self.writes if writes else self.reads
+        group = group or RequestGroup()
+        limiter.reserve(units, group.stop)
+        try:
+            response = self._send_with_retries(
+                operation, lambda: request | sizing(), writes, repeatable, limiter, group
+            )
+        except KeyboardInterrupt as interrupt:
+            if writes:
+                interrupt.add_note(f"{operation} was under way, so its outcome is unknown.")
+            raise
+        limiter.settle(units, units_of(response) or units)
+        if response.get("UnprocessedItems") or response.get("UnprocessedKeys"):
+            limiter.slow_down()
+        else:
+            limiter.speed_up()
+            group.progress += 1
         return response
+
+    def send_batch(
+        self,
+        entries: list[T],
+        send: Callable[[list[T]], list[T]],
+        limiter: RateLimiter,
+        group: RequestGroup,
+    ) -> None:
+        """Call `send`, which returns the entries left unprocessed, until there are none."""
+        backoff = Backoff(limiter, group)
+        while left := send(entries):
+            group.progress += len(entries) - len(left)
+            entries = left
+            if not backoff.wait():
+                raise errors.ProvisionedThroughputExceededException(
+                    "The endpoint keeps leaving items unprocessed"
+                )
 
     def check_writable(self) -> None:
         if self._read_only:
-            raise ReadOnlyError(f"{self.endpoint.location} is open read-only")
+            raise errors.ReadOnlyError(f"{self.endpoint.location} is open read-only")
 
     def close(self) -> None:
         self._is_closed = True
         self.endpoint.close()
 
-    def _persist(self, operation: str, request: Json, writes: bool, stop: Event | None) -> Json:
-        failures: Counter[Fate] = Counter()
-        while True:
-            try:
-                return self._send_once(operation, request)
-            except FAILURES as failure:
-                fate, error = fate_of(failure), our_error(failure, operation, self.endpoint)
-            except KeyboardInterrupt as interrupt:
-                if writes:
-                    interrupt.add_note(f"{operation} was under way, so its outcome is unknown.")
+    def _send_with_retries(
+        self,
+        operation: str,
+        request: Callable[[], Json],
+        writes: bool,
+        repeatable: bool,
+        limiter: RateLimiter,
+        group: RequestGroup,
+    ) -> Json:
+        counts: Counter[_Failure] = Counter()
+        backoff, in_doubt = Backoff(limiter, group), False
+        try:
+            while True:
+                session = self.endpoint.session
+                try:
+                    with limiter.slot(group.stop):
+                        return self._send_once(operation, request())
+                except (sdk.BotoCoreError, sdk.ClientError, _ForeignReply) as cause:
+                    failure, error = _classify(cause), _our_error(cause, operation, self.endpoint)
+                counts[failure] += 1
+                in_doubt |= writes and failure is _Failure.LOST
+                if failure is _Failure.THROTTLED:
+                    limiter.slow_down()
+                if failure in (_Failure.THROTTLED, _Failure.BUSY):
+                    if not backoff.wait():
+                        raise error
+                elif failure is _Failure.EXPIRED:
+                    if counts[failure] > 1:
+                        raise error.at(None, RENEW_CREDENTIALS)
+                    self.endpoint.renew(session)
+                elif failure is _Failure.REFUSED:
+                    # Had an earlier try with this token been applied, this one would succeed.
+                    in_doubt &= not isinstance(error, errors.TransactionCanceledException)
+                    raise error
+                elif (in_doubt and not repeatable) or counts[failure] >= self._attempts():
+                    raise error
+                else:
+                    back_off(counts[failure] - 1, group.stop)
+        except Exception as last:
+            if not in_doubt:
                 raise
-            if writes and fate is Fate.LOST:
-                raise unknown_outcome(operation, error)
-            failures[fate] += 1
-            if failures[fate] >= _ATTEMPTS[fate]:
-                raise error
-            back_off(failures.total() - 1, stop)
+            reason = str(last) or str(error)
+        raise OutcomeUnknownError(f"The outcome of {operation} is unknown: {reason}").at(
+            None, "Read the data to see whether it was applied."
+        )
+
+    def _attempts(self) -> int:
+        """A wrong address should fail quickly, and a long job should outlast a short outage."""
+        return _ATTEMPTS if self._has_answered else _FIRST_CONTACT_ATTEMPTS
 
     def _send_once(self, operation: str, request: Json) -> Json:
         response: Json = self.endpoint.method(operation)(**request)
         if "json" not in response["ResponseMetadata"]["HTTPHeaders"].get("content-type", ""):
-            raise ForeignReply(f"{self.endpoint.location} answered, but not as DynamoDB")
+            raise _ForeignReply(f"{self.endpoint.location} answered, but not as DynamoDB")
+        self._has_answered = True
         return response
-
-
-def wait_to_resend(fruitless: int, stop: Event | None) -> None:
-    """Before a batch's unprocessed part goes again, after so many replies that did none of it."""
-    if fruitless >= _ATTEMPTS[Fate.THROTTLED]:
-        raise ProvisionedThroughputExceededException("The endpoint keeps leaving items unprocessed")
-    back_off(fruitless, stop)
 
 
 def units_of(response: Json) -> float:
     consumed = response.get("ConsumedCapacity", [])
     entries = consumed if isinstance(consumed, list) else [consumed]
     return float(sum(entry.get("CapacityUnits", 0) for entry in entries))
+
+
+def wire_size(part: object) -> int:
+    """Its bytes as botocore sends it, in JSON where a letter outside ASCII takes 6 or 12."""
+
+    def as_text(value: object) -> str:
+        return b64encode(value).decode() if isinstance(value, bytes) else str(value)
+
+    return len(json.dumps(part, default=as_text))
 
 
 def is_on_items(operation: str) -> bool:
@@ -114,9 +235,64 @@ def is_write(operation: str, request: Json) -> bool:
     return not (isinstance(entries, list | tuple) and all(map(_is_select, entries)))
 
 
+def is_plain_put(operation: str, request: Json) -> bool:
+    """Whether sending it twice leaves the same data, and gives the same reply, as sending once."""
+    return operation == "BatchWriteItem" or (
+        operation == "PutItem"
+        and request.keys().isdisjoint(("ConditionExpression", "Expected"))
+        and request.get("ReturnValues", "NONE") == "NONE"
+    )
+
+
 def _is_select(entry: object) -> bool:
     text = entry.get("Statement") if isinstance(entry, dict) else None
     try:
         return isinstance(text, str) and isinstance(lookup(text)[0].statement, Select)
     except DynamoDBError:
         return False
+
+
+def _classify(cause: Exception) -> _Failure:
+    if isinstance(cause, _NEVER_CONNECTED):
+        return _Failure.UNSENT
+    if isinstance(cause, (*_BROKEN, _ForeignReply)):
+        return _Failure.LOST
+    if not isinstance(cause, sdk.ClientError):
+        return _Failure.REFUSED
+    response = cause.response
+    status = response["ResponseMetadata"]["HTTPStatusCode"]
+    codes = {reason.get("Code") for reason in response.get("CancellationReasons", ())} - {"None"}
+    failures = {_FAILURES.get(code) for code in codes or [response["Error"].get("Code", "")]}
+    if None not in failures:
+        return _Failure.THROTTLED if len(failures) > 1 else failures.pop() or _Failure.REFUSED
+    if status == 429:
+        return _Failure.THROTTLED
+    return _Failure.LOST if status >= 500 else _Failure.REFUSED
+
+
+def _our_error(cause: Exception, operation: str, endpoint: Endpoint) -> DynamoDBError:
+    if isinstance(cause, sdk.ParamValidationError):
+        return errors.ValidationException(str(cause))
+    if not isinstance(cause, sdk.ClientError):
+        return EndpointError(endpoint.without_credentials(str(cause)))
+    members = dict(cause.response)
+    details, status = members.pop("Error"), members.pop("ResponseMetadata")["HTTPStatusCode"]
+    code, message = details.get("Code") or "", details.get("Message")
+    message = message or f"{endpoint.location} refused {operation}"
+    if not code.isidentifier():
+        return EndpointError(f"{endpoint.location} answered HTTP {status}, and not as DynamoDB")
+    members.pop("message", None)
+    members.pop("Message", None)
+    if not hasattr(errors, code) or code in ("AccessDeniedException", "ExpiredTokenException"):
+        message = endpoint.without_credentials(message)
+    error = _error_class(code)(message, **members)
+    error.status = status
+    return error
+
+
+@cache
+def _error_class(code: str) -> type[DynamoDBError]:
+    known = getattr(errors, code, None)
+    if isinstance(known, type) and issubclass(known, DynamoDBError):
+        return known
+    return type(code, (DynamoDBError,), {})

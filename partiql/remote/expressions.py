@@ -1,12 +1,16 @@
-"""Our expressions as classic ones, wherever DynamoDB accepts them and means the same.
+"""Translates conditions, updates and key ranges into DynamoDB's expression strings, wherever
+DynamoDB accepts them and means the same by them.
 
 Every name and value travels as a placeholder, so no text of a user is ever in an expression.
 """
 
 import re
+import sys
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from partiql.engine.errors import ValidationException
+from partiql.engine.expressions import bound
 from partiql.engine.expressions.evaluate import MIRRORED, is_fixed, listed_values, value_of
 from partiql.engine.expressions.operators import TYPE_NAMES
 from partiql.engine.expressions.updates import compile_operand, target_of
@@ -17,13 +21,16 @@ from partiql.engine.limits import (
     MAX_ITEM_BYTES,
     MAX_OPERATORS,
 )
-from partiql.engine.tables.schema import Table
+from partiql.engine.storage.keys import after_all
+from partiql.engine.tables.ranges import KeyRange, KeyTest
+from partiql.engine.tables.schema import Index, Table
 from partiql.engine.values.model import KEY_TYPES, TRUE, TYPES, Args, Json, Value, type_of
 from partiql.engine.values.order import comparable
 from partiql.engine.values.validation import check_value
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Action, Expr, Path
 
+_BEFORE_SURROGATES, _AFTER_SURROGATES = 0xD7FF, 0xE000
 _MAX_INDEX = 2**31 - 1
 _PLACEHOLDER = re.compile(r"[#:][nv][0-9]+")
 _OPERATOR = re.compile(r"[<=>+-]+|[A-Za-z_]{2,}")
@@ -37,6 +44,7 @@ class Inexpressible(Exception):
 
 
 def fits(expression: str) -> bool:
+    """Whether it keeps to DynamoDB's limits on the length and operators of one expression."""
     return (
         len(expression) <= MAX_EXPRESSION_BYTES
         and len(_OPERATOR.findall(expression)) <= MAX_OPERATORS
@@ -84,7 +92,9 @@ class Translator:
         """A condition that may stand beside AND, OR or NOT as it is."""
         match expr:
             case nodes.And(terms) | nodes.Or(terms):
-                return f"({f' {type(expr).__name__.upper()} '.join(map(self.condition, terms))})"
+                word = " AND " if isinstance(expr, nodes.And) else " OR "
+                text = word.join(map(self.condition, terms))
+                return f"({text})" if len(terms) > 1 else text  # DynamoDB refuses `((a))`.
             case nodes.Not(operand, times):
                 return f"(NOT {self.condition(operand)})" if times % 2 else self.condition(operand)
             case nodes.Compare("<>", left, right):
@@ -93,11 +103,14 @@ class Translator:
                 return self.condition(nodes.Compare(MIRRORED[symbol], right, left))
             case nodes.Compare(symbol, left, right):
                 value = self._compared(right, _EQUATABLE if symbol == "=" else KEY_TYPES)
-                return self._comparison(left, value, f"{symbol} {self._sent(value)}")
+                return f"{self._tested(left)} {symbol} {self._sent(value)}"
             case nodes.Between(operand, low, high):
                 return self._between(operand, low, high)
             case nodes.In(operand, choices):
                 return self._in(operand, choices)
+            case bound.IsNull(operand):
+                tests = nodes.Is(operand, "MISSING"), nodes.Is(operand, "NULL")
+                return self.condition(nodes.Or(tests))
             case nodes.Is(operand, "MISSING"):
                 return f"attribute_not_exists({self._tested(operand)})"
             case nodes.Is(operand, name):
@@ -113,7 +126,7 @@ class Translator:
                 value = self._compared(part, ("S", "N") if name == "contains" else ("S",))
                 return f"{name}({self._tested(operand)}, {self._sent(value)})"
             case Path():
-                return self._comparison(expr, TRUE, f"= {self.value(TRUE)}")
+                return f"{self._tested(expr)} = {self.value(TRUE)}"
         raise Inexpressible
 
     def update(self, actions: Iterable[tuple[Action, str]]) -> str:
@@ -152,8 +165,7 @@ class Translator:
         last = self._compared(high, (tag,))
         if comparable(first, tag) > comparable(last, tag):
             raise Inexpressible
-        bounds = f"{self._sent(first)} AND {self._sent(last)}"
-        return self._comparison(operand, first, f"BETWEEN {bounds}")
+        return f"{self._tested(operand)} BETWEEN {self._sent(first)} AND {self._sent(last)}"
 
     def _in(self, operand: Expr, choices: Expr) -> str:
         if isinstance(choices, nodes.ListExpr | nodes.BagExpr):
@@ -164,14 +176,7 @@ class Translator:
             raise Inexpressible
         tag = type_of(_of_type(values[0], _EQUATABLE))
         listed = ", ".join(self._sent(_of_type(value, (tag,))) for value in values)
-        return self._comparison(operand, values[0], f"IN ({listed})")
-
-    def _comparison(self, operand: Expr, value: Value, test: str) -> str:
-        """DynamoDB needs no test of the type, but moto takes true for 1 and absent for NULL."""
-        comparison, tag = f"{self._tested(operand)} {test}", type_of(value)
-        if tag in ("N", "BOOL", "NULL"):
-            return f"({self._has_type(operand, tag)} AND {comparison})"
-        return comparison
+        return f"{self._tested(operand)} IN ({listed})"
 
     def _has_type(self, operand: Expr, tag: str) -> str:
         if tag not in TYPES:
@@ -221,3 +226,60 @@ def _of_type(value: Value, types: tuple[str, ...]) -> Value:
 def _is_comparable(value: Value) -> bool:
     """DynamoDB refuses to compare a key with an empty value."""
     return value not in ({"S": ""}, {"B": b""})
+
+
+class KeyCondition(NamedTuple):
+    expression: str
+    is_exact: bool
+    """If not, it also selects keys outside the range, which the reader must drop."""
+
+
+def key_condition(index: Index, key_range: KeyRange, translator: Translator) -> KeyCondition:
+    """The tightest key condition for a range that DynamoDB can express."""
+    tests = [
+        f"{translator.name(name)} = {translator.value(value)}"
+        for name, value in zip(index.key_names, key_range.equal, strict=False)
+    ]
+    ends = _ends(key_range)
+    if not ends:
+        return KeyCondition(" AND ".join(tests), True)
+    attribute = index.key[len(key_range.equal)]
+    sendable = [end for end in ends if index.can_hold(attribute, end[1])]
+    name, values = translator.name(attribute.name), [translator.value(v) for _, v in sendable]
+    is_exact = sendable == ends
+    match [operator for operator, _ in sendable]:
+        case ["begins_with"]:
+            tests.append(f"begins_with({name}, {values[0]})")
+        case [operator]:
+            tests.append(f"{name} {operator} {values[0]}")
+        case [lower, upper]:
+            tests.append(f"{name} BETWEEN {values[0]} AND {values[1]}")
+            is_exact = (lower, upper) == (">=", "<=")
+    return KeyCondition(" AND ".join(tests), is_exact)
+
+
+def _ends(key_range: KeyRange) -> list[KeyTest]:
+    """The one test that is the whole range, or else its ends as plain comparisons."""
+    lower, upper = key_range.lower, key_range.upper
+    if lower and lower == upper:
+        return [lower]
+    ends = []
+    if lower:
+        ends.append((">" if lower[0] == ">" else ">=", lower[1]))
+    if upper and upper[0] != "begins_with":
+        ends.append(("<" if upper[0] == "<" else "<=", upper[1]))
+    elif upper and (past := _past_prefix(upper[1])):
+        ends.append(("<", past))
+    return ends
+
+
+def _past_prefix(prefix: Value) -> Value | None:
+    """The least value after all that begin with the prefix; None if there is none."""
+    if "B" in prefix:
+        past = after_all(prefix["B"])
+        return {"B": past} if past else None
+    stem = prefix["S"].rstrip(chr(sys.maxunicode))
+    if not stem:
+        return None
+    last = ord(stem[-1])
+    return {"S": stem[:-1] + chr(_AFTER_SURROGATES if last == _BEFORE_SURROGATES else last + 1)}

@@ -1,24 +1,39 @@
 """Reading: keys in batches, queries page by page, and scans in parallel segments."""
 
+import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from threading import Event
+from contextlib import suppress
 
+from partiql.engine.errors import ValidationException
+from partiql.engine.expressions.bound import Deferred
+from partiql.engine.expressions.evaluate import Predicate, value_of
 from partiql.engine.limits import MAX_BATCH_GETS
 from partiql.engine.tables.backend import Read, Stats
+from partiql.engine.tables.capacity import read_units
 from partiql.engine.tables.schema import Table
-from partiql.engine.values.model import Item, Json
+from partiql.engine.values.model import Args, Item, Json
 from partiql.engine.values.validation import Rules, check_item
-from partiql.remote.catalog import Catalog, Progress
-from partiql.remote.client import WITH_UNITS, Client, units_of, wait_to_resend
-from partiql.remote.endpoint import WORKERS
-from partiql.remote.read_requests import ReadRequest
+from partiql.grammar import nodes
+from partiql.grammar.nodes import Expr, all_of, attribute_names, conjuncts
+from partiql.remote.catalog import SCHEMA_CHANGED, Catalog, Progress
+from partiql.remote.client import WITH_UNITS, Client, units_of
+from partiql.remote.expressions import (
+    Inexpressible,
+    KeyCondition,
+    Translator,
+    checked,
+    fits,
+    key_condition,
+)
+from partiql.remote.rate_limit import WORKERS, RequestGroup
+from partiql.remote.read_set import Names, RangeRead, ReadSet
 
 _LEAST_SEGMENTS = 4
 _SEGMENT_BYTES = 64 * 2**20
 _WHOLE_PAGE = 10_000
-"""A Limit from here on seldom ends a page before its megabyte does."""
+"""A page reaches its megabyte before a Limit as high as this, so none is sent."""
 _AS_STORED = Rules(max_depth=100)
 
 
@@ -26,106 +41,292 @@ def canonical(item: Item) -> Item:
     return check_item(item, _AS_STORED)[0]
 
 
+def key_bytes(table: Table, item: Item) -> bytes:
+    """The encoded key of an item that the endpoint returned."""
+    if (key := table.primary.encode(item)) is None:
+        raise ValidationException(SCHEMA_CHANGED)
+    return key
+
+
 class Reader:
-    def __init__(self, client: Client, catalog: Catalog, progress: Progress) -> None:
+    """Makes the reads of one statement. With a `read_set`, it records there what they learn."""
+
+    def __init__(
+        self,
+        client: Client,
+        catalog: Catalog,
+        progress: Progress,
+        consistent: bool = True,
+        read_set: ReadSet | None = None,
+    ) -> None:
         self._client = client
         self._catalog = catalog
         self._progress = progress
+        self._consistent = consistent
+        self._read_set = read_set
 
-    def lookup(self, table: Table, keys: list[Item], consistent: bool, stats: Stats) -> list[Item]:
-        if len(keys) == 1:
-            request = {"TableName": table.name, "Key": keys[0], "ConsistentRead": consistent}
-            response = self._client.send("GetItem", request | WITH_UNITS)
-            stats.read_units += units_of(response)
-            items = [canonical(response["Item"])] if "Item" in response else []
-        else:
-            size = self._client.read_pace.portion(MAX_BATCH_GETS)
-            found = {
-                table.primary.encode(item): item
-                for start in range(0, len(keys), size)
-                for item in self._get_batch(table, keys[start : start + size], consistent, stats)
-            }
-            items = [found[key] for key in map(table.primary.encode, keys) if key in found]
-        stats.items_read += len(items)
-        return items
+    def lookup(
+        self, table: Table, keys: list[Item], stats: Stats, names: Names = None
+    ) -> dict[bytes, Item]:
+        """The items that exist, by their encoded keys and in the order of `keys`."""
+        found = {key_bytes(table, item): item for item in self._get(table, keys, stats, names)}
+        stats.items_read += len(found)
+        wanted = list(map(table.encode_key, keys))
+        if self._read_set is not None:
+            for key in wanted:
+                self._read_set.add_item(table, key, found.get(key), names)
+        return {key: found[key] for key in wanted if key in found}
 
-    def read(self, read: Read, consistent: bool, stats: Stats) -> Iterator[list[Item]]:
-        request = ReadRequest(read, consistent)
-        limit = read.wanted if read.wanted and read.wanted < _WHOLE_PAGE else None
-        if read.range or limit or self._client.read_pace.rate:
-            pages = self._pages(request, limit)
-        else:
-            pages = self._segmented_pages(request, self._catalog.size(read.table))
-        for page in pages:
+    def read(self, read: Read, stats: Stats) -> Iterator[list[Item]]:
+        table, tracked = read.table, None
+        request = _ReadRequest(
+            read,
+            self._consistent,
+            may_count=self._read_set is None,
+            may_project=self._may_project(),
+        )
+        if self._read_set is not None:
+            tracked = RangeRead(read, Predicate(_with_values(request.pushed, read.args)))
+            self._read_set.add_range(tracked)
+        met: set[bytes] = set()
+        for page in self._pages(read, request):
+            if read.range or read.index.name is None:
+                self._catalog.confirm(table)
             stats.items_read += page["ScannedCount"]
             stats.read_units += units_of(page)
-            self._progress("reading", read.table.name, stats.items_read, None)
+            self._progress("reading", table.name, stats.items_read, None)
             if request.only_counts:
                 yield [{}] * page["Count"]
                 continue
-            items = list(map(canonical, page["Items"]))
+            items = {key_bytes(table, item): item for item in map(canonical, page["Items"])}
+            if read.index.name:
+                # An update between two pages can move an item ahead, where it is met again.
+                items = {key: item for key, item in items.items() if key not in met}
+                met.update(items)
+            if tracked:
+                last = page.get("LastEvaluatedKey")
+                tracked.advance(last and canonical(last))
+                tracked.returned.update(items)
             if read.fetch:
                 fetched = Stats()
-                items = self.lookup(read.table, _keys_of(read.table, items), consistent, fetched)
+                keys = list(map(table.key_of, items.values()))
+                items = self.lookup(table, keys, fetched, request.names)
                 stats.read_units += fetched.read_units
-            yield request.matching(items)
+            elif self._read_set is not None:
+                for key, item in items.items():
+                    self._read_set.add_item(table, key, item, request.names)
+            yield request.matching(list(items.values()))
+        if tracked:
+            tracked.complete()
 
-    def _get_batch(
-        self, table: Table, keys: list[Item], consistent: bool, stats: Stats
-    ) -> Iterator[Item]:
-        fruitless = 0
-        while True:
-            request = {"RequestItems": {table.name: {"Keys": keys, "ConsistentRead": consistent}}}
-            response = self._client.send("BatchGetItem", request | WITH_UNITS, items=len(keys))
+    def _may_project(self) -> bool:
+        """A write's cost depends on its whole item, and `max_wcu` needs that cost beforehand."""
+        return self._read_set is None or self._client.writes.rate is None
+
+    def _get(self, table: Table, keys: list[Item], stats: Stats, names: Names) -> list[Item]:
+        members: Json = {"ConsistentRead": self._consistent}
+        if names is not None and self._may_project():
+            translator = Translator(table)
+            projection = _projection(translator, names.union(table.primary.key_names))
+            members |= translator.members(ProjectionExpression=projection)
+        items: list[Item] = []
+        limiter, group = self._client.reads, RequestGroup()
+
+        def get_item(key: Item) -> None:
+            request = {"TableName": table.name, "Key": key, **members, **WITH_UNITS}
+            response = self._client.send("GetItem", request)
             stats.read_units += units_of(response)
-            yield from map(canonical, response["Responses"].get(table.name, ()))
-            left = response.get("UnprocessedKeys", {}).get(table.name, {}).get("Keys")
-            if not left:
-                return
-            fruitless, keys = fruitless + 1 if len(left) == len(keys) else 0, left
-            wait_to_resend(fruitless, None)
+            items.extend([response["Item"]] if "Item" in response else [])
 
-    def _pages(self, request: ReadRequest, wanted: int | None) -> Iterator[Json]:
-        """Limit counts items read, not matches, so it grows until the caller has enough."""
-        pace = self._client.read_pace
-        members, limit = request.members, wanted or _WHOLE_PAGE
-        affordable = pace.portion(_WHOLE_PAGE)
+        def get_batch(keys: list[Item]) -> list[Item]:
+            request = {"RequestItems": {table.name: {"Keys": keys, **members}}, **WITH_UNITS}
+            response = self._client.send("BatchGetItem", request, group, len(keys) * units_each)
+            stats.read_units += units_of(response)
+            # The reply may give the table's name where the request gave its ARN.
+            for found in response["Responses"].values():
+                items.extend(found)
+            return [
+                k for left in response.get("UnprocessedKeys", {}).values() for k in left["Keys"]
+            ]
+
+        start, units_each = 0, self._units_per_item(table)
+        while start < len(keys):
+            self._catalog.confirm(table)
+            size = max(1, int(min(MAX_BATCH_GETS, limiter.budget / units_each)))
+            if len(keys) == 1:
+                get_item(keys[0])
+            else:
+                self._client.send_batch(keys[start : start + size], get_batch, limiter, group)
+            start += size
+        return list(map(canonical, items))
+
+    def _units_per_item(self, table: Table) -> float:
+        size, count = self._catalog.size(table)
+        return read_units(size // max(1, count), True)
+
+    def _pages(self, read: Read, request: "_ReadRequest") -> Iterator[Json]:
+        wanted = read.wanted if read.wanted and read.wanted < _WHOLE_PAGE else None
+        group, units = RequestGroup(), self._units_per_item(read.table)
+
+        def pages(**segment: int) -> Iterator[Json]:
+            members = request.members | segment
+            return _Pager(self._client, request.operation, members, group, wanted, units).pages()
+
+        if read.range or wanted or self._client.reads.rate:
+            yield from pages()
+            return
+        # The segments take turns, so the order is repeatable. Each reads one page ahead.
+        total = min(_LEAST_SEGMENTS + self._catalog.size(read.table)[0] // _SEGMENT_BYTES, WORKERS)
+        pool = ThreadPoolExecutor(total)
+        try:
+            segments = [pages(Segment=number, TotalSegments=total) for number in range(total)]
+            pending = deque((segment, pool.submit(next, segment)) for segment in segments)
+            while pending:
+                segment, future = pending.popleft()
+                page: Json = future.result()
+                if "LastEvaluatedKey" in page:
+                    pending.append((segment, pool.submit(next, segment)))
+                yield page
+        finally:
+            group.stop.set()
+            pool.shutdown(wait=False)
+
+
+class _Pager:
+    """The pages of a query, or of one segment of a scan, each as large as the limiter allows."""
+
+    def __init__(
+        self,
+        client: Client,
+        operation: str,
+        members: Json,
+        group: RequestGroup,
+        wanted: int | None,
+        units_per_item: float,
+    ) -> None:
+        self._client = client
+        self._operation = operation
+        self._members = members
+        self._group = group
+        self._wanted = wanted or _WHOLE_PAGE
+        self._units_per_item = units_per_item
+
+    def pages(self) -> Iterator[Json]:
+        members = self._members
         while True:
-            size = min(limit, affordable)
-            page = self._client.send(
-                request.operation, members | ({"Limit": size} if size < _WHOLE_PAGE else {})
-            )
+            page = self._client.send(self._operation, members, self._group, sizing=self._limit)
             yield page
             if "LastEvaluatedKey" not in page:
                 return
             members = members | {"ExclusiveStartKey": page["LastEvaluatedKey"]}
-            limit = min(limit * 4, _WHOLE_PAGE)
-            if pace.rate and (units := units_of(page)):
-                affordable = max(1, int(page["ScannedCount"] * pace.rate / units))
+            # Limit counts the items read, not the matches, so it grows until the caller is done.
+            self._wanted = min(self._wanted * 4, _WHOLE_PAGE)
+            if page["ScannedCount"] and (units := units_of(page)):
+                self._units_per_item = units / page["ScannedCount"]
 
-    def _segmented_pages(self, request: ReadRequest, table_bytes: int) -> Iterator[Json]:
-        """The segments take turns, so the order is repeatable. Each reads one page ahead."""
-        total = min(_LEAST_SEGMENTS + table_bytes // _SEGMENT_BYTES, WORKERS)
-        pool, stop = ThreadPoolExecutor(total), Event()
-
-        def scan(members: Json) -> tuple[Json, Json]:
-            return members, self._client.send("Scan", members, stop)
-
-        try:
-            pending = deque(
-                pool.submit(scan, request.members | {"Segment": number, "TotalSegments": total})
-                for number in range(total)
-            )
-            while pending:
-                members, page = pending.popleft().result()
-                if key := page.get("LastEvaluatedKey"):
-                    pending.append(pool.submit(scan, members | {"ExclusiveStartKey": key}))
-                yield page
-        finally:
-            stop.set()
-            pool.shutdown(wait=False)
+    def _limit(self) -> Json:
+        limit = min(self._wanted, self._client.reads.budget / self._units_per_item)
+        return {"Limit": max(1, math.floor(limit))} if limit < _WHOLE_PAGE else {}
 
 
-def _keys_of(table: Table, entries: list[Item]) -> list[Item]:
-    """Each once: a global index can briefly hold an item in its old place and its new one."""
-    return list({table.primary.encode(entry): table.key_of(entry) for entry in entries}.values())
+class _ReadRequest:
+    """Divides a read between the endpoint and us: the request to send, and what is left to do."""
+
+    def __init__(self, read: Read, consistent: bool, may_count: bool, may_project: bool) -> None:
+        self._read = read
+        self._translator = translator = Translator(read.table, read.args)
+        keys = KeyCondition("", True)
+        if read.range:
+            keys = key_condition(read.index, read.range, translator)
+        filter_text, self.pushed, rest = self._divide_condition()
+        # An item that is fetched may be newer than its index entry, so it takes every test again.
+        self._rest = read.predicate if read.fetch else Predicate(rest)
+        self._must_trim = read.fetch or not keys.is_exact
+        self.names = self._names_read()
+        """The attributes that the read depends on."""
+        is_bare = read.attributes == frozenset() and not (rest or self._must_trim)
+        self.only_counts = may_count and is_bare
+        projection = ""
+        if read.fetch:
+            projection = _projection(translator, read.table.primary.key_names)
+        elif self.names is not None and read.attributes is not None and not self.only_counts:
+            # What only the endpoint tests need not travel, unless a write will depend on it.
+            tested = self._rest.names if may_count else self.names
+            wanted = self.names & tested.union(read.attributes, self._key_names())
+            projection = _projection(translator, wanted) if may_project else ""
+        self.operation = "Query" if read.range else "Scan"
+        self.members: Json = {
+            "TableName": read.table.name,
+            "ConsistentRead": consistent and not read.index.is_global,
+            **WITH_UNITS,
+            **translator.members(
+                KeyConditionExpression=keys.expression,
+                FilterExpression=filter_text,
+                ProjectionExpression=projection,
+            ),
+        }
+        if self.only_counts:
+            self.members["Select"] = "COUNT"
+        if read.index.name:
+            self.members["IndexName"] = read.index.name
+        if read.reverse:
+            self.members["ScanIndexForward"] = False
+
+    def matching(self, items: list[Item]) -> list[Item]:
+        if self._must_trim:
+            items = list(filter(self._is_in_range, items))
+        return self._rest.passing(items, self._read.args)
+
+    def _is_in_range(self, item: Item) -> bool:
+        read = self._read
+        if read.index.encode(item) is None:
+            return False
+        return read.range is None or read.table.position(read.index, item) in read.range
+
+    def _key_names(self) -> tuple[str, ...]:
+        return self._read.table.entry_key_names(self._read.index)
+
+    def _names_read(self) -> Names:
+        read = self._read
+        held = None if read.fetch else read.table.projected(read.index)
+        if read.attributes is None:
+            return held
+        names = read.attributes.union(read.predicate.names, self._key_names())
+        return names if held is None else names & held
+
+    def _divide_condition(self) -> tuple[str, Expr | None, Expr | None]:
+        """The filter expression, the terms that it stands for, and the others."""
+        text, pushed, rest = "", [], []
+        for term in conjuncts(self._read.predicate.condition):
+            with suppress(Inexpressible):
+                if self._may_filter_on(attribute_names(term)):
+                    test = self._translator.condition(term)
+                    text = checked(f"{text} AND {test}" if text else test)
+                    pushed.append(term)
+                    continue
+            rest.append(term)
+        return text, all_of(pushed), all_of(rest)
+
+    def _may_filter_on(self, names: list[str]) -> bool:
+        """A filter sees only what the index holds, and that of a Query may name no key."""
+        read = self._read
+        keys = self._key_names() if read.range else ()
+        return set(names).isdisjoint(keys) and not read.table.unprojected(read.index, names)
+
+
+def _projection(translator: Translator, names: Iterable[str]) -> str:
+    """Empty, which asks for whole items, if there are too many names."""
+    projection = ", ".join(map(translator.name, sorted(filter(None, names))))
+    return projection if fits(projection) else ""
+
+
+def _with_values(condition: Expr | None, args: Args) -> Expr | None:
+    """The condition with today's arguments written in. A join changes them for its next probe."""
+
+    def constant(node: nodes.Node) -> Expr | None:
+        if not isinstance(node, nodes.Slot | Deferred):
+            return None
+        value = value_of(node, args)
+        return nodes.Missing() if value is None else nodes.Constant(value)
+
+    return condition and nodes.rewrite(condition, constant)

@@ -1,29 +1,49 @@
 """BEGIN to COMMIT as one TransactWriteItems.
 
 Each write is tried at once on the item as it stands, which gives its errors, its count and its
-RETURNING row. It is then held back, on condition that what it read is unchanged at the commit.
+RETURNING row. It is then held back, on condition that all that the transaction has read of its
+item is unchanged at the commit.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from copy import copy, deepcopy
+from typing import NamedTuple, Self
 
 from partiql.engine.errors import TransactionCanceledException, ValidationException
 from partiql.engine.limits import MAX_TRANSACTION_ACTIONS, MAX_TRANSACTION_BYTES
-from partiql.engine.tables.backend import Read, Stats
+from partiql.engine.statement_cache import lookup
+from partiql.engine.tables.backend import Chosen, Read, Stats
 from partiql.engine.tables.schema import Table
-from partiql.engine.tables.writes import Change, Write
+from partiql.engine.tables.writes import CONDITION_FAILED, Change, Write
 from partiql.engine.values.model import Item, Json
-from partiql.remote.client import WITH_UNITS, Client
-from partiql.remote.ledger import key_of, key_text
+from partiql.grammar.nodes import attribute_names
+from partiql.remote.client import MAX_WIRE_BYTES, WITH_UNITS, Client, wire_size
+from partiql.remote.expressions import Inexpressible
+from partiql.remote.read_set import ReadSet, all_hold, fingerprint, names_read
 from partiql.remote.reads import Reader
-from partiql.remote.write_requests import pinned_request, predict
-from partiql.remote.writes import Chosen
+from partiql.remote.write_requests import computed_request, key_of, key_text, predict, units_for
 
 
-class _Held(NamedTuple):
+class _HeldWrite(NamedTuple):
     write: Write
     action: Json
     size: int
+    units: float
+    is_stale: bool
+    """Whether the item had changed, since the transaction read it, by the time of the write."""
+    whole_item: int | None
+    """The item's fingerprint, if the transaction has read all of it."""
+
+
+class _ForwardedRead(NamedTuple):
+    """One of DynamoDB's own reads. Which attributes it looked at is not known to us."""
+
+    operation: str
+    request: Json
+    tables: frozenset[str]
+    answer: int
 
 
 def cannot(what: str) -> ValidationException:
@@ -33,88 +53,148 @@ def cannot(what: str) -> ValidationException:
 
 
 class Transaction:
-    """The open transaction of one thread, if `depth` is above 0."""
+    """The writes that an open transaction holds back, and what it has read."""
 
     def __init__(self, client: Client, reader: Reader) -> None:
         self._client = client
         self._reader = reader
-        self._held: list[_Held] = []
-        self._savepoints: list[int] = []
+        self._held: tuple[_HeldWrite, ...] = ()
+        # Branches share these two, since a rollback does not make the caller forget a read.
+        self.read_set = ReadSet()
+        self._forwarded: list[_ForwardedRead] = []
 
-    @property
-    def depth(self) -> int:
-        return len(self._savepoints)
+    def branch(self) -> Self:
+        return copy(self)
 
-    def begin(self) -> None:
-        self._savepoints.append(len(self._held))
+    def discard(self) -> None:
+        """The endpoint holds nothing for it."""
 
     def commit(self) -> None:
-        if self.depth == 1:
-            held, self._held, self._savepoints = self._held, [], []
-            self._send(held)
-        else:
-            self._savepoints.pop()
+        held = self._held
+        if not held:
+            return
+        if changed := next(self._changed(), None):
+            failed = {"Code": "ConditionalCheckFailed", "Message": CONDITION_FAILED}
+            reasons = [failed if each is changed else {"Code": "None"} for each in held]
+            raise TransactionCanceledException(
+                "Transaction cancelled, because an item changed after it was read",
+                CancellationReasons=reasons,
+            ).at(None, _changed_hint(changed.write))
+        request = {"TransactItems": [each.action for each in held], **WITH_UNITS}
+        try:
+            self._client.send("TransactWriteItems", request, units=sum(h.units for h in held))
+        except TransactionCanceledException as error:
+            given = error.members.get("CancellationReasons", ())
+            for each, reason in zip(held, given, strict=False):
+                if reason["Code"] == "ConditionalCheckFailed":
+                    error.at(None, _changed_hint(each.write))
+            raise
 
-    def rollback(self, depth: int) -> None:
-        if depth < self.depth:
-            del self._held[self._savepoints[depth] :]
-            del self._savepoints[depth:]
-
-    def add(self, chosen: list[Chosen], reads: frozenset[str], stats: Stats) -> list[Change]:
-        """Hold all the writes of one statement, or none."""
+    def hold(self, chosen: list[Chosen], stats: Stats) -> list[Change]:
+        """Hold back the writes of one statement, which are all to one table."""
         if not chosen:
             return []
         writes = [held.write for held in self._held] + [write for write, _ in chosen]
         if len(writes) > MAX_TRANSACTION_ACTIONS:
             raise cannot(f"write more than {MAX_TRANSACTION_ACTIONS} items")
-        if len({(write.table.name, write.key) for write in writes}) < len(writes):
+        if len({(write.table.primary.space, write.key) for write in writes}) < len(writes):
             raise cannot("write an item twice")
-        table = writes[-1].table
-        items = self._reader.lookup(table, [key_of(write) for write, _ in chosen], True, stats)
-        current = {table.primary.encode(item): item for item in items}
-        changes, added = [], []
-        for write, seen in chosen:
-            changes.append(change := predict(write, current.get(write.key)))
-            request = pinned_request(write, seen or change.old, reads)
-            added.append(_Held(write, {write.kind.title(): request}, change.new_size))
-        if sum(held.size for held in self._held + added) > MAX_TRANSACTION_BYTES:
+        keys = [key_of(write) for write, _ in chosen]
+        current = self._reader.lookup(writes[-1].table, keys, stats)
+        tried = [self._try(write, seen, current.get(write.key)) for write, seen in chosen]
+        held = (*self._held, *(each for each, _ in tried))
+        if sum(each.size for each in held) > MAX_TRANSACTION_BYTES:
             raise cannot("write more than 4 MB")
-        self._held += added
-        stats.items_written += sum(change.new is not change.old for change in changes)
-        return changes
+        if wire_size([each.action for each in held]) > MAX_WIRE_BYTES:
+            raise cannot("send more than 16 MB of JSON")
+        self._held = held
+        stats.items_written += sum(change.new is not change.old for _, change in tried)
+        return [change for _, change in tried]
+
+    def forward_read(self, operation: str, request: Json) -> Json:
+        self._check_unseen(lambda write: True)
+        response = self._client.send(operation, request)
+        tables, answer = frozenset(_tables_named(request)), _answer(response)
+        self._forwarded.append(_ForwardedRead(operation, deepcopy(request), tables, answer))
+        return response
 
     def check_lookup(self, table: Table, keys: list[Item]) -> None:
-        self._check_unseen(
-            lambda write: write.table.name == table.name and key_of(write) in keys,
-        )
+        self._check_unseen(lambda write: _is_in(write, table) and key_of(write) in keys)
 
     def check_read(self, read: Read) -> None:
         key_range = None if read.index.name else read.range
         self._check_unseen(
-            lambda write: (
-                write.table.name == read.table.name and (not key_range or write.key in key_range)
-            )
+            lambda write: _is_in(write, read.table) and (not key_range or write.key in key_range)
         )
 
-    def check_any_read(self) -> None:
-        self._check_unseen(lambda write: True)
-
     def _check_unseen(self, would_see: Callable[[Write], bool]) -> None:
-        for write, _, _ in self._held:
+        for write in (each.write for each in self._held):
             if would_see(write):
                 raise cannot(f"read its own write of {key_text(write)} in {write.table.name}")
 
-    def _send(self, held: list[_Held]) -> None:
-        if not held:
-            return
-        request = {"TransactItems": [each.action for each in held], **WITH_UNITS}
+    def _try(self, write: Write, seen: Item | None, item: Item | None) -> tuple[_HeldWrite, Change]:
+        """Try a write on the present `item`, or on the one that chose it if that has gone."""
+        item = item or seen
+        predict(write, item)
+        observations = self.read_set.observations(write.table, write.key, write.item)
+        names, is_whole = names_read(observations)
+        is_whole |= any(_is_named(write, read) for read in self._forwarded)
         try:
-            self._client.send("TransactWriteItems", request, items=len(held))
-        except TransactionCanceledException as error:
-            for each, reason in zip(
-                held, error.members.get("CancellationReasons", ()), strict=False
-            ):
-                if reason["Code"] == "ConditionalCheckFailed":
-                    item = f"{key_text(each.write)} in {each.write.table.name}"
-                    error.at(None, f"Nothing was written: {item} has changed since it was read.")
-            raise
+            write, members = computed_request(write, item, names, is_whole)
+        except Inexpressible:
+            raise cannot(f"read or set so many attributes of {key_text(write)}") from None
+        change = predict(write, item)
+        return _HeldWrite(
+            write,
+            {write.kind.title(): members},
+            change.new_size,
+            units_for(change, transactional=True),
+            not all_hold(observations, item),
+            fingerprint(item) if is_whole else None,
+        ), change
+
+    def _changed(self) -> Iterator[_HeldWrite]:
+        """The writes that rest on a stale read which their own conditions cannot detect."""
+        yield from (each for each in self._held if each.is_stale)
+        for read in self._forwarded:
+            affected = [each for each in self._held if _is_named(each.write, read)]
+            if affected and _answer(self._client.send(read.operation, read.request)) != read.answer:
+                yield from affected
+        # No condition can say that an item has gained no attribute, so it is read once more.
+        whole = [each for each in self._held if each.whole_item is not None]
+        for table in {each.write.table.name: each.write.table for each in whole}.values():
+            its = [each for each in whole if each.write.table.name == table.name]
+            now = self._reader.lookup(table, [key_of(each.write) for each in its], Stats())
+            yield from (h for h in its if fingerprint(now.get(h.write.key)) != h.whole_item)
+
+
+def _changed_hint(write: Write) -> str:
+    item = f"{key_text(write)} in {write.table.name}"
+    return f"Nothing was written: {item} has changed since it was read."
+
+
+def _is_in(write: Write, table: Table) -> bool:
+    return write.table.primary.space == table.primary.space
+
+
+def _is_named(write: Write, read: _ForwardedRead) -> bool:
+    return not read.tables.isdisjoint((write.table.name, write.table.primary.space))
+
+
+def _tables_named(request: Json) -> Iterator[str]:
+    """The tables that a valid read request names."""
+    yield from request.get("RequestItems", ())
+    yield from (entry["Get"]["TableName"] for entry in request.get("TransactItems", ()))
+    for entry in (request, *request.get("Statements", ()), *request.get("TransactStatements", ())):
+        if "Statement" in entry:
+            yield from attribute_names(lookup(entry["Statement"])[0].statement)
+        elif "TableName" in entry:
+            yield entry["TableName"]
+
+
+def _answer(response: Json) -> int:
+    """A fingerprint of the data in a read's reply. BatchGetItem gives its items in any order."""
+    items = response.get("Responses")
+    if isinstance(items, dict):
+        items = {table: sorted(map(fingerprint, found)) for table, found in items.items()}
+    return fingerprint([items, *map(response.get, ("Item", "Items", "Count", "SearchResults"))])

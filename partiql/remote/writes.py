@@ -9,171 +9,355 @@ from typing import TypeVar
 from partiql.engine.errors import (
     ConditionalCheckFailedException,
     DuplicateItemException,
-    TransactionConflictException,
+    OutcomeUnknownError,
 )
-from partiql.engine.expressions.updates import Update
 from partiql.engine.limits import MAX_BATCH_WRITES
-from partiql.engine.tables.backend import Stats
+from partiql.engine.tables.backend import Chosen, Reconsider, Stats
 from partiql.engine.tables.schema import Table
 from partiql.engine.tables.writes import CONDITION_FAILED, DUPLICATE_KEY, Change, Write
 from partiql.engine.values.model import Item, Json
+from partiql.grammar.nodes import attribute_names
 from partiql.remote.catalog import Progress
-from partiql.remote.client import WITH_UNITS, Client, units_of, wait_to_resend
-from partiql.remote.endpoint import WORKERS
+from partiql.remote.client import MAX_WIRE_BYTES, WITH_UNITS, Client, units_of, wire_size
 from partiql.remote.expressions import Inexpressible
-from partiql.remote.ledger import Ledger, key_of, key_text
-from partiql.remote.pacing import Abandoned, back_off
-from partiql.remote.reads import Reader, canonical
-from partiql.remote.write_requests import direct_request, pinned_request, predict
+from partiql.remote.rate_limit import WORKERS, Cancelled, back_off
+from partiql.remote.read_set import Observation, ReadSet, all_hold, names_read
+from partiql.remote.reads import Reader, canonical, key_bytes
+from partiql.remote.write_log import PendingWrite, WriteLog
+from partiql.remote.write_requests import (
+    WriteRequest,
+    direct_request,
+    key_of,
+    key_text,
+    pinned_request,
+    predict,
+    units_for,
+)
 
 T = TypeVar("T")
-Chosen = tuple[Write, Item | None]
-"""A write, with the item that it was chosen by."""
 
+RACES = 20
+"""How often in a row a write may lose to another writer before it gives up."""
+_LONGEST_RACE_DELAY = 0.5
 _WAVE = WORKERS * MAX_BATCH_WRITES
-_RACES = 10
+
+
+class Conflict(Exception):
+    """An item changed after the statement read it, so the statement must start again or fail."""
+
+
+def pause_after_race(races: int) -> None:
+    back_off(races, longest=_LONGEST_RACE_DELAY)
 
 
 class Writer:
-    """Makes the writes of one statement."""
+    """Makes the writes of one run of a statement.
+
+    Only requests go to the worker threads. Whatever evaluates an expression stays on the
+    statement's thread, because a subquery in it reads through that thread's read set.
+    """
 
     def __init__(self, client: Client, reader: Reader, progress: Progress) -> None:
-        self.ledger = Ledger()
+        self.log = WriteLog()
+        self.read_set = ReadSet()
         self._client = client
         self._reader = reader
         self._progress = progress
 
-    def write(self, write: Write, stats: Stats) -> Change:
-        try:
+    def write(self, write: Write, stats: Stats, needs_old: bool) -> Change:
+        pending = PendingWrite(write)
+        with suppress(Inexpressible):
             request = direct_request(write)
-        except Inexpressible:
-            return self._read_then_write(write, stats)
-        return self._send(write, request, stats)
+            if not self._observations(write):
+                units = self._units(write, None) if write.kind == "put" else 1
+                repeatable = _is_plain(request) and not needs_old
+                return _change(request, self._send(pending, request, units, repeatable, stats))
+        seen = self._reader.lookup(write.table, [key_of(write)], stats).get(write.key)
+        if not all_hold(self._observations(write), seen):
+            raise _conflict(write)
+        change = predict(write, seen)  # A subquery in the write may read the item again here.
+        observations = self._observations(write)
+        if not all_hold(observations, seen):
+            raise _conflict(write)
+        if change.new is change.old:
+            return change
+        request = pinned_request(write, seen, *names_read(observations))
+        try:
+            return _change(request, self._send(pending, request, units_for(change), False, stats))
+        except (ConditionalCheckFailedException, DuplicateItemException):
+            raise _conflict(write) from None
 
     def write_many(
-        self, chosen: list[Chosen], reads: frozenset[str], stats: Stats
+        self,
+        chosen: list[Chosen],
+        reads: frozenset[str],
+        stats: Stats,
+        reconsider: Reconsider | None,
+        needs_old: bool,
     ) -> Iterator[Change]:
-        writes = [write for write, _ in chosen]
-        self._check_new([write for write in writes if write.existence == "forbidden"], stats)
+        """Each write is pinned to the item that it was chosen by. One that loses a race is made
+        again from a fresh read, for as long as any of them gets through."""
+        writes = self._prepare(chosen, reads, stats, reconsider)
+        self.log.expect(writes)
+        refused: set[bytes] = set()
+        for wave in _waves(writes):
+            wave, races = [each for each in wave if each.write.key not in refused], 0
+            while wave:
+                lost: list[PendingWrite] = []
+                yield from self._send_wave(wave, reads, stats, needs_old, lost)
+                races = races + 1 if len(lost) == len(wave) else 0
+                if lost and races < RACES:
+                    pause_after_race(races)
+                    wave, lost = self._reread(lost, stats, reconsider)
+                else:
+                    wave = []
+                refused.update(each.write.key for each in lost)
+        if refused:
+            raise Conflict("Some items changed after they were read, and could not be written")
+
+    def load(self, table: Table, puts: Iterable[Write]) -> int:
+        stats = Stats()
+        for wave in _waves(map(PendingWrite, puts)):
+            if wave[0].write.existence == "forbidden":  # A batch can have no conditions.
+                self._in_parallel(table, partial(self._insert, stats), wave)
+            else:
+                self._in_parallel(table, partial(self._put_batch, stats), self._batches(wave))
+        return stats.items_written
+
+    def _prepare(
+        self,
+        chosen: list[Chosen],
+        reads: frozenset[str],
+        stats: Stats,
+        reconsider: Reconsider | None,
+    ) -> list[PendingWrite]:
+        """Do every check that needs no write, while the statement can still fail cleanly."""
+        writes, keys = [], set()
         for write, seen in chosen:
             if write.kind == "update":
                 predict(write, seen)
-        self.ledger.expect(writes)
-        seen_by = {write.key: seen for write, seen in chosen}
-
-        def send(write: Write) -> Change | None:
-            try:
-                return self._send(write, pinned_request(write, seen_by[write.key], reads), stats)
-            except ConditionalCheckFailedException:
-                self.ledger.settle([write], stats, skipped=1)
-                return None
-
-        for wave in _waves(writes):
-            yield from filter(None, self._in_parallel(wave[0].table, send, wave))
-
-    def load(self, table: Table, puts: Iterable[Write]) -> int:
-        stats, size = Stats(), self._client.write_pace.portion(MAX_BATCH_WRITES)
-        for wave in _waves(puts):
-            if wave[0].existence == "forbidden":  # A batch can have no conditions.
-                self._in_parallel(table, partial(self.write, stats=stats), wave)
-            else:
-                batches = [wave[start : start + size] for start in range(0, len(wave), size)]
-                self._in_parallel(table, partial(self._put_batch, table, stats), batches)
-        return stats.items_written
-
-    def _read_then_write(self, write: Write, stats: Stats) -> Change:
-        for races in range(_RACES):
-            old = next(iter(self._reader.lookup(write.table, [write.item], True, stats)), None)
-            change = predict(write, old)
-            if change.new is change.old:
-                return change
-            with suppress(ConditionalCheckFailedException):
-                return self._send(write, pinned_request(write, old), stats)
-            back_off(races)
-        raise TransactionConflictException(
-            f"{key_text(write)} changed each time that it had been read, and was not written"
-        )
-
-    def _check_new(self, inserts: list[Write], stats: Stats) -> None:
-        """Find a taken key before the first write. Each put's condition still has the last word."""
-        if len({write.key for write in inserts}) < len(inserts):
-            raise DuplicateItemException(DUPLICATE_KEY)
-        for wave in _waves(inserts):
-            if self._reader.lookup(wave[0].table, list(map(key_of, wave)), True, stats):
+            is_chosen = bool(reconsider) and (seen is not None or write.existence == "forbidden")
+            writes.append(PendingWrite(write, seen, is_chosen))
+        for each in writes:
+            # A later write to one key follows our own, which has made the earlier reads stale.
+            if each.write.key not in keys:
+                each.observations = self._other_observations(each, reads)
+            elif each.write.existence == "forbidden":
                 raise DuplicateItemException(DUPLICATE_KEY)
+            keys.add(each.write.key)
+        unsure = [
+            each
+            for each in writes
+            if (each.write.existence == "forbidden" and not each.is_chosen)
+            or not all_hold(each.observations, each.seen)
+        ]
+        # They are only compared here: `reconsider` is for those that lose a race.
+        for each, fresh in self._fresh(unsure, stats):
+            if not all_hold(each.observations, fresh):
+                raise _conflict(each.write)
+            if each.write.existence == "forbidden" and fresh and not each.is_chosen:
+                raise DuplicateItemException(DUPLICATE_KEY, Key=key_of(each.write))
+            if not each.is_chosen:
+                each.seen = fresh
+        return writes
 
-    def _send(self, write: Write, request: Json, stats: Stats) -> Change:
-        operation = f"{write.kind.title()}Item"
-        request = request | WITH_UNITS | {"ReturnValues": "ALL_OLD"}
-        with self.ledger.sending([write]):
+    def _observations(self, write: Write) -> list[Observation]:
+        return self.read_set.observations(write.table, write.key, write.item)
+
+    def _other_observations(self, each: PendingWrite, reads: frozenset[str]) -> list[Observation]:
+        """The reads of an item, less the one that chose it, which `reconsider` can repeat.
+
+        That one looked at all that the write uses. If a subquery did too, there is no telling
+        them apart, and both are kept.
+        """
+        write, observations = each.write, self._observations(each.write)
+        used = reads.union(attribute_names(*(action.value for action in write.actions)))
+        choosers = [o for o in observations if o.is_direct and (o.names is None or used <= o.names)]
+        if each.is_chosen and len(choosers) == 1:
+            observations.remove(choosers[0])
+        return observations
+
+    def _send_wave(
+        self,
+        wave: list[PendingWrite],
+        reads: frozenset[str],
+        stats: Stats,
+        needs_old: bool,
+        lost: list[PendingWrite],
+    ) -> Iterator[Change]:
+        """Send each write once, and add those whose item has changed to `lost`."""
+        requests = {each: _request_for(each, reads) for each in wave}
+        units = {each: self._units(each.write, each.seen) for each in wave}
+        replies: dict[PendingWrite, Json] = {}
+
+        def send(each: PendingWrite) -> None:
+            request = requests[each]
+            repeatable = _is_plain(request) and not needs_old
             try:
-                response = self._client.send(operation, request, self.ledger.stop)
+                replies[each] = self._send(each, request, units[each], repeatable, stats)
+            except (ConditionalCheckFailedException, DuplicateItemException):
+                lost.append(each)
+
+        try:
+            self._in_parallel(wave[0].write.table, send, wave)
+        finally:
+            # The caller hears of every change that was made, even if another write failed.
+            yield from (_change(requests[each], replies[each]) for each in wave if each in replies)
+
+    def _reread(
+        self, lost: list[PendingWrite], stats: Stats, reconsider: Reconsider | None
+    ) -> tuple[list[PendingWrite], list[PendingWrite]]:
+        """The writes to send again, and those that depend on a read which cannot be repeated."""
+        again, refused = [], []
+        for each, fresh in self._fresh(lost, stats):
+            write: Write | None = each.write
+            is_gone = fresh is None and each.write.kind != "put"
+            if not (is_gone or all_hold(each.observations, fresh)):
+                refused.append(each)
+                continue
+            if reconsider and each.is_chosen:
+                write = reconsider(fresh, each.write)
+            elif each.write.kind != "put":
+                refused.append(each)
+                continue
+            if write is None:
+                self.log.settle([each], stats, skipped=1)
+                continue
+            predict(write, fresh)
+            each.write, each.seen = write, fresh
+            again.append(each)
+        return again, refused
+
+    def _fresh(
+        self, writes: list[PendingWrite], stats: Stats
+    ) -> Iterator[tuple[PendingWrite, Item | None]]:
+        for wave in _waves(writes):
+            keys = [key_of(each.write) for each in wave]
+            found = self._reader.lookup(wave[0].write.table, keys, stats)
+            yield from ((each, found.get(each.write.key)) for each in wave)
+
+    def _units(self, write: Write, seen: Item | None) -> float:
+        """What a write will cost. That takes time to work out, and only `max_wcu` needs it."""
+        return units_for(predict(write, seen)) if self._client.writes.rate else 1
+
+    def _send(
+        self,
+        pending: PendingWrite,
+        request: WriteRequest,
+        units: float,
+        repeatable: bool,
+        stats: Stats,
+    ) -> Json:
+        write = request.write
+        operation = f"{write.kind.title()}Item"
+        members = request.members | WITH_UNITS | {"ReturnValues": "ALL_OLD"}
+        with self.log.sending([pending]):
+            try:
+                reply = self._client.send(operation, members, self.log.requests, units, repeatable)
             except ConditionalCheckFailedException:
                 if write.existence == "forbidden":
                     raise DuplicateItemException(DUPLICATE_KEY, Key=key_of(write)) from None
                 raise ConditionalCheckFailedException(CONDITION_FAILED) from None
-            old = canonical(response["Attributes"]) if response.get("Attributes") else None
-            did_write = write.kind != "delete" or old is not None
-            self.ledger.settle([write], stats, units_of(response), written=did_write)
-        # A reply holds one state of the item, and the other follows from it.
-        new = write.item if write.kind == "put" else None
-        if write.kind == "update":
-            new = Update(write.actions).apply(old or write.item, write.args)
-        return Change(write.table, write.key, old, 0, new, 0)
+            did_write = write.kind != "delete" or bool(reply.get("Attributes"))
+            self.log.settle([pending], stats, units_of(reply), written=did_write)
+        return reply
 
-    def _put_batch(self, table: Table, stats: Stats, puts: list[Write]) -> None:
-        fruitless, stop = 0, self.ledger.stop
-        while True:
-            entries = [{"PutRequest": {"Item": put.item}} for put in puts]
+    def _insert(self, stats: Stats, each: PendingWrite) -> None:
+        """A load only needs the item to be there, so a lost reply is settled by reading it."""
+        put = each.write
+        try:
+            self._send(each, direct_request(put), self._units(put, None), True, stats)
+        except OutcomeUnknownError:
+            if self._reader.lookup(put.table, [key_of(put)], Stats()).get(put.key) != put.item:
+                raise
+            self.log.settle([each], stats, written=1)
+
+    def _batches(self, puts: list[PendingWrite]) -> list[dict[PendingWrite, float]]:
+        """The puts with their costs, cut by number, by bytes on the wire and by the budget."""
+        batches: list[dict[PendingWrite, float]] = []
+        size, units, budget = 0, 0.0, self._client.writes.budget
+        for each in puts:
+            its_size, its_units = wire_size(each.write.item), units_for(predict(each.write, None))
+            size, units = size + its_size, units + its_units
+            is_full = not batches or len(batches[-1]) == MAX_BATCH_WRITES
+            if is_full or size > MAX_WIRE_BYTES or units > budget:
+                batches.append({})
+                size, units = its_size, its_units
+            batches[-1][each] = its_units
+        return batches
+
+    def _put_batch(self, stats: Stats, units: dict[PendingWrite, float]) -> None:
+        def send(puts: list[PendingWrite]) -> list[PendingWrite]:
+            table, cost = puts[0].write.table, sum(units[each] for each in puts)
+            entries = [{"PutRequest": {"Item": each.write.item}} for each in puts]
             request = {"RequestItems": {table.name: entries}, **WITH_UNITS}
-            with self.ledger.sending(puts):
-                response = self._client.send("BatchWriteItem", request, stop, len(puts))
+            with self.log.sending(puts):
+                reply = self._client.send("BatchWriteItem", request, self.log.requests, cost, True)
                 left = {
-                    table.primary.encode(canonical(entry["PutRequest"]["Item"]))
-                    for entry in response.get("UnprocessedItems", {}).get(table.name, ())
+                    key_bytes(table, canonical(entry["PutRequest"]["Item"]))
+                    for unprocessed in reply.get("UnprocessedItems", {}).values()
+                    for entry in unprocessed
                 }
-                done = [put for put in puts if put.key not in left]
-                self.ledger.settle(done, stats, units_of(response), written=len(done))
-            if not left:
-                return
-            fruitless, puts = 0 if done else fruitless + 1, [p for p in puts if p.key in left]
-            wait_to_resend(fruitless, stop)
+                done = [each for each in puts if each.write.key not in left]
+                self.log.settle(done, stats, units_of(reply), written=len(done))
+            return [each for each in puts if each.write.key in left]
 
-    def _in_parallel(
-        self, table: Table, work: Callable[[T], Change | None], jobs: list[T]
-    ) -> list[Change | None]:
+        self._client.send_batch(list(units), send, self._client.writes, self.log.requests)
+
+    def _in_parallel(self, table: Table, work: Callable[[T], None], jobs: list[T]) -> None:
         """After a failure or Ctrl-C no job starts, and those under way get to hear their reply."""
-        ledger = self.ledger
+        log = self.log
 
-        def run(job: T) -> Change | None:
+        def run(job: T) -> None:
             try:
-                return work(job)
-            except Abandoned:
-                return None
+                work(job)
+            except Cancelled:
+                pass
             except BaseException:
-                ledger.stop.set()
+                log.requests.stop.set()
                 raise
 
-        results = []
         with ThreadPoolExecutor(WORKERS) as pool:
             try:
-                for result in pool.map(run, jobs):
-                    results.append(result)
-                    done = ledger.written + ledger.skipped
-                    self._progress("writing", table.name, done, ledger.total)
+                for _ in pool.map(run, jobs):
+                    self._progress("writing", table.name, log.written + log.skipped, log.total)
             except BaseException:
-                ledger.stop.set()
+                log.requests.stop.set()
                 raise
-        return results
 
 
-def _waves(writes: Iterable[Write]) -> Iterator[list[Write]]:
+def _conflict(write: Write) -> Conflict:
+    return Conflict(f"{key_text(write)} kept changing after it was read, and was not written")
+
+
+def _request_for(each: PendingWrite, reads: frozenset[str]) -> WriteRequest:
+    if each.seen is None and not (each.observations or each.is_chosen):
+        return direct_request(each.write)
+    names, is_whole = names_read(each.observations)
+    return pinned_request(each.write, each.seen, names | reads, is_whole)
+
+
+def _is_plain(request: WriteRequest) -> bool:
+    return request.members.keys() == {"TableName", "Item"}
+
+
+def _change(request: WriteRequest, reply: Json) -> Change:
+    """A reply holds the old item, and the new one follows from it."""
+    write = request.write
+    old = canonical(reply["Attributes"]) if reply.get("Attributes") else None
+    new = write.item if write.kind == "put" else None
+    if write.update:
+        new = write.update.apply(old or write.item, write.args)
+    return Change(write.table, write.key, old, 0, new, 0)
+
+
+def _waves(writes: Iterable[PendingWrite]) -> Iterator[list[PendingWrite]]:
     """Runs of writes that may go in any order, since no two have one key."""
-    wave: dict[bytes, Write] = {}
-    for write in writes:
-        if write.key in wave or len(wave) == _WAVE:
+    wave: dict[bytes, PendingWrite] = {}
+    for each in writes:
+        if each.write.key in wave or len(wave) == _WAVE:
             yield list(wave.values())
             wave = {}
-        wave[write.key] = write
+        wave[each.write.key] = each
     if wave:
         yield list(wave.values())

@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 import partiql
-from partiql.remote import pacing
+from partiql.remote import rate_limit
 from tests.remote.proxy import proxy_to
 from tests.server.support import server_thread
 from tests.shell.conftest import run  # noqa: F401
@@ -18,13 +18,13 @@ def no_aws_files(monkeypatch, tmp_path):
 @pytest.fixture(autouse=True)
 def pauses(monkeypatch):
     """The waits that were asked for. None takes any time."""
-    asked, pause = [], pacing.pause
+    asked, pause = [], rate_limit.pause
 
     def record(seconds, stop=None):
         asked.append(seconds)
         pause(0, stop)
 
-    monkeypatch.setattr(pacing, "pause", record)
+    monkeypatch.setattr(rate_limit, "pause", record)
     return asked
 
 

@@ -23,7 +23,7 @@ def signature(proxy):
 def test_a_region_names_the_endpoint_and_the_signature(proxy, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL_DYNAMODB", proxy.url)
     with partiql.connect("dynamodb://eu-west-1") as db:
-        assert (db.table_names(), db.location, db.is_remote) == ([], "dynamodb://eu-west-1", True)
+        assert (db.table_names(), db.location, db.is_remote) == ([], proxy.url, True)
     assert "/eu-west-1/dynamodb/" in signature(proxy)
     with pytest.raises(partiql.StorageError, match="closed"):
         db.table_names()

@@ -45,6 +45,7 @@ def db(url):
             db.delete_table(TableName=name)
 
 
+@pytest.mark.parametrize("url", ["serve"], indirect=True)
 @pytest.mark.parametrize("path", SCRIPTS, ids=lambda path: path.stem)
 def test_golden_script(db, path):
     script = path.read_text("utf-8").partition(LOCAL_ONLY)[0]
@@ -64,10 +65,10 @@ def test_values_of_every_type_mean_the_same(db):
 
 @pytest.mark.parametrize("url", ["moto"], indirect=True)
 def test_values_of_every_type_mean_the_same_on_moto(db):
-    """It answers HTTP 500 when it orders text against another type, and has its own wording."""
-    tests = [test for test in agreement.TESTS if not re.search(r"[<>]=? [$@]|BETWEEN", test)]
+    """It compares values of different types wrongly or not at all, and has its own wording."""
+    tests = [test for test in agreement.TESTS if not re.search(r"[<=>]|BETWEEN|IN \(|^@$", test)]
     changes = ["SET c = $", "SET c = @ * 2", "SET c = @ || 'x'", "REMOVE b"]
-    statements = agreement.mixed_statements(1, 40, [*tests, "@ <> $"], changes)
+    statements = agreement.mixed_statements(1, 40, [*tests, "@ = 'a'", "@ <> 'ab'"], changes)
     agreement.check_statements(db, statements)
 
 

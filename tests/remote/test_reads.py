@@ -3,7 +3,7 @@
 import pytest
 
 import partiql
-from partiql.remote import catalog, pacing
+from partiql.remote import catalog, rate_limit
 from tests.remote.proxy import (
     LOSSES,
     after,
@@ -159,7 +159,7 @@ def test_ddl_waits_for_the_change(remote, proxy):
 
 
 def test_max_rcu_pays_for_each_page_before_the_next(connect, proxy, pauses, monkeypatch):
-    monkeypatch.setattr(pacing, "monotonic", lambda: 0)
+    monkeypatch.setattr(rate_limit, "monotonic", lambda: 0)
     costly = altered(lambda answer: answer.body["ConsumedCapacity"].update(CapacityUnits=40))
     proxy.inject("Scan", then=costly)
     assert next(connect(max_rcu=20).sql("SELECT VALUE COUNT(*) FROM app")) == 60

@@ -101,7 +101,7 @@ def test_an_import_is_checked_whole_before_the_first_write(run, proxy, tmp_path)
     (tmp_path / "app.jsonl").write_text("\n".join([*lines, '{"pk": "c"}']))
     refused = run("import", proxy.url, "app.jsonl")
     assert refused.status == 1 and "line 501" in refused.err
-    assert set(proxy.operations()) == {"ListTables"}
+    assert proxy.operations() == []
 
 
 def test_an_overwriting_import_needs_replace_and_a_yes(run, proxy, tmp_path, app):

@@ -79,11 +79,12 @@ def test_blocks_nest_and_belong_to_their_thread(remote, app):
     assert app("[COUNT(*), SUM(n)]") == [60, 1]
 
 
-def test_a_throttled_commit_is_repeated_and_a_lost_one_is_not(remote, proxy, app):
+def test_a_throttled_or_lost_commit_is_repeated_with_one_token(remote, proxy, app):
     reasons = [{"Code": "ThrottlingError"}]
     throttled = refuse("TransactionCanceledException", CancellationReasons=reasons)
     proxy.inject("TransactWriteItems", throttled, lose_reply)
-    with pytest.raises(partiql.OutcomeUnknownError), remote.transaction():
+    with remote.transaction():
         remote.sql(INCREMENT)
-    assert len(proxy.sent("TransactWriteItems")) == 2
+    tokens = [request["ClientRequestToken"] for request in proxy.sent("TransactWriteItems")]
+    assert tokens == tokens[:1] * 3
     assert app("n", ONE) == 1

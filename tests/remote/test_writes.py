@@ -6,7 +6,7 @@ import threading
 import pytest
 
 import partiql
-from partiql.remote import pacing
+from partiql.remote import rate_limit
 from tests.remote.proxy import LOSSES, after, lose_reply, process_only, refuse, throttle
 
 pytestmark = pytest.mark.usefixtures("app")
@@ -46,12 +46,13 @@ def test_forwarded_writes_are_applied_once_whatever_the_sdk_is_set_to(
     calls = {
         "ExecuteStatement": lambda: remote.sql(INCREMENT, strict=True),
         "BatchExecuteStatement": lambda: remote.batch_execute_statement(Statements=statements),
-        "ExecuteTransaction": lambda: remote.execute_transaction(TransactStatements=statements),
     }
     for operation, call in calls.items():
         proxy.inject(operation, lose_reply)
         with pytest.raises(partiql.OutcomeUnknownError):
             call()
+    proxy.inject("ExecuteTransaction", lose_reply)
+    remote.execute_transaction(TransactStatements=statements)
     assert app("n", ONE) == 3
 
 
@@ -72,7 +73,7 @@ def test_a_condition_that_only_we_can_test_still_guards_the_write(remote, proxy,
     assert app("name", ONE) == "x"
 
 
-def test_items_that_changed_meanwhile_are_skipped_and_counted(remote, proxy, backend, app):
+def test_items_that_no_longer_match_are_skipped_and_counted(remote, proxy, backend, app):
     def interfere(request, forward):
         answer = forward(request)
         backend.sql("DELETE FROM app WHERE pk = 'a' AND sk = 0")
@@ -83,8 +84,8 @@ def test_items_that_changed_meanwhile_are_skipped_and_counted(remote, proxy, bac
 
     proxy.inject("Query", interfere)
     result = remote.sql("UPDATE app SET n = n + 1 WHERE pk = 'a' AND locked IS MISSING")
-    assert (result.rowcount, result.stats.items_skipped) == (27, 3)
-    assert app("[COUNT(*), SUM(n)]", "pk = 'a'") == [29, 127]
+    assert (result.rowcount, result.stats.items_skipped) == (28, 2)
+    assert app("[COUNT(*), SUM(n)]", "pk = 'a'") == [29, 128]
     assert app("name", "pk = 'a' AND sk = 3") == "unread"
 
 
@@ -156,10 +157,10 @@ def test_a_load_sends_unprocessed_items_again(remote, proxy, app):
 
 
 def test_a_load_that_is_cut_off_says_how_far_it_got(remote, proxy, app):
-    proxy.inject("BatchWriteItem", process_only(10), lose_reply)
+    proxy.inject("BatchWriteItem", process_only(10), then=lose_reply)
     with pytest.raises(partiql.OutcomeUnknownError, match="written: 10; outcome unknown: 15"):
         remote.load("app", items(25), replace=True)
-    assert proxy.operations() == ["BatchWriteItem"] * 2
+    assert proxy.operations() == ["BatchWriteItem"] * 9
 
 
 def test_a_load_replaces_nothing_unless_asked(remote, app):
@@ -169,7 +170,7 @@ def test_a_load_replaces_nothing_unless_asked(remote, app):
 
 
 def test_max_wcu_spaces_the_writes(connect, pauses, monkeypatch):
-    monkeypatch.setattr(pacing, "monotonic", lambda: 0)
+    monkeypatch.setattr(rate_limit, "monotonic", lambda: 0)
     assert connect(max_wcu=10).load("app", items(40), replace=True) == 40
     assert sorted(pauses) == pytest.approx([0, 1, 2, 3])
 

@@ -1,62 +1,75 @@
 """How far a statement's writes have got, kept so that it is true whenever the statement stops."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from threading import Event, Lock
+from dataclasses import dataclass
+from threading import Lock
 
 from partiql.engine.errors import DynamoDBError, OutcomeUnknownError
 from partiql.engine.tables.backend import Stats
 from partiql.engine.tables.writes import Write
 from partiql.engine.values.model import Item
-from partiql.grammar.printer import value_to_sql
-from partiql.remote.pacing import Abandoned
+from partiql.remote.rate_limit import Cancelled, RequestGroup
+from partiql.remote.read_set import Observation
+from partiql.remote.write_requests import key_of, key_text
 
 _KEYS_SHOWN = 3
 
 
-def key_of(write: Write) -> Item:
-    return write.table.key_of(write.item)
+@dataclass(eq=False, slots=True)
+class PendingWrite:
+    """One item's write, from when it is chosen until it is done. A race may replace `write`."""
+
+    write: Write
+    seen: Item | None = None
+    """The item as it is believed to be."""
+    is_chosen: bool = False
+    """Whether the statement can say what another state of the item deserves."""
+    observations: Sequence[Observation] = ()
+    """The other reads of the item, such as a subquery's, on which the statement depends."""
 
 
-def key_text(write: Write) -> str:
-    return value_to_sql({"M": key_of(write)})
-
-
-class Ledger:
+class WriteLog:
     """A write is waiting, then in doubt from just before it is sent, until its reply settles it."""
 
     def __init__(self) -> None:
-        self.stop = Event()
+        self.requests = RequestGroup()
         self.total: int | None = None
         self.written = 0
         self.skipped = 0
-        self._waiting: dict[int, Write] = {}
-        self._in_doubt: dict[int, Write] = {}
+        # These two are sets that keep their order.
+        self._waiting: dict[PendingWrite, None] = {}
+        self._in_doubt: dict[PendingWrite, None] = {}
         self._lock = Lock()
 
-    def expect(self, writes: list[Write]) -> None:
-        self._waiting = _by_identity(writes)
+    @property
+    def has_effects(self) -> bool:
+        """Whether anything may have been written, so that the statement cannot start again."""
+        return bool(self.written or self._in_doubt)
+
+    def expect(self, writes: list[PendingWrite]) -> None:
+        self._waiting = dict.fromkeys(writes)
         self.total = len(writes)
 
     @contextmanager
-    def sending(self, writes: list[Write]) -> Iterator[None]:
+    def sending(self, writes: list[PendingWrite]) -> Iterator[None]:
         """Those that the block does not settle are known to be unwritten, unless it is cut off."""
         with self._lock:
-            if self.stop.is_set():
-                raise Abandoned
-            self._in_doubt |= _by_identity(writes)
+            if self.requests.stop.is_set():
+                raise Cancelled
+            self._in_doubt |= dict.fromkeys(writes)
         try:
             yield
         except OutcomeUnknownError:
             raise
-        except (DynamoDBError, Abandoned):
+        except (DynamoDBError, Cancelled):
             self._clear(writes)
             raise
         self._clear(writes)
 
     def settle(
         self,
-        writes: list[Write],
+        writes: list[PendingWrite],
         stats: Stats,
         units: float = 0,
         written: int = 0,
@@ -64,8 +77,8 @@ class Ledger:
     ) -> None:
         with self._lock:
             for write in writes:
-                self._in_doubt.pop(id(write), None)
-                self._waiting.pop(id(write), None)
+                self._in_doubt.pop(write, None)
+                self._waiting.pop(write, None)
             self.written += written
             self.skipped += skipped
             stats.items_written += written
@@ -75,9 +88,9 @@ class Ledger:
     def explain(self, error: BaseException) -> None:
         """Stop any further write, and tell the error how far the statement got."""
         with self._lock:
-            self.stop.set()
-            unknown = list(self._in_doubt.values())
-            unwritten = [w for key, w in self._waiting.items() if key not in self._in_doubt]
+            self.requests.stop.set()
+            unknown = [each.write for each in self._in_doubt]
+            unwritten = [each.write for each in self._waiting if each not in self._in_doubt]
             written, skipped = self.written, self.skipped
         if not (written or unknown or unwritten):
             return
@@ -99,15 +112,10 @@ class Ledger:
             "UnwrittenKeys": list(map(key_of, unwritten)),
         }
 
-    def _clear(self, writes: list[Write]) -> None:
+    def _clear(self, writes: list[PendingWrite]) -> None:
         with self._lock:
             for write in writes:
-                self._in_doubt.pop(id(write), None)
-
-
-def _by_identity(writes: Iterable[Write]) -> dict[int, Write]:
-    """Not by key, since an UPSERT may name one twice."""
-    return {id(write): write for write in writes}
+                self._in_doubt.pop(write, None)
 
 
 def _listed(writes: list[Write]) -> str:

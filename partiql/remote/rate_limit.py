@@ -1,0 +1,149 @@
+"""Flow control: keeps to a rate of capacity units, and slows down under throttling."""
+
+import math
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Condition, Event, get_ident
+from time import monotonic
+
+from partiql.engine.errors import ValidationException
+
+WORKERS = 16
+"""The most requests that one statement has under way."""
+
+_FIRST_DELAY = 0.05
+_LONGEST_DELAY = 5.0
+_FULL_PAGE_UNITS = 256
+_PATIENCE = 30.0
+_BURST_SECONDS = 300.0
+"""DynamoDB lets a table spend this many seconds of capacity at once."""
+
+
+class Cancelled(Exception):
+    """The statement ended while one of its requests was waiting to be sent."""
+
+
+class RequestGroup:
+    """The requests of one statement or scan. They stop together, and share their progress."""
+
+    def __init__(self) -> None:
+        self.stop = Event()
+        self.progress = 0
+        """It changes whenever one of them gets something done."""
+
+
+def pause(seconds: float, stop: Event | None = None) -> None:
+    if (stop or Event()).wait(seconds):
+        raise Cancelled
+
+
+def back_off(failures: int, stop: Event | None = None, longest: float = _LONGEST_DELAY) -> float:
+    """Wait for a random time that doubles with each failure, and return that time."""
+    delay = min(_FIRST_DELAY * 2 ** min(failures, 16), longest) * random.uniform(0.5, 1)
+    pause(delay, stop)
+    return delay
+
+
+class RateLimiter:
+    """Governs the reads, or the writes, of one connection.
+
+    It spaces requests so that they use at most `rate` units a second. It also keeps a share of
+    full speed, which halves at each throttled request and grows with each success. The size of
+    pages and batches, and the number of requests under way, follow that share.
+    """
+
+    def __init__(self, name: str = "", rate: float | None = None) -> None:
+        if rate is not None and not 0 < rate < math.inf:
+            raise ValidationException(f"{name} must be a number above 0")
+        self.rate = rate
+        self._share = 1.0
+        self._paid_until = self._recovered_at = monotonic()
+        self._underpaid = 0.0
+        self._senders: set[int] = set()
+        self._changed = Condition()
+
+    @property
+    def budget(self) -> float:
+        """The most units to spend in one request."""
+        allowed = _FULL_PAGE_UNITS * self._share if self._share < 1 else math.inf
+        return min(allowed, self.rate or math.inf)
+
+    @property
+    def patience(self) -> float:
+        """For how many seconds throttling may last without any progress.
+
+        One large page can put a small table in debt for minutes, so the time that the smallest
+        table needs to earn back our recent requests is added.
+        """
+        return _PATIENCE + max(0.0, self._recovered_at - monotonic())
+
+    def reserve(self, units: float, stop: Event) -> None:
+        """Wait until a request that is expected to cost `units` keeps to the rate."""
+        if self.rate is None:
+            return
+        with self._changed:
+            now, seconds, underpaid = monotonic(), units / self.rate, self._underpaid
+            start = max(now, self._paid_until)
+            self._paid_until = start + seconds
+        # What it costs beyond one second's worth is paid before it goes.
+        pause(start - now + max(0.0, seconds - 1), stop)
+        while (more := self._underpaid - underpaid) > 0:
+            underpaid = self._underpaid
+            pause(more, stop)
+
+    @contextmanager
+    def slot(self, stop: Event) -> Iterator[None]:
+        """Wait until few enough requests are under way, and count as one of them."""
+        try:
+            with self._changed:
+                while self._share < 1 and len(self._senders - {get_ident()}) >= (
+                    max(1, int(WORKERS * self._share))
+                ):
+                    self._changed.wait(_FIRST_DELAY)
+                    if stop.is_set():
+                        raise Cancelled
+                self._senders.add(get_ident())
+            yield
+        finally:
+            with self._changed:
+                self._senders.discard(get_ident())
+                self._changed.notify()
+
+    def settle(self, expected: float, units: float) -> None:
+        """Account for a request, now that its reply has told its real cost."""
+        with self._changed:
+            now = monotonic()
+            self._recovered_at = min(max(self._recovered_at, now) + units, now + _BURST_SECONDS)
+            if self.rate is not None:
+                seconds = (units - expected) / self.rate
+                self._paid_until += seconds
+                self._underpaid += max(0.0, seconds)
+
+    def speed_up(self) -> None:
+        self._share = min(1.0, self._share * 1.5)
+
+    def slow_down(self) -> None:
+        self._share = max(1 / _FULL_PAGE_UNITS, self._share / 2)
+
+
+class Backoff:
+    """The waits of one request that the endpoint is too busy for."""
+
+    def __init__(self, limiter: RateLimiter, group: RequestGroup) -> None:
+        self._limiter = limiter
+        self._group = group
+        self._progress: int | None = None
+        self._failures = 0
+        self._seconds_left = 0.0
+
+    def wait(self) -> bool:
+        """Wait before the next try. False if its group has got nothing done for too long."""
+        if self._progress != self._group.progress:
+            self._progress, self._seconds_left = self._group.progress, self._limiter.patience
+            self._failures //= 2
+        if self._seconds_left <= 0:
+            return False
+        self._seconds_left -= back_off(self._failures, self._group.stop)
+        self._failures += 1
+        return True
