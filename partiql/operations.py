@@ -22,6 +22,9 @@ class Operations:
         """Run an operation by its name in the API, such as `GetItem`."""
         return self._backend.call(operation, request)
 
+    def pass_time(self, seconds: float) -> None:
+        """Stands for a sleep between two calls. Only a simulation tells the difference."""
+
     def execute_statement(
         self,
         Statement: str | None = None,

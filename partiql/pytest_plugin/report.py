@@ -5,14 +5,14 @@ import sysconfig
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from threading import Lock
 from types import FrameType
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import pytest
 
 from partiql.pytest_plugin.databases import Databases, Wrapper
+from partiql.recording import Call
 
 _COSTLIEST = 10
 _TOTALS = "partiql_report"
@@ -29,6 +29,11 @@ class Site(msgspec.Struct, frozen=True, order=True):
     is_scan: bool
     advice: str
 
+    @classmethod
+    def of(cls, call: Call, file: str, line: int) -> Self:
+        source = ".".join(filter(None, (call.table, call.index)))
+        return cls(file, line, call.operation, source, call.access == "scan", call.advice or "")
+
     def __str__(self) -> str:
         return f"{self.file}:{self.line}  {self.operation} {self.source}".rstrip()
 
@@ -40,7 +45,11 @@ class Total(msgspec.Struct):
     read_units: float = 0
     write_units: float = 0
 
-    def add(self, other: "Total") -> None:
+    @classmethod
+    def of(cls, call: Call) -> Self:
+        return cls(1, call.items_read, call.items_returned, call.read_units, call.write_units)
+
+    def add(self, other: Self) -> None:
         for name in self.__struct_fields__:
             setattr(self, name, getattr(self, name) + getattr(other, name))
 
@@ -63,27 +72,24 @@ class Report:
     def __init__(self, config: pytest.Config, databases: Databases) -> None:
         self._config = config
         self._databases = databases
-        self._lock = Lock()
         self._totals: dict[Site, Total] = {}
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
-        def note(call: Any) -> None:
-            # A call that came over HTTP has no line of the user's, so it goes by its test.
-            file, line = _users_line() or (str(item.path), (item.location[1] or 0) + 1)
-            source = ".".join(filter(None, (call.table, call.index)))
-            is_scan = call.access == "scan"
-            site = Site(
-                self._shorten(file), line, call.operation, source, is_scan, call.advice or ""
-            )
-            items, units = (
-                (call.items_read, call.items_returned),
-                (call.read_units, call.write_units),
-            )
-            self._add(site, Total(1, *items, *units))
+        # A call that came over HTTP has no line of the user's, so it goes by its test.
+        test = str(item.path), (item.location[1] or 0) + 1
+        calls: list[tuple[Call, tuple[str, int]]] = []
 
-        with self._databases.watching(lambda db: db.record(on_call=note)):
-            return (yield)
+        def note(call: Call) -> None:
+            calls.append((call, _users_line() or test))
+
+        try:
+            with self._databases.watching(lambda db: db.record(on_call=note)):
+                return (yield)
+        finally:
+            # Only now, because the figures of a `db.sql()` grow as its rows are read.
+            for call, (file, line) in calls:
+                self._add(Site.of(call, self._shorten(file), line), Total.of(call))
 
     def pytest_sessionfinish(self) -> None:
         if hasattr(self._config, "workeroutput"):
@@ -102,8 +108,7 @@ class Report:
             terminalreporter.write_line(line)
 
     def _add(self, site: Site, total: Total) -> None:
-        with self._lock:
-            self._totals.setdefault(site, Total()).add(total)
+        self._totals.setdefault(site, Total()).add(total)
 
     def _lines(self) -> Iterator[str]:
         if not self._totals:

@@ -43,7 +43,7 @@ class Interception:
         if isinstance(target, type):
             _ClassInterception(self._db, self._allowed).decorate(target)
             return target
-        if not inspect.isroutine(target):
+        if not (inspect.isfunction(target) or inspect.ismethod(target)):
             raise TypeError(
                 f"intercept_boto3 decorates a function or a class, not {target!r}. "
                 "Put it below other decorators, such as pytest.fixture."
@@ -100,7 +100,7 @@ class _ClassInterception:
 
         cls.__init_subclass__ = classmethod(init_subclass)
         if pytest := sys.modules.get("pytest"):
-            self._cover_fixtures(cls, pytest.fixture)
+            self._cover_fixtures(cls, pytest)
 
     def _wrap_methods(self, cls: type) -> None:
         for name in dir(cls):
@@ -118,20 +118,22 @@ class _ClassInterception:
                 wrapper = (_wrap_xunit if name in _XUNIT_METHODS else _wrap)(function, scope)
                 setattr(cls, name, kind(wrapper) if kind else wrapper)
 
-    def _cover_fixtures(self, cls: Any, fixture: Any) -> None:
+    def _cover_fixtures(self, cls: Any, pytest: Any) -> None:
         """The fixtures of a class are no longer functions, so they cannot be wrapped. These two
         hold a block open round them. pytest runs them first, because of their names."""
 
-        def for_class(request: Any) -> Iterator[None]:
+        def for_class(_: Any, request: Any) -> Iterator[None]:
             with self._last_block(request.cls):
                 yield
 
-        def for_test(request: Any) -> Iterator[None]:
+        def for_test(_: Any, request: Any) -> Iterator[None]:
             with self._block(request.instance or request.cls):
                 yield
 
-        cls.__partiql_class__ = fixture(scope="class", autouse=True)(staticmethod(for_class))
-        cls.__partiql_test__ = fixture(autouse=True)(staticmethod(for_test))
+        # pytest 9 wants a class method here, which older versions do not take.
+        method = classmethod(for_class) if pytest.version_tuple >= (9,) else for_class
+        cls.__partiql_class__ = pytest.fixture(scope="class", autouse=True)(method)
+        cls.__partiql_test__ = pytest.fixture(autouse=True)(for_test)
 
     @contextmanager
     def _block(self, owner: Any, *_: Any) -> Iterator[None]:

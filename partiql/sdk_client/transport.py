@@ -182,7 +182,10 @@ class InProcessEndpoint(Endpoint):  # type: ignore[misc]
     def _skip_delay(self, answers: Any) -> bool:
         """Whether to retry. The delay passes on the simulation's clock, and nobody sleeps."""
         delay = first_non_none_response(answers)
-        return delay is not None and delay is not False
+        if delay is None or delay is False:
+            return False
+        self._db.pass_time(delay)
+        return True
 
 
 def _event_name(event: str, model: Any) -> str:
