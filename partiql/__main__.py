@@ -14,6 +14,8 @@ def run() -> None:
     from partiql.shell.cli import main
 
     gc.freeze()
+    # Items hold no cycles, and by default every few dozen of them would start a collection.
+    gc.set_threshold(50_000)
     gc.enable()
     status = main()
     gc.freeze()

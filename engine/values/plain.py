@@ -1,15 +1,16 @@
 """Conversion between DynamoDB's JSON form and plain Python values."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from decimal import Decimal
 from typing import Any
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.limits import MAX_DEPTH, MAX_NAME_BYTES
-from partiql.engine.values.model import KEY_TYPES, NULL, Item, Value, type_of
+from partiql.engine.limits import MAX_DEPTH, MAX_DIGITS, MAX_NAME_BYTES
+from partiql.engine.values.model import FALSE, KEY_TYPES, NULL, TRUE, Item, Value, type_of
 from partiql.engine.values.numbers import check_number, number_size
 from partiql.engine.values.validation import TOO_DEEP, Rules, check_item, check_value, text_size
 
+_EXACT = 10**MAX_DIGITS
 _SMALL = 10**200  # `str` refuses a very long int, which `Decimal` takes
 
 
@@ -90,40 +91,48 @@ def check_plain_item(attributes: dict[str, Any], depth: int = 0) -> tuple[Item, 
     size = len(names) if names.isascii() else text_size(names)
     if "" in attributes or size > MAX_NAME_BYTES:
         check_item(dict.fromkeys(attributes, NULL))  # It knows which names are refused, and how.
-    item: Item = {}
-    for name, value in attributes.items():
-        if type(value) is str:
-            item[name] = {"S": value}
+    item = attributes.copy()
+    return item, _check_members(item, attributes.items(), depth, size)
+
+
+def check_plain(value: Any) -> tuple[Value, int]:
+    """A plain value's canonical form and size."""
+    holder = [value]
+    size = _check_members(holder, ((0, value),), 0, 0)
+    return holder[0], size
+
+
+def _check_members(container: Any, members: Iterable[Any], depth: int, size: int) -> int:
+    """Make the members of our own copy of a map or list canonical, and add up their sizes.
+
+    What JSON holds is converted here, and all else by the two walks.
+    """
+    for place, value in members:
+        kind = type(value)
+        if kind is str:
+            container[place] = {"S": value}
             size += len(value) if value.isascii() else text_size(value)
+        elif kind is int and -_EXACT < value < _EXACT:
+            container[place] = {"N": (normal := str(value))}
+            size += number_size(normal)
+        elif kind is Decimal:
+            container[place] = {"N": (normal := check_number(str(value)))}
+            size += number_size(normal)
+        elif kind is bool or value is None:
+            container[place] = NULL if value is None else TRUE if value else FALSE
+            size += 1
+        elif kind is dict and depth < MAX_DEPTH:
+            attributes, inner = check_plain_item(value, depth + 1)
+            container[place] = {"M": attributes}
+            size += 3 + inner + len(value)
+        elif kind is list and depth < MAX_DEPTH:
+            container[place] = {"L": (elements := value.copy())}
+            size = _check_members(elements, enumerate(value), depth + 1, size + 3 + len(value))
         else:
-            item[name], inner = check_plain(value, depth)
+            rules = Rules(max_depth=MAX_DEPTH - depth)
+            container[place], inner = check_value(from_python(value, depth), rules)
             size += inner
-    return item, size
-
-
-def check_plain(value: Any, depth: int = 0) -> tuple[Value, int]:
-    """A plain value's canonical form and size. `depth` counts the containers around it."""
-    kind = type(value)
-    if kind is Decimal or (kind is int and -_SMALL < value < _SMALL):
-        normal = check_number(str(value))
-        return {"N": normal}, number_size(normal)
-    if kind is str:
-        return {"S": value}, len(value) if value.isascii() else text_size(value)
-    if kind is bool:
-        return {"BOOL": value}, 1
-    if kind is dict and depth < MAX_DEPTH:
-        members, size = check_plain_item(value, depth + 1)
-        return {"M": members}, 3 + size + len(members)
-    if kind is list and depth < MAX_DEPTH:
-        elements, size = [], 3 + len(value)
-        for element in value:
-            checked, inner = check_plain(element, depth + 1)
-            elements.append(checked)
-            size += inner
-        return {"L": elements}, size
-    if value is None:
-        return {"NULL": True}, 1
-    return check_value(from_python(value, depth), Rules(max_depth=MAX_DEPTH - depth))
+    return size
 
 
 def set_of(members: list[Value]) -> Value:

@@ -255,7 +255,7 @@ class Loader:
             first = next(batches, None)
             if first is None and len(keys.types) < len(keys.primary):
                 return 0
-            item, dataset.source.line = (first.checked[0][0], first.lines[0]) if first else ({}, 0)
+            item, dataset.source.line = (first.items[0], first.lines[0]) if first else ({}, 0)
             key = [_key_attribute(name, keys, item) for name in keys.primary]
             dataset.source.line = 0
             self._define(key_definition(key) | _ON_DEMAND)
@@ -267,13 +267,13 @@ class Loader:
 
         def items() -> Iterator[Item]:
             nonlocal position
-            for position, (item, _) in enumerate(batch.checked):  # noqa: B007
+            for position, item in enumerate(batch.items):  # noqa: B007
                 yield item
 
         try:
             return self._db.load(self._table, items(), self._options.replace)
         except (DuplicateItemException, ValidationException) as error:
-            item, source.line = batch.checked[position][0], batch.lines[position]
+            item, source.line = batch.items[position], batch.lines[position]
             if isinstance(error, DuplicateItemException):
                 raise self._duplicate(item, self._keys()) from None
             raise _explained(error, item, self._keys()) from None

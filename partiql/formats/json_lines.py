@@ -12,7 +12,10 @@ from typing import Any, TypedDict
 
 import msgspec
 
+from partiql.engine.errors import DynamoDBError
 from partiql.engine.values.model import Json
+from partiql.engine.values.numbers import check_number
+from partiql.engine.values.plain import check_plain, check_plain_item
 from partiql.formats.errors import ContentError
 from partiql.formats.files import Source
 from partiql.formats.json_cursor import BUFFER_TYPE
@@ -49,9 +52,30 @@ def read_lines(
                 lines = [n for n, text in enumerate(block.split(b"\n"), line) if text.strip()]
             if records is None or len(records) != len(lines):
                 return line
-            yield check_batch(source, records, lines, check)
+            if attributes is None or check is not check_plain_item:
+                yield check_batch(source, records, lines, check)
+            elif _convert_in_place(records):
+                yield Batch(records, (), lines)
+            else:
+                return line
             line += line_ends
     return None
+
+
+def _convert_in_place(records: list[Json]) -> bool:
+    """For a query, which needs no sizes. False if a value is refused."""
+    try:
+        for record in records:
+            for name, value in record.items():
+                if (kind := type(value)) is str:
+                    record[name] = {"S": value}
+                elif kind is int or kind is Decimal:
+                    record[name] = {"N": check_number(str(value))}
+                else:
+                    record[name] = check_plain(value)[0]
+    except DynamoDBError:
+        return False
+    return True
 
 
 def _decoded(block: bytes, decoders: list[Decode]) -> list[Json] | None:

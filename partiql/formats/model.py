@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -106,8 +107,10 @@ def has_table(db: Database, name: str) -> bool:
 
 
 class Batch(NamedTuple):
-    checked: list[tuple[Item, int]]
-    """Canonical items with their sizes."""
+    items: list[Item]
+    """In canonical form."""
+    sizes: Sequence[int]
+    """May be left out if `Options.attributes` is given."""
     lines: Sequence[int]
     """The line on which each starts."""
 
@@ -138,8 +141,8 @@ class Dataset:
         """The items, in batches that are not empty. Call it inside `source.blamed()`."""
         count = 0
         for batch in self.batches(keys) if self.batches else ():
-            if batch.checked:
-                count += len(batch.checked)
+            if batch.items:
+                count += len(batch.items)
                 yield batch
         if self.promised_items not in (None, count):
             self.source.line = 0
@@ -152,25 +155,29 @@ def batched(source: Source, records: Iterable[Json], check: Check) -> Iterator[B
     """Check the records of a reader that keeps `source.line` on the one in hand."""
     checked, lines, size = [], [], 0
     for record in records:
-        checked.append(check_record(record, check))
+        checked.append(_check_record(record, check))
         lines.append(source.line)
         size += checked[-1][1]
         if len(checked) == _BATCH_ITEMS or size > _BATCH_BYTES:
-            yield Batch(checked, lines)
+            yield _batch(checked, lines)
             checked, lines, size = [], [], 0
-    yield Batch(checked, lines)
+    yield _batch(checked, lines)
 
 
 def check_batch(source: Source, records: list[Json], lines: Sequence[int], check: Check) -> Batch:
     try:
-        return Batch(list(map(check, records)), lines)
+        return _batch(list(map(check, records)), lines)
     except (ContentError, DynamoDBError, RecursionError):
         for record, source.line in zip(records, lines, strict=True):
-            check_record(record, check)
+            _check_record(record, check)
         raise
 
 
-def check_record(record: Json, check: Check) -> tuple[Item, int]:
+def _batch(checked: list[tuple[Item, int]], lines: Sequence[int]) -> Batch:
+    return Batch(list(map(itemgetter(0), checked)), list(map(itemgetter(1), checked)), lines)
+
+
+def _check_record(record: Json, check: Check) -> tuple[Item, int]:
     """DynamoDB's messages seldom name the attribute, so find the one that is refused alone."""
     try:
         return check(record)

@@ -45,7 +45,7 @@ def scan(
                 for batch in dataset.read(Keys()):
                     while warn and dataset.notes:
                         warn(f"In {dataset.source.name}, {dataset.notes.pop(0)}.")
-                    yield [item for item, _ in batch.checked]
+                    yield batch.items
 
 
 def _matches(location: str) -> list[Path]:

@@ -42,3 +42,9 @@ def test_the_value_is_kept_exactly(digits, exponent):
     text = f"{digits}e{exponent}"
     normal = check_number(text)
     assert Decimal(normal) == Decimal(text) and check_number(normal) == normal
+
+
+@pytest.mark.parametrize("text", ["1.5.0", "1.5.", "1..0", "-", "-."])
+def test_trimming_zeros_makes_no_number_of_other_text(text):
+    with pytest.raises(ValidationException):
+        check_number(text)
