@@ -1,0 +1,75 @@
+"""aioboto3 and aiobotocore in process.
+
+They hold botocore to an older version, so they are not among the development dependencies. Run
+this file in an environment of its own, after `pip install aioboto3`.
+"""
+
+import asyncio
+from decimal import Decimal
+
+import pytest
+
+from partiql.sdk import NetworkBlockedError, intercept_boto3
+from tests.server.support import GET, KEY, PUT
+
+get_session = pytest.importorskip("aiobotocore.session").get_session
+
+
+@pytest.mark.parametrize("route", ["direct", "encoded"])
+def test_a_client_gets_answers_errors_and_retries(pets, sealed, route):
+    async def handler(**_):
+        heard.append(1)
+
+    @intercept_boto3(pets)
+    async def use():
+        async with get_session().create_client("dynamodb") as client:
+            if route == "encoded":
+                client.meta.events.register("before-send", handler)
+            pets.fail_next("PutItem", "ThrottlingException", times=2)
+            assert (await client.put_item(**PUT))["ResponseMetadata"]["RetryAttempts"] == 2
+            assert (await client.get_item(**GET))["Item"] == KEY
+            with pytest.raises(client.exceptions.ConditionalCheckFailedException):
+                await client.put_item(**PUT, ConditionExpression="attribute_not_exists(pk)")
+            await client.get_waiter("table_exists").wait(TableName="pets")
+            pages = client.get_paginator("scan").paginate(TableName="pets")
+            return [page["Items"] async for page in pages]
+
+    heard = []
+    assert asyncio.run(use()) == [[KEY]]
+    assert bool(heard) == (route == "encoded")
+
+
+def test_other_services_are_blocked(pets, sealed):
+    @intercept_boto3(pets)
+    async def use():
+        async with get_session().create_client("s3") as client:
+            await client.list_buckets()
+
+    with pytest.raises(NetworkBlockedError):
+        asyncio.run(use())
+
+
+def test_an_allowed_endpoint_is_reached_with_the_sessions_keys(pets, other_service):
+    @intercept_boto3(pets, allow=[other_service.url])
+    async def use():
+        session = get_session()
+        session.set_credentials("mine", "secret")
+        async with session.create_client("sqs", endpoint_url=other_service.url) as client:
+            await client.list_queues()
+
+    asyncio.run(use())
+    assert other_service.keys == ["mine"]
+
+
+def test_the_resource_of_aioboto3(pets, sealed):
+    aioboto3 = pytest.importorskip("aioboto3")
+
+    @intercept_boto3(pets)
+    async def use():
+        async with aioboto3.Session().resource("dynamodb") as dynamodb:
+            table = await dynamodb.Table("pets")
+            async with table.batch_writer() as batch:
+                await batch.put_item(Item={"pk": "a", "age": 3})
+            return (await table.get_item(Key={"pk": "a"}))["Item"]
+
+    assert asyncio.run(use()) == {"pk": "a", "age": Decimal(3)}
