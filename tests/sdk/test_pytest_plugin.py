@@ -18,7 +18,7 @@ BUGS = {"history_with_bug", "cancel_with_bug", "air_mail_with_bug", "hold_with_b
 
 @pytest.fixture
 def run(tmp_path):
-    """Runs a module beside a copy of a suite or a file, on a machine with no AWS settings but a wrong one."""
+    """Runs a module on a copy of a suite, with no AWS keys and a profile that does not exist."""
 
     def run(suite, *arguments, module="pytest"):
         folder = tmp_path / "suite"
