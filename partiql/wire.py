@@ -57,6 +57,8 @@ WITHOUT_TIMESTAMPS = frozenset(
         *("ExecuteStatement", "BatchExecuteStatement", "ExecuteTransaction"),
     }
 )
+# The service model gives these no output, and AWS sends no body at all.
+_WITHOUT_BODY = frozenset({"TagResource", "UntagResource"})
 # dynamodb-admin sends the text of its form's fields, and could create no table without this.
 _NUMBERS_SENT_AS_TEXT = {"ReadCapacityUnits", "WriteCapacityUnits"}
 _CONTENT_TYPES: dict[str, tuple[type[Any], str]] = {
@@ -94,6 +96,7 @@ class Reply(Struct):
     request: Json | None = None
     content_type: bytes = CONTENT_TYPE
     more_headers: bytes = b""
+    summary: str = ""
 
     def header_lines(self) -> bytes:
         body, date, number = self.body, _http_date(int(time())), next(_request_numbers)
@@ -161,6 +164,8 @@ def check_value_types(operation: str, request: Json) -> None:
 
 
 def encode_response(operation: str, response: Json) -> bytes:
+    if operation in _WITHOUT_BODY:
+        return b""
     return _encode(response if operation in WITHOUT_TIMESTAMPS else _epoch_seconds(response))
 
 

@@ -1,55 +1,192 @@
 """`partiql serve`: the command line of the HTTP server."""
 
-import argparse
 import gc
+import os
 import sys
+from argparse import ArgumentTypeError, Namespace
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout, suppress
+from itertools import groupby
+from pathlib import Path
+from typing import Any
 
 import partiql
-from partiql.server.listener import ExposedAddressError, Server, bind
+from partiql import Database
+from partiql.server.listener import ExposedAddressError, Server, bind, url_of
 from partiql.server.routes import check_site
-from partiql.shell.errors import ShellError
+from partiql.shell.arguments import Parser
+from partiql.shell.errors import ShellError, UsageError
 
 _YOUNG_OBJECTS = 50_000
 """A page of items is thousands of short-lived dicts, which the collector need not look at."""
+_DRAIN_SECONDS = 3
+
+_EXAMPLES = """\
+examples:
+  partiql serve shop.db
+  partiql serve --init template.yaml seed.json     POST /reset returns to this state
+  partiql serve --simulate throttle=0.2,lag=1,short_pages,seed=7
+  partiql serve --trigger orders=app.handlers:on_order"""
 
 
-def main(argv: list[str]) -> int:
-    parser = _parser()
-    args = parser.parse_args(argv)
-    if "://" in (args.database or ""):
-        parser.error("a remote database cannot be served: it would lend out your credentials")
+def main(words: list[str]) -> None:
+    options = _parse(words)
     try:
-        listener = bind(args.host, args.port, args.allow_anonymous)
+        listener = bind(options.host, options.port, options.allow_anonymous)
     except ExposedAddressError:
-        parser.error(
-            f"{args.host!r} is not a loopback address. The server checks no signatures, so anyone "
-            "who reaches it can read and change the data. To accept that, add --allow-anonymous"
-        )
+        raise UsageError(
+            f"{options.host!r} is not a loopback address. The server checks no signatures, so "
+            "anyone who reaches it can read and change the data. To accept that, add "
+            "--allow-anonymous"
+        ) from None
     except (OSError, UnicodeError) as error:
-        raise ShellError(f"Cannot listen on {args.host}, port {args.port}: {error}") from None
-    with listener, partiql.connect(args.database, read_only=args.read_only, timeout=0) as db:
-        server = Server(
-            db,
-            listener,
-            allowed_origins=args.allow_origin,
-            log=sys.stderr if args.log else None,
-            ttl_interval=0 if args.read_only else args.ttl_interval,
-        )
-        gc.set_threshold(_YOUNG_OBJECTS)
-        server.run(lambda: print(f"Listening on {server.url}", flush=True))
-    return 0
+        raise ShellError(f"Cannot listen on {options.host}, port {options.port}: {error}") from None
+    with listener, partiql.connect(options.database, read_only=options.read_only) as db:
+        _initialize(db, options.init)
+        with (
+            _simulation(db, options.simulate) as restart_simulation,
+            _triggers(db, options.trigger, url_of(listener)) as drain_triggers,
+        ):
+            initial = db.copy() if db.location is None else None
+
+            def reset() -> None:
+                assert initial
+                drain_triggers()  # A late call could write to the fresh state.
+                db.restore(initial)
+                restart_simulation()
+
+            server = Server(
+                db,
+                listener,
+                allowed_origins=options.allow_origin,
+                log=sys.stderr if options.log else None,
+                ttl_interval=0 if options.read_only else options.ttl_interval,
+                reset=reset if initial else None,
+            )
+            gc.set_threshold(_YOUNG_OBJECTS)
+            server.run(lambda: print(f"Listening on {server.url}", flush=True), drain_triggers)
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="partiql serve",
-        description="Serve DynamoDB's API and its streams over HTTP.",
-        allow_abbrev=False,
-    )
+def _initialize(db: Database, paths: list[Path]) -> None:
+    """Load the files in their order, all or nothing."""
+    if not paths:
+        return
+    if db.table_names():
+        # So that a container can be started again with the same command.
+        print(f"{db.location} has tables already, so --init is skipped", file=sys.stderr)
+        return
+    try:
+        for is_script, group in groupby(paths, lambda path: path.suffix.lower() == ".sql"):
+            if is_script:
+                _run_scripts(db, list(group))
+            else:
+                db.import_files(*group)
+    except BaseException:
+        # A transaction cannot do this, because a script may have transactions of its own.
+        for table in db.table_names():
+            db.update_table(TableName=table, DeletionProtectionEnabled=False)
+            db.delete_table(TableName=table)
+        raise
+
+
+def _run_scripts(db: Database, paths: list[Path]) -> None:
+    from partiql.shell.commands import COMMANDS
+    from partiql.shell.render.output import Output
+    from partiql.shell.scripts import read_script
+    from partiql.shell.session import Quit, Shell
+
+    def connect(location: str | None) -> Database:
+        if location is not None:
+            raise ShellError("A script of --init cannot open another database")
+        return db
+
+    # The first line on stdout must be the address, which programs read.
+    with redirect_stdout(sys.stderr), closing(Output("table", paged=False)) as output:
+        shell = Shell(connect, None, output, COMMANDS.run)
+        for path in paths:
+            with suppress(Quit):
+                shell.run_whole(read_script(path, db))
+
+
+@contextmanager
+def _simulation(db: Database, settings: dict[str, Any]) -> Iterator[Callable[[], None]]:
+    """Gives a function that starts the simulation afresh, from the same seed."""
+    with ExitStack() as running:
+
+        def start() -> None:
+            if settings:
+                running.close()
+                settings["seed"] = str(running.enter_context(db.simulate(**settings)).seed)
+
+        try:
+            start()
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"--simulate: {error}") from None
+        if settings:
+            print(f"Simulating with seed={settings['seed']}", file=sys.stderr)
+        yield start
+
+
+@contextmanager
+def _triggers(
+    db: Database, targets: list[tuple[str, str]], url: str
+) -> Iterator[Callable[[], None]]:
+    """Gives a function that waits for the changes so far to be handled."""
+    from partiql.server.triggers import Trigger, find_handler
+
+    if targets:
+        sys.path.insert(0, os.getcwd())
+        # A handler's own boto3 clients must reach this server, and not the user's AWS account.
+        for service in ("DYNAMODB", "DYNAMODB_STREAMS"):
+            os.environ.setdefault(f"AWS_ENDPOINT_URL_{service}", url)
+    triggers = []
+    for table, target in targets:
+        try:
+            with redirect_stdout(sys.stderr):
+                triggers.append(Trigger(table, find_handler(target)))
+        except Exception as error:
+            raise ShellError(f"Cannot use the trigger {target}: {error}") from None
+        db.on_change(table, triggers[-1].notify, must_exist=False)
+
+    def drain() -> None:
+        for trigger in triggers:
+            trigger.drain(_DRAIN_SECONDS)
+
+    yield drain
+
+
+def _parse(words: list[str]) -> Namespace:
+    parser = Parser("partiql serve", "Serve DynamoDB's API and its streams over HTTP.", _EXAMPLES)
     add = parser.add_argument
     add("database", nargs="?", metavar="DATABASE", help="a file (default: in memory)")
     add("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
     add("--port", type=_port, default=8000, help="0 picks a free one (default: %(default)s)")
+    add(
+        "--init",
+        type=Path,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="FILE",
+        help="first load these templates, models, items and .sql scripts, if there is no table",
+    )
+    add(
+        "--simulate",
+        type=_settings,
+        action="extend",
+        default=[],
+        metavar="NAME=VALUE,...",
+        help="be as difficult as AWS: throttle, unprocessed, conflicts, errors, lost_replies "
+        "(shares); lag, delays (seconds); short_pages, shuffle, capacity, chaos; seed",
+    )
+    add(
+        "--trigger",
+        type=_trigger,
+        action="append",
+        default=[],
+        metavar="TABLE=TARGET",
+        help="send a table's changes to module:function or a Lambda invoke URL; may be repeated",
+    )
     add("--read-only", action="store_true", help="refuse writes and delete no expired items")
     add("--log", action="store_true", help="print each request and its access path to stderr")
     add(
@@ -72,18 +209,42 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="listen on an address other than loopback, open to anyone who reaches it",
     )
-    return parser
+    options = parser.parse(words)
+    options.simulate = dict(options.simulate)
+    if "://" in (options.database or ""):
+        parser.error("a remote database cannot be served: it would lend out your credentials")
+    # Checked now, so that a misspelt name creates no database.
+    for path in options.init:
+        if not path.exists():
+            parser.error(f"no such file: {str(path)!r}")
+    return options
+
+
+def _settings(text: str) -> list[tuple[str, str]]:
+    """A name without a value is a flag."""
+    pairs = (part.partition("=") for part in text.split(","))
+    return [
+        (name.strip().replace("-", "_"), value.strip() if sign else "true")
+        for name, sign, value in pairs
+    ]
+
+
+def _trigger(text: str) -> tuple[str, str]:
+    table, _, target = text.partition("=")
+    if not (table and target):
+        raise ArgumentTypeError(f"{text!r} is not TABLE=module:function or TABLE=URL")
+    return table, target
 
 
 def _port(text: str) -> int:
     if not text.isdecimal() or int(text) > 65535:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a port, from 0 to 65535")
+        raise ArgumentTypeError(f"{text!r} is not a port, from 0 to 65535")
     return int(text)
 
 
 def _seconds(text: str) -> float:
     if not text.replace(".", "", 1).isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
+        raise ArgumentTypeError(f"{text!r} is not a number of seconds")
     return float(text)
 
 
@@ -91,4 +252,4 @@ def _site(text: str) -> str:
     try:
         return check_site(text)
     except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+        raise ArgumentTypeError(str(error)) from None

@@ -3,6 +3,7 @@
 import pytest
 
 import partiql
+from tests.test_docs import blocks
 
 T = {"TableName": "my.orders"}
 
@@ -91,3 +92,7 @@ def test_blocks_nest_and_simulated_errors_are_listed(db):
             db.scan(**T)
     assert heard == outer and len(outer) == 2
     assert repr(inner) == "[Call(operation='Scan', table='my.orders', error='ThrottlingException')]"
+
+
+def test_the_examples_of_the_manual():
+    exec("".join(blocks("simulation.md", "python")), {})

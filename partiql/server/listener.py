@@ -17,9 +17,9 @@ from time import monotonic, sleep
 from typing import Any, TextIO
 
 from partiql.database import Database
-from partiql.engine.errors import BusyError
+from partiql.engine.errors import BusyError, OutcomeUnknownError
+from partiql.engine.storage.transactions import no_waiting
 from partiql.server.connection import Connection, Limits
-from partiql.server.log import describe_exchange
 from partiql.server.routes import RESET_PATH, Guard, Request, Router, is_loopback
 from partiql.wire import TARGETS, Reply, encode_error
 
@@ -34,6 +34,7 @@ _BACKLOG = 1024
 _STOP_SECONDS = 1.0
 _RETRY_SECONDS = 0.001
 """Tries for the write lock are frequent, to catch the gaps between another writer's commits."""
+_MAX_LOG_LINE = 400
 _SWEEP_SHARE = 0.05
 """The most of its time that the server spends looking for expired items."""
 
@@ -92,7 +93,8 @@ class Server:
         self._listener = listener
         # Elsewhere than on loopback, clients may know this machine by any name.
         guard = Guard(allowed_origins, check_host=is_loopback(listener.getsockname()[0]))
-        self._route = Router(db, guard, reset).route
+        self._router = Router(db, guard, reset)
+        self._route = self._route_and_describe if log else self._router.route
         self._limits = limits or Limits()
         # Unlike print(), a handler survives the closing of the pipe that it writes to.
         self._log = logging.StreamHandler(log) if log else None
@@ -100,8 +102,8 @@ class Server:
         self._worker = ThreadPoolExecutor(1, "partiql-worker")
         self._last_progress = 0.0
 
-    def run(self, on_ready: Callable[[], object]) -> None:
-        """Serve until SIGTERM or SIGINT."""
+    def run(self, on_ready: Callable[[], object], on_stop: Callable[[], object]) -> None:
+        """Serve until SIGTERM or SIGINT, and then for as long as `on_stop` takes."""
 
         async def serve() -> None:
             loop, stop = asyncio.get_running_loop(), asyncio.Event()
@@ -110,10 +112,12 @@ class Server:
             async with self._serving():
                 on_ready()
                 await stop.wait()
+                await asyncio.to_thread(on_stop)
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, signal.SIG_IGN)  # The database is yet to be closed.
 
-        run(serve())
+        with no_waiting():
+            run(serve())
 
     @contextmanager
     def in_background(self) -> Iterator[str]:
@@ -125,7 +129,7 @@ class Server:
                 await asyncio.wrap_future(stop)
 
         with ThreadPoolExecutor(1, "partiql-server") as thread:
-            served = thread.submit(lambda: run(serve()))
+            served = thread.submit(no_waiting()(run), serve())
             try:
                 yield self.url
             finally:
@@ -166,6 +170,7 @@ class Server:
                 return
         self._worker.submit(self._work, asyncio.get_running_loop(), connection, request, arrived)
 
+    @no_waiting()
     def _work(
         self,
         loop: asyncio.AbstractEventLoop,
@@ -189,10 +194,22 @@ class Server:
             loop.call_soon_threadsafe(self._send, connection, request, reply, arrived)
             return
 
+    def _route_and_describe(self, request: Request) -> Reply:
+        with self._db.record() as calls:
+            reply = self._router.route(request)
+        for call in calls:
+            if call.request is reply.request:
+                place = ".".join(filter(None, (call.table, call.index)))
+                reply.summary = f"{call.access or ''} {place}".strip()
+        return reply
+
     def _send(self, connection: Connection, request: Request, reply: Reply, arrived: float) -> None:
-        connection.send(reply, request.keep_alive, request.method != b"HEAD")
+        if isinstance(reply.error, OutcomeUnknownError):
+            connection.close()  # A simulation has lost this reply.
+        else:
+            connection.send(reply, request.keep_alive, request.method != b"HEAD")
         if self._log:
-            line = describe_exchange(self._db, reply, monotonic() - arrived)
+            line = _log_line(reply, monotonic() - arrived)
             self._log.handle(logging.makeLogRecord({"msg": line}))
 
     async def _age_connections(self) -> None:
@@ -206,6 +223,7 @@ class Server:
     async def _sweep(self) -> None:
         spent, last_failure = 0.0, None
 
+        @no_waiting()
         def expire() -> None:
             nonlocal spent, last_failure
             started = monotonic()
@@ -231,3 +249,10 @@ class Server:
             await asyncio.sleep(0.005)
         for connection in list(self.connections):
             connection.abort()
+
+
+def _log_line(reply: Reply, seconds: float) -> str:
+    """An error's message is left out, because it may quote values."""
+    detail = reply.error.code if reply.error else reply.summary
+    line = f"{reply.status} {seconds * 1000:7.2f} ms  {reply.operation or '-'}  {detail}".rstrip()
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line[:_MAX_LOG_LINE])

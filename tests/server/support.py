@@ -41,9 +41,9 @@ def wait_until(condition):
 
 
 @contextmanager
-def server_process(*arguments):
+def server_process(*arguments, **options):
     command = [*SERVE, "--port", "0", *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
         try:
             line = process.stdout.readline()
             assert line.startswith("Listening on ")

@@ -1,14 +1,17 @@
 """No request body gives a server error, and a refused one changes nothing."""
 
+import gzip
 import json
+import zlib
+from contextlib import nullcontext
+from random import Random
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
+import pytest
 
 import partiql
 from partiql.engine.dynamodb.operations.registry import OPERATIONS, request_shape
 from partiql.engine.values.model import TYPES
-from partiql.server.log import describe_exchange
+from partiql.server.routes import Guard, Request, Router
 from partiql.wire import TARGETS, exchange
 from tests.server.support import KEY, PUT, TABLE
 from tests.test_conformance import SUITES
@@ -36,7 +39,6 @@ def check(db, operation, request):
     before = contents()
     reply = exchange(db, TARGET_OF[operation], json.dumps(request).encode(), "us-east-1")
     assert reply.status in (200, 400)
-    assert describe_exchange(db, reply, 0).isprintable()
     assert reply.status == 200 or contents() == before
 
 
@@ -72,28 +74,59 @@ def invented(shape, random):
     return random.choice([0, 1, 2.5, 10**30, -1e308, "soon"])
 
 
-@settings(max_examples=40)
-@given(st.randoms(use_true_random=True))
-def test_damaged_requests(random):
+def watching(db, seed):
+    """Half the runs go through the interceptor, which looks at requests before they are checked."""
+    return db.record() if seed % 2 else nullcontext()
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_damaged_requests(seed):
+    random = Random(seed)
     suite, _ = random.choice(STEPS)
-    with partiql.connect() as db:
+    with partiql.connect() as db, watching(db, seed):
         for table in suite.get("tables", []):
             db.create_table(**table)
         for step in random.choices([step for s, step in STEPS if s is suite], k=40):
             check(db, step.get("op", "ExecuteStatement"), damaged(step["request"], random))
 
 
-@settings(max_examples=30)
-@given(st.randoms(use_true_random=True))
-def test_invented_requests(random):
+@pytest.mark.parametrize("seed", range(20))
+def test_invented_requests(seed):
+    random = Random(seed)
     for operation in OPERATIONS:
-        with partiql.connect() as db:
+        with partiql.connect() as db, watching(db, seed):
             db.create_table(**TABLE)
             db.put_item(**PUT)
             check(db, operation, invented(request_shape(operation), random))
 
 
-@given(st.sampled_from(list(TARGETS)), st.binary() | st.text('{}[]":,01e\\uB').map(str.encode))
-def test_arbitrary_bytes(target, body):
+def test_arbitrary_bytes():
+    random = Random(0)
     with partiql.connect() as db:
-        assert exchange(db, target, body, "us-east-1").status in (200, 400)
+        for _ in range(500):
+            alphabet = random.choice([range(256), b'{}[]":,01e\\uB'])
+            body = bytes(random.choices(alphabet, k=random.randrange(20)))
+            assert exchange(db, random.choice([*TARGETS]), body, "us-east-1").status in (200, 400)
+
+
+@pytest.mark.parametrize(("encoding", "module"), [(b"gzip", gzip), (b"deflate", zlib)])
+def test_a_damaged_compressed_body_writes_the_item_that_was_sent_or_nothing(
+    pets, caplog, encoding, module
+):
+    random, statuses = Random(0), set()
+    router = Router(pets, Guard([], check_host=False), reset=None)
+    headers = {
+        b"content-type": b"application/json",
+        b"content-encoding": encoding,
+        b"authorization": b"any",
+        b"x-amz-target": TARGET_OF["PutItem"].encode(),
+    }
+    for _ in range(1000):
+        body = bytearray(module.compress(json.dumps(PUT).encode()))
+        start = random.randrange(len(body))
+        body[start : start + random.randrange(3)] = random.randbytes(random.randrange(3))
+        status = router.route(Request(b"POST", b"/", headers, bytes(body), True)).status
+        assert pets.scan(TableName="pets")["Items"] == ([KEY] if status == 200 else [])
+        pets.delete_item(TableName="pets", Key=KEY)
+        statuses.add(status)
+    assert statuses == {200, 500} and not caplog.records

@@ -9,7 +9,7 @@ from tests.server.support import server_thread
 from tests.test_docs import blocks
 
 ADDRESS = "http://127.0.0.1:8000"
-OUTPUTS = ["'id': 'rex'", "5\n", "1\n[]\n", "['pets']\n", "1 passed"]
+OUTPUTS = ["['pets']", "'id': 'rex'", "5\n"]
 
 
 @pytest.mark.parametrize(
@@ -17,10 +17,9 @@ OUTPUTS = ["'id': 'rex'", "5\n", "1\n[]\n", "['pets']\n", "1 passed"]
 )
 def test_python_example(partiql_db, tmp_path, code, output):
     partiql_db.sql("CREATE TABLE pets (id STRING PRIMARY KEY)")
-    runner = ["-m", "pytest"] if "def test_" in code else []
     with server_thread(partiql_db) as server:
         (tmp_path / "example.py").write_text(code.replace(ADDRESS, server.url))
-        command = [sys.executable, *runner, "example.py"]
+        command = [sys.executable, "example.py"]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     assert output in done.stdout

@@ -7,6 +7,8 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from threading import Event
 
 import pytest
 
@@ -97,6 +99,75 @@ def test_a_write_that_waits_too_long_is_refused_without_inviting_a_retry(serve, 
         assert client.call("GetItem", GET).json == {"Item": KEY}
 
 
+def hold_up(db, monkeypatch, operation, inside=nullcontext):
+    """Makes an operation last until the second event is set. The first says that it has begun."""
+    begun, may_end, call = Event(), Event(), db.call
+
+    def slow_call(name, request):
+        if name != operation:
+            return call(name, request)
+        with inside():
+            begun.set()
+            may_end.wait(30)
+            return call(name, request)
+
+    monkeypatch.setattr(db, "call", slow_call)
+    return begun, may_end
+
+
+@pytest.mark.parametrize("on_file", [False, True])
+def test_during_a_backfill_reads_are_answered_and_a_retried_write_counts_once(
+    serve, pets, path, monkeypatch, on_file
+):
+    index = {
+        "IndexName": "by_nick",
+        "KeySchema": [{"AttributeName": "nick", "KeyType": "HASH"}],
+        "Projection": {"ProjectionType": "ALL"},
+    }
+    backfill = {
+        "TableName": "pets",
+        "AttributeDefinitions": [{"AttributeName": "nick", "AttributeType": "S"}],
+        "GlobalSecondaryIndexUpdates": [{"Create": index}],
+    }
+    with partiql.connect(path) if on_file else pets as db:
+        begun, may_end = hold_up(db, monkeypatch, "UpdateTable", db.transaction)
+        connect = serve(db, limits=Limits(busy_time=0.01))
+        admin, reader = connect().send(http_request("UpdateTable", backfill)), connect()
+        assert begun.wait(30)
+        for _ in range(2):
+            with connect() as impatient:
+                impatient.send(http_request("UpdateItem", ADD_ONE))
+                assert reader.call("GetItem", GET).json == {}
+        writer = connect().send(http_request("UpdateItem", ADD_ONE))
+        time.sleep(0.05)  # Past the busy time, which must not apply to the server's own work.
+        assert reader.call("", b"", method="GET").status == 200
+        may_end.set()
+        assert (admin.receive().status, writer.receive().status) == (200, 200)
+        assert db.get_item(**GET)["Item"]["n"] == {"N": "1"}
+
+
+def test_a_write_is_dropped_if_its_client_left_before_the_server_read_it(serve, pets, monkeypatch):
+    begun, may_end = hold_up(pets, monkeypatch, "Scan")
+    connect = serve()
+    scanner, old_client = connect(), connect()
+    old_client.call("GetItem", GET)
+    scanner.send(http_request("Scan", {"TableName": "pets"}))
+    assert begun.wait(30)
+    time.sleep(0.02)
+    for quitter in old_client, connect():
+        with quitter:
+            quitter.send(http_request("UpdateItem", ADD_ONE))
+    may_end.set()
+    assert scanner.receive().status == connect().call("UpdateItem", ADD_ONE).status == 200
+    assert scanner.call("GetItem", GET).json["Item"]["n"] == {"N": "1"}
+
+
+def test_a_lost_reply_ends_the_connection_after_the_write(client, pets):
+    pets.fail_next("PutItem", "OutcomeUnknownError")
+    assert client.send(http_request("PutItem", PUT)).rest() == b""
+    assert pets.get_item(**GET)["Item"] == KEY
+
+
 def test_expired_items_are_swept(serve, pets):
     specification = {"Enabled": True, "AttributeName": "until"}
     pets.update_time_to_live(TableName="pets", TimeToLiveSpecification=specification)
@@ -135,9 +206,9 @@ def test_the_log_shows_access_paths_and_no_values_or_control_characters(serve):
         ("200", "Query  query pets"),
         ("200", "ExecuteStatement  get pets"),
         ("200", "ExecuteStatement  scan pets"),
-        ("200", "BatchExecuteStatement  get pets; no plan"),
-        ("200", "TransactWriteItems  put one item of pets"),
-        ("200", "ExecuteTransaction  get pets"),
+        ("200", "BatchExecuteStatement  get pets"),
+        ("200", "TransactWriteItems  put pets"),
+        ("200", "ExecuteTransaction  pets"),
         ("400", "Scan  ValidationException"),
         ("400", r"DynamoDB_20120810.Get\tAll\x9b  UnknownOperationException"),
     ]
@@ -169,12 +240,15 @@ def test_read_only(path):
         (["--port", "65536"], "not a port"),
         (["--ttl-interval", "nan"], "not a number"),
         (["--allow-origin", "*"], "not an origin"),
+        (["--init", "absent.json"], "no such file"),
+        (["--simulate", "throttle=2"], "throttle"),
+        (["--simulate", "trottle=0.2"], "cannot be simulated"),
+        (["--trigger", "pets"], "TABLE="),
         (["http://127.0.0.1:1"], "remote database"),
     ],
 )
 def test_wrong_calls(arguments, advice, capsys):
-    with pytest.raises(SystemExit, match=r"^2$"):
-        main(["serve", *arguments])
+    assert main(["serve", "--port", "0", *arguments]) == 2
     assert advice in capsys.readouterr().err
 
 
