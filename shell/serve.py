@@ -1,6 +1,5 @@
 """`partiql serve`: the command line of the HTTP server."""
 
-import gc
 import os
 import sys
 from argparse import ArgumentTypeError, Namespace
@@ -17,8 +16,6 @@ from partiql.server.routes import check_site
 from partiql.shell.arguments import Parser
 from partiql.shell.errors import ShellError, UsageError
 
-_YOUNG_OBJECTS = 50_000
-"""A page of items is thousands of short-lived dicts, which the collector need not look at."""
 _DRAIN_SECONDS = 3
 
 _EXAMPLES = """\
@@ -63,7 +60,6 @@ def main(words: list[str]) -> None:
                 ttl_interval=0 if options.read_only else options.ttl_interval,
                 reset=reset if initial else None,
             )
-            gc.set_threshold(_YOUNG_OBJECTS)
             server.run(lambda: print(f"Listening on {server.url}", flush=True), drain_triggers)
 
 
