@@ -1,6 +1,7 @@
 """The pool of SQLite connections to a database file, and what becomes of them at a fork.
 
-A snapshot or a transaction leases a connection for as long as it lasts, on any thread.
+A snapshot or a transaction leases a connection for as long as it lasts, on any thread. A single
+read borrows one.
 """
 
 from __future__ import annotations
@@ -68,10 +69,9 @@ class Connection:
                 pass  # Ctrl-C ended the wait for it.
 
     def end_transaction(self) -> None:
-        if cursor := self.cursor:
-            # Even an empty statement ends one that was left unfinished.
-            cursor.execute("ROLLBACK" if cursor.connection.in_transaction else "")
-        if self.locks:
+        if (cursor := self.cursor) and cursor.connection.in_transaction:
+            cursor.execute("ROLLBACK")
+        if self.locks and self.locks.writer:
             self.locks.end_turn(self)
 
     def close(self) -> None:
@@ -114,37 +114,15 @@ class Lease:
         self._ref = connection.lease = ref(self, partial(file.take_back, connection))
 
     def run(self, work: Callable[..., T], *arguments: Any) -> T:
-        """Call `work` with a cursor. It is called again if SQLite says that the file is busy."""
-        since = None
-        while True:
-            try:
-                result: T = self.connection.locked(self._run, work, arguments)
-                return result
-            except apsw.BusyError as error:
-                since = since or monotonic()
-                if not self.file.wait(since):
-                    raise self.file.failure(error) from error
-            except FAILURES as error:
-                raise self.file.failure(error) from error
+        return self.file.run_on(self.connection, self._ref, work, arguments)
 
-    def check(self) -> apsw.Cursor:
-        file, connection = self.file, self.connection
-        if file.is_closed:
-            raise StorageError(CLOSED)
-        if connection.lease is not self._ref or not connection.cursor:
-            is_forked = connection.process != os.getpid()
-            raise file.location.refusal(_FORKED) if is_forked else StorageError(_RELEASED)
-        if file.frozen_at:
-            file.check_still_frozen()
-        return connection.cursor
+    def check(self) -> None:
+        self.run(bool)
 
     def release(self) -> None:
-        if self._ref:
-            self.file.take_back(self.connection, self._ref)
-            self._ref = _NO_LEASE
-
-    def _run(self, work: Callable[..., T], arguments: tuple[Any, ...]) -> T:
-        return work(self.check(), *arguments)
+        if lease := self._ref:
+            self.file.take_back(self.connection, lease)
+            self._ref = _NO_LEASE  # The reference goes, and its callback is never called.
 
 
 _NO_LEASE: Any = ()
@@ -160,6 +138,7 @@ class DatabaseFile:
         self._all: set[Connection] = set()
         self._idle: list[Connection] = []
         self._log_identity: tuple[int, int] | None = None
+        self._has_lost_log = False
         location.check_place()
         self.identity = location.identity()
         obstacle = location.write_obstacle()
@@ -172,15 +151,30 @@ class DatabaseFile:
         self.frozen_at = self._stamp() if obstacle and location.log_size() is None else None
 
     def lease(self) -> Lease:
-        while self._idle:
+        return Lease(self, self._idle_connection())
+
+    def run(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Run one read on any idle connection."""
+        connection = self._idle_connection()
+        try:
+            return self.run_on(connection, None, work, arguments)
+        finally:
+            self._idle.append(connection)
+
+    def run_on(
+        self, connection: Connection, lease: object, work: Callable[..., T], arguments: Any
+    ) -> T:
+        """Call `work` with a cursor, and again for as long as SQLite says that the file is busy."""
+        since = None
+        while True:
             try:
-                connection = self._idle.pop()
-            except IndexError:
-                break  # Another thread was quicker.
-            if connection.cursor:
-                return Lease(self, connection)
-            self._all.discard(connection)  # A fork has closed it.
-        return Lease(self, self._new_connection(self._connect))
+                return connection.locked(self._run_checked, connection, lease, work, arguments)
+            except apsw.BusyError as error:
+                since = since or monotonic()
+                if not self.wait(since):
+                    raise self.failure(error) from error
+            except FAILURES as error:
+                raise self.failure(error) from error
 
     def lease_temporary(self, schema: str) -> Lease:
         """A private database on disk, which SQLite deletes when the lease is dropped."""
@@ -206,15 +200,17 @@ class DatabaseFile:
         return True
 
     def check_identity(self) -> None:
-        """Commits to a file or a log that has lost its name would be lost with it."""
+        """Commits to a file that has lost its name would be lost with it."""
         if self.identity and self.location.identity() != self.identity:
             raise self.location.refusal(_MOVED)
-        if self._log_identity and self.location.identity(LOG) != self._log_identity:
+        if self._has_lost_log:
             raise self.location.refusal(_LOG_LOST)
 
-    def check_still_frozen(self) -> None:
-        if self.location.log_size() or self._stamp() != self.frozen_at:
-            raise self.location.refusal(_CHANGED)
+    def check_log(self) -> None:
+        """A commit is acknowledged only if the log that took it is still the file's log."""
+        if self._log_identity and self.location.identity(LOG) != self._log_identity:
+            self._has_lost_log = True
+            raise self.location.refusal(_LOG_LOST)
 
     def failure(self, error: Exception) -> StorageError:
         if self.is_closed and isinstance(error, apsw.BusyError):
@@ -229,8 +225,31 @@ class DatabaseFile:
         except FAILURES as error:
             raise self.failure(error) from error
 
+    def _run_checked(
+        self, connection: Connection, lease: object, work: Callable[..., T], arguments: Any
+    ) -> T:
+        if self.is_closed:
+            raise StorageError(CLOSED)
+        if connection.lease is not lease or not connection.cursor:
+            is_forked = connection.process != os.getpid()
+            raise self.location.refusal(_FORKED) if is_forked else StorageError(_RELEASED)
+        if self.frozen_at and (self.location.log_size() or self._stamp() != self.frozen_at):
+            raise self.location.refusal(_CHANGED)
+        return work(connection.cursor, *arguments)
+
+    def _idle_connection(self) -> Connection:
+        while self._idle:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                break  # Another thread was quicker.
+            if connection.cursor:
+                return connection
+            self._all.discard(connection)  # A fork has closed it.
+        return self._new_connection(self._connect)
+
     def _take_back(self, connection: Connection, lease: ref[Lease]) -> None:
-        if connection.lease is not lease or connection.process != os.getpid():
+        if connection.lease is not lease:
             return
         connection.end_transaction()
         connection.lease = None
@@ -259,6 +278,7 @@ class DatabaseFile:
             raise self.location.refusal(_FORKED)
         if not any(other.locks for other in list(self._all)):
             self._log_identity = None  # With no connection open, the log may rightly have gone.
+        self.check_log()
         self.check_identity()
         had_log = self.location.log_size() is not None
         mode = "ro" if self.why_read_only else "rw" if self.identity else "rwc"

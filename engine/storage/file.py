@@ -14,17 +14,21 @@ from typing import Any
 import apsw
 
 from partiql.engine.storage.connections import DatabaseFile, Lease
+from partiql.engine.storage.keys import just_after
 from partiql.engine.storage.layout import PUT
 from partiql.engine.storage.location import Location
 from partiql.engine.storage.memory import WritableTrees
 from partiql.engine.storage.overlay import BATCH_BYTES, DELETED, Overlay
 from partiql.engine.storage.store import Batch, Head, Store, WritableStore, batches
 from partiql.engine.storage.transactions import DEFAULT_TIMEOUT, Transactions
+from partiql.engine.storage.tree import ENTRY_OVERHEAD
 
 SPILL_BYTES = 32 * 1024 * 1024
 """A transaction moves its changes to a temporary file each time they take this much memory."""
+_FEW_READS = 32
 
 _START_READING = "BEGIN; SELECT 1 FROM entries LIMIT 0"
+_GET = "SELECT value FROM entries WHERE space = ? AND key = ?"
 _DELETE = "DELETE FROM entries WHERE space = ? AND key = ?"
 _DROP = "DELETE FROM entries WHERE space = ?"
 # One seek for each space, where DISTINCT might read every key.
@@ -52,15 +56,14 @@ _NEWEST_RUN = """
 
 
 class _Rows(Store):
-    """The `entries` table, as one leased connection sees it."""
+    """The `entries` table, read through a lease or through any connection of the file."""
 
-    def __init__(self, lease: Lease, condition: str = "") -> None:
-        self.lease = lease
+    def __init__(self, source: Lease | DatabaseFile, condition: str = "") -> None:
+        self._source = source
         self._condition = condition
 
     def get(self, space: str, key: bytes) -> bytes | None:
-        statement = f"SELECT value FROM entries WHERE space = ? AND key = ?{self._condition}"
-        value: bytes | None = self.lease.run(_query, statement, (space, key))
+        value: bytes | None = self._source.run(_query, _GET + self._condition, (space, key))
         return value
 
     def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
@@ -70,24 +73,37 @@ class _Rows(Store):
             f" ORDER BY key{' DESC' if reverse else ''}"
         )
         bounds = (space, low) if high is None else (space, low, high)
-        return self.lease.run(_fetch_batch, statement, bounds, limit)
+        return self._source.run(_fetch_batch, statement, bounds, limit)
 
     def spaces(self) -> list[str]:
-        names = self.lease.run(_query, _SPACES)
+        names = self._source.run(_query, _SPACES)
         return [names] if isinstance(names, str) else names or []
 
     def snapshot(self) -> Store:
-        return _Borrowed(self.lease, self._condition)
+        return _Rows(self._source, self._condition)  # Closing it leaves the lease to its owner.
+
+
+class _Snapshot(_Rows):
+    _source: Lease
+
+    def __init__(self, file: DatabaseFile) -> None:
+        self._source, self._condition = file.lease(), ""
+        self._source.run(_begin_read)
 
     def close(self) -> None:
-        self.lease.release()
+        self._source.release()
 
 
-class _Borrowed(_Rows):
-    """A snapshot of a snapshot, which leaves the lease to the original."""
+class _Committed(_Rows):
+    """The file's latest state. Each read may see a later one."""
+
+    _source: DatabaseFile
+
+    def snapshot(self) -> Store:
+        return _Snapshot(self._source)
 
     def close(self) -> None:
-        pass
+        self._source.close()
 
 
 def _query(cursor: apsw.Cursor, statement: str, values: tuple[Any, ...] = ()) -> Any:
@@ -112,41 +128,33 @@ def _fetch_batch(cursor: apsw.Cursor, statement: str, bounds: tuple[Any, ...], l
     return found[::2], found[1::2], more
 
 
-class _Committed(Store):
-    """The file's latest state. Each read may see a later one."""
-
-    def __init__(self, file: DatabaseFile) -> None:
-        self._file = file
-
-    def get(self, space: str, key: bytes) -> bytes | None:
-        with _Rows(self._file.lease()) as rows:
-            return rows.get(space, key)
-
-    def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
-        with _Rows(self._file.lease()) as rows:
-            return rows.range(space, low, high, reverse, limit)
-
-    def spaces(self) -> list[str]:
-        with _Rows(self._file.lease()) as rows:
-            return rows.spaces()
-
-    def snapshot(self) -> Store:
-        return _start_reading(self._file)
-
-    def close(self) -> None:
-        self._file.close()
-
-
-def _start_reading(file: DatabaseFile) -> _Rows:
-    lease = file.lease()
-    lease.run(_begin_read)
-    return _Rows(lease)
-
-
 def _begin_read(cursor: apsw.Cursor) -> None:
     if cursor.connection.in_transaction:
         cursor.execute("ROLLBACK")  # The last try found the file busy.
     cursor.execute(_START_READING)
+
+
+class _Base(_Rows):
+    """The state beneath a transaction, which cannot change while that is open.
+
+    A load asks for each key before it puts it. Most loads fill an empty table or add to the end of
+    one, so a key past a space's last is answered without SQLite.
+    """
+
+    def __init__(self, lease: Lease) -> None:
+        super().__init__(lease)
+        self._reads = 0
+        self._ends: dict[str, bytes] = {}
+
+    def get(self, space: str, key: bytes) -> bytes | None:
+        if space in self._ends:
+            if key >= self._ends[space]:
+                return None
+        elif self._reads > _FEW_READS:
+            keys, _, _ = self.range(space, b"", None, True, 1)
+            self._ends[space] = just_after(keys[0]) if keys else b""
+        self._reads += 1
+        return super().get(space, key)
 
 
 class _Writer:
@@ -154,7 +162,7 @@ class _Writer:
 
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
-        self.rows = _Borrowed(lease)
+        self.rows = _Base(lease)
         self.spill: Lease | None = None
         self.runs = 0
 
@@ -166,7 +174,7 @@ class _Draft(Overlay):
             parent._recent.snapshot().roots if parent else {}
         )
         self._runs: dict[str, tuple[int, ...]] = parent._runs.copy() if parent else {}
-        self._unspilled: int = parent._unspilled if parent else 0
+        self._room: int = parent._room if parent else SPILL_BYTES
         if parent:
             super().__init__(writer.rows, self._recent, parent.spilled.copy(), parent.dropped)
         else:
@@ -178,23 +186,24 @@ class _Draft(Overlay):
 
     def snapshot(self) -> Store:
         # Nobody else can commit while this transaction is open, so a new reader sees its base.
-        base = _start_reading(self._writer.lease.file)
+        base = _Snapshot(self._writer.lease.file)
         self._writer.lease.check()
         return Overlay(base, self._recent.snapshot(), self.spilled.copy(), self.dropped)
 
     def put(self, space: str, key: bytes, value: Any) -> None:
         recent = self._recent
-        before = recent.memory_used(space)
         recent.put(space, key, value)
-        self._unspilled += recent.memory_used(space) - before
-        if self._unspilled > SPILL_BYTES:
-            self._spill()
+        # Adding up the trees is too slow for every write, so it waits until they could be full.
+        self._room -= len(key) + len(value) + ENTRY_OVERHEAD
+        if self._room < 0:
+            self._room = SPILL_BYTES - sum(map(recent.memory_used, recent.spaces()))
+            if self._room < SPILL_BYTES // 8:
+                self._spill()
 
     def delete(self, space: str, key: bytes) -> None:
         self.put(space, key, DELETED)
 
     def drop(self, space: str) -> None:
-        self._unspilled -= self._recent.memory_used(space)
         self._recent.drop(space)
         self._runs.pop(space, None)
         self.spilled.pop(space, None)
@@ -231,9 +240,9 @@ class _Draft(Overlay):
                 rows = zip(repeat(space), keys, repeat(run), values)
                 spill.run(apsw.Cursor.executemany, _SPILL, rows)
             runs = self._runs[space] = (*self._runs.get(space, ()), run)
-            self.spilled[space] = _Borrowed(spill, _NEWEST_RUN.format(",".join(map(str, runs))))
+            self.spilled[space] = _Rows(spill, _NEWEST_RUN.format(",".join(map(str, runs))))
             self._recent.drop(space)
-        self._unspilled = 0
+        self._room = SPILL_BYTES
 
     def _write(self, cursor: apsw.Cursor) -> None:
         if not (self.dropped or self.spilled or self._recent.roots):
@@ -245,7 +254,7 @@ class _Draft(Overlay):
         for space in self._recent.spaces():
             _write_changes(cursor, self._recent, space)
         cursor.execute("COMMIT")
-        self._writer.lease.file.check_identity()
+        self._writer.lease.file.check_log()
 
 
 def _write_changes(cursor: apsw.Cursor, changes: Store, space: str) -> None:

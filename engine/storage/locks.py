@@ -13,6 +13,7 @@ from __future__ import annotations
 import os
 import struct
 import sys
+from functools import cache
 from weakref import WeakValueDictionary, ref
 
 from partiql.engine.storage.location import SHARED_MEMORY, Location
@@ -26,9 +27,13 @@ _OUR_WRITER = 1024, 1  # SQLite locks nothing there.
 if sys.platform == "linux":
     from fcntl import F_OFD_SETLK, F_RDLCK, F_UNLCK, F_WRLCK, fcntl
 
+    @cache
+    def _request(kind: int, place: tuple[int, int]) -> bytes:
+        return struct.pack("hhqqi4x", kind, os.SEEK_SET, *place, 0)  # A `struct flock`.
+
     def _lock(descriptor: int, kind: int, place: tuple[int, int]) -> bool:
         try:
-            fcntl(descriptor, F_OFD_SETLK, struct.pack("hhqqi4x", kind, os.SEEK_SET, *place, 0))
+            fcntl(descriptor, F_OFD_SETLK, _request(kind, place))
         except (BlockingIOError, PermissionError):
             return False
         return True
@@ -42,7 +47,7 @@ class FileLocks:
 
     def __init__(self) -> None:
         self._descriptors: dict[str, int] = {}
-        self._writer: dict[None, tuple[ref[object], ref[object]]] = {}
+        self.writer: dict[None, tuple[ref[object], ref[object]]] = {}
         """The connection whose turn it is to write, and its thread."""
         self._process = os.getpid()
 
@@ -70,7 +75,7 @@ class FileLocks:
     def take_turn(self, connection: object) -> bool:
         """Try to become the file's one writer."""
         claim = ref(connection), this_thread.ref
-        holder = self._writer.setdefault(None, claim)
+        holder = self.writer.setdefault(None, claim)
         if holder is not claim:
             if holder[1] is this_thread.ref:
                 raise deadlock()
@@ -80,12 +85,12 @@ class FileLocks:
         return True
 
     def end_turn(self, connection: object) -> None:
-        holder = self._writer.get(None)
+        holder = self.writer.get(None)
         # A forked child shares its parent's descriptors, and their locks.
         if holder and holder[0]() in (connection, None) and self._process == os.getpid():
             if sys.platform == "linux" and SHARED_MEMORY in self._descriptors:
                 _lock(self._descriptors[SHARED_MEMORY], F_UNLCK, _OUR_WRITER)
-            self._writer.clear()
+            self.writer.clear()
 
 
 _by_file: WeakValueDictionary[object, FileLocks] = WeakValueDictionary()

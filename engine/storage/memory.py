@@ -22,8 +22,7 @@ class Trees(Store):
         self.roots = roots
 
     def get(self, space: str, key: bytes) -> bytes | None:
-        value: bytes | None = find(self.roots.get(space, EMPTY), key)
-        return value
+        return find(self.roots.get(space, EMPTY), key)
 
     def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
         return scan(self.roots.get(space, EMPTY), low, high, reverse, limit)
@@ -60,8 +59,8 @@ class WritableTrees(Trees):
 
 
 class _Draft(WritableTrees):
-    def __init__(self, head: Head, base: Store | None = None) -> None:
-        if not isinstance(base := base or head.state, Trees):
+    def __init__(self, head: Head, base: Any = None) -> None:
+        if (base := base or head.state) is CLOSED_STORE:
             raise StorageError(CLOSED)
         self.roots = base.roots.copy()
         self._edit = object()

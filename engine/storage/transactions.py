@@ -18,6 +18,8 @@ from time import monotonic, sleep
 from typing import Any, Generic, Protocol, Self, TypeVar, cast
 from weakref import ref
 
+from msgspec import Struct
+
 from partiql.engine.errors import BusyError, StorageError, ValidationException
 
 DEFAULT_TIMEOUT = 30.0
@@ -99,11 +101,19 @@ def deadlock() -> BusyError:
     ).at(None, "Commit or roll back that transaction first, or write from another thread.")
 
 
-class _Level(Generic[D]):
+class _Level(Struct, Generic[D], eq=False, weakref=True):
     """A transaction, or one that is nested in it. Each writing statement is a level too."""
 
+    thread: ref[object]
+    owner: ref[object] | None = None
+    """The thread or session that all its calls come from, if it does not go by ticket alone."""
+    holders: tuple[ref[Any], ...] = ()
+    """When any of these is gone, nobody is left to commit it."""
+    ticket: ref[_Ticket] | None = None
+    task: ref[Any] | None = None
+
     parent: _Level[D] | None = None
-    depth = 1
+    depth: int = 1
     slot: object = None
     """Its key among the open levels. Only one level at a time can have a slot."""
     draft: D | None = None
@@ -111,16 +121,6 @@ class _Level(Generic[D]):
     first_draft: D | None = None
     """Of an outermost level: what must be discarded at its end."""
     deferred: dict[Callable[[list[Any]], None], list[Any]] | None = None
-
-    owner: ref[object] | None = None
-    """The thread or session that all its calls come from, if it does not go by ticket alone."""
-    ticket: ref[_Ticket] | None = None
-    task: ref[Any] | None = None
-    holders: tuple[ref[Any], ...] = ()
-    """When any of these is gone, nobody is left to commit it."""
-
-    def __init__(self) -> None:
-        self.thread = this_thread.ref
 
 
 class _Ticket:
@@ -179,9 +179,8 @@ class Transactions(Generic[D]):
 
     def atomically(self, work: Callable[[], T]) -> T:
         """Run one statement as a transaction of its own, or as a part of the caller's."""
-        level: _Level[D] = _Level()
-        level.owner = _session.get() or level.thread
-        level.holders = (level.thread,)  # A forked child loses the other threads.
+        thread = this_thread.ref  # It is a holder because a forked child loses the other threads.
+        level: _Level[D] = _Level(thread, _session.get() or thread, (thread,))
         try:
             try:
                 self._begin(level)
@@ -202,7 +201,7 @@ class Transactions(Generic[D]):
 
     def begin(self) -> None:
         """Open a transaction, or a level inside the caller's, until `commit` or `rollback`."""
-        level: _Level[D] = _Level()
+        level: _Level[D] = _Level(this_thread.ref)
         ticket = _Ticket(level)
         if session := _session.get():
             level.owner = session
@@ -402,7 +401,7 @@ class _Block:
 
     def __enter__(self) -> object:
         transactions = self._transactions
-        self._level = level = _Level[Any]()
+        self._level = level = _Level[Any](this_thread.ref)
         _Ticket(level)
         # No variable may hold the exit, because a traceback would keep it alive.
         sweep = partial(_sweep_if_alive, ref(transactions))

@@ -17,7 +17,7 @@ Batch = tuple[list[bytes], list[bytes], bool]
 # A write copies one node on each level, so wider nodes make single writes slower.
 MAX_CHILDREN = 64
 # What Python spends on an entry besides its bytes: two object headers and two pointers.
-_ENTRY_OVERHEAD = 82
+ENTRY_OVERHEAD = 82
 
 
 class Node(Struct, gc=False):
@@ -44,7 +44,7 @@ def build(batches: Iterable[tuple[list[bytes], list[bytes]]]) -> Node:
     for some_keys, values in batches:
         keys += some_keys
         children += values
-    size = sum(map(len, keys)) + sum(map(len, children)) + _ENTRY_OVERHEAD * len(keys)
+    size = sum(map(len, keys)) + sum(map(len, children)) + ENTRY_OVERHEAD * len(keys)
     is_branch = False
     while len(children) > MAX_CHILDREN:
         starts = range(0, len(children), MAX_CHILDREN)
@@ -58,8 +58,7 @@ def build(batches: Iterable[tuple[list[bytes], list[bytes]]]) -> Node:
     return Node(keys[is_branch:], children, is_branch, None, size)
 
 
-def find(node: Node, key: bytes) -> Any:
-    """The key's value, or None."""
+def find(node: Node, key: bytes) -> bytes | None:
     while node.is_branch:
         node = node.children[bisect_right(node.keys, key)]
     at = bisect_right(keys := node.keys, key) - 1
@@ -94,10 +93,9 @@ def assign(root: Node, key: bytes, value: Any, edit: object) -> Node:
     """
     if root.edit is not edit:
         root = Node(root.keys, root.children[:], root.is_branch, edit, root.size, True)
-    node, path = root, []
+    node = root
     while node.is_branch:
         at = bisect_right(node.keys, key)
-        path.append((node, at))
         siblings = node.children
         node = siblings[at]
         if node.edit is not edit:
@@ -109,15 +107,24 @@ def assign(root: Node, key: bytes, value: Any, edit: object) -> Node:
             return root
         _own_keys(node).insert(at, key)
         values.insert(at, value)
-        root.size += len(key) + len(value) + _ENTRY_OVERHEAD
-        return _split(root, node, path) if len(values) > MAX_CHILDREN else root
+        root.size += len(key) + len(value) + ENTRY_OVERHEAD
+        return _split(root, node, _path(root, key)) if len(values) > MAX_CHILDREN else root
     if value is not None:
         root.size += len(value) - len(values[at])
         values[at] = value
         return root
-    root.size -= len(key) + len(values[at]) + _ENTRY_OVERHEAD
+    root.size -= len(key) + len(values[at]) + ENTRY_OVERHEAD
     del _own_keys(node)[at], values[at]
-    return root if values else _prune(root, path)
+    return root if values else _prune(root, _path(root, key))
+
+
+def _path(node: Node, key: bytes) -> list[tuple[Node, int]]:
+    """Each branch above a key's leaf, with the position of the child that leads to it."""
+    path = []
+    while node.is_branch:
+        path.append((node, at := bisect_right(node.keys, key)))
+        node = node.children[at]
+    return path
 
 
 def _own_keys(node: Node) -> list[bytes]:
