@@ -114,7 +114,7 @@ def write(items: Iterable[Item], out: BinaryIO, columns: Sequence[str]) -> int:
     pa, parquet = library("pyarrow"), library("pyarrow.parquet")
     survey, count = Survey(columns), 0
     with TemporaryFile() as file:
-        spool = Spool(file)
+        spool = Spool[list[Item]](file)
         for batch in batches(items, _WRITTEN_BATCH_ROWS):
             survey.add(batch)
             spool.add(batch)

@@ -8,7 +8,7 @@ from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
-from typing import IO, Any, NamedTuple, Protocol, TextIO
+from typing import IO, Any, Generic, NamedTuple, Protocol, TextIO, TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -17,17 +17,21 @@ from partiql.engine.values.model import NULL, Item, Value
 from partiql.formats.errors import ContentError
 from partiql.formats.escapes import escape_controls, escape_json, guard_formula
 
+T = TypeVar("T")
+_Block = tuple[int, dict[str, list[str]]]
+"""A number of CSV rows, and their cells by column."""
+
 TOTAL = r"(?:grand )?totals?:?"
 
 _SPOOL_BYTES = 8 << 20
 _BATCH_ROWS = 128
 # Any separator that a spreadsheet might split on.
 _has_syntax = re.compile(r'[",;|\t\r\n]').search
+_WORDS = f"true|false|null|{TOTAL}"
 _FIGURES = r"[-\u2212－(]?[\d.,．\s\u2019]++(?:e[-+]?\d++)?[-)]?"
-_may_be_misread = re.compile(
-    rf"\s*+(?:[\[{{]|(?:{_FIGURES}|true|false|null|{TOTAL})\s*+\Z)", re.IGNORECASE
-).match
-_BLANKS = (NULL, {"S": ""}, {"B": b""})
+_may_be_misread = re.compile(rf"\s*+(?:[\[{{]|(?:{_FIGURES}|{_WORDS})\s*+\Z)", re.IGNORECASE).match
+_is_ordinary = re.compile(rf'(?!{_WORDS})[^\W\d][^",;|\t\r\n]*+(?<!\s)', re.IGNORECASE).fullmatch
+"""Most text starts with a letter, and needs neither a guard nor quotes."""
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
@@ -95,7 +99,7 @@ def write_dynamodb_json(
     style: Style = _USUAL,
 ) -> int:
     def lines(batch: list[Item]) -> str:
-        return _json_lines([{"Item": item} for item in _in_order(batch, columns)])
+        return _json_lines([{"Item": _places(item, columns) | item} for item in batch])
 
     return _write(items, out, lines)
 
@@ -119,49 +123,51 @@ def _json_lines(records: Sequence[object]) -> str:
 
 def json_text(value: Value) -> str:
     """A value as plain JSON. Numbers keep their digits, sets are lists and binary is base64."""
-    return _json_lines([_plain(value, False)])[:-1]
+    return escape_controls(msgspec.json.encode(_plain({}, ((0, value),), False)[0]).decode())
 
 
-def _in_order(items: list[Item], first: Sequence[str]) -> list[Item]:
-    """Copies of the items, in which the attributes `first` come first."""
-    places, names = dict.fromkeys(first, NULL), set(first)
-    return [
-        places | item
-        if names <= item.keys()
-        else {name: NULL for name in first if name in item} | item
-        for item in items
-    ]
+def _places(item: Item, first: Sequence[str]) -> dict[str, Any]:
+    """A dict that holds the places of the attributes that come first."""
+    places: dict[str, Any] = {}
+    for name in first:
+        if name in item:
+            places[name] = None
+    return places
 
 
 def _plain_items(items: list[Item], first: Sequence[str], keep_types: bool) -> list[Any]:
-    records: list[Any] = _in_order(items, first)
     try:
-        for record in records:
-            for name, value in record.items():
-                record[name] = value["S"] if "S" in value else _plain(value, keep_types)
-    except TypeLost as error:
-        raise TypeLost(str(error), name) from None
-    return records
+        return [_plain(_places(item, first), item.items(), keep_types) for item in items]
+    except TypeLost:
+        for name, value in chain.from_iterable(map(dict.items, items)):
+            try:
+                _plain({}, [(name, value)], keep_types)
+            except TypeLost as lost:
+                raise TypeLost(str(lost), name) from None
+        raise
 
 
-def _plain(value: Value, keep_types: bool) -> Any:
-    if "N" in value:
-        return Raw(value["N"])
-    if "BOOL" in value:
-        return value["BOOL"]
-    if "M" in value:
-        members = {}
-        for name, member in value["M"].items():
-            members[name] = member["S"] if "S" in member else _plain(member, keep_types)
-        return members
-    if "L" in value:
-        return [each["S"] if "S" in each else _plain(each, keep_types) for each in value["L"]]
-    ((tag, content),) = value.items()
-    if tag == "NULL":
-        return None
-    if keep_types and tag != "S":
-        raise TypeLost("binary into text" if tag == "B" else "a set into a list")
-    return list(map(Raw, content)) if tag == "NS" else content
+def _plain(container: Any, members: Iterable[tuple[Any, Value]], keep_types: bool) -> Any:
+    """Fill a dict or a list with what the JSON encoder should write for each member."""
+    for place, value in members:
+        if "S" in value:
+            container[place] = value["S"]
+        elif "N" in value:
+            container[place] = Raw(value["N"])
+        elif "BOOL" in value:
+            container[place] = value["BOOL"]
+        elif "M" in value:
+            container[place] = _plain({}, value["M"].items(), keep_types)
+        elif "L" in value:
+            container[place] = _plain(value["L"].copy(), enumerate(value["L"]), keep_types)
+        elif "NULL" in value:
+            container[place] = None
+        else:
+            ((tag, content),) = value.items()
+            if keep_types:
+                raise TypeLost("binary into text" if tag == "B" else "a set into a list")
+            container[place] = list(map(Raw, content)) if tag == "NS" else content
+    return container
 
 
 def write_csv(
@@ -180,18 +186,24 @@ def write_csv(
     from tempfile import SpooledTemporaryFile
 
     guard = guard_formula if style.formula_guard else str
-    rest, survey = iter(items), _Survey(columns)
-    with SpooledTemporaryFile(_SPOOL_BYTES) as spool:
-        surveyed = survey.read(rest, spool, to_the_end=open_columns)
-        names = list(survey.names)
-
-        def lines(batch: list[Item]) -> str:
-            rows = ([_cell(item.get(name, NULL), guard) for name in names] for item in batch)
-            return _csv_lines(rows, separator, out)
-
-        if names and style.header:
-            out.write(_csv_lines([survey.headings(guard)], separator, out))
-        return _write(chain(surveyed, rest), out, lines)
+    survey, count = _Survey(columns, guard), 0
+    blocks = map(survey.render, batches(items))
+    with SpooledTemporaryFile(_SPOOL_BYTES) as file:
+        # The header has to wait for the last item or, if the columns are known, until each has
+        # shown a value.
+        spool = Spool[_Block](file)
+        for block in blocks:
+            spool.add(block)
+            if not (open_columns or survey.empty):
+                break
+        if survey.names and style.header:
+            out.write(_csv_lines([survey.headings()], separator, out))
+        for size, cells in chain(spool, blocks):
+            blank = [""] * size
+            rows = zip(*[cells.get(name, blank) for name in survey.names] or [blank], strict=True)
+            out.write(_csv_lines(rows, separator, out))
+            count += size
+    return count
 
 
 def needs_quotes(text: str) -> bool:
@@ -204,72 +216,76 @@ def is_quoted_as_text(text: str) -> bool:
 
 
 class _Survey:
-    """What the header must say about the rows."""
+    """Renders cells, and learns from them what the header must say."""
 
-    def __init__(self, columns: Sequence[str]) -> None:
-        self.names: dict[str, object] = dict.fromkeys(columns)
+    def __init__(self, columns: Sequence[str], guard: Callable[[str], str]) -> None:
+        self.names = dict.fromkeys(columns)
+        self.empty = set(columns)
+        self._guard = guard
         self._doubtful: set[str] = set()
         """The columns with text that an import might take for something else."""
         self._evident: set[str] = set()
         """The columns with text that can be nothing else."""
 
-    def read(self, items: Iterator[Item], spool: IO[bytes], to_the_end: bool) -> Iterator[Item]:
-        """Returns the items taken. Known columns wait only until each has shown a value."""
-        empty, taken = set(self.names), Spool(spool)
-        for batch in batches(items):
-            for item in batch:
-                self.names.update(item)
-                for name in item.keys() - self._evident:
-                    if text := item[name].get("S"):
-                        (self._doubtful if _may_be_misread(text) else self._evident).add(name)
-            taken.add(batch)
-            empty = {name for name in empty if all(i.get(name, NULL) in _BLANKS for i in batch)}
-            if not (to_the_end or empty):
-                break
-        return chain.from_iterable(taken)
+    def render(self, batch: list[Item]) -> _Block:
+        cells = {}
+        for name in dict.fromkeys(chain.from_iterable(batch)):
+            values = [item.get(name, NULL) for item in batch]
+            cells[name] = [_cell(value, self._guard) for value in values]
+            if name not in self._evident and (texts := [v["S"] for v in values if v.get("S")]):
+                is_doubtful = all(map(_may_be_misread, texts))
+                (self._doubtful if is_doubtful else self._evident).add(name)
+            self.names.setdefault(name)
+            if any(cells[name]):
+                self.empty.discard(name)
+        return len(batch), cells
 
-    def headings(self, guard: Callable[[str], str]) -> list[str]:
+    def headings(self) -> list[str]:
         marked = self._doubtful - self._evident
         if all(name in marked or needs_quotes(name) for name in self.names):
             # With every heading in quotes, an import would take them for mere habit.
             marked.discard(next(iter(self.names)))
-        return [(_quoted if name in marked else _field)(guard(name)) for name in self.names]
+        return [(_quoted if name in marked else _field)(self._guard(name)) for name in self.names]
 
 
-class Spool:
-    """Keeps batches of items in a file, for a format whose header depends on them all."""
+class Spool(Generic[T]):
+    """Keeps batches in a file, for a format whose header depends on them all."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._lengths: list[int] = []
 
-    def add(self, batch: list[Item]) -> None:
+    def add(self, batch: T) -> None:
         self._lengths.append(self._file.write(msgspec.msgpack.encode(batch)))
 
-    def __iter__(self) -> Iterator[list[Item]]:
+    def __iter__(self) -> Iterator[T]:
         self._file.seek(0)
         return (msgspec.msgpack.decode(self._file.read(length)) for length in self._lengths)
 
 
-def _csv_lines(rows: Iterable[list[str]], separator: str, out: TextIO) -> str:
+def _csv_lines(rows: Iterable[Sequence[str]], separator: str, out: TextIO) -> str:
     # A row of one empty cell is spelt out, or readers would skip it as a blank line.
     text = "".join([(separator.join(row) or '""') + "\n" for row in rows])
     return escape_controls(text) if out.isatty() else text
 
 
 def _cell(value: Value, guard: Callable[[str], str]) -> str:
-    ((tag, content),) = value.items()
-    match tag:
-        case "S" | "B":
-            text = guard(content if tag == "S" else b64encode(content).decode())
-            return _quoted(text) if is_quoted_as_text(text) else text
-        case "N":
-            return str(content)
-        case "BOOL":
-            return "true" if content else "false"
-        case "NULL":
-            return ""
-    return _field(json_text(value))
+    if "S" in value:
+        text: str = value["S"]
+    elif "N" in value:
+        return str(value["N"])
+    elif "NULL" in value:
+        return ""
+    elif "BOOL" in value:
+        return "true" if value["BOOL"] else "false"
+    elif "B" in value:
+        text = b64encode(value["B"]).decode()
+    else:
+        return _field(json_text(value))
+    if _is_ordinary(text):
+        return text
+    text = guard(text)
+    return _quoted(text) if is_quoted_as_text(text) else text
 
 
 def _field(text: str) -> str:
