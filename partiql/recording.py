@@ -18,6 +18,7 @@ _WRITES = {"INSERT": "put", "UPSERT": "put", "UPDATE": "update", "DELETE": "dele
 _COSTLIEST_FIRST = ("scan", "query", "get")
 # One path in the summary of a plan, such as `index query orders.by_customer`.
 _PLAN_PATH = re.compile(r"(scan|query|get|put|update|delete)(?: one item of)? ([\w.-]+)")
+_PARTIQL_STEPS = re.compile(r'write FROM "[^"]+"(?:\."([^"]+)")?')
 _SHOWN = ("operation", "table", "index", "access", "items_read", "items_returned")
 _COSTS = ("read_units", "write_units", "error")
 
@@ -91,6 +92,8 @@ class Recorder:
         if call.access == "scan":
             with suppress(DynamoDBError):
                 call.advice = " ".join(self._preview(*_as_statement(call)).plan.advice()) or None
+        if call.advice and call.operation == "Scan":
+            call.advice = _PARTIQL_STEPS.sub(_as_classic_step, call.advice)
         self._add(call)
 
     def add_statement(self, text: str, outcome: Result | DynamoDBError) -> None:
@@ -128,6 +131,10 @@ def record_statement(recorders: list[Recorder], text: str, run: Callable[[], Res
     for recorder in list(recorders):
         recorder.add_statement(text, result)
     return result
+
+
+def _as_classic_step(step: re.Match[str]) -> str:
+    return f"Query the index {step[1]}" if step[1] else "Query the table"
 
 
 def _count_items(response: Json) -> int:

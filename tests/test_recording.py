@@ -81,6 +81,7 @@ def test_a_scan_names_the_index_that_would_avoid_it(db, name, advice):
         db.scan(**T)
     assert [(call.access, call.items_read) for call in calls] == [("scan", 10)] * 3
     assert advice in calls[0].advice and advice in calls[1].advice and calls[2].advice is None
+    assert "Query the index by_" in calls[0].advice
 
 
 def test_blocks_nest_and_simulated_errors_are_listed(db):

@@ -42,7 +42,7 @@ _FREE_DECREASES = 4
 
 def is_waiting(backend: LocalBackend, since: float | None) -> bool:
     """Whether one of AWS's waiting periods still runs. There are none outside a simulation."""
-    return bool(backend.delays) and since is not None and time.time() < since + backend.delays
+    return bool(backend.is_waiting and since is not None and backend.is_waiting(since))
 
 
 def billing_mode(settings: Json) -> str:

@@ -39,8 +39,8 @@ class LocalBackend:
         self.meters: list[Meter] = []
         """Each hears of the charge for every read and write."""
         self.reader = Reader(self.meters)
-        self.delays = 0.0
-        """How many seconds AWS's waiting periods last here. Only a simulation has any."""
+        self.is_waiting: Callable[[float], bool] | None = None
+        """Whether a waiting period that began then still runs. Only a simulation has any."""
         self.interceptor: Callable[[LocalBackend, str, Json], Json] | None = None
         """Runs the operations in the backend's place, while they are simulated or recorded."""
         self.watcher: Callable[[list[Change]], None] | None = None

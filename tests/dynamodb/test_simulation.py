@@ -1,5 +1,7 @@
 """`fail_next` and `simulate`: each thing that AWS may do, and the rules that it keeps meanwhile."""
 
+import time
+
 import pytest
 
 import partiql
@@ -416,6 +418,46 @@ def test_tables_indexes_and_backups_take_their_time(db):
         assert outcome(db, "CreateTable", definition) == "ResourceInUseException"
         db.pass_time(100)
         assert outcome(db, "DescribeTable", new) == "ResourceNotFoundException"
+
+
+def test_waiting_periods_and_expiry_follow_the_simulated_clock(db):
+    def set_time_to_live(enabled):
+        specification = {"Enabled": enabled, "AttributeName": "until"}
+        db.update_time_to_live(**T, TimeToLiveSpecification=specification)
+
+    db.put_item(**T, Item={**key("a"), "until": {"N": str(int(time.time()) - 5)}})
+    with db.simulate(delays=100):
+        set_time_to_live(True)
+        assert db.expire() == 0
+        db.pass_time(100)
+        assert db.expire() == 1
+        set_time_to_live(False)
+        with pytest.raises(ValidationException):
+            set_time_to_live(True)
+
+
+def test_a_stream_has_two_shards_and_short_pages(db):
+    specification = {"StreamEnabled": True, "StreamViewType": "KEYS_ONLY"}
+    table = db.update_table(**T, StreamSpecification=specification)["TableDescription"]
+    stream = {"StreamArn": table["LatestStreamArn"]}
+    db.batch_write_item(RequestItems=puts(range(20)))
+
+    def read_shard(shard):
+        start = {"ShardId": shard["ShardId"], "ShardIteratorType": "TRIM_HORIZON"}
+        iterator, found = db.get_shard_iterator(**stream, **start)["ShardIterator"], []
+        while iterator and len(found) < 50:
+            response = db.get_records(ShardIterator=iterator)
+            found.append([record["dynamodb"]["Keys"] for record in response["Records"]])
+            iterator = response.get("NextShardIterator")
+        return found
+
+    with db.simulate(shuffle=True, short_pages=True, seed=1):
+        first = db.describe_stream(**stream, Limit=1)["StreamDescription"]
+        rest = db.describe_stream(**stream, ExclusiveStartShardId=first["LastEvaluatedShardId"])
+        (parent,), (child,) = first["Shards"], rest["StreamDescription"]["Shards"]
+        assert child["ParentShardId"] == parent["ShardId"] and read_shard(parent) == [[]]
+        found = read_shard(child)
+    assert len(found[0]) < 20 and [k for page in found for k in page] == [*map(key, range(20))]
 
 
 def test_the_innermost_block_applies_and_copies_are_spared(db):

@@ -192,7 +192,6 @@ def test_waiting_periods_apply_only_with_delays(db, clock, delays):
     db.enable_kinesis_streaming_destination(**SHED, StreamArn=KINESIS)
     for read in (8, 7, 6, 5):
         db.update_table(**SHED, ProvisionedThroughput=units(read, 9))
-    db._backend.delays = delays
     changes = {
         "Time to live has been modified": lambda: db.update_time_to_live(
             **SHED, TimeToLiveSpecification=expiry | {"Enabled": False}
@@ -205,11 +204,12 @@ def test_waiting_periods_apply_only_with_delays(db, clock, delays):
             **SHED, ProvisionedThroughput=units(4, 9)
         ),
     }
-    for start, change in changes.items() if delays else ():
-        assert refusal(change).startswith(start)
-    clock.seconds += delays
-    for change in changes.values():
-        assert change()
+    with db.simulate(delays=delays):
+        for start, change in changes.items() if delays else ():
+            assert refusal(change).startswith(start)
+        clock.seconds += delays
+        for change in changes.values():
+            assert change()
 
 
 def test_what_needs_s3_says_so_and_lists_are_empty(db):

@@ -85,7 +85,7 @@ def expire(backend: LocalBackend) -> int:
             needed = frozenset((attribute, *table.primary.key_names))
             for page in all_pages(backend.store, table.primary.space):
                 items, now = decode_items(page.records, needed), time.time()
-                if due := [item for item in items if _has_expired(item, attribute, now)]:
+                if due := [item for item in items if _is_due(backend, item, attribute, now)]:
                     count += backend.atomically(partial(_delete_expired, backend, table, due, now))
     trim_streams(backend)
     drop_expired_backups(backend)
@@ -101,12 +101,13 @@ def _delete_expired(backend: LocalBackend, seen: Table, due: list[Item], now: fl
     count = 0
     for item in due:
         change = backend.evaluate(key_write("delete", table, table.key_of(item)))
-        if change.old and _has_expired(change.old, attribute, now):
+        if change.old and _is_due(backend, change.old, attribute, now):
             backend.apply(change, expired=True)
             count += 1
     return count
 
 
-def _has_expired(item: Item, attribute: str, now: float) -> bool:
+def _is_due(backend: LocalBackend, item: Item, attribute: str, now: float) -> bool:
     seconds = item.get(attribute, {}).get("N")
-    return seconds is not None and now - _FIVE_YEARS <= float(seconds) < now
+    has_expired = seconds is not None and now - _FIVE_YEARS <= float(seconds) < now
+    return has_expired and not is_waiting(backend, float(seconds or 0))

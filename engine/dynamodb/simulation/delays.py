@@ -4,6 +4,7 @@ The change itself is made at once. This only reports it as unfinished, and refus
 refuses meanwhile.
 """
 
+import time
 from collections.abc import Callable
 from copy import deepcopy
 
@@ -44,9 +45,21 @@ class Delays:
         self._clock = clock
         self._transitions: dict[str, _Transition] = {}
         """By the name of a table, or the ARN of a backup."""
+        self._skips: list[tuple[float, float]] = []
+        """The times of day at which a sleep was skipped, and its seconds."""
 
     def settle(self) -> None:
         self._transitions.clear()
+        self.note_skip(self._seconds)
+
+    def note_skip(self, seconds: float) -> None:
+        now = time.time()
+        self._skips = [*(s for s in self._skips if s[0] > now - self._seconds), (now, seconds)]
+
+    def is_waiting(self, since: float) -> bool:
+        """Whether a waiting period still runs that began at this time of day."""
+        skipped = sum(seconds for at, seconds in self._skips if at >= since)
+        return time.time() + skipped < since + self._seconds
 
     def is_being_created(self, table: str) -> bool:
         transition = self._current(table)

@@ -151,7 +151,9 @@ class Interceptor:
             backend, simulation = self._backend, self.simulation
             is_in_use = self._failures or self._simulations or self._observers
             backend.interceptor = self._call if is_in_use else None
-            backend.delays = simulation.settings.delays
+            backend.is_waiting = (
+                simulation.delays.is_waiting if simulation.settings.delays else None
+            )
             # Chaos spares `db.sql()` and `db.load()`: a test arranges its data with them.
             watches_all = self._simulations and not simulation.settings.chaos
             backend.watcher = simulation.note_commit if watches_all else None
@@ -174,11 +176,11 @@ class Interceptor:
     def _run(self, backend: LocalBackend, trace: Trace) -> Json:
         name, request, simulation = trace.operation, trace.request, self.simulation
         operation = find_operation(name)
-        if not trace.targets:
-            return operation(backend, request)
         if name not in ITEM_OPERATIONS:
-            run = partial(operation, backend, request)
-            return simulation.delays.call(name, request, trace.targets[0].table, run)
+            table = trace.targets[0].table if trace.targets else ""
+            return simulation.run(name, request, table, partial(operation, backend))
+        if not trace.targets:
+            return operation(backend, request)  # It is malformed.
         simulated = SimulatedRequest(simulation, name, trace.targets, [*backend.meters, trace])
         backend = _RequestBackend(backend, simulated, trace)
         if simulation is not self._calm:

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable
+from functools import partial
 from random import Random
 from time import monotonic
 from typing import Annotated, Any, TypeVar, cast
@@ -19,6 +20,7 @@ from partiql.engine.dynamodb.simulation.faults import (
     service_error,
 )
 from partiql.engine.dynamodb.simulation.reads import Lag, Shuffle, ShuffledView, StaleView
+from partiql.engine.dynamodb.simulation.streams import Run, short_page, with_parent_shard
 from partiql.engine.dynamodb.simulation.targets import BATCHES, TRANSACTIONS, Target
 from partiql.engine.limits import MAX_BRANCHES_PER_PAGE
 from partiql.engine.storage.keys import just_after
@@ -91,7 +93,23 @@ class Simulation:
         self.delays.settle()
 
     def pass_time(self, seconds: float) -> None:
-        self._skipped += max(seconds, 0)
+        if seconds > 0:
+            self._skipped += seconds
+            self.delays.note_skip(seconds)
+
+    def run(self, name: str, request: Json, table: str, operation: Run) -> Json:
+        """Run an operation that is not on items."""
+        settings = self.settings
+        if settings.short_pages and name == "GetRecords":
+            # A reader of an open shard can only stop at an empty page, so chaos gives none early.
+            operation = partial(
+                short_page, run=operation, random=self.random, may_be_empty=not settings.chaos
+            )
+        if settings.shuffle:
+            operation = partial(with_parent_shard, name, run=operation)
+        if settings.delays:
+            return self.delays.call(name, request, table, partial(operation, request))
+        return operation(request)
 
     def happens(self, share: float) -> bool:
         return share > 0 and self.random.random() < share
