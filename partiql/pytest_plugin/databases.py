@@ -65,6 +65,9 @@ class Databases:
 
     def intercept_test(self, db: Database) -> AbstractContextManager[None]:
         """From here on the test's database wins over any block that a wider fixture keeps open."""
+        from partiql.sdk.interception import check_local
+
+        check_local(db)
         self._test_db, self._is_in_test = db, True
         self._test.enter_context(self._intercepting())  # For a test that asked for it late.
         return self._intercepting(outermost=False)
@@ -232,6 +235,9 @@ class Databases:
         """The write that a callback follows has succeeded, so its error waits until here."""
         try:
             return (yield)
+        except KeyboardInterrupt:
+            self._callback_errors.clear()
+            raise
         finally:
             errors, self._callback_errors[:] = self._callback_errors[:], []
             if errors:

@@ -8,7 +8,7 @@ from functools import partial, wraps
 from typing import Any, TypeVar, cast, overload
 
 from partiql.database import Database, connect
-from partiql.sdk.interception import Origin, intercepting, parse_allowed
+from partiql.sdk.interception import Origin, check_local, intercepting, parse_allowed
 
 __tracebackhide__ = True  # pytest leaves these wrappers out of its tracebacks.
 
@@ -73,8 +73,8 @@ def intercept_boto3(db: Any = None, allow: Iterable[str] = ()) -> Any:
     allowed = parse_allowed(allow)
     if db is not None and not isinstance(db, Database):
         return Interception(None, allowed)(db)  # Written without brackets.
-    if db is not None and db.is_remote:
-        raise ValueError("intercept_boto3() needs a database in memory or on file")
+    if db is not None:
+        check_local(db)
     return Interception(db, allowed)
 
 

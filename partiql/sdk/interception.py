@@ -26,11 +26,8 @@ from partiql.engine.values.model import Json
 from partiql.sdk_client.clients import DUMMY_KEY, SERVICES, share_caches
 from partiql.sdk_client.transport import (
     ROUTE,
-    Attempt,
     InProcessEndpoint,
-    Response,
     direct_request,
-    is_encoded,
     route_to,
 )
 
@@ -57,6 +54,7 @@ _blocks: tuple[_Block, ...] = ()
 """For the whole process, the innermost last. It is replaced whole, so readers need no lock."""
 _originals: list[tuple[type, str, Any]] = []
 _loaded: dict[tuple[Any, ...], Any] = {}
+"""What botocore has read or built from its model files, for all sessions."""
 
 observers: list[Callable[[Database], None]] = []
 """Each is told the database of every block that opens. pytest's options use this."""
@@ -66,7 +64,10 @@ observers: list[Callable[[Database], None]] = []
 def intercepting(
     database: Callable[[], Database], allowed: frozenset[Origin], outermost: bool = False
 ) -> Iterator[None]:
-    """Open a block. `database` is asked at each call. Blocks may close in any order."""
+    """Open a block. `database` is asked at each call. Blocks may close in any order.
+
+    An `outermost` block goes beneath those that are open, and so serves only when they are not.
+    """
     global _blocks
     block = _Block(database, allowed)
     with _lock:
@@ -87,6 +88,12 @@ def intercepting(
 
 def intercepted_databases() -> list[Database]:
     return [block.database() for block in _blocks]
+
+
+def check_local(db: Database) -> None:
+    """A remote database uses boto3 itself, so it would be sent its own calls."""
+    if db.is_remote:
+        raise ValueError("intercept_boto3() needs a database in memory or on file")
 
 
 def parse_allowed(urls: str | Iterable[str]) -> frozenset[Origin]:
@@ -127,7 +134,6 @@ def _remove_patches() -> None:
 @cache
 def _patches() -> list[Patch]:
     patches: list[Patch] = [
-        (BaseClient, "_register_handlers", _new_client),
         (BaseClient, "_resolve_endpoint_ruleset", _find_endpoint),
         (BaseClient, "_convert_to_request_dict", _build_request),
         (Endpoint, "make_request", _make_request),
@@ -137,6 +143,8 @@ def _patches() -> list[Patch]:
         (Session, "get_credentials", _credentials),
         # An older client may hold credentials that fetch new ones when they are read.
         (RefreshableCredentials, "refresh_needed", lambda *_: False),
+        # These only make new sessions and clients cheaper.
+        (BaseClient, "_register_handlers", _new_client),
         (Loader, "load_data_with_path", _load_model_file),
         (Loader, "list_available_services", _load_model_file),
         (ClientCreator, "_create_methods", _client_methods),
@@ -177,7 +185,11 @@ def _make_request(original: Any, endpoint: Any, model: Any, request: Json) -> An
 
 @cache
 def _stand_in_for(endpoint_class: Any) -> type[InProcessEndpoint]:
-    return _aio_endpoint() if iscoroutinefunction(endpoint_class._send) else InProcessEndpoint
+    if not iscoroutinefunction(endpoint_class._send):
+        return InProcessEndpoint
+    from partiql.sdk_client.aio import AioInProcessEndpoint
+
+    return AioInProcessEndpoint
 
 
 def _send(original: Any, http_session: Any, request: Any) -> Any:
@@ -202,14 +214,21 @@ def _profile(original: Any, session: Any) -> Any:
 
 
 def _credentials(original: Any, session: Any) -> Any:
-    return session._credentials or Credentials(*_default_keys())
+    return session._credentials or Credentials(*_default_keys(session))
 
 
-def _default_keys() -> tuple[str, str, str | None]:
-    """Dummy keys, unless an allowed endpoint may want those of the environment."""
-    if any(block.allowed for block in _blocks) and (found := EnvProvider().load()):
+def _default_keys(session: Any) -> tuple[str, str, str | None]:
+    """Dummy keys, unless an allowed endpoint may want those of the environment or the profile."""
+    if not any(block.allowed for block in _blocks):
+        return DUMMY_KEY, DUMMY_KEY, None
+    if "profile" not in session.instance_variables() and (found := EnvProvider().load()):
         return found.access_key, found.secret_key, found.token
-    return DUMMY_KEY, DUMMY_KEY, None
+    profile = session.get_scoped_config()
+    return (
+        profile.get("aws_access_key_id", DUMMY_KEY),
+        profile.get("aws_secret_access_key", DUMMY_KEY),
+        profile.get("aws_session_token"),
+    )
 
 
 def _load_model_file(original: Any, loader: Any, *args: Any, **kwargs: Any) -> Any:
@@ -235,7 +254,7 @@ def _aiobotocore_patches() -> list[Patch]:
     from aiobotocore.session import AioSession
 
     async def credentials(original: Any, session: Any) -> Any:
-        return session._credentials or AioCredentials(*_default_keys())
+        return session._credentials or AioCredentials(*_default_keys(session))
 
     patches: list[Patch] = [
         (AioBaseClient, "_resolve_endpoint_ruleset", _awaited(_find_endpoint)),
@@ -256,34 +275,3 @@ def _awaited(replacement: Callable[..., Any]) -> Callable[..., Any]:
         return await result if isawaitable(result) else result
 
     return coroutine
-
-
-def _aio_endpoint() -> type[InProcessEndpoint]:
-    import asyncio
-
-    from aiobotocore.awsrequest import AioAWSResponse
-    from aiobotocore.endpoint import AioEndpoint
-
-    class AioResponse(Response, AioAWSResponse):  # type: ignore[misc]
-        pass
-
-    class AioInProcessEndpoint(InProcessEndpoint, AioEndpoint):  # type: ignore[misc]
-        response_class = AioResponse
-
-        async def make_request(self, model: Any, request: Json) -> Any:
-            # As over a socket, other tasks get a turn during each call.
-            await asyncio.sleep(0)
-            if is_encoded(request):
-                return await self._send_request(request, model)
-            attempt = self._attempt(1, model, request)
-            while attempt.failed and await self._needs_retry(*attempt):
-                attempt = self._attempt(attempt.number + 1, model, request)
-            return attempt.result()
-
-        async def _send(self, request: Any) -> Any:
-            return super()._send(request)
-
-        async def _needs_retry(self, *attempt: Any) -> Any:
-            return self._skip_delay(await self._ask_retry_handlers(Attempt(*attempt)))
-
-    return AioInProcessEndpoint

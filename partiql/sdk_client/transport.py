@@ -59,7 +59,7 @@ def direct_request(
         return None
     if (params := checked_copy(api_params, operation_model)) is None:
         return None
-    return {"params": params, "url": endpoint_url, "headers": {}, "context": context}
+    return {"params": params, "url": endpoint_url, "headers": {}, "body": b"", "context": context}
 
 
 def is_encoded(request: Json) -> bool:
@@ -181,6 +181,10 @@ class InProcessEndpoint(Endpoint):  # type: ignore[misc]
 
     def _skip_delay(self, answers: Any) -> bool:
         """Whether to retry. The delay passes on the simulation's clock, and nobody sleeps."""
+        for handler, _ in answers:
+            # After a throttle, the adaptive retry mode would wait before each later request.
+            if hasattr(limiter := getattr(handler, "__self__", None), "on_sending_request"):
+                limiter._enabled = False  # type: ignore[union-attr]
         delay = first_non_none_response(answers)
         if delay is None or delay is False:
             return False

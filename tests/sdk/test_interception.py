@@ -128,6 +128,16 @@ def test_only_the_endpoints_that_are_named_are_let_through(pets, other_service, 
         intercept_boto3(pets, allow=["localhost:9000"])
 
 
+def test_an_allowed_endpoint_gets_the_keys_of_a_profile(other_service, tmp_path, monkeypatch):
+    (tmp_path / "keys").write_text("[minio]\naws_access_key_id = own\naws_secret_access_key = x")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "keys"))
+    monkeypatch.setenv("AWS_CONFIG_FILE", "/nonexistent")
+    with intercept_boto3(allow=[other_service.url]):
+        session = boto3.Session(profile_name="minio")
+        session.client("sqs", endpoint_url=other_service.url).list_queues()
+    assert other_service.keys == ["own"]
+
+
 def test_a_library_that_wraps_botocores_calls_still_sees_them(pets, sealed, monkeypatch):
     make_api_call, seen = BaseClient._make_api_call, []
 

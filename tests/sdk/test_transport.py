@@ -14,6 +14,7 @@ from botocore.config import Config
 from botocore.exceptions import ClientError, ConnectionClosedError, ParamValidationError
 from botocore.parsers import JSONParser
 from botocore.regions import EndpointRulesetResolver
+from botocore.retries.bucket import TokenBucket
 from botocore.serialize import JSONSerializer
 from botocore.stub import Stubber
 from pynamodb.attributes import UnicodeAttribute
@@ -47,6 +48,7 @@ def retrying(request, pets, monkeypatch):
         return client
 
     monkeypatch.setattr(time, "sleep", lambda _: pytest.fail("slept"))
+    monkeypatch.setattr(TokenBucket, "acquire", lambda _: pytest.fail("waited for a token"))
     with intercept_boto3(pets):
         yield make
 
@@ -160,7 +162,7 @@ def test_values_that_cannot_be_sent_fail_as_over_http(client):
         client.put_item(TableName="pets", Item=KEY | {"x": {"B": BytesIO(b"a")}})
 
 
-@pytest.mark.parametrize("mode", ["legacy", "standard"])
+@pytest.mark.parametrize("mode", ["legacy", "standard", "adaptive"])
 def test_retries_follow_the_clients_configuration(retrying, pets, mode):
     client = retrying(mode=mode, total_max_attempts=3)
     pets.fail_next("PutItem", THROTTLED, times=2)
