@@ -8,7 +8,7 @@ nest and give snapshots of itself as cheaply as one in memory.
 from __future__ import annotations
 
 from functools import partial
-from itertools import chain, islice, repeat
+from itertools import repeat
 from typing import Any
 
 import apsw
@@ -18,8 +18,9 @@ from partiql.engine.storage.keys import just_after
 from partiql.engine.storage.layout import PUT
 from partiql.engine.storage.location import Location
 from partiql.engine.storage.memory import WritableTrees
-from partiql.engine.storage.overlay import BATCH_BYTES, DELETED, Overlay
-from partiql.engine.storage.store import Batch, Head, Store, WritableStore, batches
+from partiql.engine.storage.overlay import DELETED, Overlay
+from partiql.engine.storage.rows import Rows, SpillFile
+from partiql.engine.storage.store import Head, Store, WritableStore, batches
 from partiql.engine.storage.transactions import DEFAULT_TIMEOUT, Transactions
 from partiql.engine.storage.tree import ENTRY_OVERHEAD
 
@@ -28,62 +29,11 @@ SPILL_BYTES = 32 * 1024 * 1024
 _FEW_READS = 32
 
 _START_READING = "BEGIN; SELECT 1 FROM entries LIMIT 0"
-_GET = "SELECT value FROM entries WHERE space = ? AND key = ?"
 _DELETE = "DELETE FROM entries WHERE space = ? AND key = ?"
 _DROP = "DELETE FROM entries WHERE space = ?"
-# One seek for each space, where DISTINCT might read every key.
-_SPACES = """
-    WITH RECURSIVE found(name) AS (
-        SELECT min(space) FROM entries
-        UNION ALL
-        SELECT (SELECT min(space) FROM entries WHERE space > name) FROM found WHERE name NOT NULL
-    )
-    SELECT name FROM found WHERE name NOT NULL
-"""
-
-# Each spill is a numbered run. Runs are never changed, and a draft lists those that it can see.
-_SPILL_SCHEMA = """
-    CREATE TABLE entries (space TEXT, key BLOB, run INTEGER, value, UNIQUE (space, key, run));
-    BEGIN
-"""
-_SPILL = "INSERT INTO entries VALUES (?, ?, ?, ?)"
-_NEWEST_RUN = """
-    AND +run = (
-        SELECT max(+run) FROM entries AS other
-        WHERE other.space = entries.space AND other.key = entries.key AND +other.run IN ({})
-    )
-"""
 
 
-class _Rows(Store):
-    """The `entries` table, read through a lease or through any connection of the file."""
-
-    def __init__(self, source: Lease | DatabaseFile, condition: str = "") -> None:
-        self._source = source
-        self._condition = condition
-
-    def get(self, space: str, key: bytes) -> bytes | None:
-        value: bytes | None = self._source.run(_query, _GET + self._condition, (space, key))
-        return value
-
-    def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
-        statement = (
-            "SELECT key, value FROM entries WHERE space = ? AND key >= ?"
-            f"{'' if high is None else ' AND key < ?'}{self._condition}"
-            f" ORDER BY key{' DESC' if reverse else ''}"
-        )
-        bounds = (space, low) if high is None else (space, low, high)
-        return self._source.run(_fetch_batch, statement, bounds, limit)
-
-    def spaces(self) -> list[str]:
-        names = self._source.run(_query, _SPACES)
-        return [names] if isinstance(names, str) else names or []
-
-    def snapshot(self) -> Store:
-        return _Rows(self._source, self._condition)  # Closing it leaves the lease to its owner.
-
-
-class _Snapshot(_Rows):
+class _Snapshot(Rows):
     _source: Lease
 
     def __init__(self, file: DatabaseFile) -> None:
@@ -94,7 +44,7 @@ class _Snapshot(_Rows):
         self._source.release()
 
 
-class _Committed(_Rows):
+class _Committed(Rows):
     """The file's latest state. Each read may see a later one."""
 
     _source: DatabaseFile
@@ -106,35 +56,13 @@ class _Committed(_Rows):
         self._source.close()
 
 
-def _query(cursor: apsw.Cursor, statement: str, values: tuple[Any, ...] = ()) -> Any:
-    """No rows as None, one value as itself, several as a list."""
-    return cursor.execute(statement, values).get
-
-
-def _fetch_batch(cursor: apsw.Cursor, statement: str, bounds: tuple[Any, ...], limit: int) -> Batch:
-    cells: Any = chain.from_iterable(cursor.execute(statement, bounds))
-    found: list[bytes] = []
-    room, step = BATCH_BYTES, 1
-    # Rows are measured a few at a time, since a loop over single rows costs a third more.
-    while room > 0 and (wanted := 2 * min(step, limit - len(found) // 2)):
-        found += (taken := list(islice(cells, wanted)))
-        if len(taken) < wanted:
-            return found[::2], found[1::2], False
-        size = sum(map(len, taken))
-        room -= size
-        step = min(64, 1 + room * wanted // (2 * size + 1))
-    more = next(cells, None) is not None
-    cursor.execute("")  # An unfinished statement would keep later reads stale.
-    return found[::2], found[1::2], more
-
-
 def _begin_read(cursor: apsw.Cursor) -> None:
     if cursor.connection.in_transaction:
         cursor.execute("ROLLBACK")  # The last try found the file busy.
     cursor.execute(_START_READING)
 
 
-class _Base(_Rows):
+class _Base(Rows):
     """The state beneath a transaction, which cannot change while that is open.
 
     A load asks for each key before it puts it. Most loads fill an empty table or add to the end of
@@ -163,8 +91,7 @@ class _Writer:
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
         self.rows = _Base(lease)
-        self.spill: Lease | None = None
-        self.runs = 0
+        self.spill: SpillFile | None = None
 
 
 class _Draft(Overlay):
@@ -173,7 +100,6 @@ class _Draft(Overlay):
         self._recent: WritableTrees = WritableTrees(
             parent._recent.snapshot().roots if parent else {}
         )
-        self._runs: dict[str, tuple[int, ...]] = parent._runs.copy() if parent else {}
         self._room: int = parent._room if parent else SPILL_BYTES
         if parent:
             super().__init__(writer.rows, self._recent, parent.spilled.copy(), parent.dropped)
@@ -205,7 +131,6 @@ class _Draft(Overlay):
 
     def drop(self, space: str) -> None:
         self._recent.drop(space)
-        self._runs.pop(space, None)
         self.spilled.pop(space, None)
         self.dropped |= {space}
 
@@ -233,14 +158,9 @@ class _Draft(Overlay):
 
     def _spill(self) -> None:
         writer = self._writer
-        spill = writer.spill = writer.spill or writer.lease.file.lease_temporary(_SPILL_SCHEMA)
-        run = writer.runs = writer.runs + 1
+        spill = writer.spill = writer.spill or SpillFile(writer.lease.file)
         for space in self._recent.spaces():
-            for keys, values in batches(self._recent, space):
-                rows = zip(repeat(space), keys, repeat(run), values)
-                spill.run(apsw.Cursor.executemany, _SPILL, rows)
-            runs = self._runs[space] = (*self._runs.get(space, ()), run)
-            self.spilled[space] = _Rows(spill, _NEWEST_RUN.format(",".join(map(str, runs))))
+            self.spilled[space] = spill.add(self._recent, space, self.spilled.get(space))
             self._recent.drop(space)
         self._room = SPILL_BYTES
 

@@ -12,7 +12,8 @@ import pytest
 
 import partiql
 from partiql import ReadOnlyError, StorageError
-from partiql.engine.storage.file import BATCH_BYTES, FileStore
+from partiql.engine.storage.file import FileStore
+from partiql.engine.storage.overlay import BATCH_BYTES
 from tests.storage.helpers import (
     connections_to,
     contents,

@@ -1,0 +1,123 @@
+"""Reading entries from SQLite: a database file's own, and those that a transaction has spilled."""
+
+from __future__ import annotations
+
+from itertools import chain, islice, repeat
+from typing import Any
+
+import apsw
+
+from partiql.engine.storage.connections import DatabaseFile, Lease
+from partiql.engine.storage.overlay import BATCH_BYTES
+from partiql.engine.storage.store import Batch, Store, batches
+
+_GET = "SELECT value FROM entries WHERE space = ? AND key = ?"
+# One seek for each space, where DISTINCT might read every key.
+_SPACES = """
+    WITH RECURSIVE found(name) AS (
+        SELECT min(space) FROM entries
+        UNION ALL
+        SELECT (SELECT min(space) FROM entries WHERE space > name) FROM found WHERE name NOT NULL
+    )
+    SELECT name FROM found WHERE name NOT NULL
+"""
+
+_SPILL_SCHEMA = """
+    CREATE TABLE entries (space TEXT, key BLOB, run INTEGER, value, UNIQUE (space, key, run));
+    BEGIN
+"""
+_SPILL = "INSERT INTO entries VALUES (?, ?, ?, ?)"
+# A plus keeps SQLite from seeking once for every run.
+_NEWEST_RUN = """
+    AND +run = (
+        SELECT max(+run) FROM entries AS other
+        WHERE other.space = entries.space AND other.key = entries.key AND +other.run IN ({})
+    )
+"""
+_FILTER_BYTES = 4 * 1024 * 1024
+
+
+class Rows(Store):
+    """The `entries` table, read through a lease or through any connection of the file."""
+
+    def __init__(self, source: Lease | DatabaseFile, condition: str = "") -> None:
+        self._source = source
+        self._condition = condition
+
+    def get(self, space: str, key: bytes) -> bytes | None:
+        value: bytes | None = self._source.run(_query, _GET + self._condition, (space, key))
+        return value
+
+    def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
+        statement = (
+            "SELECT key, value FROM entries WHERE space = ? AND key >= ?"
+            f"{'' if high is None else ' AND key < ?'}{self._condition}"
+            f" ORDER BY key{' DESC' if reverse else ''}"
+        )
+        bounds = (space, low) if high is None else (space, low, high)
+        return self._source.run(_fetch_batch, statement, bounds, limit)
+
+    def spaces(self) -> list[str]:
+        names = self._source.run(_query, _SPACES)
+        return [names] if isinstance(names, str) else names or []
+
+    def snapshot(self) -> Store:
+        return Rows(self._source, self._condition)  # Closing it leaves the lease to its owner.
+
+
+def _query(cursor: apsw.Cursor, statement: str, values: tuple[Any, ...] = ()) -> Any:
+    """No rows as None, one value as itself, several as a list."""
+    return cursor.execute(statement, values).get
+
+
+def _fetch_batch(cursor: apsw.Cursor, statement: str, bounds: tuple[Any, ...], limit: int) -> Batch:
+    cells: Any = chain.from_iterable(cursor.execute(statement, bounds))
+    found: list[bytes] = []
+    room, step = BATCH_BYTES, 1
+    # Rows are measured a few at a time, since a loop over single rows costs a third more.
+    while room > 0 and (wanted := 2 * min(step, limit - len(found) // 2)):
+        found += (taken := list(islice(cells, wanted)))
+        if len(taken) < wanted:
+            return found[::2], found[1::2], False
+        size = sum(map(len, taken))
+        room -= size
+        step = min(64, 1 + room * wanted // (2 * size + 1))
+    more = next(cells, None) is not None
+    cursor.execute("")  # An unfinished statement would keep later reads stale.
+    return found[::2], found[1::2], more
+
+
+class SpillFile:
+    """A private temporary file for the changes of a transaction that is too large for memory.
+
+    It only grows, by numbered runs. So a rollback or a snapshot is just a list of runs to see.
+    """
+
+    def __init__(self, file: DatabaseFile) -> None:
+        self.lease = file.lease_temporary(_SPILL_SCHEMA)
+        self.key_filter = bytearray(_FILTER_BYTES)
+        """A Bloom filter with one hash, which spares most new keys a lookup here."""
+        self._runs = 0
+
+    def add(self, changes: Store, space: str, earlier: Store | None) -> Store:
+        """Write a space's changes as a run, and return them laid over the `earlier` runs."""
+        run = self._runs = self._runs + 1
+        for keys, values in batches(changes, space):
+            rows = zip(repeat(space), keys, repeat(run), values)
+            self.lease.run(apsw.Cursor.executemany, _SPILL, rows)
+            for code in map(hash, keys):
+                self.key_filter[(code >> 3) % _FILTER_BYTES] |= 1 << (code & 7)
+        return _Runs(self, (*earlier.runs, run) if isinstance(earlier, _Runs) else (run,))
+
+
+class _Runs(Rows):
+    def __init__(self, file: SpillFile, runs: tuple[int, ...]) -> None:
+        super().__init__(file.lease, _NEWEST_RUN.format(",".join(map(str, runs))))
+        self.runs = runs
+        self._key_filter = file.key_filter
+
+    def get(self, space: str, key: bytes) -> bytes | None:
+        code = hash(key)
+        if self._key_filter[(code >> 3) % _FILTER_BYTES] & 1 << (code & 7):
+            return super().get(space, key)
+        return None
