@@ -16,7 +16,7 @@ from partiql.engine.errors import (
     InternalServerError,
     ValidationException,
 )
-from partiql.engine.tables.arns import current_address, current_region
+from partiql.engine.tables.arns import ACCOUNT, current_address, current_region
 from partiql.wire import CONTENT_TYPE, Reply, exchange, refusal
 
 MAX_BODY_BYTES = 16 * 1024 * 1024
@@ -31,6 +31,12 @@ _SITE = re.compile(
 )
 _ZLIB_FORMATS = {b"gzip": 16 + zlib.MAX_WBITS, b"deflate": zlib.MAX_WBITS}
 _MAX_GZIP_MEMBERS = 256
+# Infrastructure tools ask STS for the account's number, and build ARNs and ids from it.
+_CALLER_IDENTITY = (
+    '<GetCallerIdentityResponse xmlns="https://sts.amazonaws.com/doc/2011-06-15/">'
+    f"<GetCallerIdentityResult><Arn>arn:aws:iam::{ACCOUNT}:root</Arn><UserId>{ACCOUNT}</UserId>"
+    f"<Account>{ACCOUNT}</Account></GetCallerIdentityResult></GetCallerIdentityResponse>"
+).encode()
 
 
 class HttpError(DynamoDBError):
@@ -132,6 +138,8 @@ class Router:
                 if b"content-encoding" in sent:
                     body = _unpack(body, sent[b"content-encoding"].strip().lower())
                 return exchange(self._db, target, body, _region(sent.get(b"authorization")))
+            if b"Action=GetCallerIdentity" in body.split(b"&", 2):
+                return Reply(200, _CALLER_IDENTITY, None, "GetCallerIdentity", None, b"text/xml")
         elif is_root and method in (b"GET", b"HEAD"):
             healthy = b"healthy: dynamodb.us-east-1.amazonaws.com "
             return Reply(200, healthy, content_type=b"text/plain")

@@ -156,3 +156,9 @@ def test_pynamodb(endpoint, partiql_db):
     assert [t.subject for t in Thread.query("news", Thread.subject > "a", page_size=1)] == [*"bc"]
     assert [t.subject for t in Thread.by_views.query(5)] == ["b"]
     assert partiql_db.scan(TableName="threads")["Count"] == Thread.count("news") == 3
+
+
+def test_the_server_tells_sts_clients_its_account(partiql_db):
+    with server_thread(partiql_db) as server:
+        identity = boto3.client("sts", endpoint_url=server.url).get_caller_identity()
+    assert identity["Account"] == "123456789012"
