@@ -32,7 +32,7 @@ ROUTE = "partiql"
 NOWHERE = "http://127.0.0.1:0"
 _HTTP_EVENTS = (
     *("before-call", "request-created", "before-sign", "before-send"),
-    *("before-parse", "response-received", "needs-retry"),
+    *("before-parse", "response-received", "needs-retry", "after-call"),
 )
 # What these libraries register for those events makes no difference to a call in process.
 _KNOWN_LIBRARIES = {"botocore", "boto3", "aiobotocore", "moto", "pynamodb"}
@@ -55,11 +55,19 @@ def direct_request(
     **__: Any,
 ) -> Json | None:
     """Stands in for the serializer. None means that botocore must build the request."""
-    if not (context and ROUTE in context and _can_go_direct(client, operation_model)):
+    if not (context and ROUTE in context and operation_model.name in WITHOUT_TIMESTAMPS):
         return None
-    if (params := checked_copy(api_params, operation_model)) is None:
+    watched = _watched_events(client, operation_model)
+    if watched - {"after-call"} or (params := checked_copy(api_params, operation_model)) is None:
         return None
-    return {"params": params, "url": endpoint_url, "headers": {}, "body": b"", "context": context}
+    return {
+        "url": endpoint_url,
+        "headers": {},
+        "body": b"",
+        "context": context,
+        "params": params,
+        "wants_body": bool(watched),
+    }
 
 
 def is_encoded(request: Json) -> bool:
@@ -133,8 +141,8 @@ class InProcessEndpoint(Endpoint):  # type: ignore[misc]
         previous = current_region.set(self._region)
         try:
             parsed = self._db.call(operation, to_request(operation, request["params"], b""))
-            # The body is for the headers, which give its length and checksum.
-            reply = Reply(200, encode_response(operation, parsed))
+            # Only a handler of after-call could look at the body.
+            reply = Reply(200, encode_response(operation, parsed) if request["wants_body"] else b"")
         except DynamoDBError as error:
             reply = refusal(error)
         finally:
@@ -146,6 +154,8 @@ class InProcessEndpoint(Endpoint):  # type: ignore[misc]
         headers = response.plain_headers
         if reply.error:
             parsed = self._parse_error(model, reply, headers)
+        elif not reply.body:
+            del headers["content-length"], headers["x-amz-crc32"]
         parsed["ResponseMetadata"] = {
             "RequestId": headers["x-amzn-requestid"],
             "HTTPStatusCode": reply.status,
@@ -196,17 +206,20 @@ def _event_name(event: str, model: Any) -> str:
     return f"{event}.{model.service_model.service_id.hyphenize()}.{model.name}"
 
 
-def _can_go_direct(client: Any, model: Any) -> bool:
+def _watched_events(client: Any, model: Any) -> set[str]:
+    """The events that carry HTTP messages and have a handler of the user's."""
     emitter = client.meta.events._emitter
     # The emitter empties this cache whenever a handler is added or removed.
-    answer: bool | None = emitter._lookup_cache.get(model)
-    if answer is None:
+    watched: set[str] | None = emitter._lookup_cache.get(model)
+    if watched is None:
         find = emitter._handlers.prefix_search
-        handlers = [h for event in _HTTP_EVENTS for h in find(_event_name(event, model))]
-        answer = emitter._lookup_cache[model] = (
-            set(map(_library_of, handlers)) <= _KNOWN_LIBRARIES and model.name in WITHOUT_TIMESTAMPS
-        )
-    return answer
+        watched = emitter._lookup_cache[model] = {
+            event
+            for event in _HTTP_EVENTS
+            for handler in find(_event_name(event, model))
+            if _library_of(handler) not in _KNOWN_LIBRARIES
+        }
+    return watched
 
 
 def _library_of(handler: Callable[..., Any]) -> str:

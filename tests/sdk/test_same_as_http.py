@@ -16,7 +16,7 @@ from tests.test_conformance import SUITES
 
 # These differ between any two requests, or any two tables.
 VARYING = {"RequestId", "x-amzn-requestid", "date", "TableId", "LatestStreamArn"}
-VARYING |= {"LatestStreamLabel", "KMSMasterKeyArn", "BackupArn"}
+VARYING |= {"LatestStreamLabel", "KMSMasterKeyArn", "BackupArn", "RevisionId"}
 
 
 def typed(node):
@@ -49,12 +49,11 @@ def outcome(clients, operation, request):
     raise AssertionError(refusals)
 
 
-def without_checksum(operation, error, response):
-    """The description of a table or a backup holds times and random names."""
-    if operation.endswith(("Table", "Backup", "Backups")) and not error:
-        headers = response["ResponseMetadata"]["HTTPHeaders"]
-        headers.update(dict.fromkeys(headers.keys() & {"content-length", "x-amz-crc32"}))
-    return response
+def comparable(response):
+    """In process an answer may have no body, and so neither a length nor a checksum."""
+    for name in "content-length", "x-amz-crc32":
+        response["ResponseMetadata"]["HTTPHeaders"].pop(name, None)
+    return typed(response)
 
 
 @pytest.fixture(scope="module")
@@ -78,9 +77,7 @@ def test_suite(sides, name):
         with intercept_boto3(here):
             refusals, error, response = outcome(clients, operation, sent)
         assert [refusals, error] == remote
-        assert typed(without_checksum(operation, error, response)) == typed(
-            without_checksum(operation, error, expected)
-        )
+        assert comparable(response) == comparable(expected)
         answer = run.to_wire(response)
         wreck([sent, response])
         if error:
