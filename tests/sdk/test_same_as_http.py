@@ -1,5 +1,7 @@
 """Every conformance case gets the same answers through boto3 in process as over HTTP."""
 
+import re
+import time
 from datetime import datetime
 
 import boto3
@@ -16,7 +18,9 @@ from tests.test_conformance import SUITES
 
 # These differ between any two requests, or any two tables.
 VARYING = {"RequestId", "x-amzn-requestid", "date", "TableId", "LatestStreamArn"}
-VARYING |= {"LatestStreamLabel", "KMSMasterKeyArn", "BackupArn", "RevisionId"}
+VARYING |= {"LatestStreamLabel", "KMSMasterKeyArn", "BackupArn"}
+# The present in milliseconds, which is part of some names.
+NOW = re.compile(rf"{int(time.time()) // 10**8}\d{{11}}")
 
 
 def typed(node):
@@ -25,6 +29,8 @@ def typed(node):
         return type(node), {k: type(v) if k in VARYING else typed(v) for k, v in node.items()}
     if isinstance(node, list):
         return type(node), [typed(child) for child in node]
+    if isinstance(node, str):
+        return type(node), NOW.sub("now", node)
     return type(node), type(node.tzinfo) if isinstance(node, datetime) else node
 
 
