@@ -9,7 +9,9 @@ finding the endpoint, building the request and sending it. A call then takes one
 """
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
+from itertools import count
+from time import time
 from typing import Any, NamedTuple
 
 from botocore.awsrequest import AWSResponse, HeadersDict
@@ -36,6 +38,8 @@ _HTTP_EVENTS = (
 )
 # What these libraries register for those events makes no difference to a call in process.
 _KNOWN_LIBRARIES = {"botocore", "boto3", "aiobotocore", "moto", "pynamodb"}
+
+_request_numbers = count(1)
 
 
 def route_to(db: Operations, model: Any, params: Json, context: Json, **_: Any) -> Any:
@@ -104,8 +108,11 @@ class Response(AWSResponse):  # type: ignore[misc]
             raise ConnectionClosedError(endpoint_url=NOWHERE)  # The server would have hung up.
         self.status_code = reply.status
         self._content = reply.body
-        lines = reply.header_lines().decode().replace(": ", "\r\n").split("\r\n")
-        self.plain_headers = dict(zip(map(str.lower, lines[::2]), lines[1::2], strict=False))
+        if reply.body:
+            self.plain_headers = _headers(reply)
+        else:
+            request_id = {"x-amzn-requestid": f"{next(_request_numbers):052}"}
+            self.plain_headers = _headers_without_body(int(time())) | request_id
 
     @cached_property
     def headers(self) -> Any:
@@ -154,8 +161,6 @@ class InProcessEndpoint(Endpoint):  # type: ignore[misc]
         headers = response.plain_headers
         if reply.error:
             parsed = self._parse_error(model, reply, headers)
-        elif not reply.body:
-            del headers["content-length"], headers["x-amz-crc32"]
         parsed["ResponseMetadata"] = {
             "RequestId": headers["x-amzn-requestid"],
             "HTTPStatusCode": reply.status,
@@ -200,6 +205,19 @@ class InProcessEndpoint(Endpoint):  # type: ignore[misc]
             return False
         self._db.pass_time(delay)
         return True
+
+
+def _headers(reply: Reply) -> dict[str, str]:
+    lines = (line.partition(": ") for line in reply.header_lines().decode().splitlines())
+    return {name.lower(): value for name, _, value in lines}
+
+
+@lru_cache(maxsize=1)
+def _headers_without_body(second: int) -> dict[str, str]:
+    """They hold the date, and so are made again each second."""
+    headers = _headers(Reply(200, b""))
+    del headers["content-length"], headers["x-amz-crc32"]
+    return headers
 
 
 def _event_name(event: str, model: Any) -> str:
