@@ -4,8 +4,8 @@ import pytest
 
 import partiql
 from partiql.remote import rate_limit
+from partiql.server.listener import serve_in_background
 from tests.remote.proxy import proxy_to
-from tests.server.support import server_thread
 from tests.shell.conftest import run  # noqa: F401
 
 
@@ -36,15 +36,60 @@ def backend():
 
 
 @pytest.fixture
-def proxy(backend):
-    with server_thread(backend) as server, proxy_to(server.url) as proxy:
+def served(backend):
+    with serve_in_background(backend) as url:
+        yield url
+
+
+@pytest.fixture
+def proxy(served):
+    with proxy_to(served) as proxy:
         yield proxy
 
 
 @pytest.fixture
-def connect(proxy):
+def url(request, served):
+    """The endpoint. It is behind a proxy only for the tests that ask for one."""
+    return request.getfixturevalue("proxy").url if "proxy" in request.fixturenames else served
+
+
+class Traffic:
+    """The requests that the backend has answered, and what others do between them."""
+
+    def __init__(self):
+        self._calls = []
+        self._actions = {}
+
+    def note(self, call):
+        if call.operation != "sql":
+            self._calls.append(call)
+            if actions := self._actions.get(call.operation):
+                actions.pop(0)()
+
+    def after(self, operation, action, times=1):
+        """Someone else acts as soon as such a request is done, before its sender hears of it."""
+        self._actions[operation] = [action] * times
+
+    def sent(self, operation):
+        return [call.request for call in self._calls if call.operation == operation]
+
+    def operations(self):
+        """The requests since the last call, but for DescribeTable, which depends on the clock."""
+        calls, self._calls = self._calls, []
+        return [call.operation for call in calls if call.operation != "DescribeTable"]
+
+
+@pytest.fixture
+def traffic(backend, app):
+    traffic = Traffic()
+    with backend.record(traffic.note):
+        yield traffic
+
+
+@pytest.fixture
+def connect(url):
     with ExitStack() as stack:
-        yield lambda **options: stack.enter_context(partiql.connect(proxy.url, **options))
+        yield lambda **options: stack.enter_context(partiql.connect(url, **options))
 
 
 @pytest.fixture

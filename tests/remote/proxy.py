@@ -1,4 +1,4 @@
-"""A loopback proxy that records requests and injects faults."""
+"""A loopback proxy, for what `simulate` and `fail_next` cannot do: see and damage HTTP itself."""
 
 import json
 from contextlib import closing, contextmanager
@@ -30,11 +30,6 @@ class Proxy(ThreadingHTTPServer):
 
     def sent(self, operation):
         return [entry.request for entry in self.log if entry.operation == operation]
-
-    def operations(self):
-        """The requests since the last call, but for DescribeTable, which depends on the clock."""
-        log, self.log = self.log, []
-        return [entry.operation for entry in log if entry.operation != "DescribeTable"]
 
     def fault_for(self, operation, request, headers):
         with self._lock:
@@ -117,35 +112,3 @@ corrupt_reply = altered(lambda answer: answer.headers.update({"x-amz-crc32": "1"
 web_page = altered(lambda answer: answer.headers.update({"Content-Type": "text/html"}))
 server_error = altered(lambda answer: setattr(answer, "status", 500))
 LOSSES = [lose_reply, cut_reply, corrupt_reply, web_page, server_error]
-
-
-def after(action):
-    """Someone else gets in just before the request."""
-
-    def fault(request, forward):
-        action()
-        return forward(request)
-
-    return fault
-
-
-def short_pages(size):
-    return lambda request, forward: forward(request | {"Limit": size})
-
-
-def process_only(count):
-    """A batch of which only the first entries are processed."""
-
-    def fault(request, forward):
-        ((table, entries),) = request["RequestItems"].items()
-        if isinstance(entries, list):
-            member, done, left = "UnprocessedItems", entries[:count], entries[count:]
-        else:
-            parts = entries["Keys"][:count], entries["Keys"][count:]
-            done, left = (keys and entries | {"Keys": keys} for keys in parts)
-            member = "UnprocessedKeys"
-        answer = forward(request | {"RequestItems": {table: done}}) if done else reply({})
-        answer.body = {"Responses": {}, **answer.body, member: {table: left} if left else {}}
-        return answer
-
-    return fault

@@ -4,9 +4,11 @@ import socket
 import sys
 import traceback
 
+import botocore.session
 import pytest
 
 import partiql
+from partiql.remote.client import is_write
 from tests.remote.proxy import refuse, reply
 
 
@@ -33,8 +35,8 @@ def test_a_loopback_endpoint_needs_no_credentials(no_keys, connect):
     assert connect().table_names() == []
 
 
-def test_any_other_needs_them(no_keys, proxy, monkeypatch):
-    monkeypatch.setenv("AWS_ENDPOINT_URL_DYNAMODB", proxy.url)
+def test_any_other_needs_them(no_keys, served, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL_DYNAMODB", served)
     with pytest.raises(partiql.EndpointError, match="No AWS credentials"):
         partiql.connect("dynamodb://eu-west-1")
 
@@ -95,10 +97,10 @@ def test_something_else_at_the_address_is_named(remote, proxy):
         remote.table_names()
 
 
-def test_a_missing_boto3_names_its_install_command(proxy, monkeypatch):
+def test_a_missing_boto3_names_its_install_command(served, monkeypatch):
     monkeypatch.setitem(sys.modules, "boto3", None)
     with pytest.raises(partiql.EndpointError, match="pip install boto3"):
-        partiql.connect(proxy.url)
+        partiql.connect(served)
 
 
 @pytest.mark.parametrize("rate", [0, -1, float("nan")])
@@ -107,14 +109,14 @@ def test_a_rate_must_be_positive(connect, rate):
         connect(max_rcu=rate)
 
 
-def test_operations_are_forwarded_unchanged(remote, proxy, app):
+def test_operations_are_forwarded_unchanged(remote, traffic, app):
     request = {
         "Statement": "SELECT * FROM app WHERE pk = ?",
         "Parameters": [{"S": "a"}],
         "Limit": 2,
     }
     assert len(remote.execute_statement(**request)["Items"]) == 2
-    assert proxy.sent("ExecuteStatement") == [request]
+    assert traffic.sent("ExecuteStatement") == [request]
     assert remote.list_streams()["Streams"] == []
     with pytest.raises(remote.exceptions.ConditionalCheckFailedException) as caught:
         remote.delete_item(
@@ -134,3 +136,44 @@ def test_every_page_of_tables_is_listed(remote, backend):
     for number in range(101):
         backend.sql(f"CREATE TABLE t{number:03} (id STRING PRIMARY KEY)")
     assert remote.table_names() == backend.table_names()
+
+
+def test_the_location_is_the_region_unless_it_is_redirected(monkeypatch, served):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", served.replace("//", "//ann:hunter2@"))
+    assert partiql.connect("dynamodb://eu-west-1").location == served
+    monkeypatch.setenv("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "true")
+    assert partiql.connect("dynamodb://eu-west-1").location == "dynamodb://eu-west-1"
+
+
+def test_an_expired_token_is_replaced_by_the_one_now_on_file(connect, proxy, backend, tmp_path):
+    def sign_in(key):
+        keys = f"aws_access_key_id = {key}\naws_secret_access_key = dummy"
+        (tmp_path / "aws-credentials").write_text(f"[work]\n{keys}\n")
+
+    sign_in("OLD")
+    remote = connect(profile="work")
+    sign_in("NEW")
+    backend.fail_next("ListTables", "ExpiredTokenException")
+    assert remote.table_names() == []
+    assert "Credential=NEW/" in signature(proxy)
+    backend.fail_next("ListTables", "ExpiredTokenException", times=2)
+    with pytest.raises(partiql.DynamoDBError, match="expired") as caught:
+        remote.table_names()
+    assert "Sign in again" in caught.value.hint
+
+
+def test_credentials_that_cannot_be_refreshed_give_a_message(run, served, monkeypatch):
+    monkeypatch.setenv("AWS_CREDENTIAL_EXPIRATION", "2020-01-01T00:00:00Z")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", served)
+    for location in (served, "dynamodb://eu-west-1"):
+        done = run(location, "-c", "SHOW TABLES")
+        assert done.status and "have expired" in done.err and "Traceback" not in done.err
+
+
+def test_only_reads_pass_the_read_only_guard():
+    model = botocore.session.Session().get_service_model("dynamodb")
+    reads = {name for name in model.operation_names if not is_write(name, {})}
+    assert {name for name in reads if not name.startswith(("Describe", "List"))} <= {
+        *("GetItem", "BatchGetItem", "TransactGetItems", "Query", "Scan", "SearchVectors"),
+        "GetResourcePolicy",
+    }

@@ -1,12 +1,13 @@
 """BEGIN to COMMIT is one TransactWriteItems, or is refused before anything is written."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
 
 import partiql
-from tests.remote.proxy import lose_reply, refuse
+from partiql import dbapi
 
 pytestmark = pytest.mark.usefixtures("app")
 
@@ -15,20 +16,20 @@ INCREMENT = f"UPDATE app SET n = n + 1 WHERE {ONE}"
 READS = {"GetItem", "BatchGetItem", "Query", "Scan"}
 
 
-def test_the_writes_go_as_one_request(remote, proxy, app):
+def test_the_writes_go_as_one_request(remote, traffic, app):
     remote.sql("BEGIN")
     assert next(remote.sql(f"{INCREMENT} RETURNING MODIFIED NEW *")) == {"n": 1}
     assert remote.sql("DELETE FROM app WHERE pk = 'b' AND sk < 10").rowcount == 10
     assert remote.sql("DELETE FROM app WHERE pk = 'none' AND sk = 1").rowcount == 0
     assert remote.load("app", [{"pk": {"S": "c"}, "sk": {"N": "1"}}]) == 1
     assert remote.sql("SELECT * FROM app WHERE pk = 'a' AND sk > 1").rowcount == 28
-    assert set(proxy.operations()) <= READS
+    assert set(traffic.operations()) <= READS
     remote.sql("COMMIT")
-    assert proxy.operations() == ["TransactWriteItems"]
+    assert traffic.operations() == ["TransactWriteItems"]
     assert app("[COUNT(*), SUM(n)]") == [51, 1]
 
 
-def test_what_cannot_be_one_request_is_refused(remote, proxy, app):
+def test_what_cannot_be_one_request_is_refused(remote, traffic, app):
     refused = {
         INCREMENT: "an item twice",
         f"SELECT * FROM app WHERE {ONE}": "read its own write",
@@ -52,7 +53,7 @@ def test_what_cannot_be_one_request_is_refused(remote, proxy, app):
             remote.execute_statement(INCREMENT)
         with pytest.raises(partiql.ValidationException, match="read its own write"):
             remote.scan(TableName="app")
-        assert set(proxy.operations()) <= READS
+        assert set(traffic.operations()) <= READS
     assert app("[COUNT(*), SUM(n)]") == [60, 1]
 
 
@@ -79,12 +80,115 @@ def test_blocks_nest_and_belong_to_their_thread(remote, app):
     assert app("[COUNT(*), SUM(n)]") == [60, 1]
 
 
-def test_a_throttled_or_lost_commit_is_repeated_with_one_token(remote, proxy, app):
-    reasons = [{"Code": "ThrottlingError"}]
-    throttled = refuse("TransactionCanceledException", CancellationReasons=reasons)
-    proxy.inject("TransactWriteItems", throttled, lose_reply)
+def test_a_transaction_belongs_to_its_task(remote, app):
+    async def fail_slowly():
+        with suppress(KeyError), remote.transaction():
+            remote.sql(INCREMENT)
+            await asyncio.sleep(0)
+            raise KeyError
+
+    async def insert():
+        assert not remote.in_transaction
+        remote.sql("INSERT INTO app (pk, sk) VALUES ('c', 1)")
+
+    async def both():
+        await asyncio.gather(fail_slowly(), insert())
+
+    asyncio.run(both())
+    assert app("[COUNT(*), SUM(n)]") == [61, 0]
+
+
+def test_a_transaction_belongs_to_its_connection(remote, app):
+    first, second = dbapi.connect(remote), dbapi.connect(remote)
+    first.cursor().execute(INCREMENT)
+    second.cursor().execute("DELETE FROM app WHERE pk = 'b'")
+    second.commit()
+    assert app("[COUNT(*), SUM(n)]") == [30, 0]
+    first.rollback()
+    assert app("[COUNT(*), SUM(n)]") == [30, 0]
+
+
+KEY = {"pk": {"S": "a"}, "sk": {"N": "1"}}
+READS_OF_N = [
+    lambda db: list(db.sql(f"SELECT n FROM app WHERE {ONE}")),
+    lambda db: list(db.sql(f"SELECT * FROM app WHERE {ONE}")),
+    lambda db: list(db.sql("SELECT SUM(n) FROM app")),
+    lambda db: list(db.sql("SELECT COUNT(*) FROM app WHERE n = 0")),
+    lambda db: list(db.sql("SELECT COUNT(*) FROM app WHERE n > 0")),
+    lambda db: list(db.sql("SELECT sk FROM app WHERE pk = 'a' AND n % 2 = 1")),
+    lambda db: list(db.sql("SELECT n FROM app WHERE pk = 'a' AND rank = -1")),
+    lambda db: list(db.sql("SELECT sk FROM app.by_kind WHERE kind = 'k1' AND n > 0")),
+    lambda db: list(db.sql(f"SELECT n FROM app WHERE {ONE}", strict=True)),
+    lambda db: db.get_item(TableName="app", Key=KEY, ProjectionExpression="n"),
+    lambda db: db.batch_get_item(RequestItems={"app": {"Keys": [KEY]}}),
+    lambda db: db.transact_get_items(TransactItems=[{"Get": {"TableName": "app", "Key": KEY}}]),
+]
+
+
+@pytest.mark.parametrize("when", ["before the write", "before the commit", "never"])
+def test_what_was_read_of_an_item_is_a_condition_of_its_write(remote, backend, app, when):
+    for read in READS_OF_N:
+        backend.sql("UPDATE app SET n = 0")
+        remote.sql("BEGIN")
+        read(remote)
+        if when == "before the write":
+            backend.sql(INCREMENT)
+        remote.sql(f"UPDATE app SET n = 10 WHERE {ONE}")
+        if when == "before the commit":
+            backend.sql(INCREMENT)
+        with suppress(partiql.TransactionCanceledException):
+            remote.sql("COMMIT")
+        assert app("n", ONE) == (10 if when == "never" else 1), READS_OF_N.index(read)
+
+
+def test_what_was_not_read_or_not_written_may_change(remote, backend, app):
     with remote.transaction():
+        list(remote.sql("SELECT n FROM app WHERE pk = 'a'"))
+        backend.sql(f"UPDATE app SET name = 'x' WHERE {ONE}")
+        remote.sql(f"UPDATE app SET n = 10 WHERE {ONE}")
+        backend.sql("UPDATE app SET n = 1 WHERE pk = 'a' AND sk = 2")
+    assert app("[n, name]", ONE) == [10, "x"]
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        "SELECT * FROM app WHERE pk = 'a' AND sk = 30",
+        "SELECT sk FROM app WHERE pk = 'a' ORDER BY sk DESC LIMIT 1",
+        "SELECT COUNT(*) FROM app",
+    ],
+)
+def test_an_absence_that_was_read_is_a_condition_too(remote, backend, app, read):
+    with pytest.raises(partiql.TransactionCanceledException), remote.transaction():
+        list(remote.sql(read))
+        backend.sql("INSERT INTO app (pk, sk, n) VALUES ('a', 30, 1)")
+        remote.sql("UPSERT INTO app (pk, sk, n) VALUES ('a', 30, 2)")
+    assert app("n", "sk = 30") == 1
+
+
+def test_a_query_says_nothing_of_the_items_past_its_limit(remote, app):
+    with remote.transaction():
+        list(remote.sql("SELECT n FROM app WHERE pk = 'a' ORDER BY sk DESC LIMIT 1"))
         remote.sql(INCREMENT)
-    tokens = [request["ClientRequestToken"] for request in proxy.sent("TransactWriteItems")]
-    assert tokens == tokens[:1] * 3
     assert app("n", ONE) == 1
+
+
+def test_an_attribute_added_after_the_whole_item_was_read_cancels_it(remote, backend, app):
+    with pytest.raises(partiql.TransactionCanceledException), remote.transaction():
+        item = next(remote.sql(f"SELECT * FROM app WHERE {ONE}"))
+        remote.sql("INSERT INTO app VALUE ?", [item | {"pk": "moved"}])
+        remote.sql(f"DELETE FROM app WHERE {ONE}")
+        backend.sql(f"UPDATE app SET note = 'new' WHERE {ONE}")
+    assert app("note", ONE) == "new"
+
+
+def test_a_wide_item_keeps_to_the_limits_of_a_condition(remote, backend, app):
+    names = [f"a{number}" for number in range(400)]
+    backend.sql("UPSERT INTO app VALUE ?", [{"pk": "a", "sk": 1, **dict.fromkeys(names, 1)}])
+    with remote.transaction():
+        list(remote.sql(f"SELECT * FROM app WHERE {ONE}"))
+        remote.sql(f"UPDATE app SET n = 1 WHERE {ONE}")
+    assert app("n", ONE) == 1
+    with pytest.raises(partiql.ValidationException, match="so many"), remote.transaction():
+        list(remote.sql(f"SELECT {', '.join(names)} FROM app WHERE {ONE}"))
+        remote.sql(INCREMENT)
