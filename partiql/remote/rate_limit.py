@@ -14,7 +14,7 @@ WORKERS = 16
 
 _FIRST_DELAY = 0.05
 _LONGEST_DELAY = 5.0
-_FULL_PAGE_UNITS = 256
+_FULL_PAGE_UNITS, _SMALL_PAGE_UNITS = 256, 16
 _PATIENCE = 30.0
 _BURST_SECONDS = 300.0
 """DynamoDB lets a table spend this many seconds of capacity at once."""
@@ -58,6 +58,7 @@ class RateLimiter:
             raise ValidationException(f"{name} must be a number above 0")
         self.rate = rate
         self._share = 1.0
+        self._refusals = 0
         self._paid_until = self._recovered_at = monotonic()
         self._underpaid = 0.0
         self._senders: set[int] = set()
@@ -121,10 +122,14 @@ class RateLimiter:
                 self._underpaid += max(0.0, seconds)
 
     def speed_up(self) -> None:
-        self._share = min(1.0, self._share * 1.5)
+        self._share, self._refusals = min(1.0, self._share * 1.5), 0
 
     def slow_down(self) -> None:
-        self._share = max(1 / _FULL_PAGE_UNITS, self._share / 2)
+        """Tiny pages waste requests and round their cost up, so they are the last resort."""
+        self._refusals += 1
+        least = _SMALL_PAGE_UNITS if self._refusals <= WORKERS else 1
+        if self._share * _FULL_PAGE_UNITS > least:
+            self._share /= 2
 
 
 class Backoff:

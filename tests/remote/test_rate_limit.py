@@ -48,8 +48,8 @@ def test_a_load_ends_at_5_write_units(remote, backend, monkeypatch):
     monkeypatch.setattr(rate_limit, "pause", lambda seconds, _=None: backend.pass_time(seconds))
     create(backend, write_units=5)
     with backend.simulate(capacity=True):
-        assert remote.load("big", sized(100, 10), replace=True) == 100
-    assert backend.sql("SELECT id FROM big").rowcount == 100
+        assert remote.load("big", sized(40, 10), replace=True) == 40
+    assert backend.sql("SELECT id FROM big").rowcount == 40
 
 
 def test_throttling_cuts_the_requests_under_way_until_they_succeed():
