@@ -23,6 +23,7 @@ from partiql.engine.errors import StorageError
 from partiql.engine.storage import locks
 from partiql.engine.storage.layout import SETTINGS, prepare
 from partiql.engine.storage.location import FAILURES, LOG, Location
+from partiql.engine.storage.locks import holding
 from partiql.engine.storage.transactions import CLOSED, PAUSE
 
 T = TypeVar("T")
@@ -41,11 +42,12 @@ class Connection:
 
     cursor: apsw.Cursor | None = None
 
-    def __init__(self, file: DatabaseFile) -> None:
+    def __init__(self) -> None:
         self.lock = RLock()
         self.lease: ref[Lease] | None = None
         self.locks: locks.FileLocks | None = None
-        self.identity = file.identity
+        self.identity: tuple[int, int] | None = None
+        """Of the database file; None for a temporary database."""
         self.process = os.getpid()
         _connections.add(ref(self, _connections.discard))
         while _forking:
@@ -56,35 +58,25 @@ class Connection:
             with suppress(*FAILURES):
                 self.close()
 
-    def locked(self, work: Callable[..., T], *arguments: Any) -> T:
-        # `with lock` will not do: since Python 3.14, Ctrl-C can land before its block is entered.
-        lock = self.lock
-        try:
-            lock.acquire()
-            return work(*arguments)
-        finally:
-            try:  # noqa: SIM105
-                lock.release()
-            except RuntimeError:
-                pass  # Ctrl-C ended the wait for it.
-
     def end_transaction(self) -> None:
         if (cursor := self.cursor) and cursor.connection.in_transaction:
             cursor.execute("ROLLBACK")
         if self.locks and self.locks.writer:
             self.locks.end_turn(self)
 
-    def close(self) -> None:
-        self.locked(self._close)
+    def close(self, is_quiet: bool = False) -> None:
+        holding(self.lock, self._close, is_quiet)
 
-    def _close(self) -> None:
+    def _close(self, is_quiet: bool) -> None:
         try:
             self.end_transaction()
         finally:
-            # Our locks go first: only a file's last user may move the log into it.
-            cursor, self.cursor, self.lease, self.locks = self.cursor, None, None, None
-            if cursor:
-                cursor.connection.close(True)
+            cursor, shared = self.cursor, self.locks
+            self.cursor = self.lease = self.locks = None
+            if cursor and shared:
+                shared.leave(self, partial(_close, cursor.connection, is_quiet))
+            elif cursor:
+                _close(cursor.connection, is_quiet)
 
     def leave_to_parent(self, is_idle: bool) -> None:
         """In a forked child, be rid of the parent's connection without touching the file.
@@ -95,14 +87,14 @@ class Connection:
         """
         cursor, self.cursor, self.lease, self.locks = self.cursor, None, None, None
         self.lock = RLock()
-        if not is_idle:
+        if cursor and is_idle and self.identity:
+            _close(cursor.connection, is_quiet=True)
+        elif cursor:
             import ctypes
 
-            # Closing would roll back in memory that the parent shares, so never, even at exit.
+            # Closing would undo work in a file that the parent shares, so never, even at exit.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(cursor))
             _unusable.add(self.identity)
-        elif cursor:
-            _close_quietly(cursor.connection)
 
 
 class Lease:
@@ -168,7 +160,9 @@ class DatabaseFile:
         since = None
         while True:
             try:
-                return connection.locked(self._run_checked, connection, lease, work, arguments)
+                return holding(
+                    connection.lock, self._run_checked, connection, lease, work, arguments
+                )
             except apsw.BusyError as error:
                 since = since or monotonic()
                 if not self.wait(since):
@@ -186,7 +180,7 @@ class DatabaseFile:
 
     def take_back(self, connection: Connection, lease: ref[Lease]) -> None:
         try:
-            connection.locked(self._take_back, connection, lease)
+            holding(connection.lock, self._take_back, connection, lease)
         except FAILURES:
             self._all.discard(connection)
             with suppress(*FAILURES):
@@ -249,7 +243,7 @@ class DatabaseFile:
         return self._new_connection(self._connect)
 
     def _take_back(self, connection: Connection, lease: ref[Lease]) -> None:
-        if connection.lease is not lease:
+        if connection.lease is not lease or connection.process != os.getpid():
             return
         connection.end_transaction()
         connection.lease = None
@@ -260,9 +254,9 @@ class DatabaseFile:
             connection.close()
 
     def _new_connection(self, connect: Callable[[Connection], None]) -> Connection:
-        connection = Connection(self)
+        connection = Connection()
         try:
-            connection.locked(connect, connection)
+            holding(connection.lock, connect, connection)
         except FAILURES as error:
             raise self.failure(error) from error
         self._all.add(connection)
@@ -286,18 +280,17 @@ class DatabaseFile:
         flags = apsw.SQLITE_OPEN_URI | apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
         connection = apsw.Connection(uri, flags)
         try:
+            into.cursor = connection.cursor()
             into.identity = self.identity = self.identity or self.location.identity()
-            into.locks = locks.locks_of(self.identity)
+            into.locks = locks.join(self.identity, into)
             self._prepare(connection)
             self.check_identity()
             if not self.frozen_at:
                 into.locks.mark_in_use(self.location)
                 self._log_identity = self.location.identity(LOG)
         except BaseException:
-            into.locks = None
-            (_close_quietly if had_log else apsw.Connection.close)(connection)
+            into.close(is_quiet=had_log)  # A file that we refuse keeps the log that it came with.
             raise
-        into.cursor = connection.cursor()
 
     def _prepare(self, connection: apsw.Connection) -> None:
         since = monotonic()
@@ -318,9 +311,9 @@ class DatabaseFile:
         return status.st_mtime_ns, status.st_size
 
 
-def _close_quietly(connection: apsw.Connection) -> None:
-    """Close without moving the log into the file."""
-    connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+def _close(connection: apsw.Connection, is_quiet: bool) -> None:
+    """A quiet close does not move the log into the file."""
+    connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, int(is_quiet))
     connection.close(True)
 
 

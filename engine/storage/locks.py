@@ -13,15 +13,21 @@ from __future__ import annotations
 import os
 import struct
 import sys
+from collections.abc import Callable
 from functools import cache
-from weakref import WeakValueDictionary, ref
+from threading import RLock
+from typing import Any, TypeVar
+from weakref import ref
 
 from partiql.engine.storage.location import SHARED_MEMORY, Location
 from partiql.engine.storage.transactions import deadlock, this_thread
 
+T = TypeVar("T")
+
 # Each is a first byte and a length.
 _DATABASE_IN_USE = 0x40000002, 510
 _SHARED_MEMORY_IN_USE = 128, 1
+_WHOLE_FILE = 0, 0
 _OUR_WRITER = 1024, 1  # SQLite locks nothing there.
 
 if sys.platform == "linux":
@@ -39,38 +45,40 @@ if sys.platform == "linux":
         return True
 
 
+def holding(lock: RLock, work: Callable[..., T], *arguments: Any) -> T:
+    """`with lock` will not do: since Python 3.14, Ctrl-C can land before its block is entered."""
+    try:
+        lock.acquire()
+        return work(*arguments)
+    finally:
+        try:  # noqa: SIM105
+            lock.release()
+        except RuntimeError:
+            pass  # Ctrl-C ended the wait for it.
+
+
 class FileLocks:
     """One for each open database file, shared by all of the process's connections to it.
 
-    Closing its descriptors drops SQLite's locks too, so it must outlive every use of them.
+    Closing its descriptors would drop SQLite's locks too, so they stay open until the last
+    connection has closed.
     """
 
-    def __init__(self) -> None:
-        self._descriptors: dict[str, int] = {}
+    def __init__(self, identity: object) -> None:
+        self.users: set[int] = set()
         self.writer: dict[None, tuple[ref[object], ref[object]]] = {}
         """The connection whose turn it is to write, and its thread."""
-        self._process = os.getpid()
-
-    def close(self) -> None:
-        while self._descriptors:
-            os.close(self._descriptors.popitem()[1])
-
-    def __del__(self) -> None:
-        if hasattr(self, "_descriptors"):  # Ctrl-C may have cut `__init__` short.
-            self.close()
+        self._identity = identity
+        self._descriptors: dict[str, int] = {}
 
     def mark_in_use(self, location: Location) -> None:
         """Call this when a connection has the log open."""
-        if sys.platform != "linux":
-            return
-        for suffix, place in (("", _DATABASE_IN_USE), (SHARED_MEMORY, _SHARED_MEMORY_IN_USE)):
-            path = location.path + suffix
-            if suffix not in self._descriptors and os.path.exists(path):
-                mode = os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY
-                descriptor = os.open(path, mode)
-                if self._descriptors.setdefault(suffix, descriptor) != descriptor:
-                    self._descriptors[f"spare {descriptor}"] = descriptor  # Two threads raced.
-                _lock(descriptor, F_RDLCK, place)
+        if sys.platform == "linux":
+            holding(_registry, self._mark_in_use, location)
+
+    def leave(self, connection: object, close: Callable[[], None]) -> None:
+        """Close a connection. The last one can then move the log into the file."""
+        holding(_registry, self._leave, connection, close)
 
     def take_turn(self, connection: object) -> bool:
         """Try to become the file's one writer."""
@@ -86,22 +94,57 @@ class FileLocks:
 
     def end_turn(self, connection: object) -> None:
         holder = self.writer.get(None)
-        # A forked child shares its parent's descriptors, and their locks.
-        if holder and holder[0]() in (connection, None) and self._process == os.getpid():
+        if holder and holder[0]() in (connection, None):
             if sys.platform == "linux" and SHARED_MEMORY in self._descriptors:
                 _lock(self._descriptors[SHARED_MEMORY], F_UNLCK, _OUR_WRITER)
             self.writer.clear()
 
+    def close_descriptors(self) -> None:
+        while self._descriptors:
+            os.close(self._descriptors.popitem()[1])
 
-_by_file: WeakValueDictionary[object, FileLocks] = WeakValueDictionary()
+    def _mark_in_use(self, location: Location) -> None:
+        for suffix, place in (("", _DATABASE_IN_USE), (SHARED_MEMORY, _SHARED_MEMORY_IN_USE)):
+            path = location.path + suffix
+            if suffix not in self._descriptors and os.path.exists(path):
+                mode = os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY
+                self._descriptors[suffix] = os.open(path, mode)
+            if sys.platform == "linux" and suffix in self._descriptors:
+                _lock(self._descriptors[suffix], F_RDLCK, place)
+
+    def _leave(self, connection: object, close: Callable[[], None]) -> None:
+        self.users.discard(id(connection))
+        if self.users:
+            close()
+            return
+        _by_file.pop(self._identity, None)
+        try:
+            if sys.platform == "linux":
+                for descriptor in self._descriptors.values():
+                    _lock(descriptor, F_UNLCK, _WHOLE_FILE)
+            close()
+        finally:
+            self.close_descriptors()
 
 
-def locks_of(identity: object) -> FileLocks:
-    return _by_file.get(identity) or _by_file.setdefault(identity, FileLocks())
+_registry = RLock()
+_by_file: dict[object, FileLocks] = {}
+
+
+def join(identity: object, connection: object) -> FileLocks:
+    """Count a connection among the users of a file, until it leaves."""
+
+    def add() -> FileLocks:
+        locks = _by_file.setdefault(identity, FileLocks(identity))
+        locks.users.add(id(connection))
+        return locks
+
+    return holding(_registry, add)
 
 
 def leave_to_parent() -> None:
-    """In a forked child, close the inherited descriptors, or its locks would outlive the parent."""
-    for locks in list(_by_file.values()):
-        locks.close()
-    _by_file.clear()
+    """In a forked child, close the inherited descriptors, which share the parent's locks."""
+    global _registry
+    _registry = RLock()
+    while _by_file:
+        _by_file.popitem()[1].close_descriptors()

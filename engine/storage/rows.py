@@ -22,10 +22,7 @@ _SPACES = """
     SELECT name FROM found WHERE name NOT NULL
 """
 
-_SPILL_SCHEMA = """
-    CREATE TABLE entries (space TEXT, key BLOB, run INTEGER, value, UNIQUE (space, key, run));
-    BEGIN
-"""
+_SPILL_SCHEMA = "CREATE TABLE entries (space, key, run, value, UNIQUE (space, key, run))"
 _SPILL = "INSERT INTO entries VALUES (?, ?, ?, ?)"
 # A plus keeps SQLite from seeking once for every run.
 _NEWEST_RUN = """
@@ -102,12 +99,18 @@ class SpillFile:
     def add(self, changes: Store, space: str, earlier: Store | None) -> Store:
         """Write a space's changes as a run, and return them laid over the `earlier` runs."""
         run = self._runs = self._runs + 1
+        self.lease.run(self._write, changes, space, run)
+        return _Runs(self, (*earlier.runs, run) if isinstance(earlier, _Runs) else (run,))
+
+    def _write(self, cursor: apsw.Cursor, changes: Store, space: str, run: int) -> None:
+        # Each run commits, since on a full disk SQLite may undo all that is not committed.
+        if not cursor.connection.in_transaction:
+            cursor.execute("BEGIN")
         for keys, values in batches(changes, space):
-            rows = zip(repeat(space), keys, repeat(run), values)
-            self.lease.run(apsw.Cursor.executemany, _SPILL, rows)
+            cursor.executemany(_SPILL, zip(repeat(space), keys, repeat(run), values))
             for code in map(hash, keys):
                 self.key_filter[(code >> 3) % _FILTER_BYTES] |= 1 << (code & 7)
-        return _Runs(self, (*earlier.runs, run) if isinstance(earlier, _Runs) else (run,))
+        cursor.execute("COMMIT")
 
 
 class _Runs(Rows):

@@ -84,7 +84,7 @@ def interrupted_at(moment):
         nonlocal moment
         del returned  # The traceback would keep it alive, which a real interrupt's does not.
         is_ours = frame.f_globals["__name__"].startswith("partiql")
-        # What is raised while a generator or a session is being collected reaches nobody.
+        # What is raised while a generator or a connection is being collected reaches nobody.
         is_collected = frame.f_code.co_name in ("__del__", "<genexpr>")
         if is_ours and not is_collected and event in ("call", "return", "c_return"):
             moment -= 1

@@ -16,6 +16,7 @@ import pytest
 
 import partiql
 from partiql import BusyError, ResourceNotFoundException, StorageError
+from partiql.engine.storage import file
 from partiql.engine.storage.file import FileStore
 from tests.storage.helpers import (
     child_processes,
@@ -252,3 +253,22 @@ def test_no_commit_goes_to_a_log_that_was_deleted(path):
             os.unlink(f"{path}-wal")
         with pytest.raises(StorageError, match="log was deleted"):
             put_number(db, "a", 2)
+
+
+def test_a_fork_leaves_a_spilled_transaction_alone(path, monkeypatch):
+    monkeypatch.setattr(file, "SPILL_BYTES", 1_000_000)
+    items = ({"id": {"S": f"k{n}"}, "pad": {"B": bytes(100_000)}} for n in range(60))
+    with partiql.connect(path) as db:
+        with db.transaction():
+            db.load("app", items)
+            in_child(os.getpid)
+        assert db.sql("SELECT id FROM app").rowcount == 62
+
+
+def test_closing_empties_the_log_even_while_an_error_is_kept(path):
+    with partiql.connect(path) as db, partiql.connect(path) as second:
+        with db.transaction(), pytest.raises(BusyError) as kept:
+            put_number(second, "a", 1)
+        put_number(db, "a", 2)
+    assert kept.tb
+    assert os.listdir(path.parent) == [path.name]
