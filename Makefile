@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+TESTS ?= -q -n auto
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test test-lowest test-3.14 lint bench
 
 setup: .venv/.dev
 
@@ -19,7 +20,21 @@ demo: .venv/.product
 	$(BIN)/python examples/recipes.py
 
 test: setup
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest $(TESTS)
+
+# Every dependency at the lower bound that pyproject.toml gives it.
+test-lowest:
+	$(PYTHON) -m venv --clear build/lowest
+	sed -En '/setuptools/d; s/.*"([[:alnum:]_.-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > build/lowest/pins.txt
+	build/lowest/bin/pip install --quiet --constraint build/lowest/pins.txt --editable '.[dev]'
+	build/lowest/bin/pytest $(TESTS)
+
+test-3.14: build/3.14
+	build/3.14/bin/pip install --quiet --editable '.[dev]'
+	build/3.14/bin/pytest $(TESTS)
+
+build/3.14:
+	micromamba create --yes --quiet --prefix $(abspath $@) --channel conda-forge python=3.14 pip
 
 lint: setup
 	$(BIN)/ruff check .

@@ -108,32 +108,12 @@ class Database(Operations):
 
         The transaction belongs to this thread or task, and to the tasks started inside the block.
         """
-        if transactions := getattr(self._backend, "transactions", None):
-            return transactions.block(self)  # type: ignore[no-any-return]
-        return self._remote_transaction()
-
-    @contextmanager
-    def _remote_transaction(self) -> Iterator[Self]:
-        depth = self._backend.depth()
-        try:
-            try:
-                self._backend.begin()
-                yield self
-                if self._backend.depth() <= depth:
-                    raise errors.ValidationException(
-                        "COMMIT or ROLLBACK ended the transaction before the end of its block"
-                    )
-                while self._backend.depth() > depth:
-                    self._backend.commit()
-            finally:
-                self._backend.rollback(depth)
-        finally:
-            self._backend.rollback(depth)  # Ctrl-C may have cut the first rollback short
+        return self._backend.transactions.block(self)
 
     @property
     def in_transaction(self) -> bool:
         """Whether this thread or task has a transaction open."""
-        return self._backend.depth() > 0
+        return self._backend.transactions.depth() > 0
 
     def snapshot(self) -> AbstractContextManager[Database]:
         """For a `with` block: a read-only database that stays as this one is now.

@@ -103,7 +103,7 @@ def _control(statement: Statement, control: ast.Control) -> Result:
     if statement.strict:
         hint = "DynamoDB takes a whole transaction in one ExecuteTransaction request."
         raise refuse(f"{MALFORMED}Unexpected keyword", control.span, hint)
-    source = statement.source
+    source = statement.source.transactions
     depth = source.depth()
     if bool(depth) == (control.verb == "BEGIN"):
         raise refuse(f"{'A' if depth else 'No'} transaction is open", control.span)

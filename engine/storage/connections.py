@@ -160,9 +160,10 @@ class DatabaseFile:
         since = None
         while True:
             try:
-                return holding(
+                result: T = holding(
                     connection.lock, self._run_checked, connection, lease, work, arguments
                 )
+                return result
             except apsw.BusyError as error:
                 since = since or monotonic()
                 if not self.wait(since):
@@ -214,8 +215,8 @@ class DatabaseFile:
     def close(self) -> None:
         self.is_closed = True
         try:
-            while self._all:
-                self._all.pop().close()
+            for connection in list(self._all):
+                connection.close()
         except FAILURES as error:
             raise self.failure(error) from error
 

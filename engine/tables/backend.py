@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 from msgspec import Struct
 
 from partiql.engine.expressions.evaluate import Predicate
+from partiql.engine.storage.transactions import Transactions
 from partiql.engine.tables.capacity import Charge
 from partiql.engine.tables.ranges import KeyRange
 from partiql.engine.tables.schema import Index, Table
@@ -70,6 +71,9 @@ class Read(Struct):
 class Backend(Protocol):
     is_local: bool
     """A local backend scans in key order; a remote one in any."""
+
+    @property
+    def transactions(self) -> Transactions[Any]: ...
 
     def snapshot(self) -> Backend:
         """A read-only backend that sees what the caller sees now, for as long as it lives, on any
@@ -135,17 +139,4 @@ class Backend(Protocol):
         """Run one writing statement: all or nothing, where the backend can promise that. A remote
         backend runs `work` again if what it read changes before its first write."""
 
-    def depth(self) -> int:
-        """How many levels of transaction the caller has open."""
-
-    def begin(self) -> None: ...
-
-    def commit(self) -> None: ...
-
-    def rollback(self, depth: int) -> None: ...
-
     def close(self) -> None: ...
-
-
-def tell_watchers(backend: Backend, change: Change) -> Change:
-    return change

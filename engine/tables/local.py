@@ -186,15 +186,3 @@ class LocalBackend:
 
     def atomically(self, work: Callable[[], T]) -> T:
         return self.transactions.atomically(work)
-
-    def depth(self) -> int:
-        return self.transactions.depth()
-
-    def begin(self) -> None:
-        self.transactions.begin()
-
-    def commit(self) -> None:
-        self.transactions.commit()
-
-    def rollback(self, depth: int) -> None:
-        self.transactions.rollback(depth)

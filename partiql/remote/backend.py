@@ -49,8 +49,6 @@ class RemoteBackend:
             lambda: Transaction(client, reader), exclusive=False, name=self.location
         )
         self._transaction = self.transactions.current
-        self.depth, self.begin = self.transactions.depth, self.transactions.begin
-        self.commit, self.rollback = self.transactions.commit, self.transactions.rollback
 
     def __enter__(self) -> Self:
         return self
