@@ -33,6 +33,9 @@ _is_plain = re.compile(
 _is_code = re.compile(r"[0-9]+[eE][0-9]+").fullmatch
 _is_null = re.compile(" *null *", re.IGNORECASE).fullmatch
 _has_syntax = re.compile(r'[,"\r\n]').search
+_is_amount = re.compile(
+    r"-?(?:[$€£¥₹]\s?-?[\d.,]++|[\d.,]++(?:\s?[$€£¥%]|\s[a-zA-Z]{1,3}))"
+).fullmatch
 _is_odd_number = re.compile(
     r"\([0-9][0-9.,]*+\)|[0-9][0-9.,]*+-|[-－]?[０-９][０-９.．]*+"
 ).fullmatch
@@ -148,6 +151,8 @@ class Column:
     codes: int = 0
     odd_numbers: int = 0
     """How many are written as in accounts, `(12)` or `12-`, or in full-width digits."""
+    amounts: int = 0
+    """How many have a currency sign or a unit, as in `$12` or `12 kg`."""
     has_bare_cell: bool = False
     has_needless_quotes: bool = False
     has_quoted_word: bool = False
@@ -182,6 +187,7 @@ class Column:
         else:
             self.first_other = self.first_other or Example(line, cell)
             self.odd_numbers += _is_odd_number(cell) is not None
+            self.amounts += _is_amount(cell) is not None
         if self.marks:
             self.marks = [
                 mark
@@ -319,7 +325,7 @@ class _Typist:
             return numbers
         if column.numbers and column.numbers + column.odd_numbers == column.cells > column.numbers:
             raise self._ambiguous(column)
-        if (other := column.first_other) and 2 * column.numbers >= column.cells:
+        if (other := column.first_other) and 2 * (column.numbers + column.amounts) >= column.cells:
             self._notes.append(
                 f"{shown(column.name)} is text because line {other.line} has {shown(other.cell)}"
             )

@@ -230,3 +230,9 @@ def test_columns_must_fit_the_rows(work):
     assert "line 1: this row has 4 cells, but --columns has 2" in work.refusal(
         BODY, "--columns", "id,a"
     )
+
+
+@pytest.mark.parametrize("cell", ["$12.50", "12 €", "5%", "12 kg"])
+def test_the_summary_names_amounts_that_are_text(work, cell):
+    assert values(work.load(column([cell]))) == [cell]
+    assert f"'v' is text because line 2 has '{cell}'" in work.summary
