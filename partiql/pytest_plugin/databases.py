@@ -147,8 +147,11 @@ class Databases:
         tear_down = ExitStack()
 
         def start_tear_down() -> None:
-            tear_down.enter_context(self._on_seed(seed, is_intercepted))
-            tear_down.callback(self._undo, layer, seed.copy())
+            if seed in self._seeds():
+                tear_down.enter_context(self._on_seed(seed, is_intercepted))
+                tear_down.callback(self._undo, layer, seed.copy())
+            else:  # It has outlived the seed of the module that first needed it.
+                tear_down.enter_context(self._on_seed(self.first_seed, is_intercepted))
 
         # Finalizers run last to first, so these two enclose the fixture's own.
         fixturedef.addfinalizer(tear_down.close)
@@ -161,6 +164,10 @@ class Databases:
             layer.callbacks = _callbacks(seed).keys() - earlier_callbacks
             if self._test_db is not None:  # The test asked for it late, with getfixturevalue.
                 replay_changes(layer.before, layer.after, self._test_db)
+            if request.scope == "session" and "partiql_seed" not in fixturedef.argnames:
+                # It runs only once, though the tests that share it may have different seeds.
+                for other in self._seeds() - {seed}:
+                    _rewrite(other, self._layers, layer.before, layer.after)
 
     @contextmanager
     def _on_seed(self, seed: Database, is_intercepted: bool) -> Iterator[None]:
@@ -185,8 +192,7 @@ class Databases:
             return
         # A fixture that began later lives on, as when a session's is first needed inside a module.
         layer.seed.restore(before_tear_down)
-        for db in (layer.seed, *(db for other in later for db in (other.before, other.after))):
-            replay_changes(layer.after, layer.before, db)
+        _rewrite(layer.seed, later, layer.after, layer.before)
 
     def _use_own_seed(self, fixturedef: Any, seed: Database) -> Database:
         if seed.location is not None:
@@ -197,6 +203,9 @@ class Databases:
         self._seed = self._own_seeds[fixturedef] = self._adopt(seed)
         fixturedef.addfinalizer(partial(self._own_seeds.pop, fixturedef))
         return seed
+
+    def _seeds(self) -> set[Database]:
+        return {self.first_seed, *self._own_seeds.values()}
 
     def _seed_of(self, item: Any) -> Database:
         overrides = item._fixtureinfo.name2fixturedefs if _fixture_names(item) else {}
@@ -244,6 +253,13 @@ class Databases:
                 more = f" {len(errors) - 1} more followed." if len(errors) > 1 else ""
                 errors[0].add_note(f"An on_change callback raised this.{more}")
                 raise errors[0]
+
+
+def _rewrite(seed: Database, layers: list[_Layer], before: Database, after: Database) -> None:
+    """Change a seed and its layers' copies too, so that undoing those layers keeps the change."""
+    copies = [db for layer in layers if layer.seed is seed for db in (layer.before, layer.after)]
+    for db in seed, *copies:
+        replay_changes(before, after, db)
 
 
 def _fixture_names(item: pytest.Item) -> Sequence[str]:

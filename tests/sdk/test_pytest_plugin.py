@@ -30,7 +30,9 @@ def run(tmp_path):
         unset = ("AWS_ACCESS", "AWS_SECRET", "AWS_DEFAULT", "PYTEST_")
         environment = {k: v for k, v in os.environ.items() if not k.startswith(unset)}
         environment |= {"AWS_PROFILE": "missing", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-        plugin = ["-p", "partiql.pytest_plugin", "--tb=short"] if module == "pytest" else []
+        plugin = (
+            ["-p", "partiql.pytest_plugin", "--tb=short", "-Werror"] if module == "pytest" else []
+        )
         return subprocess.run(
             [sys.executable, "-m", module, *plugin, *arguments],
             cwd=folder,
@@ -61,7 +63,7 @@ def test_the_setting_covers_imports_and_every_scope(run, other_service, options)
 
 def test_without_the_setting_the_tests_that_ask_are_covered(run):
     output = run("some_tests")
-    assert tally(output) == "2 failed, 15 passed, 1 error", output
+    assert tally(output) == "2 failed, 17 passed, 1 error", output
     assert output.count("An on_change callback raised this.") == 3
     for name in (
         "FAILED .*::test_in_a_test",
