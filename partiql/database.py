@@ -20,6 +20,7 @@ from partiql.engine.tables.backend import Backend
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import Item
+from partiql.engine.values.validation import check_item
 from partiql.operations import Operations
 
 if TYPE_CHECKING:
@@ -148,6 +149,10 @@ class Database(Operations):
         Locally it is all or nothing. An item is checked before the next is taken, so an error
         concerns the last one. Without `replace`, a key that is taken is a DuplicateItemException.
         """
+        return self._backend.load(table, map(check_item, items), replace)
+
+    def _load_checked(self, table: str, items: Iterable[tuple[Item, int]], replace: bool) -> int:
+        """For an import, whose readers have already checked and measured each item."""
         return self._backend.load(table, items, replace)
 
     def import_files(

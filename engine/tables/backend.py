@@ -132,8 +132,8 @@ class Backend(Protocol):
         since changed, and for a put whose key must be free but has been taken.
         """
 
-    def load(self, name: str, items: Iterable[Item], replace: bool) -> int:
-        """Check and put many items, and return their number."""
+    def load(self, name: str, items: Iterable[tuple[Item, int]], replace: bool) -> int:
+        """Put many items, as `check_item` gives them, and return their number."""
 
     def atomically(self, work: Callable[[], T]) -> T:
         """Run one writing statement: all or nothing, where the backend can promise that. A remote

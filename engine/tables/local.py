@@ -16,7 +16,6 @@ from partiql.engine.tables.reads import PageRead, Reader, matching_items
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.writes import Change, Write, evaluate, put_write, store_change
 from partiql.engine.values.model import Item, Json
-from partiql.engine.values.validation import check_item
 
 T = TypeVar("T")
 Operation = Callable[["LocalBackend", Json], Json]
@@ -173,11 +172,11 @@ class LocalBackend:
     ) -> Iterator[Change]:
         return (self.write(write, stats) for write, _ in writes)
 
-    def load(self, name: str, items: Iterable[Item], replace: bool) -> int:
+    def load(self, name: str, items: Iterable[tuple[Item, int]], replace: bool) -> int:
         def put_all() -> int:
             table, count = self.describe(name), 0
-            for item in items:
-                write = put_write(table, *check_item(item), "any" if replace else "forbidden")
+            for item, size in items:
+                write = put_write(table, item, size, "any" if replace else "forbidden")
                 self.apply(self.evaluate(write))
                 count += 1
             return count

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
+from operator import length_hint
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -260,19 +261,26 @@ class Loader:
             dataset.source.line = 0
             self._define(key_definition(key) | _ON_DEMAND)
             batches = chain([first] if first else [], batches)
-        return sum(self._put_batch(batch, dataset.source) for batch in batches)
+        return self._put_batches(batches, dataset.source)
 
-    def _put_batch(self, batch: Batch, source: Source) -> int:
-        position = 0
+    def _put_batches(self, batches: Iterator[Batch], source: Source) -> int:
+        batch, untaken = Batch([], [], []), iter(list[Item]())
 
-        def items() -> Iterator[Item]:
-            nonlocal position
-            for position, item in enumerate(batch.items):  # noqa: B007
-                yield item
+        def checked() -> Iterator[Iterator[tuple[Item, int]]]:
+            nonlocal batch, untaken
+            for batch in batches:
+                untaken = iter(batch.items)
+                yield zip(untaken, batch.sizes, strict=True)
 
         try:
-            return self._db.load(self._table, items(), self._options.replace)
+            return self._db._load_checked(
+                self._table, chain.from_iterable(checked()), self._options.replace
+            )
         except (DuplicateItemException, ValidationException) as error:
+            if not batch.items:
+                raise
+            # An error concerns the last item that was taken.
+            position = -1 - length_hint(untaken)
             item, source.line = batch.items[position], batch.lines[position]
             if isinstance(error, DuplicateItemException):
                 raise self._duplicate(item, self._keys()) from None

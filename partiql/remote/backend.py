@@ -16,7 +16,6 @@ from partiql.engine.tables.capacity import write_units
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.writes import Change, Existence, Write, put_write
 from partiql.engine.values.model import Item, Json
-from partiql.engine.values.validation import check_item
 from partiql.remote.catalog import Catalog, Progress
 from partiql.remote.client import Client, is_on_items, is_plain_put, is_write, wire_size
 from partiql.remote.rate_limit import back_off
@@ -143,11 +142,11 @@ class RemoteBackend:
             return iter(transaction.hold(chosen, stats))
         return self._writer().write_many(chosen, reads, stats, reconsider, needs_old)
 
-    def load(self, name: str, items: Iterable[Item], replace: bool) -> int:
+    def load(self, name: str, items: Iterable[tuple[Item, int]], replace: bool) -> int:
         self._client.check_writable()
         table = self.describe(name)
         existence: Existence = "any" if replace else "forbidden"
-        puts = (put_write(table, *check_item(item), existence) for item in items)
+        puts = (put_write(table, item, size, existence) for item, size in items)
         if self._transaction():
             chosen = [(put, None) for put in islice(puts, MAX_TRANSACTION_ACTIONS + 1)]
             self.atomically(lambda: self.write_many(chosen, frozenset(), Stats()))
