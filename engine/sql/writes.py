@@ -105,7 +105,9 @@ class WriteOne(Writer):
 
     def rows(self, run: Run, wanted: int | None = None) -> Batches:
         self._check_guards(run)
-        return self._returned([run.source.write(self._write(run.args), run.stats)])
+        return self._returned(
+            [run.source.write(self._write(run.args), run.stats, bool(self.returning))]
+        )
 
     def count(self, run: Run) -> int:
         items = run.source.lookup(self.table, [self._write(run.args).item], run.stats)

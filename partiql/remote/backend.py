@@ -21,7 +21,7 @@ from partiql.remote.client import Client, is_on_items, is_plain_put, is_write, w
 from partiql.remote.rate_limit import back_off
 from partiql.remote.reads import Reader
 from partiql.remote.transactions import Transaction, cannot
-from partiql.remote.writes import RACES, Conflict, Writer, pause_after_race
+from partiql.remote.writes import Conflict, Writer, pause_after_race
 
 T = TypeVar("T")
 _CREATE_ATTEMPTS = 8
@@ -123,7 +123,7 @@ class RemoteBackend:
     def write(self, write: Write, stats: Stats, needs_old: bool = False) -> Change:
         self._check_schemas(write)
         if transaction := self._transaction():
-            return transaction.hold([(write, None)], stats)[0]
+            return transaction.hold([(write, None)], stats, needs_old)[0]
         return self._writer().write(write, stats, needs_old)
 
     def write_many(
@@ -139,7 +139,7 @@ class RemoteBackend:
         if chosen:
             self._check_schemas(chosen[0][0])
         if transaction:
-            return iter(transaction.hold(chosen, stats))
+            return iter(transaction.hold(chosen, stats, needs_old))
         return self._writer().write_many(chosen, reads, stats, reconsider, needs_old)
 
     def load(self, name: str, items: Iterable[tuple[Item, int]], replace: bool) -> int:
@@ -179,7 +179,7 @@ class RemoteBackend:
                 try:
                     return self._catalog.with_current_schema(run, may_repeat)
                 except Conflict as conflict:
-                    if (races := races + 1) >= RACES or not may_repeat():
+                    if (races := races + 1) >= conflict.tries or not may_repeat():
                         raise TransactionConflictException(str(conflict)) from None
                 pause_after_race(races - 1)
         except BaseException as error:

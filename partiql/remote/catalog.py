@@ -145,7 +145,8 @@ class Catalog:
         if description and description["TableStatus"] == "CREATING":
             description = self._await(name, bool)
         if not description or description["TableStatus"] == "DELETING":
-            self.invalidate()
+            if entry:
+                self.invalidate()
             raise ResourceNotFoundException(NOT_FOUND)
         table = table_from_description(description)
         # Requests must use the name that was asked for. It may be the ARN of another account's

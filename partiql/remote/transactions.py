@@ -90,7 +90,7 @@ class Transaction:
                     error.at(None, _changed_hint(each.write))
             raise
 
-    def hold(self, chosen: list[Chosen], stats: Stats) -> list[Change]:
+    def hold(self, chosen: list[Chosen], stats: Stats, needs_old: bool) -> list[Change]:
         """Hold back the writes of one statement, which are all to one table."""
         if not chosen:
             return []
@@ -101,7 +101,8 @@ class Transaction:
             raise cannot("write an item twice")
         keys = [key_of(write) for write, _ in chosen]
         current = self._reader.lookup(writes[-1].table, keys, stats)
-        tried = [self._try(write, seen, current.get(write.key)) for write, seen in chosen]
+        # The write of an item that has gone since it was chosen is held, and fails the commit.
+        tried = [self._try(w, current.get(w.key, seen), needs_old) for w, seen in chosen]
         held = (*self._held, *(each for each, _ in tried))
         if sum(each.size for each in held) > MAX_TRANSACTION_BYTES:
             raise cannot("write more than 4 MB")
@@ -132,13 +133,11 @@ class Transaction:
             if would_see(write):
                 raise cannot(f"read its own write of {key_text(write)} in {write.table.name}")
 
-    def _try(self, write: Write, seen: Item | None, item: Item | None) -> tuple[_HeldWrite, Change]:
-        """Try a write on the present `item`, or on the one that chose it if that has gone."""
-        item = item or seen
+    def _try(self, write: Write, item: Item | None, is_returned: bool) -> tuple[_HeldWrite, Change]:
         predict(write, item)
         observations = self.read_set.observations(write.table, write.key, write.item)
         names, is_whole = names_read(observations)
-        is_whole |= any(_is_named(write, read) for read in self._forwarded)
+        is_whole |= is_returned or any(_is_named(write, read) for read in self._forwarded)
         try:
             write, members = computed_request(write, item, names, is_whole)
         except Inexpressible:
@@ -158,7 +157,7 @@ class Transaction:
         yield from (each for each in self._held if each.is_stale)
         for read in self._forwarded:
             affected = [each for each in self._held if _is_named(each.write, read)]
-            if affected and _answer(self._client.send(read.operation, read.request)) != read.answer:
+            if affected and _answer(self._repeat(read)) != read.answer:
                 yield from affected
         # No condition can say that an item has gained no attribute, so it is read once more.
         whole = [each for each in self._held if each.whole_item is not None]
@@ -166,6 +165,21 @@ class Transaction:
             its = [each for each in whole if each.write.table.name == table.name]
             now = self._reader.lookup(table, [key_of(each.write) for each in its], Stats())
             yield from (h for h in its if fingerprint(now.get(h.write.key)) != h.whole_item)
+
+    def _repeat(self, read: _ForwardedRead) -> Json:
+        """Consistently, unless that is refused, as it is on a global index."""
+        request = deepcopy(read.request)
+        for part in (
+            request,
+            *request.get("RequestItems", {}).values(),
+            *request.get("Statements", ()),
+        ):
+            if not part.keys().isdisjoint(("TableName", "Keys", "Statement")):
+                part["ConsistentRead"] = True
+        try:
+            return self._client.send(read.operation, request)
+        except ValidationException:
+            return self._client.send(read.operation, read.request)
 
 
 def _changed_hint(write: Write) -> str:

@@ -49,7 +49,7 @@ class WriteLog:
 
     def expect(self, writes: list[PendingWrite]) -> None:
         self._waiting = dict.fromkeys(writes)
-        self.total = len(writes)
+        self.total = len(writes) + self.skipped
 
     @contextmanager
     def sending(self, writes: list[PendingWrite]) -> Iterator[None]:

@@ -45,6 +45,10 @@ _WAVE = WORKERS * MAX_BATCH_WRITES
 class Conflict(Exception):
     """An item changed after the statement read it, so the statement must start again or fail."""
 
+    def __init__(self, message: str, tries: int) -> None:
+        super().__init__(message)
+        self.tries = tries
+
 
 def pause_after_race(races: int) -> None:
     back_off(races, longest=_LONGEST_RACE_DELAY)
@@ -97,6 +101,7 @@ class Writer:
     ) -> Iterator[Change]:
         """Each write is pinned to the item that it was chosen by. One that loses a race is made
         again from a fresh read, for as long as any of them gets through."""
+        stats.items_skipped = 0  # An earlier run of the statement may have counted some.
         writes = self._prepare(chosen, reads, stats, reconsider)
         self.log.expect(writes)
         refused: set[bytes] = set()
@@ -113,7 +118,8 @@ class Writer:
                     wave = []
                 refused.update(each.write.key for each in lost)
         if refused:
-            raise Conflict("Some items changed after they were read, and could not be written")
+            message = "Some items changed after they were read, and could not be written"
+            raise Conflict(message, _tries(writes))
 
     def load(self, table: Table, puts: Iterable[Write]) -> int:
         stats = Stats()
@@ -151,15 +157,11 @@ class Writer:
             if (each.write.existence == "forbidden" and not each.is_chosen)
             or not all_hold(each.observations, each.seen)
         ]
-        # They are only compared here: `reconsider` is for those that lose a race.
-        for each, fresh in self._fresh(unsure, stats):
-            if not all_hold(each.observations, fresh):
-                raise _conflict(each.write)
-            if each.write.existence == "forbidden" and fresh and not each.is_chosen:
-                raise DuplicateItemException(DUPLICATE_KEY, Key=key_of(each.write))
-            if not each.is_chosen:
-                each.seen = fresh
-        return writes
+        again, refused = self._reread(unsure, stats, reconsider)
+        if refused:
+            raise _conflict(refused[0].write, _tries(writes))
+        skipped = set(unsure).difference(again)
+        return [each for each in writes if each not in skipped]
 
     def _observations(self, write: Write) -> list[Observation]:
         return self.read_set.observations(write.table, write.key, write.item)
@@ -210,16 +212,14 @@ class Writer:
         """The writes to send again, and those that depend on a read which cannot be repeated."""
         again, refused = [], []
         for each, fresh in self._fresh(lost, stats):
-            write: Write | None = each.write
-            is_gone = fresh is None and each.write.kind != "put"
-            if not (is_gone or all_hold(each.observations, fresh)):
+            is_put = each.write.kind == "put"
+            is_gone = fresh is None and not is_put
+            if not (is_gone or all_hold(each.observations, fresh)) or not (
+                is_put or each.is_chosen
+            ):
                 refused.append(each)
                 continue
-            if reconsider and each.is_chosen:
-                write = reconsider(fresh, each.write)
-            elif each.write.kind != "put":
-                refused.append(each)
-                continue
+            write = reconsider(fresh, each.write) if reconsider and each.is_chosen else each.write
             if write is None:
                 self.log.settle([each], stats, skipped=1)
                 continue
@@ -326,8 +326,13 @@ class Writer:
                 raise
 
 
-def _conflict(write: Write) -> Conflict:
-    return Conflict(f"{key_text(write)} kept changing after it was read, and was not written")
+def _conflict(write: Write, tries: int = RACES) -> Conflict:
+    return Conflict(f"{key_text(write)} changed after it was read, and was not written", tries)
+
+
+def _tries(writes: list[PendingWrite]) -> int:
+    """A statement of many items is costly to run again, and no likelier to succeed then."""
+    return max(2, min(RACES, _WAVE // len(writes)))
 
 
 def _request_for(each: PendingWrite, reads: frozenset[str]) -> WriteRequest:

@@ -141,6 +141,23 @@ def test_what_was_read_of_an_item_is_a_condition_of_its_write(remote, backend, a
         assert app("n", ONE) == (10 if when == "never" else 1), READS_OF_N.index(read)
 
 
+def test_a_read_that_lags_cancels_it(remote, backend, app):
+    with backend.simulate(lag=60), pytest.raises(partiql.TransactionCanceledException):
+        backend.sql(INCREMENT)
+        with remote.transaction():
+            assert remote.get_item(TableName="app", Key=KEY)["Item"]["n"] == {"N": "0"}
+            remote.sql(f"UPDATE app SET n = 10 WHERE {ONE}")
+    assert app("n", ONE) == 1
+
+
+def test_what_a_write_returns_has_been_read(remote, backend, app):
+    with pytest.raises(partiql.TransactionCanceledException), remote.transaction():
+        item = next(remote.sql(f"DELETE FROM app WHERE {ONE} RETURNING ALL OLD *"))
+        remote.sql("INSERT INTO app VALUE ?", [item | {"pk": "moved"}])
+        backend.sql(INCREMENT)
+    assert app("[COUNT(*), SUM(n)]") == [60, 1]
+
+
 def test_what_was_not_read_or_not_written_may_change(remote, backend, app):
     with remote.transaction():
         list(remote.sql("SELECT n FROM app WHERE pk = 'a'"))
