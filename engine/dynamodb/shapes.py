@@ -79,20 +79,14 @@ class Shape(Struct, frozen=True, dict=True):
     stored: bool = False
     """For a whole request: parts of it may be stored, so the operation gets a plain copy."""
 
-    def accepts(self, value: Any) -> bool:
-        """A quick yes for nearly every valid value. After a no, `violations` decides."""
-        try:
-            convert(value, self._type)
-        except (ValidationError, UnicodeError):
-            return False
-        return True
-
     @cached_property
-    def _type(self) -> Any:
+    def msgspec_type(self) -> Any:
         """The same constraints as a type that msgspec checks in one call."""
         if self.kind == "Structure":
             fields = [
-                (name, member._type) if member.required else (name, member._type | None, None)
+                (name, member.msgspec_type)
+                if member.required
+                else (name, member.msgspec_type | None, None)
                 for name, member in self.members.items()
             ]
             return defstruct("Request", fields, kw_only=True, forbid_unknown_fields=True)
@@ -100,8 +94,8 @@ class Shape(Struct, frozen=True, dict=True):
             return Literal[self.choices]
         if self.kind == "Integer":
             return Annotated[int, Meta(ge=self.least, le=self.most)]
-        element: Any = self.element and self.element._type
-        key: Any = self.keys._type if self.keys else str
+        element: Any = self.element and self.element.msgspec_type
+        key: Any = self.keys.msgspec_type if self.keys else str
         plain = {**_PLAIN_TYPES, "List": list[element], "Map": dict[key, element]}[self.kind]
         pattern = self.pattern and rf"\A(?:{self.pattern.pattern})\Z"
         return Annotated[plain, Meta(min_length=self.least, max_length=self.most, pattern=pattern)]
@@ -169,8 +163,14 @@ def check_request(shape: Shape, request: Json) -> Json:
         request = _plain(shape, request)
         if isinstance(request.get("TableName"), str):
             request["TableName"] = table_name_of(request["TableName"])
-    elif shape.accepts(request):
-        return request
+    else:
+        try:
+            convert(
+                request, shape.msgspec_type
+            )  # This passes nearly every valid request, and quickly.
+            return request
+        except (ValidationError, UnicodeError):
+            pass
     if faults := violations(shape, request):
         raise shape.refusal(faults, request) if shape.refusal else constraint_error(faults)
     return request

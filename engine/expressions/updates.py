@@ -1,6 +1,6 @@
 """Applies the actions of an update to an item."""
 
-from collections.abc import Callable
+from collections.abc import Callable, KeysView
 from decimal import Decimal
 from functools import cached_property
 
@@ -30,6 +30,11 @@ class Update:
 
     def __init__(self, actions: tuple[Action, ...]) -> None:
         self.actions = actions
+
+    @cached_property
+    def names(self) -> KeysView[str]:
+        """The top-level attributes that it changes, in the order written."""
+        return dict.fromkeys(target_of(action).name for action in self.actions).keys()
 
     @cached_property
     def _edits(self) -> Tree:

@@ -91,13 +91,13 @@ def put_write(table: Table, item: Item, size: int, existence: Existence = "any")
     key = table.encode_item_key(item)
     if table.indexes:
         table.check_index_keys(item, update=False)
-    check_item_size(size)
+    if size > MAX_ITEM_BYTES:
+        raise item_too_large()
     return Write("put", table, key, item, size, existence)
 
 
-def check_item_size(size: int) -> None:
-    if size > MAX_ITEM_BYTES:
-        raise ValidationException(ITEM_TOO_LARGE).because(Reason.ITEM_TOO_LARGE)
+def item_too_large() -> ValidationException:
+    return ValidationException(ITEM_TOO_LARGE).because(Reason.ITEM_TOO_LARGE)
 
 
 def key_write(
@@ -111,7 +111,7 @@ def key_write(
 ) -> Write:
     """An update, delete or condition check of the item with this canonical key."""
     encoded = table.encode_key(key)
-    if update:
+    if update and (table.indexes or not update.names.isdisjoint(key)):
         check_actions(table, update.actions, args)
     return Write(kind, table, encoded, key, 0, existence, predicate, args, update)
 
@@ -164,11 +164,13 @@ def _only_removes(actions: tuple[Action, ...]) -> bool:
 def _updated(write: Write, old: Item | None, size: int) -> tuple[Item, int]:
     if old is None:
         old, size = check_item(write.item)
-    new = write.update.apply(old, write.args) if write.update else dict(old)
+    if (update := write.update) is None:
+        return dict(old), size
+    new = update.apply(old, write.args)
     # The other attributes were checked and measured when they were stored.
     before, after = {}, {}
-    for action in write.actions:
-        if (name := target_of(action).name) in old:
+    for name in update.names:
+        if name in old:
             before[name] = old[name]
         if name in new:
             after[name] = new[name]

@@ -20,7 +20,7 @@ EXACT = Context(prec=600, Emax=600, Emin=-600, traps=[Inexact, Overflow, Invalid
 ROUNDED = Context(prec=MAX_DIGITS, rounding=ROUND_HALF_EVEN, Emax=600, Emin=-600)
 
 _NUMBER = re.compile(r"([+-]?)(?=\.?[0-9])([0-9]*+)\.?([0-9]*+)(?:[eE]([+-]?)0*([0-9]{1,19}))?")
-_is_normal = re.compile(r"-?(?:[1-9][0-9]{0,18}+|0(?=\.))(?:\.[0-9]{0,18}[1-9])?|0").fullmatch
+is_normal = re.compile(r"-?(?:[1-9][0-9]{0,18}+|0(?=\.))(?:\.[0-9]{0,18}[1-9])?|0").fullmatch
 
 
 def check_number(text: str, legacy_wording: bool = False, too_precise: str = TOO_PRECISE) -> str:
@@ -29,11 +29,11 @@ def check_number(text: str, legacy_wording: bool = False, too_precise: str = TOO
     With `legacy_wording`, an exponent has 32 bits and an empty text has another message, as
     recorded on AWS for PartiQL and BatchWriteItem.
     """
-    if _is_normal(text):
+    if is_normal(text):
         return text
     # Prices and floats are often normal but for zeros at the end: 12.50, 3.0.
     is_short_fraction = len(text) <= MAX_DIGITS and text.count(".") == 1
-    if is_short_fraction and _is_normal(trimmed := text.rstrip("0").removesuffix(".")):
+    if is_short_fraction and is_normal(trimmed := text.rstrip("0").removesuffix(".")):
         return trimmed
     bits = 31 if legacy_wording else 63
     if match := _NUMBER.fullmatch(text):

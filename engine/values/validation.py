@@ -11,7 +11,7 @@ from msgspec import Struct
 from partiql.engine.errors import INVALID, Reason, SerializationException, ValidationException
 from partiql.engine.limits import MAX_DEPTH, MAX_NAME_BYTES
 from partiql.engine.values.model import SET_TYPES, TYPES, Item, Value
-from partiql.engine.values.numbers import check_number, number_size
+from partiql.engine.values.numbers import check_number, is_normal, number_size
 
 NESTING = "Nesting Levels have exceeded supported limits"
 TOO_DEEP = f"{NESTING}: Attributes in the item have nested levels beyond supported limit"
@@ -48,9 +48,19 @@ def check_values(values: Iterable[Any], rules: Rules) -> list[Value]:
     return checked
 
 
-def check_item(item: Any, rules: Rules = STORED) -> tuple[Item, int]:
+def check_item(attributes: Any, rules: Rules = STORED, depth: int = 0) -> tuple[Item, int]:
     """Return the canonical item and its size. The size limit is the write path's to apply."""
-    return _check_attributes(item, rules, 0)
+    try:
+        checked = {**attributes}
+        names = "".join(checked)
+    except TypeError:
+        raise SerializationException("Attributes must be a map from names to values") from None
+    if "" in checked:
+        raise ValidationException("Empty attribute name")
+    size = len(names) if names.isascii() else text_size(names)
+    if size > MAX_NAME_BYTES:
+        check_name_size(max(checked, key=text_size))
+    return checked, _check_members(checked, checked.items(), rules, depth, size)
 
 
 def check_name_size(name: str) -> None:
@@ -83,20 +93,6 @@ def _utf8(text: str) -> bytes:
         raise ValidationException(f"{INVALID}Text holds an unpaired surrogate") from None
 
 
-def _check_attributes(attributes: Any, rules: Rules, depth: int) -> tuple[Item, int]:
-    try:
-        checked = {**attributes}
-        names = "".join(checked)
-    except TypeError:
-        raise SerializationException("Attributes must be a map from names to values") from None
-    if "" in checked:
-        raise ValidationException("Empty attribute name")
-    size = len(names) if names.isascii() else text_size(names)
-    if size > MAX_NAME_BYTES:
-        check_name_size(max(checked, key=text_size))
-    return checked, _check_members(checked, checked.items(), rules, depth, size)
-
-
 def _check_members(
     container: Any, members: Iterable[Any], rules: Rules, depth: int, size: int
 ) -> int:
@@ -118,12 +114,12 @@ def _check_members(
         if tag == "S" and type(content) is str:
             size += len(content) if content.isascii() else text_size(content)
         elif tag == "N" and type(content) is str:
-            normal = check_number(content, rules.legacy_wording)
-            if normal is not content:
-                container[place] = {"N": normal}
-            size += number_size(normal)
+            if not is_normal(content):
+                content = check_number(content, rules.legacy_wording)
+                container[place] = {"N": content}
+            size += number_size(content)
         elif tag == "M" and isinstance(content, dict):
-            attributes, inner = _check_attributes(content, rules, depth + 1)
+            attributes, inner = check_item(content, rules, depth + 1)
             container[place] = {"M": attributes}
             size += 3 + inner + len(attributes)
         elif tag == "L" and isinstance(content, (list, tuple)):

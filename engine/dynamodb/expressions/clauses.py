@@ -38,7 +38,7 @@ class UpdateClause(Update):
 
     def assigned_size(self, sizes: Sequence[int]) -> int:
         """The bytes of the names that SET assigns to, and of the values given for them."""
-        return self._names_size + sum([sizes[slot] for slot in self._slots])
+        return self._names_size + sum(map(sizes.__getitem__, self._slots))
 
 
 class Clauses(Struct, frozen=True):

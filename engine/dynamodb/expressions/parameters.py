@@ -76,8 +76,11 @@ def read_clauses(request: Json, tells_size: bool = True) -> Clauses:
     key = texts, tuple(names.items()), tuple(values)
     if (prepared := _cache.get(key)) is None:
         _check_placeholders(names, values)
-    checked = [check_value(value, OPERAND_RULES) for value in values.values()]
-    args, sizes = zip(*checked, strict=True) if checked else ((), ())
+    args, sizes = [], []
+    for sent in values.values():
+        value, size = check_value(sent, OPERAND_RULES)
+        args.append(value)
+        sizes.append(size)
     if prepared is None:
         prepared = _prepare(request, Binder(names, values, args), tells_size)
         if sum(map(len, names.values())) <= MAX_EXPRESSION_BYTES:

@@ -24,13 +24,18 @@ from partiql.engine.dynamodb.shapes import (
     structure,
 )
 from partiql.engine.errors import THROTTLED, ValidationException
-from partiql.engine.limits import MAX_BATCH_GETS, MAX_BATCH_RESPONSE_BYTES, MAX_BATCH_WRITES
+from partiql.engine.limits import (
+    MAX_BATCH_GETS,
+    MAX_BATCH_RESPONSE_BYTES,
+    MAX_BATCH_WRITES,
+    MAX_ITEM_BYTES,
+)
 from partiql.engine.storage.records import copy_item
 from partiql.engine.tables.arns import table_name_of
 from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table
-from partiql.engine.tables.writes import Write, check_item_size, key_write, put_write
+from partiql.engine.tables.writes import Write, item_too_large, key_write, put_write
 from partiql.engine.values.model import Item, Json
 from partiql.engine.values.validation import Rules, check_item
 
@@ -165,7 +170,8 @@ def _entry(entry: Json) -> _Entry:
     put, delete = entry.get("PutRequest"), entry.get("DeleteRequest")
     if put is not None and delete is None:
         item, size = check_item(put["Item"], _LEGACY_WORDING)
-        check_item_size(size)
+        if size > MAX_ITEM_BYTES:
+            raise item_too_large()
         return _Entry(True, item, size)
     if put is None and delete is not None:
         return _Entry(False, *check_item(delete["Key"], _LEGACY_WORDING))

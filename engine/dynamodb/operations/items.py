@@ -1,5 +1,7 @@
 """The operations on one item."""
 
+from functools import partial
+
 from partiql.engine.dynamodb import members
 from partiql.engine.dynamodb.expressions.clauses import Clauses, make_write
 from partiql.engine.dynamodb.expressions.parameters import read_attributes, read_clauses
@@ -14,11 +16,12 @@ from partiql.engine.dynamodb.shapes import (
     structure,
 )
 from partiql.engine.errors import Reason, ValidationException
+from partiql.engine.limits import MAX_ITEM_BYTES
 from partiql.engine.storage.records import copy_item
 from partiql.engine.tables.arns import table_name_of
 from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalBackend
-from partiql.engine.tables.writes import Change, Kind, Write, check_item_size
+from partiql.engine.tables.writes import Change, Kind, Write, item_too_large
 from partiql.engine.values.model import Item, Json
 
 _WRITE = {
@@ -66,19 +69,7 @@ def get_item(backend: LocalBackend, request: Json) -> Json:
     return response
 
 
-def put_item(backend: LocalBackend, request: Json) -> Json:
-    return _write_item(backend, request, "put", PUT_ITEM)
-
-
-def update_item(backend: LocalBackend, request: Json) -> Json:
-    return _write_item(backend, request, "update", UPDATE_ITEM)
-
-
-def delete_item(backend: LocalBackend, request: Json) -> Json:
-    return _write_item(backend, request, "delete", DELETE_ITEM)
-
-
-def _write_item(backend: LocalBackend, request: Json, kind: Kind, shape: Shape) -> Json:
+def _write_item(kind: Kind, shape: Shape, backend: LocalBackend, request: Json) -> Json:
     name = None
     try:
         name = table_name_of(check_request(shape, request)["TableName"])
@@ -89,8 +80,8 @@ def _write_item(backend: LocalBackend, request: Json, kind: Kind, shape: Shape) 
         clauses = read_clauses(request, tells_size=False)
     except ValidationException as error:
         raise reworded(error, shape, request, of_members=name is None) from None
-    if kind == "put":
-        check_item_size(size)
+    if size > MAX_ITEM_BYTES and kind == "put":
+        raise item_too_large()
     capacity = Capacity.if_wanted(request)
 
     def write_it() -> tuple[Write, Change]:
@@ -99,15 +90,20 @@ def _write_item(backend: LocalBackend, request: Json, kind: Kind, shape: Shape) 
             return write, backend.apply(_evaluate_attribute_updates(backend, write), capacity)
         return write, backend.apply(backend.evaluate(write), capacity)
 
-    write, change = backend.atomically(write_it)
+    write, change = backend.transactions.atomically(write_it)
     response: Json = {}
     if wanted != "NONE" and (attributes := _returned(change, wanted, clauses)):
         response["Attributes"] = copy_item(attributes)
-    if metrics := collection_metrics(request, write):
+    if write.table.indexes and (metrics := collection_metrics(request, write)):
         response["ItemCollectionMetrics"] = metrics
     if capacity:
         add_capacity(response, request, capacity)
     return response
+
+
+put_item = partial(_write_item, "put", PUT_ITEM)
+update_item = partial(_write_item, "update", UPDATE_ITEM)
+delete_item = partial(_write_item, "delete", DELETE_ITEM)
 
 
 def _evaluate_attribute_updates(backend: LocalBackend, write: Write) -> Change:

@@ -1,5 +1,6 @@
 """ExecuteStatement, and BatchExecuteStatement, whose statements succeed or fail one by one."""
 
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -15,7 +16,7 @@ from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
 from partiql.engine.dynamodb.partiql.paging import Pager
 from partiql.engine.dynamodb.partiql.prepare import PARAMETERS, STATEMENT, check_parameters, prepare
 from partiql.engine.dynamodb.partiql.read_plan import ReadPlan, plan_read
-from partiql.engine.dynamodb.partiql.write_plan import check_returning, plan_write, returned_rows
+from partiql.engine.dynamodb.partiql.write_plan import plan_write, returned_rows
 from partiql.engine.dynamodb.shapes import (
     FLAG,
     RETURN_CAPACITY,
@@ -31,7 +32,6 @@ from partiql.engine.errors import (
     REFUSALS,
     THROTTLED,
     DynamoDBError,
-    ResourceNotFoundException,
     TransactionConflictException,
     ValidationException,
 )
@@ -66,10 +66,13 @@ def execute_statement(backend: LocalBackend, request: Json) -> Json:
     template, statement, args = prepare(backend, written, parameters)
     try:
         if statement.kind != "SELECT":
-            return backend.atomically(lambda: _write(backend, statement, args, request))
-        if _PAGE_MEMBERS.isdisjoint(request) and (
-            found := _get(backend, statement.plan, args, request)
-        ):
+            return backend.transactions.atomically(
+                partial(_write, backend, statement, args, request)
+            )
+        # If the plan proves out of date the item is read again, which a meter would count twice.
+        is_plain = _PAGE_MEMBERS.isdisjoint(request) and not backend.meters
+        plan = statement.plan
+        if is_plain and plan and plan.key_slots and (found := _get(backend, plan, args, request)):
             return found
         with backend.snapshot() as view:
             pager = Pager(view, plan_read(view, statement), args, request)
@@ -79,24 +82,24 @@ def execute_statement(backend: LocalBackend, request: Json) -> Json:
         raise
 
 
-def _get(backend: LocalBackend, plan: ReadPlan | None, args: Args, request: Json) -> Json | None:
-    """The response, if the cached plan is a plain get and was made for today's table."""
-    # If the plan proves out of date the item is read again, which a meter would count twice.
-    if plan is None or backend.meters or (key := plan.bound_key(args)) is None:
-        return None
-    try:
-        table, item = backend.get(plan.table.name, key, None, bool(request.get("ConsistentRead")))
-    except (ResourceNotFoundException, ValidationException):
+def _get(backend: LocalBackend, plan: ReadPlan, args: Args, request: Json) -> Json | None:
+    """The response of a cached plan that is a plain get; None if the plan may be out of date.
+
+    A dropped table's space is never reused, so a hit proves that the plan's table still exists.
+    That saves a snapshot and a read of the catalog.
+    """
+    table, key = plan.table, {}
+    for name, slot in plan.key_slots:
+        key[name] = args[slot]
+    if (encoded := table.primary.encode(key)) is None:
         return None  # The general path refuses it in PartiQL's own words.
-    if table.primary.space != plan.index.space:
-        return None
-    if item is None:
-        return {"Items": []}
-    return {"Items": [plan.project(item) if plan.project else item]}
+    consistent = bool(request.get("ConsistentRead"))
+    if item := backend.reader.get(backend.store, table, encoded, None, consistent)[1]:
+        return {"Items": [plan.project(item) if plan.project else item]}
+    return {"Items": []} if plan_read(backend, plan.statement) is plan else None
 
 
 def _write(backend: LocalBackend, statement: ValidatedStatement, args: Args, request: Json) -> Json:
-    check_returning(statement.kind, statement.returning)
     plan = plan_write(backend, statement)
     write = plan.write(plan.subject(args), args)
     write.return_old_on_failure = request.get("ReturnValuesOnConditionCheckFailure") == "ALL_OLD"
@@ -201,7 +204,6 @@ def _plan_entry(backend: LocalBackend, entry: _BatchEntry, statement: ValidatedS
         entry.response["TableName"] = read.table.name
         entry.item = read.table, get.key()
         return
-    check_returning(statement.kind, statement.returning)
     plan = plan_write(backend, statement)
     subject = plan.subject(entry.args)
     entry.role, entry.response["TableName"] = "write", plan.table.name

@@ -20,12 +20,12 @@ from partiql.engine.dynamodb.shapes import (
     text,
 )
 from partiql.engine.errors import ONE_ERROR, DynamoDBError, Reason, ValidationException
-from partiql.engine.limits import MAX_TRANSACTION_ACTIONS
+from partiql.engine.limits import MAX_ITEM_BYTES, MAX_TRANSACTION_ACTIONS
 from partiql.engine.tables.arns import table_name_of
 from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table
-from partiql.engine.tables.writes import Kind, Write, check_item_size
+from partiql.engine.tables.writes import Kind, Write, item_too_large
 from partiql.engine.values.model import Item, Json
 from partiql.engine.values.validation import check_item
 
@@ -119,9 +119,8 @@ def transact_write_items(backend: LocalBackend, request: Json) -> Json:
     check_request(TRANSACT_WRITE_ITEMS, request)
     operations = [_operation(action) for action in request["TransactItems"]]
     actions = [_check_action(*operation) for operation in operations]
-    for action in actions:
-        if action.kind == "put":
-            check_item_size(action.size)
+    if any(action.kind == "put" and action.size > MAX_ITEM_BYTES for action in actions):
+        raise item_too_large()
     atomic.check_total_size(action.size + sum(action.clauses.sizes) for action in actions)
     spelled = [action.request["TableName"] for action in actions]
     token = request.get("ClientRequestToken")

@@ -73,18 +73,9 @@ class ReadPlan:
         only = self.branches[0] if self.keyed and len(self.branches) == 1 else None
         self.key = only.key if only and only.filter.condition is None else None
         """Set if the condition names one whole key and nothing else."""
-        self._slots = self._key_slots()
+        self.key_slots = self._key_slots()
         if index is table.primary:
             self._check_no_path_into_key()
-
-    def bound_key(self, args: Args) -> Item | None:
-        """The key, still unchecked, if the statement is one plain get."""
-        if self._slots is None:
-            return None
-        key = {}
-        for name, slot in self._slots:  # a comprehension would cost a call
-            key[name] = args[slot]
-        return key
 
     def keyed_reads(self, args: Args) -> list[KeyedRead] | None:
         """The reads in ascending key order; None for a scan."""
@@ -132,16 +123,16 @@ class ReadPlan:
             partitions.reverse()
         return [read for run in partitions for read in (run[::-1] if backwards else run)], backwards
 
-    def _key_slots(self) -> list[tuple[str, int]] | None:
+    def _key_slots(self) -> list[tuple[str, int]]:
         """The argument that holds each key attribute, if the statement is nothing but a get."""
         if self.key is None or self.statement.order_by:
-            return None
+            return []
         slots = [
             (name, values[0].slot)
             for name, values in self.key.values.items()
             if len(values) == 1 and isinstance(values[0], nodes.Slot)
         ]
-        return slots if len(slots) == len(self.key.values) else None
+        return slots if len(slots) == len(self.key.values) else []
 
     def _check_no_path_into_key(self) -> None:
         for node in walk(self.statement.where, skip=nodes.Not if self.keyed else ()):

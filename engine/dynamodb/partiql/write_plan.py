@@ -28,6 +28,8 @@ AS_WRITE: dict[str, tuple[Kind, Existence]] = {
 
 
 def plan_write(backend: Backend, statement: ValidatedStatement) -> WritePlan:
+    if statement.returning:
+        check_returning(statement.kind, statement.returning)
     return current_plan(backend, statement, WritePlan)
 
 
@@ -81,7 +83,11 @@ class WritePlan:
         for attribute in self.table.primary.key:
             first, *others = self.key.values[attribute.name]
             key[attribute.name] = value = constant(first, args) or {}
-            if statement.kind != "EXISTS" and any(constant(o, args) != value for o in others):
+            if (
+                others
+                and statement.kind != "EXISTS"
+                and any(constant(o, args) != value for o in others)
+            ):
                 raise refuse(
                     f"Multiple conditions on same key {attribute.name}. "
                     "Only single item Update/Insert/Delete are supported",

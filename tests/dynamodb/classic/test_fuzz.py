@@ -5,6 +5,7 @@ from copy import deepcopy
 from functools import cache
 
 import botocore.session
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -154,7 +155,7 @@ def test_edited_requests(operation, valid, data):
         else:
             container[place] = JUNK[data.draw(st.integers(0, len(JUNK) - 1))]
     check(operation, request)
-    if shape.accepts(request):
+    if passes_quickly(shape, request):
         assert violations(shape, request) == []
 
 
@@ -172,5 +173,12 @@ def test_shapes_have_the_members_of_the_service_model(app, operation, valid):
             assert set(shape.choices) == set(model.enum)
 
     compare(request_shape(operation), service_model().operation_model(operation).input_shape)
-    assert request_shape(operation).accepts(valid)
+    assert passes_quickly(request_shape(operation), valid)
     assert isinstance(app.call(operation, valid), dict)
+
+
+def passes_quickly(shape, request):
+    try:
+        return msgspec.convert(request, shape.msgspec_type) is not None
+    except (msgspec.ValidationError, UnicodeError):
+        return False
