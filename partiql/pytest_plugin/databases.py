@@ -6,7 +6,6 @@ is undone when it ends. A test and its own fixtures work on a copy of the seed.
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from threading import RLock
@@ -15,22 +14,11 @@ from typing import Any
 import pytest
 
 from partiql.database import Database, connect
-from partiql.pytest_plugin.merge import copy_missing_tables, replay_changes
+from partiql.pytest_plugin.layers import Layers, copy_missing_tables, replay_changes
 
 __tracebackhide__ = True
 
 Wrapper = Generator[None, Any, Any]
-
-
-@dataclass(eq=False)
-class _Layer:
-    """What the set-up of one fixture did to a seed."""
-
-    seed: Database
-    before: Database
-    after: Database
-    callbacks: set[object]
-    """The keys of the `on_change` callbacks that it added."""
 
 
 class Databases:
@@ -43,7 +31,7 @@ class Databases:
         self._callback_errors: list[BaseException] = []
         self._watchers: list[Callable[[Database], None]] = []
         self._intercepted_fixtures: set[tuple[object, str]] = set()
-        self._layers: list[_Layer] = []
+        self._layers = Layers()
         self._own_seeds: dict[object, Database] = {}
         """What the user's own `partiql_seed` fixtures returned, by their definitions."""
         self._seed = self.first_seed = self._adopt(self._run.enter_context(connect()))
@@ -90,7 +78,7 @@ class Databases:
                     seen.add(db)
                     stack.enter_context(start(db))
 
-            watcher_lists, in_use = [self._watchers], [self._seed, self._test_db]
+            watcher_lists, in_use = [self._watchers], [*self._seeds(), self._test_db]
             if find_spec("boto3"):
                 from partiql.sdk import interception
 
@@ -141,33 +129,29 @@ class Databases:
         is_planned = (request.node, fixturedef.argname) in self._intercepted_fixtures
         is_intercepted = is_planned or self._open_blocks > 0
         seed = self._seed
-        layer = _Layer(seed, seed.copy(), seed.copy(), set())
-        earlier_callbacks = set(_callbacks(seed))
-        self._layers.append(layer)
+        layer = self._layers.add(seed)
         tear_down = ExitStack()
 
         def start_tear_down() -> None:
             if seed in self._seeds():
                 tear_down.enter_context(self._on_seed(seed, is_intercepted))
-                tear_down.callback(self._undo, layer, seed.copy())
+                tear_down.enter_context(self._layers.tearing_down(layer))
             else:  # It has outlived the seed of the module that first needed it.
                 tear_down.enter_context(self._on_seed(self.first_seed, is_intercepted))
 
         # Finalizers run last to first, so these two enclose the fixture's own.
         fixturedef.addfinalizer(tear_down.close)
         try:
-            with self._on_seed(seed, is_intercepted):
+            with self._on_seed(seed, is_intercepted), self._layers.setting_up(layer):
                 yield
         finally:
             fixturedef.addfinalizer(start_tear_down)
-            layer.after = seed.copy()
-            layer.callbacks = _callbacks(seed).keys() - earlier_callbacks
             if self._test_db is not None:  # The test asked for it late, with getfixturevalue.
                 replay_changes(layer.before, layer.after, self._test_db)
             if request.scope == "session" and "partiql_seed" not in fixturedef.argnames:
                 # It runs only once, though the tests that share it may have different seeds.
                 for other in self._seeds() - {seed}:
-                    _rewrite(other, self._layers, layer.before, layer.after)
+                    self._layers.repeat(layer, other)
 
     @contextmanager
     def _on_seed(self, seed: Database, is_intercepted: bool) -> Iterator[None]:
@@ -180,19 +164,6 @@ class Databases:
             self._wide_fixtures_running -= 1
             if self._seed is seed:
                 self._seed = previous
-
-    def _undo(self, layer: _Layer, before_tear_down: Database) -> None:
-        for key in layer.callbacks:
-            _callbacks(layer.seed).pop(key, None)
-        position = self._layers.index(layer)
-        del self._layers[position]
-        later = [other for other in self._layers[position:] if other.seed is layer.seed]
-        if not later:
-            layer.seed.restore(layer.before)
-            return
-        # A fixture that began later lives on, as when a session's is first needed inside a module.
-        layer.seed.restore(before_tear_down)
-        _rewrite(layer.seed, later, layer.after, layer.before)
 
     def _use_own_seed(self, fixturedef: Any, seed: Database) -> Database:
         if seed.location is not None:
@@ -255,20 +226,9 @@ class Databases:
                 raise errors[0]
 
 
-def _rewrite(seed: Database, layers: list[_Layer], before: Database, after: Database) -> None:
-    """Change a seed and its layers' copies too, so that undoing those layers keeps the change."""
-    copies = [db for layer in layers if layer.seed is seed for db in (layer.before, layer.after)]
-    for db in seed, *copies:
-        replay_changes(before, after, db)
-
-
 def _fixture_names(item: pytest.Item) -> Sequence[str]:
     return getattr(item, "fixturenames", ())
 
 
 def _is_intercepted(item: pytest.Item) -> bool:
     return "partiql_boto3" in _fixture_names(item)
-
-
-def _callbacks(db: Database) -> dict[object, Any]:
-    return db._local("on_change").feed.listeners

@@ -27,5 +27,10 @@ def asked_for():
     app.drop("asked_for")
 
 
+@pytest.fixture(scope="session")
+def nested():
+    app.create("nested")
+
+
 def pytest_unconfigure():
     assert app.tables() == {"imported"}

@@ -5,8 +5,9 @@ import pytest
 
 
 @pytest.fixture(scope="module", autouse=True)
-def module():
+def module(request):
     app.create("module")
+    request.getfixturevalue("nested")
     app.put("seeded", "module")
     app.client.delete_item(TableName="seeded", Key={"id": {"S": "session"}})
     yield

@@ -23,8 +23,8 @@ print(http.build_opener(http.ProxyHandler({})).open(request).read().decode())
 """
 
 
-def test_the_last_modules_writes_are_gone_and_the_sessions_are_not(late, asked_for):
-    assert app.tables() == {"imported", "seeded", "late", "asked_for"}
+def test_the_last_modules_writes_are_gone_and_the_sessions_are_not(late, asked_for, nested):
+    assert app.tables() == {"imported", "seeded", "late", "asked_for", "nested"}
     assert app.keys("seeded") == {"session", "late"}
 
 
