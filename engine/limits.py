@@ -45,3 +45,11 @@ MAX_TAGS = 50
 MAX_POLICY_BYTES = 20_480
 MAX_LISTED_STREAMS = 100
 MAX_STREAM_RECORDS = 1000
+
+# Vector indexes
+MAX_VECTOR_INDEXES = 5
+MAX_DIMENSIONS = 4096
+MAX_INLINE_FILTERS = 18
+MAX_TOP_K = 100
+LEAST_VECTOR_BYTES = 1024
+"""The least that a write is charged for each vector index that it changes (recorded on AWS)."""

@@ -45,6 +45,7 @@ class Operations:
     delete_item = _operation("DeleteItem")
     query = _operation("Query")
     scan = _operation("Scan")
+    search_vectors = _operation("SearchVectors")
     batch_get_item = _operation("BatchGetItem")
     batch_write_item = _operation("BatchWriteItem")
     transact_get_items = _operation("TransactGetItems")

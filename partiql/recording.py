@@ -15,7 +15,7 @@ from partiql.engine.values.validation import check_value
 from partiql.grammar.tokens import quote_name
 
 _WRITES = {"INSERT": "put", "UPSERT": "put", "UPDATE": "update", "DELETE": "delete"}
-_COSTLIEST_FIRST = ("scan", "query", "get")
+_COSTLIEST_FIRST = ("scan", "search", "query", "get")
 # One path in the summary of a plan, such as `index query orders.by_customer`.
 _PLAN_PATH = re.compile(r"(scan|query|get|put|update|delete)(?: one item of)? ([\w.-]+)")
 _PARTIQL_STEPS = re.compile(r'write FROM "[^"]+"(?:\."([^"]+)")?')
@@ -30,7 +30,7 @@ class Call:
     """Of several, the one with the costliest access path, or else the first."""
     index: str | None = None
     access: str | None = None
-    """`get`, `query`, `scan`, `put`, `update` or `delete`; `write` for a mix of those three."""
+    """`get`, `query`, `scan`, `search`, `put`, `update`, `delete`, or `write` for a mix."""
     advice: str | None = None
     """For a scan: the index or the rewrite that would avoid it."""
 
@@ -140,7 +140,7 @@ def _as_classic_step(step: re.Match[str]) -> str:
 def _count_items(response: Json) -> int:
     if "Count" in response or "Items" in response:
         return int(response.get("Count") or len(response.get("Items", ())))
-    entries = response.get("Responses", [response])
+    entries = response.get("SearchResults") or response.get("Responses", [response])
     if isinstance(entries, dict):
         return sum(map(len, entries.values()))
     return sum("Item" in entry for entry in entries)

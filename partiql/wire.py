@@ -52,7 +52,7 @@ _find_binary_tag = re.compile(rb'B(?<="B)(?:"|S"|\\u0053)').search
 # The busy operations, whose responses need not be searched for timestamps.
 WITHOUT_TIMESTAMPS = frozenset(
     {
-        *("GetItem", "PutItem", "UpdateItem", "DeleteItem", "Query", "Scan"),
+        *("GetItem", "PutItem", "UpdateItem", "DeleteItem", "Query", "Scan", "SearchVectors"),
         *("BatchGetItem", "BatchWriteItem", "TransactGetItems", "TransactWriteItems"),
         *("ExecuteStatement", "BatchExecuteStatement", "ExecuteTransaction"),
     }

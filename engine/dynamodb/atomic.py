@@ -20,6 +20,7 @@ from partiql.engine.storage.store import Store, entries
 from partiql.engine.tables.capacity import Capacity, write_units
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table
+from partiql.engine.tables.vectors import billed_size
 from partiql.engine.tables.writes import Change, Write
 from partiql.engine.values.model import Item, Json
 
@@ -67,6 +68,8 @@ def all_or_cancel(outcomes: Sequence[T | DynamoDBError]) -> list[T]:
 def failure_units(backend: LocalBackend, write: Write) -> float:
     """What a write costs that fails its condition."""
     stored = backend.evaluate(Write("check", write.table, write.key, write.item))
+    if write.table.vector_indexes:
+        return write_units(max(billed_size(write.table, i or {}) for i in (stored.old, write.item)))
     return write_units(max(stored.old_size, write.size))
 
 

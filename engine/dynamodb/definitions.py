@@ -1,6 +1,8 @@
 """Tables and indexes as requests define them: members, rules, and the schema that they make."""
 
-from msgspec.structs import replace
+from collections.abc import Collection
+
+from msgspec.structs import asdict, replace
 
 from partiql.engine.dynamodb.shapes import (
     FLAG,
@@ -15,17 +17,22 @@ from partiql.engine.dynamodb.shapes import (
 )
 from partiql.engine.errors import ValidationException, invalid
 from partiql.engine.limits import (
+    MAX_DIMENSIONS,
     MAX_GLOBAL_INDEXES,
+    MAX_INLINE_FILTERS,
     MAX_KEYS_OF_A_KIND,
     MAX_LOCAL_INDEXES,
     MAX_PROJECTED_ATTRIBUTES,
+    MAX_VECTOR_INDEXES,
 )
 from partiql.engine.tables.catalog import new_space
-from partiql.engine.tables.schema import Index, KeyAttribute, Table
+from partiql.engine.tables.schema import Index, KeyAttribute, Table, VectorIndex
+from partiql.engine.values.distances import SCORES
 from partiql.engine.values.model import Json
 from partiql.engine.values.validation import text_size
 
 GLOBAL, LOCAL = "GlobalSecondaryIndexes", "LocalSecondaryIndexes"
+VECTOR = "VectorIndexes"
 _FIRST_NOT_HASH = "Invalid KeySchema: The first KeySchemaElement is not a HASH key type"
 
 
@@ -87,6 +94,18 @@ GLOBAL_INDEX = structure(
     Projection=required(_PROJECTION),
     **THROUGHPUTS,
 )
+_SEARCH_ELEMENT = structure(
+    AttributeName=required(text(most=65_535)),
+    SearchSchemaElementType=required(enum("HASH", "INLINE_FILTER")),
+)
+VECTOR_INDEX = structure(
+    IndexName=required(NAME),
+    VectorAttribute=required(structure(AttributeName=required(ATTRIBUTE_NAME))),
+    SearchSchema=list_of(_SEARCH_ELEMENT, 1),
+    Projection=required(_PROJECTION),
+    Dimensions=required(integer(1)),
+    DistanceFunction=required(enum(*SCORES)),
+)
 STREAM = structure(
     StreamEnabled=required(FLAG),
     StreamViewType=enum("OLD_IMAGE", "KEYS_ONLY", "NEW_AND_OLD_IMAGES", "NEW_IMAGE"),
@@ -106,6 +125,9 @@ def check_schema(definition: Json) -> None:
         _check_key_pair(keyed["KeySchema"])
     for index in global_:
         _check_no_repeat(index["KeySchema"])
+    for index in definition.get(VECTOR, []):
+        check_vector_index(index, defined)
+    indexes += definition.get(VECTOR, [])
     _check_all_used(defined, definition, indexes)
     for kind in (GLOBAL, LOCAL):
         if definition.get(kind) == []:
@@ -172,8 +194,43 @@ def check_projection(projection: Json) -> None:
         raise invalid(f"Duplicate element in NonKeyAttributes: {name}")
 
 
+def check_vector_index(index: Json, defined: Collection[str]) -> None:
+    """Check one definition. The first two messages were recorded on AWS; the rest are ours."""
+    if index["Dimensions"] > MAX_DIMENSIONS:
+        raise invalid(f"Number of dimensions must be between 1 and {MAX_DIMENSIONS} inclusive.")
+    if not all(name in defined for name in defined_names(index)):
+        raise invalid("One element in SearchSchema is not defined in attribute definitions")
+    if name := first_repeat(defined_names(index)):
+        raise invalid(f"Duplicate attribute in SearchSchema: {name}")
+    kinds = [element["SearchSchemaElementType"] for element in index.get("SearchSchema", ())]
+    for kind, most in (("HASH", 1), ("INLINE_FILTER", MAX_INLINE_FILTERS)):
+        if kinds.count(kind) > most:
+            raise invalid(f"Number of {kind} elements in SearchSchema exceeds the limit of {most}")
+
+
+def check_vector_indexes(table: Table, mode: str) -> None:
+    """Check the vector indexes together, and against the rest of the table."""
+    if table.vector_indexes and mode != "PAY_PER_REQUEST":
+        raise invalid("Vector indexes are only supported for PAY_PER_REQUEST tables")
+    if len(table.vector_indexes) > MAX_VECTOR_INDEXES:
+        raise invalid(f"VectorIndex count exceeds the per-table limit of {MAX_VECTOR_INDEXES}")
+    dimensions: dict[str, int] = {}
+    for index in table.vector_indexes:
+        conflict = f"Conflicting attribute definition for '{index.attribute}'. "
+        if index.attribute in key_types(table):
+            raise invalid(f"{conflict}A vector attribute cannot be in AttributeDefinitions.")
+        if dimensions.setdefault(index.attribute, index.dimensions) != index.dimensions:
+            raise invalid(
+                f"{conflict}All VectorIndexes on the same vector attribute must use the same "
+                "dimensions."
+            )
+
+
 def check_included(table: Table) -> None:
-    if (count := sum(len(index.included) for index in table.indexes)) > MAX_PROJECTED_ATTRIBUTES:
+    """AWS documents that a vector and each inline filter count as a projected attribute."""
+    count = sum(len(index.included) for index in table.all_indexes)
+    count += sum(1 + len(index.filters) for index in table.vector_indexes)
+    if count > MAX_PROJECTED_ATTRIBUTES:
         raise invalid(
             f"Number of projected attributes in all indexes exceeds limit of "
             f"{MAX_PROJECTED_ATTRIBUTES}, number of projected attributes: {count}"
@@ -188,7 +245,9 @@ def table_from_description(description: Json) -> Table:
         for kind in (LOCAL, GLOBAL)
         for index in description.get(kind, ())
     )
-    return Table(description["TableName"], make_index(description, types), indexes)
+    vector_indexes = tuple(make_vector_index(index, types) for index in description.get(VECTOR, ()))
+    primary = make_index(description, types)
+    return Table(description["TableName"], primary, indexes, vector_indexes=vector_indexes)
 
 
 def make_index(description: Json, types: dict[str, str], local: bool = False) -> Index:
@@ -209,12 +268,31 @@ def make_index(description: Json, types: dict[str, str], local: bool = False) ->
     )
 
 
+def make_vector_index(description: Json, types: dict[str, str]) -> VectorIndex:
+    elements = description.get("SearchSchema", ())
+    key = [e | {"KeyType": "HASH"} for e in elements if e["SearchSchemaElementType"] == "HASH"]
+    return VectorIndex(
+        **asdict(make_index(description | {"KeySchema": key}, types)),
+        attribute=description["VectorAttribute"]["AttributeName"],
+        dimensions=description["Dimensions"],
+        distance=description["DistanceFunction"],
+        search_schema=tuple(KeyAttribute(name, types[name]) for name in _names(elements)),
+    )
+
+
+def defined_names(definition: Json) -> list[str]:
+    """The attributes of a table or an index that must be in `AttributeDefinitions`."""
+    return _names(definition.get("KeySchema") or definition.get("SearchSchema", []))
+
+
 def declared_types(definitions: list[Json]) -> dict[str, str]:
     return {each["AttributeName"]: each["AttributeType"] for each in definitions}
 
 
 def key_types(table: Table) -> dict[str, str]:
-    return {key.name: key.type for index in (table.primary, *table.indexes) for key in index.key}
+    keys = [key for index in (table.primary, *table.indexes) for key in index.key]
+    keys += [key for index in table.vector_indexes for key in index.search_schema]
+    return {key.name: key.type for key in keys}
 
 
 def _names(elements: list[Json]) -> list[str]:
@@ -235,7 +313,7 @@ def _check_key_pair(key: list[Json]) -> None:
 
 
 def _check_all_used(defined: list[str], table: Json, indexes: list[Json]) -> None:
-    used = dict.fromkeys(name for keyed in (table, *indexes) for name in _names(keyed["KeySchema"]))
+    used = dict.fromkeys(name for keyed in (table, *indexes) for name in defined_names(keyed))
     if len(used) == len(defined):
         return
     if not indexes:

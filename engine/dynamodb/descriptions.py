@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from partiql.engine.dynamodb.definitions import GLOBAL, LOCAL, key_types
+from partiql.engine.dynamodb.definitions import GLOBAL, LOCAL, VECTOR, key_types
 from partiql.engine.dynamodb.replicas import regional_settings, replication_description
 from partiql.engine.dynamodb.settings import (
     CLASS_CHANGED,
@@ -30,7 +30,8 @@ from partiql.engine.tables.catalog import NOT_FOUND
 from partiql.engine.tables.feed import Feed
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.reads import Page, all_pages
-from partiql.engine.tables.schema import Index, Table
+from partiql.engine.tables.schema import Index, Table, VectorIndex
+from partiql.engine.tables.vectors import billed_bytes
 from partiql.engine.values.model import Json
 
 EXACT_ITEMS = 10_000
@@ -48,7 +49,7 @@ def moment(seconds: float) -> datetime:
 
 def table_description(backend: LocalBackend, table: Table) -> Json:
     """Call it inside a snapshot or a transaction."""
-    settings, size = table.settings, measure(backend, table.primary.space)
+    settings, size = table.settings, measure(backend, table, table.primary)
     description = {
         "TableName": table.name,
         "TableArn": table_arn(table.name),
@@ -101,7 +102,7 @@ def attribute_definitions(table: Table) -> list[Json]:
 
 
 def index_definitions(table: Table) -> Json:
-    """The two lists of indexes as CreateTable would take them."""
+    """The lists of indexes as CreateTable would take them."""
     return _by_kind(table, partial(_index_definition, table))
 
 
@@ -126,8 +127,9 @@ def encryption_description(table: Table) -> Json:
 
 def _by_kind(table: Table, describe: Callable[[Index], Json]) -> Json:
     lists: Json = {}
-    for index in table.indexes:
-        lists.setdefault(LOCAL if index.local else GLOBAL, []).append(describe(index))
+    for index in table.all_indexes:
+        kind = VECTOR if isinstance(index, VectorIndex) else LOCAL if index.local else GLOBAL
+        lists.setdefault(kind, []).append(describe(index))
     return lists
 
 
@@ -135,6 +137,8 @@ def _index_definition(table: Table, index: Index) -> Json:
     projection: Json = {"ProjectionType": index.projection}
     if index.included:
         projection["NonKeyAttributes"] = list(index.included)
+    if isinstance(index, VectorIndex):
+        return _vector_definition(index) | {"Projection": projection}
     return {
         "IndexName": index.name,
         "KeySchema": key_schema(index),
@@ -143,14 +147,33 @@ def _index_definition(table: Table, index: Index) -> Json:
     }
 
 
+def _vector_definition(index: VectorIndex) -> Json:
+    elements = [
+        {
+            "AttributeName": element.name,
+            "SearchSchemaElementType": "HASH" if element in index.partition else "INLINE_FILTER",
+        }
+        for element in index.search_schema
+    ]
+    return {
+        "IndexName": index.name,
+        "VectorAttribute": {"AttributeName": index.attribute},
+        "Dimensions": index.dimensions,
+        "DistanceFunction": index.distance,
+        **({"SearchSchema": elements} if elements else {}),
+    }
+
+
 def _index_description(backend: LocalBackend, table: Table, index: Index) -> Json:
-    size = measure(backend, index.space)
+    size = measure(backend, table, index)
     description = _index_definition(table, index) | {
         "IndexArn": f"{table_arn(table.name)}/index/{index.name}",
         "ItemCount": size.items,
         "IndexSizeBytes": size.bytes,
     }
-    if index.is_global:
+    if isinstance(index, VectorIndex):
+        description["IndexStatus"] = "ACTIVE"
+    elif index.is_global:
         description |= {"IndexStatus": "ACTIVE", **_throughput(index_settings(table, index))}
     return description
 
@@ -186,12 +209,15 @@ _counted: WeakKeyDictionary[Feed, dict[str, tuple[float, Size]]] = WeakKeyDictio
 """By database. Its feed stands for it, since each of its snapshots is another backend object."""
 
 
-def measure(backend: LocalBackend, space: str) -> Size:
+def measure(backend: LocalBackend, table: Table, index: Index) -> Size:
     """Count a table or an index. A large one may get a cached count. Needs a snapshot."""
+    space = index.space
     now, cached = time.monotonic(), _counted.get(backend.feed, {})
     known = {name: entry for name, entry in cached.items() if entry[0] > now}
     size, scale = Size(0, 0), 0.0
     for page in all_pages(backend.store, space):
+        if table.vector_indexes and index is table.primary:
+            page.size = billed_bytes(table, page.records)
         size = size.plus(page)
         scale = max(size.items / EXACT_ITEMS, size.bytes / EXACT_BYTES)
         if scale > 1 and space in known:

@@ -14,6 +14,7 @@ from partiql.engine.dynamodb.definitions import (
     TABLE_CLASSES,
     check_included,
     check_schema,
+    check_vector_indexes,
     table_from_description,
 )
 from partiql.engine.errors import (
@@ -236,6 +237,7 @@ def new_table(request: Json) -> Table:
         raise invalid(f"{READ} and {WRITE} must both be specified when BillingMode is {mode}")
     check_schema(request)
     table = table_from_description(request)
+    check_vector_indexes(table, mode)
     check_included(table)
     for index in indexes:
         check_index_units(index, mode)

@@ -15,12 +15,12 @@ import apsw
 
 from partiql.engine.storage.connections import DatabaseFile, Lease
 from partiql.engine.storage.keys import just_after
-from partiql.engine.storage.layout import PUT
+from partiql.engine.storage.layout import PUT, mark_version
 from partiql.engine.storage.location import Location
 from partiql.engine.storage.memory import WritableTrees
 from partiql.engine.storage.overlay import DELETED, Overlay
 from partiql.engine.storage.rows import Rows, SpillFile
-from partiql.engine.storage.store import Head, Store, WritableStore, batches
+from partiql.engine.storage.store import FORMAT_SPACE, Head, Store, WritableStore, batches
 from partiql.engine.storage.transactions import DEFAULT_TIMEOUT, Transactions
 from partiql.engine.storage.tree import ENTRY_OVERHEAD
 
@@ -173,6 +173,8 @@ class _Draft(Overlay):
             _write_changes(cursor, spilled, space)
         for space in self._recent.spaces():
             _write_changes(cursor, self._recent, space)
+        if FORMAT_SPACE in self._recent.roots or FORMAT_SPACE in self.spilled:
+            mark_version(cursor.connection, self._writer.rows)
         cursor.execute("COMMIT")
         self._writer.lease.file.check_log()
 

@@ -5,9 +5,11 @@ import os
 import apsw
 
 from partiql.engine.storage.location import Location
+from partiql.engine.storage.store import Store, format_version
 
 APPLICATION_ID = int.from_bytes(b"PtQL")
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest that can be read. A file has the oldest version that can hold its contents."""
 
 SETTINGS = """
     PRAGMA synchronous = FULL;
@@ -20,7 +22,7 @@ SETTINGS = """
 # With a rowid, a search compares keys only; WITHOUT ROWID would load each large value on its way.
 SCHEMA = f"""
     PRAGMA application_id = {APPLICATION_ID};
-    PRAGMA user_version = {FORMAT_VERSION};
+    PRAGMA user_version = 1;
     CREATE TABLE entries (
         space TEXT NOT NULL, key BLOB NOT NULL, value BLOB NOT NULL, UNIQUE (space, key)
     ) STRICT;
@@ -44,15 +46,20 @@ def prepare(connection: apsw.Connection, location: Location, writable: bool) -> 
     connection.pragma("schema_version")  # The first read with a log marks the file as in use.
 
 
+def mark_version(connection: apsw.Connection, contents: Store) -> None:
+    """Give the file the version that its contents need, as part of the open transaction."""
+    connection.pragma("user_version", format_version(contents))
+
+
 def _check(connection: apsw.Connection, location: Location) -> None:
     if connection.pragma("application_id") != APPLICATION_ID:
         if connection.pragma("page_count"):
             raise location.refusal("it is another program's SQLite file, not a partiql database")
         raise location.refusal("it is not a partiql database")
     version = connection.pragma("user_version")
-    if version != FORMAT_VERSION:
+    if not 1 <= version <= FORMAT_VERSION:
         raise location.refusal(
-            f"it has format version {version}, and this partiql reads version {FORMAT_VERSION}"
+            f"it has format version {version}, and this partiql reads 1 to {FORMAT_VERSION}"
             + (". Upgrade partiql" if version > FORMAT_VERSION else "")
         )
     # SQLite misses a cut within the last page. With a log, that page may be about to be rewritten.

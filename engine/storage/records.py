@@ -11,7 +11,7 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import Any, TypedDict
 
-from msgspec import msgpack
+from msgspec import Raw, msgpack
 
 from partiql.engine.values.model import Item, Value
 
@@ -28,6 +28,7 @@ AFTER_TEXT = rb"(?![\x00-\x7f])"
 """A pattern that holds where an attribute's text ends: a name, a value or nothing follows."""
 
 decode_record: Callable[[bytes], tuple[int, Item]] = msgpack.Decoder().decode
+_split_record = msgpack.Decoder(tuple[int, dict[str, Raw]]).decode
 
 
 def encode_record(item: Item, size: int) -> bytes:
@@ -44,6 +45,14 @@ def decode_items(records: Sequence[bytes], only: frozenset[str] | None = None) -
         return [{} for _ in records]
     page = b"".join([_pack_array(_ARRAY32, len(records)), *records])
     return list(map(_item, _page_decoder(only)(page)))
+
+
+def decode_except(record: bytes, skipped: set[str]) -> Item:
+    """A record's item, with an empty value for each of the skipped attributes that it has."""
+    return {
+        name: {} if name in skipped else msgpack.decode(raw)
+        for name, raw in _split_record(record)[1].items()
+    }
 
 
 def copy_item(item: Item) -> Item:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import apsw
 
-from partiql.engine.storage.layout import PUT, SCHEMA, SETTINGS
+from partiql.engine.storage.layout import PUT, SCHEMA, SETTINGS, mark_version
 from partiql.engine.storage.location import FAILURES, SIDE_FILES, Location
 from partiql.engine.storage.store import Store, batches
 
@@ -43,6 +43,7 @@ def _write_draft(store: Store, draft: str, target: Location) -> None:
             shutil.copymode(target.path, draft)  # A private file stays private.
         connection.execute(f"{SETTINGS} PRAGMA journal_mode = OFF; BEGIN; {SCHEMA}").fetchall()
         with store.snapshot() as state:
+            mark_version(connection, state)
             for space in sorted(state.spaces()):
                 for keys, values in batches(state, space):
                     connection.executemany(PUT, zip(repeat(space), keys, values))

@@ -14,6 +14,7 @@ from partiql.engine.storage.tree import Batch
 __all__ = ["CLOSED_STORE", "Batch", "Store", "StoreDraft", "WritableStore", "batches", "entries"]
 
 _BATCH = 256
+FORMAT_SPACE = "format"
 
 
 def _refuse_write() -> NoReturn:
@@ -148,6 +149,17 @@ class _ClosedStore(Store):
 
 
 CLOSED_STORE: Store = _ClosedStore()
+
+
+def format_version(store: Store) -> int:
+    """The oldest file format that can hold the store's contents."""
+    return int.from_bytes(store.get(FORMAT_SPACE, b"version") or b"\1")
+
+
+def require_format(store: Store, version: int) -> None:
+    """Note that releases which read only older formats must not open this store's file."""
+    if format_version(store) < version:
+        store.put(FORMAT_SPACE, b"version", version.to_bytes())
 
 
 def batches(

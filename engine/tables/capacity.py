@@ -6,11 +6,13 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
-from partiql.engine.tables.schema import Index, Table
+from partiql.engine.limits import LEAST_VECTOR_BYTES
+from partiql.engine.tables.schema import Index, Table, VectorIndex
+from partiql.engine.tables.vectors import billed_size
 from partiql.engine.tables.writes import Change, index_changes
 from partiql.engine.values.model import Json
 
-Access = Literal["get", "query", "scan", "fetch", "write"]
+Access = Literal["get", "query", "scan", "search", "fetch", "write"]
 """A fetch reads the table's items behind the entries of an index."""
 
 
@@ -23,6 +25,8 @@ class Charge(Struct):
     items: int
     """The items read, before any filter, or those written."""
     units: float
+    vector_bytes: int = 0
+    """What a write to a vector index is charged by, in place of units."""
 
 
 class Meter(Protocol):
@@ -43,10 +47,16 @@ def write_charges(change: Change, transactional: bool = False) -> list[Charge]:
     A transaction doubles the table's part only (recorded on AWS).
     """
     table = change.table
-    units = write_units(max(change.old_size, change.new_size)) * (2 if transactional else 1)
+    size = max(change.old_size, change.new_size)
+    if table.vector_indexes:
+        size = max(billed_size(table, item or {}) for item in (change.old, change.new))
+    units = write_units(size) * (2 if transactional else 1)
     charges = [Charge(table, table.primary, "write", int(change.new is not change.old), units)]
-    for index, old, new in index_changes(change) if table.indexes else ():
+    for index, old, new in index_changes(change) if table.all_indexes else ():
         sizes = [entry.size for entry in (old, new) if entry]
+        if type(index) is VectorIndex:
+            charges.append(Charge(table, index, "write", 0, 0, max(sizes[-1], LEAST_VECTOR_BYTES)))
+            continue
         moved = not (old and new and old.key == new.key)
         units = sum(map(write_units, sizes)) if moved else write_units(max(sizes))
         charges.append(Charge(table, index, "write", 0, units))
@@ -57,6 +67,7 @@ class _Account:
     def __init__(self) -> None:
         self.table = 0.0
         self.indexes: dict[Index, float] = {}
+        self.vector_bytes: dict[str, float] = {}
         self.unlisted = 0.0
 
     @property
@@ -82,6 +93,8 @@ class Capacity:
         account = self._accounts.setdefault(charge.table.name, _Account())
         if (index := charge.index).name is None:
             account.table += charge.units
+        elif size := charge.vector_bytes:
+            account.vector_bytes[index.name] = account.vector_bytes.get(index.name, 0.0) + size
         else:
             account.indexes[index] = account.indexes.get(index, 0.0) + charge.units
 
@@ -104,5 +117,8 @@ class Capacity:
                 for index, units in account.indexes.items():
                     kind = "LocalSecondaryIndexes" if index.local else "GlobalSecondaryIndexes"
                     report.setdefault(kind, {})[index.name] = figure(units)
+                for vector_index, size in account.vector_bytes.items():
+                    written = {"VectorWriteRequestBytes": size}
+                    report.setdefault("VectorIndexes", {})[vector_index] = written
             reports.append(report)
         return reports

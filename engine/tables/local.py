@@ -7,13 +7,14 @@ from typing import Self, TypeVar
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.storage.memory import MemoryStore
-from partiql.engine.storage.store import Store
+from partiql.engine.storage.store import Store, WritableStore
 from partiql.engine.tables.backend import Chosen, Read, Reconsider, Stats
 from partiql.engine.tables.capacity import Meter, write_charges
 from partiql.engine.tables.catalog import load_table, table_names
 from partiql.engine.tables.feed import Feed
 from partiql.engine.tables.reads import PageRead, Reader, matching_items
 from partiql.engine.tables.schema import Index, Table
+from partiql.engine.tables.vector_search import VectorCache
 from partiql.engine.tables.writes import Change, Write, evaluate, put_write, store_change
 from partiql.engine.values.model import Item, Json
 
@@ -45,6 +46,7 @@ class LocalBackend:
         self.watcher: Callable[[list[Change]], None] | None = None
         """Is given the changes of each commit."""
         self.feed = Feed(store)
+        self.vector_cache = VectorCache()
         self._recent: dict[str, Table] = {}
 
     def snapshot(self) -> LocalBackend:
@@ -69,6 +71,8 @@ class LocalBackend:
         self.close()
 
     def close(self) -> None:
+        if isinstance(self.store, WritableStore):  # A snapshot only borrows the cache.
+            self.vector_cache.clear()
         self.store.close()
 
     def describe(self, name: str) -> Table:

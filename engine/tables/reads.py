@@ -20,6 +20,7 @@ from partiql.engine.storage.records import decode_items, decode_record, record_s
 from partiql.engine.storage.store import Batch, Store
 from partiql.engine.tables.capacity import Access, Charge, Meter, read_units
 from partiql.engine.tables.schema import Index, Table
+from partiql.engine.tables.vector_search import Match, Search, VectorCache, best_matches, candidates
 from partiql.engine.values.model import Args, Item
 
 T = TypeVar("T")
@@ -136,6 +137,15 @@ class Reader:
         if meter is not None or self.meters:
             self._charge_page(read, page, meter)
         return page
+
+    def search(self, store: Store, cache: VectorCache, search: Search) -> list[Match]:
+        """Call it inside a snapshot. A search costs bytes, and no read units."""
+        matches = self.find_matches(store, cache, search)
+        self.charge(None, Charge(search.table, search.index, "search", len(matches), 0))
+        return matches
+
+    def find_matches(self, store: Store, cache: VectorCache, search: Search) -> list[Match]:
+        return best_matches(store, search, candidates(store, cache, search))
 
     def order_branches(self, branches: list[T]) -> list[T]:
         """The order in which a statement visits its key branches. Only a simulation changes it."""

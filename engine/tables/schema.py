@@ -57,6 +57,15 @@ class Index(Struct, frozen=True, dict=True):
         return [(a.name, a.type, ENCODERS[a.type]) for a in self.key]
 
     @property
+    def spaces(self) -> tuple[str, ...]:
+        return (self.space,)
+
+    @property
+    def held_names(self) -> tuple[str, ...]:
+        """What it holds beside the table's key, unless it holds every attribute."""
+        return self.key_names + self.included
+
+    @property
     def is_global(self) -> bool:
         return self.name is not None and not self.local
 
@@ -104,6 +113,32 @@ class Index(Struct, frozen=True, dict=True):
         return None
 
 
+class VectorIndex(Index, frozen=True, kw_only=True):
+    """An index that is searched by the distance to a vector. `partition` is its HASH element."""
+
+    attribute: str
+    dimensions: int
+    distance: str
+    search_schema: tuple[KeyAttribute, ...] = ()
+    """The HASH element and the inline filters, in the order of the definition."""
+
+    @cached_property
+    def filters(self) -> tuple[KeyAttribute, ...]:
+        return tuple(each for each in self.search_schema if each not in self.partition)
+
+    @property
+    def log_space(self) -> str:
+        return f"{self.space}-log"
+
+    @property
+    def spaces(self) -> tuple[str, ...]:
+        return self.space, self.log_space
+
+    @property
+    def held_names(self) -> tuple[str, ...]:
+        return (*super().held_names, self.attribute, *(each.name for each in self.filters))
+
+
 class Stream(Struct, frozen=True):
     """The stream that a table's writes go to."""
 
@@ -119,6 +154,15 @@ class Table(Struct, frozen=True, dict=True):
     stream: Stream | None = None
     settings: dict[str, Any] = {}
     """What reads and writes do not depend on, such as billing. Never changed in place."""
+    vector_indexes: tuple[VectorIndex, ...] = ()
+
+    @cached_property
+    def all_indexes(self) -> tuple[Index, ...]:
+        """Those that writes keep up to date: `indexes`, which are read by key, and the rest."""
+        return self.indexes + self.vector_indexes
+
+    def vector_index(self, name: str) -> VectorIndex | None:
+        return next((index for index in self.vector_indexes if index.name == name), None)
 
     def index(self, name: str) -> Index | None:
         return next((index for index in self.indexes if index.name == name), None)
@@ -134,7 +178,7 @@ class Table(Struct, frozen=True, dict=True):
         """The attributes that the index holds; None for all."""
         if index.projection == "ALL":
             return None
-        return frozenset(self.primary.key_names + index.key_names + index.included)
+        return frozenset(self.primary.key_names + index.held_names)
 
     def unprojected(self, index: Index, names: list[str]) -> list[str]:
         held = self.projected(index)
@@ -189,7 +233,7 @@ class Table(Struct, frozen=True, dict=True):
 
     @cached_property
     def _indexes_by_name(self) -> list[Index]:
-        return sorted(self.indexes, key=lambda index: index.name or "")
+        return sorted(self.all_indexes, key=lambda index: index.name or "")
 
 
 def empty_key_error(name: str, value: Value) -> ValidationException | None:
@@ -207,12 +251,16 @@ def _empty_key_fault(value: Value) -> str | None:
     return f"The AttributeValue for a key attribute cannot contain an empty {kind} value."
 
 
+def wrong_key_type(index: Index, attribute: KeyAttribute, value: Value) -> ValidationException:
+    return ValidationException(
+        f"{INVALID}Type mismatch for Index Key {attribute.name} Expected: {attribute.type} "
+        f"Actual: {type_of(value)} IndexName: {index.name}"
+    ).because(Reason.KEY_TYPE)
+
+
 def _check_index_key(index: Index, attribute: KeyAttribute, value: Value, update: bool) -> None:
     if attribute.type not in value:
-        raise ValidationException(
-            f"{INVALID}Type mismatch for Index Key {attribute.name} Expected: {attribute.type} "
-            f"Actual: {type_of(value)} IndexName: {index.name}"
-        ).because(Reason.KEY_TYPE)
+        raise wrong_key_type(index, attribute, value)
     if (fault := _empty_key_fault(value)) is None:
         return
     if update:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from partiql.engine.errors import (
     INVALID,
@@ -18,7 +19,8 @@ from partiql.engine.expressions.updates import Update, target_of
 from partiql.engine.limits import MAX_ITEM_BYTES
 from partiql.engine.storage.records import decode_record, encode_record
 from partiql.engine.storage.store import Store, entries
-from partiql.engine.tables.schema import Index, Table
+from partiql.engine.tables.schema import Index, Table, VectorIndex
+from partiql.engine.tables.vectors import check_vector, entry_of, log_change, start_log
 from partiql.engine.values.model import Args, Item
 from partiql.engine.values.validation import (
     ITEM_TOO_LARGE,
@@ -34,6 +36,7 @@ DUPLICATE_KEY = "Duplicate primary key exists in table"
 _CLASSIC_UPDATE = Rules(max_bytes=MAX_ITEM_BYTES)
 _PARTIQL_UPDATE = Rules(max_bytes=MAX_ITEM_BYTES, too_deep=NESTING)
 
+AnyIndex = TypeVar("AnyIndex", bound=Index)
 Kind = Literal["put", "update", "delete", "check"]
 Existence = Literal["any", "required", "forbidden", "skip"]
 
@@ -89,11 +92,17 @@ class Entry(Struct):
 def put_write(table: Table, item: Item, size: int, existence: Existence = "any") -> Write:
     """A put of an item and size that come from `check_item`."""
     key = table.encode_item_key(item)
-    if table.indexes:
-        table.check_index_keys(item, update=False)
+    if table.all_indexes:
+        _check_indexed(table, item, update=False)
     if size > MAX_ITEM_BYTES:
         raise item_too_large()
     return Write("put", table, key, item, size, existence)
+
+
+def _check_indexed(table: Table, written: Item, update: bool) -> None:
+    table.check_index_keys(written, update)
+    for index in table.vector_indexes:
+        check_vector(index, written)
 
 
 def item_too_large() -> ValidationException:
@@ -125,11 +134,11 @@ def check_actions(table: Table, actions: tuple[Action, ...], args: Args) -> None
             raise ValidationException(
                 f"{INVALID}Cannot update attribute {target.name}. This attribute is part of the key"
             ).at(target.span)
-        is_whole_value = table.indexes and action.verb == "SET" and not target.steps
+        is_whole_value = table.all_indexes and action.verb == "SET" and not target.steps
         if is_whole_value and action.value and (value := constant(action.value, args)):
             written[target.name] = value
     if written:
-        table.check_index_keys(written, update=True)
+        _check_indexed(table, written, update=True)
 
 
 def evaluate(write: Write, record: bytes | None) -> Change:
@@ -179,9 +188,9 @@ def _updated(write: Write, old: Item | None, size: int) -> tuple[Item, int]:
     new |= after
     if (size := size + added - check_item(before)[1]) > MAX_ITEM_BYTES:
         raise ValidationException(UPDATE_TOO_LARGE)
-    if write.table.indexes:
+    if write.table.all_indexes:
         changed = {name: value for name, value in after.items() if old.get(name) != value}
-        write.table.check_index_keys(changed, update=True)
+        _check_indexed(write.table, changed, update=True)
         for index in write.table.indexes:
             is_changed = not changed.keys().isdisjoint(index.key_names)
             if index.is_composite and is_changed and (fault := index.size_fault(new)):
@@ -196,7 +205,7 @@ def store_change(store: Store, change: Change) -> None:
     else:
         record = encode_record(change.new, change.new_size)
         store.put(table.primary.space, change.key, record)
-    if not table.indexes:
+    if not table.all_indexes:
         return
     for index, old, new in index_changes(change):
         if old and not (new and new.key == old.key):
@@ -205,13 +214,16 @@ def store_change(store: Store, change: Change) -> None:
             # In memory, an index of whole items shares the table's record.
             whole = new.item is change.new
             store.put(index.space, new.key, record if whole else encode_record(new.item, new.size))
+        if type(index) is VectorIndex:
+            for key in {entry.key for entry in (old, new) if entry}:
+                log_change(store, index, key)
 
 
 def index_changes(change: Change) -> list[tuple[Index, Entry | None, Entry | None]]:
     """The indexes whose entry differs after the change, with the old and the new one."""
     if change.entries is None:
         table, change.entries = change.table, []
-        for index in table.indexes:
+        for index in table.all_indexes:
             old = _entry(table, index, change.key, change.old, change.old_size)
             new = _entry(table, index, change.key, change.new, change.new_size)
             if old != new:
@@ -219,8 +231,8 @@ def index_changes(change: Change) -> list[tuple[Index, Entry | None, Entry | Non
     return change.entries
 
 
-def fill_index(store: Store, table: Table, index: Index) -> bool:
-    """Enter the existing items. False if one has a key attribute that the index cannot hold."""
+def filled_index(store: Store, table: Table, index: AnyIndex) -> AnyIndex:
+    """Enter the existing items. The index is incomplete if it cannot hold a value of one."""
     complete = True
     for key, record in entries(store, table.primary.space):
         size, item = decode_record(record)
@@ -229,16 +241,30 @@ def fill_index(store: Store, table: Table, index: Index) -> bool:
             store.put(
                 index.space, entry.key, record if whole else encode_record(entry.item, entry.size)
             )
+        elif isinstance(index, VectorIndex):
+            complete = complete and not {index.attribute, *index.key_names} <= item.keys()
         elif index.size_fault(item) or not all(
             index.can_hold(a, item[a.name]) for a in index.key if a.name in item
         ):
             complete = False
-    return complete
+    if isinstance(index, VectorIndex):
+        start_log(store, index)
+    return replace(index, complete=complete)
 
 
 def _entry(table: Table, index: Index, key: bytes, item: Item | None, size: int) -> Entry | None:
-    if item is None or (index_key := index.encode(item)) is None:
+    if item is None:
         return None
-    if (held := table.projected(index)) is not None:
+    held = table.projected(index)
+    if type(index) is VectorIndex:
+        if (found := entry_of(index, item)) is None:
+            return None
+        index_key, item = found
+        held = held or frozenset(item)
+    elif (encoded := index.encode(item)) is None:
+        return None
+    else:
+        index_key = encoded
+    if held is not None:
         item, size = check_item({name: value for name, value in item.items() if name in held})
     return Entry(index_key + key, item, size)

@@ -42,7 +42,7 @@ def run_sqlite(path, script):
 
 def newer_version(path):
     make_database(path)
-    run_sqlite(path, "PRAGMA user_version = 2")
+    run_sqlite(path, "PRAGMA user_version = 3")
 
 
 def cut_to(length):
@@ -50,7 +50,7 @@ def cut_to(length):
 
 
 BAD_FILES = {
-    "newer version": (newer_version, "format version 2.*Upgrade"),
+    "newer version": (newer_version, "format version 3.*Upgrade"),
     "foreign": (lambda path: run_sqlite(path, "CREATE TABLE t (x)"), "another program's"),
     "foreign with a log": (
         lambda path: run_sqlite(path, "PRAGMA journal_mode = wal; CREATE TABLE entries (x)"),

@@ -97,7 +97,6 @@ REFUSED = [
     (table(TableClass="COLD"), "Invalid table-class parameter provided. Please try again with a valid table-class value: [STANDARD, STANDARD_INFREQUENT_ACCESS]."),
     (table(SSESpecification={"Enabled": True, "SSEType": "AES256"}), f"{INV}SSEType AES256 is not supported"),
     (table(Tags=[{"Key": "aws:k", "Value": ""}]), "Tag Key cannot be prefixed with aws:, Key: aws:k"),
-    (table(VectorIndexes=[{"IndexName": "near"}]), "UnknownOperationException: VectorIndexes is not supported"),
     (table(GlobalTableSourceArn=f"{ARN}barn"), "UnknownOperationException: GlobalTableSourceArn is not supported: it replicates across accounts, and a database is one account"),
 ]
 # fmt: on

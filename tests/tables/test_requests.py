@@ -37,7 +37,7 @@ ODD_VALUES = st.sampled_from(
 
 
 def test_every_operation_of_the_service_model_has_a_method():
-    assert models().keys() - {"SearchVectors"} <= OPERATIONS.keys()
+    assert models().keys() <= OPERATIONS.keys()
     assert all(hasattr(partiql.Database, method_name(name)) for name in OPERATIONS)
 
 

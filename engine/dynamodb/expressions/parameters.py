@@ -32,6 +32,7 @@ _STARTS: dict[str, Start] = {
     "ConditionExpression": "condition",
     "KeyConditionExpression": "condition",
     "FilterExpression": "condition",
+    "SearchConditionExpression": "condition",
     "ProjectionExpression": "projection",
 }
 """The expressions in the order that they are checked."""

@@ -18,6 +18,9 @@ from partiql.engine.dynamodb.definitions import (
     LOCAL,
     LOCAL_INDEX,
     THROUGHPUTS,
+    VECTOR,
+    VECTOR_INDEX,
+    defined_names,
 )
 from partiql.engine.dynamodb.descriptions import (
     Size,
@@ -54,7 +57,6 @@ from partiql.engine.dynamodb.shapes import (
     required,
     structure,
     text,
-    unsupported,
 )
 from partiql.engine.errors import (
     BackupNotFoundException,
@@ -72,7 +74,7 @@ from partiql.engine.tables.catalog import new_space, save_table
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.reads import all_pages
 from partiql.engine.tables.schema import Table
-from partiql.engine.tables.writes import fill_index
+from partiql.engine.tables.writes import filled_index
 from partiql.engine.values.model import Json
 
 # Each override, with the member of CreateTable that it stands for.
@@ -80,6 +82,7 @@ _OVERRIDES = {
     "BillingModeOverride": ("BillingMode", BILLING_MODE),
     "GlobalSecondaryIndexOverride": (GLOBAL, list_of(GLOBAL_INDEX)),
     "LocalSecondaryIndexOverride": (LOCAL, list_of(LOCAL_INDEX)),
+    "VectorIndexOverride": (VECTOR, list_of(VECTOR_INDEX)),
     "ProvisionedThroughputOverride": (PROVISIONED, THROUGHPUTS[PROVISIONED]),
     "OnDemandThroughputOverride": (ON_DEMAND, THROUGHPUTS[ON_DEMAND]),
     "SSESpecificationOverride": ("SSESpecification", ENCRYPTION),
@@ -87,10 +90,13 @@ _OVERRIDES = {
 _RESTORE_TARGET = {
     "TargetTableName": required(NAME),
     **{name: shape for name, (_, shape) in _OVERRIDES.items()},
-    "VectorIndexOverride": unsupported(
-        list_of(structure()), "VectorIndexOverride is not supported"
-    ),
 }
+
+_IDENTIFYING = (
+    *("IndexName", "KeySchema"),
+    *("VectorAttribute", "Dimensions", "DistanceFunction", "SearchSchema"),
+)
+"""The members of an index that a restore cannot change."""
 
 _BACKUPS = "backups"
 _PERIOD = "RecoveryPeriodInDays"
@@ -388,8 +394,11 @@ def _restore_table(
     check_name_free(store, request["TargetTableName"], TableAlreadyExistsException)
     table = new_table(_definition(origin, request))
     _copy_items(store, space, table.primary.space)
-    filled = (replace(index, complete=fill_index(store, table, index)) for index in table.indexes)
-    table = replace(table, indexes=tuple(filled))
+    table = replace(
+        table,
+        indexes=tuple(filled_index(store, table, index) for index in table.indexes),
+        vector_indexes=tuple(filled_index(store, table, index) for index in table.vector_indexes),
+    )
     table = with_settings(
         table, RestoreSummary=summary | {"SourceTableArn": table_arn(origin.name)}
     )
@@ -416,20 +425,20 @@ def _definition(origin: Table, request: Json) -> Json:
         for owner in (definition, *definition.get(GLOBAL, ())):
             owner.pop(PROVISIONED, None)
             owner.pop(ON_DEMAND, None)
-    for kind in (GLOBAL, LOCAL):
+    for kind in (GLOBAL, LOCAL, VECTOR):
         _check_no_new_index(overrides.get(kind, []), definition.get(kind, []))
     definition = {name: value for name, value in (definition | overrides).items() if value != []}
 
-    keyed = (definition, *definition.get(GLOBAL, ()), *definition.get(LOCAL, ()))
-    used = {element["AttributeName"] for owner in keyed for element in owner["KeySchema"]}
+    indexes = [index for kind in (GLOBAL, LOCAL, VECTOR) for index in definition.get(kind, ())]
+    used = {name for owner in (definition, *indexes) for name in defined_names(owner)}
     needed = [each for each in attribute_definitions(origin) if each["AttributeName"] in used]
     return definition | {"AttributeDefinitions": needed}
 
 
 def _check_no_new_index(wanted: list[Json], existing: list[Json]) -> None:
-    keys = {index["IndexName"]: index["KeySchema"] for index in existing}
+    known = [[index.get(member) for member in _IDENTIFYING] for index in existing]
     for index in wanted:
-        if keys.get(index["IndexName"]) != index["KeySchema"]:
+        if [index.get(member) for member in _IDENTIFYING] not in known:
             raise ValidationException(
                 f"Index {index['IndexName']} does not match a secondary index that existed in the "
                 "source table and cannot be created during the restore operation"

@@ -29,6 +29,7 @@ from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.ranges import KeyRange
 from partiql.engine.tables.reads import NO_LIMIT, PageRead, Segment, matching_items
 from partiql.engine.tables.schema import Index, Table
+from partiql.engine.tables.vectors import check_not_vector_index
 from partiql.engine.values.model import Item, Json
 from partiql.engine.values.validation import check_values
 from partiql.grammar.nodes import attribute_names
@@ -90,7 +91,7 @@ def query(backend: LocalBackend, request: Json) -> Json:
     reverse = request.get("ScanIndexForward") is False
     with backend.snapshot() as view:
         table = view.describe(name)
-        index = _named_index(table, request)
+        index = _named_index(table, request, "Query")
         _check_no_key_in_filter(index, clauses)
         start = _start_position(table, index, start_key)
         keys = selected_range(index, tests)
@@ -113,7 +114,7 @@ def scan(backend: LocalBackend, request: Json) -> Json:
     clauses = read_clauses(request)
     with backend.snapshot() as view:
         table = view.describe(name)
-        index = _named_index(table, request)
+        index = _named_index(table, request, "Scan")
         start = _start_position(table, index, start_key)
         segment = Segment(index, *parallel) if parallel else None
         if segment and start is not None and start not in segment:
@@ -172,10 +173,11 @@ def _select_fault(request: Json) -> str | None:
     return None
 
 
-def _named_index(table: Table, request: Json) -> Index:
+def _named_index(table: Table, request: Json, operation: str) -> Index:
     if (name := request.get("IndexName")) is None:
         return table.primary
     if (index := table.index(name)) is None:
+        check_not_vector_index(table, name, operation)
         raise ValidationException(f"The table does not have the specified index: {name}")
     if request.get("ConsistentRead") and index.is_global:
         raise ValidationException("Consistent reads are not supported on global secondary indexes")

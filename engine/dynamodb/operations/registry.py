@@ -19,6 +19,7 @@ _MODULES = {
     "statement_transactions": "ExecuteTransaction",
     "items": "PutItem GetItem UpdateItem DeleteItem",
     "queries": "Query Scan",
+    "vectors": "SearchVectors",
     "batches": "BatchGetItem BatchWriteItem",
     "transactions": "TransactGetItems TransactWriteItems",
     "tables": "CreateTable DescribeTable ListTables DeleteTable UpdateTable",

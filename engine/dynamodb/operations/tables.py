@@ -17,13 +17,19 @@ from partiql.engine.dynamodb.definitions import (
     STREAM,
     TABLE_NAME,
     THROUGHPUTS,
+    VECTOR,
+    VECTOR_INDEX,
     check_defined,
     check_global_key,
     check_included,
     check_projection,
+    check_vector_index,
+    check_vector_indexes,
     declared_types,
+    defined_names,
     key_types,
     make_index,
+    make_vector_index,
 )
 from partiql.engine.dynamodb.descriptions import find_table, table_description
 from partiql.engine.dynamodb.operations.backups import back_up_deleted_table
@@ -70,10 +76,10 @@ from partiql.engine.errors import (
 from partiql.engine.limits import MAX_GLOBAL_INDEXES
 from partiql.engine.storage.keys import just_after
 from partiql.engine.storage.store import Store, entries
-from partiql.engine.tables.catalog import CATALOG, NOT_FOUND, remove_table, save_table
+from partiql.engine.tables.catalog import CATALOG, NOT_FOUND, drop_index, remove_table, save_table
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Index, Table
-from partiql.engine.tables.writes import fill_index
+from partiql.engine.tables.writes import filled_index
 from partiql.engine.values.model import Json
 
 _ONE_ACCOUNT = "{} is not supported: it replicates across accounts, and a database is one account"
@@ -109,7 +115,7 @@ CREATE_TABLE = _table_request(
     GlobalTableSettingsReplicationMode=unsupported(
         text(), _ONE_ACCOUNT.format("GlobalTableSettingsReplicationMode")
     ),
-    VectorIndexes=unsupported(list_of(structure()), "VectorIndexes is not supported"),
+    VectorIndexes=list_of(VECTOR_INDEX),
 )
 DESCRIBE_TABLE = DELETE_TABLE = _table_request()
 LIST_TABLES = control_request(Limit=integer(1, 100), ExclusiveStartTableName=NAME)
@@ -119,10 +125,13 @@ _INDEX_UPDATE = structure(
     Create=GLOBAL_INDEX,
     Delete=structure(IndexName=required(NAME)),
 )
+_VECTOR_UPDATES = "VectorIndexUpdates"
+_VECTOR_UPDATE = structure(Create=VECTOR_INDEX, Delete=structure(IndexName=required(NAME)))
 _CHANGES = {
     "BillingMode": BILLING_MODE,
     **THROUGHPUTS,
     "GlobalSecondaryIndexUpdates": list_of(_INDEX_UPDATE),
+    _VECTOR_UPDATES: list_of(_VECTOR_UPDATE),
     "StreamSpecification": STREAM,
     "SSESpecification": ENCRYPTION,
     "TableClass": text(),
@@ -136,10 +145,9 @@ UPDATE_TABLE = _table_request(
     GlobalTableSettingsReplicationMode=unsupported(
         text(), _ONE_ACCOUNT.format("GlobalTableSettingsReplicationMode")
     ),
-    VectorIndexUpdates=unsupported(list_of(structure()), "VectorIndexUpdates is not supported"),
 )
 
-_GONE_AT_ONCE = ("KeySchema", "AttributeDefinitions", "CreationDateTime", GLOBAL, LOCAL)
+_GONE_AT_ONCE = ("KeySchema", "AttributeDefinitions", "CreationDateTime", GLOBAL, LOCAL, VECTOR)
 """What the reply to DeleteTable lacks on AWS (AWS-checked tests)."""
 _ONLY_ALONE = {
     "DeletionProtectionEnabled": "DeletionProtection",
@@ -208,6 +216,7 @@ def delete_table(backend: LocalBackend, request: Json) -> Json:
             save_table(backend.store, replicas.without_replica(table, region))
         else:
             _remove(backend.store, table)
+            backend.vector_cache.forget_dropped(backend.store)
         return {"TableDescription": description}
 
     return backend.atomically(delete)
@@ -262,6 +271,9 @@ def _check_update(request: Json) -> None:
             f"Index: {name}"
         )
 
+    if any(len(update) != 1 for update in request.get(_VECTOR_UPDATES, ())):
+        raise invalid("Exactly one of Create and Delete must be given in each VectorIndexUpdate")
+
     stream = request.get("StreamSpecification")
     if stream and stream["StreamEnabled"] != ("StreamViewType" in stream):
         raise invalid(
@@ -290,7 +302,8 @@ def _updated(backend: LocalBackend, before: Table, request: Json) -> Table:
     mode = request.get("BillingMode", billing_mode(table.settings))
     _check_throughput(table, request, mode)
     check_decrease(backend, table.settings, request)
-    if len(_actions(request, "Create", "Delete")) > 1:
+    vector_updates = request.get(_VECTOR_UPDATES, [])
+    if len(_actions(request, "Create", "Delete") + vector_updates) > 1:
         raise LimitExceededException(
             "Subscriber limit exceeded: Only 1 online index can be created or deleted "
             "simultaneously per table"
@@ -302,8 +315,15 @@ def _updated(backend: LocalBackend, before: Table, request: Json) -> Table:
         table = _add_index(store, table, action, request["AttributeDefinitions"])
     for action in _actions(request, "Delete"):
         index = _global_index(table, action["IndexName"], "delete")
-        store.drop(index.space)
+        drop_index(store, index)
         table = replace(table, indexes=tuple(kept for kept in table.indexes if kept is not index))
+    for update in vector_updates:
+        if action := update.get("Create"):
+            definitions = request.get("AttributeDefinitions", [])
+            table = _add_vector_index(store, table, action, definitions, mode)
+        else:
+            table = _drop_vector_index(backend, table, update["Delete"]["IndexName"])
+    check_vector_indexes(table, mode)
     if stream := request.get("StreamSpecification"):
         table = _switch_stream(store, table, stream.get("StreamViewType"))
     return configured(table, request, mode, _actions(request, "Create", "Update"), before)
@@ -345,22 +365,47 @@ def _check_new_index(table: Table, action: Json, definitions: list[Json], mode: 
             "Subscriber limit exceeded: Number of global secondary indexes exceeds per-table "
             f"limit of {MAX_GLOBAL_INDEXES}"
         )
-    existing, declared = key_types(table), declared_types(definitions)
-    for name in (element["AttributeName"] for element in action["KeySchema"]):
+    _check_no_clash(table, action, declared_types(definitions))
+
+
+def _check_no_clash(table: Table, action: Json, declared: dict[str, str]) -> None:
+    existing = key_types(table)
+    for name in defined_names(action):
         if existing.get(name, declared[name]) != declared[name]:
             raise invalid(
                 f"Attributes cannot be redefined. {name} is a key attribute of type "
                 f"{existing[name]}, and is now declared as {declared[name]}."
             )
-    if table.index(action["IndexName"]):
+    if any(index.name == action["IndexName"] for index in table.all_indexes):
         raise ValidationException("Attempting to create an index which already exists")
 
 
 def _add_index(store: Store, table: Table, action: Json, definitions: list[Json]) -> Table:
     index = make_index(action, declared_types(definitions))
     check_included(replace(table, indexes=(*table.indexes, index)))
-    index = replace(index, complete=fill_index(store, table, index))
-    return replace(table, indexes=(*table.indexes, index))
+    return replace(table, indexes=(*table.indexes, filled_index(store, table, index)))
+
+
+def _add_vector_index(
+    store: Store, table: Table, action: Json, definitions: list[Json], mode: str
+) -> Table:
+    types = key_types(table) | declared_types(definitions)
+    check_vector_index(action, types)
+    check_projection(action["Projection"])
+    _check_no_clash(table, action, types)
+    index = make_vector_index(action, types)
+    wanted = replace(table, vector_indexes=(*table.vector_indexes, index))
+    check_vector_indexes(wanted, mode)
+    check_included(wanted)
+    return replace(table, vector_indexes=(*table.vector_indexes, filled_index(store, table, index)))
+
+
+def _drop_vector_index(backend: LocalBackend, table: Table, name: str) -> Table:
+    if (index := table.vector_index(name)) is None:
+        raise ResourceNotFoundException(f"{NOT_FOUND}: Index {name} for table {table.name}")
+    drop_index(backend.store, index)
+    backend.vector_cache.forget_dropped(backend.store)
+    return replace(table, vector_indexes=tuple(i for i in table.vector_indexes if i is not index))
 
 
 def _global_index(table: Table, name: str, verb: str) -> Index:

@@ -24,6 +24,7 @@ from partiql.engine.statement_cache import (
 )
 from partiql.engine.tables.backend import Backend
 from partiql.engine.tables.schema import Index, Table
+from partiql.engine.tables.vectors import check_not_vector_index
 from partiql.engine.values.model import Args, Value
 from partiql.engine.values.validation import Rules, check_values
 from partiql.grammar.nodes import Call, Literal, Node, Span, walk
@@ -123,7 +124,8 @@ def find_index(table: Table, name: str | None, span: Span) -> Index:
         return table.primary
     if index := table.index(name):
         return index
-    names = [index.name or "" for index in table.indexes]
+    check_not_vector_index(table, name, "Scan")
+    names = [index.name or "" for index in table.all_indexes]
     hint = f"{table.name} has {'the indexes ' + ', '.join(names) if names else 'no index'}."
     if close := near_miss(name, names):
         hint = f"Did you mean {close}?"

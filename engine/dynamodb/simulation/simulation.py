@@ -23,11 +23,12 @@ from partiql.engine.dynamodb.simulation.reads import Lag, Shuffle, ShuffledView,
 from partiql.engine.dynamodb.simulation.streams import Run, short_page, with_parent_shard
 from partiql.engine.dynamodb.simulation.targets import BATCHES, TRANSACTIONS, Target
 from partiql.engine.limits import MAX_BRANCHES_PER_PAGE
-from partiql.engine.storage.keys import just_after
+from partiql.engine.storage.keys import after_all, just_after
 from partiql.engine.storage.store import Store
 from partiql.engine.tables.capacity import Meter
 from partiql.engine.tables.reads import NO_LIMIT, Page, PageRead, Reader
 from partiql.engine.tables.schema import Index, Table
+from partiql.engine.tables.vector_search import Match, Search, VectorCache, best_matches, candidates
 from partiql.engine.tables.writes import Change
 from partiql.engine.values.model import Item, Json
 
@@ -216,6 +217,17 @@ class SimulatedRequest(Reader):
         page = self._maybe_short_page(cast(Store, view), by_position, meter)
         page.keys = [view.keys[position] for position in page.keys]
         return page
+
+    def find_matches(self, store: Store, cache: VectorCache, search: Search) -> list[Match]:
+        """The entries that still lag are scored as they were, beside the nearest of the rest."""
+        index, low = search.index, search.partition
+        self._simulation.delays.check_index(search.table.name, index.name)
+        if low is None:
+            return super().find_matches(store, cache, search)
+        seen = self._stale(store, index, low, after_all(low), is_first_page=True)
+        lagging = self._simulation.lag.stale_records(index.space, low, after_all(low))
+        current = candidates(store, cache, replace(search, count=search.count + len(lagging)))
+        return best_matches(seen, search, {*current, *lagging})
 
     def order_branches(self, branches: list[T]) -> list[T]:
         if not self._settings.shuffle or len(branches) <= _ORDERED_BRANCHES:

@@ -1,0 +1,195 @@
+"""A vector index in memory, as matrices that narrow a search down to a few entries.
+
+A product in 32 bits is quick but inexact. So each row gets bounds on its true distance, and the
+shortlist has every row that may be among the nearest. The caller ranks those exactly.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from partiql.engine.storage.keys import after_all
+from partiql.engine.storage.records import decode_items
+from partiql.engine.storage.store import Store, batches
+from partiql.engine.tables.schema import VectorIndex
+from partiql.engine.tables.vectors import LOG_LENGTH, filters_of, logged_key, read_log
+from partiql.engine.values.distances import Vector
+from partiql.engine.values.model import Item
+
+Floats = NDArray[np.float64]
+Rows = NDArray[np.intp]
+Accept = Callable[[list[bytes], list[Item]], Iterable[bool]]
+"""Given the keys of entries and their inline filters, says which count for the search."""
+
+_LARGEST = float(np.finfo(np.float32).max)
+_ROUNDING = 2.0**-21
+"""More than the relative error of rounding two vectors, and their score, to 32 bits."""
+_UNDERFLOW = 1e-36
+"""More than what a length or a product loses through numbers too small for 32 bits."""
+_ROWS_AT_ONCE = 4096
+
+
+class Matrix:
+    """The vectors of one partition, in no order, with spare rows at the end."""
+
+    def __init__(self, index: VectorIndex) -> None:
+        self._index = index
+        self._rows: dict[bytes, int] = {}
+        self._vectors = np.empty((0, index.dimensions), np.float32)
+        self._lengths: Floats = np.empty(0)
+        self._filters: list[Item] = []
+        self.keys: list[bytes] = []
+
+    def add(self, keys: Sequence[bytes], records: Sequence[bytes]) -> None:
+        index, start, end = self._index, len(self.keys), len(self.keys) + len(keys)
+        names = [attribute.name for attribute in index.filters]
+        entries = decode_items(records, frozenset([index.attribute, *names]))
+        packed = b"".join([entry[index.attribute]["B"] for entry in entries])
+        vectors = np.frombuffer(packed, "<f4").reshape(len(keys), index.dimensions)
+        if end > len(self._vectors):
+            self._vectors = _grown(self._vectors[:start], 2 * end)
+            self._lengths = _grown(self._lengths[:start], 2 * end)
+        self._vectors[start:end] = vectors
+        self._lengths[start:end] = np.linalg.norm(vectors.astype(np.float64), axis=1)
+        self._filters += [filters_of(index, entry) for entry in entries]
+        self._rows.update(zip(keys, range(start, end), strict=True))
+        self.keys += keys
+
+    def discard(self, key: bytes) -> None:
+        """The last row takes the place of the removed one."""
+        if (row := self._rows.pop(key, None)) is None:
+            return
+        last_key, filters = self.keys.pop(), self._filters.pop()
+        if row < (last := len(self.keys)):
+            self.keys[row], self._filters[row], self._rows[last_key] = last_key, filters, row
+            self._vectors[row], self._lengths[row] = self._vectors[last], self._lengths[last]
+
+    def shortlist(self, vector: Vector, count: int, accept: Accept | None) -> list[bytes]:
+        """The keys of the `count` nearest accepted rows, and of those that may tie with them."""
+        query, size = np.array(vector), len(self.keys)
+        with np.errstate(all="ignore"):
+            products = self._vectors[:size] @ query.astype(np.float32)
+            lower, upper = self._bounds(products, self._lengths[:size], query)
+            rows = self._accepted(lower, upper, count, accept)
+            if len(rows) > count:
+                # Vectors that lie close together, far from the origin, need 64 bits.
+                parts = np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE)
+                products = np.concatenate([self._vectors[part] @ query for part in parts])
+                lower, upper = self._bounds(products, self._lengths[rows], query)
+                rows = rows[lower <= _cutoff(upper, count)]
+        return [self.keys[row] for row in rows.tolist()]
+
+    def _bounds(
+        self, products: NDArray[Any], lengths: Floats, query: Floats
+    ) -> tuple[Floats, Floats]:
+        """Limits on each row's distance, whether or not the elements were rounded to 32 bits.
+
+        For a dot product, the distance is its negative.
+        """
+        length = float(np.linalg.norm(query))
+        # A sum of n products is off by less than n roundings, relative to the two lengths.
+        summing = (len(query) + 4) * float(np.finfo(products.dtype).eps)
+        products = products.astype(np.float64)
+        if self._index.distance == "EUCLIDEAN":
+            squares = lengths * lengths + length * length
+            estimate, error = squares - 2 * products, squares * summing + _UNDERFLOW
+            rounding = (lengths + length) * _ROUNDING
+            lower = np.sqrt(np.maximum(estimate - error, 0)) - rounding
+            upper = np.sqrt(estimate + error) + rounding
+        else:
+            error = lengths * (length * (summing + _ROUNDING) + _UNDERFLOW)
+            error += (length + 1) * _UNDERFLOW
+            lower, upper = -products - error, error - products
+            if self._index.distance == "COSINE":
+                scale = lengths * length
+                lower, upper = lower / scale, upper / scale
+        # A product that overflowed, or the cosine of a zero vector, tells nothing.
+        unknown = ~np.isfinite(upper)
+        lower[unknown], upper[unknown] = -np.inf, np.inf
+        return lower, upper
+
+    def _accepted(self, lower: Floats, upper: Floats, count: int, accept: Accept | None) -> Rows:
+        """The shortlist's rows. A condition is tested on the nearest rows first, and on no more
+        than it takes to settle the search."""
+        if accept is None:
+            return np.flatnonzero(lower <= _cutoff(upper, count))
+        found: Rows = np.empty(0, np.intp)
+        untested, reach = np.ones(len(lower), bool), count
+        while True:
+            is_settled = len(found) >= count or not untested.any()
+            cutoff = _cutoff(upper[found], count) if is_settled else _cutoff(upper, reach)
+            rows = np.flatnonzero(untested & (lower <= cutoff))
+            untested[rows], listed = False, rows.tolist()
+            flags = accept([self.keys[r] for r in listed], [self._filters[r] for r in listed])
+            found = np.concatenate([found, rows[np.fromiter(flags, bool, len(rows))]])
+            if is_settled:
+                return found
+            reach *= 4
+
+
+def _cutoff(upper: Floats, count: int) -> float:
+    """A distance that at least `count` rows are within."""
+    cutoff = np.partition(upper, count - 1)[count - 1] if count <= len(upper) else np.inf
+    # Scores beyond the range of 32 bits are clamped, so they tie.
+    return np.inf if cutoff >= _LARGEST else max(float(cutoff), -_LARGEST)
+
+
+def _grown(array: NDArray[Any], size: int) -> NDArray[Any]:
+    grown = np.empty((size, *array.shape[1:]), array.dtype)
+    grown[: len(array)] = array
+    return grown
+
+
+class LoadedIndex:
+    """The matrices of the partitions that have been searched, as of one state of the store."""
+
+    def __init__(self, index: VectorIndex) -> None:
+        self._index = index
+        self._matrices: dict[bytes, Matrix] = {}
+        self._log: dict[bytes, None] = {}
+        """The log records that led to that state, oldest first."""
+
+    def matrix(self, store: Store, partition: bytes) -> Matrix:
+        """A partition as it is in this store, which may be ahead, behind or on another branch."""
+        self._follow(store)
+        if (matrix := self._matrices.get(partition)) is None:
+            matrix = Matrix(self._index)
+            for keys, records in batches(store, self._index.space, partition, after_all(partition)):
+                matrix.add(keys, records)
+            if matrix.keys:
+                self._matrices[partition] = matrix
+        return matrix
+
+    def _follow(self, store: Store) -> None:
+        """Read again the entries that either side has changed since the last record they share."""
+        index, log = self._index, self._log
+        newer: list[bytes] = []
+        undone: list[bytes] = []
+        for record in read_log(store, index):
+            if record in log:
+                while next(reversed(log)) != record:
+                    undone.append(log.popitem()[0])
+                break
+            newer.append(record)
+        else:
+            log.clear()
+            self._matrices.clear()
+        for key in set(map(logged_key, newer + undone)):
+            if matrix := self._matrices.get(index.partition_of(key)):
+                matrix.discard(key)
+                if entry := store.get(index.space, key):
+                    matrix.add([key], [entry])
+        log.update(dict.fromkeys(reversed(newer)))
+        if len(log) > 2 * LOG_LENGTH:
+            self._log = dict.fromkeys(islice(log, len(log) - LOG_LENGTH, None))
+
+
+def shortest_decimals(packed: bytes) -> list[str]:
+    """Each 32-bit float with the fewest digits that identify it. AWS writes 1 as `1.0`."""
+    floats = np.frombuffer(packed, "<f4") + np.float32(0)  # Adding zero turns -0.0 into 0.0.
+    return [np.format_float_positional(each, trim="0") for each in floats]

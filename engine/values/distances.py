@@ -1,0 +1,30 @@
+"""The distances between two vectors of one length, in 64-bit floats."""
+
+from collections.abc import Callable, Sequence
+from math import dist, fsum, hypot
+from operator import mul
+
+Vector = Sequence[float]
+
+
+def dot_product(left: Vector, right: Vector) -> float:
+    return fsum(map(mul, left, right))
+
+
+def cosine_similarity(left: Vector, right: Vector) -> float:
+    """Zero if either vector is zero, as on AWS (captured by Dynoxide)."""
+    if not (lengths := hypot(*left) * hypot(*right)):
+        return 0.0
+    return 1.0 if left == right else max(-1.0, min(dot_product(left, right) / lengths, 1.0))
+
+
+def cosine_distance(left: Vector, right: Vector) -> float:
+    return 1 - cosine_similarity(left, right)
+
+
+SCORES: dict[str, Callable[[Vector, Vector], float]] = {
+    "COSINE": cosine_distance,
+    "DOT_PRODUCT": dot_product,
+    "EUCLIDEAN": dist,
+}
+"""By DynamoDB's name. The best dot product is the highest, and the best distance the lowest."""
