@@ -83,6 +83,7 @@ class RemoteBackend:
                 self._catalog.invalidate()
 
     def define(self, operation: str, request: Json) -> Json:
+        self._catalog.check_unconfirmed()
         for attempt in count(1):
             try:
                 response = self.call(operation, request)

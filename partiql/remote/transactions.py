@@ -23,7 +23,14 @@ from partiql.remote.client import MAX_WIRE_BYTES, WITH_UNITS, Client, wire_size
 from partiql.remote.expressions import Inexpressible
 from partiql.remote.read_set import ReadSet, all_hold, fingerprint, names_read
 from partiql.remote.reads import Reader
-from partiql.remote.write_requests import computed_request, key_of, key_text, predict, units_for
+from partiql.remote.write_requests import (
+    computed_request,
+    key_of,
+    key_text,
+    predict,
+    targets,
+    units_for,
+)
 
 
 class _HeldWrite(NamedTuple):
@@ -137,7 +144,9 @@ class Transaction:
         predict(write, item)
         observations = self.read_set.observations(write.table, write.key, write.item)
         names, is_whole = names_read(observations)
-        is_whole |= is_returned or any(_is_named(write, read) for read in self._forwarded)
+        if is_returned:  # The caller reads what the write replaces.
+            names, is_whole = names | targets(write), is_whole or write.kind != "update"
+        is_whole |= any(_is_named(write, read) for read in self._forwarded)
         try:
             write, members = computed_request(write, item, names, is_whole)
         except Inexpressible:

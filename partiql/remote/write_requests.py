@@ -65,7 +65,7 @@ def pinned_request(
     still as in `seen`. The caller has had `predict` test the write's own condition on `seen`."""
     if is_whole and seen:
         write = _as_update(write, seen) if write.kind == "put" else write
-        reads = reads.union(seen, _targets(write))
+        reads = reads.union(seen, targets(write))
     reads = reads.union(attribute_names(write.condition))
     if not _operands(write) <= reads:
         # What the endpoint computes from its own copy of the item needs no pin, and never races.
@@ -90,7 +90,7 @@ def computed_request(
     translator = Translator(write.table)
     reads = reads.union(attribute_names(write.condition), _operands(write))
     if is_whole:
-        reads = reads.union(_targets(write))
+        reads = reads.union(targets(write))
     condition = " AND ".join(_pins(write, seen, sorted(reads), translator))
     if is_whole and seen:
         for pin in _pins(write, seen, sorted(seen.keys() - reads), translator)[1:]:
@@ -109,7 +109,7 @@ def _legacy_request(write: Write, seen: Item | None, reads: frozenset[str]) -> W
     """For more attributes than an expression can name. The older parameters have no such limit,
     but they replace whole attributes, so the targets are pinned too."""
     old, members = seen or {}, _address(write)
-    names = reads.union(_operands(write), _targets(write), key_of(write)).difference([""])
+    names = reads.union(_operands(write), targets(write), key_of(write)).difference([""])
     members["Expected"] = {
         name: {"Value": old[name]} if name in old else {"Exists": False} for name in sorted(names)
     }
@@ -118,7 +118,7 @@ def _legacy_request(write: Write, seen: Item | None, reads: frozenset[str]) -> W
         new = predict(write, seen).new or {}
         members["AttributeUpdates"] = {
             name: {"Action": "PUT", "Value": new[name]} if name in new else {"Action": "DELETE"}
-            for name in _targets(write)
+            for name in targets(write)
         }
     return WriteRequest(write, members)
 
@@ -152,7 +152,7 @@ def _operands(write: Write) -> set[str]:
     return set(attribute_names(*(action.value for action in write.actions)))
 
 
-def _targets(write: Write) -> set[str]:
+def targets(write: Write) -> set[str]:
     return {target_of(action).name for action in write.actions}
 
 
