@@ -196,6 +196,7 @@ def test_waiting_periods_apply_only_with_delays(db, clock, delays):
         "Time to live has been modified": lambda: db.update_time_to_live(
             **SHED, TimeToLiveSpecification=expiry | {"Enabled": False}
         ),
+        "PolicyNotFoundException": lambda: db.get_resource_policy(**RESOURCE),
         "ResourceInUseException": lambda: db.delete_resource_policy(**RESOURCE),
         "Table is not in a valid state": lambda: db.disable_kinesis_streaming_destination(
             **SHED, StreamArn=KINESIS

@@ -84,7 +84,7 @@ def selected_range(index: Index, tests: KeyTests) -> KeyRange:
             raise error
     last = named[-1].name
     keys = key_range(list(equal.values()), () if last in equal else tests[last])
-    if len(keys.low) > MAX_SORT_BYTES or last not in equal:
+    if max(len(keys.low), len(keys.high)) > MAX_SORT_BYTES:
         # A bound counts towards the size limit too; of the two of a BETWEEN, only the longer.
         for _, bound in tests[last]:
             if fault := index.size_fault(equal | {last: bound}):

@@ -56,6 +56,8 @@ class _Policy(Struct, frozen=True):
     document: str
     revision: int
     """The time of the change, in epoch milliseconds."""
+    previous: "_Policy | None" = None
+    """What a read gives while the change is pending: on AWS reads lag by 1 to 3 seconds."""
 
 
 def put_resource_policy(backend: LocalBackend, request: Json) -> Json:
@@ -67,7 +69,7 @@ def put_resource_policy(backend: LocalBackend, request: Json) -> Json:
         policy = _expected_policy(backend.store, space, request)
         if policy is None or policy.document != document:
             _check_settled(backend, policy, arn)
-            policy = save_policy(backend.store, space, document, policy.revision if policy else 0)
+            policy = save_policy(backend.store, space, document, policy)
         return {"RevisionId": str(policy.revision)}
 
     return backend.atomically(put)
@@ -77,6 +79,8 @@ def get_resource_policy(backend: LocalBackend, request: Json) -> Json:
     arn = _check_arn(check_request(GET_RESOURCE_POLICY, request)["ResourceArn"])
     with backend.snapshot() as view:
         policy = _load(view.store, resource_space(view.store, arn))
+    if policy and is_waiting(backend, policy.revision / 1000):
+        policy = policy.previous
     if policy is None:
         raise PolicyNotFoundException(
             f"Resource-based policy not found for the provided ResourceArn: {arn.text}"
@@ -99,9 +103,10 @@ def delete_resource_policy(backend: LocalBackend, request: Json) -> Json:
     return backend.atomically(delete)
 
 
-def save_policy(store: Store, space: str, document: str, after: int = 0) -> _Policy:
-    """Give the table or stream that owns `space` a checked policy, as a revision past `after`."""
-    policy = _Policy(document, max(time.time_ns() // 10**6, after + 1))
+def save_policy(store: Store, space: str, document: str, old: _Policy | None = None) -> _Policy:
+    """Give the table or stream that owns `space` a checked policy in place of `old`."""
+    revision = max(time.time_ns() // 10**6, old.revision + 1 if old else 0)
+    policy = _Policy(document, revision, old and _Policy(old.document, old.revision))
     store.put(_POLICIES, space.encode(), msgpack.encode(policy))
     return policy
 

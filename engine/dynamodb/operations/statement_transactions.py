@@ -39,7 +39,7 @@ _KEY_NEEDED = (
 )
 _TOO_LARGE = "Transaction request cannot be larger than 4 MB"
 _REFUSED_OUTRIGHT = (Reason.EMPTY_KEY, Reason.ITEM_TOO_LARGE)
-"""For these AWS refuses the request, where other faults cancel it (recorded)."""
+"""These refuse the request, where other faults cancel it (inferred from TransactWriteItems)."""
 _ENTRY = structure(
     Statement=STATEMENT,
     Parameters=PARAMETERS,

@@ -256,7 +256,7 @@ def open_stream(store: Store, table: Table, view_type: str) -> Table:
     _drop_oldest(store, table.name)
     stream = Stream(new_space(), label_at(labelled), view_type)
     _save(store, StreamEntry(table.name, stream, key_schema(table.primary), start))
-    # The mark keeps records after `start` even if the clock is set back.
+    # Positions only grow, so this empty record keeps later ones past `start` whatever the clock.
     store.put(stream.space, position_key(start - 1), b"")
     return with_settings(replace(table, stream=stream), LatestStreamLabel=stream.label)
 
@@ -291,7 +291,7 @@ def _drop(store: Store, entry: StreamEntry) -> None:
 
 
 def _drop_oldest(store: Store, table: str) -> None:
-    """So that a table which is made again and again piles up no streams, even with no sweep."""
+    """Drop a table's expired streams, which would pile up where `expire` is never called."""
     prefix = entry_key(table, "")
     for entry in stream_entries(store, prefix, after_all(prefix)):
         if not entry.is_gone:

@@ -87,7 +87,7 @@ class _Action(NamedTuple):
         return make_write(table, self.kind, self.item, self.size, self.clauses, self.request)
 
     def content(self) -> object:
-        """What a token stands for. Values are canonical, so their spelling does not count."""
+        """What a replay of the token must repeat. Values count in their canonical form."""
         given = {name: value for name, value in self.request.items() if value is not None}
         values = zip(given.pop("ExpressionAttributeValues", ()), self.clauses.args, strict=True)
         given["Item" if self.kind == "put" else "Key"] = self.item
@@ -161,7 +161,7 @@ def _operation(action: Json) -> tuple[Kind, Json]:
 
 
 def _check_action(kind: Kind, request: Json) -> _Action:
-    """A put's item is checked before the expressions, its empty name first; a key after them."""
+    """AWS checks a put's item before the expressions, and a key after them (recorded)."""
     if kind != "put":
         clauses = read_clauses(request)
         return _Action(kind, request, *check_item(request["Key"]), clauses)

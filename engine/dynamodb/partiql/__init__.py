@@ -1,1 +1,4 @@
-"""PartiQL as DynamoDB runs it: the statement cache, refusals, reads and writes."""
+"""PartiQL as DynamoDB runs it: validation, plans and paging.
+
+Most refusals, their wording and their order were recorded on AWS; the rest are inferred from those.
+"""

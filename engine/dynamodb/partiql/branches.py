@@ -1,6 +1,6 @@
 """How DynamoDB splits a WHERE clause into keyed branches, or gives up and scans.
 
-The rules are those that the Parity Suite and ExtendDB's tests recorded on AWS in 2026.
+The rules were recorded on AWS in 2026.
 """
 
 from __future__ import annotations
@@ -23,7 +23,8 @@ from partiql.engine.values.model import Args
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Path, all_of
 
-# Far past DynamoDB's limit of 50; the full list can be exponentially long.
+# A condition can split into exponentially many branches. DynamoDB refuses more than 50 keyed ones,
+# so the list is cut off well past that.
 _MAX_SPLITS = 1000
 
 
@@ -100,7 +101,7 @@ def _splits(expr: Expr, keys: tuple[str, ...]) -> bool:
 
 
 def _is_on_key(term: Expr, keys: tuple[str, ...]) -> bool:
-    """Whether a predicate is about a key. One that sets it against a path is just a filter."""
+    """Whether a predicate tests a key against values. A comparison with a path is a filter."""
     match term:
         case nodes.Not(operand) | nodes.In(operand) | nodes.Is(operand):
             return _is_on_key(operand, keys)

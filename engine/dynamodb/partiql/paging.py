@@ -20,7 +20,7 @@ from partiql.engine.tables.reads import NO_LIMIT, Page, PageRead, matching_items
 from partiql.engine.values.model import Args, Item, Json, Value
 
 _SCAN_PARTITIONS = 4
-"""A scan of a small table costs as much as four empty reads (recorded on AWS)."""
+"""A scan of a small table costs four empty reads (recorded on AWS; the cause is inferred)."""
 
 
 class _Position(Struct, array_like=True):

@@ -34,15 +34,17 @@ def plan_write(backend: Backend, statement: ValidatedStatement) -> WritePlan:
 
 
 class WritePlan:
-    """A write is refused in stages that batches and transactions report differently: `subject`
-    finds the item or key, and `write` judges what is to be done to it."""
+    """A write is checked in two stages, which batches and transactions report differently.
+
+    `subject` finds the item or key, and `write` checks what is to be done to it.
+    """
 
     def __init__(self, statement: ValidatedStatement, table: Table) -> None:
         self.statement = statement
         self.table = table
         self.key = whole_key(statement.where, table.primary.key_names)
         self.condition = self.key.rest if self.key else None
-        # EXISTS with two values for one key reads the first, and then fails on the second.
+        # EXISTS with two values for one key reads the first, and fails on the second (recorded).
         tested = statement.where if statement.kind == "EXISTS" else self.condition
         self._predicate = Predicate(tested) if tested else None
         self._update = Update(statement.actions) if statement.actions else None
@@ -120,7 +122,8 @@ def check_returning(kind: str, returning: Returning | None) -> None:
 def returned_rows(
     returning: Returning | None, actions: tuple[Action, ...], change: Change
 ) -> list[Item]:
-    """The row of a RETURNING clause, if any. MODIFIED projects the targets; it is no diff."""
+    """The row of a RETURNING clause, if any. MODIFIED gives the update's targets, whether their
+    values changed or not (recorded on AWS)."""
     if returning is None:
         return []
     row = {"OLD": change.old, "NEW": change.new, None: change.new or change.old}[returning.age]

@@ -154,3 +154,17 @@ def test_a_response_shares_nothing_with_its_request(app):
     response["Attributes"]["a"].clear()
     assert request == before
     assert response["Attributes"]["b"] == {"S": "x"}
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        {"UpdateExpression": "REMOVE a.b, l[0]"},
+        {"UpdateExpression": "REMOVE a DELETE ss :s", **values(s={"x"})},
+    ],
+)
+def test_an_update_that_only_removes_creates_nothing(app, update):
+    request = {"TableName": "app", "Key": typed(pk="new", sk=1), **update}
+    assert app.update_item(**request, ReturnValues="ALL_NEW") == {}
+    app.transact_write_items(TransactItems=[{"Update": request}])
+    assert stored(app) == [STORED]
