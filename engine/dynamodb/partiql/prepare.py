@@ -13,7 +13,12 @@ from partiql.engine.dynamodb.partiql.dialect import (
     check_statement,
 )
 from partiql.engine.dynamodb.shapes import VALUE, list_of, required, text
-from partiql.engine.errors import Reason, ResourceNotFoundException, ValidationException
+from partiql.engine.errors import (
+    AccessDeniedException,
+    Reason,
+    ResourceNotFoundException,
+    ValidationException,
+)
 from partiql.engine.limits import MAX_DEPTH, MAX_STATEMENT_LENGTH
 from partiql.engine.statement_cache import (
     WRONG_PARAMETER_COUNT,
@@ -146,7 +151,9 @@ def _check_named_index(backend: Backend, table: str, index: str) -> None:
 
 
 def _table_hint(backend: Backend, name: str) -> str:
-    names = backend.table_names()
+    names = []
+    with suppress(AccessDeniedException):  # Many roles may use tables but not list them.
+        names = backend.table_names()
     table, dot, index = name.partition(".")
     if dot and table in names:
         return f'For an index, quote each name by itself: "{table}"."{index}".'
