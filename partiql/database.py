@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from copy import copy
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
@@ -173,7 +174,7 @@ class Database(Operations):
 
         given = {name: str(value) for name, value in (parameters or {}).items()}
         options = Options(table, parse_key(key) if key else {}, replace=replace, parameters=given)
-        tables = import_files(self, list(map(os.fspath, paths)), options, connect)
+        tables = import_files(self._unsimulated(), list(map(os.fspath, paths)), options, connect)
         return {each.name: each.count for each in tables}
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
@@ -273,6 +274,14 @@ class Database(Operations):
 
         resource: DynamoDBServiceResource = make_resource(self, retries=not self.is_remote)
         return resource
+
+    def _unsimulated(self) -> Database:
+        """The same data, for work that sets a test up and must not meet simulated faults."""
+        if not (isinstance(self._backend, LocalBackend) and self._backend.interceptor):
+            return self
+        backend = copy(self._backend)
+        backend.interceptor = None
+        return Database(backend, self.location)
 
     def _local(self, method: str) -> LocalBackend:
         if not isinstance(self._backend, LocalBackend):

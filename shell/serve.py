@@ -40,10 +40,8 @@ def main(words: list[str]) -> None:
         raise ShellError(f"Cannot listen on {options.host}, port {options.port}: {error}") from None
     with listener, partiql.connect(options.database, read_only=options.read_only) as db:
         _initialize(db, options.init)
-        with (
-            _simulation(db, options.simulate) as restart_simulation,
-            _triggers(db, options.trigger, url_of(listener)) as drain_triggers,
-        ):
+        drain_triggers = _start_triggers(db, options.trigger, url_of(listener))
+        with _simulation(db, options.simulate) as restart_simulation:
             initial = db.copy() if db.location is None else None
 
             def reset() -> None:
@@ -123,18 +121,16 @@ def _simulation(db: Database, settings: dict[str, Any]) -> Iterator[Callable[[],
         yield start
 
 
-@contextmanager
-def _triggers(
-    db: Database, targets: list[tuple[str, str]], url: str
-) -> Iterator[Callable[[], None]]:
-    """Gives a function that waits for the changes so far to be handled."""
+def _start_triggers(db: Database, targets: list[tuple[str, str]], url: str) -> Callable[[], None]:
+    """Returns a function that waits for the changes so far to be handled."""
+    if not targets:
+        return lambda: None
     from partiql.server.triggers import Trigger, find_handler
 
-    if targets:
-        sys.path.insert(0, os.getcwd())
-        # A handler's own boto3 clients must reach this server, and not the user's AWS account.
-        for service in ("DYNAMODB", "DYNAMODB_STREAMS"):
-            os.environ.setdefault(f"AWS_ENDPOINT_URL_{service}", url)
+    sys.path.insert(0, os.getcwd())
+    # A handler's own boto3 clients must reach this server, and not the user's AWS account.
+    for service in ("DYNAMODB", "DYNAMODB_STREAMS"):
+        os.environ.setdefault(f"AWS_ENDPOINT_URL_{service}", url)
     triggers = []
     for table, target in targets:
         try:
@@ -148,7 +144,7 @@ def _triggers(
         for trigger in triggers:
             trigger.drain(_DRAIN_SECONDS)
 
-    yield drain
+    return drain
 
 
 def _parse(words: list[str]) -> Namespace:

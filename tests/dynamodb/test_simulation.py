@@ -460,6 +460,13 @@ def test_a_stream_has_two_shards_and_short_pages(db):
     assert len(found[0]) < 20 and [k for page in found for k in page] == [*map(key, range(20))]
 
 
+def test_importing_meets_no_simulated_fault(db, tmp_path):
+    (tmp_path / "new.jsonl").write_text('{"pk": "a"}')
+    with db.simulate(delays=100, throttle=1):
+        assert db.import_files(tmp_path / "new.jsonl", key="pk") == {"new": 1}
+        assert db.describe_table(TableName="new")["Table"]["TableStatus"] == "ACTIVE"
+
+
 def test_the_innermost_block_applies_and_copies_are_spared(db):
     with db.simulate(errors=1):
         with db.simulate(shuffle=True):

@@ -88,7 +88,7 @@ def test_a_body_that_is_no_json_object(pets, body):
 
 @pytest.mark.parametrize(
     ("service", "operation"),
-    [("DynamoDB", "ImportTable"), ("DynamoDB", "GetRecords"), ("DynamoDBStreams", "Scan")],
+    [("DynamoDB", "Teleport"), ("DynamoDB", "GetRecords"), ("DynamoDBStreams", "Scan")],
 )
 def test_unknown_operations(pets, service, operation):
     refusal = {"__type": "com.amazon.coral.service#UnknownOperationException"}
