@@ -278,12 +278,9 @@ class Transactions(Generic[D]):
         while not self._is_closed:
             if parent := self._own() if self.open else None:
                 level.parent, level.slot, level.depth = parent, parent, parent.depth + 1
-            elif since or not self._exclusive:
-                level.parent, level.slot, level.depth = (
-                    None,
-                    None if self._exclusive else id(level),
-                    1,
-                )
+            else:
+                level.parent, level.depth = None, 1
+                level.slot = None if self._exclusive else id(level)
             holder = self.open.setdefault(level.slot, level)
             if holder is not level:
                 since = self._wait(since, holder)
