@@ -79,6 +79,10 @@ class Backend(Protocol):
         """A read-only backend that sees what the caller sees now, for as long as it lives, on any
         thread. Close it or drop it to release it. A remote backend cannot hold a state still."""
 
+    def unrecorded(self) -> Backend:
+        """For reads that decide nothing, such as the sample behind a warning. A remote backend
+        makes every other read a condition of the writes that follow."""
+
     def __enter__(self) -> Self: ...
 
     def __exit__(self, *_: object) -> None: ...

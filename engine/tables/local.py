@@ -114,6 +114,9 @@ class LocalBackend:
             table = self._recent[name] = load_table(store, name)
             return table, self.reader.get(store, table, table.encode_key(key), meter, consistent)[1]
 
+    def unrecorded(self) -> LocalBackend:
+        return self
+
     def with_current_schema(self, work: Callable[[], T]) -> T:
         return work()
 

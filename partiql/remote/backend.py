@@ -62,6 +62,11 @@ class RemoteBackend:
         view._transaction, view._is_view = (lambda: transaction), True
         return view
 
+    def unrecorded(self) -> Self:
+        view = copy(self)
+        view._transaction, view._running, view._is_view = (lambda: None), _Running(), True
+        return view
+
     def close(self) -> None:
         if not self._is_view:
             self.transactions.close()

@@ -170,7 +170,7 @@ def test_only_listing_tables_needs_the_permission(run, served, backend, tmp_path
         (served, "-c", "SELECT * FROM app; CREATE TABLE IF NOT EXISTS app (id STRING PRIMARY KEY)"),
         (served, "-c", "DROP TABLE IF EXISTS gone", "--yes"),
         (served, "-c", ".schema app", "-c", ".dump app", "-c", ".export app app.csv"),
-        ("import", served, "pets.csv"),
+        ("import", served, "pets.csv", "--key", "id"),
         ("export", served, "pets", "pets.jsonl"),
         ("copy", served, "shop.db", "app", "pets"),
         ("copy", "shop.db", served, "pets", "--replace", "--yes"),
