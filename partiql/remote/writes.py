@@ -212,20 +212,18 @@ class Writer:
         """The writes to send again, and those that depend on a read which cannot be repeated."""
         again, refused = [], []
         for each, fresh in self._fresh(lost, stats):
-            is_put = each.write.kind == "put"
-            is_gone = fresh is None and not is_put
-            if not (is_gone or all_hold(each.observations, fresh)) or not (
-                is_put or each.is_chosen
-            ):
-                refused.append(each)
-                continue
-            write = reconsider(fresh, each.write) if reconsider and each.is_chosen else each.write
+            is_current = all_hold(each.observations, fresh)
+            write: Write | None = each.write
+            if reconsider and each.is_chosen and (is_current or fresh is None):
+                write = reconsider(fresh, each.write)
             if write is None:
                 self.log.settle([each], stats, skipped=1)
-                continue
-            predict(write, fresh)
-            each.write, each.seen = write, fresh
-            again.append(each)
+            elif is_current and (each.is_chosen or write.kind == "put"):
+                predict(write, fresh)
+                each.write, each.seen = write, fresh
+                again.append(each)
+            else:
+                refused.append(each)
         return again, refused
 
     def _fresh(
