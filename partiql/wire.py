@@ -74,6 +74,8 @@ _NAMESPACES = {
     "SerializationException": "com.amazon.coral.service",
     "UnknownOperationException": "com.amazon.coral.service",
     "AccessDeniedException": "com.amazon.coral.service",
+    "ExpiredTokenException": "com.amazon.coral.service",
+    "UnrecognizedClientException": "com.amazon.coral.service",
     "MissingAuthenticationTokenException": "com.amazon.coral.service",
 }
 _CAPITAL_MESSAGE = {

@@ -112,10 +112,7 @@ def _simulation(db: Database, settings: dict[str, Any]) -> Iterator[Callable[[],
                 running.close()
                 settings["seed"] = str(running.enter_context(db.simulate(**settings)).seed)
 
-        try:
-            start()
-        except (TypeError, ValueError) as error:
-            raise UsageError(f"--simulate: {error}") from None
+        start()
         if settings:
             print(f"Simulating with seed={settings['seed']}", file=sys.stderr)
         yield start
@@ -205,7 +202,13 @@ def _parse(words: list[str]) -> Namespace:
     options.simulate = dict(options.simulate)
     if "://" in (options.database or ""):
         parser.error("a remote database cannot be served: it would lend out your credentials")
-    # Checked now, so that a misspelt name creates no database.
+    # Checked now, so that a slip creates no database.
+    try:
+        if options.simulate:
+            with partiql.connect() as scratch:
+                scratch.simulate(**options.simulate)
+    except (TypeError, ValueError) as error:
+        parser.error(f"--simulate: {error}")
     for path in options.init:
         if not path.exists():
             parser.error(f"no such file: {str(path)!r}")

@@ -71,6 +71,8 @@ class Connection(asyncio.Protocol):
         # The request that is being received.
         self._url = b""
         self._headers: dict[bytes, bytes] = {}
+        self._lowered: dict[bytes, bytes] = {}
+        """The headers by lower-case name, once all have arrived."""
         self._body = bytearray()
         self._received = self._last_read = 0
         # The parser calls these two most often, and they need no Python frame.

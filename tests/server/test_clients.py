@@ -162,3 +162,23 @@ def test_the_server_tells_sts_clients_its_account(partiql_db):
     with server_thread(partiql_db) as server:
         identity = boto3.client("sts", endpoint_url=server.url).get_caller_identity()
     assert identity["Account"] == "123456789012"
+
+
+def test_boto3_retries_a_lost_reply_and_only_a_transaction_is_applied_once(aws, pets):
+    client = aws[0].meta.client
+    add = {
+        "TableName": "pets",
+        "Key": {"pk": "a"},
+        "UpdateExpression": "ADD n :n",
+        "ExpressionAttributeValues": {":n": 1},
+    }
+    counts = []
+    for operation in "TransactWriteItems", "UpdateItem":
+        pets.fail_next(operation, "OutcomeUnknownError")
+    for write in (
+        lambda: client.transact_write_items(TransactItems=[{"Update": dict(add)}]),
+        lambda: client.update_item(**add),
+    ):
+        assert write()["ResponseMetadata"]["RetryAttempts"] == 1
+        counts.append(pets.get_item(**GET)["Item"]["n"]["N"])
+    assert counts == ["1", "3"]

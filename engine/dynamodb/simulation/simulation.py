@@ -251,7 +251,7 @@ class SimulatedRequest(Reader):
             return super().page(store, read, meter)
         random, available = self._simulation.random, len(_UNMETERED.page(store, read, None).keys)
         if available > 1:
-            # Small sizes are as likely as large ones in magnitude, so few pages are needed.
+            # Sizes are even on a log scale: tiny pages are common, yet a large table needs few.
             is_surely_short = self._settings.chaos and read.after is None
             size = 1 if is_surely_short else int(available ** random.random())
             read = replace(read, limit=min(size, available - 1))

@@ -42,7 +42,7 @@ def _describe_stream(request: Json, run: Run) -> Json:
     before = str(int(child["SequenceNumberRange"]["StartingSequenceNumber"]) - 1)
     numbers = {"StartingSequenceNumber": before, "EndingSequenceNumber": before}
     parent = {"ShardId": _PARENT_SHARD, "SequenceNumberRange": numbers}
-    shards = [parent, child | {"ParentShardId": _PARENT_SHARD}]
+    shards: list[Json] = [parent, child | {"ParentShardId": _PARENT_SHARD}]
     shards = [s for s in shards if s["ShardId"] > (request.get("ExclusiveStartShardId") or "")]
     if wanted := request.get("ShardFilter"):
         shards = [s for s in shards if s.get("ParentShardId", "") == wanted.get("ShardId")]
