@@ -23,8 +23,9 @@ MAX_FIELDS = 1000
 """A map with more names than this is data rather than a structure, and becomes JSON text."""
 MAX_COLUMNS = 20_000
 
+_MAX_BATCH_BYTES = 1 << 30
 _MAX_BATCH_VALUES = 4_000_000
-"""In one column of one batch, which by its average would hold far fewer."""
+"""In one column of one batch, whose number of rows was chosen to stay far below this."""
 
 _USES = {"pyarrow": "Parquet and Arrow need", "pandas": "A data frame needs"}
 _MARK = b"partiql"
@@ -189,6 +190,11 @@ def plain_values(field: Any, array: Any) -> list[Any]:
     if kinds.is_dictionary(type):
         # Rows share one Python value, so a long text that repeats takes its memory only once.
         used = array.indices.drop_null().unique()
+        if kinds.is_string(type.value_type) or kinds.is_binary(type.value_type):
+            compute = library("pyarrow.compute")
+            lengths = compute.binary_length(array.dictionary).take(array.indices)
+            if (compute.sum(lengths).as_py() or 0) > _MAX_BATCH_BYTES:
+                raise RecordTooLong
         values = plain_values(field, array.dictionary.take(used))
         return list(
             map(dict(zip(used.to_pylist(), values, strict=True)).get, array.indices.to_pylist())

@@ -9,7 +9,7 @@ from partiql.engine.values.model import Item
 from partiql.engine.values.plain import check_plain_item
 from partiql.formats.arrow import MAX_COLUMNS, Survey, library, plain_values, records
 from partiql.formats.errors import ContentError
-from partiql.formats.files import Source
+from partiql.formats.files import RecordTooLong, Source
 from partiql.formats.model import Batch, Dataset, Options, check_batch
 from partiql.formats.writers import Spool, batches
 
@@ -105,6 +105,8 @@ def _arrow_errors() -> Iterator[None]:
     pa = library("pyarrow")
     try:
         yield
+    except MemoryError:
+        raise RecordTooLong from None
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise ContentError(f"not valid Parquet: {error}") from None
 

@@ -125,6 +125,13 @@ def test_a_file_past_a_limit_is_refused_by_its_metadata(work, monkeypatch, limit
     assert "over 0" in work.refused("data", "--key", "id")
 
 
+@pytest.mark.parametrize("limit", ["_MAX_BATCH_BYTES", "_MAX_BATCH_VALUES"])
+def test_a_row_is_measured_before_it_is_unpacked(work, monkeypatch, limit):
+    pq.write_table(pa.table({"id": [1], "l": [["text"] * 100]}), "data")
+    monkeypatch.setattr(arrow, limit, 99)
+    assert "attribute 'l': this record is far too large" in work.refused("data", "--key", "id")
+
+
 def test_a_missing_extra_gives_the_command(work, monkeypatch):
     work.create()
     monkeypatch.setitem(sys.modules, "pyarrow", None)
