@@ -61,12 +61,13 @@ class Delays:
         skipped = sum(seconds for at, seconds in self._skips if at >= since)
         return time.time() + skipped < since + self._seconds
 
-    def is_being_created(self, table: str) -> bool:
-        transition = self._current(table)
-        return transition is not None and transition.status == "CREATING"
-
-    def check_index(self, table: str, index: str | None) -> None:
-        if (transition := self._current(table)) and index in transition.new_indexes:
+    def check_ready(self, table: str, index: str | None) -> None:
+        """Refuse a request on the items of a table or an index that is being created."""
+        if (transition := self._current(table)) is None:
+            return
+        if transition.status == "CREATING":
+            raise service_error("ResourceNotFoundException")
+        if index in transition.new_indexes:
             raise ValidationException(
                 f"Cannot read from backfilling global secondary index: {index}"
             )

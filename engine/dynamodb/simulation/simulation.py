@@ -143,8 +143,8 @@ class SimulatedRequest(Reader):
 
     def run(self, operation: Callable[[], Json]) -> Json:
         simulation, settings = self._simulation, self._settings
-        if any(simulation.delays.is_being_created(target.table) for target in self._targets):
-            raise service_error("ResourceNotFoundException")
+        for target in self._targets:
+            simulation.delays.check_ready(target.table, target.index)
         if simulation.happens(settings.throttle):
             # BatchExecuteStatement has the other code only for single statements.
             is_of_statements = self._operation == "BatchExecuteStatement"
@@ -201,7 +201,6 @@ class SimulatedRequest(Reader):
 
     def page(self, store: Store, read: PageRead, meter: Meter | None) -> Page:
         simulation, index, is_first_page = self._simulation, read.index, read.after is None
-        simulation.delays.check_index(read.table.name, index.name)
         if self._settings.capacity and not self._has_read_page:
             simulation.throughput.admit(read.table, [index], "Read")
         self._has_read_page = True
