@@ -97,9 +97,7 @@ class _Writer:
 class _Draft(Overlay):
     def __init__(self, writer: _Writer, parent: _Draft | None = None) -> None:
         self._writer = writer
-        self._recent: WritableTrees = WritableTrees(
-            parent._recent.snapshot().roots if parent else {}
-        )
+        self._recent: WritableTrees = WritableTrees(parent._recent.share() if parent else {})
         self._room: int = parent._room if parent else SPILL_BYTES
         if parent:
             super().__init__(writer.rows, self._recent, parent.spilled.copy(), parent.dropped)
@@ -165,7 +163,7 @@ class _Draft(Overlay):
         self._room = SPILL_BYTES
 
     def _write(self, cursor: apsw.Cursor) -> None:
-        if not (self.dropped or self.spilled or self._recent.roots):
+        if not (self.dropped or self.spilled or self._recent.spaces()):
             return
         for space in self.dropped:
             cursor.execute(_DROP, (space,))
@@ -173,7 +171,7 @@ class _Draft(Overlay):
             _write_changes(cursor, spilled, space)
         for space in self._recent.spaces():
             _write_changes(cursor, self._recent, space)
-        if FORMAT_SPACE in self._recent.roots or FORMAT_SPACE in self.spilled:
+        if FORMAT_SPACE in self._recent.spaces() or FORMAT_SPACE in self.spilled:
             mark_version(cursor.connection, self._writer.rows)
         cursor.execute("COMMIT")
         self._writer.lease.file.check_log()

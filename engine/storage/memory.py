@@ -37,44 +37,85 @@ class Trees(Store):
         return self.roots.get(space, EMPTY).size
 
 
-class WritableTrees(Trees):
-    """Trees that start as another's, and copy the nodes that they change."""
+class WritableTrees(Store):
+    """Trees that start as another's, and copy the nodes that they change.
+
+    A space that starts empty gathers its entries in a dict until their order matters. Sorting them
+    once is several times cheaper than inserting each, and loads and new indexes start that way.
+    """
 
     def __init__(self, roots: dict[str, Node]) -> None:
-        self.roots = roots.copy()
+        self._roots = roots.copy()
+        self._unsorted: dict[str, dict[bytes, bytes]] = {}
         self._edit = object()
 
+    def get(self, space: str, key: bytes) -> bytes | None:
+        if unsorted := self._unsorted.get(space):
+            return unsorted.get(key)
+        return find(self._roots.get(space, EMPTY), key)
+
+    def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
+        return scan(self._root(space), low, high, reverse, limit)
+
+    def spaces(self) -> list[str]:
+        return list(self._unsorted | self._roots)
+
     def snapshot(self) -> Trees:
-        self._edit = object()  # From now on, the nodes that the snapshot shares are copied too.
-        return Trees(self.roots.copy())
+        return Trees(self.share().copy())
+
+    def share(self) -> dict[str, Node]:
+        """The roots, which later writes here leave alone. The dict itself is not a copy."""
+        if self._unsorted:
+            for space in list(self._unsorted):
+                self._root(space)
+        self._edit = object()
+        return self._roots
+
+    def memory_used(self, space: str) -> int:
+        return self._root(space).size
 
     def put(self, space: str, key: bytes, value: Any) -> None:
-        self.roots[space] = assign(self.roots.get(space, EMPTY), key, value, self._edit)
+        if root := self._roots.get(space):
+            self._roots[space] = assign(root, key, value, self._edit)
+        elif space in self._unsorted:
+            self._unsorted[space][key] = value
+        else:
+            self._unsorted[space] = {key: value}
 
     def delete(self, space: str, key: bytes) -> None:
-        self.put(space, key, None)
+        self._roots[space] = assign(self._root(space), key, None, self._edit)
 
     def drop(self, space: str) -> None:
-        self.roots.pop(space, None)
+        self._roots.pop(space, None)
+        self._unsorted.pop(space, None)
+
+    def _root(self, space: str) -> Node:
+        # The tree is in place before the dict goes, so another reader always finds one of them.
+        if unsorted := self._unsorted.get(space):
+            keys = sorted(unsorted)
+            self._roots[space] = build([(keys, list(map(unsorted.__getitem__, keys)))])
+            self._unsorted.pop(space, None)
+        return self._roots.get(space, EMPTY)
 
 
 class _Draft(WritableTrees):
-    def __init__(self, head: Head, base: Any = None) -> None:
-        if (base := base or head.state) is CLOSED_STORE:
+    def __init__(self, head: Head, roots: dict[str, Node] | None = None) -> None:
+        if type(committed := head.state) is not Trees:
             raise StorageError(CLOSED)
-        self.roots = base.roots.copy()
-        self._edit = object()
         self._head = head
+        WritableTrees.__init__(self, committed.roots if roots is None else roots)
 
     def branch(self) -> _Draft:
-        self._edit = object()
-        return _Draft(self._head, self)
+        return _Draft(self._head, self.share())
+
+    def replace(self, roots: dict[str, Node]) -> None:
+        WritableTrees.__init__(self, roots)
 
     def commit(self) -> None:
-        committed = Trees(self.roots)
+        state = Trees(self.share())
         if self._head.state is CLOSED_STORE:
             raise StorageError(CLOSED)
-        self._head.state = committed
+        self._head.state = state
 
     def discard(self) -> None:
         pass
@@ -93,7 +134,7 @@ class MemoryStore(WritableStore):
         def swap() -> None:
             draft = self._current()
             assert isinstance(draft, _Draft)
-            draft.roots = roots.copy()
+            draft.replace(roots)
 
         self.transactions.atomically(swap)
 
