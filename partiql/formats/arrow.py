@@ -15,13 +15,12 @@ from typing import Any
 from partiql.engine.values.model import NULL, SET_TYPES, Item, Value, members_of
 from partiql.engine.values.plain import to_python
 from partiql.formats.errors import ContentError, TransferError
-from partiql.formats.files import RecordTooLong
+from partiql.formats.files import MAX_COLUMNS, RecordTooLong
 from partiql.formats.json_cursor import DECODER
 from partiql.formats.writers import json_text
 
 MAX_FIELDS = 1000
 """A map with more names than this is data rather than a structure, and becomes JSON text."""
-MAX_COLUMNS = 20_000
 
 _MAX_BATCH_BYTES = 1 << 30
 _MAX_BATCH_VALUES = 4_000_000

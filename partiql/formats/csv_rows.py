@@ -16,7 +16,7 @@ from typing import NamedTuple
 from partiql.engine.values.model import TYPES
 from partiql.formats.errors import ContentError, counted, listed, shown
 from partiql.formats.escapes import unguard_formula
-from partiql.formats.files import MAX_RECORD_CHARACTERS, RecordMeter, Source
+from partiql.formats.files import MAX_COLUMNS, MAX_RECORD_CHARACTERS, RecordMeter, Source
 from partiql.formats.model import Keys, Options
 
 SEPARATORS = ",;\t|"
@@ -25,7 +25,6 @@ _SELDOM_QUOTED = "\t|"
 """Programs that write these separators often know no quoting. With commas, RFC 4180 rules."""
 _LITERAL = "if quotes in this file are ordinary text, give --quotes literal"
 _MAX_ROWS_ABOVE_HEADER = 20
-_MAX_COLUMNS = 20_000
 _typed_heading = re.compile(rf"(.+) \(({'|'.join(TYPES)})\)", re.DOTALL).fullmatch
 _is_figure = re.compile(r"-?[0-9][0-9.,]*").fullmatch
 _separator_line = re.compile(r'"?sep=([^"\s]|\t)"?[,;\s]*', re.IGNORECASE).fullmatch
@@ -236,8 +235,8 @@ def _rows(source: Source, dialect: Dialect, start: int, width: int = 0) -> Itera
     source.line = line = start
     try:
         for cells in reader:
-            if len(cells) > _MAX_COLUMNS:
-                raise ContentError(f"this row has more than {_MAX_COLUMNS:,} cells")
+            if len(cells) > MAX_COLUMNS:
+                raise ContentError(f"this row has more than {MAX_COLUMNS:,} cells")
             if is_doubtful and len(taken) > 1 and width:
                 _refuse_swallowed_rows(taken, separator, width, line)
             if any(cells):

@@ -14,7 +14,7 @@ from typing import BinaryIO, TextIO
 from partiql.engine.errors import (
     AccessDeniedException,
 )
-from partiql.engine.tables.schema import Index, Table
+from partiql.engine.tables.schema import TYPE_WORDS, Index, Table
 from partiql.engine.values.model import Item
 from partiql.formats.errors import TransferError, listed, shown
 from partiql.formats.escapes import escape_controls
@@ -139,9 +139,10 @@ def create_statement(db: Database, table: Table) -> str:
 
 
 def late_indexes(table: Table) -> tuple[list[str], list[str]]:
-    """An index would refuse the items that it cannot hold, so it comes after them, as it once did.
+    """The statements that drop a table's incomplete indexes, and those that make them again.
 
-    Gives the statements that drop such indexes, and those that make them again.
+    Such an index was added to items whose keys it cannot hold. It would refuse them if it were
+    there first, so a dump or a copy also adds it after the items.
     """
     late = {
         f"{quote_name(str(index.name))} ON {quote_name(table.name)}": _definition(index)
@@ -161,8 +162,7 @@ def _statements(db: Database, table: Table) -> Iterator[str]:
 
 
 def _definition(index: Index) -> str:
-    types = {"S": "STRING", "N": "NUMBER", "B": "BINARY"}
-    parts = [f"{quote_name(key.name)} {types[key.type]}" for key in index.key]
+    parts = [f"{quote_name(key.name)} {TYPE_WORDS[key.type]}" for key in index.key]
     if (width := len(index.partition)) > 1:
         parts[:width] = [f"({', '.join(parts[:width])})"]
     included = f"({', '.join(map(quote_name, index.included))})"

@@ -15,6 +15,7 @@ from partiql.formats.errors import ContentError, TransferError, shown
 from partiql.formats.escapes import escape_controls
 
 MAX_RECORD_CHARACTERS = 8 << 20
+MAX_COLUMNS = 20_000
 
 _MAX_RECORD_VALUES = 500_000
 """Each comma or bracket, in a string or not, stands for about a byte of the item at least."""

@@ -93,10 +93,13 @@ def _rest(source: Source) -> Finder | None:
     """Finds the items after a definition. If another follows, they are items themselves."""
     with open_json(source) as cursor:
         cursor.skip()
-        second = cursor.beginning(depth=3) if cursor.peek() == "{" else None
-    if second and (second.keys() <= {"Table", "TableDescription"} or "KeySchema" in second):
+        try:
+            second = cursor.value() if cursor.peek() == "{" else {}
+        except RecordTooLong:
+            second = {"Items": []}  # Only a page can be so long.
+    if description_in(second):
         return None
-    find = _page if second and _is_page(second) else Cursor.elements
+    find = _page if isinstance(second, dict) and _is_page(second) else Cursor.elements
 
     def after_definition(cursor: Cursor) -> Iterator[Any]:
         cursor.skip()

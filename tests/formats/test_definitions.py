@@ -303,3 +303,8 @@ def bomb(first, repeat):
 )
 def test_a_bad_template_is_refused(work, content, message):
     assert message in work.refusal(content, name="t.yaml", key=None)
+
+
+def test_definitions_in_a_row_are_items(work):
+    rows = [{**KEY, "TableName": name} for name in ("one", "two")]
+    assert work.load("\n".join(map(json.dumps, rows)), key="TableName") == rows
