@@ -36,7 +36,7 @@ from partiql.engine.errors import (
 from partiql.engine.expressions.functions import FUNCTION_HELP, FUNCTION_NAMES
 from partiql.engine.sql.result import Preview, Result
 from partiql.engine.tables.backend import Stats
-from partiql.engine.tables.schema import Index, KeyAttribute, Table
+from partiql.engine.tables.schema import Index, KeyAttribute, Table, VectorIndex
 from partiql.engine.values.plain import from_python, item_to_python, to_python
 from partiql.formats.errors import TransferError
 
@@ -81,6 +81,7 @@ __all__ = [
     "TrimmedDataAccessException",
     "UnknownOperationException",
     "ValidationException",
+    "VectorIndex",
     "batch_execute_statement",
     "connect",
     "default_database",

@@ -81,7 +81,9 @@ def _table_row(db: Database, name: str) -> Item:
     with suppress(AccessDeniedException):  # A role may list tables that it may not describe.
         schema = db.schema(name)
         row["key"] = ", ".join(schema.primary.key_names)
-        if indexes := [f"{index.name} ({', '.join(index.key_names)})" for index in schema.indexes]:
+        indexes = [f"{index.name} ({', '.join(index.key_names)})" for index in schema.indexes]
+        indexes += [f"{index.name} (vector {index.attribute})" for index in schema.vector_indexes]
+        if indexes:
             row["indexes"] = ", ".join(indexes)
         row["items"] = db.describe_table(TableName=name)["Table"].get("ItemCount")
     return {column: from_python(value) for column, value in row.items()}

@@ -57,6 +57,12 @@ class Index(Struct, frozen=True, dict=True):
         return [(a.name, a.type, ENCODERS[a.type]) for a in self.key]
 
     @property
+    def definition(self) -> tuple[object, ...]:
+        """Equal for indexes that are defined alike, in any table or database."""
+        included = frozenset(self.included)
+        return self.name, self.partition, self.sort, self.local, self.projection, included
+
+    @property
     def spaces(self) -> tuple[str, ...]:
         return (self.space,)
 
@@ -125,6 +131,11 @@ class VectorIndex(Index, frozen=True, kw_only=True):
     @cached_property
     def filters(self) -> tuple[KeyAttribute, ...]:
         return tuple(each for each in self.search_schema if each not in self.partition)
+
+    @property
+    def definition(self) -> tuple[object, ...]:
+        own = self.attribute, self.dimensions, self.distance, frozenset(self.filters)
+        return super().definition + own
 
     @property
     def log_space(self) -> str:

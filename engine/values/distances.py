@@ -4,7 +4,17 @@ from collections.abc import Callable, Sequence
 from math import dist, fsum, hypot
 from operator import mul
 
+from partiql.engine.values.model import Value
+
 Vector = Sequence[float]
+
+
+def vector_of(value: Value) -> Vector | None:
+    """None unless the value is a list of numbers."""
+    try:
+        return [float(element["N"]) for element in value["L"]]
+    except KeyError:
+        return None
 
 
 def dot_product(left: Vector, right: Vector) -> float:

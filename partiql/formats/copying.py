@@ -90,14 +90,4 @@ def _would_overwrite(items: str, table: Table) -> TransferError:
 
 
 def layout(table: Table) -> set[object]:
-    return {
-        (
-            each.name,
-            each.partition,
-            each.sort,
-            each.local,
-            each.projection,
-            frozenset(each.included),
-        )
-        for each in (table.primary, *table.indexes)
-    }
+    return {index.definition for index in (table.primary, *table.all_indexes)}

@@ -42,6 +42,30 @@ class _Index(Struct, omit_defaults=True):
     Projection: _Projection
 
 
+class _VectorAttribute(Struct):
+    AttributeName: str
+
+
+class _SearchElement(Struct):
+    AttributeName: str
+    SearchSchemaElementType: str
+
+
+class _VectorIndex(Struct, omit_defaults=True):
+    IndexName: str
+    VectorAttribute: _VectorAttribute
+    Dimensions: Any
+    DistanceFunction: str
+    Projection: _Projection
+    SearchSchema: list[_SearchElement] = []
+
+    def __post_init__(self) -> None:
+        # In a template, any number may be text.
+        if not (text := str(self.Dimensions)).isdecimal():
+            raise ValueError(f"Dimensions must be a whole number, not {shown(text)}")
+        self.Dimensions = int(text)
+
+
 class _Table(Struct, omit_defaults=True):
     """The keys and indexes. What else a description has is read-only, or means nothing here."""
 
@@ -49,6 +73,7 @@ class _Table(Struct, omit_defaults=True):
     AttributeDefinitions: list[Attribute]
     GlobalSecondaryIndexes: list[_Index] = []
     LocalSecondaryIndexes: list[_Index] = []
+    VectorIndexes: list[_VectorIndex] = []
 
 
 def description_in(document: Any) -> Json | None:
@@ -116,6 +141,7 @@ def _deciding(member: str, value: Any) -> Any:
     if member == "TimeToLiveSpecification" and _is_off(value.get("Enabled")):
         return None
     wanted = (*_Index.__struct_fields__, *_Key.__struct_fields__, "AttributeType", *_SETTING_PARTS)
+    wanted += _VectorIndex.__struct_fields__
     return {n: part for n, part in value.items() if n in wanted or not is_settled({n: None})}
 
 

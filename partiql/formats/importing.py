@@ -11,6 +11,7 @@ from operator import length_hint
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from partiql.engine.dynamodb.definitions import key_types
 from partiql.engine.errors import (
     DuplicateItemException,
     DynamoDBError,
@@ -296,9 +297,7 @@ class Loader:
                 )
             return Keys(tuple(asked), {name: kind for name, kind in asked.items() if kind})
         table = self._db.schema(self._table)
-        types = {
-            key.name: key.type for index in (table.primary, *table.indexes) for key in index.key
-        }
+        types = key_types(table)
         keys = Keys(table.primary.key_names, types, self._sampled_names)
         if asked and not _agrees(asked, keys):
             actual = ",".join(f"{name}:{types[name]}" for name in keys.primary)

@@ -11,9 +11,16 @@ from typing import Any
 
 from partiql.database import Database, connect
 from partiql.engine.storage.records import decode_record
-from partiql.engine.storage.store import Store, entries
+from partiql.engine.storage.store import (
+    FORMAT_SPACE,
+    Store,
+    entries,
+    format_version,
+    require_format,
+)
 from partiql.engine.tables.catalog import load_table, remove_table, table_names
 from partiql.engine.tables.schema import Table
+from partiql.engine.tables.vectors import start_log
 from partiql.engine.tables.writes import Change, store_change
 
 
@@ -89,10 +96,11 @@ def replay_changes(before: Database, after: Database, target: Database) -> None:
     old, new, store = map(_store, (before, after, target))
 
     def replay() -> None:
-        spaces = {*old.spaces(), *new.spaces()}
+        spaces = {*old.spaces(), *new.spaces()} - {FORMAT_SPACE}
+        require_format(store, format_version(new))
         for table in _common_tables(old, new, store):
             # These go through the write path, which keeps the target's own indexes right.
-            spaces -= {index.space for index in (table.primary, *table.indexes)}
+            spaces -= {s for index in (table.primary, *table.all_indexes) for s in index.spaces}
             for key, record in _differences(old, new, table.primary.space):
                 _write(store, table, key, record)
         for space in spaces:
@@ -101,6 +109,11 @@ def replay_changes(before: Database, after: Database, target: Database) -> None:
                     store.delete(space, key)
                 else:
                     store.put(space, key, value)
+        # The logs that two copies keep of a vector index cannot be merged.
+        for name in table_names(store):
+            for index in load_table(store, name).vector_indexes:
+                if index.space in spaces:
+                    start_log(store, index)
 
     store.transactions.atomically(replay)
 
@@ -127,7 +140,7 @@ def _common_tables(old: Store, new: Store, target: Store) -> Iterator[Table]:
     """The target's tables that are in both copies, with the same indexes in each copy."""
     for name in {*table_names(old)} & {*table_names(new)} & {*table_names(target)}:
         was, became, table = (load_table(store, name) for store in (old, new, target))
-        if was.primary == became.primary == table.primary and was.indexes == became.indexes:
+        if was.primary == became.primary == table.primary and was.all_indexes == became.all_indexes:
             yield table
 
 

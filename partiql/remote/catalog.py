@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from partiql.engine.dynamodb.definitions import GLOBAL, table_from_description
+from partiql.engine.dynamodb.definitions import GLOBAL, VECTOR, table_from_description
 from partiql.engine.errors import EndpointError, ResourceNotFoundException, ValidationException
 from partiql.engine.tables.catalog import NOT_FOUND
 from partiql.engine.tables.schema import Table
@@ -124,10 +124,11 @@ class Catalog:
         """Return once a CreateTable, UpdateTable or DeleteTable has taken full effect."""
 
         def shows_change(description: Json) -> bool:
-            names = {index["IndexName"] for index in description.get(GLOBAL, ())}
+            names = {index["IndexName"] for index in _online_indexes(description)}
             return bool(description) != (operation == "DeleteTable") and all(
                 (change["IndexName"] in names) != (verb == "Delete")
-                for update in request.get("GlobalSecondaryIndexUpdates", ())
+                for member in ("GlobalSecondaryIndexUpdates", "VectorIndexUpdates")
+                for update in request.get(member, ())
                 for verb, change in update.items()
             )
 
@@ -168,7 +169,7 @@ class Catalog:
         polls, unchanged = count(), count(1)
         while True:
             description = self._description(name)
-            statuses = [index.get("IndexStatus") for index in description.get(GLOBAL, ())]
+            statuses = [index.get("IndexStatus") for index in _online_indexes(description)]
             if {description.get("TableStatus"), *statuses}.isdisjoint(_CHANGING):
                 if is_done(description):
                     return description
@@ -188,5 +189,10 @@ class Catalog:
         return description
 
 
+def _online_indexes(description: Json) -> list[Json]:
+    """The indexes of the kinds that UpdateTable can add and remove."""
+    return [*description.get(GLOBAL, ()), *description.get(VECTOR, ())]
+
+
 def _layout(table: Table) -> set[object]:
-    return {replace(index, space="") for index in (table.primary, *table.indexes)}
+    return {replace(index, space="") for index in (table.primary, *table.all_indexes)}

@@ -62,7 +62,7 @@ class Translator:
 
     def __init__(self, table: Table, args: Args = ()) -> None:
         self._args = args
-        self._keys = {name for i in (table.primary, *table.indexes) for name in i.key_names}
+        self._keys = {name for i in (table.primary, *table.all_indexes) for name in i.key_names}
         self._names: dict[str, str] = {}
         self._values: dict[str, Value] = {}
         self._room = MAX_ITEM_BYTES

@@ -46,7 +46,7 @@ def _targets(*prefixes: str) -> frozenset[bytes]:
 _WHOLE_TABLE_WORK = _targets(
     "UpdateTable", "DeleteTable", "CreateBackup", "DeleteBackup", "Restore"
 )
-_READS = _targets("Get", "BatchGet", "TransactGet", "Query", "Scan", "Describe", "List")
+_READS = _targets("Get", "BatchGet", "TransactGet", "Query", "Scan", "Search", "Describe", "List")
 
 
 class ExposedAddressError(Exception):

@@ -19,6 +19,7 @@ from partiql.engine.expressions.functions.general import GENERAL_FUNCTIONS
 from partiql.engine.expressions.functions.numbers import NUMBER_FUNCTIONS
 from partiql.engine.expressions.functions.patterns import PATTERN_FUNCTIONS
 from partiql.engine.expressions.functions.text import TEXT_FUNCTIONS
+from partiql.engine.expressions.functions.vectors import VECTOR_FUNCTIONS
 from partiql.engine.expressions.operators import bounded
 from partiql.engine.expressions.signatures import Declaration, by_name
 from partiql.engine.expressions.windows import WINDOW_FUNCTIONS
@@ -68,6 +69,7 @@ _SCALAR_FAMILIES = {
     "Numbers": by_name(NUMBER_FUNCTIONS),
     "Dates and times": by_name(DATE_FUNCTIONS),
     "Lists, sets and maps": by_name(COLLECTION_FUNCTIONS),
+    "Vectors": by_name(VECTOR_FUNCTIONS),
 }
 FUNCTIONS = {name: f for family in _SCALAR_FAMILIES.values() for name, f in family.items()}
 FUNCTIONS[NULL_OR_UNMATCHED] = Function("$(x, y, ...)", "", _is_null_or_unmatched)

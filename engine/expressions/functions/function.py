@@ -8,6 +8,7 @@ from partiql.engine.errors import ValidationException
 from partiql.engine.expressions import times
 from partiql.engine.expressions.operators import bounded, text, whole
 from partiql.engine.expressions.signatures import Declaration
+from partiql.engine.values.distances import vector_of
 from partiql.engine.values.model import NULL, Value, members_of
 from partiql.engine.values.numbers import OVERFLOW, number_text
 
@@ -54,6 +55,7 @@ _READERS: dict[str, Callable[[Value], Any]] = {
     "number": lambda value: Decimal(value["N"]) if "N" in value else None,
     "int": lambda value: None if "." in value.get("N", ".") else int(value["N"]),
     "list": members_of,
+    "vector": vector_of,
     "map": lambda value: value.get("M"),
     "time": times.read_time,
     "interval": times.read_interval,
