@@ -101,7 +101,7 @@ def _check_combination(request: Json) -> None:
 
 
 def read_attributes(request: Json, member: str) -> tuple[Item, int]:
-    """A checked item or key, and its size. Parameters that clash outrank its faults."""
+    """A checked item or key, and its size. A clash of parameters is reported before its faults."""
     try:
         return check_item(request[member])
     except ValidationException:
@@ -183,7 +183,7 @@ def _check_again(checks: list[tuple[str, Check]], args: Args) -> None:
 
 
 def _remember(key: Hashable, prepared: _Prepared) -> None:
-    # Starting afresh needs no lock and no bookkeeping on a hit.
+    # A full cache is emptied. Unlike evicting the oldest, that needs no lock and no work on a hit.
     if len(_cache) >= MAX_CACHED:
         _cache.clear()
     _cache[key] = prepared
