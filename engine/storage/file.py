@@ -15,7 +15,7 @@ import apsw
 
 from partiql.engine.storage.connections import DatabaseFile, Lease
 from partiql.engine.storage.keys import just_after
-from partiql.engine.storage.layout import PUT, mark_version
+from partiql.engine.storage.layout import mark_version, put_rows
 from partiql.engine.storage.location import Location
 from partiql.engine.storage.memory import WritableTrees
 from partiql.engine.storage.overlay import DELETED, Overlay
@@ -179,12 +179,13 @@ class _Draft(Overlay):
 
 def _write_changes(cursor: apsw.Cursor, changes: Store, space: str) -> None:
     for keys, values in batches(changes, space):
-        rows: Any = zip(repeat(space), keys, values)
         if str in map(type, values):
-            rows = list(rows)
-            cursor.executemany(_DELETE, [row[:2] for row in rows if isinstance(row[2], str)])
-            rows = [row for row in rows if not isinstance(row[2], str)]
-        cursor.executemany(PUT, rows)
+            changed = dict(zip(keys, values, strict=True))
+            gone = [key for key in keys if isinstance(changed[key], str)]
+            cursor.executemany(_DELETE, zip(repeat(space), gone))
+            keys = [key for key in keys if isinstance(changed[key], bytes)]
+            values = [changed[key] for key in keys]
+        put_rows(cursor, space, keys, values)
 
 
 def _start_writing(file: DatabaseFile) -> _Draft:

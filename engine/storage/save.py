@@ -4,12 +4,11 @@ import os
 import shutil
 import sys
 from contextlib import closing, suppress
-from itertools import repeat
 from pathlib import Path
 
 import apsw
 
-from partiql.engine.storage.layout import PUT, SCHEMA, SETTINGS, mark_version
+from partiql.engine.storage.layout import SCHEMA, SETTINGS, mark_version, put_rows
 from partiql.engine.storage.location import FAILURES, SIDE_FILES, Location
 from partiql.engine.storage.store import Store, batches
 
@@ -46,7 +45,7 @@ def _write_draft(store: Store, draft: str, target: Location) -> None:
             mark_version(connection, state)
             for space in sorted(state.spaces()):
                 for keys, values in batches(state, space):
-                    connection.executemany(PUT, zip(repeat(space), keys, values))
+                    put_rows(connection.cursor(), space, keys, values)
         connection.execute("COMMIT; PRAGMA journal_mode = WAL").fetchall()
 
 
