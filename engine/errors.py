@@ -195,3 +195,8 @@ REFUSALS = (
 
 THROTTLED = (ProvisionedThroughputExceededException, ThrottlingException)
 """The errors for which a batch leaves an entry unprocessed. Only a simulation raises them here."""
+
+
+def refuse(message: str, span: Span, hint: str | None = None) -> ValidationException:
+    """The refusal of a statement, for something at a place in it."""
+    return ValidationException(message).at(span, hint)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Span
-from partiql.grammar.statements import Select
+from partiql.grammar.statements import Query
 from partiql.grammar.syntax_errors import (
     BAD_MEMBER,
     MAX_DEPTH,
@@ -27,7 +27,11 @@ _CONSTANTS: dict[str, dict[str, Any]] = {
     "NULL": {"NULL": True},
 }
 _MAX_INDEX = 2**31 - 1
-_TWO_WORD_TYPES = {"DOUBLE PRECISION": "DOUBLE", "CHARACTER VARYING": "VARCHAR"}
+_LONG_TYPES = {
+    "DOUBLE PRECISION": "DOUBLE",
+    "CHARACTER VARYING": "VARCHAR",
+    "TIMESTAMP WITH TIME ZONE": "TIMESTAMPTZ",
+}
 _UNSIZED_TYPES = ("NULL", "MISSING", "BOOL", "BOOLEAN", "STRING", "BLOB", "LIST", "STRUCT", "TUPLE")
 
 
@@ -43,7 +47,7 @@ def ungroup(child: Any) -> Any:
 
 
 def as_list(child: Expr | Group) -> Expr:
-    if isinstance(child, Group) and not isinstance(child.expr, Select):
+    if isinstance(child, Group) and not isinstance(child.expr, Query):
         return nodes.ListExpr((child.expr,), span=child.span)
     expr: Expr = ungroup(child)
     return expr
@@ -62,7 +66,7 @@ def name_of(token: Token) -> str:
     return unquote(token) if token.type == "QUOTED_NAME" else str(token).removeprefix("@")
 
 
-def _negated(negation: Token | None, expr: Expr) -> Expr:
+def negated(negation: Token | None, expr: Expr) -> Expr:
     return nodes.Not(expr, span=expr.span) if negation else expr
 
 
@@ -82,26 +86,28 @@ def _compare(left: Expr, operator: Token, right: Expr) -> Expr:
 
 
 def _between(operand: Expr, negation: Token | None, _: Token, low: Expr, high: Expr) -> Expr:
-    return _negated(negation, nodes.Between(operand, low, high, span=operand.span))
+    return negated(negation, nodes.Between(operand, low, high, span=operand.span))
 
 
 def _in(operand: Expr | Group, negation: Token | None, _: Token, choices: Expr | Group) -> Expr:
-    return _negated(negation, nodes.In(ungroup(operand), as_list(choices), span=operand.span))
+    return negated(negation, nodes.In(ungroup(operand), as_list(choices), span=operand.span))
 
 
-def _like(operand: Expr, negation: Token | None, _: Token, pattern: Expr, escape: Expr) -> Expr:
-    return _negated(negation, nodes.Like(operand, pattern, escape, span=operand.span))
+def _like(operand: Expr, negation: Token | None, word: Token, pattern: Expr, escape: Expr) -> Expr:
+    like = nodes.Like(operand, pattern, escape, word.type == "ILIKE", span=operand.span)
+    return negated(negation, like)
 
 
 def _is(operand: Expr, negation: Token | None, type_name: str) -> Expr:
-    return _negated(negation, nodes.Is(operand, type_name, span=operand.span))
+    return negated(negation, nodes.Is(operand, type_name, span=operand.span))
 
 
 def _type(*tokens: Token) -> str:
     name = " ".join(token.upper() for token in tokens if token.type != "NUMBER")
     if tokens[-1].type == "NUMBER" and name in _UNSIZED_TYPES:
         raise ParseError(TRAILING, span_of(tokens[-1]), f"{name} takes no size.")
-    return _TWO_WORD_TYPES.get(name, name) + nodes.SIZED * (tokens[-1].type == "NUMBER")
+    sizes = ",".join(token for token in tokens if token.type == "NUMBER")
+    return _LONG_TYPES.get(name, name) + (f"({sizes})" if sizes else "")
 
 
 def _sign(token: Token, operand: Expr) -> Expr:
@@ -137,7 +143,7 @@ def _subscript(base: Expr, index: Expr) -> Expr:
     return nodes.Subscript(base, index, span=base.span)
 
 
-def _constant(token: Token) -> Expr:
+def build_constant(token: Token) -> Expr:
     value = _CONSTANTS.get(token.type) or {"B": bytes.fromhex(token[2:-1])}
     return nodes.Constant(value, span=span_of(token))
 
@@ -152,7 +158,7 @@ def _map(token: Token, *parts: Expr) -> Expr:
     return nodes.MapExpr(tuple(names), parts[1::2], span=span_of(token))
 
 
-def _call(name: Token, distinct: Token | None, *arguments: Expr) -> Expr:
+def build_call(name: Token, distinct: Token | None, *arguments: Expr) -> Expr:
     if distinct and not arguments:
         raise ParseError("Unexpected term", span_of(distinct))
     return nodes.Call(name_of(name).lower(), arguments, bool(distinct), span=span_of(name))
@@ -184,14 +190,15 @@ class ExpressionBuilder:
     subscript = rule(_subscript)
     star = rule(lambda token: nodes.Star(span=span_of(token)))
     wildcard = rule(lambda base, token: nodes.Star(base, span=span_of(token)))
+    list_wildcard = rule(lambda base, token: nodes.Star(base, True, span=span_of(token)))
     literal = rule(lambda token: nodes.Literal(str(token), span=span_of(token)))
-    constant = rule(_constant)
+    constant = rule(build_constant)
     missing = rule(lambda token: nodes.Missing(span=span_of(token)))
     ion = rule(lambda token: nodes.IonLiteral(token[1:-1], span=span_of(token)))
     parameter = rule(lambda token: nodes.Parameter(span=span_of(token)))
     list_ = rule(lambda token, *members: nodes.ListExpr(members, span=span_of(token)))
     bag = rule(lambda token, *members: nodes.BagExpr(members, span=span_of(token)))
     map_ = rule(_map)
-    call = rule(_call)
+    call = rule(build_call)
     cast = rule(lambda token, operand, to: nodes.Cast(operand, to, span=span_of(token)))
     case = rule(_case)

@@ -41,7 +41,7 @@ class Node(Struct, frozen=True, kw_only=True):
 class Expr(Node, frozen=True):
     """Anything that has a value."""
 
-    def shown(self) -> Expr:
+    def shown(self) -> Expr | str:
         """What to print for it. A node that no parser makes gives the syntax that it stands for."""
         return self
 
@@ -53,7 +53,9 @@ class Slot(Expr, frozen=True, kw_only=True):
 
 
 class Parameter(Slot, frozen=True):
-    """A `?`, or a `:name` of a classic expression."""
+    """A `?`, or a `:name`."""
+
+    name: str | None = None
 
 
 class Literal(Slot, frozen=True):
@@ -102,6 +104,7 @@ class Star(Expr, frozen=True):
     """`*`, or with a base `a.*` and `a[*]`."""
 
     base: Expr | None = None
+    in_brackets: bool = False
 
 
 def _slotted(container: Any) -> list[tuple[Expr, int | None]]:
@@ -152,8 +155,16 @@ class In(Expr, frozen=True):
     choices: Expr
 
 
-SIZED = "(n)"
-"""Ends the name of a type that was written with a size, as in VARCHAR(10)."""
+class Same(Expr, frozen=True):
+    """IS NOT DISTINCT FROM. IS TRUE and IS FALSE are this too."""
+
+    left: Expr
+    right: Expr
+
+
+def base_type(written: str) -> str:
+    """A type's name without the sizes that it may end in, as VARCHAR(10) does."""
+    return written.partition("(")[0]
 
 
 class Is(Expr, frozen=True):
@@ -167,6 +178,7 @@ class Like(Expr, frozen=True):
     operand: Expr
     pattern: Expr
     escape: Expr | None = None
+    ignores_case: bool = False
 
 
 class Not(Expr, frozen=True):
@@ -205,12 +217,6 @@ class Call(Expr, frozen=True):
     distinct: bool = False
 
 
-UNQUALIFIED = "$unqualified"
-"""The call that a planner puts for a bare name which several sources might have."""
-NULL_OR_UNMATCHED = "$null_or_unmatched"
-"""The call that it puts for IS NULL on the side of a LEFT JOIN that may have no match."""
-
-
 class Case(Expr, frozen=True):
     subject: Expr | None
     tests: tuple[Expr, ...]
@@ -221,6 +227,14 @@ class Case(Expr, frozen=True):
 class Cast(Expr, frozen=True):
     operand: Expr
     type: str
+    is_try: bool = False
+
+
+class Interval(Expr, frozen=True):
+    """`unit` is empty if the amount is text that names its own, as in INTERVAL '2 days'."""
+
+    amount: Expr
+    unit: str
 
 
 class Action(Node, frozen=True):
@@ -249,17 +263,21 @@ def walk(*roots: Node | None, skip: type[Node] | tuple[()] = ()) -> Iterator[Nod
             pending += reversed(list(children(node)))
 
 
-def rewrite(node: Any, substitute: Callable[[Node], Node | None]) -> Any:
-    """Copy a tree, with each outermost node that `substitute` answers for replaced."""
-    if (found := substitute(node)) is not None:
-        return found
+def map_children(node: Any, change: Callable[..., Any], *more: Any) -> Any:
+    """A copy of a node, with `change(child, *more)` in place of each child."""
     changes: dict[str, Any] = {}
     for name, field in zip(node.__struct_fields__, astuple(node), strict=True):
         if isinstance(field, Node):
-            changes[name] = rewrite(field, substitute)
+            changes[name] = change(field, *more)
         elif isinstance(field, tuple) and field and isinstance(field[0], Node):
-            changes[name] = tuple([rewrite(member, substitute) for member in field])
-    return replace(node, **changes)
+            changes[name] = tuple([change(member, *more) for member in field])
+    return replace(node, **changes) if changes else node
+
+
+def rewrite(node: Any, substitute: Callable[[Node], Node | None]) -> Any:
+    """Copy a tree, with each outermost node that `substitute` answers for replaced."""
+    found = substitute(node)
+    return map_children(node, rewrite, substitute) if found is None else found
 
 
 def attribute_names(*roots: Node | None) -> list[str]:

@@ -9,10 +9,12 @@ from lark import Lark
 from platformdirs import user_cache_path
 
 
-def load_parser(name: str, **options: Any) -> Lark:
-    grammar = Path(__file__).with_name(f"{name}.lark").read_text(encoding="utf-8")
+def load_parser(*names: str, **options: Any) -> Lark:
+    """The parser for one grammar file, and for any later ones that extend it."""
+    files = (Path(__file__).with_name(f"{name}.lark") for name in names)
+    grammar = "\n".join(file.read_text(encoding="utf-8") for file in files)
     # The contextual lexer would split words, reading `ORder` as `OR der`.
-    return Lark(grammar, parser="lalr", lexer="basic", cache=_cache_file(name), **options)
+    return Lark(grammar, parser="lalr", lexer="basic", cache=_cache_file(names[-1]), **options)
 
 
 def _cache_file(name: str) -> str | bool:

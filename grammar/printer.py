@@ -4,11 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from partiql.grammar import nodes
-from partiql.grammar.nodes import Action, Expr
+from partiql.grammar import statements as ast
+from partiql.grammar.nodes import Action, Expr, Node
 from partiql.grammar.tokens import quote_name, quote_string
-
-LABEL = "label"
-"""The tag of an argument that has only a name so far, such as a subquery's result."""
 
 _OR, _AND, _NOT, _PREDICATE, _SUM, _PRODUCT, _SIGN, _TERM = range(8)
 
@@ -35,7 +33,7 @@ def value_to_sql(value: dict[str, Any]) -> str:
     return f"<<{', '.join(value_to_sql({tag[0]: member}) for member in content)}>>"
 
 
-def to_sql(expr: Expr, args: Sequence[dict[str, Any] | None] = (), within: int = _OR) -> str:
+def to_sql(expr: Node, args: Sequence[dict[str, Any] | None] = (), within: int = _OR) -> str:
     """An expression as text. Slots show their value in `args`, or else as they were typed."""
     level, text = _print(expr, args)
     return f"({text})" if level < within else text
@@ -51,15 +49,19 @@ def action_to_sql(action: Action, args: Sequence[dict[str, Any] | None] = ()) ->
     return f"SET {target} = {value}"
 
 
-def _print(expr: Expr, args: Sequence[dict[str, Any] | None]) -> tuple[int, str]:
-    def listed(members: Iterable[Expr], within: int = _OR, separator: str = ", ") -> str:
+def _print(expr: Node, args: Sequence[dict[str, Any] | None]) -> tuple[int, str]:
+    def listed(members: Iterable[Node], within: int = _OR, separator: str = ", ") -> str:
         return separator.join([to_sql(member, args, within) for member in members])
 
-    while (shown := expr.shown()) is not expr:
+    while isinstance(expr, Expr) and (shown := expr.shown()) is not expr:
+        if isinstance(shown, str):
+            return _TERM, shown
         expr = shown
     match expr:
         case nodes.Not(operand, 1) if isinstance(test := operand.shown(), nodes.Is):
             return _PREDICATE, f"{to_sql(test.operand, args, _SUM)} IS NOT {test.type}"
+        case nodes.Not(nodes.Same(left, right), 1):
+            return _PREDICATE, listed((left, right), _SUM, " IS DISTINCT FROM ")
         case nodes.Or(terms):
             return _OR, listed(terms, _AND, " OR ")
         case nodes.And(terms):
@@ -75,16 +77,22 @@ def _print(expr: Expr, args: Sequence[dict[str, Any] | None]) -> tuple[int, str]
             return _PREDICATE, listed((operand, choices), _SUM, " IN ")
         case nodes.Is(operand, type_name):
             return _PREDICATE, f"{to_sql(operand, args, _SUM)} IS {type_name}"
-        case nodes.Like(operand, pattern, escape):
+        case nodes.Same(left, right):
+            return _PREDICATE, listed((left, right), _SUM, " IS NOT DISTINCT FROM ")
+        case nodes.Interval(amount, unit):
+            return _TERM, f"INTERVAL {to_sql(amount, args, _TERM)} {unit}".strip()
+        case nodes.Like(operand, pattern, escape, ignores_case):
             ending = f" ESCAPE {to_sql(escape, args, _SUM)}" if escape else ""
-            return _PREDICATE, listed((operand, pattern), _SUM, " LIKE ") + ending
+            return _PREDICATE, listed(
+                (operand, pattern), _SUM, " ILIKE " if ignores_case else " LIKE "
+            ) + ending
         case nodes.Arithmetic(operator, left, right):
             level = _PRODUCT if operator in "*/%" else _SUM
             return level, f"{to_sql(left, args, level)} {operator} {to_sql(right, args, level + 1)}"
         case nodes.Sign(operator, operand):
             return _SIGN, operator + to_sql(operand, args, _TERM)
         case nodes.Slot(slot=slot) if 0 <= slot < len(args) and (value := args[slot]):
-            return _SIGN if "N" in value else _TERM, value.get(LABEL) or value_to_sql(value)
+            return _SIGN if "N" in value else _TERM, value_to_sql(value)
         case nodes.Literal(text, sign):
             return _SIGN if sign else _TERM, sign + text
         case nodes.Constant(value):
@@ -92,10 +100,14 @@ def _print(expr: Expr, args: Sequence[dict[str, Any] | None]) -> tuple[int, str]
         case nodes.Path(name, steps):
             tail = (f".{quote_name(s)}" if isinstance(s, str) else f"[{s}]" for s in steps)
             return _TERM, quote_name(name) + "".join(tail)
+        case nodes.Subscript(base, nodes.Constant({"S": name})) if not isinstance(base, nodes.Path):
+            return _TERM, f"{to_sql(base, args, _TERM)}.{quote_name(name)}"
         case nodes.Subscript(base, index):
             return _TERM, f"{to_sql(base, args, _TERM)}[{to_sql(index, args)}]"
-        case nodes.Star(base):
-            return _TERM, f"{to_sql(base, args, _TERM)}.*" if base else "*"
+        case nodes.Star(base, in_brackets):
+            return _TERM, to_sql(base, args, _TERM) + (
+                "[*]" if in_brackets else ".*"
+            ) if base else "*"
         case nodes.ListExpr(members):
             return _TERM, f"[{listed(members)}]"
         case nodes.BagExpr(members):
@@ -103,14 +115,10 @@ def _print(expr: Expr, args: Sequence[dict[str, Any] | None]) -> tuple[int, str]
         case nodes.MapExpr(names, members):
             pairs = [listed(pair, _OR, ": ") for pair in zip(names, members, strict=True)]
             return _TERM, f"{{{', '.join(pairs)}}}"
-        case nodes.Call(nodes.NULL_OR_UNMATCHED, (operand, *_)):
-            return _print(nodes.Is(operand, "NULL"), args)
-        case nodes.Call(nodes.UNQUALIFIED, (_, nodes.Path(_, (str() as name, *steps)), *_)):
-            return _print(nodes.Path(name, tuple(steps)), args)
         case nodes.Call(name, arguments, distinct):
             return _TERM, f"{name}({'DISTINCT ' * distinct}{listed(arguments)})"
-        case nodes.Cast(operand, type_name):
-            return _TERM, f"CAST({to_sql(operand, args)} AS {type_name})"
+        case nodes.Cast(operand, type_name, is_try):
+            return _TERM, f"{'TRY_' * is_try}CAST({to_sql(operand, args)} AS {type_name})"
         case nodes.Case(subject, tests, results, otherwise):
             words = ["CASE", *([to_sql(subject, args)] if subject else [])]
             words += [f"WHEN {listed(b, _OR, ' THEN ')}" for b in zip(tests, results, strict=True)]
@@ -120,4 +128,26 @@ def _print(expr: Expr, args: Sequence[dict[str, Any] | None]) -> tuple[int, str]
             return _TERM, f"`{text}`"
         case nodes.Missing():
             return _TERM, "MISSING"
-    return _TERM, "?" if isinstance(expr, nodes.Parameter) else "(SELECT ...)"
+        case nodes.Parameter(name):
+            return _TERM, f":{name}" if name else "?"
+        case ast.Ordering(term, descending, nulls_first):
+            nulls = {None: "", True: " NULLS FIRST", False: " NULLS LAST"}[nulls_first]
+            return _TERM, to_sql(term, args) + " DESC" * descending + nulls
+        case ast.CallWithClauses(call, order_by, within_group, ignore_nulls, condition, over):
+            text, order = to_sql(call, args), f"ORDER BY {listed(order_by)}"
+            inside = (
+                f" {order}" * bool(order_by and not within_group) + " IGNORE NULLS" * ignore_nulls
+            )
+            text = f"{text[:-1]}{inside})" + f" WITHIN GROUP ({order})" * within_group
+            text += f" FILTER (WHERE {to_sql(condition, args)})" if condition else ""
+            return _TERM, text + (f" OVER ({to_sql(over, args)})" if over else "")
+        case ast.Window(base, partition, order_by, frame):
+            words = [quote_name(base)] if base else []
+            words += [f"PARTITION BY {listed(partition)}"] if partition else []
+            words += [f"ORDER BY {listed(order_by)}"] if order_by else []
+            return _TERM, " ".join([*words, *([to_sql(frame, args)] if frame else [])])
+        case ast.Frame(unit, start, end):
+            return _TERM, f"{unit} BETWEEN {listed((start, end), _OR, ' AND ')}"
+        case ast.FrameBound(kind, offset):
+            return _TERM, f"{to_sql(offset, args, _SUM)} {kind}" if offset else kind
+    return _TERM, "(SELECT ...)"

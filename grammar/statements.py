@@ -1,11 +1,17 @@
 """Statement nodes. They keep what was typed; each dialect judges what it means."""
 
+from __future__ import annotations
+
 from partiql.grammar.nodes import Action, Expr, Node, Path
 
 
 class Column(Node, frozen=True):
+    """An expression with its name. A star may have names to EXCLUDE and to REPLACE."""
+
     expr: Expr
     alias: str | None = None
+    excluded: tuple[str, ...] = ()
+    replaced: tuple[Column, ...] = ()
 
 
 class From(Node, frozen=True):
@@ -16,6 +22,11 @@ class From(Node, frozen=True):
     position: str | None = None
     join: str = "CROSS"
     on: Expr | None = None
+    using: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
+    """New names for its columns."""
+    unpivot: bool = False
+    after_comma: bool = False
 
 
 class Ordering(Node, frozen=True):
@@ -24,9 +35,44 @@ class Ordering(Node, frozen=True):
     nulls_first: bool | None = None
 
 
-class Select(Expr, frozen=True):
-    """A query. It is an expression too, as a subquery."""
+class FrameBound(Node, frozen=True):
+    kind: str
+    """CURRENT ROW, or PRECEDING or FOLLOWING, with an offset or with UNBOUNDED in front."""
+    offset: Expr | None = None
 
+
+class Frame(Node, frozen=True):
+    unit: str
+    start: FrameBound
+    end: FrameBound
+
+
+class Window(Node, frozen=True):
+    """`base` is the window of the WINDOW clause that it builds on, and `name` its own there."""
+
+    base: str | None = None
+    partition: tuple[Expr, ...] = ()
+    order_by: tuple[Ordering, ...] = ()
+    frame: Frame | None = None
+    name: str | None = None
+
+
+class CallWithClauses(Expr, frozen=True):
+    """The call of an aggregate or window function that has more than arguments."""
+
+    call: Expr
+    order_by: tuple[Ordering, ...] = ()
+    within_group: bool = False
+    ignore_nulls: bool = False
+    filter: Expr | None = None
+    over: Window | None = None
+
+
+class Query(Expr, frozen=True):
+    """Anything that gives rows. It is an expression too, as a subquery."""
+
+
+class Select(Query, frozen=True):
     columns: tuple[Column, ...]
     sources: tuple[From, ...] = ()
     where: Expr | None = None
@@ -37,6 +83,56 @@ class Select(Expr, frozen=True):
     offset: Expr | None = None
     distinct: bool = False
     value: bool = False
+    distinct_on: tuple[Expr, ...] = ()
+    lets: tuple[Column, ...] = ()
+    group_names: tuple[str | None, ...] = ()
+    """For each key of GROUP BY, the name after its AS."""
+    group_by_all: bool = False
+    group_as: str | None = None
+    windows: tuple[Window, ...] = ()
+    qualify: Expr | None = None
+
+
+class Pivot(Query, frozen=True):
+    """One map, from a query whose values are pairs of a name and a value."""
+
+    pairs: Select
+
+
+class Values(Query, frozen=True):
+    rows: tuple[Expr, ...]
+
+
+class SetOperation(Query, frozen=True):
+    """UNION, INTERSECT or EXCEPT of two or more queries, from left to right."""
+
+    operator: str
+    keeps_duplicates: bool
+    operands: tuple[Query, ...]
+    order_by: tuple[Ordering, ...] = ()
+    limit: Expr | None = None
+    offset: Expr | None = None
+
+
+class CommonTable(Node, frozen=True):
+    name: str
+    names: tuple[str, ...]
+    query: Query
+
+
+class With(Query, frozen=True):
+    """Its body is a query or, for a whole statement, perhaps a write."""
+
+    tables: tuple[CommonTable, ...]
+    recursive: bool
+    body: Node
+
+
+class Summarize(Node, frozen=True):
+    source: Expr
+    where: Expr | None
+    by: Expr | None
+    limit: Expr | None
 
 
 class Returning(Node, frozen=True):
@@ -44,6 +140,15 @@ class Returning(Node, frozen=True):
     """ALL or MODIFIED."""
     age: str | None
     """OLD or NEW; None for the extension `RETURNING *`."""
+    columns: tuple[Column, ...] = ()
+
+
+class OnConflict(Node, frozen=True):
+    """Without actions, it is DO NOTHING."""
+
+    names: tuple[str, ...] = ()
+    actions: tuple[Action, ...] = ()
+    where: Expr | None = None
 
 
 class Insert(Node, frozen=True):
@@ -55,6 +160,7 @@ class Insert(Node, frozen=True):
     names: tuple[str, ...] = ()
     upsert: bool = False
     returning: Returning | None = None
+    on_conflict: OnConflict | None = None
 
 
 class Update(Node, frozen=True):
@@ -63,6 +169,7 @@ class Update(Node, frozen=True):
     actions: tuple[Action, ...]
     where: Expr | None = None
     returning: Returning | None = None
+    sources: tuple[From, ...] = ()
 
 
 class Delete(Node, frozen=True):
@@ -70,11 +177,14 @@ class Delete(Node, frozen=True):
     alias: str | None
     where: Expr | None = None
     returning: Returning | None = None
+    sources: tuple[From, ...] = ()
 
 
 class Explain(Node, frozen=True):
-    statement: Select | Insert | Update | Delete
+    statement: Node
     analyze: bool = False
+    start: int = 0
+    """Where in the text its statement starts."""
 
 
 class Control(Node, frozen=True):
@@ -110,6 +220,11 @@ class CreateTable(Definition, frozen=True):
     attributes: tuple[Attribute, ...]
     keys: tuple[KeyDefinition, ...]
     if_not_exists: bool = False
+
+
+class CreateTableAs(Node, frozen=True):
+    definition: CreateTable
+    query: Query
 
 
 class CreateIndex(Definition, frozen=True):

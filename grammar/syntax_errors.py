@@ -26,21 +26,107 @@ _DATE_WORDS = {
     "time": "Expected time string followed by the keyword TIME OR TIME WITH TIME ZONE, "
     "found SYMBOL",
 }
-_DASHED_NAME = re.compile(r"\b[A-Za-z_]\w*+(?:-\w++)+")
-_NOT_SUPPORTED = {
-    "UNION": "UNION is not supported. Join the conditions with OR, or run two statements.",
-    "USING": "A join takes ON a.x = b.x.",
-    "WITH": "WITH is not supported. Put the query in FROM (SELECT ...) name.",
-    "START": "A transaction starts with BEGIN.",
-    "TRUNCATE": "DELETE FROM t, without WHERE, empties a table.",
-    "ALTER": "Items have no fixed columns. For an index, use CREATE INDEX or DROP INDEX.",
-    "UNIQUE": "Only the primary key is unique.",
-    "CURRENT_TIMESTAMP": "now() gives the epoch seconds, and to_iso(now()) the time as text.",
+_DASHED_NAME = re.compile(r"\b(?![0-9]++-[0-9])\w++(?:-\w++)+")
+_LONG_KEYWORDS = {"UNION", "INTERSECT", "EXCEPT", "PARTITION", "QUALIFY", "SUMMARIZE", "RECURSIVE"}
+_NOT_EXISTS = "Use WHERE [NOT] EXISTS (SELECT ...)."
+_NO_CONSTRAINTS = "A table has only a primary key and indexes."
+_REGEXP = "Use LIKE, ILIKE or regexp_matches(text, pattern)."
+_LACKING = (
+    ("NATURAL", "NATURAL JOIN", "Name the attributes: JOIN t USING (id)."),
+    ("ANTI JOIN", "ANTI JOIN", _NOT_EXISTS),
+    ("SEMI JOIN", "SEMI JOIN", _NOT_EXISTS),
+    ("ASOF (LEFT )?JOIN", "ASOF JOIN", "Use a subquery with ORDER BY ... DESC LIMIT 1."),
+    ("POSITIONAL JOIN", "POSITIONAL JOIN", "Join on row_number() OVER ()."),
+    ("(CROSS|OUTER) APPLY", "APPLY", "Use JOIN LATERAL (SELECT ...) ON true."),
+    (
+        r"(FROM|JOIN) \( \S+ (AS )?(\S+ )?(JOIN|LEFT|INNER)",
+        "A join in parentheses",
+        "Put SELECT * FROM before it.",
+    ),
+    ("GROUPING SETS", "GROUPING SETS", "Join one GROUP BY for each with UNION ALL."),
+    ("WITH ROLLUP", "ROLLUP", "Join one GROUP BY for each level with UNION ALL."),
+    ("GROUP PARTIAL", "GROUP PARTIAL BY", "Use GROUP BY."),
+    ("SIMILAR TO", "SIMILAR TO", _REGEXP),
+    (r"(REGEXP|RLIKE|GLOB) '", "This operator", _REGEXP),
+    ("COLLATE", "COLLATE", "Text sorts by its UTF-8 bytes. To ignore case, use lower(x)."),
+    ("OVERLAPS", "OVERLAPS", "Compare the ends of the two periods."),
+    ("BETWEEN SYMMETRIC", "BETWEEN SYMMETRIC", "Use least(a, b) AND greatest(a, b)."),
+    ("TABLESAMPLE|USING SAMPLE", "Sampling", "Use WHERE random() < 0.01."),
+    ("SELECT TOP", "SELECT TOP", "End the query with LIMIT n."),
+    (r"^SELECT .* INTO", "SELECT INTO", "Use CREATE TABLE t AS SELECT ..."),
+    (r"LIMIT \S+ ,", "LIMIT m, n", "Write LIMIT n OFFSET m."),
+    ("WITH TIES", "WITH TIES", "Use QUALIFY rank() OVER (ORDER BY ...) <= n."),
+    ("WITH ORDINALITY", "WITH ORDINALITY", "Number the members with AT: FROM t, t.list x AT i."),
+    ("UNION (ALL )?BY", "UNION BY NAME", "Between two SELECT *, UNION already goes by name."),
+    ("CORRESPONDING", "CORRESPONDING", "Between two SELECT *, UNION already goes by name."),
+    ("OUTER (UNION|INTERSECT|EXCEPT)", "An OUTER set operation", "Leave out OUTER."),
+    ("EXCLUDE (CURRENT|GROUP|TIES|NO)", "EXCLUDE in a window frame", None),
+    (
+        r"(UN)?PIVOT (\S+ ON|\( \S+ (\(|FOR))",
+        "PIVOT of columns",
+        "Use one FILTER (WHERE ...) for each column, or PIVOT value AT name FROM ...",
+    ),
+    (r"ARRAY \[", "ARRAY[...]", "A list is written [1, 2]."),
+    (r"FOR (UPDATE|SHARE)", "FOR UPDATE", "Read and write inside BEGIN and COMMIT."),
+    (r"ON DUPLICATE", "ON DUPLICATE KEY", "Use ON CONFLICT DO UPDATE SET ..."),
+    (
+        r"^FROM \S+( SELECT| LIMIT| ;| <END>)",
+        "A query that starts with FROM",
+        "Put SELECT * before it.",
+    ),
+    (
+        r"^(UPDATE|DELETE) .* (ORDER|LIMIT)",
+        "LIMIT or ORDER BY in a write",
+        "Choose the items in a subquery: WHERE id IN (SELECT ...).",
+    ),
+    (r"^MERGE", "MERGE", "Use INSERT ... ON CONFLICT, or UPDATE ... FROM."),
+    (r"^START", "START TRANSACTION", "A transaction starts with BEGIN."),
+    (
+        r"^(SAVEPOINT|RELEASE|ROLLBACK TO)",
+        "A named savepoint",
+        "In Python, db.transaction() blocks nest.",
+    ),
+    (r"^TRUNCATE", "TRUNCATE", "DELETE FROM t, without WHERE, empties a table."),
+    (
+        r"^ALTER",
+        "ALTER",
+        "Items have no fixed columns. For an index, use CREATE INDEX or DROP INDEX.",
+    ),
+    (r"^COPY", "COPY", "Use the import and export commands, or FROM 'file'."),
+    (r"^(GRANT|REVOKE|VACUUM|PRAGMA|ATTACH|USE|CALL|PREPARE|EXEC|EXECUTE)", "This statement", None),
+    (r"^CREATE OR", "CREATE OR REPLACE", "Run DROP TABLE IF EXISTS first."),
+    (r"^(CREATE|DROP) (MATERIALIZED )?VIEW", "A view", "Use WITH, or CREATE TABLE ... AS."),
+    (r"^CREATE TEMP(ORARY)?", "A temporary table", "Use WITH."),
+    (
+        r"^(CREATE|DROP) (SCHEMA|DATABASE|SEQUENCE|TRIGGER|FUNCTION|MACRO|TYPE)",
+        "This kind of object",
+        None,
+    ),
+    (r"^CREATE (.* )?UNIQUE", "UNIQUE", "Only the primary key is unique."),
+    (
+        r"^CREATE .* (NOT NULL|DEFAULT|CHECK|REFERENCES|FOREIGN|CONSTRAINT)",
+        "A constraint or default",
+        _NO_CONSTRAINTS,
+    ),
+    (
+        r"CURRENT_TIME|CURRENT_USER|SESSION_USER|TIME '",
+        "This value",
+        "There is current_date and current_timestamp.",
+    ),
+)
+"""Other databases' syntax: a pattern over the words around an error, its name, and what to do."""
+_NOT_ALIASES = ("ANTI", "SEMI", "ASOF", "POSITIONAL")
+_OPERATOR_HINTS = {
+    "~": _REGEXP,
+    "^": "For a power, use power(a, b).",
+    "&": "The logical operators are AND, OR and NOT.",
 }
 _CLAUSE_WORDS = {"FROM", "WHERE", "AND", "OR", "SET", "AS", "ON", "SELECT", "BY", "IN", "IS"}
 
 
 class ParseError(Exception):
+    is_too_deep = False
+
     def __init__(self, detail: str, span: Span, hint: str | None = None) -> None:
         super().__init__(MALFORMED + detail)
         self.span = span
@@ -52,7 +138,46 @@ def span_of(token: Token) -> Span:
 
 
 def too_deep(span: Span) -> ParseError:
-    return ParseError("The statement is nested too deeply", span)
+    error = ParseError("The statement is nested too deeply", span)
+    error.is_too_deep = True
+    return error
+
+
+def lacking_syntax(tokens: Sequence[Token], place: int) -> ParseError | None:
+    """The refusal by name, if the token at `place` is in or next to syntax that we lack."""
+    words = [token[:1] if token.type == "STRING" else token[:40].upper() for token in tokens]
+    words.append("<END>")
+    # The patterns that start at the first word may skip to the error, so they are given both.
+    near = words[max(place - 4, 2) : place]
+    before = " ".join([*words[: min(place, 2)], *near, ""])
+    text = before + " ".join(words[place : place + 3])
+    for pattern, name, hint in _LACKING if tokens else ():
+        for found in re.finditer(rf"(?<!\S)(?:{pattern})(?!\S)", text):
+            if found.start() <= len(before) <= found.end() + 1:
+                at = tokens[min(place, len(tokens) - 1)]
+                return ParseError(f"{name} is not supported", span_of(at), hint)
+    return None
+
+
+def misreading(tokens: Sequence[Token]) -> ParseError | None:
+    """The error for a word that parses as an alias, but was not meant as one."""
+    for number, token in enumerate(tokens):
+        if token.type != "NAME" or not number:
+            continue
+        previous, word = tokens[number - 1], token.upper()
+        if previous.type == "NUMBER" and previous.end_pos == token.start_pos:
+            hint = f'As a name, write "{previous}{token}". An alias needs a space before it.'
+            return ParseError(f"{previous}{token} is not a number", span_of(previous), hint)
+        if previous.type not in ("NAME", "QUOTED_NAME", "RPAR", "RSQB", "STRING"):
+            continue
+        if word in ("ISNULL", "NOTNULL"):
+            return ParseError(f"{word} is not supported", span_of(token), "Use IS [NOT] NULL.")
+        is_alias = word in _NOT_ALIASES and any(
+            a == token and b == "." for a, b in pairwise(tokens)
+        )
+        if word in _NOT_ALIASES and not is_alias and (error := lacking_syntax(tokens, number)):
+            return error
+    return None
 
 
 def near_miss(word: str, candidates: Iterable[str]) -> str | None:
@@ -83,7 +208,7 @@ def bad_character(text: str, span: Span, seen: Sequence[Token]) -> ParseError:
         name = unicodedata.name(character, "a control character").lower()
         hint = f"Delete the invisible U+{ord(character):04X} ({name}) here, or type a plain space."
     else:
-        hint = f"{character!a} cannot stand outside quotes."
+        hint = f"{character!a} cannot stand outside quotes. {_OPERATOR_HINTS.get(character, '')}".strip()
     return ParseError("", span, hint)
 
 
@@ -177,14 +302,14 @@ def _slip_hint(text: str, token: Token, seen: Sequence[Token]) -> str | None:
         return hint
     if previous and previous.type == token.type == "EQUALS":
         return "Equality is a single =."
-    return _NOT_SUPPORTED.get(token.upper()) or _NOT_SUPPORTED.get("".join(seen[:1]).upper())
+    return None
 
 
 def _misspelt_keyword(token: Token, seen: Sequence[Token]) -> tuple[Token, str] | None:
     is_table = len(seen) > 1 and seen[-2].type in ("FROM", "JOIN", "INTO", "UPDATE")
     for suspect in (*seen[:1], *(() if is_table else seen[-1:]), token):
         is_word = suspect.type == "NAME" and len(suspect) > 2
-        if is_word and (keyword := near_miss(suspect, KEYWORDS)):
+        if is_word and (keyword := near_miss(suspect, KEYWORDS | _LONG_KEYWORDS)):
             return suspect, keyword
     return None
 

@@ -47,6 +47,15 @@ KEYWORDS = frozenset(
 )
 """The words that the grammar gives a meaning. A few are not reserved."""
 
+EXTENDED_KEYWORDS = frozenset(
+    """
+    CONFLICT CURRENT DO EXCEPT EXCLUDE FETCH FILTER FOLLOWING FOR GROUPS IGNORE ILIKE INTERSECT
+    INTERVAL LATERAL LET MATERIALIZED NEXT NOTHING ONLY OVER PARTITION PIVOT PLACING PRECEDING
+    QUALIFY RANGE RECURSIVE REPLACE ROW ROWS SUMMARIZE UNION UNPIVOT USING WINDOW WITH WITHIN
+    """.split()  # noqa: SIM905
+)
+"""The words that the extended dialect adds. Each is a keyword only where no name could stand."""
+
 _is_name = re.compile(NAME).fullmatch
 
 

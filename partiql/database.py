@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from copy import copy
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 from partiql.engine import errors
 from partiql.engine.dynamodb.operations.registry import find_operation
-from partiql.engine.sql.explain import preview
-from partiql.engine.sql.result import Preview, Result
-from partiql.engine.sql.run import run_statement
-from partiql.engine.sql.statement import Statement
+from partiql.engine.executor.operators import WriteListener
+from partiql.engine.executor.spill import DEFAULT_BUDGET
+from partiql.engine.explain import Preview, preview
+from partiql.engine.session import run
+from partiql.engine.statement import Parameters, Settings, Statement
 from partiql.engine.storage.memory import MemoryStore
 from partiql.engine.storage.transactions import DEFAULT_TIMEOUT
 from partiql.engine.tables.backend import Backend
@@ -23,6 +23,7 @@ from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import Item
 from partiql.engine.values.validation import check_item
 from partiql.operations import Operations
+from partiql.result import Result
 
 if TYPE_CHECKING:
     from partiql.engine.dynamodb.simulation.interceptor import Interceptor
@@ -40,28 +41,42 @@ def connect(
     *,
     read_only: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
+    files: bool = False,
+    memory_budget: int = DEFAULT_BUDGET,
     **remote_options: Any,
 ) -> Database:
     """Open a database: a new one in memory, a file, `dynamodb://REGION` or an http(s) endpoint.
 
-    `timeout` is how many seconds a write waits for another writer.
+    `timeout` is how many seconds a write waits for another writer. With `files`, statements may
+    read `FROM 'file'`. Past `memory_budget` bytes, a statement works in temporary files.
     """
+    if not isinstance(memory_budget, int) or memory_budget < 0:
+        raise ValueError("memory_budget is a whole number of bytes, 0 or more")
+    settings = Settings(_read_file if files else None, memory_budget)
     name = None if location is None else os.fspath(location)
     if name is not None and "://" in name:
         from partiql.remote import open_remote
 
         remote = open_remote(name, read_only=read_only, **remote_options)
-        return Database(remote, remote.location)
+        return Database(remote, remote.location, settings)
     if remote_options:
         raise TypeError(f"{', '.join(remote_options)}: not an option of a local database")
     if name is None or name == ":memory:":
         if read_only:
             raise errors.StorageError("A new database in memory cannot be read-only")
-        return Database(LocalBackend(MemoryStore(timeout), find_operation))
+        return Database(LocalBackend(MemoryStore(timeout), find_operation), None, settings)
     from partiql.engine.storage.file import FileStore
 
     store = FileStore(name, read_only=read_only, timeout=timeout)
-    return Database(LocalBackend(store, find_operation), name)
+    return Database(LocalBackend(store, find_operation), name, settings)
+
+
+def _read_file(
+    location: str, attributes: frozenset[str] | None, warn: Callable[[str], None]
+) -> Iterator[list[Item]]:
+    from partiql.formats import read_items
+
+    return read_items(location, attributes, warn)
 
 
 class Database(Operations):
@@ -69,8 +84,9 @@ class Database(Operations):
 
     exceptions = errors
 
-    def __init__(self, backend: Backend, location: str | None = None) -> None:
+    def __init__(self, backend: Backend, location: str | None, settings: Settings) -> None:
         self._backend = backend
+        self._settings = settings
         self._recorders: list[Recorder] = []
         self.location = location
         """The path or URL that was opened; None in memory."""
@@ -92,18 +108,33 @@ class Database(Operations):
     def is_remote(self) -> bool:
         return not isinstance(self._backend, LocalBackend)
 
-    def sql(self, text: str, params: Sequence[Any] = (), strict: bool = False) -> Result:
-        """Run one statement of the extended dialect or, with `strict`, of DynamoDB's."""
+    def sql(
+        self,
+        text: str,
+        params: Parameters = (),
+        strict: bool = False,
+        *,
+        on_write: WriteListener | None = None,
+    ) -> Result:
+        """Run one statement of the extended dialect or, with `strict`, of DynamoDB's.
+
+        `on_write(table, old, new)` hears of each item as it is written, even if that is then undone.
+        """
+        statement = Statement(self._backend, self._settings, text, params, strict)
+        statement.on_write = on_write
         if self._recorders and not strict:  # A strict statement is an ExecuteStatement.
             from partiql.recording import record_statement
 
-            run = partial(Statement(self._backend, text, params, strict).attempt, run_statement)
-            return record_statement(self._recorders, text, run)
-        return Statement(self._backend, text, params, strict).attempt(run_statement)
+            return record_statement(self._recorders, text, partial(run, statement, Result))
+        return run(statement, Result)
 
-    def preview(self, text: str, params: Sequence[Any] = (), strict: bool = False) -> Preview:
+    def preview(self, text: str, params: Parameters = (), strict: bool = False) -> Preview:
         """What a statement would do, without doing it."""
-        return Statement(self._backend, text, params, strict).attempt(preview)
+        statement = Statement(self._backend, self._settings, text, params, strict)
+        try:
+            return preview(statement)
+        except (errors.DynamoDBError, RecursionError) as error:
+            raise statement.located(error) from None
 
     def transaction(self) -> AbstractContextManager[Self]:
         """Commit the block's writes together, or none if it raises. Blocks nest.
@@ -124,11 +155,11 @@ class Database(Operations):
         """
         if self.is_remote:
             return nullcontext(self)
-        return Database(self._backend.snapshot(), self.location)
+        return Database(self._backend.snapshot(), self.location, self._settings)
 
     def copy(self, callbacks: bool = False) -> Database:
         """An independent database in memory. With `callbacks`, it has those of `on_change` too."""
-        return Database(self._local("copy").copy(callbacks))
+        return Database(self._local("copy").copy(callbacks), None, self._settings)
 
     def restore(self, source: Database) -> None:
         """Make this database in memory hold what `source` holds. No callback is called."""
@@ -174,7 +205,7 @@ class Database(Operations):
 
         given = {name: str(value) for name, value in (parameters or {}).items()}
         options = Options(table, parse_key(key) if key else {}, replace=replace, parameters=given)
-        tables = import_files(self._unsimulated(), list(map(os.fspath, paths)), options, connect)
+        tables = import_files(self._unsimulated(), [os.fspath(p) for p in paths], options, connect)
         return {each.name: each.count for each in tables}
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
@@ -279,9 +310,7 @@ class Database(Operations):
         """The same data, for work that sets a test up and must not meet simulated faults."""
         if not (isinstance(self._backend, LocalBackend) and self._backend.interceptor):
             return self
-        backend = copy(self._backend)
-        backend.interceptor = None
-        return Database(backend, self.location)
+        return Database(self._backend.unmetered(), self.location, self._settings)
 
     def _local(self, method: str) -> LocalBackend:
         if not isinstance(self._backend, LocalBackend):

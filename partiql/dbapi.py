@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, Self, TypeVar
 
 from partiql import database
 from partiql.engine import errors
-from partiql.engine.sql.result import VALUE_COLUMN, WRITES
+from partiql.engine.executor.operators import VALUE
+from partiql.engine.result import WRITES
+from partiql.engine.statement import Parameters
 from partiql.engine.statement_cache import lookup
 from partiql.engine.storage.transactions import Session
 from partiql.engine.values.plain import item_to_python
-from partiql.grammar.statements import Delete, Insert, Update
+from partiql.grammar.statements import Delete, Insert, Update, With
+from partiql.result import Result
 
 apilevel = "2.0"
 threadsafety = 1
@@ -166,23 +169,36 @@ class Cursor:
         self.rowcount = -1
         self._rows: Iterator[Row] | None = None
         self._closed = False
+        self._result: Result | None = None
+        self._messages: list[tuple[type[Warning], Warning]] = []
+
+    @property
+    def messages(self) -> list[tuple[type[Warning], Warning]]:
+        """The last statement's warnings, as pairs of a class and an instance."""
+        if self._result is not None:
+            self._messages = [(Warning, Warning(text)) for text in self._result.warnings]
+        return self._messages
 
     def __iter__(self) -> Iterator[Row]:
         return iter(self.fetchone, None)
 
-    def execute(self, operation: str, parameters: Sequence[Any] = ()) -> Self:
+    def execute(self, operation: str, parameters: Parameters = ()) -> Self:
         if self._closed:
             raise InterfaceError("The cursor is closed")
         db = self.connection.db
         self.description, self.rowcount, self._rows = None, -1, None
+        self._result, self._messages = None, []
         with _translated():
-            is_write = isinstance(lookup(operation)[0].statement, Insert | Update | Delete)
+            statement = lookup(operation, extended=True)[0].statement
+            statement = statement.body if isinstance(statement, With) else statement
+            is_write = isinstance(statement, Insert | Update | Delete)
             if isinstance(parameters, list | tuple):
-                parameters = [
-                    p.isoformat() if isinstance(p, Date | Time) else p for p in parameters
-                ]
+                parameters = list(map(_as_value, parameters))
+            elif isinstance(parameters, Mapping):
+                parameters = {name: _as_value(value) for name, value in parameters.items()}
             result = self.connection.run(lambda: db.sql(operation, parameters), is_write)
-            columns = result.columns or ([VALUE_COLUMN] if result.open_columns else [])
+            columns = result.columns or ([VALUE] if result.open_columns else [])
+        self._result = result
         if result.kind in WRITES:
             self.rowcount = result.rowcount
         if columns:
@@ -190,7 +206,7 @@ class Cursor:
             self._rows = (tuple(map(item_to_python(item).get, columns)) for item in result.items())
         return self
 
-    def executemany(self, operation: str, seq_of_parameters: Iterable[Sequence[Any]]) -> Self:
+    def executemany(self, operation: str, seq_of_parameters: Iterable[Parameters]) -> Self:
         self.rowcount = sum(max(self.execute(operation, p).rowcount, 0) for p in seq_of_parameters)
         return self
 
@@ -210,10 +226,14 @@ class Cursor:
         """PEP 249 lets this do nothing."""
 
     def close(self) -> None:
-        self._rows, self._closed = None, True
+        self._rows, self._result, self._closed = None, None, True
 
     def _fetch(self, count: int | None) -> list[Row]:
         if self._rows is None:
             raise InterfaceError("There are no rows to fetch")
         with _translated():
             return list(islice(self._rows, count))
+
+
+def _as_value(parameter: Any) -> Any:
+    return parameter.isoformat() if isinstance(parameter, Date | Time) else parameter

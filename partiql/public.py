@@ -33,12 +33,13 @@ from partiql.engine.errors import (
     UnknownOperationException,
     ValidationException,
 )
+from partiql.engine.explain import Preview
 from partiql.engine.expressions.functions import FUNCTION_HELP, FUNCTION_NAMES
-from partiql.engine.sql.result import Preview, Result
 from partiql.engine.tables.backend import Stats
 from partiql.engine.tables.schema import Index, KeyAttribute, Table, VectorIndex
 from partiql.engine.values.plain import from_python, item_to_python, to_python
 from partiql.formats.errors import TransferError
+from partiql.result import Result
 
 __all__ = [
     "FUNCTION_HELP",

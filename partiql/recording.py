@@ -7,12 +7,13 @@ from typing import Any
 
 from partiql.engine.dynamodb.simulation.interceptor import Trace
 from partiql.engine.errors import BusyError, DynamoDBError
-from partiql.engine.sql.result import Preview, Result
+from partiql.engine.explain import Preview
 from partiql.engine.tables.backend import Stats
 from partiql.engine.values.model import Json
 from partiql.engine.values.plain import to_python
 from partiql.engine.values.validation import check_value
 from partiql.grammar.tokens import quote_name
+from partiql.result import Result
 
 _WRITES = {"INSERT": "put", "UPSERT": "put", "UPDATE": "update", "DELETE": "delete"}
 _COSTLIEST_FIRST = ("scan", "search", "query", "get")

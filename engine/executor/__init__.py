@@ -1,1 +1,1 @@
-"""The operators that run a plan."""
+"""The operators that run a plan of the extended dialect."""

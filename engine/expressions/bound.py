@@ -7,24 +7,22 @@ from typing import Any
 
 from partiql.engine.values.model import Item, Value
 from partiql.grammar import nodes
+from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Expr, Step
 
 
 class Arguments(list[Any]):
     """The slots of one run of a plan, and what has been worked out from them in that run."""
 
-    __slots__ = ("context", "derived")
+    __slots__ = ("derived",)
 
     def __init__(
         self,
         slots: Iterable[Value | None] = (),
         derived: dict[object, Any] | None = None,
-        context: Any = None,
     ) -> None:
         super().__init__(slots)
         self.derived = {} if derived is None else derived
-        self.context = context
-        """The execution context, through which a subquery reads."""
 
 
 class Unmatched(dict[str, Value]):
@@ -100,6 +98,40 @@ class NotNull(Expr, frozen=True):
 
     def shown(self) -> Expr:
         return self.operand
+
+
+class SetCall(Expr, frozen=True):
+    """The call of an aggregate or, with `over`, of a window function. `COUNT(*)` has no argument."""
+
+    name: str
+    arguments: tuple[Expr, ...]
+    distinct: bool = False
+    filter: Expr | None = None
+    order_by: tuple[ast.Ordering, ...] = ()
+    over: ast.Window | None = None
+    ignore_nulls: bool = False
+
+    def shown(self) -> Expr:
+        arguments = self.arguments or (nodes.Star(),) * (self.name == "count")
+        call = nodes.Call(self.name, arguments, self.distinct)
+        return ast.CallWithClauses(
+            call, self.order_by, False, self.ignore_nulls, self.filter, self.over
+        )
+
+
+class Each(Expr, frozen=True):
+    """A path with `[*]` or `.*` among its steps. Its value is the list of all that it leads to."""
+
+    base: Expr
+    steps: tuple[Expr, ...]
+    """Each is an index, or else a `Star` without a base."""
+
+    def shown(self) -> Expr:
+        path = self.base
+        for step in self.steps:
+            is_star = isinstance(step, nodes.Star)
+            path = nodes.Star(path, step.in_brackets) if is_star else nodes.Subscript(path, step)  # type: ignore[attr-defined]
+        return path
 
 
 class Deferred(Expr, frozen=True):

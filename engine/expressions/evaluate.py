@@ -7,7 +7,7 @@ types. User text never becomes Python source.
 
 import operator
 import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, TypeVar
@@ -15,7 +15,6 @@ from typing import Any, TypeVar
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions import bound
 from partiql.engine.expressions.functions import FUNCTIONS
-from partiql.engine.expressions.functions.dynamodb import PREDICATES
 from partiql.engine.expressions.operators import TYPE_NAMES, bounded, calculate, cast, like
 from partiql.engine.expressions.paths import follow, step_into
 from partiql.engine.values.model import FALSE, NULL, TRUE, Args, Item, Value, members_of, type_of
@@ -58,13 +57,13 @@ class Predicate:
 
     def flags(self, items: Sequence[Item], args: Args) -> list[bool]:
         """Whether each item passes."""
-        test, run = self.test, args if type(args) is bound.Arguments else bound.Arguments(args)
+        test, run = self.test, args if isinstance(args, bound.Arguments) else bound.Arguments(args)
         return [test(item, run) for item in items]
 
     def passing(self, items: list[Item], args: Args) -> list[Item]:
         if self.condition is None:
             return items
-        test, run = self.test, args if type(args) is bound.Arguments else bound.Arguments(args)
+        test, run = self.test, args if isinstance(args, bound.Arguments) else bound.Arguments(args)
         return [item for item in items if test(item, run)]
 
 
@@ -87,22 +86,30 @@ def constant(expr: Expr, args: Args) -> Value | None:
 
 
 def is_predicate(expr: Expr) -> bool:
-    return expr.name in PREDICATES if isinstance(expr, nodes.Call) else type(expr) in _TESTS
+    if isinstance(expr, nodes.Call):
+        return expr.name in FUNCTIONS and FUNCTIONS[expr.name].is_predicate
+    return type(expr) in _TESTS
 
 
 def is_fixed(expr: Expr) -> bool:
     """Whether its value is the same for every row, so that the arguments alone decide it."""
-    return not any(isinstance(n, nodes.Path | bound.Column) or is_volatile(n) for n in walk(expr))
+    return not any(
+        isinstance(n, nodes.Path | bound.Column | bound.SetCall) or is_volatile(n)
+        for n in walk(expr)
+    )
 
 
 def is_volatile(node: Node) -> bool:
     """Whether it is a call that gives another value each time, such as `uuid()`."""
-    function = FUNCTIONS.get(node.name) if isinstance(node, nodes.Call) else None
-    return getattr(function, "is_volatile", False)
+    return (
+        isinstance(node, nodes.Call) and node.name in FUNCTIONS and FUNCTIONS[node.name].is_volatile
+    )
 
 
 def value_of(expr: Expr, args: Args) -> Value | None:
     """The value of a fixed expression that is needed only once."""
+    if type(expr) is bound.Outer:
+        return args[expr.slot]
     return constant(expr, args) or compile_value(expr)({}, args)
 
 
@@ -211,7 +218,7 @@ def _unqualified(expr: bound.Unqualified) -> Getter:
     def only_one(row: Any, args: Args) -> Value | None:
         found = [value for get in getters if (value := get(row, args))]
         if len(found) > 1:
-            name = next(iter(nodes.attribute_names(expr.written.expr)))
+            name = nodes.attribute_names(expr.written.expr)[0]
             raise ValidationException(f"{name} is ambiguous: put its table's alias before it").at(
                 expr.span
             )
@@ -327,7 +334,13 @@ def _is_null(expr: bound.IsNull) -> Test:
 def _like(expr: nodes.Like) -> Test:
     get, pattern = compile_value(expr.operand), compile_value(expr.pattern)
     escape = compile_value(expr.escape or nodes.Missing())
-    return lambda row, args: like(get(row, args), pattern(row, args), escape(row, args))
+    fold = expr.ignores_case
+    return lambda row, args: like(get(row, args), pattern(row, args), escape(row, args), fold)
+
+
+def _same(expr: nodes.Same) -> Test:
+    left, right = compile_value(expr.left), compile_value(expr.right)
+    return lambda row, args: (left(row, args) or NULL) == (right(row, args) or NULL)
 
 
 def _not(expr: nodes.Not) -> Test:
@@ -408,10 +421,10 @@ def _applied(function: Callable[..., Any], operands: Sequence[Expr]) -> Any:
 
 
 def _call(expr: nodes.Call) -> Any:
-    if expr.name in ("coalesce", "ifnull"):
-        return _coalesce(list(map(compile_value, expr.arguments)))
     function = FUNCTIONS[expr.name]
-    if not getattr(function, "reads_clock", False):
+    if function.names[0] in ("coalesce", "ifnull"):
+        return _coalesce(list(map(compile_value, expr.arguments)))
+    if not function.reads_clock:
         return _applied(function.apply, expr.arguments)
     getters = list(map(compile_value, expr.arguments))
     return lambda row, args: function.apply(_clock(args), *[get(row, args) for get in getters])
@@ -495,6 +508,49 @@ def _subscript(base: Value | None, index: Value | None) -> Value | None:
     return step_into(base, index["S"]) if index and "S" in index else None
 
 
+def _cast(expr: nodes.Cast) -> Getter:
+    name, _, written = expr.type.partition("(")
+    sizes = [int(size) for size in written.rstrip(")").split(",") if size]
+    get = compile_value(expr.operand)
+
+    def convert(row: Any, args: Args) -> Value | None:
+        value = get(row, args)
+        try:
+            return cast(value, name, sizes)
+        except ValidationException:
+            if expr.is_try:
+                return NULL
+            raise
+
+    return convert
+
+
+def _each(expr: bound.Each) -> Getter:
+    """As in the PartiQL standard, a wildcard takes any other value for a collection of one."""
+    get = compile_value(expr.base)
+    steps = [step if isinstance(step, nodes.Star) else compile_value(step) for step in expr.steps]
+
+    def members(value: Value, star: nodes.Star) -> Iterable[Value]:
+        found = (
+            members_of(value) if star.in_brackets else value["M"].values() if "M" in value else None
+        )
+        return [value] if found is None else found
+
+    def matches(row: Any, args: Args) -> Value | None:
+        if not (start := get(row, args)):
+            return None
+        values = [start]
+        for step in steps:
+            if isinstance(step, nodes.Star):
+                values = [member for value in values for member in members(value, step)]
+            else:
+                index = step(row, args)
+                values = [found for value in values if (found := _subscript(value, index))]
+        return {"L": values}
+
+    return matches
+
+
 _TESTS: dict[type[Expr], Callable[[Any], Test]] = {
     nodes.Compare: _compare,
     nodes.Between: _between,
@@ -502,6 +558,7 @@ _TESTS: dict[type[Expr], Callable[[Any], Test]] = {
     nodes.Is: _is,
     bound.IsNull: _is_null,
     nodes.Like: _like,
+    nodes.Same: _same,
     nodes.Not: _not,
     nodes.And: _connective,
     nodes.Or: _connective,
@@ -524,6 +581,7 @@ _VALUES: dict[type[Expr], Callable[[Any], Getter]] = {
     nodes.MapExpr: _container,
     nodes.ListExpr: _container,
     nodes.BagExpr: _container,
-    nodes.Cast: lambda e: _applied(lambda value: cast(value, e.type), (e.operand,)),
+    nodes.Cast: _cast,
+    bound.Each: _each,
     nodes.Subscript: lambda e: _applied(_subscript, (e.base, e.index)),
 }

@@ -71,6 +71,12 @@ class Read(Struct):
 class Backend(Protocol):
     is_local: bool
     """A local backend scans in key order; a remote one in any."""
+    plans: dict[object, Any]
+    """The plans that have been made for this database."""
+
+    def unmetered(self) -> Backend:
+        """This backend for reads of our own, such as the sample behind a warning. No meter or
+        simulation hears of them, and they are no condition of a remote write."""
 
     @property
     def transactions(self) -> Transactions[Any]: ...
@@ -78,10 +84,6 @@ class Backend(Protocol):
     def snapshot(self) -> Backend:
         """A read-only backend that sees what the caller sees now, for as long as it lives, on any
         thread. Close it or drop it to release it. A remote backend cannot hold a state still."""
-
-    def unrecorded(self) -> Backend:
-        """For reads that decide nothing, such as the sample behind a warning. A remote backend
-        makes every other read a condition of the writes that follow."""
 
     def __enter__(self) -> Self: ...
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.storage.memory import MemoryStore
@@ -47,6 +47,7 @@ class LocalBackend:
         """Is given the changes of each commit."""
         self.feed = Feed(store)
         self.vector_cache = VectorCache()
+        self.plans: dict[object, Any] = {}
         self._recent: dict[str, Table] = {}
 
     def snapshot(self) -> LocalBackend:
@@ -55,6 +56,11 @@ class LocalBackend:
         view.__dict__ = self.__dict__.copy()
         view.store = store = self.store.snapshot()
         view.transactions = store.transactions
+        return view
+
+    def unmetered(self) -> LocalBackend:
+        view = object.__new__(LocalBackend)
+        view.__dict__ = self.__dict__ | {"meters": [], "reader": Reader([]), "interceptor": None}
         return view
 
     def copy(self, callbacks: bool = False) -> LocalBackend:
@@ -113,9 +119,6 @@ class LocalBackend:
         with self.store.snapshot() as store:
             table = self._recent[name] = load_table(store, name)
             return table, self.reader.get(store, table, table.encode_key(key), meter, consistent)[1]
-
-    def unrecorded(self) -> LocalBackend:
-        return self
 
     def with_current_schema(self, work: Callable[[], T]) -> T:
         return work()

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from itertools import count, islice
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from partiql.engine.errors import ResourceInUseException, TransactionConflictException
 from partiql.engine.limits import MAX_TRANSACTION_ACTIONS
@@ -43,6 +43,7 @@ class RemoteBackend:
         self._catalog = Catalog(client, progress)
         self._running = _Running()
         self._is_view = False
+        self.plans: dict[object, Any] = {}
         reader = self._fresh_reader = Reader(client, self._catalog, progress)
         self.transactions = Transactions(
             lambda: Transaction(client, reader), exclusive=False, name=self.location
@@ -62,9 +63,10 @@ class RemoteBackend:
         view._transaction, view._is_view = (lambda: transaction), True
         return view
 
-    def unrecorded(self) -> Self:
+    def unmetered(self) -> Self:
         view = copy(self)
         view._transaction, view._running, view._is_view = (lambda: None), _Running(), True
+        view._eventual = False
         return view
 
     def close(self) -> None:

@@ -59,7 +59,7 @@ def show_rows(result: Result, items: Iterator[Item], output: Output) -> Item | N
 
 
 def show_empty_hint(result: Result) -> None:
-    if hint := result.plan.empty_hint():
+    for hint in result.warnings:
         advise("hint", hint)
 
 

@@ -33,7 +33,8 @@ def outcome(db, statement, hints=True):
     if result.kind in ("INSERT", "UPSERT", "UPDATE", "DELETE"):
         lines.append(f"{result.rowcount} written")
     elif result.kind == "SELECT" and not rows:
-        lines.append(f"no rows {result.plan.empty_hint() or ''}".strip())
+        lines.append("no rows")
+    lines += [f"? {warning}" for warning in result.warnings] * hints
     return lines
 
 

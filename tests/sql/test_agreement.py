@@ -7,8 +7,9 @@ import sqlite3
 import pytest
 
 import partiql
-from partiql.engine.sql.operators import Run
-from partiql.engine.sql.plan import Compiled
+from partiql.engine.executor.operators import Context
+from partiql.engine.planner.plan import PreparedStatement
+from partiql.engine.planner.scope import Environment
 from partiql.engine.statement_cache import parse_afresh
 from partiql.engine.values.validation import Rules, check_value
 from tests.conformance import run
@@ -21,12 +22,13 @@ def test_agrees_with_sqlite(db, seed):
     differential.check_against_sqlite(db, seed)
 
 
-def rows_with(db, text, choose):
-    template, literals = parse_afresh(text)
-    compiled = Compiled(db._backend, template, template.statement, choose)
-    batches = compiled.rows(Run(db._backend, list(literals), partiql.Stats()))
-    rows = [json.dumps(row, sort_keys=True) for batch in batches for row in batch]
-    return rows, {access.title for access in compiled.accesses()}
+def rows_with(db, text, optimizes):
+    template, literals = parse_afresh(text, extended=True)
+    environment = Environment(db._backend, template, None, False)
+    plan = PreparedStatement(environment, template.statement, optimizes)
+    batches = plan.root.rows(Context([*literals, *plan.spare_slots], db._backend, 10**9))
+    rows = [json.dumps(item, sort_keys=True) for batch in batches for (item,) in batch]
+    return rows, {leaf.title for leaf in plan.leaves}
 
 
 def test_the_planners_choices_change_no_row():

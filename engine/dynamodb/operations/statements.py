@@ -71,7 +71,7 @@ def execute_statement(backend: LocalBackend, request: Json) -> Json:
             )
         # If the plan proves out of date the item is read again, which a meter would count twice.
         is_plain = _PAGE_MEMBERS.isdisjoint(request) and not backend.meters
-        plan = statement.plan
+        plan = backend.plans.get(id(statement))
         if is_plain and plan and plan.key_slots and (found := _get(backend, plan, args, request)):
             return found
         with backend.snapshot() as view:

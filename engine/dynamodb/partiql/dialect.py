@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct
 
@@ -16,12 +16,12 @@ from partiql.engine.dynamodb.partiql.first_pass import (
     check_syntax,
     form_of,
     map_entries,
-    refuse,
     refuse_at,
     unknown_function,
     unsupported_type,
 )
 from partiql.engine.dynamodb.shapes import NAME_PATTERN
+from partiql.engine.errors import refuse
 from partiql.engine.expressions.evaluate import constant, is_predicate
 from partiql.engine.expressions.functions.dynamodb import CONDITION_FUNCTIONS, UPDATE_FUNCTIONS
 from partiql.engine.expressions.operands import (
@@ -67,8 +67,8 @@ class ValidatedStatement(Struct):
     actions: tuple[Action, ...] = ()
     returning: ast.Returning | None = None
     checks: list[Check] = []
-    plan: Any = None
-    """The plan for the table that it last ran on."""
+    size: int = 0
+    """About how much memory a plan for it takes."""
 
 
 def check_statement(
@@ -77,7 +77,9 @@ def check_statement(
     """Refuse what DynamoDB refuses, in its order. `check_index` may refuse a named index."""
     for node in walk(template.statement):
         check_syntax(node)
-    return _Checker(template.text, args, check_index).statement(template.statement)
+    checked = _Checker(template.text, args, check_index).statement(template.statement)
+    checked.size = template.size
+    return checked
 
 
 def table_and_index(source: Expr, text: str) -> tuple[str, str | None]:
@@ -92,7 +94,10 @@ def table_and_index(source: Expr, text: str) -> tuple[str, str | None]:
         raise refuse("A path may contain at most 2 components in the FROM clause", source.span)
     names = [str(part) for part in source.parts]
     if not all(3 <= len(name) <= 255 and NAME_PATTERN.fullmatch(name) for name in names):
-        raise refuse(BAD_NAME, source.span)
+        hint = (
+            f'A name with a dot needs double quotes: "{".".join(names)}".' if source.steps else None
+        )
+        raise refuse(BAD_NAME, source.span, hint)
     return names[0], names[1] if source.steps else None
 
 
@@ -188,6 +193,8 @@ class _Checker(FirstPass):
         if not insert.table.name:
             raise refuse(BAD_NAME, insert.table.span)
         table, _ = table_and_index(insert.table, self._text)
+        if isinstance(item, nodes.Literal) and "M" in (self.args[item.slot] or ()):
+            return ValidatedStatement("INSERT", table, None, insert.table.span, item=item)
         if not isinstance(item, nodes.MapExpr):
             raise refuse_at(f"Unsupported data type: {form_of(item)}", item.span, _ONE_ITEM)
         for _, value in map_entries(item, "root"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from partiql.engine.errors import INVALID, Reason, ValidationException
+from partiql.engine.errors import INVALID, Reason, ValidationException, refuse
 from partiql.engine.expressions.evaluate import is_predicate
 from partiql.engine.expressions.functions.dynamodb import CONDITION_FUNCTIONS
 from partiql.engine.expressions.operands import Check
@@ -39,10 +39,6 @@ _OTHER_TYPES = {
 }
 
 
-def refuse(message: str, span: Span, hint: str | None = None) -> ValidationException:
-    return ValidationException(message).at(span, hint)
-
-
 def refuse_at(message: str, span: Span, hint: str | None = None) -> ValidationException:
     """A refusal whose message ends in its position."""
     return refuse(f"{message} at {span}", span, hint)
@@ -53,7 +49,7 @@ def check_syntax(node: Node) -> None:
     match node:
         case nodes.Constant({"B": _}):
             raise refuse(MALFORMED + TRAILING, node.span, "DynamoDB takes binary only as a ?.")
-        case nodes.Is(_, name) if name.removesuffix(nodes.SIZED) not in (
+        case nodes.Is(_, name) if nodes.base_type(name) not in (
             *IS_TYPES,
             "BOOL",
             *_OTHER_TYPES,
@@ -201,7 +197,7 @@ class FirstPass:
                 left.span,
             )
         self.operand(left)
-        if kind := _OTHER_TYPES.get(expr.type.removesuffix(nodes.SIZED)):
+        if kind := _OTHER_TYPES.get(nodes.base_type(expr.type)):
             raise refuse_at(
                 f"Unsupported data type for IS operator: {kind}. "
                 f"Supported data types are [{', '.join(IS_TYPES)}]",

@@ -24,6 +24,7 @@ from partiql.engine.statement_cache import (
     WRONG_PARAMETER_COUNT,
     Literals,
     Template,
+    keep_plan,
     lookup,
     parse_afresh,
 )
@@ -55,7 +56,7 @@ def check_parameters(text: str, parameters: Sequence[Any] | None) -> list[Value]
         if error.reason is not Reason.TOO_DEEP:
             raise
         deeper = check_values(parameters, _READ_PARAMETER)
-        if not isinstance(lookup(text)[0].statement, Select):
+        if not isinstance(lookup(text, extended=True)[0].statement, Select):
             raise
         return deeper
 
@@ -109,18 +110,25 @@ def wrong_parameter_count(statement: Node) -> ValidationException:
 def current_plan(
     backend: Backend, statement: ValidatedStatement, make: Callable[[ValidatedStatement, Table], T]
 ) -> T:
-    """The statement's plan, made again if its table has changed or is another database's."""
+    """The statement's plan, made again if its table has changed."""
     table = find_table(backend, statement.table, statement.table_span)
-    plan = statement.plan
+    # The plan refers to its statement, so no other can come to have the same id.
+    plan = backend.plans.get(id(statement))
     if plan is None or plan.table is not table:
-        plan = statement.plan = make(statement, table)
-    return plan  # type: ignore[no-any-return]
+        plan = make(statement, table)
+        keep_plan(backend.plans, id(statement), plan, statement.size)
+    return plan
 
 
-def find_table(backend: Backend, name: str, span: Span) -> Table:
+def find_table(backend: Backend, name: str, span: Span, index: str | None = None) -> Table:
     try:
         return backend.describe(name)
     except ResourceNotFoundException as error:
+        if index:
+            error.at(
+                span,
+                f'There is no table {name}. A name with a dot needs double quotes: "{name}.{index}".',
+            )
         raise error.at(span, _table_hint(backend, name)) from None
 
 

@@ -9,13 +9,13 @@ from msgspec import Struct
 
 from partiql.engine.dynamodb.partiql.branches import Branch, distinct_tests, keyed_branches
 from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
-from partiql.engine.dynamodb.partiql.first_pass import refuse, refuse_at
+from partiql.engine.dynamodb.partiql.first_pass import refuse_at
 from partiql.engine.dynamodb.partiql.prepare import (
     check_single_attribute_keys,
     current_plan,
     find_index,
 )
-from partiql.engine.errors import INVALID, Reason, ValidationException, invalid
+from partiql.engine.errors import INVALID, Reason, ValidationException, invalid, refuse
 from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.expressions.paths import flat_name, value_at
 from partiql.engine.limits import MAX_BRANCHES

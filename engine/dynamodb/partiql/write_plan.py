@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
-from partiql.engine.dynamodb.partiql.first_pass import refuse
 from partiql.engine.dynamodb.partiql.prepare import current_plan
 from partiql.engine.dynamodb.partiql.read_plan import check_no_path_into_key, wrong_key_type
-from partiql.engine.errors import ValidationException
+from partiql.engine.errors import ValidationException, refuse
 from partiql.engine.expressions.evaluate import Predicate, constant
 from partiql.engine.expressions.key_predicates import whole_key
 from partiql.engine.expressions.paths import compile_projection

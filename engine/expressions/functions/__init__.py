@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from copy import copy
 from typing import NamedTuple
 
-from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.aggregates import AGGREGATES
 from partiql.engine.expressions.functions.collections import COLLECTION_FUNCTIONS
 from partiql.engine.expressions.functions.dates import DATE_FUNCTIONS
@@ -14,7 +13,7 @@ from partiql.engine.expressions.functions.dynamodb import (
     PREDICATES,
     UPDATE_FUNCTIONS,
 )
-from partiql.engine.expressions.functions.function import Function, Operand
+from partiql.engine.expressions.functions.function import Function
 from partiql.engine.expressions.functions.general import GENERAL_FUNCTIONS
 from partiql.engine.expressions.functions.numbers import NUMBER_FUNCTIONS
 from partiql.engine.expressions.functions.patterns import PATTERN_FUNCTIONS
@@ -23,8 +22,6 @@ from partiql.engine.expressions.functions.vectors import VECTOR_FUNCTIONS
 from partiql.engine.expressions.operators import bounded
 from partiql.engine.expressions.signatures import Declaration, by_name
 from partiql.engine.expressions.windows import WINDOW_FUNCTIONS
-from partiql.engine.values.model import NULL, TRUE, Value
-from partiql.grammar.nodes import NULL_OR_UNMATCHED, UNQUALIFIED
 from partiql.grammar.syntax_errors import near_miss
 
 __all__ = [
@@ -38,17 +35,6 @@ __all__ = [
     "Function",
     "did_you_mean",
 ]
-
-
-def _is_null_or_unmatched(value: Operand, *unmatched: Operand) -> Value:
-    return {"BOOL": value == NULL or (value is None and TRUE in unmatched)}
-
-
-def _only_one(name: Value, *candidates: Operand) -> Operand:
-    found = [candidate for candidate in candidates if candidate]
-    if len(found) > 1:
-        raise ValidationException(f"{name['S']} is ambiguous: put its table's alias before it")
-    return found[0] if found else None
 
 
 def _with_bounded_result(function: Function) -> Function:
@@ -72,8 +58,6 @@ _SCALAR_FAMILIES = {
     "Vectors": by_name(VECTOR_FUNCTIONS),
 }
 FUNCTIONS = {name: f for family in _SCALAR_FAMILIES.values() for name, f in family.items()}
-FUNCTIONS[NULL_OR_UNMATCHED] = Function("$(x, y, ...)", "", _is_null_or_unmatched)
-FUNCTIONS[UNQUALIFIED] = Function("$(x, ...)", "", _only_one)
 
 FAMILIES: dict[str, Mapping[str, Declaration]] = {
     **_SCALAR_FAMILIES,

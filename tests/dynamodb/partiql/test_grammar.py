@@ -136,7 +136,7 @@ def test_any_text_gives_a_result_or_a_refusal_that_changes_nothing(text, value):
     wire = [partiql.from_python(value)] * len(values) or None
     for run in (
         lambda db: [list(result := db.sql(text, values)), str(result.plan), result.plan.advice()],
-        lambda db: [list(result := db.sql(text, values, strict=True)), result.plan.empty_hint()],
+        lambda db: [list(result := db.sql(text, values, strict=True)), result.warnings],
         lambda db: db.execute_statement(text, wire),
     ):
         db = database(ROWS)

@@ -85,8 +85,8 @@ DynamoDB: scan app
 > EXPLAIN SELECT kind, COUNT(*) AS n FROM app GROUP BY kind HAVING n > 1 ORDER BY n DESC LIMIT 5
 Limit 5
   Project kind, count(*) AS n
-    TopN n DESC
-      Filter n > 1
+    TopN count(*) DESC
+      Filter count(*) > 1
         Aggregate count(*)
             group by: kind
           Scan app

@@ -28,8 +28,11 @@
 {'_1': '2027-01-01T00:00:00Z', '_2': '1970-01-01T00:00:00.250Z', '_3': 1798761600, '_4': 1798761600.5}
 > SELECT to_iso(1798761600000)
 ! ValidationException: 1.79876e+12 seconds is outside the years 1 to 9999; divide milliseconds by 1000
+! epoch_ms(x) reads milliseconds.
 > SELECT [10, 20][1], {'a': {'b': 1}}.a.b, type_of(<<'a'>>), 1 = true, 1 IN (true), [1] = [1.0]
 {'_1': 20, '_2': 1, '_3': 'SS', '_4': false, '_5': false, '_6': true}
+? 1 is a number, but 1 = true takes it for a boolean.
+? 1 is a number, but 1 IN [true] takes it for a boolean.
 
 -- Refusals name the cause.
 > SELECT lenght('a')
@@ -37,9 +40,9 @@
 ! Did you mean length?
 > SELECT lower('a', 'b')
 ! ValidationException: lower takes 1 argument, not 2 (column 8)
+! It is lower(s: text) -> text.
 > SELECT CAST(1 AS DATE)
-! ValidationException: Unknown type: DATE (column 8)
-! The types are BOOL, BOOLEAN, STRING, TEXT, VARCHAR, CHAR, CHARACTER, NUMERIC, NUMBER, DECIMAL, DEC, FLOAT, REAL, DOUBLE, INT, INTEGER, BIGINT, SMALLINT, BLOB, BINARY, LIST, STRUCT, TUPLE, MAP.
+{'_1': '1970-01-01'}
 > SELECT "hello"
 ! ValidationException: "hello" names an attribute, but a SELECT without FROM has no item (column 8)
 ! Strings take single quotes: 'hello'.

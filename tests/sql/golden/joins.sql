@@ -39,8 +39,11 @@
 {'ref': 'c'}
 {'ref': 'd'}
 > SELECT o.ref FROM orders o LEFT JOIN people p ON p.id = o.buyer WHERE p.age IS NULL
+{'ref': 'a'}
+{'ref': 'b'}
 {'ref': 'c'}
 {'ref': 'd'}
+? No item read from people has p.age.
 > SELECT o.ref, p.name FROM orders o LEFT JOIN people p ON p.id = o.buyer AND o.ref = 'a'
 {'name': 'Ann', 'ref': 'a'}
 {'ref': 'b'}
@@ -55,10 +58,20 @@
 > SELECT * FROM people p JOIN orders o ON o.ref = 'c' WHERE p.id = 2
 {'buyer': 9, 'id': 2, 'name': 'Bob', 'o.name': 'rush', 'ref': 'c'}
 > SELECT name FROM people p, orders o
-! ValidationException: name is ambiguous: put its table's alias before it
+! ValidationException: name is ambiguous: put its table's alias before it (column 8)
 > SELECT * FROM people, people
 ! ValidationException: Two sources are called people (column 23)
 ! Give one an alias with AS.
 > SELECT * FROM people RIGHT JOIN orders ON true
-! ValidationException: RIGHT JOIN is not supported (column 33)
-! Put the table that must keep its rows first, and use LEFT JOIN.
+{'buyer': 1, 'id': 1, 'lines': [{'sku': 'x', 'qty': 2}, {'sku': 'y', 'qty': 1}], 'name': 'Ann', 'ref': 'a'}
+{'buyer': 1, 'id': 1, 'lines': [{'sku': 'x', 'qty': 5}], 'name': 'Ann', 'ref': 'b', 'tags': <<'gift'>>}
+{'buyer': 1, 'id': 2, 'lines': [{'sku': 'x', 'qty': 2}, {'sku': 'y', 'qty': 1}], 'name': 'Bob', 'ref': 'a'}
+{'buyer': 1, 'id': 2, 'lines': [{'sku': 'x', 'qty': 5}], 'name': 'Bob', 'ref': 'b', 'tags': <<'gift'>>}
+{'buyer': 1, 'id': 3, 'lines': [{'sku': 'x', 'qty': 2}, {'sku': 'y', 'qty': 1}], 'name': 'Cy', 'ref': 'a'}
+{'buyer': 1, 'id': 3, 'lines': [{'sku': 'x', 'qty': 5}], 'name': 'Cy', 'ref': 'b', 'tags': <<'gift'>>}
+{'buyer': 9, 'id': 1, 'name': 'Ann', 'orders.name': 'rush', 'ref': 'c'}
+{'buyer': 9, 'id': 2, 'name': 'Bob', 'orders.name': 'rush', 'ref': 'c'}
+{'buyer': 9, 'id': 3, 'name': 'Cy', 'orders.name': 'rush', 'ref': 'c'}
+{'id': 1, 'lines': [], 'name': 'Ann', 'ref': 'd'}
+{'id': 2, 'lines': [], 'name': 'Bob', 'ref': 'd'}
+{'id': 3, 'lines': [], 'name': 'Cy', 'ref': 'd'}

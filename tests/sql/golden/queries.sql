@@ -95,11 +95,14 @@ no rows
 {'cook': 'ann', 'n': 2}
 {'cook': 'cy', 'n': 1}
 > SELECT n FROM dishes WHERE kind = "soup"
-no rows "soup" names an attribute. Strings take single quotes: 'soup'.
+no rows
+? No item read from dishes has "soup". Strings take single quotes: 'soup'.
 > SELECT n FROM dishes WHERE pricee > 1
-no rows Did you mean price?
+no rows
+? No item read from dishes has pricee. Did you mean price?
 > SELECT n FROM dishes WHERE cook = 1
-no rows cook is a STRING. Strings take single quotes, and numbers none.
+no rows
+? cook is a string in every item read, but cook = 1 takes it for a number. Strings take single quotes, and numbers none.
 
 -- Subqueries
 > SELECT cook, n FROM dishes WHERE cook IN (SELECT cook FROM dishes WHERE kind = 'cake')
@@ -112,7 +115,11 @@ no rows cook is a STRING. Strings take single quotes, and numbers none.
 > SELECT EXISTS(SELECT * FROM dishes WHERE price > 99) AS dear
 {'dear': false}
 > SELECT cook FROM dishes WHERE price = (SELECT price FROM dishes)
-! ValidationException: A subquery that stands for one value gave several rows
+! ValidationException: A subquery that stands for one value gave several rows (column 40)
+! For a list of them, write SELECT VALUE. For any one, add LIMIT 1.
 > SELECT cook FROM dishes d WHERE n IN (SELECT n FROM dishes WHERE cook = d.cook)
-! ValidationException: A subquery cannot refer to the outer d (column 73)
-! Use a JOIN, or IN (SELECT ...).
+{'cook': 'ann'}
+{'cook': 'ann'}
+{'cook': 'bob'}
+{'cook': 'bob'}
+{'cook': 'cy'}

@@ -7,40 +7,37 @@
 
 -- Each of these would change every item.
 > DELETE FROM people WHERE NOT EXISTS (SELECT * FROM orders WHERE buyer = id)
-! ValidationException: A subquery cannot refer to the outer id (column 73)
-! Use a JOIN, or IN (SELECT ...).
+! ValidationException: Nothing was changed. No item read from orders has id. The enclosing query has it: write people.id. (column 73)
 > UPDATE orders SET note = (SELECT name FROM people WHERE id = buyer)
-! ValidationException: A subquery cannot refer to the outer buyer (column 62)
-! Use a JOIN, or IN (SELECT ...).
+! ValidationException: Nothing was changed. No item read from people has buyer. The enclosing query has it: write orders.buyer. (column 62)
 > DELETE FROM people WHERE id NOT IN (SELECT buyr FROM orders)
-! ValidationException: Nothing was changed: the statement uses buyr, which no item read from orders has. Did you mean buyer? To match items without it, write buyr IS MISSING. (column 44)
+! ValidationException: Nothing was changed. No item read from orders has buyr. Did you mean buyer? 2 of 2 items would match only by default, such as id = 'ann': a negated test, or IS NULL, met an absent, NULL or mistyped value. To take such items, add OR buyr IS MISSING. To leave them, add AND buyr IS NOT MISSING. (column 44)
 > DELETE FROM orders WHERE buyer NOT IN (SELECT id FROM people WHERE name = "Ann")
-! ValidationException: Nothing was changed: the statement uses "Ann", which no item read from people has. "Ann" names an attribute. Strings take single quotes: 'Ann'. To match items without it, write "Ann" IS MISSING. (column 75)
+! ValidationException: Nothing was changed. No item read from people has "Ann". Strings take single quotes: 'Ann'. (column 75)
 > DELETE FROM orders WHERE buyer NOT IN (SELECT people.id FROM people)
-! ValidationException: Nothing was changed: the statement uses people.id, which no item read from people has. As on DynamoDB, people here is an attribute. Drop it, or use an alias. (column 47)
+1 written
 > DELETE FROM orders WHERE orders.state IS MISSING
-! ValidationException: Nothing was changed: the statement uses orders.state, which no item read from orders has. As on DynamoDB, orders here is an attribute. Drop it, or use an alias. (column 26)
+0 written
 > DELETE FROM orders WHERE n NOT IN ('1', '2')
-! ValidationException: Nothing was changed: WHERE sets n against a value of type S, which it has in no item read, so every item differs. Strings take single quotes, and numbers none. (column 26)
+! ValidationException: Nothing was changed. n is a number in every item read, but n IN ['1', '2'] takes it for a string. Strings take single quotes, and numbers none. 2 of 2 items would match only by default, such as buyer = 'ann' AND n = 1, whose n is 1, which the test cannot compare. Test its type as well, as in AND n IS STRING. To take items without it, add OR n IS MISSING. To leave them, add AND n IS NOT MISSING. (column 26)
 > DELETE FROM orders WHERE buyer NOT IN (['ann', 'bo'])
-! ValidationException: Nothing was changed: WHERE sets buyer against a value of type L, which it has in no item read, so every item differs. For the members of a list parameter, write IN ? without parentheses. (column 26)
+! ValidationException: Nothing was changed. buyer is a string in every item read, but buyer IN [['ann', 'bo']] takes it for a list. For the members of a list, write IN ? without parentheses. 2 of 2 items would match only by default, such as buyer = 'ann' AND n = 1, whose buyer is 'ann', which the test cannot compare. Test its type as well, as in AND buyer IS STRING. To take items without it, add OR buyer IS MISSING. To leave them, add AND buyer IS NOT MISSING. (column 26)
 > UPSERT INTO people SELECT id, nam AS name FROM people
-! ValidationException: Nothing was changed: the statement uses nam, which no item read from people has. Did you mean name? To match items without it, write nam IS MISSING. (column 31)
+! ValidationException: Nothing was changed. No item read from people has nam. Did you mean name? (column 31)
 
 -- These provide for the absence.
 > UPDATE orders SET v = 1 WHERE v IS MISSING OR v < 1
-3 written
+2 written
 > UPDATE orders SET w = 1 WHERE coalesce(w, 0) = 0 AND state <> NULL
-3 written
+! ValidationException: Nothing was changed. 2 of 2 items would match only by default, such as buyer = 'ann' AND n = 1: in SQL, nothing differs from NULL. Write state IS NOT NULL. (column 54)
 > DELETE FROM orders WHERE buyer NOT IN (SELECT p.id FROM people p)
-1 written
+0 written
 
 -- Reads
 > SELECT id, (SELECT COUNT(*) FROM orders WHERE buyer = id) FROM people
-! ValidationException: A subquery cannot refer to the outer id (column 55)
-! Use a JOIN, or IN (SELECT ...).
+! ValidationException: No item read from orders has id. The enclosing query has it: write people.id. (column 55)
 > SELECT orders.n FROM orders WHERE orders.state = 'open'
-no rows As on DynamoDB, orders here is an attribute. Drop it, or use an alias.
+{'n': 1}
 > SELECT -n AS n FROM orders ORDER BY -n
 {'n': -2}
 {'n': -1}
@@ -55,17 +52,14 @@ no rows As on DynamoDB, orders here is an attribute. Drop it, or use an alias.
 {'n': 2}
 {'n': 1}
 > SELECT n FROM orders WHERE (buyer, n) > ('ann', 1)
-! ValidationException: Lists have no order in a condition (column 28)
-! For (a, b) > (x, y), write a > x OR (a = x AND b > y).
+{'n': 2}
 > SELECT CAST(1.256 AS DECIMAL(10, 2))
-! ValidationException: Unknown type: DECIMAL(n) (column 8)
-! A type takes no size. Use round() or substring().
+{'_1': 1.26}
 > SELECT n FROM orders UNION SELECT n FROM orders
-! ValidationException: Statement wasn't well formed, can't be processed: Unexpected token after expression (column 22)
-! UNION is not supported. Join the conditions with OR, or run two statements.
+{'n': 1}
+{'n': 2}
 > UPDATE orders SET total = total / 7 * 1.2
 ! ValidationException: Attempting to store more than 38 significant digits in a Number
 ! Round it, as with round(x, 2).
 > UPDATE orders SET total = totl * 2
-! ValidationException: The provided expression refers to an attribute that does not exist in the item (column 27)
-! totl * 2 has no value in an item to be updated.
+! ValidationException: Nothing was changed. No item read from orders has totl. Did you mean total? (column 27)

@@ -46,13 +46,14 @@
 
 -- A slip must not empty the table.
 > DELETE FROM tasks WHERE state <> "done"
-! ValidationException: Nothing was changed: the statement uses "done", which no item read from tasks has. "done" names an attribute. Strings take single quotes: 'done'. To match items without it, write "done" IS MISSING. (column 34)
+! ValidationException: Nothing was changed. No item read from tasks has "done". Strings take single quotes: 'done'. 7 of 7 items would match only by default, such as id = 1, which has no done. To take such items, add OR done IS MISSING. To leave them, add AND done IS NOT MISSING. (column 34)
 > DELETE FROM tasks WHERE NOT stat = 'done'
-! ValidationException: Nothing was changed: the statement uses stat, which no item read from tasks has. Did you mean state? To match items without it, write stat IS MISSING. (column 29)
+! ValidationException: Nothing was changed. No item read from tasks has stat. Did you mean state? 7 of 7 items would match only by default, such as id = 1, which has no stat. To take such items, add OR stat IS MISSING. To leave them, add AND stat IS NOT MISSING. (column 29)
 > UPDATE tasks SET rank = 0 WHERE tasks.state <> 'done'
-! ValidationException: Nothing was changed: the statement uses tasks.state, which no item read from tasks has. As on DynamoDB, tasks here is an attribute. Drop it, or use an alias. (column 33)
+! ValidationException: Nothing was changed. 1 of 5 items would match only by default, such as id = 21, which has no tasks.state. To take such items, add OR tasks.state IS MISSING. To leave them, add AND tasks.state IS NOT MISSING. (column 33)
 > DELETE FROM tasks WHERE stat = 'done'
 0 written
+? No item read from tasks has stat. Did you mean state?
 > DELETE FROM tasks WHERE rank IS MISSING
 4 written
 > SELECT * FROM tasks

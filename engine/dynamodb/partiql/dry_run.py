@@ -1,0 +1,59 @@
+"""What DynamoDB would do with a statement, found without reading or writing any item."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
+from partiql.engine.dynamodb.partiql.prepare import STATEMENT, prepare
+from partiql.engine.dynamodb.partiql.read_plan import plan_read
+from partiql.engine.dynamodb.partiql.write_plan import check_returning, plan_write
+from partiql.engine.dynamodb.shapes import check_request, structure
+from partiql.engine.errors import REFUSALS, DynamoDBError, ValidationException
+from partiql.engine.limits import MAX_STATEMENT_LENGTH
+from partiql.engine.tables.backend import Backend
+from partiql.engine.values.model import Args, Value
+
+_REQUEST = structure(Statement=STATEMENT)
+
+
+class DryRun(NamedTuple):
+    """Either `action` is what DynamoDB does, such as `query app.inverse`, or it has a refusal."""
+
+    action: str = ""
+    refusal: DynamoDBError | None = None
+    statement: ValidatedStatement | None = None
+
+    def __str__(self) -> str:
+        return f"refuses: {self.refusal.message}" if self.refusal else self.action
+
+
+def dry_run(backend: Backend, text: str, parameters: list[Value]) -> DryRun:
+    template = None
+    try:
+        check_request(_REQUEST, {"Statement": text})
+        template, statement, args = prepare(backend, text, parameters)
+        return DryRun(_action(backend, statement, args), statement=statement)
+    except REFUSALS as error:
+        if template:
+            template.relocate(error, text)
+        elif len(text) > MAX_STATEMENT_LENGTH:
+            message = f"A statement holds at most {MAX_STATEMENT_LENGTH} characters"
+            return DryRun(refusal=ValidationException(message))
+        return DryRun(refusal=error)
+
+
+def _action(backend: Backend, statement: ValidatedStatement, args: Args) -> str:
+    name = ".".join(filter(None, (statement.table, statement.index)))
+    if statement.kind != "SELECT":
+        check_returning(statement.kind, statement.returning)
+        plan = plan_write(backend, statement)
+        plan.write(plan.subject(args), args)
+        return f"{statement.kind.lower()} one item of {name}"
+    reads = plan_read(backend, statement).keyed_reads(args)
+    if reads is None:
+        return f"scan {name}"
+    if refusals := [read.refusal for read in reads if read.refusal]:
+        raise refusals[-1]
+    access = "get" if all(read.is_get for read in reads) else "query"
+    return f"{access} {name}" + (f" ({len(reads)} reads)" if len(reads) > 1 else "")

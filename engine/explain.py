@@ -1,0 +1,224 @@
+"""Saying what a statement does or would do: its plan, EXPLAIN and the preview. None of it writes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from time import perf_counter
+from typing import TypeVar
+
+from msgspec import Struct
+
+from partiql.engine.dynamodb.partiql.first_pass import EXTENSION
+from partiql.engine.errors import DynamoDBError, ResourceNotFoundException, ValidationException
+from partiql.engine.executor.operators import Batches, Operator
+from partiql.engine.executor.scan import Scan
+from partiql.engine.executor.sets import Shared
+from partiql.engine.executor.writes import CreateTableAs, WriteOne, Writer
+from partiql.engine.planner.advice import advice
+from partiql.engine.planner.ddl import KINDS, named_table
+from partiql.engine.planner.plan import PreparedStatement
+from partiql.engine.statement import Statement
+from partiql.engine.storage.records import copy_item, encode_record
+from partiql.engine.tables.writes import evaluate
+from partiql.engine.values.model import Args, Item
+from partiql.engine.values.validation import check_item
+from partiql.grammar import statements as ast
+from partiql.grammar.printer import to_sql
+
+T = TypeVar("T")
+OldAndNew = tuple[Item | None, Item | None]
+
+
+class Plan:
+    """How a statement runs. `str()` gives its operators. All is worked out when it is asked for."""
+
+    def __init__(self, statement: Statement | None = None) -> None:
+        self._statement = statement
+
+    @property
+    def _prepared(self) -> PreparedStatement | None:
+        """A strict statement runs without one, but borrows advice from it."""
+        statement = self._statement
+        if statement is not None and statement.strict and not statement.plan:
+            with suppress(ValidationException):
+                statement.backend = statement.database
+                statement.prepare()
+        return None if statement is None else statement.plan
+
+    @property
+    def access(self) -> str:
+        """The access paths in a few words, such as `index query app.inverse`."""
+        if self._statement is not None and self._statement.strict:
+            return self._statement.dry_run().action
+        if not (plan := self._prepared):
+            return ""
+        paths = [leaf.summary for leaf in plan.leaves]
+        if isinstance(plan.writer, WriteOne):
+            paths.insert(0, f"key lookup {plan.writer.table.name}")
+        elif isinstance(plan.writer, Writer) and not paths:
+            paths.append(f"put {plan.writer.table.name}")
+        return ", ".join(dict.fromkeys(paths))
+
+    def __str__(self) -> str:
+        if self._statement is not None and self._statement.strict:
+            return f"ExecuteStatement {self.access}".strip()
+        if not (plan := self._prepared):
+            return ""
+        args, seen = self._statement or (), set[int]()
+        lines = list(_tree(plan.root, args, seen))
+        for number, operator in sorted(plan.subqueries.items()):
+            lines += [f"Subquery {number}:", *_tree(operator, args, seen, "  ")]
+        return "\n".join(lines)
+
+    def refusal(self) -> DynamoDBError | None:
+        """The error that DynamoDB would answer the same text with, if any."""
+        return None if self._statement is None else self._statement.dry_run().refusal
+
+    def difference(self) -> str | None:
+        """Why DynamoDB, which accepts the same text, might answer otherwise."""
+        statement = self._statement
+        if statement is None or statement.strict or not (plan := statement.plan):
+            return None
+        reasons = []
+        if plan.tests_null:
+            reasons.append("there an absent attribute IS NOT NULL")
+        if path := plan.qualifier:
+            reasons.append(f"there {to_sql(path)} is a member of an attribute called {path.name}")
+        if not reasons or self.refusal():
+            return None
+        return f"DynamoDB would answer otherwise: {', and '.join(reasons)}."
+
+    def advice(self) -> list[str]:
+        """How to spare DynamoDB each scan. A write's own items cannot be found by any index."""
+        if self._statement is None or not (plan := self._prepared):
+            return []
+        reads = [read for read in plan.reads if not read.is_written]
+        with self._statement.database.snapshot() as backend:
+            context = self._statement.aside(backend)
+            return list(dict.fromkeys(line for read in reads for line in advice(read, context)))
+
+
+def _tree(operator: Operator, args: Args, seen: set[int], indent: str = "") -> Iterator[str]:
+    title, *details = operator.explain(args)
+    yield indent + title
+    yield from (f"{indent}    {detail}" for detail in details)
+    if not (isinstance(operator, Shared) and id(operator) in seen):
+        seen.add(id(operator))
+        for child in operator.inputs():
+            yield from _tree(child, args, seen, f"{indent}  ")
+
+
+def explain(statement: Statement, run_strictly: Callable[[Statement], Batches]) -> list[str]:
+    """The lines of EXPLAIN. `run_strictly` gives the rows of a read in DynamoDB's dialect."""
+    node = statement.template.statement
+    assert isinstance(node, ast.Explain)
+    verdict, plan = statement.dry_run(), Plan(statement)
+    prepared = None if statement.strict and verdict.refusal else statement.prepare()
+    lines = str(plan).splitlines()
+    if node.analyze and prepared:
+        lines += ["", _analysis(statement, prepared, run_strictly)]
+    lines += ["", f"DynamoDB: {verdict}"]
+    advised = plan.advice()
+    hints = [verdict.refusal.hint, advised and "It would also scan."] if verdict.refusal else []
+    notes = (*hints, plan.difference(), *advised)
+    return lines + [f"  {note}" for note in notes if note and note != EXTENSION]
+
+
+def _analysis(
+    statement: Statement, plan: PreparedStatement, run_strictly: Callable[[Statement], Batches]
+) -> str:
+    stats, started = statement.stats, perf_counter()
+    is_forwarded = statement.strict and not plan.writer
+    count = sum(map(len, run_strictly(statement))) if is_forwarded else _count(statement, plan)
+    stats.seconds = perf_counter() - started
+    outcome = "items that would be written" if plan.writer else "items returned"
+    # ExecuteStatement does not say how many items it read.
+    figures = [] if is_forwarded else [f"items read: {stats.items_read:,}"]
+    figures += [f"{outcome}: {count:,}", f"capacity units: {stats.read_units:,.10g}"]
+    return f"Ran: {', '.join(figures)}, time: {stats.seconds * 1000:,.2f} ms"
+
+
+def _count(statement: Statement, plan: PreparedStatement) -> int:
+    if isinstance(plan.writer, Writer):
+        return len(plan.writer.checked(statement))
+    if isinstance(plan.writer, CreateTableAs):
+        return len(plan.writer.checked(statement)[1])
+    count = sum(map(len, plan.root.rows(statement)))
+    plan.slips.check_read(statement, is_complete=True)
+    return count
+
+
+class Preview(Struct):
+    kind: str
+    """As `Result.kind`."""
+    table: str | None = None
+    """The table that it writes or drops; for a SELECT, the first one that it reads."""
+    whole_key: bool = False
+    """Whether it is a write that names one item."""
+    scans: tuple[str, ...] = ()
+    """The tables that it would scan."""
+    count: Callable[[], int] = int
+    """Counts the items that a write or DROP TABLE would touch, by reading them."""
+    plan: Plan = Plan()
+    changes: Callable[[int], list[OldAndNew]] = lambda count: []
+    """Gives the first few items that a write would touch, as they are and as they would be."""
+
+
+def preview(statement: Statement) -> Preview:
+    node = statement.template.statement
+    if isinstance(node, ast.DropTable):
+        with suppress(ResourceNotFoundException):
+            table = named_table(statement.backend, node.table)
+            scan = Scan(table, table.primary, attributes=frozenset())
+            return Preview(
+                "DROP TABLE", table.name, count=lambda: sum(map(len, scan.items(statement)))
+            )
+    if isinstance(node, ast.Definition):
+        return Preview(KINDS[type(node)])
+    if isinstance(node, ast.Control | ast.Explain):
+        return Preview(node.verb if isinstance(node, ast.Control) else "EXPLAIN")
+
+    verdict = statement.dry_run() if statement.strict else None
+    if verdict and verdict.refusal:
+        raise verdict.refusal
+    plan = statement.prepare()
+    scans = [leaf.table.name for leaf in plan.leaves if type(leaf) is Scan]
+    if verdict:
+        scans = [plan.tables[0].name] if verdict.action.startswith("scan") else []
+    name = plan.tables[0].name if plan.tables else None
+    return Preview(
+        plan.kind,
+        plan.writer.name if isinstance(plan.writer, CreateTableAs) else name,
+        isinstance(plan.writer, WriteOne),
+        tuple(scans),
+        partial(_on_snapshot, statement, _count),
+        Plan(statement),
+        lambda count: _on_snapshot(statement, partial(_changes, count=count)),
+    )
+
+
+def _on_snapshot(statement: Statement, work: Callable[[Statement, PreparedStatement], T]) -> T:
+    try:
+        with statement.database.snapshot() as statement.backend:
+            return work(statement, statement.prepare())
+    except (DynamoDBError, RecursionError, MemoryError) as error:
+        raise statement.located(error) from None
+    finally:
+        statement.backend = statement.database
+
+
+def _changes(statement: Statement, plan: PreparedStatement, count: int) -> list[OldAndNew]:
+    if not isinstance(writer := plan.writer, Writer):
+        return []
+    changes = []
+    for chosen in islice(writer.checked(statement), count):
+        write, _ = writer.write_of(chosen, statement)
+        found = statement.backend.lookup(
+            write.table, [write.table.key_of(write.item)], statement.stats
+        )
+        change = evaluate(write, encode_record(*check_item(found[0])) if found else None)
+        changes.append((change.old, change.new and copy_item(change.new)))
+    return changes

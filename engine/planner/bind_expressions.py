@@ -1,0 +1,593 @@
+"""Binds expressions: resolves their names, checks their forms, and lowers shorthand."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from dataclasses import replace as changed
+from typing import Any
+
+from msgspec.structs import replace
+
+from partiql.engine.errors import ValidationException, refuse
+from partiql.engine.executor.subqueries import Subquery
+from partiql.engine.expressions import times
+from partiql.engine.expressions.aggregates import AGGREGATES
+from partiql.engine.expressions.bound import Each, IsNull, NotNull, Outer, SetCall
+from partiql.engine.expressions.evaluate import is_fixed
+from partiql.engine.expressions.functions import FUNCTIONS, did_you_mean
+from partiql.engine.expressions.operators import TYPE_NAMES
+from partiql.engine.expressions.signatures import Declaration
+from partiql.engine.expressions.windows import WINDOW_FUNCTIONS
+from partiql.engine.planner.logical import Query, TableSource, sources_in
+from partiql.engine.planner.scope import Correlation, Environment, Scope, import_value, member_of
+from partiql.engine.planner.slips import NameUse, Uses, as_typed, string_hint
+from partiql.grammar import nodes
+from partiql.grammar import statements as ast
+from partiql.grammar.nodes import Call, Expr, Node, Path, base_type, map_children, walk
+from partiql.grammar.printer import to_sql
+
+_NEVER_BOOLEAN = (nodes.Literal, nodes.Arithmetic, nodes.Sign, nodes.ListExpr, nodes.MapExpr)
+_SHOWN_TYPES = "STRING, NUMBER, INT, BOOLEAN, BINARY, LIST, MAP, and for a cast DATE and TIMESTAMP"
+_TAKE_A_UNIT = ("date_add", "date_diff", "date_trunc", "date_part", "date_sub")
+_NO_FUNCTIONS = {
+    "rollup": "Join one GROUP BY for each level with UNION ALL.",
+    "cube": "Join one GROUP BY for each combination with UNION ALL.",
+    "grouping": "Join one GROUP BY for each level with UNION ALL.",
+    "unnest": "It belongs in FROM: FROM orders o, o.lines AS line.",
+    "columns": "Name the attributes, or use * EXCLUDE (...).",
+    "any": "Only = ANY is. Compare with MIN or MAX instead.",
+    "some": "Only = SOME is. Compare with MIN or MAX instead.",
+    "all": "Only <> ALL is. Compare with MIN or MAX instead.",
+}
+
+SubqueryBinder = Callable[[ast.Query, Correlation], Query]
+
+
+@dataclass(frozen=True)
+class Clause:
+    """Where an expression stands, and so what it may hold."""
+
+    name: str
+    scope: Scope
+    takes_aggregates: bool = False
+    windows: Mapping[str, ast.Window] | None = None
+    """The named windows; None if no window function may stand here."""
+    aliases: Mapping[str, tuple[Expr, Expr]] = field(default_factory=dict)
+    """The select list's columns that it may name, each as typed and as bound."""
+    hidden_aliases: frozenset[str] = frozenset()
+    """Those that it may not name."""
+    expects_absence: bool = False
+
+
+class ExpressionBinder:
+    def __init__(self, environment: Environment, bind_query: SubqueryBinder) -> None:
+        self._environment = environment
+        self._bind_query = bind_query
+        self.enclosing: list[Query] = []
+        """The queries that are being bound, the outermost first."""
+        self.uses = Uses()
+
+    def condition(self, expr: Expr, clause: Clause) -> Expr:
+        if isinstance(expr, _NEVER_BOOLEAN):
+            raise refuse(f"{to_sql(expr)[:60]} is not a condition", expr.span)
+        bound: Expr = self.bind(expr, clause)
+        return bound
+
+    def bind(self, expr: Any, clause: Clause) -> Any:
+        if method := _METHODS.get(type(expr)):
+            return method(self, expr, clause)
+        if isinstance(expr, ast.Query):
+            return self.subquery(expr, clause)
+        return map_children(expr, self.bind, clause)
+
+    def operand(self, expr: Expr, clause: Clause) -> Expr:
+        """Beside an operator, even a subquery of SELECT VALUE stands for one value."""
+        if isinstance(expr, ast.Query) and not isinstance(expr, ast.Pivot):
+            return self.subquery(expr, clause, "scalar")
+        return self.bind(expr, clause)  # type: ignore[no-any-return]
+
+    # Names
+
+    def _path(self, path: Path, clause: Clause) -> Expr:
+        if path.name in clause.aliases and not clause.scope.source(path.name):
+            typed, bound = clause.aliases[path.name]
+            # With `upper(a) AS a`, the `a` in a second `upper(a)` is the attribute.
+            is_own_input = path.name in nodes.attribute_names(typed) and not has_set_call(bound)
+            if not (is_own_input or path.steps):
+                return bound
+        scopes = list(clause.scope.outwards())
+        is_column = not path.steps and any(path.name in s.columns for s in clause.scope.sources)
+        reach = scopes[:1] if is_column else scopes
+        qualified = ((s.qualified(path, self._environment, not way), s, way) for s, way in reach)
+        found, scope, way = next((entry for entry in qualified if entry[0]), (None, *scopes[0]))
+        if is_bare := found is None:
+            # A bare name goes outwards only past scopes that are sure not to have it.
+            bare = ((s.unqualified(path), s, way) for s, way in scopes)
+            found, scope, way = next((entry for entry in bare if entry[0]), (None, *scopes[0]))
+        if found is None and not any(outer.sources for outer, _ in scopes):
+            place = "a SELECT without FROM" if clause.takes_aggregates else clause.name
+            message = f"{as_typed(path)} names an attribute, but {place} has no item"
+            raise refuse(message, path.span, string_hint(path))
+        found = found or nodes.Missing(span=path.span)
+        further = [outer for outer, _ in scope.outwards()][1:] if is_bare else []
+        is_alias = is_bare and path.name in clause.hidden_aliases
+        self.uses.names.append(
+            NameUse(path, found, scope, further, is_alias, clause.expects_absence)
+        )
+        if way is None or isinstance(found, nodes.Missing):
+            return found
+        return import_value(found, path, way, self.enclosing, self._environment)
+
+    def note_name(self, path: Path, clause: Clause) -> None:
+        """Have a name checked that is not evaluated, such as one after EXCLUDE."""
+        with suppress(ValidationException):  # several sources may have it
+            self._path(path, clause)
+
+    def _literal(self, literal: nodes.Literal, clause: Clause) -> Expr:
+        """One that is the same whenever this plan runs becomes a constant, equal to its like."""
+        value = self._environment.template.fixed_literals.get(literal.slot)
+        return nodes.Constant(value, span=literal.span) if value else literal
+
+    def _star(self, star: nodes.Star, clause: Clause) -> Expr:
+        if star.base is None:
+            raise refuse("* stands only in the select list and in COUNT(*)", star.span)
+        base = self.collection(star.base, clause)
+        step = nodes.Star(None, star.in_brackets)
+        if isinstance(base, Each) and _continues(star.base):
+            return replace(base, steps=(*base.steps, step))
+        return Each(base, (step,), span=star.span)
+
+    def _subscript(self, expr: nodes.Subscript, clause: Clause) -> Expr:
+        base, index = self.bind(expr.base, clause), self.bind(expr.index, clause)
+        if isinstance(base, Each) and _continues(expr.base):
+            return replace(base, steps=(*base.steps, index))
+        return nodes.Subscript(base, index, span=expr.span)
+
+    def _ion(self, expr: Expr, clause: Clause) -> Expr:
+        hint = "Write \"name\" or 'text'."
+        raise refuse("Ion literals, in backticks, are not supported", expr.span, hint)
+
+    # Conditions
+
+    def _connective(self, expr: nodes.And | nodes.Or | nodes.Not, clause: Clause) -> Expr:
+        return map_children(expr, self.condition, clause)  # type: ignore[no-any-return]
+
+    def _compare(self, expr: nodes.Compare, clause: Clause) -> Expr:
+        symbol, left, right = expr.operator, expr.left, expr.right
+        match symbol, right:
+            case ("=", Call("any" | "some", (choices,))) | ("<>", Call("all", (choices,))):
+                test = self._in(nodes.In(left, choices, span=expr.span), clause)
+                return test if symbol == "=" else nodes.Not(test, span=expr.span)
+        if nodes.Missing in (type(left), type(right)):
+            raise refuse("MISSING must be compared using IS operator", expr.span)
+        if _is_row(left) and isinstance(right, nodes.ListExpr):
+            return self.condition(_row_comparison(symbol, left, right), clause)  # type: ignore[arg-type]
+        if isinstance(left, nodes.ListExpr) and symbol not in ("=", "<>"):
+            raise refuse("Lists have no order in a condition", expr.span)
+        left, right = self.operand(left, clause), self.operand(right, clause)
+        self.uses.compared(expr, left, right)
+        if symbol == "=" and _joins(left, right):
+            right = NotNull(right)
+        return nodes.Compare(symbol, left, right, span=expr.span)
+
+    def _between(self, expr: nodes.Between, clause: Clause) -> Expr:
+        bound: nodes.Between = map_children(expr, self.operand, clause)
+        self.uses.compared(expr, bound.operand, bound.low)
+        self.uses.compared(expr, bound.operand, bound.high)
+        return bound
+
+    def _in(self, expr: nodes.In, clause: Clause) -> Expr:
+        row = expr.operand if _is_row(expr.operand) else None
+        if isinstance(expr.choices, ast.Query):
+            operand = self.operand(expr.operand, clause)
+            width = len(row.members) if isinstance(row, nodes.ListExpr) else 1
+            choices = self.subquery(expr.choices, clause, "choices", width)
+            self.uses.compared(expr, operand, choices, with_members=True)
+            is_row = isinstance(operand, nodes.ListExpr) and width > 1
+            return nodes.In(NotNull(operand, is_row), choices, span=expr.span)
+        members = expr.choices.members if isinstance(expr.choices, nodes.ListExpr) else ()
+        if row and members and all(isinstance(member, nodes.ListExpr) for member in members):
+            tests = tuple(nodes.Compare("=", row, member, span=expr.span) for member in members)
+            return self._connective(nodes.Or(tests, span=expr.span), clause)
+        operand, choices = self.operand(expr.operand, clause), self.bind(expr.choices, clause)
+        self.uses.compared(expr, operand, choices, with_members=True)
+        return nodes.In(
+            NotNull(operand) if _joins(operand, choices) else operand, choices, span=expr.span
+        )
+
+    def _is(self, expr: nodes.Is, clause: Clause) -> Expr:
+        name = base_type(expr.type)
+        if name != "MISSING" and TYPE_NAMES.get(name, "DATE") in ("DATE", "TIMESTAMP"):
+            raise _unknown_type(expr.type, expr)
+        inner = changed(clause, expects_absence=True) if name == "MISSING" else clause
+        operand = self.operand(expr.operand, inner)
+        self._note_subject(expr, "IS", clause, operand)
+        if name == "NULL" and not self._environment.is_strict:
+            self.uses.tests_null = True
+            return IsNull(operand, span=expr.span)
+        return nodes.Is(operand, name, span=expr.span)
+
+    def _like(self, expr: nodes.Like, clause: Clause) -> Expr:
+        bound: nodes.Like = map_children(expr, self.operand, clause)
+        self.uses.compared(expr, bound.operand, nodes.Constant({"S": ""}))
+        self._note_subject(expr, "LIKE", clause, bound.operand, bound.pattern)
+        return bound
+
+    def _same(self, expr: nodes.Same, clause: Clause) -> Expr:
+        bound: nodes.Same = map_children(expr, self.operand, clause)
+        self.uses.compared(expr, bound.left, bound.right)
+        return bound
+
+    def _note_subject(self, test: Expr, name: str, clause: Clause, *operands: Expr) -> None:
+        """A test of a literal, where there are items to test, was most likely meant for a name."""
+        sources = (source for scope, _ in clause.scope.outwards() for source in scope.sources)
+        if any(not source.root for source in sources) and all(map(is_fixed, operands)):
+            self.uses.subjects.append((name, operands[0], clause.name in ("WHERE", "ON", "HAVING")))
+
+    # Operators and functions
+
+    def _arithmetic(self, expr: nodes.Arithmetic, clause: Clause) -> Expr:
+        symbol, left, right = expr.operator, expr.left, expr.right
+        if symbol == "+" and _is_interval(left) and not _is_interval(right):
+            left, right = right, left
+        if symbol in "+-" and _is_interval(right):
+            call = Call(
+                "date_add" if symbol == "+" else "date_subtract", (left, right), span=expr.span
+            )
+            return self._call(call, clause)
+        if symbol == "*" and _is_interval(expr):
+            return self._interval(_multiplied(expr), clause)
+        left, right = self.operand(left, clause), self.operand(right, clause)
+        for operand in (left, right) if symbol in "*/%" else ():
+            self.uses.compared(expr, operand, nodes.Constant({"N": "0"}))
+        return nodes.Arithmetic(symbol, left, right, span=expr.span)
+
+    def _interval(self, expr: nodes.Interval, clause: Clause) -> Expr:
+        """An interval is text, such as `3 days`, which the date functions read."""
+        amount: Expr = self.bind(expr.amount, clause)
+        if not expr.unit:
+            return amount
+        if isinstance(amount, nodes.Constant) and "S" in amount.value:
+            return nodes.Constant({"S": f"{amount.value['S']} {expr.unit}"}, span=expr.span)
+        return nodes.Arithmetic(
+            "||", amount, nodes.Constant({"S": f" {expr.unit}"}), span=expr.span
+        )
+
+    def _cast(self, expr: nodes.Cast, clause: Clause) -> Expr:
+        if expr.type == "INTERVAL":
+            return self.operand(expr.operand, clause)
+        if TYPE_NAMES.get(base_type(expr.type), "NULL") == "NULL":
+            raise _unknown_type(expr.type, expr)
+        if not re.fullmatch(r"[^(]+(\(\d{1,9}(,\d{1,9})?\))?", expr.type):
+            raise refuse("The size of a type is a whole number", expr.span)
+        return map_children(expr, self.operand, clause)  # type: ignore[no-any-return]
+
+    def _case(self, expr: nodes.Case, clause: Clause) -> Expr:
+        bound: nodes.Case = map_children(expr, self.bind, clause)
+        for test in bound.tests if bound.subject else ():
+            self.uses.compared(expr, bound.subject, test)  # type: ignore[arg-type]
+        return bound
+
+    def _call(self, call: Call, clause: Clause) -> Expr:
+        if lowered := self._lowered(call, clause):
+            return lowered
+        if call.name in AGGREGATES or call.name in WINDOW_FUNCTIONS:
+            return self._set_call(ast.CallWithClauses(call, span=call.span), clause)
+        function = FUNCTIONS.get(call.name)
+        if function is None:
+            raise _unknown_function(call)
+        if call.distinct:
+            raise refuse(f"DISTINCT belongs in an aggregate, not in {call.name}", call.span)
+        _check_count(call, function)
+        if function.handles_absence:
+            clause = changed(clause, expects_absence=True)
+        takes_list = call.name.startswith(("coll_", "list_", "array_", "cardinality", "size"))
+        bind = self.collection if takes_list else self.bind
+        arguments = tuple([bind(argument, clause) for argument in call.arguments])
+        if function.is_predicate or call.name == "size":
+            self._note_subject(call, call.name, clause, *arguments)
+        if function.names[0] in ("begins_with", "starts_with", "ends_with"):
+            self.uses.compared(call, arguments[0], arguments[1])
+        if function.names[0] in ("if", "iif"):
+            return nodes.Case(None, arguments[:1], arguments[1:2], arguments[2], span=call.span)
+        return Call(call.name, arguments, span=call.span)
+
+    def _lowered(self, call: Call, clause: Clause) -> Expr | None:
+        """The meaning of a call that is no plain application of a function."""
+        span = call.span
+        match call.name, call.arguments:
+            case "exists", (ast.Query() as query,):
+                return self.subquery(query, clause, "exists")
+            case "array" | "list", (ast.Query() as query,):
+                return self.subquery(query, clause, "list")
+            case "keys" | "item_size", (() | (nodes.Star(None),)):
+                return Call(call.name, (self._whole_item(call, clause),), span=span)
+            case "keys" | "item_size" | "to_json", (Path(name, ()),) if _is_lone_table(
+                name, clause
+            ):
+                return Call(call.name, (self._whole_item(call, clause),), span=span)
+            case name, (Path(unit, ()), _, *_) if name in _TAKE_A_UNIT and times.unit_named(unit):
+                if name in ("date_trunc", "date_part") or len(call.arguments) == 3:
+                    text = nodes.Constant({"S": unit}, span=span)
+                    return self._call(replace(call, arguments=(text, *call.arguments[1:])), clause)
+            case ("epoch", (nodes.Arithmetic("-", end, start),)) | (
+                "date_part",
+                (nodes.Constant({"S": "epoch" | "EPOCH"}), nodes.Arithmetic("-", end, start)),
+            ) if not (_is_interval(start) or isinstance(start, nodes.Literal)):
+                ends = (Call("epoch", (time,), span=span) for time in (end, start))
+                return self._arithmetic(nodes.Arithmetic("-", *ends, span=span), clause)
+            case name, (values,) if call.distinct and name.startswith("coll_"):
+                inner = Call("list_distinct", (values,), span=span)
+                return self._call(Call(name, (inner,), span=span), clause)
+        return None
+
+    def _whole_item(self, call: Call, clause: Clause) -> Expr:
+        if len(clause.scope.sources) != 1:
+            raise refuse(f"{call.name} needs a map, or the alias of a table", call.span)
+        (source,) = clause.scope.sources
+        return member_of(source, (), Path(source.alias, span=call.span))
+
+    def _set_call(self, whole: ast.CallWithClauses, clause: Clause) -> Expr:
+        call = whole.call
+        assert isinstance(call, Call)
+        name, arguments, order_by = call.name, call.arguments, whole.order_by
+        if (
+            whole.within_group
+            and order_by
+            and name.startswith(("percentile_", "quantile_", "mode"))
+        ):
+            name, arguments, order_by = _ordered_set(call, order_by)
+        declared: Declaration | None = AGGREGATES.get(name) or WINDOW_FUNCTIONS.get(name)
+        if declared is None:
+            if name not in FUNCTIONS:
+                raise _unknown_function(call)
+            raise refuse(f"{name} is neither an aggregate nor a window function", call.span)
+        _check_set_call(whole, name, clause)
+        if name == "count" and not call.distinct and arguments in ((), (nodes.Star(),)):
+            arguments = ()
+        else:
+            _check_count(replace(call, arguments=arguments), declared)
+
+        inner = changed(clause, name="a window function", windows=None)
+        if not whole.over:
+            inner = changed(inner, name="another aggregate", takes_aggregates=False, aliases={})
+        return SetCall(
+            name,
+            tuple([self.bind(argument, inner) for argument in arguments]),
+            call.distinct,
+            whole.filter and self.condition(whole.filter, inner),
+            tuple([self.bind(term, inner) for term in order_by]),
+            whole.over and self._window(whole.over, clause, inner),
+            whole.ignore_nulls,
+            span=call.span,
+        )
+
+    def _window(self, window: ast.Window, clause: Clause, inner: Clause) -> ast.Window:
+        named = dict(clause.windows or {})
+        while window.base:
+            if (base := named.pop(window.base, None)) is None:
+                raise refuse(f"No window is called {window.base}", window.span)
+            if (
+                window.partition
+                or (window.order_by and base.order_by)
+                or (window.frame and base.frame)
+            ):
+                raise refuse(f"A window may add to {window.base}, but not change it", window.span)
+            order_by, frame = window.order_by or base.order_by, window.frame or base.frame
+            window = ast.Window(base.base, base.partition, order_by, frame, span=window.span)
+        bound: ast.Window = map_children(window, self.bind, inner)
+        if frame := bound.frame:
+            sides = (
+                "UNBOUNDED PRECEDING",
+                "PRECEDING",
+                "CURRENT ROW",
+                "FOLLOWING",
+                "UNBOUNDED FOLLOWING",
+            )
+            first, last = sides.index(frame.start.kind), sides.index(frame.end.kind)
+            if first > last or first == 4 or last == 0:
+                raise refuse("A frame cannot start after its end", frame.span)
+            if not all(is_fixed(side.offset) for side in (frame.start, frame.end) if side.offset):
+                raise refuse("The offset of a frame must be the same for every row", frame.span)
+        return bound
+
+    # Subqueries
+
+    def collection(self, expr: Expr, clause: Clause) -> Expr:
+        """Where a list is expected, a subquery stands for all of its rows."""
+        if isinstance(expr, ast.Query) and not isinstance(expr, ast.Pivot):
+            return self.subquery(expr, clause, "list")
+        return self.bind(expr, clause)  # type: ignore[no-any-return]
+
+    def subquery(
+        self, written: ast.Query, clause: Clause, use: str = "", width: int = 1
+    ) -> Subquery:
+        """Without a `use`, one column stands for one value, and anything else for a list."""
+        if clause.name == "RETURNING":
+            raise refuse("A subquery cannot stand in RETURNING", written.span)
+        way = Correlation(clause.scope, len(self.enclosing))
+        query = self._bind_query(written, way)
+        has_width = len(query.names) == width and not query.is_open
+        if isinstance(written, ast.Pivot):
+            use = "pivot"
+        elif not use:
+            use = "scalar" if has_width and not query.is_value else "list"
+        if use == "list":
+            use = "values" if has_width else "maps"
+        elif use in ("scalar", "choices") and not (has_width or query.is_value):
+            count = "one column" if width == 1 else f"{width} columns"
+            raise refuse(f"This subquery must select {count}", written.span)
+        slots = tuple(slot.slot for slot in way.slots)
+        self._environment.subquery_count += 1
+        return Subquery(
+            use,
+            tuple(query.names),
+            self._environment.subquery_count,
+            tuple(way.bindings),
+            slots,
+            tuple(outer for slot, outer in query.outer.items() if slot not in slots),
+            query,
+            span=written.span,
+        )
+
+
+_METHODS: dict[type[Node], Callable[[ExpressionBinder, Any, Clause], Expr]] = {
+    Path: ExpressionBinder._path,
+    nodes.Literal: ExpressionBinder._literal,
+    nodes.Star: ExpressionBinder._star,
+    nodes.Subscript: ExpressionBinder._subscript,
+    nodes.IonLiteral: ExpressionBinder._ion,
+    nodes.And: ExpressionBinder._connective,
+    nodes.Or: ExpressionBinder._connective,
+    nodes.Not: ExpressionBinder._connective,
+    nodes.Compare: ExpressionBinder._compare,
+    nodes.Between: ExpressionBinder._between,
+    nodes.In: ExpressionBinder._in,
+    nodes.Is: ExpressionBinder._is,
+    nodes.Like: ExpressionBinder._like,
+    nodes.Same: ExpressionBinder._same,
+    nodes.Arithmetic: ExpressionBinder._arithmetic,
+    nodes.Interval: ExpressionBinder._interval,
+    nodes.Cast: ExpressionBinder._cast,
+    nodes.Case: ExpressionBinder._case,
+    Call: ExpressionBinder._call,
+    ast.CallWithClauses: ExpressionBinder._set_call,
+}
+
+
+def has_set_call(*roots: Node | None) -> bool:
+    return any(isinstance(node, SetCall) for node in walk(*roots))
+
+
+def _joins(left: Expr, right: Expr) -> bool:
+    """Whether the two sides read different sources. NULL joins nothing."""
+    one, two = (
+        sources_in(side) | {-1 for node in walk(side) if isinstance(node, Outer)}
+        for side in (left, right)
+    )
+    return bool(one and two) and len(one | two) > 1
+
+
+def _continues(base: Expr) -> bool:
+    """Whether a path already has a wildcard, so that a further step applies to each match."""
+    while isinstance(base, nodes.Subscript):
+        base = base.base
+    return isinstance(base, nodes.Star)
+
+
+def _is_lone_table(name: str, clause: Clause) -> bool:
+    sources = clause.scope.sources
+    return len(sources) == 1 and isinstance(sources[0], TableSource) and sources[0].alias == name
+
+
+def _is_row(expr: Expr) -> bool:
+    """A list that names attributes, as in `(a, b) = (1, 2)`, is compared member by member."""
+    return (
+        isinstance(expr, nodes.ListExpr)
+        and len(expr.members) > 1
+        and bool(nodes.attribute_names(expr))
+    )
+
+
+def _row_comparison(symbol: str, left: nodes.ListExpr, right: nodes.ListExpr) -> Expr:
+    if len(left.members) != len(right.members):
+        raise refuse("The two rows have different lengths", right.span)
+    pairs = list(zip(left.members, right.members, strict=True))
+    equal = [nodes.Compare("=", one, two, span=one.span) for one, two in pairs]
+    if symbol in ("=", "<>"):
+        return nodes.Not(nodes.And(tuple(equal))) if symbol == "<>" else nodes.And(tuple(equal))
+    symbols = [symbol[0]] * (len(pairs) - 1) + [symbol]
+    decided = (
+        nodes.And((*equal[:n], nodes.Compare(symbols[n], one, two, span=one.span)))
+        for n, (one, two) in enumerate(pairs)
+    )
+    return nodes.Or(tuple(decided), span=left.span)
+
+
+def _is_interval(expr: Expr) -> bool:
+    if isinstance(expr, nodes.Arithmetic):
+        return expr.operator == "*" and nodes.Interval in (type(expr.left), type(expr.right))
+    return isinstance(expr, nodes.Interval) or (
+        isinstance(expr, nodes.Cast) and expr.type == "INTERVAL"
+    )
+
+
+def _multiplied(product: nodes.Arithmetic) -> nodes.Interval:
+    """`n * INTERVAL '2 days'` as `INTERVAL (n * 2) days`."""
+    interval, factor = product.left, product.right
+    if not isinstance(interval, nodes.Interval):
+        interval, factor = factor, interval
+    assert isinstance(interval, nodes.Interval)
+    amount, unit = interval.amount, interval.unit
+    if isinstance(amount, nodes.Constant):
+        if not (
+            found := re.fullmatch(r" *([0-9.]+) *([A-Za-z]+) *", f"{amount.value['S']} {unit}")
+        ):
+            raise refuse("Only an interval of one unit can be multiplied", interval.span)
+        amount, unit = nodes.Cast(nodes.Constant({"S": found[1]}), "NUMBER"), found[2]
+    return nodes.Interval(nodes.Arithmetic("*", factor, amount, span=product.span), unit)
+
+
+def _ordered_set(
+    call: Call, order_by: tuple[ast.Ordering, ...]
+) -> tuple[str, tuple[Expr, ...], tuple[ast.Ordering, ...]]:
+    """`percentile_cont(p) WITHIN GROUP (ORDER BY x)` as `quantile_cont(x, p)`."""
+    if len(order_by) > 1:
+        raise refuse(f"{call.name} takes one term in WITHIN GROUP", call.span)
+    shares = call.arguments
+    if order_by[0].descending and shares:
+        if call.name.endswith("disc"):
+            hint = f"Use -{call.name}(p) WITHIN GROUP (ORDER BY -x)."
+            raise refuse(f"{call.name} in descending order is not supported", call.span, hint)
+        shares = (nodes.Arithmetic("-", nodes.Constant({"N": "1"}), shares[0]), *shares[1:])
+    return call.name.replace("percentile", "quantile"), (order_by[0].expr, *shares), ()
+
+
+def _check_set_call(whole: ast.CallWithClauses, name: str, clause: Clause) -> None:
+    span, title = whole.span, name.upper()
+    if name in WINDOW_FUNCTIONS and not whole.over:
+        raise refuse(f"{title} needs a window", span, f"Write {name}(...) OVER (ORDER BY ...).")
+    if whole.over and clause.windows is None:
+        hint = (
+            "To test a window function, use QUALIFY."
+            if clause.name in ("WHERE", "HAVING")
+            else None
+        )
+        raise refuse(f"A window function cannot stand in {clause.name}", span, hint)
+    if not (whole.over or clause.takes_aggregates):
+        hint = "To test a group, use HAVING." if clause.name == "WHERE" else None
+        raise refuse(f"{title} cannot stand in {clause.name}", span, hint)
+    is_distinct = isinstance(whole.call, Call) and whole.call.distinct
+    if name in WINDOW_FUNCTIONS and (whole.filter or is_distinct):
+        raise refuse(f"FILTER and DISTINCT belong in an aggregate, not in {name}", span)
+    if whole.over and whole.order_by and not whole.within_group:
+        hint = "Put ORDER BY inside OVER (...)."
+        raise refuse("ORDER BY among a window function's arguments is not supported", span, hint)
+    if whole.ignore_nulls and not whole.over:
+        raise refuse("IGNORE NULLS belongs in a window function", span, "Use FILTER (WHERE ...).")
+
+
+def _check_count(call: Call, declared: Declaration) -> None:
+    least, most, given = declared.least, declared.most, len(call.arguments)
+    if not least <= given <= most:
+        wanted = f"{least} to {most}" if least < most else str(least)
+        message = f"{call.name} takes {wanted} argument{'s' * (most != 1)}, not {given}"
+        raise refuse(message, call.span, f"It is {declared.signature}.")
+
+
+def _unknown_function(call: Call) -> Exception:
+    if call.name in _NO_FUNCTIONS:
+        return refuse(
+            f"{call.name.upper()} is not supported here", call.span, _NO_FUNCTIONS[call.name]
+        )
+    close = did_you_mean(call.name)
+    return refuse(
+        f"Unrecognized function: {call.name}", call.span, close and f"Did you mean {close}?"
+    )
+
+
+def _unknown_type(name: str, expr: Expr) -> Exception:
+    return refuse(f"Unknown type: {name}", expr.span, f"The types are {_SHOWN_TYPES}.")

@@ -1,0 +1,212 @@
+"""Runs one statement of `db.sql()`: a read on a snapshot, a write in a transaction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from time import perf_counter
+from typing import TypeVar
+
+from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
+from partiql.engine.dynamodb.partiql.prepare import prepare
+from partiql.engine.dynamodb.partiql.write_plan import plan_write, returned_rows
+from partiql.engine.errors import DynamoDBError, refuse
+from partiql.engine.executor.operators import Batches, Row
+from partiql.engine.executor.spill import BATCH, Spool
+from partiql.engine.explain import explain
+from partiql.engine.expressions.paths import flat_name
+from partiql.engine.planner.ddl import KINDS, run_definition
+from partiql.engine.planner.plan import NO_ROWS, RowShape, is_read
+from partiql.engine.result import Rows
+from partiql.engine.statement import Statement
+from partiql.engine.statement_cache import parse_afresh
+from partiql.engine.values.model import Json
+from partiql.grammar import statements as ast
+from partiql.grammar.syntax_errors import MALFORMED
+
+R = TypeVar("R", bound=Rows)
+_FAILURES = (DynamoDBError, RecursionError, MemoryError)
+_GATHERED_BATCHES = 4
+
+
+def run(statement: Statement, result: Callable[..., R]) -> R:
+    """`result` makes the object that holds the rows, from the arguments that `Rows` takes."""
+    node = statement.template.statement
+    try:
+        if type(node) is ast.Select or is_read(node):
+            return statement.database.with_current_schema(lambda: _read(statement, result))
+        if isinstance(node, ast.Explain):
+            return _explain(statement, result)
+        if isinstance(node, ast.Definition):
+            statement.check_arguments()
+            columns, items = run_definition(statement.backend, node)
+            return result(KINDS[type(node)], list(zip(items)), None, RowShape(columns))
+        if isinstance(node, ast.Control):
+            return result(_control(statement, node), [])
+        return statement.database.atomically(lambda: _write(statement, result))
+    except _FAILURES as error:
+        raise statement.located(error) from error.__cause__
+
+
+def _read(statement: Statement, result: Callable[..., R]) -> R:
+    """The first rows are read now, so that most statements fail here, and release their snapshot."""
+    started = perf_counter()
+    statement.backend = snapshot = statement.database.snapshot()
+    try:
+        if statement.strict:
+            kind, shape, batches = "SELECT", _strict_shape(statement), _forwarded(statement)
+        else:
+            plan = statement.prepare()
+            kind, shape, batches = plan.kind, plan.shape, plan.root.rows(statement)
+        first, has_more = _gather(batches)
+        is_sure = (
+            statement.strict
+            or not plan.slips.may_refuse_read
+            or plan.slips.check_read(statement, not has_more)
+        )
+    except BaseException:
+        snapshot.close()
+        raise
+    statement.stats.seconds += perf_counter() - started
+    if has_more:
+        return result(kind, first, _later(statement, batches, is_sure), shape, statement)
+    statement.is_done = True
+    snapshot.close()
+    return result(kind, first, None, shape, statement)
+
+
+def _gather(batches: Batches) -> tuple[list[Row], bool]:
+    """Some rows, and whether there may be more. Small batches, as of several keys, are joined."""
+    rows: list[Row] = []
+    count = 0
+    for batch in batches:
+        if batch:
+            rows += batch
+            count += 1
+            if len(rows) >= BATCH or count >= _GATHERED_BATCHES:
+                return rows, True
+    return rows, False
+
+
+def _later(statement: Statement, batches: Batches, is_sure: bool) -> Batches:
+    has_more = True
+    with statement.backend:
+        while has_more:
+            started = perf_counter()
+            try:
+                rows, has_more = _gather(batches)
+                if not (has_more or is_sure) and statement.plan:
+                    statement.plan.slips.check_read(statement, is_complete=True)
+            except _FAILURES as error:
+                raise statement.located(error) from error.__cause__
+            statement.stats.seconds += perf_counter() - started
+            statement.is_done = not has_more
+            yield rows
+
+
+def _write(statement: Statement, result: Callable[..., R]) -> R:
+    started = perf_counter()
+    if statement.strict:
+        checked = _accepted(statement)
+        kind, shape, batches = str(checked.kind), _strict_shape(statement), _strict_write(statement)
+    else:
+        plan = statement.prepare()
+        kind, shape, batches = plan.kind, plan.shape, plan.root.rows(statement)
+    returned = None
+    if shape is NO_ROWS:
+        for _ in batches:
+            pass
+    else:
+        returned = Spool(statement.budget, batches).batches()
+    statement.stats.seconds = perf_counter() - started
+    statement.is_done = True
+    return result(kind, next(returned, []) if returned else [], returned, shape, statement)
+
+
+def _explain(statement: Statement, result: Callable[..., R]) -> R:
+    # The plan shows the statement's literals, and the text after EXPLAIN is cut out by position.
+    statement.template = parse_afresh(statement.text, extended=True)[0]
+    with statement.database.snapshot() as statement.backend:
+        lines = explain(statement, _forwarded)
+    statement.backend, statement.is_done = statement.database, True
+    statement.warnings = None if statement.stats.items_read else []
+    rows = [({"plan": {"S": line}},) for line in lines]
+    return result("EXPLAIN", rows, None, RowShape(("plan",)), statement)
+
+
+def _control(statement: Statement, control: ast.Control) -> str:
+    if statement.strict:
+        hint = "DynamoDB takes a whole transaction in one ExecuteTransaction request."
+        raise refuse(f"{MALFORMED}Unexpected keyword", control.span, hint)
+    backend = statement.backend.transactions
+    depth = backend.depth()
+    if bool(depth) == (control.verb == "BEGIN"):
+        raise refuse(f"{'A' if depth else 'No'} transaction is open", control.span)
+    if control.verb == "BEGIN":
+        backend.begin()
+        return "BEGIN"
+    try:
+        if control.verb == "COMMIT":
+            backend.commit()
+    finally:
+        backend.rollback(depth - 1)
+    return control.verb
+
+
+# With `strict`, a statement is in DynamoDB's dialect.
+
+
+def _accepted(statement: Statement) -> ValidatedStatement:
+    verdict = statement.dry_run()
+    if verdict.refusal:
+        raise verdict.refusal
+    assert verdict.statement
+    return verdict.statement
+
+
+def _strict_shape(statement: Statement) -> RowShape:
+    checked = _accepted(statement)
+    if checked.columns:
+        return RowShape(tuple(map(flat_name, checked.columns)))
+    if not (checked.kind == "SELECT" or checked.returning):
+        return NO_ROWS
+    table = statement.backend.describe(checked.table)
+    index = table.index(checked.index) if checked.index else None
+    is_whole = not checked.returning or checked.returning.scope == "ALL"
+    return RowShape((), True, table.entry_key_names(index or table.primary) if is_whole else ())
+
+
+def _strict_write(statement: Statement) -> Batches:
+    """ExecuteStatement does not say what it changed, so where we can, we make its write ourselves."""
+    backend = statement.backend
+    if not (backend.is_local or statement.on_write):
+        yield from _forwarded(statement)
+        return
+    _, checked, args = prepare(backend, statement.text, statement.parameters)
+    plan = plan_write(backend, checked)
+    change = backend.write(plan.write(plan.subject(args), args), statement.stats, needs_old=True)
+    statement.first_batches[0] = [change.old] if change.old else []
+    if statement.on_write and change.new is not change.old:
+        statement.on_write(change.table.name, change.old, change.new)
+    yield list(zip(returned_rows(checked.returning, checked.actions, change)))
+
+
+def _forwarded(statement: Statement) -> Batches:
+    """Sends it as ExecuteStatement, for each of its pages."""
+    checked, stats = _accepted(statement), statement.stats
+    request: Json = {"Statement": statement.own_text, "ReturnConsumedCapacity": "TOTAL"}
+    if statement.parameters:
+        request["Parameters"] = statement.parameters
+    if checked.kind == "SELECT" and checked.index is None:
+        request["ConsistentRead"] = True
+    while True:
+        response = statement.backend.call("ExecuteStatement", request)
+        units = response.get("ConsumedCapacity", {}).get("CapacityUnits", 0.0)
+        if checked.kind == "SELECT":
+            stats.read_units += units
+        else:
+            stats.write_units += units
+            stats.items_written = 1
+        yield list(zip(response.get("Items", [])))
+        if not response.get("NextToken"):
+            return
+        request = {**request, "NextToken": response["NextToken"]}

@@ -1,1 +1,0 @@
-"""The extended dialect: planner, operators, multi-item writes, DDL and EXPLAIN."""

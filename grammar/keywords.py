@@ -1,0 +1,98 @@
+"""Decides which words of the extended dialect are keywords where they stand.
+
+A word may have several readings, such as OVER as a keyword or as a name. It gets the first one
+with which the parser could take both it and the next token.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from lark import Token
+from lark.parsers.lalr_analysis import Shift
+
+from partiql.grammar.tokens import EXTENDED_KEYWORDS, RESERVED
+
+_UNITS = "year quarter month week day hour minute second millisecond microsecond decade century"
+_GROUPS = {
+    **{unit + ending: "TIME_UNIT" for unit in _UNITS.split() for ending in ("", "s")},
+    **dict.fromkeys(("leading", "trailing", "both"), "TRIM_SIDE"),
+    **dict.fromkeys(("date", "timestamp", "timestamptz"), "TIME_TYPE"),
+    **dict.fromkeys(("current_date", "current_timestamp"), "NILADIC"),
+    "at": "AT_ZONE",
+    "group": "GROUP_AS",
+}
+# Both readings can go on here, as in `FROM t QUALIFY (...)`, and the name is the unlikely one.
+_KEYWORD_FIRST = ("QUALIFY", "LATERAL", "WITHIN", "TIME_UNIT", "TRIM_SIDE")
+_ALSO_FUNCTIONS = frozenset(
+    """
+    all any bit_length current_date current_timestamp date date_add date_diff extract first if keys
+    last left list position right some translate values
+    """.split()  # noqa: SIM905
+)
+
+
+def with_keywords(tokens: Sequence[Token], state: Any) -> Iterator[Token]:
+    """The tokens with their types settled. The parser must take each before the next is asked for."""
+    aliases: set[str] = set()
+    for number, token in enumerate(tokens):
+        before = tokens[number - 1].type if number else ""
+        readings = _readings(tokens, number, aliases)
+        if before == "DOT" and _is_word(token):
+            token.type = "NAME"
+        elif len(readings) > 1:
+            following = _readings(tokens, number + 1, aliases)
+            token.type = _choose(state, readings, following) or token.type
+        if before == "AS" and token.type in ("RESERVED", "BUILTIN"):
+            aliases.add(token.lower())
+        yield token
+
+
+def _is_word(token: Token) -> bool:
+    return token.isidentifier() or token.type == "NAME"
+
+
+def _readings(tokens: Sequence[Token], number: int, aliases: set[str]) -> list[str]:
+    """The types that a token might have, the likeliest first."""
+    if number >= len(tokens):
+        return ["$END"]
+    token = tokens[number]
+    if not token.isidentifier():
+        return [token.type]
+    word, readings = token.lower(), [token.type]
+    if keyword := _GROUPS.get(word, word.upper() if word.upper() in EXTENDED_KEYWORDS else None):
+        is_first = keyword in _KEYWORD_FIRST or token.type == "RESERVED"
+        readings.insert(0 if is_first else 1, keyword)
+    is_call = word in _ALSO_FUNCTIONS and tokens[number + 1 : number + 2] == ["("]
+    # After `COUNT(*) AS count`, the reserved word may be used as that name.
+    if is_call or (word in aliases and word in RESERVED):
+        readings.append("NAME")
+    return readings
+
+
+def _choose(state: Any, readings: list[str], following: list[str]) -> str | None:
+    table = state.parse_conf.states
+    possible = {
+        reading: stack
+        for reading in readings
+        if (stack := _after(table, state.state_stack, reading))
+    }
+    for reading, stack in possible.items():
+        if any(_after(table, stack, kind) for kind in following):
+            return reading
+    return next(iter(possible), None)
+
+
+def _after(table: Any, states: list[int], kind: str) -> list[int] | None:
+    """The parser's stack once it has taken a token of this type; None if it cannot take one."""
+    stack = states.copy()
+    while entry := table[stack[-1]].get(kind):
+        action, argument = entry
+        if action is Shift:
+            return [*stack, argument]
+        if argument.origin.name == "start":
+            return stack
+        del stack[len(stack) - len(argument.expansion) :]
+        stack.append(table[stack[-1]][argument.origin.name][1])
+    return None
