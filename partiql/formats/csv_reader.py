@@ -172,13 +172,16 @@ class Column:
         elif not (self.has_quoted_word or separator in cell or _has_syntax(cell)):
             self.has_needless_quotes = True
             self.has_quoted_word = not is_quoted_as_text(cell)
-        if _is_null(cell):
+        start = cell[0]
+        if start in "nN " and _is_null(cell):
             self.nulls += 1
             return
         self.cells += 1
         if self.others:
             self.others = [reading for reading in self.others if reading(cell)]
 
+        if self.first_other and not self.marks and (start.isalpha() or start in "[{"):
+            return  # More text says nothing new.
         if is_plain := as_number(cell) is not None:
             self.numbers += 1
             if cell.isdigit():
@@ -227,7 +230,7 @@ def _items(source: Source, options: Options, keys: Keys, notes: list[str]) -> It
         raise ContentError(
             f"--text names {listed(unknown)}, but the header has {listed(sheet.names)}"
         )
-    columns = _survey(sheet)
+    columns = _survey(sheet, options.attributes)
     typist = _Typist(sheet, columns, options, keys, notes)
     wanted = options.attributes
     readings = [
@@ -251,14 +254,18 @@ def _items(source: Source, options: Options, keys: Keys, notes: list[str]) -> It
         yield item
 
 
-def _survey(sheet: Sheet) -> list[Column]:
+def _survey(sheet: Sheet, wanted: frozenset[str] | None) -> list[Column]:
     columns = [Column(name, type) for name, type in zip_longest(sheet.names, sheet.types)]
-    row = None
+    for column in columns:
+        # Its quotes and numbers still count, since they tell how to read the other columns.
+        if wanted is not None and column.name not in wanted:
+            column.others = []
+    row, separator = None, sheet.dialect.separator
     for row in sheet.rows():
         line, cells, quoted = row
         for position, cell in enumerate(cells):
             if cell:
-                columns[position].see(cell, position in quoted, line, sheet.dialect.separator)
+                columns[position].see(cell, position in quoted, line, separator)
     if row and _is_totals_row(row, sheet.header):
         sheet.source.line = row.line
         raise ContentError(

@@ -289,6 +289,8 @@ def _quoted_positions(text: str, cells: Sequence[str], padded: bool) -> frozense
 
 
 def _tidied(cells: list[str], quoted: frozenset[int], padded: bool) -> list[str]:
+    if not (padded or any(map(str.isspace, cells))):
+        return cells
     return [
         cell.strip() if (padded or cell.isspace()) and position not in quoted else cell
         for position, cell in enumerate(cells)
