@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser
 
-from benchmarks import boto3_test, file_store, growth, http_server, targets, wide
+from benchmarks import boto3_test, file_store, growth, http_server, targets, vectors, wide
 from benchmarks.options import Options
 from benchmarks.report import print_machine
 
@@ -13,6 +13,7 @@ SUITES = {
     "boto3": boto3_test.run,
     "wide": wide.run,
     "growth": growth.run,
+    "vectors": vectors.run,
 }
 PARTS_OF_TARGETS = ("http", "boto3")
 FEWEST_ITEMS = 100
