@@ -84,7 +84,8 @@ def _outcome(reading: Reading) -> str:
     kind = reading.result.kind
     if kind in ITEM_WRITES:
         return f"{counted(reading.result.rowcount, 'item')} {ITEM_WRITES[kind]}"
-    if kind.startswith((*_PLAIN_TEXT, "SUMMARIZE")) or not kind.startswith(READS):
+    is_report = kind.startswith(_PLAIN_TEXT) or (kind == "SUMMARIZE" and reading.rows)
+    if is_report or not kind.startswith(READS):
         return kind
     rows = counted(reading.rows, "row")
     return rows if reading.is_finished else f"stopped after {rows}"

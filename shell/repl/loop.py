@@ -1,19 +1,24 @@
-"""The prompt: reads statements, runs them, and outlives their errors."""
+"""The prompt, with its keys and history. It runs what is typed, and outlives any error."""
 
 import os
 import sys
 from contextlib import suppress
+from itertools import pairwise
 
 from platformdirs import user_state_path
 from prompt_toolkit import PromptSession
 from prompt_toolkit.auto_suggest import AutoSuggestFromHistory
+from prompt_toolkit.enums import DEFAULT_BUFFER
+from prompt_toolkit.filters import completion_is_selected, has_focus
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.layout.screen import Char
 from prompt_toolkit.styles import Style
 
 from partiql import AccessDeniedException, __version__
 from partiql.formats.errors import counted
+from partiql.grammar.scripts import split_script
 from partiql.shell.errors import FORESEEN, Failure, describe, note_interrupt
 from partiql.shell.questions import is_yes
 from partiql.shell.render.terminal import (
@@ -26,8 +31,7 @@ from partiql.shell.render.terminal import (
 )
 from partiql.shell.repl.catalog import Catalog
 from partiql.shell.repl.completion import ShellCompleter
-from partiql.shell.repl.keys import KEYS, as_script, is_ready
-from partiql.shell.repl.lexing import Highlighter
+from partiql.shell.repl.lexing import Highlighter, tokenize
 from partiql.shell.scripts import Script
 from partiql.shell.session import Quit, Shell
 
@@ -44,6 +48,12 @@ _STYLE = Style.from_dict(
         "bottom-toolbar pending": "ansiyellow bold",
     }
 )
+BARE_COMMANDS = {"help": ".help", "quit": ".quit", "exit": ".quit"}
+"""What people try first, coming from other shells."""
+
+KEYS = KeyBindings()
+"""Those that differ from prompt_toolkit's Emacs bindings."""
+_editing = has_focus(DEFAULT_BUFFER)
 _MENU_LINES = 6
 _LONGEST_LOCATION = 30
 
@@ -182,3 +192,61 @@ class _PrivateHistory(FileHistory):
         with suppress(OSError, UnicodeEncodeError):
             os.close(os.open(self.filename, os.O_CREAT | os.O_WRONLY, 0o600))
             super().store_string(mask_credentials(string))
+
+
+def as_script(typed: str) -> str:
+    return BARE_COMMANDS.get(typed.strip("; \n").lower(), typed)
+
+
+def is_ready(typed: str) -> bool:
+    """Whether Enter runs the text. After `'O'Hara';` an error helps, and waiting would not."""
+    if all(piece.is_complete for piece in split_script(as_script(typed))):
+        return True
+    kinds = pairwise(token.kind for token in tokenize(typed))
+    return typed.rstrip().endswith(";") and ("string", "word") in kinds
+
+
+@KEYS.add("enter", filter=_editing & ~completion_is_selected)
+def _run_or_continue(event: KeyPressEvent) -> None:
+    buffer = event.current_buffer
+    if is_ready(buffer.text):
+        buffer.validate_and_handle()
+    else:
+        buffer.newline(copy_margin=False)
+
+
+@KEYS.add("enter", filter=_editing & completion_is_selected)
+def _accept_completion(event: KeyPressEvent) -> None:
+    event.current_buffer.complete_state = None
+
+
+@KEYS.add("tab", filter=_editing & ~completion_is_selected)
+def _complete_or_indent(event: KeyPressEvent) -> None:
+    buffer = event.current_buffer
+    document = buffer.document
+    if document.cursor_position_row and not document.current_line_before_cursor.strip():
+        buffer.insert_text("  ")
+    elif buffer.complete_state:
+        buffer.complete_next()
+    else:
+        buffer.start_completion(select_first=True)
+
+
+@KEYS.add("tab", filter=_editing & completion_is_selected)
+def _next_or_enter_folder(event: KeyPressEvent) -> None:
+    buffer = event.current_buffer
+    offers = buffer.complete_state.completions if buffer.complete_state else []
+    if len(offers) == 1 and offers[0].display_text.endswith("/"):
+        buffer.complete_state = None
+        buffer.start_completion(select_first=True)
+    else:
+        buffer.complete_next()
+
+
+@KEYS.add("c-x", "c-e", filter=_editing)
+def _edit(event: KeyPressEvent) -> None:
+    """Edit the input, or else the last statement. It comes back to the prompt and does not run."""
+    buffer = event.current_buffer
+    if not buffer.text:
+        buffer.history_backward()
+    buffer.open_in_editor()

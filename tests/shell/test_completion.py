@@ -7,8 +7,8 @@ from partiql.shell.commands import COMMANDS
 from partiql.shell.render.output import Output
 from partiql.shell.repl.catalog import Catalog
 from partiql.shell.repl.completion import complete
-from partiql.shell.repl.keys import is_ready
 from partiql.shell.repl.lexing import highlight
+from partiql.shell.repl.loop import is_ready
 from partiql.shell.scripts import Script
 from partiql.shell.session import Shell
 from tests.shell.conftest import SHOP
