@@ -16,7 +16,7 @@ from partiql.engine.tables.schema import KEY_MISMATCH, Table
 from partiql.engine.tables.writes import Change, Existence, Kind, Write, key_write, put_write
 from partiql.engine.values.model import Args, Item
 from partiql.engine.values.validation import check_item
-from partiql.grammar.nodes import Action
+from partiql.grammar.nodes import Action, Path, walk
 from partiql.grammar.statements import Returning
 
 AS_WRITE: dict[str, tuple[Kind, Existence]] = {
@@ -42,11 +42,13 @@ class WritePlan:
         self.statement = statement
         self.table = table
         self.key = whole_key(statement.where, table.primary.key_names)
-        self.condition = self.key.rest if self.key else None
+        rest = self.key.rest if self.key else None
         # EXISTS with two values for one key reads the first, and fails on the second (recorded).
-        tested = statement.where if statement.kind == "EXISTS" else self.condition
+        tested = statement.where if statement.kind == "EXISTS" else rest
         self._predicate = Predicate(tested) if tested else None
         self._update = Update(statement.actions) if statement.actions else None
+        paths = (node for node in walk(rest) if isinstance(node, Path) and node.steps)
+        self._paths_into_key = [path for path in paths if path.name in table.primary.key_names]
 
     def subject(self, args: Args, in_transaction: bool = False) -> Item:
         """The item of an INSERT or the key of another write. A transaction has its own words."""
@@ -68,8 +70,8 @@ class WritePlan:
             return put_write(self.table, *check_item(subject), "forbidden")
         kind, existence = AS_WRITE[statement.kind]
         write = key_write(kind, self.table, subject, existence, self._predicate, args, self._update)
-        if self.condition:
-            check_no_path_into_key(self.condition, self.table, ": ")
+        for path in self._paths_into_key:
+            check_no_path_into_key(path, self.table, ": ")
         return write
 
     def _key(self, args: Args) -> Item:
