@@ -127,7 +127,8 @@ class DatabaseFile:
         self.location = location = Location(name)
         self.is_closed = False
         self._timeout = timeout
-        self._all: set[Connection] = set()
+        self._all: set[ref[Connection]] = set()
+        """Weak, so that a connection which Ctrl-C keeps from its way back is closed."""
         self._idle: list[Connection] = []
         self._log_identity: tuple[int, int] | None = None
         self._has_lost_log = False
@@ -183,7 +184,6 @@ class DatabaseFile:
         try:
             holding(connection.lock, self._take_back, connection, lease)
         except FAILURES:
-            self._all.discard(connection)
             with suppress(*FAILURES):
                 connection.close()
 
@@ -215,7 +215,7 @@ class DatabaseFile:
     def close(self) -> None:
         self.is_closed = True
         try:
-            for connection in list(self._all):
+            for connection in _alive(self._all):
                 connection.close()
         except FAILURES as error:
             raise self.failure(error) from error
@@ -238,9 +238,8 @@ class DatabaseFile:
                 connection = self._idle.pop()
             except IndexError:
                 break  # Another thread was quicker.
-            if connection.cursor:
+            if connection.cursor:  # A fork closes them.
                 return connection
-            self._all.discard(connection)  # A fork has closed it.
         return self._new_connection(self._connect)
 
     def _take_back(self, connection: Connection, lease: ref[Lease]) -> None:
@@ -251,7 +250,6 @@ class DatabaseFile:
         if connection.locks and len(self._idle) < _MOST_IDLE:
             self._idle.append(connection)
         else:
-            self._all.discard(connection)
             connection.close()
 
     def _new_connection(self, connect: Callable[[Connection], None]) -> Connection:
@@ -260,7 +258,7 @@ class DatabaseFile:
             holding(connection.lock, connect, connection)
         except FAILURES as error:
             raise self.failure(error) from error
-        self._all.add(connection)
+        self._all.add(ref(connection, self._all.discard))
         if self.is_closed:
             connection.close()
             raise StorageError(CLOSED)
@@ -271,7 +269,7 @@ class DatabaseFile:
             raise StorageError(CLOSED)
         if self.identity and self.identity in _unusable:
             raise self.location.refusal(_FORKED)
-        if not any(other.locks for other in list(self._all)):
+        if not any(other.locks for other in _alive(self._all)):
             self._log_identity = None  # With no connection open, the log may rightly have gone.
         self.check_log()
         self.check_identity()
@@ -312,6 +310,11 @@ class DatabaseFile:
         return status.st_mtime_ns, status.st_size
 
 
+def _alive(references: set[ref[Connection]]) -> list[Connection]:
+    """Unlike a loop over a WeakSet, this is safe while other threads add to the set."""
+    return [connection for reference in list(references) if (connection := reference())]
+
+
 def _close(connection: apsw.Connection, is_quiet: bool) -> None:
     """A quiet close does not move the log into the file."""
     connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, int(is_quiet))
@@ -330,9 +333,8 @@ def _before_fork() -> None:
     _one_fork.acquire()
     _forking[None] = False
     deadline = monotonic() + _FORK_PATIENCE
-    for alive in list(_connections):
-        if connection := alive():
-            _forking[connection] = connection.lock.acquire(timeout=max(deadline - monotonic(), 0))
+    for connection in _alive(_connections):
+        _forking[connection] = connection.lock.acquire(timeout=max(deadline - monotonic(), 0))
 
 
 def _after_fork_in_parent() -> None:
