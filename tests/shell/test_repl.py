@@ -2,6 +2,7 @@
 
 import shutil
 import stat
+import time
 
 import pytest
 
@@ -149,13 +150,21 @@ def test_history_is_private_and_searchable_and_editable(start, tmp_path):
     assert "+.timer -- edited" in history.read_text()
 
 
+def is_being_written(db):
+    try:
+        db.sql("DELETE FROM numbers WHERE n = -1")
+    except partiql.BusyError:
+        return True
+    return False
+
+
 def test_ctrl_c_undoes_a_write_and_keeps_the_session(start, numbers, tmp_path):
     (tmp_path / "slow.sql").write_text(f"UPDATE numbers SET big = {list(range(2000))};")
     terminal = start(numbers, "--yes")
     terminal.enter(".read slow.sql")
-    # Once the log has grown, items have been written, and far more are still to come.
-    log = tmp_path / f"{numbers}-wal"
-    terminal.wait_until(lambda: log.exists() and log.stat().st_size > 1_000_000)
+    with partiql.connect(tmp_path / numbers, timeout=0) as other:
+        terminal.wait_until(lambda: is_being_written(other))
+    time.sleep(0.3)  # Time for the first items. All of them would take a minute.
     terminal.send(CTRL_C)
     terminal.wait_for("\nInterrupted")  # Not behind the echoed ^C.
     terminal.run("SELECT COUNT(big) AS changed FROM numbers;")
