@@ -1,7 +1,7 @@
 """The distances between two vectors of one length, in 64-bit floats."""
 
 from collections.abc import Callable, Sequence
-from math import dist, fsum, hypot
+from math import dist, hypot
 from operator import mul
 
 from partiql.engine.values.model import Value
@@ -18,7 +18,7 @@ def vector_of(value: Value) -> Vector | None:
 
 
 def dot_product(left: Vector, right: Vector) -> float:
-    return fsum(map(mul, left, right))
+    return sum(map(mul, left, right), 0.0)
 
 
 def cosine_similarity(left: Vector, right: Vector) -> float:

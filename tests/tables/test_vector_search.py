@@ -30,7 +30,7 @@ def float32(number):
 
 def score(distance, stored, asked):
     a, b = list(map(float32, stored)), list(map(float32, asked))
-    product = math.fsum(x * y for x, y in zip(a, b, strict=True))
+    product = sum(x * y for x, y in zip(a, b, strict=True))
     if distance == "COSINE":
         lengths = math.hypot(*a) * math.hypot(*b)
         return 1 if not lengths else 0 if a == b else float32(max(1 - product / lengths, 0))
