@@ -60,10 +60,11 @@ def open_database(
     location: str | None, given: Namespace, read_only: bool = False
 ) -> partiql.Database:
     if "://" not in (location or ""):
-        return partiql.connect(location, read_only=read_only)
+        return partiql.connect(location, read_only=read_only, files=True)
     return partiql.connect(
         location,
         read_only=read_only,
+        files=True,
         profile=given.profile,
         eventual=given.eventual,
         max_rcu=given.max_rcu,

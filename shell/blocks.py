@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from partiql import Database, TransactionCanceledException
+from partiql import Database, TransactionCanceledException, from_python
 from partiql.formats.errors import counted
 from partiql.formats.model import Item
 from partiql.grammar.scripts import Piece
 from partiql.shell.errors import Failure, ShellError
+from partiql.shell.parameters import Parameters, positional
 from partiql.shell.render.output import Output
-from partiql.shell.render.terminal import shorten
+from partiql.shell.render.terminal import abridged
 
 Response = dict[str, Any]
 
@@ -22,6 +23,13 @@ class Block:
         """`batch` or `transaction`."""
         self.statements: list[tuple[str | None, Piece]] = []
         """Each with the name of its script."""
+        self._requests: list[Response] = []
+
+    def add(self, script: str | None, piece: Piece, parameters: Parameters) -> None:
+        text, values = positional(piece.text, parameters)
+        self.statements.append((script, piece))
+        bound = {"Parameters": list(map(from_python, values))} if values else {}
+        self._requests.append({"Statement": text, **bound})
 
     @property
     def writes(self) -> bool:
@@ -29,9 +37,8 @@ class Block:
 
     def send(self, db: Database, output: Output) -> None:
         """Show each statement's outcome, then fail at the first one that failed."""
-        requests = [{"Statement": piece.text} for _, piece in self.statements]
         send = _send_batch if self.kind == "batch" else _send_transaction
-        outcomes = list(zip(self.statements, send(db, requests), strict=True))
+        outcomes = list(zip(self.statements, send(db, self._requests), strict=True))
         rows = (_row(piece, response) for (_, piece), response in outcomes)
         output.rows(rows, ("statement", "outcome"), open_columns=True)
 
@@ -67,7 +74,7 @@ def _outcome(response: Response) -> str:
 def _row(piece: Piece, response: Response) -> Item:
     error = response.get("Error", {})
     row: Item = {
-        "statement": {"S": shorten(" ".join(piece.text.split()), _STATEMENT_LENGTH)},
+        "statement": {"S": abridged(piece.text, _STATEMENT_LENGTH)},
         "outcome": {"S": _outcome(response)},
     }
     if "Message" in error:

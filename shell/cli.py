@@ -14,6 +14,7 @@ import partiql
 from partiql.shell.arguments import LOCATIONS, HelpShown, Parser, open_database
 from partiql.shell.commands import COMMANDS
 from partiql.shell.errors import FORESEEN, Failure, UsageError, describe, note_interrupt
+from partiql.shell.parameters import parse_assignment
 from partiql.shell.render.output import FORMATS, Output
 from partiql.shell.render.terminal import Screen, abandon, tell
 from partiql.shell.scripts import STDIN, Script, read_script, stream_script
@@ -42,6 +43,7 @@ examples:
   partiql shop.db                          a prompt, on a database file
   partiql shop.db schema.sql data.sql      run scripts
   partiql shop.db -c 'SELECT * FROM orders' --format jsonl
+  partiql shop.db fix.sql --param "id='u7'" --param limit=50
   partiql --strict < queries.sql           accept only what DynamoDB accepts
   partiql import shop.db orders.csv --key id
   partiql serve shop.db                    DynamoDB's HTTP API on port 8000
@@ -96,6 +98,15 @@ def _parse(words: list[str]) -> Namespace:
     )
     add("-c", dest="sql", action="append", default=[], help="run this, after any scripts")
     add(
+        "--param",
+        dest="parameters",
+        type=parse_assignment,
+        action="append",
+        default=[],
+        metavar="NAME=LITERAL",
+        help="give :NAME this value; may be repeated",
+    )
+    add(
         "--format",
         choices=FORMATS,
         default="table",
@@ -140,6 +151,7 @@ def _run(options: Namespace) -> None:
     connect = partial(open_database, given=options, read_only=options.read_only)
     output = Output(options.format, interactive, options.formula_guard)
     with closing(Shell(connect, options.database, output, COMMANDS.run, options.strict)) as shell:
+        shell.parameters.update(options.parameters)
         shell.needs_yes = not (options.yes or options.read_only)
         if interactive:
             from partiql.shell.repl.loop import Repl

@@ -12,6 +12,7 @@ from partiql.formats.model import Item
 from partiql.grammar.tokens import quote_name
 from partiql.shell.blocks import Block
 from partiql.shell.errors import ShellError
+from partiql.shell.parameters import parse_assignment
 from partiql.shell.registry import Argument, Names, Registry, split_words
 from partiql.shell.render.output import FORMATS
 from partiql.shell.render.terminal import note
@@ -164,6 +165,37 @@ def _setting(name: str, is_on: bool, state: str | None) -> bool:
     return is_on if state is None else state == "on"
 
 
+@command(
+    ".param", completions=("set", "unset", "clear"), aliases=[".parameter"], rest="[NAME=LITERAL]"
+)
+def set_parameter(shell: Shell, line: str) -> None:
+    """Give :NAME a value, or list the values."""
+    match line.rstrip("; ").split(maxsplit=1):
+        case [] | ["list"]:
+            rows = ({"name": name, "value": value} for name, value in shell.parameters.items())
+            shell.output.rows((from_python(row)["M"] for row in rows), ("name", "value"), False)
+        case ["--help" | "-h"]:
+            note("Usage: .param [NAME=LITERAL | unset NAME | clear]")
+        case ["clear"]:
+            shell.parameters.clear()
+        case ["unset", name]:
+            shell.parameters.pop(name.removeprefix(":"), None)
+        case ["set", assignment]:
+            shell.parameters.update([parse_assignment(assignment)])
+        case _:
+            shell.parameters.update([parse_assignment(line)])
+
+
+@command(".undo")
+def undo_write(shell: Shell) -> None:
+    """Take back the last write or transaction."""
+    if shell.undo is None:
+        raise ShellError(".undo works only at the prompt", "A script can use BEGIN and ROLLBACK.")
+    _require_no_open_work(shell)
+    shell.changes += 1
+    note(shell.undo.take_back(shell.db))
+
+
 @command(".read", _FILE, completions=Names.FILES, aliases=["\\i"])
 def run_script(shell: Shell, file: Path) -> None:
     """Run a script."""
@@ -216,7 +248,7 @@ def import_files(shell: Shell, line: str) -> None:
     if "-" in words and shell.is_running(STDIN):
         raise ShellError("Standard input holds this script, so it cannot be imported too")
     note(run_import(shell.db, words, shell.confirm))
-    shell.changes += 1
+    shell.wrote_without_undo(".import")
 
 
 @command(".export", completions=Names.TABLES, rest="TABLE FILE [OPTION...]")
@@ -257,6 +289,8 @@ def open_database(shell: Shell, location: str) -> None:
         shell.confirm(f"{loss}. Discard it?")
     previous, shell.db = shell.db, shell.connect(location)
     previous.close()
+    if shell.undo:
+        shell.undo.forget()
     shell.saved_changes = shell.changes = shell.changes + 1
 
 
@@ -277,7 +311,7 @@ def send_block(shell: Shell) -> None:
     """Send the block and show each outcome."""
     block = _take_block(shell)
     if block.writes:
-        shell.changes += 1
+        shell.wrote_without_undo(f"a .{block.kind} block")
     block.send(shell.db, shell.output)
 
 

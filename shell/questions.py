@@ -1,8 +1,10 @@
 """What the shell says and asks before a statement that could cost or destroy a lot."""
 
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from partiql import Database, Preview
 from partiql.formats.errors import counted
@@ -10,13 +12,19 @@ from partiql.shell.errors import ShellError
 from partiql.shell.render.terminal import (
     STATUS,
     Color,
+    Screen,
     advise,
     note,
     one_line,
+    tell,
 )
+from partiql.shell.undo import MAX_UNDO_ITEMS
 
 Ask = Callable[[str], bool]
 
+_VERBS = {"UPDATE": "Update", "DELETE": "Delete", "UPSERT": "Upsert", "INSERT": "Insert or update"}
+_updates_on_conflict = re.compile(r"\bDO\s+UPDATE\b", re.IGNORECASE).search
+_SHOWN_CHANGES = 3
 _UNIT_BYTES = 4096
 _LARGE_BYTES = 1000 * _UNIT_BYTES
 
@@ -40,17 +48,45 @@ def is_yes(answer: str) -> bool:
     return answer.strip().lower() in ("y", "yes")
 
 
-def question_before(db: Database, text: str, preview: Preview) -> str | None:
+class Question(NamedTuple):
+    text: str
+    can_be_undone: bool = False
+
+
+def is_plainly_harmless(text: str) -> bool:
+    """Most of a long script is, and is not worth a preview for each statement."""
+    return text[:6].upper() in ("SELECT", "INSERT") and not _updates_on_conflict(text)
+
+
+def question_before(db: Database, text: str, preview: Preview) -> Question | None:
     kind, table = preview.kind, preview.table
     if kind == "DROP TABLE" and table:
         estimate = _size_if_large(db, table) if db.is_remote else None
-        return f"Drop table {table} and its {estimate or counted(preview.count(), 'item')}?"
+        return Question(
+            f"Drop table {table} and its {estimate or counted(preview.count(), 'item')}?"
+        )
     if kind == "DROP INDEX" and db.is_remote:
-        return f"Run {' '.join(text.split())}?"
-    may_overwrite = kind in ("UPDATE", "DELETE") or (kind == "UPSERT" and db.is_remote)
+        return Question(f"Run {' '.join(text.split())}?")
+    may_overwrite = _updates_on_conflict(text) if kind == "INSERT" else kind in _VERBS
     if may_overwrite and not preview.whole_key and (count := preview.count()) > 1:
-        return f"{kind.capitalize()} {counted(count, 'item')} in {table}?"
+        question = f"{_VERBS[kind]} {counted(count, 'item')} in {table}?"
+        return Question(question, count <= MAX_UNDO_ITEMS)
     return None
+
+
+def show_changes(db: Database, preview: Preview) -> None:
+    """The first few changes that a write would make."""
+    if preview.kind not in _VERBS or not preview.table:
+        return
+    from partiql.shell.render.changes import change_lines
+
+    schema, screen = db.schema(preview.table), Screen(sys.stderr)
+    changes = preview.changes(_SHOWN_CHANGES + 1)
+    STATUS.clear()
+    for old, new in changes[:_SHOWN_CHANGES]:
+        tell("\n".join(change_lines(schema.key_of(old or new or {}), old, new, screen)))
+    if len(changes) > _SHOWN_CHANGES:
+        note("…")
 
 
 def announce_scans(db: Database, preview: Preview) -> None:

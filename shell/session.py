@@ -3,23 +3,30 @@
 from collections.abc import Callable
 from time import perf_counter
 
-from partiql import Database
-from partiql.formats.model import Item
+from partiql import Database, Result
 from partiql.grammar.scripts import MAX_STATEMENT, Piece, split_chunks
 from partiql.shell.blocks import Block
 from partiql.shell.errors import FORESEEN, Failure, ShellError
-from partiql.shell.questions import Ask, announce_scans, confirm, question_before
+from partiql.shell.parameters import Parameters, positional
+from partiql.shell.questions import (
+    Ask,
+    announce_scans,
+    confirm,
+    is_plainly_harmless,
+    question_before,
+    show_changes,
+)
 from partiql.shell.render.output import Output
 from partiql.shell.render.results import (
     READS,
     Reading,
-    show_empty_hint,
     show_footer,
     show_rows,
-    show_skipped,
+    show_warnings,
 )
 from partiql.shell.render.terminal import STATUS, Color, note
 from partiql.shell.scripts import GroupCommit, Script
+from partiql.shell.undo import Undo
 
 _HARMLESS = (*READS, "BEGIN", "COMMIT")
 
@@ -43,10 +50,12 @@ class Shell:
         self.output = output
         self._run_command = run_command
         self.strict = strict
+        self.parameters: Parameters = {}
+        self.undo: Undo | None = None
+        """Only the prompt keeps one."""
         self.echo = False
         self.timer: bool | None = None
         """Until `.timer` sets it, only typed statements are timed."""
-        self.is_interactive = False
         self.ask: Ask | None = None
         """Puts a question to the user. None in scripts and under `--yes`."""
         self.needs_yes = True
@@ -104,6 +113,11 @@ class Shell:
             if self.db.in_transaction and not outer_transaction:
                 self.db.sql("ROLLBACK")
 
+    def wrote_without_undo(self, command: str) -> None:
+        self.changes += 1
+        if self.undo:
+            self.undo.rule_out(self.db, command)
+
     def confirm(self, question: str) -> None:
         if self._asks():
             confirm(question, self.ask)
@@ -141,52 +155,59 @@ class Shell:
         if piece.is_command:
             self._run_command(self, piece.text)
         elif self.block is not None:
-            self.block.statements.append((script, piece))
+            self.block.add(script, piece, self.parameters)
         else:
             self._run_statement(piece.text, typed=script is None)
 
     def _run_statement(self, text: str, typed: bool) -> None:
+        parameters: Parameters | list[object] = self.parameters or []
+        if self.strict and parameters:
+            text, parameters = positional(text, self.parameters)
         with STATUS:
-            self._look_before(text)
+            self._look_before(text, parameters)
             started = perf_counter()
-            result = self.db.sql(text, (), self.strict)
+            result = self._execute(text, parameters)
         if not result.kind.startswith(_HARMLESS):
             self.changes += 1
         if typed or self.timer:
-            first = self._show_with_footer(Reading(result, perf_counter() - started))
+            self._show_with_footer(Reading(result, perf_counter() - started))
         else:
-            first = show_rows(result, result.items(), self.output)
-            if first is None and result.kind.startswith(READS) and self.output.is_for_people:
+            has_rows = show_rows(result, result.items(), self.output)
+            if not has_rows and result.kind.startswith(READS) and self.output.is_for_people:
                 self.output.text(["(no rows)"])
-        if result.stats.items_skipped:
-            show_skipped(result)
-        elif not first and not result.stats.items_written:
-            show_empty_hint(result)
+        show_warnings(result)
 
-    def _show_with_footer(self, reading: Reading) -> Item | None:
+    def _execute(self, text: str, parameters: Parameters | list[object]) -> Result:
+        arguments = text, parameters, self.strict
+        if self.undo is None:
+            return self.db.sql(*arguments)
+        return self.undo.watch(self.db, text, lambda log: self.db.sql(*arguments, on_write=log))
+
+    def _show_with_footer(self, reading: Reading) -> None:
         """Ctrl-C still gets a footer: a write is done by now, and must not seem cancelled."""
         try:
-            first = show_rows(reading.result, iter(reading), self.output)
+            show_rows(reading.result, iter(reading), self.output)
         except KeyboardInterrupt:
             show_footer(reading, self.timer is not False, self.db.is_remote)
             raise
         show_footer(reading, self.timer is not False, self.db.is_remote)
-        return first
 
-    def _look_before(self, text: str) -> None:
+    def _look_before(self, text: str, parameters: Parameters | list[object]) -> None:
         """Warn of a remote scan, and ask before a statement that could destroy much."""
         is_remote = self.db.is_remote
-        if not is_remote and (not self._asks() or text[:6].upper() in ("SELECT", "INSERT")):
-            return  # Those two are most of a long script, and not worth a preview each.
-        preview = self.db.preview(text, (), self.strict)
+        if not is_remote and (not self._asks() or is_plainly_harmless(text)):
+            return
+        preview = self.db.preview(text, parameters, self.strict)
         if is_remote:
             announce_scans(self.db, preview)
         if self._asks() and (question := question_before(self.db, text, preview)):
-            self.confirm(question)
+            show_changes(self.db, preview)
+            is_final = self.undo is not None and not question.can_be_undone
+            self.confirm("There will be no undo. " * is_final + question.text)
 
     def _writes_quietly(self) -> bool:
         """Whether a write now runs at once, and shows nothing that says that it has."""
-        return not (self.is_interactive or self.timer or self.echo or self.block)
+        return not (self.undo or self.timer or self.echo or self.block)
 
     def _asks(self) -> bool:
         return self.ask is not None or (self.needs_yes and self.db.is_remote)

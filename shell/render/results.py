@@ -9,7 +9,7 @@ from partiql import Result
 from partiql.formats.errors import counted
 from partiql.formats.model import Item
 from partiql.shell.render.output import Output
-from partiql.shell.render.terminal import Color, advise, note
+from partiql.shell.render.terminal import advise, note
 
 ITEM_WRITES = {"INSERT": "inserted", "UPSERT": "upserted", "UPDATE": "updated", "DELETE": "deleted"}
 READS = ("SELECT", "SUMMARIZE", "EXPLAIN", "SHOW", "DESCRIBE")
@@ -38,13 +38,13 @@ class Reading:
         self.is_finished = True
 
 
-def show_rows(result: Result, items: Iterator[Item], output: Output) -> Item | None:
-    """Write the rows, and return the first."""
+def show_rows(result: Result, items: Iterator[Item], output: Output) -> bool:
+    """Write the rows, and say whether there were any."""
     first = next(items, None)
     if first is not None:
         items = chain([first], items)
     elif not result.kind.startswith(READS):
-        return None
+        return False
     if output.is_for_people and result.kind.startswith(_PLAIN_TEXT):
         lines = (value["S"] for item in items for value in item.values())
         output.text(lines, wrapped=result.kind.startswith("EXPLAIN"))
@@ -54,18 +54,17 @@ def show_rows(result: Result, items: Iterator[Item], output: Output) -> Item | N
         output.draw(partial(summary, items))
     else:
         columns = result.key_names if result.open_columns else result.columns
-        output.rows(items, columns, result.open_columns)
-    return first
+        output.rows(items, columns, result.open_columns, result.headings)
+    return first is not None
 
 
-def show_empty_hint(result: Result) -> None:
-    for hint in result.warnings:
-        advise("hint", hint)
-
-
-def show_skipped(result: Result) -> None:
-    skipped = counted(result.stats.items_skipped, "item")
-    note(f"Skipped {skipped} that changed after being read.", Color.WARNING)
+def show_warnings(result: Result) -> None:
+    if skipped := result.stats.items_skipped:
+        note(f"Skipped {counted(skipped, 'item')} that no longer matched.", Color.WARNING)
+    for warning in result.warnings:
+        advise("warning", warning)
+    if result.kind != "INSERT" and (difference := result.plan.difference()):
+        advise("note", difference)
 
 
 def show_footer(reading: Reading, timed: bool, with_units: bool) -> None:
@@ -82,6 +81,8 @@ def show_footer(reading: Reading, timed: bool, with_units: bool) -> None:
 
 def _outcome(reading: Reading) -> str:
     kind = reading.result.kind
+    if kind == "CREATE TABLE" and (count := reading.result.stats.items_written):
+        return f"{kind} with {counted(count, 'item')}"
     if kind in ITEM_WRITES:
         return f"{counted(reading.result.rowcount, 'item')} {ITEM_WRITES[kind]}"
     is_report = kind.startswith(_PLAIN_TEXT) or (kind == "SUMMARIZE" and reading.rows)

@@ -9,7 +9,7 @@ from partiql.formats.model import Item
 from partiql.grammar.printer import value_to_sql
 from partiql.shell.render.cells import CellColumn, text_cell
 from partiql.shell.render.layouts import Columns, grid
-from partiql.shell.render.terminal import Color, Screen, one_line
+from partiql.shell.render.terminal import Color, Screen, key_text, one_line
 
 _BAR_WIDTH = 5
 _EIGHTHS = " ▏▎▍▌▋▊▉"
@@ -95,7 +95,7 @@ def _largest(rows: list[Item], noun: str, screen: Screen) -> dict[str, CellColum
 def _name(row: Item) -> str:
     if "key" not in row:
         return f"number {_count(row, 'position'):,}"
-    return " / ".join(value.get("S") or value_to_sql(value) for value in row["key"]["M"].values())
+    return key_text(row["key"]["M"])
 
 
 def _with_bars(texts: Iterable[str], amounts: list[int], whole: int, screen: Screen) -> CellColumn:

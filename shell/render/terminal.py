@@ -10,6 +10,8 @@ from typing import TextIO
 
 from partiql.formats.errors import counted
 from partiql.formats.escapes import escape_controls
+from partiql.formats.model import Item
+from partiql.grammar.printer import value_to_sql
 
 LONGEST_MESSAGE = 1000
 
@@ -30,6 +32,8 @@ class Color(StrEnum):
     CONSTANT = "35"
     ERROR = "1;31"
     WARNING = "33"
+    OLD = "31"
+    NEW = "32"
 
 
 class Screen:
@@ -73,6 +77,16 @@ def one_line(text: str) -> str:
 def mask_credentials(text: str) -> str:
     """Hide the `key:secret` of each URL. The length stays, and with it any caret's place."""
     return _USERINFO.sub(lambda found: "*" * len(found[0]), text)
+
+
+def abridged(statement: str, length: int = 60) -> str:
+    """The start of a statement, on one line."""
+    return shorten(" ".join(statement.split(maxsplit=length)[:length]), length)
+
+
+def key_text(key: Item) -> str:
+    """The values of a key, such as `USER#1 / profile`."""
+    return " / ".join(value.get("S") or value_to_sql(value) for value in key.values())
 
 
 def shorten(text: str, length: int) -> str:

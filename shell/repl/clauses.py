@@ -4,7 +4,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from partiql import FUNCTION_HELP
-from partiql.grammar.tokens import KEYWORDS, RESERVED, quote_name, quote_string, unquote
+from partiql.grammar.tokens import (
+    EXTENDED_KEYWORDS,
+    KEYWORDS,
+    RESERVED,
+    quote_name,
+    quote_string,
+    unquote,
+)
 from partiql.shell.repl.catalog import ANY_ELEMENT, Catalog, Path
 from partiql.shell.repl.lexing import KEY_TYPES, Token
 
@@ -183,6 +190,8 @@ def _ends_operand(tokens: list[Token]) -> bool:
         return len(tokens) > 1 and tokens[-2].upper in ("SELECT", "DISTINCT", ".", "OLD", "NEW")
     if last.upper in _OPERAND_ENDS:
         return True
+    if last.upper in EXTENDED_KEYWORDS and len(tokens) > 1 and _ends_operand(tokens[-3:-1]):
+        return False  # After an operand it is a keyword, as in `title ILIKE`. Elsewhere, a name.
     return last.kind != "symbol" and not (last.upper in KEYWORDS and _name_of(last) is None)
 
 

@@ -11,7 +11,16 @@ from prompt_toolkit.lexers import Lexer
 
 from partiql import FUNCTION_NAMES
 from partiql.grammar.scripts import split_script
-from partiql.grammar.tokens import COMMENT, ION, KEYWORDS, NAME, NUMBER, QUOTED_NAME, STRING
+from partiql.grammar.tokens import (
+    COMMENT,
+    EXTENDED_KEYWORDS,
+    ION,
+    KEYWORDS,
+    NAME,
+    NUMBER,
+    QUOTED_NAME,
+    STRING,
+)
 
 KEY_TYPES = ("STRING", "NUMBER", "BINARY")
 
@@ -26,6 +35,7 @@ _PATTERNS = {
     "symbol": r"<<|>>|.",
 }
 _matches = re.compile("|".join(f"(?P<{kind}>{rule})" for kind, rule in _PATTERNS.items())).finditer
+_KEYWORDS = KEYWORDS | EXTENDED_KEYWORDS | set(KEY_TYPES)
 _FUNCTIONS = frozenset(name.upper() for name in FUNCTION_NAMES)
 
 
@@ -71,7 +81,7 @@ def highlight(text: str) -> Iterator[tuple[str, str]]:
 def _highlight_statements(text: str) -> Iterator[tuple[str, str]]:
     for token in tokenize(text):
         kind = token.kind
-        if kind == "word" and (token.upper in KEYWORDS or token.upper in KEY_TYPES):
+        if kind == "word" and token.upper in _KEYWORDS:
             kind = "keyword"
         elif kind == "word" and token.upper in _FUNCTIONS and text.startswith("(", token.end):
             kind = "function"

@@ -34,6 +34,7 @@ from partiql.shell.repl.completion import ShellCompleter
 from partiql.shell.repl.lexing import Highlighter, tokenize
 from partiql.shell.scripts import Script
 from partiql.shell.session import Quit, Shell
+from partiql.shell.undo import Undo
 
 _STYLE = Style.from_dict(
     {
@@ -66,7 +67,7 @@ Char.display_mappings.update(
 class Repl:
     def __init__(self, shell: Shell, asks: bool) -> None:
         self._shell = shell
-        shell.is_interactive = True
+        shell.undo = Undo()
         shell.ask = _ask if asks else None
         self._session: PromptSession[str] = PromptSession(
             self._prompt,

@@ -56,6 +56,7 @@ def offers(text, catalog):
             "SELECT * FROM app WHERE title IS NOT ",
             ["MISSING", "NULL", "TRUE", "FALSE", "DISTINCT FROM"],
         ),
+        ("SELECT * FROM app WHERE pk ILIKE titl", ["title"]),
         ("SUMM", ["SUMMARIZE"]),
         ("SUMMARIZE ap", ["app"]),
         ("SUMMARIZE app BY minut", ["minutes", "minute("]),

@@ -181,3 +181,33 @@ def test_a_long_result_pages_and_stops_being_read(start, numbers):
     terminal.wait_for("stopped after")
     terminal.run("SELECT COUNT(*) AS n FROM numbers;")
     assert "│ 20000 │" in terminal.text
+
+
+def test_a_repair_is_previewed_and_undone(start, shop, keys_in):
+    terminal = start(shop, "--param", "sk='info'")
+    terminal.run(".param more=5")
+    terminal.enter("UPDATE app SET minutes = :more WHERE sk = :sk;")
+    terminal.answer("  minutes: 40 → 5\nrecipes#2 / info\n  minutes: NULL → 5\nUpdate 2", "y\r")
+    terminal.run(".undo", "SELECT SUM(minutes) + 1 FROM app;")
+    assert "Restored 2 items" in terminal.text
+    assert "│ SUM(minutes) + 1 │" in terminal.text and " 41 │" in terminal.text
+    terminal.enter("UPSERT INTO app SELECT pk, sk FROM app;")
+    terminal.answer("Upsert 3 items in app?", "n\r")
+
+
+def test_a_table_is_taken_in_at_a_glance(start, shop, tmp_path):
+    (tmp_path / "old data").mkdir()
+    (tmp_path / "old data" / "look.sql").write_text("SELECT * FROM app;")
+    terminal = start(shop, lines=70)
+    terminal.send(".read old\t")
+    terminal.wait_for("'old data/'")
+    terminal.send("\t")
+    terminal.wait_for("'old data/look.sql'")
+    terminal.send("\r\r")
+    terminal.wait_for("\\x shows all")
+    assert "│recipes#1│" in terminal.text and "…│" in terminal.text
+    terminal.run("SUMMARIZE app;")
+    for shown in ("3 items, ", "address.geo.lat", "recipes#… / info", "largest partitions", "█"):
+        assert shown in terminal.text
+    terminal.enter("\\q")
+    assert terminal.exit_status() == 0

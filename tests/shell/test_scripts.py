@@ -219,3 +219,23 @@ def test_writes_are_on_the_disk_before_the_script_waits_for_more(shop, keys_in, 
 def test_writes_before_a_failure_stay_done(run, keys_in, then):
     assert run("x.db", stdin=CREATE + insert("a") + insert("b") + then).status == 1
     assert keys_in("x.db") == ["a", "b"]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_warnings_reach_stderr_in_every_format(run, shop, format):
+    result = run(shop, "--format", format, "-c", "SELECT COUNT(*) FROM app WHERE titel = 'Soup'")
+    assert result.status == 0 and result.err.startswith("warning: ") and "titel" in result.err
+
+
+def test_a_different_answer_from_dynamodb_is_told(run, shop):
+    assert "DynamoDB" in run(shop, "-c", "SELECT pk FROM app WHERE title IS NULL").err
+
+
+def test_only_formats_for_people_head_a_column_with_its_expression(run):
+    assert "| 1 + 1 |" in run("--format", "markdown", "-c", "SELECT 1 + 1").out
+    assert run("--format", "csv", "-c", "SELECT 1 + 1").out == "_1\n2\n"
+
+
+def test_a_piped_summary_has_no_bars_and_is_not_cut(run, shop):
+    out = run(shop, "-c", "SUMMARIZE app BY sk").out
+    assert "'info': 2 items, " in out and "│ users#… / profile │" in out and "█" not in out
