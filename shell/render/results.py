@@ -9,7 +9,7 @@ from partiql import Result
 from partiql.formats.errors import counted
 from partiql.formats.model import Item
 from partiql.shell.render.output import Output
-from partiql.shell.render.terminal import advise, note
+from partiql.shell.render.terminal import Color, advise, note
 
 ITEM_WRITES = {"INSERT": "inserted", "UPSERT": "upserted", "UPDATE": "updated", "DELETE": "deleted"}
 READS = ("SELECT", "SUMMARIZE", "EXPLAIN", "SHOW", "DESCRIBE")

@@ -8,6 +8,8 @@ from itertools import pairwise
 from platformdirs import user_state_path
 from prompt_toolkit import PromptSession
 from prompt_toolkit.auto_suggest import AutoSuggestFromHistory
+from prompt_toolkit.buffer import CompletionState
+from prompt_toolkit.completion import CompleteEvent
 from prompt_toolkit.enums import DEFAULT_BUFFER
 from prompt_toolkit.filters import completion_is_selected, has_focus
 from prompt_toolkit.formatted_text import StyleAndTextTuples
@@ -221,27 +223,23 @@ def _accept_completion(event: KeyPressEvent) -> None:
     event.current_buffer.complete_state = None
 
 
-@KEYS.add("tab", filter=_editing & ~completion_is_selected)
+@KEYS.add("tab", filter=_editing)
 def _complete_or_indent(event: KeyPressEvent) -> None:
+    """The only completion is taken at once, so that the next Tab can go on inside a folder."""
     buffer = event.current_buffer
     document = buffer.document
     if document.cursor_position_row and not document.current_line_before_cursor.strip():
         buffer.insert_text("  ")
-    elif buffer.complete_state:
+    elif completion_is_selected():
         buffer.complete_next()
     else:
-        buffer.start_completion(select_first=True)
-
-
-@KEYS.add("tab", filter=_editing & completion_is_selected)
-def _next_or_enter_folder(event: KeyPressEvent) -> None:
-    buffer = event.current_buffer
-    offers = buffer.complete_state.completions if buffer.complete_state else []
-    if len(offers) == 1 and offers[0].display_text.endswith("/"):
-        buffer.complete_state = None
-        buffer.start_completion(select_first=True)
-    else:
-        buffer.complete_next()
+        asked = CompleteEvent(completion_requested=True)
+        offers = list(buffer.completer.get_completions(document, asked))
+        if len(offers) == 1:
+            buffer.apply_completion(offers[0])
+        elif offers:
+            buffer.complete_state = CompletionState(document, offers)
+            buffer.complete_next()
 
 
 @KEYS.add("c-x", "c-e", filter=_editing)

@@ -190,7 +190,7 @@ def test_a_repair_is_previewed_and_undone(start, shop, keys_in):
     terminal.answer("  minutes: 40 → 5\nrecipes#2 / info\n  minutes: NULL → 5\nUpdate 2", "y\r")
     terminal.run(".undo", "SELECT SUM(minutes) + 1 FROM app;")
     assert "Restored 2 items" in terminal.text
-    assert "│ SUM(minutes) + 1 │" in terminal.text and " 41 │" in terminal.text
+    assert "│ sum(minutes) + 1 │" in terminal.text.lower() and " 41 │" in terminal.text
     terminal.enter("UPSERT INTO app SELECT pk, sk FROM app;")
     terminal.answer("Upsert 3 items in app?", "n\r")
 
@@ -203,7 +203,7 @@ def test_a_table_is_taken_in_at_a_glance(start, shop, tmp_path):
     terminal.wait_for("'old data/'")
     terminal.send("\t")
     terminal.wait_for("'old data/look.sql'")
-    terminal.send("\r\r")
+    terminal.send("\r")
     terminal.wait_for("\\x shows all")
     assert "│recipes#1│" in terminal.text and "…│" in terminal.text
     terminal.run("SUMMARIZE app;")

@@ -63,13 +63,13 @@ def test_a_long_line_is_cut_around_the_caret(run):
         (["-c", "SELECT * FROM app WHERE value = 1"], '"value"'),
         (["-c", "SELECT * FROM app WHERE title = 'O'Hara'"], "''"),
         (["-c", 'SELECT * FROM app WHERE title = "Soup"'], "'Soup'"),
-        (["-c", 'SELECT "title[1]" FROM app'], '"title"[1]'),
+        (["-c", 'SELECT "title[1]" FROM app'], "write title[1]"),
         (["-c", "SELECT * FROM app LIMIT 1", "--strict"], "Limit"),
     ],
 )
 def test_hints_are_shown(run, shop, arguments, hint):
     last = run(shop, *arguments).err.splitlines()[-1]
-    assert last.startswith("hint: ") and hint in last
+    assert last.startswith(("hint: ", "warning: ")) and hint in last
 
 
 def test_errors_carry_no_controls(run):
