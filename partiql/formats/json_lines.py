@@ -5,15 +5,16 @@ numbers and overlooks repeated names. So at the first block that it refuses or m
 cursor takes over. All that is special about a JSON file is decided there.
 """
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from decimal import Decimal
 from operator import attrgetter
 from typing import Any, TypedDict
 
-import msgspec
+from msgspec import Raw, defstruct
+from msgspec.json import Decoder, encode
 
 from partiql.engine.errors import DynamoDBError
-from partiql.engine.values.model import Json
+from partiql.engine.values.model import FALSE, TRUE, Item, Json
 from partiql.engine.values.numbers import check_number
 from partiql.engine.values.plain import check_plain, check_plain_item
 from partiql.formats.errors import ContentError
@@ -22,14 +23,14 @@ from partiql.formats.json_cursor import BUFFER_TYPE
 from partiql.formats.model import Batch, Check, check_batch
 from partiql.formats.records import WRAPPERS, unwrapped
 
-Decode = Callable[[bytes], list[Json]]
-"""Gives the attributes of each record in a block, or raises one of `_DOUBTS`."""
-
 _BLOCK_BYTES = 1 << 15
+_QUERY_BLOCK_BYTES = 1 << 18
+"""A query keeps little of each line, and its operators work best on a thousand rows or so."""
 _LONGEST_LINE = 1 << 19
 _DOUBTS = (ValueError, ArithmeticError, RecursionError, ContentError)
-_BUFFER = msgspec.json.encode(BUFFER_TYPE)
-_decode_whole = msgspec.json.Decoder(dict, float_hook=Decimal).decode_lines
+_BUFFER = encode(BUFFER_TYPE)
+_decode_value = Decoder(float_hook=Decimal).decode
+_decode_lines = Decoder(dict, float_hook=Decimal).decode_lines
 
 
 def read_lines(
@@ -38,86 +39,90 @@ def read_lines(
     """Returns the line at which the cursor must go on, or None at the end of the file."""
     if not source.is_utf8:
         return 1
-    decoders = [*_partial_decoder(attributes, is_wrapped), _whole_records]
+    projection = None
+    # msgspec cannot pick out a name that JSON has to escape.
+    if attributes is not None and not any(b"\\" in encode(name) for name in attributes):
+        projection = _Projection(attributes, is_wrapped, check)
     line = 1
     with source.content() as content:
-        while block := content.read(_BLOCK_BYTES):
-            rest = content.readline(_LONGEST_LINE)
-            block += rest
-            if len(rest) == _LONGEST_LINE or _BUFFER in block:
+        while block := content.read(_QUERY_BLOCK_BYTES if projection else _BLOCK_BYTES):
+            block += (rest := content.readline(_LONGEST_LINE))
+            if len(rest) == _LONGEST_LINE:
                 return line
-            records, line_ends = _decoded(block, decoders), block.count(b"\n")
-            lines: Sequence[int] = range(line, line + line_ends + (block[-1:] != b"\n"))
-            if records is not None and len(records) != len(lines):
-                lines = [n for n, text in enumerate(block.split(b"\n"), line) if text.strip()]
-            if records is None or len(records) != len(lines):
-                return line
-            if attributes is None or check is not check_plain_item:
-                yield check_batch(source, records, lines, check)
-            elif _convert_in_place(records):
-                yield Batch(records, (), lines)
+            line_ends = block.count(b"\n")
+            if projection and (items := projection.items(block)):
+                yield Batch(items, (), ())
+            elif found := _whole_records(block, line, line_ends):
+                yield check_batch(source, *found, check)
             else:
                 return line
             line += line_ends
     return None
 
 
-def _convert_in_place(records: list[Json]) -> bool:
-    """For a query, which needs no sizes. False if a value is refused."""
+def _whole_records(
+    block: bytes, line: int, line_ends: int
+) -> tuple[list[Json], Sequence[int]] | None:
+    """The attributes of each record in a block, and its line; None in case of doubt."""
     try:
-        for record in records:
-            for name, value in record.items():
-                if (kind := type(value)) is str:
-                    record[name] = {"S": value}
-                elif kind is int or kind is Decimal:
-                    record[name] = {"N": check_number(str(value))}
-                else:
-                    record[name] = check_plain(value)[0]
-    except DynamoDBError:
-        return False
-    return True
+        records = _decode_lines(block)
+        # Of a repeated name only one member is left, so a colon would be missing.
+        if _BUFFER in block or encode(records).count(b":") != block.count(b":"):
+            return None
+        if not all(map(WRAPPERS.isdisjoint, records)):
+            records = list(map(unwrapped, records))
+    except _DOUBTS:
+        return None
+    lines: Sequence[int] = range(line, line + line_ends + (not block.endswith(b"\n")))
+    if len(records) != len(lines):
+        lines = [number for number, text in enumerate(block.split(b"\n"), line) if text.strip()]
+    return (records, lines) if len(records) == len(lines) else None
 
 
-def _decoded(block: bytes, decoders: list[Decode]) -> list[Json] | None:
-    for decode in decoders:
-        try:
-            return decode(block)
-        except _DOUBTS:
-            continue
-    return None
+class _Projection:
+    """Decodes only some attributes, and measures nothing."""
 
-
-def _whole_records(block: bytes) -> list[Json]:
-    records = _decode_whole(block)
-    # Of a repeated name only one member is left, so a colon would be missing.
-    if msgspec.json.encode(records).count(b":") != block.count(b":"):
-        raise ValueError("a name may be repeated")
-    if all(map(WRAPPERS.isdisjoint, records)):
-        return records
-    return list(map(unwrapped, records))
-
-
-def _partial_decoder(attributes: frozenset[str] | None, is_wrapped: bool) -> list[Decode]:
-    """One that skips the other attributes, unless a name is one that JSON has to escape."""
-    if attributes is None or not all(name.isprintable() for name in attributes):
-        return []
-    spellings = [msgspec.json.encode(name) for name in attributes]
-    if any(b"\\" in spelling for spelling in spellings):
-        return []
-    # A wrapper where none is expected fails to decode, since it is not null.
-    fields: dict[str, Any] = dict.fromkeys(attributes, Any) | dict.fromkeys(WRAPPERS, None)
-    part = TypedDict("part", fields, total=False)  # type: ignore[misc]
-    record: Any = part
-    if is_wrapped:
-        record = msgspec.defstruct("wrapper", [("Item", record)], forbid_unknown_fields=True)
-    decode_lines = msgspec.json.Decoder(record, float_hook=Decimal).decode_lines
-
-    def decode(block: bytes) -> list[Json]:
-        records: list[Json] = decode_lines(block)
+    def __init__(self, attributes: frozenset[str], is_wrapped: bool, check: Check) -> None:
+        self._spellings = list(map(encode, attributes))
+        self._is_wrapped = is_wrapped
+        self._check = check
+        # A wrapper where none is expected fails to decode, since it is not null.
+        fields: dict[str, Any] = dict.fromkeys(attributes, Any) | dict.fromkeys(WRAPPERS, None)
+        part = TypedDict("part", fields, total=False)  # type: ignore[misc]
+        record: Any = part
         if is_wrapped:
-            records = list(map(attrgetter("Item"), records))
-        if sum(map(block.count, spellings)) > sum(map(len, records)):
-            raise ValueError("a name may be repeated")
-        return records
+            record = defstruct("wrapper", [("Item", part)], forbid_unknown_fields=True)
+        # A fraction is wanted as text, which is quicker to keep than to make of a Decimal.
+        self._decoder = Decoder(record, float_hook=Raw if check is check_plain_item else Decimal)
 
-    return [decode]
+    def items(self, block: bytes) -> list[Item] | None:
+        """None in case of doubt, or of a fault, which the whole records will then name."""
+        try:
+            records: list[Json] = self._decoder.decode_lines(block)
+            if self._is_wrapped:
+                records = list(map(attrgetter("Item"), records))
+            if sum(map(block.count, self._spellings)) > sum(map(len, records)):
+                return None  # A name may be repeated.
+            if self._check is check_plain_item:
+                return _converted(records)
+            return None if _BUFFER in block else [self._check(each)[0] for each in records]
+        except (*_DOUBTS, DynamoDBError):
+            return None
+
+
+def _converted(records: list[Json]) -> list[Item] | None:
+    for record in records:
+        for name, value in record.items():
+            if (kind := type(value)) is str:
+                record[name] = {"S": value}
+            elif kind is Raw:
+                record[name] = {"N": check_number(str(value, "ascii"))}
+            elif kind is int:
+                record[name] = {"N": check_number(str(value))}
+            elif kind is bool:
+                record[name] = TRUE if value else FALSE
+            elif _BUFFER in (text := encode(value)):
+                return None
+            else:
+                record[name] = check_plain(_decode_value(text))[0]
+    return records

@@ -114,9 +114,8 @@ class Batch(NamedTuple):
     items: list[Item]
     """In canonical form."""
     sizes: Sequence[int]
-    """May be left out if `Options.attributes` is given."""
     lines: Sequence[int]
-    """The line on which each starts."""
+    """The line on which each starts. With `Options.attributes`, lines and sizes may be left out."""
 
 
 @dataclass

@@ -92,6 +92,12 @@ def test_what_first_appears_on_the_last_line_counts(work):
     assert rows("data", "n", "late")[-2:] == [{"n": 1}, {"n": Decimal("0.1"), "late": True}]
 
 
+def test_a_wanted_value_is_read_as_an_import_would(work):
+    work.write("data", '{"a": [{"n": 1.50e1}], "b": {"type": "Buffer", "data": [104]}}')
+    assert rows("data", "a") == [{"a": [{"n": 15}]}]
+    assert rows("data", "b") == [{"b": b"h"}]
+
+
 def test_only_what_is_wanted_is_decoded(work):
     work.write("data", '{"a": 1.50, "b": 1e999}\n')
     assert list(read_items("data", frozenset("a"))) == [[{"a": {"N": "1.5"}}]]
@@ -110,6 +116,7 @@ values = st.recursive(
 @given(st.lists(st.dictionaries(names, values)), st.sets(names), st.booleans(), st.booleans())
 def test_blocks_and_the_cursor_agree(work, monkeypatch, records, wanted, is_wrapped, is_ascii):
     monkeypatch.setattr(json_lines, "_BLOCK_BYTES", 20)
+    monkeypatch.setattr(json_lines, "_QUERY_BLOCK_BYTES", 40)
     records = [{"id": 1} | record for record in records]
     records = [{"Item": record} for record in records] if is_wrapped else records
     work.write("lines", lines(records, ensure_ascii=is_ascii))
