@@ -140,3 +140,34 @@ def test_more_attributes_than_a_condition_can_name_still_guard(
     assert app("[copy[199], name IS MISSING]", ONE) == [2, True]
     remote.sql(f"DELETE FROM app WHERE {where} AND {' AND '.join(f'{n} > 0' for n in names)}")
     assert app("COUNT(*)", where) == 0
+
+
+def test_on_conflict_updates_a_key_that_was_taken_meanwhile(remote, traffic, backend, app):
+    text = (
+        "INSERT INTO app (pk, sk, n) VALUES ('c', 1, 1), ('a', 1, 1), ('a', 2, 1)"
+        " ON CONFLICT DO UPDATE SET n = n + excluded.n"
+    )
+
+    def interfere():
+        backend.sql("INSERT INTO app (pk, sk, n) VALUES ('c', 1, 10)")
+        backend.sql(f"UPDATE app SET n = 20 WHERE {ONE}")
+        backend.sql("DELETE FROM app WHERE pk = 'a' AND sk = 2")
+
+    traffic.after("BatchGetItem", interfere)
+    assert remote.sql(text).rowcount == 3
+    assert app("[COUNT(*), SUM(n)]") == [61, 33]
+
+
+def test_an_update_from_a_join_is_retried(remote, traffic, backend, app):
+    traffic.after("Query", lambda: backend.sql(INCREMENT))
+    remote.sql(
+        "UPDATE app a SET n = a.n + d.more FROM ? d WHERE a.pk = 'a' AND a.kind = d.kind",
+        [[{"kind": "k1", "more": 10}]],
+    )
+    assert app("SUM(n)") == 101
+
+
+def test_is_null_is_tested_at_the_endpoint(remote, traffic, backend):
+    backend.sql("UPDATE app SET note = CASE WHEN sk = 0 THEN NULL ELSE 1 END WHERE sk < 10")
+    assert remote.sql("SELECT sk FROM app WHERE pk = 'a' AND note IS NULL").rowcount == 21
+    assert "attribute_not_exists" in traffic.sent("Query")[0]["FilterExpression"]
