@@ -42,7 +42,7 @@ class RemoteBackend:
         self._progress = progress
         self._catalog = Catalog(client, progress)
         self._running = _Running()
-        self._is_view = False
+        self._is_view = self._is_aside = False
         self.plans: dict[object, Any] = {}
         reader = self._fresh_reader = Reader(client, self._catalog, progress)
         self.transactions = Transactions(
@@ -65,7 +65,8 @@ class RemoteBackend:
 
     def unmetered(self) -> Self:
         view = copy(self)
-        view._transaction, view._running, view._is_view = (lambda: None), _Running(), True
+        view._transaction, view._running = (lambda: None), _Running()
+        view._is_view = view._is_aside = True
         view._eventual = False
         return view
 
@@ -76,6 +77,8 @@ class RemoteBackend:
 
     def call(self, operation: str, request: Json) -> Json:
         writes, on_items = is_write(operation, request), is_on_items(operation)
+        if on_items:
+            self._catalog.confirm_all()
         if transaction := self._transaction():
             if writes:
                 raise cannot(f"include {operation}")
@@ -110,7 +113,7 @@ class RemoteBackend:
         return self._catalog.describe(name)
 
     def with_current_schema(self, work: Callable[[], T]) -> T:
-        return self._catalog.with_current_schema(work, lambda: True)
+        return self._catalog.with_current_schema(work, verify=not self._is_aside)
 
     def may_choose(self, index: Index, for_write: bool) -> bool:
         return not index.is_global or (self._eventual and not for_write)
@@ -213,5 +216,5 @@ class RemoteBackend:
 
     def _check_schemas(self, write: Write) -> None:
         """The last moment at which the statement can be planned again."""
-        self._catalog.confirm(write.table)
+        self._catalog.confirm(write.table.name)
         self._catalog.check_unconfirmed()

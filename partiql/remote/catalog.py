@@ -34,13 +34,13 @@ class _Entry(NamedTuple):
 
 
 class _Statement(local):
-    """The cached schemas that this thread's statement was planned with."""
+    """The schemas that this thread's statement was planned with."""
 
     def __init__(self) -> None:
-        self.cached: dict[str, Table] | None = None
+        self.schemas: dict[str, Table] | None = None
         """None outside a statement, where the cache is not used."""
         self.unconfirmed: dict[str, Table] = {}
-        """Those that no reply has yet shown to be right."""
+        """Those from the cache that no reply has yet shown to be right."""
 
 
 class Catalog:
@@ -69,34 +69,55 @@ class Catalog:
 
     def describe(self, name: str) -> Table:
         statement, entry = self._statement, self._entries.get(name)
-        if statement.cached is None or entry is None or monotonic() >= entry.fresh_until:
+        if statement.schemas is None:
             return self._fetch(name)
-        if name not in statement.cached:
-            statement.cached[name] = statement.unconfirmed[name] = entry.table
-        return entry.table
+        if entry is None or monotonic() >= entry.fresh_until:
+            table = self._fetch(name)
+        elif name in statement.schemas:
+            table = entry.table
+        else:
+            table = statement.unconfirmed[name] = entry.table
+        statement.schemas.setdefault(name, table)
+        return table
 
-    def with_current_schema(self, work: Callable[[], T], may_repeat: Callable[[], bool]) -> T:
-        """Do a statement's work, and again if it turns out to have relied on a stale schema."""
+    def with_current_schema(
+        self,
+        work: Callable[[], T],
+        may_repeat: Callable[[], bool] = lambda: True,
+        verify: bool = True,
+    ) -> T:
+        """Do a statement's work, and again if it turns out to have relied on a stale schema.
+
+        Without `verify`, only a failure makes it look. That is enough for advice.
+        """
         statement = self._statement
-        outer = statement.cached, statement.unconfirmed
-        cached: dict[str, Table] = {}
+        outer = statement.schemas, statement.unconfirmed
+        if outer[0] is not None and not verify:
+            return work()
+        schemas: dict[str, Table] = {}
         try:
-            statement.cached, statement.unconfirmed = cached, {}
+            statement.schemas, statement.unconfirmed = schemas, {}
             try:
                 result = work()
-                self.check_unconfirmed()
+                if verify:
+                    self.check_unconfirmed()
                 return result
             except (ResourceNotFoundException, ValidationException):
-                if not (may_repeat() and self._has_any_changed(cached)):
+                if not (may_repeat() and self._has_any_changed(schemas)):
                     raise
-            statement.cached, statement.unconfirmed = None, {}
+            self.invalidate()
+            statement.schemas, statement.unconfirmed = {}, {}
             return work()
         finally:
-            statement.cached, statement.unconfirmed = outer
+            statement.schemas, statement.unconfirmed = outer
 
-    def confirm(self, table: Table) -> None:
-        """Note that the statement sends a request which fails if this schema is wrong."""
-        self._statement.unconfirmed.pop(table.name, None)
+    def confirm(self, name: str) -> None:
+        """Note that the statement sends a request which fails if this table's schema is wrong."""
+        self._statement.unconfirmed.pop(name, None)
+
+    def confirm_all(self) -> None:
+        """The endpoint plans a forwarded statement itself."""
+        self._statement.unconfirmed.clear()
 
     def check_unconfirmed(self) -> None:
         unconfirmed, self._statement.unconfirmed = self._statement.unconfirmed, {}

@@ -172,6 +172,8 @@ class Translator:
             values = [self._compared(member, TYPES) for member in choices.members]
         else:
             values = listed_values(self._compared(choices, ("L", "SS", "NS", "BS")), choices)
+        if isinstance(operand, bound.NotNull) and not operand.is_row:
+            operand, values = operand.operand, [value for value in values if "NULL" not in value]
         if not 1 <= len(values) <= MAX_IN_OPERANDS or not all(map(_is_comparable, values)):
             raise Inexpressible
         tag = type_of(_of_type(values[0], _EQUATABLE))

@@ -121,6 +121,8 @@ class _TableReads:
 class ReadSet:
     def __init__(self) -> None:
         self._tables: dict[str, _TableReads] = defaultdict(_TableReads)
+        self.last_get: dict[tuple[str, bytes], Item | None] = {}
+        """The one item that was last got by its key, whole. Its write need not get it again."""
 
     def add_item(self, table: Table, key: bytes, item: Item | None, names: Names) -> None:
         items = self._of(table).items

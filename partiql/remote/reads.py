@@ -75,6 +75,8 @@ class Reader:
         if self._read_set is not None:
             for key in wanted:
                 self._read_set.add_item(table, key, found.get(key), names)
+            if len(wanted) == 1:
+                self._read_set.last_get = {(table.name, wanted[0]): found.get(wanted[0])}
         return {key: found[key] for key in wanted if key in found}
 
     def read(self, read: Read, stats: Stats) -> Iterator[list[Item]]:
@@ -91,7 +93,7 @@ class Reader:
         met: set[bytes] = set()
         for page in self._pages(read, request):
             if read.range or read.index.name is None:
-                self._catalog.confirm(table)
+                self._catalog.confirm(table.name)
             stats.items_read += page["ScannedCount"]
             stats.read_units += units_of(page)
             self._progress("reading", table.name, stats.items_read, None)
@@ -125,7 +127,7 @@ class Reader:
 
     def _get(self, table: Table, keys: list[Item], stats: Stats, names: Names) -> list[Item]:
         members: Json = {"ConsistentRead": self._consistent}
-        if names is not None and self._may_project():
+        if names is not None and len(keys) > 1 and self._may_project():
             translator = Translator(table)
             projection = _projection(translator, names.union(table.primary.key_names))
             members |= translator.members(ProjectionExpression=projection)
@@ -151,7 +153,7 @@ class Reader:
 
         start, units_each = 0, self._units_per_item(table)
         while start < len(keys):
-            self._catalog.confirm(table)
+            self._catalog.confirm(table.name)
             size = max(1, int(min(MAX_BATCH_GETS, limiter.budget / units_each)))
             if len(keys) == 1:
                 get_item(keys[0])
@@ -250,10 +252,8 @@ class _ReadRequest:
         if read.fetch:
             projection = _projection(translator, read.table.primary.key_names)
         elif self.names is not None and read.attributes is not None and not self.only_counts:
-            # What only the endpoint tests need not travel, unless a write will depend on it.
-            tested = self._rest.names if may_count else self.names
-            wanted = self.names & tested.union(read.attributes, self._key_names())
-            projection = _projection(translator, wanted) if may_project else ""
+            # What only the filter names comes too: writes depend on it, and warnings look for it.
+            projection = _projection(translator, self.names) if may_project else ""
         self.operation = "Query" if read.range else "Scan"
         self.members: Json = {
             "TableName": read.table.name,

@@ -76,7 +76,10 @@ class Writer:
                 units = self._units(write, None) if write.kind == "put" else 1
                 repeatable = _is_plain(request) and not needs_old
                 return _change(request, self._send(pending, request, units, repeatable, stats))
-        seen = self._reader.lookup(write.table, [key_of(write)], stats).get(write.key)
+        if (place := (write.table.name, write.key)) in self.read_set.last_get:
+            seen = self.read_set.last_get[place]
+        else:
+            seen = self._reader.lookup(write.table, [key_of(write)], stats).get(write.key)
         if not all_hold(self._observations(write), seen):
             raise _conflict(write)
         change = predict(write, seen)  # A subquery in the write may read the item again here.

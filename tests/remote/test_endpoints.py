@@ -45,11 +45,17 @@ def db(url):
             db.delete_table(TableName=name)
 
 
+def as_anywhere(script):
+    """Without the example item, which the order of a scan decides, and a remote caution."""
+    script = re.sub(r"such as .*?, which .*?\. To", "such as one. To", script)
+    return script.replace(" Any other type there would then be refused.", "")
+
+
 @pytest.mark.parametrize("url", ["serve"], indirect=True)
 @pytest.mark.parametrize("path", SCRIPTS, ids=lambda path: path.stem)
 def test_golden_script(db, path):
     script = path.read_text("utf-8").partition(LOCAL_ONLY)[0]
-    assert replay(script, db) == script
+    assert as_anywhere(replay(script, db)) == as_anywhere(script)
 
 
 @pytest.mark.parametrize(("seed", "eventual"), [(1, False), (2, True)])

@@ -171,3 +171,28 @@ def test_is_null_is_tested_at_the_endpoint(remote, traffic, backend):
     backend.sql("UPDATE app SET note = CASE WHEN sk = 0 THEN NULL ELSE 1 END WHERE sk < 10")
     assert remote.sql("SELECT sk FROM app WHERE pk = 'a' AND note IS NULL").rowcount == 21
     assert "attribute_not_exists" in traffic.sent("Query")[0]["FilterExpression"]
+
+
+def test_an_attribute_that_was_not_read_causes_no_race(remote, traffic, backend, app):
+    traffic.after("GetItem", lambda: backend.sql(f"UPDATE app SET name = uuid() WHERE {ONE}"), 100)
+    remote.sql(f"UPDATE app SET n = n * 2 + 1 WHERE {ONE}")
+    assert traffic.operations() == ["GetItem", "UpdateItem"]
+
+
+def test_an_item_that_comes_to_match_only_by_default_is_refused(remote, traffic, backend, app):
+    traffic.after("Query", lambda: backend.sql(f"UPDATE app REMOVE name WHERE {ONE}"))
+    with pytest.raises(partiql.ValidationException, match="not written: 1"):
+        remote.sql("DELETE FROM app WHERE pk = 'a' AND name <> 'a0'")
+    assert app("COUNT(*)", "pk = 'a'") == 2
+
+
+def test_a_delete_using_a_join_leaves_an_item_that_no_longer_joins(remote, traffic, backend, app):
+    traffic.after("Query", lambda: backend.sql(f"UPDATE app SET kind = 'kept' WHERE {ONE}"))
+    text = "DELETE FROM app a USING ? d WHERE a.pk = 'a' AND a.kind = d.kind"
+    assert remote.sql(text, [[{"kind": "k1"}]]).rowcount == 9
+    assert app("kind", ONE) == "kept"
+
+
+def test_a_table_is_created_from_a_query(remote, backend):
+    remote.sql("CREATE TABLE names PRIMARY KEY (name) AS SELECT name, n FROM app")
+    assert backend.sql("SELECT * FROM names").rowcount == 60

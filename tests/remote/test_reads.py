@@ -38,7 +38,7 @@ def test_filter_and_projection_are_pushed_as_placeholders(remote, traffic):
     (request,) = traffic.sent("Query")
     names, values = request["ExpressionAttributeNames"], request["ExpressionAttributeValues"]
     assert {names[p] for p in request["ProjectionExpression"].split(", ")} == {
-        *("pk", "sk", "rank", "kind")
+        *("pk", "sk", "rank", "kind", "name")
     }
     assert request["FilterExpression"] == "(NOT #n2 = :v2)"
     assert (names["#n2"], values[":v2"]) == ("name", {"S": "a1"})
@@ -127,3 +127,12 @@ def test_progress_is_reported(connect):
     connect(progress=lambda *report: reports.append(report)).sql("DELETE FROM app WHERE pk = 'a'")
     assert reports[0] == ("reading", "app", 30, None)
     assert reports[-1] == ("writing", "app", 30, 30)
+
+
+def test_a_subquery_in_a_filter_is_pushed_as_its_values(remote, traffic, backend):
+    backend.sql("UPDATE app SET name = NULL WHERE sk = 0")
+    names = "SELECT name FROM app WHERE pk = 'a' AND sk < 3"
+    text = f"SELECT VALUE sk FROM app WHERE pk = 'a' AND name IN ({names})"
+    assert list(remote.sql(text)) == [1, 2]
+    assert traffic.sent("Query")[-1]["FilterExpression"] == "#n1 IN (:v1, :v2)"
+    assert remote.sql(text.replace(" IN ", " NOT IN ")).rowcount == 28
