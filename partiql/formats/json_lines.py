@@ -7,7 +7,7 @@ cursor takes over. All that is special about a JSON file is decided there.
 
 from collections.abc import Generator, Sequence
 from decimal import Decimal
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any, TypedDict
 
 from msgspec import Raw, defstruct
@@ -24,8 +24,8 @@ from partiql.formats.model import Batch, Check, check_batch
 from partiql.formats.records import WRAPPERS, unwrapped
 
 _BLOCK_BYTES = 1 << 15
-_QUERY_BLOCK_BYTES = 1 << 18
-"""A query keeps little of each line, and its operators work best on a thousand rows or so."""
+_QUERY_BLOCK_BYTES = 120_000
+"""A query keeps little of each line, and its operators work best on many rows at once."""
 _LONGEST_LINE = 1 << 19
 _DOUBTS = (ValueError, ArithmeticError, RecursionError, ContentError)
 _BUFFER = encode(BUFFER_TYPE)
@@ -83,6 +83,7 @@ class _Projection:
     """Decodes only some attributes, and measures nothing."""
 
     def __init__(self, attributes: frozenset[str], is_wrapped: bool, check: Check) -> None:
+        self._names = attributes
         self._spellings = list(map(encode, attributes))
         self._is_wrapped = is_wrapped
         self._check = check
@@ -104,25 +105,30 @@ class _Projection:
             if sum(map(block.count, self._spellings)) > sum(map(len, records)):
                 return None  # A name may be repeated.
             if self._check is check_plain_item:
-                return _converted(records)
+                for name in self._names:
+                    _convert(name, records)
+                return records
             return None if _BUFFER in block else [self._check(each)[0] for each in records]
         except (*_DOUBTS, DynamoDBError):
             return None
 
 
-def _converted(records: list[Json]) -> list[Item] | None:
-    for record in records:
-        for name, value in record.items():
-            if (kind := type(value)) is str:
-                record[name] = {"S": value}
-            elif kind is Raw:
-                record[name] = {"N": check_number(str(value, "ascii"))}
-            elif kind is int:
-                record[name] = {"N": check_number(str(value))}
-            elif kind is bool:
-                record[name] = TRUE if value else FALSE
-            elif _BUFFER in (text := encode(value)):
-                return None
-            else:
-                record[name] = check_plain(_decode_value(text))[0]
-    return records
+def _convert(name: str, records: list[Json]) -> None:
+    """Make one plain attribute canonical. Most have one type, and are converted as a column."""
+    having = [record for record in records if name in record]
+    column = list(map(itemgetter(name), having))
+    kinds = set(map(type, column))
+    if kinds <= {str}:
+        values = [{"S": text} for text in column]
+    elif kinds == {bool}:
+        values = [TRUE if flag else FALSE for flag in column]
+    elif kinds <= {int, Raw}:
+        texts = encode(column)[1:-1].decode().split(",")
+        values = [{"N": text} for text in map(check_number, texts)]
+    elif _BUFFER in (encoded := encode(column)):
+        raise ValueError("only the cursor reads a buffer")
+    else:
+        plain = _decode_value(encoded)
+        values = [{"S": v} if type(v) is str else check_plain(v)[0] for v in plain]
+    for record, value in zip(having, values, strict=True):
+        record[name] = value
