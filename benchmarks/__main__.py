@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser
 
-from benchmarks import boto3_test, file_store, growth, http_server, targets, vectors, wide
+from benchmarks import boto3_test, bulk, file_store, growth, http_server, targets, vectors, wide
 from benchmarks.options import Options
 from benchmarks.report import print_machine
 
@@ -11,6 +11,7 @@ SUITES = {
     "file": file_store.run,
     "http": http_server.run,
     "boto3": boto3_test.run,
+    "bulk": bulk.run,
     "wide": wide.run,
     "growth": growth.run,
     "vectors": vectors.run,
@@ -28,6 +29,7 @@ def main() -> None:
     add("--only", metavar="WORD", help="only the rows named so, such as scan, import or moto")
     add("--moto-items", type=int, metavar="N", help="moto's largest table (default: %(default)s)")
     add("--dynalite", metavar="PROGRAM", help="default: %(default)s")
+    add("--baseline", metavar="FOLDER", help="a checkout of another version, for the suite bulk")
     parser.set_defaults(**vars(Options()))
     given = vars(parser.parse_args())
     names = given.pop("suites") or [name for name in SUITES if name not in PARTS_OF_TARGETS]

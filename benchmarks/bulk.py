@@ -1,11 +1,15 @@
 """Whole tables through the `partiql` command: scripts, import, export and rendering."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import partiql
@@ -15,11 +19,73 @@ from benchmarks.command import parse_lines, run_command, scratch_folder, write_s
 from benchmarks.contest import Arena
 from benchmarks.data import Dataset, Row, comparable, to_json, with_literals
 from benchmarks.measure import Job, Side, race
-from benchmarks.report import Line, comparison
+from benchmarks.options import Options
+from benchmarks.report import Line, comparison, print_table, unmeasured
 
 TOTALS = "SELECT COUNT(*) AS n, SUM({price}) AS total FROM app"
 OUR_TOTALS = TOTALS.format(price="price")
 EVERY_ITEM = "SELECT item FROM app"
+BY_KIND = "SELECT kind, SUM(price) AS total FROM 'app.jsonl' GROUP BY kind"
+DUCKDB = f"""
+import duckdb
+db = duckdb.connect(config={{"threads": 1}})
+for kind, total in db.sql({BY_KIND!r}).fetchall():
+    print(f"{{kind}},{{total}}")
+"""
+CHECKOUT = Path(__file__).parent.parent
+
+
+def run(options: Options) -> None:
+    """Whole processes, by their CPU time."""
+    for data in map(Dataset, options.items):
+        with scratch_folder() as folder:
+            (folder / "app.jsonl").write_text("\n".join(data.lines), "utf-8")
+            print_table(f"Whole commands, {data.size:,} items", _commands(folder, options))
+
+
+def _commands(folder: Path, options: Options) -> Iterator[Line]:
+    def python(checkout: Path, *arguments: str) -> str:
+        settings = {**os.environ, "PYTHONPATH": str(checkout)}
+        command = [sys.executable, *arguments]
+        done = subprocess.run(command, cwd=folder, env=settings, check=True, capture_output=True)
+        return done.stdout.decode()
+
+    def compare(what: str, ours: Side, theirs: Side, target: float) -> Line:
+        seconds = race([ours, theirs], range(options.rounds))
+        return comparison(what, seconds[ours.name], theirs.name, seconds[theirs.name], target)
+
+    def version(name: str, checkout: Path, *words: str) -> Side:
+        """`{}` in the words stands for a database of this version and round."""
+
+        def stage(number: int) -> Job:
+            filled = [word.format(f"{name}-{number}.db") for word in words]
+            return partial(python, checkout, "-m", "partiql", *filled)
+
+        return Side(name, stage, _sorted_lines, _children_seconds)
+
+    if options.wants("GROUP BY") and find_spec("duckdb"):
+        ours = version("ours", CHECKOUT, "-c", BY_KIND, "--format", "csv")
+        job = partial(python, CHECKOUT, "-c", f"print('kind,total'){DUCKDB}")
+        theirs = Side("DuckDB, one thread", lambda _: job, _sorted_lines, _children_seconds)
+        yield compare("GROUP BY on JSON lines in place", ours, theirs, 0.5)
+    if not options.baseline:
+        yield unmeasured("import and export", "baseline", "not run: give `--baseline`")
+        return
+    for what, target, words in (
+        ("import of JSON lines", 3, ["import", "{}", "app.jsonl", "--key", "pk,sk"]),
+        ("export of JSON lines", 2, ["export", "{}", "app", "-", "--format", "jsonl"]),
+    ):
+        baseline = version("baseline", Path(options.baseline).resolve(), *words)
+        yield compare(what, version("ours", CHECKOUT, *words), baseline, target)
+
+
+def _sorted_lines(_: int, output: str) -> list[str]:
+    return sorted(output.splitlines())
+
+
+def _children_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def _compare(

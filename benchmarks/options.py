@@ -10,6 +10,7 @@ class Options:
     only: str = ""
     moto_items: int = 10_000
     dynalite: str = "node_modules/.bin/dynalite"
+    baseline: str = ""
 
     def wants(self, name: str) -> bool:
         return self.only.casefold() in name.casefold()

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks import boto3_test, file_store, growth, targets, wide
+from benchmarks import boto3_test, bulk, file_store, growth, targets, wide
 from benchmarks.contest import Arena
 from benchmarks.data import Dataset
 from benchmarks.features import QUERY, UPDATE
@@ -18,6 +18,11 @@ TINY = Options(items=(100,), rounds=1)
 def test_a_suite_runs(suite, capsys):
     suite.run(TINY)
     assert "x |" in capsys.readouterr().out
+
+
+def test_whole_commands_run_beside_another_checkout(capsys):
+    bulk.run(replace(TINY, baseline=str(bulk.CHECKOUT)))
+    assert capsys.readouterr().out.count("x |") == 3
 
 
 def test_the_targets_run():

@@ -20,7 +20,9 @@ EXACT = Context(prec=600, Emax=600, Emin=-600, traps=[Inexact, Overflow, Invalid
 ROUNDED = Context(prec=MAX_DIGITS, rounding=ROUND_HALF_EVEN, Emax=600, Emin=-600)
 
 _NUMBER = re.compile(r"([+-]?)(?=\.?[0-9])([0-9]*+)\.?([0-9]*+)(?:[eE]([+-]?)0*([0-9]{1,19}))?")
-is_normal = re.compile(r"-?(?:[1-9][0-9]{0,18}+|0(?=\.))(?:\.[0-9]{0,18}[1-9])?|0").fullmatch
+_NORMAL = r"-?(?:[1-9][0-9]{0,18}+|0(?=\.))(?:\.[0-9]{0,18}[1-9])?|0"
+is_normal = re.compile(_NORMAL).fullmatch
+_NOT_NORMAL = re.compile(rf",(?!(?:{_NORMAL}),)([^,]*+)(?=,)")
 
 
 def check_number(text: str, legacy_wording: bool = False, too_precise: str = TOO_PRECISE) -> str:
@@ -56,6 +58,12 @@ def check_number(text: str, legacy_wording: bool = False, too_precise: str = TOO
     if len(digits) > MAX_DIGITS:
         raise ValidationException(too_precise).at(None, "Round it, as with round(x, 2).")
     return number_text(Decimal(f"{sign}0.{digits}e{magnitude + 1}")) if digits else "0"
+
+
+def check_numbers(listed: str) -> list[str]:
+    """`check_number` for each of a list with commas between. One search skips the normal ones."""
+    normal = _NOT_NORMAL.sub(lambda found: "," + check_number(found[1]), f",{listed},")
+    return normal[1:-1].split(",")
 
 
 def number_text(number: Decimal) -> str:

@@ -15,7 +15,7 @@ from msgspec.json import Decoder, encode
 
 from partiql.engine.errors import DynamoDBError
 from partiql.engine.values.model import FALSE, TRUE, Item, Json
-from partiql.engine.values.numbers import check_number
+from partiql.engine.values.numbers import check_numbers
 from partiql.engine.values.plain import check_plain, check_plain_item
 from partiql.formats.errors import ContentError
 from partiql.formats.files import Source
@@ -123,8 +123,7 @@ def _convert(name: str, records: list[Json]) -> None:
     elif kinds == {bool}:
         values = [TRUE if flag else FALSE for flag in column]
     elif kinds <= {int, Raw}:
-        texts = encode(column)[1:-1].decode().split(",")
-        values = [{"N": text} for text in map(check_number, texts)]
+        values = [{"N": text} for text in check_numbers(encode(column)[1:-1].decode())]
     elif _BUFFER in (encoded := encode(column)):
         raise ValueError("only the cursor reads a buffer")
     else:

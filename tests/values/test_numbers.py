@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from partiql import ValidationException
-from partiql.engine.values.numbers import check_number, number_size
+from partiql.engine.values.numbers import check_number, check_numbers, number_size
 
 
 @pytest.mark.parametrize(
@@ -48,3 +48,9 @@ def test_the_value_is_kept_exactly(digits, exponent):
 def test_trimming_zeros_makes_no_number_of_other_text(text):
     with pytest.raises(ValidationException):
         check_number(text)
+
+
+def test_a_list_of_numbers_is_checked_like_each_alone():
+    assert check_numbers("1.50,-0,7,1e2,-0.5,2.0") == ["1.5", "0", "7", "100", "-0.5", "2"]
+    with pytest.raises(ValidationException, match="overflow"):
+        check_numbers("1,1e999")
