@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterator
+from functools import cached_property
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 from partiql.engine.executor.operators import VALUE, Batches, Row
@@ -17,6 +19,8 @@ from partiql.engine.values.model import Item
 from partiql.engine.values.plain import item_to_python, to_python
 
 WRITES = ("INSERT", "UPSERT", "UPDATE", "DELETE")
+
+_item = itemgetter(0)
 
 
 class Rows:
@@ -40,26 +44,29 @@ class Rows:
         self._statement = statement
         self._shape = shape
         self._later = later
-        self._names: dict[str, object] = {}
-        self._ahead = deque(self._noted(first))
+        self.stats.items_returned += len(first)
+        self._first = first
+        self._ahead = iter(first)
 
-    def __iter__(self) -> Rows:
-        return self
+    def __iter__(self) -> Iterator[Any]:
+        if self._later or self._spooled or self._failure or self._shape.bare_values:
+            return self
+        return map(item_to_python, map(_item, self._ahead))
 
     def __next__(self) -> Any:
-        if not (self._ahead or self._fill()):
+        if not (row := next(self._ahead, None) or self._next_batch_row()):
             raise StopIteration
-        (item,) = self._ahead.popleft()
-        return to_python(item[VALUE]) if self._shape.bare_values else item_to_python(item)
+        return to_python(row[0][VALUE]) if self._shape.bare_values else item_to_python(row[0])
 
     def items(self) -> Iterator[Item]:
         """The remaining rows in DynamoDB's JSON form. A SELECT VALUE that is no map is `_1`."""
         is_unshared = self._shape.is_unshared
         if is_unshared and self._statement is not None:
+            # The caller may change these items, so whatever is still to be learnt from them is kept.
             self._statement.copy_first_batches()
-        while self._ahead or self._fill():
-            (item,) = self._ahead.popleft()
-            yield item if is_unshared else copy_item(self._as_item(item))
+            self._note_names([])
+        while row := next(self._ahead, None) or self._next_batch_row():
+            yield row[0] if is_unshared else copy_item(self._as_item(row[0]))
 
     @property
     def plan(self) -> Plan:
@@ -91,6 +98,7 @@ class Rows:
         if not self.open_columns:
             return list(self._shape.columns)
         self._read_ahead()
+        self._note_names([])
         return list(dict.fromkeys(self.key_names) | self._names)
 
     @property
@@ -105,18 +113,22 @@ class Rows:
         row: Item = item[VALUE].get("M", item) if self._shape.bare_values else item
         return row
 
-    def _noted(self, batch: list[Row]) -> list[Row]:
-        self.stats.items_returned += len(batch)
-        if self._shape.open_columns:
-            names = self._names
-            for (item,) in batch:
-                names |= self._as_item(item) if self._shape.bare_values else item
-        return batch
+    @cached_property
+    def _names(self) -> dict[str, object]:
+        return {}
 
-    def _fill(self) -> bool:
+    def _note_names(self, batch: list[Row]) -> None:
+        """The first batch waits until now, since most callers never ask for the columns."""
+        first, self._first = self._first, []
+        if self._shape.open_columns:
+            items = map(_item, chain(first, batch))
+            for item in map(self._as_item, items) if self._shape.bare_values else items:
+                self._names.update(item)
+
+    def _next_batch_row(self) -> Row | None:
         if batch := (self._spooled and next(self._spooled, None)) or self._read_batch():
-            self._ahead += batch
-        return bool(batch)
+            self._ahead = iter(batch)
+        return next(self._ahead, None)
 
     def _read_ahead(self) -> None:
         if self._later or self._failure:
@@ -143,4 +155,7 @@ class Rows:
             raise
         if batch is None:
             self._later = None
-        return batch and self._noted(batch)
+        else:
+            self.stats.items_returned += len(batch)
+            self._note_names(batch)
+        return batch

@@ -15,7 +15,7 @@ from partiql.engine.executor.spill import BATCH, Spool
 from partiql.engine.explain import explain
 from partiql.engine.expressions.paths import flat_name
 from partiql.engine.planner.ddl import KINDS, run_definition
-from partiql.engine.planner.plan import NO_ROWS, RowShape, is_read
+from partiql.engine.planner.plan import NO_ROWS, PreparedStatement, RowShape, is_read
 from partiql.engine.result import Rows
 from partiql.engine.statement import Statement
 from partiql.engine.statement_cache import parse_afresh
@@ -32,6 +32,8 @@ def run(statement: Statement, result: Callable[..., R]) -> R:
     """`result` makes the object that holds the rows, from the arguments that `Rows` takes."""
     node = statement.template.statement
     try:
+        if (plan := statement.cached_get()) and (found := _get(statement, plan, result)):
+            return found
         if type(node) is ast.Select or is_read(node):
             return statement.database.with_current_schema(lambda: _read(statement, result))
         if isinstance(node, ast.Explain):
@@ -47,8 +49,25 @@ def run(statement: Statement, result: Callable[..., R]) -> R:
         raise statement.located(error) from error.__cause__
 
 
+def _get(statement: Statement, plan: PreparedStatement, result: Callable[..., R]) -> R | None:
+    """One key needs no snapshot. None if the plan proves to be out of date.
+
+    A dropped table's space is never reused, so finding an item proves that the plan still holds.
+    """
+    started, stats = perf_counter(), statement.stats
+    rows = next(plan.root.rows(statement), [])
+    if not (stats.items_read or plan.is_current(statement.database)):
+        stats.read_units = 0.0
+        return None
+    statement.plan, statement.is_done = plan, True
+    if plan.slips.may_refuse_read and not plan.was_accepted:
+        plan.slips.check_read(statement, is_complete=True)
+    stats.seconds = perf_counter() - started
+    return result("SELECT", rows, None, plan.shape, statement)
+
+
 def _read(statement: Statement, result: Callable[..., R]) -> R:
-    """The first rows are read now, so that most statements fail here, and release their snapshot."""
+    """The first rows are read now, so most statements fail here, and release their snapshot."""
     started = perf_counter()
     statement.backend = snapshot = statement.database.snapshot()
     try:

@@ -35,16 +35,8 @@ class Settings(NamedTuple):
 class Statement(Context):
     """It is also the execution context of its own run."""
 
-    __slots__ = (
-        "database",
-        "is_done",
-        "parameters",
-        "plan",
-        "settings",
-        "strict",
-        "template",
-        "text",
-    )
+    plan: PreparedStatement | None = None
+    is_done = False
 
     def __init__(
         self, backend: Backend, settings: Settings, text: str, params: Parameters, strict: bool
@@ -57,18 +49,18 @@ class Statement(Context):
         self.text, self.template, self.strict, self.settings = text, template, strict, settings
         self.database = backend
         """`backend` is where it reads, which may be a snapshot of this."""
-        self.plan: PreparedStatement | None = None
-        self.is_done = False
         if template.has_named_parameters or not isinstance(params, (list, tuple)):
             params = self._in_order(params)
+        values: list[Value] = []
+        self.parameters = values
         try:
-            self.parameters = [check_plain(value)[0] for value in params]
+            for value in params:
+                is_simple = type(value) is str and value.isascii()
+                values.append({"S": value} if is_simple else check_plain(value)[0])
         except ValidationException:  # DynamoDB's own check has the wording, and one exception
-            self.parameters = check_parameters(text, list(map(from_python, params)))
-        Context.__init__(
-            self, self.parameters[: template.parameter_count], backend, settings.memory_budget
-        )
-        self += literals
+            values[:] = check_parameters(text, list(map(from_python, params)))
+        Context.__init__(self, values, backend, settings.memory_budget)
+        self[template.parameter_count :] = literals
 
     def _in_order(self, params: Parameters) -> Sequence[Any]:
         names = self.template.parameter_names
@@ -127,6 +119,13 @@ class Statement(Context):
         self.plan = plan
         self += plan.spare_slots
         return plan
+
+    def cached_get(self) -> PreparedStatement | None:
+        """Its plan, if that is known and reads one key of a local table."""
+        plan: PreparedStatement | None = self.database.plans.get(self.template)
+        if plan and plan.is_one_get and len(self.parameters) == self.template.parameter_count:
+            return None if self.strict else plan
+        return None
 
     def _make_plan(self) -> PreparedStatement:
         try:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import compress
+from itertools import compress, repeat
+from operator import not_
 from typing import Any
 
 from partiql.engine.errors import DynamoDBError
@@ -21,7 +22,9 @@ from partiql.grammar.nodes import Expr
 from partiql.grammar.statements import Ordering
 
 _NULL_KEY = identity(NULL)
+_NO_KEY = object()
 _ACCUMULATOR_BYTES = 200
+_WAITING_BATCHES = 16
 
 Group = tuple[Sequence[Value | None], list[Accumulator]]
 """A group's key values, and the state of each aggregate."""
@@ -51,37 +54,85 @@ class _InOrder(Accumulator):
         return accumulator.result()
 
 
-class _Feeder:
-    """Takes one aggregate's arguments from a group's rows, after its FILTER and DISTINCT."""
+class _Operands:
+    """One aggregate's compiled arguments, and those of its FILTER and ORDER BY."""
 
     def __init__(self, call: SetCall) -> None:
         self.call = call
-        self._test = compile_condition(call.filter) if call.filter else None
-        self._columns = [
-            compile_column(e) for e in (*call.arguments, *(t.expr for t in call.order_by))
-        ]
+        self.test = compile_condition(call.filter) if call.filter else None
+        exprs = (*call.arguments, *(term.expr for term in call.order_by))
+        self.columns = list(map(compile_column, exprs))
 
     def start(self) -> Accumulator:
         return _InOrder(self.call) if self.call.order_by else AGGREGATES[self.call.name].start()
 
-    def feed(
-        self, state: Accumulator, rows: list[Row], context: Context, group: Hashable, seen: Tally
-    ) -> None:
-        if test := self._test:
-            rows = [row for row in rows if test(row, context)]
-        columns: list[Any] = [get(rows, context) for get in self._columns] or [[TRUE] * len(rows)]
-        if self.call.distinct and rows:
-            keys = group_keys(columns[: len(self.call.arguments)], len(rows))
-            firsts = seen.add([(id(self), group, key) for key in keys])
-            columns = [list(compress(column, firsts)) for column in columns]
-        try:
-            state.add(*columns)
-        except DynamoDBError as error:
-            raise error.at(self.call.span) from None
+
+class _Groups:
+    """The groups that are in memory.
+
+    An accumulator is quick with many values at once, so each group's values wait for some batches.
+    """
+
+    def __init__(self, operands: list[_Operands], context: Context) -> None:
+        self._operands = operands
+        self._context = context
+        self._seen = Tally(context.budget)
+        self._waiting = [defaultdict[Hashable, list[Any]](list) for _ in operands]
+        self._batches = 0
+        self.states: dict[Hashable, Group] = {}
+
+    def open(self, keys: Sequence[Hashable], columns: Columns) -> int:
+        """Add the groups that are new, and return the memory that they take."""
+        if self.states.keys() >= set(keys):
+            return 0
+        values = zip(*columns, strict=True) if columns else [()] * len(keys)
+        new = {key: own for key, own in zip(keys, values, strict=True) if key not in self.states}
+        for key, own in new.items():
+            self.states[key] = own, [operands.start() for operands in self._operands]
+        return footprint(list(new.values())) + len(new) * len(self._operands) * _ACCUMULATOR_BYTES
+
+    def add(self, batch: list[Row], all_keys: Sequence[Hashable]) -> None:
+        context = self._context
+        for number, operands in enumerate(self._operands):
+            rows, keys, waiting = batch, all_keys, self._waiting[number]
+            if test := operands.test:
+                passes = [test(row, context) for row in rows]
+                rows, keys = list(compress(rows, passes)), list(compress(keys, passes))
+            columns = [get(rows, context) for get in operands.columns] or [[TRUE] * len(rows)]
+            values: Iterable[Any] = columns[0] if len(columns) == 1 else zip(*columns, strict=True)
+            if operands.call.distinct and rows:
+                own = group_keys(columns[: len(operands.call.arguments)], len(rows))
+                firsts = self._seen.add(list(zip(repeat(number), keys, own)))
+                values, keys = compress(values, firsts), list(compress(keys, firsts))
+            if len(self.states) == 1 and keys:
+                waiting[keys[0]] += values
+            else:
+                deque(map(list.append, map(waiting.__getitem__, keys), values), maxlen=0)
+        self._batches += 1
+        if self._batches % _WAITING_BATCHES == 0:
+            self._accumulate()
+
+    def _accumulate(self) -> None:
+        for number, operands in enumerate(self._operands):
+            waiting = self._waiting[number]
+            try:
+                for key, values in waiting.items():
+                    columns = zip(*values, strict=True) if len(operands.columns) > 1 else [values]
+                    self.states[key][1][number].add(*columns)
+            except DynamoDBError as error:
+                raise error.at(operands.call.span) from None
+            waiting.clear()
+
+    def take(self, unfinished: Hashable = _NO_KEY) -> list[Group]:
+        """Remove and return the groups, but for one that may still grow."""
+        self._accumulate()
+        states = self.states
+        self.states = {unfinished: states.pop(unfinished)} if unfinished in states else {}
+        return list(states.values())
 
 
 class Aggregate(Operator):
-    """Gives a row for each group. Its one item has `key 0`, `key 1`, ... and `call 0`, `call 1`, ..."""
+    """Gives a row for each group, whose one item has `key 0`, `key 1`, ..., `call 0`, ..."""
 
     input: Operator
     keys: list[Expr]
@@ -92,8 +143,8 @@ class Aggregate(Operator):
         return list(map(compile_column, self.keys))
 
     @cached_property
-    def _feeders(self) -> list[_Feeder]:
-        return list(map(_Feeder, self.calls))
+    def _operands(self) -> list[_Operands]:
+        return list(map(_Operands, self.calls))
 
     def rows(self, context: Context, wanted: int | None = None) -> Batches:
         batches: Batches = filter(None, self.input.rows(context))
@@ -103,64 +154,31 @@ class Aggregate(Operator):
             spool = Spool(context.budget, batches)
             batches, has_room = spool.batches(), not spool.is_spilled
 
-        groups: dict[Hashable, Group] = {} if self.keys else {(): self._new_group(())}
-        seen, reservation = Tally(context.budget), Reservation(context.budget)
+        groups, reservation = _Groups(self._operands, context), Reservation(context.budget)
+        if not self.keys:
+            groups.open([()], [])
         overflow = Sorter([Ordering(key) for key in self.keys], context.budget)
         for batch in batches:
             columns = [get(batch, context) for get in self._key_columns]
             keys = group_keys(columns, len(batch))
             if has_room:
-                has_room = reservation.grow(self._open_groups(groups, keys, columns))
-            elif any(left_out := [key not in groups for key in keys]):
+                has_room = reservation.grow(groups.open(keys, columns))
+            elif not all(is_open := [key in groups.states for key in keys]):
+                is_new = list(map(not_, is_open))
                 overflow.add(
-                    list(compress(batch, left_out)), [list(compress(c, left_out)) for c in columns]
+                    list(compress(batch, is_new)), [list(compress(c, is_new)) for c in columns]
                 )
-            self._feed(groups, batch, keys, context, seen)
-        yield from self._results(list(groups.values()))
+                batch, keys = list(compress(batch, is_open)), list(compress(keys, is_open))
+            groups.add(batch, keys)
+        yield from self._results(groups.take())
 
-        groups = {}
         reservation.release()
         for batch, columns in overflow.batches():
             keys = group_keys(columns, len(batch))
-            self._open_groups(groups, keys, columns)
-            self._feed(groups, batch, keys, context, seen)
-            unfinished = {keys[-1]: groups.pop(keys[-1])}
-            yield from self._results(list(groups.values()))
-            groups = unfinished
-        yield from self._results(list(groups.values()))
-
-    def _new_group(self, values: Sequence[Value | None]) -> Group:
-        return values, [feeder.start() for feeder in self._feeders]
-
-    def _open_groups(
-        self, groups: dict[Hashable, Group], keys: Sequence[Hashable], columns: Columns
-    ) -> int:
-        """Add the groups that are new, and return the memory that they take."""
-        if groups.keys() >= set(keys):
-            return 0
-        pairs = zip(keys, zip(*columns, strict=True), strict=True)
-        new = {key: values for key, values in pairs if key not in groups}
-        groups.update(zip(new, map(self._new_group, new.values()), strict=True))
-        return footprint(list(new.values())) + len(new) * len(self.calls) * _ACCUMULATOR_BYTES
-
-    def _feed(
-        self,
-        groups: dict[Hashable, Group],
-        batch: list[Row],
-        keys: Sequence[Hashable],
-        context: Context,
-        seen: Tally,
-    ) -> None:
-        by_group: dict[Hashable, list[Row]] = defaultdict(list)
-        if not self.keys:
-            by_group[()] = batch
-        elif self.calls:
-            for key, row in zip(keys, batch, strict=True):
-                by_group[key].append(row)
-        for key, rows in by_group.items():
-            if group := groups.get(key):
-                for feeder, state in zip(self._feeders, group[1], strict=True):
-                    feeder.feed(state, rows, context, key, seen)
+            groups.open(keys, columns)
+            groups.add(batch, keys)
+            yield from self._results(groups.take(unfinished=keys[-1]))
+        yield from self._results(groups.take())
 
     def _results(self, groups: list[Group]) -> Iterator[list[Row]]:
         names = [f"key {n}" for n in range(len(self.keys))] + [

@@ -81,6 +81,19 @@ def is_answered(term: Expr, used: tuple[str, ...]) -> bool:
     return found is not None and found.name in used and found.tests[0][0] != "like"
 
 
+def equated_slots(branches: Sequence[Branch], index: Index) -> list[tuple[KeyAttribute, int]]:
+    """The slot of each leading key attribute, if the cover is just one `=` on each of those."""
+    slots = {}
+    for found in branches[0] if len(branches) == 1 else ():
+        value = found.tests[0][1]
+        value = value.operand if isinstance(value, NotNull) else value  # no key is NULL
+        if found.name in slots or not (found.is_equality and isinstance(value, nodes.Slot)):
+            return []
+        slots[found.name] = value.slot
+    leading = index.key[: len(slots)]
+    return [(a, slots[a.name]) for a in leading] if all(a.name in slots for a in leading) else []
+
+
 def branch_ranges(branch: Branch, index: Index, args: Args) -> Iterator[KeyRange]:
     for equal, tests in branch_keys(branch, index, args):
         yield key_range(equal, tests)

@@ -41,21 +41,27 @@ VALUE = "_1"
 class Context(Arguments):
     """One run of a plan: its arguments, where it reads, and what it has done so far."""
 
-    __slots__ = ("backend", "budget", "first_batches", "notes", "on_write", "stats", "warnings")
+    on_write: WriteListener | None = None
+    warnings: list[str] | None = None
+    """The slips, once they have been looked for."""
 
-    def __init__(self, slots: Iterable[Value | None], backend: Backend, budget: int) -> None:
+    def __init__(self, slots: Iterable[Value | None], backend: Backend, memory_budget: int) -> None:
         self[:] = slots
         self.derived = {}
         self.backend = backend
-        self.budget = Budget(budget)
+        self.memory_budget = memory_budget
         self.stats = Stats()
         self.first_batches: dict[int, list[Item]] = {}
         """By source, the first items that it gave. They show which names are no slips."""
-        self.on_write: WriteListener | None = None
-        self.notes: list[str] = []
+
+    @cached_property
+    def budget(self) -> Budget:
+        return Budget(self.memory_budget)
+
+    @cached_property
+    def notes(self) -> list[str]:
         """Warnings that reading has given rise to."""
-        self.warnings: list[str] | None = None
-        """The slips, once they have been looked for."""
+        return []
 
     def dynamodb_accepts(self) -> bool:
         """Whether DynamoDB runs the same text, so that its answer must stand."""
@@ -63,7 +69,7 @@ class Context(Arguments):
 
     def aside(self, backend: Backend | None = None) -> Context:
         """For reads of our own, which must not count as the statement's."""
-        return Context(self, (backend or self.backend).unmetered(), self.budget.limit)
+        return Context(self, (backend or self.backend).unmetered(), self.memory_budget)
 
 
 class Operator(Struct, dict=True):

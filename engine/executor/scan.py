@@ -6,14 +6,14 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.executor.key_ranges import Branch, branch_keys, branch_ranges
+from partiql.engine.executor.key_ranges import Branch, branch_keys, branch_ranges, equated_slots
 from partiql.engine.executor.operators import Batches, Context, FileReader, Operator
 from partiql.engine.expressions import bound
 from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.tables.backend import Cutoff, Read
-from partiql.engine.tables.ranges import KeyRange, merge_ranges
-from partiql.engine.tables.schema import Index, Table
-from partiql.engine.values.model import Args, Item
+from partiql.engine.tables.ranges import KeyRange, key_range, merge_ranges
+from partiql.engine.tables.schema import Index, KeyAttribute, Table
+from partiql.engine.values.model import NULL, Args, Item
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Path, walk
 from partiql.grammar.printer import to_sql, value_to_sql
@@ -120,6 +120,10 @@ class Scan(Leaf):
         """Whether the statement's arguments alone decide which keys it reads."""
         return not any(isinstance(n, bound.Outer | bound.Deferred) for n in self._key_nodes())
 
+    @cached_property
+    def _equated(self) -> list[tuple[KeyAttribute, int]]:
+        return equated_slots(self.branches, self.index)
+
     def _key_nodes(self) -> Iterator[nodes.Node]:
         return walk(*(expr for branch in self.branches for c in branch for _, expr in c.tests))
 
@@ -209,19 +213,26 @@ class Query(Scan):
         done: set[Hashable] | None = None,
     ) -> Items:
         ranges = self._ranges(bindings)
-        for key_range in reversed(ranges) if self.reverse else ranges:
+        for one in reversed(ranges) if self.reverse else ranges:
             if done is not None:
-                if (bounds := (key_range.low, key_range.high)) in done:
+                if (bounds := (one.low, one.high)) in done:
                     continue
                 done.add(bounds)
-            yield from self._read(context, key_range, wanted, cutoff)
+            yield from self._read(context, one, wanted, cutoff)
 
     def _ranges(self, bindings: Iterable[Args]) -> list[KeyRange]:
-        return merge_ranges(
-            key_range
-            for args in bindings
-            for branch in self.branches
-            for key_range in branch_ranges(branch, self.index, args)
+        ranges: list[KeyRange] = []
+        for args in bindings:
+            if not self._equated:
+                ranges += (
+                    r for branch in self.branches for r in branch_ranges(branch, self.index, args)
+                )
+            elif all(
+                args[slot] and self.index.can_hold(a, args[slot]) for a, slot in self._equated
+            ):
+                ranges.append(key_range([args[slot] for _, slot in self._equated]))
+        return (
+            merge_ranges(ranges) if len(ranges) != 1 or ranges[0].low >= ranges[0].high else ranges
         )
 
     def _keys_text(self, args: Args) -> list[str]:
@@ -242,11 +253,10 @@ class KeyLookup(Scan):
         done: set[Hashable] | None = None,
     ) -> Items:
         keys = self._keys(bindings)
-        names = None if self.attributes is None else self.attributes | self.predicate.names
         start, size = 0, min(wanted or _LOOKUPS, _LOOKUPS)
         while start < len(keys):
             items = context.backend.lookup(
-                self.table, keys[start : start + size], context.stats, names
+                self.table, keys[start : start + size], context.stats, self._names
             )
             yield self.predicate.passing(items, context)
             start, size = start + size, min(size * 4, _LOOKUPS)
@@ -255,15 +265,50 @@ class KeyLookup(Scan):
         """The valid keys, each once, in order."""
         found = {}
         for args in bindings:
-            for branch in self.branches:
-                for values, _ in branch_keys(branch, self.index, args):
-                    key = dict(zip(self.index.key_names, values, strict=True))
-                    if (position := self.index.encode(key)) is not None:
-                        found[position] = key
+            for key in self._candidates(args):
+                if (position := self.index.encode(key)) is not None:
+                    found[position] = key
         return [found[position] for position in sorted(found, reverse=self.reverse)]
+
+    def _candidates(self, args: Args) -> list[Item]:
+        return [
+            dict(zip(self.index.key_names, values, strict=True))
+            for branch in self.branches
+            for values, _ in branch_keys(branch, self.index, args)
+        ]
+
+    @cached_property
+    def _names(self) -> frozenset[str] | None:
+        return None if self.attributes is None else self.attributes | self.predicate.names
 
     def _keys_text(self, args: Args) -> list[str]:
         return [f"key: {key_text(key)}" for key in self._keys([args])] or _NO_KEY
+
+
+class Get(KeyLookup):
+    """A lookup whose arguments are the values of one key."""
+
+    def _candidates(self, args: Args) -> list[Item]:
+        key = {}
+        for attribute, slot in self._equated:  # a comprehension would cost a call
+            key[attribute.name] = args[slot] or NULL
+        return [key]
+
+    def rows(self, context: Context, wanted: int | None = None) -> Batches:
+        keys = self._candidates(context)
+        try:
+            items = context.backend.lookup(self.table, keys, context.stats, self._names)
+        except ValidationException:
+            if self.index.encode(keys[0]) is not None:
+                raise
+            items = []  # No item can have such a key.
+        if self.qualifier:
+            check_unambiguous(self.qualifier, items)
+        if self.filter:
+            items = self.predicate.passing(items, context)
+        if items:
+            context.first_batches[self.source] = items
+        return iter([[(items[0],)]] if items else ())
 
 
 def check_unambiguous(qualifier: Path, items: list[Item]) -> list[Item]:

@@ -10,11 +10,12 @@ from partiql.engine.dynamodb.partiql.branches import keyed_branches
 from partiql.engine.executor.key_ranges import (
     Branch,
     cover,
+    equated_slots,
     has_one_value,
     is_answered,
     narrowed_by,
 )
-from partiql.engine.executor.scan import KeyLookup, Query, Scan
+from partiql.engine.executor.scan import Get, KeyLookup, Query, Scan
 from partiql.engine.tables.schema import Index, Table
 from partiql.grammar.nodes import Expr, Path, all_of, attribute_names, conjuncts
 from partiql.grammar.statements import Ordering
@@ -114,7 +115,10 @@ def choose_access(
     table, index = read.table, best.index
     is_lookup = index.name is None and best.given == len(index.key)
     rest = [term for term in conjuncts(read.condition) if not is_answered(term, best.used)]
-    access = (KeyLookup if is_lookup else Query if best.keyed else Scan)(
+    kind = KeyLookup if is_lookup else Query if best.keyed else Scan
+    if is_lookup and equated_slots(best.branches, index):
+        kind = Get
+    access = kind(
         table,
         index,
         best.branches if best.keyed else [],

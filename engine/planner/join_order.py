@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from partiql.engine.executor.joins import HashJoin, LateralJoin, LookupJoin, Unnest
 from partiql.engine.executor.operators import Filter, OneRow, Operator
-from partiql.engine.executor.scan import FileScan, KeyLookup, Leaf, Query, Scan
+from partiql.engine.executor.scan import FileScan, Get, KeyLookup, Leaf, Query, Scan
 from partiql.engine.expressions.bound import Column, Deferred, NotNull, Outer
 from partiql.engine.expressions.evaluate import is_fixed, is_volatile
 from partiql.engine.planner import logical
@@ -20,7 +20,7 @@ from partiql.grammar.nodes import Expr, all_of, rewrite, walk
 Layout = list[int]
 """The number of the source at each position of a row."""
 
-_NARROWNESS: dict[type[Operator], int] = {KeyLookup: 0, Query: 1}
+_NARROWNESS: dict[type[Operator], int] = {Get: 0, KeyLookup: 0, Query: 1}
 _SCAN = 2
 
 

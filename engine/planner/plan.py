@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from partiql.engine.errors import ResourceNotFoundException, refuse
 from partiql.engine.executor.operators import Filter, Limit, Operator, Project
-from partiql.engine.executor.scan import Leaf, Scan
+from partiql.engine.executor.scan import Get, Leaf, Scan
 from partiql.engine.executor.sort import Sort
 from partiql.engine.executor.summary import Summary
 from partiql.engine.executor.writes import Writer
@@ -86,6 +86,14 @@ class PreparedStatement:
         self.qualifier = next((source.qualifier for source in sources if source.qualifier), None)
         given = environment.template.parameter_count + len(environment.template.literals)
         self.spare_slots = (None,) * (environment.slot_count - given)
+        below = self.root.input if isinstance(self.root, Project) else self.root
+        self.is_one_get = (
+            isinstance(below, Get)
+            and environment.backend.is_local
+            and not self.spare_slots
+            and not self.subqueries
+        )
+        """Whether it reads one key of a local table, and nothing else."""
         self.was_accepted = False
         """Whether DynamoDB would have run it, when that was last asked."""
         environment.finish()

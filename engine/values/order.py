@@ -64,12 +64,15 @@ def identities(
 def sort_keys(column: Column) -> list[Any]:
     """Keys that order these values among themselves as `sort_key` does.
 
-    Bare strings and whole numbers compare several times faster than its pairs.
+    Bare strings and numbers compare several times faster than its pairs.
     """
     values: Any = column
     with suppress(KeyError, TypeError):
         return [value["S"] for value in values]
     with suppress(KeyError, TypeError):
         texts = [value["N"] for value in values]
-        return list(map(Decimal if "." in "".join(texts) else int, texts))
+        if "." not in "".join(texts):
+            return list(map(int, texts))
+        # Floats keep up to 15 digits apart, and in order.
+        return list(map(float if max(map(len, texts)) <= 15 else Decimal, texts))
     return list(map(sort_key, column))

@@ -6,7 +6,16 @@ from typing import Any
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.limits import MAX_DEPTH, MAX_DIGITS, MAX_NAME_BYTES
-from partiql.engine.values.model import FALSE, KEY_TYPES, NULL, TRUE, Item, Value, type_of
+from partiql.engine.values.model import (
+    FALSE,
+    KEY_TYPES,
+    NULL,
+    SET_TYPES,
+    TRUE,
+    Item,
+    Value,
+    type_of,
+)
 from partiql.engine.values.numbers import check_number, number_size
 from partiql.engine.values.validation import TOO_DEEP, Rules, check_item, check_value, text_size
 
@@ -16,25 +25,32 @@ _SMALL = 10**200  # `str` refuses a very long int, which `Decimal` takes
 
 def to_python(value: Value) -> Any:
     """A canonical value as str, int, Decimal, bytes, bool, None, list, dict or set."""
-    (tag,) = value
-    content = value[tag]
-    if tag == "S":
-        return content
-    if tag == "N":
-        return Decimal(content) if "." in content else int(content)
-    if tag == "M":
-        return item_to_python(content)
-    if tag == "L":
-        return [v["S"] if "S" in v else to_python(v) for v in content]
-    if tag == "NS":
-        return {to_python({"N": member}) for member in content}
-    if tag == "SS" or tag == "BS":
-        return set(content)
-    return None if tag == "NULL" else content
+    if "M" in value:
+        return item_to_python(value["M"])
+    return item_to_python({"": value})[""]
 
 
 def item_to_python(item: Item) -> dict[str, Any]:
-    return {name: v["S"] if "S" in v else to_python(v) for name, v in item.items()}
+    # The common types are converted in this loop, since a call for each would cost more than they do.
+    plain: dict[str, Any] = {}
+    for name, value in item.items():
+        if "S" in value:
+            plain[name] = value["S"]
+        elif "N" in value:
+            text = value["N"]
+            plain[name] = Decimal(text) if "." in text else int(text)
+        elif "M" in value:
+            plain[name] = item_to_python(value["M"])
+        elif "L" in value:
+            plain[name] = members = []
+            for member in value["L"]:
+                members.append(member["S"] if "S" in member else to_python(member))
+        else:
+            ((tag, content),) = value.items()
+            if tag in SET_TYPES:
+                content = {to_python({tag[0]: member}) for member in content}
+            plain[name] = None if tag == "NULL" else content
+    return plain
 
 
 def from_python(value: Any, depth: int = 0) -> Value:
@@ -87,7 +103,10 @@ def _from_numpy(value: Any, depth: int) -> Value:
 
 def check_plain_item(attributes: dict[str, Any], depth: int = 0) -> tuple[Item, int]:
     """What `check_item` would make of `from_python`'s values, in one walk."""
-    names = "".join(attributes)
+    try:
+        names = "".join(attributes)
+    except TypeError:
+        return check_item(attributes)  # It refuses a name that is no string.
     size = len(names) if names.isascii() else text_size(names)
     if "" in attributes or size > MAX_NAME_BYTES:
         check_item(dict.fromkeys(attributes, NULL))  # It knows which names are refused, and how.
