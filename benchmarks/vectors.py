@@ -80,6 +80,11 @@ def _search(db: partiql.Database, query: Any, count: int, distance: str, filtere
     }
 
 
+def _select(db: partiql.Database, query: Any) -> Job:
+    params = [query.tolist()]
+    return lambda: set(db.sql("SELECT VALUE id FROM docs ORDER BY v <=> ? LIMIT 10", params))
+
+
 def _lines(size: int, options: Options) -> Iterator[Line]:
     matrix = _unit_vectors(size, 0)
     with scratch_folder() as folder, partiql.connect() as in_memory:
@@ -126,4 +131,5 @@ def _compare(
             yield line(f"top {count}, {distance}", search, count)
     search = partial(_search, db, count=10, distance="COSINE")
     yield line("top 10 of a tenth", partial(search, filtered=True), 10, filtered=True)
+    yield line("ORDER BY, LIMIT 10", partial(_select, db), 10)
     yield line("top 10 after a write", partial(search, filtered=False), 10, write=True)

@@ -22,6 +22,7 @@ from partiql.grammar.build_expressions import (
 from partiql.grammar.build_statements import (
     StatementBuilder,
     build_create_table,
+    build_index,
     build_insert,
     build_join,
     build_select,
@@ -34,6 +35,13 @@ from partiql.grammar.syntax_errors import TRAILING, ParseError, span_of
 from partiql.grammar.tokens import unquote
 
 _TRIMS = {"leading": "ltrim", "trailing": "rtrim", "both": "trim"}
+_MOST_DIGITS = 18
+# These are pgvector's.
+_DISTANCE_OPERATORS = {
+    "<->": "l2_distance",
+    "<=>": "cosine_distance",
+    "<#>": "negative_inner_product",
+}
 
 
 def _misplaced(span: nodes.Span, hint: str) -> ParseError:
@@ -223,6 +231,36 @@ def _create_table_as(token: Token, quiet: Any, table: Path, shape: Any, query: a
     return ast.CreateTableAs(definition, query, span=span_of(token))
 
 
+def _vector_key(
+    name: Token, size: Token | None, _: Any, distance: Token | None, partition: Any, filters: Any
+) -> ast.VectorDefinition:
+    hint = f"Write it as ({name} VECTOR(768)) USING COSINE, EUCLIDEAN or DOT_PRODUCT."
+    if not (size and size.isdigit() and len(size) < _MOST_DIGITS):
+        raise _misplaced(span_of(size or name), hint)
+    if not (distance and distance.upper() in ("COSINE", "EUCLIDEAN", "DOT_PRODUCT")):
+        raise _misplaced(span_of(distance or name), hint)
+    return ast.VectorDefinition(
+        "VECTOR",
+        None,
+        next(iter(partition), ()),
+        attribute=name_of(name),
+        dimensions=int(size),
+        distance=distance.upper(),
+        filters=next(iter(filters), ()),
+    )
+
+
+def _create_vector_index(
+    token: Token, _: Token, quiet: Token | None, name: Token, table: Path, *key: Any
+) -> Node:
+    index = build_index("VECTOR", name, *key)
+    return ast.CreateIndex(table, index, bool(quiet), span=span_of(token))
+
+
+def _distance(left: Expr, operator: Token, right: Expr) -> Expr:
+    return nodes.Call(_DISTANCE_OPERATORS[operator], (left, right), span=left.span)
+
+
 def _call(name: Token, quantifier: Token | None, *arguments: Expr) -> Expr:
     call = build_call(name, quantifier if is_keyword(quantifier, "DISTINCT") else None, *arguments)
     match call:
@@ -319,6 +357,10 @@ class ExtendedBuilder(StatementBuilder):
     )
     shape = rule(lambda *parts: tuple(part for part in parts if isinstance(part, Node)))
     create_table_as = rule(_create_table_as)
+    create_vector_index = rule(_create_vector_index)
+    vector_index_definition = rule(lambda _, *parts: build_index("VECTOR", *parts))
+    vector_key = rule(_vector_key)
+    distance = rule(_distance)
 
     with_ = rule(_with)
     with_clause = set_operator = rule(lambda *parts: parts)

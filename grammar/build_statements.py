@@ -96,7 +96,9 @@ def _key(partition: Any, *sort: ast.Attribute) -> ast.KeyDefinition:
     return ast.KeyDefinition("PRIMARY", None, attributes, sort, span=attributes[0].span)
 
 
-def _index(kind: str, name: Token, key: ast.KeyDefinition, projection: Any) -> ast.KeyDefinition:
+def build_index(
+    kind: str, name: Token, key: ast.KeyDefinition, projection: Any
+) -> ast.KeyDefinition:
     index = replace(key, kind=kind, name=name_of(name), span=span_of(name))
     if isinstance(projection, tuple):
         return replace(index, projection="INCLUDE", included=names_of(projection))
@@ -117,7 +119,9 @@ def build_create_table(
 
 
 def _create_index(token: Token, quiet: Token | None, name: Token, table: Path, *key: Any) -> Node:
-    return ast.CreateIndex(table, _index("GLOBAL", name, *key), bool(quiet), span=span_of(token))
+    return ast.CreateIndex(
+        table, build_index("GLOBAL", name, *key), bool(quiet), span=span_of(token)
+    )
 
 
 class StatementBuilder(ExpressionBuilder):
@@ -155,6 +159,6 @@ class StatementBuilder(ExpressionBuilder):
     describe = rule(lambda token, table: ast.Describe(table, span=span_of(token)))
     attribute_definition = key_part = rule(_attribute)
     primary_key = rule(lambda *parts: parts[-1])
-    index_definition = rule(lambda kind, *parts: _index(kind.type, *parts))
+    index_definition = rule(lambda kind, *parts: build_index(kind.type, *parts))
     key = rule(_key)
     projection = rule(lambda _, what: what)

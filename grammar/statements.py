@@ -210,6 +210,24 @@ class KeyDefinition(Node, frozen=True):
     projection: str = "ALL"
     included: tuple[str, ...] = ()
 
+    @property
+    def attributes(self) -> tuple[Attribute, ...]:
+        """Those that need a type."""
+        return self.partition + self.sort
+
+
+class VectorDefinition(KeyDefinition, frozen=True, kw_only=True):
+    """A vector index. Its `kind` is VECTOR, and it has no sort key."""
+
+    attribute: str
+    dimensions: int
+    distance: str
+    filters: tuple[Attribute, ...]
+
+    @property
+    def attributes(self) -> tuple[Attribute, ...]:
+        return self.partition + self.filters
+
 
 class Definition(Node, frozen=True):
     """A statement about tables themselves."""

@@ -18,7 +18,7 @@ from partiql.result import Result
 _WRITES = {"INSERT": "put", "UPSERT": "put", "UPDATE": "update", "DELETE": "delete"}
 _COSTLIEST_FIRST = ("scan", "search", "query", "get")
 # One path in the summary of a plan, such as `index query orders.by_customer`.
-_PLAN_PATH = re.compile(r"(scan|query|get|put|update|delete)(?: one item of)? ([\w.-]+)")
+_PLAN_PATH = re.compile(r"(scan|search|query|get|put|update|delete)(?: one item of)? ([\w.-]+)")
 _PARTIQL_STEPS = re.compile(r'write FROM "[^"]+"(?:\."([^"]+)")?')
 _SHOWN = ("operation", "table", "index", "access", "items_read", "items_returned")
 _COSTS = ("read_units", "write_units", "error")

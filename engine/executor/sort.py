@@ -8,6 +8,7 @@ from heapq import merge
 from itertools import islice
 from typing import Any
 
+from partiql.engine.executor.nearest import VectorSearch
 from partiql.engine.executor.operators import Batches, Context, Operator, Row
 from partiql.engine.executor.scan import Scan
 from partiql.engine.executor.spill import (
@@ -47,11 +48,11 @@ def sorted_places(terms: Sequence[Ordering], columns: Columns, length: int) -> l
         nulls = [place for place in places if keys[place] is None]
         places = [place for place in places if keys[place] is not None]
         places.sort(key=keys.__getitem__, reverse=term.descending)
-        places = nulls + places if _nulls_first(term) else places + nulls
+        places = nulls + places if nulls_first(term) else places + nulls
     return places
 
 
-def _nulls_first(term: Ordering) -> bool:
+def nulls_first(term: Ordering) -> bool:
     return term.descending if term.nulls_first is None else term.nulls_first
 
 
@@ -125,7 +126,7 @@ class Sorter:
         key: list[Any] = []
         for term, value in zip(self._terms, entry[1:], strict=True):
             if not value or "NULL" in value:
-                key += (-1 if _nulls_first(term) else 1, 0)
+                key += (-1 if nulls_first(term) else 1, 0)
             else:
                 key += (0, _Descending(sort_key(value)) if term.descending else sort_key(value))
         return key
@@ -144,7 +145,9 @@ class Sort(Operator):
     def rows(self, context: Context, wanted: int | None = None) -> Batches:
         keep = wanted if self.top else None
         sorter, cutoff, scan = Sorter(self.terms, context.budget), Cutoff(), self.input
-        if keep and isinstance(scan, Scan):
+        if isinstance(scan, VectorSearch):
+            batches = scan.rows(context, keep)
+        elif keep and isinstance(scan, Scan):
             batches = scan.as_rows(context, scan.items_for(context, (context,), cutoff=cutoff))
         else:
             batches = self.input.rows(context)

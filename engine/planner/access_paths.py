@@ -36,6 +36,8 @@ class TableRead(Struct):
     """Whether the statement has only clauses that DynamoDB runs, and so must mean the same."""
     is_written: bool = False
     """Whether its items are the ones that an UPDATE or DELETE takes."""
+    notes: list[str] = []
+    """Why a vector index that has the wanted order is not used."""
 
 
 class Candidate:

@@ -22,6 +22,8 @@ _MAX_ATTRIBUTES = 8
 
 
 def advice(read: TableRead, args: Context) -> list[str]:
+    if read.notes:
+        return read.notes
     table, condition = read.table, read.condition
     current = read.named or table.primary
     if condition is None or read.join_keys or is_keyed(condition, current, args):

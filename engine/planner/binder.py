@@ -226,10 +226,12 @@ class Binder:
         name, index = table_and_index(written, self.environment.template.text)
         table = find_table(backend, name, written.span, index)
         self.environment.tables.append(table)
+        vector_index = table.vector_index(index) if index else None
         return TableSource(
             table,
-            find_index(table, index, written.span) if index else None,
+            find_index(table, index, written.span) if index and not vector_index else None,
             alias is not None,
+            vector_index=vector_index,
             alias=alias or name,
             span=written.span,
             columns={key: (key,) for key in table.primary.key_names},
@@ -324,7 +326,7 @@ class Binder:
                 is_index = (
                     isinstance(source, TableSource)
                     and source.table.name == expr.name
-                    and any(expr.steps == (index.name,) for index in source.table.indexes)
+                    and any(expr.steps == (index.name,) for index in source.table.all_indexes)
                 )
                 return not is_index and (
                     bool(expr.steps) or isinstance(source, logical.ValueSource)

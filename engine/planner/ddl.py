@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
+from partiql.engine.dynamodb.definitions import VECTOR, key_types
 from partiql.engine.dynamodb.partiql.dialect import table_and_index
 from partiql.engine.dynamodb.partiql.prepare import find_index, find_table
 from partiql.engine.errors import ResourceInUseException, ResourceNotFoundException, refuse
 from partiql.engine.expressions.operators import TYPE_NAMES
 from partiql.engine.tables.backend import Backend
-from partiql.engine.tables.schema import TYPE_WORDS, Index, KeyAttribute, Table
+from partiql.engine.tables.schema import TYPE_WORDS, Index, KeyAttribute, Table, VectorIndex
 from partiql.engine.values.model import Item, Json, type_of
 from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Path
@@ -47,9 +48,11 @@ def run_definition(
                     raise
         case ast.DropIndex(name, index, if_exists):
             table = named_table(backend, name)
-            if table.index(index) or not if_exists:
+            if table.vector_index(index):
+                _update_indexes(backend, table, "Vector", {"Delete": {"IndexName": index}})
+            elif table.index(index) or not if_exists:
                 find_index(table, index, statement.span)
-                _update_indexes(backend, table, {"Delete": {"IndexName": index}})
+                _update_indexes(backend, table, "GlobalSecondary", {"Delete": {"IndexName": index}})
         case ast.ShowTables():
             columns, rows = ("name",), zip(backend.table_names())
         case ast.ShowCreateTable(name):
@@ -57,9 +60,10 @@ def run_definition(
         case ast.Describe(name):
             table = named_table(backend, name)
             columns = ("name", "kind", "partition_key", "sort_key", "projection")
-            rows = [_describe(table, index) for index in (table.primary, *table.indexes)]
+            columns += ("vector", "filters") if table.vector_indexes else ()
+            rows = [_describe(table, index) for index in (table.primary, *table.all_indexes)]
     items: list[Item] = [
-        {column: {"S": text} for column, text in zip(columns, row, strict=True) if text}
+        {column: {"S": text} for column, text in zip(columns, row, strict=False) if text}
         for row in rows
     ]
     return columns, items
@@ -81,7 +85,7 @@ def _table_request(statement: ast.CreateTable) -> Json:
     if len(primaries) != 1:
         hint = "For two attributes, write PRIMARY KEY (pk, sk)."
         raise refuse("A table needs one PRIMARY KEY", statement.table.span, hint)
-    keyed = [attribute for key in statement.keys for attribute in key.partition + key.sort]
+    keyed = [attribute for key in statement.keys for attribute in key.attributes]
     for attribute in statement.attributes:
         if attribute.name not in {other.name for other in keyed}:
             raise refuse(
@@ -97,7 +101,8 @@ def _table_request(statement: ast.CreateTable) -> Json:
     }
     for key in statement.keys:
         if key.name is not None:
-            request.setdefault(f"{key.kind.title()}SecondaryIndexes", []).append(_index(key))
+            member = VECTOR if key.kind == "VECTOR" else f"{key.kind.title()}SecondaryIndexes"
+            request.setdefault(member, []).append(_index(key))
     return request
 
 
@@ -116,7 +121,7 @@ class NewTable:
     """The table of CREATE TABLE AS. A key attribute without a type takes that of the first row."""
 
     def __init__(self, statement: ast.CreateTable, first: Item | None) -> None:
-        keyed = [attribute for key in statement.keys for attribute in key.partition + key.sort]
+        keyed = [attribute for key in statement.keys for attribute in key.attributes]
         typed = {a.name for a in (*statement.attributes, *keyed) if a.type}
         found = {
             a.name: replace(a, type=TYPE_WORDS.get(type_of(first[a.name])))
@@ -154,21 +159,25 @@ def with_key(statement: ast.CreateTable, natural: list[ast.Attribute]) -> ast.Cr
 
 def _create_index(backend: Backend, statement: ast.CreateIndex) -> None:
     table, key = named_table(backend, statement.table), statement.index
-    if statement.if_not_exists and table.index(key.name or ""):
+    if statement.if_not_exists and any(index.name == key.name for index in table.all_indexes):
         return
-    known = {a.name: a.type for index in (table.primary, *table.indexes) for a in index.key}
-    definitions = _definitions([*key.partition, *key.sort], known)
-    index = _index(key)
+    definitions = _definitions(list(key.attributes), key_types(table))
+    update = {"Create": (index := _index(key))}
+    if key.kind == "VECTOR":
+        _update_indexes(backend, table, "Vector", update, AttributeDefinitions=definitions)
+        return
     units = backend.call("DescribeTable", {"TableName": table.name})["Table"]
     units = units.get("ProvisionedThroughput", {})
     if units.get("ReadCapacityUnits"):
         names = ("ReadCapacityUnits", "WriteCapacityUnits")
         index["ProvisionedThroughput"] = {name: units[name] for name in names}
-    _update_indexes(backend, table, {"Create": index}, AttributeDefinitions=definitions)
+    _update_indexes(backend, table, "GlobalSecondary", update, AttributeDefinitions=definitions)
 
 
-def _update_indexes(backend: Backend, table: Table, update: Json, **more: object) -> None:
-    request = {"TableName": table.name, "GlobalSecondaryIndexUpdates": [update], **more}
+def _update_indexes(
+    backend: Backend, table: Table, kind: str, update: Json, **more: object
+) -> None:
+    request = {"TableName": table.name, f"{kind}IndexUpdates": [update], **more}
     backend.define("UpdateTable", request)
 
 
@@ -202,29 +211,74 @@ def _index(key: ast.KeyDefinition) -> Json:
     projection: Json = {"ProjectionType": key.projection}
     if key.included:
         projection["NonKeyAttributes"] = list(key.included)
-    return {"IndexName": key.name, "KeySchema": _key_schema(key), "Projection": projection}
+    index = {"IndexName": key.name, "Projection": projection}
+    if not isinstance(key, ast.VectorDefinition):
+        return index | {"KeySchema": _key_schema(key)}
+    elements = [
+        {"AttributeName": attribute.name, "SearchSchemaElementType": role}
+        for role, attributes in (("HASH", key.partition), ("INLINE_FILTER", key.filters))
+        for attribute in attributes
+    ]
+    return index | {
+        "VectorAttribute": {"AttributeName": key.attribute},
+        "Dimensions": key.dimensions,
+        "DistanceFunction": key.distance,
+        **({"SearchSchema": elements} if elements else {}),
+    }
 
 
 def create_table_sql(table: Table) -> str:
-    attributes = dict.fromkeys(a for index in (table.primary, *table.indexes) for a in index.key)
-    lines = [_typed([attribute]) for attribute in attributes]
-    for index in (table.primary, *table.indexes):
-        partition = ", ".join(quote_name(attribute.name) for attribute in index.partition)
-        partition = f"({partition})" if len(index.partition) > 1 else partition
-        key = ", ".join([partition, *(quote_name(attribute.name) for attribute in index.sort)])
-        if index.name is None:
-            lines.append(f"PRIMARY KEY ({key})")
-            continue
-        line = f"{'LOCAL' if index.local else 'GLOBAL'} INDEX {quote_name(index.name)} ({key})"
-        lines.append(line if index.projection == "ALL" else f"{line} PROJECT {_projection(index)}")
+    lines = [_typed([KeyAttribute(name, tag)]) for name, tag in key_types(table).items()]
+    lines.append(f"PRIMARY KEY {_index_sql(table.primary, _names)}")
+    lines += [
+        f"{_kind(index).upper()} {quote_name(str(index.name))} {_index_sql(index, _names)}"
+        for index in table.all_indexes
+    ]
     body = ",\n".join(f"    {line}" for line in lines)
     return f"CREATE TABLE {quote_name(table.name)} (\n{body}\n)"
 
 
+def create_index_sql(table: Table, index: Index) -> str:
+    kind = "VECTOR INDEX" if isinstance(index, VectorIndex) else "INDEX"
+    name = f"{quote_name(str(index.name))} ON {quote_name(table.name)}"
+    return f"CREATE {kind} {name} {_index_sql(index, _typed)}"
+
+
+def _index_sql(index: Index, listed: Callable[[Iterable[KeyAttribute]], str]) -> str:
+    """What follows an index's name. `listed` writes attributes with their types or without."""
+    partition = listed(index.partition)
+    if isinstance(index, VectorIndex):
+        parts = [f"({_vector(index)}) USING {index.distance}"]
+        parts += [f"PARTITION BY ({partition})"] if partition else []
+        parts += [f"FILTER ({listed(index.filters)})"] if index.filters else []
+    else:
+        partition = f"({partition})" if len(index.partition) > 1 else partition
+        parts = [f"({partition}, {listed(index.sort)})" if index.sort else f"({partition})"]
+    parts += [f"PROJECT {_projection(index)}"] if index.projection != "ALL" else []
+    return " ".join(parts)
+
+
 def _describe(table: Table, index: Index) -> tuple[str, ...]:
-    kind = "table" if index.name is None else "local index" if index.local else "global index"
-    projection = _projection(index) if index.name else ""
-    return index.name or table.name, kind, _typed(index.partition), _typed(index.sort), projection
+    keys = _typed(index.partition), _typed(index.sort)
+    if index.name is None:
+        return table.name, "table", *keys
+    row = index.name, _kind(index), *keys, _projection(index)
+    if isinstance(index, VectorIndex):
+        return *row, f"{_vector(index)} {index.distance}", _typed(index.filters)
+    return row
+
+
+def _kind(index: Index) -> str:
+    kind = "vector" if isinstance(index, VectorIndex) else "local" if index.local else "global"
+    return f"{kind} index"
+
+
+def _vector(index: VectorIndex) -> str:
+    return f"{quote_name(index.attribute)} VECTOR({index.dimensions})"
+
+
+def _names(attributes: Iterable[KeyAttribute]) -> str:
+    return ", ".join(quote_name(attribute.name) for attribute in attributes)
 
 
 def _typed(attributes: Iterable[KeyAttribute]) -> str:

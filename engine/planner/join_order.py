@@ -5,7 +5,10 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
+from msgspec.structs import replace
+
 from partiql.engine.executor.joins import HashJoin, LateralJoin, LookupJoin, Unnest
+from partiql.engine.executor.nearest import VectorSearch
 from partiql.engine.executor.operators import Filter, OneRow, Operator
 from partiql.engine.executor.scan import FileScan, Get, KeyLookup, Leaf, Query, Scan
 from partiql.engine.expressions.bound import Column, Deferred, NotNull, Outer
@@ -13,6 +16,7 @@ from partiql.engine.expressions.evaluate import is_fixed, is_volatile
 from partiql.engine.planner import logical
 from partiql.engine.planner.access_paths import TableRead, choose_access, plain_scan
 from partiql.engine.planner.logical import Block, Source, TableSource, attributes_in, sources_in
+from partiql.engine.planner.nearest import choose_search, nearest_first, not_a_search
 from partiql.engine.planner.scope import Environment
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, all_of, rewrite, walk
@@ -91,6 +95,7 @@ class JoinPlanner:
         self._given = given
         self._used = [*block.expressions(), *also_used]
         self._conditions = [*block.where, *(term for source in block.sources for term in source.on)]
+        self._nearest = nearest_first(block)
         self._operator: Operator | None = None
         self._layout: Layout = []
 
@@ -202,8 +207,12 @@ class JoinPlanner:
             return None
         suited = [term for term in terms if term.suits_a_leaf]
         steady = self._access(self._read(source, [t.expr for t in suited if not t.is_correlated]))
-        keyed = self._access(self._read(source, [_as_filter(term, source) for term in suited]))
+        read = self._read(source, [_as_filter(term, source) for term in suited])
+        keyed = self._access(read)
         has_equality = any(term.equality_on(source) for term in terms)
+        search = self._search(read, keyed, len(suited))
+        if search and (search.key_slots or source.vector_index or not has_equality):
+            return self._leaf(source, terms)
         if keyed.key_slots and (_is_narrower(keyed, steady) or not has_equality):
             return self._leaf(source, terms)
         return None
@@ -260,7 +269,11 @@ class JoinPlanner:
             if is_alone and is_plain and not (block.grouping or block.windows):
                 read.order = [planner.located(term, None) for term in block.order_by]
             leaf = self._access(read)
-            planner.reads.append(read)
+            leaf = self._search(read, leaf, len(own)) or leaf
+            if not isinstance(leaf, VectorSearch):
+                if source.vector_index:
+                    raise not_a_search(source, source.vector_index)
+                planner.reads.append(read)
             if source.qualifier:
                 leaf.qualifier = source.qualifier
                 if leaf.attributes is not None:
@@ -268,6 +281,16 @@ class JoinPlanner:
         is_obvious = isinstance(source, TableSource) and source.alias == source.table.name
         leaf.alias = None if is_obvious or len(block.sources) == 1 else source.alias
         return leaf
+
+    def _search(self, read: TableRead, plain: Scan, terms: int) -> VectorSearch | None:
+        """`terms` counts those of WHERE that the read has. A search must test them all."""
+        planner, order = self._planner, self._nearest
+        if order is None or terms < len(self._block.where):
+            return None
+        if not (planner.optimizes or order.is_named):
+            return None
+        order = replace(order, vector=planner.located(order.vector, []))
+        return choose_search(read, order, plain, planner.environment.backend.is_local)
 
     def _read(self, source: TableSource, terms: list[Expr], keys: Expr | None = None) -> TableRead:
         condition = all_of([self._planner.located(term, None) for term in terms])

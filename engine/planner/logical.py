@@ -7,7 +7,7 @@ from typing import Any
 
 from partiql.engine.executor.operators import VALUE, Output
 from partiql.engine.expressions.bound import Column, Outer, SetCall
-from partiql.engine.tables.schema import Index, Table
+from partiql.engine.tables.schema import Index, Table, VectorIndex
 from partiql.grammar.nodes import NOWHERE, Expr, Node, Path, Span, Step, walk
 from partiql.grammar.statements import Ordering
 
@@ -38,6 +38,8 @@ class TableSource(Source):
     has_alias: bool = True
     qualifier: Path | None = None
     """The first path that used the table's own name as its alias."""
+    vector_index: VectorIndex | None = None
+    """One that FROM names. The items still come from the table, so `index` is then None."""
 
 
 @dataclass(eq=False)
@@ -110,6 +112,19 @@ class Block(Query):
     is_stored: bool = False
     is_plain: bool = False
     """Whether it has only clauses that DynamoDB runs, and so must read an index as that does."""
+
+    @property
+    def is_top(self) -> bool:
+        """Whether a LIMIT takes the sorted rows one for one. SELECT VALUE drops an absent value."""
+        if not self.limit or self.distinct or self.distinct_on:
+            return False
+        value, keyed = self.outputs[0].expr, self.sources[0] if len(self.sources) == 1 else None
+        return not self.is_value or (
+            isinstance(keyed, TableSource)
+            and isinstance(value, Column)
+            and value.source == keyed.number
+            and value.steps in keyed.columns.values()
+        )
 
     def expressions(self) -> list[Any]:
         """All but the conditions that choose its sources' rows."""

@@ -103,10 +103,7 @@ class QueryPlanner:
         if block.qualify:
             operator = Filter(operator, self.located(block.qualify, layout))
         if block.order_by and not is_sorted:
-            is_top = bool(block.limit) and not (
-                block.distinct or block.distinct_on or block.is_value
-            )
-            operator = Sort(operator, located(block.order_by), is_top)
+            operator = Sort(operator, located(block.order_by), block.is_top)
         if block.distinct_on:
             operator = sets.DistinctOn(operator, located(block.distinct_on))
         if not self._is_whole_item(block, layout):

@@ -12,6 +12,7 @@ from partiql.engine.storage.transactions import Transactions
 from partiql.engine.tables.capacity import Charge
 from partiql.engine.tables.ranges import KeyRange
 from partiql.engine.tables.schema import Index, Table
+from partiql.engine.tables.vector_search import Search
 from partiql.engine.tables.writes import Change, Write
 from partiql.engine.values.model import Args, Item, Json
 
@@ -116,6 +117,14 @@ class Backend(Protocol):
 
     def read(self, read: Read, stats: Stats) -> Iterator[list[Item]]:
         """The matching items, a batch at a time. Nothing is held between batches."""
+
+    def nearest(
+        self, search: Search, stats: Stats, attributes: frozenset[str] | None = None
+    ) -> list[Item]:
+        """Items of the table that pass the search's condition, among them the nearest that do.
+
+        A remote backend is only as exact as its endpoint.
+        """
 
     def write(self, write: Write, stats: Stats, needs_old: bool = False) -> Change:
         """Apply one write, or raise because its condition fails. Call it inside `atomically`.

@@ -14,7 +14,7 @@ from partiql.engine.tables.catalog import load_table, table_names
 from partiql.engine.tables.feed import Feed
 from partiql.engine.tables.reads import PageRead, Reader, matching_items
 from partiql.engine.tables.schema import Index, Table
-from partiql.engine.tables.vector_search import VectorCache
+from partiql.engine.tables.vector_search import Search, VectorCache
 from partiql.engine.tables.writes import Change, Write, evaluate, put_write, store_change
 from partiql.engine.values.model import Item, Json
 
@@ -130,6 +130,11 @@ class LocalBackend:
         return [
             item for key in keys if (item := get(store, table, table.encode_key(key), stats)[1])
         ]
+
+    def nearest(
+        self, search: Search, stats: Stats, attributes: frozenset[str] | None = None
+    ) -> list[Item]:
+        return self.reader.nearest(self.store, self.vector_cache, search, stats, attributes)
 
     def read(self, read: Read, stats: Stats) -> Iterator[list[Item]]:
         low, high = (read.range.low, read.range.high) if read.range else (b"", None)

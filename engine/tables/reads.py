@@ -144,6 +144,38 @@ class Reader:
         self.charge(None, Charge(search.table, search.index, "search", len(matches), 0))
         return matches
 
+    def nearest(
+        self,
+        store: Store,
+        cache: VectorCache,
+        search: Search,
+        meter: Meter,
+        attributes: frozenset[str] | None,
+    ) -> list[Item]:
+        """The table's items that may be the nearest to pass a condition on any attribute.
+
+        Each item that is tested or returned is charged as one get. Call it inside a snapshot.
+        """
+        table, predicate, start = search.table, search.predicate, len(search.prefix or b"")
+        sizes: dict[bytes, int] = {}
+
+        def fetch(keys: list[bytes], only: frozenset[str] | None) -> Iterator[Item]:
+            for first in range(0, len(keys), _MANY):
+                some = keys[first : first + _MANY]
+                records = [store.get(table.primary.space, key[start:]) or b"" for key in some]
+                sizes.update(zip(some, record_sizes(records), strict=True))
+                yield from decode_items(records, only)
+
+        def accept(keys: list[bytes], _: object) -> Iterator[bool]:
+            return (predicate.test(item, search.args) for item in fetch(keys, predicate.names))
+
+        keys = cache.shortlist(store, search, accept if predicate.condition else None)
+        only = None if attributes is None else attributes.union(table.primary.key_names)
+        items = list(fetch(keys, only))
+        units = sum(read_units(size, consistent=True) for size in sizes.values())
+        self.charge(meter, Charge(table, search.index, "search", len(sizes), units))
+        return items
+
     def find_matches(self, store: Store, cache: VectorCache, search: Search) -> list[Match]:
         return best_matches(store, search, candidates(store, cache, search))
 

@@ -19,7 +19,7 @@ from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.storage.records import decode_record
 from partiql.engine.storage.store import Store
 from partiql.engine.tables.schema import Table, VectorIndex
-from partiql.engine.tables.vectors import filters_of, unpack
+from partiql.engine.tables.vectors import filters_of, partition_key, unpack
 from partiql.engine.values.distances import SCORES, Vector
 from partiql.engine.values.model import Args, Item
 
@@ -35,12 +35,17 @@ class Search(Struct):
 
     table: Table
     index: VectorIndex
-    partition: bytes | None
-    """None for a HASH value that no entry can have."""
+    partition: Item
+    """The HASH attribute, if the index has one."""
     vector: Vector
     count: int
-    predicate: Predicate | None = None
-    args: Args = ()
+    predicate: Predicate
+    args: Args
+
+    @property
+    def prefix(self) -> bytes | None:
+        """How the partition's keys start. None for a HASH value that no entry can have."""
+        return partition_key(self.index, self.partition)
 
 
 class Match(Struct):
@@ -69,14 +74,14 @@ class VectorCache:
             raise ValidationException(
                 'A vector search needs the extra "vectors": run pip install numpy'
             ) from None
-        if search.partition is None:
+        if (prefix := search.prefix) is None:
             return []
         with self._lock:
             # It is put back only once it is whole, so Ctrl-C cannot leave it half up to date.
             if (loaded := self._loaded.pop(search.index, None)) is None:
                 self.forget_dropped(store)
                 loaded = LoadedIndex(search.index)
-            matrix = loaded.matrix(store, search.partition)
+            matrix = loaded.matrix(store, prefix)
             self._loaded[search.index] = loaded
             return matrix.shortlist(search.vector, search.count, accept)
 
@@ -104,7 +109,7 @@ if sys.platform != "win32":
 
 def candidates(store: Store, cache: VectorCache, search: Search) -> list[bytes]:
     """The keys of the entries that may be the best of those whose inline filters pass."""
-    if (predicate := search.predicate) is None:
+    if (predicate := search.predicate).condition is None:
         return cache.shortlist(store, search, None)
     return cache.shortlist(store, search, lambda _, filters: predicate.flags(filters, search.args))
 
@@ -122,7 +127,7 @@ def _matches(store: Store, search: Search, keys: list[bytes]) -> Iterator[Match]
     score_of = SCORES[index.distance]
     for record in filter(None, (store.get(index.space, key) for key in keys)):
         size, entry = decode_record(record)
-        if predicate is None or predicate.test(filters_of(index, entry), search.args):
+        if predicate.test(filters_of(index, entry), search.args):
             score = score_of(unpack(entry[index.attribute]["B"]), search.vector)
             (score,) = _FLOAT32.unpack(_FLOAT32.pack(max(-_LARGEST, min(score, _LARGEST))))
             yield Match(score, entry, size)

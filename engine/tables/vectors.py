@@ -86,6 +86,15 @@ def _vector_fault(name: str, value: Value, dimensions: int) -> str:
     return f"Invalid type for parameter {name}[{place}], {expected}, Actual: {type_of(element)}."
 
 
+def fits(index: VectorIndex, item: Item) -> bool:
+    """Whether the vector and the inline filters are right, of those that the item has."""
+    try:
+        check_vector(index, item)
+    except ValidationException:
+        return False
+    return True
+
+
 def entry_of(index: VectorIndex, item: Item) -> tuple[bytes, Item] | None:
     """The item's partition, and the item with its vector packed; None if it is not in the index.
 

@@ -20,7 +20,7 @@ from partiql.engine.limits import MAX_ITEM_BYTES
 from partiql.engine.storage.records import decode_record, encode_record
 from partiql.engine.storage.store import Store, entries
 from partiql.engine.tables.schema import Index, Table, VectorIndex
-from partiql.engine.tables.vectors import check_vector, entry_of, log_change, start_log
+from partiql.engine.tables.vectors import check_vector, entry_of, fits, log_change, start_log
 from partiql.engine.values.model import Args, Item
 from partiql.engine.values.validation import (
     ITEM_TOO_LARGE,
@@ -241,15 +241,18 @@ def filled_index(store: Store, table: Table, index: AnyIndex) -> AnyIndex:
             store.put(
                 index.space, entry.key, record if whole else encode_record(entry.item, entry.size)
             )
-        elif isinstance(index, VectorIndex):
-            complete = complete and not {index.attribute, *index.key_names} <= item.keys()
-        elif index.size_fault(item) or not all(
-            index.can_hold(a, item[a.name]) for a in index.key if a.name in item
-        ):
+        elif not _can_hold(index, item):
             complete = False
     if isinstance(index, VectorIndex):
         start_log(store, index)
     return replace(index, complete=complete)
+
+
+def _can_hold(index: Index, item: Item) -> bool:
+    """Whether those of the index's attributes that the item has are valid."""
+    if index.size_fault(item) or (isinstance(index, VectorIndex) and not fits(index, item)):
+        return False
+    return all(index.can_hold(a, item[a.name]) for a in index.key if a.name in item)
 
 
 def _entry(table: Table, index: Index, key: bytes, item: Item | None, size: int) -> Entry | None:

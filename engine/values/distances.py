@@ -3,17 +3,23 @@
 from collections.abc import Callable, Sequence
 from math import dist, hypot
 from operator import mul
+from typing import Annotated
+
+from msgspec import DecodeError, Meta, json
 
 from partiql.engine.values.model import Value
 
 Vector = Sequence[float]
+_Element = Annotated[float, Meta(gt=-1e126, lt=1e126)]
 
 
 def vector_of(value: Value) -> Vector | None:
-    """None unless the value is a list of numbers."""
+    """None unless the value is a list of numbers or, as pgvector has it, text such as `[1,2]`."""
     try:
+        if "S" in value:
+            return json.decode(value["S"], type=list[_Element])
         return [float(element["N"]) for element in value["L"]]
-    except KeyError:
+    except (KeyError, DecodeError):
         return None
 
 

@@ -14,7 +14,8 @@ from typing import BinaryIO, TextIO
 from partiql.engine.errors import (
     AccessDeniedException,
 )
-from partiql.engine.tables.schema import TYPE_WORDS, Index, Table
+from partiql.engine.planner.ddl import create_index_sql
+from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import Item
 from partiql.formats.errors import TransferError, listed, shown
 from partiql.formats.escapes import escape_controls
@@ -144,12 +145,9 @@ def late_indexes(table: Table) -> tuple[list[str], list[str]]:
     Such an index was added to items whose keys it cannot hold. It would refuse them if it were
     there first, so a dump or a copy also adds it after the items.
     """
-    late = {
-        f"{quote_name(str(index.name))} ON {quote_name(table.name)}": _definition(index)
-        for index in table.indexes
-        if not index.complete
-    }
-    return [f"DROP INDEX {i}" for i in late], [f"CREATE INDEX {i} {late[i]}" for i in late]
+    late = [index for index in table.all_indexes if not index.complete]
+    drops = [f"DROP INDEX {quote_name(str(i.name))} ON {quote_name(table.name)}" for i in late]
+    return drops, [create_index_sql(table, index) for index in late]
 
 
 def _statements(db: Database, table: Table) -> Iterator[str]:
@@ -159,12 +157,3 @@ def _statements(db: Database, table: Table) -> Iterator[str]:
     for item in all_items(db, table.name):
         yield f"INSERT INTO {name} VALUE {value_to_sql({'M': table.key_of(item) | item})}"
     yield from creations
-
-
-def _definition(index: Index) -> str:
-    parts = [f"{quote_name(key.name)} {TYPE_WORDS[key.type]}" for key in index.key]
-    if (width := len(index.partition)) > 1:
-        parts[:width] = [f"({', '.join(parts[:width])})"]
-    included = f"({', '.join(map(quote_name, index.included))})"
-    projection = {"ALL": "ALL", "KEYS_ONLY": "KEYS"}.get(index.projection, included)
-    return f"({', '.join(parts)}) PROJECT {projection}"

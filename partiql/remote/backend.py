@@ -14,6 +14,7 @@ from partiql.engine.storage.transactions import Transactions
 from partiql.engine.tables.backend import Chosen, Read, Reconsider, Stats
 from partiql.engine.tables.capacity import write_units
 from partiql.engine.tables.schema import Index, Table
+from partiql.engine.tables.vector_search import Search
 from partiql.engine.tables.writes import Change, Existence, Write, put_write
 from partiql.engine.values.model import Item, Json
 from partiql.remote.catalog import Catalog, Progress
@@ -21,6 +22,7 @@ from partiql.remote.client import Client, is_on_items, is_plain_put, is_write, w
 from partiql.remote.rate_limit import back_off
 from partiql.remote.reads import Reader
 from partiql.remote.transactions import Transaction, cannot
+from partiql.remote.vectors import first_passing, search_request
 from partiql.remote.writes import Conflict, Writer, pause_after_race
 
 T = TypeVar("T")
@@ -125,6 +127,15 @@ class RemoteBackend:
             transaction.check_lookup(table, keys)
         names = None if attributes is None else attributes.union(table.primary.key_names)
         return list(self._reader().lookup(table, keys, stats, names).values())
+
+    def nearest(
+        self, search: Search, stats: Stats, attributes: frozenset[str] | None = None
+    ) -> list[Item]:
+        names = None if attributes is None else attributes | search.predicate.names
+        response = self.call("SearchVectors", search_request(search))
+        return first_passing(
+            search, response, lambda keys: self.lookup(search.table, keys, stats, names)
+        )
 
     def read(self, read: Read, stats: Stats) -> Iterator[list[Item]]:
         if transaction := self._transaction():

@@ -52,7 +52,7 @@ class Catalog:
         if table not in self.tables():
             return []
         try:
-            return [index.name for index in self._shell.db.schema(table).indexes if index.name]
+            return [index.name for index in self._shell.db.schema(table).all_indexes if index.name]
         except DynamoDBError:
             return []
 

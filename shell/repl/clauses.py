@@ -26,9 +26,11 @@ _AFTER_WORDS = {
     "WITH": "RECURSIVE",
     "EXPLAIN": f"{_QUERIES}, ANALYZE",
     "EXPLAIN ANALYZE": _QUERIES,
-    "CREATE": "TABLE, INDEX",
+    "CREATE": "TABLE, INDEX, VECTOR INDEX",
     "CREATE TABLE": "IF NOT EXISTS",
     "CREATE INDEX": "IF NOT EXISTS",
+    "CREATE VECTOR": "INDEX",
+    "CREATE VECTOR INDEX": "IF NOT EXISTS",
     "DROP": "TABLE, INDEX",
     "SHOW": "TABLES, CREATE TABLE",
     "SHOW CREATE": "TABLE",
@@ -134,7 +136,7 @@ def candidates(before: list[Token], after: list[Token], catalog: Catalog) -> lis
         is_write = words[0] in ("UPDATE", "DELETE") and clause in _AFTER_OPERAND_OF_WRITE
         return _keywords((_AFTER_OPERAND_OF_WRITE if is_write else _AFTER_OPERAND).get(clause, ""))
     if words[:2] == ["CREATE", "TABLE"]:
-        return _keywords("PRIMARY KEY, GLOBAL INDEX, LOCAL INDEX")
+        return _keywords("PRIMARY KEY, GLOBAL INDEX, LOCAL INDEX, VECTOR INDEX")
     attributes = _attributes(_sources(before + after), catalog)
     if clause in ("VALUE", "VALUES") and words[0] != "SELECT":
         if _expects_member_name(words):

@@ -27,7 +27,7 @@ from partiql.engine.tables.arns import table_name_of
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table, VectorIndex
 from partiql.engine.tables.vector_search import Match, Search
-from partiql.engine.tables.vectors import as_compared, pack, partition_key, unpack
+from partiql.engine.tables.vectors import as_compared, pack, unpack
 from partiql.engine.values.model import Args, Item, Json, Value, type_of
 from partiql.engine.values.validation import STORED, check_item, check_values
 from partiql.grammar import nodes
@@ -109,10 +109,9 @@ def _plan(
         raise invalid(f"Vector index {name} does not project [{', '.join(absent)}]")
 
     key = {_attribute(on_hash): _values(on_hash, clauses.args)[0]} if on_hash else {}
-    partition = partition_key(index, key)
     rest = all_of([term for term in conjuncts(condition) if term is not on_hash])
     args = [*map(as_compared, clauses.args)]
-    return Search(table, index, partition, vector, count, Predicate(rest) if rest else None, args)
+    return Search(table, index, key, vector, count, Predicate(rest), args)
 
 
 def _tests(condition: Expr | None) -> list[Node]:

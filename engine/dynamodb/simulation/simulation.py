@@ -219,8 +219,7 @@ class SimulatedRequest(Reader):
 
     def find_matches(self, store: Store, cache: VectorCache, search: Search) -> list[Match]:
         """The entries that still lag are scored as they were, beside the nearest of the rest."""
-        index, low = search.index, search.partition
-        self._simulation.delays.check_index(search.table.name, index.name)
+        index, low = search.index, search.prefix
         if low is None:
             return super().find_matches(store, cache, search)
         seen = self._stale(store, index, low, after_all(low), is_first_page=True)
