@@ -194,5 +194,5 @@ def test_a_delete_using_a_join_leaves_an_item_that_no_longer_joins(remote, traff
 
 
 def test_a_table_is_created_from_a_query(remote, backend):
-    remote.sql("CREATE TABLE names PRIMARY KEY (name) AS SELECT name, n FROM app")
-    assert backend.sql("SELECT * FROM names").rowcount == 60
+    remote.sql("CREATE TABLE people PRIMARY KEY (name) AS SELECT name, n FROM app")
+    assert backend.sql("SELECT * FROM people").rowcount == 60

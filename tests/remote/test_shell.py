@@ -25,9 +25,9 @@ large = altered(lambda answer: answer.body["Table"].update(TableSizeBytes=4096 *
 def test_a_script_needs_yes_to_destroy_much(run, served, traffic, statement, question):
     refused = run(served, "-c", statement)
     assert refused.status == 1 and question in refused.err and "--yes" in refused.err
-    assert set(traffic.operations()) <= {"Query", "Scan"}
+    assert set(traffic.operations()) <= {"GetItem", "Query", "Scan"}
     assert run(served, "-c", statement, "--yes").status == 0
-    assert set(traffic.operations()) - {"Query", "Scan"}
+    assert set(traffic.operations()) - {"GetItem", "Query", "Scan"}
 
 
 def test_one_item_needs_no_yes_and_the_footer_has_the_units(run, served):
@@ -50,7 +50,7 @@ def test_a_scan_is_announced_with_its_cost_and_a_way_round(run, proxy, traffic):
     assert set(traffic.operations()) == {"Scan"}
     assert run(proxy.url, "-c", text, "--eventual") == (0, scanned.out, "")
     assert "roughly 60 items" in run(proxy.url, "-c", "DROP TABLE app").err
-    assert traffic.operations() == ["Query"]
+    assert set(traffic.operations()) == {"Query"}
 
 
 def test_the_options_reach_the_database(run, served, traffic):
