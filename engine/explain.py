@@ -184,7 +184,7 @@ def preview(statement: Statement) -> Preview:
     verdict = statement.dry_run() if statement.strict else None
     if verdict and verdict.refusal:
         raise verdict.refusal
-    plan = statement.prepare()
+    plan = statement.database.unmetered().with_current_schema(statement.prepare)
     scans = [leaf.table.name for leaf in plan.leaves if type(leaf) is Scan]
     if verdict:
         scans = [plan.tables[0].name] if verdict.action.startswith("scan") else []

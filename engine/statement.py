@@ -159,7 +159,7 @@ class Statement(Context):
     def dry_run(self) -> DryRun:
         """What DynamoDB would do with it."""
         database = self.database
-        return database.with_current_schema(
+        return database.unmetered().with_current_schema(
             lambda: dry_run(database, self.own_text, self.parameters)
         )
 

@@ -33,7 +33,7 @@ from partiql.engine.tables.writes import Change, Write, check_actions, key_write
 from partiql.engine.values.model import NULL, Args, Item, Value
 from partiql.engine.values.order import identity
 from partiql.engine.values.validation import check_item
-from partiql.grammar.nodes import Action, Expr, Path
+from partiql.grammar.nodes import Action, Expr, Path, attribute_names
 from partiql.grammar.printer import action_to_sql, to_sql
 from partiql.grammar.statements import Returning
 from partiql.grammar.tokens import quote_name
@@ -354,7 +354,9 @@ class WriteOne(Writer):
         )
 
     def choose(self, context: Context) -> Spool[Chosen]:
-        items = context.backend.lookup(self.table, [self._write(context).item], context.stats)
+        write = self._write(context)
+        names = frozenset(attribute_names(write.condition, self.qualifier))
+        items = context.backend.lookup(self.table, [write.item], context.stats, names)
         context.first_batches[0] = items
         if self.qualifier:
             check_unambiguous(self.qualifier, items)

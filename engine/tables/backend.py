@@ -112,7 +112,7 @@ class Backend(Protocol):
     ) -> list[Item]:
         """The items with these distinct, valid keys, in their order, without the absent ones.
 
-        `attributes` is all that the caller will look at; None for the whole item.
+        `attributes` is all that the caller depends on; None for all. One key gives a whole item.
         """
 
     def read(self, read: Read, stats: Stats) -> Iterator[list[Item]]:
