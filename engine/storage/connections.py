@@ -63,6 +63,8 @@ class Connection:
             cursor.execute("ROLLBACK")
         if self.locks and self.locks.writer:
             self.locks.end_turn(self)
+        if self.locks and self.locks.readers:
+            self.locks.unpin(self)
 
     def close(self, is_quiet: bool = False) -> None:
         holding(self.lock, self._close, is_quiet)
@@ -110,6 +112,12 @@ class Lease:
 
     def check(self) -> None:
         self.run(bool)
+
+    def pin(self) -> None:
+        """Double the lock of a snapshot that may last while the application runs."""
+        connection = self.connection
+        if (shared := connection.locks) and id(connection) not in shared.readers:
+            self.run(lambda _: shared.pin(connection))
 
     def release(self) -> None:
         if lease := self._ref:

@@ -20,7 +20,7 @@ from partiql.engine.storage.location import Location
 from partiql.engine.storage.memory import WritableTrees
 from partiql.engine.storage.overlay import DELETED, Overlay
 from partiql.engine.storage.rows import Rows, SpillFile
-from partiql.engine.storage.store import FORMAT_SPACE, Head, Store, WritableStore, batches
+from partiql.engine.storage.store import FORMAT_SPACE, Batch, Head, Store, WritableStore, batches
 from partiql.engine.storage.transactions import DEFAULT_TIMEOUT, Transactions
 from partiql.engine.storage.tree import ENTRY_OVERHEAD
 
@@ -34,11 +34,23 @@ _DROP = "DELETE FROM entries WHERE space = ?"
 
 
 class _Snapshot(Rows):
+    """Most end within one call. Those that leave a range unfinished, or are lent on, are pinned."""
+
     _source: Lease
 
     def __init__(self, file: DatabaseFile) -> None:
         self._source, self._condition = file.lease(), ""
         self._source.run(_begin_read)
+
+    def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
+        batch = super().range(space, low, high, reverse, limit)
+        if batch[2]:
+            self._source.pin()
+        return batch
+
+    def snapshot(self) -> Store:
+        self._source.pin()
+        return super().snapshot()
 
     def close(self) -> None:
         self._source.release()

@@ -27,22 +27,28 @@ T = TypeVar("T")
 # Each is a first byte and a length.
 _DATABASE_IN_USE = 0x40000002, 510
 _SHARED_MEMORY_IN_USE = 128, 1
+_FIRST_READ_MARKS = 123, 2  # A checkpoint needs the first, and a restart of the log the second.
 _WHOLE_FILE = 0, 0
 _OUR_WRITER = 1024, 1  # SQLite locks nothing there.
 
+# Linux's numbers. Elsewhere no descriptor is opened, and so nothing is locked.
+F_OFD_SETLK, F_RDLCK, F_WRLCK, F_UNLCK = 37, 0, 1, 2
+
 if sys.platform == "linux":
-    from fcntl import F_OFD_SETLK, F_RDLCK, F_UNLCK, F_WRLCK, fcntl
+    from fcntl import fcntl
 
-    @cache
-    def _request(kind: int, place: tuple[int, int]) -> bytes:
-        return struct.pack("hhqqi4x", kind, os.SEEK_SET, *place, 0)  # A `struct flock`.
 
-    def _lock(descriptor: int, kind: int, place: tuple[int, int]) -> bool:
-        try:
-            fcntl(descriptor, F_OFD_SETLK, _request(kind, place))
-        except (BlockingIOError, PermissionError):
-            return False
-        return True
+@cache
+def _request(kind: int, place: tuple[int, int]) -> bytes:
+    return struct.pack("hhqqi4x", kind, os.SEEK_SET, *place, 0)  # A `struct flock`.
+
+
+def _lock(descriptor: int, kind: int, place: tuple[int, int]) -> bool:
+    try:
+        fcntl(descriptor, F_OFD_SETLK, _request(kind, place))
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
 
 
 def holding(lock: RLock, work: Callable[..., T], *arguments: Any) -> T:
@@ -68,6 +74,8 @@ class FileLocks:
         self.users: set[int] = set()
         self.writer: dict[None, tuple[ref[object], ref[object]]] = {}
         """The connection whose turn it is to write, and its thread."""
+        self.readers: set[int] = set()
+        """The connections whose snapshots are pinned."""
         self._identity = identity
         self._descriptors: dict[str, int] = {}
 
@@ -88,20 +96,38 @@ class FileLocks:
             if holder[1] is this_thread.ref:
                 raise deadlock()
             return False
-        if sys.platform == "linux" and SHARED_MEMORY in self._descriptors:
-            return _lock(self._descriptors[SHARED_MEMORY], F_WRLCK, _OUR_WRITER)
-        return True
+        return self._lock_shared_memory(F_WRLCK, _OUR_WRITER)
 
     def end_turn(self, connection: object) -> None:
         holder = self.writer.get(None)
         if holder and holder[0]() in (connection, None):
-            if sys.platform == "linux" and SHARED_MEMORY in self._descriptors:
-                _lock(self._descriptors[SHARED_MEMORY], F_UNLCK, _OUR_WRITER)
+            self._lock_shared_memory(F_UNLCK, _OUR_WRITER)
             self.writer.clear()
+
+    def pin(self, connection: object) -> None:
+        """Keep the log out of the file until `unpin`. While a checkpoint runs, this does nothing."""
+        holding(_registry, self._pin, id(connection))
+
+    def unpin(self, connection: object) -> None:
+        holding(_registry, self._unpin, id(connection))
 
     def close_descriptors(self) -> None:
         while self._descriptors:
             os.close(self._descriptors.popitem()[1])
+
+    def _pin(self, reader: int) -> None:
+        self.readers.add(reader)
+        if not self._lock_shared_memory(F_RDLCK, _FIRST_READ_MARKS):
+            self.readers.discard(reader)
+
+    def _unpin(self, reader: int) -> None:
+        if self.readers == {reader}:
+            self._lock_shared_memory(F_UNLCK, _FIRST_READ_MARKS)
+        self.readers.discard(reader)
+
+    def _lock_shared_memory(self, kind: int, place: tuple[int, int]) -> bool:
+        descriptor = self._descriptors.get(SHARED_MEMORY)
+        return descriptor is None or _lock(descriptor, kind, place)
 
     def _mark_in_use(self, location: Location) -> None:
         for suffix, place in (("", _DATABASE_IN_USE), (SHARED_MEMORY, _SHARED_MEMORY_IN_USE)):
@@ -109,7 +135,7 @@ class FileLocks:
             if suffix not in self._descriptors and os.path.exists(path):
                 mode = os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY
                 self._descriptors[suffix] = os.open(path, mode)
-            if sys.platform == "linux" and suffix in self._descriptors:
+            if suffix in self._descriptors:
                 _lock(self._descriptors[suffix], F_RDLCK, place)
 
     def _leave(self, connection: object, close: Callable[[], None]) -> None:
@@ -119,9 +145,8 @@ class FileLocks:
             return
         _by_file.pop(self._identity, None)
         try:
-            if sys.platform == "linux":
-                for descriptor in self._descriptors.values():
-                    _lock(descriptor, F_UNLCK, _WHOLE_FILE)
+            for descriptor in self._descriptors.values():
+                _lock(descriptor, F_UNLCK, _WHOLE_FILE)
             close()
         finally:
             self.close_descriptors()

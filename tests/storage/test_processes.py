@@ -20,6 +20,7 @@ from partiql.engine.storage import file
 from partiql.engine.storage.file import FileStore
 from tests.storage.helpers import (
     child_processes,
+    connections_to,
     contents,
     create_table,
     in_child,
@@ -272,3 +273,22 @@ def test_closing_empties_the_log_even_while_an_error_is_kept(path):
         put_number(db, "a", 2)
     assert kept.tb
     assert os.listdir(path.parent) == [path.name]
+
+
+def rewrite_and_empty_the_log(path):
+    with partiql.connect(path) as db:
+        db.sql("UPDATE app SET n = 2 WHERE n = 1")
+        connections_to(path)[0].pragma("wal_checkpoint", "TRUNCATE")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs locks that belong to a descriptor")
+def test_an_open_result_keeps_its_state_after_the_folder_is_copied(path, tmp_path_factory):
+    with partiql.connect(path) as db:
+        db.load("app", ({"id": {"S": f"k{n}"}, "n": {"N": "1"}} for n in range(5000)))
+    with partiql.connect(path) as db:
+        result = db.sql("SELECT VALUE n FROM app")
+        shutil.copytree(path.parent, tmp_path_factory.mktemp("backup"), dirs_exist_ok=True)
+        in_child(rewrite_and_empty_the_log, path)
+        assert sum(result) == 5000
+        in_child(rewrite_and_empty_the_log, path)
+        assert not os.path.getsize(f"{path}-wal")

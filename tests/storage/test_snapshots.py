@@ -9,7 +9,7 @@ from threading import Event
 import pytest
 
 import partiql
-from partiql import ReadOnlyError, StorageError
+from partiql import ReadOnlyError, StorageError, dbapi
 from partiql.engine.storage import file
 from tests.storage.helpers import connections_to, create_table, elsewhere, numbers, put_number
 
@@ -176,3 +176,13 @@ def test_restore_goes_back_any_number_of_times_and_keeps_callbacks(db):
 def test_a_file_cannot_be_restored(path):
     with closing(partiql.connect(path)) as db, pytest.raises(partiql.ValidationException):
         db.restore(partiql.connect())
+
+
+def test_a_complete_result_holds_no_connection(path):
+    with partiql.connect(path) as db:
+        fill(db)
+        kept = [db.sql("SELECT * FROM orders WHERE id = 1"), db.sql("SELECT * FROM orders")]
+        assert [len(list(result)) for result in kept] == [1, COUNT]
+        (cursor := dbapi.connect(db).execute("SELECT id FROM orders")).fetchone()
+        cursor.close()
+        assert not any(connection.in_transaction for connection in connections_to(path))
