@@ -155,7 +155,9 @@ class Database(Operations):
         """
         if self.is_remote:
             return nullcontext(self)
-        return Database(self._backend.snapshot(), self.location, self._settings)
+        view = self._local("snapshot").snapshot()
+        view.store.pin()
+        return Database(view, self.location, self._settings)
 
     def copy(self, callbacks: bool = False) -> Database:
         """An independent database in memory. With `callbacks`, it has those of `on_change` too."""

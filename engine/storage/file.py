@@ -34,7 +34,7 @@ _DROP = "DELETE FROM entries WHERE space = ?"
 
 
 class _Snapshot(Rows):
-    """Most end within one call. Those that leave a range unfinished, or are lent on, are pinned."""
+    """Most end within one call. One that leaves a range unfinished may not, so it is pinned."""
 
     _source: Lease
 
@@ -48,9 +48,8 @@ class _Snapshot(Rows):
             self._source.pin()
         return batch
 
-    def snapshot(self) -> Store:
+    def pin(self) -> None:
         self._source.pin()
-        return super().snapshot()
 
     def close(self) -> None:
         self._source.release()

@@ -31,11 +31,10 @@ _FIRST_READ_MARKS = 123, 2  # A checkpoint needs the first, and a restart of the
 _WHOLE_FILE = 0, 0
 _OUR_WRITER = 1024, 1  # SQLite locks nothing there.
 
-# Linux's numbers. Elsewhere no descriptor is opened, and so nothing is locked.
-F_OFD_SETLK, F_RDLCK, F_WRLCK, F_UNLCK = 37, 0, 1, 2
-
 if sys.platform == "linux":
-    from fcntl import fcntl
+    from fcntl import F_OFD_SETLK, F_RDLCK, F_UNLCK, F_WRLCK, fcntl
+else:
+    F_RDLCK = F_UNLCK = F_WRLCK = 0  # No descriptor is opened, and so nothing is locked.
 
 
 @cache
@@ -105,7 +104,7 @@ class FileLocks:
             self.writer.clear()
 
     def pin(self, connection: object) -> None:
-        """Keep the log out of the file until `unpin`. While a checkpoint runs, this does nothing."""
+        """Keep the log out of the file until `unpin`. During a checkpoint, this does nothing."""
         holding(_registry, self._pin, id(connection))
 
     def unpin(self, connection: object) -> None:

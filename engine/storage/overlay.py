@@ -66,6 +66,9 @@ class Overlay(Store):
     def snapshot(self) -> Store:
         return Overlay(self.base.snapshot(), self.recent, self.spilled, self.dropped)
 
+    def pin(self) -> None:
+        self.base.pin()
+
     def close(self) -> None:
         self.base.close()
 

@@ -48,6 +48,9 @@ class Store(ABC):
         It holds up nobody. Close it or drop it to release it.
         """
 
+    def pin(self) -> None:  # noqa: B027
+        """Say that this snapshot will last while the application runs. See `locks`."""
+
     def memory_used(self, space: str) -> int:
         """About how many bytes of memory a space takes for as long as it exists."""
         return 0
