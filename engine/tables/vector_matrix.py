@@ -31,7 +31,7 @@ _ROUNDING = 2.0**-21
 """More than the relative error of rounding two vectors, and their score, to 32 bits."""
 _UNDERFLOW = 1e-36
 """More than what a length or a product loses through numbers too small for 32 bits."""
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE = 8192
 
 
 class Matrix:
@@ -87,29 +87,19 @@ class Matrix:
     def _bounds(
         self, products: NDArray[Any], lengths: Floats, query: Floats
     ) -> tuple[Floats, Floats]:
-        """Limits on each row's distance, whether or not the elements were rounded to 32 bits.
-
-        For a dot product, the distance is its negative.
-        """
+        """Limits on each row's distance, whether or not the elements were rounded to 32 bits."""
         length = float(np.linalg.norm(query))
         # A sum of n products is off by less than n roundings, relative to the two lengths.
         summing = (len(query) + 4) * float(np.finfo(products.dtype).eps)
-        products = products.astype(np.float64)
-        if self._index.distance == "EUCLIDEAN":
-            squares = lengths * lengths + length * length
-            estimate, error = squares - 2 * products, squares * summing + _UNDERFLOW
-            rounding = (lengths + length) * _ROUNDING
-            lower = np.sqrt(np.maximum(estimate - error, 0)) - rounding
-            upper = np.sqrt(estimate + error) + rounding
-        else:
-            error = lengths * (length * (summing + _ROUNDING) + _UNDERFLOW)
-            error += (length + 1) * _UNDERFLOW
-            lower, upper = -products - error, error - products
-            if self._index.distance == "COSINE":
-                scale = lengths * length
-                lower, upper = lower / scale, upper / scale
+        lower, upper = np.empty((2, len(products)))
+        # In parts, the intermediate arrays stay in the processor's cache.
+        for start in range(0, len(products), _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
+            lower[part], upper[part] = _distance_range(
+                self._index.distance, products[part].astype(float), lengths[part], length, summing
+            )
         # A product that overflowed, or the cosine of a zero vector, tells nothing.
-        unknown = ~np.isfinite(upper)
+        unknown = np.flatnonzero(~np.isfinite(upper))
         lower[unknown], upper[unknown] = -np.inf, np.inf
         return lower, upper
 
@@ -130,6 +120,21 @@ class Matrix:
             if is_settled:
                 return found
             reach *= 4
+
+
+def _distance_range(
+    distance: str, products: Floats, lengths: Floats, length: float, summing: float
+) -> tuple[Floats, Floats]:
+    """The cosine and the dot product are negated, so that the nearest is always the lowest."""
+    if distance == "EUCLIDEAN":
+        squares = lengths * lengths + length * length
+        estimate, error = squares - 2 * products, squares * summing + _UNDERFLOW
+        rounding = (lengths + length) * _ROUNDING
+        lower = np.sqrt(np.maximum(estimate - error, 0)) - rounding
+        return lower, np.sqrt(estimate + error) + rounding
+    error = lengths * (length * (summing + _ROUNDING) + _UNDERFLOW) + (length + 1) * _UNDERFLOW
+    scale = -1 / (lengths * length) if distance == "COSINE" else -1
+    return (products + error) * scale, (products - error) * scale
 
 
 def _cutoff(upper: Floats, count: int) -> float:
