@@ -24,11 +24,11 @@ INSERT INTO app VALUE
   {'pk': 'users#1', 'sk': 'favorites#recipes#1'},
   {'pk': 'users#2', 'sk': 'favorites#recipes#1'};
 """
-STATEMENTS = [
+QUERIES = [
     "SELECT * FROM app WHERE sk = 'recipe' ORDER BY minutes LIMIT 3;",
-    "EXPLAIN SELECT pk FROM app WHERE sk = 'favorites#recipes#1';",
     "SELECT * FROM app WHERE value > 3;",
 ]
+REPAIR = "UPDATE app SET minutes = minutes + 5 WHERE sk = 'recipe' AND minutes < 30;"
 UNFINISHED = "SELECT * FROM app WHERE address."
 
 COLUMNS, LINES = 92, 31
@@ -68,7 +68,10 @@ def record_session():
     with TemporaryDirectory() as home:
         subprocess.run([COMMAND, "recipes.db", "-c", DATA], cwd=home, check=True)
         with closing(Terminal(home, "recipes.db", columns=COLUMNS, lines=LINES)) as terminal:
-            terminal.run(*STATEMENTS)
+            terminal.run(*QUERIES)
+            terminal.enter(REPAIR)
+            terminal.answer("Update 2 items", "y\r")
+            terminal.run(".undo")
             terminal.send(UNFINISHED)
             terminal.wait_for(" zip ")
             return terminal.screen

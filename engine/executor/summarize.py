@@ -9,13 +9,13 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from decimal import Decimal
 from heapq import nlargest
-from itertools import count
+from itertools import islice
 from operator import itemgetter
 from typing import Any
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.tables.schema import Table
-from partiql.engine.values.model import KEY_TYPES, NULL, TRUE, Item, Value
+from partiql.engine.values.model import KEY_TYPES, NULL, TRUE, Item, Value, type_of
 from partiql.engine.values.order import identity, sort_key
 from partiql.engine.values.validation import check_item
 
@@ -367,14 +367,13 @@ class _Largest:
 
     def __init__(self, table: Table | None) -> None:
         self._keys = table.primary.key_names if table else ()
-        self._positions = count(1)
-        self._items: list[tuple[int, Item, int]] = []
+        self._items: list[tuple[int, Item]] = []
         self._partition_items: Counter[Any] = Counter()
         self._partition_bytes: Counter[Any] = Counter()
         self._partition_type = table.primary.partition[0].type if table else ""
 
     def add(self, batch: list[Item], sizes: list[int]) -> None:
-        candidates = [*self._items, *zip(sizes, batch, self._positions, strict=False)]
+        candidates = [*self._items, *zip(sizes, batch, strict=True)]
         self._items = nlargest(LARGEST, candidates, key=itemgetter(0))
         if len(self._keys) < 2:
             return
@@ -389,10 +388,12 @@ class _Largest:
                 del self._partition_bytes[partition], self._partition_items[partition]
 
     def rows(self) -> Iterator[Item]:
-        for size, item, position in self._items:
+        for size, item in self._items:
+            # The items of a file have no key. Their first scalars usually tell them apart.
+            scalars = (name for name, value in item.items() if type_of(value) in KEY_TYPES)
             key = {name: item[name] for name in self._keys}
-            label = {"key": {"M": key}} if key else {"position": _number(position)}
-            yield _row(WHOLE_ITEM, "item", 1) | label | {"bytes": _number(size)}
+            key = key or {name: _shortened(item[name]) for name in islice(scalars, 2)}
+            yield _row(WHOLE_ITEM, "item", 1) | {"key": {"M": key}, "bytes": _number(size)}
         for partition, size in self._partition_bytes.most_common(LARGEST):
             yield _row(WHOLE_ITEM, "partition", self._partition_items[partition]) | {
                 "key": {"M": {self._keys[0]: {self._partition_type: partition}}},

@@ -86,16 +86,10 @@ def _entities(rows: list[Item], screen: Screen) -> dict[str, CellColumn]:
 
 def _largest(rows: list[Item], noun: str, screen: Screen) -> dict[str, CellColumn]:
     sizes = [_count(row, "bytes") for row in rows]
-    cells = {f"largest {noun}s": CellColumn.of_texts(map(_name, rows))}
+    cells = {f"largest {noun}s": CellColumn.of_texts(key_text(row["key"]["M"]) for row in rows)}
     if noun == "partition":
         cells["items"] = CellColumn.of_texts((f"{_count(row, 'items'):,}" for row in rows), "N")
     return cells | {"size": _with_bars(map(_size, sizes), sizes, max(sizes), screen)}
-
-
-def _name(row: Item) -> str:
-    if "key" not in row:
-        return f"number {_count(row, 'position'):,}"
-    return key_text(row["key"]["M"])
 
 
 def _with_bars(texts: Iterable[str], amounts: list[int], whole: int, screen: Screen) -> CellColumn:

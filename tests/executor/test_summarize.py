@@ -136,4 +136,4 @@ def test_the_largest_items_and_partitions(monkeypatch, table):
     item, partition = of_type(found, "item")[0], of_type(found, "partition")[0]
     assert (item["key"], item["bytes"]) == ({"pk": "p7", "sk": "s"}, 111)
     assert (partition["key"], partition["items"], partition["bytes"]) == ({"pk": "hot"}, 200, 2000)
-    assert of_type(profile(rows), "item")[0]["position"] == 8
+    assert of_type(profile(rows), "item")[0]["key"] == {"pk": "p7", "sk": "s"}
