@@ -45,7 +45,8 @@ def run(options: Options) -> None:
 
 def _commands(folder: Path, options: Options) -> Iterator[Line]:
     def python(checkout: Path, *arguments: str) -> str:
-        settings = {**os.environ, "PYTHONPATH": str(checkout)}
+        # Unbuffered output would time the system calls of whoever writes a line at a time.
+        settings = {**os.environ, "PYTHONPATH": str(checkout), "PYTHONUNBUFFERED": ""}
         command = [sys.executable, *arguments]
         done = subprocess.run(command, cwd=folder, env=settings, check=True, capture_output=True)
         return done.stdout.decode()
