@@ -50,12 +50,17 @@ def test_the_ddl_and_explain_examples(example):
 
 
 @pytest.mark.filterwarnings("ignore:pandas only supports SQLAlchemy")
-@pytest.mark.parametrize("page", ["README.md", "python.md", "files.md"])
+@pytest.mark.parametrize("page", ["README.md", "python.md", "files.md", "vectors.md"])
 def test_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = "".join(blocks(page, "python"))
     assert "assert " in code
     exec(code, {})
+
+
+def test_the_vector_ddl_example():
+    db = run_script(partiql.connect(), "CREATE TABLE docs (id STRING PRIMARY KEY)")
+    assert run_script(db, blocks("vectors.md", "sql")[0]).schema("docs").vector_indexes == ()
 
 
 def test_every_operation_is_documented():
