@@ -14,7 +14,7 @@ from partiql.engine.values.model import NULL, SET_TYPES, Item, Value
 from partiql.engine.values.plain import from_python
 from partiql.engine.values.validation import check_item
 from partiql.formats.csv_rows import Row, Sheet, find_sheet
-from partiql.formats.errors import ContentError, counted, listed, shown
+from partiql.formats.errors import ContentError, NeedsOption, counted, listed, shown
 from partiql.formats.escapes import unguard_formula
 from partiql.formats.files import Source
 from partiql.formats.json_cursor import DECODER
@@ -374,7 +374,7 @@ class _Typist:
             if (number := NUMBERS_BY_MARK[mark](example.cell))
         ] or ["write it as a plain number"]
         fixes.append(f"or give --text {shown(column.name)} to keep it as text")
-        return ContentError(f"{shown(example.cell)} is ambiguous; {', '.join(fixes)}", column.name)
+        return NeedsOption(f"{shown(example.cell)} is ambiguous; {', '.join(fixes)}", column.name)
 
 
 def _as_key_number(numbers: Reading | None) -> Reading:

@@ -14,7 +14,7 @@ from itertools import groupby, islice, zip_longest
 from typing import NamedTuple
 
 from partiql.engine.values.model import TYPES
-from partiql.formats.errors import ContentError, counted, listed, shown
+from partiql.formats.errors import ContentError, NeedsOption, counted, listed, shown
 from partiql.formats.escapes import unguard_formula
 from partiql.formats.files import MAX_COLUMNS, MAX_RECORD_CHARACTERS, RecordMeter, Source
 from partiql.formats.model import Keys, Options
@@ -215,7 +215,7 @@ def _names(sheet: Sheet, keys: Keys) -> list[str]:
     return names
 
 
-class _Malformed(ContentError):
+class _Malformed(NeedsOption):
     """Text that is no CSV in this dialect."""
 
 
@@ -254,7 +254,7 @@ def _rows(source: Source, dialect: Dialect, start: int, width: int = 0) -> Itera
 def _refuse_swallowed_rows(lines: list[str], separator: str, width: int, line: int) -> None:
     """`"Open` in one row and `36"` in a later one look like a single cell of several lines."""
     if all(text.count(separator) + 1 >= width for text in lines if text.strip()):
-        raise ContentError(
+        raise NeedsOption(
             f"a quote opens here and closes on line {line + len(lines) - 1}, but each of these "
             "lines is also a whole row; give --quotes literal to keep the quotes as text, or "
             "--quotes enclose to read the lines as one row"

@@ -18,6 +18,8 @@ _TABLE_TYPES = ("AWS::DynamoDB::Table", "AWS::DynamoDB::GlobalTable")
 _SIMPLE_TABLE = "AWS::Serverless::SimpleTable"
 _SETTINGS = ("StreamSpecification", "TimeToLiveSpecification")
 _SETTING_PARTS = ("StreamViewType", "StreamEnabled", "Enabled", "Name", "Type")
+_YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
+"""The spellings of a boolean in YAML 1.1, which CloudFormation reads."""
 _CAPACITIES = ("ReadCapacityUnits", "WriteCapacityUnits")
 
 
@@ -162,7 +164,7 @@ def table_from(source: Source, description: Json) -> Dataset:
     if view and not _is_off(lookup(stream, "StreamEnabled")):
         request["StreamSpecification"] = {"StreamEnabled": True, "StreamViewType": view}
     expiry = description.get("TimeToLiveSpecification")
-    expires = not _is_off(lookup(expiry, "Enabled"))
+    expires = str(lookup(expiry, "Enabled")).lower() in _YES
     return Dataset(
         source,
         table=_settled_text(description.get("TableName")),
@@ -220,7 +222,7 @@ def _capacity(description: Json) -> dict[str, int] | None:
 
 
 def _is_off(flag: Any) -> bool:
-    return str(flag).lower() == "false"
+    return str(flag).lower() in _NO
 
 
 def _settled_text(value: Any) -> str | None:

@@ -21,6 +21,10 @@ class ContentError(Exception):
         self.attribute = attribute
 
 
+class NeedsOption(ContentError):
+    """A fault whose message names an option of the import that settles it."""
+
+
 def shown(text: str) -> str:
     """Text from a file, short and harmless enough for a message."""
     return repr(text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "...")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
 from partiql.engine.errors import DynamoDBError, StorageError
-from partiql.formats.errors import ContentError, TransferError, shown
+from partiql.formats.errors import ContentError, NeedsOption, TransferError, shown
 from partiql.formats.escapes import escape_controls
 
 MAX_RECORD_CHARACTERS = 8 << 20
@@ -101,13 +101,17 @@ class Source:
                 yield line
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Report whatever goes wrong in the block as a fault of this file."""
+    def blamed(self, option_hint: str | None = None) -> Iterator[None]:
+        """Report whatever goes wrong in the block as a fault of this file.
+
+        `option_hint` is added to a message that names an option.
+        """
         self.line = 0
         try:
             yield
         except ContentError as error:
-            raise self._fault(str(error), self.line, error.attribute) from None
+            fault = self._fault(str(error), self.line, error.attribute)
+            raise fault.at(None, option_hint if isinstance(error, NeedsOption) else None) from None
         except (StorageError, TransferError):
             raise
         except DynamoDBError as error:
@@ -118,7 +122,7 @@ class Source:
             raise self._fault(
                 f"this is not {self.encoding} text; name its encoding, as in --encoding cp1252 "
                 "or --encoding utf-16"
-            ) from None
+            ).at(None, option_hint) from None
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise self._fault(f"the gzip data is damaged or cut short ({error})") from None
         except OSError as error:

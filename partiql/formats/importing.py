@@ -18,7 +18,7 @@ from partiql.engine.errors import (
     Reason,
     ValidationException,
 )
-from partiql.engine.values.model import Item, Json
+from partiql.engine.values.model import KEY_TYPES, Item, Json
 from partiql.formats.copying import Copy, layout
 from partiql.formats.definitions import Attribute, key_definition
 from partiql.formats.errors import ContentError, TransferError, listed, shown
@@ -38,6 +38,10 @@ from partiql.formats.readers import read_file, read_path
 from partiql.grammar.printer import value_to_sql
 
 Tables = dict[str, list[Dataset]]
+
+_ON_DEMAND = {"BillingMode": "PAY_PER_REQUEST"}
+_MAX_KEY_SHOWN = 200
+_SAMPLE = 100
 
 
 @dataclass(frozen=True)
@@ -180,13 +184,9 @@ def _default_table(db: Database, source: Source, defined: set[str]) -> str:
     return next(iter(defined)) if len(defined) == 1 and not has_table(db, stem) else stem
 
 
-_ON_DEMAND = {"BillingMode": "PAY_PER_REQUEST"}
-_KEY_TYPES = ("S", "N", "B")
-_MAX_KEY_SHOWN = 200
-_SAMPLE = 100
-
-
 class Loader:
+    """Loads datasets into one table, creating it if need be, and explains a refused item."""
+
     def __init__(
         self,
         db: Database,
@@ -332,7 +332,7 @@ def _key_attribute(name: str, keys: Keys, item: Item) -> Attribute:
     if name not in item:
         raise _missing_key(name, item)
     (kind,) = item[name]
-    if kind not in _KEY_TYPES:
+    if kind not in KEY_TYPES:
         raise ContentError(f"a key must be a string, a number or binary, not {kind}", name)
     return Attribute(name, kind)
 

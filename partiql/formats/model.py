@@ -76,6 +76,8 @@ class Options:
     """`enclose` or `literal`: whether quotes in CSV enclose cells, or are part of their text."""
     attributes: frozenset[str] | None = None
     """What a query will look at; None for all. A reader may give more."""
+    hint: str | None = None
+    """For a caller who cannot give options: what to add to a message that names one."""
     parameters: Mapping[str, str] = field(default_factory=dict)
     """Values for a template's parameters and variables."""
 

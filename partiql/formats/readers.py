@@ -74,7 +74,7 @@ def is_manifest(path: Path) -> bool:
 
 
 def read_file(source: Source, options: Options) -> list[Dataset]:
-    with source.blamed():
+    with source.blamed(options.hint):
         reader = import_module(f"partiql.formats.{READERS[options.format or _detect(source)]}")
         datasets: list[Dataset] = reader.read(source, options)
         return datasets

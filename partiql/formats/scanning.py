@@ -28,7 +28,7 @@ def scan(
         refuse_database(path)
         return Source(path, str(path), options.encoding, no_progress)
 
-    options = Options(attributes=attributes)
+    options = Options(attributes=attributes, hint="A query takes no options; import the file.")
     with reading():
         paths = _matches(location)
     for path in paths:
@@ -41,7 +41,7 @@ def scan(
                 f"{path} holds several tables ({listed(map(str, tables))}); import it to query them"
             )
         for dataset in datasets:
-            with dataset.source.blamed():
+            with dataset.source.blamed(options.hint):
                 for batch in dataset.read(Keys()):
                     while warn and dataset.notes:
                         warn(f"In {dataset.source.name}, {dataset.notes.pop(0)}.")

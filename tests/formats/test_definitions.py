@@ -225,6 +225,20 @@ def test_a_setting_is_never_guessed(work, known, unknown):
     assert settings_of(work, "small")[2] == "DISABLED"
 
 
+@pytest.mark.parametrize(
+    ("enabled", "status"),
+    [
+        ("yes", "ENABLED"),
+        ("no", "DISABLED"),
+        ("Off", "DISABLED"),
+        ("!Ref AWS::NoValue", "DISABLED"),
+    ],
+)
+def test_items_expire_only_on_a_clear_yes(work, enabled, status):
+    work.run(work.write("t.yml", CONDITIONAL.replace("!If [Prod, true, false]", enabled)))
+    assert settings_of(work, "small")[2] == status
+
+
 @pytest.mark.parametrize("name", ["main.tf", "main"])
 def test_terraform_is_named(work, name):
     content = '# Orders\nresource "aws_dynamodb_table" "t" {\n  hash_key = "id"\n}\n'

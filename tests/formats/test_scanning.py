@@ -160,3 +160,21 @@ def test_only_files_are_read(work):
     assert "no regular file" in refusal("pipe")
     assert "No such file" in refusal("absent.csv")
     assert "is a URL" in refusal("s3://bucket/orders.json")
+
+
+@pytest.mark.parametrize("content", ['a,b\n1,"1,234"\n', 'a\tb\n1\t"x\n2\ty"\n', b"a\n\xe9\n"])
+def test_a_query_says_where_an_option_can_be_given(work, content):
+    with pytest.raises(partiql.TransferError, match="--") as error:
+        rows(work.write("data", content))
+    assert "import the file" in error.value.hint
+
+
+def test_a_statement_joins_a_file_with_a_table(work):
+    work.write("orders.jsonl", lines([{"by": 1, "total": 0.1}, {"by": 1, "total": 0.2}]))
+    db = partiql.connect(files=True)
+    db.import_files(work.write("people.csv", "id,name\n1,Ann\n"), key="id")
+    result = db.sql(
+        """SELECT p.name, SUM(o.total) AS spent
+        FROM 'orders.jsonl' o JOIN people p ON p.id = o."by" GROUP BY p.name"""
+    )
+    assert result.to_arrow().to_pylist() == [{"name": "Ann", "spent": Decimal("0.3")}]
