@@ -1,5 +1,6 @@
 """Writing outside a transaction: one item, the many of a statement, or a bulk load."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -278,7 +279,8 @@ class Writer:
         batches: list[dict[PendingWrite, float]] = []
         size, units, budget = 0, 0.0, self._client.writes.budget
         for each in puts:
-            its_size, its_units = wire_size(each.write.item), units_for(predict(each.write, None))
+            its_size = wire_size(each.write.item)
+            its_units = units_for(predict(each.write, None)) if budget < math.inf else 1
             size, units = size + its_size, units + its_units
             is_full = not batches or len(batches[-1]) == MAX_BATCH_WRITES
             if is_full or size > MAX_WIRE_BYTES or units > budget:

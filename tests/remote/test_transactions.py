@@ -209,3 +209,15 @@ def test_a_wide_item_keeps_to_the_limits_of_a_condition(remote, backend, app):
     with pytest.raises(partiql.ValidationException, match="so many"), remote.transaction():
         list(remote.sql(f"SELECT {', '.join(names)} FROM app WHERE {ONE}"))
         remote.sql(INCREMENT)
+
+
+def test_a_connection_that_begins_before_it_reads_loses_no_update(remote, backend, app):
+    connection = dbapi.connect(remote)
+    cursor = connection.cursor()
+    cursor.execute("BEGIN")
+    (n,) = cursor.execute(f"SELECT n FROM app WHERE {ONE}").fetchone()
+    backend.sql(INCREMENT)
+    cursor.execute(f"UPDATE app SET n = ? WHERE {ONE}", [n + 10])
+    with pytest.raises(dbapi.Error):
+        connection.commit()
+    assert app("n", ONE) == 1
