@@ -69,9 +69,9 @@ class Reader:
         self, table: Table, keys: list[Item], stats: Stats, names: Names = None
     ) -> dict[bytes, Item]:
         """The items that exist, by their encoded keys and in the order of `keys`."""
+        wanted = list(map(table.encode_key, keys))  # An invalid key is refused before it is sent.
         found = {key_bytes(table, item): item for item in self._get(table, keys, stats, names)}
         stats.items_read += len(found)
-        wanted = list(map(table.encode_key, keys))
         if self._read_set is not None:
             for key in wanted:
                 self._read_set.add_item(table, key, found.get(key), names)

@@ -14,7 +14,7 @@ from partiql.engine.values.validation import check_item
 def search_request(search: Search) -> Json:
     """It asks for keys alone: the index has neither the exact vector nor, maybe, all attributes."""
     names = {f"#k{n}": name for n, name in enumerate(search.table.primary.key_names)}
-    request = {
+    request: Json = {
         "TableName": search.table.name,
         "IndexName": search.index.name,
         "SearchVector": [{"N": number_text(Decimal(repr(each)))} for each in search.vector],

@@ -1,5 +1,7 @@
 from contextlib import ExitStack
+from functools import cache
 
+import botocore.session
 import pytest
 
 import partiql
@@ -8,11 +10,19 @@ from partiql.server.listener import serve_in_background
 from tests.remote.proxy import proxy_to
 from tests.shell.conftest import run  # noqa: F401
 
+_one_loader = cache(botocore.session.create_loader)
+
 
 @pytest.fixture(autouse=True)
 def no_aws_files(monkeypatch, tmp_path):
     monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "aws-config"))
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "aws-credentials"))
+
+
+@pytest.fixture(autouse=True)
+def shared_models(monkeypatch):
+    """Each connection would otherwise parse botocore's service models again."""
+    monkeypatch.setattr(botocore.session, "create_loader", _one_loader)
 
 
 @pytest.fixture(autouse=True)
