@@ -21,8 +21,6 @@ class Reason(Enum):
     """A key of a table or an index is an empty string or binary."""
     KEY_TYPE = auto()
     """A key attribute is absent or has the wrong type."""
-    VECTOR = auto()
-    """An attribute that has a vector index is no list of numbers of the right length."""
     OPERAND_TYPE = auto()
     """An update met a stored value that its operator cannot take."""
     TABLE_NAME = auto()

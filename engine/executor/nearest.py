@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
-
 from partiql.engine.errors import refuse
 from partiql.engine.executor.key_ranges import branch_keys
 from partiql.engine.executor.operators import Context, Operator
 from partiql.engine.executor.scan import Items, Scan
 from partiql.engine.expressions.evaluate import value_of
-from partiql.engine.tables.backend import Cutoff
 from partiql.engine.tables.schema import VectorIndex
 from partiql.engine.tables.vector_search import Search
 from partiql.engine.values.distances import vector_of
@@ -42,14 +39,7 @@ class VectorSearch(Scan, kw_only=True):
     def inputs(self) -> list[Operator]:
         return []
 
-    def items_for(
-        self,
-        context: Context,
-        bindings: Iterable[Args],
-        wanted: int | None = None,
-        cutoff: Cutoff | None = None,
-        done: set[Hashable] | None = None,
-    ) -> Items:
+    def items(self, context: Context, wanted: int | None = None) -> Items:
         index, value = self.vector_index, value_of(self.vector, context)
         vector = vector_of(value) if value else None
         if wanted and vector and len(vector) == index.dimensions:

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
-from partiql.engine.errors import INVALID, Reason, ValidationException
+from partiql.engine.errors import INVALID, ValidationException
 from partiql.engine.storage.records import decode_except
 from partiql.engine.storage.store import Store
 from partiql.engine.tables.schema import Table, VectorIndex, wrong_key_type
@@ -71,7 +71,7 @@ def check_vector(index: VectorIndex, written: Item) -> bytes | None:
     if len(elements) == index.dimensions and (packed := pack(elements)):
         return packed
     fault = _vector_fault(index.attribute, value, index.dimensions)
-    raise ValidationException(f"{_INVALID}{fault} IndexName: {index.name}").because(Reason.VECTOR)
+    raise ValidationException(f"{_INVALID}{fault} IndexName: {index.name}")
 
 
 def _vector_fault(name: str, value: Value, dimensions: int) -> str:

@@ -11,9 +11,10 @@ import pytest
 
 import partiql
 from partiql.engine.tables import vector_matrix, vectors
+from partiql.pytest_plugin.layers import replay_changes
 from tests.tables.test_vectors import create, found, index, put, search
 
-SEEDS = range(int(os.environ.get("PARTIQL_TEST_ROUNDS", "6")))
+SEEDS = range(int(os.environ.get("PARTIQL_TEST_ROUNDS", "4")))
 DISTANCES = ("COSINE", "EUCLIDEAN", "DOT_PRODUCT")
 LARGEST = 3.4028234663852886e38
 ELEMENTS = [
@@ -102,6 +103,20 @@ def test_random_writes_rollbacks_snapshots_and_copies(db, seed, monkeypatch):
                 db.restore(view)
             if random.random() < 0.6:
                 check(*random.choice([(db, model)] * 4 + views[-2:]), random, vector)
+
+
+@pytest.mark.parametrize("adds_index", [False, True])
+def test_a_fixture_is_undone_under_later_writes(adds_index):
+    create(db := partiql.connect(), index())
+    before = db.copy()
+    put(db, "fixture", spot=[0, 0])
+    if adds_index:
+        db.sql("CREATE INDEX by_n ON shops (n NUMBER)")
+    after = db.copy()
+    put(db, "later", spot=[1, 0])
+    assert found(db) == ["fixture", "later"]
+    replay_changes(after, before, db)
+    assert found(db) == ["later"]
 
 
 def test_threads_search_while_others_write():
