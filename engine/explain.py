@@ -1,4 +1,4 @@
-"""Saying what a statement does or would do: its plan, EXPLAIN and the preview. None of it writes."""
+"""What a statement does or would do: its plan, EXPLAIN and the preview. None of it writes."""
 
 from __future__ import annotations
 

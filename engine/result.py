@@ -62,7 +62,7 @@ class Rows:
         """The remaining rows in DynamoDB's JSON form. A SELECT VALUE that is no map is `_1`."""
         is_unshared = self._shape.is_unshared
         if is_unshared and self._statement is not None:
-            # The caller may change these items, so whatever is still to be learnt from them is kept.
+            # The caller may change these items, so the checks for slips get a copy.
             self._statement.copy_first_batches()
             self._note_names([])
         while row := next(self._ahead, None) or self._next_batch_row():

@@ -195,7 +195,7 @@ def _strict_shape(statement: Statement) -> RowShape:
 
 
 def _strict_write(statement: Statement) -> Batches:
-    """ExecuteStatement does not say what it changed, so where we can, we make its write ourselves."""
+    """ExecuteStatement does not say what it changed, so where we can, we write the item."""
     backend = statement.backend
     if not (backend.is_local or statement.on_write):
         yield from _forwarded(statement)

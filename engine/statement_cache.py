@@ -28,7 +28,7 @@ NEGATIVE_ZERO = "Negative zero decimal is not supported"
 WRONG_PARAMETER_COUNT = "Number of parameters in request and statement don't match."
 
 MAX_CACHE_BYTES = 12 * 1024 * 1024
-"""For the templates, for the texts, and for one database's plans. A cache that is full is emptied."""
+"""For each of: the templates, the texts and one database's plans. A full cache is emptied."""
 _MAX_ENTRY_BYTES = MAX_CACHE_BYTES // 4
 _TOKEN_BYTES = 500
 """About what a token costs in a tree, and again in a plan."""

@@ -1,4 +1,4 @@
-"""Builds the nodes of the extended dialect's own syntax. Special forms of calls become plain ones."""
+"""Builds the nodes of the extended dialect's own syntax. Special forms become plain calls."""
 
 from __future__ import annotations
 
@@ -126,7 +126,7 @@ def _fetch(token: Token, _: Token, count: Expr | None, *rest: Token) -> tuple[To
 
 
 def _compound(first: Any, *later: tuple[Any, ...]) -> ast.Query:
-    """INTERSECT binds tighter than the others, and a last ORDER BY or LIMIT is the whole query's."""
+    """INTERSECT binds tighter than the others, and a last ORDER BY or LIMIT covers all."""
     operands = [first, *(entry[1] for entry in later)]
     tail: dict[str, Any] = {}
     for number, operand in enumerate(operands):
@@ -329,7 +329,8 @@ def _interval(token: Token, amount: Expr, unit: Token | None) -> Expr:
     return nodes.Interval(amount, unit.lower() if unit else "", span=span_of(token))
 
 
-def _time_literal(kind: Token, text: Token) -> Expr:
+def _time_literal(kind: Token, *rest: Token) -> Expr:
+    text = rest[-1]
     return nodes.Cast(_text(unquote(text), span_of(text)), kind.upper(), span=span_of(kind))
 
 

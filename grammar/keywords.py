@@ -34,7 +34,7 @@ _ALSO_FUNCTIONS = frozenset(
 
 
 def with_keywords(tokens: Sequence[Token], state: Any) -> Iterator[Token]:
-    """The tokens with their types settled. The parser must take each before the next is asked for."""
+    """The tokens with their types settled. The parser must take each before it gets the next."""
     aliases: set[str] = set()
     for number, token in enumerate(tokens):
         before = tokens[number - 1].type if number else ""

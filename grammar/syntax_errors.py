@@ -108,10 +108,21 @@ _LACKING = (
         "A constraint or default",
         _NO_CONSTRAINTS,
     ),
+    ("CURRENT_USER|SESSION_USER", "The current user", None),
     (
-        r"CURRENT_TIME|CURRENT_USER|SESSION_USER|TIME '",
-        "This value",
-        "There is current_date and current_timestamp.",
+        r"CURRENT_TIME|TIME ('|\(|WITH|WITHOUT)",
+        "A time without a date",
+        "Use a TIMESTAMP, and strftime(t, '%H:%M:%S') for its time of day.",
+    ),
+    (
+        r"(YEAR|DAY|HOUR|MINUTE) (\( \S+ \) )?TO|INTERVAL ' \w+ \(",
+        "An interval with a range of fields or a precision",
+        "Write INTERVAL '1 day 2 hours'.",
+    ),
+    (
+        r"(FROM|AS|,) PIVOT",
+        "PIVOT without parentheses",
+        "As a value or a source, write (PIVOT value AT name FROM ...).",
     ),
 )
 """Other databases' syntax: a pattern over the words around an error, its name, and what to do."""
@@ -208,7 +219,8 @@ def bad_character(text: str, span: Span, seen: Sequence[Token]) -> ParseError:
         name = unicodedata.name(character, "a control character").lower()
         hint = f"Delete the invisible U+{ord(character):04X} ({name}) here, or type a plain space."
     else:
-        hint = f"{character!a} cannot stand outside quotes. {_OPERATOR_HINTS.get(character, '')}".strip()
+        advice = _OPERATOR_HINTS.get(character, "")
+        hint = f"{character!a} cannot stand outside quotes. {advice}".strip()
     return ParseError("", span, hint)
 
 

@@ -118,7 +118,7 @@ class Database(Operations):
     ) -> Result:
         """Run one statement of the extended dialect or, with `strict`, of DynamoDB's.
 
-        `on_write(table, old, new)` hears of each item as it is written, even if that is then undone.
+        `on_write(table, old, new)` hears of each item as it is written, even if it is rolled back.
         """
         statement = Statement(self._backend, self._settings, text, params, strict)
         statement.on_write = on_write

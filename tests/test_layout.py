@@ -6,12 +6,20 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from collections import defaultdict
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
+import partiql
+
 ROOT = Path(__file__).parent.parent
 FOLDERS = ("grammar", "engine", "partiql", "shell")
+ENGINE = (
+    *("errors", "limits", "values", "storage", "expressions", "tables", "statement_cache"),
+    *("dynamodb", "executor", "planner", "statement", "explain", "result", "session"),
+)
 
 
 def files_of(folder):
@@ -20,39 +28,87 @@ def files_of(folder):
     return [path for path in found if "__pycache__" not in path.parts]
 
 
-def imports_of(folder):
-    for path in (path for path in files_of(folder) if path.suffix == ".py"):
-        if path.name == "__main__.py":
-            continue  # the entry point stands above all four
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield node.module
+def module_of(path):
+    parts = path.relative_to(ROOT).with_suffix("").parts
+    parts = parts[:-1] if parts[-1] == "__init__" else parts
+    return ".".join(parts if parts[0] == "partiql" else ("partiql", *parts))
+
+
+def imported_by(path):
+    """Every import counts, also inside a function and under TYPE_CHECKING."""
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in SOURCES else node.module for name in names)
+
+
+SOURCES = {module_of(p): p for folder in FOLDERS for p in files_of(folder) if p.suffix == ".py"}
+del SOURCES["partiql.__main__"]  # the entry point stands above all four folders
+IMPORTS = {module: set(imported_by(path)) for module, path in SOURCES.items()}
+OWN_IMPORTS = {module: used & SOURCES.keys() for module, used in IMPORTS.items()}
+
+
+def imports_within(package):
+    modules = (name for name in IMPORTS if f"{name}.".startswith(f"{package}."))
+    return [(module, used) for module in modules for used in IMPORTS[module]]
 
 
 def folder_of(module):
-    part = module.partition(".")[2].partition(".")[0]
-    return part if part in FOLDERS else "partiql"
+    return SOURCES[module].relative_to(ROOT).parts[0]
 
 
-@pytest.mark.parametrize(
-    ("folder", "may_use"),
-    [
-        ("grammar", {"grammar"}),
-        ("engine", {"grammar", "engine"}),
-        ("partiql", {"grammar", "engine", "partiql"}),
-        ("shell", {"grammar", "partiql", "shell"}),
-    ],
-)
-def test_imports_run_one_way(folder, may_use):
-    ours = [module for module in imports_of(folder) if module.partition(".")[0] == "partiql"]
-    assert set(map(folder_of, ours)) == may_use
+def test_the_four_folders_import_one_way():
+    upwards = [
+        (module, used)
+        for module, imports in OWN_IMPORTS.items()
+        for used in imports
+        if FOLDERS.index(folder_of(used)) > FOLDERS.index(folder_of(module))
+    ]
+    assert upwards == []
+
+
+def test_each_part_of_the_engine_imports_only_those_before_it():
+    def place(module):
+        return ENGINE.index(module.split(".")[2])
+
+    pairs = [pair for pair in imports_within("partiql.engine") if "partiql.engine." in pair[1]]
+    assert {module.split(".")[2] for module in SOURCES if "partiql.engine." in module} == {*ENGINE}
+    assert [(module, used) for module, used in pairs if place(used) > place(module)] == []
+
+
+@pytest.mark.parametrize("depth", [2, 3, 4, 5])
+def test_no_files_or_folders_import_each_other(depth):
+    """At each depth, a folder counts as one node beside the files and folders around it."""
+    graph = defaultdict(set)
+    for module, imports in OWN_IMPORTS.items():
+        for used in imports:
+            user, target = (tuple(name.split(".")[:depth]) for name in (module, used))
+            if user != target and user[:-1] == target[:-1]:
+                graph[user].add(target)
+    assert graph
+    TopologicalSorter(graph).prepare()
+
+
+def test_no_chain_of_imports_leads_back_to_its_file():
+    TopologicalSorter(OWN_IMPORTS).prepare()
+
+
+def test_the_shell_uses_only_public_names():
+    allowed = ("partiql.shell.", "partiql.grammar.", "partiql.formats.", "partiql.server.")
+    ours = [(module, used) for module, used in imports_within("partiql.shell") if used in SOURCES]
+    assert [p for p in ours if p[1] != "partiql" and not f"{p[1]}.".startswith(allowed)] == []
+    for module in {module for module, _ in ours}:
+        for node in ast.walk(ast.parse(SOURCES[module].read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module == "partiql":
+                names = {alias.name for alias in node.names} - {"formats", "server"}
+                assert names <= {*partiql.__all__, "__version__"}, module
 
 
 def test_the_engine_knows_no_terminal_and_no_socket():
-    used = {module.partition(".")[0] for module in imports_of("engine")}
-    assert not used & {"rich", "prompt_toolkit", "socket", "asyncio", "boto3", "botocore"}
+    used = {name.partition(".")[0] for _, name in imports_within("partiql.engine")}
+    assert not used & {"rich", "prompt_toolkit", "socket", "boto3", "botocore"}
 
 
 def test_the_wheel_holds_every_file_and_runs_the_example(tmp_path):

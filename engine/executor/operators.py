@@ -76,7 +76,7 @@ class Operator(Struct, dict=True):
     """A node of a physical plan. It compiles its expressions on first use, and keeps them."""
 
     def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        """`wanted` is how many rows the caller expects to take, if it knows. Batches may be empty."""
+        """`wanted` is how many rows the caller expects to take, if known. Batches may be empty."""
         raise NotImplementedError
 
     def explain(self, args: Args) -> list[str]:

@@ -6,18 +6,22 @@ types. The others are about whole items, and their type is `total`, `entity`, `i
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from decimal import Decimal
 from heapq import nlargest
-from itertools import islice
+from itertools import chain, islice
 from operator import itemgetter
 from typing import Any
 
 from partiql.engine.errors import ValidationException
+from partiql.engine.executor.operators import VALUE, Batches, Context, Operator
+from partiql.engine.expressions.evaluate import compile_column
 from partiql.engine.tables.schema import Table
-from partiql.engine.values.model import KEY_TYPES, NULL, TRUE, Item, Value, type_of
+from partiql.engine.values.model import KEY_TYPES, NULL, TRUE, Args, Item, Value, type_of
 from partiql.engine.values.order import identity, sort_key
 from partiql.engine.values.validation import check_item
+from partiql.grammar.nodes import Expr, Missing
+from partiql.grammar.printer import to_sql
 
 WHOLE_ITEM = "(item)"
 """The `attribute` of the rows that are about whole items."""
@@ -44,22 +48,39 @@ _is_word = re.compile(r"[^\W\d]{1,40}+(?:-[^\W\d]{1,40}+){0,3}").fullmatch
 _id_prefix = re.compile(rf"(?![a-fA-F]{{8}}-)[A-Za-z]{{1,20}}[-_](?=[A-Za-z]*[0-9{_VARIES}])").match
 
 
-def summarize(
-    batches: Iterable[list[Item]],
-    table: Table | None,
-    group_of: Callable[[Item], Value | None] | None,
-) -> list[Item]:
-    """Profile the items of a table or, without one, of a file. `group_of` is the BY expression."""
-    attributes = _Attributes(table.primary.key_names if table else (), group_of)
-    largest = _Largest(table)
-    entities = _Entities(table) if table else None
-    for batch in batches:
-        sizes = [check_item(item)[1] for item in batch]
-        attributes.add(batch, sizes)
-        largest.add(batch, sizes)
-        if entities:
-            entities.add(batch, sizes)
-    return [*attributes.rows(), *(entities.rows() if entities else ()), *largest.rows()]
+class Summary(Operator):
+    input: Operator
+    table: Table | None
+    """None if the items are a file's or a subquery's."""
+    item: Expr
+    by: Expr | None
+    sample: int | None
+    """How many items its input stops at, if the statement itself set no limit."""
+
+    def rows(self, context: Context, wanted: int | None = None) -> Batches:
+        items_of = compile_column(self.item)
+        groups_of = compile_column(self.by or Missing())
+        table, count = self.table, 0
+        attributes = _Attributes(table.primary.key_names if table else (), bool(self.by))
+        parts: list[_Entities | _Largest] = [_Largest(table)]
+        if table:
+            parts.insert(0, _Entities(table))
+        for batch in self.input.rows(context):
+            values = (value or NULL for value in items_of(batch, context))
+            items = [value.get("M", {VALUE: value}) for value in values]
+            sizes = [check_item(item)[1] for item in items]
+            attributes.add(items, sizes, groups_of(batch, context))
+            for part in parts:
+                part.add(items, sizes)
+            count += len(items)
+        if count == self.sample:
+            context.notes.append(
+                f"This describes a sample: the first {count:,} items. For all, add LIMIT ALL."
+            )
+        yield list(zip(chain(attributes.rows(), *(part.rows() for part in parts))))
+
+    def explain(self, args: Args) -> list[str]:
+        return [f"Summarize BY {to_sql(self.by, args)}" if self.by else "Summarize"]
 
 
 def _number(number: int) -> Value:
@@ -176,20 +197,18 @@ class _Group:
 class _Attributes:
     """The attributes and nested paths, for each value of the BY expression."""
 
-    def __init__(
-        self, keys: tuple[str, ...], group_of: Callable[[Item], Value | None] | None
-    ) -> None:
+    def __init__(self, keys: tuple[str, ...], is_grouped: bool) -> None:
         self._keys = keys
-        self._group_of = group_of
+        self._is_grouped = is_grouped
         self._groups: dict[Hashable, _Group] = {}
         self._paths = 0
         self._serial = 0
         self._touched: list[_Values] = []
         self._profiles = 0
 
-    def add(self, batch: list[Item], sizes: list[int]) -> None:
-        for item, size in zip(batch, sizes, strict=True):
-            group = self._group(item)
+    def add(self, batch: list[Item], sizes: list[int], groups: list[Value | None]) -> None:
+        for item, size, value in zip(batch, sizes, groups, strict=True):
+            group = self._group(value or NULL)
             group.items += 1
             group.bytes += size
             self._serial += 1
@@ -200,14 +219,13 @@ class _Attributes:
 
     def rows(self) -> Iterator[Item]:
         for group in sorted(self._groups.values(), key=lambda group: sort_key(group.value)):
-            label = {"group": group.value} if self._group_of else {}
+            label = {"group": group.value} if self._is_grouped else {}
             total = _row(WHOLE_ITEM, "total", group.items) | {"bytes": _number(group.bytes)}
             for row in (total, *group.root.member_rows("", self._keys)):
                 yield label | row
 
-    def _group(self, item: Item) -> _Group:
-        value = (self._group_of(item) if self._group_of else None) or NULL
-        key = self._group_of and identity(value)
+    def _group(self, value: Value) -> _Group:
+        key = self._is_grouped and identity(value)
         if key not in self._groups:
             if len(self._groups) == MAX_GROUPS:
                 raise ValidationException(f"SUMMARIZE makes at most {MAX_GROUPS:,} groups").at(

@@ -221,11 +221,11 @@ class Merge(Insert):
         return chosen
 
     def _repeated(self, item: Item) -> bool:
-        """Under DO NOTHING the first of two items with one key wins. Under DO UPDATE neither can."""
+        """Of two items with one key, DO NOTHING keeps the first and DO UPDATE refuses both."""
         if self.assignments.shown:
-            raise ValidationException(
-                f"Nothing was changed: the statement gives {key_text(self.table.key_of(item))} twice"
-            ).at(None, "Keep one row for each key, as with DISTINCT ON.")
+            key = key_text(self.table.key_of(item))
+            error = ValidationException(f"Nothing was changed: the statement gives {key} twice")
+            raise error.at(None, "Keep one row for each key, as with DISTINCT ON.")
         return False
 
     def _decided(self, stored: Item | None, proposed: Chosen, context: Context) -> Chosen | None:

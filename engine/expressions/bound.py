@@ -101,7 +101,7 @@ class NotNull(Expr, frozen=True):
 
 
 class SetCall(Expr, frozen=True):
-    """The call of an aggregate or, with `over`, of a window function. `COUNT(*)` has no argument."""
+    """A call of an aggregate or, with `over`, a window function. `COUNT(*)` has no argument."""
 
     name: str
     arguments: tuple[Expr, ...]

@@ -12,6 +12,7 @@ from partiql.engine.values.numbers import EXACT, OVERFLOW, ROUNDED, check_number
 
 MAX_TEXT = 4 * 1024 * 1024
 MAX_VALUES = 250_000
+MAX_NESTING = 200
 
 TYPE_NAMES = {
     name: tag
@@ -61,13 +62,16 @@ def text(content: str) -> Value:
 
 def bounded(container: Value) -> Value:
     """Refuse a computed list or map that has grown past all use, as one that repeats itself can."""
-    pending, count = [container], 0
-    while pending:
-        value = pending.pop()
-        members = value.get("L") or value.get("M", {}).values()
-        check_value_count(count := count + len(members))
-        pending += members
-    return container
+    level, count = [container], 0
+    for _ in range(MAX_NESTING + 1):
+        inner: list[Value] = []
+        for value in level:
+            inner += value.get("L") or value.get("M", {}).values()
+            check_value_count(count + len(inner))
+        if not inner:
+            return container
+        level, count = inner, count + len(inner)
+    raise ValidationException(f"A computed list or map is over {MAX_NESTING} levels deep")
 
 
 def check_text_length(length: int) -> None:

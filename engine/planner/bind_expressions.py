@@ -238,15 +238,25 @@ class ExpressionBinder:
                 "date_add" if symbol == "+" else "date_subtract", (left, right), span=expr.span
             )
             return self._call(call, clause)
-        if symbol == "*" and _is_interval(expr):
-            return self._interval(_multiplied(expr), clause)
         left, right = self.operand(left, clause), self.operand(right, clause)
         for operand in (left, right) if symbol in "*/%" else ():
             self.uses.compared(expr, operand, nodes.Constant({"N": "0"}))
         return nodes.Arithmetic(symbol, left, right, span=expr.span)
 
-    def _interval(self, expr: nodes.Interval, clause: Clause) -> Expr:
-        """An interval is text, such as `3 days`, which the date functions read."""
+    def _stray_interval(self, expr: Expr, clause: Clause) -> Expr:
+        hint = "Move it to the other side, as in createdAt < now() - INTERVAL 1 DAY."
+        message = "An INTERVAL is no value: it is only added to a time, or taken from one"
+        raise refuse(message, expr.span, hint)
+
+    def _interval(self, expr: Expr, clause: Clause) -> Expr:
+        """Where an interval may stand. It becomes text, such as `3 days`, for date functions."""
+        if not _is_interval(expr):
+            return self.bind(expr, clause)  # type: ignore[no-any-return]
+        if isinstance(expr, nodes.Cast):
+            return self.operand(expr.operand, clause)
+        if isinstance(expr, nodes.Arithmetic):
+            expr = _multiplied(expr)
+        assert isinstance(expr, nodes.Interval)
         amount: Expr = self.bind(expr.amount, clause)
         if not expr.unit:
             return amount
@@ -258,7 +268,7 @@ class ExpressionBinder:
 
     def _cast(self, expr: nodes.Cast, clause: Clause) -> Expr:
         if expr.type == "INTERVAL":
-            return self.operand(expr.operand, clause)
+            return self._stray_interval(expr, clause)
         if TYPE_NAMES.get(base_type(expr.type), "NULL") == "NULL":
             raise _unknown_type(expr.type, expr)
         if not re.fullmatch(r"[^(]+(\(\d{1,9}(,\d{1,9})?\))?", expr.type):
@@ -286,6 +296,8 @@ class ExpressionBinder:
             clause = changed(clause, expects_absence=True)
         takes_list = call.name.startswith(("coll_", "list_", "array_", "cardinality", "size"))
         bind = self.collection if takes_list else self.bind
+        if "interval" in function.types:
+            bind = self._interval
         arguments = tuple([bind(argument, clause) for argument in call.arguments])
         if function.is_predicate or call.name == "size":
             self._note_subject(call, call.name, clause, *arguments)
@@ -450,7 +462,8 @@ _METHODS: dict[type[Node], Callable[[ExpressionBinder, Any, Clause], Expr]] = {
     nodes.Like: ExpressionBinder._like,
     nodes.Same: ExpressionBinder._same,
     nodes.Arithmetic: ExpressionBinder._arithmetic,
-    nodes.Interval: ExpressionBinder._interval,
+    nodes.Interval: ExpressionBinder._stray_interval,
+    ast.FrameBound: lambda self, side, clause: map_children(side, self._interval, clause),
     nodes.Cast: ExpressionBinder._cast,
     nodes.Case: ExpressionBinder._case,
     Call: ExpressionBinder._call,

@@ -196,7 +196,7 @@ class JoinPlanner:
             self._operator = self._join(left or OneRow(), source, terms, before)
 
     def _first(self, source: Source, terms: list[_Term]) -> Operator | None:
-        """The first source's read. None if a correlated block had better read it once and keep it."""
+        """The first source's read. None if a correlated block should read it once and keep it."""
         if self._given:
             condition = self._all_of(terms, [source.number])
             return Filter(self._given, condition) if condition else self._given

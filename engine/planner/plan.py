@@ -1,4 +1,4 @@
-"""A prepared statement: planned once for a statement's shape and its tables, then run many times."""
+"""A prepared statement: planned once for its shape and its tables, then run many times."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from partiql.engine.errors import ResourceNotFoundException, refuse
 from partiql.engine.executor.operators import Filter, Limit, Operator, Project
 from partiql.engine.executor.scan import Get, Leaf, Scan
 from partiql.engine.executor.sort import Sort
-from partiql.engine.executor.summary import Summary
 from partiql.engine.executor.writes import Writer
 from partiql.engine.expressions.bound import Column
 from partiql.engine.planner import logical
@@ -198,4 +197,6 @@ def _summary(statement: ast.Summarize, binder: Binder, planner: QueryPlanner) ->
     if limit := nodes.Constant({"N": str(REMOTE_SAMPLE)}) if is_sampled else limit:
         operator = Limit(operator, planner.located(limit, []), None)
     item, by = (planner.located(expr, layout) for expr in (whole, by))
+    from partiql.engine.executor.summarize import Summary  # few runs need it
+
     return Summary(operator, table, item, by, REMOTE_SAMPLE if is_sampled else None)

@@ -7,37 +7,26 @@ first items that a statement reads settle every doubt. Only otherwise are items 
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from partiql.engine.errors import AccessDeniedException, ValidationException, refuse
-from partiql.engine.executor.operators import VALUE, Context
+from partiql.engine.executor.operators import Context
 from partiql.engine.executor.scan import Leaf, Scan
 from partiql.engine.executor.subqueries import Subquery
-from partiql.engine.expressions.aggregates import AGGREGATES
-from partiql.engine.expressions.bound import Column, NotNull, Outer, SetCall, Unqualified
+from partiql.engine.expressions.bound import Outer
 from partiql.engine.expressions.evaluate import choices_of, constant, is_fixed, value_of
-from partiql.engine.expressions.functions import FUNCTIONS
 from partiql.engine.expressions.key_predicates import key_condition
-from partiql.engine.expressions.operators import TYPE_NAMES
-from partiql.engine.expressions.paths import step_into
-from partiql.engine.planner import logical
+from partiql.engine.planner.lineage import GLANCE, Lineage, Origin, Survey
 from partiql.engine.planner.scope import Environment, Scope
-from partiql.engine.values.model import Item, Value, members_of, type_of
+from partiql.engine.values.model import type_of
 from partiql.grammar import nodes
-from partiql.grammar.nodes import Expr, Path, Span, Step, conjuncts, walk
+from partiql.grammar.nodes import Expr, Path, Span, conjuncts, walk
 from partiql.grammar.printer import to_sql
 from partiql.grammar.syntax_errors import near_miss
 from partiql.grammar.tokens import quote_name, quote_string
 
-SAMPLE = 1000
-"""If a statement read fewer of a table's items, this many are looked at before a slip is told."""
-_GLANCE = 100
-_MOST_NAMES = 10_000
 _PATH_IN_A_NAME = re.compile(r"([^.\[]+)([.\[].+)")
 
 _TYPE_WORDS = {
@@ -51,17 +40,6 @@ _TYPE_WORDS = {
     "NS": "a number set",
     "BS": "a binary set",
 }
-_RESULT_TAGS = {
-    "text": "S",
-    "date": "S",
-    "timestamp": "S",
-    "number": "N",
-    "int": "N",
-    "boolean": "BOOL",
-}
-
-Steps = tuple[Step | None, ...]
-"""A path in an item. None stands for each member of a list."""
 
 
 class NameUse(NamedTuple):
@@ -89,13 +67,6 @@ class Uses:
 
     def compared(self, test: Expr, left: Expr, right: Expr, with_members: bool = False) -> None:
         self.comparisons.append((test, left, right, with_members))
-
-
-class Origin(NamedTuple):
-    """A path in the items of a table or file."""
-
-    source: int
-    steps: Steps
 
 
 class Slip(NamedTuple):
@@ -138,205 +109,11 @@ def _is_quoted(path: Path) -> bool:
     return path.span.length >= len(path.name) + 2
 
 
-class _Tracer:
-    """Follows a bound expression, through subqueries and lists, to the items that it comes from."""
-
-    def __init__(self, environment: Environment, leaves: Mapping[int, Leaf]) -> None:
-        self._environment = environment
-        self._leaves = leaves
-        self._known: dict[tuple[logical.Query, Steps], frozenset[Origin] | None] = {}
-
-    def origins(self, expr: Expr, steps: Steps = ()) -> frozenset[Origin] | None:
-        """None if its value is computed, or comes from something that is not read."""
-        match expr:
-            case Column(number, own):
-                return self._in_source(self._environment.sources[number], own + steps)
-            case Unqualified(candidates):
-                return _union(self.origins(candidate, steps) for candidate in candidates)
-            case NotNull(operand):
-                return self.origins(operand, steps)
-            case Outer(slot=slot) if slot in self._environment.outer_values:
-                return self.origins(self._environment.outer_values[slot], steps)
-            case SetCall("min" | "max", (operand,)):
-                return self.origins(operand, steps)
-            case Subquery("scalar", (name,)):
-                return self.in_query(expr.plan, (name, *steps))
-        return frozenset() if isinstance(expr, nodes.Missing) else None
-
-    def _in_source(self, source: logical.Source, steps: Steps) -> frozenset[Origin] | None:
-        if not steps:
-            return None
-        match source:
-            case logical.QuerySource(query=query):
-                return self.in_query(query, steps)
-            case logical.ValueSource(value=value, form="Let" | "Unnest" as form) if (
-                steps[0] == VALUE
-            ):
-                return self.origins(value, (None,) * (form == "Unnest") + steps[1:])
-            case logical.Grouping():
-                return self.origins(_grouped(source, steps[0]), steps[1:])
-        return frozenset([Origin(source.number, steps)]) if source.number in self._leaves else None
-
-    def in_query(self, query: logical.Query, steps: Steps) -> frozenset[Origin] | None:
-        if (query, steps) not in self._known:
-            self._known[query, steps] = self._search(query, steps)
-        return self._known[query, steps]
-
-    def _search(self, query: logical.Query, steps: Steps) -> frozenset[Origin] | None:
-        match query:
-            case logical.Common(query=inner):
-                return self.in_query(inner, steps)
-            case logical.Combined(operands=operands):
-                return _union(self.in_query(operand, steps) for operand in operands)
-            case logical.Block(outputs=outputs):
-                for output in outputs:
-                    if output.name == steps[0] and not output.spreads:
-                        return self.origins(output.expr, steps[1:])
-                    if output.spreads and str(steps[0]).partition(".")[0] == output.name:
-                        return None  # a name that the star may make up
-                stars = (o for o in outputs if o.spreads and steps[0] not in o.excluded)
-                return _union(self.origins(output.expr, steps) for output in stars)
-        return None
-
-    def side(self, expr: Expr, is_listed: bool = False) -> _Side | None:
-        """None if nothing can be said of its types."""
-        if isinstance(expr, Subquery) and is_listed:
-            found = (
-                self.in_query(expr.plan, expr.names or ()) if len(expr.names or ()) == 1 else None
-            )
-        else:
-            found = self.origins(expr, (None,) * is_listed)
-        if found:
-            return _Side(expr, origins=found)
-        if is_fixed(expr) and not any(isinstance(n, Outer | Subquery) for n in walk(expr)):
-            return _Side(expr, is_listed=is_listed)
-        tag = None if is_listed else self._result_tag(expr)
-        return _Side(expr, frozenset([tag])) if tag else None
-
-    def _result_tag(self, expr: Expr) -> str | None:
-        match expr:
-            case nodes.Call(name):
-                return _RESULT_TAGS.get(FUNCTIONS[name].result_type)
-            case SetCall(name):
-                return (
-                    _RESULT_TAGS.get(AGGREGATES[name].result_type) if name in AGGREGATES else None
-                )
-            case nodes.Arithmetic("*" | "/" | "%"):
-                return "N"
-            case nodes.Cast(_, name):
-                tag = TYPE_NAMES[nodes.base_type(name)]
-                return {"INT": "N", "DATE": "S", "TIMESTAMP": "S"}.get(tag, tag)
-            case Column(number, (str() as name,)):
-                source = self._environment.sources[number]
-                if isinstance(source, logical.Grouping):
-                    return self._result_tag(_grouped(source, name))
-                query = source.query if isinstance(source, logical.QuerySource) else None
-                query = query.query if isinstance(query, logical.Common) else query
-                outputs = query.outputs if isinstance(query, logical.Block) else []
-                return next((self._result_tag(o.expr) for o in outputs if o.name == name), None)
-        return None
-
-
-def _grouped(grouping: logical.Grouping, name: Step | None) -> Expr:
-    kind, number = str(name).split()
-    return grouping.keys[int(number)] if kind == "key" else grouping.calls[int(number)]
-
-
-def _union(found: Iterable[frozenset[Origin] | None]) -> frozenset[Origin] | None:
-    whole: frozenset[Origin] = frozenset()
-    for origins in found:
-        if origins is None:
-            return None
-        whole |= origins
-    return whole
-
-
-class _Survey:
-    """What the items say of some paths: the types that they have, or the names in their place."""
-
-    def __init__(self, leaves: Mapping[int, Leaf], context: Context) -> None:
-        self._leaves = leaves
-        self._context = context
-        self.tags: dict[Origin, set[str]] = defaultdict(set)
-        self.neighbours: dict[Origin, dict[int, set[str]]] = defaultdict(dict)
-        """For each depth at which a path led nowhere, the names that were there."""
-        self.sources_seen: set[int] = set()
-
-    def look(self, source: int, items: list[Item], wanted: Iterable[Origin]) -> None:
-        self.sources_seen.add(source)
-        for origin in (origin for origin in wanted if origin.source == source):
-            for item in items:
-                self._follow(origin, {"M": item}, 0)
-
-    def _follow(self, origin: Origin, value: Value, depth: int) -> None:
-        if depth == len(origin.steps):
-            self.tags[origin].add(type_of(value))
-        elif (step := origin.steps[depth]) is None:
-            members = members_of(value)
-            for member in [value] if members is None else members:
-                self._follow(origin, member, depth + 1)
-        elif found := step_into(value, step):
-            self._follow(origin, found, depth + 1)
-        elif len(names := self.neighbours[origin].setdefault(depth, set())) < _MOST_NAMES:
-            names.update(value.get("M", ()))
-
-    def types(self, origins: Iterable[Origin]) -> set[str]:
-        return set().union(*(self.tags[origin] for origin in origins))
-
-    def settle(
-        self, in_doubt: Callable[[], set[Origin]], is_thorough: bool, is_complete: bool
-    ) -> None:
-        """Read on, a batch from each source in turn, until no doubt or no item is left."""
-        readers: dict[int, Iterator[list[Item]]] = {}
-        ended: set[int] = set()
-        while wanted := {origin for origin in in_doubt() if origin.source not in ended}:
-            for source in {origin.source for origin in wanted}:
-                if source not in readers:
-                    readers[source] = self._items(self._leaves[source], is_thorough, is_complete)
-                if (items := next(readers[source], None)) is None:
-                    ended.add(source)
-                elif items:
-                    self.look(source, items, wanted)
-
-    def _items(self, leaf: Leaf, is_thorough: bool, is_complete: bool) -> Iterator[list[Item]]:
-        """The items that the statement read, without its filter; if those are few, a sample too."""
-        context, read = self._context, self._context.stats.items_read
-        is_local = context.backend.is_local
-        most: int | None = read if is_local or is_thorough else min(read, _GLANCE)
-        if is_thorough and not is_complete:
-            most = None
-        unfiltered = replace(leaf, filter=None, attributes=None)
-        if not isinstance(unfiltered, Scan):
-            yield from _first(unfiltered, context, max(most, SAMPLE) if most else most)
-            return
-        table, index = unfiltered.table, unfiltered.index
-        whole = Scan(table, table.primary)
-        if not unfiltered.has_known_keys:  # which items a join looked up is not kept
-            most = _GLANCE if not is_thorough else None if is_local else max(read, SAMPLE)
-            yield from _first(whole, context, most)
-            return
-        count = 0
-        for items in _first(replace(unfiltered, fetch=index.projection != "ALL"), context, most):
-            count += len(items)
-            yield items
-        was_whole = type(leaf) is Scan and index is table.primary and (most is None or count < most)
-        if is_thorough and count < SAMPLE and not was_whole:
-            yield from _first(whole, context, SAMPLE)
-
-
-def _first(leaf: Leaf, context: Context, most: int | None) -> Iterator[list[Item]]:
-    count = 0
-    for items in leaf.items(context.aside(), 8) if most != 0 else ():
-        yield items
-        if most is not None and (count := count + len(items)) >= most:
-            return
-
-
 class SlipCheck:
     """The doubts of one plan, and how a run settles them."""
 
     def __init__(self, uses: Uses, environment: Environment, leaves: Mapping[int, Leaf]) -> None:
-        tracer = _Tracer(environment, leaves)
+        lineage = Lineage(environment, leaves)
         self._leaves = leaves
         self._subjects = uses.subjects
         self._key_types = {
@@ -348,16 +125,16 @@ class SlipCheck:
         self._demanded = {
             Origin(n, (name,)) for n, leaf in leaves.items() for name in _demanded(leaf)
         }
-        traced = [(use, tracer.origins(use.bound)) for use in uses.names]
+        traced = [(use, lineage.origins(use.bound)) for use in uses.names]
         expected = {origins or use.path for use, origins in traced if use.expects_absence}
         self._names = [
-            _Name(use, origins, _outer_origins(use, tracer))
+            _Name(use, origins, _outer_origins(use, lineage))
             for use, origins in traced
             if origins is not None and (origins or use.path) not in expected
             if self._key_types.keys().isdisjoint(origins)
         ]
         sides = (
-            (test, tracer.side(a), tracer.side(b, listed))
+            (test, _side(lineage, a), _side(lineage, b, listed))
             for test, a, b, listed in uses.comparisons
         )
         self._comparisons = [(test, one, two) for test, one, two in sides if one and two]
@@ -372,7 +149,8 @@ class SlipCheck:
         if not (names or slips) or context.dynamodb_accepts():
             return True
         if not slips and (context.stats.items_read or not all(name.origins for name in names)):
-            if any(s.is_refused for s in self._find(context, names, [], False, is_complete)):
+            suspected = self._find(context, names, [], False, is_complete)
+            if any(slip.is_refused for slip in suspected):
                 slips = self._find(context, names, [], True, is_complete)
         for slip in slips:
             if slip.is_refused:
@@ -385,7 +163,7 @@ class SlipCheck:
         known = {
             name
             for items in context.first_batches.values()
-            for item in items[:_GLANCE]
+            for item in items[:GLANCE]
             for name in item
         }
         for path in self._odd_targets:
@@ -412,7 +190,7 @@ class SlipCheck:
         is_thorough: bool,
         is_complete: bool,
     ) -> list[Slip]:
-        survey = _Survey(self._leaves, context)
+        survey = Survey(self._leaves, context)
         for origin, tag in self._key_types.items():
             survey.tags[origin].add(tag)
         pairs = [
@@ -439,7 +217,7 @@ class SlipCheck:
 
         names = names.copy()
         for source, items in context.first_batches.items():
-            survey.look(source, items[:_GLANCE], in_doubt())
+            survey.look(source, items[:GLANCE], in_doubt())
         try:
             survey.settle(in_doubt, is_thorough, is_complete)
         except AccessDeniedException:  # Without the right to scan, nothing can be told.
@@ -458,7 +236,7 @@ class SlipCheck:
                 told[slip.message] = slip
         return list(told.values())
 
-    def _name_slip(self, name: _Name, survey: _Survey) -> Slip:
+    def _name_slip(self, name: _Name, survey: Survey) -> Slip:
         path, typed = name.use.path, as_typed(name.use.path)
         places = sorted({_place(self._leaves[origin.source]) for origin in name.origins})
         lead = (
@@ -554,7 +332,7 @@ def _demanded(leaf: Leaf) -> set[str]:
     return names.union(leaf.index.key_names) if isinstance(leaf, Scan) else names
 
 
-def _outer_origins(use: NameUse, tracer: _Tracer) -> frozenset[Origin] | None:
+def _outer_origins(use: NameUse, lineage: Lineage) -> frozenset[Origin] | None:
     path, found = Path(use.path.name), frozenset[Origin]()
     if any(path.name in source.columns for source in use.scope.sources):
         return found
@@ -562,8 +340,22 @@ def _outer_origins(use: NameUse, tracer: _Tracer) -> frozenset[Origin] | None:
         if any(path.name in source.columns for source in scope.sources):
             return None
         if bound := scope.unqualified(path):
-            found |= tracer.origins(bound) or frozenset()
+            found |= lineage.origins(bound) or frozenset()
     return found
+
+
+def _side(lineage: Lineage, expr: Expr, is_listed: bool = False) -> _Side | None:
+    """None if nothing can be said of its types."""
+    if isinstance(expr, Subquery) and is_listed:
+        found = lineage.in_query(expr.plan, expr.names) if len(expr.names) == 1 else None
+    else:
+        found = lineage.origins(expr, (None,) * is_listed)
+    if found:
+        return _Side(expr, origins=found)
+    if is_fixed(expr) and not any(isinstance(n, Outer | Subquery) for n in walk(expr)):
+        return _Side(expr, is_listed=is_listed)
+    tag = None if is_listed else lineage.result_tag(expr)
+    return _Side(expr, frozenset([tag])) if tag else None
 
 
 def _valued(side: _Side, context: Context) -> _Side:
@@ -602,7 +394,8 @@ def _type_slip(
         one, own, two, other = two, other, one, own
     first, second = (" or ".join(_TYPE_WORDS[tag] for tag in sorted(tags)) for tags in (own, other))
     where = " in every item read" * bool(one.origins)
-    message = f"{to_sql(one.expr, context)[:60]} is {first}{where}, but {to_sql(test, context)[:100]} takes it for {second}."
+    subject, typed = to_sql(one.expr, context)[:60], to_sql(test, context)[:100]
+    message = f"{subject} is {first}{where}, but {typed} takes it for {second}."
     hint = ""
     if two.is_listed and other & {"L", "SS", "NS", "BS"}:
         hint = "For the members of a list, write IN ? without parentheses."

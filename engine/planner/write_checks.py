@@ -99,7 +99,8 @@ class WriteCheck:
             return f": in SQL, nothing differs from NULL. Write {name} IS NOT NULL."
         return (
             f", whose {name} is {value_to_sql(value or NULL)[:40]}, which the test cannot compare. "
-            f"Test its type as well, as in AND {name} IS STRING. {_settle(column, 'items without it')}"
+            f"Test its type as well, as in AND {name} IS STRING. "
+            + _settle(column, "items without it")
         )
 
 

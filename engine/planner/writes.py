@@ -316,7 +316,7 @@ class WritePlanner:
             self.check.doubts.append(partial(checks.items_that_others_leave, others))
 
     def _rematch(self, block: Block, bound: list[Action] | None = None) -> Rematch:
-        """A plan that tests given items in place of the table's. With `bound`, it gives their values."""
+        """A plan that tests given items, not the table's. With `bound`, it gives their values."""
         target, planner = block.sources[0], self._aside()
         assert isinstance(target, TableSource)
         given = Given(self._environment.new_slot(Path(target.alias)).slot, "Given")

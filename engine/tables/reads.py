@@ -13,7 +13,7 @@ from zlib import crc32
 from msgspec import Struct
 
 from partiql.engine.expressions.evaluate import Predicate
-from partiql.engine.expressions.sieve import sift
+from partiql.engine.expressions.prefilter import prefilter
 from partiql.engine.limits import PAGE_BYTES
 from partiql.engine.storage.keys import just_after
 from partiql.engine.storage.records import decode_items, decode_record, record_sizes
@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 NO_LIMIT = 2**62
 _BATCH = 2048
-# Preparing a partial decoder, or a sieve, pays only past these numbers of records.
+# Preparing a partial decoder, or a prefilter, pays only past these numbers of records.
 _FEW, _MANY = 32, 256
 
 _Ranges = Callable[[str, bytes, bytes | None, bool, int], Batch]
@@ -256,7 +256,7 @@ def matching_items(
         return decode_items(records, only)
     tested = predicate.names
     if len(records) > _MANY:
-        records = sift(records, condition, args)
+        records = prefilter(records, condition, args)
     if only is not None:
         return predicate.passing(decode_items(records, only | tested), args)
     return decode_items(

@@ -31,7 +31,7 @@ def to_python(value: Value) -> Any:
 
 
 def item_to_python(item: Item) -> dict[str, Any]:
-    # The common types are converted in this loop, since a call for each would cost more than they do.
+    # The common types are converted in this loop, since a call would cost more than they do.
     plain: dict[str, Any] = {}
     for name, value in item.items():
         if "S" in value:

@@ -6,7 +6,9 @@ import pytest
 
 import partiql
 from partiql.engine.executor import summarize as module
-from partiql.engine.executor.summarize import summarize
+from partiql.engine.executor.operators import Context, Operator
+from partiql.engine.executor.summarize import Summary
+from partiql.engine.expressions.bound import Column
 
 
 @pytest.fixture(scope="module")
@@ -19,11 +21,18 @@ def table():
     return db.schema("app")
 
 
+class Given(Operator):
+    values: object
+
+    def rows(self, context, wanted=None):
+        rows = ((partiql.from_python(value)["M"],) for value in self.values)
+        return iter(lambda: list(islice(rows, 100)), [])
+
+
 def profile(rows, table=None, by=None):
-    items = (partiql.from_python(row)["M"] for row in rows)
-    batches = iter(lambda: list(islice(items, 100)), [])
-    group_of = by and (lambda item: item.get(by))
-    return list(map(partiql.item_to_python, summarize(batches, table, group_of)))
+    summary = Summary(Given(rows), table, Column(0, (), None, 0), by and Column(0, (by,), None, 0), None)
+    (batch,) = summary.rows(Context([], None, 0))
+    return [partiql.item_to_python(row) for (row,) in batch]
 
 
 def of_type(rows, type):

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
+from partiql.engine.dynamodb.partiql.first_pass import EXTENSION
 from partiql.engine.dynamodb.partiql.prepare import STATEMENT, prepare
 from partiql.engine.dynamodb.partiql.read_plan import plan_read
 from partiql.engine.dynamodb.partiql.write_plan import check_returning, plan_write
 from partiql.engine.dynamodb.shapes import check_request, structure
 from partiql.engine.errors import REFUSALS, DynamoDBError, ValidationException
 from partiql.engine.limits import MAX_STATEMENT_LENGTH
+from partiql.engine.statement_cache import lookup
 from partiql.engine.tables.backend import Backend
 from partiql.engine.values.model import Args, Value
 
@@ -40,7 +43,15 @@ def dry_run(backend: Backend, text: str, parameters: list[Value]) -> DryRun:
         elif len(text) > MAX_STATEMENT_LENGTH:
             message = f"A statement holds at most {MAX_STATEMENT_LENGTH} characters"
             return DryRun(refusal=ValidationException(message))
+        elif _needs_extended_syntax(text):
+            error.hint = EXTENSION
         return DryRun(refusal=error)
+
+
+def _needs_extended_syntax(text: str) -> bool:
+    with suppress(ValidationException):
+        return not lookup(text, extended=True)[0].is_core
+    return False
 
 
 def _action(backend: Backend, statement: ValidatedStatement, args: Args) -> str:

@@ -125,10 +125,8 @@ def find_table(backend: Backend, name: str, span: Span, index: str | None = None
         return backend.describe(name)
     except ResourceNotFoundException as error:
         if index:
-            error.at(
-                span,
-                f'There is no table {name}. A name with a dot needs double quotes: "{name}.{index}".',
-            )
+            advice = f'A name with a dot needs double quotes: "{name}.{index}".'
+            error.at(span, f"There is no table {name}. {advice}")
         raise error.at(span, _table_hint(backend, name)) from None
 
 

@@ -1,6 +1,6 @@
 """Rejects most records of a scan on their bytes, before any is decoded.
 
-The sieve only ever drops records that the condition would; the condition still decides.
+The prefilter only ever drops records that the condition would; the condition still decides.
 """
 
 import re
@@ -16,7 +16,7 @@ _MAX_BOUND = 24
 _MAX_TERMS = 4
 
 
-def sift(records: list[bytes], condition: Expr, args: Args) -> list[bytes]:
+def prefilter(records: list[bytes], condition: Expr, args: Args) -> list[bytes]:
     for term in conjuncts(condition)[:_MAX_TERMS]:
         for pattern in _patterns(term, args):
             if records and len(pattern) < 2000:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from partiql import from_python
 from partiql.engine.expressions.evaluate import compile_condition
-from partiql.engine.expressions.sieve import sift
+from partiql.engine.expressions.prefilter import prefilter
 from partiql.engine.storage.records import decode_items, encode_record
 from partiql.engine.values.validation import check_item, check_value
 from partiql.grammar.parser import parse
@@ -32,7 +32,7 @@ def records_of(items):
 
 @settings(max_examples=600)
 @given(st.sampled_from(CONDITIONS), st.sampled_from([numbers, texts]), st.data())
-def test_the_sieve_drops_no_match(text, values, data):
+def test_the_prefilter_drops_no_match(text, values, data):
     stored = data.draw(st.lists(values, min_size=8, max_size=20))
     bounds = data.draw(st.tuples(*[st.sampled_from(stored) | values] * 2))
     args = [check_value(from_python(bound))[0] for bound in bounds]
@@ -41,13 +41,13 @@ def test_the_sieve_drops_no_match(text, values, data):
     ]
     records, condition = records_of(items), parse(text).statement
     test = partial(compile_condition(condition), args=args)
-    kept = decode_items(sift(records, condition, args))
+    kept = decode_items(prefilter(records, condition, args))
     assert list(filter(test, kept)) == list(filter(test, decode_items(records)))
 
 
 @pytest.mark.parametrize(
     ("text", "kept"), [("x < ?", 111), ("x >= ?", 90), ("x = ?", 1), ("x BETWEEN ? AND ?", 1)]
 )
-def test_the_sieve_drops_nearly_all_else(text, kept):
+def test_the_prefilter_drops_nearly_all_else(text, kept):
     records = records_of({"x": n, "y": 10} for n in range(-100, 100))
-    assert len(sift(records, parse(text).statement, [{"N": "10"}] * 2)) == kept
+    assert len(prefilter(records, parse(text).statement, [{"N": "10"}] * 2)) == kept
