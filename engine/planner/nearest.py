@@ -18,7 +18,7 @@ from partiql.engine.expressions.functions.vectors import NEAREST_FIRST
 from partiql.engine.planner.access_paths import Candidate, TableRead
 from partiql.engine.planner.logical import Block, TableSource
 from partiql.engine.tables.schema import VectorIndex
-from partiql.engine.tables.vector_search import can_search
+from partiql.engine.tables.vector_search import NEEDS_NUMPY, can_search
 from partiql.grammar.nodes import Call, Expr
 from partiql.grammar.tokens import quote_name
 
@@ -66,10 +66,11 @@ def choose_search(
     """
     is_named = order.is_named
     for index in sorted(order.indexes, key=lambda index: not index.partition):
-        is_spared = isinstance(plain, KeyLookup) or (isinstance(plain, Query) and not index.key)
-        candidate = Candidate(read, index)
-        if not is_named and is_spared:
+        # A key that narrows the read beats a search of the whole table.
+        is_narrow = isinstance(plain, KeyLookup) or (isinstance(plain, Query) and not index.key)
+        if is_narrow and not is_named:
             continue
+        candidate = Candidate(read, index)
         has_vector = all(cover(read.condition, (index.attribute,)))
         takes_unindexed = not (is_named or has_vector)
         obstacles = list(_obstacles(index, order.nulls_first and takes_unindexed, is_local))
@@ -101,7 +102,7 @@ def _obstacles(index: VectorIndex, unindexed_first: bool, is_local: bool) -> Ite
     if unindexed_first:
         yield f"items without {quote_name(index.attribute)} would come first. Add NULLS LAST"
     if is_local and not can_search():
-        yield 'it needs the extra "vectors". Run pip install numpy'
+        yield f"it {NEEDS_NUMPY}"
 
 
 def _needs_partition(index: VectorIndex) -> str:

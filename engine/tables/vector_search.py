@@ -7,8 +7,7 @@ import struct
 import sys
 from collections.abc import Iterable, Iterator
 from heapq import nsmallest
-from importlib.util import find_spec
-from threading import Lock
+from threading import RLock
 from typing import TYPE_CHECKING
 from weakref import WeakSet
 
@@ -26,6 +25,7 @@ from partiql.engine.values.model import Args, Item
 if TYPE_CHECKING:
     from partiql.engine.tables.vector_matrix import Accept, LoadedIndex
 
+NEEDS_NUMPY = 'needs the extra "vectors": run pip install numpy'
 _FLOAT32 = struct.Struct("<f")
 _LARGEST: float = _FLOAT32.unpack(b"\xff\xff\x7f\x7f")[0]
 
@@ -55,7 +55,11 @@ class Match(Struct):
 
 
 def can_search() -> bool:
-    return "numpy" in sys.modules or find_spec("numpy") is not None
+    try:
+        import numpy  # noqa: F401
+    except ImportError:
+        return False
+    return True
 
 
 class VectorCache:
@@ -63,17 +67,15 @@ class VectorCache:
 
     def __init__(self) -> None:
         self._loaded: dict[VectorIndex, LoadedIndex] = {}
-        self._lock = Lock()
+        self._lock = RLock()  # A condition may hold a subquery that searches the same snapshot.
         _caches.add(self)
 
     def shortlist(self, store: Store, search: Search, accept: Accept | None) -> list[bytes]:
         """The keys of a few entries that include the nearest accepted ones. Needs a snapshot."""
-        try:
-            from partiql.engine.tables.vector_matrix import LoadedIndex
-        except ImportError:
-            raise ValidationException(
-                'A vector search needs the extra "vectors": run pip install numpy'
-            ) from None
+        if not can_search():
+            raise ValidationException(f"A vector search {NEEDS_NUMPY}")
+        from partiql.engine.tables.vector_matrix import LoadedIndex
+
         if (prefix := search.prefix) is None:
             return []
         with self._lock:
@@ -100,7 +102,7 @@ _caches: WeakSet[VectorCache] = WeakSet()
 def _unlock_after_fork() -> None:
     """The thread that was searching does not exist in the child."""
     for cache in _caches:
-        cache._lock = Lock()
+        cache._lock = RLock()
 
 
 if sys.platform != "win32":

@@ -127,6 +127,8 @@ QUERIES = [
     "SELECT id FROM {} WHERE lang = 'en' OR lang = 'fr' AND t = 1 ORDER BY v <-> :v LIMIT :k",
     "SELECT id FROM {} WHERE v IS NOT NULL ORDER BY cosine_similarity(v, :v) DESC LIMIT :k",
     "SELECT id FROM {} ORDER BY inner_product(v, :v) DESC NULLS LAST LIMIT :k",
+    """SELECT id FROM {0} WHERE t NOT IN (SELECT t FROM {0} ORDER BY v <=> :v LIMIT 1)
+       ORDER BY v <=> (SELECT v FROM {0} WHERE id = 1) LIMIT :k""",
     """SELECT a.id, b.id AS near FROM {0} a, LATERAL
        (SELECT id FROM {0} b WHERE b.lang = a.lang ORDER BY b.v <-> a.v LIMIT 2) b
        WHERE a.id < 8""",

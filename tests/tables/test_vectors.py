@@ -241,6 +241,7 @@ import sys; sys.modules["numpy"] = None
 import partiql
 db = partiql.connect(sys.argv[1])
 db.sql("UPDATE shops SET spot = [0, 0] WHERE pk = '7'")
+assert next(db.sql("SELECT VALUE pk FROM shops ORDER BY spot <-> [0, 0] LIMIT 1")) == "7"
 db.search_vectors(TableName="shops", IndexName="near", TopK=1, SearchVector=[{"N": "1"}] * 2)
 """
     with partiql.connect(tmp_path / "shared.db") as db:
