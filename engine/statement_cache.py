@@ -167,7 +167,8 @@ def clear() -> None:
 def _by_shape(text: str, extended: bool) -> tuple[Template, Literals]:
     if not text.isascii():
         text_size(text)  # refuses unpaired surrogates
-    if (start := _insert_start(text)) and (item := _read_item(text, start.end())):
+    item = (start := _insert_start(text)) and _read_item(text, start.end())
+    if start and item and (extended or "M" in item):  # DynamoDB takes no list of items
         return _insert_template(start[0]), [item]
     pieces = _split(text)
     skeleton = tuple(pieces[::2])
@@ -259,7 +260,7 @@ def _is_attribute(term: ast.Ordering) -> bool:
 
 _SPACE = r"[ \t\r\n\f]*+"
 _insert_start = re.compile(
-    rf"{_SPACE}(?:INSERT|UPSERT) INTO (?:{tokens.NAME}|{tokens.QUOTED_NAME}) VALUE (?={{)",
+    rf"{_SPACE}(?:INSERT|UPSERT) INTO (?:{tokens.NAME}|{tokens.QUOTED_NAME}) VALUE (?=[{{\[])",
     re.IGNORECASE | re.ASCII,
 ).match
 _TEXT = r"'[^']*+(?:''[^']*+)*+'"
@@ -286,7 +287,7 @@ def _insert_template(start: str) -> Template:
 
 
 def _read_item(text: str, start: int) -> Value | None:
-    """The map that the text holds from `start` to its end; None if it is anything else."""
+    """The map or list that the text holds from `start` to its end; None if it is anything else."""
     around: list[tuple[Any, str, str]] = []
     members: Any = []
     closer = ""
