@@ -52,34 +52,44 @@ class Piece(Struct, gc=False):
 
 def split_script(script: str) -> Iterator[Piece]:
     """The pieces in order. A command starts only where a statement could."""
-    return split_chunks([script])
+    return chain.from_iterable(split_chunks([script]))
 
 
-def split_chunks(chunks: Iterable[str]) -> Iterator[Piece]:
-    """The pieces of a script that is cut anywhere, each as soon as its end has arrived.
+def split_chunks(chunks: Iterable[str]) -> Iterator[list[Piece]]:
+    """For each chunk of a script that is cut anywhere, the pieces that end in it.
 
     A piece that grows past MAX_STATEMENT is given as it is, unfinished, and is the last.
     """
     window, start = Window(""), 0
-    for chunk in chain(chunks, [None]):
-        if chunk is not None:
-            window, start = _slide(window, start)
-        # After the added line end, only an unclosed comment can reach the end of the text.
-        window = window._replace(text=window.text + ("\n" if chunk is None else chunk))
-        for match in _pieces(window.text, start):
-            command, statement, semicolon = match.groups()
-            start = match.start(1 if command else 2)
-            if semicolon:
-                yield Piece(statement.rstrip(), window, start, False, True)
-            elif command and match.end() < len(window.text):
-                yield Piece(command.rstrip(), window, start, True, True)
-            else:
-                break
+    for chunk in chunks:
+        window, start = _slide(window, start)
+        window = window._replace(text=window.text + chunk)
+        pieces, start = _finished_pieces(window, start)
+        yield pieces
         if len(window.text) - start > MAX_STATEMENT:
-            yield Piece(window.text[start:], window, start, False, False)
+            yield [Piece(window.text[start:], window, start, False, False)]
             return
+    # After the added line end, only an unclosed comment can reach the end of the text.
+    window = window._replace(text=window.text + "\n")
+    pieces, start = _finished_pieces(window, start)
     if rest := window.text[start:].rstrip():
-        yield Piece(rest, window, start, False, False)
+        pieces.append(Piece(rest, window, start, False, False))
+    yield pieces
+
+
+def _finished_pieces(window: Window, start: int) -> tuple[list[Piece], int]:
+    """Those from an offset on, and where the unfinished rest starts."""
+    pieces = []
+    for match in _pieces(window.text, start):
+        command, statement, semicolon = match.groups()
+        start = match.start(1 if command else 2)
+        if semicolon:
+            pieces.append(Piece(statement.rstrip(), window, start, False, True))
+        elif command and match.end() < len(window.text):
+            pieces.append(Piece(command.rstrip(), window, start, True, True))
+        else:
+            break
+    return pieces, start
 
 
 def _slide(window: Window, start: int) -> tuple[Window, int]:

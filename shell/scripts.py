@@ -1,4 +1,4 @@
-"""Scripts: reading one as it arrives, and committing its writes to a file in groups."""
+"""Scripts: reading one as it arrives, and making its writes in groups."""
 
 import codecs
 import re
@@ -7,15 +7,21 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import NamedTuple
 
-from partiql import Database
+from partiql import Database, DynamoDBError, StorageError, ValidationException
 from partiql.formats.files import refuse_database
 from partiql.grammar.scripts import Piece
+from partiql.grammar.tokens import NAME, QUOTED_NAME, STRING
 from partiql.shell.errors import FORESEEN, Failure, ShellError
 
 STDIN = "<stdin>"
 
 _CHUNK_BYTES = 1 << 18
 _is_write = re.compile("INSERT|UPSERT|UPDATE|DELETE", re.IGNORECASE).match
+_plain_insert = re.compile(
+    rf"(INSERT INTO (?:{NAME}|{QUOTED_NAME}) VALUE )"
+    rf"\{{(?:[\s0-9.,:{{}}\[\]<>]++|{STRING}|-[0-9]|true|false|null)*+(?<=\}})",
+    re.IGNORECASE,
+).fullmatch
 
 
 class Script(NamedTuple):
@@ -50,6 +56,29 @@ def stream_script(stream: BufferedIOBase, name: str) -> Script:
     return Script(chunks(), name)
 
 
+def insert_start(piece: Piece) -> str | None:
+    """The `INSERT INTO table VALUE ` before one item that is all literals, as a dump has them."""
+    match = _plain_insert(piece.text)
+    return match[1] if match else None
+
+
+def insert_together(db: Database, start: str, pieces: list[Piece]) -> bool:
+    """Run INSERTs with the same start as one statement, which takes a third of the time.
+
+    If any is refused, none is done. The caller then runs each, to stop at the right one.
+    """
+    items = ", ".join([piece.text[len(start) :] for piece in pieces])
+    try:
+        with db.transaction():
+            if db.sql(f"{start}[{items}]").rowcount != len(pieces):
+                raise ValidationException("A statement did not hold exactly one item")
+    except StorageError:
+        raise  # It may have ended the script's transaction, so no statement may be tried again.
+    except DynamoDBError:
+        return False
+    return True
+
+
 class GroupCommit:
     """Commits consecutive writes together, since a commit to a file costs more than a write.
 
@@ -62,16 +91,11 @@ class GroupCommit:
         self._open: tuple[Database, Piece] | None = None
         """The database and the first statement of the group."""
 
-    def around(self, chunks: Iterable[str]) -> Iterator[str]:
-        for chunk in chunks:
-            yield chunk
-            self.end()
-
     def admit(self, db: Database, piece: Piece) -> None:
         """Let a statement join the group, or else end the group before it runs."""
         if not _is_write(piece.text) or "RETURNING" in piece.text.upper():
             self.end()
-        elif not self._open and db.location and not (db.in_transaction or db.is_remote):
+        elif not self._open and db.location and not db.in_transaction:
             db.sql("BEGIN")
             self._open = db, piece
 

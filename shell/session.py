@@ -1,6 +1,7 @@
 """One run of the shell: its database and settings, and how it runs a script."""
 
 from collections.abc import Callable
+from itertools import groupby
 from time import perf_counter
 
 from partiql import Database, Result
@@ -25,7 +26,7 @@ from partiql.shell.render.results import (
     show_warnings,
 )
 from partiql.shell.render.terminal import STATUS, Color, note
-from partiql.shell.scripts import GroupCommit, Script
+from partiql.shell.scripts import GroupCommit, Script, insert_start, insert_together
 from partiql.shell.undo import Undo
 
 _HARMLESS = (*READS, "BEGIN", "COMMIT")
@@ -86,13 +87,10 @@ class Shell:
         self._running.append(script.name)
         group = GroupCommit(script.name)
         try:
-            for piece in split_chunks(group.around(script.chunks)):
-                try:
-                    if self._writes_quietly():
-                        group.admit(self.db, piece)
-                    self._run_piece(script.name, piece)
-                except FORESEEN as error:
-                    raise Failure(error, script.name, piece) from error
+            for arrived in split_chunks(script.chunks):
+                for start, alike in groupby(arrived, insert_start):
+                    self._run_alike(script.name, list(alike), start, group)
+                group.end()
         finally:
             self._running.pop()
             group.end()
@@ -142,6 +140,23 @@ class Shell:
                 f"{script.name} ends inside a transaction, which was rolled back",
                 "End it with COMMIT.",
             )
+
+    def _run_alike(
+        self, script: str | None, pieces: list[Piece], start: str | None, group: GroupCommit
+    ) -> None:
+        """Run pieces that are all INSERTs with this start, or none of which is a plain INSERT."""
+        piece = pieces[0]
+        try:
+            if start and len(pieces) > 1 and self._writes_quietly() and not self.strict:
+                group.admit(self.db, piece)
+                if insert_together(self.db, start, pieces):
+                    return
+            for piece in pieces:
+                if self._writes_quietly():
+                    group.admit(self.db, piece)
+                self._run_piece(script, piece)
+        except FORESEEN as error:
+            raise Failure(error, script, piece) from error
 
     def _run_piece(self, script: str | None, piece: Piece) -> None:
         if len(piece.text) > MAX_STATEMENT:
@@ -206,8 +221,8 @@ class Shell:
             self.confirm("There will be no undo. " * is_final + question.text)
 
     def _writes_quietly(self) -> bool:
-        """Whether a write now runs at once, and shows nothing that says that it has."""
-        return not (self.undo or self.timer or self.echo or self.block)
+        """Whether a write now goes to a local database, with no question and no word of it."""
+        return not (self.undo or self.timer or self.echo or self.block or self.db.is_remote)
 
     def _asks(self) -> bool:
         return self.ask is not None or (self.needs_yes and self.db.is_remote)

@@ -239,3 +239,24 @@ def test_only_formats_for_people_head_a_column_with_its_expression(run):
 def test_a_piped_summary_has_no_bars_and_is_not_cut(run, shop):
     out = run(shop, "-c", "SUMMARIZE app BY sk").out
     assert "'info': 2 items, " in out and "│ users#… / profile │" in out and "█" not in out
+
+
+@pytest.mark.parametrize(
+    ("third", "error"),
+    [
+        ("{'pk': 'a'}", "DuplicateItem"),
+        ("{'pk': 1}", "Validation"),
+        ("{'pk': 'c', 'l': [{}; INSERT INTO app VALUE {}]}", "Validation"),
+    ],
+)
+def test_a_run_of_inserts_stops_at_the_one_that_fails(run, keys_in, third, error):
+    script = f"{CREATE}{insert('a')}{insert('b')}INSERT INTO app VALUE {third};{insert('d')}"
+    result = run("x.db", stdin=script)
+    assert result.err.startswith("<stdin>:4:") and error in result.err
+    assert keys_in("x.db") == ["a", "b"]
+
+
+def test_each_insert_sees_those_before_it(run):
+    counting = "INSERT INTO app VALUE {{'pk': '{}', 'n': (SELECT COUNT(*) FROM app)}};".format
+    script = CREATE + insert("a") + counting("b") + counting("c") + "SELECT MAX(n) AS n FROM app"
+    assert run("--format", "jsonl", stdin=script).rows == [{"n": 2}]

@@ -91,16 +91,16 @@ def located(pieces):
 @given(st.lists(AWKWARD, max_size=8))
 def test_a_script_may_arrive_cut_anywhere(chunks):
     with mock.patch.object(scripts, "_CONTEXT", 1):
-        assert located(split_chunks(chunks)) == located(split_script("".join(chunks)))
+        assert located(chain(*split_chunks(chunks))) == located(split_script("".join(chunks)))
 
 
 def test_a_piece_is_given_before_more_is_read():
     chunks = iter(["a; .b", "\nc", ";"])
-    pieces = split_chunks(chunks)
+    pieces = chain.from_iterable(split_chunks(chunks))
     assert [next(pieces).text, next(pieces).text] == ["a", ".b"]
     assert list(chunks) == [";"]
 
 
 def test_an_endless_statement_is_given_up():
-    *_, last = split_chunks(chain(["a; '"], repeat("x" * 1_000_000)))
+    *_, (last,) = split_chunks(chain(["a; '"], repeat("x" * 1_000_000)))
     assert len(last.text) > MAX_STATEMENT and not last.is_complete
