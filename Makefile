@@ -22,12 +22,16 @@ demo: .venv/.product
 test: setup
 	$(BIN)/pytest $(TESTS)
 
-# Every dependency at the lower bound that pyproject.toml gives it.
+# Every dependency at the lower bound that pyproject.toml gives it. The tests take botocore's model
+# of DynamoDB as their standard, so the old botocore reads the newest. It has no before-parse event.
 test-lowest:
 	$(PYTHON) -m venv --clear build/lowest
 	sed -En '/setuptools/d; s/.*"([[:alnum:]_.-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > build/lowest/pins.txt
 	build/lowest/bin/pip install --quiet --constraint build/lowest/pins.txt --editable '.[dev]'
-	build/lowest/bin/pytest $(TESTS)
+	build/lowest/bin/pip install --quiet --no-deps --target build/lowest/newest botocore
+	find build/lowest/newest -type f ! -path '*/data/dynamodb*/service-2.*' -delete
+	AWS_DATA_PATH=$(abspath build/lowest/newest/botocore/data) \
+		build/lowest/bin/pytest -k 'not before-parse' $(TESTS)
 
 test-3.14: build/3.14
 	build/3.14/bin/pip install --quiet --editable '.[dev]'
