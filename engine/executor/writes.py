@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from partiql.engine.dynamodb.partiql.dialect import check_set_operand
 from partiql.engine.dynamodb.partiql.read_plan import wrong_key_type
 from partiql.engine.dynamodb.partiql.write_plan import AS_WRITE, check_item_has_key, returned_rows
-from partiql.engine.errors import ValidationException
+from partiql.engine.errors import ConditionalCheckFailedException, ValidationException
 from partiql.engine.executor.operators import Batches, Context, Operator, Row, in_batches
 from partiql.engine.executor.scan import check_unambiguous, key_text
 from partiql.engine.executor.sets import Given
@@ -40,6 +40,10 @@ from partiql.grammar.tokens import quote_name
 
 _LOOKUPS = 100
 _RETURNED = 64
+_BOTH_READINGS = (
+    "In a write of one item, an absent attribute passes neither IS NULL nor IS NOT NULL. "
+    "Test for it with IS MISSING."
+)
 
 Chosen = tuple[Any, ...]
 """What one write is made from. It starts with the item to be written, or its key."""
@@ -372,7 +376,12 @@ class WriteOne(Writer):
             self.checked(context)
         else:
             self.assignments.check(self.table, context)
-        change = context.backend.write(write, context.stats, self._needs_old(context))
+        try:
+            change = context.backend.write(write, context.stats, self._needs_old(context))
+        except ConditionalCheckFailedException as error:
+            if self.predicate and write.condition != self.condition:
+                error.hint = _BOTH_READINGS
+            raise
         context.first_batches[0] = [change.old] if change.old else []
         return self._returned([change], context)
 

@@ -30,7 +30,9 @@ class Given(Operator):
 
 
 def profile(rows, table=None, by=None):
-    summary = Summary(Given(rows), table, Column(0, (), None, 0), by and Column(0, (by,), None, 0), None)
+    summary = Summary(
+        Given(rows), table, Column(0, (), None, 0), by and Column(0, (by,), None, 0), None
+    )
     (batch,) = summary.rows(Context([], None, 0))
     return [partiql.item_to_python(row) for (row,) in batch]
 

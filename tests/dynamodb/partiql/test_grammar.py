@@ -13,9 +13,10 @@ from partiql.grammar.tokens import KEYWORDS
 from tests.dynamodb.partiql.strategies import database
 
 
-def test_the_grammar_has_no_conflict(monkeypatch):
+@pytest.mark.parametrize("extended", [False, True])
+def test_the_grammar_has_no_conflict(monkeypatch, extended):
     monkeypatch.setattr(parsers, "_cache_file", lambda name: False)
-    strict = parser.build_parser(strict=True)
+    strict = parser.build_parser(extended, strict=True)
     assert strict.parse("SHOW TABLES") == parser.parse("show tables").statement
 
 

@@ -82,8 +82,10 @@
 1 written
 > UPDATE orders SET n = 1 WHERE orderId = 1 AND deletedAt IS NULL
 ! ConditionalCheckFailedException: The conditional request failed
+! In a write of one item, an absent attribute passes neither IS NULL nor IS NOT NULL. Test for it with IS MISSING.
 > UPDATE orders SET n = 1 WHERE orderId = 1 AND deletedAt IS NOT NULL
 ! ConditionalCheckFailedException: The conditional request failed
+! In a write of one item, an absent attribute passes neither IS NULL nor IS NOT NULL. Test for it with IS MISSING.
 > ROLLBACK
 
 -- Rule 5: where SQL would bind a name differently, the statement is refused.

@@ -1,0 +1,68 @@
+"""Plans that must stay linear. The work is counted in items read and in Python calls."""
+
+import random
+import sys
+
+import pytest
+
+import partiql
+
+
+def shop(count):
+    db = partiql.connect()
+    for table in ("people", "orders"):
+        db.sql(f"CREATE TABLE {table} (id NUMBER PRIMARY KEY)")
+    db.sql("INSERT INTO people VALUE ?", [[{"id": n, "code": n} for n in range(count)]])
+    db.sql("INSERT INTO orders VALUE ?", [[{"id": n, "buyer": n * 2} for n in range(count)]])
+    return db
+
+
+def calls_of(db, text):
+    count = 0
+
+    def note(*_):
+        nonlocal count
+        count += 1
+
+    sys.setprofile(note)
+    try:
+        result = db.sql(text)
+        assert result.rowcount
+    finally:
+        sys.setprofile(None)
+    return count
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SELECT * FROM people p WHERE NOT EXISTS (SELECT * FROM orders WHERE buyer = p.id)",
+        "SELECT * FROM orders o WHERE NOT EXISTS (SELECT * FROM people p WHERE p.id = o.buyer)",
+        "SELECT (SELECT COUNT(*) FROM orders WHERE buyer = p.code) AS n FROM people p",
+        "SELECT * FROM people p WHERE 0 NOT IN (SELECT o.id FROM orders o WHERE o.buyer = p.id)",
+        "UPDATE people SET t = CASE WHEN id IN (SELECT buyer FROM orders) THEN 1 ELSE 0 END",
+        "SELECT * FROM people WHERE code IN (SELECT buyer FROM orders) ORDER BY code LIMIT 3",
+        "SELECT * FROM people p JOIN orders o ON o.id = p.id AND p.code IN (SELECT id FROM orders)",
+        "DELETE FROM people p WHERE NOT EXISTS (SELECT * FROM orders WHERE buyer = p.code)",
+        "UPDATE people p SET n = o.id FROM orders o WHERE o.buyer = p.code",
+        "SELECT MAX(id) OVER (ORDER BY code ROWS 500 PRECEDING) FROM people",
+    ],
+)
+def test_four_times_the_items_take_about_four_times_the_work(text):
+    calls_of(shop(5), text)
+    assert calls_of(shop(400), text) < 5 * calls_of(shop(100), text)
+
+
+def test_a_chain_of_sixty_tables_is_joined_along_its_conditions():
+    db, numbers = partiql.connect(), list(range(60))
+    for n in numbers:
+        db.sql(f"CREATE TABLE tab{n} (id NUMBER PRIMARY KEY)")
+        rows = [{"id": i, f"a{n}": i, f"b{n}": (i + 1) % 10} for i in range(10)]
+        db.sql(f"INSERT INTO tab{n} VALUE ?", [rows])
+    links = [f"tab{n}.b{n} = tab{n + 1}.a{n + 1}" for n in numbers[:-1]]
+    for parts in (numbers, links):
+        random.Random(1).shuffle(parts)
+    tables = ", ".join(f"tab{n}" for n in numbers)
+    result = db.sql(f"SELECT a0, a59 FROM {tables} WHERE {' AND '.join(links)} ORDER BY a0")
+    assert list(result) == [{"a0": i, "a59": (i + 59) % 10} for i in range(10)]
+    assert "NestedLoopJoin" not in str(result.plan)
