@@ -13,11 +13,12 @@ from partiql.engine.dynamodb.operations.registry import find_operation
 from partiql.engine.executor.operators import WriteListener
 from partiql.engine.executor.spill import DEFAULT_BUDGET
 from partiql.engine.explain import Preview, preview
+from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.session import run
 from partiql.engine.statement import Parameters, Settings, Statement
 from partiql.engine.storage.memory import MemoryStore
 from partiql.engine.storage.transactions import DEFAULT_TIMEOUT
-from partiql.engine.tables.backend import Backend
+from partiql.engine.tables.backend import Backend, Read, Stats
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import Item
@@ -184,6 +185,11 @@ class Database(Operations):
         concerns the last one. Without `replace`, a key that is taken is a DuplicateItemException.
         """
         return self._backend.load(table, map(check_item, items), replace)
+
+    def _scan(self, table: str) -> Iterator[list[Item]]:
+        """For an export, which needs no statement and is quickest with few items in hand."""
+        schema = self._backend.describe(table)
+        return self._backend.read(Read(schema, schema.primary, Predicate(None), ()), Stats())
 
     def _load_checked(self, table: str, items: Iterable[tuple[Item, int]], replace: bool) -> int:
         """For an import, whose readers have already checked and measured each item."""

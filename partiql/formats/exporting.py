@@ -8,6 +8,7 @@ import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
@@ -80,8 +81,8 @@ def find_table(db: Database, name: str) -> Table:
 
 
 def all_items(db: Database, table: str) -> Iterator[Item]:
-    items: Iterator[Item] = db.sql(f"SELECT * FROM {quote_name(table)}").items()
-    return items
+    """Pass a snapshot, so that the items are of one moment."""
+    return chain.from_iterable(db._scan(table))
 
 
 def format_by_name(file: str) -> str | None:
