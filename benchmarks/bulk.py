@@ -47,6 +47,8 @@ def _commands(folder: Path, options: Options) -> Iterator[Line]:
     def python(checkout: Path, *arguments: str) -> str:
         # Unbuffered output would time the system calls of whoever writes a line at a time.
         settings = {**os.environ, "PYTHONPATH": str(checkout), "PYTHONUNBUFFERED": ""}
+        if checkout != CHECKOUT:  # Two versions would keep replacing each other's parser tables.
+            settings["XDG_CACHE_HOME"] = str(folder)
         command = [sys.executable, *arguments]
         done = subprocess.run(command, cwd=folder, env=settings, check=True, capture_output=True)
         return done.stdout.decode()
