@@ -151,7 +151,8 @@ class _Grid:
         self._margin = " "
         if self._spare(_ROOMY_CUT) < 0:
             self._margin = ""
-        caps = range(_WIDEST_PADDING, _NARROWEST_CUT - 1, -1)
+        widest = screen.width or max(need.whole for need in needs.values())
+        caps = range(max(widest, _NARROWEST_CUT), _NARROWEST_CUT - 1, -1)
         cap = next((cap for cap in caps if self._spare(cap) >= 0), _NARROWEST_CUT)
         spare = self._spare(cap)
         self.fits = spare >= 0

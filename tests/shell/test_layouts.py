@@ -154,6 +154,11 @@ def test_any_rows_fit_the_screen(rows, width):
     assert all(cell_len(line) <= width for line in show("table", rows, width=width, first=()))
 
 
+def test_a_pipe_cuts_no_heading_and_no_value_however_long():
+    lines = show("table", [{"h" * 600: "v" * 900}], first=())
+    assert "h" * 600 in lines[1] and "v" * 900 in lines[3]
+
+
 def test_headings_that_start_alike_keep_their_ends():
     row = {"ActivityStart": 1, "ActivityEnd": 2, "Description": 3}
     assert show("table", [row, row], width=28, first=())[1] == "│Act…tart│Act…yEnd│Descrip…│"
