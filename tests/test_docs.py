@@ -35,7 +35,7 @@ def example():
 @pytest.mark.parametrize(("statement", "dialect"), FORMS)
 def test_each_form_runs_and_is_marked_right(example, statement, dialect):
     params = [["ann"] if "IN ?" in statement else "ann"] * statement.count("?")
-    result = example.sql(statement, params)
+    result = example.sql(statement.replace("\\|", "|"), params or {"id": "ann"})
     assert result.rowcount > 0
     assert (result.plan.refusal() is None) == (dialect == "DynamoDB")
 

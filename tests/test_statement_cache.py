@@ -34,7 +34,7 @@ def test_each_database_keeps_its_own_plan():
 @pytest.mark.parametrize(
     "text",
     [
-        "DELETE FROM shop WHERE name <> {}",
+        "DELETE FROM shop WHERE id <> {}",
         "DELETE FROM shop WHERE attribute_exists({})",
         "SELECT * FROM shop WHERE name = {} AND nope(1)",
         "SELECT * FROM shop WHERE name = {} ORDER BY ID LIMIT 1",
