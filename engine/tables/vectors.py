@@ -13,6 +13,7 @@ from partiql.engine.errors import INVALID, ValidationException
 from partiql.engine.storage.records import decode_except
 from partiql.engine.storage.store import Store
 from partiql.engine.tables.schema import Table, VectorIndex, wrong_key_type
+from partiql.engine.values.distances import floats
 from partiql.engine.values.model import Item, Value, type_of
 from partiql.engine.values.numbers import number_text
 from partiql.engine.values.validation import check_item, text_size
@@ -28,7 +29,7 @@ _INVALID = INVALID.replace(":", ".")
 def pack(elements: Sequence[Value]) -> bytes | None:
     """The elements as 32-bit floats; None if one is no number or is beyond their range."""
     try:
-        return struct.pack(f"<{len(elements)}f", *[float(element["N"]) for element in elements])
+        return struct.pack(f"<{len(elements)}f", *floats(elements))
     except (KeyError, OverflowError):
         return None
 

@@ -5,7 +5,7 @@ from math import dist, hypot
 from operator import mul
 from typing import Annotated
 
-from msgspec import DecodeError, Meta, json
+from msgspec import DecodeError, Meta, convert, json
 
 from partiql.engine.values.model import Value
 
@@ -13,12 +13,17 @@ Vector = Sequence[float]
 _Element = Annotated[float, Meta(gt=-1e126, lt=1e126)]
 
 
+def floats(elements: Sequence[Value]) -> list[float]:
+    """Raises KeyError for an element that is no number. msgspec is much quicker than `float`."""
+    return convert([element["N"] for element in elements], list[float], strict=False)
+
+
 def vector_of(value: Value) -> Vector | None:
     """None unless the value is a list of numbers or, as pgvector has it, text such as `[1,2]`."""
     try:
         if "S" in value:
             return json.decode(value["S"], type=list[_Element])
-        return [float(element["N"]) for element in value["L"]]
+        return floats(value["L"])
     except (KeyError, DecodeError):
         return None
 

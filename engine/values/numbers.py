@@ -20,7 +20,7 @@ EXACT = Context(prec=600, Emax=600, Emin=-600, traps=[Inexact, Overflow, Invalid
 ROUNDED = Context(prec=MAX_DIGITS, rounding=ROUND_HALF_EVEN, Emax=600, Emin=-600)
 
 _NUMBER = re.compile(r"([+-]?)(?=\.?[0-9])([0-9]*+)\.?([0-9]*+)(?:[eE]([+-]?)0*([0-9]{1,19}))?")
-_NORMAL = r"-?(?:[1-9][0-9]{0,18}+|0(?=\.))(?:\.[0-9]{0,18}[1-9])?|0"
+_NORMAL = r"-?(?:[1-9][0-9]{0,18}+(?:\.[0-9]{0,18}[1-9])?|0\.[0-9]{0,37}[1-9])|0"
 is_normal = re.compile(_NORMAL).fullmatch
 _NOT_NORMAL = re.compile(rf",(?!(?:{_NORMAL}),)([^,]*+)(?=,)")
 

@@ -134,7 +134,7 @@ def _check_members(container: Any, members: Iterable[Any], depth: int, size: int
         elif kind is int and -_EXACT < value < _EXACT:
             container[place] = {"N": (normal := str(value))}
             size += number_size(normal)
-        elif kind is Decimal:
+        elif kind is Decimal or kind is float:
             container[place] = {"N": (normal := check_number(str(value)))}
             size += number_size(normal)
         elif kind is bool or value is None:
