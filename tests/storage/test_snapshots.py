@@ -1,6 +1,7 @@
 """A statement, and a `db.snapshot()`, read one state whoever writes meanwhile."""
 
 import gc
+import io
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -11,6 +12,7 @@ import pytest
 import partiql
 from partiql import ReadOnlyError, StorageError, dbapi
 from partiql.engine.storage import file
+from partiql.formats.exporting import dump
 from tests.storage.helpers import connections_to, create_table, elsewhere, numbers, put_number
 
 COUNT = 3000
@@ -186,3 +188,18 @@ def test_a_complete_result_holds_no_connection(path):
         (cursor := dbapi.connect(db).execute("SELECT id FROM orders")).fetchone()
         cursor.close()
         assert not any(connection.in_transaction for connection in connections_to(path))
+
+
+def test_a_dump_has_all_its_tables_as_they_were_at_its_start(db):
+    for name in ("payer", "payee"):
+        create_table(db, name)
+        db.sql(f"INSERT INTO {name} VALUE {{'id': 'a', 'n': 0}}")
+
+    class TransferringOutput(io.StringIO):
+        def write(self, text):
+            db.sql("UPDATE payer SET n = n - 1 WHERE id = 'a'")
+            db.sql("UPDATE payee SET n = n + 1 WHERE id = 'a'")
+            return super().write(text)
+
+    dump(db, out := TransferringOutput())
+    assert out.getvalue().count("'n': 0") == 2
