@@ -1,6 +1,7 @@
 """The manual's examples run, and what it lists is complete."""
 
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -25,6 +26,19 @@ def run_script(db, script):
     for statement in filter(str.strip, script.split(";")):
         db.sql(statement)
     return db
+
+
+def run(command, folder, stdin=""):
+    """Runs an installed program, given as a line of the manual."""
+    program, *arguments = shlex.split(command)
+    command = [Path(sys.executable).with_name(program), *arguments]
+    return subprocess.run(command, cwd=folder, input=stdin, capture_output=True, encoding="utf-8")
+
+
+def output(command, folder, stdin=""):
+    done = run(command, folder, stdin)
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    return done.stdout
 
 
 @pytest.fixture
@@ -78,11 +92,40 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings]
 
 
-def test_the_recipe_examples_run():
-    def output(*command):
-        return subprocess.run(command, cwd=ROOT, check=True, capture_output=True).stdout.decode()
-
-    script = output(Path(sys.executable).with_name("partiql"), "examples/recipes.sql")
+def test_the_readmes_shell_example(tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    script, query = (output(line, tmp_path) for line in blocks("README.md", "sh")[1].splitlines())
     assert all(word in script for word in ("肉じゃが", "KeyLookup app", "Query app", "Scan app"))
-    fans = output(sys.executable, "examples/recipes.py").splitlines()[-1]
+    assert re.findall(r"│ (\S+) +│ +(\d+) │", query) == [("親子丼", "20"), ("Shakshuka", "25")]
+
+
+def test_the_readmes_test_example(tmp_path):
+    (tmp_path / "test_pets.py").write_text(blocks("README.md", "python")[0], "utf-8")
+    assert "1 passed" in output("pytest -q --partiql-chaos", tmp_path)
+
+
+def test_the_tutorial(tmp_path):
+    """Does what each block tells the reader to do, and looks for what it says they will see."""
+    for language, text in re.findall(r"^```(\w+)\n(.*?)^```", PAGES["tutorial.md"], re.M | re.S):
+        first, *rest = text.splitlines()
+        if language == "sql":
+            output("partiql recipes.db", tmp_path, text)
+        elif language == "text":
+            statement, shown = text.removeprefix("> ").split(";\n", 1)
+            assert output("partiql recipes.db", tmp_path, statement) == shown
+        elif language == "python":
+            (tmp_path / first.removeprefix("# ")).write_text(text, "utf-8")
+        elif language == "diff":
+            old, new = ("".join(re.findall(rf"^[{sign}](.*\n)", text, re.M)) for sign in "-+")
+            service = tmp_path / "service.py"
+            service.write_text(service.read_text("utf-8").replace(old, new), "utf-8")
+        else:
+            done = run(first.removeprefix("$ "), tmp_path)
+            assert all(line in done.stdout for line in rest), done.stdout
+            assert done.returncode == ("failed" in text)
+    assert first == "$ pytest -q --partiql-chaos"
+
+
+def test_the_recipe_example_in_python():
+    fans = output("python examples/recipes.py", ROOT).splitlines()[-1]
     assert fans.endswith("[{'pk': 'users#1'}, {'pk': 'users#2'}]")
