@@ -1,25 +1,52 @@
-"""boto3 in process: a small test beside moto, and a large answer beside botocore's parser."""
+"""A small test through boto3, beside moto. Its clients can reach nothing but loopback."""
 
+import os
 from collections.abc import Iterator
-from functools import partial
+from contextlib import contextmanager
+from copy import copy
 from typing import Any
+from unittest.mock import patch
 
 import partiql
 from benchmarks.data import CREATE_TABLE, Dataset, Row, key_of, to_item
-from benchmarks.measure import Side, in_turn, race
-from benchmarks.moto_client import moto_client, offline
-from benchmarks.options import Options
-from benchmarks.report import Line, comparison, print_table
+from benchmarks.measure import Job, Side, race
+from benchmarks.report import Line, comparison
 
-QUERIES = 20
+ENVIRONMENT = {
+    "AWS_ACCESS_KEY_ID": "dummy",
+    "AWS_SECRET_ACCESS_KEY": "dummy",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
 
 
-def run(options: Options) -> None:
-    print_table("A boto3 test: a client, a table, 50 writes, 50 reads", _small_test(options))
-    print_table("A Query of 100 items through boto3", _query(options))
+def offline() -> Any:
+    return patch.dict(os.environ, ENVIRONMENT)
 
 
-def _small_test(options: Options) -> Iterator[Line]:
+@contextmanager
+def moto_client() -> Iterator[Any]:
+    # Imported late: their many objects slow the garbage collector for whatever runs after.
+    import boto3
+    from moto import mock_aws
+    from moto.core.models import botocore_stubber
+
+    def ask_moto(event_name: str, request: Any, **_: Any) -> Any:
+        """moto answers only AWS's addresses. It gets a copy, so a miss would stay on loopback."""
+        addressed = copy(request)
+        addressed.url = "https://dynamodb.us-east-1.amazonaws.com/"
+        return botocore_stubber(event_name, addressed)
+
+    # By default moto also discards boto3's session, and so reloads the service model each time.
+    with offline(), mock_aws(config={"core": {"reset_boto3_session": False}}):
+        client = boto3.client("dynamodb")
+        client.meta.events.unregister("before-send", botocore_stubber)
+        client.meta.events.register("before-send", ask_moto)
+        yield client
+
+
+def beside_moto(rounds: int, target: float) -> Iterator[Line]:
     import boto3
 
     from partiql.sdk import intercept_boto3
@@ -45,33 +72,12 @@ def _small_test(options: Options) -> Iterator[Line]:
         with moto_client() as client:
             return small_test(client)
 
-    def side(name: str, job: Any) -> Side:
+    def side(name: str, job: Job) -> Side:
         return Side(name, lambda _: job, lambda _, got: list(map(partiql.item_to_python, got)))
 
     ours = [side("db.boto3_client()", attached), side("intercept_boto3(db)", intercepted)]
     with offline():
-        seconds = race([side("moto", with_moto), *ours], range(options.rounds * 3))
+        seconds = race([side("moto", with_moto), *ours], range(rounds * 3))
     for each in ours:
-        yield comparison(each.name, seconds[each.name], "moto", seconds["moto"], target=15)
-
-
-def _query(options: Options) -> Iterator[Line]:
-    """A handler that looks at the HTTP request makes botocore serialize and parse, as it does for
-    a server or for moto. To time another version, run this file with that one on PYTHONPATH."""
-    data = Dataset(100)
-    request = {
-        "TableName": "app",
-        "KeyConditionExpression": "pk = :pk",
-        "ExpressionAttributeValues": {":pk": key_of(data.row(0))["pk"]},
-    }
-
-    def side(name: str, client: Any) -> Side:
-        query = partial(client.query, **request)
-        return Side(name, lambda _: in_turn([query] * QUERIES), lambda _, got: got[-1]["Items"])
-
-    with data.fill(partiql.connect()) as db:
-        parsing = db.boto3_client()
-        parsing.meta.events.register("before-call", lambda **_: None)
-        ours, theirs = side("db.boto3_client()", db.boto3_client()), side("JSON, parsed", parsing)
-        seconds = race([theirs, ours], range(options.rounds * 3), QUERIES)
-    yield comparison(ours.name, seconds[ours.name], theirs.name, seconds[theirs.name], target=8)
+        what = f"a boto3 test of a table, 50 writes and 50 reads: {each.name}"
+        yield comparison(what, seconds[each.name], "moto", seconds["moto"], target)

@@ -1,14 +1,16 @@
 """The yardstick: sqlite3 holding each item as JSON text under its key, as one would by hand."""
 
+import json
 import sqlite3
-from collections.abc import Iterable, Sequence
-from json import loads
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
+
 import partiql
 from benchmarks.data import INDEX_KEYS, Dataset, Row, to_item, to_json
-from partiql.engine.storage.layout import SETTINGS
 
 INSERT = "INSERT INTO app VALUES (?, ?, ?)"
 PUT = f"{INSERT} ON CONFLICT DO UPDATE SET item = excluded.item"
@@ -29,8 +31,13 @@ class ByHand:
     )
 
     def __init__(self, data: Dataset, path: Path | None = None) -> None:
+        self.loads: Callable[[str], Row] = json.loads
+        self.dumps: Callable[[Any], str] = to_json
         self.db = sqlite3.connect(path or ":memory:", isolation_level=None)
         if path:
+            # Imported late, since a baseline's worker loads this module too, and may lack it.
+            from partiql.engine.storage.layout import SETTINGS
+
             self.name += ", on file"
             self.db.executescript(f"PRAGMA journal_mode = WAL; {SETTINGS}")
         # SQLite's manual advises WITHOUT ROWID for small rows only.
@@ -39,6 +46,13 @@ class ByHand:
         for number, key in enumerate(INDEX_KEYS[: data.indexes]):
             columns = ", ".join(dict(self.fields).get(name, name) for name in key)
             self.db.execute(f"CREATE INDEX index_{number} ON app ({columns})")
+
+    def with_msgspec(self) -> Self:
+        """The same table, read and written with the JSON library that partiql itself uses."""
+        twin, encode = copy(self), msgspec.json.Encoder().encode
+        twin.name += ", msgspec"
+        twin.loads, twin.dumps = msgspec.json.Decoder().decode, lambda row: encode(row).decode()
+        return twin
 
     def close(self) -> None:
         self.db.close()
@@ -57,6 +71,7 @@ class ByHand:
         return template.format_map(dict(self.fields))
 
     def items(self, select: str, parameters: Sequence[Any]) -> list[Row]:
+        loads = self.loads
         return [loads(item) for (item,) in self.db.execute(select, parameters)]
 
     def columns(self, select: str, parameters: Sequence[Any]) -> list[Row]:
@@ -65,10 +80,10 @@ class ByHand:
         return [dict(zip(names, values, strict=True)) for values in cursor]
 
     def put(self, statement: str, pk: str, sk: str, item: Row) -> None:
-        self.db.execute(statement, (pk, sk, to_json(item)))
+        self.db.execute(statement, (pk, sk, self.dumps(item)))
 
     def put_many(self, entries: Iterable[Entry]) -> None:
-        self.run_many(PUT, ((pk, sk, to_json(item)) for pk, sk, item in entries))
+        self.run_many(PUT, ((pk, sk, self.dumps(item)) for pk, sk, item in entries))
 
     def run_many(self, statement: str, parameters: Iterable[Sequence[Any]]) -> None:
         self.db.execute("BEGIN IMMEDIATE")

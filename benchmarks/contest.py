@@ -24,7 +24,7 @@ from benchmarks.interfaces import (
     yardstick,
 )
 from benchmarks.measure import CHECKED, Side, race
-from benchmarks.report import Line, comparison, speed
+from benchmarks.report import Line, comparison
 
 
 @dataclass(frozen=True)
@@ -90,8 +90,10 @@ class Arena(ExitStack):
         self.statement = low_level(f"execute_statement{place}", self.db, as_statement, clock)
         self.sql = extended(f"db.sql(){place}", self.db, clock)
         hands = (kind(data, folder and folder / kind.__name__) for kind in (ByHand, TypedByHand))
+        plain, typed = (self.enter_context(closing(hand)).store(data.rows()) for hand in hands)
         self.plain, self.typed = (
-            yardstick(self.enter_context(closing(hand)).store(data.rows()), clock) for hand in hands
+            (yardstick(hand, clock), yardstick(hand.with_msgspec(), clock))
+            for hand in (plain, typed)
         )
 
     def compare(
@@ -104,11 +106,15 @@ class Arena(ExitStack):
     ) -> Iterator[Line]:
         """`low` interfaces speak DynamoDB's JSON, and `high` ones plain values."""
         low = [interface for interface in low if interface.applies(feature)]
-        sides = [self.plain, *low, *high, *([self.typed] if low else [])]
+        pairs = [(ours, self.typed) for ours in low] + [(ours, self.plain) for ours in high]
+        sides = [*(self.typed if low else ()), *(self.plain if high else ()), *low, *high]
         seconds = contest(feature, self.data, sides, rounds)
-        for interface in (*low, *high):
-            ours, rival, note = seconds[interface.name], self.plain.name, ""
-            if interface in low:
-                rival, note = self.typed.name, f"{speed(ours, seconds[rival])} plain JSON"
-            what = f"{feature.name}: {interface.name}"
-            yield comparison(what, ours, rival, seconds[rival], target, note)
+        for ours, (rival, with_msgspec) in pairs:
+            yield comparison(
+                f"{feature.name}: {ours.name}",
+                seconds[ours.name],
+                rival.name,
+                seconds[rival.name],
+                target,
+                seconds[with_msgspec.name],
+            )

@@ -1,4 +1,4 @@
-"""Seeded orders of eight attributes, whose values vary in length, nesting and type."""
+"""Seeded orders of eight attributes, whose values vary in length, nesting, type and script."""
 
 import json
 from collections.abc import Iterator
@@ -14,8 +14,19 @@ Row = dict[str, Any]
 
 ATTRIBUTES = ("pk", "sk", "kind", "price", "paid", "tags", "address", "note")
 KINDS, PRICES = 100, 10_000
+FRACTIONS = (0, 0, 0.25, 0.5)
+"""Floats add these exactly, so SQLite's sums equal our decimal ones."""
 INDEX_KEYS = (("kind", "price"), ("price",), ("sk", "pk"), ("pk", "price"), ("kind", "sk"))
-WORDS = ("gift", "side door", "fragile", "ring twice", "Zürich", "by noon", 'the "blue" one', "red")
+WORDS = (
+    "gift",
+    "side door",
+    "fragile",
+    "ring twice",
+    "Zürich",
+    'the "blue" one',
+    "置き配希望",
+    "東京都",
+)
 
 
 @dataclass(frozen=True)
@@ -34,7 +45,7 @@ class Dataset:
             "pk": f"user#{n // self.partition * 2654435761 % 2**32:08x}",
             "sk": f"order#{n % self.partition * 7919 % 10**7:07}",
             "kind": f"kind-{pick.randrange(KINDS)}",
-            "price": pick.randrange(PRICES),
+            "price": pick.randrange(PRICES) + pick.choice(FRACTIONS),
             "paid": pick.random() < 0.7,
         }
         if self.tiny:

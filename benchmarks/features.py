@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from benchmarks import by_hand
 from benchmarks.by_hand import GET, WHERE_KEY, ByHand
-from benchmarks.data import ATTRIBUTES, PRICES, Row, key_of, to_item, to_json
+from benchmarks.data import ATTRIBUTES, PRICES, Row, key_of, to_item
 from benchmarks.measure import Job
 
 Rows = list[Row]
@@ -39,7 +39,7 @@ def _key(row: Row) -> list[Any]:
 
 
 def _price_band(row: Row) -> list[Any]:
-    low = row["price"] // (PRICES // 100) * (PRICES // 100)
+    low = int(row["price"]) // (PRICES // 100) * (PRICES // 100)
     return [low, low + PRICES // 100 - 1]
 
 
@@ -64,7 +64,7 @@ def _put_by_hand(statement: str, hand: ByHand, rows: Rows) -> Job:
 
 def _update_by_hand(hand: ByHand, rows: Rows) -> Job:
     update = f"UPDATE app SET item = json_set(item, '$.price', json(?)) {WHERE_KEY}"
-    changes = [(to_json(hand.encode(row)["price"]), *_key(row)) for row in rows]
+    changes = [(hand.dumps(hand.encode(row)["price"]), *_key(row)) for row in rows]
     if len(changes) == 1:
         return partial(hand.db.execute, update, changes[0])
     return partial(hand.run_many, update, changes)
@@ -72,6 +72,11 @@ def _update_by_hand(hand: ByHand, rows: Rows) -> Job:
 
 def _report(name: str, statement: str, select: str, ordered: bool = False) -> Feature:
     return Feature(name, statement, _nothing, select, ordered=ordered)
+
+
+def _alike(name: str, select: str) -> Feature:
+    """A report that both sides spell the same, but for how they reach an attribute."""
+    return _report(name, select.format(kind="kind", price="price"), select)
 
 
 POINT_READ = Feature(
@@ -178,14 +183,15 @@ GROUP_BY = _report(
     "SELECT kind, SUM(price) AS total FROM app GROUP BY kind",
     "SELECT {kind} AS kind, SUM({price}) AS total FROM app GROUP BY 1",
 )
+ORDER_BY = _report(
+    "ORDER BY",
+    "SELECT pk, sk, price FROM app ORDER BY price, pk, sk",
+    "SELECT pk, sk, {price} AS price FROM app ORDER BY 3, pk, sk",
+    ordered=True,
+)
 REPORTS = (
     GROUP_BY,
-    _report(
-        "ORDER BY",
-        "SELECT pk, sk, price FROM app ORDER BY price, pk, sk",
-        "SELECT pk, sk, {price} AS price FROM app ORDER BY 3, pk, sk",
-        ordered=True,
-    ),
+    ORDER_BY,
     _report(
         "top 10",
         "SELECT * FROM app ORDER BY price DESC, pk, sk LIMIT 10",
@@ -206,6 +212,28 @@ REPORTS = (
         "WITH b AS MATERIALIZED (SELECT pk, {price} AS price FROM app),"
         " a AS MATERIALIZED (SELECT sk, {price} AS price FROM app WHERE {kind} = 'kind-7')"
         " SELECT a.sk, b.pk FROM a JOIN b USING (price)",
+    ),
+    _alike(
+        "window, the top 3 of each kind",
+        "SELECT * FROM (SELECT pk, sk, row_number() OVER (PARTITION BY {kind}"
+        " ORDER BY {price} DESC, pk, sk) AS place FROM app) t WHERE place <= 3",
+    ),
+    _alike(
+        "set operation, EXCEPT",
+        "SELECT {price} AS price FROM app WHERE {kind} < 'kind-2'"
+        " EXCEPT SELECT {price} AS price FROM app WHERE {kind} >= 'kind-2'",
+    ),
+    _report(
+        "correlated subquery, 1% of the items",
+        "SELECT a.sk, (SELECT MAX(b.price) FROM app b WHERE b.pk = a.pk) AS most"
+        " FROM app a WHERE a.kind = 'kind-7'",
+        "SELECT a.sk, (SELECT MAX({price}) FROM app b WHERE b.pk = a.pk) AS most"
+        " FROM app a WHERE {kind} = 'kind-7'",
+    ),
+    _alike(
+        "WITH, read twice",
+        "WITH t AS (SELECT pk, SUM({price}) AS spent FROM app GROUP BY pk)"
+        " SELECT pk, spent FROM t WHERE spent * 2 > (SELECT MAX(spent) FROM t)",
     ),
 )
 READS = (POINT_READ, QUERY, EQUALITY_SCAN, RANGE_SCAN)

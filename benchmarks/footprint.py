@@ -10,13 +10,19 @@ from functools import partial
 
 import partiql
 from benchmarks.command import PROGRAM, parse_lines, scratch_folder
-from benchmarks.data import Dataset, comparable, to_item, to_json, with_literals
-from benchmarks.features import EQUALITY_SCAN, GROUP_BY, POINT_READ, RANGE_SCAN
+from benchmarks.data import Dataset, comparable, with_literals
+from benchmarks.features import POINT_READ
 from benchmarks.measure import Side, WrongAnswerError, in_turn, race
-from benchmarks.report import Line, comparison, verdict
+from benchmarks.options import Options
+from benchmarks.report import Line, comparison, print_table, verdict
 
 NEW_DATABASE_SECONDS = 100e-6
 MEMORY_FACTOR = 3
+
+
+def run(options: Options) -> None:
+    lines = [new_database(options.rounds), start_up(options.rounds)]
+    print_table("Footprint", [*lines, memory(Dataset(max(options.items)))])
 
 
 def new_database(rounds: int, calls: int = 500) -> Line:
@@ -33,8 +39,10 @@ def new_database(rounds: int, calls: int = 500) -> Line:
     ours = Side("ours", lambda _: in_turn([open_ours] * calls))
     theirs = Side("theirs", lambda _: in_turn([open_theirs] * calls))
     seconds = race([ours, theirs], range(rounds), calls)
-    line = comparison("a new, empty database", seconds["ours"], "sqlite3", seconds["theirs"])
-    return [*line[:-2], verdict("under 100 µs", seconds["ours"] < NEW_DATABASE_SECONDS), ""]
+    line = comparison(
+        "a new, empty database: connect()", seconds["ours"], "sqlite3", seconds["theirs"]
+    )
+    return [*line[:-1], verdict("under 100 µs", seconds["ours"] < NEW_DATABASE_SECONDS)]
 
 
 def start_up(rounds: int) -> Line:
@@ -59,20 +67,10 @@ def start_up(rounds: int) -> Line:
 
 def memory(data: Dataset) -> Line:
     plain = sum(len(line.encode()) for line in data.lines) / data.size
-    typed = sum(len(to_json(to_item(row)).encode()) for row in data.rows()) / data.size
-
-    def scan(db: partiql.Database) -> None:
-        for feature in (EQUALITY_SCAN, RANGE_SCAN, GROUP_BY) * 2:
-            list(db.sql(feature.statement, feature.parameters(data.row(0))))
-
-    scan(Dataset(500).fill(partiql.connect()))  # Imports and parser tables are no part of an item.
+    Dataset(100).fill(partiql.connect())  # Imports and parser tables are no part of an item.
     tracemalloc.start()
-    with data.fill(partiql.connect()) as db:
-        stored = tracemalloc.get_traced_memory()[0] / data.size
-        scan(db)
+    with data.fill(partiql.connect()):
         held = tracemalloc.get_traced_memory()[0] / data.size
         tracemalloc.stop()
     goal = verdict(f"at most {MEMORY_FACTOR}x the size", held <= MEMORY_FACTOR * plain)
-    note = f"{held / plain:.2f}x its plain JSON, {held / typed:.2f}x its DynamoDB JSON"
-    note += f"; {stored:.0f} B before any scan"
-    return ["memory per item", f"{held:.0f} B", "plain JSON", f"{plain:.0f} B", "", goal, note]
+    return ["memory per item", f"{held:.0f} B", "plain JSON", f"{plain:.0f} B", "", "", goal]

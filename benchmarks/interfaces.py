@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -93,11 +93,6 @@ def as_statement(feature: Feature, rows: Rows) -> Request:
     return "execute_statement", statements[0]
 
 
-def as_literals(feature: Feature, rows: Rows) -> Request:
-    text = with_literals(feature.statement, feature.parameters(*rows))
-    return "execute_statement", {"Statement": text}
-
-
 def low_level(
     name: str,
     api: Any,
@@ -132,18 +127,6 @@ def extended(name: str, db: partiql.Database, clock: Clock = time.process_time) 
         return in_turn(job(feature, rows) for rows in calls)
 
     return Interface(name, Client(db), stage, lambda _, output: output, clock)
-
-
-def after_writes(name: str, interface: Interface, db: partiql.Database, keys: Rows) -> Interface:
-    """Before each round, writes all over the table end whatever scans remember of it."""
-
-    def stage(feature: Feature, calls: list[Rows]) -> Job:
-        db.sql("BEGIN")
-        interface.table.remove(keys)
-        db.sql("ROLLBACK")
-        return interface.stage(feature, calls)
-
-    return replace(interface, name=name, stage=stage)
 
 
 def script(name: str, db: partiql.Database) -> Interface:

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Options:
-    items: tuple[int, ...] = (1_000, 100_000)
+    items: tuple[int, ...] = (1_000, 40_000)
     rounds: int = 5
     only: str = ""
-    moto_items: int = 10_000
     dynalite: str = "node_modules/.bin/dynalite"
     baseline: str = ""
 

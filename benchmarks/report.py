@@ -9,8 +9,9 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 Line = list[str]
-COMPARISON = ["what", "partiql", "alternative", "its time", "speed", "target", "note"]
-PACKAGES = ("partiql-engine", "msgspec", "apsw", "lark", "boto3", "moto")
+COMPARISON = ["what", "partiql", "alternative", "its time", "speed", "with msgspec", "target"]
+NO_BASELINE = "not run: give `--baseline`"
+PACKAGES = ("partiql-engine", "msgspec", "apsw", "lark", "boto3", "moto", "duckdb")
 
 
 def duration(seconds: float) -> str:
@@ -28,10 +29,16 @@ def verdict(target: str, is_met: bool) -> str:
 
 
 def comparison(
-    what: str, ours: float, rival: str, theirs: float, target: float | None = None, note: str = ""
+    what: str,
+    ours: float,
+    rival: str,
+    theirs: float,
+    target: float | None = None,
+    with_msgspec: float | None = None,
 ) -> Line:
     goal = verdict(f"{target:.2g}x", theirs / ours >= target) if target else ""
-    return [what, duration(ours), rival, duration(theirs), speed(ours, theirs), goal, note]
+    speeds = speed(ours, theirs), speed(ours, with_msgspec) if with_msgspec else ""
+    return [what, duration(ours), rival, duration(theirs), *speeds, goal]
 
 
 def unmeasured(what: str, rival: str, reason: str) -> Line:
@@ -54,6 +61,7 @@ def print_machine() -> None:
     print(f"{_processor()}, {os.cpu_count()} cores, {platform.platform()}.")
     print(f"{', '.join(versions)}.")
     print("Speed is the alternative's time over ours: above 1x, partiql is faster.")
+    print("With msgspec is the speed when sqlite3 has msgspec in place of the json module.")
 
 
 def _processor() -> str:

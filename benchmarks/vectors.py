@@ -101,7 +101,15 @@ def _compare(
         db.save(save_to)
     for distance in DISTANCES:
         seconds, _ = timed(_search(db, matrix[0], 1, distance, False), time.perf_counter)
-        yield [f"first search, {distance}, {place}", duration(seconds), "", "", "", "", "loads it"]
+        yield [
+            f"first search, which loads it, {distance}, {place}",
+            duration(seconds),
+            "",
+            "",
+            "",
+            "",
+            "",
+        ]
 
     def line(
         what: str,

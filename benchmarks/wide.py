@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from benchmarks import bulk
 from benchmarks.command import PROGRAM, scratch_folder
 from benchmarks.contest import Arena
 from benchmarks.data import Dataset
@@ -19,11 +18,14 @@ LARGE_ITEM = 100_000
 MOST_LARGE_ITEMS = 300
 
 
-def run(options: Options) -> None:
+def run_features(options: Options) -> None:
     for size in options.items:
         data = Dataset(size)
         print_table(f"In memory and over HTTP, {size:,} items", _in_memory(data, options))
-        print_table(f"Through the command on a file, {size:,} items", _on_file(data, options))
+        print_table(f"On a file, by the clock, {size:,} items", _on_file(data, options))
+
+
+def run_shapes(options: Options) -> None:
     # A tenth of the largest size keeps the whole run to minutes.
     base = Dataset(max(min(options.items), max(options.items) // 10))
     large = Dataset(min(base.size, MOST_LARGE_ITEMS), partition=10, padding=LARGE_ITEM)
@@ -60,16 +62,13 @@ def _in_memory(data: Dataset, options: Options) -> Iterator[Line]:
 
 
 def _on_file(data: Dataset, options: Options) -> Iterator[Line]:
-    """The library's own calls on a file are in the `file` suite, apart from the reports."""
     with scratch_folder() as folder, Arena(data, folder) as arena:
-        scripted = script("script, on file", arena.db)
+        low, high = (
+            [arena.classic, arena.statement],
+            [arena.sql, script("script, on file", arena.db)],
+        )
         for feature in _wanted(FEATURES, options):
-            high = [arena.sql, scripted] if feature.classic is None else [scripted]
-            yield from arena.compare(feature, options.rounds, high=high)
-        if options.wants("export") or options.wants("rendering"):
-            yield from bulk.output(arena, options.rounds)
-    if options.wants("import"):
-        yield bulk.import_lines(data, options.rounds)
+            yield from arena.compare(feature, options.rounds, low, high)
 
 
 def _varied(data: Dataset, features: Sequence[Feature], options: Options) -> Iterator[Line]:

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks import boto3_test, bulk, file_store, growth, targets, wide
+from benchmarks import growth, targets, wide
+from benchmarks.baseline import CHECKOUT
 from benchmarks.contest import Arena
 from benchmarks.data import Dataset
 from benchmarks.features import QUERY, UPDATE
@@ -14,19 +15,18 @@ from benchmarks.options import Options
 TINY = Options(items=(100,), rounds=1)
 
 
-@pytest.mark.parametrize("suite", [file_store, boto3_test, wide, growth], ids=lambda s: s.__name__)
+@pytest.mark.parametrize("suite", [wide.run_features, wide.run_shapes, growth.run])
 def test_a_suite_runs(suite, capsys):
-    suite.run(TINY)
+    suite(TINY)
     assert "x |" in capsys.readouterr().out
 
 
-def test_whole_commands_run_beside_another_checkout(capsys):
-    bulk.run(replace(TINY, baseline=str(bulk.CHECKOUT)))
-    assert capsys.readouterr().out.count("x |") == 3
-
-
-def test_the_targets_run():
-    assert list(targets.in_process(Dataset(100), TINY))
+def test_every_target_is_measured_beside_another_checkout(capsys):
+    targets.run(replace(TINY, baseline=str(CHECKOUT), dynalite="not-installed"))
+    rows = capsys.readouterr().out.splitlines()[5:]
+    unmeasured = [row for row in rows if not row.endswith((": met |", ": **missed** |"))]
+    assert len(rows) == 20
+    assert all("dynalite" in row or "pip install duckdb" in row for row in unmeasured)
 
 
 @pytest.mark.parametrize(
