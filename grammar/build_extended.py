@@ -197,17 +197,15 @@ def _frame_bound(offset: Expr | Token, side: Token) -> Node:
     return ast.FrameBound(side.type, offset, span=offset.span)
 
 
-def _insert(
-    verb: tuple[Token, ...], table: Path, names: Any, keyword: Any, rows: Any, *clauses: Any
-) -> Node:
-    on_conflict, returning = clauses
+def _insert(verb: tuple[Token, ...], table: Path, alias: Token | None, *clauses: Any) -> Node:
+    names, keyword, rows, on_conflict, returning = clauses
     insert = build_insert(verb[0], table, names, keyword, rows, returning)
     if is_keyword(verb[-1], "IGNORE"):
         on_conflict = on_conflict or ast.OnConflict(span=span_of(verb[-1]))
     upsert = insert.upsert or is_keyword(verb[-1], "REPLACE")
     if upsert and on_conflict:
         raise _misplaced(on_conflict.span, "ON CONFLICT goes with INSERT; an UPSERT has none.")
-    return replace(insert, upsert=upsert, on_conflict=on_conflict)
+    return replace(insert, upsert=upsert, on_conflict=on_conflict, alias=optional_name(alias))
 
 
 def _on_conflict(token: Token | None = None, names: Any = None, *rest: Any) -> Node | None:
@@ -276,8 +274,8 @@ def _ordered_call(name: Token, quantifier: Any, arguments: Any, order_by: Any, n
     return ast.CallWithClauses(call, order_by, ignore_nulls=bool(nulls), span=call.span)
 
 
-def _call_with_clauses(call: Any, within: Any, condition: Any, over: Any) -> Expr:
-    if not (within or condition or over):
+def _call_with_clauses(call: Any, nulls: Any, within: Any, condition: Any, over: Any) -> Expr:
+    if not (nulls or within or condition or over):
         return call  # type: ignore[no-any-return]
     whole = (
         call if isinstance(call, ast.CallWithClauses) else ast.CallWithClauses(call, span=call.span)
@@ -289,6 +287,7 @@ def _call_with_clauses(call: Any, within: Any, condition: Any, over: Any) -> Exp
         whole,
         order_by=within[0] if within else whole.order_by,
         within_group=bool(within),
+        ignore_nulls=whole.ignore_nulls or bool(nulls),
         filter=condition[0] if condition else None,
         over=window,
     )
@@ -300,6 +299,9 @@ def _call_from(name: Token, side: Token | None, first: Expr | None, *rest: Any) 
     span = span_of(name)
     match name.lower(), first:
         case "substring" | "substr", Expr() if not side:
+            if isinstance(second, nodes.Literal) and second.text[0] == "'":
+                hint = "Use regexp_extract(text, pattern, 1)."
+                raise ParseError("SUBSTRING with a pattern is not supported", second.span, hint)
             return nodes.Call("substring", (first, second, *length), span=span)
         case "trim", _ if not length:
             function = _TRIMS[side.lower() if side else "both"]
@@ -392,7 +394,7 @@ class ExtendedBuilder(StatementBuilder):
 
     insert = rule(_insert)
     insert_from = rule(
-        lambda v, t, names, source, *rest: _insert(v, t, names, None, (source,), *rest)
+        lambda v, t, alias, names, source, *rest: _insert(v, t, alias, names, None, (source,), *rest)
     )
     on_conflict = rule(_on_conflict)
     update = rule(_update)

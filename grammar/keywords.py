@@ -25,6 +25,7 @@ _GROUPS = {
 }
 # Both readings can go on here, as in `FROM t QUALIFY (...)`, and the name is the unlikely one.
 _KEYWORD_FIRST = ("QUALIFY", "LATERAL", "WITHIN", "TIME_UNIT", "TRIM_SIDE")
+_ALIAS_TYPES = ("RESERVED", "BUILTIN", "FIRST", "LAST", "KEY", "VALUE")
 _ALSO_FUNCTIONS = frozenset(
     """
     all any bit_length current_date current_timestamp date date_add date_diff extract first if keys
@@ -39,18 +40,30 @@ def with_keywords(tokens: Sequence[Token], state: Any) -> Iterator[Token]:
     for number, token in enumerate(tokens):
         before = tokens[number - 1].type if number else ""
         readings = _readings(tokens, number, aliases)
-        if before == "DOT" and _is_word(token):
+        is_alias = token.type in _ALIAS_TYPES and (
+            before == "AS" or _ends_column(tokens, number, state)
+        )
+        if (before == "DOT" and _is_word(token)) or (is_alias and before != "AS"):
             token.type = "NAME"
         elif len(readings) > 1:
             following = _readings(tokens, number + 1, aliases)
             token.type = _choose(state, readings, following) or token.type
-        if before == "AS" and token.type in ("RESERVED", "BUILTIN"):
+        if is_alias:
             aliases.add(token.lower())
         yield token
 
 
 def _is_word(token: Token) -> bool:
     return token.isidentifier() or token.type == "NAME"
+
+
+def _ends_column(tokens: Sequence[Token], number: int, state: Any) -> bool:
+    """Whether a word can only be an alias without its AS, as in `COUNT(*) count FROM t`."""
+    return (
+        any(token.type in ("COMMA", "FROM") for token in tokens[number + 1 : number + 2])
+        and tokens[number].lower() not in ("precision", "varying")  # these end a type's name
+        and _after(state.parse_conf.states, state.state_stack, "AS") is not None
+    )
 
 
 def _readings(tokens: Sequence[Token], number: int, aliases: set[str]) -> list[str]:

@@ -161,6 +161,7 @@ class Insert(Node, frozen=True):
     upsert: bool = False
     returning: Returning | None = None
     on_conflict: OnConflict | None = None
+    alias: str | None = None
 
 
 class Update(Node, frozen=True):

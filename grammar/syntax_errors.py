@@ -31,6 +31,7 @@ _LONG_KEYWORDS = {"UNION", "INTERSECT", "EXCEPT", "PARTITION", "QUALIFY", "SUMMA
 _NOT_EXISTS = "Use WHERE [NOT] EXISTS (SELECT ...)."
 _NO_CONSTRAINTS = "A table has only a primary key and indexes."
 _REGEXP = "Use LIKE, ILIKE or regexp_matches(text, pattern)."
+_NESTED = "Use a path such as m.name or l[*].name, or (SELECT VALUE ... FROM t.l x)."
 _LACKING = (
     ("NATURAL", "NATURAL JOIN", "Name the attributes: JOIN t USING (id)."),
     ("ANTI JOIN", "ANTI JOIN", _NOT_EXISTS),
@@ -66,7 +67,26 @@ _LACKING = (
         "PIVOT of columns",
         "Use one FILTER (WHERE ...) for each column, or PIVOT value AT name FROM ...",
     ),
-    (r"ARRAY \[", "ARRAY[...]", "A list is written [1, 2]."),
+    (r"ARRAY \[( \S+){0,2}", "ARRAY[...]", "A list is written [1, 2]."),
+    (r"\[ (\S+ )?:", "A slice", "Use list_slice(list, first, last) or substring."),
+    (r"FOR \S+ IN|\S+ - >", "A lambda, comprehension or ->", _NESTED),
+    ("- >>", "The operator ->>", _NESTED),
+    ("/ /", "The operator //", "Use floor(a / b)."),
+    (r"\* \*", "The operator **", "Use power(a, b)."),
+    (": =|= >", "A named argument", "Give the arguments in order. A map is written {'a': 1}."),
+    ("E '", "An E'...' string", "Strings have no backslash escapes. Use chr(10) for a new line."),
+    (r"\* EXCEPT \( (?!SELECT)\S+", "* EXCEPT", "Write * EXCLUDE (...)."),
+    (r"\* RENAME \(", "RENAME", "Write * EXCLUDE (old), old AS new."),
+    (", FROM", "A comma before FROM", "Leave it out."),
+    (r"BY \( \)", "GROUP BY ()", "Leave out GROUP BY."),
+    (r"LIMIT \S+ (% \S+|PERCENT)", "LIMIT of a percentage", "Use WHERE random() < 0.1."),
+    (r"(FROM|JOIN) PUBLIC \.", "A schema", "Write the table's name alone."),
+    (r"^TABLE", "TABLE as a query", "Write SELECT * FROM before the name."),
+    (r"^\( SELECT .*\) (ORDER|LIMIT)", "A clause after parentheses", "Put it inside them."),
+    (r"^DESCRIBE (SELECT|WITH)", "DESCRIBE of a query", "Use SUMMARIZE (SELECT ...)."),
+    (r"^EXPLAIN \(", "An option of EXPLAIN", "There is EXPLAIN and EXPLAIN ANALYZE."),
+    (r"AS \( (INSERT|UPDATE|DELETE)", "A write inside WITH", "Run it first, with RETURNING."),
+    (r"SET \(", "SET of several attributes at once", "Write SET a = 1, b = 2."),
     (r"FOR (UPDATE|SHARE)", "FOR UPDATE", "Read and write inside BEGIN and COMMIT."),
     (r"ON DUPLICATE", "ON DUPLICATE KEY", "Use ON CONFLICT DO UPDATE SET ..."),
     (
@@ -129,6 +149,7 @@ _LACKING = (
 _NOT_ALIASES = ("ANTI", "SEMI", "ASOF", "POSITIONAL")
 _OPERATOR_HINTS = {
     "~": _REGEXP,
+    "@": "For containment, use list_has_all(list, members).",
     "^": "For a power, use power(a, b).",
     "&": "The logical operators are AND, OR and NOT.",
 }

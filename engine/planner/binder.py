@@ -287,6 +287,7 @@ class Binder:
         ):
             expr = expr.arguments[0]
         is_bare = isinstance(expr, Path) and not expr.steps
+        is_unnest = isinstance(entry.source, Call) and entry.source.name == "unnest"
         if isinstance(expr, ast.Query) and not (
             entry.unpivot or entry.position or isinstance(expr, ast.Pivot)
         ):
@@ -296,7 +297,7 @@ class Binder:
             return logical.query_source(
                 query, alias=entry.alias or default, span=span, bindings=way.bindings, slots=slots
             )
-        if entry.unpivot or self._is_value(expr, scope):
+        if entry.unpivot or is_unnest or self._is_value(expr, scope):
             clause = Clause("FROM" if scope.sources else "the first source", scope)
             value = self.expressions.collection(expr, clause)
             alias = entry.alias or (str(expr.parts[-1]) if isinstance(expr, Path) else default)

@@ -75,7 +75,7 @@ class WritePlanner:
         if not (statement.returning and statement.returning.columns):
             return writer, writer
         block, scope = Block(), Scope(None)
-        alias = getattr(statement, "alias", None) or statement.table.name
+        alias = statement.alias or statement.table.name
         self._binder.add_source(self._binder.table(statement.table, alias), block, scope)
         clause = Clause("RETURNING", scope)
         block.outputs = bind_outputs(
@@ -178,7 +178,7 @@ class WritePlanner:
         def bind(binder: Binder) -> tuple[Block, Scope, Expr | None]:
             block, scope = Block(), Scope(None)
             scope.qualified_only.add("excluded")
-            for alias in (None, "excluded"):
+            for alias in (insert.alias, "excluded"):
                 binder.add_source(binder.table(insert.table, alias), block, scope)
             with self._inside(binder):
                 where = binder.condition(conflict.where, Clause("WHERE", scope))

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from partiql.engine.errors import ValidationException
+from partiql.engine.errors import ValidationException
+from partiql.engine.expressions import times
 from partiql.engine.expressions.aggregates import AGGREGATES, sorted_values
 from partiql.engine.expressions.functions.function import Function, Operand, typed
 from partiql.engine.expressions.operators import check_value_count, join, whole
@@ -59,7 +61,31 @@ def _flatten(members: list[Value]) -> list[Value]:
     return [member for each in inner for member in each]
 
 
-def _series(inclusive: bool, start: int, stop: int | None = None, step: int = 1) -> list[Value]:
+def _series(inclusive: bool, *bounds: Value) -> list[Value] | None:
+    if len(bounds) == 3 and "S" in bounds[2]:
+        return _times(inclusive, bounds[0], bounds[1], times.parse_interval(bounds[2]["S"]))
+    if any("." in bound.get("N", ".") for bound in bounds):
+        raise ValidationException("A series takes whole numbers, or two times and an INTERVAL")
+    return _numbers(inclusive, *(int(bound["N"]) for bound in bounds))
+
+
+def _times(inclusive: bool, start: Value, stop: Value, step: times.Interval) -> list[Value] | None:
+    moment, end = times.read_time(start), times.read_time(stop)
+    if moment is None or end is None:
+        return None
+    following = times.add_interval(moment, step)
+    if following == moment:
+        return []
+    check_value_count((end - moment) // (following - moment))
+    rises, found, value = following > moment, [], start
+    while (inclusive and moment == end) or (moment < end if rises else moment > end):
+        found.append(value)
+        value, moment = times.shift(value, step) or value, times.add_interval(moment, step)
+        check_value_count(len(found))
+    return found
+
+
+def _numbers(inclusive: bool, start: int, stop: int | None = None, step: int = 1) -> list[Value]:
     if stop is None:
         start, stop = 0, start
     if not step:
@@ -116,9 +142,10 @@ COLLECTION_FUNCTIONS = [
     typed("flatten(l: list) -> list", "A list of lists as one list.", _flatten),
     typed("array_to_string(l: list, separator: text) -> text", "The members joined, without NULL.",
         join, "array_join"),
-    typed("range(start: int, stop?: int, step?: int) -> list",
-        "Whole numbers before `stop`; with one argument, from 0.", partial(_series, False)),
-    typed("generate_series(start: int, stop?: int, step?: int) -> list",
+    typed("range(start, stop?, step?) -> list",
+        "Whole numbers, or times an INTERVAL apart, before `stop`; with one argument, from 0.",
+        partial(_series, False)),
+    typed("generate_series(start, stop?, step?) -> list",
         "Likewise, but with `stop`.", partial(_series, True)),
     _over_members("coll_count", "count", "list_count"),
     _over_members("coll_sum", "sum", "list_sum"),
