@@ -394,7 +394,9 @@ class ExtendedBuilder(StatementBuilder):
 
     insert = rule(_insert)
     insert_from = rule(
-        lambda v, t, alias, names, source, *rest: _insert(v, t, alias, names, None, (source,), *rest)
+        lambda v, t, alias, names, source, *rest: _insert(
+            v, t, alias, names, None, (source,), *rest
+        )
     )
     on_conflict = rule(_on_conflict)
     update = rule(_update)

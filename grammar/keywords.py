@@ -74,6 +74,8 @@ def _readings(tokens: Sequence[Token], number: int, aliases: set[str]) -> list[s
     if not token.isidentifier():
         return [token.type]
     word, readings = token.lower(), [token.type]
+    if word == "except" and tokens[number - 1].type == "STAR":  # BigQuery's spelling
+        word = "exclude"
     if keyword := _GROUPS.get(word, word.upper() if word.upper() in EXTENDED_KEYWORDS else None):
         is_first = keyword in _KEYWORD_FIRST or token.type == "RESERVED"
         readings.insert(0 if is_first else 1, keyword)

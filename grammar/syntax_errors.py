@@ -75,7 +75,6 @@ _LACKING = (
     (r"\* \*", "The operator **", "Use power(a, b)."),
     (": =|= >", "A named argument", "Give the arguments in order. A map is written {'a': 1}."),
     ("E '", "An E'...' string", "Strings have no backslash escapes. Use chr(10) for a new line."),
-    (r"\* EXCEPT \( (?!SELECT)\S+", "* EXCEPT", "Write * EXCLUDE (...)."),
     (r"\* RENAME \(", "RENAME", "Write * EXCLUDE (old), old AS new."),
     (", FROM", "A comma before FROM", "Leave it out."),
     (r"BY \( \)", "GROUP BY ()", "Leave out GROUP BY."),

@@ -296,7 +296,7 @@ class ExpressionBinder:
             clause = changed(clause, expects_absence=True)
         takes_list = call.name.startswith(("coll_", "list_", "array_", "cardinality", "size"))
         bind = self.collection if takes_list else self.bind
-        if "interval" in function.types:
+        if "interval" in function.types or call.name in ("range", "generate_series"):
             bind = self._interval
         arguments = tuple([bind(argument, clause) for argument in call.arguments])
         if function.is_predicate or call.name == "size":

@@ -97,6 +97,10 @@ class Binder:
         flat = [part for term in bound for part in conjuncts(term)]
         return [self.reading.condition(term, self._depth, self.environment) for term in flat]
 
+    def _read(self, value: Expr) -> Expr:
+        read: Expr = self.reading.value(value, self._depth, self.environment)
+        return read
+
     # WITH, set operations and VALUES
 
     @contextmanager
@@ -214,9 +218,8 @@ class Binder:
             for row in rows:
                 if len(row.members) != len(names):
                     raise refuse(f"Each row needs {len(names)} values, in parentheses", row.span)
-                query.rows.append(
-                    self.expressions.bind(nodes.MapExpr(keys, row.members, span=row.span), clause)
-                )
+                item = nodes.MapExpr(keys, row.members, span=row.span)
+                query.rows.append(self._read(self.expressions.bind(item, clause)))
         return query
 
     # FROM
@@ -282,7 +285,8 @@ class Binder:
         default = f"_{len(scope.sources) + 1}"
         if (
             isinstance(expr, Call)
-            and expr.name in ("unnest", *_FILE_READERS)
+            # The core grammar takes LATERAL (...) for a call.
+            and expr.name in ("unnest", "lateral", *_FILE_READERS)
             and len(expr.arguments) == 1
         ):
             expr = expr.arguments[0]
@@ -294,12 +298,13 @@ class Binder:
             way = Correlation(scope, self._depth)
             query = self._named(expr, entry.names, way, entry.alias or "The subquery")
             slots = [slot.slot for slot in way.slots]
+            bindings = [self.reading.handed_on(value, self.environment) for value in way.bindings]
             return logical.query_source(
-                query, alias=entry.alias or default, span=span, bindings=way.bindings, slots=slots
+                query, alias=entry.alias or default, span=span, bindings=bindings, slots=slots
             )
         if entry.unpivot or is_unnest or self._is_value(expr, scope):
             clause = Clause("FROM" if scope.sources else "the first source", scope)
-            value = self.expressions.collection(expr, clause)
+            value = self._read(self.expressions.collection(expr, clause))
             alias = entry.alias or (str(expr.parts[-1]) if isinstance(expr, Path) else default)
             form = "Unpivot" if entry.unpivot else "Unnest"
             source = logical.ValueSource(value, form, alias=alias, span=span, root=(VALUE,))
@@ -435,7 +440,7 @@ class Binder:
         return block
 
     def _let(self, let: ast.Column, block: Block, scope: Scope) -> None:
-        value = self.expressions.bind(let.expr, Clause("LET", scope))
+        value = self._read(self.expressions.bind(let.expr, Clause("LET", scope)))
         source = logical.ValueSource(value, "Let", alias=let.alias or "", root=(VALUE,))
         self.environment.register(source)
         block.sources.append(source)
@@ -478,22 +483,22 @@ class Binder:
             ]
         if has_set_call(*keys):
             raise refuse("An aggregate or window function cannot stand in GROUP BY", select.span)
-        having = self.condition(select.having, changed(clause, name="HAVING", windows=None))
-        qualify = self.condition(select.qualify, changed(clause, name="QUALIFY"))
-        block.having, block.qualify = nodes.all_of(having), nodes.all_of(qualify)
+        test, of_groups = self.expressions.condition, changed(clause, name="HAVING", windows=None)
+        block.having = select.having and test(select.having, of_groups)
+        block.qualify = select.qualify and test(select.qualify, changed(clause, name="QUALIFY"))
         block.order_by = list(self._orderings(select, block, changed(clause, name="ORDER BY")))
         on = changed(clause, name="DISTINCT ON")
         block.distinct_on = [self._column_or(key, block, on) for key in select.distinct_on]
-        self.reading.finish(block, self._depth, self.environment)
 
         calls = (node for node in walk(*block.expressions()) if isinstance(node, SetCall))
-        if keys or having or any(not call.over for call in calls):
+        if keys or block.having or any(not call.over for call in calls):
             block.grouping = logical.Grouping(keys)
             self.environment.register(block.grouping)
             _restate(block, Regrouper(block.grouping, self.environment, aliases).restate)
         if any(isinstance(node, SetCall) and node.over for node in walk(block.having)):
             raise refuse("A window function cannot stand in HAVING", select.span, "Use QUALIFY.")
         _restate(block, lambda expr: extract_windows(expr, block, self.environment))
+        self.reading.finish(block, self._depth, self.environment)
 
     def _name_groups(self, select: ast.Select, scope: Scope) -> list[str]:
         """Define the names that `GROUP BY x AS name` and GROUP AS give."""

@@ -9,6 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
+from partiql.engine.executor.operators import Output
 from partiql.engine.executor.subqueries import Subquery
 from partiql.engine.expressions.bound import Column, IsNull, NotNull, Outer, SetCall
 from partiql.engine.expressions.evaluate import is_predicate, is_volatile
@@ -18,12 +21,24 @@ from partiql.engine.planner.logical import Block, sources_in
 from partiql.engine.planner.scope import Environment, member_of
 from partiql.engine.values.model import TRUE
 from partiql.grammar import nodes
-from partiql.grammar.nodes import Expr, Node, Path, children, map_children, rewrite, walk
+from partiql.grammar.nodes import (
+    Expr,
+    Node,
+    Path,
+    all_of,
+    children,
+    conjuncts,
+    map_children,
+    rewrite,
+    walk,
+)
 
 _CONNECTIVES = (nodes.And, nodes.Or, nodes.Not)
 _NEVER_UNKNOWN = ("attribute_exists", "attribute_not_exists", "attribute_type")
 _PADDING = nodes.Constant({"NULL": False})
 """Stands in a subquery's rows for a value that is absent because an outer join had no match."""
+_PADDED_STAR = "\0padded"
+"""A column that says the same of a star, whose names are unknown when it has no match."""
 
 
 class Reading:
@@ -35,17 +50,38 @@ class Reading:
         self.null_tests: list[tuple[Expr, int]] = []
 
     def condition(self, term: Expr, depth: int, environment: Environment) -> Expr:
-        self._note(term, depth, is_filter=True)
-        return term
+        return self._read(term, depth, environment, is_filter=True)
+
+    def value(self, expr: Any, depth: int, environment: Environment) -> Any:
+        return self._read(expr, depth, environment, is_filter=False)
+
+    def handed_on(self, expr: Expr, environment: Environment) -> Expr:
+        """A value on its way into another query."""
+        return expr
 
     def finish(self, block: Block, depth: int, environment: Environment) -> None:
-        """Called once a block's clauses are bound, before they are restated over its groups."""
-        for output in block.outputs:
-            self._note(output.expr, depth, is_filter=False)
+        """Read all that follows WHERE, once it is restated over the groups and windows."""
 
-    def _note(self, expr: Expr, depth: int, is_filter: bool) -> None:
+        def values(exprs: Any) -> Any:
+            return type(exprs)(self.value(expr, depth, environment) for expr in exprs)
+
+        block.having, block.qualify = (
+            all_of([self.condition(term, depth, environment) for term in conjuncts(clause)])
+            for clause in (block.having, block.qualify)
+        )
+        block.order_by, block.distinct_on = values(block.order_by), values(block.distinct_on)
+        if grouping := block.grouping:
+            grouping.keys, grouping.calls = values(grouping.keys), values(grouping.calls)
+        for window in block.windows:
+            window.partition, window.order_by = values(window.partition), values(window.order_by)
+            window.calls = values(window.calls)
+        for output in (output for output in block.outputs if not output.spreads):
+            output.expr = self.handed_on(self.value(output.expr, depth, environment), environment)
+
+    def _read(self, expr: Expr, depth: int, environment: Environment, is_filter: bool) -> Expr:
         self.negated += [(test, depth) for test in _doubtful(expr, is_filter)]
         self.null_tests += [(node, depth) for node in walk(expr) if isinstance(node, IsNull)]
+        return expr
 
 
 class Repeatable(Reading):
@@ -54,21 +90,16 @@ class Repeatable(Reading):
     def condition(self, term: Expr, depth: int, environment: Environment) -> Expr:
         if any(map(is_volatile, walk(term))):
             return nodes.Constant(TRUE)
-        return self._read(term, depth, environment, is_filter=True)
+        return super().condition(term, depth, environment)
+
+    def value(self, expr: Any, depth: int, environment: Environment) -> Any:
+        steady = rewrite(expr, lambda n: nodes.Constant({"N": "0"}) if is_volatile(n) else None)
+        return super().value(steady, depth, environment)
 
     def finish(self, block: Block, depth: int, environment: Environment) -> None:
-        for output in block.outputs:
-            steady = rewrite(
-                output.expr, lambda n: nodes.Constant({"N": "0"}) if is_volatile(n) else None
-            )
-            output.expr = (
-                steady if output.spreads else self._read(steady, depth, environment, False)
-            )
         if any(map(is_volatile, walk(*block.order_by))):
             block.limit = block.offset = None
-
-    def _read(self, expr: Expr, depth: int, environment: Environment, is_filter: bool) -> Expr:
-        return expr
+        super().finish(block, depth, environment)
 
 
 class AsSql(Repeatable):
@@ -92,10 +123,17 @@ class AsDynamoDB(Repeatable):
 
     def _read(self, expr: Expr, depth: int, environment: Environment, is_filter: bool) -> Expr:
         theirs: Expr = as_dynamodb(expr, environment)
-        if is_filter or not (unmatched := _unmatched(theirs, environment)):
-            return theirs
-        is_padding = nodes.And((nodes.Is(theirs, "MISSING"), nodes.Or(unmatched)))
-        return nodes.Case(None, (is_padding,), (_PADDING,), theirs)
+        return theirs
+
+    def handed_on(self, expr: Expr, environment: Environment) -> Expr:
+        return _padded(expr, environment)
+
+    def finish(self, block: Block, depth: int, environment: Environment) -> None:
+        super().finish(block, depth, environment)
+        stars = [output.expr for output in block.outputs if output.spreads]
+        if tests := tuple(test for star in stars for test in _unmatched(star, environment)):
+            mark = nodes.Case(None, (nodes.Or(tests),), (nodes.Constant(TRUE),), nodes.Missing())
+            block.outputs.append(Output(_PADDED_STAR, mark, mark))
 
 
 def _doubtful(expr: Node, is_filter: bool, is_negated: bool = False) -> Iterator[Expr]:
@@ -150,49 +188,40 @@ def _inside_logic(expr: Any) -> Any:
 def as_dynamodb(expr: Any, environment: Environment) -> Any:
     expr = map_children(expr, as_dynamodb, environment)
     match expr:
-        case IsNull(operand) if not _may_hide_padding(operand, environment):
-            return nodes.Or((nodes.Is(operand, "NULL"), *_unmatched(operand, environment)))
+        case IsNull(operand):
+            return nodes.Is(_padded(operand, environment), "NULL")
         case nodes.Is(operand, "MISSING") | nodes.Call("attribute_not_exists", (operand,)):
-            if _is_derived(operand, environment):
+            if _may_pad(operand, environment):
                 return nodes.Or((expr, nodes.Compare("=", operand, _PADDING)))
+        case nodes.Call("attribute_exists", (operand,)) if _may_pad(operand, environment):
+            return nodes.And((expr, nodes.Compare("<>", operand, _PADDING)))
+        case Subquery(bindings=bindings):
+            return replace(expr, bindings=tuple(_padded(value, environment) for value in bindings))
     return expr
 
 
-def _is_derived(expr: Expr, environment: Environment) -> bool:
-    return any(isinstance(environment.sources[n], logical.QuerySource) for n in sources_in(expr))
+def _padded(expr: Expr, environment: Environment) -> Expr:
+    if not (unmatched := _unmatched(expr, environment)):
+        return expr
+    is_padding = nodes.And((nodes.Is(expr, "MISSING"), nodes.Or(unmatched)))
+    return nodes.Case(None, (is_padding,), (_PADDING,), expr)
+
+
+def _may_pad(expr: Expr, environment: Environment) -> bool:
+    """Whether it reads the optional side of a join, or what another query has handed on."""
+    sources = (environment.sources[number] for number in sources_in(expr))
+    return any(isinstance(node, Outer) for node in walk(expr)) or any(
+        source.is_optional or isinstance(source, logical.QuerySource) for source in sources
+    )
 
 
 def _unmatched(expr: Expr, environment: Environment) -> tuple[Expr, ...]:
     """For each source of the expression that an outer join may leave out, the test that it did."""
-    sources = (environment.sources[number] for number in sorted(sources_in(expr)))
-    wholes = (member_of(source, (), Path(source.alias)) for source in sources if source.is_optional)
-    return tuple(nodes.Is(whole, "MISSING") for whole in wholes)
-
-
-def _may_hide_padding(expr: Expr, environment: Environment) -> bool:
-    """Whether an outer join's absent values reach it unmarked, by a star or an outer query."""
-    for node in walk(expr):
-        if isinstance(node, Outer) and (value := environment.outer_values.get(node.slot)):
-            if _unmatched(value, environment) or _may_hide_padding(value, environment):
-                return True
-        elif isinstance(node, Column):
-            source = environment.sources[node.source]
-            is_starred = (
-                isinstance(source, logical.QuerySource)
-                and node.steps[:1] not in source.columns.values()
-            )
-            if is_starred and _has_outer_join(source.query):  # type: ignore[attr-defined]
-                return True
-    return False
-
-
-def _has_outer_join(query: logical.Query) -> bool:
-    match query:
-        case Block(sources=sources):
-            inner = (s.query for s in sources if isinstance(s, logical.QuerySource))
-            return any(source.is_optional for source in sources) or any(map(_has_outer_join, inner))
-        case logical.Combined(operands=operands):
-            return any(map(_has_outer_join, operands))
-        case logical.Common(query=inner):
-            return _has_outer_join(inner)
-    return False
+    tests: list[Expr] = []
+    for column in dict.fromkeys(node for node in walk(expr) if isinstance(node, Column)):
+        source = environment.sources[column.source]
+        if source.is_optional:
+            tests.append(nodes.Is(member_of(source, (), Path(source.alias)), "MISSING"))
+        if _PADDED_STAR in source.columns and column.steps[:1] not in source.columns.values():
+            tests.append(member_of(source, (_PADDED_STAR,), Path(source.alias)))
+    return tuple(tests)

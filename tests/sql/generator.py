@@ -207,7 +207,9 @@ class Generator:
         text = f"SELECT {self.select_list(scope, 0, **others | keys)} {body}"
         if not keys:
             return text
-        having = self.pick("", f" HAVING {tested} > 1", " HAVING count(*) > (SELECT min(b) FROM tb0)")
+        having = self.pick(
+            "", f" HAVING {tested} > 1", " HAVING count(*) > (SELECT min(b) FROM tb0)"
+        )
         return f"{text} GROUP BY {self.group_by(list(keys.values()))}{having}"
 
     def group_by(self, keys):
@@ -285,7 +287,10 @@ class ExtendedGenerator(Generator):
     )
     TEXT_AGGREGATES = (
         *Generator.TEXT_AGGREGATES,
-        *("string_agg($T, ',' ORDER BY 1)", "array_to_string(array_agg($T ORDER BY 1), '+')"),
+        *(
+            "string_agg($T, ',' ORDER BY 1)",
+            "array_to_string(array_agg($T ORDER BY 1) || ['.'], '+')",
+        ),
         *("max_by($T, 1)", "min_by($T, 1)", "any_value($T ORDER BY 1)"),
     )
     PARAMETERS = {"two": 2, "word": "ab"}  # noqa: RUF012
@@ -321,7 +326,9 @@ class ExtendedGenerator(Generator):
         text = f"FROM {self.relation(depth)} {scope[0]}"
         for _ in range(self.pick(1, 1, 2)):
             scope.append(self.alias())
-            text += f" {self.pick('INNER', 'LEFT', 'RIGHT', 'FULL')} JOIN {self.relation(depth - 1)}"
+            text += (
+                f" {self.pick('INNER', 'LEFT', 'RIGHT', 'FULL')} JOIN {self.relation(depth - 1)}"
+            )
             text += f" {scope[-1]} USING ({', '.join(names)})"
         where = self.pick("", f" WHERE {names[0]} > 0", f" WHERE {self.condition(scope, 0)}")
         return f"SELECT {self.select_list(scope, 0, **{n: n for n in names})} {text}{where}"
@@ -357,7 +364,9 @@ class ExtendedGenerator(Generator):
 
         text = operand()
         for _ in range(self.pick(1, 1, 2, 3)):
-            text += f" {self.pick('UNION', 'INTERSECT', 'EXCEPT')}{self.pick('', ' ALL')} {operand()}"
+            text += (
+                f" {self.pick('UNION', 'INTERSECT', 'EXCEPT')}{self.pick('', ' ALL')} {operand()}"
+            )
         order = ", ".join(f"{column} {self.direction()}" for column in (2, "s", "b", 1))
         return text + self.pick("", "", f" ORDER BY {order} LIMIT 5")
 

@@ -111,6 +111,11 @@ def no_other_holds(truth, own, other):
     return not other_holds(truth, own, other)
 
 
+def group_holds(truth, own, other):
+    """An absent key of a group is NULL."""
+    return other is not UNMATCHED and truth({"x": None, "y": None} | other) is True
+
+
 def padded_holds(truth, own, other):
     return truth(other) is True
 
@@ -131,9 +136,16 @@ PLACES = {
     "m.id IN (SELECT id FROM (SELECT o.id, ($) = false AS no_ FROM other o) WHERE no_)": other_fails,
     "m.id IN (SELECT o.id FROM other o LET ($) AS ok WHERE ok = true)": other_holds,
     "m.id IN (SELECT o.id FROM other o GROUP BY o.id HAVING count_if($) > 0)": other_holds,
-    "m.id IN (SELECT o.id FROM other o GROUP BY o.id HAVING $)": other_holds,
+    "m.id IN (SELECT o.id FROM other o GROUP BY o.id HAVING $)": group_holds,
     "m.id IN (SELECT o.id FROM other o QUALIFY count(*) OVER () > 0 AND $)": other_holds,
     f"m.id IN (SELECT p.id {OUTER} AND $ WHERE o.id IS NULL)": no_other_holds,
+    f"m.id IN (SELECT p.id {OUTER} GROUP BY p.id HAVING count(o.id) FILTER (WHERE $) = 0)": (
+        no_other_holds
+    ),
+    f"m.id IN (SELECT id FROM (SELECT p.id, $ AS ok, count(o.x) {OUTER} GROUP BY 1, 2) WHERE ok)": (
+        padded_holds
+    ),
+    f"m.id IN (SELECT p.id {OUTER}, LATERAL (SELECT 1 AS one WHERE $) l)": padded_holds,
     f"m.id IN (SELECT p.id {OUTER} WHERE $)": padded_holds,
     f"m.id IN (SELECT o.id FROM (SELECT p.id, o.x, o.y {OUTER}) o WHERE $)": padded_holds,
     f"m.id IN (SELECT o.id FROM (SELECT p.id, o.* EXCLUDE (id) {OUTER}) o WHERE $)": padded_holds,
