@@ -274,8 +274,8 @@ def _ordered_call(name: Token, quantifier: Any, arguments: Any, order_by: Any, n
     return ast.CallWithClauses(call, order_by, ignore_nulls=bool(nulls), span=call.span)
 
 
-def _call_with_clauses(call: Any, nulls: Any, within: Any, condition: Any, over: Any) -> Expr:
-    if not (nulls or within or condition or over):
+def _call_with_clauses(call: Any, within: Any, condition: Any, over: Any) -> Expr:
+    if not (within or condition or over):
         return call  # type: ignore[no-any-return]
     whole = (
         call if isinstance(call, ast.CallWithClauses) else ast.CallWithClauses(call, span=call.span)
@@ -287,7 +287,6 @@ def _call_with_clauses(call: Any, nulls: Any, within: Any, condition: Any, over:
         whole,
         order_by=within[0] if within else whole.order_by,
         within_group=bool(within),
-        ignore_nulls=whole.ignore_nulls or bool(nulls),
         filter=condition[0] if condition else None,
         over=window,
     )

@@ -76,6 +76,7 @@ _LACKING = (
     (": =|= >", "A named argument", "Give the arguments in order. A map is written {'a': 1}."),
     ("E '", "An E'...' string", "Strings have no backslash escapes. Use chr(10) for a new line."),
     (r"\* RENAME \(", "RENAME", "Write * EXCLUDE (old), old AS new."),
+    (r"\) IGNORE NULLS", "IGNORE NULLS after a call", "Put it inside: lag(x IGNORE NULLS)."),
     (", FROM", "A comma before FROM", "Leave it out."),
     (r"BY \( \)", "GROUP BY ()", "Leave out GROUP BY."),
     (r"LIMIT \S+ (% \S+|PERCENT)", "LIMIT of a percentage", "Use WHERE random() < 0.1."),

@@ -319,7 +319,8 @@ class ExtendedGenerator(Generator):
         body, inner = self.correlated(scope, 1)
         columns = ", ".join(f"{inner}.{name}" for name in COLUMNS)
         limit = self.pick("", f"ORDER BY {self.total_order(inner)} LIMIT 2")
-        return f"{self.pick('', 'LEFT ')}JOIN LATERAL (SELECT {columns} {body} {limit}) {alias} ON true"
+        kind = self.pick("JOIN", "LEFT JOIN")
+        return f"{kind} LATERAL (SELECT {columns} {body} {limit}) {alias} ON true"
 
     def using(self, depth):
         scope, names = [self.alias()], self.pick(["a"], ["b"], ["id"], ["a", "s"], ["id", "b"])

@@ -133,7 +133,7 @@ PLACES = {
     "m.id IN (SELECT o.id FROM (SELECT id, x, y FROM other) o WHERE $)": other_holds,
     "m.id IN (WITH c AS (SELECT * FROM other) SELECT o.id FROM c o WHERE $)": other_holds,
     "m.id IN (SELECT id FROM (SELECT o.id, $ AS ok FROM other o) WHERE ok = true)": other_holds,
-    "m.id IN (SELECT id FROM (SELECT o.id, ($) = false AS no_ FROM other o) WHERE no_)": other_fails,
+    "m.id IN (SELECT id FROM (SELECT o.id, ($) = false AS n FROM other o) WHERE n)": other_fails,
     "m.id IN (SELECT o.id FROM other o LET ($) AS ok WHERE ok = true)": other_holds,
     "m.id IN (SELECT o.id FROM other o GROUP BY o.id HAVING count_if($) > 0)": other_holds,
     "m.id IN (SELECT o.id FROM other o GROUP BY o.id HAVING $)": group_holds,
@@ -154,7 +154,7 @@ PLACES = {
 TAKEN = "SELECT VALUE id FROM {} WHERE taken = 1"
 # Each write, and a query for the ids that it took.
 WRITES = {
-    "DELETE FROM mine m WHERE $": "SELECT VALUE id FROM whole WHERE id NOT IN (SELECT id FROM mine)",
+    "DELETE FROM mine m WHERE $": "SELECT VALUE id FROM whole EXCEPT SELECT id FROM mine",
     "UPDATE mine m SET taken = 1 WHERE $": TAKEN.format("mine"),
     "UPDATE mine m SET taken = 1 FROM whole w WHERE w.id = m.id AND $": TAKEN.format("mine"),
     "DELETE FROM whole w USING mine m WHERE w.id = m.id AND $": (

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.errors import ValidationException
 from partiql.engine.expressions import times
 from partiql.engine.expressions.aggregates import AGGREGATES, sorted_values
 from partiql.engine.expressions.functions.function import Function, Operand, typed
