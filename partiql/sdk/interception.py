@@ -3,6 +3,7 @@
 The changes are made to classes, so they reach the clients and sessions that already exist.
 """
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -37,6 +38,7 @@ Patch = tuple[type, str, Callable[..., Any]]
 """A class, the name of a method, and its replacement, which is passed the original first."""
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+_KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 
 
 class NetworkBlockedError(RuntimeError):
@@ -53,6 +55,8 @@ _lock = RLock()
 _blocks: tuple[_Block, ...] = ()
 """For the whole process, the innermost last. It is replaced whole, so readers need no lock."""
 _originals: list[tuple[type, str, Any]] = []
+_hidden: dict[str, str | None] = {}
+"""What the environment had in place of the dummy keys."""
 _loaded: dict[tuple[Any, ...], Any] = {}
 """What botocore has read or built from its model files, for all sessions."""
 
@@ -74,6 +78,7 @@ def intercepting(
         if not _blocks:
             _install_patches()
         _blocks = (block, *_blocks) if outermost else (*_blocks, block)
+        _update_environment()
     try:
         if not outermost:
             for observer in observers:
@@ -82,6 +87,7 @@ def intercepting(
     finally:
         with _lock:
             _blocks = tuple(other for other in _blocks if other is not block)
+            _update_environment()
             if not _blocks:
                 _remove_patches()
 
@@ -113,6 +119,25 @@ def _origin(url: str) -> Origin:
 
 def _is_allowed(url: str) -> bool:
     return any(block.allowed and _origin(url) in block.allowed for block in _blocks)
+
+
+def _update_environment() -> None:
+    """A child process is out of reach of the patches, so it inherits keys that AWS refuses.
+
+    The real keys stay while an endpoint is allowed, since that may want them.
+    """
+    if not _blocks or any(block.allowed for block in _blocks):
+        for name, value in _hidden.items():
+            # Another value is the doing of someone else, such as pytest's monkeypatch.
+            if os.environ.get(name) == DUMMY_KEY:
+                if value is None:
+                    del os.environ[name]
+                else:
+                    os.environ[name] = value
+        _hidden.clear()
+    elif not _hidden:
+        _hidden.update({name: os.environ.get(name) for name in _KEY_VARIABLES})
+        os.environ.update(dict.fromkeys(_KEY_VARIABLES, DUMMY_KEY))
 
 
 def _install_patches() -> None:

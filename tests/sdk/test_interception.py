@@ -1,5 +1,6 @@
 """Which clients reach the database, and what else botocore may do meanwhile."""
 
+import os
 import runpy
 import subprocess
 import sys
@@ -174,3 +175,21 @@ def test_the_orders_example(capsys):
     assert output.count("order o1 placed; the product is SOLD") == 2
     assert output.count("product: ConditionalCheckFailed") == 2
     assert "order: ConditionalCheckFailed" in output and "order: DuplicateItem" in output
+
+
+def test_a_child_process_inherits_dummy_keys_unless_an_endpoint_is_allowed(monkeypatch):
+    def keys():
+        return os.environ.get("AWS_ACCESS_KEY_ID"), os.environ.get("AWS_SECRET_ACCESS_KEY")
+
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "mine")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    child = [sys.executable, "-c", "import os; print(os.environ['AWS_ACCESS_KEY_ID'], end='')"]
+    with intercept_boto3():
+        assert subprocess.check_output(child) == b"partiql"
+        with intercept_boto3(allow="http://127.0.0.1:9000"):
+            assert keys() == ("mine", None)
+        assert keys() == ("partiql", "partiql")
+    assert keys() == ("mine", None)
+    with intercept_boto3():
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "changed")
+    assert keys() == ("changed", None)
