@@ -231,4 +231,5 @@ def _fixture_names(item: pytest.Item) -> Sequence[str]:
 
 
 def _is_intercepted(item: pytest.Item) -> bool:
-    return "partiql_boto3" in _fixture_names(item)
+    """Without boto3 the fixture itself says what to install, and other tests still run."""
+    return "partiql_boto3" in _fixture_names(item) and find_spec("boto3") is not None

@@ -113,3 +113,9 @@ def test_the_manuals_examples(run, tmp_path):
         (page / f"test_{9 - number}.py").write_text(code, "utf-8")
     output = run(page)
     assert tally(output) == "5 passed", output
+
+
+def test_without_boto3_only_the_tests_that_need_it_fail(run):
+    output = run("no_boto3", "-q")
+    assert tally(output) == "1 passed, 1 error"
+    assert "pip install boto3" in output
