@@ -76,7 +76,7 @@ def _read(statement: Statement, result: Callable[..., R]) -> R:
         else:
             plan = statement.prepare()
             kind, shape, batches = plan.kind, plan.shape, plan.root.rows(statement)
-        first, has_more = _gather(batches)
+        first, has_more = _gather(batches, BATCH)
         is_sure = (
             statement.strict
             or not plan.slips.may_refuse_read
@@ -93,7 +93,7 @@ def _read(statement: Statement, result: Callable[..., R]) -> R:
     return result(kind, first, None, shape, statement)
 
 
-def _gather(batches: Batches) -> tuple[list[Row], bool]:
+def _gather(batches: Batches, enough: int) -> tuple[list[Row], bool]:
     """Some rows, and whether there may be more. Small batches, as of several keys, are joined."""
     rows: list[Row] = []
     count = 0
@@ -101,7 +101,7 @@ def _gather(batches: Batches) -> tuple[list[Row], bool]:
         if batch:
             rows += batch
             count += 1
-            if len(rows) >= BATCH or count >= _GATHERED_BATCHES:
+            if len(rows) >= enough or count >= _GATHERED_BATCHES:
                 return rows, True
     return rows, False
 
@@ -112,7 +112,7 @@ def _later(statement: Statement, batches: Batches, is_sure: bool) -> Batches:
         while has_more:
             started = perf_counter()
             try:
-                rows, has_more = _gather(batches)
+                rows, has_more = _gather(batches, 1)
                 if not (has_more or is_sure) and statement.plan:
                     statement.plan.slips.check_read(statement, is_complete=True)
             except _FAILURES as error:

@@ -5,17 +5,26 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import compress, repeat
+from itertools import compress, islice, repeat
 from operator import not_
 from typing import Any
 
 from partiql.engine.errors import DynamoDBError
-from partiql.engine.executor.operators import Batches, Context, Operator, Row, in_batches, listed
+from partiql.engine.executor.operators import (
+    Batches,
+    Context,
+    Operator,
+    Row,
+    in_batches,
+    listed,
+    plain_names,
+)
 from partiql.engine.executor.sort import Columns, Sorter, sorted_places
 from partiql.engine.executor.spill import Reservation, Spool, Tally, footprint
 from partiql.engine.expressions.aggregates import AGGREGATES, Accumulator
 from partiql.engine.expressions.bound import SetCall
 from partiql.engine.expressions.evaluate import ColumnGetter, compile_column, compile_condition
+from partiql.engine.storage.records import decode_columns
 from partiql.engine.values.model import NULL, TRUE, Args, Value
 from partiql.engine.values.order import identities, identity
 from partiql.grammar.nodes import Expr
@@ -24,7 +33,7 @@ from partiql.grammar.statements import Ordering
 _NULL_KEY = identity(NULL)
 _NO_KEY = object()
 _ACCUMULATOR_BYTES = 200
-_WAITING_BATCHES = 16
+_WAITING_BATCHES = 4
 
 Group = tuple[Sequence[Value | None], list[Accumulator]]
 """A group's key values, and the state of each aggregate."""
@@ -55,13 +64,23 @@ class _InOrder(Accumulator):
 
 
 class _Operands:
-    """One aggregate's compiled arguments, and those of its FILTER and ORDER BY."""
+    """The columns of one aggregate: its FILTER's verdict, its arguments and its ORDER BY."""
 
     def __init__(self, call: SetCall) -> None:
         self.call = call
-        self.test = compile_condition(call.filter) if call.filter else None
-        exprs = (*call.arguments, *(term.expr for term in call.order_by))
-        self.columns = list(map(compile_column, exprs))
+        self.exprs = (*call.arguments, *(term.expr for term in call.order_by))
+        self.width = len(self.exprs) + bool(call.filter)
+        self._test = compile_condition(call.filter) if call.filter else None
+        self._getters = list(map(compile_column, self.exprs))
+
+    def columns(self, rows: list[Row], context: Context) -> Columns:
+        if (test := self._test) is None:
+            return [get(rows, context) for get in self._getters]
+        # The arguments may fail on the other rows, as when the filter rules out a division by zero.
+        passes = [TRUE if test(row, context) else None for row in rows]
+        kept = list(compress(rows, passes))
+        found = (iter(get(kept, context)) for get in self._getters)
+        return [passes, *([one and next(values) for one in passes] for values in found)]
 
     def start(self) -> Accumulator:
         return _InOrder(self.call) if self.call.order_by else AGGREGATES[self.call.name].start()
@@ -75,7 +94,6 @@ class _Groups:
 
     def __init__(self, operands: list[_Operands], context: Context) -> None:
         self._operands = operands
-        self._context = context
         self._seen = Tally(context.budget)
         self._waiting = [defaultdict[Hashable, list[Any]](list) for _ in operands]
         self._batches = 0
@@ -91,17 +109,19 @@ class _Groups:
             self.states[key] = own, [operands.start() for operands in self._operands]
         return footprint(list(new.values())) + len(new) * len(self._operands) * _ACCUMULATOR_BYTES
 
-    def add(self, batch: list[Row], all_keys: Sequence[Hashable]) -> None:
-        context = self._context
+    def add(self, all_keys: Sequence[Hashable], all_columns: Columns) -> None:
+        following = iter(all_columns)
         for number, operands in enumerate(self._operands):
-            rows, keys, waiting = batch, all_keys, self._waiting[number]
-            if test := operands.test:
-                passes = [test(row, context) for row in rows]
-                rows, keys = list(compress(rows, passes)), list(compress(keys, passes))
-            columns = [get(rows, context) for get in operands.columns] or [[TRUE] * len(rows)]
+            keys, waiting = all_keys, self._waiting[number]
+            columns = list(islice(following, operands.width))
+            if operands.call.filter:
+                passes = columns.pop(0)
+                keys = list(compress(keys, passes))
+                columns = [list(compress(column, passes)) for column in columns]
+            columns = columns or [[TRUE] * len(keys)]
             values: Iterable[Any] = columns[0] if len(columns) == 1 else zip(*columns, strict=True)
-            if operands.call.distinct and rows:
-                own = group_keys(columns[: len(operands.call.arguments)], len(rows))
+            if operands.call.distinct and keys:
+                own = group_keys(columns[: len(operands.call.arguments)], len(keys))
                 firsts = self._seen.add(list(zip(repeat(number), keys, own)))
                 values, keys = compress(values, firsts), list(compress(keys, firsts))
             if len(self.states) == 1 and keys:
@@ -117,7 +137,7 @@ class _Groups:
             waiting = self._waiting[number]
             try:
                 for key, values in waiting.items():
-                    columns = zip(*values, strict=True) if len(operands.columns) > 1 else [values]
+                    columns = zip(*values, strict=True) if len(operands.exprs) > 1 else [values]
                     self.states[key][1][number].add(*columns)
             except DynamoDBError as error:
                 raise error.at(operands.call.span) from None
@@ -146,37 +166,54 @@ class Aggregate(Operator):
     def _operands(self) -> list[_Operands]:
         return list(map(_Operands, self.calls))
 
+    @cached_property
+    def _attributes(self) -> tuple[str, ...] | None:
+        """The names of its columns, if each is just an attribute."""
+        exprs = [*self.keys, *(expr for operands in self._operands for expr in operands.exprs)]
+        return None if any(call.filter for call in self.calls) else plain_names(exprs)
+
+    def _columns(self, context: Context) -> Iterator[tuple[int, Columns]]:
+        """For each batch, its length, and the columns of the keys and then of each aggregate."""
+        if (names := self._attributes) is not None and (batches := self.input.records(context)):
+            yield from ((len(records), decode_columns(records, names)) for records in batches)
+            return
+        for rows in filter(None, self.input.rows(context)):
+            keys = [get(rows, context) for get in self._key_columns]
+            yield (
+                len(rows),
+                keys + [c for own in self._operands for c in own.columns(rows, context)],
+            )
+
     def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        batches: Batches = filter(None, self.input.rows(context))
-        has_room = True
+        batches, has_room, width = self._columns(context), True, len(self.keys)
         if self.keys and any(c.order_by or AGGREGATES[c.name].keeps_values for c in self.calls):
             # Such a group grows with its rows, so only sorting can keep few in memory at once.
-            spool = Spool(context.budget, batches)
-            batches, has_room = spool.batches(), not spool.is_spilled
+            spool = Spool(context.budget, (_transposed(columns) for _, columns in batches))
+            batches = ((len(rows), _transposed(rows)) for rows in spool.batches() if rows)
+            has_room = not spool.is_spilled
 
         groups, reservation = _Groups(self._operands, context), Reservation(context.budget)
         if not self.keys:
             groups.open([()], [])
         overflow = Sorter([Ordering(key) for key in self.keys], context.budget)
-        for batch in batches:
-            columns = [get(batch, context) for get in self._key_columns]
-            keys = group_keys(columns, len(batch))
+        for length, columns in batches:
+            keys = group_keys(columns[:width], length)
             if has_room:
-                has_room = reservation.grow(groups.open(keys, columns))
+                has_room = reservation.grow(groups.open(keys, columns[:width]))
             elif not all(is_open := [key in groups.states for key in keys]):
                 is_new = list(map(not_, is_open))
-                overflow.add(
-                    list(compress(batch, is_new)), [list(compress(c, is_new)) for c in columns]
-                )
-                batch, keys = list(compress(batch, is_open)), list(compress(keys, is_open))
-            groups.add(batch, keys)
+                new = [list(compress(column, is_new)) for column in columns]
+                overflow.add(_transposed(new), new[:width])
+                columns = [list(compress(column, is_open)) for column in columns]
+                keys = list(compress(keys, is_open))
+            groups.add(keys, columns[width:])
         yield from self._results(groups.take())
 
         reservation.release()
-        for batch, columns in overflow.batches():
-            keys = group_keys(columns, len(batch))
+        for rows, columns in overflow.batches():
+            keys = group_keys(columns, len(rows))
             groups.open(keys, columns)
-            groups.add(batch, keys)
+            groups.add(keys, _transposed(rows)[width:])
             yield from self._results(groups.take(unfinished=keys[-1]))
         yield from self._results(groups.take())
 
@@ -193,3 +230,8 @@ class Aggregate(Operator):
     def explain(self, args: Args) -> list[str]:
         title = f"Aggregate {listed(self.calls, args)}".strip()
         return [title, *([f"group by: {listed(self.keys, args)}"] if self.keys else [])]
+
+
+def _transposed(table: Sequence[Sequence[Value | None]]) -> list[Any]:
+    """Columns as rows, or rows as columns."""
+    return list(zip(*table, strict=True))

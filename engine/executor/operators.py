@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.executor.spill import BATCH, Budget
-from partiql.engine.expressions.bound import Arguments
+from partiql.engine.expressions.bound import Arguments, Column
 from partiql.engine.expressions.evaluate import (
     ColumnGetter,
     Getter,
@@ -23,6 +23,7 @@ from partiql.engine.expressions.evaluate import (
     compile_value,
     value_of,
 )
+from partiql.engine.storage.records import decode_columns
 from partiql.engine.tables.backend import Backend, Stats
 from partiql.engine.values.model import NULL, Args, Item, Value
 from partiql.grammar.nodes import Expr
@@ -36,6 +37,7 @@ WriteListener = Callable[[str, Item | None, Item | None], object]
 
 VALUE = "_1"
 """The name under which a row's item holds a bare value, as of SELECT VALUE or a list's member."""
+_PIECE = 128
 
 
 class Context(Arguments):
@@ -79,6 +81,10 @@ class Operator(Struct, dict=True):
         """`wanted` is how many rows the caller expects to take, if known. Batches may be empty."""
         raise NotImplementedError
 
+    def records(self, context: Context) -> Iterator[list[bytes]] | None:
+        """Its rows as stored records, if it has them so, for a caller that decodes only a part."""
+        return None
+
     def explain(self, args: Args) -> list[str]:
         """A title, then any details."""
         raise NotImplementedError
@@ -91,6 +97,12 @@ class Operator(Struct, dict=True):
 
 def in_batches(rows: list[Any], size: int = BATCH) -> Iterator[list[Any]]:
     return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+def plain_names(exprs: Iterable[Expr]) -> tuple[str, ...] | None:
+    """The attributes that these expressions are, if each is just an attribute."""
+    names = [e.steps[0] if isinstance(e, Column) and len(e.steps) == 1 else None for e in exprs]
+    return tuple(map(str, names)) if all(isinstance(name, str) for name in names) else None
 
 
 def listed(exprs: Iterable[Expr], args: Args) -> str:
@@ -166,8 +178,12 @@ class Project(Operator):
     """Whether its items will be written, so that no name may be made up."""
 
     @cached_property
-    def _columns(self) -> list[tuple[str, ColumnGetter]]:
-        return [(output.name, compile_column(output.expr)) for output in self.outputs]
+    def _columns(self) -> list[ColumnGetter]:
+        return [compile_column(output.expr) for output in self.outputs]
+
+    @cached_property
+    def _attributes(self) -> tuple[str, ...] | None:
+        return plain_names(output.expr for output in self.outputs)
 
     @cached_property
     def _getters(self) -> list[tuple[Output, Getter]]:
@@ -178,17 +194,24 @@ class Project(Operator):
         return {output.name for output in self.outputs if not output.spreads}
 
     def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        spreads = len(self._named) < len(self.outputs)
-        for batch in self.input.rows(context, wanted):
-            if spreads:
-                yield [(self._spread(row, context),) for row in batch]
-                continue
-            items: list[Item] = [{} for _ in batch]
-            for name, column in self._columns:
-                for item, value in zip(items, column(batch, context), strict=True):
-                    if value:
-                        item[name] = value
-            yield list(zip(items))
+        if len(self._named) < len(self.outputs) or not self.outputs:
+            batches = self.input.rows(context, wanted)
+            return ([(self._spread(row, context),) for row in batch] for batch in batches)
+        names = self._attributes
+        if names and wanted is None and (pages := self.input.records(context)):
+            pieces = (piece for records in pages for piece in in_batches(records, _PIECE))
+            return (self._rows_of(decode_columns(piece, names)) for piece in pieces)
+        getters, batches = self._columns, self.input.rows(context, wanted)
+        return (self._rows_of([get(batch, context) for get in getters]) for batch in batches)
+
+    def _rows_of(self, columns: list[list[Value | None]]) -> list[Row]:
+        items: list[Item] = [{} for _ in columns[0]]
+        for output, column in zip(self.outputs, columns):  # noqa: B905
+            name = output.name
+            for item, value in zip(items, column):  # noqa: B905
+                if value:
+                    item[name] = value
+        return list(zip(items))
 
     def _spread(self, row: Row, context: Context) -> Item:
         item: Item = {}

@@ -10,7 +10,9 @@ from partiql.engine.executor.key_ranges import Branch, branch_keys, branch_range
 from partiql.engine.executor.operators import Batches, Context, FileReader, Operator
 from partiql.engine.expressions import bound
 from partiql.engine.expressions.evaluate import Predicate
+from partiql.engine.storage.records import decode_items
 from partiql.engine.tables.backend import Cutoff, Read
+from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.ranges import KeyRange, key_range, merge_ranges
 from partiql.engine.tables.schema import Index, KeyAttribute, Table
 from partiql.engine.values.model import NULL, Args, Item
@@ -21,6 +23,7 @@ from partiql.grammar.tokens import quote_name, quote_string
 
 _SHOWN = 5
 _LOOKUPS = 100
+_FIRST_ITEMS = 16
 _NO_KEY = ["key: none can match"]
 
 Items = Iterator[list[Item]]
@@ -142,7 +145,28 @@ class Scan(Leaf):
 
         A query skips the ranges in `done`, and adds those that it reads.
         """
-        return self._read(context, None, wanted, cutoff)
+        return context.backend.read(self._read(context, None, wanted, cutoff), context.stats)
+
+    def records(self, context: Context) -> Iterator[list[bytes]] | None:
+        backend = context.backend
+        if type(self) not in (Scan, Query) or not isinstance(backend, LocalBackend):
+            return None
+        # A filter decodes a part of each record, which may as well have all the attributes in use.
+        is_decoded = self.qualifier or (self.filter and self.attributes is not None)
+        return None if is_decoded else self._records(backend, context)
+
+    def _records(self, backend: LocalBackend, context: Context) -> Iterator[list[bytes]]:
+        for one in self._ranges_in_order((context,)):
+            for records in filter(
+                None, backend.read_records(self._read(context, one), context.stats)
+            ):
+                if self.source not in context.first_batches:
+                    first = decode_items(records[:_FIRST_ITEMS], self.attributes)
+                    context.first_batches[self.source] = first
+                yield records
+
+    def _ranges_in_order(self, bindings: Iterable[Args]) -> Sequence[KeyRange | None]:
+        return [None]
 
     def as_rows(self, context: Context, batches: Items) -> Batches:
         if self.qualifier:
@@ -153,10 +177,10 @@ class Scan(Leaf):
         self,
         context: Context,
         key_range: KeyRange | None,
-        wanted: int | None,
-        cutoff: Cutoff | None,
-    ) -> Items:
-        read = Read(
+        wanted: int | None = None,
+        cutoff: Cutoff | None = None,
+    ) -> Read:
+        return Read(
             self.table,
             self.index,
             self.predicate,
@@ -168,7 +192,6 @@ class Scan(Leaf):
             wanted,
             cutoff,
         )
-        return context.backend.read(read, context.stats)
 
     def explain(self, args: Args) -> list[str]:
         keys = self._keys_text(args) if self.has_known_keys else self._keys_as_written(args)
@@ -212,13 +235,15 @@ class Query(Scan):
         cutoff: Cutoff | None = None,
         done: set[Hashable] | None = None,
     ) -> Items:
-        ranges = self._ranges(bindings)
-        for one in reversed(ranges) if self.reverse else ranges:
+        for one in self._ranges_in_order(bindings):
             if done is not None:
                 if (bounds := (one.low, one.high)) in done:
                     continue
                 done.add(bounds)
-            yield from self._read(context, one, wanted, cutoff)
+            yield from context.backend.read(self._read(context, one, wanted, cutoff), context.stats)
+
+    def _ranges_in_order(self, bindings: Iterable[Args]) -> list[KeyRange]:
+        return self._ranges(bindings)[:: -1 if self.reverse else 1]
 
     def _ranges(self, bindings: Iterable[Args]) -> list[KeyRange]:
         ranges: list[KeyRange] = []

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from partiql.engine.executor.nearest import VectorSearch
-from partiql.engine.executor.operators import Batches, Context, Operator, Row
+from partiql.engine.executor.operators import Batches, Context, Operator, plain_names
 from partiql.engine.executor.scan import Scan
 from partiql.engine.executor.spill import (
     BATCH,
@@ -21,6 +21,12 @@ from partiql.engine.executor.spill import (
 )
 from partiql.engine.expressions.bound import Column
 from partiql.engine.expressions.evaluate import ColumnGetter, Predicate, compile_column
+from partiql.engine.storage.records import (
+    decode_columns,
+    decode_in_pieces,
+    decode_items,
+    encode_record,
+)
 from partiql.engine.tables.backend import Cutoff
 from partiql.engine.values.model import Args, Value
 from partiql.engine.values.order import sort_key, sort_keys
@@ -33,6 +39,8 @@ Columns = list[list[Value | None]]
 
 _RUN_SHARE = 8
 """A merge holds a piece of every run, so those pieces are this much smaller than others."""
+_WIDE = 1000
+"""Records of more bytes than this are cut down to the attributes in use before they are held."""
 
 
 def sorted_places(terms: Sequence[Ordering], columns: Columns, length: int) -> list[int]:
@@ -78,11 +86,12 @@ class Sorter:
         self._file = SpillFile()
         self._runs: list[list[int]] = []
         self._chunk_rows = BATCH
-        self.rows: list[Row] = []
+        self.rows: list[Any] = []
         self.columns: Columns = [[] for _ in terms]
 
-    def add(self, rows: list[Row], columns: Columns) -> None:
-        if self.rows and not self._reservation.grow(size := footprint(rows)):
+    def add(self, rows: list[Any], columns: Columns, size: int = 0) -> None:
+        """A row may be anything that can be pickled. `size` is their footprint, if it is known."""
+        if self.rows and not self._reservation.grow(size := size or footprint(rows)):
             self._chunk_rows = rows_per_chunk(len(self.rows), self._reservation.size - size)
             self._write_run()
         self.rows += rows
@@ -108,7 +117,7 @@ class Sorter:
         self.rows, self.columns = [], [[] for _ in self._terms]
         self._reservation.release()
 
-    def batches(self) -> Iterator[tuple[list[Row], Columns]]:
+    def batches(self) -> Iterator[tuple[list[Any], Columns]]:
         if not self._runs:
             self.keep_first()
             for start in range(0, len(self.rows), BATCH):
@@ -142,9 +151,35 @@ class Sort(Operator):
     def _columns(self) -> list[ColumnGetter]:
         return [compile_column(term.expr) for term in self.terms]
 
+    def records(self, context: Context) -> Iterator[list[bytes]] | None:
+        """A record is a tenth of the size of its item, and the garbage collector ignores it."""
+        names = plain_names(term.expr for term in self.terms)
+        if names and isinstance(self.input, Scan) and (batches := self.input.records(context)):
+            return self._sorted_records(batches, names, self.input.attributes, context)
+        return None
+
+    def _sorted_records(
+        self,
+        batches: Iterator[list[bytes]],
+        names: tuple[str, ...],
+        only: frozenset[str] | None,
+        context: Context,
+    ) -> Iterator[list[bytes]]:
+        sorter = Sorter(self.terms, context.budget)
+        for records in batches:
+            columns = decode_columns(records, names)
+            if only is not None and sum(map(len, records)) > _WIDE * len(records):
+                records = [encode_record(item, 0) for item in decode_items(records, only)]
+            sorter.add(records, columns, sum(map(len, records)) + footprint(columns))
+        yield from (records for records, _ in sorter.batches())
+
     def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        keep = wanted if self.top else None
-        sorter, cutoff, scan = Sorter(self.terms, context.budget), Cutoff(), self.input
+        keep, scan = wanted if self.top else None, self.input
+        if not keep and isinstance(scan, Scan) and (pages := self.records(context)):
+            for records in pages:
+                yield from map(list, map(zip, decode_in_pieces(records, scan.attributes)))
+            return
+        sorter, cutoff = Sorter(self.terms, context.budget), Cutoff()
         if isinstance(scan, VectorSearch):
             batches = scan.rows(context, keep)
         elif keep and isinstance(scan, Scan):

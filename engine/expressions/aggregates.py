@@ -153,7 +153,8 @@ def _sum(name: str, column: Column) -> tuple[int, Decimal | int]:
     try:
         return len(texts), sum(map(int, texts))  # whole numbers add faster
     except ValueError:
-        return len(texts), reduce(EXACT.add, map(Decimal, texts))
+        with localcontext(EXACT):
+            return len(texts), sum(map(Decimal, texts))
 
 
 def _truths(name: str, column: Column) -> tuple[int, int]:

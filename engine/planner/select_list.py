@@ -267,9 +267,9 @@ class Regrouper:
             restated: Expr = self.restate(alias[1])
             self._aliases[typed.name] = alias
             return restated
-        typed = "*" if isinstance(node, Column) and not node.steps else to_sql(node)
+        shown = "*" if isinstance(node, Column) and not node.steps else to_sql(node)
         raise refuse(
-            f"{typed} has no single value in a group",
+            f"{shown} has no single value in a group",
             node.span,
             "Add it to GROUP BY, or put it in an aggregate such as MIN.",
         )

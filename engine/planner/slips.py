@@ -347,7 +347,8 @@ def _outer_origins(use: NameUse, lineage: Lineage) -> frozenset[Origin] | None:
 def _side(lineage: Lineage, expr: Expr, is_listed: bool = False) -> _Side | None:
     """None if nothing can be said of its types."""
     if isinstance(expr, Subquery) and is_listed:
-        found = lineage.in_query(expr.plan, expr.names) if len(expr.names) == 1 else None
+        names = expr.names or ()
+        found = lineage.in_query(expr.plan, names) if len(names) == 1 else None
     else:
         found = lineage.origins(expr, (None,) * is_listed)
     if found:

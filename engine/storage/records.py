@@ -6,12 +6,12 @@ is measured without decoding, and a page of records is decoded in one call, whol
 
 import re
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any, TypedDict
 
-from msgspec import Raw, msgpack
+from msgspec import Raw, defstruct, msgpack
 
 from partiql.engine.values.model import Item, Value
 
@@ -22,6 +22,7 @@ _pack_array = struct.Struct(">BI").pack
 _ARRAY32 = 0xDD
 _size_bytes = itemgetter(slice(2, 6))
 _item = itemgetter(1)
+_PIECE = 20
 
 _TEXT_HEADER = rb"(?s:[\xa0-\xbf]|\xd9.|\xda..|\xdb....)"
 AFTER_TEXT = rb"(?![\x00-\x7f])"
@@ -43,8 +44,26 @@ def decode_items(records: Sequence[bytes], only: frozenset[str] | None = None) -
     """Decode records. Attributes outside `only` may be left out, which is quicker."""
     if only is not None and not only:
         return [{} for _ in records]
-    page = b"".join([_pack_array(_ARRAY32, len(records)), *records])
-    return list(map(_item, _page_decoder(only)(page)))
+    return list(map(_item, _page_decoder(only)(_as_array(records))))
+
+
+def decode_in_pieces(records: Sequence[bytes], only: frozenset[str] | None) -> Iterator[list[Item]]:
+    """Few items are alive at a time, so the garbage collector seldom has to look at one.
+
+    That makes a long result half as costly as it is in batches of hundreds.
+    """
+    size = _PIECE if only is None else max(_PIECE, _PIECE * 16 // (len(only) + 1))
+    return (decode_items(records[n : n + size], only) for n in range(0, len(records), size))
+
+
+def decode_columns(records: Sequence[bytes], names: tuple[str, ...]) -> list[list[Value | None]]:
+    """For each name, its value in each record. This makes no item, and so costs less."""
+    distinct = tuple(dict.fromkeys(names))
+    if names and (decode := _column_decoder(distinct)):
+        parts = list(map(attrgetter("item"), decode(_as_array(records))))
+        return [list(map(attrgetter(f"a{distinct.index(name)}"), parts)) for name in names]
+    items = decode_items(records, frozenset(names)) if names else []
+    return [[item.get(name) for item in items] for name in names]
 
 
 def decode_except(record: bytes, skipped: set[str]) -> Item:
@@ -68,6 +87,22 @@ def attribute_bytes(name: str, value: Value) -> bytes:
 def before_text(name: str, tag: str) -> bytes:
     """A pattern for what stands before the text of an S or N that some map calls `name`."""
     return re.escape(attribute_bytes(name, {tag: ""})[:-1]) + _TEXT_HEADER
+
+
+def _as_array(records: Sequence[bytes]) -> bytes:
+    return b"".join([_pack_array(_ARRAY32, len(records)), *records])
+
+
+@lru_cache(maxsize=256)
+def _column_decoder(names: tuple[str, ...]) -> Callable[[bytes], Any] | None:
+    """None if a name has a character, such as a quote, that msgspec allows in no field's name."""
+    fields = {f"a{number}": name for number, name in enumerate(names)}
+    try:
+        item = defstruct("item", [(field, Any, None) for field in fields], rename=fields, gc=False)
+    except ValueError:
+        return None
+    record = defstruct("record", [("size", int), ("item", item)], array_like=True, gc=False)
+    return msgpack.Decoder(list[record]).decode  # type: ignore[valid-type]
 
 
 @lru_cache(maxsize=256)

@@ -7,12 +7,13 @@ from typing import Any, Self, TypeVar
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.storage.memory import MemoryStore
+from partiql.engine.storage.records import decode_in_pieces
 from partiql.engine.storage.store import Store, WritableStore
 from partiql.engine.tables.backend import Chosen, Read, Reconsider, Stats
 from partiql.engine.tables.capacity import Meter, write_charges
 from partiql.engine.tables.catalog import load_table, table_names
 from partiql.engine.tables.feed import Feed
-from partiql.engine.tables.reads import PageRead, Reader, matching_items
+from partiql.engine.tables.reads import Page, PageRead, Reader, matching_items, matching_records
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.vector_search import Search, VectorCache
 from partiql.engine.tables.writes import Change, Write, evaluate, put_write, store_change
@@ -21,9 +22,7 @@ from partiql.engine.values.model import Item, Json
 T = TypeVar("T")
 Operation = Callable[["LocalBackend", Json], Json]
 _BATCH = 1024
-# Whole items decode at half the cost in small batches: they stay in the processor's cache, and are
-# freed before the garbage collector looks at them twice.
-_WHOLE_BATCH = 256
+_FEW = 256
 _MOST_RECENT = 256
 
 
@@ -137,18 +136,27 @@ class LocalBackend:
         return self.reader.nearest(self.store, self.vector_cache, search, stats, attributes)
 
     def read(self, read: Read, stats: Stats) -> Iterator[list[Item]]:
+        for page in self._pages(read, stats):
+            predicate = (read.cutoff and read.cutoff.predicate) or read.predicate
+            if len(page.records) > _FEW and not predicate.condition and read.attributes is None:
+                yield from decode_in_pieces(page.records, None)
+            else:
+                yield matching_items(page, predicate, read.args, read.attributes)
+
+    def read_records(self, read: Read, stats: Stats) -> Iterator[list[bytes]]:
+        """As `read`, but the items are left in their stored form."""
+        for page in self._pages(read, stats):
+            yield matching_records(page, read.predicate, read.args)
+
+    def _pages(self, read: Read, stats: Stats) -> Iterator[Page]:
         low, high = (read.range.low, read.range.high) if read.range else (b"", None)
         batch = PageRead(read.table, read.index, low, high, read.reverse, fetch=read.fetch)
-        is_whole = read.attributes is None and read.predicate.condition is None
-        most = _WHOLE_BATCH if is_whole else _BATCH
-        batch.limit, batch.consistent = min(read.wanted or most, most), not read.index.is_global
+        batch.limit, batch.consistent = min(read.wanted or _BATCH, _BATCH), not read.index.is_global
         while True:
-            page = self.reader.page(self.store, batch, stats)
-            predicate = (read.cutoff and read.cutoff.predicate) or read.predicate
-            yield matching_items(page, predicate, read.args, read.attributes)
+            yield (page := self.reader.page(self.store, batch, stats))
             if not page.more:
                 return
-            batch.after, batch.limit = page.keys[-1], min(batch.limit * 4, most)
+            batch.after, batch.limit = page.keys[-1], min(batch.limit * 4, _BATCH)
             batch.carried += page.size
 
     def evaluate(self, write: Write) -> Change:

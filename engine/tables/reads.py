@@ -254,14 +254,27 @@ def matching_items(
         return predicate.passing(decode_items(records), args)
     if condition is None:
         return decode_items(records, only)
-    tested = predicate.names
     if len(records) > _MANY:
         records = prefilter(records, condition, args)
     if only is not None:
-        return predicate.passing(decode_items(records, only | tested), args)
-    return decode_items(
-        list(compress(records, predicate.flags(decode_items(records, tested), args)))
-    )
+        return predicate.passing(decode_items(records, only | predicate.names), args)
+    if len(records) < len(page.records) // 4:  # Most of what a prefilter has picked will pass.
+        return predicate.passing(decode_items(records), args)
+    return decode_items(_passing(records, predicate, args))
+
+
+def matching_records(page: Page, predicate: Predicate, args: Args) -> list[bytes]:
+    """The records that pass, still in their stored form."""
+    records = page.records
+    if predicate.condition is None:
+        return records
+    if len(records) > _MANY:
+        records = prefilter(records, predicate.condition, args)
+    return _passing(records, predicate, args)
+
+
+def _passing(records: list[bytes], predicate: Predicate, args: Args) -> list[bytes]:
+    return list(compress(records, predicate.flags(decode_items(records, predicate.names), args)))
 
 
 def all_pages(store: Store, space: str) -> Iterator[Page]:
