@@ -1,5 +1,6 @@
 """The manual's examples run, and what it lists is complete."""
 
+import json
 import re
 import shlex
 import subprocess
@@ -13,7 +14,7 @@ from partiql.engine.dynamodb.operations.registry import OPERATIONS
 
 ROOT = Path(__file__).parent.parent
 PAGES = {
-    path.name: path.read_text("utf-8") for path in [*ROOT.glob("docs/*.md"), ROOT / "README.md"]
+    path.name: path.read_text("utf-8") for path in [*ROOT.glob("docs/*.md"), *ROOT.glob("*.md")]
 }
 FORMS = re.findall(r"^\| `(.+?)` \| (DynamoDB|extension) \|", PAGES["language.md"], re.M)
 
@@ -83,7 +84,7 @@ def test_every_operation_is_documented():
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    folder = ROOT if page == "README.md" else ROOT / "docs"
+    folder = ROOT if (ROOT / page).exists() else ROOT / "docs"
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
         path = folder / (target or page)
         assert path.exists(), target
@@ -97,6 +98,12 @@ def test_the_readmes_shell_example(tmp_path):
     script, query = (output(line, tmp_path) for line in blocks("README.md", "sh")[1].splitlines())
     assert all(word in script for word in ("肉じゃが", "KeyLookup app", "Query app", "Scan app"))
     assert re.findall(r"│ (\S+) +│ +(\d+) │", query) == [("親子丼", "20"), ("Shakshuka", "25")]
+
+
+def test_the_readme_counts_the_behaviour_cases():
+    suites = (ROOT / "tests/conformance/cases").glob("*.json")
+    count = sum(len(json.loads(path.read_bytes())["cases"]) for path in suites)
+    assert f"passes the {count} [behaviour cases]" in PAGES["README.md"]
 
 
 def test_the_readmes_test_example(tmp_path):
