@@ -421,20 +421,22 @@ class ExtendedGenerator(Generator):
     # Writes
 
     def write(self):
-        """None is refused: each test that it negates, or asks for NULL, is a whole condition."""
+        """An UPDATE, DELETE or INSERT of tb0, or a CREATE TABLE of `made`."""
         other = self.alias()
         source = f"(SELECT id, max(a) AS a, min(b) AS b, max(s) AS s FROM ({self.query(1)}) q"
         source += " WHERE id >= 0 GROUP BY id)"
         test = self.condition(["tb0", other], 1)
         rows = f"INSERT INTO tb0 (id, a, s) SELECT id, a, s FROM {source} {other} WHERE true"
         return self.pick(
-            f"UPDATE tb0 SET a = {other}.b, s = {self.text(['tb0', other], 1)} "
+            f"UPDATE tb0 SET a = {other}.b, s = coalesce({self.text(['tb0', other], 1)}, '') "
             f"FROM {source} {other} WHERE tb0.b = {other}.id AND {test}",
             f"DELETE FROM tb0 USING {self.relation(1)} {other} "
             f"WHERE {self.link(other, ['tb0'], 0)} AND {test}",
-            f"UPDATE tb0 SET a = {self.number(['tb0'], 2)} WHERE {self.condition(['tb0'], 2)}",
+            f"UPDATE tb0 SET a = coalesce({self.number(['tb0'], 2)}, 9) "
+            f"WHERE {self.condition(['tb0'], 2)}",
             f"{rows} ON CONFLICT DO NOTHING",
-            f"{rows} ON CONFLICT (id) DO UPDATE SET a = excluded.a + tb0.b, s = excluded.s "
+            f"{rows} ON CONFLICT (id) DO UPDATE SET a = coalesce(excluded.a + tb0.b, 9), "
+            f"s = excluded.s "
             f"WHERE {self.condition(['tb0', 'excluded'], 0)}",
             f"CREATE TABLE made ⟦(id NUMBER PRIMARY KEY)¦⟧ AS SELECT * FROM {source} {other}",
         )

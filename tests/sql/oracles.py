@@ -5,6 +5,8 @@ from decimal import Decimal
 
 import duckdb
 
+import partiql
+
 from tests.sql.generator import COLUMNS, KEYS, ExtendedGenerator, ours, random_items, theirs
 
 
@@ -53,3 +55,31 @@ def check_query(db, oracle, text):
     got = comparable((map(row.get, COLUMNS) for row in run(db, text)), is_ordered(text))
     assert got == want, ours(text)
     return got
+
+
+def check_write(db, oracle, text):
+    """Returns whether it was carried out. If it is refused, nothing may change."""
+    try:
+        run(db, text)
+    except partiql.ValidationException as error:
+        assert error.message.startswith("Nothing was changed"), f"{ours(text)}\n{error}"
+        is_done = False
+    else:
+        oracle.execute(theirs(text))
+        is_done = True
+    for table in {"tb0", "made"} & set(db.table_names()):
+        rows = (map(row.get, COLUMNS) for row in db.sql(f"SELECT * FROM {table}"))
+        want = oracle.execute(f"SELECT id, a, b, s FROM {table}").fetchall()
+        assert comparable(rows) == comparable(want), ours(text)
+    for side in (db.sql, oracle.execute):
+        side("DROP TABLE IF EXISTS made")
+    return is_done
+
+
+def check_against_duckdb(db, oracle, seed, queries=12, writes=4):
+    generator = ExtendedGenerator(seed)
+    create_tables(generator.rng, db, oracle)
+    for number in range(queries):
+        check_query(db, oracle, generator.query(1 + number % 2))
+    for _ in range(writes):
+        check_write(db, oracle, generator.write())

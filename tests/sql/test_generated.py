@@ -1,0 +1,151 @@
+"""Random statements must give what SQLite and DuckDB give, however they are planned and run."""
+
+from collections import Counter
+from contextlib import closing
+
+import pytest
+
+import partiql
+from partiql import dbapi
+from partiql.engine import statement
+from partiql.engine.executor import spill
+from partiql.engine.executor.operators import in_batches
+from partiql.engine.executor.scan import Leaf
+from partiql.server.listener import serve_in_background
+from tests.sql import oracles
+from tests.sql.generator import ExtendedGenerator, Generator
+
+
+@pytest.fixture(scope="module")
+def duck():
+    with oracles.duck() as connection:
+        yield connection
+
+
+@pytest.fixture
+def lite():
+    with closing(oracles.sqlite()) as connection:
+        yield connection
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    """Tables give three rows at a time, so that a small one takes the paths of a large one."""
+    whole = Leaf.as_rows
+
+    def as_rows(leaf, context, batches):
+        return (part for batch in whole(leaf, context, batches) for part in in_batches(batch, 3))
+
+    monkeypatch.setattr(Leaf, "as_rows", as_rows)
+
+
+@pytest.fixture
+def as_written(monkeypatch):
+    """Tables are scanned, and joined in the order in which they are written."""
+    optimized = statement.PreparedStatement
+    monkeypatch.setattr(statement, "PreparedStatement", lambda *given: optimized(*given, False))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_subqueries_and_joins_agree_with_sqlite(db, lite, seed):
+    generator = Generator(seed)
+    oracles.create_tables(generator.rng, db, lite, sizes=[5, 9, 14])
+    found = [oracles.check_query(db, lite, generator.query(1 + n % 3)) for n in range(20)]
+    assert any(found)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_plan_as_written_gives_the_same(as_written, lite, seed):
+    generator = Generator(seed)
+    with partiql.connect() as db:
+        oracles.create_tables(generator.rng, db, lite, sizes=[3, 4])
+        for _ in range(20):
+            oracles.check_query(db, lite, generator.query())
+        assert "Lookup" not in str(db.sql("SELECT * FROM tb0 WHERE id = 1").plan)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_extended_dialect_agrees_with_duckdb(db, duck, seed):
+    oracles.check_against_duckdb(db, duck, seed)
+
+
+@pytest.mark.parametrize("seed", range(5, 10))
+def test_spilling_changes_no_result(small_batches, tmp_path, duck, seed):
+    with partiql.connect(tmp_path / "test.db" if seed % 2 else None, memory_budget=1) as db:
+        oracles.check_against_duckdb(db, duck, seed)
+
+
+def test_a_remote_database_agrees_with_duckdb(duck):
+    with partiql.connect() as served, serve_in_background(served) as url, partiql.connect(url) as db:
+        for seed in (10, 11):
+            oracles.check_against_duckdb(db, duck, seed)
+
+
+def test_most_generated_writes_are_carried_out(duck):
+    generator, done = ExtendedGenerator(0), Counter()
+    with partiql.connect() as db:
+        for _ in range(5):
+            oracles.create_tables(generator.rng, db, duck, sizes=[14])
+            done.update(oracles.check_write(db, duck, generator.write()) for _ in range(6))
+    assert done[True] > done[False] > 0
+
+
+LARGE = {
+    "sort": "SELECT id, a, b, s FROM tb0 ORDER BY s DESC NULLS LAST, a NULLS FIRST, id LIMIT 9999",
+    "group": "SELECT id % 1100 AS id, sum(a) AS a, max(b) AS b, min(s) AS s FROM tb0 GROUP BY 1",
+    "group of lists": "SELECT b AS id, median(a) AS a, count(DISTINCT s) AS b, "
+    "string_agg(s, '' ORDER BY id) AS s FROM tb0 GROUP BY 1",
+    "distinct": "SELECT DISTINCT id % 1100 AS id, 1 AS a, 2 AS b, 's' AS s FROM tb0",
+    "window": "SELECT id, sum(a) OVER (ORDER BY id ROWS BETWEEN 1100 PRECEDING AND 2 FOLLOWING) "
+    "AS a, rank() OVER (PARTITION BY id % 2 ORDER BY b) AS b, s FROM tb0",
+    "except": "SELECT 0 AS id, a, b, s FROM tb0 EXCEPT ALL SELECT 0, a, b, s FROM tb1",
+    "intersect": "SELECT 0 AS id, a, b, s FROM tb0 INTERSECT SELECT 0, a, b, s FROM tb1",
+    "hash join": "SELECT x.id, y.a, y.b, x.s FROM tb0 x FULL JOIN tb1 y ON x.b = y.b AND x.s = y.s",
+    "subquery": "SELECT id, (SELECT count(*) FROM tb1 y WHERE y.a + y.id = x.id) AS a, b, s "
+    "FROM tb0 x WHERE NOT EXISTS (SELECT 1 FROM tb2 z WHERE z.id = x.b AND z.a > 2)",
+    "common table": "WITH c AS (SELECT id, a, b, s FROM tb0) "
+    "SELECT x.id, y.a, x.b, y.s FROM c x JOIN c y ON y.id = x.b",
+}
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """Tables of more than two batches, with no memory to hold one."""
+    path = tmp_path_factory.mktemp("large") / "test.db"
+    with partiql.connect(path, memory_budget=1) as db, oracles.duck() as duck:
+        oracles.create_tables(Generator(0).rng, db, duck, sizes=[2 * spill.BATCH + 100])
+        yield db, duck
+
+
+@pytest.fixture
+def spills(monkeypatch):
+    """A list that grows whenever something goes to a temporary file."""
+    seen = []
+    for owner, name in ((spill.SpillFile, "write"), (spill._SpillTable, "run")):
+        method = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args, m=method: seen.append(m) or m(*args))
+    return seen
+
+
+@pytest.mark.parametrize("operator", LARGE)
+def test_each_operator_spills_and_agrees(large, spills, operator):
+    assert oracles.check_query(*large, LARGE[operator])
+    assert spills
+
+
+def test_a_write_of_many_items_spills_and_agrees(large, spills):
+    assert oracles.check_write(*large, "UPDATE tb0 SET a = a + 1 WHERE a >= -2 AND NOT a > 3")
+    assert spills
+
+
+def test_a_cursor_spills_to_learn_its_columns(tmp_path, spills):
+    with closing(dbapi.connect(tmp_path / "test.db", memory_budget=1)) as connection:
+        cursor = connection.cursor()
+        cursor.execute("CREATE TABLE wide (id NUMBER PRIMARY KEY)")
+        cursor.execute("INSERT INTO wide SELECT n AS id FROM range(2100) n")
+        cursor.execute("UPDATE wide SET late = 1 WHERE id = 2099")
+        spills.clear()
+        cursor.execute("SELECT * FROM wide")
+        assert [column[0] for column in cursor.description] == ["id", "late"]
+        assert sorted(cursor.fetchall()) == [(n, 1 if n == 2099 else None) for n in range(2100)]
+    assert spills
