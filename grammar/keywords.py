@@ -24,7 +24,7 @@ _GROUPS = {
     "group": "GROUP_AS",
 }
 # Both readings can go on here, as in `FROM t QUALIFY (...)`, and the name is the unlikely one.
-_KEYWORD_FIRST = ("QUALIFY", "LATERAL", "WITHIN", "TIME_UNIT", "TRIM_SIDE")
+_KEYWORD_FIRST = ("QUALIFY", "WITHIN", "TIME_UNIT", "TRIM_SIDE")
 _ALIAS_TYPES = ("RESERVED", "BUILTIN", "FIRST", "LAST", "KEY", "VALUE")
 _ALSO_FUNCTIONS = frozenset(
     """
@@ -78,6 +78,8 @@ def _readings(tokens: Sequence[Token], number: int, aliases: set[str]) -> list[s
         word = "exclude"
     if keyword := _GROUPS.get(word, word.upper() if word.upper() in EXTENDED_KEYWORDS else None):
         is_first = keyword in _KEYWORD_FIRST or token.type == "RESERVED"
+        if keyword == "LATERAL":  # before a bare name, it is a table with an alias
+            is_first = any(after in ("(", ".") for after in tokens[number + 1 : number + 3])
         readings.insert(0 if is_first else 1, keyword)
     is_call = word in _ALSO_FUNCTIONS and tokens[number + 1 : number + 2] == ["("]
     # After `COUNT(*) AS count`, the reserved word may be used as that name.

@@ -11,7 +11,7 @@ from typing import Any
 from partiql.engine.errors import ValidationException
 from partiql.engine.executor.aggregate import group_keys
 from partiql.engine.executor.operators import Batches, Context, Operator, Row, listed
-from partiql.engine.executor.spill import Spool, Tally
+from partiql.engine.executor.spill import Spool, Tally, footprint
 from partiql.engine.expressions.bound import Outer
 from partiql.engine.expressions.evaluate import ColumnGetter, compile_column, once_per_run
 from partiql.engine.values.model import Args
@@ -21,6 +21,7 @@ from partiql.grammar.tokens import quote_name
 
 MAX_ROUNDS = 10_000
 MAX_RECURSIVE_ROWS = 1_000_000
+MAX_RECURSIVE_GB = 2
 
 
 def row_keys(rows: list[Row], names: Sequence[str] | None) -> Sequence[Hashable]:
@@ -163,6 +164,7 @@ class Recursion(Operator):
 
     def rows(self, context: Context, wanted: int | None = None) -> Batches:
         seen, batches, total = Tally(context.budget), self.start.rows(context), 0
+        size = 0
         for number in range(MAX_ROUNDS + 2):
             if not self.keeps_duplicates:
                 batches = _first_of_each(batches, lambda rows: row_keys(rows, self.names), seen)
@@ -171,6 +173,8 @@ class Recursion(Operator):
                 found.add(batch)
                 if (total := total + len(batch) * bool(number)) > MAX_RECURSIVE_ROWS:
                     raise self._endless(f"{MAX_RECURSIVE_ROWS:,} rows")
+                if number and (size := size + footprint(batch)) > MAX_RECURSIVE_GB * 10**9:
+                    raise self._endless(f"{MAX_RECURSIVE_GB} GB of rows")
                 yield batch
             if not len(found):
                 return

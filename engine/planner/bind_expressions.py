@@ -508,6 +508,9 @@ def _is_row(expr: Expr) -> bool:
 def _row_comparison(symbol: str, left: nodes.ListExpr, right: nodes.ListExpr) -> Expr:
     if len(left.members) != len(right.members):
         raise refuse("The two rows have different lengths", right.span)
+    for node in walk(left, right):  # members are repeated below, so nesting would be exponential
+        if isinstance(node, nodes.Compare | nodes.In) and _is_row(next(nodes.children(node))):  # type: ignore[arg-type]
+            raise refuse("A row cannot hold another comparison of rows", node.span)
     pairs = list(zip(left.members, right.members, strict=True))
     equal = [nodes.Compare("=", one, two, span=one.span) for one, two in pairs]
     if symbol in ("=", "<>"):

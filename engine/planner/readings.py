@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from partiql.engine.errors import refuse
 from partiql.engine.executor.operators import Output
 from partiql.engine.executor.subqueries import Subquery
 from partiql.engine.expressions.bound import Column, IsNull, NotNull, Outer, SetCall
@@ -32,6 +33,9 @@ from partiql.grammar.nodes import (
     rewrite,
     walk,
 )
+
+MAX_NESTED_TESTS = 8
+"""The other readings look at an operand twice, so each level doubles their work."""
 
 _CONNECTIVES = (nodes.And, nodes.Or, nodes.Not)
 _NEVER_UNKNOWN = ("attribute_exists", "attribute_not_exists", "attribute_type")
@@ -90,9 +94,11 @@ class Repeatable(Reading):
     def condition(self, term: Expr, depth: int, environment: Environment) -> Expr:
         if any(map(is_volatile, walk(term))):
             return nodes.Constant(TRUE)
+        _check_nesting(term)
         return super().condition(term, depth, environment)
 
     def value(self, expr: Any, depth: int, environment: Environment) -> Any:
+        _check_nesting(expr)
         steady = rewrite(expr, lambda n: nodes.Constant({"N": "0"}) if is_volatile(n) else None)
         return super().value(steady, depth, environment)
 
@@ -134,6 +140,15 @@ class AsDynamoDB(Repeatable):
         if tests := tuple(test for star in stars for test in _unmatched(star, environment)):
             mark = nodes.Case(None, (nodes.Or(tests),), (nodes.Constant(TRUE),), nodes.Missing())
             block.outputs.append(Output(_PADDED_STAR, mark, mark))
+
+
+def _check_nesting(expr: Node, depth: int = 0) -> None:
+    depth += isinstance(expr, Expr) and is_predicate(expr) and not isinstance(expr, _CONNECTIVES)
+    if depth > MAX_NESTED_TESTS:
+        message = f"In a write, tests lie at most {MAX_NESTED_TESTS} deep in other tests' operands"
+        raise refuse(message, expr.span)
+    for child in children(expr):
+        _check_nesting(child, depth)
 
 
 def _doubtful(expr: Node, is_filter: bool, is_negated: bool = False) -> Iterator[Expr]:

@@ -75,8 +75,8 @@ class WritePlanner:
         if not (statement.returning and statement.returning.columns):
             return writer, writer
         block, scope = Block(), Scope(None)
-        alias = statement.alias or statement.table.name
-        self._binder.add_source(self._binder.table(statement.table, alias), block, scope)
+        scope.is_single = True
+        self._binder.add_source(self._binder.table(statement.table, statement.alias), block, scope)
         clause = Clause("RETURNING", scope)
         block.outputs = bind_outputs(
             statement.returning.columns, False, self._binder.expressions, clause

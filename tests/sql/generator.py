@@ -141,12 +141,27 @@ class Generator:
             lambda: self.condition([alias], depth - 1),
         )
         source = f"{self.relation(depth - 1)} {alias}"
+        if self.rng.random() < 0.15:
+            source = f"({self.correlated_rows(scope, depth)}) {alias}"
         if self.rng.random() < 0.2:
             other = self.alias()
             source += f" {self.pick('JOIN', 'LEFT JOIN')} {self.relation(0)} {other}"
             source += f" ON {self.link(other, [alias], 0)}"
             where += self.pick("", lambda: f" AND {self.link(other, scope, 0)}")
         return f"FROM {source} WHERE {where}", alias
+
+    def correlated_rows(self, scope, depth):
+        """A derived table that refers to a query further out."""
+        alias, name = self.alias(), self.alias()
+        rows = (
+            f"SELECT {self.select_list([alias, alias, *scope], 0)} FROM {self.relation(depth - 1)}"
+        )
+        rows += f" {alias} WHERE {self.link(alias, scope, 0)}"
+        return self.pick(
+            rows,
+            f"{rows} UNION SELECT id, a, b, s FROM tb2",
+            f"WITH {name} AS ({rows}) SELECT p.id, q.a, p.b, q.s FROM {name} p, {name} q",
+        )
 
     def scalar_subquery(self, scope, depth):
         body, alias = self.correlated(scope, depth)

@@ -6,7 +6,6 @@ from decimal import Decimal
 import duckdb
 
 import partiql
-
 from tests.sql.generator import COLUMNS, KEYS, ExtendedGenerator, ours, random_items, theirs
 
 

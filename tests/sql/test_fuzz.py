@@ -41,7 +41,8 @@ STATEMENTS = [
     "PIVOT $ AT $ FROM tb0 x, UNPIVOT $ AS v AT k WHERE $",
     "SELECT * FROM tb0 x FULL JOIN (VALUES ($, $)) v(id, c) USING (id) LIMIT $",
     "SELECT VALUE $ FROM tb0 x UNION ALL SELECT $ FROM tb1 x EXCEPT SELECT 1 ORDER BY 1",
-    "WITH RECURSIVE x(b, a) AS (SELECT 1, 2 UNION SELECT b + 1, $ FROM x WHERE b < 3) SELECT $ FROM x",
+    "WITH RECURSIVE x(b, a) AS (SELECT 1, 2 UNION SELECT b + 1, $ FROM x WHERE b < 3) "
+    "SELECT $ FROM x",
     "SUMMARIZE tb0 WHERE $ BY $",
     "UPDATE tb0 x SET a = $ FROM tb1 y WHERE x.id = y.id AND $ RETURNING $",
     "UPDATE tb0 x SET a = $ WHERE id = 1 AND $",
@@ -112,8 +113,9 @@ def test_any_text_gives_a_result_or_a_refusal_that_changes_nothing(seed):
 def test_a_printed_expression_parses_to_itself():
     rng, terms = random.Random(0), ["a", "x.date", "(1)", "'it''s'", "NULL", ":p", "current_date"]
     for _ in range(200):
-        text = "SELECT " + filled(rng, rng.choice([f for f in FORMS if "#" not in f]), 2, terms)
-        tree = parse(text).statement
+        text = "SELECT " + filled(rng, rng.choice(FORMS), 2, terms)
+        # EXTRACT is printed as the call that it stands for, whose unit is then a literal.
+        tree = parse(text.replace("EXTRACT(year FROM", "date_part('year',")).statement
         assert parse(f"SELECT {to_sql(tree.columns[0].expr)}").statement == tree, text
 
 

@@ -76,7 +76,11 @@ def test_spilling_changes_no_result(small_batches, tmp_path, duck, seed):
 
 
 def test_a_remote_database_agrees_with_duckdb(duck):
-    with partiql.connect() as served, serve_in_background(served) as url, partiql.connect(url) as db:
+    with (
+        partiql.connect() as served,
+        serve_in_background(served) as url,
+        partiql.connect(url) as db,
+    ):
         for seed in (10, 11):
             oracles.check_against_duckdb(db, duck, seed)
 
@@ -87,7 +91,7 @@ def test_most_generated_writes_are_carried_out(duck):
         for _ in range(5):
             oracles.create_tables(generator.rng, db, duck, sizes=[14])
             done.update(oracles.check_write(db, duck, generator.write()) for _ in range(6))
-    assert done[True] > done[False] > 0
+    assert done[True] > 2 * done[False]
 
 
 LARGE = {
