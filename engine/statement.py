@@ -58,7 +58,7 @@ class Statement(Context):
                 is_simple = type(value) is str and value.isascii()
                 values.append({"S": value} if is_simple else check_plain(value)[0])
         except ValidationException:  # DynamoDB's own check has the wording, and one exception
-            values[:] = check_parameters(text, list(map(from_python, params)))
+            values[:] = check_parameters(text, list(map(from_python, params)))[0]
         Context.__init__(self, values, backend, settings.memory_budget)
         self[template.parameter_count :] = literals
 

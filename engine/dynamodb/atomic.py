@@ -17,6 +17,7 @@ from partiql.engine.errors import (
 )
 from partiql.engine.limits import MAX_TRANSACTION_BYTES
 from partiql.engine.storage.store import Store, entries
+from partiql.engine.tables.arns import table_name_of
 from partiql.engine.tables.capacity import Capacity, write_units
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table
@@ -71,6 +72,11 @@ def failure_units(backend: LocalBackend, write: Write) -> float:
     if write.table.vector_indexes:
         return write_units(max(billed_size(write.table, i or {}) for i in (stored.old, write.item)))
     return write_units(max(stored.old_size, write.size))
+
+
+def describe_all(backend: LocalBackend, spelled: Iterable[str]) -> dict[str, Table]:
+    """Each table, by the name or ARN that the request gives for it."""
+    return {given: backend.describe(table_name_of(given)) for given in dict.fromkeys(spelled)}
 
 
 def check_distinct(keys: Iterable[tuple[Table, bytes]], message: str) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from partiql.engine.storage.records import copy_item
 from partiql.engine.tables.arns import table_name_of
 from partiql.engine.tables.capacity import Capacity
+from partiql.engine.tables.schema import Table
 from partiql.engine.tables.writes import Write
-from partiql.engine.values.model import Json
+from partiql.engine.values.model import Item, Json
 from partiql.engine.values.order import identity
 
 
@@ -31,15 +32,15 @@ def add_capacities(
     ]
 
 
-def collection_metrics(request: Json, write: Write) -> Json | None:
+def collection_metrics(request: Json, table: Table, key: Item) -> Json | None:
     """The metrics of the written item's collection, if they are wanted and it has any."""
-    if request.get("ReturnItemCollectionMetrics") != "SIZE" or write.kind == "check":
+    if request.get("ReturnItemCollectionMetrics") != "SIZE":
         return None
-    if not any(index.local for index in write.table.indexes):
+    if not any(index.local for index in table.indexes):
         return None
-    name = write.table.primary.key_names[0]
+    name = table.primary.key_names[0]
     return {
-        "ItemCollectionKey": copy_item({name: write.item[name]}),
+        "ItemCollectionKey": copy_item({name: key[name]}),
         "SizeEstimateRangeGB": [0.0, 1.0],
     }
 
@@ -50,7 +51,9 @@ def add_collection_metrics(
     """Complete the response of a batch or transaction, given each write's table as spelled."""
     seen = set()
     for table, write in writes:
-        if metrics := collection_metrics(request, write):
+        if write.kind != "check" and (
+            metrics := collection_metrics(request, write.table, write.item)
+        ):
             collection = table, *map(identity, metrics["ItemCollectionKey"].values())
             if collection not in seen:
                 seen.add(collection)

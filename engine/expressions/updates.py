@@ -3,6 +3,7 @@
 from collections.abc import Callable, KeysView
 from decimal import Decimal
 from functools import cached_property
+from typing import Any
 
 from partiql.engine.errors import Reason, ValidationException
 from partiql.engine.expressions.evaluate import Getter, compile_value
@@ -37,14 +38,28 @@ class Update:
         return dict.fromkeys(target_of(action).name for action in self.actions).keys()
 
     @cached_property
-    def _edits(self) -> Tree:
+    def _edits(self) -> dict[Any, Any]:
         return path_tree((target_of(action), _compile_action(action)) for action in self.actions)
 
+    def changes(self, item: Item, args: Args) -> dict[str, Value | None]:
+        """What each of `names` becomes; None if it is removed.
+
+        Every operand and list index refers to the item as it was.
+        """
+        changes: dict[str, Value | None] = {}
+        nested = []
+        for name, edit in self._edits.items():
+            if type(edit) is dict:
+                changes[name] = None
+                nested.append((name, _computed(edit, item, args)))
+            else:
+                changes[name] = edit(item, args)
+        for name, edits in nested:  # A bad operand is reported before any bad path.
+            changes[name] = _edit(item.get(name), edits)
+        return changes
+
     def apply(self, item: Item, args: Args) -> Item:
-        """The updated item. Every operand and list index refers to the item as it was."""
-        edits = _computed(self._edits, item, args)
-        updated: Item = _edit({"M": item}, edits)["M"] if edits else dict(item)
-        return updated
+        return {name: value for name, value in (item | self.changes(item, args)).items() if value}
 
 
 def _computed(edits: Tree, item: Item, args: Args) -> Tree:

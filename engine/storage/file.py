@@ -7,11 +7,13 @@ nest and give snapshots of itself as cheaply as one in memory.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from itertools import repeat
-from typing import Any
+from typing import Any, TypeVar
 
 import apsw
+from msgspec import Struct
 
 from partiql.engine.storage.connections import DatabaseFile, Lease
 from partiql.engine.storage.keys import just_after
@@ -23,6 +25,8 @@ from partiql.engine.storage.rows import Rows, SpillFile
 from partiql.engine.storage.store import FORMAT_SPACE, Batch, Head, Store, WritableStore, batches
 from partiql.engine.storage.transactions import DEFAULT_TIMEOUT, Transactions
 from partiql.engine.storage.tree import ENTRY_OVERHEAD
+
+T = TypeVar("T")
 
 SPILL_BYTES = 32 * 1024 * 1024
 """A transaction moves its changes to a temporary file each time they take this much memory."""
@@ -145,25 +149,13 @@ class _Draft(Overlay):
 
     def claim(self) -> bool:
         """Try to become the file's one writer."""
-        return self._writer.lease.run(self._begin)
+        return self._writer.lease.run(_begin_write, self._writer.lease)
 
     def commit(self) -> None:
         self._writer.lease.run(self._write)
 
     def discard(self) -> None:
         self._writer.lease.release()
-
-    def _begin(self, cursor: apsw.Cursor) -> bool:
-        lease = self._writer.lease
-        lease.file.check_identity()
-        if not (lease.connection.locks and lease.connection.locks.take_turn(lease.connection)):
-            return False
-        try:
-            # A deferred transaction would fail at its first write if another had written meanwhile.
-            cursor.execute("BEGIN IMMEDIATE")
-        except apsw.BusyError:
-            return False
-        return True
 
     def _spill(self) -> None:
         writer = self._writer
@@ -184,8 +176,58 @@ class _Draft(Overlay):
             _write_changes(cursor, self._recent, space)
         if FORMAT_SPACE in self._recent.spaces() or FORMAT_SPACE in self.spilled:
             mark_version(cursor.connection, self._writer.rows)
-        cursor.execute("COMMIT")
-        self._writer.lease.file.check_log()
+        _commit(cursor, self._writer.lease)
+
+
+class _Held(Struct):
+    """A connection that the caller is already inside."""
+
+    cursor: apsw.Cursor
+
+    def run(self, work: Callable[..., T], *arguments: Any) -> T:
+        return work(self.cursor, *arguments)
+
+
+class _Direct(Rows):
+    """Reads and writes through a cursor, inside one call on its connection.
+
+    A fork or a close waits for that call, so neither meets the uncommitted rows.
+    """
+
+    def __init__(self, cursor: apsw.Cursor) -> None:
+        self._source, self._condition, self._cursor = _Held(cursor), "", cursor
+
+    def put(self, space: str, key: bytes, value: bytes) -> None:
+        put_rows(self._cursor, space, [key], [value])
+
+    def delete(self, space: str, key: bytes) -> None:
+        self._cursor.execute(_DELETE, (space, key))
+
+
+def _begin_write(cursor: apsw.Cursor, lease: Lease) -> bool:
+    lease.file.check_identity()
+    if not (lease.connection.locks and lease.connection.locks.take_turn(lease.connection)):
+        return False
+    try:
+        # A deferred transaction would fail at its first write if another had written meanwhile.
+        cursor.execute("BEGIN IMMEDIATE")
+    except apsw.BusyError:
+        return False
+    return True
+
+
+def _commit(cursor: apsw.Cursor, lease: Lease) -> None:
+    cursor.execute("COMMIT")
+    lease.file.check_log()
+
+
+def _write_directly(cursor: apsw.Cursor, lease: Lease, work: Callable[[Store], T]) -> list[T]:
+    """The result of `work` in a list, which is empty if another writer has the file."""
+    if not _begin_write(cursor, lease):
+        return []
+    result = work(_Direct(cursor))
+    _commit(cursor, lease)
+    return [result]
 
 
 def _write_changes(cursor: apsw.Cursor, changes: Store, space: str) -> None:
@@ -217,4 +259,20 @@ class FileStore(WritableStore):
             partial(_start_writing, file), timeout=timeout, name=path, claim=_Draft.claim
         )
         super().__init__(Head(_Committed(file)), transactions)
+        self._file = file
         file.lease().release()  # A file that cannot be used is refused now.
+
+    def autocommit(self, work: Callable[[Store], T]) -> T:
+        """Write straight to SQLite, with no overlay, if nobody has or awaits the turn."""
+        if self._open or self.transactions.is_wanted or self._file.why_read_only:
+            return super().autocommit(work)
+        lease = self._file.lease()
+        try:
+            try:
+                done: list[T] = lease.run(_write_directly, lease, work)
+            finally:
+                lease.release()
+        except BaseException:
+            lease.release()  # Ctrl-C may have cut the first release short.
+            raise
+        return done[0] if done else super().autocommit(work)

@@ -6,13 +6,16 @@ assignment, and a rollback only forgets the draft. None of them can fail half wa
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from partiql.engine.errors import StorageError
 from partiql.engine.storage.store import CLOSED_STORE, Batch, Head, Store, WritableStore, batches
 from partiql.engine.storage.transactions import CLOSED, DEFAULT_TIMEOUT, Transactions
 from partiql.engine.storage.tree import EMPTY, Node, assign, build, find, scan
+
+T = TypeVar("T")
 
 
 class Trees(Store):
@@ -126,6 +129,19 @@ class MemoryStore(WritableStore):
         """An empty store, or a copy of `source` as the caller sees it."""
         head = Head(Trees(_roots_of(source) if source else {}))
         super().__init__(head, Transactions(partial(_Draft, head), timeout=timeout))
+
+    def autocommit(self, work: Callable[[Store], T]) -> T:
+        """Work without taking a turn, and publish the result unless another writer came between."""
+        head, others = self._head, self._open
+        if type(before := head.state) is Trees and not others:
+            trees = WritableTrees(before.roots)
+            result = work(trees)
+            after = Trees(trees.share())
+            # One line with no call in it, so no other thread can run between the test and the swap.
+            now = head.state = after if head.state is before and not others else head.state
+            if now is after:
+                return result
+        return super().autocommit(work)
 
     def replace(self, source: Store) -> None:
         """Take the contents of another store in place of all that is here, as one write."""

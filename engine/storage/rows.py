@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import chain, islice, repeat
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import apsw
 
-from partiql.engine.storage.connections import DatabaseFile, Lease
+from partiql.engine.storage.connections import DatabaseFile
 from partiql.engine.storage.overlay import BATCH_BYTES
 from partiql.engine.storage.store import Batch, Store, batches
+
+T = TypeVar("T")
 
 _GET = "SELECT value FROM entries WHERE space = ? AND key = ?"
 # One seek for each space, where DISTINCT might read every key.
@@ -34,10 +37,15 @@ _NEWEST_RUN = """
 _FILTER_BYTES = 4 * 1024 * 1024
 
 
+class Source(Protocol):
+    def run(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Call `work` with a cursor, and then the arguments."""
+
+
 class Rows(Store):
     """The `entries` table, read through a lease or through any connection of the file."""
 
-    def __init__(self, source: Lease | DatabaseFile, condition: str = "") -> None:
+    def __init__(self, source: Source, condition: str = "") -> None:
         self._source = source
         self._condition = condition
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Any, NoReturn, Protocol, Self
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, Protocol, Self, TypeVar
 
 from partiql.engine.errors import ReadOnlyError, StorageError
 from partiql.engine.storage.keys import just_after
@@ -12,6 +12,8 @@ from partiql.engine.storage.transactions import CLOSED, NO_TRANSACTION, Draft, T
 from partiql.engine.storage.tree import Batch
 
 __all__ = ["CLOSED_STORE", "Batch", "Store", "StoreDraft", "WritableStore", "batches", "entries"]
+
+T = TypeVar("T")
 
 _BATCH = 256
 FORMAT_SPACE = "format"
@@ -65,6 +67,14 @@ class Store(ABC):
 
     def drop(self, space: str) -> None:
         _refuse_write()
+
+    def autocommit(self, work: Callable[[Store], T]) -> T:
+        """Make a few puts and deletes, all or nothing, on the store that `work` is given.
+
+        `work` must reach nothing else, and may be called twice. Nothing can then nest in it or
+        take a snapshot of it, so a store that has no transaction open need not start one.
+        """
+        return self.transactions.atomically(lambda: work(self))
 
     def close(self) -> None:  # noqa: B027
         """Discard what is not committed, and release the store."""

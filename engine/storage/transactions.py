@@ -160,7 +160,8 @@ class Transactions(Generic[D]):
         self._name = name
         self._statement: _Level[D] | None = None
         """The level of a running statement, which spares its thread the search in `_own`."""
-        self._is_wanted = False
+        self.is_wanted = False
+        """Whether a writer is polling for its turn."""
         self._is_closed = False
 
     def current(self) -> D | None:
@@ -270,9 +271,9 @@ class Transactions(Generic[D]):
                     self._end(level)
 
     def _begin(self, level: _Level[D]) -> None:
-        if self._is_wanted and not self.depth() and _may_wait.get():
+        if self.is_wanted and not self.depth() and _may_wait.get():
             # Back-to-back transactions would otherwise starve a writer that polls.
-            self._is_wanted = False
+            self.is_wanted = False
             sleep(2 * PAUSE)
         since = None
         while not self._is_closed:
@@ -312,7 +313,7 @@ class Transactions(Generic[D]):
         timeout = self.timeout if _may_wait.get() else 0
         if monotonic() - since >= timeout:
             raise BusyError(f"Another writer still holds {self._name} after {timeout:g} s")
-        self._is_wanted = True
+        self.is_wanted = True
         sleep(PAUSE)
         return since
 

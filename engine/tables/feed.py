@@ -57,11 +57,11 @@ class Feed:
         is_heard = bool(self._listeners_of(table.name))
         if not (table.stream or is_heard):
             return
-        stream = table.stream or _stand_in_stream(table)
-        record = encode_change(change, stream.view_type, expired)
-        if table.stream:
-            position = append(self._store, stream.space, record)
+        if stream := table.stream:
+            position, record = append_change(self._store, stream, change, expired)
         else:
+            stream = _stand_in_stream(table)
+            record = encode_change(change, stream.view_type, expired)
             position = self._position = max(time.time_ns(), self._position + 1)
         if is_heard:
             event = _Event(table.name, stream, position, record)
@@ -103,6 +103,14 @@ class Feed:
 
             message = "An on_change callback of %s failed"
             logging.getLogger("partiql").error(message, table, exc_info=error)
+
+
+def append_change(
+    store: Store, stream: Stream, change: Change, expired: bool = False
+) -> tuple[int, bytes]:
+    """Add a change to a stream. Returns the position and the stored form of its record."""
+    record = encode_change(change, stream.view_type, expired)
+    return append(store, stream.space, record), record
 
 
 def _stand_in_stream(table: Table) -> Stream:

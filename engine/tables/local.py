@@ -12,7 +12,7 @@ from partiql.engine.storage.store import Store, WritableStore
 from partiql.engine.tables.backend import Chosen, Read, Reconsider, Stats
 from partiql.engine.tables.capacity import Meter, write_charges
 from partiql.engine.tables.catalog import load_table, table_names
-from partiql.engine.tables.feed import Feed
+from partiql.engine.tables.feed import Feed, append_change
 from partiql.engine.tables.reads import Page, PageRead, Reader, matching_items, matching_records
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.vector_search import Search, VectorCache
@@ -184,6 +184,37 @@ class LocalBackend:
 
     def write(self, write: Write, stats: Stats, needs_old: bool = False) -> Change:
         return self.apply(self.evaluate(write), stats)
+
+    def write_item(
+        self, name: str, make: Callable[[Table], Write], meter: Meter | None, needs_old: bool
+    ) -> Change:
+        """A statement that is one write, which `make` makes for the table as it is then.
+
+        `make` may be called twice. Without `needs_old`, the change may lack the old item.
+        """
+        if self.meters or self.watcher or self.feed.listeners:
+            # These may refuse the write, or wait for its commit, so it needs a transaction.
+            return self.atomically(
+                lambda: self.apply(self.evaluate(make(self.describe(name))), meter)
+            )
+
+        def work(store: Store) -> Change:
+            table = load_table(store, name)
+            write = make(table)
+            is_blind = not (needs_old or meter) and write.is_blind
+            record = None if is_blind else store.get(table.primary.space, write.key)
+            change = evaluate(write, record)
+            if change.new != change.old:
+                store_change(store, change)
+                if table.stream:
+                    append_change(store, table.stream, change)
+            return change
+
+        change = self.store.autocommit(work)
+        if meter is not None:
+            for charge in write_charges(change):
+                meter.charge(charge)
+        return change
 
     def write_many(
         self,

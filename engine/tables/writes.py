@@ -25,8 +25,8 @@ from partiql.engine.values.model import Args, Item
 from partiql.engine.values.validation import (
     ITEM_TOO_LARGE,
     NESTING,
-    UPDATE_TOO_LARGE,
     Rules,
+    check_changes,
     check_item,
 )
 from partiql.grammar.nodes import Action, Expr
@@ -59,6 +59,12 @@ class Write(Struct):
     args: Args = ()
     update: Update | None = None
     return_old_on_failure: bool = False
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether it does the same to the store whatever item it replaces."""
+        is_conditional = self.kind != "put" or self.existence != "any" or self.predicate
+        return not (is_conditional or self.table.all_indexes or self.table.stream)
 
     @property
     def condition(self) -> Expr | None:
@@ -143,26 +149,31 @@ def check_actions(table: Table, actions: tuple[Action, ...], args: Args) -> None
 
 def evaluate(write: Write, record: bytes | None) -> Change:
     """What the write would do to the stored record. Nothing is changed."""
-    old_size, old = (0, None) if record is None else decode_record(record)
-    change = Change(write.table, write.key, old, old_size, old, old_size)
-    if old is None:
-        if write.existence == "skip":
-            return change
-        if write.existence == "required":
-            raise ConditionalCheckFailedException(CONDITION_FAILED)
-    elif write.existence == "forbidden":
-        raise DuplicateItemException(DUPLICATE_KEY)
+    old: Item | None
+    if record is not None:
+        if write.existence == "forbidden":
+            raise DuplicateItemException(DUPLICATE_KEY)
+        old_size, old = decode_record(record)
+    elif write.existence == "required":
+        raise ConditionalCheckFailedException(CONDITION_FAILED)
+    elif write.existence == "skip":
+        return Change(write.table, write.key, None, 0, None, 0)
+    else:
+        old_size, old = 0, None
     if write.predicate and not write.predicate.test(old or {}, write.args):
         members = {"Item": old} if old and write.return_old_on_failure else {}
         raise ConditionalCheckFailedException(CONDITION_FAILED, **members)
 
+    new: Item | None
     if write.kind == "put":
-        change.new, change.new_size = write.item, write.size
+        new, size = write.item, write.size
     elif write.kind == "update" and not (old is None and _only_removes(write.actions)):
-        change.new, change.new_size = _updated(write, old, old_size)
+        new, size = _updated(write, old, old_size)
     elif write.kind == "delete":
-        change.new, change.new_size = None, 0
-    return change
+        new, size = None, 0
+    else:
+        new, size = old, old_size
+    return Change(write.table, write.key, old, old_size, new, size)
 
 
 def _only_removes(actions: tuple[Action, ...]) -> bool:
@@ -175,21 +186,13 @@ def _updated(write: Write, old: Item | None, size: int) -> tuple[Item, int]:
         old, size = check_item(write.item)
     if (update := write.update) is None:
         return dict(old), size
-    new = update.apply(old, write.args)
-    # The other attributes were checked and measured when they were stored.
-    before, after = {}, {}
-    for name in update.names:
-        if name in old:
-            before[name] = old[name]
-        if name in new:
-            after[name] = new[name]
+    after = update.changes(old, write.args)
     rules = _PARTIQL_UPDATE if write.existence == "required" else _CLASSIC_UPDATE
-    after, added = check_item(after, rules)
-    new |= after
-    if (size := size + added - check_item(before)[1]) > MAX_ITEM_BYTES:
-        raise ValidationException(UPDATE_TOO_LARGE)
+    new, size = check_changes(old, size, after, rules)
     if write.table.all_indexes:
-        changed = {name: value for name, value in after.items() if old.get(name) != value}
+        changed = {
+            name: value for name in after if (value := new.get(name)) and value != old.get(name)
+        }
         _check_indexed(write.table, changed, update=True)
         for index in write.table.indexes:
             is_changed = not changed.keys().isdisjoint(index.key_names)

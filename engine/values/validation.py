@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from partiql.engine.errors import INVALID, Reason, SerializationException, ValidationException
 from partiql.engine.limits import MAX_DEPTH, MAX_NAME_BYTES
-from partiql.engine.values.model import SET_TYPES, TYPES, Item, Value
+from partiql.engine.values.model import NULL, SET_TYPES, TYPES, Item, Value
 from partiql.engine.values.numbers import check_number, is_normal, number_size
 
 NESTING = "Nesting Levels have exceeded supported limits"
@@ -42,10 +42,10 @@ class Rules(Struct, frozen=True):
 STORED = Rules()
 
 
-def check_values(values: Iterable[Any], rules: Rules) -> list[Value]:
+def check_values(values: Iterable[Any], rules: Rules) -> tuple[list[Value], int]:
+    """Return the canonical values, and their size together."""
     checked = [*values]
-    _check_members(checked, enumerate(checked), rules, 0, 0)
-    return checked
+    return checked, _check_members(checked, enumerate(checked), rules, 0, 0)
 
 
 def check_item(attributes: Any, rules: Rules = STORED, depth: int = 0) -> tuple[Item, int]:
@@ -61,6 +61,27 @@ def check_item(attributes: Any, rules: Rules = STORED, depth: int = 0) -> tuple[
     if size > MAX_NAME_BYTES:
         check_name_size(max(checked, key=text_size))
     return checked, _check_members(checked, checked.items(), rules, depth, size)
+
+
+def check_changes(item: Item, size: int, changes: dict[str, Any], rules: Rules) -> tuple[Item, int]:
+    """A stored item of this size, with some attributes set or, where they are None, removed.
+
+    The others were checked and measured when they were stored.
+    """
+    new, replaced, written = item | changes, [], []
+    for name, value in changes.items():
+        if name in item:
+            replaced.append(item[name])
+        if value is not None:
+            written.append((name, value))
+        else:
+            del new[name]
+        if (name in item) != (name in new):
+            name_size = check_item({name: NULL})[1] - 1
+            size += name_size if name in new else -name_size
+    if replaced:
+        size -= _check_members(replaced, enumerate(replaced), STORED, 0, 0)
+    return new, _check_members(new, written, rules, 0, size)
 
 
 def check_name_size(name: str) -> None:

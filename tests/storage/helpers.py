@@ -74,6 +74,12 @@ def numbers(db):
     return {item["id"]["S"]: int(item["n"]["N"]) for item in db.scan(TableName="app")["Items"]}
 
 
+def _is_in_finalizer(frame):
+    while frame and frame.f_code.co_name != "__del__":
+        frame = frame.f_back
+    return frame is not None
+
+
 @contextmanager
 def interrupted_at(moment):
     """Raise KeyboardInterrupt at one of the moments at which Python handles signals: as a call
@@ -85,7 +91,7 @@ def interrupted_at(moment):
         del returned  # The traceback would keep it alive, which a real interrupt's does not.
         is_ours = frame.f_globals["__name__"].startswith("partiql")
         # What is raised while a generator or a connection is being collected reaches nobody.
-        is_collected = frame.f_code.co_name in ("__del__", "<genexpr>")
+        is_collected = frame.f_code.co_name == "<genexpr>" or _is_in_finalizer(frame)
         if is_ours and not is_collected and event in ("call", "return", "c_return"):
             moment -= 1
             if moment < 0:

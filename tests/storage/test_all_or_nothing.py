@@ -73,8 +73,16 @@ def fail_one_write(patch, store, after, fault):
 
     for name in ("_begin", "_commit"):
         patch.setattr(store.transactions, name, failing(getattr(store.transactions, name)))
-    for name in ("put", "delete", "drop"):
-        patch.setattr(store, name, failing(getattr(store, name)))
+
+    def with_failing_writes(target):
+        for name in ("put", "delete", "drop"):
+            patch.setattr(target, name, failing(getattr(target, name)))
+        return target
+
+    autocommit = with_failing_writes(store).autocommit
+    patch.setattr(
+        store, "autocommit", lambda work: autocommit(lambda own: work(with_failing_writes(own)))
+    )
 
 
 @pytest.mark.parametrize("name", WRITES)

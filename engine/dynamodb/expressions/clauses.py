@@ -61,7 +61,7 @@ NO_CLAUSES = Clauses()
 
 
 def make_write(
-    table: Table, kind: Kind, item: Item, size: int, clauses: Clauses, request: Json
+    kind: Kind, item: Item, size: int, clauses: Clauses, request: Json, table: Table
 ) -> Write:
     """`item` is the whole item of a put, and otherwise a key."""
     if kind == "put":

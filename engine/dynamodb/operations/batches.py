@@ -5,10 +5,11 @@ A throttled entry is handed back as unprocessed. A batch fails only if all its e
 
 from collections.abc import Sized
 from copy import deepcopy
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from partiql.engine.dynamodb import members
-from partiql.engine.dynamodb.atomic import DUPLICATE_KEYS, check_distinct
+from partiql.engine.dynamodb.atomic import DUPLICATE_KEYS, check_distinct, describe_all
 from partiql.engine.dynamodb.expressions.parameters import check_not_mixed, read_clauses
 from partiql.engine.dynamodb.responses import add_capacities, add_collection_metrics
 from partiql.engine.dynamodb.shapes import (
@@ -31,7 +32,6 @@ from partiql.engine.limits import (
     MAX_ITEM_BYTES,
 )
 from partiql.engine.storage.records import copy_item
-from partiql.engine.tables.arns import table_name_of
 from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table
@@ -82,7 +82,7 @@ BATCH_WRITE_ITEM = structure(
 )
 
 
-class _Entry(NamedTuple):
+class _Entry(Struct):
     is_put: bool
     item: Item
     size: int
@@ -99,7 +99,7 @@ def batch_get_item(backend: LocalBackend, request: Json) -> Json:
     unprocessed: Json = {}
     capacity = Capacity.if_wanted(request)
     with backend.snapshot() as view:
-        tables = _describe_all(view, asked)
+        tables = describe_all(view, asked)
         places = [(tables[given], tables[given].encode_key(key)) for given, key in keys]
         check_distinct(places, DUPLICATE_KEYS)
         budget, throttled = MAX_BATCH_RESPONSE_BYTES, 0
@@ -136,7 +136,7 @@ def batch_write_item(backend: LocalBackend, request: Json) -> Json:
     capacity = Capacity.if_wanted(request)
 
     def write_all() -> list[tuple[str, Write]]:
-        tables = _describe_all(backend, asked)
+        tables = describe_all(backend, asked)
         writes = [(given, _write(tables[given], entry)) for given, entry in entries]
         check_distinct(((write.table, write.key) for _, write in writes), DUPLICATE_KEYS)
         applied: list[tuple[str, Write]] = []
@@ -162,10 +162,6 @@ def _check_count(lists: list[Sized], limit: int, operation: str) -> None:
         raise ValidationException(f"Too many items requested for the {operation} call")
 
 
-def _describe_all(backend: LocalBackend, asked: Json) -> dict[str, Table]:
-    return {given: backend.describe(table_name_of(given)) for given in asked}
-
-
 def _entry(entry: Json) -> _Entry:
     put, delete = entry.get("PutRequest"), entry.get("DeleteRequest")
     if put is not None and delete is None:
@@ -181,9 +177,11 @@ def _entry(entry: Json) -> _Entry:
 
 
 def _write(table: Table, entry: _Entry) -> Write:
-    is_put, item, size = entry
-    if not is_put:
-        return key_write("delete", table, item)
-    # In a batch, AWS refuses the key of a put in the words for a `Key` (recorded).
-    table.encode_key({name: item[name] for name in table.primary.key_names if name in item})
-    return put_write(table, item, size)
+    if not entry.is_put:
+        return key_write("delete", table, entry.item)
+    try:
+        return put_write(table, entry.item, entry.size)
+    except ValidationException:
+        # In a batch, AWS refuses the key of a put in the words for a `Key` (recorded).
+        table.encode_key({n: entry.item[n] for n in table.primary.key_names if n in entry.item})
+        raise

@@ -21,7 +21,7 @@ from partiql.engine.storage.records import copy_item
 from partiql.engine.tables.arns import table_name_of
 from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalBackend
-from partiql.engine.tables.writes import Change, Kind, Write, item_too_large
+from partiql.engine.tables.writes import Change, Kind, item_too_large
 from partiql.engine.values.model import Item, Json
 
 _WRITE = {
@@ -84,17 +84,22 @@ def _write_item(kind: Kind, shape: Shape, backend: LocalBackend, request: Json) 
         raise item_too_large()
     capacity = Capacity.if_wanted(request)
 
-    def write_it() -> tuple[Write, Change]:
-        write = make_write(backend.describe(name), kind, item, size, clauses, request)
-        if clauses.legacy and write.actions:
-            return write, backend.apply(_evaluate_attribute_updates(backend, write), capacity)
-        return write, backend.apply(backend.evaluate(write), capacity)
-
-    write, change = backend.transactions.atomically(write_it)
+    try:
+        change = backend.write_item(
+            name,
+            partial(make_write, kind, item, size, clauses, request),
+            capacity,
+            wanted != "NONE",
+        )
+    except ValidationException as error:
+        # The legacy form has its own words for a mistyped operand (known only from emulators).
+        if clauses.legacy and error.reason is Reason.OPERAND_TYPE:
+            raise ValidationException("Type mismatch for attribute to update") from None
+        raise
     response: Json = {}
     if wanted != "NONE" and (attributes := _returned(change, wanted, clauses)):
         response["Attributes"] = copy_item(attributes)
-    if write.table.indexes and (metrics := collection_metrics(request, write)):
+    if change.table.indexes and (metrics := collection_metrics(request, change.table, item)):
         response["ItemCollectionMetrics"] = metrics
     if capacity:
         add_capacity(response, request, capacity)
@@ -104,16 +109,6 @@ def _write_item(kind: Kind, shape: Shape, backend: LocalBackend, request: Json) 
 put_item = partial(_write_item, "put", PUT_ITEM)
 update_item = partial(_write_item, "update", UPDATE_ITEM)
 delete_item = partial(_write_item, "delete", DELETE_ITEM)
-
-
-def _evaluate_attribute_updates(backend: LocalBackend, write: Write) -> Change:
-    """The legacy form has its own words for a mistyped operand (known only from emulators)."""
-    try:
-        return backend.evaluate(write)
-    except ValidationException as error:
-        if error.reason is Reason.OPERAND_TYPE:
-            raise ValidationException("Type mismatch for attribute to update") from None
-        raise
 
 
 def _returned(change: Change, wanted: str, clauses: Clauses) -> Item | None:

@@ -1,8 +1,9 @@
 """ExecuteTransaction: all reads, or all writes and EXISTS checks; all or nothing."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
+
+from msgspec import Struct
 
 from partiql.engine.dynamodb.atomic import all_or_cancel, attempt, is_replay, read_all, write_all
 from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
@@ -52,28 +53,27 @@ EXECUTE_TRANSACTION = structure(
 )
 
 
-class _Action(NamedTuple):
+class _Action(Struct):
     statement: ValidatedStatement
     args: Args
+    parameters_size: int
     request: Json
 
 
 def execute_transaction(backend: LocalBackend, request: Json) -> Json:
     check_request(EXECUTE_TRANSACTION, request)
     entries = request["TransactStatements"]
-    parameters = [
-        check_parameters(entry["Statement"], entry.get("Parameters")) for entry in entries
-    ]
+    checked = [check_parameters(entry["Statement"], entry.get("Parameters")) for entry in entries]
     capacity = Capacity.if_wanted(request)
     with backend.snapshot() as view:
-        actions = list(_actions(view, entries, parameters))
+        actions = list(_actions(view, entries, checked))
         if actions[0].statement.kind == "SELECT":
             responses = _read_actions(view, actions, capacity)
             return _respond(responses, request, capacity, "ReadCapacityUnits")
 
     def write() -> Json:
         writes = _plan_all(_action_write, backend, actions)
-        content = [[entry["Statement"] for entry in entries], parameters]
+        content = [[entry["Statement"] for entry in entries], [values for values, _ in checked]]
         if is_replay(
             backend.store, "ExecuteTransaction", request.get("ClientRequestToken"), content
         ):
@@ -93,35 +93,32 @@ def _respond(responses: list[Json], request: Json, capacity: Capacity | None, un
 
 
 def _actions(
-    backend: LocalBackend, entries: list[Json], parameters: list[list[Value]]
+    backend: LocalBackend, entries: list[Json], checked: list[tuple[list[Value], int]]
 ) -> Iterator[_Action]:
     reads = set()
     for number, entry in enumerate(entries):
-        with _blaming(number):
+        parameters, size = checked[number]
+        try:
             _, statement, args = prepare(
-                backend, entry["Statement"], parameters[number], in_transaction=True
+                backend, entry["Statement"], parameters, in_transaction=True
             )
             _check_form(backend, statement, args)
+        except ValidationException as error:
+            raise ValidationException(
+                f"Validation failed in TransactStatements[{number}]: {error.message}"
+            ).at(None, error.hint) from None
         reads.add(statement.kind == "SELECT")
         if len(reads) > 1:
             raise ValidationException(
                 "ExecuteTransaction API does not support both read and write operations in the "
                 "same request."
             )
-        yield _Action(statement, args, entry)
-
-
-@contextmanager
-def _blaming(number: int) -> Iterator[None]:
-    try:
-        yield
-    except ValidationException as error:
-        raise ValidationException(
-            f"Validation failed in TransactStatements[{number}]: {error.message}"
-        ).at(None, error.hint) from None
+        yield _Action(statement, args, size, entry)
 
 
 def _check_form(backend: LocalBackend, statement: ValidatedStatement, args: Args) -> None:
+    if statement.kind in ("INSERT", "UPDATE", "DELETE") and not statement.returning:
+        return
     if statement.kind == "EXISTS" and statement.index:
         raise ValidationException("Operations on indices are not supported in transactions")
     try:
@@ -186,7 +183,8 @@ def _plan_all(
 
 def _action_write(backend: LocalBackend, action: _Action) -> Write:
     plan = plan_write(backend, action.statement)
-    write = plan.write(plan.subject(action.args, in_transaction=True), action.args)
+    subject = plan.subject(action.args, in_transaction=True)
+    write = plan.write(subject, action.args, action.parameters_size)
     write.return_old_on_failure = (
         action.request.get("ReturnValuesOnConditionCheckFailure") == "ALL_OLD"
     )

@@ -1,6 +1,5 @@
 """ExecuteStatement, and BatchExecuteStatement, whose statements succeed or fail one by one."""
 
-from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -32,6 +31,7 @@ from partiql.engine.errors import (
     REFUSALS,
     THROTTLED,
     DynamoDBError,
+    ResourceNotFoundException,
     TransactionConflictException,
     ValidationException,
 )
@@ -62,13 +62,11 @@ _BATCH_KEY_NEEDED = (
 def execute_statement(backend: LocalBackend, request: Json) -> Json:
     check_request(EXECUTE_STATEMENT, request)
     written = request["Statement"]
-    parameters = check_parameters(written, request.get("Parameters"))
+    parameters, size = check_parameters(written, request.get("Parameters"))
     template, statement, args = prepare(backend, written, parameters)
     try:
         if statement.kind != "SELECT":
-            return backend.transactions.atomically(
-                partial(_write, backend, statement, args, request)
-            )
+            return _write(backend, statement, args, size, request)
         # If the plan proves out of date the item is read again, which a meter would count twice.
         is_plain = _PAGE_MEMBERS.isdisjoint(request) and not backend.meters
         plan = backend.plans.get(id(statement))
@@ -99,12 +97,23 @@ def _get(backend: LocalBackend, plan: ReadPlan, args: Args, request: Json) -> Js
     return {"Items": []} if plan_read(backend, plan.statement) is plan else None
 
 
-def _write(backend: LocalBackend, statement: ValidatedStatement, args: Args, request: Json) -> Json:
-    plan = plan_write(backend, statement)
-    write = plan.write(plan.subject(args), args)
-    write.return_old_on_failure = request.get("ReturnValuesOnConditionCheckFailure") == "ALL_OLD"
+def _write(
+    backend: LocalBackend, statement: ValidatedStatement, args: Args, size: int, request: Json
+) -> Json:
+    def make(table: Table) -> Write:
+        plan = plan_write(backend, statement, table)
+        write = plan.write(plan.subject(args), args, size)
+        write.return_old_on_failure = (
+            request.get("ReturnValuesOnConditionCheckFailure") == "ALL_OLD"
+        )
+        return write
+
     capacity = Capacity.if_wanted(request)
-    change = backend.apply(backend.evaluate(write), capacity)
+    try:
+        change = backend.write_item(statement.table, make, capacity, True)
+    except ResourceNotFoundException:
+        plan_write(backend, statement)  # It reports other faults first, and adds a hint.
+        raise
     response: Json = {"Items": returned_rows(statement.returning, statement.actions, change)}
     if capacity:
         (response["ConsumedCapacity"],) = capacity.report(request)
@@ -140,6 +149,7 @@ class _BatchEntry(Struct):
     response: Json = {}
     statement: ValidatedStatement | None = None
     args: Args = ()
+    parameters_size: int = 0
     role: str | None = None
     item: tuple[Table, bytes] | None = None
     write: Write | None = None
@@ -151,7 +161,9 @@ def batch_execute_statement(backend: LocalBackend, request: Json) -> Json:
     for entry in entries:
         try:
             text = entry.request["Statement"]
-            parameters = check_parameters(text, entry.request.get("Parameters"))
+            parameters, entry.parameters_size = check_parameters(
+                text, entry.request.get("Parameters")
+            )
             _, entry.statement, entry.args = prepare(backend, text, parameters)
         except REFUSALS as error:
             entry.response["Error"] = cancellation_reason(error)
@@ -171,7 +183,7 @@ def _run_batch(backend: LocalBackend, entries: list[_BatchEntry], request: Json)
         )
     check_distinct((entry.item for entry in entries if entry.item), DUPLICATE_KEYS)
 
-    capacity = Capacity()
+    capacity = Capacity.if_wanted(request)
     for entry in entries:
         try:
             if entry.write:
@@ -182,7 +194,7 @@ def _run_batch(backend: LocalBackend, entries: list[_BatchEntry], request: Json)
             code = cancellation_reason(error)["Code"].replace("Throttling", "ThrottlingError")
             entry.response["Error"], entry.write = {"Code": code, "Message": error.message}, None
     response: Json = {"Responses": [entry.response for entry in entries]}
-    if Capacity.if_wanted(request):
+    if capacity:
         for entry in entries:
             # AWS counts a failed write in its table's total, but in no part (recorded).
             if entry.write and "Error" in entry.response:
@@ -207,7 +219,7 @@ def _plan_entry(backend: LocalBackend, entry: _BatchEntry, statement: ValidatedS
     plan = plan_write(backend, statement)
     subject = plan.subject(entry.args)
     entry.role, entry.response["TableName"] = "write", plan.table.name
-    entry.write = plan.write(subject, entry.args)
+    entry.write = plan.write(subject, entry.args, entry.parameters_size)
     entry.write.return_old_on_failure = (
         entry.request.get("ReturnValuesOnConditionCheckFailure") == "ALL_OLD"
     )
@@ -215,7 +227,7 @@ def _plan_entry(backend: LocalBackend, entry: _BatchEntry, statement: ValidatedS
 
 
 def _read_entry(
-    backend: LocalBackend, entry: _BatchEntry, table: Table, key: bytes, capacity: Capacity
+    backend: LocalBackend, entry: _BatchEntry, table: Table, key: bytes, capacity: Capacity | None
 ) -> None:
     assert entry.statement
     consistent = bool(entry.request.get("ConsistentRead"))
@@ -225,7 +237,7 @@ def _read_entry(
 
 
 def _write_entry(
-    backend: LocalBackend, entry: _BatchEntry, write: Write, capacity: Capacity
+    backend: LocalBackend, entry: _BatchEntry, write: Write, capacity: Capacity | None
 ) -> None:
     assert entry.statement
     change = attempt(backend.evaluate, write)

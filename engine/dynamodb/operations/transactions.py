@@ -1,7 +1,9 @@
 """TransactGetItems and TransactWriteItems."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
+
+from msgspec import Struct
 
 from partiql.engine.dynamodb import atomic, members
 from partiql.engine.dynamodb.expressions.clauses import Clauses, make_write
@@ -21,7 +23,6 @@ from partiql.engine.dynamodb.shapes import (
 )
 from partiql.engine.errors import ONE_ERROR, DynamoDBError, Reason, ValidationException
 from partiql.engine.limits import MAX_ITEM_BYTES, MAX_TRANSACTION_ACTIONS
-from partiql.engine.tables.arns import table_name_of
 from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table
@@ -74,7 +75,7 @@ TRANSACT_WRITE_ITEMS = structure(
 )
 
 
-class _Action(NamedTuple):
+class _Action(Struct):
     """An action that has passed the checks that need no table."""
 
     kind: Kind
@@ -84,7 +85,7 @@ class _Action(NamedTuple):
     clauses: Clauses
 
     def write(self, table: Table) -> Write:
-        return make_write(table, self.kind, self.item, self.size, self.clauses, self.request)
+        return make_write(self.kind, self.item, self.size, self.clauses, self.request, table)
 
     def content(self) -> object:
         """What a replay of the token must repeat. Values count in their canonical form."""
@@ -101,7 +102,7 @@ def transact_get_items(backend: LocalBackend, request: Json) -> Json:
     spelled = [get["TableName"] for get in gets]
     capacity = Capacity.if_wanted(request)
     with backend.snapshot() as view:
-        tables = [view.describe(table_name_of(given)) for given in spelled]
+        tables = list(map(atomic.describe_all(view, spelled).__getitem__, spelled))
         outcomes = [_against(t.encode_key, key) for t, (_, key) in zip(tables, asked, strict=True)]
         _cancel_at_mistyped_key(outcomes)
         keys = atomic.all_or_cancel(outcomes)
@@ -130,7 +131,7 @@ def transact_write_items(backend: LocalBackend, request: Json) -> Json:
 
     def write_or_replay() -> str:
         """Returns the kind of capacity that was consumed."""
-        tables = [backend.describe(table_name_of(given)) for given in spelled]
+        tables = list(map(atomic.describe_all(backend, spelled).__getitem__, spelled))
         is_replay = atomic.is_replay(backend.store, "TransactWriteItems", token, content)
         writes = _writes(backend, actions, tables)
         if is_replay:

@@ -80,7 +80,7 @@ def search_vectors(backend: LocalBackend, request: Json) -> Json:
 
 def _search_vector(elements: list[Value]) -> tuple[float, ...]:
     try:
-        packed = pack(check_values(elements, STORED))
+        packed = pack(check_values(elements, STORED)[0])
     except ValidationException:
         packed = None
     if packed is None:

@@ -46,10 +46,13 @@ _PARAMETER = Rules(legacy_wording=True)
 _READ_PARAMETER = Rules(MAX_DEPTH + 1, legacy_wording=True)
 
 
-def check_parameters(text: str, parameters: Sequence[Any] | None) -> list[Value]:
-    """A SELECT may compare with a value one level deeper than an item can hold."""
+def check_parameters(text: str, parameters: Sequence[Any] | None) -> tuple[list[Value], int]:
+    """The canonical parameters, and their size together.
+
+    A SELECT may compare with a value one level deeper than an item can hold.
+    """
     if not parameters:
-        return []
+        return [], 0
     try:
         return check_values(parameters, _PARAMETER)
     except ValidationException as error:
@@ -108,10 +111,14 @@ def wrong_parameter_count(statement: Node) -> ValidationException:
 
 
 def current_plan(
-    backend: Backend, statement: ValidatedStatement, make: Callable[[ValidatedStatement, Table], T]
+    backend: Backend,
+    statement: ValidatedStatement,
+    make: Callable[[ValidatedStatement, Table], T],
+    table: Table | None = None,
 ) -> T:
-    """The statement's plan, made again if its table has changed."""
-    table = find_table(backend, statement.table, statement.table_span)
+    """The statement's plan, made again if its table has changed. The caller may have the table."""
+    if table is None:
+        table = find_table(backend, statement.table, statement.table_span)
     # The plan refers to its statement, so no other can come to have the same id.
     plan = backend.plans.get(id(statement))
     if plan is None or plan.table is not table:

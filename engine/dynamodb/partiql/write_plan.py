@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
 from partiql.engine.dynamodb.partiql.prepare import current_plan
 from partiql.engine.dynamodb.partiql.read_plan import check_no_path_into_key, wrong_key_type
@@ -14,9 +16,9 @@ from partiql.engine.storage.records import copy_item
 from partiql.engine.tables.backend import Backend
 from partiql.engine.tables.schema import KEY_MISMATCH, Table
 from partiql.engine.tables.writes import Change, Existence, Kind, Write, key_write, put_write
-from partiql.engine.values.model import Args, Item
+from partiql.engine.values.model import NULL, Args, Item
 from partiql.engine.values.validation import check_item
-from partiql.grammar.nodes import Action, Path, walk
+from partiql.grammar.nodes import Action, MapExpr, Parameter, Path, walk
 from partiql.grammar.statements import Returning
 
 AS_WRITE: dict[str, tuple[Kind, Existence]] = {
@@ -26,10 +28,12 @@ AS_WRITE: dict[str, tuple[Kind, Existence]] = {
 }
 
 
-def plan_write(backend: Backend, statement: ValidatedStatement) -> WritePlan:
+def plan_write(
+    backend: Backend, statement: ValidatedStatement, table: Table | None = None
+) -> WritePlan:
     if statement.returning:
         check_returning(statement.kind, statement.returning)
-    return current_plan(backend, statement, WritePlan)
+    return current_plan(backend, statement, WritePlan, table)
 
 
 class WritePlan:
@@ -43,6 +47,8 @@ class WritePlan:
         self.table = table
         self.key = whole_key(statement.where, table.primary.key_names)
         rest = self.key.rest if self.key else None
+        written = zip(table.primary.key, self.key.values.values(), strict=True) if self.key else ()
+        self._key_values = [(attribute, values[0], values[1:]) for attribute, values in written]
         # EXISTS with two values for one key reads the first, and fails on the second (recorded).
         tested = statement.where if statement.kind == "EXISTS" else rest
         self._predicate = Predicate(tested) if tested else None
@@ -64,15 +70,34 @@ class WritePlan:
                 raise ValidationException(KEY_MISMATCH) from None
             raise
 
-    def write(self, subject: Item, args: Args) -> Write:
+    def write(self, subject: Item, args: Args, parameters_size: int = 0) -> Write:
+        """With the size that `check_parameters` gave, an INSERT checks only its other values."""
         statement = self.statement
         if statement.item:
-            return put_write(self.table, *check_item(subject), "forbidden")
+            if not parameters_size:
+                return put_write(self.table, *check_item(subject), "forbidden")
+            literal_names, size = self._beside_parameters
+            if literal_names:
+                literals, own_size = check_item({name: subject[name] for name in literal_names})
+                subject, size = subject | literals, size + own_size
+            return put_write(self.table, subject, size + parameters_size, "forbidden")
         kind, existence = AS_WRITE[statement.kind]
         write = key_write(kind, self.table, subject, existence, self._predicate, args, self._update)
         for path in self._paths_into_key:
             check_no_path_into_key(path, self.table, ": ")
         return write
+
+    @cached_property
+    def _beside_parameters(self) -> tuple[list[str], int]:
+        """An INSERT's attributes that are not `?`, and the size of the names of those that are.
+
+        DynamoDB takes `?` only for a whole attribute, so each parameter is in the item once.
+        """
+        item = self.statement.item
+        assert isinstance(item, MapExpr)
+        members = dict(zip(item.plain_names or (), item.members, strict=True))
+        given = {name: NULL for name, member in members.items() if isinstance(member, Parameter)}
+        return [name for name in members if name not in given], check_item(given)[1] - len(given)
 
     def _key(self, args: Args) -> Item:
         statement, key = self.statement, {}
@@ -83,8 +108,7 @@ class WritePlan:
                 statement.where.span if statement.where else statement.table_span,
                 f"DynamoDB writes one item at a time: WHERE {wanted}",
             )
-        for attribute in self.table.primary.key:
-            first, *others = self.key.values[attribute.name]
+        for attribute, first, others in self._key_values:
             key[attribute.name] = value = constant(first, args) or {}
             if (
                 others
