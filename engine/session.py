@@ -11,6 +11,7 @@ from partiql.engine.dynamodb.partiql.prepare import prepare
 from partiql.engine.dynamodb.partiql.write_plan import plan_write, returned_rows
 from partiql.engine.errors import DynamoDBError, refuse
 from partiql.engine.executor.operators import Batches, Row
+from partiql.engine.executor.scan import Get
 from partiql.engine.executor.spill import BATCH, Spool
 from partiql.engine.explain import explain
 from partiql.engine.expressions.paths import flat_name
@@ -31,8 +32,9 @@ _GATHERED_BATCHES = 4
 def run(statement: Statement, result: Callable[..., R]) -> R:
     """`result` makes the object that holds the rows, from the arguments that `Rows` takes."""
     node = statement.template.statement
+    plan: PreparedStatement | None = statement.database.plans.get(statement.template)
     try:
-        if (plan := statement.cached_get()) and (found := _get(statement, plan, result)):
+        if plan and plan.get and (found := _get(statement, plan, plan.get, result)):
             return found
         if type(node) is ast.Select or is_read(node):
             return statement.database.with_current_schema(lambda: _read(statement, result))
@@ -49,17 +51,23 @@ def run(statement: Statement, result: Callable[..., R]) -> R:
         raise statement.located(error) from error.__cause__
 
 
-def _get(statement: Statement, plan: PreparedStatement, result: Callable[..., R]) -> R | None:
+def _get(
+    statement: Statement, plan: PreparedStatement, get: Get, result: Callable[..., R]
+) -> R | None:
     """One key needs no snapshot. None if the plan proves to be out of date.
 
     A dropped table's space is never reused, so finding an item proves that the plan still holds.
     """
+    if statement.strict or len(statement.parameters) != statement.template.parameter_count:
+        return None
     started, stats = perf_counter(), statement.stats
-    rows = next(plan.root.rows(statement), [])
+    rows = get.row(statement)
     if not (stats.items_read or plan.is_current(statement.database)):
         stats.read_units = 0.0
         return None
     statement.plan, statement.is_done = plan, True
+    if plan.projection:
+        rows = plan.projection.project(rows, statement)
     if plan.slips.may_refuse_read and not plan.was_accepted:
         plan.slips.check_read(statement, is_complete=True)
     stats.seconds = perf_counter() - started

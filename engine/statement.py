@@ -17,7 +17,7 @@ from partiql.engine.statement_cache import Template, keep_plan, literal_value, l
 from partiql.engine.storage.records import copy_item
 from partiql.engine.tables.backend import Backend
 from partiql.engine.values.model import Value
-from partiql.engine.values.plain import check_plain, from_python
+from partiql.engine.values.plain import check_plain, check_plain_item, from_python
 from partiql.grammar import statements as ast
 from partiql.grammar.scripts import MAX_STATEMENT
 from partiql.grammar.syntax_errors import near_miss
@@ -55,8 +55,13 @@ class Statement(Context):
         self.parameters = values
         try:
             for value in params:
-                is_simple = type(value) is str and value.isascii()
-                values.append({"S": value} if is_simple else check_plain(value)[0])
+                if type(value) is str and value.isascii():
+                    values.append({"S": value})
+                elif type(value) is dict:
+                    self.checked_item = item, _ = check_plain_item(value, depth=1)
+                    values.append({"M": item})
+                else:
+                    values.append(check_plain(value)[0])
         except ValidationException:  # DynamoDB's own check has the wording, and one exception
             values[:] = check_parameters(text, list(map(from_python, params)))[0]
         Context.__init__(self, values, backend, settings.memory_budget)
@@ -120,13 +125,6 @@ class Statement(Context):
         self += plan.spare_slots
         return plan
 
-    def cached_get(self) -> PreparedStatement | None:
-        """Its plan, if that is known and reads one key of a local table."""
-        plan: PreparedStatement | None = self.database.plans.get(self.template)
-        if plan and plan.is_one_get and len(self.parameters) == self.template.parameter_count:
-            return None if self.strict else plan
-        return None
-
     def _make_plan(self) -> PreparedStatement:
         try:
             self.template.check_not_misread()
@@ -179,6 +177,8 @@ class Statement(Context):
         """A read looks for slips only now. That may read some of its items again."""
         if self.warnings is not None:
             return [*self.notes, *self.warnings]
+        if self.plan and not self.plan.slips.may_refuse_write:
+            return [*self.notes]
         reading, found = self.backend, []
         with (
             suppress(StorageError, ValidationException, RecursionError),

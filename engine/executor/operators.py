@@ -23,7 +23,6 @@ from partiql.engine.expressions.evaluate import (
     compile_value,
     value_of,
 )
-from partiql.engine.storage.records import decode_columns
 from partiql.engine.tables.backend import Backend, Stats
 from partiql.engine.values.model import NULL, Args, Item, Value
 from partiql.grammar.nodes import Expr
@@ -37,7 +36,6 @@ WriteListener = Callable[[str, Item | None, Item | None], object]
 
 VALUE = "_1"
 """The name under which a row's item holds a bare value, as of SELECT VALUE or a list's member."""
-_PIECE = 128
 
 
 class Context(Arguments):
@@ -46,6 +44,8 @@ class Context(Arguments):
     on_write: WriteListener | None = None
     warnings: list[str] | None = None
     """The slips, once they have been looked for."""
+    checked_item: tuple[Item, int] | None = None
+    """An argument that has been checked as an item, with its size."""
 
     def __init__(self, slots: Iterable[Value | None], backend: Backend, memory_budget: int) -> None:
         self[:] = slots
@@ -80,10 +80,6 @@ class Operator(Struct, dict=True):
     def rows(self, context: Context, wanted: int | None = None) -> Batches:
         """`wanted` is how many rows the caller expects to take, if known. Batches may be empty."""
         raise NotImplementedError
-
-    def records(self, context: Context) -> Iterator[list[bytes]] | None:
-        """Its rows as stored records, if it has them so, for a caller that decodes only a part."""
-        return None
 
     def explain(self, args: Args) -> list[str]:
         """A title, then any details."""
@@ -125,6 +121,9 @@ class Values(Operator):
     exprs: list[Expr]
 
     def rows(self, context: Context, wanted: int | None = None) -> Batches:
+        return in_batches(self.all_rows(context))
+
+    def all_rows(self, context: Context) -> list[Row]:
         rows: list[Row] = []
         for expr in self.exprs:
             value = value_of(expr, context) or NULL
@@ -133,7 +132,7 @@ class Values(Operator):
                     hint = "Write {'a': 1}, or name the attributes: INSERT INTO t (a) VALUES (1)."
                     raise ValidationException("An item must be a map").at(expr.span, hint)
                 rows.append((member["M"],))
-        return in_batches(rows)
+        return rows
 
     def explain(self, args: Args) -> list[str]:
         return [f"Values ({len(self.exprs)})"]
@@ -178,12 +177,16 @@ class Project(Operator):
     """Whether its items will be written, so that no name may be made up."""
 
     @cached_property
-    def _columns(self) -> list[ColumnGetter]:
-        return [compile_column(output.expr) for output in self.outputs]
+    def _columns(self) -> list[tuple[str, ColumnGetter]]:
+        return [(output.name, compile_column(output.expr)) for output in self.outputs]
 
     @cached_property
-    def _attributes(self) -> tuple[str, ...] | None:
-        return plain_names(output.expr for output in self.outputs)
+    def _picks(self) -> list[tuple[str, int, str]]:
+        """Each column's name, and where it is in a row. Empty unless all are just attributes."""
+        exprs: list[Any] = [output.expr for output in self.outputs if not output.spreads]
+        if len(exprs) < len(self.outputs) or not plain_names(exprs):
+            return []
+        return [(o.name, e.position, e.steps[0]) for o, e in zip(self.outputs, exprs, strict=True)]
 
     @cached_property
     def _getters(self) -> list[tuple[Output, Getter]]:
@@ -194,21 +197,24 @@ class Project(Operator):
         return {output.name for output in self.outputs if not output.spreads}
 
     def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        if len(self._named) < len(self.outputs) or not self.outputs:
-            batches = self.input.rows(context, wanted)
-            return ([(self._spread(row, context),) for row in batch] for batch in batches)
-        names = self._attributes
-        if names and wanted is None and (pages := self.input.records(context)):
-            pieces = (piece for records in pages for piece in in_batches(records, _PIECE))
-            return (self._rows_of(decode_columns(piece, names)) for piece in pieces)
-        getters, batches = self._columns, self.input.rows(context, wanted)
-        return (self._rows_of([get(batch, context) for get in getters]) for batch in batches)
+        for batch in self.input.rows(context, wanted):
+            yield self.project(batch, context)
 
-    def _rows_of(self, columns: list[list[Value | None]]) -> list[Row]:
-        items: list[Item] = [{} for _ in columns[0]]
-        for output, column in zip(self.outputs, columns):  # noqa: B905
-            name = output.name
-            for item, value in zip(items, column):  # noqa: B905
+    def project(self, batch: list[Row], context: Context) -> list[Row]:
+        if picks := self._picks:
+            rows: list[Row] = []
+            for row in batch:
+                item = {}
+                for name, position, attribute in picks:
+                    if attribute in row[position]:
+                        item[name] = row[position][attribute]
+                rows.append((item,))
+            return rows
+        if len(self._named) < len(self.outputs):
+            return [(self._spread(row, context),) for row in batch]
+        items: list[Item] = [{} for _ in batch]
+        for name, column in self._columns:
+            for item, value in zip(items, column(batch, context), strict=True):
                 if value:
                     item[name] = value
         return list(zip(items))

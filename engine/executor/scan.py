@@ -7,7 +7,7 @@ from functools import cached_property
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.executor.key_ranges import Branch, branch_keys, branch_ranges, equated_slots
-from partiql.engine.executor.operators import Batches, Context, FileReader, Operator
+from partiql.engine.executor.operators import Batches, Context, FileReader, Operator, Row
 from partiql.engine.expressions import bound
 from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.storage.records import decode_items
@@ -148,6 +148,7 @@ class Scan(Leaf):
         return context.backend.read(self._read(context, None, wanted, cutoff), context.stats)
 
     def records(self, context: Context) -> Iterator[list[bytes]] | None:
+        """Its items as stored records, if it has them so, for a caller that decodes only a part."""
         backend = context.backend
         if type(self) not in (Scan, Query) or not isinstance(backend, LocalBackend):
             return None
@@ -313,27 +314,28 @@ class KeyLookup(Scan):
 class Get(KeyLookup):
     """A lookup whose arguments are the values of one key."""
 
-    def _candidates(self, args: Args) -> list[Item]:
-        key = {}
-        for attribute, slot in self._equated:  # a comprehension would cost a call
-            key[attribute.name] = args[slot] or NULL
-        return [key]
-
     def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        keys = self._candidates(context)
+        yield self.row(context)
+
+    def row(self, context: Context) -> list[Row]:
+        """Its one row, or none."""
+        key = {}
+        for attribute, slot in self._equated:
+            key[attribute.name] = context[slot] or NULL
         try:
-            items = context.backend.lookup(self.table, keys, context.stats, self._names)
+            items = context.backend.lookup(self.table, [key], context.stats, self._names)
         except ValidationException:
-            if self.index.encode(keys[0]) is not None:
+            if self.index.encode(key) is not None:
                 raise
             items = []  # No item can have such a key.
         if self.qualifier:
             check_unambiguous(self.qualifier, items)
         if self.filter:
             items = self.predicate.passing(items, context)
-        if items:
-            context.first_batches[self.source] = items
-        return iter([[(items[0],)]] if items else ())
+        if not items:
+            return []
+        context.first_batches[self.source] = items
+        return [(items[0],)]
 
 
 def check_unambiguous(qualifier: Path, items: list[Item]) -> list[Item]:

@@ -151,35 +151,32 @@ class Sort(Operator):
     def _columns(self) -> list[ColumnGetter]:
         return [compile_column(term.expr) for term in self.terms]
 
-    def records(self, context: Context) -> Iterator[list[bytes]] | None:
-        """A record is a tenth of the size of its item, and the garbage collector ignores it."""
-        names = plain_names(term.expr for term in self.terms)
-        if names and isinstance(self.input, Scan) and (batches := self.input.records(context)):
-            return self._sorted_records(batches, names, self.input.attributes, context)
-        return None
+    def rows(self, context: Context, wanted: int | None = None) -> Batches:
+        keep, scan = wanted if self.top else None, self.input
+        names = None if keep else plain_names(term.expr for term in self.terms)
+        if names and isinstance(scan, Scan) and (batches := scan.records(context)):
+            return self._sort_records(batches, names, scan.attributes, context)
+        return self._sort_rows(keep, context)
 
-    def _sorted_records(
+    def _sort_records(
         self,
         batches: Iterator[list[bytes]],
         names: tuple[str, ...],
         only: frozenset[str] | None,
         context: Context,
-    ) -> Iterator[list[bytes]]:
+    ) -> Batches:
+        """A record is a tenth of the size of its item, and the garbage collector ignores it."""
         sorter = Sorter(self.terms, context.budget)
         for records in batches:
             columns = decode_columns(records, names)
             if only is not None and sum(map(len, records)) > _WIDE * len(records):
                 records = [encode_record(item, 0) for item in decode_items(records, only)]
             sorter.add(records, columns, sum(map(len, records)) + footprint(columns))
-        yield from (records for records, _ in sorter.batches())
+        for records, _ in sorter.batches():
+            yield from map(list, map(zip, decode_in_pieces(records, only)))
 
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        keep, scan = wanted if self.top else None, self.input
-        if not keep and isinstance(scan, Scan) and (pages := self.records(context)):
-            for records in pages:
-                yield from map(list, map(zip, decode_in_pieces(records, scan.attributes)))
-            return
-        sorter, cutoff = Sorter(self.terms, context.budget), Cutoff()
+    def _sort_rows(self, keep: int | None, context: Context) -> Batches:
+        sorter, cutoff, scan = Sorter(self.terms, context.budget), Cutoff(), self.input
         if isinstance(scan, VectorSearch):
             batches = scan.rows(context, keep)
         elif keep and isinstance(scan, Scan):

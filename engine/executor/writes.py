@@ -14,7 +14,7 @@ from partiql.engine.dynamodb.partiql.dialect import check_set_operand
 from partiql.engine.dynamodb.partiql.read_plan import wrong_key_type
 from partiql.engine.dynamodb.partiql.write_plan import AS_WRITE, check_item_has_key, returned_rows
 from partiql.engine.errors import ConditionalCheckFailedException, ValidationException
-from partiql.engine.executor.operators import Batches, Context, Operator, Row, in_batches
+from partiql.engine.executor.operators import Batches, Context, Operator, Row, Values, in_batches
 from partiql.engine.executor.scan import check_unambiguous, key_text
 from partiql.engine.executor.sets import Given
 from partiql.engine.executor.spill import Spool, Tally
@@ -47,8 +47,13 @@ _BOTH_READINGS = (
 
 Chosen = tuple[Any, ...]
 """What one write is made from. It starts with the item to be written, or its key."""
-Check = Callable[[Context, Table, Spool[Chosen]], None]
-"""Raises to refuse the statement, given what it has chosen."""
+
+
+class Check(Protocol):
+    def __call__(self, context: Context, table: Table, chosen: Spool[Chosen]) -> None:
+        """Raises to refuse the statement, given what it has chosen."""
+
+    def is_needed(self, context: Context) -> bool: ...
 
 
 class Assignments:
@@ -143,6 +148,10 @@ class Writer(Operator, kw_only=True):
         )
         return self._returned(changes, context)
 
+    def needs_look(self, context: Context) -> bool:
+        """Whether a write of one item must be checked before it is made."""
+        return any(check.is_needed(context) for check in self.checks)
+
     def _needs_old(self, context: Context) -> bool:
         return bool(self.returning or context.on_write)
 
@@ -173,23 +182,27 @@ class Insert(Writer):
         return self.proposed(self.input.rows(context), context)
 
     def proposed(self, batches: Batches, context: Context) -> Spool[Chosen]:
-        return Spool(context.budget, ([self._checked(item) for (item,) in b] for b in batches))
+        checked = ([self._checked(item, context) for (item,) in batch] for batch in batches)
+        return Spool(context.budget, checked)
 
-    def _checked(self, item: Item) -> tuple[Item, int]:
+    def _checked(self, item: Item, context: Context) -> tuple[Item, int]:
         check_item_has_key(self.table, item)
-        return check_item(item)
+        known = context.checked_item
+        return known if known and known[0] is item else check_item(item)
 
     def write_of(self, chosen: Chosen, context: Context) -> tuple[Write, Item | None]:
         existence: Any = "any" if self.verb == "UPSERT" else "forbidden"
         return put_write(self.table, chosen[0], chosen[1], existence), None
 
-    def write_all(self, chosen: Spool[Chosen], context: Context) -> Batches:
-        if len(chosen) != 1 or self.reads:
-            return super().write_all(chosen, context)
-        write, _ = self.write_of(chosen[0], context)
-        return self._returned(
-            [context.backend.write(write, context.stats, self._needs_old(context))], context
-        )
+    def rows(self, context: Context, wanted: int | None = None) -> Batches:
+        if self.reads or not isinstance(self.input, Values) or self.needs_look(context):
+            return super().rows(context)
+        rows = self.input.all_rows(context)
+        if len(rows) != 1:
+            return self.write_all(self.proposed(in_batches(rows), context), context)
+        write, _ = self.write_of(self._checked(rows[0][0], context), context)
+        change = context.backend.write(write, context.stats, self._needs_old(context))
+        return self._returned([change], context)
 
 
 class Merge(Insert):
@@ -339,8 +352,6 @@ class WriteOne(Writer):
     """As it was written."""
     predicate: Predicate | None
     qualifier: Path | None = None
-    needs_look: Callable[[Context], bool] = lambda context: False
-    """Whether its item must be read and checked before it is written."""
 
     @cached_property
     def _key_getters(self) -> list[tuple[Any, Getter]]:

@@ -85,14 +85,11 @@ class PreparedStatement:
         self.qualifier = next((source.qualifier for source in sources if source.qualifier), None)
         given = environment.template.parameter_count + len(environment.template.literals)
         self.spare_slots = (None,) * (environment.slot_count - given)
-        below = self.root.input if isinstance(self.root, Project) else self.root
-        self.is_one_get = (
-            isinstance(below, Get)
-            and environment.backend.is_local
-            and not self.spare_slots
-            and not self.subqueries
-        )
-        """Whether it reads one key of a local table, and nothing else."""
+        self.projection = self.root if isinstance(self.root, Project) else None
+        below = self.projection.input if self.projection else self.root
+        is_alone = environment.backend.is_local and not (self.spare_slots or self.subqueries)
+        self.get = below if isinstance(below, Get) and is_alone else None
+        """Set if it reads one key of a local table, and nothing else."""
         self.was_accepted = False
         """Whether DynamoDB would have run it, when that was last asked."""
         environment.finish()

@@ -20,7 +20,7 @@ from partiql.engine.expressions.evaluate import choices_of, constant, is_fixed, 
 from partiql.engine.expressions.key_predicates import key_condition
 from partiql.engine.planner.lineage import GLANCE, Lineage, Origin, Survey
 from partiql.engine.planner.scope import Environment, Scope
-from partiql.engine.values.model import type_of
+from partiql.engine.values.model import Item, type_of
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Path, Span, conjuncts, walk
 from partiql.grammar.printer import to_sql
@@ -144,7 +144,9 @@ class SlipCheck:
 
     def check_read(self, context: Context, is_complete: bool) -> bool:
         """Refuse a name that SQL would bind otherwise. True once no later item could show one."""
-        names = [name for name in self._names if not self._was_met(name, context)]
+        names = self._unmet(context)
+        if not (names or self._subjects):
+            return True
         slips = [slip for slip in self._quoted_names(context) if slip.is_refused]
         if not (names or slips) or context.dynamodb_accepts():
             return True
@@ -158,8 +160,7 @@ class SlipCheck:
         return False
 
     def slips(self, context: Context, is_complete: bool = True) -> list[Slip]:
-        names = [name for name in self._names if not self._was_met(name, context)]
-        found = self._find(context, names, self._comparisons, True, is_complete)
+        found = self._find(context, self._unmet(context), self._comparisons, True, is_complete)
         known = {
             name
             for items in context.first_batches.values()
@@ -173,14 +174,20 @@ class SlipCheck:
                 found += [Slip(hint, path.span, is_harmless=True)] * ("one name" in hint)
         return [*self._quoted_names(context), *found]
 
-    def _was_met(self, name: _Name, context: Context) -> bool:
-        for origin in name.origins:
-            items = context.first_batches.get(origin.source, ())
-            if items and origin in self._demanded:
-                return True
-            if len(origin.steps) == 1 and any(origin.steps[0] in item for item in items):
-                return True
-        return False
+    def _unmet(self, context: Context) -> list[_Name]:
+        """The names that the first items read do not show to exist."""
+        unmet, first_batches = [], context.first_batches
+        for name in self._names:
+            for origin in name.origins:
+                items = first_batches.get(origin.source)
+                if items and (
+                    (len(origin.steps) == 1 and _any_has(items, origin.steps[0]))
+                    or origin in self._demanded
+                ):
+                    break
+            else:
+                unmet.append(name)
+        return unmet
 
     def _find(
         self,
@@ -323,6 +330,10 @@ class SlipCheck:
                     test.span,
                     is_never_written=True,
                 )
+
+
+def _any_has(items: list[Item], name: object) -> bool:
+    return name in items[0] or any(name in item for item in items)
 
 
 def _demanded(leaf: Leaf) -> set[str]:

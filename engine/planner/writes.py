@@ -361,7 +361,6 @@ class WritePlanner:
             condition,
             Predicate(tested) if tested else None,
             target.qualifier,
-            self.check.is_needed,
             verb=type(statement).__name__.upper(),
             table=table,
             assignments=Assignments(bound, tuple(map(located, bound)), {}),
