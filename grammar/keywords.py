@@ -43,7 +43,8 @@ def with_keywords(tokens: Sequence[Token], state: Any) -> Iterator[Token]:
         is_alias = token.type in _ALIAS_TYPES and (
             before == "AS" or _ends_column(tokens, number, state)
         )
-        if (before == "DOT" and _is_word(token)) or (is_alias and before != "AS"):
+        needs_name = before == "DOT" or (before == "COLON" and _is_in_parameter(state))
+        if (needs_name and _is_word(token)) or (is_alias and before != "AS"):
             token.type = "NAME"
         elif len(readings) > 1:
             following = _readings(tokens, number + 1, aliases)
@@ -55,6 +56,11 @@ def with_keywords(tokens: Sequence[Token], state: Any) -> Iterator[Token]:
 
 def _is_word(token: Token) -> bool:
     return token.isidentifier() or token.type == "NAME"
+
+
+def _is_in_parameter(state: Any) -> bool:
+    """Whether the colon just taken begins a parameter. After a map's colon, any value may come."""
+    return _after(state.parse_conf.states, state.state_stack, "PARAMETER") is None
 
 
 def _ends_column(tokens: Sequence[Token], number: int, state: Any) -> bool:
