@@ -86,7 +86,7 @@ def _translated() -> Iterator[None]:
         yield
     except errors.DynamoDBError as error:
         kind = _ERRORS.get(type(error), OperationalError)
-        raise kind(" ".join(filter(None, (error.message, error.hint)))) from error
+        raise kind("\n".join(filter(None, (error.message, error.hint)))) from error
 
 
 def connect(target: Any = None, *, autocommit: bool = False, **options: Any) -> Connection:

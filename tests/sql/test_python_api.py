@@ -54,6 +54,12 @@ def test_parameters_stand_in_lists_literals_and_limits(shop):
     assert result.plan.access == "key lookup shop"
 
 
+def test_a_reserved_word_names_a_parameter_and_stays_a_keyword_in_a_map(shop):
+    text = "SELECT VALUE {'a': NULL, 'b': :null, 'c': :value} LIMIT :limit"
+    rows = shop.sql(text, {"null": 1, "value": 2, "limit": 3})
+    assert list(rows) == [{"a": None, "b": 1, "c": 2}]
+
+
 def test_columns_and_rowcount_hold_before_and_after_reading(shop):
     shop.sql("INSERT INTO shop VALUE {'b': 1, 'id': 1}, {'id': 2, 'a': 1}")
     before, after = shop.sql("SELECT * FROM shop"), shop.sql("SELECT * FROM shop")
