@@ -40,7 +40,7 @@ _LACKING = (
     ("POSITIONAL JOIN", "POSITIONAL JOIN", "Join on row_number() OVER ()."),
     ("(CROSS|OUTER) APPLY", "APPLY", "Use JOIN LATERAL (SELECT ...) ON true."),
     (
-        r"(FROM|JOIN) \( \S+ (AS )?(\S+ )?(JOIN|LEFT|INNER)",
+        r"(FROM|JOIN) \( \S+ (AS )?(\S+ )?(JOIN|LEFT|INNER|CROSS|RIGHT|FULL)",
         "A join in parentheses",
         "Put SELECT * FROM before it.",
     ),
@@ -82,7 +82,11 @@ _LACKING = (
     (r"LIMIT \S+ (% \S+|PERCENT)", "LIMIT of a percentage", "Use WHERE random() < 0.1."),
     (r"(FROM|JOIN) PUBLIC \.", "A schema", "Write the table's name alone."),
     (r"^TABLE", "TABLE as a query", "Write SELECT * FROM before the name."),
-    (r"^\( SELECT .*\) (ORDER|LIMIT)", "A clause after parentheses", "Put it inside them."),
+    (
+        r"^(\( SELECT|VALUES) .*\) (ORDER|LIMIT)",
+        "A clause after parentheses",
+        "Write SELECT * FROM (...) before it.",
+    ),
     (r"^DESCRIBE (SELECT|WITH)", "DESCRIBE of a query", "Use SUMMARIZE (SELECT ...)."),
     (r"^EXPLAIN \(", "An option of EXPLAIN", "There is EXPLAIN and EXPLAIN ANALYZE."),
     (r"AS \( (INSERT|UPDATE|DELETE)", "A write inside WITH", "Run it first, with RETURNING."),

@@ -1,9 +1,11 @@
 """SQL's three-valued logic, by which a write's condition is checked. Unknown is None."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
-from partiql.engine.expressions.bound import Column, Deferred, Outer
+from partiql.engine.expressions.bound import Column, Deferred, NotNull, Outer
 from partiql.engine.expressions.evaluate import (
     Getter,
     choices_of,
@@ -52,6 +54,8 @@ def compile_truth(expr: Expr) -> Truth:
             return compile_truth(nodes.Not(nodes.Compare("=", left, right)))
         case nodes.Compare():
             return _comparison(expr)
+        case nodes.In(NotNull(row, True), choices):
+            return _row_in(expr, row, choices)
         case nodes.In():
             return _in(expr)
         case nodes.Like(operand, pattern):
@@ -123,9 +127,38 @@ def _in(expr: nodes.In) -> Truth:
     return truth
 
 
-def _types(values: Iterable[Value | None]) -> set[object]:
-    """None stands for NULL and for absent, also inside a row of values."""
-    return {None if not v or "NULL" in v or NULL in v.get("L", ()) else type_of(v) for v in values}
+def _row_in(expr: nodes.In, operand: Expr, choices: Expr) -> Truth:
+    """It is false only if the row surely differs from every choice, in one member or another."""
+    test, get, listed = compile_condition(expr), compile_value(operand), choices_of(choices)
+
+    def by_types(row: Any, args: Args) -> dict[tuple[str | None, ...], list[list[Value]]]:
+        groups = defaultdict(list)
+        for members in (choice["L"] for choice in listed(row, args) if choice):
+            groups[tuple(map(_type, members))].append(members)
+        return groups
+
+    fixed, is_listed_once = once_per_run(partial(by_types, {}), choices), is_fixed(choices)
+
+    def truth(row: Any, args: Args) -> bool | None:
+        if test(row, args):
+            return True
+        own = (get(row, args) or {})["L"]
+        for types, rows in (fixed(args) if is_listed_once else by_types(row, args)).items():
+            known = [n for n, tag in enumerate(types) if tag and tag == _type(own[n])]
+            if len(known) < len(own) and any(all(r[n] == own[n] for n in known) for r in rows):
+                return None
+        return False
+
+    return truth
+
+
+def _type(value: Value | None) -> str | None:
+    """None stands for NULL and for absent."""
+    return None if not value or "NULL" in value else type_of(value)
+
+
+def _types(values: Iterable[Value | None]) -> set[str | None]:
+    return set(map(_type, values))
 
 
 def _test(expr: Expr, operands: tuple[Expr, ...], is_known: Callable[..., bool]) -> Truth:

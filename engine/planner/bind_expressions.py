@@ -169,6 +169,11 @@ class ExpressionBinder:
             raise refuse("Lists have no order in a condition", expr.span)
         left, right = self.operand(left, clause), self.operand(right, clause)
         self.uses.compared(expr, left, right)
+        match expr.left, expr.right:  # as in `lower('name') <> 'ann'`
+            case Call(name, (nodes.Literal() as subject,)), nodes.Literal() if (
+                clause.name == "WHERE"
+            ):
+                self.uses.subjects.append((name, subject, False))
         if symbol == "=" and _joins(left, right):
             right = NotNull(right)
         return nodes.Compare(symbol, left, right, span=expr.span)
@@ -366,9 +371,15 @@ class ExpressionBinder:
         inner = changed(clause, name="a window function", windows=None)
         if not whole.over:
             inner = changed(inner, name="another aggregate", takes_aggregates=False, aliases={})
+        operands = tuple([self.bind(argument, inner) for argument in arguments])
+        is_outer = any(isinstance(node, Outer) for node in walk(*operands))
+        if is_outer and not (whole.over or sources_in(*operands)):
+            # SQL would aggregate over the enclosing query's rows, and PartiQL over the subquery's.
+            message = f"{name.upper()} names only attributes of an enclosing query"
+            raise refuse(message, call.span, "Move it out of the subquery.")
         return SetCall(
             name,
-            tuple([self.bind(argument, inner) for argument in arguments]),
+            operands,
             call.distinct,
             whole.filter and self.condition(whole.filter, inner),
             tuple([self.bind(term, inner) for term in order_by]),

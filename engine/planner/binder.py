@@ -366,13 +366,13 @@ class Binder:
         return logical.FileSource(location, alias=entry.alias or stem, span=literal.span)
 
     def _using(self, name: str, entry: ast.From, scope: Scope) -> Expr:
-        if (left := scope.unqualified(path := Path(name, span=entry.span))) is None:
+        if (left := scope.unqualified(path := Path(name, span=_at(entry.span, name)))) is None:
             raise refuse(f"USING names {name}, which the left side lacks", entry.span)
         self.expressions.note_name(path, Clause("USING", scope))
         return left
 
     def _join_using(self, name: str, left: Expr, source: Source, scope: Scope) -> None:
-        path = Path(source.alias, (name,), span=source.span)
+        path = Path(source.alias, (name,), span=_at(source.span, source.alias))
         right = member_of(source, (name,), path)
         if isinstance(right, nodes.Missing):
             raise refuse(f"USING names {name}, which {source.alias} lacks", source.span)
@@ -551,6 +551,11 @@ class Binder:
             hint = "A name takes double quotes."
             raise refuse(f"{clause.name} a constant does nothing", expr.span, hint)
         return self.expressions.bind(expr, clause)  # type: ignore[no-any-return]
+
+
+def _at(span: nodes.Span, name: str) -> nodes.Span:
+    """For a name that is implied there. A longer span would mean that it was typed in quotes."""
+    return replace(span, length=min(span.length, len(name)))
 
 
 def _restate(block: Block, change: Callable[[Any], Any]) -> None:

@@ -92,15 +92,19 @@ class Repeatable(Reading):
     """Our own reading without what is random, so that two runs can be compared."""
 
     def condition(self, term: Expr, depth: int, environment: Environment) -> Expr:
-        if any(map(is_volatile, walk(term))):
-            return nodes.Constant(TRUE)
         _check_nesting(term)
-        return super().condition(term, depth, environment)
+        if not any(map(is_volatile, walk(term))):
+            return super().condition(term, depth, environment)
+        # Any draw might have been ours, so at both extremes it must hold here if it does for us.
+        agreements = [
+            nodes.Or((nodes.Not(drawn), self._read(drawn, depth, environment, is_filter=True)))
+            for drawn in (_with_draw(term, "0"), _with_draw(term, "0.999999999"))
+        ]
+        return nodes.And(tuple(agreements))
 
     def value(self, expr: Any, depth: int, environment: Environment) -> Any:
         _check_nesting(expr)
-        steady = rewrite(expr, lambda n: nodes.Constant({"N": "0"}) if is_volatile(n) else None)
-        return super().value(steady, depth, environment)
+        return super().value(_with_draw(expr, "0"), depth, environment)
 
     def finish(self, block: Block, depth: int, environment: Environment) -> None:
         if any(map(is_volatile, walk(*block.order_by))):
@@ -140,6 +144,12 @@ class AsDynamoDB(Repeatable):
         if tests := tuple(test for star in stars for test in _unmatched(star, environment)):
             mark = nodes.Case(None, (nodes.Or(tests),), (nodes.Constant(TRUE),), nodes.Missing())
             block.outputs.append(Output(_PADDED_STAR, mark, mark))
+
+
+def _with_draw(expr: Expr, number: str) -> Expr:
+    draw = nodes.Constant({"N": number})
+    steady: Expr = rewrite(expr, lambda node: draw if is_volatile(node) else None)
+    return steady
 
 
 def _check_nesting(expr: Node, depth: int = 0) -> None:

@@ -42,6 +42,7 @@ from partiql.engine.tables.schema import TYPE_WORDS, Table
 from partiql.grammar import nodes
 from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Action, Expr, Node, Path, all_of, walk
+from partiql.grammar.printer import to_sql
 
 _TARGET = 0
 """The number of the table that an UPDATE or DELETE writes: it is bound first."""
@@ -74,6 +75,11 @@ class WritePlanner:
         writer.returning, writer.checks = statement.returning, [self.check]
         if not (statement.returning and statement.returning.columns):
             return writer, writer
+        joined = getattr(statement, "sources", ())
+        others = {entry.alias or to_sql(entry.source) for entry in joined}
+        for node in walk(statement.returning):
+            if isinstance(node, Path) and node.steps and node.name in others:
+                raise refuse("RETURNING shows only the table that is written", node.span)
         block, scope = Block(), Scope(None)
         scope.is_single = True
         self._binder.add_source(self._binder.table(statement.table, statement.alias), block, scope)

@@ -8,6 +8,7 @@ import pytest
 import partiql
 from partiql.engine.expressions.aggregates import AGGREGATES
 from partiql.engine.expressions.functions import FUNCTIONS
+from partiql.grammar.nodes import Constant, Path, Slot, rewrite
 from partiql.grammar.parser import parse
 from partiql.grammar.printer import to_sql
 from partiql.grammar.tokens import EXTENDED_KEYWORDS, KEYWORDS, RESERVED
@@ -110,13 +111,21 @@ def test_any_text_gives_a_result_or_a_refusal_that_changes_nothing(seed):
         assert {check_text(db, damaged_statement(rng)) for _ in range(120)} == {True, False}
 
 
+def without_slots(text):
+    """Its tree. A special form is printed as a plain call, which numbers its literals otherwise."""
+
+    def spelled(node):
+        return Path(to_sql(node)) if isinstance(node, Slot | Constant) else None
+
+    return rewrite(parse(text).statement, spelled)
+
+
 def test_a_printed_expression_parses_to_itself():
     rng, terms = random.Random(0), ["a", "x.date", "(1)", "'it''s'", "NULL", ":p", "current_date"]
     for _ in range(200):
         text = "SELECT " + filled(rng, rng.choice(FORMS), 2, terms)
-        # EXTRACT is printed as the call that it stands for, whose unit is then a literal.
-        tree = parse(text.replace("EXTRACT(year FROM", "date_part('year',")).statement
-        assert parse(f"SELECT {to_sql(tree.columns[0].expr)}").statement == tree, text
+        printed = to_sql(parse(text).statement.columns[0].expr)
+        assert without_slots(f"SELECT {printed}") == without_slots(text), text
 
 
 NEW_WORDS = [word.lower() for word in sorted(EXTENDED_KEYWORDS) if word.lower() not in RESERVED]

@@ -48,6 +48,8 @@ TESTS = {
     "@ IN (1, 3)": lambda v: equal(v, 1),
     "@ IN (2, 'a')": lambda v: disjunction(equal(v, 2), equal(v, "a")),
     "@ IN (SELECT 2)": lambda v: equal(v, 2),
+    "(@, 1) IN (SELECT 2, 1 UNION SELECT NULL, 0)": lambda v: equal(v, 2),
+    "(@, 1) IN (SELECT 2, NULL)": lambda v: conjunction(equal(v, 2), None),
     "@ LIKE 'a%'": lambda v: equal(v, "a"),
     "@ ILIKE 'B'": lambda v: equal(v, "b"),
     "begins_with(@, 'b')": lambda v: equal(v, "b"),
@@ -121,9 +123,10 @@ def padded_holds(truth, own, other):
 
 
 OUTER = "FROM mine p LEFT JOIN other o ON o.id = p.id"
-# Conditions on `mine m`. The random one stands for $, and is of `other o` unless it comes alone.
+# Conditions on `mine m`. The random one stands for $, and is of `other o` unless it is in no subquery.
 PLACES = {
     "$": holds,
+    "($ OR random() < 0)": holds,
     "m.id IN (SELECT o.id FROM other o WHERE $)": other_holds,
     "m.id NOT IN (SELECT o.id FROM other o WHERE $)": no_other_holds,
     "EXISTS (SELECT * FROM other o WHERE o.id = m.id AND $)": other_holds,
@@ -202,7 +205,7 @@ def check_write(db, rng, place):
     """Returns what became of the write."""
     tables, (text, truth) = random_tables(rng), condition(rng)
     load(db, tables)
-    where = place.replace("$", text.replace("@", "m." if place == "$" else "o."))
+    where = place.replace("$", text.replace("@", "m." if PLACES[place] is holds else "o."))
     others = {item["id"]: item for item in tables["other"]}
 
     def chosen(reading):
