@@ -295,7 +295,7 @@ class Binder:
         if isinstance(expr, ast.Query) and not (
             entry.unpivot or entry.position or isinstance(expr, ast.Pivot)
         ):
-            way = Correlation(scope, self._depth)
+            way = Correlation(scope.so_far(), self._depth)
             query = self._named(expr, entry.names, way, entry.alias or "The subquery")
             slots = [slot.slot for slot in way.slots]
             bindings = [self.reading.handed_on(value, self.environment) for value in way.bindings]

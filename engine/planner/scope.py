@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -90,6 +91,12 @@ class Scope:
     def _check_new(self, name: str, span: Span) -> None:
         if name in self.variables or self.source(name):
             raise refuse(f"Two sources are called {name}", span, "Give one an alias with AS.")
+
+    def so_far(self) -> Scope:
+        """What a subquery in FROM sees: neither itself, nor the sources that follow."""
+        earlier = copy(self)
+        earlier.sources = list(self.sources)
+        return earlier
 
     def source(self, alias: str) -> Source | None:
         return next((source for source in self.sources if source.alias == alias), None)

@@ -269,7 +269,7 @@ class ExtendedGenerator(Generator):
 
     NUMBERS = (
         *Generator.NUMBERS,
-        *("greatest($n, $n)", "least($n, $k)", "ifnull($n, $k)", "$N::TEXT::INT", "($n % $p)"),
+        *("greatest($n, $n)", "least($n, $k)", "ifnull($n, $k)", "$N::INT::TEXT::INT", "($n % $p)"),
         *("TRY_CAST($T AS INT)", "POSITION($w IN $T)", "if($c, $n, $n)"),
         "EXTRACT(month FROM DATE '2024-01-31' + INTERVAL ($N) MONTH)",
         "EXTRACT(day FROM '2024-01-31'::DATE + $N * INTERVAL '1 month')",
@@ -279,7 +279,7 @@ class ExtendedGenerator(Generator):
     TEXTS = (
         *Generator.TEXTS,
         *("left($t, $k)", "right($t, $k)", "lpad($t, $k, $w)", "rpad($t, $k, '-')"),
-        *("SUBSTRING($t FROM $p FOR $k)", "TRIM(LEADING 'a' FROM $t)", "$N::TEXT"),
+        *("SUBSTRING($t FROM $p FOR $k)", "TRIM(LEADING 'a' FROM $t)", "$N::INT::TEXT"),
         *("regexp_replace($t, '[ab]', 'x', 'g')", "regexp_extract($t, 'a(.)', 1)"),
         "strftime(TIMESTAMP '2023-12-31 22:30:00' + INTERVAL ($N) HOUR, '%Y-%m-%d %H')",
         "CAST(TIMESTAMP '2024-03-01 01:00:00' - INTERVAL ($N) HOUR AS DATE)::TEXT",
@@ -292,12 +292,12 @@ class ExtendedGenerator(Generator):
     )
     FRAMED = (
         *("count(*)", "sum($n)", "min($n)", "max($N)", "count($T)", "count(DISTINCT $N)"),
-        *("sum($N) FILTER (WHERE $c)", "median($N)", "count(*) FILTER (WHERE $c)"),
+        *("sum($N) FILTER (WHERE $c)", "quantile_disc($N, 0.5)", "count(*) FILTER (WHERE $c)"),
     )
     AGGREGATES = (
         *Generator.AGGREGATES,
         *FRAMED,
-        *("quantile_disc($N, 0.5)", "percentile_cont(0.25) WITHIN GROUP (ORDER BY $N)"),
+        *("(median($N) * 2)", "(percentile_cont(0.25) WITHIN GROUP (ORDER BY $N) * 4)"),
         *("round(stddev($N) * 10.01)", "bool_or($c)::INT", "bool_and($c)::INT"),
     )
     TEXT_AGGREGATES = (

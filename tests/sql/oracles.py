@@ -60,6 +60,8 @@ def check_write(db, oracle, text):
     """Returns whether it was carried out. If it is refused, nothing may change."""
     try:
         run(db, text)
+    except partiql.ConditionalCheckFailedException:  # It names a whole key, and does not match.
+        is_done = False
     except partiql.ValidationException as error:
         assert error.message.startswith("Nothing was changed"), f"{ours(text)}\n{error}"
         is_done = False

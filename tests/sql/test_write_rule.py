@@ -123,7 +123,7 @@ def padded_holds(truth, own, other):
 
 
 OUTER = "FROM mine p LEFT JOIN other o ON o.id = p.id"
-# Conditions on `mine m`. The random one stands for $, and is of `other o` unless it is in no subquery.
+# Conditions on `mine m`. The random one stands for $. In a subquery it is of `other o`.
 PLACES = {
     "$": holds,
     "($ OR random() < 0)": holds,

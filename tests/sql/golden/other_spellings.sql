@@ -77,3 +77,8 @@ no rows
 ! ValidationException: Nothing was changed. lower tests the string 'name', and not an attribute. As a name, write name. (column 32)
 > DELETE FROM people WHERE length('name') > 3
 ! ValidationException: Nothing was changed. length tests the string 'name', and not an attribute. As a name, write name. (column 33)
+
+-- A derived table is not enclosed by its own columns, so this is only a slip.
+> SELECT * FROM (SELECT id, team FROM people WHERE id = 1) t
+{'id': 1}
+? No item read from people has team.
