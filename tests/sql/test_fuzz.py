@@ -121,7 +121,10 @@ def without_slots(text):
 
 
 def test_a_printed_expression_parses_to_itself():
-    rng, terms = random.Random(0), ["a", "x.date", "abs(1)", "'it''s'", "NULL", ":p", "current_date"]
+    rng, terms = (
+        random.Random(0),
+        ["a", "x.date", "abs(1)", "'it''s'", "NULL", ":p", "current_date"],
+    )
     for _ in range(200):
         text = "SELECT " + filled(rng, rng.choice(FORMS), 2, terms)
         printed = to_sql(parse(text).statement.columns[0].expr)
