@@ -27,7 +27,7 @@ TERMS = [
 ]
 FORMS = [
     *("$::INT", "TRY_CAST($ AS DATE)", "$ ILIKE $", "$ IS DISTINCT FROM $", "$ IS NOT TRUE"),
-    *("$ + INTERVAL $ DAY", "$ - INTERVAL '1 month'", "$ AT TIME ZONE 'Asia/Tokyo'", "NOT $"),
+    *("$ + INTERVAL ($) DAY", "$ - INTERVAL '1 month'", "$ AT TIME ZONE 'Asia/Tokyo'", "NOT $"),
     *("EXTRACT(year FROM $)", "SUBSTRING($ FROM 1 FOR $)", "TRIM(BOTH $ FROM $)", "$ IS NULL"),
     *("OVERLAY($ PLACING $ FROM 2)", "$[*].k", "$.*", "[$, $] IN [[$, $]]", "$ <> $", "{'k': $}"),
     *("sum($) FILTER (WHERE $)", "array_agg(DISTINCT $ ORDER BY $ DESC)", "lag($, $) OVER ()"),
