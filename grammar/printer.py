@@ -81,7 +81,9 @@ def _print(expr: Node, args: Sequence[dict[str, Any] | None]) -> tuple[int, str]
             return _PREDICATE, listed((left, right), _SUM, " IS NOT DISTINCT FROM ")
         case nodes.Interval(amount, unit):
             text = to_sql(amount, args)
-            text = text if isinstance(amount, nodes.Constant) else f"({text})"
+            text = (
+                text if isinstance(amount, nodes.Constant) and "S" in amount.value else f"({text})"
+            )
             return _TERM, f"INTERVAL {text} {unit}".strip()
         case nodes.Like(operand, pattern, escape, ignores_case):
             ending = f" ESCAPE {to_sql(escape, args, _SUM)}" if escape else ""

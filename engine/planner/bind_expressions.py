@@ -199,6 +199,9 @@ class ExpressionBinder:
             return self._connective(nodes.Or(tests, span=expr.span), clause)
         operand, choices = self.operand(expr.operand, clause), self.bind(expr.choices, clause)
         self.uses.compared(expr, operand, choices, with_members=True)
+        match choices:
+            case nodes.ListExpr((only,)) if _joins(operand, only):  # so that a join can answer it
+                return nodes.Compare("=", operand, NotNull(only), span=expr.span)
         return nodes.In(
             NotNull(operand) if _joins(operand, choices) else operand, choices, span=expr.span
         )

@@ -115,7 +115,7 @@ class Translator:
                 return f"attribute_not_exists({self._tested(operand)})"
             case nodes.Is(operand, name):
                 return self._has_type(operand, TYPE_NAMES[name])
-            case nodes.Like(operand, pattern, None):
+            case nodes.Like(operand, pattern, None, False):
                 if prefix := _LIKE_PREFIX.fullmatch(self._compared(pattern, ("S",))["S"]):
                     return f"begins_with({self._tested(operand)}, {self._sent({'S': prefix[1]})})"
             case nodes.Call("attribute_exists" | "attribute_not_exists" as name, (operand,)):

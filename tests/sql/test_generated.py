@@ -83,6 +83,9 @@ def test_a_remote_database_agrees_with_duckdb(duck):
     ):
         for seed in (10, 11):
             oracles.check_against_duckdb(db, duck, seed)
+        # DynamoDB's begins_with minds the case, so this one cannot be left to the endpoint.
+        db.sql("UPSERT INTO tb0 (id, s) VALUES (99, 'zed')")
+        assert list(db.sql("SELECT VALUE id FROM tb0 WHERE s ILIKE 'Z%'")) == [99]
 
 
 def test_most_generated_writes_are_carried_out(duck):
