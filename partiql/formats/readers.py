@@ -43,8 +43,9 @@ _defines_tables = re.compile(
 
 _is_terraform = re.compile(r'^resource\s+"aws_dynamodb_table"', re.MULTILINE).search
 _TERRAFORM = (
-    "this is a Terraform file, which only Terraform can evaluate; run partiql serve, set "
-    'endpoints { dynamodb = "http://127.0.0.1:8000" } in the aws provider, and run terraform apply'
+    "this is a Terraform file, which only Terraform can evaluate; run partiql serve, give the aws "
+    'provider dummy keys and endpoints { dynamodb = "http://127.0.0.1:8000" }, likewise for iam, '
+    "kms and sts, and run terraform apply with -target, since other resources would go to AWS"
 )
 
 _FILES = "manifest-files.json"
