@@ -297,6 +297,8 @@ class KeyLookup(Scan):
         return [found[position] for position in sorted(found, reverse=self.reverse)]
 
     def _candidates(self, args: Args) -> list[Item]:
+        if self._equated:
+            return [{attribute.name: args[slot] or NULL for attribute, slot in self._equated}]
         return [
             dict(zip(self.index.key_names, values, strict=True))
             for branch in self.branches
