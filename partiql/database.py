@@ -27,14 +27,14 @@ from partiql.operations import Operations
 from partiql.result import Result
 
 if TYPE_CHECKING:
-    from partiql.engine.dynamodb.simulation.interceptor import Interceptor
-    from partiql.engine.dynamodb.simulation.simulation import Simulation
-    from partiql.recording import Call, Recorder
-    from partiql.sdk_client.types import (  # type: ignore[attr-defined, unused-ignore]
+    from partiql.botocore_adapter.stubs import (  # type: ignore[attr-defined, unused-ignore]
         DynamoDBClient,
         DynamoDBServiceResource,
         DynamoDBStreamsClient,
     )
+    from partiql.engine.dynamodb.simulation.interceptor import Interceptor
+    from partiql.engine.dynamodb.simulation.simulation import Simulation
+    from partiql.recording import Call, Recorder
 
 
 def connect(
@@ -302,14 +302,14 @@ class Database(Operations):
     def boto3_client(self, service: Literal["dynamodbstreams"]) -> DynamoDBStreamsClient: ...
     def boto3_client(self, service: str = "dynamodb") -> Any:
         """A real boto3 client that reaches this database without a socket."""
-        from partiql.sdk_client.clients import make_client
+        from partiql.botocore_adapter.clients import make_client
 
         # A remote database does its own retries, with real delays.
         return make_client(self, service, retries=not self.is_remote)
 
     def boto3_resource(self) -> DynamoDBServiceResource:
         """A real boto3 resource that reaches this database without a socket."""
-        from partiql.sdk_client.clients import make_resource
+        from partiql.botocore_adapter.clients import make_resource
 
         resource: DynamoDBServiceResource = make_resource(self, retries=not self.is_remote)
         return resource

@@ -29,7 +29,7 @@ class Databases:
         config.add_cleanup(self._test.close)
         self._lock = RLock()
         self._callback_errors: list[BaseException] = []
-        self._watchers: list[Callable[[Database], None]] = []
+        self._watchers: list[Callable[[Any], None]] = []
         self._intercepted_fixtures: set[tuple[object, str]] = set()
         self._layers = Layers()
         self._own_seeds: dict[object, Database] = {}
@@ -53,7 +53,7 @@ class Databases:
 
     def intercept_test(self, db: Database) -> AbstractContextManager[None]:
         """From here on the test's database wins over any block that a wider fixture keeps open."""
-        from partiql.sdk.interception import check_local
+        from partiql.sdk import check_local
 
         check_local(db)
         self._test_db, self._is_in_test = db, True
@@ -73,18 +73,19 @@ class Databases:
         seen: set[Database] = set()
         with ExitStack() as stack:
 
-            def watch(db: Database) -> None:
-                if db not in seen and not db.is_remote:
+            def watch(db: object) -> None:
+                if isinstance(db, Database) and db not in seen and not db.is_remote:
                     seen.add(db)
                     stack.enter_context(start(db))
 
-            watcher_lists, in_use = [self._watchers], [*self._seeds(), self._test_db]
+            watcher_lists = [self._watchers]
+            in_use: list[object] = [*self._seeds(), self._test_db]
             if find_spec("boto3"):
-                from partiql.sdk import interception
+                from partiql.botocore_adapter import interception
 
                 watcher_lists.append(interception.observers)
                 in_use += interception.intercepted_databases()
-            for db in filter(None, in_use):
+            for db in in_use:
                 watch(db)
             for watchers in watcher_lists:
                 watchers.append(watch)
@@ -198,7 +199,7 @@ class Databases:
 
     @contextmanager
     def _intercepting(self, outermost: bool = True) -> Iterator[None]:
-        from partiql.sdk.interception import intercepting, parse_allowed
+        from partiql.botocore_adapter.interception import intercepting, parse_allowed
 
         try:
             allowed = parse_allowed(self._config.getini("partiql_allow"))

@@ -20,11 +20,11 @@ from botocore.exceptions import ConnectionClosedError
 from botocore.hooks import first_non_none_response
 from botocore.parsers import JSONParser
 
+from partiql.botocore_adapter.parameters import checked_copy
 from partiql.engine.errors import DynamoDBError, OutcomeUnknownError
 from partiql.engine.tables.arns import current_region
 from partiql.engine.values.model import Json
 from partiql.operations import Operations
-from partiql.sdk_client.parameters import checked_copy
 from partiql.wire import WITHOUT_TIMESTAMPS, Reply, encode_response, exchange, refusal, to_request
 
 ROUTE = "partiql"

@@ -6,8 +6,8 @@ from typing import Any
 from aiobotocore.awsrequest import AioAWSResponse
 from aiobotocore.endpoint import AioEndpoint
 
+from partiql.botocore_adapter.transport import Attempt, InProcessEndpoint, Response, is_encoded
 from partiql.engine.values.model import Json
-from partiql.sdk_client.transport import Attempt, InProcessEndpoint, Response, is_encoded
 
 
 class AioResponse(Response, AioAWSResponse):  # type: ignore[misc]

@@ -1,4 +1,5 @@
-"""`intercept_boto3`, as a `with` block and as a decorator of functions and classes."""
+"""`intercept_boto3`: sends the DynamoDB calls of code that makes its own boto3 clients to a
+database in this process. It is a `with` block, and a decorator of functions and classes."""
 
 import inspect
 import sys
@@ -7,8 +8,15 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from functools import partial, wraps
 from typing import Any, TypeVar, cast, overload
 
+from partiql.botocore_adapter.interception import (
+    NetworkBlockedError,
+    Origin,
+    intercepting,
+    parse_allowed,
+)
 from partiql.database import Database, connect
-from partiql.sdk.interception import Origin, check_local, intercepting, parse_allowed
+
+__all__ = ["NetworkBlockedError", "intercept_boto3"]
 
 __tracebackhide__ = True  # pytest leaves these wrappers out of its tracebacks.
 
@@ -76,6 +84,12 @@ def intercept_boto3(db: Any = None, allow: Iterable[str] = ()) -> Any:
     if db is not None:
         check_local(db)
     return Interception(db, allowed)
+
+
+def check_local(db: Database) -> None:
+    """A remote database uses boto3 itself, so it would be sent its own calls."""
+    if db.is_remote:
+        raise ValueError("intercept_boto3() needs a database in memory or on file")
 
 
 class _ClassInterception:

@@ -21,16 +21,16 @@ from botocore.httpsession import URLLib3Session
 from botocore.loaders import Loader
 from botocore.session import Session
 
-from partiql.database import Database
-from partiql.engine.tables.arns import current_region
-from partiql.engine.values.model import Json
-from partiql.sdk_client.clients import DUMMY_KEY, SERVICES, share_caches
-from partiql.sdk_client.transport import (
+from partiql.botocore_adapter.clients import DUMMY_KEY, SERVICES, share_caches
+from partiql.botocore_adapter.transport import (
     ROUTE,
     InProcessEndpoint,
     direct_request,
     route_to,
 )
+from partiql.engine.tables.arns import current_region
+from partiql.engine.values.model import Json
+from partiql.operations import Operations
 
 Origin = tuple[str, str | None, int]
 """A URL's scheme, host and port."""
@@ -47,7 +47,7 @@ class NetworkBlockedError(RuntimeError):
 
 @dataclass(eq=False)
 class _Block:
-    database: Callable[[], Database]
+    database: Callable[[], Operations]
     allowed: frozenset[Origin]
 
 
@@ -60,13 +60,13 @@ _hidden: dict[str, str | None] = {}
 _loaded: dict[tuple[Any, ...], Any] = {}
 """What botocore has read or built from its model files, for all sessions."""
 
-observers: list[Callable[[Database], None]] = []
+observers: list[Callable[[Operations], None]] = []
 """Each is told the database of every block that opens. pytest's options use this."""
 
 
 @contextmanager
 def intercepting(
-    database: Callable[[], Database], allowed: frozenset[Origin], outermost: bool = False
+    database: Callable[[], Operations], allowed: frozenset[Origin], outermost: bool = False
 ) -> Iterator[None]:
     """Open a block. `database` is asked at each call. Blocks may close in any order.
 
@@ -92,14 +92,8 @@ def intercepting(
                 _remove_patches()
 
 
-def intercepted_databases() -> list[Database]:
+def intercepted_databases() -> list[Operations]:
     return [block.database() for block in _blocks]
-
-
-def check_local(db: Database) -> None:
-    """A remote database uses boto3 itself, so it would be sent its own calls."""
-    if db.is_remote:
-        raise ValueError("intercept_boto3() needs a database in memory or on file")
 
 
 def parse_allowed(urls: str | Iterable[str]) -> frozenset[Origin]:
@@ -179,7 +173,7 @@ def _patches() -> list[Patch]:
     return patches
 
 
-def _database_for(client: Any) -> Database | None:
+def _database_for(client: Any) -> Operations | None:
     blocks = _blocks
     if not blocks or client.meta.service_model.service_name not in SERVICES:
         return None
@@ -212,7 +206,7 @@ def _make_request(original: Any, endpoint: Any, model: Any, request: Json) -> An
 def _stand_in_for(endpoint_class: Any) -> type[InProcessEndpoint]:
     if not iscoroutinefunction(endpoint_class._send):
         return InProcessEndpoint
-    from partiql.sdk_client.aio import AioInProcessEndpoint
+    from partiql.botocore_adapter.aio import AioInProcessEndpoint
 
     return AioInProcessEndpoint
 

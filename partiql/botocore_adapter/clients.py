@@ -9,10 +9,10 @@ from botocore.config import Config
 from botocore.handlers import BUILTIN_HANDLERS
 from botocore.session import Session
 
+from partiql.botocore_adapter.transport import NOWHERE, InProcessEndpoint, direct_request, route_to
 from partiql.engine.tables.arns import current_region
 from partiql.engine.values.model import Json
 from partiql.operations import Operations
-from partiql.sdk_client.transport import NOWHERE, InProcessEndpoint, direct_request, route_to
 
 SERVICES = ("dynamodb", "dynamodbstreams")
 DUMMY_KEY = "partiql"
