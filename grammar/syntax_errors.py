@@ -6,11 +6,13 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-
-from lark import Token
+from typing import TYPE_CHECKING
 
 from partiql.grammar.nodes import Span
 from partiql.grammar.tokens import KEYWORDS, RESERVED
+
+if TYPE_CHECKING:
+    from lark import Token
 
 MALFORMED = "Statement wasn't well formed, can't be processed: "
 NEEDS_FROM = "Expected FROM after SELECT list"
@@ -251,7 +253,7 @@ def bad_character(text: str, span: Span, seen: Sequence[Token]) -> ParseError:
 
 def unexpected(text: str, token: Token, seen: Sequence[Token], expected: set[str]) -> ParseError:
     """The error for `token`, which follows the tokens `seen`."""
-    previous = seen[-1] if seen else Token("", "")
+    previous = seen[-1] if seen else token.update("", "")
     if previous.type in ("BUILTIN", "EXISTS") and "LPAR" in expected:
         hint = dashed_name_hint(text, previous.start_pos or 0)
         return ParseError("Unexpected keyword", span_of(previous), hint or _reserved_hint(previous))

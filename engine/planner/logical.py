@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from partiql.engine.executor.operators import VALUE, Output
 from partiql.engine.expressions.bound import Column, Outer, SetCall
@@ -12,16 +13,15 @@ from partiql.grammar.nodes import NOWHERE, Expr, Node, Path, Span, Step, walk
 from partiql.grammar.statements import Ordering
 
 
-@dataclass(eq=False, kw_only=True)
-class Source:
+class Source(Struct, eq=False, kw_only=True):
     """Something that gives each row one of its items. A `Column` refers to it by `number`."""
 
     number: int = -1
     alias: str = ""
     span: Span = NOWHERE
     join: str = "INNER"
-    on: list[Expr] = field(default_factory=list)
-    columns: dict[str, tuple[Step, ...]] = field(default_factory=dict)
+    on: list[Expr] = []
+    columns: dict[str, tuple[Step, ...]] = {}
     """The names that it is sure to have, with their places in its item."""
     is_open: bool = True
     """Whether it may have other names too, which only the data can tell."""
@@ -31,7 +31,6 @@ class Source:
     """Whether an outer join may leave it unmatched."""
 
 
-@dataclass(eq=False)
 class TableSource(Source):
     table: Table
     index: Index | None
@@ -42,21 +41,18 @@ class TableSource(Source):
     """One that FROM names. The items still come from the table, so `index` is then None."""
 
 
-@dataclass(eq=False)
 class FileSource(Source):
     location: str
 
 
-@dataclass(eq=False)
 class QuerySource(Source):
     """A subquery. If it refers to the sources before it, those values are its `bindings`."""
 
     query: Query
-    bindings: list[Expr] = field(default_factory=list)
-    slots: list[int] = field(default_factory=list)
+    bindings: list[Expr] = []
+    slots: list[int] = []
 
 
-@dataclass(eq=False)
 class ValueSource(Source):
     """The members of a value. `form` is as for the Unnest operator."""
 
@@ -65,47 +61,43 @@ class ValueSource(Source):
     position: str | None = None
 
 
-@dataclass(eq=False)
 class Grouping(Source):
     """The groups, which take the place of all other sources."""
 
     keys: list[Expr]
-    calls: list[SetCall] = field(default_factory=list)
+    calls: list[SetCall] = []
 
 
-@dataclass(eq=False)
 class Windowing(Source):
     """The results of window functions that share a PARTITION BY and an ORDER BY."""
 
     partition: tuple[Expr, ...]
     order_by: tuple[Ordering, ...]
-    calls: list[SetCall] = field(default_factory=list)
+    calls: list[SetCall] = []
 
 
-@dataclass(eq=False, kw_only=True)
-class Query:
-    names: list[str] = field(default_factory=list)
+class Query(Struct, eq=False, kw_only=True):
+    names: list[str] = []
     is_open: bool = False
     """Whether a star lets the rows have more columns than `names`."""
     is_value: bool = False
     """Whether its rows are bare values, as those of SELECT VALUE are."""
-    outer: dict[int, Outer] = field(default_factory=dict)
+    outer: dict[int, Outer] = {}
     """By slot, the values from outside that it reads."""
 
 
-@dataclass(eq=False)
 class Block(Query):
     """One SELECT, with its clauses in the order in which they apply."""
 
-    sources: list[Source] = field(default_factory=list)
-    where: list[Expr] = field(default_factory=list)
+    sources: list[Source] = []
+    where: list[Expr] = []
     grouping: Grouping | None = None
     having: Expr | None = None
-    windows: list[Windowing] = field(default_factory=list)
+    windows: list[Windowing] = []
     qualify: Expr | None = None
-    order_by: list[Ordering] = field(default_factory=list)
-    distinct_on: list[Expr] = field(default_factory=list)
-    outputs: list[Output] = field(default_factory=list)
+    order_by: list[Ordering] = []
+    distinct_on: list[Expr] = []
+    outputs: list[Output] = []
     distinct: bool = False
     limit: Expr | None = None
     offset: Expr | None = None
@@ -138,7 +130,6 @@ class Block(Query):
         return found
 
 
-@dataclass(eq=False)
 class Listed(Query):
     """VALUES: a map for each row."""
 
@@ -146,7 +137,6 @@ class Listed(Query):
     has_own_names: bool = False
 
 
-@dataclass(eq=False)
 class Combined(Query):
     """UNION, INTERSECT or EXCEPT."""
 
@@ -155,7 +145,6 @@ class Combined(Query):
     operands: list[Query]
 
 
-@dataclass(eq=False)
 class Common(Query):
     """A table of a WITH clause."""
 
@@ -164,7 +153,6 @@ class Common(Query):
     uses: int = 0
 
 
-@dataclass(eq=False)
 class LastRound(Query):
     """The rows that a recursion found last."""
 
@@ -172,7 +160,6 @@ class LastRound(Query):
     slot: int
 
 
-@dataclass(eq=False)
 class Recursive(Query):
     start: Query
     step: Query
