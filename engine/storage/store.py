@@ -72,7 +72,7 @@ class Store(ABC):
         """Make a few puts and deletes, all or nothing, on the store that `work` is given.
 
         `work` must reach nothing else, and may be called twice. Nothing can then nest in it or
-        take a snapshot of it, so a store that has no transaction open need not start one.
+        take a snapshot of it, so it can often do without a level of transaction.
         """
         return self.transactions.atomically(lambda: work(self))
 
@@ -142,6 +142,11 @@ class WritableStore(Store):
 
     def drop(self, space: str) -> None:
         (self._current() or self._no_draft()).drop(space)
+
+    def autocommit(self, work: Callable[[Store], T]) -> T:
+        # Every draft is a store, and a branch that is not taken holds nothing to release.
+        done = self.transactions.amend(work)  # type: ignore[arg-type]
+        return done[0] if done else super().autocommit(work)
 
     def close(self) -> None:
         state, self._head.state = self._head.state, CLOSED_STORE

@@ -196,6 +196,20 @@ class Transactions(Generic[D]):
             raise
         return result
 
+    def amend(self, work: Callable[[D], T]) -> list[T]:
+        """Make changes in the caller's transaction, all or nothing, without opening a level.
+
+        The result comes in a list. That is empty, and nothing is changed, if the caller has no
+        transaction or another of its owners came between.
+        """
+        level, busy = self._own(), self.open
+        if level is None or (before := level.draft) is None or level in busy:
+            return []
+        result = work(after := before.branch())
+        # One line with no call in it, so no other thread can run between the test and the swap.
+        now = level.draft = after if level.draft is before and level not in busy else level.draft
+        return [result] if now is after else []
+
     def block(self, value: T) -> AbstractContextManager[T]:
         """A transaction as a `with` block, which gives `value`."""
         return cast(AbstractContextManager[T], _Block(self, value))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self, TypeVar
 
-from partiql.engine.errors import ValidationException
 from partiql.engine.storage.memory import MemoryStore
 from partiql.engine.storage.records import decode_in_pieces
 from partiql.engine.storage.store import Store, WritableStore
@@ -47,7 +46,8 @@ class LocalBackend:
         self.feed = Feed(store)
         self.vector_cache = VectorCache()
         self.plans: dict[object, Any] = {}
-        self._recent: dict[str, Table] = {}
+        self.recent: dict[str, Table] = {}
+        """The tables of the latest gets, for `probe`."""
 
     def snapshot(self) -> LocalBackend:
         """This backend, with all its attributes, on a snapshot of its store."""
@@ -97,27 +97,29 @@ class LocalBackend:
     def may_choose(self, index: Index, for_write: bool) -> bool:
         return True
 
-    def get(
-        self, name: str, key: Item, meter: Meter | None = None, consistent: bool = True
-    ) -> tuple[Table, Item | None]:
-        """A table, and its item with this `Key`.
-
-        A dropped table's space is never reused, so a hit in the cached table's space proves that
-        the table still exists. That saves a snapshot and a read of the catalog. A metered read
-        does without, since a miss would be charged twice.
-        """
-        if meter is None and not self.meters and (table := self._recent.get(name)):
-            try:
-                encoded = table.encode_key(key)
-                if item := self.reader.get(self.store, table, encoded, None, consistent)[1]:
-                    return table, item
-            except ValidationException:
-                pass  # It may be a key of a new table of this name.
-        if len(self._recent) > _MOST_RECENT:
-            self._recent.clear()
+    def get(self, name: str, key: Item, meter: Meter | None, consistent: bool) -> Item | None:
+        """The item with this canonical `Key`."""
+        if len(self.recent) > _MOST_RECENT:
+            self.recent.clear()
         with self.store.snapshot() as store:
-            table = self._recent[name] = load_table(store, name)
-            return table, self.reader.get(store, table, table.encode_key(key), meter, consistent)[1]
+            table = self.recent[name] = load_table(store, name)
+            return self.reader.get(store, table, table.encode_key(key), meter, consistent)[1]
+
+    def probe(self, table: Table, key: dict[str, Any]) -> Item | None:
+        """A try at an item, with an unchecked `Key`, in a table that may since have been dropped.
+
+        A hit proves what a get would check. Values that equal stored ones are valid, and a dropped
+        table's space is never reused. A miss proves nothing, and the get must follow. A metered
+        read always misses, since it would be charged twice.
+        """
+        index = table.primary
+        try:
+            if self.meters or len(key) != len(index.key) or not (encoded := index.encode(key)):
+                return None
+        except Exception:
+            return None  # The checks will say what is wrong with it.
+        item = self.reader.get(self.store, table, encoded, None)[1]
+        return item if item and key.items() <= item.items() else None
 
     def with_current_schema(self, work: Callable[[], T]) -> T:
         return work()

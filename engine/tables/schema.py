@@ -24,6 +24,8 @@ SORT_TOO_LARGE = (
     f"{INVALID}Aggregated size of all range keys has exceeded the size limit of 1024 bytes"
 )
 _NOT_VALID = "One or more parameter values are not valid. "
+_SHORT = MAX_SORT_BYTES // 4
+"""So few characters are within every limit on keys, and need not be measured."""
 
 
 class KeyAttribute(Struct, frozen=True):
@@ -106,7 +108,7 @@ class Index(Struct, frozen=True, dict=True):
         content = value.get(attribute.type)
         if not content:
             return False
-        return len(content) <= MAX_SORT_BYTES // 4 or not self.size_fault({attribute.name: value})
+        return len(content) <= _SHORT or not self.size_fault({attribute.name: value})
 
     def size_fault(self, key: Item) -> str | None:
         """The message for key values that are too long. Any of them may be absent."""
@@ -172,6 +174,12 @@ class Table(Struct, frozen=True, dict=True):
         """Those that writes keep up to date: `indexes`, which are read by key, and the rest."""
         return self.indexes + self.vector_indexes
 
+    @cached_property
+    def constrained_names(self) -> frozenset[str]:
+        """The attributes that its key or an index has rules for. Others may hold anything."""
+        keys = (index.key_names for index in (self.primary, *self.indexes))
+        return frozenset().union(*keys, *(index.held_names for index in self.vector_indexes))
+
     def vector_index(self, name: str) -> VectorIndex | None:
         return next((index for index in self.vector_indexes if index.name == name), None)
 
@@ -234,12 +242,13 @@ class Table(Struct, frozen=True, dict=True):
     def check_index_keys(self, written: Item, update: bool) -> None:
         """Refuse attributes that an index has as keys but cannot hold."""
         for index in self._indexes_by_name:
-            if index.encode(written) is not None:
-                continue
-            present = [attribute for attribute in index.key if attribute.name in written]
-            for attribute in present:
-                _check_index_key(index, attribute, written[attribute.name], update)
-            if present and (message := index.size_fault(written)):
+            length = 0
+            for attribute in index.key:
+                if value := written.get(attribute.name):
+                    if not (content := value.get(attribute.type)):
+                        raise _index_key_error(index, attribute, value, update)
+                    length += len(content)
+            if length > _SHORT and (message := index.size_fault(written)):
                 raise ValidationException(message)
 
     @cached_property
@@ -269,17 +278,19 @@ def wrong_key_type(index: Index, attribute: KeyAttribute, value: Value) -> Valid
     ).because(Reason.KEY_TYPE)
 
 
-def _check_index_key(index: Index, attribute: KeyAttribute, value: Value, update: bool) -> None:
+def _index_key_error(
+    index: Index, attribute: KeyAttribute, value: Value, update: bool
+) -> ValidationException:
+    """The refusal of a value that is mistyped or empty."""
     if attribute.type not in value:
-        raise wrong_key_type(index, attribute, value)
-    if (fault := _empty_key_fault(value)) is None:
-        return
+        return wrong_key_type(index, attribute, value)
+    fault = _empty_key_fault(value)
     if update:
-        raise ValidationException(
+        return ValidationException(
             f"{_NOT_VALID}The update expression attempted to update a secondary index key to a "
             f"value that is not supported. {fault}"
         ).because(Reason.EMPTY_KEY)
-    raise ValidationException(
+    return ValidationException(
         f"{_NOT_VALID}A value specified for a secondary index key is not supported. {fault} "
         f"IndexName: {index.name}, IndexKey: {attribute.name}"
     ).because(Reason.EMPTY_KEY)

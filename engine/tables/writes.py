@@ -126,7 +126,7 @@ def key_write(
 ) -> Write:
     """An update, delete or condition check of the item with this canonical key."""
     encoded = table.encode_key(key)
-    if update and (table.indexes or not update.names.isdisjoint(key)):
+    if update and not table.constrained_names.isdisjoint(update.names):
         check_actions(table, update.actions, args)
     return Write(kind, table, encoded, key, 0, existence, predicate, args, update)
 
@@ -189,7 +189,7 @@ def _updated(write: Write, old: Item | None, size: int) -> tuple[Item, int]:
     after = update.changes(old, write.args)
     rules = _PARTIQL_UPDATE if write.existence == "required" else _CLASSIC_UPDATE
     new, size = check_changes(old, size, after, rules)
-    if write.table.all_indexes:
+    if not write.table.constrained_names.isdisjoint(after):
         changed = {
             name: value for name in after if (value := new.get(name)) and value != old.get(name)
         }
@@ -226,9 +226,13 @@ def index_changes(change: Change) -> list[tuple[Index, Entry | None, Entry | Non
     """The indexes whose entry differs after the change, with the old and the new one."""
     if change.entries is None:
         table, change.entries = change.table, []
+        before, after = change.old, change.new
         for index in table.all_indexes:
-            old = _entry(table, index, change.key, change.old, change.old_size)
-            new = _entry(table, index, change.key, change.new, change.new_size)
+            held = table.projected(index)
+            if held and before and after and [*map(before.get, held)] == [*map(after.get, held)]:
+                continue
+            old = _entry(index, held, change.key, before, change.old_size) if before else None
+            new = _entry(index, held, change.key, after, change.new_size) if after else None
             if old != new:
                 change.entries.append((index, old, new))
     return change.entries
@@ -236,10 +240,10 @@ def index_changes(change: Change) -> list[tuple[Index, Entry | None, Entry | Non
 
 def filled_index(store: Store, table: Table, index: AnyIndex) -> AnyIndex:
     """Enter the existing items. The index is incomplete if it cannot hold a value of one."""
-    complete = True
+    complete, held = True, table.projected(index)
     for key, record in entries(store, table.primary.space):
         size, item = decode_record(record)
-        if entry := _entry(table, index, key, item, size):
+        if entry := _entry(index, held, key, item, size):
             whole = entry.item is item
             store.put(
                 index.space, entry.key, record if whole else encode_record(entry.item, entry.size)
@@ -258,10 +262,10 @@ def _can_hold(index: Index, item: Item) -> bool:
     return all(index.can_hold(a, item[a.name]) for a in index.key if a.name in item)
 
 
-def _entry(table: Table, index: Index, key: bytes, item: Item | None, size: int) -> Entry | None:
-    if item is None:
-        return None
-    held = table.projected(index)
+def _entry(
+    index: Index, held: frozenset[str] | None, key: bytes, item: Item, size: int
+) -> Entry | None:
+    """`held` is what the index projects."""
     if type(index) is VectorIndex:
         if (found := entry_of(index, item)) is None:
             return None

@@ -99,19 +99,15 @@ def check_value(value: Any, rules: Rules = STORED) -> tuple[Value, int]:
 
 
 def text_size(text: str) -> int:
-    return len(_utf8(text))
+    try:
+        return len(text.encode())
+    except UnicodeEncodeError:
+        raise ValidationException(f"{INVALID}Text holds an unpaired surrogate") from None
 
 
 def make_set(tag: str, members: Iterable[Any]) -> Value:
     """A canonical set from distinct canonical members."""
     return {tag: sorted(members, key=Decimal) if tag == "NS" else sorted(members)}
-
-
-def _utf8(text: str) -> bytes:
-    try:
-        return text.encode()
-    except UnicodeEncodeError:
-        raise ValidationException(f"{INVALID}Text holds an unpaired surrogate") from None
 
 
 def _check_members(
@@ -163,8 +159,10 @@ def _check_members(
 def _check_other(tag: Any, content: Any, rules: Rules) -> tuple[Value, int]:
     if tag == "B" and isinstance(content, bytes | bytearray | str):
         # As in boto3, text stands for its UTF-8 bytes.
-        data = _utf8(content) if isinstance(content, str) else bytes(content)
-        return {"B": data}, len(data)
+        if isinstance(content, str):
+            size = text_size(content)
+            return {"B": content.encode()}, size
+        return {"B": bytes(content)}, len(content)
     if tag in SET_TYPES and isinstance(content, (list, tuple)):
         return _check_set(tag, content, rules)
     if tag in ("S", "N") and isinstance(content, str):

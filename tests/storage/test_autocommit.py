@@ -1,6 +1,8 @@
 """Writes that open no transaction still take their turn, and are all or nothing."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial
 
 import pytest
 
@@ -29,6 +31,29 @@ def test_it_joins_the_callers_transaction(store):
     assert (contents(store), elsewhere(contents, store)) == ({("s", b"a"): b"!"}, {})
     store.transactions.rollback()
     assert contents(store) == {}
+
+
+def test_a_failure_leaves_the_callers_transaction_as_it_was(store):
+    store.transactions.begin()
+    store.autocommit(append_mark)
+    with pytest.raises(ZeroDivisionError):
+        store.autocommit(lambda own: (append_mark(own), 1 / 0))
+    store.transactions.commit()
+    assert contents(store) == {("s", b"a"): b"!"}
+
+
+def test_it_starts_again_if_another_owner_of_the_transaction_writes_meanwhile(store):
+    others = [partial(elsewhere, lambda: context.run(store.autocommit, append_mark))]
+
+    def work(own):
+        append_mark(own)
+        if others:
+            others.pop()()
+
+    with store.transactions.block(None):
+        context = copy_context()
+        store.autocommit(work)
+    assert contents(store) == {("s", b"a"): b"!!"}
 
 
 def test_it_waits_for_the_transaction_of_another(kind, path):

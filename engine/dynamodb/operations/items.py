@@ -57,10 +57,14 @@ GET_ITEM = structure(
 
 def get_item(backend: LocalBackend, request: Json) -> Json:
     name = table_name_of(check_request(GET_ITEM, request)["TableName"])
-    key, _ = read_attributes(request, "Key")
-    projection = read_clauses(request).projection
     capacity = Capacity.if_wanted(request)
-    _, item = backend.get(name, key, capacity, bool(request.get("ConsistentRead")))
+    table = None if capacity else backend.recent.get(name)
+    if table and (item := backend.probe(table, request["Key"])):
+        projection = read_clauses(request).projection
+    else:
+        key, _ = read_attributes(request, "Key")
+        projection = read_clauses(request).projection
+        item = backend.get(name, key, capacity, bool(request.get("ConsistentRead")))
     response = {}
     if item is not None:
         response["Item"] = projection.apply(item) if projection else item
@@ -87,7 +91,7 @@ def _write_item(kind: Kind, shape: Shape, backend: LocalBackend, request: Json) 
     try:
         change = backend.write_item(
             name,
-            partial(make_write, kind, item, size, clauses, request),
+            lambda table: make_write(kind, item, size, clauses, request, table),
             capacity,
             wanted != "NONE",
         )
