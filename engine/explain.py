@@ -7,14 +7,15 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 from time import perf_counter
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from partiql.engine.dynamodb.partiql.first_pass import EXTENSION
 from partiql.engine.errors import DynamoDBError, ResourceNotFoundException, ValidationException
+from partiql.engine.executor.nearest import VectorSearch
 from partiql.engine.executor.operators import Batches, Operator
-from partiql.engine.executor.scan import Scan
+from partiql.engine.executor.scan import KeyLookup, Query, Scan
 from partiql.engine.executor.sets import Shared
 from partiql.engine.executor.writes import CreateTableAs, WriteOne, Writer
 from partiql.engine.planner.advice import advice
@@ -30,6 +31,13 @@ from partiql.grammar.printer import to_sql
 
 T = TypeVar("T")
 OldAndNew = tuple[Item | None, Item | None]
+
+
+class AccessPath(NamedTuple):
+    kind: str
+    """`get`, `query`, `scan` or `search`; `put` for a write that reads no table."""
+    table: str
+    index: str | None = None
 
 
 class Plan:
@@ -62,6 +70,18 @@ class Plan:
             paths.append(f"put {plan.writer.table.name}")
         return ", ".join(dict.fromkeys(paths))
 
+    @property
+    def access_paths(self) -> list[AccessPath]:
+        """How the extended dialect reaches each table."""
+        if not (plan := self._prepared):
+            return []
+        paths = [_access_path(leaf) for leaf in plan.leaves if isinstance(leaf, Scan)]
+        if isinstance(plan.writer, WriteOne):
+            paths.insert(0, AccessPath("get", plan.writer.table.name))
+        elif isinstance(plan.writer, Writer) and not paths:
+            paths.append(AccessPath("put", plan.writer.table.name))
+        return paths
+
     def __str__(self) -> str:
         if self._statement is not None and self._statement.strict:
             return f"ExecuteStatement {self.access}".strip()
@@ -91,14 +111,25 @@ class Plan:
             return None
         return f"DynamoDB would answer otherwise: {', and '.join(reasons)}."
 
-    def advice(self) -> list[str]:
-        """How to spare DynamoDB each scan. A write's own items cannot be found by any index."""
+    def advice(self, classic: bool = False) -> list[str]:
+        """How to spare DynamoDB each scan; with `classic`, by a Query in place of a statement.
+
+        A write's own items cannot be found by any index.
+        """
         if self._statement is None or not (plan := self._prepared):
             return []
         reads = [read for read in plan.reads if not read.is_written]
         with self._statement.database.snapshot() as backend:
             context = self._statement.aside(backend)
-            return list(dict.fromkeys(line for read in reads for line in advice(read, context)))
+            lines = (line for read in reads for line in advice(read, context, classic))
+            return list(dict.fromkeys(lines))
+
+
+def _access_path(leaf: Scan) -> AccessPath:
+    if isinstance(leaf, VectorSearch):
+        return AccessPath("search", leaf.table.name, leaf.vector_index.name)
+    kind = "get" if isinstance(leaf, KeyLookup) else "query" if isinstance(leaf, Query) else "scan"
+    return AccessPath(kind, leaf.table.name, leaf.index.name)
 
 
 def _tree(operator: Operator, args: Args, seen: set[int], indent: str = "") -> Iterator[str]:

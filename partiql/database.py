@@ -282,7 +282,7 @@ class Database(Operations):
         """
         from partiql.recording import Recorder
 
-        recorder = Recorder(self.preview, self.table_names, on_call)
+        recorder = Recorder(self.preview, on_call)
         with self._interceptor.observing(recorder.add_operation):
             self._recorders.append(recorder)
             try:

@@ -25,6 +25,10 @@ class Operations:
     def pass_time(self, seconds: float) -> None:
         """Stands for a sleep between two calls. Only a simulation tells the difference."""
 
+    @property
+    def _simulates_delays(self) -> bool:
+        return getattr(self._backend, "is_waiting", None) is not None
+
     def execute_statement(
         self,
         Statement: str | None = None,

@@ -16,10 +16,7 @@ from partiql.grammar.tokens import quote_name
 from partiql.result import Result
 
 _WRITES = {"INSERT": "put", "UPSERT": "put", "UPDATE": "update", "DELETE": "delete"}
-_COSTLIEST_FIRST = ("scan", "search", "query", "get")
-# One path in the summary of a plan, such as `index query orders.by_customer`.
-_PLAN_PATH = re.compile(r"(scan|search|query|get|put|update|delete)(?: one item of)? ([\w.-]+)")
-_PARTIQL_STEPS = re.compile(r'write FROM "[^"]+"(?:\."([^"]+)")?')
+_COSTLIEST_FIRST = ("scan", "search", "query", "get", "put")
 _SHOWN = ("operation", "table", "index", "access", "items_read", "items_returned")
 _COSTS = ("read_units", "write_units", "error")
 
@@ -68,12 +65,10 @@ class Recorder:
     def __init__(
         self,
         preview: Callable[[str, list[Any]], Preview],
-        table_names: Callable[[], list[str]],
         on_call: Callable[[Call], object] | None,
     ) -> None:
         self.calls: list[Call] = []
         self._preview = preview
-        self._table_names = table_names
         self._on_call = on_call
 
     def add_operation(self, trace: Trace) -> None:
@@ -92,9 +87,8 @@ class Recorder:
             call.access = next((access for access in _COSTLIEST_FIRST if access in accesses), None)
         if call.access == "scan":
             with suppress(DynamoDBError):
-                call.advice = " ".join(self._preview(*_as_statement(call)).plan.advice()) or None
-        if call.advice and call.operation == "Scan":
-            call.advice = _PARTIQL_STEPS.sub(_as_classic_step, call.advice)
+                plan = self._preview(*_as_statement(call)).plan
+                call.advice = " ".join(plan.advice(classic=call.operation == "Scan")) or None
         self._add(call)
 
     def add_statement(self, text: str, outcome: Result | DynamoDBError) -> None:
@@ -102,14 +96,11 @@ class Recorder:
             self._add(Call("sql", {"Statement": text}, Stats(), outcome))
             return
         call = Call("sql", {"Statement": text}, outcome.stats, None)
-        summary = "" if outcome.kind.startswith("EXPLAIN") else outcome.plan.access
-        if paths := _PLAN_PATH.findall(summary.replace("key lookup", "get")):
-            ranked = [path for access in _COSTLIEST_FIRST for path in paths if path[0] == access]
-            call.access, name = (ranked or paths)[0]
-            # A table's name may hold a dot too.
-            named = [table for table in self._table_names() if f"{name}.".startswith(f"{table}.")]
-            call.table = max(named, key=len, default=name)
-            call.index = name[len(call.table) + 1 :] or None
+        paths = [] if outcome.kind.startswith("EXPLAIN") else outcome.plan.access_paths
+        if paths:
+            call.access, call.table, call.index = min(
+                paths, key=lambda path: _COSTLIEST_FIRST.index(path.kind)
+            )
         if call.access == "scan":
             call.advice = " ".join(outcome.plan.advice()) or None
         elif call.access == "get":
@@ -132,10 +123,6 @@ def record_statement(recorders: list[Recorder], text: str, run: Callable[[], Res
     for recorder in list(recorders):
         recorder.add_statement(text, result)
     return result
-
-
-def _as_classic_step(step: re.Match[str]) -> str:
-    return f"Query the index {step[1]}" if step[1] else "Query the table"
 
 
 def _count_items(response: Json) -> int:

@@ -30,21 +30,22 @@ from partiql.engine.tables.arns import current_region
 from partiql.engine.values.model import SET_TYPES, Json
 from partiql.operations import Operations
 
-CONTENT_TYPE = b"application/x-amz-json-1.0"
+CONTENT_TYPE = "application/x-amz-json-1.0"
 
 TARGETS = {
     f"DynamoDB{'Streams' if module == 'streams' else ''}_20120810.{operation}": operation
     for operation, module in OPERATIONS.items()
 }
-_HEADERS = (
-    b"Content-Type: %b\r\nContent-Length: %d\r\nServer: partiql\r\nDate: %b\r\n"
-    b"x-amzn-RequestId: " + secrets.token_hex(18).upper().encode() + b"%d\r\nx-amz-crc32: %d\r\n%b"
-)
+_HEADERS = ("Content-Type", "Content-Length", "Server", "Date", "x-amzn-RequestId", "x-amz-crc32")
+_HEADER_KEYS = tuple(map(str.lower, _HEADERS))
+_HEADER_LINES = "".join(f"{name}: %s\r\n" for name in _HEADERS)
+_REQUEST_ID_PREFIX = secrets.token_hex(18).upper()
 _request_numbers = count(10**15)
 
 Convert = Callable[[Any], Any]
 
 _decode = msgspec.json.Decoder().decode
+_http_date = lru_cache(maxsize=1)(format_date_time)
 _encode = msgspec.json.Encoder().encode
 _find_binary_tag = re.compile(rb'B(?<="B)(?:"|S"|\\u0053)').search
 """Finds "B" or "BS", unless the B is spelled with an escape. The rare letter comes first."""
@@ -96,19 +97,21 @@ class Reply(Struct):
     error: DynamoDBError | None = None
     operation: str | None = None
     request: Json | None = None
-    content_type: bytes = CONTENT_TYPE
+    content_type: str = CONTENT_TYPE
     more_headers: bytes = b""
     summary: str = ""
 
+    def headers(self) -> dict[str, str]:
+        """As botocore reports them, by lower-case name."""
+        return dict(zip(_HEADER_KEYS, self._header_values(), strict=True))
+
     def header_lines(self) -> bytes:
-        body, date, number = self.body, _http_date(int(time())), next(_request_numbers)
-        values = self.content_type, len(body), date, number, crc32(body), self.more_headers
-        return _HEADERS % values
+        return (_HEADER_LINES % self._header_values()).encode() + self.more_headers
 
-
-@lru_cache(maxsize=1)
-def _http_date(second: int) -> bytes:
-    return format_date_time(second).encode()
+    def _header_values(self) -> tuple[str, ...]:
+        body, date = self.body, _http_date(int(time()))
+        request_id = f"{_REQUEST_ID_PREFIX}{next(_request_numbers)}"
+        return self.content_type, f"{len(body)}", "partiql", date, request_id, f"{crc32(body)}"
 
 
 def exchange(db: Operations, target: str, body: bytes, region: str | None) -> Reply:

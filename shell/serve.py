@@ -38,8 +38,7 @@ def main(words: list[str]) -> None:
         ) from None
     except (OSError, UnicodeError) as error:
         raise ShellError(f"Cannot listen on {options.host}, port {options.port}: {error}") from None
-    with listener, partiql.connect(options.database, read_only=options.read_only) as db:
-        _initialize(db, options.init)
+    with listener, _open(options.database, options.init, options.read_only) as db:
         drain_triggers = _start_triggers(db, options.trigger, url_of(listener))
         with _simulation(db, options.simulate) as restart_simulation:
             initial = db.copy() if db.location is None else None
@@ -61,26 +60,31 @@ def main(words: list[str]) -> None:
             server.run(lambda: print(f"Listening on {server.url}", flush=True), drain_triggers)
 
 
-def _initialize(db: Database, paths: list[Path]) -> None:
-    """Load the files in their order, all or nothing."""
-    if not paths:
-        return
-    if db.table_names():
+def _open(location: str | None, init: list[Path], read_only: bool) -> Database:
+    """The database to serve, with the files of --init loaded if it had no tables."""
+    db = partiql.connect(location, read_only=read_only)
+    if init and db.table_names():
         # So that a container can be started again with the same command.
-        print(f"{db.location} has tables already, so --init is skipped", file=sys.stderr)
-        return
-    try:
-        for is_script, group in groupby(paths, lambda path: path.suffix.lower() == ".sql"):
-            if is_script:
-                _run_scripts(db, list(group))
-            else:
-                db.import_files(*group)
-    except BaseException:
-        # A transaction cannot do this, because a script may have transactions of its own.
-        for table in db.table_names():
-            db.update_table(TableName=table, DeletionProtectionEnabled=False)
-            db.delete_table(TableName=table)
-        raise
+        print(f"{location} has tables already, so --init is skipped", file=sys.stderr)
+    elif init and (db.location is None or read_only):
+        _load(db, init)
+    elif init:
+        # The file gets everything in one step, so a start that fails or is killed leaves no table.
+        with db:
+            draft = db.copy()
+        with draft:
+            _load(draft, init)
+            draft.save(db.location, overwrite=True)
+        return partiql.connect(location, read_only=read_only)
+    return db
+
+
+def _load(db: Database, paths: list[Path]) -> None:
+    for is_script, group in groupby(paths, lambda path: path.suffix.lower() == ".sql"):
+        if is_script:
+            _run_scripts(db, list(group))
+        else:
+            db.import_files(*group)
 
 
 def _run_scripts(db: Database, paths: list[Path]) -> None:

@@ -97,3 +97,16 @@ def test_blocks_nest_and_simulated_errors_are_listed(db):
 
 def test_the_examples_of_the_manual():
     exec("".join(blocks("simulation.md", "python")), {})
+
+
+def test_a_scan_that_tests_the_key_is_told_to_query(db):
+    with db.record() as calls:
+        db.scan(**T, FilterExpression="id = :v", ExpressionAttributeValues={":v": {"N": "1"}})
+    assert calls[0].advice == "To avoid a scan, Query the table."
+
+
+def test_names_that_look_like_a_plan_do_not_confuse_it(db):
+    db.sql('CREATE TABLE "my.orders.by_state" (id NUMBER PRIMARY KEY)')
+    with db.record() as calls:
+        db.sql("""SELECT * FROM "my.orders" WHERE st = 'open'""")
+    assert (calls[0].table, calls[0].index) == ("my.orders", "by_state")

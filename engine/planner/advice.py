@@ -21,32 +21,38 @@ from partiql.grammar.tokens import quote_name
 _MAX_ATTRIBUTES = 8
 
 
-def advice(read: TableRead, args: Context) -> list[str]:
+def advice(read: TableRead, args: Context, classic: bool = False) -> list[str]:
+    """With `classic`, for a caller of the Scan operation, who has no FROM to change."""
     if read.notes:
         return read.notes
     table, condition = read.table, read.condition
     current = read.named or table.primary
-    if condition is None or read.join_keys or is_keyed(condition, current, args):
+    if condition is None or read.join_keys or (not classic and is_keyed(condition, current, args)):
         return []
+
+    def steps(candidate: Candidate) -> str:
+        return ", and ".join(_steps(candidate, current, args, classic))
+
     read = replace(read, named=None)
     best = best_candidate(read, lambda index: True)
     if best.keyed:
-        return [f"To avoid a scan, {', and '.join(_steps(best, current, args))}."]
+        return [f"To avoid a scan, {steps(best)}."]
     unsafe = [c for index in table.indexes if (c := Candidate(read, index)).keyed]
     lines = [_why_not(candidate) for candidate in unsafe]
-    if all(candidate.index.complete for candidate in unsafe):
-        lines[:0] = [_create(candidate, current, args) for candidate in _new_indexes(read, args)][
-            :1
-        ]
+    are_complete = all(candidate.index.complete for candidate in unsafe)
+    if are_complete and (new := next(_new_indexes(read, args), None)):
+        lines.insert(0, _create(new, steps(new), args))
     return lines
 
 
-def _steps(candidate: Candidate, current: Index, args: Args) -> Iterator[str]:
+def _steps(candidate: Candidate, current: Index, args: Args, classic: bool) -> Iterator[str]:
     index, table = candidate.index, candidate.read.table
-    if index != current:
+    if classic:
+        yield f"Query the index {index.name}" if index.name else "Query the table"
+    elif index != current:
         yield "write FROM " + ".".join(f'"{name}"' for name in (table.name, index.name) if name)
-        if not candidate.covers:
-            yield "keep to the attributes that it projects"
+    if index != current and not candidate.covers:
+        yield "keep to the attributes that it projects"
     if not is_keyed(candidate.read.condition, index, args):
         partition, *sort = map(quote_name, index.key_names)
         tested = attribute_names(candidate.read.condition)
@@ -70,12 +76,12 @@ def _why_not(candidate: Candidate) -> str:
     return f"{index.name} is not chosen: it leaves out items without {lacking}."
 
 
-def _create(candidate: Candidate, current: Index, args: Context) -> str:
+def _create(candidate: Candidate, steps: str, args: Context) -> str:
     index, table = candidate.index, candidate.read.table
     columns = ", ".join(f"{quote_name(a.name)} {TYPE_WORDS[a.type]}" for a in index.key)
     return (
         f"To avoid a scan: CREATE INDEX {index.name} ON {quote_name(table.name)} ({columns}); "
-        f"then {', and '.join(_steps(candidate, current, args))}."
+        f"then {steps}."
     ) + " Any other type there would then be refused." * (not args.backend.is_local)
 
 

@@ -9,7 +9,13 @@ from botocore.config import Config
 from botocore.handlers import BUILTIN_HANDLERS
 from botocore.session import Session
 
-from partiql.botocore_adapter.transport import NOWHERE, InProcessEndpoint, direct_request, route_to
+from partiql.botocore_adapter.transport import (
+    NOWHERE,
+    InProcessEndpoint,
+    direct_request,
+    route_to,
+    simulated_wait,
+)
 from partiql.engine.tables.arns import current_region
 from partiql.engine.values.model import Json
 from partiql.operations import Operations
@@ -41,7 +47,7 @@ def make_resource(db: Operations, retries: bool) -> Any:
 
 
 def share_caches(client: Any) -> None:
-    """Give a new client what earlier ones worked out, which would else slow its first calls."""
+    """Give a new client what earlier ones worked out, to speed up its first calls."""
     model = client.meta.service_model
     client.meta._service_model = _service_models.setdefault(id(model._service_description), model)
     client.meta.events._alias_name_cache = _event_names
@@ -58,6 +64,12 @@ def _attach(db: Operations, client: Any) -> None:
     def send_request(model: Any, request: Json) -> Any:
         return InProcessEndpoint(endpoint, request["context"]).make_request(model, request)
 
+    def get_waiter(waiter_name: str) -> Any:
+        waiter = type(client).get_waiter(client, waiter_name)
+        waiter.wait = partial(simulated_wait, db, type(waiter).wait, waiter)
+        return waiter
+
+    client.get_waiter = get_waiter
     client._resolve_endpoint_ruleset = partial(route_to, db)
     client._convert_to_request_dict = build_request
     endpoint.make_request = send_request

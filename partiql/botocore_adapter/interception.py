@@ -3,7 +3,6 @@
 The changes are made to classes, so they reach the clients and sessions that already exist.
 """
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -20,13 +19,16 @@ from botocore.exceptions import ProfileNotFound
 from botocore.httpsession import URLLib3Session
 from botocore.loaders import Loader
 from botocore.session import Session
+from botocore.waiter import Waiter
 
 from partiql.botocore_adapter.clients import DUMMY_KEY, SERVICES, share_caches
+from partiql.botocore_adapter.environment import restore_environment, shield_children, users_setting
 from partiql.botocore_adapter.transport import (
     ROUTE,
     InProcessEndpoint,
     direct_request,
     route_to,
+    simulated_wait,
 )
 from partiql.engine.tables.arns import current_region
 from partiql.engine.values.model import Json
@@ -38,7 +40,6 @@ Patch = tuple[type, str, Callable[..., Any]]
 """A class, the name of a method, and its replacement, which is passed the original first."""
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
-_KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 
 
 class NetworkBlockedError(RuntimeError):
@@ -55,8 +56,6 @@ _lock = RLock()
 _blocks: tuple[_Block, ...] = ()
 """For the whole process, the innermost last. It is replaced whole, so readers need no lock."""
 _originals: list[tuple[type, str, Any]] = []
-_hidden: dict[str, str | None] = {}
-"""What the environment had in place of the dummy keys."""
 _loaded: dict[tuple[Any, ...], Any] = {}
 """What botocore has read or built from its model files, for all sessions."""
 
@@ -116,22 +115,10 @@ def _is_allowed(url: str) -> bool:
 
 
 def _update_environment() -> None:
-    """A child process is out of reach of the patches, so it inherits keys that AWS refuses.
-
-    The real keys stay while an endpoint is allowed, since that may want them.
-    """
-    if not _blocks or any(block.allowed for block in _blocks):
-        for name, value in _hidden.items():
-            # Another value is the doing of someone else, such as pytest's monkeypatch.
-            if os.environ.get(name) == DUMMY_KEY:
-                if value is None:
-                    del os.environ[name]
-                else:
-                    os.environ[name] = value
-        _hidden.clear()
-    elif not _hidden:
-        _hidden.update({name: os.environ.get(name) for name in _KEY_VARIABLES})
-        os.environ.update(dict.fromkeys(_KEY_VARIABLES, DUMMY_KEY))
+    if _blocks:
+        shield_children(keep_keys=any(block.allowed for block in _blocks))
+    else:
+        restore_environment()
 
 
 def _install_patches() -> None:
@@ -157,6 +144,7 @@ def _patches() -> list[Patch]:
         (BaseClient, "_convert_to_request_dict", _build_request),
         (Endpoint, "make_request", _make_request),
         (URLLib3Session, "send", _send),
+        (Waiter, "wait", _wait),
         (Session, "get_config_variable", _setting),
         (Session, "get_scoped_config", _profile),
         (Session, "get_credentials", _credentials),
@@ -220,8 +208,15 @@ def _send(original: Any, http_session: Any, request: Any) -> Any:
     return original(http_session, request)
 
 
+def _wait(original: Any, waiter: Any, **params: Any) -> Any:
+    client = getattr(getattr(waiter._operation_method, "_client_method", None), "__self__", None)
+    # A client that is attached to one database has made its own arrangement.
+    db = _database_for(client) if client and "get_waiter" not in vars(client) else None
+    return simulated_wait(db, original, waiter, **params) if db else original(waiter, **params)
+
+
 def _setting(original: Any, session: Any, name: str, *args: Any, **kwargs: Any) -> Any:
-    setting = original(session, name, *args, **kwargs)
+    setting = users_setting(name, original(session, name, *args, **kwargs))
     return current_region.get() if name == "region" and not setting else setting
 
 
@@ -271,6 +266,7 @@ def _aiobotocore_patches() -> list[Patch]:
     from aiobotocore.credentials import AioCredentials
     from aiobotocore.httpsession import AIOHTTPSession
     from aiobotocore.session import AioSession
+    from aiobotocore.waiter import AIOWaiter
 
     async def credentials(original: Any, session: Any) -> Any:
         return session._credentials or AioCredentials(*_default_keys(session))
@@ -279,6 +275,7 @@ def _aiobotocore_patches() -> list[Patch]:
         (AioBaseClient, "_resolve_endpoint_ruleset", _awaited(_find_endpoint)),
         (AioBaseClient, "_convert_to_request_dict", _awaited(_build_request)),
         (AIOHTTPSession, "send", _awaited(_send)),
+        (AIOWaiter, "wait", _awaited(_wait)),
         (AioSession, "get_credentials", credentials),
     ]
     with suppress(ImportError):

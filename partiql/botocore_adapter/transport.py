@@ -9,9 +9,9 @@ finding the endpoint, building the request and sending it. A call then takes one
 """
 
 from collections.abc import Callable
-from functools import cached_property, lru_cache, partial
-from itertools import count
-from time import time
+from copy import copy
+from functools import cached_property, partial
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from botocore.awsrequest import AWSResponse, HeadersDict
@@ -34,12 +34,10 @@ ROUTE = "partiql"
 NOWHERE = "http://127.0.0.1:0"
 _HTTP_EVENTS = (
     *("before-call", "request-created", "before-sign", "before-send"),
-    *("before-parse", "response-received", "needs-retry", "after-call"),
+    *("before-parse", "response-received", "needs-retry"),
 )
 # What these libraries register for those events makes no difference to a call in process.
 _KNOWN_LIBRARIES = {"botocore", "boto3", "aiobotocore", "moto", "pynamodb"}
-
-_request_numbers = count(1)
 
 
 def route_to(db: Operations, model: Any, params: Json, context: Json, **_: Any) -> Any:
@@ -61,17 +59,30 @@ def direct_request(
     """Stands in for the serializer. None means that botocore must build the request."""
     if not (context and ROUTE in context and operation_model.name in WITHOUT_TIMESTAMPS):
         return None
-    watched = _watched_events(client, operation_model)
-    if watched - {"after-call"} or (params := checked_copy(api_params, operation_model)) is None:
+    if _has_http_handler(client, operation_model):
         return None
-    return {
-        "url": endpoint_url,
-        "headers": {},
-        "body": b"",
-        "context": context,
-        "params": params,
-        "wants_body": bool(watched),
-    }
+    if (params := checked_copy(api_params, operation_model)) is None:
+        return None
+    return {"url": endpoint_url, "headers": {}, "body": b"", "context": context, "params": params}
+
+
+def simulated_wait(db: Operations, wait: Callable[..., Any], waiter: Any, **params: Any) -> Any:
+    """Runs a waiter. Under simulated delays its pauses pass on the simulation's clock.
+
+    Otherwise it sleeps, since it can only be waiting for another thread or process.
+    """
+    if not db._simulates_delays:
+        return wait(waiter, **params)
+    config = params.pop("WaiterConfig", {})
+    pauses = chain([0], repeat(config.get("Delay", waiter.config.delay)))
+
+    def poll(**request: Any) -> Any:
+        db.pass_time(next(pauses))
+        return waiter._operation_method(**request)
+
+    stand_in = copy(waiter)
+    stand_in._operation_method = poll
+    return wait(stand_in, **params, WaiterConfig={**config, "Delay": 0})
 
 
 def is_encoded(request: Json) -> bool:
@@ -108,11 +119,7 @@ class Response(AWSResponse):  # type: ignore[misc]
             raise ConnectionClosedError(endpoint_url=NOWHERE)  # The server would have hung up.
         self.status_code = reply.status
         self._content = reply.body
-        if reply.body:
-            self.plain_headers = _headers(reply)
-        else:
-            request_id = {"x-amzn-requestid": f"{next(_request_numbers):052}"}
-            self.plain_headers = _headers_without_body(int(time())) | request_id
+        self.plain_headers = reply.headers()
 
     @cached_property
     def headers(self) -> Any:
@@ -148,8 +155,7 @@ class InProcessEndpoint(Endpoint):  # type: ignore[misc]
         previous = current_region.set(self._region)
         try:
             parsed = self._db.call(operation, to_request(operation, request["params"], b""))
-            # Only a handler of after-call could look at the body.
-            reply = Reply(200, encode_response(operation, parsed) if request["wants_body"] else b"")
+            reply = Reply(200, encode_response(operation, parsed))
         except DynamoDBError as error:
             reply = refusal(error)
         finally:
@@ -207,37 +213,22 @@ class InProcessEndpoint(Endpoint):  # type: ignore[misc]
         return True
 
 
-def _headers(reply: Reply) -> dict[str, str]:
-    lines = (line.partition(": ") for line in reply.header_lines().decode().splitlines())
-    return {name.lower(): value for name, _, value in lines}
-
-
-@lru_cache(maxsize=1)
-def _headers_without_body(second: int) -> dict[str, str]:
-    """They hold the date, and so are made again each second."""
-    headers = _headers(Reply(200, b""))
-    del headers["content-length"], headers["x-amz-crc32"]
-    return headers
-
-
 def _event_name(event: str, model: Any) -> str:
     return f"{event}.{model.service_model.service_id.hyphenize()}.{model.name}"
 
 
-def _watched_events(client: Any, model: Any) -> set[str]:
-    """The events that carry HTTP messages and have a handler of the user's."""
+def _has_http_handler(client: Any, model: Any) -> bool:
+    """Whether the user listens to an event that carries HTTP messages."""
     emitter = client.meta.events._emitter
     # The emitter empties this cache whenever a handler is added or removed.
-    watched: set[str] | None = emitter._lookup_cache.get(model)
-    if watched is None:
-        find = emitter._handlers.prefix_search
-        watched = emitter._lookup_cache[model] = {
-            event
+    found: bool | None = emitter._lookup_cache.get(model)
+    if found is None:
+        found = emitter._lookup_cache[model] = any(
+            _library_of(handler) not in _KNOWN_LIBRARIES
             for event in _HTTP_EVENTS
-            for handler in find(_event_name(event, model))
-            if _library_of(handler) not in _KNOWN_LIBRARIES
-        }
-    return watched
+            for handler in emitter._handlers.prefix_search(_event_name(event, model))
+        )
+    return found
 
 
 def _library_of(handler: Callable[..., Any]) -> str:

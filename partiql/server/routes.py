@@ -23,7 +23,7 @@ MAX_BODY_BYTES = 16 * 1024 * 1024
 """DynamoDB's own limit. A compressed body must keep to it when unpacked, too."""
 RESET_PATH = b"/reset"
 
-_JSON_TYPES = (CONTENT_TYPE, b"application/json")
+_JSON_TYPES = (CONTENT_TYPE.encode(), b"application/json")
 _SIGNED_REGION = re.compile(rb"/[0-9]{8}/([A-Za-z0-9_-]{1,63})/")
 _HEADER_NAMES = re.compile(rb"[A-Za-z0-9_, -]*")
 _SITE = re.compile(
@@ -139,10 +139,10 @@ class Router:
                     body = _unpack(body, sent[b"content-encoding"].strip().lower())
                 return exchange(self._db, target, body, _region(sent.get(b"authorization")))
             if b"Action=GetCallerIdentity" in body.split(b"&", 2):
-                return Reply(200, _CALLER_IDENTITY, None, "GetCallerIdentity", None, b"text/xml")
+                return Reply(200, _CALLER_IDENTITY, None, "GetCallerIdentity", None, "text/xml")
         elif is_root and method in (b"GET", b"HEAD"):
             healthy = b"healthy: dynamodb.us-east-1.amazonaws.com "
-            return Reply(200, healthy, content_type=b"text/plain")
+            return Reply(200, healthy, content_type="text/plain")
         elif request.url == RESET_PATH and method == b"POST":
             if self._reset is None:
                 raise ValidationException("Only `partiql serve` without a file can be reset")
@@ -150,7 +150,7 @@ class Router:
             return Reply(200, b"{}", operation="reset")
         elif method == b"OPTIONS" and b"origin" in sent:
             return Reply(200, b"")
-        return Reply(404, b"<UnknownOperationException/>\n", content_type=b"text/xml")
+        return Reply(404, b"<UnknownOperationException/>\n", content_type="text/xml")
 
 
 def check_site(text: str) -> str:

@@ -193,3 +193,33 @@ def test_a_child_process_inherits_dummy_keys_unless_an_endpoint_is_allowed(monke
     with intercept_boto3():
         monkeypatch.setenv("AWS_ACCESS_KEY_ID", "changed")
     assert keys() == ("changed", None)
+
+
+CHILD = """
+import boto3, botocore.exceptions
+print(boto3.client("dynamodb").meta.endpoint_url, boto3.client("dynamodbstreams").meta.endpoint_url)
+print(boto3.Session().get_credentials().access_key)
+try:
+    boto3.Session(profile_name="other")
+except botocore.exceptions.ProfileNotFound:
+    print("hidden")
+"""
+
+
+def test_a_child_process_has_no_profile_of_the_users_and_no_way_to_aws(tmp_path, monkeypatch):
+    keys = "aws_access_key_id = real\naws_secret_access_key = real\nregion = eu-west-3\n"
+    (tmp_path / "keys").write_text(f"[my work]\n{keys}[other]\n{keys}")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "keys"))
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "none"))
+    monkeypatch.setenv("AWS_PROFILE", "my work")
+    for name in "ENDPOINT_URL", "ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "DEFAULT_REGION":
+        monkeypatch.delenv(f"AWS_{name}")
+    before = dict(os.environ)
+    with intercept_boto3(allow="http://127.0.0.1:9000"):
+        assert boto3.Session().region_name == "eu-west-3"
+        assert run_python(CHILD).stdout.split() == [
+            *["http://127.0.0.1:0"] * 2,
+            "partiql",
+            "hidden",
+        ]
+    assert os.environ == before

@@ -56,9 +56,10 @@ def outcome(clients, operation, request):
 
 
 def comparable(response):
-    """In process an answer may have no body, and so neither a length nor a checksum."""
+    """A body that holds a time or a random name has a checksum and a length of its own."""
+    headers = response["ResponseMetadata"]["HTTPHeaders"]
     for name in "content-length", "x-amz-crc32":
-        response["ResponseMetadata"]["HTTPHeaders"].pop(name, None)
+        headers[name] = headers[name].isdecimal()
     return typed(response)
 
 

@@ -6,12 +6,18 @@ from collections import UserDict
 from decimal import Decimal
 from enum import StrEnum
 from io import BytesIO
+from zlib import crc32
 
 import boto3
 import pytest
 from botocore.awsrequest import AWSResponse
 from botocore.config import Config
-from botocore.exceptions import ClientError, ConnectionClosedError, ParamValidationError
+from botocore.exceptions import (
+    ClientError,
+    ConnectionClosedError,
+    ParamValidationError,
+    WaiterError,
+)
 from botocore.parsers import JSONParser
 from botocore.regions import EndpointRulesetResolver
 from botocore.retries.bucket import TokenBucket
@@ -21,7 +27,7 @@ from pynamodb.attributes import UnicodeAttribute
 from pynamodb.models import Model
 
 from partiql.sdk import intercept_boto3
-from tests.server.support import GET, KEY, PUT
+from tests.server.support import GET, KEY, PUT, TABLE
 
 THROTTLED = "ProvisionedThroughputExceededException"
 EVENTS = [
@@ -192,3 +198,25 @@ def test_capacity_refills_during_the_delays_that_are_skipped(retrying, pets):
     with pets.simulate(capacity=True):
         replies = [client.put_item(**PUT) for _ in range(320)]
     assert any(reply["ResponseMetadata"]["RetryAttempts"] for reply in replies)
+
+
+def test_a_waiter_passes_simulated_time_in_place_of_sleeping(client, pets, monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda seconds: seconds and pytest.fail("slept"))
+    with pets.simulate(delays=50), pets.record() as calls:
+        client.create_table(**TABLE | {"TableName": "toys"})
+        with pytest.raises(WaiterError):
+            brief = {"Delay": 1, "MaxAttempts": 2}
+            client.get_waiter("table_exists").wait(TableName="toys", WaiterConfig=brief)
+        client.get_waiter("table_exists").wait(TableName="toys")
+        assert len(calls) == 1 + 2 + 4  # It asks every 20 seconds.
+        client.put_item(TableName="toys", Item=KEY)
+        table = pets.boto3_resource().Table("toys")
+        table.delete()
+        table.wait_until_not_exists()
+
+
+def test_a_direct_answer_has_the_length_and_checksum_of_its_body(client):
+    client.put_item(**PUT)
+    headers = client.get_item(**GET)["ResponseMetadata"]["HTTPHeaders"]
+    body = json.dumps({"Item": KEY}, separators=(",", ":")).encode()
+    assert (headers["content-length"], headers["x-amz-crc32"]) == (f"{len(body)}", f"{crc32(body)}")

@@ -2,8 +2,10 @@
 
 import json
 import os
+import sys
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from subprocess import Popen
 from threading import Thread
 
 import pytest
@@ -154,3 +156,16 @@ def test_an_invocation_is_retried_a_few_times_and_then_skipped(monkeypatch, capl
 def test_a_target_that_is_no_handler_is_refused(target):
     with pytest.raises((ValueError, TypeError, ImportError, AttributeError)):
         find_handler(target)
+
+
+def test_an_init_that_is_killed_is_done_again_at_the_next_start(files, tmp_path):
+    os.mkfifo(tmp_path / "slow.sql")
+    command = [sys.executable, "-m", "partiql", "serve", tmp_path / "db", "--port", "0", "--init"]
+    # Opening the pipe waits for the server to get that far, past the files that make the table.
+    with (
+        Popen([*command, *files[:2], tmp_path / "slow.sql"]) as s,
+        open(tmp_path / "slow.sql", "w"),
+    ):
+        s.kill()
+    with server_process(tmp_path / "db", "--init", *files) as s, Client(s.url) as client:
+        assert client.call("Scan", SCAN).json["Items"] == [{**KEY, "n": {"N": "1"}}]
