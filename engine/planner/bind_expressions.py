@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from dataclasses import replace as changed
@@ -24,6 +24,8 @@ from partiql.engine.expressions.windows import WINDOW_FUNCTIONS
 from partiql.engine.planner.logical import Query, TableSource, sources_in
 from partiql.engine.planner.scope import Correlation, Environment, Scope, import_value, member_of
 from partiql.engine.planner.slips import NameUse, Uses, as_typed, string_hint
+from partiql.engine.planner.temporal import as_instants, is_interval, multiplied
+from partiql.engine.values.model import TRUE
 from partiql.grammar import nodes
 from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Call, Expr, Node, Path, base_type, map_children, walk
@@ -74,6 +76,8 @@ class ExpressionBinder:
         if isinstance(expr, _NEVER_BOOLEAN):
             raise refuse(f"{to_sql(expr)[:60]} is not a condition", expr.span)
         bound: Expr = self.bind(expr, clause)
+        if isinstance(expr, Path):
+            self.uses.compared(expr, bound, nodes.Constant(TRUE))
         return bound
 
     def bind(self, expr: Any, clause: Clause) -> Any:
@@ -114,8 +118,9 @@ class ExpressionBinder:
         found = found or nodes.Missing(span=path.span)
         further = [outer for outer, _ in scope.outwards()][1:] if is_bare else []
         is_alias = is_bare and path.name in clause.hidden_aliases
+        meant = _alias_meant(path, clause) if is_bare else None
         self.uses.names.append(
-            NameUse(path, found, scope, further, is_alias, clause.expects_absence)
+            NameUse(path, found, scope, further, is_alias, clause.expects_absence, meant)
         )
         if way is None or isinstance(found, nodes.Missing):
             return found
@@ -167,7 +172,7 @@ class ExpressionBinder:
             return self.condition(_row_comparison(symbol, left, right), clause)  # type: ignore[arg-type]
         if isinstance(left, nodes.ListExpr) and symbol not in ("=", "<>"):
             raise refuse("Lists have no order in a condition", expr.span)
-        left, right = self.operand(left, clause), self.operand(right, clause)
+        left, right = self._comparable(clause, left, right)
         self.uses.compared(expr, left, right)
         match expr.left, expr.right:  # as in `lower('name') <> 'ann'`
             case Call(name, (nodes.Literal() as subject,)), nodes.Literal() if (
@@ -178,8 +183,12 @@ class ExpressionBinder:
             right = NotNull(right)
         return nodes.Compare(symbol, left, right, span=expr.span)
 
+    def _comparable(self, clause: Clause, *operands: Expr) -> Sequence[Expr]:
+        return as_instants([self.operand(one, clause) for one in operands], self._environment)
+
     def _between(self, expr: nodes.Between, clause: Clause) -> Expr:
-        bound: nodes.Between = map_children(expr, self.operand, clause)
+        operands = self._comparable(clause, expr.operand, expr.low, expr.high)
+        bound = nodes.Between(*operands, span=expr.span)
         self.uses.compared(expr, bound.operand, bound.low)
         self.uses.compared(expr, bound.operand, bound.high)
         return bound
@@ -189,7 +198,7 @@ class ExpressionBinder:
         if isinstance(expr.choices, ast.Query):
             operand = self.operand(expr.operand, clause)
             width = len(row.members) if isinstance(row, nodes.ListExpr) else 1
-            choices = self.subquery(expr.choices, clause, "choices", width)
+            choices: Expr = self.subquery(expr.choices, clause, "choices", width)
             self.uses.compared(expr, operand, choices, with_members=True)
             is_row = isinstance(operand, nodes.ListExpr) and width > 1
             return nodes.In(NotNull(operand, is_row), choices, span=expr.span)
@@ -198,6 +207,9 @@ class ExpressionBinder:
             tests = tuple(nodes.Compare("=", row, member, span=expr.span) for member in members)
             return self._connective(nodes.Or(tests, span=expr.span), clause)
         operand, choices = self.operand(expr.operand, clause), self.bind(expr.choices, clause)
+        if isinstance(choices, nodes.ListExpr):
+            operand, *listed = as_instants([operand, *choices.members], self._environment)
+            choices = replace(choices, members=tuple(listed))
         self.uses.compared(expr, operand, choices, with_members=True)
         match choices:
             case nodes.ListExpr((only,)) if _joins(operand, only):  # so that a join can answer it
@@ -239,9 +251,9 @@ class ExpressionBinder:
 
     def _arithmetic(self, expr: nodes.Arithmetic, clause: Clause) -> Expr:
         symbol, left, right = expr.operator, expr.left, expr.right
-        if symbol == "+" and _is_interval(left) and not _is_interval(right):
+        if symbol == "+" and is_interval(left) and not is_interval(right):
             left, right = right, left
-        if symbol in "+-" and _is_interval(right):
+        if symbol in "+-" and is_interval(right):
             call = Call(
                 "date_add" if symbol == "+" else "date_subtract", (left, right), span=expr.span
             )
@@ -258,12 +270,12 @@ class ExpressionBinder:
 
     def _interval(self, expr: Expr, clause: Clause) -> Expr:
         """Where an interval may stand. It becomes text, such as `3 days`, for date functions."""
-        if not _is_interval(expr):
+        if not is_interval(expr):
             return self.bind(expr, clause)  # type: ignore[no-any-return]
         if isinstance(expr, nodes.Cast):
             return self.operand(expr.operand, clause)
         if isinstance(expr, nodes.Arithmetic):
-            expr = _multiplied(expr)
+            expr = multiplied(expr)
         assert isinstance(expr, nodes.Interval)
         amount: Expr = self.bind(expr.amount, clause)
         if not expr.unit:
@@ -336,7 +348,7 @@ class ExpressionBinder:
             case ("epoch", (nodes.Arithmetic("-", end, start),)) | (
                 "date_part",
                 (nodes.Constant({"S": "epoch" | "EPOCH"}), nodes.Arithmetic("-", end, start)),
-            ) if not (_is_interval(start) or isinstance(start, nodes.Literal)):
+            ) if not (is_interval(start) or isinstance(start, nodes.Literal)):
                 ends = (Call("epoch", (time,), span=span) for time in (end, start))
                 return self._arithmetic(nodes.Arithmetic("-", *ends, span=span), clause)
             case name, (values,) if call.distinct and name.startswith("coll_"):
@@ -489,6 +501,19 @@ def has_set_call(*roots: Node | None) -> bool:
     return any(isinstance(node, SetCall) for node in walk(*roots))
 
 
+def _alias_meant(path: Path, clause: Clause) -> Path | None:
+    """The path with the alias that SQL would find for its first name, since SQL ignores case."""
+    aliases = {name: name for name in (*clause.aliases, *clause.hidden_aliases)}
+    for scope, _ in clause.scope.outwards():
+        aliases |= {name: name for name in scope.variables}
+        for source in scope.sources if path.steps else ():
+            aliases[source.alias] = source.alias
+            if isinstance(source, TableSource):
+                aliases.setdefault(source.table.name, source.alias)
+    alike = (alias for name, alias in aliases.items() if name.casefold() == path.name.casefold())
+    return next((Path(alias, path.steps) for alias in alike if alias != path.name), None)
+
+
 def _joins(left: Expr, right: Expr) -> bool:
     """Whether the two sides read different sources. NULL joins nothing."""
     one, two = (
@@ -535,30 +560,6 @@ def _row_comparison(symbol: str, left: nodes.ListExpr, right: nodes.ListExpr) ->
         for n, (one, two) in enumerate(pairs)
     )
     return nodes.Or(tuple(decided), span=left.span)
-
-
-def _is_interval(expr: Expr) -> bool:
-    if isinstance(expr, nodes.Arithmetic):
-        return expr.operator == "*" and nodes.Interval in (type(expr.left), type(expr.right))
-    return isinstance(expr, nodes.Interval) or (
-        isinstance(expr, nodes.Cast) and expr.type == "INTERVAL"
-    )
-
-
-def _multiplied(product: nodes.Arithmetic) -> nodes.Interval:
-    """`n * INTERVAL '2 days'` as `INTERVAL (n * 2) days`."""
-    interval, factor = product.left, product.right
-    if not isinstance(interval, nodes.Interval):
-        interval, factor = factor, interval
-    assert isinstance(interval, nodes.Interval)
-    amount, unit = interval.amount, interval.unit
-    if isinstance(amount, nodes.Constant):
-        if not (
-            found := re.fullmatch(r" *([0-9.]+) *([A-Za-z]+) *", f"{amount.value['S']} {unit}")
-        ):
-            raise refuse("Only an interval of one unit can be multiplied", interval.span)
-        amount, unit = nodes.Cast(nodes.Constant({"S": found[1]}), "NUMBER"), found[2]
-    return nodes.Interval(nodes.Arithmetic("*", factor, amount, span=product.span), unit)
 
 
 def _ordered_set(

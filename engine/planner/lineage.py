@@ -105,7 +105,7 @@ class Lineage:
 
     def result_tag(self, expr: Expr) -> str | None:
         """The type of a computed value, if it is known before the statement runs."""
-        match expr:
+        match defining(expr, self._environment):
             case nodes.Call(name):
                 return FUNCTIONS[name].result
             case SetCall(name):
@@ -115,15 +115,32 @@ class Lineage:
             case nodes.Cast(_, name):
                 tag = TYPE_NAMES[nodes.base_type(name)]
                 return {"INT": "N", "DATE": "S", "TIMESTAMP": "S"}.get(tag, tag)
-            case Column(number, (str() as name,)):
-                source = self._environment.sources[number]
-                if isinstance(source, logical.Grouping):
-                    return self.result_tag(_grouped(source, name))
-                query = source.query if isinstance(source, logical.QuerySource) else None
-                query = query.query if isinstance(query, logical.Common) else query
-                outputs = query.outputs if isinstance(query, logical.Block) else []
-                return next((self.result_tag(o.expr) for o in outputs if o.name == name), None)
         return None
+
+
+def defining(expr: Expr, environment: Environment) -> Expr:
+    """The expression that computes a column of a subquery or of the groups; else `expr` itself."""
+    match expr:
+        case NotNull(operand) | SetCall("min" | "max", (operand,)):
+            return defining(operand, environment)
+        case Outer(slot=slot) if slot in environment.outer_values:
+            return defining(environment.outer_values[slot], environment)
+        case Subquery("scalar", (name,)):
+            return _output(expr.plan, name, environment) or expr
+        case Column(number, (str() as name,)):
+            source = environment.sources[number]
+            if isinstance(source, logical.Grouping):
+                return defining(_grouped(source, name), environment)
+            if isinstance(source, logical.QuerySource):
+                return _output(source.query, name, environment) or expr
+    return expr
+
+
+def _output(query: logical.Query, name: str, environment: Environment) -> Expr | None:
+    query = query.query if isinstance(query, logical.Common) else query
+    outputs = query.outputs if isinstance(query, logical.Block) else []
+    found = (o.expr for o in outputs if o.name == name and not o.spreads)
+    return next((defining(expr, environment) for expr in found), None)
 
 
 def _grouped(grouping: logical.Grouping, name: Step | None) -> Expr:
@@ -211,6 +228,11 @@ class Survey:
         was_whole = type(leaf) is Scan and index is table.primary and (most is None or count < most)
         if is_thorough and count < SAMPLE and not was_whole:
             yield from _first(whole, context, SAMPLE)
+
+
+def glance(leaf: Leaf, context: Context) -> list[Item]:
+    """The first few items of a leaf, in a read that is not the statement's."""
+    return next(filter(None, _first(leaf, context, 1)), [])
 
 
 def _first(leaf: Leaf, context: Context, most: int | None) -> Iterator[list[Item]]:

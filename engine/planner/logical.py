@@ -12,6 +12,9 @@ from partiql.engine.tables.schema import Index, Table, VectorIndex
 from partiql.grammar.nodes import NOWHERE, Expr, Node, Path, Span, Step, walk
 from partiql.grammar.statements import Ordering
 
+TARGET = 0
+"""The number of the table that an UPDATE or DELETE writes: it is bound first."""
+
 
 class Source(Struct, eq=False, kw_only=True):
     """Something that gives each row one of its items. A `Column` refers to it by `number`."""

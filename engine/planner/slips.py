@@ -7,9 +7,11 @@ first items that a statement reads settle every doubt. Only otherwise are items 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from partiql.engine.errors import AccessDeniedException, ValidationException, refuse
 from partiql.engine.executor.operators import Context
@@ -18,7 +20,8 @@ from partiql.engine.executor.subqueries import Subquery
 from partiql.engine.expressions.bound import Outer
 from partiql.engine.expressions.evaluate import choices_of, constant, is_fixed, value_of
 from partiql.engine.expressions.key_predicates import key_condition
-from partiql.engine.planner.lineage import GLANCE, Lineage, Origin, Survey
+from partiql.engine.planner.lineage import GLANCE, Lineage, Origin, Survey, glance
+from partiql.engine.planner.logical import TARGET
 from partiql.engine.planner.scope import Environment, Scope
 from partiql.engine.values.model import Item, type_of
 from partiql.grammar import nodes
@@ -51,6 +54,8 @@ class NameUse(NamedTuple):
     is_alias: bool = False
     """Whether the select list has this name, which SQL would let it mean."""
     expects_absence: bool = False
+    meant: Path | None = None
+    """It with an alias in place of its first name, if SQL would take that for the alias."""
 
 
 class Uses:
@@ -138,9 +143,9 @@ class SlipCheck:
             for test, a, b, listed in uses.comparisons
         )
         self._comparisons = [(test, one, two) for test, one, two in sides if one and two]
-        self._odd_targets = [path for path in uses.targets if _PATH_IN_A_NAME.fullmatch(path.name)]
+        self._targets = uses.targets
         self.may_refuse_read = bool(self._names or self._subjects)
-        self.may_refuse_write = bool(self.may_refuse_read or self._comparisons or self._odd_targets)
+        self.may_refuse_write = bool(self.may_refuse_read or self._comparisons or self._targets)
 
     def check_read(self, context: Context, is_complete: bool) -> bool:
         """Refuse a name that SQL would bind otherwise. True once no later item could show one."""
@@ -161,18 +166,27 @@ class SlipCheck:
 
     def slips(self, context: Context, is_complete: bool = True) -> list[Slip]:
         found = self._find(context, self._unmet(context), self._comparisons, True, is_complete)
-        known = {
-            name
-            for items in context.first_batches.values()
-            for item in items[:GLANCE]
-            for name in item
-        }
-        for path in self._odd_targets:
-            if path.name not in known and (
-                hint := _name_hint(path, {path.name.partition("[")[0], *known} - {path.name})
+        return [*self._quoted_names(context), *found, *self._misnamed_targets(context)]
+
+    def _misnamed_targets(self, context: Context) -> Iterator[Slip]:
+        """An UPDATE may add any attribute, but one that is like another was not meant to be new."""
+        known = _names_in(context.first_batches.get(TARGET, ()))
+        new = [path for path in self._targets if path.name not in known]
+        if new and known and isinstance(leaf := self._leaves.get(TARGET), Scan) and leaf.attributes:
+            # The statement itself has read only the attributes that it uses.
+            whole = replace(leaf, filter=None, attributes=None) if leaf.has_known_keys else None
+            with suppress(AccessDeniedException):
+                known |= _names_in(glance(whole or Scan(leaf.table, leaf.table.primary), context))
+        for path in (path for path in new if path.name not in known):
+            if alike := sorted(name for name in known if name.casefold() == path.name.casefold()):
+                meant = to_sql(Path(alike[0], path.steps))
+                yield Slip(
+                    f"No item read has {as_typed(path)}. Did you mean {meant}?", path.span, True
+                )
+            elif (found := _PATH_IN_A_NAME.fullmatch(path.name)) and (
+                "[" in path.name or found[1] in known
             ):
-                found += [Slip(hint, path.span, is_harmless=True)] * ("one name" in hint)
-        return [*self._quoted_names(context), *found]
+                yield Slip(_one_name_hint(found), path.span, is_harmless=True)
 
     def _unmet(self, context: Context) -> list[_Name]:
         """The names that the first items read do not show to exist."""
@@ -259,6 +273,8 @@ class SlipCheck:
             return Slip(
                 f"{lead} {path.name} is an alias of the select list. {advice}", path.span, True
             )
+        if name.use.meant:
+            return Slip(f"{lead} Did you mean {to_sql(name.use.meant)}?", path.span, True)
         if name.outer is None or survey.types(name.outer):
             owners = (s for scope in name.use.enclosing for s in scope.sources)
             alias = next(
@@ -395,8 +411,16 @@ def _name_hint(path: Path, known: set[str]) -> str | None:
     if re.fullmatch(r"\$[0-9]+", path.name):
         return "A parameter is written ? or :name."
     if (found := _PATH_IN_A_NAME.fullmatch(path.name)) and found[1] in known:
-        return f'"{path.name}" is one name. For a path, write {quote_name(found[1])}{found[2]}.'
+        return _one_name_hint(found)
     return string_hint(path) if _is_quoted(path) and not path.steps and path.span.length else None
+
+
+def _one_name_hint(found: re.Match[str]) -> str:
+    return f'"{found[0]}" is one name. For a path, write {quote_name(found[1])}{found[2]}.'
+
+
+def _names_in(items: Sequence[Item]) -> set[str]:
+    return set().union(*items[:GLANCE])
 
 
 def _type_slip(
@@ -413,6 +437,8 @@ def _type_slip(
         hint = "For the members of a list, write IN ? without parentheses."
     elif own == {"BOOL"} and other == {"S"}:
         hint = "Write true or false without quotes."
+    elif own == {"S"} and nodes.Call("now", ()) in walk(two.expr):
+        hint = "now() is epoch seconds. For ISO 8601 text, use current_timestamp."
     elif own | other == {"S", "N"}:
         is_literal = (
             isinstance(two.expr, nodes.Literal | nodes.Constant | nodes.ListExpr)

@@ -75,9 +75,10 @@ class WriteCheck:
         """What is the matter with one such item, and the spellings that settle it."""
         parts = list(walk(*self._tests()))
         listed = (part.plan for part in parts if isinstance(part, Subquery))
-        parts += [
+        members = [
             o.expr for plan in listed if isinstance(plan, logical.Block) for o in plan.outputs
         ]
+        parts += members
         columns = [part for part in parts if isinstance(part, Column) and part.steps]
         values = [(c, follow({"M": item}, c.steps)) for c in columns if c.source == self.target]
         elsewhere = [column for column in columns if column.source != self.target]
@@ -93,13 +94,16 @@ class WriteCheck:
             )
         if elsewhere or not values:
             reason = ": a negated test, or IS NULL, met an absent, NULL or mistyped value."
+            if elsewhere and elsewhere[0] in members:
+                return f"{reason} In the subquery, keep to {to_sql(elsewhere[0])} IS NOT NULL."
             return f"{reason} {_settle(elsewhere[0])}" if elsewhere else reason
         (column, value), name = values[0], to_sql(values[0][0])
         if nodes.Constant(NULL) in parts:
             return f": in SQL, nothing differs from NULL. Write {name} IS NOT NULL."
+        other_type = "NUMBER" if value and "S" in value else "STRING"
         return (
             f", whose {name} is {value_to_sql(value or NULL)[:40]}, which the test cannot compare. "
-            f"Test its type as well, as in AND {name} IS STRING. "
+            f"Test its type as well, as in AND {name} IS {other_type}. "
             + _settle(column, "items without it")
         )
 

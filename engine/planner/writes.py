@@ -28,7 +28,7 @@ from partiql.engine.planner import write_checks as checks
 from partiql.engine.planner.bind_expressions import Clause
 from partiql.engine.planner.binder import Binder
 from partiql.engine.planner.join_order import JoinPlanner
-from partiql.engine.planner.logical import Block, Source, TableSource, attributes_in
+from partiql.engine.planner.logical import TARGET, Block, Source, TableSource, attributes_in
 from partiql.engine.planner.queries import QueryPlanner
 from partiql.engine.planner.readings import AsDynamoDB, AsSql, Reading, Repeatable, as_dynamodb
 from partiql.engine.planner.scope import Scope
@@ -43,9 +43,6 @@ from partiql.grammar import nodes
 from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Action, Expr, Node, Path, all_of, walk
 from partiql.grammar.printer import to_sql
-
-_TARGET = 0
-"""The number of the table that an UPDATE or DELETE writes: it is bound first."""
 
 
 class WritePlanner:
@@ -291,18 +288,18 @@ class WritePlanner:
         block, bound = self._bind_change(statement, self._binder)
         self._target = target = block.sources[0]
         self.check.target = target.number
-        assert isinstance(target, TableSource) and target.number == _TARGET
+        assert isinstance(target, TableSource) and target.number == TARGET
         table = target.table
         if writer := self._whole_key_write(statement, block, bound):
             return writer
 
         # With the targets in hand, a backend without transactions can refuse before it writes.
         names = (*table.primary.key_names, *(action.target.name for action in bound))  # type: ignore[attr-defined]
-        used = [*bound, *(Column(_TARGET, (name,), Written(Path(name))) for name in names)]
+        used = [*bound, *(Column(TARGET, (name,), Written(Path(name))) for name in names)]
         operator, layout = JoinPlanner(self._planner, block, also_used=used).plan()
         assignments = self._assignments(bound, layout)
         is_joined = len(block.sources) > 1
-        targets = writes.Targets(operator, table, layout.index(_TARGET), assignments, is_joined)
+        targets = writes.Targets(operator, table, layout.index(TARGET), assignments, is_joined)
         self._add_rematches(statement, self._other_binders())
         rematch = None
         if not self._environment.backend.is_local:
@@ -361,7 +358,7 @@ class WritePlanner:
             KeyCondition(name, (("=", value),))
             for name, value in zip(key.values, first, strict=True)
         )
-        self._planner.leaves[_TARGET] = KeyLookup(table, table.primary, [branch], source=_TARGET)
+        self._planner.leaves[TARGET] = KeyLookup(table, table.primary, [branch], source=TARGET)
         return writes.WriteOne(
             first,
             condition,

@@ -89,6 +89,24 @@
 {'tokyo': '02 Feb 08:30'}
 > SELECT TIMESTAMP WITH TIME ZONE '2026-01-01 09:00:00+09:00' AS a, CAST('2026-01-01' AS TIMESTAMP WITHOUT TIME ZONE) AS b
 {'a': '2026-01-01T00:00:00Z', 'b': '2026-01-01T00:00:00Z'}
+> SELECT COUNT(*) AS n FROM sales WHERE date_trunc('month', "at") = DATE '2026-02-01'
+{'n': 3}
+> WITH m AS (SELECT date_trunc('day', "at") AS d FROM sales GROUP BY 1) SELECT d FROM m WHERE d IN ('2026-02-01', '2026-03-01')
+{'d': '2026-02-01T00:00:00Z'}
+{'d': '2026-03-01T00:00:00Z'}
+> SELECT n FROM sales WHERE "at"::TIMESTAMP BETWEEN '2026-02-01 23:00:00' AND '2026-02-03 09:00+01:00' ORDER BY n
+{'n': 2}
+{'n': 3}
+> SELECT COUNT(*) AS n FROM sales WHERE "at" + INTERVAL 1000 YEARS > now()
+{'n': 5}
+> SELECT COUNT(*) AS n FROM sales WHERE "at" > now() - INTERVAL 1000 YEARS
+{'n': 0}
+? "at" is a string in every item read, but "at" > now() - INTERVAL '1000' years takes it for a number. now() is epoch seconds. For ISO 8601 text, use current_timestamp.
+> SELECT COUNT(*) AS n FROM sales WHERE "at"::DATE + 1 = TIMESTAMP '2026-02-01 00:00:00' OR "at"::DATE = NULL
+{'n': 1}
+> SELECT COUNT(*) AS n FROM sales WHERE "at"::DATE = 'soon'
+! ValidationException: 'soon' is not an ISO 8601 time
+! Read other layouts with strptime, or pass over them with TRY_CAST.
 > SELECT n FROM sales WHERE now() - 5 > INTERVAL '1 day'
 ! ValidationException: An INTERVAL is no value: it is only added to a time, or taken from one (column 39)
 ! Move it to the other side, as in createdAt < now() - INTERVAL 1 DAY.

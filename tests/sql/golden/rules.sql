@@ -52,7 +52,7 @@
 
 -- Rule 4: a write takes no item that matches only by default.
 > DELETE FROM orders WHERE NOT (createdAt > now() - 86400)
-! ValidationException: Nothing was changed. createdAt is a string in every item read, but createdAt > now() - 86400 takes it for a number. Convert one side with CAST, or a time with epoch() or to_iso(). 7 of 7 items would match only by default, such as orderId = 1, whose createdAt is '2026-01-01', which the test cannot compare. Test its type as well, as in AND createdAt IS STRING. To take items without it, add OR createdAt IS MISSING. To leave them, add AND createdAt IS NOT MISSING. (column 31)
+! ValidationException: Nothing was changed. createdAt is a string in every item read, but createdAt > now() - 86400 takes it for a number. now() is epoch seconds. For ISO 8601 text, use current_timestamp. 7 of 7 items would match only by default, such as orderId = 1, whose createdAt is '2026-01-01', which the test cannot compare. Test its type as well, as in AND createdAt IS NUMBER. To take items without it, add OR createdAt IS MISSING. To leave them, add AND createdAt IS NOT MISSING. (column 31)
 > DELETE FROM orders WHERE ttl NOT BETWEEN 'a' AND 'b'
 ! ValidationException: Nothing was changed. ttl is a number in every item read, but ttl BETWEEN 'a' AND 'b' takes it for a string. Strings take single quotes, and numbers none. 7 of 7 items would match only by default, such as orderId = 1, whose ttl is 5, which the test cannot compare. Test its type as well, as in AND ttl IS STRING. To take items without it, add OR ttl IS MISSING. To leave them, add AND ttl IS NOT MISSING. (column 26)
 > DELETE FROM orders WHERE orderId NOT LIKE '1%'
@@ -149,3 +149,23 @@ no rows
 ! As a name, write "2fa". An alias needs a space before it.
 > SELECT COUNT(*) FROM orders
 {'_1': 7}
+
+-- Aliases and the targets of an UPDATE keep their letter case too.
+> SELECT O.total FROM orders o
+! ValidationException: No item read from orders has O.total. Did you mean o.total? (column 8)
+> SELECT orders.total FROM orders o
+! ValidationException: No item read from orders has orders.total. Did you mean o.total? (column 8)
+> SELECT buyer AS b FROM orders ORDER BY B
+! ValidationException: No item read from orders has B. Did you mean b? (column 40)
+> UPDATE people SET Name = 'x'
+! ValidationException: Nothing was changed. No item read has Name. Did you mean name? (column 19)
+> UPDATE people REMOVE BOSS
+! ValidationException: Nothing was changed. No item read has BOSS. Did you mean boss? (column 22)
+> UPDATE people SET Name = 'x' WHERE id = 'cy'
+1 written
+? No item read has Name. Did you mean name?
+> DELETE FROM people WHERE id NOT IN (SELECT buyer FROM orders)
+! ValidationException: Nothing was changed. 1 of 1 items would match only by default, such as id = 'cy': a negated test, or IS NULL, met an absent, NULL or mistyped value. In the subquery, keep to buyer IS NOT NULL. (column 26)
+> SELECT COUNT(*) FROM people WHERE name
+{'_1': 0}
+? name is a string in every item read, but name takes it for a boolean.
