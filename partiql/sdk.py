@@ -47,6 +47,8 @@ class Interception:
     def __exit__(self, *_: object) -> None:
         self._entered.pop().close()
 
+    start, stop = __enter__, __exit__  # The names that moto's and unittest's mocks have.
+
     def __call__(self, target: Target) -> Target:
         if isinstance(target, type):
             _ClassInterception(self._db, self._allowed).decorate(target)
@@ -61,7 +63,7 @@ class Interception:
     @contextmanager
     def _block(self) -> Iterator[Database]:
         with (
-            connect() if self._db is None else nullcontext(self._db) as db,
+            _new_database() if self._db is None else nullcontext(self._db) as db,
             intercepting(lambda: db, self._allowed),
         ):
             yield db
@@ -84,6 +86,18 @@ def intercept_boto3(db: Any = None, allow: Iterable[str] = ()) -> Any:
     if db is not None:
         check_local(db)
     return Interception(db, allowed)
+
+
+@contextmanager
+def _new_database() -> Iterator[Database]:
+    """A failure of one of its `on_change` callbacks is raised when the block ends."""
+    errors: list[Exception] = []
+    with connect() as db:
+        db.on_callback_error = errors.append
+        yield db
+    if errors:
+        errors[0].add_note("An on_change callback raised this.")
+        raise errors[0]
 
 
 def check_local(db: Database) -> None:

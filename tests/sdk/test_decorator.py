@@ -131,3 +131,13 @@ def test_a_class_shares_the_database_that_it_is_given(pets):
 def test_what_cannot_be_decorated_is_refused():
     with pytest.raises(TypeError, match="a function or a class"):
         intercept_boto3("shop.db")
+
+
+def test_a_callback_that_raises_fails_the_block_that_made_its_database():
+    interception = intercept_boto3()
+    db = interception.start()
+    db.sql("CREATE TABLE pets (id STRING PRIMARY KEY)")
+    db.on_change("pets", lambda event, context: event["missing"])
+    boto3.resource("dynamodb").Table("pets").put_item(Item={"id": "rex"})
+    with pytest.raises(KeyError, match="missing"):
+        interception.stop()
