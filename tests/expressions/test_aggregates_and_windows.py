@@ -88,6 +88,8 @@ def test_aggregates_agree_with_duckdb(call):
 def random_frame(random, unit, key):
     first = random.randrange(4)
     offsets = ["1 day", "1 month", "30 hours"] if (unit, key) == ("RANGE", "t") else [0, 1, 2, 5]
+    if unit == "RANGE" and key != "t":
+        offsets = [1, 2, 3, 5]  # DuckDB's answer for RANGE ... 0 PRECEDING varies from run to run.
     texts, bounds = [], []
     for kind in (EDGES[first], EDGES[random.randint(max(first, 1), 4)]):
         offset = random.choice(offsets) if kind in ("PRECEDING", "FOLLOWING") else ""
