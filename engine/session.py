@@ -9,7 +9,7 @@ from typing import TypeVar
 from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
 from partiql.engine.dynamodb.partiql.prepare import prepare
 from partiql.engine.dynamodb.partiql.write_plan import plan_write, returned_rows
-from partiql.engine.errors import DynamoDBError, refuse
+from partiql.engine.errors import REFUSALS, DynamoDBError, refuse
 from partiql.engine.executor.operators import Batches, Row
 from partiql.engine.executor.scan import Get
 from partiql.engine.executor.spill import BATCH, Spool
@@ -20,6 +20,7 @@ from partiql.engine.planner.plan import NO_ROWS, PreparedStatement, RowShape, is
 from partiql.engine.result import Rows
 from partiql.engine.statement import Statement
 from partiql.engine.statement_cache import parse_afresh
+from partiql.engine.tables.local import SchemaChangedError
 from partiql.engine.values.model import Json
 from partiql.grammar import statements as ast
 from partiql.grammar.syntax_errors import MALFORMED
@@ -46,6 +47,8 @@ def run(statement: Statement, result: Callable[..., R]) -> R:
             return result(KINDS[type(node)], list(zip(items)), None, RowShape(columns))
         if isinstance(node, ast.Control):
             return result(_control(statement, node), [])
+        if plan and (written := _write_alone(statement, plan, result)):
+            return written
         return statement.database.atomically(lambda: _write(statement, result))
     except _FAILURES as error:
         raise statement.located(error) from error.__cause__
@@ -128,6 +131,30 @@ def _later(statement: Statement, batches: Batches, is_sure: bool) -> Batches:
             statement.stats.seconds += perf_counter() - started
             statement.is_done = not has_more
             yield rows
+
+
+def _write_alone(
+    statement: Statement, plan: PreparedStatement, result: Callable[..., R]
+) -> R | None:
+    """One write needs no transaction. None if there is more to do, or the plan is out of date."""
+    writer = plan.lone_writer
+    if writer is None or statement.strict or statement.on_write:
+        return None
+    if len(statement.parameters) != statement.template.parameter_count:
+        return None
+    started, statement.plan = perf_counter(), plan
+    try:
+        if not writer.is_lone(statement):
+            return None
+        (rows,) = writer.rows(statement)
+    except SchemaChangedError:
+        return None
+    except REFUSALS:
+        if statement.stats.write_units or plan.is_current(statement.database):
+            raise
+        return None
+    statement.stats.seconds, statement.is_done = perf_counter() - started, True
+    return result(plan.kind, rows, None, plan.shape, statement)
 
 
 def _write(statement: Statement, result: Callable[..., R]) -> R:

@@ -25,6 +25,7 @@ from partiql.engine.expressions.evaluate import (
     Test,
     compile_condition,
     compile_value,
+    constant,
 )
 from partiql.engine.expressions.updates import Update, compile_operand
 from partiql.engine.tables.backend import Backend
@@ -33,7 +34,7 @@ from partiql.engine.tables.writes import Change, Write, check_actions, key_write
 from partiql.engine.values.model import NULL, Args, Item, Value
 from partiql.engine.values.order import identity
 from partiql.engine.values.validation import check_item
-from partiql.grammar.nodes import Action, Expr, Path, attribute_names
+from partiql.grammar.nodes import Action, Expr, MapExpr, Path, attribute_names
 from partiql.grammar.printer import action_to_sql, to_sql
 from partiql.grammar.statements import Returning
 from partiql.grammar.tokens import quote_name
@@ -74,19 +75,25 @@ class Assignments:
     def _operands(self) -> list[Callable[[Any, Args], Value]]:
         return list(map(compile_operand, self.values.values()))
 
+    @cached_property
+    def _given_sets(self) -> list[Action]:
+        """The ADD and DELETE actions whose operands are known before any item is chosen."""
+        return [
+            action
+            for action in (self.update.actions if self.update else ())
+            if action.verb in ("ADD", "DELETE")
+            and getattr(action.value, "slot", None) not in self.values
+        ]
+
     def values_for(self, row: Row, context: Context) -> list[Value]:
         return [get(row, context) for get in self._operands]
 
     def check(self, table: Table, args: Args) -> None:
         """Refuse what may be done to no item, even if none is chosen."""
-        for action in self.update.actions if self.update else ():
-            if (
-                action.verb in ("ADD", "DELETE")
-                and getattr(action.value, "slot", None) not in self.values
-            ):
-                check_set_operand(action, args)
+        for action in self._given_sets:
+            check_set_operand(action, args)
         if self.update:
-            check_actions(table, self.update.actions, args)
+            check_actions(table, self.update, args)
 
     def write(
         self, verb: str, table: Table, item: Item, values: list[Value], args: Context
@@ -150,7 +157,14 @@ class Writer(Operator, kw_only=True):
 
     def needs_look(self, context: Context) -> bool:
         """Whether a write of one item must be checked before it is made."""
-        return any(check.is_needed(context) for check in self.checks)
+        for check in self.checks:  # noqa: SIM110  A generator would cost more than the checks.
+            if check.is_needed(context):
+                return True
+        return False
+
+    def is_lone(self, context: Context) -> bool:
+        """Whether this run asks the backend for one write, and for nothing else."""
+        return False
 
     def _needs_old(self, context: Context) -> bool:
         return bool(self.returning or context.on_write)
@@ -193,6 +207,13 @@ class Insert(Writer):
     def write_of(self, chosen: Chosen, context: Context) -> tuple[Write, Item | None]:
         existence: Any = "any" if self.verb == "UPSERT" else "forbidden"
         return put_write(self.table, chosen[0], chosen[1], existence), None
+
+    def is_lone(self, context: Context) -> bool:
+        if self.reads or not isinstance(self.input, Values) or len(self.input.exprs) != 1:
+            return False
+        (row,) = self.input.exprs
+        is_map = type(row) is MapExpr or "M" in (constant(row, context) or ())
+        return is_map and not self.needs_look(context)
 
     def rows(self, context: Context, wanted: int | None = None) -> Batches:
         if self.reads or not isinstance(self.input, Values) or self.needs_look(context):
@@ -381,12 +402,15 @@ class WriteOne(Writer):
     def write_of(self, chosen: Chosen, context: Context) -> tuple[Write, Item | None]:
         return self._write(context), chosen[0]
 
+    def is_lone(self, context: Context) -> bool:
+        return not (self.qualifier or self.needs_look(context))
+
     def rows(self, context: Context, wanted: int | None = None) -> Batches:
         write = self._write(context)
-        if self.qualifier or self.needs_look(context):
-            self.checked(context)
-        else:
+        if self.is_lone(context):
             self.assignments.check(self.table, context)
+        else:
+            self.checked(context)
         try:
             change = context.backend.write(write, context.stats, self._needs_old(context))
         except ConditionalCheckFailedException as error:

@@ -90,6 +90,8 @@ class PreparedStatement:
         is_alone = environment.backend.is_local and not (self.spare_slots or self.subqueries)
         self.get = below if isinstance(below, Get) and is_alone else None
         """Set if it reads one key of a local table, and nothing else."""
+        self.lone_writer = self.root if isinstance(self.root, Writer) and is_alone else None
+        """Set if it writes to a local table, and nothing that follows the write can fail."""
         self.was_accepted = False
         """Whether DynamoDB would have run it, when that was last asked."""
         environment.finish()

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from partiql.engine.errors import StorageError
 from partiql.engine.storage.store import CLOSED_STORE, Batch, Head, Store, WritableStore, batches
-from partiql.engine.storage.transactions import CLOSED, DEFAULT_TIMEOUT, Transactions
+from partiql.engine.storage.transactions import CLOSED, DEFAULT_TIMEOUT, HAS_GIL, Transactions
 from partiql.engine.storage.tree import EMPTY, Node, assign, build, find, scan
 
 T = TypeVar("T")
@@ -133,11 +133,11 @@ class MemoryStore(WritableStore):
     def autocommit(self, work: Callable[[Store], T]) -> T:
         """Work without taking a turn, and publish the result unless another writer came between."""
         head, others = self._head, self._open
-        if type(before := head.state) is Trees and not others:
+        if HAS_GIL and type(before := head.state) is Trees and not others:
             trees = WritableTrees(before.roots)
             result = work(trees)
             after = Trees(trees.share())
-            # One line with no call in it, so no other thread can run between the test and the swap.
+            # This must stay one line, with no call: see HAS_GIL.
             now = head.state = after if head.state is before and not others else head.state
             if now is after:
                 return result

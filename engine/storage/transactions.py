@@ -24,6 +24,8 @@ from partiql.engine.errors import BusyError, StorageError, ValidationException
 
 DEFAULT_TIMEOUT = 30.0
 PAUSE = 0.001
+HAS_GIL: bool = getattr(sys, "_is_gil_enabled", lambda: True)()
+"""With it, no other thread runs during a line that has no call, such as a compare and swap."""
 CLOSED = "The database is closed"
 NO_TRANSACTION = "No transaction is open"
 _LOST = "The transaction that this belongs to has been rolled back by another task or thread"
@@ -203,10 +205,10 @@ class Transactions(Generic[D]):
         transaction or another of its owners came between.
         """
         level, busy = self._own(), self.open
-        if level is None or (before := level.draft) is None or level in busy:
+        if not (HAS_GIL and level and (before := level.draft)) or level in busy:
             return []
         result = work(after := before.branch())
-        # One line with no call in it, so no other thread can run between the test and the swap.
+        # This must stay one line, with no call: see HAS_GIL.
         now = level.draft = after if level.draft is before and level not in busy else level.draft
         return [result] if now is after else []
 

@@ -25,6 +25,10 @@ _FEW = 256
 _MOST_RECENT = 256
 
 
+class SchemaChangedError(Exception):
+    """A write was made for a table that has changed since. Nothing was written."""
+
+
 class LocalBackend:
     """A database on a store. DynamoDB's operations use its store and write path directly."""
 
@@ -127,10 +131,11 @@ class LocalBackend:
     def lookup(
         self, table: Table, keys: list[Item], stats: Stats, attributes: frozenset[str] | None = None
     ) -> list[Item]:
-        get, store = self.reader.get, self.store
-        return [
-            item for key in keys if (item := get(store, table, table.encode_key(key), stats)[1])
-        ]
+        items = []
+        for key in keys:
+            if item := self.reader.get(self.store, table, table.encode_key(key), stats)[1]:
+                items.append(item)
+        return items
 
     def nearest(
         self, search: Search, stats: Stats, attributes: frozenset[str] | None = None
@@ -185,7 +190,14 @@ class LocalBackend:
         return change
 
     def write(self, write: Write, stats: Stats, needs_old: bool = False) -> Change:
-        return self.apply(self.evaluate(write), stats)
+        """It needs no `atomically`, but without one it may raise SchemaChangedError."""
+
+        def unless_changed(table: Table) -> Write:
+            if table is not write.table and table != write.table:
+                raise SchemaChangedError
+            return write
+
+        return self.write_item(write.table.name, unless_changed, stats, needs_old)
 
     def write_item(
         self, name: str, make: Callable[[Table], Write], meter: Meter | None, needs_old: bool
@@ -226,7 +238,7 @@ class LocalBackend:
         reconsider: Reconsider | None = None,
         needs_old: bool = False,
     ) -> Iterator[Change]:
-        return (self.write(write, stats) for write, _ in writes)
+        return (self.apply(self.evaluate(write), stats) for write, _ in writes)
 
     def load(self, name: str, items: Iterable[tuple[Item, int]], replace: bool) -> int:
         def put_all() -> int:

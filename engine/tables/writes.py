@@ -126,15 +126,17 @@ def key_write(
 ) -> Write:
     """An update, delete or condition check of the item with this canonical key."""
     encoded = table.encode_key(key)
-    if update and not table.constrained_names.isdisjoint(update.names):
-        check_actions(table, update.actions, args)
+    if update:
+        check_actions(table, update, args)
     return Write(kind, table, encoded, key, 0, existence, predicate, args, update)
 
 
-def check_actions(table: Table, actions: tuple[Action, ...], args: Args) -> None:
+def check_actions(table: Table, update: Update, args: Args) -> None:
     """Refuse what an update may not do to any item of the table."""
+    if table.constrained_names.isdisjoint(update.names):
+        return
     written = {}
-    for action in actions:
+    for action in update.actions:
         target = target_of(action)
         if target.name in table.primary.key_names:
             raise ValidationException(
