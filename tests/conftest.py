@@ -1,3 +1,5 @@
+import time
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -28,3 +30,16 @@ def db(request, tmp_path):
     """An empty database on each store."""
     with partiql.connect(tmp_path / "test.db" if request.param == "file" else None) as database:
         yield database
+
+
+class Clock:
+    seconds = 1_800_000_000
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A wall clock that stands still until `seconds` is changed."""
+    clock = Clock()
+    monkeypatch.setattr(time, "time", lambda: float(clock.seconds))
+    monkeypatch.setattr(time, "time_ns", lambda: clock.seconds * 10**9)
+    return clock

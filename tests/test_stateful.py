@@ -23,7 +23,7 @@ from hypothesis.stateful import (
 import partiql
 from partiql import dbapi
 from partiql.engine.values.plain import from_python, item_to_python
-from tests.tables.builders import defined, index, stream, table
+from tests.dynamodb.builders import defined, index, stream, table
 
 NAMES = st.sampled_from(["shed", "shed", "barn"])
 PARTITIONS = st.sampled_from(["a", "b"])

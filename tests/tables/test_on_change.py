@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.tables.builders import ARN, item, put, refusal, scan, stream, table
+from tests.dynamodb.builders import ARN, item, put, refusal, scan, stream, table
 
 
 def keys(event):

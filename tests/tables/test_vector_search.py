@@ -12,7 +12,7 @@ import pytest
 import partiql
 from partiql.engine.tables import vector_matrix, vectors
 from partiql.pytest_plugin.layers import replay_changes
-from tests.tables.test_vectors import create, found, index, put, search
+from tests.dynamodb.operations.test_vectors import create, found, index, put, search
 
 SEEDS = range(int(os.environ.get("PARTIQL_TEST_ROUNDS", "4")))
 DISTANCES = ("COSINE", "EUCLIDEAN", "DOT_PRODUCT")

@@ -2,7 +2,7 @@ from copy import deepcopy
 
 import pytest
 
-from tests.dynamodb.classic.support import (
+from tests.dynamodb.app_table import (
     ARN,
     FAIL,
     INV,

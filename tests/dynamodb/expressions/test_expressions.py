@@ -2,7 +2,7 @@ import pytest
 
 from partiql.engine.dynamodb.expressions import parameters
 from partiql.grammar.parsers import load_parser
-from tests.dynamodb.classic.support import KEY, ONE, STORED, nested, plain, refusal, stored, values
+from tests.dynamodb.app_table import KEY, ONE, STORED, nested, plain, refusal, stored, values
 
 VALUES = values(n=1, big=9, s="x", t=True, l=[1])["ExpressionAttributeValues"]
 MISUSED = "The function is not allowed to be used this way in an expression; function: "

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.tables.builders import HOUR, INV, item, key, put, refusal, stream, table
+from tests.dynamodb.builders import HOUR, INV, item, key, put, refusal, stream, table
 
 
 def make(db, view_type="NEW_AND_OLD_IMAGES", **more):

@@ -12,7 +12,7 @@ import partiql
 from partiql.engine.dynamodb import descriptions
 from partiql.engine.dynamodb.definitions import table_from_description
 from partiql.engine.tables.arns import current_region
-from tests.tables.builders import (
+from tests.dynamodb.builders import (
     ARN,
     INV,
     defined,

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import partiql
 from partiql.engine.dynamodb.operations.registry import OPERATIONS, method_name, request_shape
-from tests.tables.builders import (
+from tests.dynamodb.builders import (
     ARN,
     KINESIS,
     defined,
@@ -20,6 +20,8 @@ from tests.tables.builders import (
     table,
     units,
 )
+
+pytestmark = pytest.mark.usefixtures("responses_fit_the_service_model")
 
 CONTROL_PLANE = [name for name in OPERATIONS if request_shape(name).stored]
 NAMES = [name for name in CONTROL_PLANE if OPERATIONS[name] not in ("s3", "global_tables")]

@@ -2,7 +2,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.dynamodb.classic.support import (
+from tests.dynamodb.app_table import (
     FAIL,
     INV,
     KEY,

@@ -1,7 +1,7 @@
 import pytest
 
 import partiql
-from tests.dynamodb.classic.support import (
+from tests.dynamodb.app_table import (
     ARN,
     FAIL,
     INV,

@@ -4,7 +4,7 @@
 import pytest
 
 import partiql
-from tests.tables.builders import ARN, INV, refusal, stream, table
+from tests.dynamodb.builders import ARN, INV, refusal, stream, table
 
 SHED = f"{ARN}shed"
 

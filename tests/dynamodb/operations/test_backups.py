@@ -1,6 +1,6 @@
 import pytest
 
-from tests.tables.builders import ARN, index, item, put, refusal, scan, stream, table, units
+from tests.dynamodb.builders import ARN, index, item, put, refusal, scan, stream, table, units
 
 FIVE = {"ProvisionedThroughput": units(5, 5)}
 MISSING = f"{ARN}shed/backup/01800000000000-00000000"

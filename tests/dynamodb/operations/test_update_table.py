@@ -4,7 +4,7 @@
 import pytest
 
 import partiql
-from tests.tables.builders import (
+from tests.dynamodb.builders import (
     HOUR,
     INV,
     defined,

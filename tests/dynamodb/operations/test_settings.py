@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.tables.builders import (
+from tests.dynamodb.builders import (
     ARN,
     HOUR,
     INV,

@@ -1,6 +1,6 @@
 import partiql
 from partiql.engine.tables.local import LocalBackend
-from tests.tables.builders import index, item, put, refusal, scan, stream, table
+from tests.dynamodb.builders import index, item, put, refusal, scan, stream, table
 
 YEAR = 365 * 86_400
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import partiql
 from partiql.engine.dynamodb.operations.registry import request_shape
 from partiql.engine.dynamodb.shapes import violations
-from tests.dynamodb.classic.support import (
+from tests.dynamodb.app_table import (
     ARN,
     KEY,
     STORED,

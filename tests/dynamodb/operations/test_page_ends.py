@@ -5,7 +5,7 @@ from itertools import product
 import pytest
 
 import partiql
-from tests.dynamodb.classic.support import create_table, plain, refusal, typed, values
+from tests.dynamodb.app_table import create_table, plain, refusal, typed, values
 
 SORT_KEYS = ["b", "d", "da", "f"]
 CONDITIONS = {

@@ -3,7 +3,7 @@ from contextlib import contextmanager
 import pytest
 
 from partiql.engine.tables.arns import current_region
-from tests.tables.builders import put, refusal, scan, stream, table, units
+from tests.dynamodb.builders import put, refusal, scan, stream, table, units
 
 SHED = {"TableName": "shed"}
 IRELAND, OREGON = "eu-west-1", "us-west-2"

@@ -1,7 +1,7 @@
 import pytest
 
 from partiql.engine.values.plain import from_python
-from tests.dynamodb.classic.support import INV, KEY, ONE, STORED, plain, refusal, stored, typed
+from tests.dynamodb.app_table import INV, KEY, ONE, STORED, plain, refusal, stored, typed
 
 N = {"N": "1"}
 
