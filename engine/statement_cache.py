@@ -167,7 +167,7 @@ def clear() -> None:
 def _by_shape(text: str, extended: bool) -> tuple[Template, Literals]:
     if not text.isascii():
         text_size(text)  # refuses unpaired surrogates
-    item = (start := _insert_start(text)) and _read_item(text, start.end())
+    item = (start := _insert_start(text)) and _read_item(text, start.end(), extended)
     if start and item and (extended or "M" in item):  # DynamoDB takes no list of items
         return _insert_template(start[0]), [item]
     pieces = _split(text)
@@ -266,7 +266,8 @@ _insert_start = re.compile(
 _TEXT = r"'[^']*+(?:''[^']*+)*+'"
 _item_tokens = re.compile(
     rf"(?:({_TEXT}){_SPACE}:{_SPACE})?(?:([{{\[]|<<){_SPACE}"
-    rf"|(?:({_TEXT})|(-?[0-9]++(?:\.[0-9]++)?)|([A-Za-z]++)|([}}\]]|>>))"
+    rf"|(?:({_TEXT})|(-?+{tokens.NUMBER})"
+    rf"|[xX]'((?:[0-9a-fA-F]{{2}})++)'|([A-Za-z]++)|([}}\]]|>>))"
     rf"{_SPACE}(?:,{_SPACE}(?![}}\]>]|\Z)|(?=[}}\]>])|;?{_SPACE}\Z))|[\s\S]+"
 ).findall
 _CLOSERS = {"{": "}", "[": "]", "<<": ">>"}
@@ -286,14 +287,14 @@ def _insert_template(start: str) -> Template:
     return template
 
 
-def _read_item(text: str, start: int) -> Value | None:
+def _read_item(text: str, start: int, extended: bool) -> Value | None:
     """The map or list that the text holds from `start` to its end; None if it is anything else."""
     around: list[tuple[Any, str, str]] = []
     members: Any = []
     closer = ""
     value: Value | None
     try:
-        for name, opener, string, number, word, closing in _item_tokens(text, start):
+        for name, opener, string, number, binary, word, closing in _item_tokens(text, start):
             if string:
                 value = {"S": string[1:-1].replace("''", "'")}
             elif number:
@@ -302,6 +303,8 @@ def _read_item(text: str, start: int) -> Value | None:
                     if number[0] == "-"
                     else literal_value(number, "")
                 )
+            elif binary and extended:
+                value = {"B": bytes.fromhex(binary)}
             elif opener and len(around) < MAX_DEPTH:
                 around.append((members, closer, name))
                 members, closer = {} if opener == "{" else [], _CLOSERS[opener]

@@ -348,7 +348,8 @@ def _misspelt_keyword(token: Token, seen: Sequence[Token]) -> tuple[Token, str] 
     is_table = len(seen) > 1 and seen[-2].type in ("FROM", "JOIN", "INTO", "UPDATE")
     for suspect in (*seen[:1], *(() if is_table else seen[-1:]), token):
         is_word = suspect.type == "NAME" and len(suspect) > 2
-        if is_word and (keyword := near_miss(suspect, KEYWORDS | _LONG_KEYWORDS)):
+        keyword = near_miss(suspect, KEYWORDS | _LONG_KEYWORDS) if is_word else None
+        if keyword and keyword.lower() != suspect.lower():
             return suspect, keyword
     return None
 

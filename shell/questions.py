@@ -13,7 +13,6 @@ from partiql.shell.render.terminal import (
     STATUS,
     Color,
     Screen,
-    advise,
     note,
     one_line,
     tell,
@@ -93,8 +92,6 @@ def announce_scans(db: Database, preview: Preview) -> None:
     for table in dict.fromkeys(preview.scans):
         if size := _size_if_large(db, table, with_cost=True):
             note(f"A whole scan of {table} reads {size}.", Color.WARNING)
-    for advice in preview.plan.advice() if preview.scans else ():
-        advise("hint", advice)
 
 
 def _size_if_large(db: Database, table: str, with_cost: bool = False) -> str | None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from partiql import Database, DynamoDBError, StorageError, ValidationException
 from partiql.formats.files import refuse_database
 from partiql.grammar.scripts import Piece
-from partiql.grammar.tokens import NAME, QUOTED_NAME, STRING
+from partiql.grammar.tokens import NAME, NUMBER, QUOTED_NAME, STRING
 from partiql.shell.errors import FORESEEN, Failure, ShellError
 
 STDIN = "<stdin>"
@@ -19,7 +19,7 @@ _CHUNK_BYTES = 1 << 18
 _is_write = re.compile("INSERT|UPSERT|UPDATE|DELETE", re.IGNORECASE).match
 _plain_insert = re.compile(
     rf"(INSERT INTO (?:{NAME}|{QUOTED_NAME}) VALUE )"
-    rf"\{{(?:[\s0-9.,:{{}}\[\]<>]++|{STRING}|-[0-9]|true|false|null)*+(?<=\}})",
+    rf"\{{(?:[\s,:{{}}\[\]<>]++|x?{STRING}|-?{NUMBER}|true|false|null)*+(?<=\}})",
     re.IGNORECASE,
 ).fullmatch
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import groupby
 from time import perf_counter
 
-from partiql import Database, Result
+from partiql import Database, Preview, Result
 from partiql.grammar.scripts import MAX_STATEMENT, Piece, split_chunks
 from partiql.shell.blocks import Block
 from partiql.shell.errors import FORESEEN, Failure, ShellError
@@ -25,7 +25,7 @@ from partiql.shell.render.results import (
     show_rows,
     show_warnings,
 )
-from partiql.shell.render.terminal import STATUS, Color, note
+from partiql.shell.render.terminal import STATUS, Color, advise, note
 from partiql.shell.scripts import GroupCommit, Script, insert_start, insert_together
 from partiql.shell.undo import Undo
 
@@ -179,7 +179,7 @@ class Shell:
         if self.strict and parameters:
             text, parameters = positional(text, self.parameters)
         with STATUS:
-            self._look_before(text, parameters)
+            preview = self._look_before(text, parameters)
             started = perf_counter()
             result = self._execute(text, parameters)
         if not result.kind.startswith(_HARMLESS):
@@ -191,6 +191,10 @@ class Shell:
             if not has_rows and result.kind.startswith(READS) and self.output.is_for_people:
                 self.output.text(["(no rows)"])
         show_warnings(result)
+        # Advice is not checked against a remote table's items, so after a slip it would mislead.
+        if preview and preview.scans and self.db.is_remote and not result.warnings:
+            for advice in preview.plan.advice():
+                advise("hint", advice)
 
     def _execute(self, text: str, parameters: Parameters | list[object]) -> Result:
         arguments = text, parameters, self.strict
@@ -207,11 +211,11 @@ class Shell:
             raise
         show_footer(reading, self.timer is not False, self.db.is_remote)
 
-    def _look_before(self, text: str, parameters: Parameters | list[object]) -> None:
+    def _look_before(self, text: str, parameters: Parameters | list[object]) -> Preview | None:
         """Warn of a remote scan, and ask before a statement that could destroy much."""
         is_remote = self.db.is_remote
         if not is_remote and (not self._asks() or is_plainly_harmless(text)):
-            return
+            return None
         preview = self.db.preview(text, parameters, self.strict)
         if is_remote:
             announce_scans(self.db, preview)
@@ -219,6 +223,7 @@ class Shell:
             show_changes(self.db, preview)
             is_final = self.undo is not None and not question.can_be_undone
             self.confirm("There will be no undo. " * is_final + question.text)
+        return preview
 
     def _writes_quietly(self) -> bool:
         """Whether a write now goes to a local database, with no question and no word of it."""

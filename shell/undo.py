@@ -170,14 +170,18 @@ def _restore(db: Database, change: _Change) -> bool:
         return False
     # The item may still change before our write arrives, so the write is conditional. `Expected`
     # has no limit of length, as an expression has. No condition can rule out a new attribute, so
-    # an update sets only the attributes that differ.
+    # an update sets only the attributes that differ, and a deleted item that had one is put back.
     before, after = old or {}, new or {}
     names = [name for name in before | after if before.get(name) != after.get(name)]
     expected = {n: {"Value": after[n]} if n in after else {"Exists": False} for n in [*key, *names]}
     request: dict[str, Any] = {"TableName": table, "Expected": expected}
     try:
         if old is None:
-            db.delete_item(Key=key, **request)
+            deleted = db.delete_item(Key=key, ReturnValues="ALL_OLD", **request).get("Attributes")
+            if deleted and _canonical(deleted) != current:
+                vacant = {name: {"Exists": False} for name in key}
+                db.put_item(TableName=table, Item=deleted, Expected=vacant)
+                return False
         elif new is None:
             db.put_item(Item=old, **request)
         else:

@@ -85,7 +85,9 @@ VALUES = st.recursive(
 )
 
 
-@given(st.dictionaries(NAMES, VALUES, max_size=3), st.integers(0, 60), st.sampled_from(" ,'}]:-1<"))
+@given(
+    st.dictionaries(NAMES, VALUES, max_size=3), st.integers(0, 60), st.sampled_from(" ,'}]:-1<e.x")
+)
 def test_an_item_read_as_one_literal_is_what_the_parser_makes_of_it(item, place, slip):
     def outcome(start, text):
         try:
@@ -99,3 +101,14 @@ def test_an_item_read_as_one_literal_is_what_the_parser_makes_of_it(item, place,
     for text in (clean, clean[:place] + slip + clean[place:], clean[:place] + clean[place + 1 :]):
         # A tab keeps the statement from the quick reader.
         assert outcome("INSERT INTO", text) == outcome("INSERT\tINTO", text)
+
+
+def test_an_item_with_binary_or_exponents_is_one_literal_too():
+    db, text = shop(), "INSERT INTO shop VALUE {'id': 1E+2, 'n': -.5e-1, 'b': <<x'00fF'>>}"
+    assert len(lookup(text, extended=True)[1]) == 1
+    with pytest.raises(partiql.ValidationException):
+        db.execute_statement(text)
+    db.sql(text)
+    assert list(db.sql("DELETE FROM shop RETURNING *").items()) == [
+        {"id": {"N": "100"}, "n": {"N": "-0.05"}, "b": {"BS": [b"\0\xff"]}}
+    ]

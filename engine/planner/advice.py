@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import chain, islice
 
 from msgspec.structs import replace
 
@@ -19,6 +20,7 @@ from partiql.grammar.nodes import attribute_names
 from partiql.grammar.tokens import quote_name
 
 _MAX_ATTRIBUTES = 8
+_SAMPLE_ITEMS = 5000
 
 
 def advice(read: TableRead, args: Context, classic: bool = False) -> list[str]:
@@ -102,16 +104,21 @@ def _new_indexes(read: TableRead, args: Context) -> Iterator[Candidate]:
 def _fit_for_keys(
     attributes: list[KeyAttribute], read: TableRead, context: Context
 ) -> list[KeyAttribute]:
-    """Those that a sample of a local table has, and only with that type.
+    """Those that a sample of a local table has, and only with values that a key can hold.
 
-    An index on any other would find nothing, or would make writes fail.
+    An index on any other would find nothing, or would make writes fail. A remote table is not
+    sampled, since advice must cost nothing.
     """
     if not (attributes and context.backend.is_local):
         return attributes
     scan = Scan(read.table, read.table.primary, attributes=frozenset(a.name for a in attributes))
-    sample = next(scan.items(context), [])
-    found = ({type_of(item[a.name]) for item in sample if a.name in item} for a in attributes)
-    return [a for a, tags in zip(attributes, found, strict=True) if not sample or tags == {a.type}]
+    sample = list(islice(chain.from_iterable(scan.items(context)), _SAMPLE_ITEMS))
+
+    def fits(attribute: KeyAttribute) -> bool:
+        values = [item[attribute.name] for item in sample if attribute.name in item]
+        return bool(values) and all(value.get(attribute.type) for value in values)
+
+    return list(filter(fits, attributes)) if sample else attributes
 
 
 def _typed_attributes(read: TableRead, args: Args) -> Iterator[KeyAttribute]:
@@ -123,6 +130,6 @@ def _typed_attributes(read: TableRead, args: Args) -> Iterator[KeyAttribute]:
         value = constant(expr, args)
         if operator == "in":
             value = next(iter(members_of(value) or ()), None)
-        if value and (tag := type_of(value)) in TYPE_WORDS:
+        if value and (tag := type_of(value)) in TYPE_WORDS and value[tag]:
             types[found.name] = tag
     return (KeyAttribute(name, tag) for name, tag in types.items())

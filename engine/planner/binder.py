@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace as changed
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from partiql.engine.dynamodb.partiql.dialect import table_and_index
+from partiql.engine.dynamodb.partiql.dialect import dotted_name_hint, table_and_index
 from partiql.engine.dynamodb.partiql.prepare import find_index, find_table
-from partiql.engine.errors import refuse
+from partiql.engine.errors import (
+    DynamoDBError,
+    ResourceNotFoundException,
+    ValidationException,
+    refuse,
+)
 from partiql.engine.executor.joins import POSITION
 from partiql.engine.executor.operators import VALUE, Context, Output
 from partiql.engine.executor.scan import Scan
@@ -35,6 +41,10 @@ from partiql.grammar.printer import to_sql
 from partiql.grammar.tokens import unquote
 
 Q = TypeVar("Q", bound=Query)
+
+_file_name = re.compile(
+    r'"?([\w./~*-]{1,255}\.(?:jsonl?|ndjson|[ct]sv|parquet|ion)(?:\.gz)?)\b', re.IGNORECASE
+).match
 
 MAX_SOURCES = 100
 _FILE_READERS = ("read_csv", "read_csv_auto", "read_json", "read_json_auto", "read_parquet")
@@ -317,7 +327,24 @@ class Binder:
             raise refuse("A table's attributes have no order, so they cannot be renamed", span)
         if isinstance(expr, nodes.Literal):
             return self._file(expr, entry)
-        return self.table(expr, entry.alias)
+        try:
+            return self.table(expr, entry.alias)
+        except (ResourceNotFoundException, ValidationException) as error:
+            error.hint = self._quoting_hint(expr) or error.hint
+            raise
+
+    def _quoting_hint(self, source: Expr) -> str | None:
+        """For a source that was not found, if other quotes would make it a table or a file."""
+        environment = self.environment
+        if isinstance(source, Path) and source.steps:
+            with suppress(DynamoDBError):
+                environment.backend.describe(".".join(map(str, source.parts)))
+                return dotted_name_hint(source.parts)
+        if environment.files and (
+            name := _file_name(environment.template.text, source.span.offset)
+        ):
+            return f"A file's name takes single quotes: '{name[1]}'."
+        return None
 
     def _is_value(self, expr: Expr, scope: Scope) -> bool:
         """Whether a source is a value to unnest, and not the name of a table or a file."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from partiql.engine.dynamodb.partiql.dialect import NOT_ON_INDEX, as_set_action
+from partiql.engine.dynamodb.partiql.dialect import NOT_ON_INDEX, as_set_action, dotted_name_hint
 from partiql.engine.dynamodb.partiql.first_pass import check_path
 from partiql.engine.dynamodb.partiql.write_plan import check_returning
 from partiql.engine.errors import refuse
@@ -102,7 +102,8 @@ class WritePlanner:
 
     def _table(self, binder: Binder, name: Path, alias: str | None) -> TableSource:
         if name.steps:
-            raise refuse(NOT_ON_INDEX, name.span, "Write to the table; its indexes follow.")
+            hint = f"Write to the table; its indexes follow. {dotted_name_hint(name.parts)}"
+            raise refuse(NOT_ON_INDEX, name.span, hint)
         return binder.table(name, alias)
 
     def _other_binders(self, spared_depth: int = -1) -> Iterator[Binder]:

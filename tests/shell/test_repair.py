@@ -202,3 +202,27 @@ def test_an_insert_asks_only_if_it_may_update(prompt):
 
 def test_a_script_has_no_undo(run, shop):
     assert "only at the prompt" in run(shop, "-c", ".undo").err
+
+
+@pytest.mark.parametrize("prompt", ["remote"], indirect=True)
+def test_undo_keeps_an_item_that_gains_an_attribute_at_the_last_moment(prompt, monkeypatch):
+    prompt.type("INSERT INTO app VALUE {'id': 9, 'n': 1};")
+    delete_item = prompt.shell.db.delete_item
+
+    def delete_late(**request):
+        prompt.db.sql("UPDATE app SET theirs = true WHERE id = 9")
+        return delete_item(**request)
+
+    monkeypatch.setattr(prompt.shell.db, "delete_item", delete_late)
+    with pytest.raises(Failure, match=r"changed since: 9$"):
+        prompt.type(".undo")
+    assert prompt.items()[-1] == {"id": 9, "n": 1, "theirs": True}
+
+
+@pytest.mark.parametrize("prompt", ["remote"], indirect=True)
+@pytest.mark.parametrize(
+    ("condition", "is_advised"), [("n = 0.1", True), ("n = '0.1'", False), ("nn = 1", False)]
+)
+def test_a_remote_scan_gets_no_advice_after_a_slip(prompt, capsys, condition, is_advised):
+    prompt.type(f"SELECT id FROM app WHERE {condition};")
+    assert ("CREATE INDEX" in capsys.readouterr().err) == is_advised

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Literal
 
@@ -91,14 +91,16 @@ def table_and_index(source: Expr, text: str) -> tuple[str, str | None]:
         raise refuse("Unexpected from source", source.span, hint)
     check_path(source)
     if len(source.parts) > 2:
-        raise refuse("A path may contain at most 2 components in the FROM clause", source.span)
+        message = "A path may contain at most 2 components in the FROM clause"
+        raise refuse(message, source.span, dotted_name_hint(source.parts))
     names = [str(part) for part in source.parts]
     if not all(3 <= len(name) <= 255 and NAME_PATTERN.fullmatch(name) for name in names):
-        hint = (
-            f'A name with a dot needs double quotes: "{".".join(names)}".' if source.steps else None
-        )
-        raise refuse(BAD_NAME, source.span, hint)
+        raise refuse(BAD_NAME, source.span, dotted_name_hint(names) if source.steps else None)
     return names[0], names[1] if source.steps else None
+
+
+def dotted_name_hint(parts: Iterable[object]) -> str:
+    return f'A name with a dot needs double quotes: "{".".join(map(str, parts))}".'
 
 
 def as_set_action(action: Action) -> Action:

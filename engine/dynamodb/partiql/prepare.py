@@ -11,6 +11,7 @@ from partiql.engine.dynamodb.partiql.dialect import (
     EXISTS_ELSEWHERE,
     ValidatedStatement,
     check_statement,
+    dotted_name_hint,
 )
 from partiql.engine.dynamodb.shapes import VALUE, list_of, required, text
 from partiql.engine.errors import (
@@ -132,8 +133,7 @@ def find_table(backend: Backend, name: str, span: Span, index: str | None = None
         return backend.describe(name)
     except ResourceNotFoundException as error:
         if index:
-            advice = f'A name with a dot needs double quotes: "{name}.{index}".'
-            error.at(span, f"There is no table {name}. {advice}")
+            error.at(span, f"There is no table {name}. {dotted_name_hint((name, index))}")
         raise error.at(span, _table_hint(backend, name)) from None
 
 
