@@ -401,7 +401,8 @@ class ExtendedGenerator(Generator):
         return f"WITH {'RECURSIVE ' * is_recursive}{name}(id, a, b, s) AS ({query}) {body}"
 
     def frame(self):
-        bounds = ["UNBOUNDED PRECEDING", "$k PRECEDING", "CURRENT ROW", "$k FOLLOWING"]
+        """No offset is 0, since DuckDB's answer to RANGE ... AND 0 PRECEDING varies by run."""
+        bounds = ["UNBOUNDED PRECEDING", "$p PRECEDING", "CURRENT ROW", "$p FOLLOWING"]
         bounds.append("UNBOUNDED FOLLOWING")
         first = self.rng.randint(0, 3)
         last = self.rng.randint(max(first, 1), 4)

@@ -11,6 +11,7 @@ from partiql.engine import statement
 from partiql.engine.executor import spill
 from partiql.engine.executor.operators import in_batches
 from partiql.engine.executor.scan import Leaf
+from partiql.grammar.tokens import quote_name
 from partiql.server.listener import serve_in_background
 from tests.sql import oracles
 from tests.sql.generator import ExtendedGenerator, Generator
@@ -156,3 +157,17 @@ def test_a_cursor_spills_to_learn_its_columns(tmp_path, spills):
         assert [column[0] for column in cursor.description] == ["id", "late"]
         assert sorted(cursor.fetchall()) == [(n, 1 if n == 2099 else None) for n in range(2100)]
     assert spills
+
+
+@pytest.mark.parametrize("budget", [1, 10**9])
+@pytest.mark.parametrize("name", ["plain", 'a"quote', "back\\slash", "é\n"])
+def test_wide_items_sort_and_group_by_any_name(tmp_path, name, budget):
+    items = [{"id": n, name: n * 7 % 550, "padding": "x" * 1100} for n in range(spill.BATCH + 76)]
+    with partiql.connect(tmp_path / "test.db", memory_budget=budget) as db:
+        db.sql("CREATE TABLE wide (id NUMBER PRIMARY KEY)")
+        db.sql("INSERT INTO wide VALUE ?", [items])
+        quoted = quote_name(name)
+        ordered = sorted(items, key=lambda item: (-item[name], item["id"]))
+        assert list(db.sql(f"SELECT * FROM wide ORDER BY {quoted} DESC, id")) == ordered
+        groups = db.sql(f"SELECT {quoted} AS k, count(*) AS n FROM wide GROUP BY 1")
+        assert {row["k"]: row["n"] for row in groups} == Counter(item[name] for item in items)
