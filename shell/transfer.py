@@ -24,7 +24,7 @@ from partiql.formats.files import Progress, no_progress
 from partiql.formats.importing import Imported, import_files
 from partiql.formats.model import Confirm, Options, has_table, parse_key
 from partiql.formats.readers import READERS
-from partiql.formats.writers import Style
+from partiql.formats.writers import Style, TypeLost
 from partiql.shell.arguments import LOCATIONS, Parser, open_database
 from partiql.shell.errors import UsageError
 from partiql.shell.questions import confirmer
@@ -120,14 +120,19 @@ def _export(db: partiql.Database, given: Namespace) -> str:
             f"the name {given.file} does not end in {', '.join(FORMATS_BY_SUFFIX)}; "
             f"give --format, one of {', '.join(FORMATS)}"
         )
-    # A name such as backup.json does not say that losing types is all right.
-    style = Style(formula_guard=not given.no_formula_guard, keep_types=given.format is None)
+    losses: list[TypeLost] = []
+    style = Style(
+        formula_guard=not given.no_formula_guard,
+        # A name such as backup.json does not say that losing types is all right.
+        keep_types=given.format is None,
+        on_type_lost=losses.append,
+    )
     to_stdout = given.file in STDOUT
     with nullcontext() if to_stdout else STATUS:
         count = export_table(db, given.table, given.file, format, style)
-    return (
-        f"Exported {counted(count, 'item')} to {'stdout' if to_stdout else given.file} as {format}."
-    )
+    target = "stdout" if to_stdout else given.file
+    notes = "".join(f" That turned {lost.advice}." for lost in losses)
+    return f"Exported {counted(count, 'item')} to {target} as {format}.{notes}"
 
 
 def _import(db: partiql.Database, given: Namespace, confirm: Confirm) -> str:

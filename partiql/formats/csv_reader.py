@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from decimal import InvalidOperation
-from functools import partial
-from itertools import zip_longest
+from functools import cached_property, partial
 from typing import Any
 
 from partiql.engine.errors import DynamoDBError
@@ -36,6 +35,9 @@ _has_syntax = re.compile(r'[,"\r\n]').search
 _is_amount = re.compile(
     r"-?(?:[$€£¥₹]\s?-?[\d.,]++|[\d.,]++(?:\s?[$€£¥%]|\s[a-zA-Z]{1,3}))"
 ).fullmatch
+_is_local_date = re.compile(
+    r"(?:\d\d?([-/.])\d\d?\1|\d\d?[- ][A-Za-z]{3,9}[- ]|[A-Za-z]{3,9} \d\d?, )[12]\d{3}\b"
+).match
 _is_odd_number = re.compile(
     r"\([0-9][0-9.,]*+\)|[0-9][0-9.,]*+-|[-－]?[０-９][０-９.．]*+"
 ).fullmatch
@@ -142,6 +144,7 @@ class Column:
     name: str
     type: str | None
     """The type that the heading gives."""
+    has_quoted_heading: bool
     nulls: int = 0
     """How many cells say `null`, which is how the AWS console writes NULL."""
     cells: int = 0
@@ -230,14 +233,13 @@ def _items(source: Source, options: Options, keys: Keys, notes: list[str]) -> It
         raise ContentError(
             f"--text names {listed(unknown)}, but the header has {listed(sheet.names)}"
         )
-    columns = _survey(sheet, options.attributes)
-    typist = _Typist(sheet, columns, options, keys, notes)
     wanted = options.attributes
-    readings = [
-        (position, column.name, typist.reading(column))
-        for position, column in enumerate(columns)
-        if column.name and (wanted is None or column.name in wanted)
+    used = [
+        at for at, name in enumerate(sheet.names) if name and (wanted is None or name in wanted)
     ]
+    columns = _survey(sheet, used)
+    inference = _TypeInference(sheet, columns, options, keys, notes)
+    readings = [(at, column.name, inference.reading(column)) for at, column in columns.items()]
     for row in sheet.rows():
         item = {}
         for position, name, reading in readings:
@@ -254,18 +256,19 @@ def _items(source: Source, options: Options, keys: Keys, notes: list[str]) -> It
         yield item
 
 
-def _survey(sheet: Sheet, wanted: frozenset[str] | None) -> list[Column]:
-    columns = [Column(name, type) for name, type in zip_longest(sheet.names, sheet.types)]
-    for column in columns:
-        # Its quotes and numbers still count, since they tell how to read the other columns.
-        if wanted is not None and column.name not in wanted:
-            column.others = []
+def _survey(sheet: Sheet, positions: list[int]) -> dict[int, Column]:
+    """Look at every cell of the columns at these positions."""
+    columns = {
+        at: Column(
+            sheet.names[at], sheet.types[at] if sheet.types else None, at in sheet.header.quoted
+        )
+        for at in positions
+    }
     row, separator = None, sheet.dialect.separator
     for row in sheet.rows():
-        line, cells, quoted = row
-        for position, cell in enumerate(cells):
-            if cell:
-                columns[position].see(cell, position in quoted, line, separator)
+        for position, column in columns.items():
+            if cell := row.cells[position]:
+                column.see(cell, position in row.quoted, row.line, separator)
     if row and _is_totals_row(row, sheet.header):
         sheet.source.line = row.line
         raise ContentError(
@@ -283,28 +286,47 @@ def _is_totals_row(row: Row, header: Row) -> bool:
     return all(any(number(cell) for number in NUMBERS_BY_MARK.values()) for _, cell in figures)
 
 
-class _Typist:
+class _TypeInference:
     """Chooses how to read each column, given the whole file."""
 
     def __init__(
-        self, sheet: Sheet, columns: list[Column], options: Options, keys: Keys, notes: list[str]
+        self,
+        sheet: Sheet,
+        surveyed: dict[int, Column],
+        options: Options,
+        keys: Keys,
+        notes: list[str],
     ) -> None:
         self._sheet = sheet
+        self._surveyed = surveyed
         self._options = options
         self._keys = keys
         self._notes = notes
-        # Quotes mark text, unless the program that wrote the file puts them around everything.
-        is_lavish = any(column.has_quoted_word for column in columns) or (
-            all(at in sheet.header.quoted for at in range(len(columns)))
-            and not needs_quotes(sheet.header.cells[0])
-        )
-        self._quotes_mark_text = any(column.has_bare_cell for column in columns) or not is_lavish
-        quoted = set() if is_lavish else {sheet.names[at] for at in sheet.header.quoted}
-        self._marked_headings = {name for name in quoted if not needs_quotes(name)}
-        proven = {column.proven_mark for column in columns} - {None}
+
+    @cached_property
+    def _all_columns(self) -> list[Column]:
+        """A query surveys the columns that it does not use only if they must settle a doubt."""
+        rest = [
+            at for at, name in enumerate(self._sheet.names) if name and at not in self._surveyed
+        ]
+        return list((self._surveyed | (_survey(self._sheet, rest) if rest else {})).values())
+
+    @cached_property
+    def _quotes_by_habit(self) -> bool:
+        """Whether the program that wrote the file quotes text that needs no quotes."""
+        header = self._sheet.header
+        if len(header.quoted) >= len(self._sheet.names) and not needs_quotes(header.cells[0]):
+            return True
+        return any(column.has_quoted_word for column in self._all_columns)
+
+    @cached_property
+    def _mark(self) -> str | None:
+        """The file's decimal mark, if it is known."""
         # Between commas, "1,5" is as likely to be a list as a number.
-        is_telling = len(proven) == 1 and sheet.dialect.separator != ","
-        self._mark = options.decimal or (proven.pop() if is_telling else None)
+        if self._options.decimal or self._sheet.dialect.separator == ",":
+            return self._options.decimal
+        proven = {column.proven_mark for column in self._all_columns} - {None}
+        return proven.pop() if len(proven) == 1 else None
 
     def reading(self, column: Column) -> Reading:
         key_type = self._keys.types.get(column.name)
@@ -317,12 +339,16 @@ class _Typist:
         if column.type:
             return partial(_as_declared, column.type)
         is_key = column.name in self._keys.primary
-        if self._is_marked_as_text(column) or (is_key and column.nulls):
+        if not (column.cells or column.nulls) or (is_key and column.nulls):
+            return as_text
+        if self._is_marked_as_text(column):
             return as_text
         if column.nulls and not column.cells:
             self._notes.append(f"{shown(column.name)} is text, since it holds only the word null")
             return as_text
         reading = column.others[0] if column.others and not is_key else self._scalars(column)
+        if reading in _DOCUMENTS:
+            self._check_is_json(column)
         if column.nulls and reading is not as_text:
             return lambda cell: NULL if _is_null(cell) else reading(cell)
         return reading
@@ -332,16 +358,39 @@ class _Typist:
             return numbers
         if column.numbers and column.numbers + column.odd_numbers == column.cells > column.numbers:
             raise self._ambiguous(column)
-        if (other := column.first_other) and 2 * (column.numbers + column.amounts) >= column.cells:
+        other = column.first_other
+        if other and _is_local_date(other.cell):
+            self._notes.append(
+                f"{shown(column.name)} has dates such as {shown(other.cell)}, which stay text and "
+                "do not sort by time; to_date(text, template) reads them"
+            )
+        elif other and 2 * (column.numbers + column.amounts) >= column.cells:
             self._notes.append(
                 f"{shown(column.name)} is text because line {other.line} has {shown(other.cell)}"
             )
         return as_text
 
     def _is_marked_as_text(self, column: Column) -> bool:
-        if column.name in self._marked_headings:
-            return column.has_needless_quotes or not column.has_bare_cell
-        return self._quotes_mark_text and column.has_needless_quotes and not column.has_bare_cell
+        """Quotes that CSV does not need mark text, unless the file has them round everything."""
+        if column.has_bare_cell and not column.has_needless_quotes:
+            return False
+        is_heading_marked = column.has_quoted_heading and not needs_quotes(column.name)
+        if is_heading_marked and not self._quotes_by_habit:
+            return True
+        if column.has_bare_cell or not column.has_needless_quotes:
+            return False
+        return not self._quotes_by_habit or any(each.has_bare_cell for each in self._all_columns)
+
+    def _check_is_json(self, column: Column) -> None:
+        """An export marks text like `[1,2]` with quotes that its heading does not need."""
+        is_open = needs_quotes(column.name) and not column.has_bare_cell
+        if is_open and column.has_quoted_heading and not self._quotes_by_habit:
+            self._sheet.source.line = self._sheet.header.line
+            raise NeedsOption(
+                "the cells may be JSON or text, and a heading that needs its quotes cannot tell; "
+                f"give --text {shown(column.name)} for text, or for JSON a heading without quotes",
+                column.name,
+            )
 
     def _numbers(self, column: Column) -> Reading | None:
         """How to read the column as numbers; None if it does not hold numbers."""

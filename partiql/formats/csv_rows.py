@@ -11,7 +11,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby, islice, zip_longest
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from partiql.engine.values.model import TYPES
 from partiql.formats.errors import ContentError, NeedsOption, counted, listed, shown
@@ -25,12 +26,15 @@ _SELDOM_QUOTED = "\t|"
 """Programs that write these separators often know no quoting. With commas, RFC 4180 rules."""
 _LITERAL = "if quotes in this file are ordinary text, give --quotes literal"
 _MAX_ROWS_ABOVE_HEADER = 20
+_SHORT_LINE = 4096
+"""A row of one such line is far below any limit, and measuring it would only take time."""
+_NONE_QUOTED = frozenset[int]()
 _typed_heading = re.compile(rf"(.+) \(({'|'.join(TYPES)})\)", re.DOTALL).fullmatch
 _is_figure = re.compile(r"-?[0-9][0-9.,]*").fullmatch
 _separator_line = re.compile(r'"?sep=([^"\s]|\t)"?[,;\s]*', re.IGNORECASE).fullmatch
 
 
-class Row(NamedTuple):
+class Row(Struct, gc=False):
     line: int
     cells: list[str]
     quoted: frozenset[int]
@@ -67,21 +71,26 @@ class Sheet:
     def rows(self) -> Iterator[Row]:
         named = max(position for position, name in enumerate(self.names, 1) if name)
         unnamed = [position for position, name in enumerate(self.names[:named]) if not name]
-        for row in _rows(self.source, self.dialect, self.header.line, named):
-            cells = row.cells
-            if row.line == self.header.line and self.has_header:
+        header = self.header
+        for row in _rows(self.source, self.dialect, header.line, named):
+            if row.line == header.line and self.has_header:
                 continue
-            if len(cells) < named or any(cells[len(self.names) :]):
-                raise self._misfit(row, named)
-            for position in (*unnamed, *range(named, len(cells))):
-                if cells[position]:
-                    raise ContentError(
-                        f"column {position + 1} holds {shown(cells[position])} but has no name "
-                        "in the header"
-                    )
-            if named > 1 and cells == self.header.cells and row.quoted == self.header.quoted:
+            if len(row.cells) != named or unnamed:
+                self._check_fit(row, named, unnamed)
+            if row.cells == header.cells and row.quoted == header.quoted and named > 1:
                 raise ContentError("this row repeats the header; import each file by itself")
             yield row
+
+    def _check_fit(self, row: Row, named: int, unnamed: list[int]) -> None:
+        cells = row.cells
+        if len(cells) < named or any(cells[len(self.names) :]):
+            raise self._misfit(row, named)
+        for position in (*unnamed, *range(named, len(cells))):
+            if cells[position]:
+                raise ContentError(
+                    f"column {position + 1} holds {shown(cells[position])} but has no name "
+                    "in the header"
+                )
 
     def _misfit(self, row: Row, named: int) -> ContentError:
         separator, names = self.dialect.separator, "the header" if self.has_header else "--columns"
@@ -123,7 +132,7 @@ def _with_columns(tried: list[Sheet], columns: list[str]) -> Sheet:
     sheet = max(firsts, key=lambda each: (len(each.names) == len(columns), len(each.names)))
     if list(map(str.casefold, sheet.names)) == list(map(str.casefold, columns)):
         return replace(sheet, names=columns)
-    header = Row(sheet.header.line, columns, frozenset())
+    header = Row(sheet.header.line, columns, _NONE_QUOTED)
     return replace(sheet, header=header, names=columns, has_header=False)
 
 
@@ -239,10 +248,13 @@ def _rows(source: Source, dialect: Dialect, start: int, width: int = 0) -> Itera
                 raise ContentError(f"this row has more than {MAX_COLUMNS:,} cells")
             if is_doubtful and len(taken) > 1 and width:
                 _refuse_swallowed_rows(taken, separator, width, line)
+            quoted = _NONE_QUOTED
+            if '"' in taken[0] and not is_literal:
+                quoted = _quoted_positions("".join(taken), cells, padded)
+            if padded or any(map(str.isspace, cells)):
+                cells = _tidied(cells, quoted, padded)
             if any(cells):
-                quoted = _quoted_positions("" if is_literal else "".join(taken), cells, padded)
-                if any(cells := _tidied(cells, quoted, padded)):
-                    yield Row(line, cells, quoted)
+                yield Row(line, cells, quoted)
             source.line = line = start + reader.line_num
             taken.clear()
     except csv.Error as error:
@@ -263,19 +275,19 @@ def _refuse_swallowed_rows(lines: list[str], separator: str, width: int, line: i
 
 def _recorded(lines: Iterable[str], taken: list[str]) -> Iterator[str]:
     """Pass lines on, and keep those of the present row in `taken`."""
-    meter = RecordMeter()
+    meter, is_metering = RecordMeter(), False
     for line in lines:
-        if not taken:
-            meter.reset()
-        meter.add(line)
+        if is_metering and not taken:
+            meter, is_metering = RecordMeter(), False
+        if taken or len(line) > _SHORT_LINE:
+            meter.add(line)
+            is_metering = True
         taken.append(line)
         yield line
 
 
 def _quoted_positions(text: str, cells: Sequence[str], padded: bool) -> frozenset[int]:
     """The `csv` module does not tell, so lay its cells along the row's text."""
-    if '"' not in text:
-        return frozenset()
     text += "\n"  # An empty last cell of the file starts past its end.
     quoted, at = [], 0
     for position, cell in enumerate(cells):
@@ -289,8 +301,6 @@ def _quoted_positions(text: str, cells: Sequence[str], padded: bool) -> frozense
 
 
 def _tidied(cells: list[str], quoted: frozenset[int], padded: bool) -> list[str]:
-    if not (padded or any(map(str.isspace, cells))):
-        return cells
     return [
         cell.strip() if (padded or cell.isspace()) and position not in quoted else cell
         for position, cell in enumerate(cells)

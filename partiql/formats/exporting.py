@@ -12,9 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
-from partiql.engine.errors import (
-    AccessDeniedException,
-)
+from partiql.engine.errors import AccessDeniedException
 from partiql.engine.planner.ddl import create_index_sql
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import Item
@@ -51,8 +49,7 @@ def export_table(db: Database, table: str, file: str, format: str, style: Style)
                 return count
     except TypeLost as lost:
         raise TransferError(
-            f"plain JSON would turn {lost} in the attribute {shown(lost.attribute or '')}; give "
-            f"--format dynamodb-json to keep every type, or --format {format} to accept that"
+            f"plain JSON would turn {lost.advice}, or --format {format} to accept that"
         ) from None
     except BrokenPipeError:
         raise

@@ -43,9 +43,6 @@ class RecordMeter:
     """Stops a record as it grows, before decoding it would take much time or memory."""
 
     def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
         self._characters = self._values = 0
 
     def add(self, text: str) -> None:

@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Raw
 
 from partiql.engine.values.model import NULL, Item, Value
-from partiql.formats.errors import ContentError
+from partiql.formats.errors import ContentError, shown
 from partiql.formats.escapes import escape_controls, escape_json, guard_formula
 
 T = TypeVar("T")
@@ -22,9 +22,11 @@ _Block = tuple[int, dict[str, list[str]]]
 """A number of CSV rows, and their cells by column."""
 
 TOTAL = r"(?:grand )?totals?:?"
+"""The label of a row of totals. An import refuses such a last row, unless the label is quoted."""
 
 _SPOOL_BYTES = 8 << 20
 _BATCH_ROWS = 128
+_KEPT_IN_CSV = frozenset({"S", "N", "BOOL", "NULL"})
 # Any separator that a spreadsheet might split on.
 _has_syntax = re.compile(r'[",;|\t\r\n]').search
 _WORDS = f"true|false|null|{TOTAL}"
@@ -42,10 +44,19 @@ class Style(NamedTuple):
     """CSV and TSV: whether text that a spreadsheet would run gets an apostrophe before it."""
     keep_types: bool = False
     """Plain JSON: raise TypeLost rather than write a set as a list, or binary as text."""
+    on_type_lost: Callable[["TypeLost"], object] | None = None
+    """CSV and TSV: hears of the first set or binary value."""
 
 
 class TypeLost(ContentError):
-    """A value that plain JSON has no type for."""
+    """A value that plain JSON and CSV have no type for."""
+
+    @property
+    def advice(self) -> str:
+        return (
+            f"{self} in the attribute {shown(self.attribute or '')}; "
+            "give --format dynamodb-json to keep every type"
+        )
 
 
 class Writer(Protocol):
@@ -185,8 +196,7 @@ def write_csv(
     """
     from tempfile import SpooledTemporaryFile
 
-    guard = guard_formula if style.formula_guard else str
-    survey, count = _Survey(columns, guard), 0
+    survey, count = _Survey(columns, style), 0
     blocks = map(survey.render, batches(items))
     with SpooledTemporaryFile(_SPOOL_BYTES) as file:
         # The header has to wait for the last item or, if the columns are known, until each has
@@ -218,10 +228,11 @@ def is_quoted_as_text(text: str) -> bool:
 class _Survey:
     """Renders cells, and learns from them what the header must say."""
 
-    def __init__(self, columns: Sequence[str], guard: Callable[[str], str]) -> None:
+    def __init__(self, columns: Sequence[str], style: Style) -> None:
         self.names = dict.fromkeys(columns)
         self.empty = set(columns)
-        self._guard = guard
+        self._guard = guard_formula if style.formula_guard else str
+        self._on_type_lost = style.on_type_lost
         self._doubtful: set[str] = set()
         """The columns with text that an import might take for something else."""
         self._evident: set[str] = set()
@@ -235,6 +246,12 @@ class _Survey:
             if name not in self._evident and (texts := [v["S"] for v in values if v.get("S")]):
                 is_doubtful = all(map(_may_be_misread, texts))
                 (self._doubtful if is_doubtful else self._evident).add(name)
+            if self._on_type_lost and not _KEPT_IN_CSV.issuperset(chain.from_iterable(values)):
+                try:
+                    _plain({}, enumerate(values), keep_types=True)
+                except TypeLost as lost:
+                    self._on_type_lost(TypeLost(str(lost), name))
+                    self._on_type_lost = None
             self.names.setdefault(name)
             if any(cells[name]):
                 self.empty.discard(name)

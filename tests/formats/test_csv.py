@@ -236,3 +236,9 @@ def test_columns_must_fit_the_rows(work):
 def test_the_summary_names_amounts_that_are_text(work, cell):
     assert values(work.load(column([cell]))) == [cell]
     assert f"'v' is text because line 2 has '{cell}'" in work.summary
+
+
+def test_dates_that_are_not_iso_stay_text_with_a_note(work):
+    assert work.load("id,day,iso\n1,14/03/2026,2026-03-14\n")[0]["day"] == "14/03/2026"
+    assert "'day' has dates such as '14/03/2026'" in work.summary
+    assert "iso" not in work.summary

@@ -151,3 +151,20 @@ def test_the_first_column_of_a_query_comes_back_as_text(tmp_path, key, text):
     assert main(["import", location, str(path), "--key", "id"]) == 0
     with partiql.connect(location) as db:
         assert list(db.sql('SELECT * FROM "rows"').items()) == [item]
+
+
+def test_csv_does_not_guess_where_quotes_cannot_mark_text(work):
+    items = fill(work, [{"a,b": "[1,2]"}])
+    with pytest.raises(partiql.TransferError, match="may be JSON or text"):
+        through_file(work, "csv")
+    work.run("data", "--text", "a,b")
+    assert work.items() == items
+
+
+@pytest.mark.parametrize(
+    ("value", "loss"), [({1}, "a set into a list"), ({"m": [b"a"]}, "binary into text")]
+)
+def test_a_csv_export_tells_once_of_a_type_that_it_loses(work, value, loss):
+    fill(work, [{"l": [1], "v": value}] * 200)
+    summary = run_export(work.db, ["data", "data.csv"])
+    assert summary.count("turned") == 1 and f"{loss} in the attribute 'v'" in summary

@@ -178,3 +178,8 @@ def test_a_statement_joins_a_file_with_a_table(work):
         FROM 'orders.jsonl' o JOIN people p ON p.id = o."by" GROUP BY p.name"""
     )
     assert result.to_arrow().to_pylist() == [{"name": "Ann", "spent": Decimal("0.3")}]
+
+
+def test_a_column_that_is_not_used_still_settles_the_decimal_mark(work):
+    work.write("data", "a;b\n1.234;2,5\n")
+    assert rows("data", "a") == [{"a": 1234}]
