@@ -11,6 +11,7 @@ from bisect import bisect_right
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import IO, Any, Generic, TypeVar
+from weakref import finalize, ref
 
 from msgspec import msgpack
 
@@ -45,17 +46,17 @@ def rows_per_chunk(count: int, size: int) -> int:
 class Budget:
     """The memory that all operators of one statement may hold together."""
 
-    __slots__ = ("limit", "used")
+    __slots__ = ("limit", "shares")
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self.used = 0
+        self.shares: dict[ref[Reservation], int] = {}
 
 
 class Reservation:
     """One operator's part of the budget. It is given back when this object is dropped."""
 
-    __slots__ = ("_budget", "size")
+    __slots__ = ("__weakref__", "_budget", "size")
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
@@ -63,17 +64,17 @@ class Reservation:
 
     def grow(self, size: int) -> bool:
         """Note that more is held. False means that it is time to spill."""
-        budget = self._budget
-        budget.used += size
-        self.size += size
+        limit, shares = self._budget.limit, self._budget.shares
+        if size:
+            self.size += size
+            # Python ignores a Ctrl-C that lands in a `__del__`. None can land in `dict.pop`.
+            shares[ref(self, shares.pop)] = self.size
         # An operator that comes late may keep a small share, or it would spill every batch.
-        return budget.used <= budget.limit or self.size <= budget.limit // 16
+        return self.size <= limit // 16 or sum(shares.values()) <= limit
 
     def release(self) -> None:
-        self._budget.used -= self.size
+        self._budget.shares.pop(ref(self), None)
         self.size = 0
-
-    __del__ = release
 
 
 class SpillFile:
@@ -85,7 +86,10 @@ class SpillFile:
         from tempfile import TemporaryFile
 
         try:
-            self._file = self._file or TemporaryFile(prefix="partiql-")  # noqa: SIM115
+            if self._file is None:
+                self._file = TemporaryFile(prefix="partiql-")  # noqa: SIM115
+                # Closing the raw file drops the buffered bytes that a full disk refused.
+                finalize(self, self._file.raw.close)  # type: ignore[attr-defined]
             position = self._file.seek(0, 2)
             pickle.dump(content, self._file, pickle.HIGHEST_PROTOCOL)
             self._file.flush()
@@ -97,10 +101,6 @@ class SpillFile:
         assert self._file
         self._file.seek(position)
         return pickle.load(self._file)
-
-    def __del__(self) -> None:
-        if self._file:
-            self._file.raw.close()  # type: ignore[attr-defined]  # drops what a full disk refused
 
 
 def _cannot_spill(error: Exception) -> StorageError:
