@@ -120,6 +120,7 @@ class _Level(Struct, Generic[D], eq=False, weakref=True):
     """Its key among the open levels. Only one level at a time can have a slot."""
     draft: D | None = None
     """None once it has ended, or a level around it has been rolled back."""
+    is_committed: bool = False
     first_draft: D | None = None
     """Of an outermost level: what must be discarded at its end."""
     deferred: dict[Callable[[list[Any]], None], list[Any]] | None = None
@@ -130,6 +131,8 @@ class _Ticket:
 
     def __init__(self, level: _Level[Any]) -> None:
         self.level = ref(level)
+        self.task = ref(task) if (task := _current_task()) else None
+        """The task that began the level. Other holders were started inside it."""
         level.ticket = ref(self)
         _tickets.set((*(ticket for ticket in _tickets.get() if ticket.level()), self))
 
@@ -223,8 +226,8 @@ class Transactions(Generic[D]):
         if session := _session.get():
             level.owner = session
             self._hold(level, session())
-        elif task := _current_task():
-            level.task = ref(task)
+        elif ticket.task:
+            level.task = ticket.task
             self._hold(level, level.thread(), ticket)
         else:
             level.owner = level.thread
@@ -243,11 +246,13 @@ class Transactions(Generic[D]):
             self._commit(level)
         finally:
             self._end(level)
+            self._fail_tasks_of(level)
 
     def rollback(self, depth: int = 0) -> None:
         """Undo and close the caller's levels past `depth`, if there are any."""
         while (level := self._own()) and level.depth > depth:
             self._end(level)
+            self._fail_tasks_of(level)
 
     def after_commit(self, handler: Callable[[list[T]], None], event: T) -> None:
         """Once the caller's outermost level has committed, give `handler` its list of events."""
@@ -341,6 +346,20 @@ class Transactions(Generic[D]):
         level.slot = id(level)
         self.open[level.slot] = level
 
+    def _fail_tasks_of(self, ended: _Level[D]) -> None:
+        """After a rollback, fail the next statements of the tasks that were started inside it.
+
+        When one task of a `gather` raises, the others run on, and would commit their half of the
+        work. So their ticket now admits them to a level without a draft, for as long as they live.
+        """
+        ticket = None if ended.is_committed else ended.ticket and ended.ticket()
+        if ticket and (task := _current_task()) and ticket.task and ticket.task() is task:
+            _tickets.set(tuple(each for each in _tickets.get() if each is not ticket))
+            lost: _Level[D] = _Level(ended.thread, ticket=ended.ticket)
+            lost.slot, ticket.level = id(lost), ref(lost)
+            self._hold(lost, ticket)
+            self.open[lost.slot] = lost
+
     def _commit(self, level: _Level[D]) -> None:
         since = None
         # Taking the slot of its children keeps other owners of the level from starting a write.
@@ -358,6 +377,7 @@ class Transactions(Generic[D]):
                 parent.deferred = parent.deferred or {}
                 for handler, events in deferred.items():
                     parent.deferred.setdefault(handler, []).extend(events)
+        level.is_committed = True
         self._end(level)
         if deferred and parent is None:
             for handler, events in deferred.items():
@@ -439,6 +459,7 @@ class _Block:
                 transactions._commit(level)
         finally:
             transactions._end(level)
+            transactions._fail_tasks_of(level)
 
     __exit__ = _Exit()
 

@@ -1,7 +1,9 @@
 """A transaction belongs to the thread, task or connection that began it."""
 
 import asyncio
+import gc
 import signal
+import sys
 import time
 from contextlib import ExitStack, suppress
 from itertools import count
@@ -285,3 +287,53 @@ def test_a_child_forked_during_another_threads_statement_can_use_its_memory():
         stop.set()
         thread.join()
     assert numbers(db) == {"parent": 1}
+
+
+@pytest.mark.parametrize("as_block", [False, True])
+def test_a_task_that_outlives_a_rollback_cannot_commit_its_half(db, as_block):
+    async def credit(go):
+        await go.wait()
+        with pytest.raises(StorageError, match="rolled back"):
+            put_number(db, "credit", 1)
+        with pytest.raises(StorageError, match="rolled back"), db.transaction():
+            pass
+
+    async def put(key):
+        put_number(db, key, 1)
+
+    async def main():
+        go = asyncio.Event()
+        if as_block:
+            with suppress(ZeroDivisionError), db.transaction():
+                task = await started(credit(go))
+                raise ZeroDivisionError
+        else:
+            db.sql("BEGIN")
+            task = await started(credit(go))
+            db.sql("ROLLBACK")
+        put_number(db, "owner", 1)
+        await asyncio.create_task(put("later task"))
+        go.set()
+        await task
+
+    asyncio.run(main())
+    assert numbers(db) == {"owner": 1, "later task": 1}
+
+
+def test_an_ordinary_statement_runs_no_finalizer_that_could_swallow_ctrl_c(db):
+    def note(frame, event, _):
+        if event == "call" and frame.f_code in finalizers:
+            ran.append(frame.f_code.co_qualname)
+
+    classes = [each for each in gc.get_objects() if isinstance(each, type)]
+    ours = [vars(each) for each in classes if str(each.__module__).startswith("partiql")]
+    finalizers, ran = {each["__del__"].__code__ for each in ours if "__del__" in each}, []
+    db.sql("INSERT INTO app VALUE ?", [[{"id": str(n), "n": n} for n in range(50)]])
+    gc.collect()
+    sys.setprofile(note)
+    try:
+        db.sql("UPDATE app SET n = n + 1")
+        list(db.sql("SELECT DISTINCT n FROM app ORDER BY n"))
+    finally:
+        sys.setprofile(None)
+    assert ran == []
