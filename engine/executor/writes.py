@@ -435,6 +435,13 @@ class NewTable(Protocol):
         """None if it is there already, and may be."""
 
 
+class _Fill(Insert):
+    """An INSERT into a new table. Its keys are known to be free, so no backend need look."""
+
+    def reconsider(self, context: Context, item: Item | None, write: Write) -> Write | None:
+        return write
+
+
 class CreateTableAs(Operator):
     """Reads its rows first, since they decide the types of the key, and then makes the table."""
 
@@ -448,7 +455,8 @@ class CreateTableAs(Operator):
         rows = Spool(context.budget, self.input.rows(context))
         new = self.define(rows[0][0] if len(rows) else None)
         table = new.table
-        insert = Insert(self.input, verb="INSERT", table=table, checks=self.checks)
+        keys = frozenset(table.primary.key_names)
+        insert = _Fill(self.input, verb="INSERT", table=table, checks=self.checks, reads=keys)
         chosen = insert.checked(context, insert.proposed(rows.batches(), context))
         seen = Tally(context.budget)
         for batch in chosen.batches():

@@ -115,3 +115,17 @@ def test_a_value_that_differs_each_time_is_returned_as_it_was_stored(remote, app
     for where in (ONE, "pk = 'a' AND sk BETWEEN 1 AND 1"):
         row = next(remote.sql(f"UPDATE app SET name = uuid() WHERE {where} RETURNING ALL NEW *"))
         assert row["name"] == app("name", ONE)
+
+
+def test_a_new_table_is_filled_without_a_look_for_taken_keys(remote, backend, traffic):
+    remote.sql("CREATE TABLE copy AS SELECT * FROM app WHERE pk = 'a'")
+    assert set(traffic.operations()) == {"Query", "CreateTable", "PutItem"}
+    assert backend.sql("SELECT * FROM copy").rowcount == 30
+
+
+def test_filling_a_new_table_overwrites_nothing(remote, backend, traffic):
+    theirs = "INSERT INTO copy (pk, sk, n) VALUES ('a', 3, 99)"
+    traffic.after("CreateTable", lambda: backend.sql(theirs))
+    with pytest.raises(partiql.DuplicateItemException, match="written: 29 of 30"):
+        remote.sql("CREATE TABLE copy AS SELECT * FROM app WHERE pk = 'a'")
+    assert list(backend.sql("SELECT VALUE n FROM copy WHERE sk = 3")) == [99]
