@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, Self, TypeVar
@@ -11,12 +11,14 @@ from typing import Any, Self, TypeVar
 from partiql import database
 from partiql.engine import errors
 from partiql.engine.executor.operators import VALUE
+from partiql.engine.planner.plan import is_read
 from partiql.engine.result import WRITES
 from partiql.engine.statement import Parameters
 from partiql.engine.statement_cache import lookup
 from partiql.engine.storage.transactions import Session
 from partiql.engine.values.plain import item_to_python
-from partiql.grammar.statements import Delete, Insert, Update, With
+from partiql.grammar.nodes import Node
+from partiql.grammar.statements import Control, Delete, Insert, Update, With
 from partiql.result import Result
 
 apilevel = "2.0"
@@ -100,7 +102,8 @@ def connect(target: Any = None, *, autocommit: bool = False, **options: Any) -> 
 class Connection:
     """The first write opens a transaction, unless `autocommit`. A `with` block commits it.
 
-    The transaction belongs to this connection alone, and not to the thread that uses it.
+    On a remote database the first read does too. The transaction belongs to this connection
+    alone, and not to the thread that uses it.
     """
 
     def __init__(self, db: database.Database, autocommit: bool, owned: bool) -> None:
@@ -108,6 +111,8 @@ class Connection:
         self._owned = owned
         self.autocommit = autocommit
         self._session = Session()
+        self._has_only_read = False
+        """Whether a read opened the transaction, and no write has followed. DDL can then run."""
 
     @property
     def db(self) -> database.Database:
@@ -124,7 +129,7 @@ class Connection:
     def cursor(self) -> Cursor:
         return Cursor(self)
 
-    def execute(self, operation: str, parameters: Sequence[Any] = ()) -> Cursor:
+    def execute(self, operation: str, parameters: Parameters = ()) -> Cursor:
         return self.cursor().execute(operation, parameters)
 
     def commit(self) -> None:
@@ -140,15 +145,29 @@ class Connection:
                 self._db.close()
             self._db = None
 
-    def run(self, statement: Callable[[], T], is_write: bool) -> T:
+    def run(self, statement: Node, work: Callable[[], T]) -> T:
         """A transaction that the `Database` already has is joined, and left to its owner."""
         db, session = self.db, self._session
+        writes = isinstance(statement, Insert | Update | Delete | With) and not is_read(statement)
+        # A remote transaction locks nothing, so it can start early, and guard what is read.
+        needs_transaction = not self.autocommit and (
+            writes or (db.is_remote and is_read(statement))
+        )
         if not self._has_transaction():
+            self._has_only_read = False
             if db.in_transaction:
-                return statement()
-            if is_write and not self.autocommit:
+                return work()
+            if needs_transaction:
                 session.run(lambda: db.sql("BEGIN"))
-        return session.run(statement)
+                self._has_only_read = True
+        elif self._has_only_read:
+            if isinstance(statement, Control) and statement.verb == "BEGIN":
+                self.rollback()
+                self._has_only_read = False
+            elif db.in_transaction or not (needs_transaction or isinstance(statement, Control)):
+                return work()
+        self._has_only_read &= not writes
+        return session.run(work)
 
     def _has_transaction(self) -> bool:
         return self._session.run(lambda: self.db.in_transaction)
@@ -190,13 +209,11 @@ class Cursor:
         self._result, self._messages = None, []
         with _translated():
             statement = lookup(operation, extended=True)[0].statement
-            statement = statement.body if isinstance(statement, With) else statement
-            is_write = isinstance(statement, Insert | Update | Delete)
             if isinstance(parameters, list | tuple):
                 parameters = list(map(_as_value, parameters))
             elif isinstance(parameters, Mapping):
                 parameters = {name: _as_value(value) for name, value in parameters.items()}
-            result = self.connection.run(lambda: db.sql(operation, parameters), is_write)
+            result = self.connection.run(statement, lambda: db.sql(operation, parameters))
             columns = result.columns or ([VALUE] if result.open_columns else [])
         self._result = result
         if result.kind in WRITES:

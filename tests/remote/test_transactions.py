@@ -211,13 +211,29 @@ def test_a_wide_item_keeps_to_the_limits_of_a_condition(remote, backend, app):
         remote.sql(INCREMENT)
 
 
-def test_a_connection_that_begins_before_it_reads_loses_no_update(remote, backend, app):
+@pytest.mark.parametrize("first", ["BEGIN", "SELECT * FROM app WHERE pk = 'b'", "SHOW TABLES"])
+def test_a_connection_that_reads_and_then_writes_loses_no_update(remote, backend, app, first):
     connection = dbapi.connect(remote)
-    cursor = connection.cursor()
-    cursor.execute("BEGIN")
+    cursor = connection.execute(first)
     (n,) = cursor.execute(f"SELECT n FROM app WHERE {ONE}").fetchone()
     backend.sql(INCREMENT)
     cursor.execute(f"UPDATE app SET n = ? WHERE {ONE}", [n + 10])
     with pytest.raises(dbapi.Error):
         connection.commit()
     assert app("n", ONE) == 1
+
+
+def test_a_connection_that_has_only_read_is_free_to_do_anything(remote, app):
+    connection, select = dbapi.connect(remote), f"SELECT n FROM app WHERE {ONE}"
+    connection.execute(select)
+    connection.execute("CREATE TABLE copy AS SELECT * FROM app WHERE sk = 1")
+    with remote.transaction():
+        connection.execute(INCREMENT)
+    connection.execute("BEGIN")
+    connection.execute(INCREMENT)
+    connection.execute("COMMIT")
+    assert connection.execute(select).fetchall() == [(2,)]
+    connection.autocommit = True
+    connection.execute(INCREMENT)
+    connection.close()
+    assert app("n", ONE) == 3
