@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TESTS ?= -q -n auto
 
-.PHONY: setup demo test test-lowest test-3.14 lint bench
+.PHONY: setup demo test test-lowest test-aio test-3.14 lint bench
 
 setup: .venv/.dev
 
@@ -32,6 +32,12 @@ test-lowest:
 	find build/lowest/newest -type f ! -path '*/data/dynamodb*/service-2.*' -delete
 	AWS_DATA_PATH=$(abspath build/lowest/newest/botocore/data) \
 		build/lowest/bin/pytest -k 'not before-parse' $(TESTS)
+
+# aiobotocore pins an older botocore than the other tests need.
+test-aio:
+	$(PYTHON) -m venv build/aio
+	build/aio/bin/pip install --quiet --editable . aioboto3 hypothesis pytest
+	build/aio/bin/pytest -q tests/sdk/test_aiobotocore.py
 
 test-3.14: build/3.14
 	build/3.14/bin/pip install --quiet --editable '.[dev]'

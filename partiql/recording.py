@@ -1,10 +1,10 @@
 """What `db.record()` lists: each call with its access path, the items it read and its cost."""
 
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from partiql.engine.dynamodb.expressions.parameters import read_clauses
 from partiql.engine.dynamodb.simulation.interceptor import Trace
 from partiql.engine.errors import BusyError, DynamoDBError
 from partiql.engine.explain import Preview
@@ -12,7 +12,7 @@ from partiql.engine.tables.backend import Stats
 from partiql.engine.values.model import Json
 from partiql.engine.values.plain import to_python
 from partiql.engine.values.validation import check_value
-from partiql.grammar.tokens import quote_name
+from partiql.grammar.printer import to_sql
 from partiql.result import Result
 
 _WRITES = {"INSERT": "put", "UPSERT": "put", "UPDATE": "update", "DELETE": "delete"}
@@ -135,20 +135,13 @@ def _count_items(response: Json) -> int:
 
 
 def _as_statement(call: Call) -> tuple[str, list[Any]]:
-    """A scan as the SELECT that the planner can give advice on. A filter is valid PartiQL."""
+    """A scan as the SELECT that the planner can give advice on."""
     request = call.request
     if "Statement" in request:
-        text, values = request["Statement"], request.get("Parameters") or []
-    else:
-        values = []
-
-        def substitute(placeholder: re.Match[str]) -> str:
-            if placeholder[0].startswith("#"):
-                return quote_name(request["ExpressionAttributeNames"][placeholder[0]])
-            values.append(request["ExpressionAttributeValues"][placeholder[0]])
-            return "?"
-
-        source = ".".join(f'"{name}"' for name in (call.table, call.index) if name)
-        condition = re.sub(r"[#:]\w+", substitute, request.get("FilterExpression") or "")
-        text = f"SELECT * FROM {source}" + (condition and f" WHERE {condition}")
-    return text, [to_python(check_value(value)[0]) for value in values]
+        values = request.get("Parameters") or []
+        return request["Statement"], [to_python(check_value(value)[0]) for value in values]
+    source = ".".join(f'"{name}"' for name in (call.table, call.index) if name)
+    clauses = read_clauses(request)
+    condition = clauses.condition and clauses.condition.condition
+    where = f" WHERE {to_sql(condition, clauses.args)}" if condition else ""
+    return f"SELECT * FROM {source}{where}", []

@@ -103,15 +103,15 @@ class Reply(Struct):
 
     def headers(self) -> dict[str, str]:
         """As botocore reports them, by lower-case name."""
-        return dict(zip(_HEADER_KEYS, self._header_values(), strict=True))
+        return dict(zip(_HEADER_KEYS, map(str, self._header_values()), strict=True))
 
     def header_lines(self) -> bytes:
         return (_HEADER_LINES % self._header_values()).encode() + self.more_headers
 
-    def _header_values(self) -> tuple[str, ...]:
+    def _header_values(self) -> tuple[str | int, ...]:
         body, date = self.body, _http_date(int(time()))
         request_id = f"{_REQUEST_ID_PREFIX}{next(_request_numbers)}"
-        return self.content_type, f"{len(body)}", "partiql", date, request_id, f"{crc32(body)}"
+        return self.content_type, len(body), "partiql", date, request_id, crc32(body)
 
 
 def exchange(db: Operations, target: str, body: bytes, region: str | None) -> Reply:

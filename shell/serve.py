@@ -129,9 +129,7 @@ def _start_triggers(db: Database, targets: list[tuple[str, str]], url: str) -> C
     from partiql.server.triggers import Trigger, find_handler
 
     sys.path.insert(0, os.getcwd())
-    # A handler's own boto3 clients must reach this server, and not the user's AWS account.
-    for service in ("DYNAMODB", "DYNAMODB_STREAMS"):
-        os.environ.setdefault(f"AWS_ENDPOINT_URL_{service}", url)
+    _set_lambda_environment(url)
     triggers = []
     for table, target in targets:
         try:
@@ -146,6 +144,18 @@ def _start_triggers(db: Database, targets: list[tuple[str, str]], url: str) -> C
             trigger.drain(_DRAIN_SECONDS)
 
     return drain
+
+
+def _set_lambda_environment(url: str) -> None:
+    """A handler expects a region and keys. Its clients must reach this server, and not the user's
+    AWS account, unless the user has named a profile or keys."""
+    for service in ("DYNAMODB", "DYNAMODB_STREAMS"):
+        os.environ.setdefault(f"AWS_ENDPOINT_URL_{service}", url)
+    if "AWS_PROFILE" not in os.environ:
+        region = os.environ.setdefault("AWS_REGION", os.getenv("AWS_DEFAULT_REGION", "us-east-1"))
+        os.environ.setdefault("AWS_DEFAULT_REGION", region)
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+            os.environ.setdefault(name, "local")
 
 
 def _parse(words: list[str]) -> Namespace:

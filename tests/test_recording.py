@@ -110,3 +110,18 @@ def test_names_that_look_like_a_plan_do_not_confuse_it(db):
     with db.record() as calls:
         db.sql("""SELECT * FROM "my.orders" WHERE st = 'open'""")
     assert (calls[0].table, calls[0].index) == ("my.orders", "by_state")
+
+
+@pytest.mark.parametrize("is_legacy", [True, False])
+def test_any_form_of_filter_gets_advice(db, is_legacy):
+    db.sql('UPDATE "my.orders" SET "tuple" = ? WHERE id = 1', [b"\xff"])
+    value = {"B": b"\xff"}
+    legacy = {"ScanFilter": {"tuple": {"ComparisonOperator": "EQ", "AttributeValueList": [value]}}}
+    modern = {
+        "FilterExpression": "#t = :v AND (NOT contains(who, :v) OR size(m.l[0]) IN (:n))",
+        "ExpressionAttributeNames": {"#t": "tuple"},
+        "ExpressionAttributeValues": {":v": value, ":n": {"N": "-1"}},
+    }
+    with db.record() as calls:
+        db.scan(**T, **(legacy if is_legacy else modern))
+    assert "CREATE INDEX by_tuple" in calls[0].advice

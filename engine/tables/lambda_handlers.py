@@ -34,6 +34,10 @@ class LambdaContext:
 
 def as_listener(handler: Callable[..., object]) -> Callable[[Json], object]:
     """A function of the event alone, which passes a context too if the handler expects one."""
+    from inspect import iscoroutinefunction
+
+    if iscoroutinefunction(handler):
+        raise TypeError("A handler cannot be async, here or on Lambda; call asyncio.run inside it")
     if not _expects_context(handler):
         return handler
     name = getattr(handler, "__name__", "handler")

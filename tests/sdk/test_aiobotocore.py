@@ -1,7 +1,7 @@
 """aioboto3 and aiobotocore in process.
 
-They hold botocore to an older version, so they are not among the development dependencies. Run
-this file in an environment of its own, after `pip install aioboto3`.
+Each release of aiobotocore pins a few older releases of botocore, and the other tests take the
+newest botocore as their standard. So these have an environment of their own: `make test-aio`.
 """
 
 import asyncio
@@ -37,6 +37,18 @@ def test_a_client_gets_answers_errors_and_retries(pets, sealed, route):
     heard = []
     assert asyncio.run(use()) == [[KEY]]
     assert bool(heard) == (route == "encoded")
+
+
+def test_a_waiter_passes_simulated_time(pets, sealed):
+    @intercept_boto3(pets)
+    async def use():
+        async with get_session().create_client("dynamodb") as client:
+            await client.delete_table(TableName="pets")
+            await asyncio.wait_for(client.get_waiter("table_not_exists").wait(TableName="pets"), 10)
+
+    with pets.simulate(delays=100), pets.record() as calls:
+        asyncio.run(use())
+    assert len(calls) == 1 + 6
 
 
 def test_other_services_are_blocked(pets, sealed):

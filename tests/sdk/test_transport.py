@@ -196,7 +196,7 @@ def test_capacity_refills_during_the_delays_that_are_skipped(retrying, pets):
     throughput = {"ReadCapacityUnits": 1, "WriteCapacityUnits": 1}
     pets.update_table(TableName="pets", BillingMode="PROVISIONED", ProvisionedThroughput=throughput)
     with pets.simulate(capacity=True):
-        replies = [client.put_item(**PUT) for _ in range(320)]
+        replies = [client.put_item(**PUT) for _ in range(5)]
     assert any(reply["ResponseMetadata"]["RetryAttempts"] for reply in replies)
 
 

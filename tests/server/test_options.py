@@ -92,9 +92,6 @@ def test_a_function_hears_of_a_later_table_in_order_and_may_call_the_server(tmp_
     (tmp_path / "handlers.py").write_text(HANDLER)
     env = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")} | {
         "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_ACCESS_KEY_ID": "dummy",
-        "AWS_SECRET_ACCESS_KEY": "dummy",
         "AWS_EC2_METADATA_DISABLED": "true",
     }
     names = [{"S": name} for name in "cab"]
@@ -169,3 +166,8 @@ def test_an_init_that_is_killed_is_done_again_at_the_next_start(files, tmp_path)
         s.kill()
     with server_process(tmp_path / "db", "--init", *files) as s, Client(s.url) as client:
         assert client.call("Scan", SCAN).json["Items"] == [{**KEY, "n": {"N": "1"}}]
+
+
+def test_an_async_handler_is_refused_since_it_would_never_run():
+    with pytest.raises(TypeError, match="async"):
+        find_handler("asyncio:sleep")
