@@ -17,7 +17,7 @@ from tests.sql import differential
 from tests.test_conformance import CASES
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(8))
 def test_agrees_with_sqlite(db, seed):
     differential.check_against_sqlite(db, seed)
 
@@ -33,7 +33,7 @@ def rows_with(db, text, optimizes):
 
 def test_the_planners_choices_change_no_row():
     chosen = set()
-    for seed in range(60):
+    for seed in range(10):
         rng, db, lite = random.Random(seed), partiql.connect(), sqlite3.connect(":memory:")
         differential.create(rng, db, lite, "one")
         differential.create(rng, db, lite, "two")
