@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 from time import perf_counter
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from msgspec import Struct
 
@@ -33,7 +33,7 @@ T = TypeVar("T")
 OldAndNew = tuple[Item | None, Item | None]
 
 
-class AccessPath(NamedTuple):
+class AccessPath(Struct, frozen=True):
     kind: str
     """`get`, `query`, `scan` or `search`; `put` for a write that reads no table."""
     table: str

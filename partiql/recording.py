@@ -98,9 +98,8 @@ class Recorder:
         call = Call("sql", {"Statement": text}, outcome.stats, None)
         paths = [] if outcome.kind.startswith("EXPLAIN") else outcome.plan.access_paths
         if paths:
-            call.access, call.table, call.index = min(
-                paths, key=lambda path: _COSTLIEST_FIRST.index(path.kind)
-            )
+            path = min(paths, key=lambda path: _COSTLIEST_FIRST.index(path.kind))
+            call.access, call.table, call.index = path.kind, path.table, path.index
         if call.access == "scan":
             call.advice = " ".join(outcome.plan.advice()) or None
         elif call.access == "get":

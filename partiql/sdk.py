@@ -25,7 +25,7 @@ Scope = Callable[..., AbstractContextManager[object]]
 """Given the arguments of a call, the block in which to run it."""
 
 _DATABASE = "_partiql_database"
-# The methods of unittest's own that run a user's code. Each is the last of its test or class.
+# unittest's own methods that run a user's code. When one returns, its test or class is over.
 _UNITTEST_RUNNERS = ("run", "debug", "doClassCleanups")
 _XUNIT_METHODS = ("setup_class", "teardown_class", "setup_method", "teardown_method")
 
@@ -147,8 +147,8 @@ class _ClassInterception:
                 setattr(cls, name, kind(wrapper) if kind else wrapper)
 
     def _cover_fixtures(self, cls: Any, pytest: Any) -> None:
-        """The fixtures of a class are no longer functions, so they cannot be wrapped. These two
-        hold a block open round them. pytest runs them first, because of their names."""
+        """pytest turns a class's fixtures into objects that cannot be wrapped. So add two that
+        keep a block open round them. pytest runs these first, since their names sort first."""
 
         def for_class(_: Any, request: Any) -> Iterator[None]:
             with self._last_block(request.cls):
@@ -178,7 +178,7 @@ class _ClassInterception:
 
     @contextmanager
     def _last_block(self, owner: Any, *_: Any) -> Iterator[None]:
-        """After it, the test or class starts afresh if it is run again."""
+        """Drops the database at its end, so a test or class that is run again starts afresh."""
         try:
             with self._block(owner):
                 yield

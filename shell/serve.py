@@ -63,20 +63,22 @@ def main(words: list[str]) -> None:
 def _open(location: str | None, init: list[Path], read_only: bool) -> Database:
     """The database to serve, with the files of --init loaded if it had no tables."""
     db = partiql.connect(location, read_only=read_only)
-    if init and db.table_names():
+    if not init:
+        return db
+    if db.table_names():
         # So that a container can be started again with the same command.
         print(f"{location} has tables already, so --init is skipped", file=sys.stderr)
-    elif init and (db.location is None or read_only):
+        return db
+    if db.location is None or read_only:
         _load(db, init)
-    elif init:
-        # The file gets everything in one step, so a start that fails or is killed leaves no table.
-        with db:
-            draft = db.copy()
-        with draft:
-            _load(draft, init)
-            draft.save(db.location, overwrite=True)
-        return partiql.connect(location, read_only=read_only)
-    return db
+        return db
+    # The file gets everything in one step, so a start that fails or is killed leaves no table.
+    with db:
+        draft = db.copy()
+    with draft:
+        _load(draft, init)
+        draft.save(db.location, overwrite=True)
+    return partiql.connect(location)
 
 
 def _load(db: Database, paths: list[Path]) -> None:

@@ -41,7 +41,7 @@ _KNOWN_LIBRARIES = {"botocore", "boto3", "aiobotocore", "moto", "pynamodb"}
 
 
 def route_to(db: Operations, model: Any, params: Json, context: Json, **_: Any) -> Any:
-    """Stands in for the endpoint rules."""
+    """Stands in for the endpoint rules, and notes which database is to answer the call."""
     context[ROUTE] = db
     context["auth_type"] = "none"  # Nothing checks a signature, so no credentials are needed.
     return NOWHERE, {}, {}

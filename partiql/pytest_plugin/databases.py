@@ -137,7 +137,7 @@ class Databases:
             if seed in self._seeds():
                 tear_down.enter_context(self._on_seed(seed, is_intercepted))
                 tear_down.enter_context(self._layers.tearing_down(layer))
-            else:  # It has outlived the seed of the module that first needed it.
+            else:  # Its seed came from a module's own `partiql_seed`, which has ended.
                 tear_down.enter_context(self._on_seed(self.first_seed, is_intercepted))
 
         # Finalizers run last to first, so these two enclose the fixture's own.

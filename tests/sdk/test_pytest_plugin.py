@@ -54,7 +54,7 @@ def failures(output):
     return set(re.findall(r"^FAILED .*?\[(\w+)\]", output, re.M))
 
 
-@pytest.mark.parametrize("options", [[], XDIST], ids=["plain", "xdist"])
+@pytest.mark.parametrize("options", [[], [*XDIST, "-n", "1"]], ids=["plain", "xdist"])
 def test_the_setting_covers_imports_and_every_scope(run, other_service, options):
     output = run("whole_run", "-o", f"partiql_allow={other_service.url}", *options)
     assert tally(output) == "20 passed", output

@@ -93,9 +93,10 @@ class Interceptor:
         self._backend = backend
         self._failures: list[_Failure] = []
         self._simulations: list[Simulation] = []
-        """The last applies."""
+        """Those of the open blocks. Only the innermost, which is the last, applies."""
         self._observers: list[Callable[[Trace], None]] = []
         self._calm = Simulation(Settings())
+        """Disturbs nothing. It applies while only `fail_next` or `record` is in use."""
         self._lock = RLock()
 
     def fail_next(

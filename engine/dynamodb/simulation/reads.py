@@ -200,8 +200,11 @@ class Shuffle:
         return ShuffledView(store, *listed)
 
     def _order(self, index: Index, keys: list[bytes]) -> Order:
-        """Settled by the first read that leaves a choice. By chance alone, two items would come
-        in key order half the time, and a test that relies on that order would pass."""
+        """Picks an order that visibly differs from key order, and keeps it for the index.
+
+        With a random one, two items would come in key order half the time, and a test that relies
+        on that order would pass. A read whose keys have only one right order settles nothing.
+        """
         if settled := self._orders.get(index.space):
             return settled
         candidates = [Order(index, f"{self._seed} {n}".encode()) for n in range(_SALTS)]

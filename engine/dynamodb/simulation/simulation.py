@@ -54,7 +54,8 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     shuffle: bool = False
     capacity: bool = False
     chaos: bool = False
-    """All that AWS may do without an error: surely at the first try, and never at the second."""
+    """Turns on all that AWS may do without an error. The first try at a read or a batch always
+    meets it, so faulty code always fails; the second never does, so correct code need not wait."""
     seed: int | None = None
 
 
@@ -102,7 +103,8 @@ class Simulation:
         """Run an operation that is not on items."""
         settings = self.settings
         if settings.short_pages and name == "GetRecords":
-            # A reader of an open shard can only stop at an empty page, so chaos gives none early.
+            # Correct code may stop reading an open shard at the first empty page, so chaos
+            # gives none while records remain.
             operation = partial(
                 short_page, run=operation, random=self.random, may_be_empty=not settings.chaos
             )
@@ -176,7 +178,8 @@ class SimulatedRequest(Reader):
             if self._operation in TRANSACTIONS:
                 cancel_for_conflict(len(self._targets), position)
             raise service_error("TransactionConflictException")
-        # A read transaction pays as it goes, but is let in as a whole.
+        # Capacity is checked for each write and each entry of a batch, but only at the first item
+        # of a read transaction, which AWS lets in or refuses as a whole.
         if self._settings.capacity and (
             usage == "Write" or self._operation in BATCHES or not position
         ):
@@ -192,7 +195,8 @@ class SimulatedRequest(Reader):
         transactional: bool = False,
         budget: int = NO_LIMIT,
     ) -> tuple[int, Item | None]:
-        # A transaction that is sent again only reads. It has committed, so nothing may stop it.
+        # A write gets here only as a transaction that is sent again with its token. That has
+        # committed already, so it must not be refused.
         if not self._is_write:
             self.admit(table, key, [table.primary], "Read")
         if not consistent:
@@ -243,8 +247,8 @@ class SimulatedRequest(Reader):
         return cast(Store, StaleView(store, lag)) if self._settings.lag else store
 
     def _maybe_short_page(self, store: Store, read: PageRead, meter: Meter | None) -> Page:
-        """A page keeps at least one entry: botocore's paginators refuse a token that repeats.
-        It is empty when a filter takes that out, or when a token followed the last entry."""
+        """Each page reads at least one entry, since botocore's paginators refuse a token that
+        repeats. Empty pages still occur: after a filter, and after a token on the last entry."""
         if not self._settings.short_pages:
             return super().page(store, read, meter)
         random, available = self._simulation.random, len(_UNMETERED.page(store, read, None).keys)
