@@ -124,7 +124,7 @@ class NewTable:
         keyed = [attribute for key in statement.keys for attribute in key.attributes]
         typed = {a.name for a in (*statement.attributes, *keyed) if a.type}
         found = {
-            a.name: replace(a, type=TYPE_WORDS.get(type_of(first[a.name])))
+            a.name: replace(a, type=TYPE_WORDS.get(tag := type_of(first[a.name]), tag))
             for a in keyed
             if a.name not in typed and first and a.name in first
         }

@@ -18,6 +18,8 @@ CREATE TABLE sums (
 > CREATE TABLE clash PRIMARY KEY (sku) AS SELECT sku, qty FROM moves
 ! ValidationException: Nothing was created: two rows have sku = 'tea'
 ! Choose a key that is unique: CREATE TABLE t PRIMARY KEY (a, b) AS ...
+> CREATE TABLE flags AS SELECT qty > 5 AS big FROM moves GROUP BY 1
+! ValidationException: A key is a STRING, NUMBER or BINARY, not BOOL (column 1)
 > SHOW TABLES
 {'name': 'moves'}
 {'name': 'stock'}
