@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property, partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 from partiql.engine import errors
@@ -22,7 +23,7 @@ from partiql.engine.tables.backend import Backend, Read, Stats
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import Item
-from partiql.engine.values.validation import check_item
+from partiql.engine.values.validation import CheckedItems, check_item
 from partiql.operations import Operations
 from partiql.result import Result
 
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     )
     from partiql.engine.dynamodb.simulation.interceptor import Interceptor
     from partiql.engine.dynamodb.simulation.simulation import Simulation
+    from partiql.formats.importing import ImportResult
     from partiql.recording import Call, Recorder
 
 
@@ -178,22 +180,20 @@ class Database(Operations):
         """A table's keys and indexes. Unlike `describe_table`, this counts no items."""
         return self._backend.describe(table)
 
-    def load(self, table: str, items: Iterable[Item], replace: bool = False) -> int:
+    def load(self, table: str, items: Iterable[Item] | CheckedItems, replace: bool = False) -> int:
         """Put many items, given in DynamoDB's JSON form, and return their number.
 
         Locally it is all or nothing. An item is checked before the next is taken, so an error
         concerns the last one. Without `replace`, a key that is taken is a DuplicateItemException.
         """
-        return self._backend.load(table, map(check_item, items), replace)
+        checked = items.pairs if isinstance(items, CheckedItems) else map(check_item, items)
+        return self._backend.load(table, checked, replace)
 
-    def _scan(self, table: str) -> Iterator[list[Item]]:
-        """For an export, which needs no statement and is quickest with few items in hand."""
+    def items(self, table: str) -> Iterator[Item]:
+        """Every item of a table, in DynamoDB's JSON form, as `load` takes them."""
         schema = self._backend.describe(table)
-        return self._backend.read(Read(schema, schema.primary, Predicate(None), ()), Stats())
-
-    def _load_checked(self, table: str, items: Iterable[tuple[Item, int]], replace: bool) -> int:
-        """For an import, whose readers have already checked and measured each item."""
-        return self._backend.load(table, items, replace)
+        read = Read(schema, schema.primary, Predicate(None), ())
+        return chain.from_iterable(self._backend.read(read, Stats()))
 
     def import_files(
         self,
@@ -202,19 +202,19 @@ class Database(Operations):
         key: str | Sequence[str] | None = None,
         replace: bool = False,
         parameters: Mapping[str, object] | None = None,
-    ) -> dict[str, int]:
+    ) -> ImportResult:
         """Load templates, models and items as `partiql import` does: locally, all or nothing.
 
         `key` is `"pk,sk"` or `["pk", "sk:N"]`, and `parameters` fills in a template. Returns the
-        number of items that each table got.
+        number of items that each table got, in a dict that also has `warnings`.
         """
-        from partiql.formats.importing import import_files
+        from partiql.formats.importing import ImportResult, import_files
         from partiql.formats.model import Options, parse_key
 
         given = {name: str(value) for name, value in (parameters or {}).items()}
         options = Options(table, parse_key(key) if key else {}, replace=replace, parameters=given)
         tables = import_files(self._unsimulated(), [os.fspath(p) for p in paths], options, connect)
-        return {each.name: each.count for each in tables}
+        return ImportResult(tables)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Copy the database, as it is at one moment, to a new file."""

@@ -15,6 +15,7 @@ from partiql.server.listener import ExposedAddressError, Server, bind, url_of
 from partiql.server.routes import check_site
 from partiql.shell.arguments import Parser
 from partiql.shell.errors import ShellError, UsageError
+from partiql.shell.render.terminal import advise
 
 _DRAIN_SECONDS = 3
 
@@ -86,7 +87,8 @@ def _load(db: Database, paths: list[Path]) -> None:
         if is_script:
             _run_scripts(db, list(group))
         else:
-            db.import_files(*group)
+            for warning in db.import_files(*group).warnings:
+                advise("warning", warning)
 
 
 def _run_scripts(db: Database, paths: list[Path]) -> None:

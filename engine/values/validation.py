@@ -48,6 +48,12 @@ def check_values(values: Iterable[Any], rules: Rules) -> tuple[list[Value], int]
     return checked, _check_members(checked, enumerate(checked), rules, 0, 0)
 
 
+class CheckedItems(Struct):
+    """Items with their sizes, as `check_item` gives them, which need no second check."""
+
+    pairs: Iterable[tuple[Item, int]]
+
+
 def check_item(attributes: Any, rules: Rules = STORED, depth: int = 0) -> tuple[Item, int]:
     """Return the canonical item and its size. The size limit is the write path's to apply."""
     try:

@@ -7,7 +7,7 @@ from itertools import islice
 from partiql.engine.errors import DuplicateItemException
 from partiql.engine.tables.schema import Table
 from partiql.formats.errors import TransferError, counted
-from partiql.formats.exporting import all_items, create_statement, find_table, late_indexes
+from partiql.formats.exporting import create_statement, find_table, late_indexes
 from partiql.formats.model import Confirm, Database, has_table
 from partiql.grammar.tokens import quote_name
 
@@ -73,7 +73,7 @@ class Copy:
                 target.sql(statement)
         # An empty table has nothing to lose, and puts without a condition can go in batches.
         is_empty = is_new and not any(target.sql(f"SELECT * FROM {quote_name(table.name)} LIMIT 1"))
-        items = all_items(self._source, table.name)
+        items = self._source.items(table.name)
         try:
             count = target.load(table.name, items, self._replace or is_empty)
         except DuplicateItemException:

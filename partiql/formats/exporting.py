@@ -8,7 +8,6 @@ import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
@@ -40,7 +39,7 @@ def export_table(db: Database, table: str, file: str, format: str, style: Style)
     try:
         with db.snapshot() as frozen:
             key_names = find_table(frozen, table).primary.key_names
-            items = all_items(frozen, table)
+            items = frozen.items(table)
             if format == "parquet":
                 return _write_parquet(items, file, key_names)
             with nullcontext(sys.stdout) if file in STDOUT else _text_file(path) as out:
@@ -75,11 +74,6 @@ def find_table(db: Database, name: str) -> Table:
         names = db.table_names()
         message += f"; the tables are {listed(names)}" if names else "; the database has no tables"
     raise TransferError(message)
-
-
-def all_items(db: Database, table: str) -> Iterator[Item]:
-    """Pass a snapshot, so that the items are of one moment."""
-    return chain.from_iterable(db._scan(table))
 
 
 def format_by_name(file: str) -> str | None:
@@ -152,6 +146,6 @@ def _statements(db: Database, table: Table) -> Iterator[str]:
     name, (drops, creations) = quote_name(table.name), late_indexes(table)
     yield create_statement(db, table)
     yield from drops
-    for item in all_items(db, table.name):
+    for item in db.items(table.name):
         yield f"INSERT INTO {name} VALUE {value_to_sql({'M': table.key_of(item) | item})}"
     yield from creations

@@ -19,6 +19,7 @@ from partiql.engine.errors import (
     ValidationException,
 )
 from partiql.engine.values.model import KEY_TYPES, Item, Json
+from partiql.engine.values.validation import CheckedItems
 from partiql.formats.copying import Copy, layout
 from partiql.formats.definitions import Attribute, key_definition
 from partiql.formats.errors import ContentError, TransferError, listed, shown
@@ -55,6 +56,14 @@ class Imported:
     """False if the files held only its definition."""
     notes: list[str]
     """Choices of the readers that the user should hear of."""
+
+
+class ImportResult(dict[str, int]):
+    """The number of items that each table got."""
+
+    def __init__(self, tables: list[Imported]) -> None:
+        super().__init__((table.name, table.count) for table in tables)
+        self.warnings = [note for table in tables for note in table.notes]
 
 
 def import_files(
@@ -274,9 +283,8 @@ class Loader:
                 yield zip(untaken, batch.sizes, strict=True)
 
         try:
-            return self._db._load_checked(
-                self._table, chain.from_iterable(checked()), self._options.replace
-            )
+            items = CheckedItems(chain.from_iterable(checked()))
+            return self._db.load(self._table, items, self._options.replace)
         except (DuplicateItemException, ValidationException) as error:
             if not batch.items:
                 raise

@@ -1,4 +1,4 @@
-"""Decodes JSON lines a block at a time, for as long as they are unremarkable.
+"""Decodes JSON lines and arrays a block at a time, for as long as they are unremarkable.
 
 msgspec is several times as fast as `json_cursor`, and can skip attributes, but it tells no line
 numbers and overlooks repeated names. So at the first block that it refuses or might misread, the
@@ -30,6 +30,7 @@ _LONGEST_LINE = 1 << 19
 _DOUBTS = (ValueError, ArithmeticError, RecursionError, ContentError)
 _BUFFER = encode(BUFFER_TYPE)
 _decode_value = Decoder(float_hook=Decimal).decode
+_split_array = Decoder(list[Raw]).decode
 _decode_lines = Decoder(dict, float_hook=Decimal).decode_lines
 
 
@@ -39,10 +40,7 @@ def read_lines(
     """Returns the line at which the cursor must go on, or None at the end of the file."""
     if not source.is_utf8:
         return 1
-    projection = None
-    # msgspec cannot pick out a name that JSON has to escape.
-    if attributes is not None and not any(b"\\" in encode(name) for name in attributes):
-        projection = _Projection(attributes, is_wrapped, check)
+    projection = _projection(attributes, is_wrapped, check)
     line = 1
     with source.content() as content:
         while block := content.read(_QUERY_BLOCK_BYTES if projection else _BLOCK_BYTES):
@@ -58,6 +56,55 @@ def read_lines(
                 return line
             line += line_ends
     return None
+
+
+def read_array(
+    source: Source, attributes: frozenset[str] | None, is_wrapped: bool, check: Check
+) -> Generator[Batch, None, int | None]:
+    """For a query. Returns how many records the cursor must skip, or None if none are left."""
+    if not (source.is_utf8 and (projection := _projection(attributes, is_wrapped, check))):
+        return 0
+    count = 0
+    with source.content() as content:
+        block = content.read(_QUERY_BLOCK_BYTES)
+        while block:
+            if more := content.read(_QUERY_BLOCK_BYTES):
+                cut = _last_element(block)
+                before, comma, gap = block[:cut].rpartition(b",")
+                if not comma or gap.strip():
+                    return count
+                block, more = before + b"]", b"[" + block[cut:] + more
+            try:
+                items = projection.items(b"\n".join(_split_array(block)))
+            except _DOUBTS:
+                items = None
+            if not items:
+                return count
+            yield Batch(items, (), ())
+            count, block = count + len(items), more
+    return None
+
+
+def _last_element(block: bytes) -> int:
+    """Where the last object of an array that is cut short starts.
+
+    Braces in strings can mislead this, but then what stands before that place is no valid JSON.
+    """
+    depth, end = block.count(b"{") - block.count(b"}"), len(block)
+    while (start := block.rfind(b"{", 0, end)) > 0:
+        depth, end = depth + block.count(b"}", start, end) - 1, start
+        if depth == 0:
+            return start
+    return 0
+
+
+def _projection(
+    attributes: frozenset[str] | None, is_wrapped: bool, check: Check
+) -> "_Projection | None":
+    # msgspec cannot pick out a name that JSON has to escape.
+    if attributes is None or any(b"\\" in encode(name) for name in attributes):
+        return None
+    return _Projection(attributes, is_wrapped, check)
 
 
 def _whole_records(

@@ -24,7 +24,7 @@ from partiql.formats.definitions import (
 from partiql.formats.errors import ContentError, shown
 from partiql.formats.files import RecordTooLong, Source
 from partiql.formats.json_cursor import Cursor, Step, open_json
-from partiql.formats.json_lines import read_lines
+from partiql.formats.json_lines import read_array, read_lines
 from partiql.formats.model import Batch, Dataset, Keys, Options, batched
 from partiql.formats.records import (
     RESPONSE_MEMBERS,
@@ -81,12 +81,18 @@ def _batches(source: Source, options: Options, find: Finder | None, keys: Keys) 
         first: Json = next((record for record in records if unwrapped(record)), {})
     check = choose_check(unwrapped(first), keys, options.format == "dynamodb-json")
     line: int | None = 1
+    given: int | None = 0
     if find is None:
-        is_wrapped = unwrapped(first) is not first
-        line = yield from read_lines(source, options.attributes, is_wrapped, check)
-    if line is not None:
-        records = _records(source, find or Cursor.elements, line)
-        yield from batched(source, map(unwrapped, records), check)
+        arguments = source, options.attributes, unwrapped(first) is not first, check
+        with open_json(source) as cursor:
+            is_array = cursor.peek() == "["
+        if is_array:
+            given = yield from read_array(*arguments)
+        else:
+            line = yield from read_lines(*arguments)
+    if line is not None and given is not None:
+        rest = islice(_records(source, find or Cursor.elements, line), given, None)
+        yield from batched(source, map(unwrapped, rest), check)
 
 
 def _rest(source: Source) -> Finder | None:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 from partiql.engine.errors import DynamoDBError, ResourceNotFoundException, ValidationException
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import Item, Json, Value
+from partiql.engine.values.validation import CheckedItems
 from partiql.formats.errors import ContentError, TransferError, counted
 from partiql.formats.files import Source
 
@@ -43,13 +44,11 @@ class Database(Protocol):
 
     def schema(self, table: str) -> Table: ...
 
-    def load(self, table: str, items: Iterable[Item], replace: bool = ...) -> int: ...
-
-    def _scan(self, table: str) -> Iterator[list[Item]]: ...
-
-    def _load_checked(
-        self, table: str, items: Iterable[tuple[Item, int]], replace: bool
+    def load(
+        self, table: str, items: Iterable[Item] | CheckedItems, replace: bool = ...
     ) -> int: ...
+
+    def items(self, table: str) -> Iterator[Item]: ...
 
     def snapshot(self) -> AbstractContextManager["Database"]: ...
 

@@ -7,7 +7,6 @@ import sys
 import pytest
 
 import partiql
-from partiql.formats import copying, exporting
 from partiql.formats.errors import TransferError
 from partiql.shell.arguments import HelpShown
 from partiql.shell.cli import main
@@ -131,7 +130,7 @@ def test_an_export_replaces_its_target_only_when_complete(work, monkeypatch):
     target = work.folder / work.write("out.jsonl", "old")
     target.chmod(0o600)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(exporting, "all_items", interrupted)
+        patch.setattr(partiql.Database, "items", interrupted)
         run_export(work.db, ["data", "out.jsonl"])
     assert (target.read_text(), sorted(os.listdir())) == ("old", ["data", "out.jsonl"])
     run_export(work.db, ["data", "out.jsonl"])
@@ -205,9 +204,8 @@ def test_all_tables_are_read_as_they_were_at_the_start(work, monkeypatch, capsys
     work.write("rows.csv", "id,v\n1,first\n")
     for name in ("one", "two"):
         main(["import", "shop.db", "rows.csv", "--key", "id", "--table", name])
-    read = exporting.all_items
-    for module in (exporting, copying):
-        monkeypatch.setattr(module, "all_items", beside_a_writer)
+    read = partiql.Database.items
+    monkeypatch.setattr(partiql.Database, "items", beside_a_writer)
     if command == "copy":
         main(["copy", "shop.db", "copy.db", "one", "two"])
     words = {
@@ -218,3 +216,17 @@ def test_all_tables_are_read_as_they_were_at_the_start(work, monkeypatch, capsys
     assert main(words[command]) == 0
     out = capsys.readouterr().out
     assert "first" in out and "later" not in out
+
+
+def test_the_library_gets_the_notes_of_an_import(work):
+    result = work.db.import_files(work.write("prices.csv", "id,n\n1,2\n2,n/a\n"), key="id")
+    assert result == {"prices": 2}
+    assert result.warnings == ["In prices.csv, 'n' is text because line 3 has 'n/a'."]
+
+
+def test_items_that_are_streamed_out_are_the_callers_own(work):
+    work.load('{"id": 1, "m": {"a": true, "l": [null, 1]}}')
+    (item,) = work.db.items("data")
+    assert [item] == work.items()
+    item["m"]["M"]["l"]["L"].clear()
+    assert work.rows() == [{"id": 1, "m": {"a": True, "l": [None, 1]}}]

@@ -15,6 +15,8 @@ from tests.formats.test_csv import ROWS, SAVED_AS
 from tests.formats.test_json import FORMS, PLAIN, lines
 from tests.formats.test_s3_exports import FOLDER, export, line
 
+ARRAY_VALUES = st.text('{}[],"', max_size=4) | st.sampled_from([1, [{"a": 1}, {}], {"c": {}}])
+
 
 def rows(location, *names, warn=None):
     """The rows of a file, cut down to `names` if there are any."""
@@ -183,3 +185,19 @@ def test_a_statement_joins_a_file_with_a_table(work):
 def test_a_column_that_is_not_used_still_settles_the_decimal_mark(work):
     work.write("data", "a;b\n1.234;2,5\n")
     assert rows("data", "a") == [{"a": 1234}]
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(
+        st.fixed_dictionaries({"a": st.integers(0, 9), "b": ARRAY_VALUES}), min_size=1, max_size=12
+    ),
+    st.sampled_from([None, 1]),
+    st.integers(20, 200),
+)
+def test_an_array_reads_the_same_in_blocks_of_any_size(work, monkeypatch, records, indent, size):
+    monkeypatch.setattr(json_lines, "_QUERY_BLOCK_BYTES", size)
+    text = json.dumps(records, indent=indent)
+    assert rows(work.write("data", text), "a") == [{"a": record["a"]} for record in records]
+    assert "not valid JSON" in refusal(work.write("data", text[:-1]), "a")
+    assert "not valid JSON" in refusal(work.write("data", text[:-1] + ",]"), "a")
