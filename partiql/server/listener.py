@@ -5,6 +5,7 @@ that may take long, or that finds the lock taken, goes to the worker thread inst
 """
 
 import asyncio
+import atexit
 import logging
 import signal
 import socket
@@ -13,6 +14,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
+from threading import Thread
 from time import monotonic, sleep
 from typing import Any, TextIO
 
@@ -128,13 +130,22 @@ class Server:
             async with self._serving():
                 await asyncio.wrap_future(stop)
 
-        with ThreadPoolExecutor(1, "partiql-server") as thread:
-            served = thread.submit(no_waiting()(run), serve())
-            try:
-                yield self.url
-            finally:
+        def finish() -> None:
+            if not stop.done():
                 stop.set_result(None)
-            served.result()
+                thread.join()
+
+        # A program that never ends the block must still exit, so Python may not wait for this one.
+        thread = Thread(
+            target=no_waiting()(run), args=[serve()], name="partiql-server", daemon=True
+        )
+        thread.start()
+        atexit.register(finish)
+        try:
+            yield self.url
+        finally:
+            atexit.unregister(finish)
+            finish()
 
     @asynccontextmanager
     async def _serving(self) -> AsyncIterator[None]:

@@ -474,3 +474,26 @@ def test_the_innermost_block_applies_and_copies_are_spared(db):
         assert outcome(db, "Scan", T) == "InternalServerError"
         assert db.copy().scan(**T)["Count"] == 0
     assert db.scan(**T)["Count"] == 0
+
+
+def test_a_table_is_listed_until_its_deletion_ends():
+    with partiql.connect() as db:
+        for name in "aaa", "bbb", "ccc":
+            db.sql(f"CREATE TABLE {name} (id STRING PRIMARY KEY)")
+        pages = db.boto3_client().get_paginator("list_tables").paginate
+        with db.simulate(delays=60):
+            db.delete_table(TableName="bbb")
+            listed = [page["TableNames"] for page in pages(PaginationConfig={"PageSize": 2})]
+            assert listed == [["aaa", "bbb"], ["ccc"]]
+            db.pass_time(60)
+            assert db.list_tables()["TableNames"] == ["aaa", "ccc"]
+
+
+@pytest.mark.parametrize("service", ["dynamodb", "dynamodbstreams"])
+def test_every_error_of_the_service_model_can_be_asked_for(service):
+    with partiql.connect() as db:
+        for shape in db.boto3_client(service).meta.service_model.error_shapes:
+            db.fail_next("TransactGetItems", shape.name)
+            with pytest.raises(partiql.DynamoDBError) as raised:
+                db.transact_get_items(TransactItems=[])
+            assert raised.value.code == shape.name

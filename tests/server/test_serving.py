@@ -260,3 +260,12 @@ def test_a_port_in_use_creates_no_file_and_a_foreign_file_is_left_alone(tmp_path
     path.write_text("notes")
     assert main(["serve", str(path), "--port", "0"]) == 1
     assert "notes.txt" in capsys.readouterr().err and path.read_text() == "notes"
+
+
+def test_a_program_that_never_stops_its_background_server_still_exits():
+    code = (
+        "import partiql; from partiql.server.listener import serve_in_background;"
+        "block = serve_in_background(partiql.connect()); block.__enter__()"
+    )
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=60)
+    assert (ended.returncode, ended.stderr) == (0, b"")

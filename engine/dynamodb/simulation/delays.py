@@ -29,6 +29,7 @@ _REFUSED_DURING = {
 _PARTICIPLES = {"CREATING": "created", "UPDATING": "updated", "DELETING": "deleted"}
 _INDEX_LISTS = ("GlobalSecondaryIndexes", "VectorIndexes")
 _INDEX_UPDATES = ("GlobalSecondaryIndexUpdates", "VectorIndexUpdates")
+_MAX_NAMES = 100
 
 
 class _Transition(Struct):
@@ -90,7 +91,22 @@ class Delays:
         response = run()
         self._start_transition(operation, request, table, response)
         self._show_statuses(response)
-        return response
+        return (
+            self._with_deleted_tables(request, response) if operation == "ListTables" else response
+        )
+
+    def _with_deleted_tables(self, request: Json, page: Json) -> Json:
+        """A table is listed until its deletion ends."""
+        after, limit = (
+            request.get("ExclusiveStartTableName") or "",
+            request.get("Limit") or _MAX_NAMES,
+        )
+        current = ((name, self._current(name)) for name in list(self._transitions) if name > after)
+        deleting = (name for name, change in current if change and change.status == "DELETING")
+        names = sorted({*page["TableNames"], *deleting})
+        if len(names) <= limit:
+            return page | {"TableNames": names}
+        return {"TableNames": names[:limit], "LastEvaluatedTableName": names[limit - 1]}
 
     def _current(self, name: str) -> _Transition | None:
         transition = self._transitions.get(name)

@@ -66,10 +66,16 @@ _THROTTLING = {
     "RequestLimitExceeded": ("ThrottlingReasons", "AccountLimitExceeded"),
     "ThrottlingException": ("throttlingReasons", "MaxOnDemandThroughputExceeded"),
 }
+_OTHER_CODES = (
+    *("ContinuousBackupsUnavailableException", "InvalidRestoreTimeException"),
+    *("ExportConflictException", "ImportConflictException", "InvalidExportTimeException"),
+    *("GlobalTableAlreadyExistsException", "IndexNotFoundException"),
+    *("ReplicaAlreadyExistsException", "ReplicaNotFoundException"),
+)
 
 ERROR_CLASSES: dict[str, type[DynamoDBError]] = {
     # The engine has no class for the codes that only AWS has a cause to raise.
-    **{code: type(code, (DynamoDBError,), {}) for code in _MESSAGES},
+    **{code: type(code, (DynamoDBError,), {}) for code in (*_MESSAGES, *_OTHER_CODES)},
     "ServiceUnavailable": type("ServiceUnavailable", (DynamoDBError,), {"status": 503}),
     **{
         code: kind
