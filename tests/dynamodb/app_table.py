@@ -4,8 +4,8 @@ import pytest
 
 import partiql
 from partiql.engine.values.plain import from_python, item_to_python
+from tests.dynamodb.builders import index, key
 
-INV = "One or more parameter values were invalid: "
 ONE = "1 validation error detected: "
 FAIL = "failed to satisfy constraint: Member must"
 ARN = "arn:aws:dynamodb:us-east-1:123456789012:table/app"
@@ -34,35 +34,27 @@ KEY = typed(pk="a", sk=1)
 STORED = {"pk": "a", "sk": 1, "n": 5, "s": "text", "l": [1, 2], "ss": {"x", "y"}, "m": {"k": 1}}
 
 
-def key_schema(partition, sort=""):
-    kinds = (("HASH", partition), ("RANGE", sort))
-    return [{"AttributeName": n, "KeyType": kind} for kind, names in kinds for n in names.split()]
-
-
 def create_table(db, name, types, partition, sort="", **more):
     db.create_table(
         TableName=name,
-        KeySchema=key_schema(partition, sort),
+        KeySchema=key(f"{partition} / {sort}"),
         AttributeDefinitions=[{"AttributeName": n, "AttributeType": t} for n, t in types.items()],
         BillingMode="PAY_PER_REQUEST",
         **more,
     )
 
 
-def create_app(db):
-    def index(name, partition, sort):
-        projection = {"ProjectionType": "KEYS_ONLY"}
-        schema = key_schema(partition, sort)
-        return {"IndexName": name, "KeySchema": schema, "Projection": projection}
-
+def create_app(db, **more):
+    keys = {"ProjectionType": "KEYS_ONLY"}
     create_table(
         db,
         "app",
         {"pk": "S", "sk": "N", "g": "S", "h": "N", "r1": "N", "r2": "S"},
         "pk",
         "sk",
-        LocalSecondaryIndexes=[index("local", "pk", "r1")],
-        GlobalSecondaryIndexes=[index("by_g", "g", ""), index("multi", "g h", "r1 r2")],
+        LocalSecondaryIndexes=[index("local", "pk / r1", keys)],
+        GlobalSecondaryIndexes=[index("by_g", "g", keys), index("multi", "g h / r1 r2", keys)],
+        **more,
     )
     db.put_item(TableName="app", Item=typed(**STORED))
     return db

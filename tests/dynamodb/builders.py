@@ -36,6 +36,24 @@ def index(name, keys, projection=ALL, **more):
     return {"IndexName": name, "KeySchema": key(keys), "Projection": projection, **more}
 
 
+def vector_index(
+    name="near", dimensions=2, attribute="spot", distance="EUCLIDEAN", schema=None, **more
+):
+    elements = [
+        {"AttributeName": name, "SearchSchemaElementType": kind}
+        for name, kind in (schema or {}).items()
+    ]
+    return {
+        "IndexName": name,
+        "VectorAttribute": {"AttributeName": attribute},
+        "Dimensions": dimensions,
+        "DistanceFunction": distance,
+        "Projection": {"ProjectionType": "ALL"},
+        **({"SearchSchema": elements} if elements else {}),
+        **more,
+    }
+
+
 def units(read, write):
     return {"ReadCapacityUnits": read, "WriteCapacityUnits": write}
 

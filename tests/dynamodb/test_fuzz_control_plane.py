@@ -1,6 +1,9 @@
-"""What holds for the request of every table operation."""
+"""Any request on tables or their settings is answered, or is refused and changes nothing."""
 
+import json
+import os
 from datetime import UTC, datetime
+from functools import cache
 
 import pytest
 from hypothesis import given, settings
@@ -19,13 +22,18 @@ from tests.dynamodb.builders import (
     stream,
     table,
     units,
+    vector_index,
 )
 
 pytestmark = pytest.mark.usefixtures("responses_fit_the_service_model")
 
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "60"))
 CONTROL_PLANE = [name for name in OPERATIONS if request_shape(name).stored]
-NAMES = [name for name in CONTROL_PLANE if OPERATIONS[name] not in ("s3", "global_tables")]
-"""The operations for which some request succeeds and can change something."""
+NEVER_SUCCEED = [
+    name
+    for name in CONTROL_PLANE
+    if OPERATIONS[name] in ("s3", "global_tables") and not name.startswith("List")
+]
 
 ODD_VALUES = st.sampled_from(
     [
@@ -33,6 +41,7 @@ ODD_VALUES = st.sampled_from(
         *(0, -1, 1, 1.5, 2**63 - 1, 2**64, 10**5000, 1e300, float("nan"), float("-inf")),
         *("", "shed", "\ud800", "é😀\0", "x" * 3000, "9" * 30, "²" * 21, "2027-01-01", "arn:"),
         *(f"{ARN}shed", f"{ARN}shed/stream/\ud800", f"{ARN}shed/backup/é"),
+        *("g", "spot", "wide", "eu-west-1", "us-east-1", "us-west-2", KINESIS, "NO_POLICY", 4097),
         *(datetime.min, datetime.max.replace(tzinfo=UTC)),
     ]
 )
@@ -59,7 +68,7 @@ def test_shape_has_the_members_of_the_service_model(name):
 
 
 def valid_requests(db):
-    """Fill the database, and return for each operation a request that would succeed."""
+    """Fill the database, and return requests that would succeed, by operation and variant."""
     shed = {"TableName": "shed"}
     five = {"ProvisionedThroughput": units(5, 5)}
     tags = [{"Key": "k", "Value": "v"}]
@@ -83,11 +92,40 @@ def valid_requests(db):
         {"Update": {"IndexName": "wide", "ProvisionedThroughput": units(1, 9)}},
     ]
     db.put_resource_policy(**resource, Policy=policy())
-    db.create_table(**table(TableName="loft"))
+    near = vector_index(schema={"g": "HASH", "f": "INLINE_FILTER"})
+    loft = table(names="pk g f", TableName="loft", VectorIndexes=[near])
+    db.create_table(**loft)
+    db.sql("INSERT INTO loft VALUE {'pk': 'a', 'g': 'x', 'spot': [1, 2], 'other': [1]}")
+    db.update_table(TableName="loft", ReplicaUpdates=[{"Create": {"RegionName": "eu-west-1"}}])
+    loft_backup = db.create_backup(TableName="loft", BackupName="two")["BackupDetails"]["BackupArn"]
+    db.create_table(**table(TableName="hut"))
+
+    def on_loft(member, verb, **action):
+        return {"TableName": "loft", member: [{verb: action}]}
+
+    oregon, ireland = {"RegionName": "us-west-2"}, {"RegionName": "eu-west-1"}
     destination = shed | {"StreamArn": KINESIS}
     db.enable_kinesis_streaming_destination(**destination)
     finer = {"ApproximateCreationDateTimePrecision": "MICROSECOND"}
     return {
+        "CreateTable with vectors": loft | {"TableName": "barn", "ResourcePolicy": policy()},
+        "UpdateTable new vectors": on_loft(
+            "VectorIndexUpdates", "Create", **vector_index("far", 1, "other", schema={"g": "HASH"})
+        ),
+        "UpdateTable no vectors": on_loft("VectorIndexUpdates", "Delete", IndexName="near"),
+        "RestoreTableFromBackup with vectors": copy
+        | {"BackupArn": loft_backup, "VectorIndexOverride": [near]},
+        "UpdateTable new replica": on_loft("ReplicaUpdates", "Create", **oregon),
+        "UpdateTable no replica": on_loft("ReplicaUpdates", "Delete", **ireland),
+        "UpdateTable replica": on_loft("ReplicaUpdates", "Update", **ireland, KMSMasterKeyId="k"),
+        "UpdateTable witness": {
+            "TableName": "hut",
+            "ReplicaUpdates": [{"Create": oregon}],
+            "GlobalTableWitnessUpdates": [{"Create": ireland}],
+            "MultiRegionConsistency": "STRONG",
+        },
+        "DescribeTableReplicaAutoScaling": {"TableName": "loft"},
+        **{f"List{kind}": {} for kind in ("GlobalTables", "Exports", "Imports", "BulkOperations")},
         **dict.fromkeys(["GetResourcePolicy", "DeleteResourcePolicy"], resource),
         "PutResourcePolicy": resource | {"Policy": policy(Effect="Deny")},
         **dict.fromkeys(["DescribeContributorInsights", "ListContributorInsights"], shed),
@@ -123,8 +161,9 @@ def valid_requests(db):
 def damaged(draw, shape, value, top=False):
     """The value with one member, at any depth, replaced by an odd one."""
     if shape.members and (top or draw(st.integers(0, 4)) < 4):
-        name = draw(st.sampled_from(list(shape.members)))
         value = value or {}
+        # A member that is given is the likelier choice, since it leads deeper into the operation.
+        name = draw(st.sampled_from([*value] * 4 + [*shape.members]))
         return value | {name: damaged(draw, shape.members[name], value.get(name))}
     if shape.element and draw(st.integers(0, 4)) < 4:
         first, *rest = value or [None]
@@ -134,10 +173,17 @@ def damaged(draw, shape, value, top=False):
     return draw(ODD_VALUES)
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_undamaged_request_succeeds(name):
+@cache
+def prepared():
     db = partiql.connect()
-    assert isinstance(db.call(name, valid_requests(db)[name]), dict)
+    return db, valid_requests(db)
+
+
+def test_undamaged_requests_succeed():
+    db, requests = prepared()
+    assert {*requests, *NEVER_SUCCEED} >= {*CONTROL_PLANE}
+    for name, request in requests.items():
+        assert isinstance(db.copy().call(name.split()[0], request), dict)
 
 
 def contents(db):
@@ -146,17 +192,43 @@ def contents(db):
     return {space: found for space, found in ranges.items() if found[0]}
 
 
-@settings(max_examples=400)
-@given(st.sampled_from([name for name in NAMES if request_shape(name).members]), st.data())
-def test_damaged_request_is_answered_or_refused_without_a_trace(name, data):
-    db = partiql.connect()
-    request = damaged(data.draw, request_shape(name), valid_requests(db)[name], top=True)
+def check(operation, request):
+    db = prepared()[0].copy()
     before = contents(db)
     try:
-        db.call(name, request)
+        db.call(operation, request)
     except partiql.DynamoDBError as error:
         error.message.encode()
         assert contents(db) == before
     else:
-        for table_name in db.table_names():
-            db.describe_table(TableName=table_name)
+        for name in db.table_names():
+            db.describe_table(TableName=name)
+            db.describe_kinesis_streaming_destination(TableName=name)
+        db.list_contributor_insights()
+
+
+@settings(max_examples=EXAMPLES * 10)
+@given(st.data())
+def test_damaged_requests(data):
+    requests = dict.fromkeys(NEVER_SUCCEED) | prepared()[1]
+    names = [name for name in requests if request_shape(name.split()[0]).members]
+    name = data.draw(st.sampled_from(names))
+    operation = name.split()[0]
+    check(operation, damaged(data.draw, request_shape(operation), requests[name], top=True))
+
+
+POLICY_WORDS = st.sampled_from(
+    ["", "*", "AWS", "Allow", "Sid", "Effect", "Principal", "NotPrincipal", "Action", "Condition"]
+)
+POLICY_PARTS = st.recursive(
+    POLICY_WORDS | st.sampled_from([None, True, 0, 1e300, float("inf"), 10**400, "\ud800"]),
+    lambda part: st.lists(part, max_size=2) | st.dictionaries(POLICY_WORDS, part, max_size=2),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=EXAMPLES * 2)
+@given(POLICY_WORDS | st.sampled_from(["Version", "Id", "Statement"]), POLICY_PARTS)
+def test_damaged_policies(field, part):
+    for document in (policy(**{field: part}), json.dumps(json.loads(policy()) | {field: part})):
+        check("PutResourcePolicy", {"ResourceArn": f"{ARN}shed", "Policy": document})

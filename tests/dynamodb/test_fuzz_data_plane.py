@@ -1,4 +1,4 @@
-"""Any request gives a result or one of our errors, and a refused one changes nothing."""
+"""Any request on items gives a result or one of our errors, and a refused one changes nothing."""
 
 import os
 from copy import deepcopy
@@ -23,6 +23,7 @@ from tests.dynamodb.app_table import (
     typed,
     values,
 )
+from tests.dynamodb.builders import vector_index
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "60"))
 
@@ -38,6 +39,7 @@ SENTENCES = {
     "KeyConditionExpression": "pk = :s AND sk BETWEEN :n AND :n",
     "UpdateExpression": "SET n = if_not_exists ( #a , :n ) + n , l [ 0 ] = list_append ( l , :l ) "
     "REMOVE m . k ADD ss :set",
+    "SearchConditionExpression": "pk = :s AND NOT ( sk BETWEEN :n AND :n OR sk IN ( :n , :n ) )",
     "ProjectionExpression": "l [ 0 ] , m . k , #a",
 }
 
@@ -48,7 +50,10 @@ CONDITION = {
     "ExpressionAttributeNames": {"#a": "n"},
     **values(v=[1]),
 }
+SEARCH = {**ON_APP, "IndexName": "near", "SearchVector": [{"N": "1"}, {"N": "0"}], "TopK": 3}
 REQUESTS = [
+    ("SearchVectors", {**SEARCH, "SearchConditionExpression": "pk = :v", **values(v="a")}),
+    ("PutItem", {**ON_APP, "Item": KEY | typed(l=[3, 4])}),
     ("PutItem", {**ON_APP, "Item": KEY | typed(g="x", m={"k": {b"b"}}), **CONDITION}),
     ("GetItem", {**ON_APP, "Key": KEY, "AttributesToGet": ["n"], "ConsistentRead": True}),
     ("DeleteItem", {**ON_APP, "Key": KEY, "Expected": {"pk": TEST}, "ReturnValues": "ALL_OLD"}),
@@ -81,10 +86,17 @@ REQUESTS = [
 WORDS = ["", "app", ARN, "pk", "S", "N", "L", "NULL", "IN", "OR", "TOTAL", "COUNT", "\ud800", "#a"]
 JUNK = [None, True, 0, -1, 2, 10**30, 0.5, float("nan"), b"", [], {}, [None], {1: 1}, *WORDS]
 JUNK += [{"N": "1"}, {"S": ""}, {"L": [{}]}, [{"N": "1"}], KEY, nested(32), nested(3000)]
+JUNK += [{"N": "1e39"}, {"N": "3e38"}, {"N": "1e-130"}, "1e125", "near"]
+
+
+@cache
+def prepared():
+    near = vector_index(attribute="l", schema={"pk": "HASH", "sk": "INLINE_FILTER"})
+    return create_app(partiql.connect(), VectorIndexes=[near])
 
 
 def check(operation, request):
-    db = create_app(partiql.connect())
+    db = prepared().copy()
     try:
         assert isinstance(db.call(operation, request), dict)
     except partiql.DynamoDBError:
@@ -108,6 +120,8 @@ def test_edited_expressions(member, data):
     }
     if member == "UpdateExpression":
         check("UpdateItem", request | {"Key": KEY, "ReturnValues": "UPDATED_NEW"})
+    elif member == "SearchConditionExpression":
+        check("SearchVectors", request | SEARCH)
     else:
         check("Query" if member == "KeyConditionExpression" else "Scan", request)
 
@@ -118,6 +132,7 @@ def test_deep_expressions(opening, depth):
     for core in ("l", "l=n"):
         text = opening * depth + core + ")" * depth
         check("Scan", {**ON_APP, "FilterExpression": text})
+        check("SearchVectors", {**SEARCH, "SearchConditionExpression": text})
         check("Scan", {**ON_APP, "FilterExpression": f"n = {text}"})
         check("UpdateItem", {**ON_APP, "Key": KEY, "UpdateExpression": f"SET l = {text}"})
 
@@ -160,7 +175,7 @@ def test_edited_requests(operation, valid, data):
 
 
 @pytest.mark.parametrize(("operation", "valid"), REQUESTS, ids=[name for name, _ in REQUESTS])
-def test_shapes_have_the_members_of_the_service_model(app, operation, valid):
+def test_shapes_have_the_members_of_the_service_model(operation, valid):
     def compare(shape, model):
         if shape.kind == "Structure":
             assert shape.members.keys() == model.members.keys()
@@ -174,7 +189,7 @@ def test_shapes_have_the_members_of_the_service_model(app, operation, valid):
 
     compare(request_shape(operation), service_model().operation_model(operation).input_shape)
     assert passes_quickly(request_shape(operation), valid)
-    assert isinstance(app.call(operation, valid), dict)
+    assert isinstance(prepared().copy().call(operation, valid), dict)
 
 
 def passes_quickly(shape, request):

@@ -1,7 +1,8 @@
 import pytest
 
 from partiql.engine.values.plain import from_python
-from tests.dynamodb.app_table import INV, KEY, ONE, STORED, plain, refusal, stored, typed
+from tests.dynamodb.app_table import KEY, ONE, STORED, plain, refusal, stored, typed
+from tests.dynamodb.builders import INV
 
 N = {"N": "1"}
 

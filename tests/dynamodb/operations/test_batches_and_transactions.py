@@ -4,7 +4,6 @@ import partiql
 from tests.dynamodb.app_table import (
     ARN,
     FAIL,
-    INV,
     KEY,
     ONE,
     STORED,
@@ -15,6 +14,7 @@ from tests.dynamodb.app_table import (
     typed,
     values,
 )
+from tests.dynamodb.builders import INV
 
 CAPACITY = (
     f"Value 'x' at 'returnConsumedCapacity' {FAIL} satisfy enum value set: [INDEXES, TOTAL, NONE]"

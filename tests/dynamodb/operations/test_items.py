@@ -5,7 +5,6 @@ import pytest
 from tests.dynamodb.app_table import (
     ARN,
     FAIL,
-    INV,
     KEY,
     ONE,
     STORED,
@@ -15,6 +14,7 @@ from tests.dynamodb.app_table import (
     typed,
     values,
 )
+from tests.dynamodb.builders import INV
 
 PATTERN = f"{FAIL} satisfy regular expression pattern: [a-zA-Z0-9_.-]+"
 SHORT = f"{FAIL} have length greater than or equal to"

@@ -4,7 +4,6 @@ import pytest
 
 from tests.dynamodb.app_table import (
     FAIL,
-    INV,
     KEY,
     ONE,
     create_app,
@@ -14,6 +13,7 @@ from tests.dynamodb.app_table import (
     typed,
     values,
 )
+from tests.dynamodb.builders import INV
 
 KCE = "Invalid KeyConditionExpression: "
 CONDITION = f"{KCE}Invalid condition in KeyConditionExpression: "

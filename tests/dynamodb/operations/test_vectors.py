@@ -8,22 +8,7 @@ import pytest
 import partiql
 from partiql import ValidationException, from_python
 from partiql.engine.tables import vector_matrix
-
-
-def index(name="near", dimensions=2, attribute="spot", distance="EUCLIDEAN", schema=None, **more):
-    elements = [
-        {"AttributeName": name, "SearchSchemaElementType": kind}
-        for name, kind in (schema or {}).items()
-    ]
-    return {
-        "IndexName": name,
-        "VectorAttribute": {"AttributeName": attribute},
-        "Dimensions": dimensions,
-        "DistanceFunction": distance,
-        "Projection": {"ProjectionType": "ALL"},
-        **({"SearchSchema": elements} if elements else {}),
-        **more,
-    }
+from tests.dynamodb.builders import vector_index as index
 
 
 def definitions(**types):
