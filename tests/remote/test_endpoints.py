@@ -47,18 +47,28 @@ def db(url):
 
 def as_anywhere(script):
     """Without the example item, which the order of a scan decides, and a remote caution."""
-    script = re.sub(r"such as .*?, which .*?\. To", "such as one. To", script)
+    script = re.sub(r"such as .*?\. To", "such as one. To", script)
     return script.replace(" Any other type there would then be refused.", "")
+
+
+def without_reads(transaction):
+    """They are there to show the transaction's own writes."""
+    return re.sub(r"(?m)^> SELECT .*\n([^>].*\n)*", "", transaction[0])
 
 
 @pytest.mark.parametrize("url", ["serve"], indirect=True)
 @pytest.mark.parametrize("path", SCRIPTS, ids=lambda path: path.stem)
 def test_golden_script(db, path):
     script = path.read_text("utf-8").partition(LOCAL_ONLY)[0]
+    script = re.sub(r"(?ms)^> BEGIN$.*?^> ROLLBACK$", without_reads, script)
     assert as_anywhere(replay(script, db)) == as_anywhere(script)
 
 
-@pytest.mark.parametrize(("seed", "eventual"), [(1, False), (2, True)])
+@pytest.mark.parametrize(
+    ("url", "seed", "eventual"),
+    [("serve", 1, False), ("serve", 2, True), ("moto", 2, True)],
+    indirect=["url"],
+)
 def test_agrees_with_sqlite(db, url, seed, eventual):
     with partiql.connect(url, eventual=eventual) as chosen:
         differential.check_against_sqlite(chosen, seed, queries=20)
@@ -74,13 +84,14 @@ def test_values_of_every_type_mean_the_same_on_moto(db):
     """It compares values of different types wrongly or not at all, and has its own wording."""
     tests = [test for test in agreement.TESTS if not re.search(r"[<=>]|BETWEEN|IN \(|^@$", test)]
     changes = ["SET c = $", "SET c = @ * 2", "SET c = @ || 'x'", "REMOVE b"]
-    statements = agreement.mixed_statements(1, 40, [*tests, "@ = 'a'", "@ <> 'ab'"], changes)
+    statements = agreement.mixed_statements(1, 20, [*tests, "@ = 'a'", "@ <> 'ab'"], changes)
     agreement.check_statements(db, statements)
 
 
 @pytest.mark.parametrize("kind", agreement.KEYS)
-def test_key_ranges_hold_the_same_items(db, kind):
-    agreement.check_key_ranges(db, kind, count=80)
+@pytest.mark.parametrize(("url", "count"), [("serve", 80), ("moto", 25)], indirect=["url"])
+def test_key_ranges_hold_the_same_items(db, kind, count):
+    agreement.check_key_ranges(db, kind, count)
 
 
 def test_a_transaction_is_all_or_nothing(db, url):

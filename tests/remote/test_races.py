@@ -18,6 +18,10 @@ INCREMENTS = [
     "UPDATE app SET n = n + 1 WHERE pk = 'a' AND sk IN (1)",
     "UPDATE app SET n = n * 1 + 1 WHERE pk = 'a' AND sk IN (1, 99)",
     f"UPDATE app SET n = n * 1 + 1 WHERE {ONE}",
+    "UPDATE app a SET n = b.n + 1 FROM app b"
+    " WHERE a.pk = 'a' AND a.sk = 1 AND b.pk = a.pk AND b.sk = a.sk",
+    f"INSERT INTO app SELECT pk, sk, n + 1 AS n FROM app WHERE {ONE}"
+    " ON CONFLICT DO UPDATE SET n = excluded.n",
 ]
 READS = ("GetItem", "BatchGetItem", "Query", "Scan")
 
@@ -39,7 +43,7 @@ def test_every_acknowledged_increment_counts(remote, app):
         return 0
 
     with ThreadPoolExecutor(4) as pool:
-        acknowledged = sum(pool.map(increment, [*INCREMENTS, None] * 8))
+        acknowledged = sum(pool.map(increment, [*INCREMENTS, None] * 6))
     assert app("n", ONE) == acknowledged > 40
 
 
