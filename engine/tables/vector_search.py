@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.evaluate import Predicate
+from partiql.engine.storage.locks import holding
 from partiql.engine.storage.records import decode_record
 from partiql.engine.storage.store import Store
 from partiql.engine.tables.schema import Table, VectorIndex
@@ -78,7 +79,8 @@ class VectorCache:
 
         if (prefix := search.prefix) is None:
             return []
-        with self._lock:
+
+        def search_matrix() -> list[bytes]:
             # It is put back only once it is whole, so Ctrl-C cannot leave it half up to date.
             if (loaded := self._loaded.pop(search.index, None)) is None:
                 self.forget_dropped(store)
@@ -86,6 +88,8 @@ class VectorCache:
             matrix = loaded.matrix(store, prefix)
             self._loaded[search.index] = loaded
             return matrix.shortlist(search.vector, search.count, accept)
+
+        return holding(self._lock, search_matrix)
 
     def forget_dropped(self, store: Store) -> None:
         for index in list(self._loaded):
