@@ -4,8 +4,8 @@
 those of each global index. A table is on demand when it has no `ProvisionedThroughput`.
 """
 
-import os
 import time
+from uuid import uuid4
 
 from msgspec.structs import replace
 
@@ -36,7 +36,7 @@ CLASS_CHANGED = "TableClassLastUpdateDateTime"
 TTL_ATTRIBUTE = "TimeToLiveAttribute"
 NO_CEILING = -1
 _CEILINGS = ("MaxReadRequestUnits", "MaxWriteRequestUnits")
-_ON_DEMAND_WARMTH = {"ReadUnitsPerSecond": 12_000, "WriteUnitsPerSecond": 4_000}
+_WARM_ON_DEMAND = {"ReadUnitsPerSecond": 12_000, "WriteUnitsPerSecond": 4_000}
 _DAY = 86_400
 _FREE_DECREASES = 4
 
@@ -85,7 +85,7 @@ def check_units_change(settings: Json, request: Json) -> None:
     old, new = settings.get(PROVISIONED), request.get(PROVISIONED)
     if not (old and new and all(old[unit] == new[unit] for unit in UNITS)):
         return
-    owner = f"index {request['IndexName']}" if "IndexName" in request else "table"
+    owner = _owner(request)
     figures = "".join(
         f"Current {unit} provisioned for the {owner}: {old[unit]}. Requested {unit}: {new[unit]}. "
         for unit in UNITS
@@ -95,6 +95,10 @@ def check_units_change(settings: Json, request: Json) -> None:
         f"the current value. {figures}Refer to the Amazon DynamoDB Developer Guide for current "
         "limits and how to request higher limits."
     )
+
+
+def _owner(request: Json) -> str:
+    return f"index {request['IndexName']}" if "IndexName" in request else "table"
 
 
 def _with_throughput(settings: Json, request: Json, mode: str, is_new: bool) -> Json:
@@ -111,20 +115,19 @@ def _with_throughput(settings: Json, request: Json, mode: str, is_new: bool) -> 
     warm = warm_throughput(result if is_new else settings)
     for name, wanted in request.get(WARM, {}).items():
         if wanted < warm[name]:
-            owner = f"index {request['IndexName']}" if "IndexName" in request else "table"
             floor = f"its initial {warm[name]}" if is_new else f"current {WARM}"
             raise invalid(
-                f"Requested {name} for {WARM} for {owner} is lower than {floor}, decreasing "
-                f"{WARM} is not supported"
+                f"Requested {name} for {WARM} for {_owner(request)} is lower than {floor}, "
+                f"decreasing {WARM} is not supported"
             )
     return result | {WARM: warm | request.get(WARM, {})}
 
 
 def warm_throughput(settings: Json) -> dict[str, int]:
-    """What a table or a global index is warm for. It is never less than its billing gives."""
-    start = _ON_DEMAND_WARMTH
+    """Of a table or a global index. It is at least the provisioned or the on-demand default."""
+    start = _WARM_ON_DEMAND
     if units := settings.get(PROVISIONED):
-        start = dict(zip(_ON_DEMAND_WARMTH, (units[unit] for unit in UNITS), strict=True))
+        start = dict(zip(_WARM_ON_DEMAND, (units[unit] for unit in UNITS), strict=True))
     return {name: max(least, settings.get(WARM, {}).get(name, 0)) for name, least in start.items()}
 
 
@@ -247,7 +250,7 @@ def new_table(request: Json) -> Table:
     check_class_and_encryption(request)
     table = with_settings(
         table,
-        TableId=_random_uuid(),
+        TableId=str(uuid4()),
         CreationDateTime=time.time(),
         DeletionProtectionEnabled=request.get("DeletionProtectionEnabled") or None,
     )
@@ -268,9 +271,3 @@ def _check_stream(stream: Json) -> None:
             else "Table is being created with a stream disabled, UpdateViewType should not be "
             "specified"
         )
-
-
-def _random_uuid() -> str:
-    """Importing `uuid` would cost more than creating a table does."""
-    digits = os.urandom(16).hex()
-    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"

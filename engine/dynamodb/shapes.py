@@ -165,9 +165,8 @@ def check_request(shape: Shape, request: Json) -> Json:
             request["TableName"] = table_name_of(request["TableName"])
     else:
         try:
-            convert(
-                request, shape.msgspec_type
-            )  # This passes nearly every valid request, and quickly.
+            # This passes nearly every valid request, and quickly.
+            convert(request, shape.msgspec_type)
             return request
         except (ValidationError, UnicodeError):
             pass

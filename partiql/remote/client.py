@@ -215,11 +215,14 @@ def units_of(response: Json) -> float:
 
 def wire_size(part: object) -> int:
     """Its bytes as botocore sends it, in JSON where a letter outside ASCII takes 6 or 12."""
+    return len(_to_json(part))
 
-    def as_text(value: object) -> str:
-        return b64encode(value).decode() if isinstance(value, bytes) else str(value)
 
-    return len(json.dumps(part, default=as_text))
+def _as_text(value: object) -> str:
+    return b64encode(value).decode() if isinstance(value, bytes) else str(value)
+
+
+_to_json = json.JSONEncoder(default=_as_text).encode
 
 
 def is_on_items(operation: str) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
 import boto3
+from botocore import xform_name
 from botocore.config import Config
 from botocore.credentials import Credentials, EnvProvider
 from botocore.exceptions import BotoCoreError, ClientError
@@ -53,9 +54,8 @@ class Endpoint:
         with self._reporting("Cannot get credentials for", RENEW_CREDENTIALS):
             self.session.get_credentials().get_frozen_credentials()
         for client in self._clients:
-            for name, served in client.meta.method_to_api_mapping.items():
-                if served == operation:
-                    return getattr(client, name)
+            if client.meta.method_to_api_mapping.get(name := xform_name(operation)) == operation:
+                return getattr(client, name)
         raise UnknownOperationException(f"{operation} is not supported")
 
     def renew(self, expired: Session) -> None:

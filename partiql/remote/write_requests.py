@@ -26,6 +26,10 @@ class WriteRequest(NamedTuple):
     """What the request does, with the values that were computed here written in."""
     members: Json
 
+    @property
+    def operation(self) -> str:
+        return f"{self.write.kind.title()}Item"
+
 
 def key_of(write: Write) -> Item:
     return write.table.key_of(write.item)

@@ -19,7 +19,14 @@ from partiql.engine.tables.writes import CONDITION_FAILED, DUPLICATE_KEY, Change
 from partiql.engine.values.model import Item, Json
 from partiql.grammar.nodes import attribute_names
 from partiql.remote.catalog import Progress
-from partiql.remote.client import MAX_WIRE_BYTES, WITH_UNITS, Client, units_of, wire_size
+from partiql.remote.client import (
+    MAX_WIRE_BYTES,
+    WITH_UNITS,
+    Client,
+    is_plain_put,
+    units_of,
+    wire_size,
+)
 from partiql.remote.expressions import Inexpressible
 from partiql.remote.rate_limit import WORKERS, Cancelled, back_off
 from partiql.remote.read_set import Observation, ReadSet, all_hold, names_read
@@ -75,7 +82,7 @@ class Writer:
             request = direct_request(write)
             if not self._observations(write):
                 units = self._units(write, None) if write.kind == "put" else 1
-                repeatable = _is_plain(request) and not needs_old
+                repeatable = _may_repeat(request, needs_old)
                 return _change(request, self._send(pending, request, units, repeatable, stats))
         if (place := (write.table.name, write.key)) in self.read_set.last_get:
             seen = self.read_set.last_get[place]
@@ -198,7 +205,7 @@ class Writer:
 
         def send(each: PendingWrite) -> None:
             request = requests[each]
-            repeatable = _is_plain(request) and not needs_old
+            repeatable = _may_repeat(request, needs_old)
             try:
                 replies[each] = self._send(each, request, units[each], repeatable, stats)
             except (ConditionalCheckFailedException, DuplicateItemException):
@@ -251,7 +258,7 @@ class Writer:
         stats: Stats,
     ) -> Json:
         write = request.write
-        operation = f"{write.kind.title()}Item"
+        operation = request.operation
         members = request.members | WITH_UNITS | {"ReturnValues": "ALL_OLD"}
         with self.log.sending([pending]):
             try:
@@ -345,8 +352,8 @@ def _request_for(each: PendingWrite, reads: frozenset[str]) -> WriteRequest:
     return pinned_request(each.write, each.seen, names | reads, is_whole)
 
 
-def _is_plain(request: WriteRequest) -> bool:
-    return request.members.keys() == {"TableName", "Item"}
+def _may_repeat(request: WriteRequest, needs_old: bool) -> bool:
+    return is_plain_put(request.operation, request.members) and not needs_old
 
 
 def _change(request: WriteRequest, reply: Json) -> Change:

@@ -82,7 +82,10 @@ from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.writes import filled_index
 from partiql.engine.values.model import Json
 
-_ONE_ACCOUNT = "{} is not supported: it replicates across accounts, and a database is one account"
+
+def _across_accounts(*members: str) -> dict[str, Shape]:
+    why = "is not supported: it replicates across accounts, and a database is one account"
+    return {member: unsupported(text(), f"{member} {why}") for member in members}
 
 
 def _table_request(**members: Shape) -> Shape:
@@ -111,10 +114,7 @@ CREATE_TABLE = _table_request(
     TableClass=text(),
     DeletionProtectionEnabled=FLAG,
     ResourcePolicy=text(),
-    GlobalTableSourceArn=unsupported(text(), _ONE_ACCOUNT.format("GlobalTableSourceArn")),
-    GlobalTableSettingsReplicationMode=unsupported(
-        text(), _ONE_ACCOUNT.format("GlobalTableSettingsReplicationMode")
-    ),
+    **_across_accounts("GlobalTableSourceArn", "GlobalTableSettingsReplicationMode"),
     VectorIndexes=list_of(VECTOR_INDEX),
 )
 DESCRIBE_TABLE = DELETE_TABLE = _table_request()
@@ -142,12 +142,17 @@ _CHANGES = {
 UPDATE_TABLE = _table_request(
     AttributeDefinitions=DEFINITIONS,
     **_CHANGES,
-    GlobalTableSettingsReplicationMode=unsupported(
-        text(), _ONE_ACCOUNT.format("GlobalTableSettingsReplicationMode")
-    ),
+    **_across_accounts("GlobalTableSettingsReplicationMode"),
 )
 
-_GONE_AT_ONCE = ("KeySchema", "AttributeDefinitions", "CreationDateTime", GLOBAL, LOCAL, VECTOR)
+_NOT_IN_DELETE_REPLY = (
+    "KeySchema",
+    "AttributeDefinitions",
+    "CreationDateTime",
+    GLOBAL,
+    LOCAL,
+    VECTOR,
+)
 """What the reply to DeleteTable lacks on AWS (AWS-checked tests)."""
 _ONLY_ALONE = {
     "DeletionProtectionEnabled": "DeletionProtection",
@@ -211,7 +216,9 @@ def delete_table(backend: LocalBackend, request: Json) -> Json:
                 "Disable deletion protection first."
             )
         whole = table_description(backend, table) | {"TableStatus": "DELETING"}
-        description = {name: part for name, part in whole.items() if name not in _GONE_AT_ONCE}
+        description = {
+            name: part for name, part in whole.items() if name not in _NOT_IN_DELETE_REPLY
+        }
         if region := replicas.replica_region(table):
             save_table(backend.store, replicas.without_replica(table, region))
         else:
@@ -302,6 +309,7 @@ def _updated(backend: LocalBackend, before: Table, request: Json) -> Table:
     mode = request.get("BillingMode", billing_mode(table.settings))
     _check_throughput(table, request, mode)
     check_decrease(backend, table.settings, request)
+    definitions = request.get("AttributeDefinitions", [])
     vector_updates = request.get(_VECTOR_UPDATES, [])
     if len(_actions(request, "Create", "Delete") + vector_updates) > 1:
         raise LimitExceededException(
@@ -311,15 +319,14 @@ def _updated(backend: LocalBackend, before: Table, request: Json) -> Table:
     for action in _actions(request, "Update"):
         _check_index_update(backend, table, action, mode)
     for action in _actions(request, "Create"):
-        _check_new_index(table, action, request.get("AttributeDefinitions", []), mode)
-        table = _add_index(store, table, action, request["AttributeDefinitions"])
+        _check_new_index(table, action, definitions, mode)
+        table = _add_index(store, table, action, definitions)
     for action in _actions(request, "Delete"):
         index = _global_index(table, action["IndexName"], "delete")
         drop_index(store, index)
         table = replace(table, indexes=tuple(kept for kept in table.indexes if kept is not index))
     for update in vector_updates:
         if action := update.get("Create"):
-            definitions = request.get("AttributeDefinitions", [])
             table = _add_vector_index(store, table, action, definitions, mode)
         else:
             table = _drop_vector_index(backend, table, update["Delete"]["IndexName"])
@@ -402,7 +409,7 @@ def _add_vector_index(
 
 def _drop_vector_index(backend: LocalBackend, table: Table, name: str) -> Table:
     if (index := table.vector_index(name)) is None:
-        raise ResourceNotFoundException(f"{NOT_FOUND}: Index {name} for table {table.name}")
+        raise _no_index(table, name)
     drop_index(backend.store, index)
     backend.vector_cache.forget_dropped(backend.store)
     return replace(table, vector_indexes=tuple(i for i in table.vector_indexes if i is not index))
@@ -410,12 +417,16 @@ def _drop_vector_index(backend: LocalBackend, table: Table, name: str) -> Table:
 
 def _global_index(table: Table, name: str, verb: str) -> Index:
     if (index := table.index(name)) is None:
-        raise ResourceNotFoundException(f"{NOT_FOUND}: Index {name} for table {table.name}")
+        raise _no_index(table, name)
     if index.local:
         raise ValidationException(
             f"Cannot {verb} an index that is not a GlobalSecondaryIndex: {name}"
         )
     return index
+
+
+def _no_index(table: Table, name: str) -> ResourceNotFoundException:
+    return ResourceNotFoundException(f"{NOT_FOUND}: Index {name} for table {table.name}")
 
 
 def _switch_stream(store: Store, table: Table, view_type: str | None) -> Table:

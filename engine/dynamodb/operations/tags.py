@@ -134,9 +134,8 @@ def resource_space(store: Store, arn: Arn) -> str:
             return load_table(store, arn.table).primary.space
     elif entry := find_stream(store, arn.table, arn.name):
         return entry.stream.space
-    raise ResourceNotFoundException(
-        f"{NOT_FOUND}: ResourcArn: {arn.text} not found"
-    )  # sic, from emulators
+    # The misspelling is taken to be AWS's own (known only from emulators).
+    raise ResourceNotFoundException(f"{NOT_FOUND}: ResourcArn: {arn.text} not found")
 
 
 def _check_key(key: str) -> None:
