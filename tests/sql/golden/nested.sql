@@ -26,7 +26,7 @@
 > SELECT id, (SELECT VALUE upper(l.sku) FROM c.lines l WHERE l.qty > 1) AS many FROM carts c
 {'id': 'a', 'many': ['TEA']}
 {'id': 'b', 'many': []}
-> SELECT id, (SELECT l.sku, l.qty * 2 AS twice FROM c.lines l ORDER BY l.sku) AS doubled FROM carts c
+> SELECT id, (SELECT l.sku, l.qty * 2 AS twice FROM c.lines l ORDER BY l.sku) AS doubled FROM carts c ORDER BY id
 {'doubled': [{'sku': 'jam', 'twice': 2}, {'sku': 'tea', 'twice': 4}], 'id': 'a'}
 {'doubled': [], 'id': 'b'}
 > SELECT id FROM carts c WHERE EXISTS (SELECT * FROM c.lines l WHERE l.sku = 'jam')
