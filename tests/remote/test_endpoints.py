@@ -12,8 +12,8 @@ from tests.server.support import server_process
 from tests.sql import differential
 from tests.sql.replay import SCRIPTS, replay
 
-# The rest of this script reads its own writes inside a transaction, which an endpoint cannot.
-LOCAL_ONLY = "\n-- A transaction reads its own writes"
+# These parts read their own writes inside a transaction, which an endpoint cannot.
+LOCAL_ONLY = r"(?ms)^-- A transaction reads its own writes.*|^> BEGIN$.*?^> ROLLBACK$"
 
 
 @pytest.fixture(scope="module")
@@ -51,16 +51,10 @@ def as_anywhere(script):
     return script.replace(" Any other type there would then be refused.", "")
 
 
-def without_reads(transaction):
-    """They are there to show the transaction's own writes."""
-    return re.sub(r"(?m)^> SELECT .*\n([^>].*\n)*", "", transaction[0])
-
-
 @pytest.mark.parametrize("url", ["serve"], indirect=True)
 @pytest.mark.parametrize("path", SCRIPTS, ids=lambda path: path.stem)
 def test_golden_script(db, path):
-    script = path.read_text("utf-8").partition(LOCAL_ONLY)[0]
-    script = re.sub(r"(?ms)^> BEGIN$.*?^> ROLLBACK$", without_reads, script)
+    script = re.sub(LOCAL_ONLY, "", path.read_text("utf-8"))
     assert as_anywhere(replay(script, db)) == as_anywhere(script)
 
 
