@@ -77,7 +77,7 @@ def connect(
 def _read_file(
     location: str, attributes: frozenset[str] | None, warn: Callable[[str], None]
 ) -> Iterator[list[Item]]:
-    from partiql.formats import read_items
+    from partiql.formats.scanning import read_items
 
     return read_items(location, attributes, warn)
 
@@ -208,8 +208,8 @@ class Database(Operations):
         `key` is `"pk,sk"` or `["pk", "sk:N"]`, and `parameters` fills in a template. Returns the
         number of items that each table got, in a dict that also has `warnings`.
         """
+        from partiql.formats.datasets import Options, parse_key
         from partiql.formats.importing import ImportResult, import_files
-        from partiql.formats.model import Options, parse_key
 
         given = {name: str(value) for name, value in (parameters or {}).items()}
         options = Options(table, parse_key(key) if key else {}, replace=replace, parameters=given)

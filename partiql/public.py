@@ -37,6 +37,7 @@ from partiql.engine.explain import Preview
 from partiql.engine.expressions.functions import FUNCTION_HELP, FUNCTION_NAMES
 from partiql.engine.tables.backend import Stats
 from partiql.engine.tables.schema import Index, KeyAttribute, Table, VectorIndex
+from partiql.engine.values.model import Item, Value
 from partiql.engine.values.plain import from_python, item_to_python, to_python
 from partiql.formats.errors import TransferError
 from partiql.result import Result
@@ -56,6 +57,7 @@ __all__ = [
     "IdempotentParameterMismatchException",
     "Index",
     "InternalServerError",
+    "Item",
     "ItemCollectionSizeLimitExceededException",
     "KeyAttribute",
     "LimitExceededException",
@@ -82,6 +84,7 @@ __all__ = [
     "TrimmedDataAccessException",
     "UnknownOperationException",
     "ValidationException",
+    "Value",
     "VectorIndex",
     "batch_execute_statement",
     "connect",

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from partiql import Database, TransactionCanceledException, from_python
+from partiql import Database, Item, TransactionCanceledException, from_python
 from partiql.formats.errors import counted
-from partiql.formats.model import Item
 from partiql.grammar.scripts import Piece
 from partiql.shell.errors import Failure, ShellError
 from partiql.shell.parameters import Parameters, positional

@@ -6,9 +6,8 @@ from os.path import expanduser
 from pathlib import Path
 from typing import Literal, TextIO
 
-from partiql import AccessDeniedException, Database, from_python
+from partiql import AccessDeniedException, Database, Item, from_python
 from partiql.formats.files import refuse_database
-from partiql.formats.model import Item
 from partiql.grammar.tokens import quote_name
 from partiql.shell.blocks import Block
 from partiql.shell.errors import ShellError

@@ -20,7 +20,7 @@ from partiql.shell.questions import (
 from partiql.shell.render.output import Output
 from partiql.shell.render.results import (
     READS,
-    Reading,
+    TimedResult,
     show_footer,
     show_rows,
     show_warnings,
@@ -185,7 +185,7 @@ class Shell:
         if not result.kind.startswith(_HARMLESS):
             self.changes += 1
         if typed or self.timer:
-            self._show_with_footer(Reading(result, perf_counter() - started))
+            self._show_with_footer(TimedResult(result, perf_counter() - started))
         else:
             has_rows = show_rows(result, result.items(), self.output)
             if not has_rows and result.kind.startswith(READS) and self.output.is_for_people:
@@ -202,14 +202,14 @@ class Shell:
             return self.db.sql(*arguments)
         return self.undo.watch(self.db, text, lambda log: self.db.sql(*arguments, on_write=log))
 
-    def _show_with_footer(self, reading: Reading) -> None:
+    def _show_with_footer(self, timed: TimedResult) -> None:
         """Ctrl-C still gets a footer: a write is done by now, and must not seem cancelled."""
         try:
-            show_rows(reading.result, iter(reading), self.output)
+            show_rows(timed.result, iter(timed), self.output)
         except KeyboardInterrupt:
-            show_footer(reading, self.timer is not False, self.db.is_remote)
+            show_footer(timed, self.timer is not False, self.db.is_remote)
             raise
-        show_footer(reading, self.timer is not False, self.db.is_remote)
+        show_footer(timed, self.timer is not False, self.db.is_remote)
 
     def _look_before(self, text: str, parameters: Parameters | list[object]) -> Preview | None:
         """Warn of a remote scan, and ask before a statement that could destroy much."""

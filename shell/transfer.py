@@ -11,6 +11,7 @@ from os.path import expanduser
 
 import partiql
 from partiql.formats.copying import Copy
+from partiql.formats.datasets import Confirm, Options, has_table, parse_key
 from partiql.formats.errors import TransferError, counted, shown
 from partiql.formats.escapes import escape_controls
 from partiql.formats.exporting import (
@@ -22,7 +23,6 @@ from partiql.formats.exporting import (
 )
 from partiql.formats.files import Progress, no_progress
 from partiql.formats.importing import Imported, import_files
-from partiql.formats.model import Confirm, Options, has_table, parse_key
 from partiql.formats.readers import READERS
 from partiql.formats.writers import Style, TypeLost
 from partiql.shell.arguments import LOCATIONS, Parser, open_database

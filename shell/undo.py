@@ -8,9 +8,15 @@ from typing import Any, NamedTuple
 
 from msgspec import msgpack
 
-from partiql import ConditionalCheckFailedException, Database, Result, from_python, item_to_python
+from partiql import (
+    ConditionalCheckFailedException,
+    Database,
+    Item,
+    Result,
+    from_python,
+    item_to_python,
+)
 from partiql.formats.errors import counted
-from partiql.formats.model import Item
 from partiql.shell.errors import ShellError
 from partiql.shell.render.terminal import STATUS, abridged, key_text
 

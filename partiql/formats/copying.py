@@ -6,9 +6,9 @@ from itertools import islice
 
 from partiql.engine.errors import DuplicateItemException
 from partiql.engine.tables.schema import Table
+from partiql.formats.datasets import Confirm, Database, has_table
 from partiql.formats.errors import TransferError, counted
 from partiql.formats.exporting import create_statement, find_table, late_indexes
-from partiql.formats.model import Confirm, Database, has_table
 from partiql.grammar.tokens import quote_name
 
 _KEYS_AT_ONCE = 1000

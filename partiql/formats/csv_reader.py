@@ -13,15 +13,15 @@ from partiql.engine.values.model import NULL, SET_TYPES, Item, Value
 from partiql.engine.values.plain import from_python
 from partiql.engine.values.validation import check_item
 from partiql.formats.csv_rows import Row, Sheet, find_sheet
+from partiql.formats.datasets import Dataset, Keys, Options, batched
 from partiql.formats.errors import ContentError, NeedsOption, counted, listed, shown
 from partiql.formats.escapes import unguard_formula
 from partiql.formats.files import Source
 from partiql.formats.json_cursor import DECODER
-from partiql.formats.model import Dataset, Keys, Options, batched
 from partiql.formats.records import binary, typed_value
 from partiql.formats.writers import TOTAL, is_quoted_as_text, needs_quotes
 
-Reading = Callable[[str], Value | None]
+CellParser = Callable[[str], Value | None]
 """One way to read cells. It gives None for a cell that cannot be read that way."""
 
 _GAPS = " \u00a0\u202f\u2019"
@@ -69,7 +69,7 @@ def _is_long_id(digits: str) -> bool:
     return too_long and digits.isdigit()
 
 
-def _with_marks(decimal: str, thousands: str) -> Reading:
+def _with_marks(decimal: str, thousands: str) -> CellParser:
     grouped = rf"[1-9][0-9]{{0,2}}(?:[{thousands}{_GAPS}][0-9]{{3}})++"
     fits = re.compile(
         rf"[-\u2212]?(?:{grouped}|[0-9]++)(?:[{decimal}][0-9]++)?(?:[eE].+)?"
@@ -79,11 +79,11 @@ def _with_marks(decimal: str, thousands: str) -> Reading:
 
 
 NUMBERS_BY_MARK = {".": _with_marks(".", ","), ",": _with_marks(",", ".")}
-"""For each decimal mark, the reading of numbers that may also have their thousands marked."""
+"""For each decimal mark, the parser of numbers that may also have their thousands marked."""
 
 
-def _as_document(convert: Callable[[Any], Value | None]) -> Reading:
-    def reading(cell: str) -> Value | None:
+def _as_document(convert: Callable[[Any], Value | None]) -> CellParser:
+    def parser(cell: str) -> Value | None:
         text = cell.strip(" \t\r\n")
         try:
             document, end = DECODER.raw_decode(text)
@@ -91,7 +91,7 @@ def _as_document(convert: Callable[[Any], Value | None]) -> Reading:
         except _REFUSALS:
             return None
 
-    return reading
+    return parser
 
 
 def _console_value(document: Any) -> Value:
@@ -113,14 +113,14 @@ def _as_declared(tag: str, cell: str) -> Value:
     value: Value | None = None
     if tag == "S":
         value = {"S": cell}
+    elif tag == "NULL" or (tag != "B" and _is_null(cell)):
+        value = NULL
     elif tag == "N":
         value = {"N": cell.strip()}
     elif tag == "B":
         value = as_binary(cell)
     elif tag == "BOOL":
         value = as_boolean(cell)
-    elif tag == "NULL":
-        value = NULL
     elif tag in SET_TYPES:
         members = _as_document(lambda document: typed_value({tag: document}))
         value = members(f"[{cell.strip()[1:-1]}]")
@@ -166,8 +166,8 @@ class Column:
     """The first number with a point, and the first with a comma."""
     marks: list[str] = field(default_factory=lambda: list(NUMBERS_BY_MARK))
     """The decimal marks with which every cell is a number."""
-    others: list[Reading] = field(default_factory=lambda: [as_boolean, *_DOCUMENTS])
-    """The readings, other than as text or numbers, that fit every cell."""
+    others: list[CellParser] = field(default_factory=lambda: [as_boolean, *_DOCUMENTS])
+    """The parsers, other than as text or numbers, that fit every cell."""
 
     def see(self, cell: str, is_quoted: bool, line: int, separator: str) -> None:
         if not is_quoted:
@@ -181,7 +181,7 @@ class Column:
             return
         self.cells += 1
         if self.others:
-            self.others = [reading for reading in self.others if reading(cell)]
+            self.others = [parser for parser in self.others if parser(cell)]
 
         if self.first_other and not self.marks and (start.isalpha() or start in "[{"):
             return  # More text says nothing new.
@@ -239,13 +239,13 @@ def _items(source: Source, options: Options, keys: Keys, notes: list[str]) -> It
     ]
     columns = _survey(sheet, used)
     inference = _TypeInference(sheet, columns, options, keys, notes)
-    readings = [(at, column.name, inference.reading(column)) for at, column in columns.items()]
+    parsers = [(at, column.name, inference.parser(column)) for at, column in columns.items()]
     for row in sheet.rows():
         item = {}
-        for position, name, reading in readings:
+        for position, name, parser in parsers:
             if cell := row.cells[position]:
                 try:
-                    value = reading(cell)
+                    value = parser(cell)
                 except ContentError as error:
                     raise ContentError(str(error), name) from None
                 if value is None:
@@ -328,7 +328,7 @@ class _TypeInference:
         proven = {column.proven_mark for column in self._all_columns} - {None}
         return proven.pop() if len(proven) == 1 else None
 
-    def reading(self, column: Column) -> Reading:
+    def parser(self, column: Column) -> CellParser:
         key_type = self._keys.types.get(column.name)
         if key_type == "N":
             return _as_key_number(self._numbers(column))
@@ -346,14 +346,14 @@ class _TypeInference:
         if column.nulls and not column.cells:
             self._notes.append(f"{shown(column.name)} is text, since it holds only the word null")
             return as_text
-        reading = column.others[0] if column.others and not is_key else self._scalars(column)
-        if reading in _DOCUMENTS:
+        parser = column.others[0] if column.others and not is_key else self._scalars(column)
+        if parser in _DOCUMENTS:
             self._check_is_json(column)
-        if column.nulls and reading is not as_text:
-            return lambda cell: NULL if _is_null(cell) else reading(cell)
-        return reading
+        if column.nulls and parser is not as_text:
+            return lambda cell: NULL if _is_null(cell) else parser(cell)
+        return parser
 
-    def _scalars(self, column: Column) -> Reading:
+    def _scalars(self, column: Column) -> CellParser:
         if numbers := self._numbers(column):
             return numbers
         if column.numbers and column.numbers + column.odd_numbers == column.cells > column.numbers:
@@ -392,7 +392,7 @@ class _TypeInference:
                 column.name,
             )
 
-    def _numbers(self, column: Column) -> Reading | None:
+    def _numbers(self, column: Column) -> CellParser | None:
         """How to read the column as numbers; None if it does not hold numbers."""
         has_comma = "," in column.marked
         if column.is_plain_numbers:
@@ -426,10 +426,10 @@ class _TypeInference:
         return NeedsOption(f"{shown(example.cell)} is ambiguous; {', '.join(fixes)}", column.name)
 
 
-def _as_key_number(numbers: Reading | None) -> Reading:
+def _as_key_number(numbers: CellParser | None) -> CellParser:
     """The table has decided, so 007 is 7 here, and the database refuses what is no number."""
 
-    def reading(cell: str) -> Value:
+    def parser(cell: str) -> Value:
         return (numbers and numbers(cell)) or {"N": cell.strip()}
 
-    return reading
+    return parser

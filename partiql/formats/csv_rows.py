@@ -15,15 +15,15 @@ from itertools import groupby, islice, zip_longest
 from msgspec import Struct
 
 from partiql.engine.values.model import TYPES
+from partiql.formats.datasets import Keys, Options
 from partiql.formats.errors import ContentError, NeedsOption, counted, listed, shown
 from partiql.formats.escapes import unguard_formula
 from partiql.formats.files import MAX_COLUMNS, MAX_RECORD_CHARACTERS, RecordMeter, Source
-from partiql.formats.model import Keys, Options
 
 SEPARATORS = ",;\t|"
 
 _SELDOM_QUOTED = "\t|"
-"""Programs that write these separators often know no quoting. With commas, RFC 4180 rules."""
+"""Programs that write these separators often know no quoting."""
 _LITERAL = "if quotes in this file are ordinary text, give --quotes literal"
 _MAX_ROWS_ABOVE_HEADER = 20
 _SHORT_LINE = 4096
@@ -137,11 +137,18 @@ def _with_columns(tried: list[Sheet], columns: list[str]) -> Sheet:
 
 
 def _with_types(sheet: Sheet, keys: Keys) -> Sheet:
-    """Take off the types that the AWS console used to put in every heading, as in `id (S)`."""
+    """Take off the types that the AWS console used to put in every heading, as in `id (S)`.
+
+    A key that is written so shows that they are types, even if someone has added a plain column.
+    """
     parts = [_typed_heading(name) for name in sheet.names]
-    if sum(map(bool, parts)) < sheet.width or not set(keys.primary).isdisjoint(sheet.names):
+    typed = {part[1].casefold() for part in parts if part}
+    has_typed_key = any(name.casefold() in typed for name in keys.primary)
+    if not (has_typed_key or sum(map(bool, parts)) == sheet.width):
         return sheet
-    names = [part[1] if part else "" for part in parts]
+    if not set(keys.primary).isdisjoint(sheet.names):
+        return sheet
+    names = [part[1] if part else name for part, name in zip(parts, sheet.names, strict=True)]
     return replace(sheet, names=names, types=tuple(part[2] if part else None for part in parts))
 
 
@@ -231,7 +238,6 @@ class _Malformed(NeedsOption):
 def _rows(source: Source, dialect: Dialect, start: int, width: int = 0) -> Iterator[Row]:
     """The rows from line `start` on that are not blank. A blank cell outside quotes is empty."""
     separator, padded, is_literal = dialect.separator, dialect.padded, dialect.quotes == "literal"
-    is_doubtful = dialect.quotes is None and separator in _SELDOM_QUOTED
     taken: list[str] = []
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
     reader = csv.reader(
@@ -246,8 +252,17 @@ def _rows(source: Source, dialect: Dialect, start: int, width: int = 0) -> Itera
         for cells in reader:
             if len(cells) > MAX_COLUMNS:
                 raise ContentError(f"this row has more than {MAX_COLUMNS:,} cells")
-            if is_doubtful and len(taken) > 1 and width:
-                _refuse_swallowed_rows(taken, separator, width, line)
+            if (
+                len(taken) > 1
+                and width
+                and not dialect.quotes
+                and _are_rows(taken, separator, width)
+            ):
+                raise NeedsOption(
+                    f"a quote opens here and closes on line {line + len(taken) - 1}, but each of "
+                    "these lines is also a whole row; give --quotes literal to keep the quotes as "
+                    "text, or --quotes enclose to read the lines as one row"
+                )
             quoted = _NONE_QUOTED
             if '"' in taken[0] and not is_literal:
                 quoted = _quoted_positions("".join(taken), cells, padded)
@@ -263,14 +278,14 @@ def _rows(source: Source, dialect: Dialect, start: int, width: int = 0) -> Itera
         raise _Malformed(f'{fault}; inside quotes, a quote is written as ""; {_LITERAL}') from None
 
 
-def _refuse_swallowed_rows(lines: list[str], separator: str, width: int, line: int) -> None:
+def _are_rows(lines: list[str], separator: str, width: int) -> bool:
     """`"Open` in one row and `36"` in a later one look like a single cell of several lines."""
-    if all(text.count(separator) + 1 >= width for text in lines if text.strip()):
-        raise NeedsOption(
-            f"a quote opens here and closes on line {line + len(lines) - 1}, but each of these "
-            "lines is also a whole row; give --quotes literal to keep the quotes as text, or "
-            "--quotes enclose to read the lines as one row"
-        )
+    rows = [text.split(separator) for text in lines if text.strip()]
+    if separator in _SELDOM_QUOTED:
+        return all(len(cells) >= width for cells in rows)
+    # Text of several lines often has commas, so here each line must also start with a like ID.
+    starts = {re.sub("[0-9]+", "0", cells[0]) for cells in rows}
+    return all(len(cells) == width for cells in rows) and len(starts) == 1 and "0" in starts.pop()
 
 
 def _recorded(lines: Iterable[str], taken: list[str]) -> Iterator[str]:

@@ -7,9 +7,9 @@ import msgspec
 from msgspec import Struct
 
 from partiql.engine.values.model import Json
+from partiql.formats.datasets import Dataset
 from partiql.formats.errors import ContentError, listed, shown
 from partiql.formats.files import Source
-from partiql.formats.model import Dataset
 from partiql.formats.templates import Template, is_settled, lookup
 
 T = TypeVar("T")

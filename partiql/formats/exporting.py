@@ -15,10 +15,10 @@ from partiql.engine.errors import AccessDeniedException
 from partiql.engine.planner.ddl import create_index_sql
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import Item
+from partiql.formats.datasets import Database, has_table
 from partiql.formats.errors import TransferError, listed, shown
 from partiql.formats.escapes import escape_controls
 from partiql.formats.files import refuse_database
-from partiql.formats.model import Database, has_table
 from partiql.formats.writers import WRITERS, Style, TypeLost
 from partiql.grammar.printer import value_to_sql
 from partiql.grammar.tokens import quote_name

@@ -200,7 +200,7 @@ def _is_database(path: Path) -> bool:
 
 
 @contextmanager
-def reading() -> Iterator[None]:
+def read_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:

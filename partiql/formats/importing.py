@@ -21,11 +21,7 @@ from partiql.engine.errors import (
 from partiql.engine.values.model import KEY_TYPES, Item, Json
 from partiql.engine.values.validation import CheckedItems
 from partiql.formats.copying import Copy, layout
-from partiql.formats.definitions import Attribute, key_definition
-from partiql.formats.errors import ContentError, TransferError, listed, shown
-from partiql.formats.exporting import create_statement
-from partiql.formats.files import Progress, Source, no_progress, reading, refuse_database
-from partiql.formats.model import (
+from partiql.formats.datasets import (
     Batch,
     Confirm,
     Connect,
@@ -35,6 +31,10 @@ from partiql.formats.model import (
     Options,
     has_table,
 )
+from partiql.formats.definitions import Attribute, key_definition
+from partiql.formats.errors import ContentError, TransferError, listed, shown
+from partiql.formats.exporting import create_statement
+from partiql.formats.files import Progress, Source, no_progress, read_errors, refuse_database
 from partiql.formats.readers import read_file, read_path
 from partiql.grammar.printer import value_to_sql
 
@@ -76,7 +76,7 @@ def import_files(
 ) -> list[Imported]:
     """Import every file or, locally, none."""
     with ExitStack() as cleanup:
-        with reading():
+        with read_errors():
             files = [_read(db, name, options, progress, cleanup) for name in names]
         taken = {name for datasets in files for each in datasets for name in each.parameters}
         if unused := [name for name in options.parameters if name not in taken]:

@@ -7,9 +7,9 @@ from typing import Any
 from partiql.engine.values.model import Item, Value
 from partiql.engine.values.plain import from_python
 from partiql.engine.values.validation import check_item
+from partiql.formats.datasets import Dataset, Options, batched
 from partiql.formats.errors import ContentError, TransferError, shown
 from partiql.formats.files import RecordMeter, Source
-from partiql.formats.model import Dataset, Options, batched
 from partiql.formats.records import INCREMENTAL, converted, starts_ion_record
 
 try:

@@ -13,6 +13,7 @@ from msgspec import Struct
 from partiql.engine.values.model import Item, Json, Value
 from partiql.engine.values.plain import from_python
 from partiql.engine.values.validation import check_item
+from partiql.formats.datasets import Batch, Dataset, Keys, Options, batched
 from partiql.formats.definitions import (
     Attribute,
     description_in,
@@ -23,9 +24,8 @@ from partiql.formats.definitions import (
 )
 from partiql.formats.errors import ContentError, shown
 from partiql.formats.files import RecordTooLong, Source
+from partiql.formats.json_blocks import read_array, read_lines
 from partiql.formats.json_cursor import Cursor, Step, open_json
-from partiql.formats.json_lines import read_array, read_lines
-from partiql.formats.model import Batch, Dataset, Keys, Options, batched
 from partiql.formats.records import (
     RESPONSE_MEMBERS,
     choose_check,

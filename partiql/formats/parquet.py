@@ -8,9 +8,9 @@ from typing import Any, BinaryIO
 from partiql.engine.values.model import Item
 from partiql.engine.values.plain import check_plain_item
 from partiql.formats.arrow import Survey, library, plain_values, records
+from partiql.formats.datasets import Batch, Dataset, Options, check_batch
 from partiql.formats.errors import ContentError
 from partiql.formats.files import MAX_COLUMNS, RecordTooLong, Source
-from partiql.formats.model import Batch, Dataset, Options, check_batch
 from partiql.formats.writers import Spool, batches
 
 MAX_FOOTER_BYTES = 64 << 20

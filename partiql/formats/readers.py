@@ -8,10 +8,10 @@ from importlib import import_module
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from partiql.formats.datasets import Dataset, Options
 from partiql.formats.errors import ContentError, TransferError, shown
 from partiql.formats.files import Source
 from partiql.formats.json_cursor import open_json
-from partiql.formats.model import Dataset, Options
 from partiql.formats.records import INCREMENTAL, starts_ion_record
 from partiql.formats.templates import lookup
 

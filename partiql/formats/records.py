@@ -11,8 +11,8 @@ from partiql.engine.errors import DynamoDBError
 from partiql.engine.values.model import TYPES, Item, Json, Value
 from partiql.engine.values.plain import check_plain_item
 from partiql.engine.values.validation import check_item
+from partiql.formats.datasets import Check, Keys
 from partiql.formats.errors import ContentError, shown
-from partiql.formats.model import Check, Keys
 
 WRAPPERS = frozenset({"Item", "PutRequest", "DeleteRequest"})
 """The members that can stand around a record's attributes."""

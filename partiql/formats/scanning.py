@@ -8,9 +8,9 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from partiql.engine.values.model import Item
+from partiql.formats.datasets import Keys, Options
 from partiql.formats.errors import TransferError, listed, shown
-from partiql.formats.files import Source, no_progress, reading, refuse_database
-from partiql.formats.model import Keys, Options
+from partiql.formats.files import Source, no_progress, read_errors, refuse_database
 from partiql.formats.readers import is_manifest, read_path
 
 MAX_GLOB_FILES = 10_000
@@ -19,9 +19,14 @@ MAX_GLOB_ENTRIES = 200_000
 _has_wildcard = re.compile(r"[*?[]").search
 
 
-def scan(
-    location: str, attributes: frozenset[str] | None, warn: Callable[[str], object] | None
+def read_items(
+    location: str, attributes: frozenset[str] | None, warn: Callable[[str], object] | None = None
 ) -> Iterator[list[Item]]:
+    """Batches of canonical items. Attributes other than `attributes` may be left out.
+
+    `warn` is told of the readers' choices. Every fault is a TransferError.
+    """
+
     def source_of(path: Path) -> Source:
         if path.exists() and not path.is_file():
             raise TransferError(f"{path} is no regular file; save what it gives, or import it")
@@ -29,10 +34,10 @@ def scan(
         return Source(path, str(path), options.encoding, no_progress)
 
     options = Options(attributes=attributes, hint="A query takes no options; import the file.")
-    with reading():
+    with read_errors():
         paths = _matches(location)
     for path in paths:
-        with reading():
+        with read_errors():
             datasets = read_path(path, options, source_of)
         if datasets and not any(dataset.batches for dataset in datasets):
             raise TransferError(f"{path} defines a table, but holds no items")

@@ -5,10 +5,10 @@ from typing import Any
 
 import yaml
 
+from partiql.formats.datasets import Dataset, Options
 from partiql.formats.definitions import tables_in
 from partiql.formats.errors import ContentError, shown
 from partiql.formats.files import Source
-from partiql.formats.model import Dataset, Options
 
 _MAX_CHARACTERS = 1 << 20
 """CloudFormation's own limit."""

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 from rich.cells import cell_len, set_cell_size
 
-from partiql.formats.model import Value
+from partiql import Value
 from partiql.grammar.printer import value_to_sql
 from partiql.grammar.tokens import NUMBER, quote_string
 from partiql.shell.render.terminal import Color, Screen, one_line

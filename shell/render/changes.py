@@ -5,8 +5,8 @@ from itertools import islice, takewhile
 
 from rich.cells import cell_len
 
+from partiql import Item, Value
 from partiql.formats.errors import counted
-from partiql.formats.model import Item, Value
 from partiql.grammar.printer import value_to_sql
 from partiql.grammar.tokens import quote_name
 from partiql.shell.render.cells import cut

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells
 
-from partiql.formats.model import Item, Value
+from partiql import Item, Value
 from partiql.shell.render.cells import (
     ABSENT,
     Cell,

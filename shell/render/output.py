@@ -11,8 +11,8 @@ from functools import partial
 from subprocess import PIPE, Popen
 from typing import TextIO
 
+from partiql import Item
 from partiql.formats.escapes import escape_controls
-from partiql.formats.model import Item
 from partiql.formats.writers import WRITERS, Style
 from partiql.shell.render.terminal import Screen, abandon
 

@@ -5,9 +5,8 @@ from functools import partial
 from itertools import chain
 from time import perf_counter
 
-from partiql import Result
+from partiql import Item, Result
 from partiql.formats.errors import counted
-from partiql.formats.model import Item
 from partiql.shell.render.output import Output
 from partiql.shell.render.terminal import Color, advise, note
 
@@ -18,7 +17,7 @@ READS = ("SELECT", "SUMMARIZE", "EXPLAIN", "SHOW", "DESCRIBE")
 _PLAIN_TEXT = ("EXPLAIN", "SHOW CREATE TABLE")
 
 
-class Reading:
+class TimedResult:
     """A result being read. It keeps the time that rows took to come, and not to be shown."""
 
     def __init__(self, result: Result, seconds: float) -> None:
@@ -67,9 +66,9 @@ def show_warnings(result: Result) -> None:
         advise("note", difference)
 
 
-def show_footer(reading: Reading, timed: bool, with_units: bool) -> None:
-    result = reading.result
-    parts = [_outcome(reading), _duration(reading.seconds) if timed else "", result.plan.access]
+def show_footer(timed: TimedResult, with_time: bool, with_units: bool) -> None:
+    result = timed.result
+    parts = [_outcome(timed), _duration(timed.seconds) if with_time else "", result.plan.access]
     if result.stats.items_read > max(result.stats.items_returned, result.stats.items_written):
         parts.append(f"{result.stats.items_read:,} read")
     units = {"RCU": result.stats.read_units, "WCU": result.stats.write_units}
@@ -79,17 +78,17 @@ def show_footer(reading: Reading, timed: bool, with_units: bool) -> None:
     note(" · ".join(filter(None, parts)))
 
 
-def _outcome(reading: Reading) -> str:
-    kind = reading.result.kind
-    if kind == "CREATE TABLE" and (count := reading.result.stats.items_written):
+def _outcome(timed: TimedResult) -> str:
+    kind = timed.result.kind
+    if kind == "CREATE TABLE" and (count := timed.result.stats.items_written):
         return f"{kind} with {counted(count, 'item')}"
     if kind in ITEM_WRITES:
-        return f"{counted(reading.result.rowcount, 'item')} {ITEM_WRITES[kind]}"
-    is_report = kind.startswith(_PLAIN_TEXT) or (kind == "SUMMARIZE" and reading.rows)
+        return f"{counted(timed.result.rowcount, 'item')} {ITEM_WRITES[kind]}"
+    is_report = kind.startswith(_PLAIN_TEXT) or (kind == "SUMMARIZE" and timed.rows)
     if is_report or not kind.startswith(READS):
         return kind
-    rows = counted(reading.rows, "row")
-    return rows if reading.is_finished else f"stopped after {rows}"
+    rows = counted(timed.rows, "row")
+    return rows if timed.is_finished else f"stopped after {rows}"
 
 
 def _duration(seconds: float) -> str:

@@ -4,8 +4,8 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
+from partiql import Item
 from partiql.formats.errors import counted
-from partiql.formats.model import Item
 from partiql.grammar.printer import value_to_sql
 from partiql.shell.render.cells import CellColumn, text_cell
 from partiql.shell.render.layouts import Columns, grid

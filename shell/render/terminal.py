@@ -8,9 +8,9 @@ from enum import StrEnum
 from time import monotonic
 from typing import TextIO
 
+from partiql import Item
 from partiql.formats.errors import counted
 from partiql.formats.escapes import escape_controls
-from partiql.formats.model import Item
 from partiql.grammar.printer import value_to_sql
 
 LONGEST_MESSAGE = 1000

@@ -242,3 +242,20 @@ def test_dates_that_are_not_iso_stay_text_with_a_note(work):
     assert work.load("id,day,iso\n1,14/03/2026,2026-03-14\n")[0]["day"] == "14/03/2026"
     assert "'day' has dates such as '14/03/2026'" in work.summary
     assert "iso" not in work.summary
+
+
+@pytest.mark.parametrize("separator", ",;")
+def test_a_stray_quote_swallows_no_rows_between_commas_either(work, separator):
+    content = 'id,name\nA9,"Open\nA10,b\nA11,36"\nA12,d\n'.replace(",", separator)
+    assert "line 2: a quote opens here and closes on line 4" in work.refusal(content)
+    assert len(work.load(content, "--quotes", "literal")) == 4
+
+
+def test_an_address_of_several_lines_is_one_cell(work):
+    rows = work.load('id,address\n1,"12 Main St\nSpringfield, IL"\n')
+    assert rows == [{"id": 1, "address": "12 Main St\nSpringfield, IL"}]
+
+
+def test_typed_headings_take_null_and_a_column_that_was_added(work):
+    rows = work.load("id (S),pay (N),ok (BOOL),s (S),added\n007,null,null,null,5\n")
+    assert rows == [{"id": "007", "pay": None, "ok": None, "s": "null", "added": 5}]

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 
 import partiql
-from partiql.formats import arrow, parquet, read_items
+from partiql.formats import arrow, parquet
+from partiql.formats.scanning import read_items
 from partiql.shell.transfer import run_export
 from tests.formats.test_round_trips import fill, numbers, tables, texts, through_file
 

@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import partiql
-from partiql.formats import json_lines, read_items, scanning
+from partiql.formats import json_blocks, scanning
+from partiql.formats.scanning import read_items
 from tests.formats.test_csv import ROWS, SAVED_AS
 from tests.formats.test_json import FORMS, PLAIN, lines
 from tests.formats.test_s3_exports import FOLDER, export, line
@@ -117,8 +118,8 @@ values = st.recursive(
 @settings(max_examples=100)
 @given(st.lists(st.dictionaries(names, values)), st.sets(names), st.booleans(), st.booleans())
 def test_blocks_and_the_cursor_agree(work, monkeypatch, records, wanted, is_wrapped, is_ascii):
-    monkeypatch.setattr(json_lines, "_BLOCK_BYTES", 20)
-    monkeypatch.setattr(json_lines, "_QUERY_BLOCK_BYTES", 40)
+    monkeypatch.setattr(json_blocks, "_BLOCK_BYTES", 20)
+    monkeypatch.setattr(json_blocks, "_QUERY_BLOCK_BYTES", 40)
     records = [{"id": 1} | record for record in records]
     records = [{"Item": record} for record in records] if is_wrapped else records
     work.write("lines", lines(records, ensure_ascii=is_ascii))
@@ -196,7 +197,7 @@ def test_a_column_that_is_not_used_still_settles_the_decimal_mark(work):
     st.integers(20, 200),
 )
 def test_an_array_reads_the_same_in_blocks_of_any_size(work, monkeypatch, records, indent, size):
-    monkeypatch.setattr(json_lines, "_QUERY_BLOCK_BYTES", size)
+    monkeypatch.setattr(json_blocks, "_QUERY_BLOCK_BYTES", size)
     text = json.dumps(records, indent=indent)
     assert rows(work.write("data", text), "a") == [{"a": record["a"]} for record in records]
     assert "not valid JSON" in refusal(work.write("data", text[:-1]), "a")

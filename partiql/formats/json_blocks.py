@@ -17,10 +17,10 @@ from partiql.engine.errors import DynamoDBError
 from partiql.engine.values.model import FALSE, TRUE, Item, Json
 from partiql.engine.values.numbers import check_numbers
 from partiql.engine.values.plain import check_plain, check_plain_item
+from partiql.formats.datasets import Batch, Check, check_batch
 from partiql.formats.errors import ContentError
 from partiql.formats.files import Source
 from partiql.formats.json_cursor import BUFFER_TYPE
-from partiql.formats.model import Batch, Check, check_batch
 from partiql.formats.records import WRAPPERS, unwrapped
 
 _BLOCK_BYTES = 1 << 15

@@ -10,12 +10,10 @@ from typing import Any, NamedTuple, Protocol
 
 from partiql.engine.errors import DynamoDBError, ResourceNotFoundException, ValidationException
 from partiql.engine.tables.schema import Table
-from partiql.engine.values.model import Item, Json, Value
+from partiql.engine.values.model import Item, Json
 from partiql.engine.values.validation import CheckedItems
 from partiql.formats.errors import ContentError, TransferError, counted
 from partiql.formats.files import Source
-
-__all__ = ["Item", "Value"]  # For the shell, which does not import the engine.
 
 _BATCH_ITEMS = 256
 _BATCH_BYTES = 1 << 20
