@@ -175,6 +175,8 @@ def set_parameter(shell: Shell, line: str) -> None:
             shell.output.rows((from_python(row)["M"] for row in rows), ("name", "value"), False)
         case ["--help" | "-h"]:
             note("Usage: .param [NAME=LITERAL | unset NAME | clear]")
+        case ["init"]:
+            pass  # Scripts for sqlite3 start with it.
         case ["clear"]:
             shell.parameters.clear()
         case ["unset", name]:

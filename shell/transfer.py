@@ -2,10 +2,11 @@
 
 import os
 import re
+import signal
 import sys
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from itertools import chain
 from os.path import expanduser
 
@@ -113,6 +114,19 @@ def _opened_target(location: str, given: Namespace) -> Iterator[partiql.Database
             raise
 
 
+@contextmanager
+def _cleaning_up_when_killed() -> Iterator[None]:
+    """Let `kill` or a closed terminal unwind the stack, which removes the temporary files."""
+    with ExitStack() as handlers:
+        for name in ("SIGTERM", "SIGHUP"):
+            number = getattr(signal, name, None)  # Windows has no SIGHUP.
+            if number and signal.getsignal(number) is signal.SIG_DFL:
+                with suppress(ValueError):  # Only the main thread may set a handler.
+                    signal.signal(number, lambda number, _: sys.exit(128 + number))
+                    handlers.callback(signal.signal, number, signal.SIG_DFL)
+        yield
+
+
 def _export(db: partiql.Database, given: Namespace) -> str:
     format = given.format or format_by_name(given.file)
     if format is None:
@@ -128,7 +142,7 @@ def _export(db: partiql.Database, given: Namespace) -> str:
         on_type_lost=losses.append,
     )
     to_stdout = given.file in STDOUT
-    with nullcontext() if to_stdout else STATUS:
+    with _cleaning_up_when_killed(), nullcontext() if to_stdout else STATUS:
         count = export_table(db, given.table, given.file, format, style)
     target = "stdout" if to_stdout else given.file
     notes = "".join(f" That turned {lost.advice}." for lost in losses)
@@ -148,7 +162,10 @@ def _import(db: partiql.Database, given: Namespace, confirm: Confirm) -> str:
         quotes=given.quotes,
         parameters=dict(given.parameter),
     )
-    with _progress_line() if db.is_remote else _progress_bar() as progress:
+    with (
+        _cleaning_up_when_killed(),
+        _progress_line() if db.is_remote else _progress_bar() as progress,
+    ):
         tables = import_files(db, given.files, options, partiql.connect, progress, confirm)
     return " ".join(chain.from_iterable(map(_summary, tables))) or "There was nothing to import."
 
@@ -198,6 +215,7 @@ def _import_parser(command: str, with_database: bool = False) -> Parser:
         metavar="F",
         help=f"{', '.join(READERS)} (default: by the content)",
     )
+    add("--csv", dest="format", action="store_const", const="csv", help="as --format csv")
     add("--encoding", type=_encoding, default="UTF-8", metavar="E", help="default: UTF-8")
     add("--decimal", choices=(".", ","), metavar="MARK", help="CSV: the decimal mark, . or ,")
     add(

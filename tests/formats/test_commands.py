@@ -1,6 +1,7 @@
 import gzip
 import io
 import os
+import signal
 import stat
 import sys
 
@@ -230,3 +231,17 @@ def test_items_that_are_streamed_out_are_the_callers_own(work):
     assert [item] == work.items()
     item["m"]["M"]["l"]["L"].clear()
     assert work.rows() == [{"id": 1, "m": {"a": True, "l": [None, 1]}}]
+
+
+def test_an_export_that_is_killed_leaves_no_draft(work, monkeypatch):
+    def killed(db, table):
+        yield {"id": {"N": "1"}}
+        assert len(os.listdir()) == 2
+        signal.getsignal(signal.SIGTERM)(signal.SIGTERM, None)
+
+    work.load("id\n1\n", "--csv")
+    monkeypatch.setattr(partiql.Database, "items", killed)
+    with pytest.raises(SystemExit, match="143"):
+        run_export(work.db, ["data", "out.jsonl"])
+    assert os.listdir() == ["data"]
+    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
