@@ -95,6 +95,7 @@ def connect(target: Any = None, *, autocommit: bool = False, **options: Any) -> 
     """Connect to a `Database`, or to whatever `partiql.connect()` opens."""
     if isinstance(target, database.Database):
         return Connection(target, autocommit, owned=False)
+    autocommit = autocommit or options.get("read_only", False)  # There is no write to guard.
     with _translated():
         return Connection(database.connect(target, **options), autocommit, owned=True)
 

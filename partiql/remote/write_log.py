@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from threading import Lock
+from threading import RLock
 
 from partiql.engine.errors import DynamoDBError, OutcomeUnknownError
 from partiql.engine.tables.backend import Stats
@@ -40,7 +40,7 @@ class WriteLog:
         # These two are sets that keep their order.
         self._waiting: dict[PendingWrite, None] = {}
         self._in_doubt: dict[PendingWrite, None] = {}
-        self._lock = Lock()
+        self._lock = RLock()  # Ctrl-C can leave it held, and `explain` must still get in.
 
     @property
     def has_effects(self) -> bool:

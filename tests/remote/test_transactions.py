@@ -2,7 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
@@ -237,3 +237,9 @@ def test_a_connection_that_has_only_read_is_free_to_do_anything(remote, app):
     connection.execute(INCREMENT)
     connection.close()
     assert app("n", ONE) == 3
+
+
+def test_a_read_only_connection_still_counts_at_the_endpoint(url, traffic):
+    with closing(dbapi.connect(url, read_only=True)) as connection:
+        assert connection.execute("SELECT COUNT(*) FROM app").fetchall() == [(60,)]
+    assert {request["Select"] for request in traffic.sent("Scan")} == {"COUNT"}
