@@ -89,7 +89,7 @@ class SpillFile:
             if self._file is None:
                 self._file = TemporaryFile(prefix="partiql-")  # noqa: SIM115
                 # Closing the raw file drops the buffered bytes that a full disk refused.
-                finalize(self, self._file.raw.close)  # type: ignore[attr-defined]
+                finalize(self, self._file.raw.close)
             position = self._file.seek(0, 2)
             pickle.dump(content, self._file, pickle.HIGHEST_PROTOCOL)
             self._file.flush()
