@@ -24,7 +24,7 @@ _GROUPS = {
     "group": "GROUP_AS",
 }
 # Both readings can go on here, as in `FROM t QUALIFY (...)`, and the name is the unlikely one.
-_KEYWORD_FIRST = ("QUALIFY", "WITHIN", "TIME_UNIT", "TRIM_SIDE")
+_KEYWORD_FIRST = ("QUALIFY", "SUMMARIZE", "WITHIN", "TIME_UNIT", "TRIM_SIDE")
 _ALIAS_TYPES = ("RESERVED", "BUILTIN", "FIRST", "LAST", "KEY", "VALUE")
 _ALSO_FUNCTIONS = frozenset(
     """

@@ -55,6 +55,8 @@ def parse(text: str, extended: bool = True) -> Parsed:
     is_core = True
     try:
         statement, tokens = _parse(text, extended=False)
+        if tokens[0].lower() == "summarize":  # It took `SUMMARIZE (SELECT ...)` for a call.
+            raise ParseError("Unexpected token after expression", span_of(tokens[0]))
     except ParseError as error:
         if error.is_too_deep:
             raise

@@ -37,3 +37,13 @@ def test_a_word_is_not_suggested_for_itself(run):
 def test_no_index_is_advised_for_empty_text(run, condition, is_advised):
     plan = run("-c", f"{TABLES} EXPLAIN SELECT * FROM orders WHERE {condition}").out
     assert ("CREATE INDEX" in plan) == is_advised
+
+
+@pytest.mark.parametrize(
+    "query", ["SELECT state FROM orders", "SELECT max(state) state FROM orders"]
+)
+def test_the_way_to_describe_a_query_works(run, query):
+    assert "Use SUMMARIZE (SELECT ...)." in run("-c", f"{TABLES} DESCRIBE {query}").err
+    rows = run("--format", "jsonl", "-c", f"{TABLES} SUMMARIZE ({query})").rows
+    assert [row["items"] for row in rows if row["attribute"] == "state"] == [1]
+    assert run("--strict", "-c", f"SUMMARIZE ({query})").status == 1
