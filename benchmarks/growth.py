@@ -32,7 +32,7 @@ Trial = tuple[Job, object]
 class Case:
     name: str
     stage: Callable[[int, ExitStack], Trial]
-    share: float = 0.1
+    share: float = 0.05
     """n, as a share of the largest table size."""
     expected_growth: int = FACTOR
     clock: Clock = time.process_time
@@ -55,7 +55,7 @@ def _counting(text: Callable[[int], str]) -> Callable[[int, ExitStack], Trial]:
     return stage
 
 
-def _query(name: str, statement: str, share: float = 0.05, **settings: Any) -> Case:
+def _query(name: str, statement: str, share: float = 0.025, **settings: Any) -> Case:
     """A statement of one shape, with `{n}` for the size, that gives n rows from a table of n."""
 
     def stage(n: int, _: ExitStack) -> Trial:
@@ -70,7 +70,7 @@ def _write(name: str, statement: str) -> Case:
         db = _numbers(n)
         return lambda: db.sql(statement).rowcount, n
 
-    return Case(name, stage, 0.03)
+    return Case(name, stage, 0.025)
 
 
 def _summarize(n: int, _: ExitStack) -> Trial:

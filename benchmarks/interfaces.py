@@ -12,7 +12,7 @@ import partiql
 from benchmarks.by_hand import ByHand
 from benchmarks.command import parse_lines, run_command, write_script
 from benchmarks.data import Row, key_of, to_item, with_literals
-from benchmarks.features import Feature, Request, Rows, batch_write
+from benchmarks.features import POINT_READ, Feature, Request, Rows, batch_write
 from benchmarks.measure import CHECKED, Clock, Job, in_turn
 
 BATCH_LIMIT = 25
@@ -26,7 +26,7 @@ class Client:
     api: Any
 
     def look_up(self, row: Row) -> Rows:
-        return _rows_of([self.api.get_item(TableName="app", Key=key_of(row))])
+        return _rows_of(self.api.get_item(TableName="app", Key=key_of(row)))
 
     def store(self, rows: Iterable[Row]) -> None:
         self._write({"PutRequest": {"Item": to_item(row)}} for row in rows)
@@ -65,7 +65,8 @@ def pages_from(page: Row, method: Callable[..., Row], request: Row) -> Iterator[
         yield (page := method(**request, **{taken: page[given]}))
 
 
-def _rows_of(pages: list[Row]) -> Rows:
+def _rows_of(answer: Row | list[Row]) -> Rows:
+    pages = answer if isinstance(answer, list) else [answer]
     found = ([page["Item"]] if "Item" in page else page.get("Items", []) for page in pages)
     return [partiql.item_to_python(item) for items in found for item in items]
 
@@ -101,6 +102,8 @@ def low_level(
 ) -> Interface:
     def stage(feature: Feature, calls: list[Rows]) -> Job:
         requests = (spell(feature, rows) for rows in calls)
+        if feature is POINT_READ or feature.effect != "reads":
+            return in_turn(partial(getattr(api, m), **request) for m, request in requests)
         return in_turn(partial(all_pages, getattr(api, m), request) for m, request in requests)
 
     def applies(feature: Feature) -> bool:

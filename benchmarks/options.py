@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Options:
     items: tuple[int, ...] = (1_000, 40_000)
-    rounds: int = 5
+    rounds: int = 3
     only: str = ""
     dynalite: str = "node_modules/.bin/dynalite"
     baseline: str = ""

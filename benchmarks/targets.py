@@ -56,7 +56,7 @@ def _lines(data: Dataset, options: Options) -> Iterator[Line]:
             low = [interface for interface in ours if interface is not arena.sql]
             high = [interface for interface in ours if interface is arena.sql]
             if options.wants(feature.name):
-                yield from arena.compare(feature, options.rounds, low, high, target)
+                yield from arena.compare(feature, options.rounds * 3, low, high, target)
 
         yield from beside_sqlite(POINT_READ, 2, arena.statement)
         yield from beside_sqlite(QUERY, 2, arena.statement)

@@ -21,7 +21,7 @@ DISTANCES = ("COSINE", "EUCLIDEAN")
 
 
 def run(options: Options) -> None:
-    size = max(options.items)
+    size = max(options.items) // 4  # A vector takes as long to load as a hundred other items.
     print_table(f"{size:,} vectors of {DIMENSIONS} dimensions", _lines(size, options))
 
 
