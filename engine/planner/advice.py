@@ -21,6 +21,7 @@ from partiql.grammar.tokens import quote_name
 
 _MAX_ATTRIBUTES = 8
 _SAMPLE_ITEMS = 5000
+_UNCHECKED = " Check these names and types with SUMMARIZE first: an index refuses any other type."
 
 
 def advice(read: TableRead, args: Context, classic: bool = False) -> list[str]:
@@ -81,10 +82,9 @@ def _why_not(candidate: Candidate) -> str:
 def _create(candidate: Candidate, steps: str, args: Context) -> str:
     index, table = candidate.index, candidate.read.table
     columns = ", ".join(f"{quote_name(a.name)} {TYPE_WORDS[a.type]}" for a in index.key)
-    return (
-        f"To avoid a scan: CREATE INDEX {index.name} ON {quote_name(table.name)} ({columns}); "
-        f"then {steps}."
-    ) + " Any other type there would then be refused." * (not args.backend.is_local)
+    caution = "" if args.backend.is_local else _UNCHECKED
+    statement = f"CREATE INDEX {index.name} ON {quote_name(table.name)} ({columns})"
+    return f"To avoid a scan: {statement}; then {steps}.{caution}"
 
 
 def _new_indexes(read: TableRead, args: Context) -> Iterator[Candidate]:

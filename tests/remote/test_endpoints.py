@@ -48,7 +48,7 @@ def db(url):
 def as_anywhere(script):
     """Without the example item, which the order of a scan decides, and a remote caution."""
     script = re.sub(r"such as .*?\. To", "such as one. To", script)
-    return script.replace(" Any other type there would then be refused.", "")
+    return re.sub(r" Check these names and types .*? other type\.", "", script)
 
 
 @pytest.mark.parametrize("url", ["serve"], indirect=True)
