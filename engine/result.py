@@ -49,9 +49,17 @@ class Rows:
         self._ahead = iter(first)
 
     def __iter__(self) -> Iterator[Any]:
-        if self._later or self._spooled or self._failure or self._shape.bare_values:
+        if self._shape.bare_values:
             return self
+        if self._later or self._spooled or self._failure:
+            # A generator that has raised would look complete, so `__next__` has the last word.
+            return chain(self._dicts(), iter(self.__next__, None))
         return map(item_to_python, map(_item, self._ahead))
+
+    def _dicts(self) -> Iterator[dict[str, Any]]:
+        while row := next(self._ahead, None) or self._next_batch_row():
+            yield item_to_python(row[0])
+            yield from map(item_to_python, map(_item, self._ahead))
 
     def __next__(self) -> Any:
         if not (row := next(self._ahead, None) or self._next_batch_row()):

@@ -5,7 +5,7 @@ A row is a tuple with one item for each source so far. A query's own rows have o
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -93,6 +93,16 @@ class Operator(Struct, dict=True):
 
 def in_batches(rows: list[Any], size: int = BATCH) -> Iterator[list[Any]]:
     return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+def rows_of(columns: Iterable[tuple[str, Sequence[Value | None]]], count: int) -> list[Row]:
+    """Rows of one item each, from named columns. An absent value is left out."""
+    items: list[Item] = [{} for _ in range(count)]
+    for name, column in columns:
+        for item, value in zip(items, column, strict=True):
+            if value:
+                item[name] = value
+    return list(zip(items))
 
 
 def plain_names(exprs: Iterable[Expr]) -> tuple[str, ...] | None:
@@ -212,12 +222,7 @@ class Project(Operator):
             return rows
         if len(self._named) < len(self.outputs):
             return [(self._spread(row, context),) for row in batch]
-        items: list[Item] = [{} for _ in batch]
-        for name, column in self._columns:
-            for item, value in zip(items, column(batch, context), strict=True):
-                if value:
-                    item[name] = value
-        return list(zip(items))
+        return rows_of(((name, get(batch, context)) for name, get in self._columns), len(batch))
 
     def _spread(self, row: Row, context: Context) -> Item:
         item: Item = {}

@@ -9,10 +9,18 @@ from itertools import islice
 from typing import Any
 
 from partiql.engine.executor.nearest import VectorSearch
-from partiql.engine.executor.operators import Batches, Context, Operator, plain_names
+from partiql.engine.executor.operators import (
+    Batches,
+    Context,
+    Operator,
+    in_batches,
+    plain_names,
+    rows_of,
+)
 from partiql.engine.executor.scan import Scan
 from partiql.engine.executor.spill import (
     BATCH,
+    VALUE_BYTES,
     Budget,
     Reservation,
     SpillFile,
@@ -24,8 +32,6 @@ from partiql.engine.expressions.evaluate import ColumnGetter, Predicate, compile
 from partiql.engine.storage.records import (
     decode_columns,
     decode_in_pieces,
-    decode_items,
-    encode_record,
 )
 from partiql.engine.tables.backend import Cutoff
 from partiql.engine.values.model import Args, Value
@@ -39,8 +45,7 @@ Columns = list[list[Value | None]]
 
 _RUN_SHARE = 8
 """A merge holds a piece of every run, so those pieces are this much smaller than others."""
-_WIDE = 1000
-"""Records of more bytes than this are cut down to the attributes in use before they are held."""
+_PIECE = 128
 
 
 def sorted_places(terms: Sequence[Ordering], columns: Columns, length: int) -> list[int]:
@@ -117,6 +122,13 @@ class Sorter:
         self.rows, self.columns = [], [[] for _ in self._terms]
         self._reservation.release()
 
+    def rows_in_order(self) -> Iterator[list[Any]]:
+        """As `batches`, without the sort values."""
+        if self._runs:
+            return (rows for rows, _ in self.batches())
+        places = sorted_places(self._terms, self.columns, len(self.rows))
+        return (list(map(self.rows.__getitem__, some)) for some in in_batches(places))
+
     def batches(self) -> Iterator[tuple[list[Any], Columns]]:
         if not self._runs:
             self.keep_first()
@@ -155,25 +167,11 @@ class Sort(Operator):
         keep, scan = wanted if self.top else None, self.input
         names = None if keep else plain_names(term.expr for term in self.terms)
         if names and isinstance(scan, Scan) and (batches := scan.records(context)):
-            return self._sort_records(batches, names, scan.attributes, context)
+            sorter = Sorter(self.terms, context.budget)
+            if scan.attributes is None:
+                return _sort_records(sorter, batches, names)
+            return _sort_columns(sorter, batches, names, scan.attributes)
         return self._sort_rows(keep, context)
-
-    def _sort_records(
-        self,
-        batches: Iterator[list[bytes]],
-        names: tuple[str, ...],
-        only: frozenset[str] | None,
-        context: Context,
-    ) -> Batches:
-        """A record is a tenth of the size of its item, and the garbage collector ignores it."""
-        sorter = Sorter(self.terms, context.budget)
-        for records in batches:
-            columns = decode_columns(records, names)
-            if only is not None and sum(map(len, records)) > _WIDE * len(records):
-                records = [encode_record(item, 0) for item in decode_items(records, only)]
-            sorter.add(records, columns, sum(map(len, records)) + footprint(columns))
-        for records, _ in sorter.batches():
-            yield from map(list, map(zip, decode_in_pieces(records, only)))
 
     def _sort_rows(self, keep: int | None, context: Context) -> Batches:
         sorter, cutoff, scan = Sorter(self.terms, context.budget), Cutoff(), self.input
@@ -188,8 +186,7 @@ class Sort(Operator):
             if keep and len(sorter.rows) >= max(2 * keep, BATCH // 8):
                 sorter.keep_first(keep)
                 cutoff.predicate = self._not_after(sorter.columns[0][-1])
-        for rows, _ in sorter.batches():
-            yield rows
+        yield from sorter.rows_in_order()
 
     def _not_after(self, last: Value | None) -> Predicate | None:
         """What the scan below must pass, of the items that might come before the last one kept."""
@@ -206,3 +203,27 @@ class Sort(Operator):
         return [
             f"{'TopN' if self.top else 'Sort'} {', '.join(to_sql(t, args) for t in self.terms)}"
         ]
+
+
+def _sort_records(
+    sorter: Sorter, batches: Iterator[list[bytes]], terms: tuple[str, ...]
+) -> Batches:
+    """Whole items are held as records, which are smaller, and which the collector ignores."""
+    for records in batches:
+        size = 2 * sum(map(len, records)) + VALUE_BYTES * len(terms) * len(records)
+        sorter.add(records, decode_columns(records, terms), size)
+    for records in sorter.rows_in_order():
+        yield from map(list, map(zip, decode_in_pieces(records)))
+
+
+def _sort_columns(
+    sorter: Sorter, batches: Iterator[list[bytes]], terms: tuple[str, ...], used: frozenset[str]
+) -> Batches:
+    """A few attributes of each item are held as a tuple of their values."""
+    names = (*terms, *sorted(used.difference(terms)))
+    for records in batches:
+        columns = decode_columns(records, names)
+        sorter.add(list(zip(*columns, strict=True)), columns[: len(terms)])
+    for rows in sorter.rows_in_order():
+        for piece in in_batches(rows, _PIECE):
+            yield rows_of(zip(names, zip(*piece, strict=True), strict=True), len(piece))

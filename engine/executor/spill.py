@@ -24,7 +24,7 @@ BATCH = 1024
 
 _CHUNK_BYTES = 2 * 1024 * 1024
 """How much memory one piece of a file takes when it is read back."""
-_VALUE_BYTES = 260
+VALUE_BYTES = 260
 """What Python spends on a value besides its content: a dict and a string."""
 _ROW_BYTES = 300
 _FEW = 16
@@ -35,7 +35,7 @@ def footprint(rows: Sequence[Any]) -> int:
     """Roughly how much memory these rows or values take."""
     packed = _encode(rows)
     values = packed.count(b"\x81\xa1") + packed.count(b"\x81\xa4")
-    return len(packed) + values * _VALUE_BYTES + len(rows) * _ROW_BYTES
+    return len(packed) + values * VALUE_BYTES + len(rows) * _ROW_BYTES
 
 
 def rows_per_chunk(count: int, size: int) -> int:

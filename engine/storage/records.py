@@ -22,7 +22,7 @@ _pack_array = struct.Struct(">BI").pack
 _ARRAY32 = 0xDD
 _size_bytes = itemgetter(slice(2, 6))
 _item = itemgetter(1)
-_PIECE = 20
+_PIECE = 16
 
 _TEXT_HEADER = rb"(?s:[\xa0-\xbf]|\xd9.|\xda..|\xdb....)"
 AFTER_TEXT = rb"(?![\x00-\x7f])"
@@ -47,13 +47,12 @@ def decode_items(records: Sequence[bytes], only: frozenset[str] | None = None) -
     return list(map(_item, _page_decoder(only)(_as_array(records))))
 
 
-def decode_in_pieces(records: Sequence[bytes], only: frozenset[str] | None) -> Iterator[list[Item]]:
+def decode_in_pieces(records: Sequence[bytes]) -> Iterator[list[Item]]:
     """Few items are alive at a time, so the garbage collector seldom has to look at one.
 
     That makes a long result half as costly as it is in batches of hundreds.
     """
-    size = _PIECE if only is None else max(_PIECE, _PIECE * 16 // (len(only) + 1))
-    return (decode_items(records[n : n + size], only) for n in range(0, len(records), size))
+    return (decode_items(records[n : n + _PIECE]) for n in range(0, len(records), _PIECE))
 
 
 def decode_columns(records: Sequence[bytes], names: tuple[str, ...]) -> list[list[Value | None]]:

@@ -146,7 +146,7 @@ class LocalBackend:
         for page in self._pages(read, stats):
             predicate = (read.cutoff and read.cutoff.predicate) or read.predicate
             if len(page.records) > _FEW and not predicate.condition and read.attributes is None:
-                yield from decode_in_pieces(page.records, None)
+                yield from decode_in_pieces(page.records)
             else:
                 yield matching_items(page, predicate, read.args, read.attributes)
 
