@@ -70,6 +70,11 @@ def _update_by_hand(hand: ByHand, rows: Rows) -> Job:
     return partial(hand.run_many, update, changes)
 
 
+def _rewrite_by_hand(hand: ByHand, rows: Rows) -> Job:
+    key, price = _key(rows[0]), hand.encode(rows[0])["price"]
+    return lambda: hand.put(by_hand.PUT, *key, hand.items(GET, key)[0] | {"price": price})
+
+
 def _report(name: str, statement: str, select: str, ordered: bool = False) -> Feature:
     return Feature(name, statement, _nothing, select, ordered=ordered)
 
@@ -149,6 +154,7 @@ UPDATE = Feature(
     calls=200,
     effect="changes",
 )
+REWRITE = replace(UPDATE, name="update, by hand as a read and a write", by_hand=_rewrite_by_hand)
 DELETE = Feature(
     "delete",
     f"DELETE FROM app {WHERE_KEY}",
@@ -187,6 +193,12 @@ ORDER_BY = _report(
     "ORDER BY",
     "SELECT pk, sk, price FROM app ORDER BY price, pk, sk",
     "SELECT pk, sk, {price} AS price FROM app ORDER BY 3, pk, sk",
+    ordered=True,
+)
+ORDER_ITEMS = _report(
+    "ORDER BY of whole items",
+    "SELECT * FROM app ORDER BY price, pk, sk",
+    "SELECT item FROM app ORDER BY {price}, pk, sk",
     ordered=True,
 )
 REPORTS = (

@@ -21,9 +21,11 @@ from benchmarks.features import (
     GROUP_BY,
     INSERT,
     ORDER_BY,
+    ORDER_ITEMS,
     POINT_READ,
     QUERY,
     RANGE_SCAN,
+    REWRITE,
     UPDATE,
     Feature,
 )
@@ -61,14 +63,16 @@ def _lines(data: Dataset, options: Options) -> Iterator[Line]:
         yield from beside_sqlite(POINT_READ, 2, arena.statement)
         yield from beside_sqlite(QUERY, 2, arena.statement)
         yield from beside_sqlite(PUT, 1, arena.classic)
-        yield from beside_sqlite(replace(UPDATE, calls=1000), 1, arena.statement)
+        for update in (UPDATE, REWRITE):
+            yield from beside_sqlite(replace(update, calls=1000), 1, arena.statement)
         yield from _beside_baseline(POINT_READ, "db.sql()", _through_sql, data, options, 2)
         yield from beside_sqlite(QUERY, 1, arena.sql)
         # Nothing that a scan reads is kept, so every round is a first scan.
         yield from beside_sqlite(EQUALITY_SCAN, 2, arena.statement, arena.sql)
         yield from beside_sqlite(RANGE_SCAN, 2, arena.statement, arena.sql)
         yield from beside_sqlite(GROUP_BY, 2, arena.sql)
-    yield from _beside_baseline(ORDER_BY, "db.sql()", _through_sql, data, options, 2)
+    for order in (ORDER_BY, ORDER_ITEMS):
+        yield from _beside_baseline(order, "db.sql()", _through_sql, data, options, 2)
     yield from bulk.beside_baseline(data, options)
     yield from bulk.beside_duckdb(Dataset(data.size * FILE_FACTOR), options, 0.5)
     if options.wants("server CPU"):
@@ -113,7 +117,7 @@ def _trial(
     name: str, reach: Callable[[partiql.Database], Interface], data: Dataset, number: int
 ) -> tuple[float, Any]:
     """Each round has a new database, since the baseline may remember what it scanned."""
-    feature = next(each for each in (POINT_READ, QUERY, ORDER_BY) if each.name == name)
+    feature = next(each for each in (POINT_READ, QUERY, ORDER_BY, ORDER_ITEMS) if each.name == name)
     picked = Random(number).choices(range(data.size), k=feature.calls)
     with data.fill(partiql.connect()) as db:
         interface = reach(db)
