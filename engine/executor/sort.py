@@ -175,15 +175,18 @@ class Sort(Operator):
 
     def _sort_rows(self, keep: int | None, context: Context) -> Batches:
         sorter, cutoff, scan = Sorter(self.terms, context.budget), Cutoff(), self.input
+        enough = max(2 * (keep or 0), 64)
         if isinstance(scan, VectorSearch):
             batches = scan.rows(context, keep)
         elif keep and isinstance(scan, Scan):
-            batches = scan.as_rows(context, scan.items_for(context, (context,), cutoff=cutoff))
+            # A small first batch sets the cutoff early, but remotely it would cost a request.
+            first = enough if context.backend.is_local else None
+            batches = scan.as_rows(context, scan.items_for(context, (context,), first, cutoff))
         else:
             batches = self.input.rows(context)
         for batch in filter(None, batches):
             sorter.add(batch, [get(batch, context) for get in self._columns])
-            if keep and len(sorter.rows) >= max(2 * keep, BATCH // 8):
+            if keep and len(sorter.rows) >= enough:
                 sorter.keep_first(keep)
                 cutoff.predicate = self._not_after(sorter.columns[0][-1])
         yield from sorter.rows_in_order()
