@@ -16,6 +16,8 @@ from benchmarks.report import Line, comparison, duration, print_table
 DIMENSIONS = 768
 SEARCHES = 10
 TARGET = 0.5
+TARGET_SIZE = 100_000
+"""With fewer vectors there is no target: scoring the best ones then outweighs the product."""
 GROUPS = 10
 DISTANCES = ("COSINE", "EUCLIDEAN")
 
@@ -131,7 +133,8 @@ def _compare(
         sides = [Side("partiql", stage), Side("numpy", stage_bare)]
         sides = [Side(side.name, side.stage, clock=time.perf_counter) for side in sides]
         best = race(sides, (_unit_vectors(calls, n + 1) for n in range(options.rounds)), calls)
-        return comparison(f"{what}, {place}", best["partiql"], "numpy", best["numpy"], TARGET)
+        target = TARGET if len(matrix) >= TARGET_SIZE else None
+        return comparison(f"{what}, {place}", best["partiql"], "numpy", best["numpy"], target)
 
     for distance in DISTANCES:
         for count in (10, 100):

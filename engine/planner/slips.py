@@ -144,6 +144,9 @@ class SlipCheck:
         )
         self._comparisons = [(test, one, two) for test, one, two in sides if one and two]
         self._targets = uses.targets
+        paths = (*uses.targets, *(use.path for use in uses.names))
+        self._spelt = {part for path in paths for part in path.parts[:2]}
+        self._expected_absent = {use.path.parts[-1] for use in uses.names if use.expects_absence}
         self.may_refuse_read = bool(self._names or self._subjects)
         self.may_refuse_write = bool(self.may_refuse_read or self._comparisons or self._targets)
 
@@ -179,10 +182,11 @@ class SlipCheck:
                 known |= _names_in(glance(whole or Scan(leaf.table, leaf.table.primary), context))
         for path in (path for path in new if path.name not in known):
             if alike := sorted(name for name in known if name.casefold() == path.name.casefold()):
-                meant = to_sql(Path(alike[0], path.steps))
-                yield Slip(
-                    f"No item read has {as_typed(path)}. Did you mean {meant}?", path.span, True
-                )
+                # A statement that has both spellings, as one that renames does, means them.
+                if self._spelt.isdisjoint(alike) and path.name not in self._expected_absent:
+                    typed, meant = as_typed(path), to_sql(Path(alike[0], path.steps))
+                    advice = f"Did you mean {meant}? If not, add the condition {typed} IS MISSING."
+                    yield Slip(f"No item read has {typed}. {advice}", path.span, True)
             elif (found := _PATH_IN_A_NAME.fullmatch(path.name)) and (
                 "[" in path.name or found[1] in known
             ):
