@@ -66,8 +66,8 @@ class Uses:
         self.comparisons: list[tuple[Expr, Expr, Expr, bool]] = []
         self.subjects: list[tuple[str, Expr, bool]] = []
         """The name and subject of each test of fixed values, and whether it chooses rows."""
-        self.targets: list[Path] = []
-        """What an UPDATE assigns to or removes."""
+        self.targets: dict[Path, str] = {}
+        """What an UPDATE assigns to or removes, with the action's verb."""
         self.tests_null = False
 
     def compared(self, test: Expr, left: Expr, right: Expr, with_members: bool = False) -> None:
@@ -183,14 +183,25 @@ class SlipCheck:
         for path in (path for path in new if path.name not in known):
             if alike := sorted(name for name in known if name.casefold() == path.name.casefold()):
                 # A statement that has both spellings, as one that renames does, means them.
-                if self._spelt.isdisjoint(alike) and path.name not in self._expected_absent:
+                is_meant = self._spelt.intersection(alike) or path.name in self._expected_absent
+                if not (is_meant or self._any_item_has(path.name, context)):
                     typed, meant = as_typed(path), to_sql(Path(alike[0], path.steps))
-                    advice = f"Did you mean {meant}? If not, add the condition {typed} IS MISSING."
-                    yield Slip(f"No item read has {typed}. {advice}", path.span, True)
+                    advice = f" To add it anyway, use the condition {typed} IS MISSING."
+                    advice *= self._targets[path] != "REMOVE"
+                    message = f"No item read has {typed}. Did you mean {meant}?{advice}"
+                    yield Slip(message, path.span, True)
             elif (found := _PATH_IN_A_NAME.fullmatch(path.name)) and (
                 "[" in path.name or found[1] in known
             ):
                 yield Slip(_one_name_hint(found), path.span, is_harmless=True)
+
+    def _any_item_has(self, name: str, context: Context) -> bool:
+        if context.stats.items_written:
+            return False  # It would find what the statement itself has just written.
+        survey, origin = Survey(self._leaves, context), Origin(TARGET, (name,))
+        with suppress(AccessDeniedException):
+            survey.settle(lambda: set() if survey.tags[origin] else {origin}, True, True)
+        return bool(survey.tags[origin])
 
     def _unmet(self, context: Context) -> list[_Name]:
         """The names that the first items read do not show to exist."""

@@ -248,7 +248,7 @@ class WritePlanner:
                 path = self._planner.located(own, None) if isinstance(own, Column) else path
             value = action.value and binder.expressions.bind(action.value, Clause("SET", scope))
             bound.append(replace(action, target=path, value=value))
-            binder.expressions.uses.targets.append(path)
+            binder.expressions.uses.targets[path] = action.verb
         binder.reading = noted
         check_disjoint(check_path(action.target) for action in bound)
         for node in walk(*bound):

@@ -158,16 +158,16 @@ no rows
 > SELECT buyer AS b FROM orders ORDER BY B
 ! ValidationException: No item read from orders has B. Did you mean b? (column 40)
 > UPDATE people SET Name = 'x'
-! ValidationException: Nothing was changed. No item read has Name. Did you mean name? If not, add the condition Name IS MISSING. (column 19)
+! ValidationException: Nothing was changed. No item read has Name. Did you mean name? To add it anyway, use the condition Name IS MISSING. (column 19)
 > UPDATE people REMOVE BOSS
-! ValidationException: Nothing was changed. No item read has BOSS. Did you mean boss? If not, add the condition BOSS IS MISSING. (column 22)
+! ValidationException: Nothing was changed. No item read has BOSS. Did you mean boss? (column 22)
 > UPDATE people SET NAME = name REMOVE name
 3 written
 > UPDATE people SET name = 'x' WHERE name IS MISSING
 3 written
 > UPDATE people SET Name = 'x' WHERE id = 'cy'
 1 written
-? No item read has Name. Did you mean NAME? If not, add the condition Name IS MISSING.
+? No item read has Name. Did you mean NAME? To add it anyway, use the condition Name IS MISSING.
 > DELETE FROM people WHERE id NOT IN (SELECT buyer FROM orders)
 ! ValidationException: Nothing was changed. 1 of 1 items would match only by default, such as id = 'cy': a negated test, or IS NULL, met an absent, NULL or mistyped value. In the subquery, keep to buyer IS NOT NULL. (column 26)
 > SELECT COUNT(*) FROM people WHERE name
