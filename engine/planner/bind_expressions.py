@@ -21,7 +21,7 @@ from partiql.engine.expressions.functions import FUNCTIONS, did_you_mean
 from partiql.engine.expressions.operators import TYPE_NAMES
 from partiql.engine.expressions.signatures import Declaration
 from partiql.engine.expressions.windows import WINDOW_FUNCTIONS
-from partiql.engine.planner.logical import Query, TableSource, sources_in
+from partiql.engine.planner.logical import Query, QuerySource, TableSource, sources_in
 from partiql.engine.planner.scope import Correlation, Environment, Scope, import_value, member_of
 from partiql.engine.planner.slips import NameUse, Uses, as_typed, string_hint
 from partiql.engine.planner.temporal import as_instants, is_interval, multiplied
@@ -111,6 +111,8 @@ class ExpressionBinder:
             # A bare name goes outwards only past scopes that are sure not to have it.
             bare = ((s.unqualified(path), s, way) for s, way in scopes)
             found, scope, way = next((entry for entry in bare if entry[0]), (None, *scopes[0]))
+        if is_bare and way and found:
+            _check_not_escaping(path, found, [inner for inner, _ in scopes], scope)
         if found is None and not any(outer.sources for outer, _ in scopes):
             place = "a SELECT without FROM" if clause.takes_aggregates else clause.name
             message = f"{as_typed(path)} names an attribute, but {place} has no item"
@@ -499,6 +501,18 @@ _METHODS: dict[type[Node], Callable[[ExpressionBinder, Any, Clause], Expr]] = {
 
 def has_set_call(*roots: Node | None) -> bool:
     return any(isinstance(node, SetCall) for node in walk(*roots))
+
+
+def _check_not_escaping(path: Path, found: Expr, scopes: list[Scope], owner: Scope) -> None:
+    """Refuse an outer name without its alias, in a query over a subquery that lacks the name.
+
+    Otherwise `id IN (SELECT id FROM t)`, where `t` has no `id`, would hold for every row.
+    """
+    passed = (source for scope in scopes[: scopes.index(owner)] for source in scope.sources)
+    if any(isinstance(source, QuerySource) and not source.root for source in passed):
+        alias = next((s.alias for s in owner.sources if s.number in sources_in(found)), "alias")
+        advice = f"For the enclosing query's, write {to_sql(Path(alias, path.parts))}."
+        raise refuse(f"There is no column {as_typed(path)}. {advice}", path.span)
 
 
 def _alias_meant(path: Path, clause: Clause) -> Path | None:

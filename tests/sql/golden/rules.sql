@@ -93,6 +93,8 @@
 ! ValidationException: No item read from orders has id. The enclosing query has it: write p.id. (column 82)
 > SELECT p.id FROM people p WHERE NOT EXISTS (SELECT * FROM orders WHERE buyer IN (p.id))
 {'id': 'cy'}
+> WITH b AS (SELECT id AS who FROM bans) DELETE FROM people WHERE id IN (SELECT id FROM b)
+! ValidationException: There is no column id. For the enclosing query's, write people.id. (column 79)
 > SELECT orderId FROM orders ORDER BY createdat DESC LIMIT 2
 ! ValidationException: No item read from orders has createdat. Did you mean createdAt? (column 37)
 > SELECT total * 2 AS gross FROM orders WHERE gross > 50
