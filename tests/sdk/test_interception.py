@@ -200,7 +200,7 @@ import boto3, botocore.exceptions
 print(boto3.client("dynamodb").meta.endpoint_url, boto3.client("dynamodbstreams").meta.endpoint_url)
 print(boto3.Session().get_credentials().access_key)
 try:
-    boto3.Session(profile_name="other")
+    boto3.Session(profile_name="other").client("dynamodb")
 except botocore.exceptions.ProfileNotFound:
     print("hidden")
 """

@@ -26,7 +26,7 @@ def test_first_is_left_alone():
     import boto3
 
     with pytest.raises(ProfileNotFound):
-        boto3.Session()
+        boto3.Session().client("dynamodb")
 
 
 def test_set_up_in_any_order_is_covered(partiql_boto3):
