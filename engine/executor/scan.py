@@ -145,7 +145,12 @@ class Scan(Leaf):
 
         A query skips the ranges in `done`, and adds those that it reads.
         """
-        return context.backend.read(self._read(context, None, wanted, cutoff), context.stats)
+        for one in self._ranges_in_order(bindings):
+            if one and done is not None:
+                if (bounds := (one.low, one.high)) in done:
+                    continue
+                done.add(bounds)
+            yield from context.backend.read(self._read(context, one, wanted, cutoff), context.stats)
 
     def records(self, context: Context) -> Iterator[list[bytes]] | None:
         """Its items as stored records, if it has them so, for a caller that decodes only a part."""
@@ -167,6 +172,7 @@ class Scan(Leaf):
                 yield records
 
     def _ranges_in_order(self, bindings: Iterable[Args]) -> Sequence[KeyRange | None]:
+        """None stands for the whole table or index."""
         return [None]
 
     def as_rows(self, context: Context, batches: Items) -> Batches:
@@ -227,21 +233,6 @@ class Query(Scan):
     @property
     def title(self) -> str:
         return "Query" if self.index.name is None else "IndexQuery"
-
-    def items_for(
-        self,
-        context: Context,
-        bindings: Iterable[Args],
-        wanted: int | None = None,
-        cutoff: Cutoff | None = None,
-        done: set[Hashable] | None = None,
-    ) -> Items:
-        for one in self._ranges_in_order(bindings):
-            if done is not None:
-                if (bounds := (one.low, one.high)) in done:
-                    continue
-                done.add(bounds)
-            yield from context.backend.read(self._read(context, one, wanted, cutoff), context.stats)
 
     def _ranges_in_order(self, bindings: Iterable[Args]) -> list[KeyRange]:
         return self._ranges(bindings)[:: -1 if self.reverse else 1]

@@ -66,7 +66,7 @@ class _Term:
                     and (others or _is_correlated(other))
                     and not any(map(is_volatile, parts))
                 ):
-                    self.sides.append(_Equality(min(found), own, NotNull(other), others))
+                    self.sides.append(_Equality(min(found), own, NotNull(other)))
 
     def equality_on(self, source: Source) -> _Equality | None:
         return next((side for side in self.sides if side.source == source.number), None)
@@ -78,7 +78,6 @@ class _Equality(NamedTuple):
     source: int
     own: Expr
     other: Expr
-    other_sources: frozenset[int]
 
 
 class JoinPlanner:

@@ -22,6 +22,7 @@ from partiql.engine.tables.capacity import Access, Charge, Meter, read_units
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.vector_search import Match, Search, VectorCache, best_matches, candidates
 from partiql.engine.values.model import Args, Item
+from partiql.grammar.nodes import Expr
 
 T = TypeVar("T")
 
@@ -254,8 +255,7 @@ def matching_items(
         return predicate.passing(decode_items(records), args)
     if condition is None:
         return decode_items(records, only)
-    if len(records) > _MANY:
-        records = prefilter(records, condition, args)
+    records = _candidates(records, condition, args)
     if only is not None:
         return predicate.passing(decode_items(records, only | predicate.names), args)
     if len(records) < len(page.records) // 4:  # Most of what a prefilter has picked will pass.
@@ -265,12 +265,13 @@ def matching_items(
 
 def matching_records(page: Page, predicate: Predicate, args: Args) -> list[bytes]:
     """The records that pass, still in their stored form."""
-    records = page.records
     if predicate.condition is None:
-        return records
-    if len(records) > _MANY:
-        records = prefilter(records, predicate.condition, args)
-    return _passing(records, predicate, args)
+        return page.records
+    return _passing(_candidates(page.records, predicate.condition, args), predicate, args)
+
+
+def _candidates(records: list[bytes], condition: Expr, args: Args) -> list[bytes]:
+    return prefilter(records, condition, args) if len(records) > _MANY else records
 
 
 def _passing(records: list[bytes], predicate: Predicate, args: Args) -> list[bytes]:
