@@ -30,6 +30,10 @@ CLOSED = "The database is closed"
 NO_TRANSACTION = "No transaction is open"
 _LOST = "The transaction that this belongs to has been rolled back by another task or thread"
 _ENDED_EARLY = "COMMIT or ROLLBACK ended the transaction before the end of its block"
+_ABANDONED = (
+    "A generator was closed inside its transaction block, so the block's writes were rolled back. "
+    "They include any that its consumer made meanwhile"
+)
 
 
 class Draft(Protocol):
@@ -428,6 +432,8 @@ class _Exit:
 
 class _Block:
     exit: ref[Any] | None = None
+    _first_draft: object = None
+    """Each write gives the level a new draft."""
 
     def __init__(self, transactions: Transactions[Any], value: object) -> None:
         self._transactions = transactions
@@ -445,6 +451,7 @@ class _Block:
         )
         try:
             transactions._begin(level)
+            self._first_draft = level.draft
         except BaseException:
             transactions._end(level)
             raise
@@ -457,7 +464,11 @@ class _Block:
                 if transactions.open.get(level.slot) is not level:
                     raise ValidationException(_ENDED_EARLY)
                 transactions._commit(level)
+            elif kind is GeneratorExit and level.draft not in (None, self._first_draft):
+                # Python would swallow GeneratorExit, and nobody would learn of the rollback.
+                raise StorageError(_ABANDONED)
         finally:
+            self._first_draft = None
             transactions._end(level)
             transactions._fail_tasks_of(level)
 

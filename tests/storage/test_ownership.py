@@ -337,3 +337,23 @@ def test_an_ordinary_statement_runs_no_finalizer_that_could_swallow_ctrl_c(db):
     finally:
         sys.setprofile(None)
     assert ran == []
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_generator_that_is_closed_inside_its_block_reports_lost_writes(db, writes):
+    def rows():
+        with db.transaction():
+            yield from db.sql("SELECT * FROM pots")
+
+    db.sql("CREATE TABLE pots (id NUMBER PRIMARY KEY)")
+    db.sql("INSERT INTO pots VALUE {'id': 1}")
+    reading = rows()
+    next(reading)
+    if writes:
+        db.put_item(TableName="pots", Item={"id": {"N": "2"}})
+        with pytest.raises(StorageError, match="generator was closed"):
+            reading.close()
+    else:
+        reading.close()
+    assert not db.in_transaction
+    assert list(db.sql("SELECT * FROM pots")) == [{"id": 1}]
