@@ -13,6 +13,8 @@ from tests.test_docs import blocks
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "test_chaos.py"
 XDIST = ["-p", "xdist.plugin", "-n", "2"]
+# The last four change what pytest prints: it adds colour, or keeps its summary lines whole.
+UNSET = re.compile(r"(AWS_(ACCESS|SECRET|DEFAULT)|PYTEST_).*|CI|BUILD_NUMBER|PY_COLORS|FORCE_COLOR")
 BUGS = {"history_with_bug", "cancel_with_bug", "air_mail_with_bug", "hold_with_bug"}
 
 
@@ -27,8 +29,7 @@ def run(tmp_path):
             shutil.copy(suite, folder)
         else:
             shutil.copytree(Path(__file__).with_name("suites") / suite, folder, dirs_exist_ok=True)
-        unset = ("AWS_ACCESS", "AWS_SECRET", "AWS_DEFAULT", "PYTEST_")
-        environment = {k: v for k, v in os.environ.items() if not k.startswith(unset)}
+        environment = {k: v for k, v in os.environ.items() if not UNSET.fullmatch(k)}
         environment |= {"AWS_PROFILE": "missing", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         plugin = (
             ["-p", "partiql.pytest_plugin", "--tb=short", "-Werror"] if module == "pytest" else []
