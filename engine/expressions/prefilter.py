@@ -5,6 +5,7 @@ The prefilter only ever drops records that the condition would; the condition st
 
 import re
 from collections.abc import Iterator
+from os.path import commonprefix
 
 from partiql.engine.expressions.evaluate import MIRRORED, constant
 from partiql.engine.storage.records import AFTER_TEXT, attribute_bytes, before_text
@@ -46,14 +47,18 @@ def _comparison(path: Path, *tests: tuple[str, Value | None]) -> Iterator[bytes]
     """Bounds of two types, as on a BETWEEN, pass no item, so any pattern will do for them."""
     if not isinstance(name := path.parts[-1], str):
         return
-    tag, bounds = "", b""
+    tag, bounds, limits = "", b"", []
     for symbol, value in tests:
         if symbol == "=":
             yield from filter(None, [_equal(name, value)])
         elif value and symbol != "<>" and type_of(value) in ("S", "N"):
             tag = type_of(value)
             ordered = _number if tag == "N" else _text
-            bounds += b"(?=%b)" % ordered(value[tag].encode(), symbol[0] == ">")
+            limits.append(value[tag].encode())
+            bounds += b"(?=%b)" % ordered(limits[-1], symbol[0] == ">")
+    if len(limits) == 2 and (tag == "S" or _whole_digits(limits[0]) == _whole_digits(limits[1])):
+        # All that lies between them starts as both do, and that is quicker to test.
+        bounds = b"(?=%b)%b" % (re.escape(commonprefix(limits)[:_MAX_BOUND]), bounds)
     if bounds:
         yield before_text(name, tag) + bounds
 
@@ -80,8 +85,12 @@ def _number(bound: bytes, above: bool) -> bytes:
     if bound.startswith(b"-"):
         negative = b"-" + _number(bound[1:], not above)
         return b"(?:[0-9]|%b)" % negative if above else negative
-    digits = len(bound.partition(b".")[0])
+    digits = _whole_digits(bound)
     alike = b"(?=[0-9]{%d}(?![0-9]))%b" % (digits, _text(bound, above))
     if above:
         return b"(?:[0-9]{%d}|%b)" % (digits + 1, alike)
     return b"(?:-|(?![0-9]{%d})|%b)" % (digits, alike)
+
+
+def _whole_digits(number: bytes) -> int:
+    return len(number.partition(b".")[0])

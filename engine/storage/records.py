@@ -20,7 +20,6 @@ _pack_header = struct.Struct(">HI").pack
 _PAIR_AND_UINT32 = 0x92CE
 _pack_array = struct.Struct(">BI").pack
 _ARRAY32 = 0xDD
-_size_bytes = itemgetter(slice(2, 6))
 _item = itemgetter(1)
 _PIECE = 16
 
@@ -37,7 +36,8 @@ def encode_record(item: Item, size: int) -> bytes:
 
 
 def record_sizes(records: Sequence[bytes]) -> tuple[int, ...]:
-    return struct.unpack(f">{len(records)}I", b"".join(map(_size_bytes, records)))
+    headers = struct.pack("6s" * len(records), *records)  # It cuts each record to six bytes.
+    return struct.unpack(">" + "2xI" * len(records), headers)
 
 
 def decode_items(records: Sequence[bytes], only: frozenset[str] | None = None) -> list[Item]:

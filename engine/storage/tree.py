@@ -45,16 +45,17 @@ def build(batches: Iterable[tuple[list[bytes], list[bytes]]]) -> Node:
         keys += some_keys
         children += values
     size = sum(map(len, keys)) + sum(map(len, children)) + ENTRY_OVERHEAD * len(keys)
-    is_branch = False
+    # In full nodes, the first insert into each would split it.
+    is_branch, width = False, MAX_CHILDREN * 2 // 3
     while len(children) > MAX_CHILDREN:
-        starts = range(0, len(children), MAX_CHILDREN)
+        starts = range(0, len(children), width)
         # A branch leaves out the lowest key of its first child.
         children = [
             Node(keys[at + is_branch : end], children[at:end], is_branch, None)
             for at in starts
-            for end in [at + MAX_CHILDREN]
+            for end in [at + width]
         ]
-        keys, is_branch = keys[::MAX_CHILDREN], True
+        keys, is_branch = keys[::width], True
     return Node(keys[is_branch:], children, is_branch, None, size)
 
 
