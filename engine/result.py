@@ -8,33 +8,40 @@ from itertools import chain
 from operator import itemgetter
 from typing import Any
 
-from partiql.engine.executor.operators import VALUE, Batches, Row
+from partiql.engine.executor.operators import VALUE, Row
 from partiql.engine.executor.spill import Spool
 from partiql.engine.explain import Plan
 from partiql.engine.planner.plan import NO_ROWS, RowShape
 from partiql.engine.statement import Statement
-from partiql.engine.storage.records import copy_item
+from partiql.engine.storage.records import copy_item, decode_singly
 from partiql.engine.tables.backend import Stats
 from partiql.engine.values.model import Item
 from partiql.engine.values.plain import item_to_python, to_python
 
 WRITES = ("INSERT", "UPSERT", "UPDATE", "DELETE")
 
+Batch = list[Row] | list[bytes]
+"""Rows or, where they are whole items of a table, their records."""
+
 _item = itemgetter(0)
+
+
+def _items_of(batch: Any) -> Iterator[Item]:
+    return decode_singly(batch) if batch and type(batch[0]) is bytes else map(_item, batch)
 
 
 class Rows:
     """The rows of a statement, as an iterator of dicts. They are read as they are asked for."""
 
     _failure: BaseException | None = None
-    _spooled: Batches | None = None
+    _spooled: Iterator[Batch] | None = None
     """Batches that were read ahead, to learn the columns or the count."""
 
     def __init__(
         self,
         kind: str,
-        first: list[Row],
-        later: Batches | None = None,
+        first: Batch,
+        later: Iterator[Batch] | None = None,
         shape: RowShape = NO_ROWS,
         statement: Statement | None = None,
     ) -> None:
@@ -46,7 +53,8 @@ class Rows:
         self._later = later
         self.stats.items_returned += len(first)
         self._first = first
-        self._ahead = iter(first)
+        self._ahead = _items_of(first)
+        """The items that are left of the batch in hand."""
 
     def __iter__(self) -> Iterator[Any]:
         if self._shape.bare_values:
@@ -54,17 +62,17 @@ class Rows:
         if self._later or self._spooled or self._failure:
             # A generator that has raised would look complete, so `__next__` has the last word.
             return chain(self._dicts(), iter(self.__next__, None))
-        return map(item_to_python, map(_item, self._ahead))
+        return map(item_to_python, self._ahead)
 
     def _dicts(self) -> Iterator[dict[str, Any]]:
-        while row := next(self._ahead, None) or self._next_batch_row():
-            yield item_to_python(row[0])
-            yield from map(item_to_python, map(_item, self._ahead))
+        while (item := self._next_item()) is not None:
+            yield item_to_python(item)
+            yield from map(item_to_python, self._ahead)
 
     def __next__(self) -> Any:
-        if not (row := next(self._ahead, None) or self._next_batch_row()):
+        if (item := self._next_item()) is None:
             raise StopIteration
-        return to_python(row[0][VALUE]) if self._shape.bare_values else item_to_python(row[0])
+        return to_python(item[VALUE]) if self._shape.bare_values else item_to_python(item)
 
     def items(self) -> Iterator[Item]:
         """The remaining rows in DynamoDB's JSON form. A SELECT VALUE that is no map is `_1`."""
@@ -72,9 +80,9 @@ class Rows:
         if is_unshared and self._statement is not None:
             # The caller may change these items, so the checks for slips get a copy.
             self._statement.copy_first_batches()
-            self._note_names([])
-        while row := next(self._ahead, None) or self._next_batch_row():
-            yield row[0] if is_unshared else copy_item(self._as_item(row[0]))
+            self._note_first()
+        while (item := self._next_item()) is not None:
+            yield item if is_unshared else copy_item(self._as_item(item))
 
     @property
     def plan(self) -> Plan:
@@ -106,7 +114,7 @@ class Rows:
         if not self.open_columns:
             return list(self._shape.columns)
         self._read_ahead()
-        self._note_names([])
+        self._note_first()
         return list(dict.fromkeys(self.key_names) | self._names)
 
     @property
@@ -125,33 +133,47 @@ class Rows:
     def _names(self) -> dict[str, object]:
         return {}
 
-    def _note_names(self, batch: list[Row]) -> None:
+    def _note(self, item: Item) -> Item:
+        self._names.update(self._as_item(item) if self._shape.bare_values else item)
+        return item
+
+    def _note_all(self, batch: Batch) -> None:
+        for item in _items_of(batch) if self._shape.open_columns else ():
+            self._note(item)
+
+    def _note_first(self) -> None:
         """The first batch waits until now, since most callers never ask for the columns."""
         first, self._first = self._first, []
-        if self._shape.open_columns:
-            items = map(_item, chain(first, batch))
-            for item in map(self._as_item, items) if self._shape.bare_values else items:
-                self._names.update(item)
+        self._note_all(first)
 
-    def _next_batch_row(self) -> Row | None:
-        if batch := (self._spooled and next(self._spooled, None)) or self._read_batch():
-            self._ahead = iter(batch)
+    def _next_item(self) -> Item | None:
+        if (item := next(self._ahead, None)) is not None:
+            return item
+        if self._spooled and (batch := next(self._spooled, None)):
+            self._ahead = _items_of(batch)
+        elif batch := self._read_batch():
+            items = _items_of(batch)
+            self._ahead = map(self._note, items) if self._shape.open_columns else items
         return next(self._ahead, None)
 
     def _read_ahead(self) -> None:
+        """Read the remaining rows into a spool, and note their names."""
         if self._later or self._failure:
             assert self._statement is not None
-            spool: Spool[Row] = Spool(self._statement.budget)
+            if not self._first:
+                self._ahead = iter(list(self._ahead))  # Taking the rest of the batch notes it.
+            spool: Spool[Any] = Spool(self._statement.budget)
             try:
                 while batch := self._read_batch():
                     spool.add(batch)
+                    self._note_all(batch)
             except BaseException as error:
                 self._failure = error
                 raise
             finally:
                 self._spooled = self._spooled or spool.batches()
 
-    def _read_batch(self) -> list[Row] | None:
+    def _read_batch(self) -> Batch | None:
         if self._failure:
             raise self._failure  # a result that was cut short must never look complete
         if self._later is None:
@@ -165,5 +187,5 @@ class Rows:
             self._later = None
         else:
             self.stats.items_returned += len(batch)
-            self._note_names(batch)
+            self._note_first()
         return batch

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from time import perf_counter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
 from partiql.engine.dynamodb.partiql.prepare import prepare
 from partiql.engine.dynamodb.partiql.write_plan import plan_write, returned_rows
 from partiql.engine.errors import REFUSALS, DynamoDBError, refuse
-from partiql.engine.executor.operators import Batches, Row
+from partiql.engine.executor.operators import Batches
 from partiql.engine.executor.scan import Get
 from partiql.engine.executor.spill import BATCH, Spool
 from partiql.engine.explain import explain
 from partiql.engine.expressions.paths import flat_name
 from partiql.engine.planner.ddl import KINDS, run_definition
 from partiql.engine.planner.plan import NO_ROWS, PreparedStatement, RowShape, is_read
-from partiql.engine.result import Rows
+from partiql.engine.result import Batch, Rows
 from partiql.engine.statement import Statement
 from partiql.engine.statement_cache import parse_afresh
 from partiql.engine.tables.local import SchemaChangedError
@@ -81,12 +81,14 @@ def _read(statement: Statement, result: Callable[..., R]) -> R:
     """The first rows are read now, so most statements fail here, and release their snapshot."""
     started = perf_counter()
     statement.backend = snapshot = statement.database.snapshot()
+    batches: Iterator[Batch]
     try:
         if statement.strict:
             kind, shape, batches = "SELECT", _strict_shape(statement), _forwarded(statement)
         else:
             plan = statement.prepare()
-            kind, shape, batches = plan.kind, plan.shape, plan.root.rows(statement)
+            kind, shape = plan.kind, plan.shape
+            batches = plan.root.records(statement) or plan.root.rows(statement)
         first, has_more = _gather(batches, BATCH)
         is_sure = (
             statement.strict
@@ -104,9 +106,9 @@ def _read(statement: Statement, result: Callable[..., R]) -> R:
     return result(kind, first, None, shape, statement)
 
 
-def _gather(batches: Batches, enough: int) -> tuple[list[Row], bool]:
+def _gather(batches: Iterator[Batch], enough: int) -> tuple[Batch, bool]:
     """Some rows, and whether there may be more. Small batches, as of several keys, are joined."""
-    rows: list[Row] = []
+    rows: list[Any] = []
     count = 0
     for batch in batches:
         if batch:
@@ -117,7 +119,7 @@ def _gather(batches: Batches, enough: int) -> tuple[list[Row], bool]:
     return rows, False
 
 
-def _later(statement: Statement, batches: Batches, is_sure: bool) -> Batches:
+def _later(statement: Statement, batches: Iterator[Batch], is_sure: bool) -> Iterator[Batch]:
     has_more = True
     with statement.backend:
         while has_more:

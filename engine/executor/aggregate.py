@@ -19,7 +19,6 @@ from partiql.engine.executor.operators import (
     listed,
     plain_names,
 )
-from partiql.engine.executor.scan import Scan
 from partiql.engine.executor.sort import Columns, Sorter, sorted_places
 from partiql.engine.executor.spill import Reservation, Spool, Tally, footprint
 from partiql.engine.expressions.aggregates import AGGREGATES, Accumulator
@@ -175,8 +174,8 @@ class Aggregate(Operator):
 
     def _columns(self, context: Context) -> Iterator[tuple[int, Columns]]:
         """For each batch, its length, and the columns of the keys and then of each aggregate."""
-        names, scan = self._attributes, self.input
-        if names is not None and isinstance(scan, Scan) and (batches := scan.records(context)):
+        names = self._attributes
+        if names is not None and (batches := self.input.records(context)):
             yield from ((len(records), decode_columns(records, names)) for records in batches)
             return
         for rows in filter(None, self.input.rows(context)):

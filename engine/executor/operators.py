@@ -31,6 +31,7 @@ from partiql.grammar.tokens import quote_name
 
 Row = tuple[Item, ...]
 Batches = Iterator[list[Row]]
+Records = Iterator[list[bytes]]
 FileReader = Callable[[str, frozenset[str] | None, Callable[[str], None]], Iterator[list[Item]]]
 WriteListener = Callable[[str, Item | None, Item | None], object]
 
@@ -53,7 +54,7 @@ class Context(Arguments):
         self.backend = backend
         self.memory_budget = memory_budget
         self.stats = Stats()
-        self.first_batches: dict[int, list[Item]] = {}
+        self.first_batches: dict[int, Sequence[Item]] = {}
         """By source, the first items that it gave. They show which names are no slips."""
 
     @cached_property
@@ -80,6 +81,11 @@ class Operator(Struct, dict=True):
     def rows(self, context: Context, wanted: int | None = None) -> Batches:
         """`wanted` is how many rows the caller expects to take, if known. Batches may be empty."""
         raise NotImplementedError
+
+    def records(self, context: Context) -> Records | None:
+        """Its rows as the stored records of their items, if it has them so. A caller can then
+        decode only a part of each, or decode each only when it is needed."""
+        return None
 
     def explain(self, args: Args) -> list[str]:
         """A title, then any details."""

@@ -7,10 +7,10 @@ from functools import cached_property
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.executor.key_ranges import Branch, branch_keys, branch_ranges, equated_slots
-from partiql.engine.executor.operators import Batches, Context, FileReader, Operator, Row
+from partiql.engine.executor.operators import Batches, Context, FileReader, Operator, Records, Row
 from partiql.engine.expressions import bound
 from partiql.engine.expressions.evaluate import Predicate
-from partiql.engine.storage.records import decode_items
+from partiql.engine.storage.records import StoredItems
 from partiql.engine.tables.backend import Cutoff, Read
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.ranges import KeyRange, key_range, merge_ranges
@@ -152,8 +152,7 @@ class Scan(Leaf):
                 done.add(bounds)
             yield from context.backend.read(self._read(context, one, wanted, cutoff), context.stats)
 
-    def records(self, context: Context) -> Iterator[list[bytes]] | None:
-        """Its items as stored records, if it has them so, for a caller that decodes only a part."""
+    def records(self, context: Context) -> Records | None:
         backend = context.backend
         if type(self) not in (Scan, Query) or not isinstance(backend, LocalBackend):
             return None
@@ -161,13 +160,13 @@ class Scan(Leaf):
         is_decoded = self.qualifier or (self.filter and self.attributes is not None)
         return None if is_decoded else self._records(backend, context)
 
-    def _records(self, backend: LocalBackend, context: Context) -> Iterator[list[bytes]]:
+    def _records(self, backend: LocalBackend, context: Context) -> Records:
         for one in self._ranges_in_order((context,)):
             for records in filter(
                 None, backend.read_records(self._read(context, one), context.stats)
             ):
                 if self.source not in context.first_batches:
-                    first = decode_items(records[:_FIRST_ITEMS], self.attributes)
+                    first = StoredItems(records[:_FIRST_ITEMS], self.attributes)
                     context.first_batches[self.source] = first
                 yield records
 

@@ -13,6 +13,7 @@ from partiql.engine.executor.operators import (
     Batches,
     Context,
     Operator,
+    Records,
     in_batches,
     plain_names,
     rows_of,
@@ -35,7 +36,7 @@ from partiql.engine.storage.records import (
 )
 from partiql.engine.tables.backend import Cutoff
 from partiql.engine.values.model import Args, Value
-from partiql.engine.values.order import sort_key, sort_keys
+from partiql.engine.values.order import bare_keys, sort_key, sort_keys
 from partiql.grammar.nodes import Compare, Constant, Not, Path, all_of, conjuncts
 from partiql.grammar.printer import to_sql
 from partiql.grammar.statements import Ordering
@@ -52,12 +53,11 @@ def sorted_places(terms: Sequence[Ordering], columns: Columns, length: int) -> l
     """The positions of the rows, in order. Rows that tie keep theirs."""
     places = list(range(length))
     for term, column in zip(reversed(terms), reversed(columns), strict=True):
-        known = [value for value in column if value and "NULL" not in value]
-        if len(known) == length:
-            places.sort(key=sort_keys(column).__getitem__, reverse=term.descending)
+        if (keys := bare_keys(column)) is not None:
+            places.sort(key=keys.__getitem__, reverse=term.descending)
             continue
-        following = iter(sort_keys(known))
-        keys: list[Any] = [next(following) if v and "NULL" not in v else None for v in column]
+        following = iter(sort_keys([value for value in column if value and "NULL" not in value]))
+        keys = [next(following) if v and "NULL" not in v else None for v in column]
         nulls = [place for place in places if keys[place] is None]
         places = [place for place in places if keys[place] is not None]
         places.sort(key=keys.__getitem__, reverse=term.descending)
@@ -163,15 +163,26 @@ class Sort(Operator):
     def _columns(self) -> list[ColumnGetter]:
         return [compile_column(term.expr) for term in self.terms]
 
+    @cached_property
+    def _names(self) -> tuple[str, ...] | None:
+        """The attributes that it sorts by, if it can take them from the records of a scan."""
+        is_above_scan = isinstance(self.input, Scan) and not self.top
+        return plain_names(term.expr for term in self.terms) if is_above_scan else None
+
     def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        keep, scan = wanted if self.top else None, self.input
-        names = None if keep else plain_names(term.expr for term in self.terms)
-        if names and isinstance(scan, Scan) and (batches := scan.records(context)):
-            sorter = Sorter(self.terms, context.budget)
-            if scan.attributes is None:
-                return _sort_records(sorter, batches, names)
-            return _sort_columns(sorter, batches, names, scan.attributes)
-        return self._sort_rows(keep, context)
+        if ordered := self.records(context):
+            return (list(zip(piece)) for some in ordered for piece in decode_in_pieces(some))
+        used = self.input.attributes if isinstance(self.input, Scan) else None
+        if self._names and used is not None and (batches := self.input.records(context)):
+            return _sort_columns(Sorter(self.terms, context.budget), batches, self._names, used)
+        return self._sort_rows(wanted if self.top else None, context)
+
+    def records(self, context: Context) -> Records | None:
+        """Whole items are held as records, which are smaller, and which the collector ignores."""
+        is_whole = isinstance(self.input, Scan) and self.input.attributes is None
+        if self._names and is_whole and (batches := self.input.records(context)):
+            return _sort_records(Sorter(self.terms, context.budget), batches, self._names)
+        return None
 
     def _sort_rows(self, keep: int | None, context: Context) -> Batches:
         sorter, cutoff, scan = Sorter(self.terms, context.budget), Cutoff(), self.input
@@ -208,19 +219,15 @@ class Sort(Operator):
         ]
 
 
-def _sort_records(
-    sorter: Sorter, batches: Iterator[list[bytes]], terms: tuple[str, ...]
-) -> Batches:
-    """Whole items are held as records, which are smaller, and which the collector ignores."""
+def _sort_records(sorter: Sorter, batches: Records, terms: tuple[str, ...]) -> Records:
     for records in batches:
         size = 2 * sum(map(len, records)) + VALUE_BYTES * len(terms) * len(records)
         sorter.add(records, decode_columns(records, terms), size)
-    for records in sorter.rows_in_order():
-        yield from map(list, map(zip, decode_in_pieces(records)))
+    yield from sorter.rows_in_order()
 
 
 def _sort_columns(
-    sorter: Sorter, batches: Iterator[list[bytes]], terms: tuple[str, ...], used: frozenset[str]
+    sorter: Sorter, batches: Records, terms: tuple[str, ...], used: frozenset[str]
 ) -> Batches:
     """A few attributes of each item are held as a tuple of their values."""
     names = (*terms, *sorted(used.difference(terms)))

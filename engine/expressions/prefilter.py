@@ -58,7 +58,8 @@ def _comparison(path: Path, *tests: tuple[str, Value | None]) -> Iterator[bytes]
             bounds += b"(?=%b)" % ordered(limits[-1], symbol[0] == ">")
     if len(limits) == 2 and (tag == "S" or _whole_digits(limits[0]) == _whole_digits(limits[1])):
         # All that lies between them starts as both do, and that is quicker to test.
-        bounds = b"(?=%b)%b" % (re.escape(commonprefix(limits)[:_MAX_BOUND]), bounds)
+        shared = commonprefix(limits)[:_MAX_BOUND]  # noqa: RUF071  These are no paths.
+        bounds = b"(?=%b)%b" % (re.escape(shared), bounds)
     if bounds:
         yield before_text(name, tag) + bounds
 

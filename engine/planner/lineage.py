@@ -168,7 +168,7 @@ class Survey:
         """For each depth at which a path led nowhere, the names that were there."""
         self.sources_seen: set[int] = set()
 
-    def look(self, source: int, items: list[Item], wanted: Iterable[Origin]) -> None:
+    def look(self, source: int, items: Iterable[Item], wanted: Iterable[Origin]) -> None:
         self.sources_seen.add(source)
         for origin in (origin for origin in wanted if origin.source == source):
             for item in items:

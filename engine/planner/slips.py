@@ -363,7 +363,7 @@ class SlipCheck:
                 )
 
 
-def _any_has(items: list[Item], name: object) -> bool:
+def _any_has(items: Sequence[Item], name: object) -> bool:
     return name in items[0] or any(name in item for item in items)
 
 

@@ -6,7 +6,7 @@ is measured without decoding, and a page of records is decoded in one call, whol
 
 import re
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from operator import attrgetter, itemgetter
 from typing import Any, TypedDict
@@ -53,6 +53,27 @@ def decode_in_pieces(records: Sequence[bytes]) -> Iterator[list[Item]]:
     That makes a long result half as costly as it is in batches of hundreds.
     """
     return (decode_items(records[n : n + _PIECE]) for n in range(0, len(records), _PIECE))
+
+
+def decode_singly(records: Iterable[bytes]) -> Iterator[Item]:
+    """Cheaper still than pieces, for a caller that drops each item before it takes the next."""
+    return map(_item, map(decode_record, records))
+
+
+class StoredItems(Sequence[Item]):
+    """Records as items, for a caller that may never look. Each look decodes them anew."""
+
+    def __init__(self, records: list[bytes], only: frozenset[str] | None) -> None:
+        self._records = records
+        self._only = only
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return decode_items(self._records[index], self._only)
+        return decode_items([self._records[index]], self._only)[0]
 
 
 def decode_columns(records: Sequence[bytes], names: tuple[str, ...]) -> list[list[Value | None]]:

@@ -62,10 +62,12 @@ def identities(
 
 
 def sort_keys(column: Column) -> list[Any]:
-    """Keys that order these values among themselves as `sort_key` does.
+    """Keys that order these values among themselves as `sort_key` does."""
+    return bare_keys(column) or list(map(sort_key, column))
 
-    Bare strings and numbers compare several times faster than its pairs.
-    """
+
+def bare_keys(column: Column) -> list[Any] | None:
+    """If all are strings or all numbers: keys that compare much faster than `sort_key`'s pairs."""
     values: Any = column
     with suppress(KeyError, TypeError):
         return [value["S"] for value in values]
@@ -75,4 +77,4 @@ def sort_keys(column: Column) -> list[Any]:
             return list(map(int, texts))
         # Floats keep up to 15 digits apart, and in order.
         return list(map(float if max(map(len, texts)) <= 15 else Decimal, texts))
-    return list(map(sort_key, column))
+    return None

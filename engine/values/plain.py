@@ -39,6 +39,8 @@ def item_to_python(item: Item) -> dict[str, Any]:
         elif "N" in value:
             text = value["N"]
             plain[name] = Decimal(text) if "." in text else int(text)
+        elif "BOOL" in value:
+            plain[name] = value["BOOL"]
         elif "M" in value:
             plain[name] = item_to_python(value["M"])
         elif "L" in value:
