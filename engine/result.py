@@ -165,7 +165,7 @@ class Rows:
             spool: Spool[Any] = Spool(self._statement.budget)
             try:
                 while batch := self._read_batch():
-                    spool.add(batch)
+                    spool.extend(batch)
                     self._note_all(batch)
             except BaseException as error:
                 self._failure = error

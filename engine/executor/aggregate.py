@@ -20,7 +20,7 @@ from partiql.engine.executor.operators import (
     plain_names,
 )
 from partiql.engine.executor.sort import Columns, Sorter, sorted_places
-from partiql.engine.executor.spill import Reservation, Spool, Tally, footprint
+from partiql.engine.executor.spill import BATCH, Budget, Reservation, Spool, Tally, footprint
 from partiql.engine.expressions.aggregates import AGGREGATES, Accumulator
 from partiql.engine.expressions.bound import SetCall
 from partiql.engine.expressions.evaluate import ColumnGetter, compile_column, compile_condition
@@ -47,20 +47,39 @@ def group_keys(columns: Columns, length: int) -> Sequence[Hashable]:
 class _InOrder(Accumulator):
     """Holds a group's rows back, and gives them to the real accumulator sorted."""
 
-    def __init__(self, call: SetCall) -> None:
-        self._call = call
-        self._columns: Columns = [[] for _ in (*call.arguments, *call.order_by)]
+    _sorter: Sorter | None = None
+    """Only a large group gets one. Most are small, and there may be very many."""
+
+    def __init__(self, operands: _Operands, budget: Budget) -> None:
+        self._operands = operands
+        self._budget = budget
+        self._columns: Columns = [[] for _ in operands.exprs]
 
     def add(self, *columns: Sequence[Value | None]) -> None:
         for held, column in zip(self._columns, columns, strict=True):
             held += column
+        if len(self._columns[0]) > BATCH:
+            self._hand_over()
 
     def result(self) -> Value:
-        count = len(self._call.arguments)
-        places = sorted_places(self._call.order_by, self._columns[count:], len(self._columns[0]))
-        accumulator = AGGREGATES[self._call.name].start()
-        accumulator.add(*([column[p] for p in places] for column in self._columns[:count]))
+        aggregate, order = self._operands.aggregate, self._operands.order
+        if self._sorter is None:
+            places = sorted_places(order, self._columns[-len(order) :], len(self._columns[0]))
+            arguments = [[column[p] for p in places] for column in self._columns[: -len(order)]]
+            accumulator = aggregate.start_sorted([])
+            accumulator.add(*arguments)
+        else:
+            accumulator = aggregate.start_sorted(Spool(self._budget))
+            for rows in self._hand_over().rows_in_order():
+                accumulator.add(*_transposed(rows))
         return accumulator.result()
+
+    def _hand_over(self) -> Sorter:
+        order, columns = self._operands.order, self._columns
+        self._sorter = self._sorter or Sorter(order, self._budget)
+        self._sorter.add(_transposed(columns[: -len(order)]), columns[-len(order) :])
+        self._columns = [[] for _ in columns]
+        return self._sorter
 
 
 class _Operands:
@@ -68,7 +87,9 @@ class _Operands:
 
     def __init__(self, call: SetCall) -> None:
         self.call = call
-        self.exprs = (*call.arguments, *(term.expr for term in call.order_by))
+        self.aggregate = AGGREGATES[call.name]
+        self.order = [Ordering(call.arguments[0])] if self.aggregate.of_sorted else call.order_by
+        self.exprs = (*call.arguments, *(term.expr for term in self.order))
         self.width = len(self.exprs) + bool(call.filter)
         self._test = compile_condition(call.filter) if call.filter else None
         self._getters = list(map(compile_column, self.exprs))
@@ -82,8 +103,8 @@ class _Operands:
         found = (iter(get(kept, context)) for get in self._getters)
         return [passes, *([one and next(values) for one in passes] for values in found)]
 
-    def start(self) -> Accumulator:
-        return _InOrder(self.call) if self.call.order_by else AGGREGATES[self.call.name].start()
+    def start(self, budget: Budget) -> Accumulator:
+        return _InOrder(self, budget) if self.order else self.aggregate.start()
 
 
 class _Groups:
@@ -94,6 +115,7 @@ class _Groups:
 
     def __init__(self, operands: list[_Operands], context: Context) -> None:
         self._operands = operands
+        self._budget = context.budget
         self._seen = Tally(context.budget)
         self._waiting = [defaultdict[Hashable, list[Any]](list) for _ in operands]
         self._batches = 0
@@ -106,7 +128,7 @@ class _Groups:
         values = zip(*columns, strict=True) if columns else [()] * len(keys)
         new = {key: own for key, own in zip(keys, values, strict=True) if key not in self.states}
         for key, own in new.items():
-            self.states[key] = own, [operands.start() for operands in self._operands]
+            self.states[key] = own, [operands.start(self._budget) for operands in self._operands]
         return footprint(list(new.values())) + len(new) * len(self._operands) * _ACCUMULATOR_BYTES
 
     def add(self, all_keys: Sequence[Hashable], all_columns: Columns) -> None:

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 
+from msgspec.structs import asdict, replace
+
 from partiql.engine.errors import ValidationException
 from partiql.engine.executor.key_ranges import Branch, branch_keys, branch_ranges, equated_slots
 from partiql.engine.executor.operators import Batches, Context, FileReader, Operator, Records, Row
+from partiql.engine.executor.subqueries import Subquery
 from partiql.engine.expressions import bound
-from partiql.engine.expressions.evaluate import Predicate
+from partiql.engine.expressions.evaluate import Getter, Predicate
 from partiql.engine.storage.records import StoredItems
 from partiql.engine.tables.backend import Cutoff, Read
 from partiql.engine.tables.local import LocalBackend
@@ -95,6 +98,8 @@ class Scan(Leaf):
     """Whether its key order is the statement's ORDER BY."""
     qualifier: Path | None = None
     """A path that starts with the table's name, which no item may therefore have as a map."""
+    condition: Expr | None = None
+    """The filter together with what the branches answer, if a scan could take their place."""
 
     @property
     def title(self) -> str:
@@ -130,8 +135,24 @@ class Scan(Leaf):
     def _key_nodes(self) -> Iterator[nodes.Node]:
         return walk(*(expr for branch in self.branches for c in branch for _, expr in c.tests))
 
+    @cached_property
+    def _key_subqueries(self) -> list[Getter]:
+        found = (n for n in self._key_nodes() if isinstance(n, Subquery) and n.use == "choices")
+        return [subquery.compile() for subquery in found] if self.condition else []
+
+    @cached_property
+    def _whole_scan(self) -> Scan:
+        return replace(Scan(**asdict(self)), branches=(), filter=self.condition)
+
+    def for_run(self, context: Context) -> Scan:
+        """Itself, or a scan if a subquery has given more keys than memory holds."""
+        for get in self._key_subqueries:
+            if (get({}, context) or {})["L"].spool.is_spilled:
+                return self._whole_scan
+        return self
+
     def items(self, context: Context, wanted: int | None = None) -> Items:
-        return self.items_for(context, (context,), wanted)
+        return self.for_run(context).items_for(context, (context,), wanted)
 
     def items_for(
         self,
@@ -158,7 +179,7 @@ class Scan(Leaf):
             return None
         # A filter decodes a part of each record, which may as well have all the attributes in use.
         is_decoded = self.qualifier or (self.filter and self.attributes is not None)
-        return None if is_decoded else self._records(backend, context)
+        return None if is_decoded else self.for_run(context)._records(backend, context)
 
     def _records(self, backend: LocalBackend, context: Context) -> Records:
         for one in self._ranges_in_order((context,)):

@@ -170,7 +170,7 @@ class Recursion(Operator):
                 batches = _first_of_each(batches, lambda rows: row_keys(rows, self.names), seen)
             found: Spool[Row] = Spool(context.budget)
             for batch in batches:
-                found.add(batch)
+                found.extend(batch)
                 if (total := total + len(batch) * bool(number)) > MAX_RECURSIVE_ROWS:
                     raise self._endless(f"{MAX_RECURSIVE_ROWS:,} rows")
                 if number and (size := size + footprint(batch)) > MAX_RECURSIVE_GB * 10**9:

@@ -190,6 +190,7 @@ class Sort(Operator):
         if isinstance(scan, VectorSearch):
             batches = scan.rows(context, keep)
         elif keep and isinstance(scan, Scan):
+            scan = scan.for_run(context)
             # A small first batch sets the cutoff early, but remotely it would cost a request.
             first = enough if context.backend.is_local else None
             batches = scan.as_rows(context, scan.items_for(context, (context,), first, cutoff))
@@ -199,12 +200,12 @@ class Sort(Operator):
             sorter.add(batch, [get(batch, context) for get in self._columns])
             if keep and len(sorter.rows) >= enough:
                 sorter.keep_first(keep)
-                cutoff.predicate = self._not_after(sorter.columns[0][-1])
+                cutoff.predicate = self._not_after(scan, sorter.columns[0][-1])
         yield from sorter.rows_in_order()
 
-    def _not_after(self, last: Value | None) -> Predicate | None:
+    def _not_after(self, scan: Operator, last: Value | None) -> Predicate | None:
         """What the scan below must pass, of the items that might come before the last one kept."""
-        scan, term = self.input, self.terms[0]
+        term = self.terms[0]
         if not (last and isinstance(scan, Scan) and isinstance(term.expr, Column)):
             return None
         if scan.qualifier or not term.expr.steps:

@@ -119,13 +119,13 @@ class Spool(Generic[T]):
         self._ends: list[int] = []
         self._recent: dict[int, list[T]] = {}
         for batch in batches:
-            self.add(batch)
+            self.extend(batch)
 
     @property
     def is_spilled(self) -> bool:
         return self._file is not None
 
-    def add(self, batch: list[T]) -> None:
+    def extend(self, batch: list[T]) -> None:
         if not batch:
             return
         # The many statements that hold only a few rows are spared the measuring.
@@ -154,6 +154,7 @@ class Spool(Generic[T]):
 
     def __getitem__(self, index: Any) -> Any:
         if not isinstance(index, slice):
+            index += len(self) if index < 0 else 0
             number = bisect_right(self._ends, index)
             return self._chunk(number)[index - self._ends[number]]
         start, stop, _ = index.indices(len(self))
@@ -246,6 +247,9 @@ class Tally:
                 self._counts = _CountsOnFile(counts)
                 self._reservation.release()
         return firsts
+
+    def __contains__(self, key: Hashable) -> bool:
+        return self._counts.get(key, 0) > 0
 
     def holds(self, keys: Sequence[Hashable]) -> list[bool]:
         return [self._counts.get(key, 0) > 0 for key in keys]

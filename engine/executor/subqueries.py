@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from itertools import chain, islice
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import chain, compress, islice
 from typing import Any
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.executor.operators import Context, Operator
-from partiql.engine.expressions.bound import Deferred, Outer
+from partiql.engine.executor.operators import Context, Operator, Row
+from partiql.engine.executor.spill import Budget, Spool, Tally
+from partiql.engine.expressions.bound import Choices, Deferred, Outer
 from partiql.engine.expressions.evaluate import Getter, compile_value, make_map
 from partiql.engine.expressions.operators import bounded
 from partiql.engine.values.model import FALSE, NULL, TRUE, Item, Value
@@ -89,16 +90,32 @@ def _scalar(subquery: Subquery, plan: Operator, context: Context) -> Value:
     return first
 
 
+class SpooledChoices(Choices):
+    def __init__(self, budget: Budget, batches: Iterable[list[Value]]) -> None:
+        self.identities = seen = Tally(budget)
+        distinct = (list(compress(some, seen.add(list(map(identity, some))))) for some in batches)
+        self.spool = Spool(budget, distinct)
+
+    def __len__(self) -> int:
+        return len(self.spool)
+
+    def __iter__(self) -> Iterator[Value]:
+        return iter(self.spool)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.spool[index]
+
+
 def _choices(subquery: Subquery, plan: Operator, context: Context) -> Value:
-    """The right side of IN. A repeated choice is kept once."""
+    """The right side of IN. A row of several columns is a list."""
     names = subquery.names or ()
-    found: dict[Hashable, Value] = {}
-    for batch in plan.rows(context):
-        for (item,) in batch:
-            values = [item.get(name, NULL) for name in names]
-            value = values[0] if len(values) == 1 else {"L": values}
-            found[identity(value)] = value
-    return {"L": list(found.values())}
+
+    def values(batch: list[Row]) -> list[Value]:
+        if len(names) == 1:
+            return [item.get(names[0], NULL) for (item,) in batch]
+        return [{"L": [item.get(name, NULL) for name in names]} for (item,) in batch]
+
+    return {"L": SpooledChoices(context.budget, map(values, plan.rows(context)))}
 
 
 def _pivoted(subquery: Subquery, plan: Operator, context: Context) -> Value:

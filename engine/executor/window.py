@@ -82,7 +82,7 @@ class Window(Operator):
                     if not isinstance(held[0], Spool):
                         held = [Spool(context.budget, [column]) for column in held]
                     for spool, column in zip(held, piece, strict=True):
-                        spool.add(column)
+                        spool.extend(column)
                 else:
                     if held:
                         yield held

@@ -255,7 +255,7 @@ class Merge(Insert):
                 decided = (
                     self._decided(stored.get(key), entry, context) for key, entry in firsts.items()
                 )
-                chosen.add(list(filter(None, decided)))
+                chosen.extend(list(filter(None, decided)))
         return chosen
 
     def _repeated(self, item: Item) -> bool:

@@ -65,12 +65,19 @@ class Aggregate(Declaration):
         aliases: str = "",
         slide: Callable[[], Sliding] | None = None,
         keeps_values: bool = False,
+        of_sorted: Callable[..., Value] | None = None,
     ) -> None:
         super().__init__(signature, help, aliases)
         self.start = start
         self.slide: Callable[[], Sliding] = slide or start  # type: ignore[assignment]
         self.keeps_values = keeps_values
         """Whether the state grows with the number of rows."""
+        self.of_sorted = of_sorted
+        """For a quantile: its result, from the values in ascending order."""
+
+    def start_sorted(self, store: Any) -> Accumulator:
+        """For rows that come sorted. A quantile keeps them in `store`, a list or one on file."""
+        return _Collected(_known, self.of_sorted, store) if self.of_sorted else self.start()
 
 
 def _known(column: Column) -> list[Value]:
@@ -264,10 +271,15 @@ class _Collected(Sliding):
     __slots__ = ("finish", "select", "setting", "values")
     removes_any_row = False
 
-    def __init__(self, select: Callable[[Column], list[Any]], finish: Callable[..., Value]) -> None:
+    def __init__(
+        self,
+        select: Callable[[Column], list[Any]],
+        finish: Callable[..., Value],
+        values: Any = None,
+    ) -> None:
         self.select = select
         self.finish = finish
-        self.values: Any = deque()
+        self.values: Any = deque() if values is None else values
         self.setting: list[Value] = []
 
     def add(self, *columns: Column) -> None:
@@ -334,8 +346,7 @@ class _Ranked(_Collected):
     removes_any_row = True
 
     def __init__(self, finish: Callable[..., Value]) -> None:
-        super().__init__(_known, finish)
-        self.values = SortedKeyList(key=sort_key)
+        super().__init__(_known, finish, SortedKeyList(key=sort_key))
 
     def add(self, *columns: Column) -> None:
         self._take_setting(columns)
@@ -362,8 +373,8 @@ def _quantiles(
     def of_unsorted(values: Sequence[Value], *share: Value) -> Value:
         return of_sorted(sorted_values(list(values)), *share)
 
-    start = partial(_Collected, _known, of_unsorted)
-    return Aggregate(signature, help, start, aliases, partial(_Ranked, of_sorted), True)
+    start, slide = partial(_Collected, _known, of_unsorted), partial(_Ranked, of_sorted)
+    return Aggregate(signature, help, start, aliases, slide, True, of_sorted)
 
 
 def sorted_values(values: Sequence[Value]) -> list[Value]:

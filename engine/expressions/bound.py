@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from typing import Any
 
 from partiql.engine.values.model import Item, Value
+from partiql.engine.values.order import identity
 from partiql.grammar import nodes
 from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Expr, Step
@@ -23,6 +24,15 @@ class Arguments(list[Any]):
     ) -> None:
         super().__init__(slots)
         self.derived = {} if derived is None else derived
+
+
+class Choices(Sequence[Value]):
+    """The distinct values on the right of `IN (SELECT ...)`. They need not fit in memory."""
+
+    identities: Container[Hashable]
+
+    def __contains__(self, value: Any) -> bool:
+        return identity(value) in self.identities
 
 
 class Unmatched(dict[str, Value]):

@@ -7,7 +7,7 @@ types. User text never becomes Python source.
 
 import operator
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, TypeVar
@@ -305,7 +305,7 @@ def _in(expr: nodes.In) -> Test:
     elif not is_fixed(fixed):
         fixed, varying = nodes.ListExpr(()), fixed
     listed, rest = choices_of(fixed), choices_of(varying) if varying else None
-    known = once_per_run(lambda args: set(map(identity, filter(None, listed({}, args)))), fixed)
+    known = once_per_run(lambda args: _identities(listed({}, args)), fixed)
 
     def test(row: Any, args: Args) -> bool:
         members = known(args)
@@ -314,6 +314,12 @@ def _in(expr: nodes.In) -> Test:
         return identity(value) in members or (rest is not None and value in rest(row, args))
 
     return test
+
+
+def _identities(values: Sequence[Value | None]) -> Container[Hashable]:
+    if isinstance(values, bound.Choices):
+        return values.identities
+    return set(map(identity, filter(None, values)))
 
 
 def _is(expr: nodes.Is) -> Test:

@@ -126,6 +126,7 @@ def choose_access(
         best.branches if best.keyed else [],
         filter=all_of(rest),
         attributes=read.attributes,
+        condition=None if read.join_keys else read.condition,
     )
     access.fetch = _fetches_named(read, index) if read.named else not best.covers
     if read.order and (best.keyed or scans_in_order) and (reverse := best.direction()) is not None:

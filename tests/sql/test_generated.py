@@ -103,6 +103,12 @@ LARGE = {
     "group": "SELECT id % 1100 AS id, sum(a) AS a, max(b) AS b, min(s) AS s FROM tb0 GROUP BY 1",
     "group of lists": "SELECT b AS id, median(a) AS a, count(DISTINCT s) AS b, "
     "string_agg(s, '' ORDER BY id) AS s FROM tb0 GROUP BY 1",
+    "one large group": "SELECT quantile_disc(id, 0.9) AS id, median(a) AS a, "
+    "last(b ORDER BY s NULLS LAST, id) AS b, median(s) AS s FROM tb0",
+    "in": "SELECT id, a, b, s FROM tb0 WHERE id + 1 IN (SELECT id * 3 FROM tb1)",
+    "key in": "SELECT * FROM tb0 WHERE id IN (SELECT id * 3 FROM tb1) AND id > 9 ORDER BY id DESC",
+    "first of key in": "SELECT id, a, b, s FROM tb0 WHERE id IN (SELECT id * 3 FROM tb1) "
+    "ORDER BY a NULLS LAST, id LIMIT 5",
     "distinct": "SELECT DISTINCT id % 1100 AS id, 1 AS a, 2 AS b, 's' AS s FROM tb0",
     "window": "SELECT id, sum(a) OVER (ORDER BY id ROWS BETWEEN 1100 PRECEDING AND 2 FOLLOWING) "
     "AS a, rank() OVER (PARTITION BY id % 2 ORDER BY b) AS b, s FROM tb0",
@@ -144,6 +150,17 @@ def test_each_operator_spills_and_agrees(large, spills, operator):
 def test_a_write_of_many_items_spills_and_agrees(large, spills):
     assert oracles.check_write(*large, "UPDATE tb0 SET a = a + 1 WHERE a >= -2 AND NOT a > 3")
     assert spills
+
+
+@pytest.mark.parametrize(("budget", "items_read"), [(10**9, 100), (1, 300)])
+@pytest.mark.parametrize("key", ["id", "id, n"])
+@pytest.mark.parametrize("rest", ["", "ORDER BY id DESC", "ORDER BY n DESC LIMIT 1000"])
+def test_keys_that_do_not_fit_in_memory_are_found_by_a_scan(budget, items_read, key, rest):
+    with partiql.connect(memory_budget=budget) as db:
+        db.sql(f"CREATE TABLE numbers PRIMARY KEY ({key}) AS SELECT n AS id, n FROM range(300) n")
+        rows = db.sql(f"SELECT * FROM numbers WHERE id IN (SELECT n * 3 FROM range(200) n) {rest}")
+        assert [row["id"] for row in rows] == sorted(range(0, 300, 3), reverse=bool(rest))
+        assert rows.stats.items_read == items_read
 
 
 def test_a_cursor_spills_to_learn_its_columns(tmp_path, spills):
