@@ -14,15 +14,16 @@ import os
 import struct
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial, wraps
 from threading import RLock
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from weakref import ref
 
 from partiql.engine.storage.location import SHARED_MEMORY, Location
 from partiql.engine.storage.transactions import deadlock, this_thread
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 # Each is a first byte and a length.
 _DATABASE_IN_USE = 0x40000002, 510
@@ -60,6 +61,16 @@ def holding(lock: RLock, work: Callable[..., T], *arguments: Any) -> T:
             lock.release()
         except RuntimeError:
             pass  # Ctrl-C ended the wait for it.
+
+
+def synchronized(method: F) -> F:
+    """Make a method hold its object's `_lock`, by way of `holding`."""
+
+    @wraps(method)
+    def locked(self: Any, *arguments: Any, **named: Any) -> Any:
+        return holding(self._lock, partial(method, self, *arguments, **named))
+
+    return cast(F, locked)
 
 
 class FileLocks:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from ipaddress import ip_address
-from threading import Lock
+from threading import RLock
 from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
@@ -16,6 +16,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from botocore.session import Session
 
 from partiql.engine.errors import EndpointError, UnknownOperationException
+from partiql.engine.storage.locks import synchronized
 from partiql.remote.rate_limit import WORKERS
 
 RENEW_CREDENTIALS = "Sign in again, as with `aws sso login`, or replace the expired keys."
@@ -37,7 +38,7 @@ _CONFIG = Config(
 class Endpoint:
     def __init__(self, url: str, profile: str | None) -> None:
         self._url, self._profile = _split(url), profile
-        self._renewing = Lock()
+        self._lock = RLock()
         self.location = _without_keys(self._url)
         """The URL in use, without any credentials."""
         self._open()
@@ -58,12 +59,12 @@ class Endpoint:
                 return getattr(client, name)
         raise UnknownOperationException(f"{operation} is not supported")
 
+    @synchronized
     def renew(self, expired: Session) -> None:
         """Look for credentials again, unless another thread just has. botocore reads keys from a
         file or the environment only once, though a login tool may since have replaced them."""
-        with self._renewing:
-            if self.session is expired:
-                self._open()
+        if self.session is expired:
+            self._open()
 
     def without_credentials(self, text: str) -> str:
         """An endpoint that rejects a signature may quote the request, session token and all."""

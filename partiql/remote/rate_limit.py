@@ -4,10 +4,11 @@ import math
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
-from threading import Condition, Event, get_ident
+from threading import Condition, Event, RLock, get_ident
 from time import monotonic
 
 from partiql.engine.errors import ValidationException
+from partiql.engine.storage.locks import synchronized
 
 WORKERS = 16
 """The most requests that one statement has under way."""
@@ -62,7 +63,8 @@ class RateLimiter:
         self._paid_until = self._recovered_at = monotonic()
         self._underpaid = 0.0
         self._senders: set[int] = set()
-        self._changed = Condition()
+        self._lock = RLock()
+        self._changed = Condition(self._lock)
 
     @property
     def budget(self) -> float:
@@ -83,12 +85,8 @@ class RateLimiter:
         """Wait until a request that is expected to cost `units` keeps to the rate."""
         if self.rate is None:
             return
-        with self._changed:
-            now, seconds, underpaid = monotonic(), units / self.rate, self._underpaid
-            start = max(now, self._paid_until)
-            self._paid_until = start + seconds
-        # What it costs beyond one second's worth is paid before it goes.
-        pause(start - now + max(0.0, seconds - 1), stop)
+        wait, underpaid = self._book(units / self.rate)
+        pause(wait, stop)
         while (more := self._underpaid - underpaid) > 0:
             underpaid = self._underpaid
             pause(more, stop)
@@ -97,29 +95,20 @@ class RateLimiter:
     def slot(self, stop: Event) -> Iterator[None]:
         """Wait until few enough requests are under way, and count as one of them."""
         try:
-            with self._changed:
-                while self._share < 1 and len(self._senders - {get_ident()}) >= (
-                    max(1, int(WORKERS * self._share))
-                ):
-                    self._changed.wait(_FIRST_DELAY)
-                    if stop.is_set():
-                        raise Cancelled
-                self._senders.add(get_ident())
+            self._enter(stop)
             yield
         finally:
-            with self._changed:
-                self._senders.discard(get_ident())
-                self._changed.notify()
+            self._leave()
 
+    @synchronized
     def settle(self, expected: float, units: float) -> None:
         """Account for a request, now that its reply has told its real cost."""
-        with self._changed:
-            now = monotonic()
-            self._recovered_at = min(max(self._recovered_at, now) + units, now + _BURST_SECONDS)
-            if self.rate is not None:
-                seconds = (units - expected) / self.rate
-                self._paid_until += seconds
-                self._underpaid += max(0.0, seconds)
+        now = monotonic()
+        self._recovered_at = min(max(self._recovered_at, now) + units, now + _BURST_SECONDS)
+        if self.rate is not None:
+            seconds = (units - expected) / self.rate
+            self._paid_until += seconds
+            self._underpaid += max(0.0, seconds)
 
     def speed_up(self) -> None:
         self._share, self._refusals = min(1.0, self._share * 1.5), 0
@@ -130,6 +119,30 @@ class RateLimiter:
         least = _SMALL_PAGE_UNITS if self._refusals <= WORKERS else 1
         if self._share * _FULL_PAGE_UNITS > least:
             self._share /= 2
+
+    @synchronized
+    def _book(self, seconds: float) -> tuple[float, float]:
+        """How long a request must wait for its turn, and what had been underpaid by then."""
+        now = monotonic()
+        start = max(now, self._paid_until)
+        self._paid_until = start + seconds
+        # What it costs beyond one second's worth is paid before it goes.
+        return start - now + max(0.0, seconds - 1), self._underpaid
+
+    @synchronized
+    def _enter(self, stop: Event) -> None:
+        while self._share < 1 and len(self._senders - {get_ident()}) >= (
+            max(1, int(WORKERS * self._share))
+        ):
+            self._changed.wait(_FIRST_DELAY)
+            if stop.is_set():
+                raise Cancelled
+        self._senders.add(get_ident())
+
+    @synchronized
+    def _leave(self) -> None:
+        self._senders.discard(get_ident())
+        self._changed.notify()
 
 
 class Backoff:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from threading import RLock
 
 from partiql.engine.errors import DynamoDBError, OutcomeUnknownError
+from partiql.engine.storage.locks import synchronized
 from partiql.engine.tables.backend import Stats
 from partiql.engine.tables.writes import Write
 from partiql.engine.values.model import Item
@@ -40,7 +41,7 @@ class WriteLog:
         # These two are sets that keep their order.
         self._waiting: dict[PendingWrite, None] = {}
         self._in_doubt: dict[PendingWrite, None] = {}
-        self._lock = RLock()  # Ctrl-C can leave it held, and `explain` must still get in.
+        self._lock = RLock()
 
     @property
     def has_effects(self) -> bool:
@@ -54,10 +55,7 @@ class WriteLog:
     @contextmanager
     def sending(self, writes: list[PendingWrite]) -> Iterator[None]:
         """Those that the block does not settle are known to be unwritten, unless it is cut off."""
-        with self._lock:
-            if self.requests.stop.is_set():
-                raise Cancelled
-            self._in_doubt |= dict.fromkeys(writes)
+        self._doubt(writes)
         try:
             yield
         except OutcomeUnknownError:
@@ -67,6 +65,7 @@ class WriteLog:
             raise
         self._clear(writes)
 
+    @synchronized
     def settle(
         self,
         writes: list[PendingWrite],
@@ -75,23 +74,22 @@ class WriteLog:
         written: int = 0,
         skipped: int = 0,
     ) -> None:
-        with self._lock:
-            for write in writes:
-                self._in_doubt.pop(write, None)
-                self._waiting.pop(write, None)
-            self.written += written
-            self.skipped += skipped
-            stats.items_written += written
-            stats.items_skipped += skipped
-            stats.write_units += units
+        for write in writes:
+            self._in_doubt.pop(write, None)
+            self._waiting.pop(write, None)
+        self.written += written
+        self.skipped += skipped
+        stats.items_written += written
+        stats.items_skipped += skipped
+        stats.write_units += units
 
+    @synchronized
     def explain(self, error: BaseException) -> None:
         """Stop any further write, and tell the error how far the statement got."""
-        with self._lock:
-            self.requests.stop.set()
-            unknown = [each.write for each in self._in_doubt]
-            unwritten = [each.write for each in self._waiting if each not in self._in_doubt]
-            written, skipped = self.written, self.skipped
+        self.requests.stop.set()
+        unknown = [each.write for each in self._in_doubt]
+        unwritten = [each.write for each in self._waiting if each not in self._in_doubt]
+        written, skipped = self.written, self.skipped
         if not (written or unknown or unwritten):
             return
         of_total = "" if self.total is None else f" of {self.total:,}"
@@ -112,10 +110,16 @@ class WriteLog:
             "UnwrittenKeys": list(map(key_of, unwritten)),
         }
 
+    @synchronized
+    def _doubt(self, writes: list[PendingWrite]) -> None:
+        if self.requests.stop.is_set():
+            raise Cancelled
+        self._in_doubt |= dict.fromkeys(writes)
+
+    @synchronized
     def _clear(self, writes: list[PendingWrite]) -> None:
-        with self._lock:
-            for write in writes:
-                self._in_doubt.pop(write, None)
+        for write in writes:
+            self._in_doubt.pop(write, None)
 
 
 def _listed(writes: list[Write]) -> str:

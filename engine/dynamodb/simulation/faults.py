@@ -4,7 +4,7 @@ Codes, members and most messages are those of botocore's service model.
 """
 
 from collections.abc import Callable, Sequence
-from threading import Lock
+from threading import RLock
 from typing import Literal
 
 from partiql.engine import errors
@@ -12,6 +12,7 @@ from partiql.engine.dynamodb.atomic import all_or_cancel
 from partiql.engine.dynamodb.settings import index_settings
 from partiql.engine.dynamodb.simulation.targets import Target
 from partiql.engine.errors import DynamoDBError
+from partiql.engine.storage.locks import synchronized
 from partiql.engine.tables.arns import table_arn
 from partiql.engine.tables.capacity import Charge
 from partiql.engine.tables.schema import Index, Table
@@ -120,7 +121,7 @@ class Throughput:
         self._clock = clock
         self._buckets: dict[tuple[str, Usage], tuple[float, float]] = {}
         """The balance, and when it was last brought up to date."""
-        self._lock = Lock()
+        self._lock = RLock()
 
     def admit(self, table: Table, indexes: Sequence[Index], usage: Usage) -> None:
         smallest_charge = 1.0 if usage == "Write" else 0.5
@@ -138,6 +139,7 @@ class Throughput:
         usage: Usage = "Write" if charge.access == "write" else "Read"
         self._spend(charge.table, charge.index, usage, charge.units)
 
+    @synchronized
     def _spend(self, table: Table, index: Index, usage: Usage, units: float) -> float:
         """Returns the balance."""
         index = index if index.is_global else table.primary
@@ -147,12 +149,11 @@ class Throughput:
         maximum = _throughput(table, index, "OnDemandThroughput").get(f"Max{usage}RequestUnits", 0)
         if (rate := provisioned or maximum) <= 0:
             return float("inf")
-        with self._lock:
-            now = self._clock()
-            balance, then = self._buckets.get((index.space, usage), (rate, now))
-            most = rate * BURST_SECONDS if provisioned else rate
-            left: float = min(balance + rate * (now - then), most) - units
-            self._buckets[index.space, usage] = left, now
+        now = self._clock()
+        balance, then = self._buckets.get((index.space, usage), (rate, now))
+        most = rate * BURST_SECONDS if provisioned else rate
+        left: float = min(balance + rate * (now - then), most) - units
+        self._buckets[index.space, usage] = left, now
         return left
 
 

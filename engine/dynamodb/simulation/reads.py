@@ -6,12 +6,13 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from hashlib import blake2b
 from itertools import islice
-from threading import Lock
+from threading import RLock
 
 from msgspec import Struct
 from sortedcontainers import SortedDict
 
 from partiql.engine.storage.keys import ENCODED_PATTERNS, just_after
+from partiql.engine.storage.locks import synchronized
 from partiql.engine.storage.records import encode_record
 from partiql.engine.storage.store import Batch, Store, entries
 from partiql.engine.tables.reads import PageRead, resume
@@ -43,43 +44,43 @@ class Lag:
         self._clock = clock
         self._oldest_first: deque[_LaggingWrite] = deque()
         self._spaces: dict[str, SortedDict[bytes, list[_LaggingWrite]]] = {}
-        self._lock = Lock()
+        self._lock = RLock()
 
+    @synchronized
     def note(self, changes: list[Change]) -> None:
         """Start the lag of one commit's changes."""
-        with self._lock:
-            self._expire()
-            visible_at = self._clock() + self._seconds
-            for change in changes:
-                item = change.table.primary.space, change.key
-                write = _LaggingWrite(item, _replaced_records(change), visible_at)
-                self._oldest_first.append(write)
-                for space, key in write.before:
-                    self._spaces.setdefault(space, SortedDict()).setdefault(key, []).append(write)
+        self._expire()
+        visible_at = self._clock() + self._seconds
+        for change in changes:
+            item = change.table.primary.space, change.key
+            write = _LaggingWrite(item, _replaced_records(change), visible_at)
+            self._oldest_first.append(write)
+            for space, key in write.before:
+                self._spaces.setdefault(space, SortedDict()).setdefault(key, []).append(write)
 
+    @synchronized
     def stale_records(
         self, space: str, low: bytes, high: bytes | None
     ) -> dict[bytes, bytes | None]:
         """What to show in place of the stored records of a range. None hides one."""
-        with self._lock:
-            self._expire()
-            found = self._within(space, low, high)
-            return {key: writes[0].before[space, key] for key, writes in found}
+        self._expire()
+        found = self._within(space, low, high)
+        return {key: writes[0].before[space, key] for key, writes in found}
 
+    @synchronized
     def catch_up_if_repeated(self, space: str, low: bytes, high: bytes | None) -> None:
         """End the lag of the items that an earlier read missed here, so that polling is quick."""
-        with self._lock:
-            found = [write for _, writes in self._within(space, low, high) for write in writes]
-            for table_space, key in {write.item for write in found if space in write.missed_in}:
-                for write in list(self._spaces[table_space][key]):
-                    self._reveal(write)
-            for write in found:
-                write.missed_in.add(space)
+        found = [write for _, writes in self._within(space, low, high) for write in writes]
+        for table_space, key in {write.item for write in found if space in write.missed_in}:
+            for write in list(self._spaces[table_space][key]):
+                self._reveal(write)
+        for write in found:
+            write.missed_in.add(space)
 
+    @synchronized
     def settle(self) -> None:
-        with self._lock:
-            self._oldest_first.clear()
-            self._spaces.clear()
+        self._oldest_first.clear()
+        self._spaces.clear()
 
     def _within(
         self, space: str, low: bytes, high: bytes | None
