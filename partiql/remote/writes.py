@@ -207,7 +207,10 @@ class Writer:
             request = requests[each]
             repeatable = _may_repeat(request, needs_old)
             try:
-                replies[each] = self._send(each, request, units[each], repeatable, stats)
+                if each.write.existence == "forbidden" and not each.is_chosen:
+                    replies[each] = self._insert(stats, each)
+                else:
+                    replies[each] = self._send(each, request, units[each], repeatable, stats)
             except (ConditionalCheckFailedException, DuplicateItemException):
                 lost.append(each)
 
@@ -271,15 +274,16 @@ class Writer:
             self.log.settle([pending], stats, units_of(reply), written=did_write)
         return reply
 
-    def _insert(self, stats: Stats, each: PendingWrite) -> None:
-        """A load only needs the item to be there, so a lost reply is settled by reading it."""
+    def _insert(self, stats: Stats, each: PendingWrite) -> Json:
+        """One of many new items. It only has to be there, so reading it settles a lost reply."""
         put = each.write
         try:
-            self._send(each, direct_request(put), self._units(put, None), True, stats)
+            return self._send(each, direct_request(put), self._units(put, None), True, stats)
         except OutcomeUnknownError:
             if self._reader.lookup(put.table, [key_of(put)], Stats()).get(put.key) != put.item:
                 raise
             self.log.settle([each], stats, written=1)
+            return {}
 
     def _batches(self, puts: list[PendingWrite]) -> list[dict[PendingWrite, float]]:
         """The puts with their costs, cut by number, by bytes on the wire and by the budget."""
@@ -314,7 +318,7 @@ class Writer:
 
         self._client.send_batch(list(units), send, self._client.writes, self.log.requests)
 
-    def _in_parallel(self, table: Table, work: Callable[[T], None], jobs: list[T]) -> None:
+    def _in_parallel(self, table: Table, work: Callable[[T], object], jobs: list[T]) -> None:
         """After a failure or Ctrl-C no job starts, and those under way get to hear their reply."""
         log = self.log
 

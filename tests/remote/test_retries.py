@@ -104,6 +104,14 @@ def test_plain_puts_are_repeated(remote, backend, app, code):
     assert app("COUNT(*)") == 70
 
 
+@pytest.mark.parametrize(("code", "applied"), [(LOST[0], True), (LOST[1], True), (LOST[1], False)])
+def test_an_insert_of_many_items_outlasts_a_lost_reply(remote, backend, app, code, applied):
+    backend.fail_next("PutItem", code, times=3, applied=applied)
+    rows = remote.sql("INSERT INTO app SELECT 'c' AS pk, n AS sk FROM range(20) n RETURNING sk")
+    assert (rows.rowcount, sorted(row["sk"] for row in rows)) == (20, list(range(20)))
+    assert app("COUNT(*)", "pk = 'c'") == 20
+
+
 def test_a_put_whose_answer_would_differ_is_not(remote, backend, traffic):
     for put in (
         lambda: remote.sql("INSERT INTO app (pk, sk) VALUES ('c', 1)"),
