@@ -17,7 +17,10 @@ class Declaration:
     """`names` holds the name in the signature, and then the `aliases`, which spaces separate."""
 
     def __init__(self, signature: str, help: str, aliases: str = "") -> None:
-        call, _, self.result_type = signature.partition(" -> ")
+        call, _, result = signature.partition(" -> ")
+        self.result_type, _, members = result.partition(" of ")
+        self.lists_scalars = bool(members)
+        """Whether it gives a list of scalars, as in `-> list of text`."""
         name, _, listed = call.removesuffix(")").partition("(")
         parameters = listed.removesuffix(", ...").split(", ") if listed else []
         self.signature = signature

@@ -320,6 +320,8 @@ class Binder:
             source = logical.ValueSource(value, form, alias=alias, span=span, root=(VALUE,))
             source.columns = dict(zip(entry.names, [(VALUE,), (POSITION,)], strict=False))
             source.is_open = not entry.names
+            if source.is_open and isinstance(entry.source, Call) and form == "Unnest":
+                source.columns[entry.source.name] = (VALUE,)  # DuckDB's name for the column
             return source
         if isinstance(expr, Path) and is_bare and expr.name in self._common:
             return self._common_source(expr.name, entry)

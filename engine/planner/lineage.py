@@ -22,7 +22,7 @@ from partiql.engine.expressions.operators import TYPE_NAMES
 from partiql.engine.expressions.paths import step_into
 from partiql.engine.planner import logical
 from partiql.engine.planner.scope import Environment
-from partiql.engine.values.model import Item, Value, members_of, type_of
+from partiql.engine.values.model import KEY_TYPES, Item, Value, members_of, type_of
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Step
 
@@ -66,7 +66,15 @@ class Lineage:
                 return self.origins(operand, steps)
             case Subquery("scalar", (name,)):
                 return self.in_query(expr.plan, (name, *steps))
-        return frozenset() if isinstance(expr, nodes.Missing) else None
+            case nodes.ListExpr(members) if steps[:1] == (None,) and members:
+                return _union(self.origins(member, steps[1:]) for member in members)
+            case nodes.MapExpr(_, members) if steps and (names := expr.plain_names):
+                if steps[0] in names:
+                    return self.origins(members[names.index(str(steps[0]))], steps[1:])
+                return None if steps[0] is None else frozenset()
+        names_a_member = any(isinstance(step, str) for step in steps)
+        leads_nowhere = isinstance(expr, nodes.Missing) or (names_a_member and _has_no_map(expr))
+        return frozenset() if leads_nowhere else None
 
     def _in_source(self, source: logical.Source, steps: Steps) -> frozenset[Origin] | None:
         if not steps:
@@ -116,6 +124,16 @@ class Lineage:
                 tag = TYPE_NAMES[nodes.base_type(name)]
                 return {"INT": "N", "DATE": "S", "TIMESTAMP": "S"}.get(tag, tag)
         return None
+
+
+def _has_no_map(expr: Expr) -> bool:
+    """Whether its value is sure to be a scalar, or a list of scalars."""
+    match expr:
+        case nodes.Call(name):
+            return FUNCTIONS[name].lists_scalars or FUNCTIONS[name].result in KEY_TYPES
+        case nodes.Constant(value):
+            return type_of(value) in KEY_TYPES
+    return isinstance(expr, nodes.Literal | nodes.Arithmetic)
 
 
 def defining(expr: Expr, environment: Environment) -> Expr:

@@ -27,3 +27,30 @@ def test_an_attribute_of_the_last_item_alone_is_no_slip(people, query):
     people.sql("UPDATE people SET late = 1 WHERE id = 2999")
     result = people.sql(f"SELECT {query}")
     assert [*next(result).values()] in ([1], [2999]) and result.warnings == []
+
+
+@pytest.mark.parametrize(
+    ("query", "warning"),
+    [
+        ("SELECT x FROM range(3)", "There is no column x."),
+        ("SELECT t.x FROM generate_series(1, 3) t", "There is no column t.x."),
+        ("SELECT SUM(x) FROM unnest([1, 2]) u", "There is no column x."),
+        ("SELECT w.x FROM people, split(name, ',') w", "There is no column w.x."),
+        ("SELECT a.x FROM (SELECT 1 AS a) t", "There is no column a.x."),
+        ("SELECT m.x FROM [{'a': 1}, {'b': 2}] m", "There is no column m.x."),
+        ("SELECT nmae FROM people, range(1) n", "No item read from people has nmae."),
+        ("SELECT m.b.c FROM [{'a': 1}, {'b': {'c': 2}}] m", None),
+        ("SELECT m.x FROM ? m", None),
+        ("SELECT range, unnest FROM range(3), unnest([1]) u", None),
+    ],
+)
+def test_a_name_in_a_computed_value(people, query, warning):
+    result = people.sql(query, [[{"a": 1}]] * query.count("?"))
+    assert list(result)
+    assert [text.partition(" Did")[0] for text in result.warnings] == [warning] * bool(warning)
+
+
+def test_an_outer_name_is_not_taken_for_a_member_of_a_number(people):
+    with pytest.raises(partiql.ValidationException, match=r"write people\.id"):
+        people.sql("DELETE FROM people WHERE id IN (SELECT id FROM range(3))")
+    assert list(people.sql("SELECT VALUE range FROM range(2) t")) == [0, 1]

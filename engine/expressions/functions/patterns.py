@@ -120,10 +120,10 @@ PATTERN_FUNCTIONS = [
         lambda s, pattern, flags="": bool(_regex(s, pattern, flags).fullmatch(s))),
     typed("regexp_extract(s: text, pattern: text, group?: int, flags?: text) -> text",
         "The first match, or one of its groups; `''` if there is none.", _extract),
-    typed("regexp_extract_all(s: text, pattern: text, group?: int, flags?: text) -> list",
+    typed("regexp_extract_all(s: text, pattern: text, group?: int, flags?: text) -> list of text",
         "Likewise, of every match.", _extract_all),
     typed("regexp_replace(s: text, pattern: text, new: text, flags?: text) -> text",
         r"Replaces the first match, or all with the flag `g`. `\1` in `new` is a group.", _replace),
-    typed("regexp_split_to_array(s: text, pattern: text, flags?: text) -> list",
+    typed("regexp_split_to_array(s: text, pattern: text, flags?: text) -> list of text",
         "The parts between matches.", _split, "string_split_regex"),
 ]  # fmt: skip
