@@ -10,6 +10,20 @@ from partiql.grammar.tokens import quote_name, quote_string
 
 _OR, _AND, _NOT, _PREDICATE, _SUM, _PRODUCT, _SIGN, _TERM = range(8)
 
+TYPE_NOUNS = {
+    "S": "string",
+    "N": "number",
+    "B": "binary",
+    "BOOL": "boolean",
+    "NULL": "null",
+    "L": "list",
+    "M": "map",
+    "SS": "string set",
+    "NS": "number set",
+    "BS": "binary set",
+}
+"""What messages and the shell call each of DynamoDB's types."""
+
 
 def value_to_sql(value: dict[str, Any]) -> str:
     """A value in DynamoDB's JSON form as a literal. Binary needs the extended dialect."""

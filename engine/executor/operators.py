@@ -250,7 +250,7 @@ class Project(Operator):
             elif self.is_stored:
                 message = f"{output.name} is no map, so * has no names to store"
                 raise ValidationException(message).at(output.expr.span, "Name it with AS.")
-            else:
+            elif output.name not in self._named:
                 item[output.name] = value
         return item
 

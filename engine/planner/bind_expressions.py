@@ -32,6 +32,9 @@ from partiql.grammar.nodes import Call, Expr, Node, Path, base_type, map_childre
 from partiql.grammar.printer import to_sql
 
 _NEVER_BOOLEAN = (nodes.Literal, nodes.Arithmetic, nodes.Sign, nodes.ListExpr, nodes.MapExpr)
+_COMPARISONS = (nodes.Compare, nodes.Between, nodes.In, nodes.Same)
+_EXAMPLES = {"text": {"S": ""}, "number": {"N": "0"}, "int": {"N": "0"}}
+"""A value of each type in a signature that admits only one of DynamoDB's types."""
 _SHOWN_TYPES = "STRING, NUMBER, INT, BOOLEAN, BINARY, LIST, MAP, and for a cast DATE and TIMESTAMP"
 _TAKE_A_UNIT = ("date_add", "date_diff", "date_trunc", "date_part", "date_sub")
 _NO_FUNCTIONS = {
@@ -78,6 +81,8 @@ class ExpressionBinder:
         bound: Expr = self.bind(expr, clause)
         if isinstance(expr, Path):
             self.uses.compared(expr, bound, nodes.Constant(TRUE))
+        if clause.name == "WHERE" and isinstance(expr, _COMPARISONS) and _is_constant(bound):
+            self._note_quoted_operand(next(nodes.children(expr)))
         return bound
 
     def bind(self, expr: Any, clause: Clause) -> Any:
@@ -176,11 +181,6 @@ class ExpressionBinder:
             raise refuse("Lists have no order in a condition", expr.span)
         left, right = self._comparable(clause, left, right)
         self.uses.compared(expr, left, right)
-        match expr.left, expr.right:  # as in `lower('name') <> 'ann'`
-            case Call(name, (nodes.Literal() as subject,)), nodes.Literal() if (
-                clause.name == "WHERE"
-            ):
-                self.uses.subjects.append((name, subject, False))
         if symbol == "=" and _joins(left, right):
             right = NotNull(right)
         return nodes.Compare(symbol, left, right, span=expr.span)
@@ -248,6 +248,13 @@ class ExpressionBinder:
         sources = (source for scope, _ in clause.scope.outwards() for source in scope.sources)
         if any(not source.root for source in sources) and all(map(is_fixed, operands)):
             self.uses.subjects.append((name, operands[0], clause.name in ("WHERE", "ON", "HAVING")))
+
+    def _note_quoted_operand(self, operand: Node) -> None:
+        """As in `lower('name') <> 'ann'`. Two bare strings are told as a comparison."""
+        strings = (n for n in walk(operand) if isinstance(n, nodes.Literal) and n.text[0] == "'")
+        if (string := next(strings, operand)) is not operand:
+            name = operand.name if isinstance(operand, Call) else "The condition"
+            self.uses.subjects.append((name, string, False))  # type: ignore[arg-type]
 
     # Operators and functions
 
@@ -323,8 +330,11 @@ class ExpressionBinder:
         arguments = tuple([bind(argument, clause) for argument in call.arguments])
         if function.is_predicate or call.name == "size":
             self._note_subject(call, call.name, clause, *arguments)
-        if function.names[0] in ("begins_with", "starts_with", "ends_with"):
+        if call.name == "begins_with":
             self.uses.compared(call, arguments[0], arguments[1])
+        for argument, kind in zip(arguments, function.types, strict=False):
+            if kind in _EXAMPLES and not isinstance(argument, nodes.Parameter):
+                self.uses.compared(call, argument, nodes.Constant(_EXAMPLES[kind]))
         if function.names[0] in ("if", "iif"):
             return nodes.Case(None, arguments[:1], arguments[1:2], arguments[2], span=call.span)
         return Call(call.name, arguments, span=call.span)
@@ -526,6 +536,15 @@ def _alias_meant(path: Path, clause: Clause) -> Path | None:
                 aliases.setdefault(source.table.name, source.alias)
     alike = (alias for name, alias in aliases.items() if name.casefold() == path.name.casefold())
     return next((Path(alias, path.steps) for alias in alike if alias != path.name), None)
+
+
+def _is_constant(expr: Expr) -> bool:
+    """Whether the statement's text alone decides its value."""
+    return is_fixed(expr) and not any(
+        isinstance(node, nodes.Parameter | Outer | Subquery)
+        or (isinstance(node, Call) and FUNCTIONS[node.name].reads_clock)
+        for node in walk(expr)
+    )
 
 
 def _joins(left: Expr, right: Expr) -> bool:

@@ -26,23 +26,11 @@ from partiql.engine.planner.scope import Environment, Scope
 from partiql.engine.values.model import Item, type_of
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Path, Span, conjuncts, walk
-from partiql.grammar.printer import to_sql
+from partiql.grammar.printer import TYPE_NOUNS, to_sql
 from partiql.grammar.syntax_errors import near_miss
 from partiql.grammar.tokens import quote_name, quote_string
 
 _PATH_IN_A_NAME = re.compile(r"([^.\[]+)([.\[].+)")
-
-_TYPE_WORDS = {
-    "S": "a string",
-    "N": "a number",
-    "B": "binary",
-    "BOOL": "a boolean",
-    "L": "a list",
-    "M": "a map",
-    "SS": "a string set",
-    "NS": "a number set",
-    "BS": "a binary set",
-}
 
 
 class NameUse(NamedTuple):
@@ -438,12 +426,16 @@ def _names_in(items: Sequence[Item]) -> set[str]:
     return set().union(*items[:GLANCE])
 
 
+def _noun(tag: str) -> str:
+    return "a " * (tag != "B") + TYPE_NOUNS[tag]
+
+
 def _type_slip(
     test: Expr, one: _Side, own: set[str], two: _Side, other: set[str], context: Context
 ) -> Slip:
     if two.origins and not one.origins:
         one, own, two, other = two, other, one, own
-    first, second = (" or ".join(_TYPE_WORDS[tag] for tag in sorted(tags)) for tags in (own, other))
+    first, second = (" or ".join(map(_noun, sorted(tags))) for tags in (own, other))
     where = " in every item read" * bool(one.origins)
     subject, typed = to_sql(one.expr, context)[:60], to_sql(test, context)[:100]
     message = f"{subject} is {first}{where}, but {typed} takes it for {second}."

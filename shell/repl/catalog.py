@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from partiql import DynamoDBError
+from partiql.grammar.printer import TYPE_NOUNS
 from partiql.grammar.tokens import quote_name
 from partiql.shell.session import Shell
 
@@ -15,18 +16,6 @@ Path = tuple[str | None, ...]
 Members = dict[str, str]
 """The names at one place in the items, each with a word on what it is."""
 
-_TYPE_NAMES = {
-    "S": "string",
-    "N": "number",
-    "B": "binary",
-    "BOOL": "boolean",
-    "NULL": "null",
-    "L": "list",
-    "M": "map",
-    "SS": "string set",
-    "NS": "number set",
-    "BS": "binary set",
-}
 _SAMPLE_ELEMENTS = 10
 
 
@@ -86,7 +75,7 @@ class Catalog:
 def _record(value: dict[str, Any], path: Path, places: dict[Path, Members]) -> None:
     for name, member in value.get("M", {}).items():
         (tag,) = member
-        places.setdefault(path, {}).setdefault(name, _TYPE_NAMES[tag])
+        places.setdefault(path, {}).setdefault(name, TYPE_NOUNS[tag])
         _record(member, (*path, name), places)
     for element in value.get("L", ())[:_SAMPLE_ELEMENTS]:
         _record(element, (*path, ANY_ELEMENT), places)

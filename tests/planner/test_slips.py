@@ -54,3 +54,37 @@ def test_an_outer_name_is_not_taken_for_a_member_of_a_number(people):
     with pytest.raises(partiql.ValidationException, match=r"write people\.id"):
         people.sql("DELETE FROM people WHERE id IN (SELECT id FROM range(3))")
     assert list(people.sql("SELECT VALUE range FROM range(2) t")) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "coalesce('name', '') <> 'Ann'",
+        "'name' || '' <> 'Ann'",
+        "('name', 'id') <> ('Ann', 1)",
+        "substr(lower('name'), 1, 1) NOT IN ('a', 'b')",
+        "id >= 0 AND upper('name') BETWEEN 'A' AND 'Z'",
+    ],
+)
+def test_a_quoted_name_inside_an_expression_stops_a_write(people, condition):
+    with pytest.raises(partiql.ValidationException, match="tests the string 'name'"):
+        people.sql(f"DELETE FROM people WHERE {condition}")
+
+
+@pytest.mark.parametrize("condition", ["coalesce(?, 'all') = 'all'", "current_date > '2000-01-01'"])
+def test_a_test_of_a_parameter_or_the_clock_is_no_slip(people, condition):
+    result = people.sql(f"DELETE FROM people WHERE {condition}", [None] * condition.count("?"))
+    assert (result.rowcount, result.warnings) == (3000, [])
+
+
+@pytest.mark.parametrize(
+    ("call", "warning"),
+    [
+        ("upper(id)", "id is a number in every item read, but upper(id) takes it for a string."),
+        ("round(name)", "name is a string in every item read, but round(name) takes it for a"),
+        ("left(name, '1')", "'1' is a string, but left(name, '1') takes it for a number."),
+    ],
+)
+def test_an_argument_that_never_has_the_functions_type(people, call, warning):
+    result = people.sql(f"SELECT {call} AS x FROM people LIMIT 1")
+    assert list(result) == [{}] and result.warnings[0].startswith(warning)

@@ -11,6 +11,7 @@
 -- NULL passes through; a wrong type gives nothing.
 > SELECT 1 + NULL AS a, 1 + 'x' AS b, lower(NULL) AS c, lower(1) AS d, coalesce(MISSING, NULL, 3) AS e, nullif(1, 1) AS f
 {'a': NULL, 'c': NULL, 'e': 3, 'f': NULL}
+? 1 is a number, but lower(1) takes it for a string. Convert one side with CAST, or a time with epoch() or to_iso().
 
 > SELECT 'a' || 'b' || 1, concat('x', 'y'), upper('ab'), length('日本語'), octet_length('日本語'), size('😀'), trim('  a '), ltrim('xxa', 'x')
 {'_1': 'ab1', '_2': 'xy', '_3': 'AB', '_4': 3, '_5': 9, '_6': 2, '_7': 'a', '_8': 'a'}
