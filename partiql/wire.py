@@ -36,16 +36,17 @@ TARGETS = {
     f"DynamoDB{'Streams' if module == 'streams' else ''}_20120810.{operation}": operation
     for operation, module in OPERATIONS.items()
 }
-_HEADERS = ("Content-Type", "Content-Length", "Server", "Date", "x-amzn-RequestId", "x-amz-crc32")
-_HEADER_KEYS = tuple(map(str.lower, _HEADERS))
-_HEADER_LINES = "".join(f"{name}: %s\r\n" for name in _HEADERS)
+_HEADER_LINES = (
+    "Content-Type: %s\r\nContent-Length: %d\r\nServer: partiql\r\nDate: %s\r\n"
+    "x-amzn-RequestId: %s\r\nx-amz-crc32: %d\r\n"
+)
 _REQUEST_ID_PREFIX = secrets.token_hex(18).upper()
 _request_numbers = count(10**15)
 
 Convert = Callable[[Any], Any]
 
 _decode = msgspec.json.Decoder().decode
-_http_date = lru_cache(maxsize=1)(format_date_time)
+_date = lru_cache(maxsize=1)(format_date_time)
 _encode = msgspec.json.Encoder().encode
 _find_binary_tag = re.compile(rb'B(?<="B)(?:"|S"|\\u0053)').search
 """Finds "B" or "BS", unless the B is spelled with an escape. The rare letter comes first."""
@@ -103,15 +104,27 @@ class Reply(Struct):
 
     def headers(self) -> dict[str, str]:
         """As botocore reports them, by lower-case name."""
-        return dict(zip(_HEADER_KEYS, map(str, self._header_values()), strict=True))
+        lines = self.header_lines().decode().splitlines()
+        return {name.lower(): value for name, value in (line.split(": ", 1) for line in lines)}
 
     def header_lines(self) -> bytes:
-        return (_HEADER_LINES % self._header_values()).encode() + self.more_headers
+        body = self.body
+        values = self.content_type, len(body), _date(int(time())), _request_id(), crc32(body)
+        return (_HEADER_LINES % values).encode() + self.more_headers
 
-    def _header_values(self) -> tuple[str | int, ...]:
-        body, date = self.body, _http_date(int(time()))
-        request_id = f"{_REQUEST_ID_PREFIX}{next(_request_numbers)}"
-        return self.content_type, len(body), "partiql", date, request_id, crc32(body)
+
+def headers_without_body() -> dict[str, str]:
+    """For an answer that is handed over in process, and so has no length or checksum."""
+    return {
+        "content-type": CONTENT_TYPE,
+        "server": "partiql",
+        "date": _date(int(time())),
+        "x-amzn-requestid": _request_id(),
+    }
+
+
+def _request_id() -> str:
+    return f"{_REQUEST_ID_PREFIX}{next(_request_numbers)}"
 
 
 def exchange(db: Operations, target: str, body: bytes, region: str | None) -> Reply:

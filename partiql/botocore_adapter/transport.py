@@ -25,7 +25,14 @@ from partiql.engine.errors import DynamoDBError, OutcomeUnknownError
 from partiql.engine.tables.arns import current_region
 from partiql.engine.values.model import Json
 from partiql.operations import Operations
-from partiql.wire import WITHOUT_TIMESTAMPS, Reply, encode_response, exchange, refusal, to_request
+from partiql.wire import (
+    WITHOUT_TIMESTAMPS,
+    Reply,
+    exchange,
+    headers_without_body,
+    refusal,
+    to_request,
+)
 
 ROUTE = "partiql"
 """The entry in botocore's context of a call that holds the database which is to answer it."""
@@ -34,10 +41,11 @@ ROUTE = "partiql"
 NOWHERE = "http://127.0.0.1:0"
 _HTTP_EVENTS = (
     *("before-call", "request-created", "before-sign", "before-send"),
-    *("before-parse", "response-received", "needs-retry"),
+    *("before-parse", "response-received", "needs-retry", "after-call"),
 )
 # What these libraries register for those events makes no difference to a call in process.
 _KNOWN_LIBRARIES = {"botocore", "boto3", "aiobotocore", "moto", "pynamodb"}
+_UNENCODED = Reply(200, b"")
 
 
 def route_to(db: Operations, model: Any, params: Json, context: Json, **_: Any) -> Any:
@@ -114,12 +122,12 @@ class Response(AWSResponse):  # type: ignore[misc]
     url = NOWHERE
     raw = None
 
-    def __init__(self, reply: Reply) -> None:
+    def __init__(self, reply: Reply, headers: dict[str, str] | None = None) -> None:
         if isinstance(reply.error, OutcomeUnknownError):
             raise ConnectionClosedError(endpoint_url=NOWHERE)  # The server would have hung up.
         self.status_code = reply.status
         self._content = reply.body
-        self.plain_headers = reply.headers()
+        self.plain_headers = headers or reply.headers()
 
     @cached_property
     def headers(self) -> Any:
@@ -155,13 +163,13 @@ class InProcessEndpoint(Endpoint):  # type: ignore[misc]
         previous = current_region.set(self._region)
         try:
             parsed = self._db.call(operation, to_request(operation, request["params"], b""))
-            reply = Reply(200, encode_response(operation, parsed))
+            reply = _UNENCODED
         except DynamoDBError as error:
             reply = refusal(error)
         finally:
             current_region.reset(previous)
         try:
-            response = self.response_class(reply)
+            response = self.response_class(reply, None if reply.error else headers_without_body())
         except ConnectionClosedError as lost:
             return Attempt(number, model, request, None, lost)
         headers = response.plain_headers

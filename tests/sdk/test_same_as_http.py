@@ -56,10 +56,10 @@ def outcome(clients, operation, request):
 
 
 def comparable(response):
-    """A body that holds a time or a random name has a checksum and a length of its own."""
+    """An answer in process may have no body, and so no length or checksum."""
     headers = response["ResponseMetadata"]["HTTPHeaders"]
     for name in "content-length", "x-amz-crc32":
-        headers[name] = headers[name].isdecimal()
+        headers.pop(name, None)
     return typed(response)
 
 

@@ -215,8 +215,11 @@ def test_a_waiter_passes_simulated_time_in_place_of_sleeping(client, pets, monke
         table.wait_until_not_exists()
 
 
-def test_a_direct_answer_has_the_length_and_checksum_of_its_body(client):
+def test_only_an_answer_that_a_handler_sees_has_a_length_and_a_checksum(client):
     client.put_item(**PUT)
+    direct = client.get_item(**GET)["ResponseMetadata"]["HTTPHeaders"]
+    client.meta.events.register("after-call", lambda **_: None)
     headers = client.get_item(**GET)["ResponseMetadata"]["HTTPHeaders"]
     body = json.dumps({"Item": KEY}, separators=(",", ":")).encode()
     assert (headers["content-length"], headers["x-amz-crc32"]) == (f"{len(body)}", f"{crc32(body)}")
+    assert headers.keys() - direct.keys() == {"content-length", "x-amz-crc32"}
