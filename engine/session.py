@@ -37,6 +37,8 @@ def run(statement: Statement, result: Callable[..., R]) -> R:
     try:
         if plan and plan.get and (found := _get(statement, plan, plan.get, result)):
             return found
+        if plan and plan.lone_writer and (written := _write_alone(statement, plan, result)):
+            return written
         if type(node) is ast.Select or is_read(node):
             return statement.database.with_current_schema(lambda: _read(statement, result))
         if isinstance(node, ast.Explain):
@@ -47,8 +49,6 @@ def run(statement: Statement, result: Callable[..., R]) -> R:
             return result(KINDS[type(node)], list(zip(items)), None, RowShape(columns))
         if isinstance(node, ast.Control):
             return result(_control(statement, node), [])
-        if plan and (written := _write_alone(statement, plan, result)):
-            return written
         return statement.database.atomically(lambda: _write(statement, result))
     except _FAILURES as error:
         raise statement.located(error) from error.__cause__
@@ -146,9 +146,9 @@ def _write_alone(
         return None
     started, statement.plan = perf_counter(), plan
     try:
-        if not writer.is_lone(statement):
+        if not (write := writer.lone_write(statement)):
             return None
-        (rows,) = writer.rows(statement)
+        rows = writer.write_one(write, statement)
     except SchemaChangedError:
         return None
     except REFUSALS:

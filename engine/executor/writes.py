@@ -25,7 +25,6 @@ from partiql.engine.expressions.evaluate import (
     Test,
     compile_condition,
     compile_value,
-    constant,
 )
 from partiql.engine.expressions.updates import Update, compile_operand
 from partiql.engine.tables.backend import Backend
@@ -34,7 +33,7 @@ from partiql.engine.tables.writes import Change, Write, check_actions, key_write
 from partiql.engine.values.model import NULL, Args, Item, Value
 from partiql.engine.values.order import identity
 from partiql.engine.values.validation import check_item
-from partiql.grammar.nodes import Action, Expr, MapExpr, Path, attribute_names
+from partiql.grammar.nodes import Action, Expr, MapExpr, Path, Slot, attribute_names
 from partiql.grammar.printer import action_to_sql, to_sql
 from partiql.grammar.statements import Returning
 from partiql.grammar.tokens import quote_name
@@ -139,7 +138,17 @@ class Writer(Operator, kw_only=True):
         return chosen
 
     def rows(self, context: Context, wanted: int | None = None) -> Batches:
+        if write := self.lone_write(context):
+            return iter([self.write_one(write, context)])
         return self.write_all(self.checked(context), context)
+
+    def lone_write(self, context: Context) -> Write | None:
+        """The one write of this run, if it asks the backend for nothing else."""
+        return None
+
+    def write_one(self, write: Write, context: Context) -> list[Row]:
+        change = context.backend.write(write, context.stats, self._needs_old(context))
+        return self._report(change, context)
 
     def write_all(self, chosen: Spool[Chosen], context: Context) -> Batches:
         def reconsider(item: Item | None, write: Write) -> Write | None:
@@ -162,25 +171,26 @@ class Writer(Operator, kw_only=True):
                 return True
         return False
 
-    def is_lone(self, context: Context) -> bool:
-        """Whether this run asks the backend for one write, and for nothing else."""
-        return False
-
     def _needs_old(self, context: Context) -> bool:
         return bool(self.returning or context.on_write)
 
     def _returned(self, changes: Iterable[Change], context: Context) -> Batches:
-        actions = self.assignments.update.actions if self.assignments.update else ()
         batch: list[Row] = []
         for change in changes:
-            if context.on_write and change.new is not change.old:
-                context.on_write(change.table.name, change.old, change.new)
-            if self.returning:
-                batch += zip(returned_rows(self.returning, actions, change))
+            batch += self._report(change, context)
             if len(batch) >= _RETURNED:
                 yield batch
                 batch = []
         yield batch
+
+    def _report(self, change: Change, context: Context) -> list[Row]:
+        """Tell the listener of a change, and give its row of RETURNING."""
+        if context.on_write and change.new is not change.old:
+            context.on_write(change.table.name, change.old, change.new)
+        if not self.returning:
+            return []
+        actions = self.assignments.update.actions if self.assignments.update else ()
+        return list(zip(returned_rows(self.returning, actions, change)))
 
     def explain(self, args: Args) -> list[str]:
         actions = [action_to_sql(action, args) for action in self.assignments.shown]
@@ -208,22 +218,21 @@ class Insert(Writer):
         existence: Any = "any" if self.verb == "UPSERT" else "forbidden"
         return put_write(self.table, chosen[0], chosen[1], existence), None
 
-    def is_lone(self, context: Context) -> bool:
-        if self.reads or not isinstance(self.input, Values) or len(self.input.exprs) != 1:
-            return False
-        (row,) = self.input.exprs
-        is_map = type(row) is MapExpr or "M" in (constant(row, context) or ())
-        return is_map and not self.needs_look(context)
+    @cached_property
+    def _written_row(self) -> Values | None:
+        """Its input, if that is one map or one parameter."""
+        rows = self.input
+        if self.reads or not isinstance(rows, Values) or len(rows.exprs) != 1:
+            return None
+        return rows if isinstance(rows.exprs[0], MapExpr | Slot) else None
 
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        if self.reads or not isinstance(self.input, Values) or self.needs_look(context):
-            return super().rows(context)
-        rows = self.input.all_rows(context)
+    def lone_write(self, context: Context) -> Write | None:
+        if not (written := self._written_row) or self.needs_look(context):
+            return None
+        rows = written.all_rows(context)
         if len(rows) != 1:
-            return self.write_all(self.proposed(in_batches(rows), context), context)
-        write, _ = self.write_of(self._checked(rows[0][0], context), context)
-        change = context.backend.write(write, context.stats, self._needs_old(context))
-        return self._returned([change], context)
+            return None
+        return self.write_of(self._checked(rows[0][0], context), context)[0]
 
 
 class Merge(Insert):
@@ -402,15 +411,20 @@ class WriteOne(Writer):
     def write_of(self, chosen: Chosen, context: Context) -> tuple[Write, Item | None]:
         return self._write(context), chosen[0]
 
-    def is_lone(self, context: Context) -> bool:
-        return not (self.qualifier or self.needs_look(context))
+    def lone_write(self, context: Context) -> Write | None:
+        if self.qualifier or self.needs_look(context):
+            return None
+        write = self._write(context)
+        self.assignments.check(self.table, context)
+        return write
 
     def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        write = self._write(context)
-        if self.is_lone(context):
-            self.assignments.check(self.table, context)
-        else:
+        if not (write := self.lone_write(context)):
+            write = self._write(context)
             self.checked(context)
+        return iter([self.write_one(write, context)])
+
+    def write_one(self, write: Write, context: Context) -> list[Row]:
         try:
             change = context.backend.write(write, context.stats, self._needs_old(context))
         except ConditionalCheckFailedException as error:
@@ -418,7 +432,7 @@ class WriteOne(Writer):
                 error.hint = _BOTH_READINGS
             raise
         context.first_batches[0] = [change.old] if change.old else []
-        return self._returned([change], context)
+        return self._report(change, context)
 
     def explain(self, args: Args) -> list[str]:
         pairs = zip(self.table.primary.key_names, self.key, strict=True)
