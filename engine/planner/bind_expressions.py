@@ -565,7 +565,7 @@ def _continues(base: Expr) -> bool:
 
 def _is_lone_table(name: str, clause: Clause) -> bool:
     sources = clause.scope.sources
-    return len(sources) == 1 and isinstance(sources[0], TableSource) and sources[0].alias == name
+    return len(sources) == 1 and sources[0].may_hide_attribute and sources[0].alias == name
 
 
 def _is_row(expr: Expr) -> bool:

@@ -243,7 +243,7 @@ class Binder:
         return TableSource(
             table,
             find_index(table, index, written.span) if index and not vector_index else None,
-            alias is not None,
+            has_alias=alias is not None,
             vector_index=vector_index,
             alias=alias or name,
             span=written.span,
@@ -376,7 +376,8 @@ class Binder:
             enclosing.outer |= query.outer
         if entry.names:
             raise refuse(f"Name the columns of {name} where WITH defines it", entry.span)
-        return logical.query_source(query, alias=entry.alias or name, span=entry.span)
+        alias, has_alias = entry.alias or name, bool(entry.alias)
+        return logical.query_source(query, alias=alias, has_alias=has_alias, span=entry.span)
 
     def _file(self, literal: nodes.Literal, entry: ast.From) -> Source:
         if literal.text[0] != "'":
@@ -392,7 +393,8 @@ class Binder:
                 hint + "A table's name takes double quotes, or none.",
             )
         stem = location.replace("\\", "/").rstrip("/").rpartition("/")[2].partition(".")[0]
-        return logical.FileSource(location, alias=entry.alias or stem, span=literal.span)
+        alias, has_alias = entry.alias or stem, bool(entry.alias)
+        return logical.FileSource(location, alias=alias, has_alias=has_alias, span=literal.span)
 
     def _using(self, name: str, entry: ast.From, scope: Scope) -> Expr:
         if (left := scope.unqualified(path := Path(name, span=_at(entry.span, name)))) is None:

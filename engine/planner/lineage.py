@@ -114,6 +114,8 @@ class Lineage:
     def result_tag(self, expr: Expr) -> str | None:
         """The type of a computed value, if it is known before the statement runs."""
         match defining(expr, self._environment):
+            case Column(_, ()):
+                return "M"
             case nodes.Call(name):
                 return FUNCTIONS[name].result
             case SetCall(name):

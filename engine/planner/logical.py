@@ -21,6 +21,8 @@ class Source(Struct, eq=False, kw_only=True):
 
     number: int = -1
     alias: str = ""
+    has_alias: bool = True
+    """False if `alias` is just the name of its table, file or common table."""
     span: Span = NOWHERE
     join: str = "INNER"
     on: list[Expr] = []
@@ -33,11 +35,15 @@ class Source(Struct, eq=False, kw_only=True):
     is_optional: bool = False
     """Whether an outer join may leave it unmatched."""
 
+    @property
+    def may_hide_attribute(self) -> bool:
+        """Whether its items might have an attribute with its name, which nobody chose as one."""
+        return not self.has_alias and self.is_open and not self.root
+
 
 class TableSource(Source):
     table: Table
     index: Index | None
-    has_alias: bool = True
     qualifier: Path | None = None
     """The first path that used the table's own name as its alias."""
     vector_index: VectorIndex | None = None

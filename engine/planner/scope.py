@@ -117,13 +117,13 @@ class Scope:
         if (source := self.source(path.name)) is None:
             return None
         has_member = bool(path.steps) and isinstance(path.steps[0], str)
-        if isinstance(source, TableSource) and not source.has_alias:
+        if not has_member and path.name in source.columns:
+            return None  # as in `WITH n(n) AS (...) SELECT n FROM n`
+        if source.may_hide_attribute:
             if environment.is_strict or not (has_member or (is_own and not self.is_single)):
                 return None
-            if has_member:
+            if has_member and isinstance(source, TableSource):
                 source.qualifier = source.qualifier or path
-        elif not has_member and path.name in source.columns:
-            return None  # as in `WITH n(n) AS (...) SELECT n FROM n`
         return member_of(source, path.steps, path)
 
     def unqualified(self, path: Path) -> Expr | None:

@@ -17,7 +17,7 @@ from partiql.engine.errors import AccessDeniedException, ValidationException, re
 from partiql.engine.executor.operators import Context
 from partiql.engine.executor.scan import Leaf, Scan
 from partiql.engine.executor.subqueries import Subquery
-from partiql.engine.expressions.bound import Outer
+from partiql.engine.expressions.bound import Column, Outer
 from partiql.engine.expressions.evaluate import choices_of, constant, is_fixed, value_of
 from partiql.engine.expressions.key_predicates import key_condition
 from partiql.engine.planner.lineage import GLANCE, Lineage, Origin, Survey, glance
@@ -442,6 +442,8 @@ def _type_slip(
     hint = ""
     if two.is_listed and other & {"L", "SS", "NS", "BS"}:
         hint = "For the members of a list, write IN ? without parentheses."
+    elif isinstance(one.expr, Column) and not one.expr.steps:
+        hint = f"It is a source's whole item. For an attribute, write {subject}.{subject}."
     elif own == {"BOOL"} and other == {"S"}:
         hint = "Write true or false without quotes."
     elif own == {"S"} and nodes.Call("now", ()) in walk(two.expr):

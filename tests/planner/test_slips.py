@@ -88,3 +88,21 @@ def test_a_test_of_a_parameter_or_the_clock_is_no_slip(people, condition):
 def test_an_argument_that_never_has_the_functions_type(people, call, warning):
     result = people.sql(f"SELECT {call} AS x FROM people LIMIT 1")
     assert list(result) == [{}] and result.warnings[0].startswith(warning)
+
+
+def test_an_attribute_may_have_the_name_of_its_file_or_common_table(tmp_path):
+    path = tmp_path / "city.csv"
+    path.write_text("id,city\n1,Rome\n2,Oslo\n")
+    with partiql.connect(files=True) as db:
+        for start in (
+            f"SELECT VALUE city.id FROM '{path}'",
+            f"WITH city AS (SELECT * FROM '{path}' f) SELECT VALUE city.id FROM city",
+        ):
+            assert list(db.sql(f"{start} WHERE city = 'Rome'")) == [1]
+        assert list(db.sql(f"SELECT VALUE keys(city) FROM '{path}' LIMIT 1")) == [["city", "id"]]
+
+
+@pytest.mark.parametrize("sources", ["people AS name", "range(1) n, (SELECT * FROM people) name"])
+def test_an_alias_that_hides_an_attribute_is_told(people, sources):
+    result = people.sql(f"SELECT id FROM {sources} WHERE name = 'x'")
+    assert list(result) == [] and result.warnings[0].endswith("write name.name.")
