@@ -183,11 +183,17 @@ class _SpillTable:
     """A table in a temporary SQLite database, keyed by a digest of a hashable."""
 
     def __init__(self, definition: str) -> None:
+        from hashlib import blake2b
+
         import apsw
 
+        self._hash = blake2b
         self._errors = (apsw.FullError, apsw.IOError, apsw.CantOpenError)
         self._connection = apsw.Connection("")
         self.run(f"PRAGMA journal_mode=OFF; PRAGMA cache_size=-16384; BEGIN; {definition}")
+
+    def digest(self, key: Hashable) -> bytes:
+        return self._hash(_spelled(key).encode(), digest_size=20).digest()
 
     def run(self, sql: str, *rows: tuple[Any, ...]) -> list[Any]:
         try:
@@ -197,12 +203,6 @@ class _SpillTable:
 
     def select(self, sql: str, *parameters: Any) -> Iterator[Any]:
         return self._connection.execute(sql, parameters)
-
-
-def _digest(key: Hashable) -> bytes:
-    from hashlib import blake2b
-
-    return blake2b(_spelled(key).encode(), digest_size=20).digest()
 
 
 def _spelled(key: Hashable) -> str:
@@ -219,12 +219,12 @@ class _CountsOnFile:
             self.__setitem__(*counts.popitem())
 
     def get(self, key: Hashable, default: int) -> int:
-        return next(self._table.select("SELECT n FROM t WHERE key = ?", _digest(key)), (default,))[
-            0
-        ]
+        found = self._table.select("SELECT n FROM t WHERE key = ?", self._table.digest(key))
+        count: int = next(found, (default,))[0]
+        return count
 
     def __setitem__(self, key: Hashable, count: int) -> None:
-        self._table.run("INSERT OR REPLACE INTO t VALUES (?, ?)", (_digest(key), count))
+        self._table.run("INSERT OR REPLACE INTO t VALUES (?, ?)", (self._table.digest(key), count))
 
 
 class Tally:
@@ -296,11 +296,15 @@ class HashTable(Generic[T]):
 
     def _store(self, pairs: Iterable[tuple[Hashable, T]]) -> None:
         assert self._table
-        if stored := [(_digest(key), pickle.dumps(row)) for key, row in pairs if key is not None]:
+        if stored := [
+            (self._table.digest(key), pickle.dumps(row)) for key, row in pairs if key is not None
+        ]:
             self._table.run("INSERT INTO t VALUES (?, ?)", *stored)
 
     def find(self, key: Hashable) -> Iterable[T]:
         if self._table is None:
             return self._rows.get(key, ())
-        found = self._table.select("SELECT row FROM t WHERE key = ? ORDER BY rowid", _digest(key))
+        found = self._table.select(
+            "SELECT row FROM t WHERE key = ? ORDER BY rowid", self._table.digest(key)
+        )
         return (pickle.loads(row) for (row,) in found)

@@ -60,6 +60,20 @@ def test_a_reserved_word_names_a_parameter_and_stays_a_keyword_in_a_map(shop):
     assert list(rows) == [{"a": None, "b": 1, "c": 2}]
 
 
+@pytest.mark.parametrize("order", ["", "ORDER BY rank"])
+@pytest.mark.parametrize("taken", [0, 5, 1500, 3000])
+def test_columns_asked_for_between_rows_are_complete_and_lose_no_row(shop, order, taken):
+    fill(shop, 3000)
+    for n in (3, 1400, 1600, 2999):
+        shop.sql(f"UPDATE shop SET only_{n} = 1 WHERE id = ?", [n])
+    result = shop.sql(f"SELECT * FROM shop {order}")
+    rows = iter(result)
+    ids = [next(rows)["id"] for _ in range(taken)]
+    assert result.columns == ["id", "kind", "rank", "only_3", "only_1400", "only_1600", "only_2999"]
+    assert result.rowcount == 3000
+    assert ids + [row["id"] for row in rows] == list(range(3000))
+
+
 def test_columns_and_rowcount_hold_before_and_after_reading(shop):
     shop.sql("INSERT INTO shop VALUE {'b': 1, 'id': 1}, {'id': 2, 'a': 1}")
     before, after = shop.sql("SELECT * FROM shop"), shop.sql("SELECT * FROM shop")
