@@ -190,10 +190,18 @@ class Database(Operations):
         return self._backend.load(table, checked, replace)
 
     def items(self, table: str) -> Iterator[Item]:
-        """Every item of a table, in DynamoDB's JSON form, as `load` takes them."""
-        schema = self._backend.describe(table)
-        read = Read(schema, schema.primary, Predicate(None), ())
-        return chain.from_iterable(self._backend.read(read, Stats()))
+        """Every item of a table, in DynamoDB's JSON form, as `load` takes them.
+
+        Like a statement's rows, they come from one snapshot of a local database.
+        """
+        snapshot = self._backend.snapshot()
+        schema = snapshot.describe(table)
+
+        def batches() -> Iterator[list[Item]]:
+            with snapshot:
+                yield from snapshot.read(Read(schema, schema.primary, Predicate(None), ()), Stats())
+
+        return chain.from_iterable(batches())
 
     def import_files(
         self,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from os.path import expanduser
 from pathlib import Path
 from typing import Literal, TextIO
@@ -64,14 +65,20 @@ def _help_lines() -> Iterator[str]:
         yield f"{'' if is_long else entry.usage:24}  {entry.summary.removesuffix('.')}{aliases}"
 
 
-@command(".tables", aliases=["\\dt", "\\dt+", ".indexes", "\\di"])
-def show_tables(shell: Shell) -> None:
+@command(
+    ".tables",
+    Argument("pattern", nargs="?", metavar="PATTERN"),
+    completions=Names.TABLES,
+    aliases=["\\dt", "\\dt+", ".indexes", "\\di"],
+)
+def show_tables(shell: Shell, pattern: str | None = None) -> None:
     """List the tables."""
-    names = shell.db.table_names()
+    glob = (pattern or "*").lower().replace("%", "*")  # sqlite3 takes %, and psql *.
+    names = [name for name in shell.db.table_names() if fnmatchcase(name.lower(), glob)]
     rows = (_table_row(shell.db, name) for name in names)
     shell.output.rows(rows, ("name", "key", "indexes", "items"), open_columns=False)
     if not names:
-        note("There are no tables.")
+        note(f"No table matches {pattern}." if pattern else "There are no tables.")
     elif shell.db.is_remote and shell.output.is_for_people:
         note("DynamoDB refreshes its counts about every six hours.")
 

@@ -188,3 +188,8 @@ def test_headers_off(run, mode, out):
 def test_the_formula_guard_can_be_left_off(run):
     call = ["--format", "csv", "-c", "SELECT '=A1' AS a"]
     assert (run(*call).out, run(*call, "--no-formula-guard").out) == ("a\n'=A1\n", "a\n=A1\n")
+
+
+@pytest.mark.parametrize(("pattern", "count"), [("A%", 2), ("*p", 1), ("app", 1), ("ap", 0)])
+def test_tables_takes_a_pattern(run, shop, pattern, count):
+    assert len(run(shop, "--format", "jsonl", "-c", f".tables {pattern}").rows) == count

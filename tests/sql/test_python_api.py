@@ -74,6 +74,15 @@ def test_columns_asked_for_between_rows_are_complete_and_lose_no_row(shop, order
     assert ids + [row["id"] for row in rows] == list(range(3000))
 
 
+def test_items_come_from_one_snapshot_even_into_a_load_of_their_own_table(shop):
+    fill(shop, 3000)
+    items = shop.items("shop")
+    shop.sql("DELETE FROM shop WHERE id >= 2000")
+    assert sum(1 for _ in items) == 3000
+    later = ({"id": {"N": item["id"]["N"] + "0000.5"}} for item in shop.items("shop"))
+    assert shop.load("shop", later) == 2000
+
+
 def test_columns_and_rowcount_hold_before_and_after_reading(shop):
     shop.sql("INSERT INTO shop VALUE {'b': 1, 'id': 1}, {'id': 2, 'a': 1}")
     before, after = shop.sql("SELECT * FROM shop"), shop.sql("SELECT * FROM shop")
