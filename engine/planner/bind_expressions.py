@@ -15,7 +15,7 @@ from partiql.engine.errors import ValidationException, refuse
 from partiql.engine.executor.subqueries import Subquery
 from partiql.engine.expressions import times
 from partiql.engine.expressions.aggregates import AGGREGATES
-from partiql.engine.expressions.bound import Each, IsNull, NotNull, Outer, SetCall
+from partiql.engine.expressions.bound import Column, Each, IsNull, NotNull, Outer, SetCall
 from partiql.engine.expressions.evaluate import is_fixed
 from partiql.engine.expressions.functions import FUNCTIONS, did_you_mean
 from partiql.engine.expressions.operators import TYPE_NAMES
@@ -123,6 +123,9 @@ class ExpressionBinder:
             message = f"{as_typed(path)} names an attribute, but {place} has no item"
             raise refuse(message, path.span, string_hint(path))
         found = found or nodes.Missing(span=path.span)
+        if isinstance(found, Column) and not found.steps:
+            source = self._environment.sources[found.source]
+            self.uses.whole_items.append((path, member_of(source, path.parts, path)))
         further = [outer for outer, _ in scope.outwards()][1:] if is_bare else []
         is_alias = is_bare and path.name in clause.hidden_aliases
         meant = _alias_meant(path, clause) if is_bare else None

@@ -17,7 +17,7 @@ from partiql.engine.errors import AccessDeniedException, ValidationException, re
 from partiql.engine.executor.operators import Context
 from partiql.engine.executor.scan import Leaf, Scan
 from partiql.engine.executor.subqueries import Subquery
-from partiql.engine.expressions.bound import Column, Outer
+from partiql.engine.expressions.bound import Outer
 from partiql.engine.expressions.evaluate import choices_of, constant, is_fixed, value_of
 from partiql.engine.expressions.key_predicates import key_condition
 from partiql.engine.planner.lineage import GLANCE, Lineage, Origin, Survey, glance
@@ -56,6 +56,8 @@ class Uses:
         """The name and subject of each test of fixed values, and whether it chooses rows."""
         self.targets: dict[Path, str] = {}
         """What an UPDATE assigns to or removes, with the action's verb."""
+        self.whole_items: list[tuple[Path, Expr]] = []
+        """Each alias that stands for a source's item, with the attribute that it would hide."""
         self.tests_null = False
 
     def compared(self, test: Expr, left: Expr, right: Expr, with_members: bool = False) -> None:
@@ -131,12 +133,19 @@ class SlipCheck:
             for test, a, b, listed in uses.comparisons
         )
         self._comparisons = [(test, one, two) for test, one, two in sides if one and two]
+        self._hidden = {
+            origin: path
+            for path, hidden in uses.whole_items
+            for origin in lineage.origins(hidden) or ()
+        }
         self._targets = uses.targets
         paths = (*uses.targets, *(use.path for use in uses.names))
         self._spelt = {part for path in paths for part in path.parts[:2]}
         self._expected_absent = {use.path.parts[-1] for use in uses.names if use.expects_absence}
         self.may_refuse_read = bool(self._names or self._subjects)
-        self.may_refuse_write = bool(self.may_refuse_read or self._comparisons or self._targets)
+        self.may_refuse_write = bool(
+            self.may_refuse_read or self._comparisons or self._targets or self._hidden
+        )
 
     def check_read(self, context: Context, is_complete: bool) -> bool:
         """Refuse a name that SQL would bind otherwise. True once no later item could show one."""
@@ -157,7 +166,19 @@ class SlipCheck:
 
     def slips(self, context: Context, is_complete: bool = True) -> list[Slip]:
         found = self._find(context, self._unmet(context), self._comparisons, True, is_complete)
-        return [*self._quoted_names(context), *found, *self._misnamed_targets(context)]
+        hidden, misnamed = self._hidden_attributes(context), self._misnamed_targets(context)
+        return [*self._quoted_names(context), *hidden, *found, *misnamed]
+
+    def _hidden_attributes(self, context: Context) -> Iterator[Slip]:
+        """PartiQL takes a name for a source before an attribute, and SQL the other way round."""
+        for origin, path in self._hidden.items():
+            items = context.first_batches.get(origin.source)
+            if items and origin.steps == path.parts and _any_has(items, path.name):
+                name = to_sql(path)
+                message = (
+                    f"{name} is a source's whole item. For its attribute, write {name}.{name}."
+                )
+                yield Slip(message, path.span, is_harmless=True)
 
     def _misnamed_targets(self, context: Context) -> Iterator[Slip]:
         """An UPDATE may add any attribute, but one that is like another was not meant to be new."""
@@ -442,8 +463,6 @@ def _type_slip(
     hint = ""
     if two.is_listed and other & {"L", "SS", "NS", "BS"}:
         hint = "For the members of a list, write IN ? without parentheses."
-    elif isinstance(one.expr, Column) and not one.expr.steps:
-        hint = f"It is a source's whole item. For an attribute, write {subject}.{subject}."
     elif own == {"BOOL"} and other == {"S"}:
         hint = "Write true or false without quotes."
     elif own == {"S"} and nodes.Call("now", ()) in walk(two.expr):

@@ -103,6 +103,13 @@ def test_an_attribute_may_have_the_name_of_its_file_or_common_table(tmp_path):
 
 
 @pytest.mark.parametrize("sources", ["people AS name", "range(1) n, (SELECT * FROM people) name"])
-def test_an_alias_that_hides_an_attribute_is_told(people, sources):
-    result = people.sql(f"SELECT id FROM {sources} WHERE name = 'x'")
-    assert list(result) == [] and result.warnings[0].endswith("write name.name.")
+@pytest.mark.parametrize("query", ["id FROM {} WHERE name = 'x' OR id = 1", "MAX(name) FROM {}"])
+def test_an_alias_that_hides_an_attribute_is_told(people, sources, query):
+    result = people.sql(f"SELECT {query.format(sources)}")
+    assert list(result) and result.warnings[0].endswith("write name.name.")
+
+
+def test_a_whole_item_is_no_slip_but_its_comparison_with_text_is(people):
+    assert people.sql("SELECT p FROM people p WHERE id = 1").warnings == []
+    with pytest.raises(partiql.ValidationException, match="name is a map, but"):
+        people.sql("DELETE FROM people name WHERE name IS DISTINCT FROM 'x'")
