@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from dataclasses import replace as changed
 from typing import Any
 
@@ -13,22 +12,29 @@ from msgspec.structs import replace
 
 from partiql.engine.errors import ValidationException, refuse
 from partiql.engine.executor.subqueries import Subquery
-from partiql.engine.expressions import times
 from partiql.engine.expressions.aggregates import AGGREGATES
 from partiql.engine.expressions.bound import Column, Each, IsNull, NotNull, Outer, SetCall
 from partiql.engine.expressions.evaluate import is_fixed
-from partiql.engine.expressions.functions import FUNCTIONS, did_you_mean
+from partiql.engine.expressions.functions import FUNCTIONS
 from partiql.engine.expressions.operators import TYPE_NAMES
-from partiql.engine.expressions.signatures import Declaration
 from partiql.engine.expressions.windows import WINDOW_FUNCTIONS
+from partiql.engine.planner import calls
 from partiql.engine.planner.logical import Query, QuerySource, TableSource, sources_in
-from partiql.engine.planner.scope import Correlation, Environment, Scope, import_value, member_of
+from partiql.engine.planner.readings import Reading
+from partiql.engine.planner.scope import (
+    Clause,
+    Correlation,
+    Environment,
+    Scope,
+    import_value,
+    member_of,
+)
 from partiql.engine.planner.slips import NameUse, Uses, as_typed, string_hint
 from partiql.engine.planner.temporal import as_instants, is_interval, multiplied
 from partiql.engine.values.model import TRUE
 from partiql.grammar import nodes
 from partiql.grammar import statements as ast
-from partiql.grammar.nodes import Call, Expr, Node, Path, base_type, map_children, walk
+from partiql.grammar.nodes import Call, Expr, Node, Path, base_type, conjuncts, map_children, walk
 from partiql.grammar.printer import to_sql
 
 _NEVER_BOOLEAN = (nodes.Literal, nodes.Arithmetic, nodes.Sign, nodes.ListExpr, nodes.MapExpr)
@@ -36,44 +42,37 @@ _COMPARISONS = (nodes.Compare, nodes.Between, nodes.In, nodes.Same)
 _EXAMPLES = {"text": {"S": ""}, "number": {"N": "0"}, "int": {"N": "0"}}
 """A value of each type in a signature that admits only one of DynamoDB's types."""
 _SHOWN_TYPES = "STRING, NUMBER, INT, BOOLEAN, BINARY, LIST, MAP, and for a cast DATE and TIMESTAMP"
-_TAKE_A_UNIT = ("date_add", "date_diff", "date_trunc", "date_part", "date_sub")
-_NO_FUNCTIONS = {
-    "rollup": "Join one GROUP BY for each level with UNION ALL.",
-    "cube": "Join one GROUP BY for each combination with UNION ALL.",
-    "grouping": "Join one GROUP BY for each level with UNION ALL.",
-    "unnest": "It belongs in FROM: FROM orders o, o.lines AS line.",
-    "columns": "Name the attributes, or use * EXCLUDE (...).",
-    "any": "Only = ANY is. Compare with MIN or MAX instead.",
-    "some": "Only = SOME is. Compare with MIN or MAX instead.",
-    "all": "Only <> ALL is. Compare with MIN or MAX instead.",
-}
 
 SubqueryBinder = Callable[[ast.Query, Correlation], Query]
 
 
-@dataclass(frozen=True)
-class Clause:
-    """Where an expression stands, and so what it may hold."""
-
-    name: str
-    scope: Scope
-    takes_aggregates: bool = False
-    windows: Mapping[str, ast.Window] | None = None
-    """The named windows; None if no window function may stand here."""
-    aliases: Mapping[str, tuple[Expr, Expr]] = field(default_factory=dict)
-    """The select list's columns that it may name, each as typed and as bound."""
-    hidden_aliases: frozenset[str] = frozenset()
-    """Those that it may not name."""
-    expects_absence: bool = False
-
-
 class ExpressionBinder:
-    def __init__(self, environment: Environment, bind_query: SubqueryBinder) -> None:
+    """`reading` says how conditions are understood. A write binds its statement in several."""
+
+    def __init__(
+        self, environment: Environment, reading: Reading, bind_query: SubqueryBinder
+    ) -> None:
+        self.reading = reading
         self._environment = environment
         self._bind_query = bind_query
         self.enclosing: list[Query] = []
         """The queries that are being bound, the outermost first."""
         self.uses = Uses()
+
+    @property
+    def depth(self) -> int:
+        return len(self.enclosing)
+
+    def terms(self, expr: Expr | None, clause: Clause) -> list[Expr]:
+        """The conjuncts of a condition, in this binder's reading."""
+        bound = conjuncts(self.condition(expr, clause)) if expr else ()
+        flat = [part for term in bound for part in conjuncts(term)]
+        return [self.reading.condition(term, self.depth, self._environment) for term in flat]
+
+    def as_read(self, value: Expr) -> Expr:
+        """A bound value in this binder's reading, for the conditions that it may hold."""
+        read: Expr = self.reading.value(value, self.depth, self._environment)
+        return read
 
     def condition(self, expr: Expr, clause: Clause) -> Expr:
         if isinstance(expr, _NEVER_BOOLEAN):
@@ -318,12 +317,7 @@ class ExpressionBinder:
             return lowered
         if call.name in AGGREGATES or call.name in WINDOW_FUNCTIONS:
             return self._set_call(ast.CallWithClauses(call, span=call.span), clause)
-        function = FUNCTIONS.get(call.name)
-        if function is None:
-            raise _unknown_function(call)
-        if call.distinct:
-            raise refuse(f"DISTINCT belongs in an aggregate, not in {call.name}", call.span)
-        _check_count(call, function)
+        function = calls.function_of(call)
         if function.handles_absence:
             clause = changed(clause, expects_absence=True)
         takes_list = call.name.startswith(("coll_", "list_", "array_", "cardinality", "size"))
@@ -356,20 +350,7 @@ class ExpressionBinder:
                 name, clause
             ):
                 return Call(call.name, (self._whole_item(call, clause),), span=span)
-            case name, (Path(unit, ()), _, *_) if name in _TAKE_A_UNIT and times.unit_named(unit):
-                if name in ("date_trunc", "date_part") or len(call.arguments) == 3:
-                    text = nodes.Constant({"S": unit}, span=span)
-                    return self._call(replace(call, arguments=(text, *call.arguments[1:])), clause)
-            case ("epoch", (nodes.Arithmetic("-", end, start),)) | (
-                "date_part",
-                (nodes.Constant({"S": "epoch" | "EPOCH"}), nodes.Arithmetic("-", end, start)),
-            ) if not (is_interval(start) or isinstance(start, nodes.Literal)):
-                ends = (Call("epoch", (time,), span=span) for time in (end, start))
-                return self._arithmetic(nodes.Arithmetic("-", *ends, span=span), clause)
-            case name, (values,) if call.distinct and name.startswith("coll_"):
-                inner = Call("list_distinct", (values,), span=span)
-                return self._call(Call(name, (inner,), span=span), clause)
-        return None
+        return (plain := calls.without_shorthand(call)) and self.bind(plain, clause)
 
     def _whole_item(self, call: Call, clause: Clause) -> Expr:
         if len(clause.scope.sources) != 1:
@@ -378,26 +359,8 @@ class ExpressionBinder:
         return member_of(source, (), Path(source.alias, span=call.span))
 
     def _set_call(self, whole: ast.CallWithClauses, clause: Clause) -> Expr:
-        call = whole.call
-        assert isinstance(call, Call)
-        name, arguments, order_by = call.name, call.arguments, whole.order_by
-        if (
-            whole.within_group
-            and order_by
-            and name.startswith(("percentile_", "quantile_", "mode"))
-        ):
-            name, arguments, order_by = _ordered_set(call, order_by)
-        declared: Declaration | None = AGGREGATES.get(name) or WINDOW_FUNCTIONS.get(name)
-        if declared is None:
-            if name not in FUNCTIONS:
-                raise _unknown_function(call)
-            raise refuse(f"{name} is neither an aggregate nor a window function", call.span)
-        _check_set_call(whole, name, clause)
-        if name == "count" and not call.distinct and arguments in ((), (nodes.Star(),)):
-            arguments = ()
-        else:
-            _check_count(replace(call, arguments=arguments), declared)
-
+        call, order_by = calls.checked_set_call(whole, clause)
+        name, arguments = call.name, call.arguments
         inner = changed(clause, name="a window function", windows=None)
         if not whole.over:
             inner = changed(inner, name="another aggregate", takes_aggregates=False, aliases={})
@@ -419,32 +382,9 @@ class ExpressionBinder:
         )
 
     def _window(self, window: ast.Window, clause: Clause, inner: Clause) -> ast.Window:
-        named = dict(clause.windows or {})
-        while window.base:
-            if (base := named.pop(window.base, None)) is None:
-                raise refuse(f"No window is called {window.base}", window.span)
-            if (
-                window.partition
-                or (window.order_by and base.order_by)
-                or (window.frame and base.frame)
-            ):
-                raise refuse(f"A window may add to {window.base}, but not change it", window.span)
-            order_by, frame = window.order_by or base.order_by, window.frame or base.frame
-            window = ast.Window(base.base, base.partition, order_by, frame, span=window.span)
-        bound: ast.Window = map_children(window, self.bind, inner)
-        if frame := bound.frame:
-            sides = (
-                "UNBOUNDED PRECEDING",
-                "PRECEDING",
-                "CURRENT ROW",
-                "FOLLOWING",
-                "UNBOUNDED FOLLOWING",
-            )
-            first, last = sides.index(frame.start.kind), sides.index(frame.end.kind)
-            if first > last or first == 4 or last == 0:
-                raise refuse("A frame cannot start after its end", frame.span)
-            if not all(is_fixed(side.offset) for side in (frame.start, frame.end) if side.offset):
-                raise refuse("The offset of a frame must be the same for every row", frame.span)
+        bound: ast.Window = map_children(calls.whole_window(window, clause), self.bind, inner)
+        if bound.frame:
+            calls.check_frame(bound.frame)
         return bound
 
     # Subqueries
@@ -596,64 +536,6 @@ def _row_comparison(symbol: str, left: nodes.ListExpr, right: nodes.ListExpr) ->
         for n, (one, two) in enumerate(pairs)
     )
     return nodes.Or(tuple(decided), span=left.span)
-
-
-def _ordered_set(
-    call: Call, order_by: tuple[ast.Ordering, ...]
-) -> tuple[str, tuple[Expr, ...], tuple[ast.Ordering, ...]]:
-    """`percentile_cont(p) WITHIN GROUP (ORDER BY x)` as `quantile_cont(x, p)`."""
-    if len(order_by) > 1:
-        raise refuse(f"{call.name} takes one term in WITHIN GROUP", call.span)
-    shares = call.arguments
-    if order_by[0].descending and shares:
-        if call.name.endswith("disc"):
-            hint = f"Use -{call.name}(p) WITHIN GROUP (ORDER BY -x)."
-            raise refuse(f"{call.name} in descending order is not supported", call.span, hint)
-        shares = (nodes.Arithmetic("-", nodes.Constant({"N": "1"}), shares[0]), *shares[1:])
-    return call.name.replace("percentile", "quantile"), (order_by[0].expr, *shares), ()
-
-
-def _check_set_call(whole: ast.CallWithClauses, name: str, clause: Clause) -> None:
-    span, title = whole.span, name.upper()
-    if name in WINDOW_FUNCTIONS and not whole.over:
-        raise refuse(f"{title} needs a window", span, f"Write {name}(...) OVER (ORDER BY ...).")
-    if whole.over and clause.windows is None:
-        hint = (
-            "To test a window function, use QUALIFY."
-            if clause.name in ("WHERE", "HAVING")
-            else None
-        )
-        raise refuse(f"A window function cannot stand in {clause.name}", span, hint)
-    if not (whole.over or clause.takes_aggregates):
-        hint = "To test a group, use HAVING." if clause.name == "WHERE" else None
-        raise refuse(f"{title} cannot stand in {clause.name}", span, hint)
-    is_distinct = isinstance(whole.call, Call) and whole.call.distinct
-    if name in WINDOW_FUNCTIONS and (whole.filter or is_distinct):
-        raise refuse(f"FILTER and DISTINCT belong in an aggregate, not in {name}", span)
-    if whole.over and whole.order_by and not whole.within_group:
-        hint = "Put ORDER BY inside OVER (...)."
-        raise refuse("ORDER BY among a window function's arguments is not supported", span, hint)
-    if whole.ignore_nulls and not whole.over:
-        raise refuse("IGNORE NULLS belongs in a window function", span, "Use FILTER (WHERE ...).")
-
-
-def _check_count(call: Call, declared: Declaration) -> None:
-    least, most, given = declared.least, declared.most, len(call.arguments)
-    if not least <= given <= most:
-        wanted = f"{least} to {most}" if least < most else str(least)
-        message = f"{call.name} takes {wanted} argument{'s' * (most != 1)}, not {given}"
-        raise refuse(message, call.span, f"It is {declared.signature}.")
-
-
-def _unknown_function(call: Call) -> Exception:
-    if call.name in _NO_FUNCTIONS:
-        return refuse(
-            f"{call.name.upper()} is not supported here", call.span, _NO_FUNCTIONS[call.name]
-        )
-    close = did_you_mean(call.name)
-    return refuse(
-        f"Unrecognized function: {call.name}", call.span, close and f"Did you mean {close}?"
-    )
 
 
 def _unknown_type(name: str, expr: Expr) -> Exception:

@@ -2,31 +2,24 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace as changed
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from partiql.engine.dynamodb.partiql.dialect import dotted_name_hint, table_and_index
-from partiql.engine.dynamodb.partiql.prepare import find_index, find_table
 from partiql.engine.errors import (
-    DynamoDBError,
-    ResourceNotFoundException,
-    ValidationException,
     refuse,
 )
-from partiql.engine.executor.joins import POSITION
-from partiql.engine.executor.operators import VALUE, Context, Output
-from partiql.engine.executor.scan import Scan
-from partiql.engine.expressions.bound import Column, NotNull, SetCall, Unqualified, Written
+from partiql.engine.executor.operators import VALUE, Output
+from partiql.engine.expressions.bound import SetCall
 from partiql.engine.planner import logical
-from partiql.engine.planner.bind_expressions import Clause, ExpressionBinder, has_set_call
-from partiql.engine.planner.logical import Block, Query, Source, TableSource, shape_of
+from partiql.engine.planner.bind_expressions import ExpressionBinder, has_set_call
+from partiql.engine.planner.bind_sources import SourceBinder
+from partiql.engine.planner.logical import Block, Query, shape_of
 from partiql.engine.planner.readings import Reading
-from partiql.engine.planner.scope import Correlation, Environment, Scope, member_of
+from partiql.engine.planner.scope import Clause, Correlation, Environment, Scope, member_of
 from partiql.engine.planner.select_list import (
     Regrouper,
     bind_outputs,
@@ -36,29 +29,17 @@ from partiql.engine.planner.select_list import (
 )
 from partiql.grammar import nodes
 from partiql.grammar import statements as ast
-from partiql.grammar.nodes import Call, Expr, Path, Star, conjuncts, walk
+from partiql.grammar.nodes import Expr, Path, Star, walk
 from partiql.grammar.printer import to_sql
-from partiql.grammar.tokens import unquote
 
 Q = TypeVar("Q", bound=Query)
 
-_file_name = re.compile(
-    r'"?([\w./~*-]{1,255}\.(?:jsonl?|ndjson|[ct]sv|parquet|ion)(?:\.gz)?)\b', re.IGNORECASE
-).match
-
-MAX_SOURCES = 100
-_FILE_READERS = ("read_csv", "read_csv_auto", "read_json", "read_json_auto", "read_parquet")
-
 
 class Binder:
-    """`reading` says how conditions are understood. A write binds its statement in several."""
-
     def __init__(self, environment: Environment, reading: Reading | None = None) -> None:
         self.environment = environment
-        self.reading = reading or Reading()
-        self.expressions = ExpressionBinder(environment, self.query)
-        self._common: dict[str, tuple[Query, int]] = {}
-        """Each table of the WITH clauses in reach, and how many queries enclose it."""
+        self.expressions = ExpressionBinder(environment, reading or Reading(), self.query)
+        self.sources = SourceBinder(environment, self.expressions, self._named)
 
     def query(
         self, written: ast.Query, way: Correlation | None = None, is_renamed: bool = False
@@ -97,26 +78,12 @@ class Binder:
         yield query
         self.expressions.enclosing.pop()
 
-    @property
-    def _depth(self) -> int:
-        return len(self.expressions.enclosing)
-
-    def condition(self, expr: Expr | None, clause: Clause) -> list[Expr]:
-        """The conjuncts of a condition."""
-        bound = conjuncts(self.expressions.condition(expr, clause)) if expr else ()
-        flat = [part for term in bound for part in conjuncts(term)]
-        return [self.reading.condition(term, self._depth, self.environment) for term in flat]
-
-    def _read(self, value: Expr) -> Expr:
-        read: Expr = self.reading.value(value, self._depth, self.environment)
-        return read
-
     # WITH, set operations and VALUES
 
     @contextmanager
     def common_tables(self, clause: ast.With, way: Correlation | None) -> Iterator[None]:
-        outside = self._common
-        self._common = dict(outside)
+        outside = self.sources.common
+        self.sources.common = dict(outside)
         for number, table in enumerate(clause.tables):
             if any(table.name == other.name for other in clause.tables[:number]):
                 raise refuse(f"WITH names {table.name} twice", table.span)
@@ -125,9 +92,9 @@ class Binder:
             else:
                 query = self._named(table.query, table.names, way, table.name)
             common = logical.Common(table.name, query, outer=query.outer, **shape_of(query))
-            self._common[table.name] = common, self._depth
+            self.sources.common[table.name] = common, self.expressions.depth
         yield
-        self._common = outside
+        self.sources.common = outside
 
     def _named(
         self, written: ast.Query, names: tuple[str, ...], way: Correlation | None, subject: str
@@ -158,7 +125,7 @@ class Binder:
             last = logical.LastRound(
                 table.name, slot.slot, outer={slot.slot: slot}, **shape_of(start)
             )
-            self._common[table.name] = last, self._depth
+            self.sources.common[table.name] = last, self.expressions.depth
             step = self.rows_of(_union_of(union, tuple(steps)), way, is_renamed=True)
             _match_columns(start, step, steps[0])
         return logical.Recursive(
@@ -229,229 +196,15 @@ class Binder:
                 if len(row.members) != len(names):
                     raise refuse(f"Each row needs {len(names)} values, in parentheses", row.span)
                 item = nodes.MapExpr(keys, row.members, span=row.span)
-                query.rows.append(self._read(self.expressions.bind(item, clause)))
+                query.rows.append(self.expressions.as_read(self.expressions.bind(item, clause)))
         return query
-
-    # FROM
-
-    def table(self, written: Expr, alias: str | None) -> TableSource:
-        backend = self.environment.backend
-        name, index = table_and_index(written, self.environment.template.text)
-        table = find_table(backend, name, written.span, index)
-        self.environment.tables.append(table)
-        vector_index = table.vector_index(index) if index else None
-        return TableSource(
-            table,
-            find_index(table, index, written.span) if index and not vector_index else None,
-            has_alias=alias is not None,
-            vector_index=vector_index,
-            alias=alias or name,
-            span=written.span,
-            columns={key: (key,) for key in table.primary.key_names},
-        )
-
-    def add_source(self, source: Source, block: Block, scope: Scope) -> None:
-        if len(block.sources) >= MAX_SOURCES:
-            raise refuse(f"A query joins at most {MAX_SOURCES} sources", source.span)
-        self.environment.register(source)
-        block.sources.append(source)
-        scope.add(source)
-
-    def add_sources(
-        self, written: tuple[ast.From, ...], where: Expr | None, block: Block, scope: Scope
-    ) -> None:
-        scope.is_single = len(block.sources) + len(written) == 1
-        follows_comma = bool(block.sources)
-        for entry in written:
-            source = self._source(entry, scope)
-            source.join = "INNER" if entry.join == "CROSS" else entry.join
-            is_lateral = bool(logical.sources_in(*Block([source]).expressions()))
-            follows_comma |= entry.after_comma and not is_lateral
-            if source.join in ("RIGHT", "FULL"):
-                _check_right_join(
-                    entry, is_lateral or isinstance(source, logical.ValueSource), follows_comma
-                )
-                for earlier in scope.sources:
-                    earlier.is_optional = True
-            source.is_optional = source.join in ("LEFT", "FULL")
-            shared = {name: self._using(name, entry, scope) for name in entry.using}
-            self.add_source(source, block, scope)
-            if entry.position:
-                if not isinstance(source, logical.ValueSource):
-                    raise refuse(
-                        "AT numbers the members of a list; a table has no order", entry.span
-                    )
-                source.position = entry.position
-                place = Column(source.number, (POSITION,), Written(Path(entry.position)))
-                scope.define(entry.position, place, entry.span)
-            for name, left in shared.items():
-                self._join_using(name, left, source, scope)
-            self._find_owners(entry.on, scope)
-            source.on += self.condition(entry.on, Clause("ON", scope))
-        self._find_owners(where, scope)
-
-    def _source(self, entry: ast.From, scope: Scope) -> Source:
-        expr, span = entry.source, entry.span
-        default = f"_{len(scope.sources) + 1}"
-        if (
-            isinstance(expr, Call)
-            # The core grammar takes LATERAL (...) for a call.
-            and expr.name in ("unnest", "lateral", *_FILE_READERS)
-            and len(expr.arguments) == 1
-        ):
-            expr = expr.arguments[0]
-        is_bare = isinstance(expr, Path) and not expr.steps
-        is_unnest = isinstance(entry.source, Call) and entry.source.name == "unnest"
-        if isinstance(expr, ast.Query) and not (
-            entry.unpivot or entry.position or isinstance(expr, ast.Pivot)
-        ):
-            way = Correlation(scope.so_far(), self._depth)
-            query = self._named(expr, entry.names, way, entry.alias or "The subquery")
-            slots = [slot.slot for slot in way.slots]
-            bindings = [self.reading.handed_on(value, self.environment) for value in way.bindings]
-            return logical.query_source(
-                query, alias=entry.alias or default, span=span, bindings=bindings, slots=slots
-            )
-        if entry.unpivot or is_unnest or self._is_value(expr, scope):
-            clause = Clause("FROM" if scope.sources else "the first source", scope)
-            value = self._read(self.expressions.collection(expr, clause))
-            alias = entry.alias or (str(expr.parts[-1]) if isinstance(expr, Path) else default)
-            form = "Unpivot" if entry.unpivot else "Unnest"
-            source = logical.ValueSource(value, form, alias=alias, span=span, root=(VALUE,))
-            source.columns = dict(zip(entry.names, [(VALUE,), (POSITION,)], strict=False))
-            source.is_open = not entry.names
-            if source.is_open and isinstance(entry.source, Call) and form == "Unnest":
-                source.columns[entry.source.name] = (VALUE,)  # DuckDB's name for the column
-            return source
-        if isinstance(expr, Path) and is_bare and expr.name in self._common:
-            return self._common_source(expr.name, entry)
-        if entry.names:
-            raise refuse("A table's attributes have no order, so they cannot be renamed", span)
-        if isinstance(expr, nodes.Literal):
-            return self._file(expr, entry)
-        try:
-            return self.table(expr, entry.alias)
-        except (ResourceNotFoundException, ValidationException) as error:
-            error.hint = self._quoting_hint(expr) or error.hint
-            raise
-
-    def _quoting_hint(self, source: Expr) -> str | None:
-        """For a source that was not found, if other quotes would make it a table or a file."""
-        environment = self.environment
-        if isinstance(source, Path) and source.steps:
-            with suppress(DynamoDBError):
-                environment.backend.describe(".".join(map(str, source.parts)))
-                return dotted_name_hint(source.parts)
-        if environment.files and (
-            name := _file_name(environment.template.text, source.span.offset)
-        ):
-            return f"A file's name takes single quotes: '{name[1]}'."
-        return None
-
-    def _is_value(self, expr: Expr, scope: Scope) -> bool:
-        """Whether a source is a value to unnest, and not the name of a table or a file."""
-        if not isinstance(expr, Path):
-            is_file = isinstance(expr, nodes.Literal) and expr.text[0] == "'"
-            return not (is_file or isinstance(expr, nodes.Arithmetic | nodes.Literal))
-        for outer, _ in scope.outwards():
-            if expr.name in outer.variables:
-                return True
-            if source := outer.source(expr.name):
-                # After `FROM app`, `app.inverse` is that table's index, and not a list to unnest.
-                is_index = (
-                    isinstance(source, TableSource)
-                    and source.table.name == expr.name
-                    and any(expr.steps == (index.name,) for index in source.table.all_indexes)
-                )
-                return not is_index and (
-                    bool(expr.steps) or isinstance(source, logical.ValueSource)
-                )
-        return False
-
-    def _common_source(self, name: str, entry: ast.From) -> Source:
-        query, depth = self._common[name]
-        if isinstance(query, logical.Common):
-            query.uses += 1
-        for enclosing in self.expressions.enclosing[depth:]:
-            enclosing.outer |= query.outer
-        if entry.names:
-            raise refuse(f"Name the columns of {name} where WITH defines it", entry.span)
-        alias, has_alias = entry.alias or name, bool(entry.alias)
-        return logical.query_source(query, alias=alias, has_alias=has_alias, span=entry.span)
-
-    def _file(self, literal: nodes.Literal, entry: ast.From) -> Source:
-        if literal.text[0] != "'":
-            hint = "A name that starts with a digit needs double quotes."
-            raise refuse("Unexpected from source", literal.span, hint)
-        location = unquote(literal.text)
-        is_name = location.isidentifier() and location in self.environment.backend.table_names()
-        if is_name or self.environment.files is None:
-            hint = "To read a file, open the database with connect(files=True). " * (not is_name)
-            raise refuse(
-                "Unexpected from source",
-                literal.span,
-                hint + "A table's name takes double quotes, or none.",
-            )
-        stem = location.replace("\\", "/").rstrip("/").rpartition("/")[2].partition(".")[0]
-        alias, has_alias = entry.alias or stem, bool(entry.alias)
-        return logical.FileSource(location, alias=alias, has_alias=has_alias, span=literal.span)
-
-    def _using(self, name: str, entry: ast.From, scope: Scope) -> Expr:
-        if (left := scope.unqualified(path := Path(name, span=_at(entry.span, name)))) is None:
-            raise refuse(f"USING names {name}, which the left side lacks", entry.span)
-        self.expressions.note_name(path, Clause("USING", scope))
-        return left
-
-    def _join_using(self, name: str, left: Expr, source: Source, scope: Scope) -> None:
-        path = Path(source.alias, (name,), span=_at(source.span, source.alias))
-        right = member_of(source, (name,), path)
-        if isinstance(right, nodes.Missing):
-            raise refuse(f"USING names {name}, which {source.alias} lacks", source.span)
-        equality = nodes.Compare("=", left, NotNull(right), span=source.span)
-        self.expressions.note_name(path, Clause("USING", scope))
-        self.expressions.uses.compared(equality, left, right)
-        source.on.append(equality)
-        both = Call("coalesce", (left, right), span=source.span)
-        scope.merged[name] = {"RIGHT": right, "FULL": both}.get(source.join, left)
-
-    def _find_owners(self, condition: Expr | None, scope: Scope) -> None:
-        """Find out which tables have the bare names that a join equates.
-
-        While any table might have such a name, every pair of rows must be tried, which costs far
-        more than this look through each. A remote table is too costly to look through.
-        """
-        wanted = {
-            side.name
-            for term in conjuncts(condition)
-            if isinstance(term, nodes.Compare) and term.operator == "="
-            if nodes.attribute_names(term.left) and nodes.attribute_names(term.right)
-            for side in walk(term, skip=ast.Query)
-            if isinstance(side, Path)
-            and not scope.source(side.name)
-            and side.name not in scope.variables
-            if side.name not in scope.owners and isinstance(scope.unqualified(side), Unqualified)
-        }
-        if not (wanted and self.environment.backend.is_local):
-            return
-        self.environment.is_reusable = False
-        lacking: dict[str, set[int]] = {name: set() for name in wanted}
-        for source in (source for source in scope.sources if isinstance(source, TableSource)):
-            for name in _never_met(source, wanted, self.environment):
-                lacking[name].add(source.number)
-        count = sum(source.is_open for source in scope.sources)
-        # A name that no source has stays open, and is told as a slip.
-        scope.owners |= {
-            name: found
-            for name, found in lacking.items()
-            if len(found) < count or any(name in s.columns for s in scope.sources)
-        }
 
     # SELECT
 
     def _select(self, select: ast.Select, way: Correlation | None) -> Block:
         with self.inside(Block(distinct=select.distinct, is_value=select.value)) as block:
             scope = Scope(way)
-            self.add_sources(select.sources, select.where, block, scope)
+            self.sources.add_all(select.sources, select.where, block, scope)
             for let in select.lets:
                 self._let(let, block, scope)
             if select.limit:
@@ -459,7 +212,7 @@ class Binder:
             if select.offset:
                 block.offset = self.expressions.operand(select.offset, Clause("OFFSET", Scope(way)))
             hidden = frozenset(filter(None, (column.alias for column in select.columns)))
-            block.where = self.condition(
+            block.where = self.expressions.terms(
                 select.where, Clause("WHERE", scope, hidden_aliases=hidden)
             )
             self._select_rest(
@@ -467,11 +220,11 @@ class Binder:
             )
         block.names = [output.name for output in block.outputs if not output.spreads]
         block.is_open = len(block.names) < len(block.outputs)
-        block.is_plain = self._depth == 0 and _is_plain(select)
+        block.is_plain = self.expressions.depth == 0 and _is_plain(select)
         return block
 
     def _let(self, let: ast.Column, block: Block, scope: Scope) -> None:
-        value = self._read(self.expressions.bind(let.expr, Clause("LET", scope)))
+        value = self.expressions.as_read(self.expressions.bind(let.expr, Clause("LET", scope)))
         source = logical.ValueSource(value, "Let", alias=let.alias or "", root=(VALUE,))
         self.environment.register(source)
         block.sources.append(source)
@@ -529,7 +282,7 @@ class Binder:
         if any(isinstance(node, SetCall) and node.over for node in walk(block.having)):
             raise refuse("A window function cannot stand in HAVING", select.span, "Use QUALIFY.")
         _restate(block, lambda expr: extract_windows(expr, block, self.environment))
-        self.reading.finish(block, self._depth, self.environment)
+        self.expressions.reading.finish(block, self.expressions.depth, self.environment)
 
     def _name_groups(self, select: ast.Select, scope: Scope) -> list[str]:
         """Define the names that `GROUP BY x AS name` and GROUP AS give."""
@@ -584,11 +337,6 @@ class Binder:
         return self.expressions.bind(expr, clause)  # type: ignore[no-any-return]
 
 
-def _at(span: nodes.Span, name: str) -> nodes.Span:
-    """For a name that is implied there. A longer span would mean that it was typed in quotes."""
-    return replace(span, length=min(span.length, len(name)))
-
-
 def _restate(block: Block, change: Callable[[Any], Any]) -> None:
     for output in block.outputs:
         output.expr = change(output.expr)
@@ -629,22 +377,3 @@ def _match_columns(first: Query, other: Query, written: ast.Query) -> None:
     elif not other.is_open:
         hint = "List the columns on both sides, or use * on both."
         raise refuse("The first query uses *, so its columns have no order", written.span, hint)
-
-
-def _check_right_join(entry: ast.From, is_lateral: bool, follows_comma: bool) -> None:
-    if is_lateral:
-        raise refuse(f"{entry.join} JOIN needs a table or a subquery of its own", entry.span)
-    if follows_comma:
-        # Databases disagree on whether the sources before the comma are part of its left side.
-        hint = "Write CROSS JOIN for the comma, or put the join in a subquery."
-        raise refuse(f"{entry.join} JOIN after a comma is ambiguous", entry.span, hint)
-
-
-def _never_met(source: TableSource, names: set[str], environment: Environment) -> set[str]:
-    unmet = set(names)
-    scan = Scan(source.table, source.table.primary, attributes=frozenset(names))
-    for items in scan.items(Context((), environment.backend, 0), 16):
-        unmet.difference_update(*items)
-        if not unmet:
-            break
-    return unmet

@@ -13,11 +13,10 @@ from partiql.engine.executor.sort import Sort
 from partiql.engine.executor.writes import Writer
 from partiql.engine.expressions.bound import Column
 from partiql.engine.planner import logical
-from partiql.engine.planner.bind_expressions import Clause
 from partiql.engine.planner.binder import Binder
 from partiql.engine.planner.join_order import JoinPlanner
 from partiql.engine.planner.queries import QueryPlanner
-from partiql.engine.planner.scope import Environment, Scope, member_of
+from partiql.engine.planner.scope import Clause, Environment, Scope, member_of
 from partiql.engine.planner.slips import SlipCheck
 from partiql.engine.planner.writes import WritePlanner
 from partiql.engine.tables.backend import Backend
@@ -178,10 +177,10 @@ def _returned_shape(writer: Operator, listed: logical.Query | None) -> RowShape:
 def _summary(statement: ast.Summarize, binder: Binder, planner: QueryPlanner) -> Operator:
     scope = Scope(None)
     with binder.inside(logical.Block()) as block:
-        binder.add_sources(
+        binder.sources.add_all(
             (ast.From(statement.source, span=statement.source.span),), None, block, scope
         )
-        block.where = binder.condition(statement.where, Clause("WHERE", scope))
+        block.where = binder.expressions.terms(statement.where, Clause("WHERE", scope))
         by = statement.by and binder.expressions.bind(statement.by, Clause("BY", scope))
         limit = statement.limit and binder.expressions.bind(
             statement.limit, Clause("LIMIT", Scope(None))

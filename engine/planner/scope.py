@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, field
 
@@ -16,6 +16,7 @@ from partiql.engine.statement_cache import Template
 from partiql.engine.tables.backend import Backend
 from partiql.engine.tables.schema import Table
 from partiql.grammar import nodes
+from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Expr, Path, Span, Step
 
 
@@ -146,6 +147,22 @@ class Scope:
         if len(candidates) > 1:
             return Unqualified(tuple(candidates), Written(path), span=path.span)
         return candidates[0] if candidates else None
+
+
+@dataclass(frozen=True)
+class Clause:
+    """Where an expression stands, and so what it may hold."""
+
+    name: str
+    scope: Scope
+    takes_aggregates: bool = False
+    windows: Mapping[str, ast.Window] | None = None
+    """The named windows; None if no window function may stand here."""
+    aliases: Mapping[str, tuple[Expr, Expr]] = field(default_factory=dict)
+    """The select list's columns that it may name, each as typed and as bound."""
+    hidden_aliases: frozenset[str] = frozenset()
+    """Those that it may not name."""
+    expects_absence: bool = False
 
 
 def member_of(source: Source, steps: tuple[Step, ...], written: Expr) -> Expr:

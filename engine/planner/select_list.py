@@ -14,9 +14,9 @@ from partiql.engine.executor.subqueries import Subquery
 from partiql.engine.expressions.bound import Column, SetCall, Unqualified, Written
 from partiql.engine.expressions.paths import flat_name
 from partiql.engine.planner import logical
-from partiql.engine.planner.bind_expressions import Clause, ExpressionBinder
+from partiql.engine.planner.bind_expressions import ExpressionBinder
 from partiql.engine.planner.logical import Block, Grouping, Query, Source, Windowing
-from partiql.engine.planner.scope import Environment, Scope, extended, member_of
+from partiql.engine.planner.scope import Clause, Environment, Scope, extended, member_of
 from partiql.grammar import nodes
 from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Expr, Node, Path, Star, map_children, rewrite, walk

@@ -25,13 +25,12 @@ from partiql.engine.expressions.key_predicates import KeyCondition, whole_key
 from partiql.engine.expressions.paths import check_disjoint
 from partiql.engine.planner import ddl, logical
 from partiql.engine.planner import write_checks as checks
-from partiql.engine.planner.bind_expressions import Clause
 from partiql.engine.planner.binder import Binder
 from partiql.engine.planner.join_order import JoinPlanner
 from partiql.engine.planner.logical import TARGET, Block, Source, TableSource, attributes_in
 from partiql.engine.planner.queries import QueryPlanner
 from partiql.engine.planner.readings import AsDynamoDB, AsSql, Reading, Repeatable, as_dynamodb
-from partiql.engine.planner.scope import Scope
+from partiql.engine.planner.scope import Clause, Scope
 from partiql.engine.planner.select_list import (
     bind_outputs,
     check_names_differ,
@@ -52,7 +51,8 @@ class WritePlanner:
         self._binder = binder
         self._planner = planner
         self._environment = binder.environment
-        self.check = checks.WriteCheck(binder.reading)
+        self._noted = binder.expressions.reading
+        self.check = checks.WriteCheck(self._noted)
         self._target: Source | None = None
         self.returned: logical.Query | None = None
         """The shape of the rows of RETURNING, if it lists columns."""
@@ -79,7 +79,9 @@ class WritePlanner:
                 raise refuse("RETURNING shows only the table that is written", node.span)
         block, scope = Block(), Scope(None)
         scope.is_single = True
-        self._binder.add_source(self._binder.table(statement.table, statement.alias), block, scope)
+        self._binder.sources.add(
+            self._binder.sources.table(statement.table, statement.alias), block, scope
+        )
         clause = Clause("RETURNING", scope)
         block.outputs = bind_outputs(
             statement.returning.columns, False, self._binder.expressions, clause
@@ -104,11 +106,11 @@ class WritePlanner:
         if name.steps:
             hint = f"Write to the table; its indexes follow. {dotted_name_hint(name.parts)}"
             raise refuse(NOT_ON_INDEX, name.span, hint)
-        return binder.table(name, alias)
+        return binder.sources.table(name, alias)
 
     def _other_binders(self, spared_depth: int = -1) -> Iterator[Binder]:
         """One for each reading that might see this statement otherwise than ours does."""
-        noted = self._binder.reading
+        noted = self._noted
         if any(depth != spared_depth for _, depth in noted.negated):
             yield Binder(self._environment, AsSql(spared_depth))
         if any(depth != spared_depth for _, depth in noted.null_tests):
@@ -183,18 +185,18 @@ class WritePlanner:
             block, scope = Block(), Scope(None)
             scope.qualified_only.add("excluded")
             for alias in (insert.alias, "excluded"):
-                binder.add_source(binder.table(insert.table, alias), block, scope)
+                binder.sources.add(binder.sources.table(insert.table, alias), block, scope)
             with self._inside(binder):
-                where = binder.condition(conflict.where, Clause("WHERE", scope))
+                where = binder.expressions.terms(conflict.where, Clause("WHERE", scope))
             return block, scope, all_of(where)
 
-        before = len(self._binder.reading.negated), len(self._binder.reading.null_tests)
+        before = len(self._noted.negated), len(self._noted.null_tests)
         block, scope, where = bind(self._binder)
         self._target, layout = block.sources[0], [source.number for source in block.sources]
         self.check.target = self._target.number
         with self._inside(self._binder):
             bound = self._actions(actions, scope, self._binder)
-        if before != (len(self._binder.reading.negated), len(self._binder.reading.null_tests)):
+        if before != (len(self._noted.negated), len(self._noted.null_tests)):
             tests = []
             for binder in self._other_binders():
                 other, _, condition = bind(binder)
@@ -227,17 +229,17 @@ class WritePlanner:
         self, statement: ast.Update | ast.Delete, binder: Binder
     ) -> tuple[Block, list[Action]]:
         block, scope = Block(), Scope(None)
-        binder.add_source(self._table(binder, statement.table, statement.alias), block, scope)
+        binder.sources.add(self._table(binder, statement.table, statement.alias), block, scope)
         with self._inside(binder):
-            binder.add_sources(statement.sources, statement.where, block, scope)
-            block.where = binder.condition(statement.where, Clause("WHERE", scope))
+            binder.sources.add_all(statement.sources, statement.where, block, scope)
+            block.where = binder.expressions.terms(statement.where, Clause("WHERE", scope))
             is_ours = binder is self._binder and isinstance(statement, ast.Update)
             return block, self._actions(statement.actions, scope, binder) if is_ours else []  # type: ignore[union-attr]
 
     def _actions(self, written: Iterable[Action], scope: Scope, binder: Binder) -> list[Action]:
         target, bound = scope.sources[0], []
         # What is assigned chooses no item, so its conditions are no defaults.
-        noted, binder.reading = binder.reading, Reading()
+        noted, binder.expressions.reading = binder.expressions.reading, Reading()
         for action in map(as_set_action, written):
             path = check_path(action.target)
             if (
@@ -249,7 +251,7 @@ class WritePlanner:
             value = action.value and binder.expressions.bind(action.value, Clause("SET", scope))
             bound.append(replace(action, target=path, value=value))
             binder.expressions.uses.targets[path] = action.verb
-        binder.reading = noted
+        binder.expressions.reading = noted
         check_disjoint(check_path(action.target) for action in bound)
         for node in walk(*bound):
             if isinstance(node, Subquery) and node.use == "maps":
