@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain, count
-from typing import Any
+from itertools import chain, count, islice
+from typing import Any, NamedTuple
 
 from partiql.engine.executor.operators import VALUE, Batches, Context, Operator, Row
 from partiql.engine.executor.scan import KeyLookup, Scan
@@ -136,12 +136,23 @@ class LateralJoin(Join):
         return self._described("LateralJoin", args)
 
 
+class _Probes(NamedTuple):
+    """What a batch of rows looks for on the other side: the values, and their keys."""
+
+    columns: list[list[Value | None]]
+    keys: Sequence[Hashable]
+    counts: list[int] | None = None
+    """How many of them belong to each row; None for one each."""
+
+
 class HashJoin(Join):
     """Reads the other side once, and matches on the equalities. With none, every pair is tried."""
 
     other: Operator
     own_keys: list[Expr]
     other_keys: list[Expr]
+    by_members: bool = False
+    """Whether its one own key is a list of distinct values, each of which is looked for."""
     width: int = 0
     """How many items a row of the input has."""
     depends_on: Sequence[Outer] = ()
@@ -166,7 +177,7 @@ class HashJoin(Join):
     def _fill(self, table: HashTable[Row], batches: Batches, context: Context) -> HashTable[Row]:
         for batch in filter(None, batches):
             table.add(
-                _join_keys([get(batch, context) for get in self._other_columns], batch), batch
+                _join_keys([get(batch, context) for get in self._other_columns], len(batch)), batch
             )
         return table
 
@@ -175,21 +186,31 @@ class HashJoin(Join):
         context: Context,
         table: HashTable[Row],
         batch: list[Row],
-        keys: Sequence[Hashable],
+        probes: _Probes,
         on_match: Callable[[Any], object] | None = None,
     ) -> Batches:
-        pairs = zip(batch, map(table.find, keys), strict=True)
-        return self._joined(context, pairs, table.batch_size, on_match)
+        found: Iterator[Iterable[Row]] = map(table.find, probes.keys)
+        if probes.counts is not None:
+            each = found
+            found = (chain.from_iterable(islice(each, n)) for n in probes.counts)
+        return self._joined(context, zip(batch, found, strict=True), table.batch_size, on_match)
 
-    def _keys(self, batch: list[Row], context: Context) -> Sequence[Hashable]:
-        return _join_keys([get(batch, context) for get in self._own_columns], batch)
+    def _probes(self, batch: list[Row], context: Context) -> _Probes:
+        columns = [get(batch, context) for get in self._own_columns]
+        if not self.by_members:
+            return _Probes(columns, _join_keys(columns, len(batch)))
+        lists = [members_of(value) or () for value in columns[0]]
+        columns = [list(chain.from_iterable(lists))]
+        return _Probes(columns, _join_keys(columns, len(columns[0])), list(map(len, lists)))
 
     def rows(self, context: Context, wanted: int | None = None) -> Batches:
         if self.kind in ("RIGHT", "FULL"):
             yield from self._rows_with_unmatched(context)
             return
         for batch in filter(None, self.input.rows(context, wanted)):
-            yield from self._probe(context, self._table(context), batch, self._keys(batch, context))
+            yield from self._probe(
+                context, self._table(context), batch, self._probes(batch, context)
+            )
 
     def _rows_with_unmatched(self, context: Context) -> Batches:
         """Each row of the other side carries its number, until a match has ticked that off."""
@@ -204,14 +225,15 @@ class HashJoin(Join):
             return joined[:-1]  # type: ignore[no-any-return]
 
         for batch in filter(None, self.input.rows(context)):
-            yield from self._probe(context, table, batch, self._keys(batch, context), tick_off)
+            yield from self._probe(context, table, batch, self._probes(batch, context), tick_off)
         flags, padding = iter(matched), _NO_MATCH * self.width
         for batch in others.batches():
             yield [padding + row for row in batch if not next(flags)]
 
     def explain(self, args: Args) -> list[str]:
         pairs = zip(self.other_keys, self.own_keys, strict=True)
-        on = " AND ".join(f"{to_sql(other, args)} = {to_sql(own, args)}" for other, own in pairs)
+        test = " IN " if self.by_members else " = "
+        on = " AND ".join(to_sql(other, args) + test + to_sql(own, args) for other, own in pairs)
         return self._described(f"{type(self).__name__} ON {on}" if on else "NestedLoopJoin", args)
 
 
@@ -231,13 +253,12 @@ class LookupJoin(HashJoin):
         for batch in filter(None, self.input.rows(context, wanted)):
             if not keeps_ranges or len(done) > 10 * BATCH:
                 table, done = HashTable(context.budget), set()
-            columns = [get(batch, context) for get in self._own_columns]
-            keys = _join_keys(columns, batch)
-            distinct = dict(zip(keys, zip(*columns, strict=True), strict=True))
+            probes = self._probes(batch, context)
+            distinct = dict(zip(probes.keys, zip(*probes.columns, strict=True), strict=True))
             distinct.pop(None, None)
             found = access.items_for(context, self._bindings(context, distinct.values()), done=done)
             self._fill(table, access.as_rows(context, found), context)
-            yield from self._probe(context, table, batch, keys)
+            yield from self._probe(context, table, batch, probes)
 
     def _bindings(
         self, context: Context, keys: Iterable[tuple[Value | None, ...]]
@@ -248,9 +269,9 @@ class LookupJoin(HashJoin):
             yield context
 
 
-def _join_keys(columns: list[list[Value | None]], rows: list[Row]) -> Sequence[Hashable]:
+def _join_keys(columns: list[list[Value | None]], length: int) -> Sequence[Hashable]:
     """None for a row with an absent value, since that equals nothing."""
-    keys = identities(columns, len(rows))
+    keys = identities(columns, length)
     if len(columns) < 2:
         return keys
     return [None if None in key else key for key in keys]  # type: ignore[operator]

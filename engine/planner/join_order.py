@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -55,29 +56,38 @@ class _Term:
             or (isinstance(node, Deferred) and not is_fixed(node))
             for node in parts
         )
-        self.sides: list[_Equality] = []
-        if isinstance(expr, nodes.Compare) and expr.operator == "=":
-            right = expr.right.operand if isinstance(expr.right, NotNull) else expr.right
-            for own, other in ((expr.left, right), (right, expr.left)):
-                found, others = sources_in(own), sources_in(other)
-                is_alone = len(found) == 1 and not _is_correlated(own) and found.isdisjoint(others)
-                if (
-                    is_alone
-                    and (others or _is_correlated(other))
-                    and not any(map(is_volatile, parts))
-                ):
-                    self.sides.append(_Equality(min(found), own, NotNull(other)))
+        self.sides = [] if any(map(is_volatile, parts)) else list(filter(_joins, _equalities(expr)))
 
     def equality_on(self, source: Source) -> _Equality | None:
-        return next((side for side in self.sides if side.source == source.number), None)
+        found = (side for side in self.sides if sources_in(side.own) == {source.number})
+        return next(found, None)
 
 
 class _Equality(NamedTuple):
     """An equality between one source, and other sources or an enclosing query."""
 
-    source: int
     own: Expr
     other: Expr
+    with_members: bool = False
+    """Whether `other` is a list, and `own` must equal one of its members."""
+
+
+def _equalities(term: Expr) -> Iterator[_Equality]:
+    """The ways in which a hash table could answer a term."""
+    match term:
+        case nodes.Compare("=", left, NotNull(right) | right):
+            yield from (_Equality(left, NotNull(right)), _Equality(right, NotNull(left)))
+        case nodes.Same(left, right):
+            left, right = nodes.Call("coalesce", (left,)), nodes.Call("coalesce", (right,))
+            yield from (_Equality(left, right), _Equality(right, left))
+        case nodes.In(NotNull(operand, False), (Column() | Outer() | nodes.ListExpr()) as choices):
+            yield _Equality(operand, nodes.Call("list_distinct", (choices,)), with_members=True)
+
+
+def _joins(equality: _Equality) -> bool:
+    own, others = sources_in(equality.own), sources_in(equality.other)
+    is_alone = len(own) == 1 and not _is_correlated(equality.own) and own.isdisjoint(others)
+    return is_alone and bool(others or _is_correlated(equality.other))
 
 
 class JoinPlanner:
@@ -154,8 +164,11 @@ class JoinPlanner:
                 return 0, not _has_key_in(source, now), not is_filtered
             if placed and (_needs(source) or any(len(term.sources) > 1 for term in now)):
                 return (1,)
-            # A table that others can look up by key need never be scanned, so it waits.
-            return 2, self._narrowness(source, now), _has_key_in(source, terms), not is_filtered
+            # A table that others can look up by key need never be scanned, so it waits. So does
+            # one that is to be found in their lists, since no join works the other way round.
+            is_listed = any((e := term.equality_on(source)) and e.with_members for term in terms)
+            waits = is_listed or _has_key_in(source, terms)
+            return 2, self._narrowness(source, now), waits, not is_filtered
 
         return min(ready, key=rank)
 
@@ -304,7 +317,7 @@ class JoinPlanner:
 
     def _join(self, left: Operator, source: Source, terms: list[_Term], before: Layout) -> Operator:
         planner, alone = self._planner, [source.number]
-        own, equalities, rest = [], [], []
+        own, rest, found = [], [], {}
         for term in terms:
             is_own = term.sources <= set(alone) and not term.is_correlated
             if (
@@ -314,9 +327,14 @@ class JoinPlanner:
             ):
                 own.append(term)
             elif planner.optimizes and (equality := term.equality_on(source)):
-                equalities.append(equality)
+                found[term] = equality
             else:
                 rest.append(term)
+        # A list is used only alone, and only for want of a plain equality.
+        used = [term for term in found if not found[term].with_members] or list(found)[:1]
+        equalities = [found[term] for term in used]
+        rest += [term for term in found if term not in used]
+        by_members = any(equality.with_members for equality in equalities)
         fields = (
             left,
             source.join,
@@ -332,7 +350,8 @@ class JoinPlanner:
             and isinstance(source, TableSource)
             and source.join in ("INNER", "LEFT")
         ):
-            slots = [planner.environment.new_slot(equality.other) for equality in equalities]
+            shown = (nodes.Star(e.other, True) if by_members else e.other for e in equalities)
+            slots = list(map(planner.environment.new_slot, shown))
             pairs = zip(equalities, slots, strict=True)
             by_key = all_of(
                 [
@@ -345,11 +364,12 @@ class JoinPlanner:
             plain, keyed = (self._access(self._read(source, suited, k)) for k in (None, by_key))
             if len(suited) == len(own) and keyed.key_slots and _is_narrower(keyed, plain):
                 other = self._leaf(source, own, by_key)
-                return LookupJoin(*fields, other, *keys, slots=[slot.slot for slot in slots])
+                numbers = [slot.slot for slot in slots]
+                return LookupJoin(*fields, other, *keys, by_members, slots=numbers)
         self._operator = left
         other = self._leaf(source, own)
         outer = list(source.query.outer.values()) if isinstance(source, logical.QuerySource) else []
-        return HashJoin(*fields, other, *keys, len(before), outer)
+        return HashJoin(*fields, other, *keys, by_members, len(before), outer)
 
 
 def _is_correlated(expr: Expr) -> bool:
@@ -371,7 +391,7 @@ def _as_filter(term: _Term, source: Source) -> Expr:
     equality = term.equality_on(source)
     return (
         nodes.Compare("=", equality.own, equality.other, span=term.expr.span)
-        if equality
+        if equality and not equality.with_members
         else term.expr
     )
 

@@ -2,6 +2,7 @@
 
 import random
 import sys
+from collections import Counter
 
 import pytest
 
@@ -13,6 +14,7 @@ def shop(count):
     for table in ("people", "orders"):
         db.sql(f"CREATE TABLE {table} (id NUMBER PRIMARY KEY)")
     db.sql("INSERT INTO people VALUE ?", [[{"id": n, "code": n} for n in range(count)]])
+    db.sql("UPDATE people SET bought = [id, id + 1]")
     db.sql("INSERT INTO orders VALUE ?", [[{"id": n, "buyer": n * 2} for n in range(count)]])
     return db
 
@@ -45,12 +47,54 @@ def calls_of(db, text):
         "SELECT * FROM people p JOIN orders o ON o.id = p.id AND p.code IN (SELECT id FROM orders)",
         "DELETE FROM people p WHERE NOT EXISTS (SELECT * FROM orders WHERE buyer = p.code)",
         "UPDATE people p SET n = o.id FROM orders o WHERE o.buyer = p.code",
+        "SELECT * FROM people p JOIN orders o ON o.buyer IS NOT DISTINCT FROM p.code",
+        "SELECT * FROM people p LEFT JOIN orders o ON o.id IN p.bought",
+        "SELECT * FROM orders o JOIN people p ON o.buyer = ANY(p.bought)",
+        "SELECT * FROM people p JOIN orders o ON o.buyer IN (p.id, p.code + 1)",
+        "SELECT * FROM people p WHERE EXISTS (SELECT * FROM orders WHERE buyer IN p.bought)",
         "SELECT MAX(id) OVER (ORDER BY code ROWS 500 PRECEDING) FROM people",
     ],
 )
 def test_four_times_the_items_take_about_four_times_the_work(text):
     calls_of(shop(5), text)
     assert calls_of(shop(400), text) < 5 * calls_of(shop(100), text)
+
+
+VALUES = [1, 2, "1", None, [1, 1, 2], [None, "1", [1]], [1], {1, 2}, [], {"a": 1}]
+
+
+def _is_in(value, choices):
+    members = choices if isinstance(choices, list | set) else []
+    return value is not None and value in list(members)
+
+
+@pytest.mark.parametrize("kind", ["INNER", "LEFT", "RIGHT", "FULL"])
+@pytest.mark.parametrize(
+    ("condition", "matches"),
+    [
+        ("b.x IN a.x", lambda a, b: _is_in(b.get("x"), a.get("x"))),
+        ("b.id IN a.x", lambda a, b: _is_in(b["id"], a.get("x"))),
+        ("b.id IN (a.x, a.id, 2)", lambda a, b: _is_in(b["id"], [a.get("x"), a["id"], 2])),
+        (
+            "b.id IN a.x AND b.id = a.id - 2",
+            lambda a, b: _is_in(b["id"], a.get("x")) and b["id"] == a["id"] - 2,
+        ),
+        ("b.x IS NOT DISTINCT FROM a.x", lambda a, b: a.get("x") == b.get("x")),
+    ],
+)
+def test_a_hashed_join_takes_the_pairs_that_its_condition_does(db, kind, condition, matches):
+    items = [{"id": n, "x": x} for n, x in enumerate(VALUES)] + [{"id": 99}]
+    db.sql("CREATE TABLE mixed (id NUMBER PRIMARY KEY)")
+    db.sql("INSERT INTO mixed VALUE ?", [items])
+    pairs = [(a["id"], b["id"]) for a in items for b in items if matches(a, b)]
+    left, right = ({item["id"] for item in items} - set(side) for side in zip(*pairs, strict=True))
+    pairs += [(n, None) for n in left if kind in ("LEFT", "FULL")]
+    pairs += [(None, n) for n in right if kind in ("RIGHT", "FULL")]
+    result = db.sql(
+        f"SELECT a.id AS one, b.id AS two FROM mixed a {kind} JOIN mixed b ON {condition}"
+    )
+    assert Counter((row.get("one"), row.get("two")) for row in result) == Counter(pairs)
+    assert "NestedLoopJoin" not in str(result.plan)
 
 
 def test_a_chain_of_sixty_tables_is_joined_along_its_conditions():
