@@ -169,9 +169,13 @@ class Statement(Context):
 
     def dynamodb_accepts(self) -> bool:
         assert self.plan
-        if not self.plan.was_accepted and self.template.is_core:
-            self.plan.was_accepted = self.dry_run().refusal is None
+        if not self.plan.was_accepted:
+            self.plan.was_accepted = self.template.is_core and self.dry_run().refusal is None
         return self.plan.was_accepted
+
+    def dynamodb_accepted(self) -> bool:
+        assert self.plan
+        return self.dynamodb_accepts() if self.plan.was_accepted is None else self.plan.was_accepted
 
     def all_warnings(self) -> list[str]:
         """A read looks for slips only now. That may read some of its items again."""

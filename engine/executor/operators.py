@@ -70,6 +70,11 @@ class Context(Arguments):
         """Whether DynamoDB runs the same text, so that its answer must stand."""
         return False
 
+    def dynamodb_accepted(self) -> bool:
+        """What `dynamodb_accepts` last said for this plan, perhaps of other arguments. That is
+        enough to decide whether to look for slips, but not to refuse the statement for one."""
+        return False
+
     def aside(self, backend: Backend | None = None) -> Context:
         """For reads of our own, which must not count as the statement's."""
         return Context(self, (backend or self.backend).unmetered(), self.memory_budget)

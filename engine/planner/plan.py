@@ -91,8 +91,8 @@ class PreparedStatement:
         """Set if it reads one key of a local table, and nothing else."""
         self.lone_writer = self.root if isinstance(self.root, Writer) and is_alone else None
         """Set if it writes to a local table, and nothing that follows the write can fail."""
-        self.was_accepted = False
-        """Whether DynamoDB would have run it, when that was last asked."""
+        self.was_accepted: bool | None = None
+        """Whether DynamoDB would have run it, when that was last asked; None until then."""
         environment.finish()
 
     def is_current(self, backend: Backend) -> bool:

@@ -153,14 +153,14 @@ class SlipCheck:
         if not (names or self._subjects):
             return True
         slips = [slip for slip in self._quoted_names(context) if slip.is_refused]
-        if not (names or slips) or context.dynamodb_accepts():
+        if not (names or slips) or context.dynamodb_accepted():
             return True
         if not slips and (context.stats.items_read or not all(name.origins for name in names)):
             suspected = self._find(context, names, [], False, is_complete)
             if any(slip.is_refused for slip in suspected):
                 slips = self._find(context, names, [], True, is_complete)
         for slip in slips:
-            if slip.is_refused:
+            if slip.is_refused and not context.dynamodb_accepts():
                 raise refuse(slip.message, slip.span)
         return False
 

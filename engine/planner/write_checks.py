@@ -42,7 +42,9 @@ class WriteCheck:
 
     def is_needed(self, context: Context) -> bool:
         """For a write that names its key. If DynamoDB accepts it, no slip can stop it."""
-        return bool(self.doubts) or (self.slips.may_refuse_write and not context.dynamodb_accepts())
+        return bool(self.doubts) or (
+            self.slips.may_refuse_write and not context.dynamodb_accepted()
+        )
 
     def __call__(self, context: Context, table: Table, chosen: Spool[Chosen]) -> None:
         if not (self.doubts or self.slips.may_refuse_write):

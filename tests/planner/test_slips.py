@@ -113,3 +113,10 @@ def test_a_whole_item_is_no_slip_but_its_comparison_with_text_is(people):
     assert people.sql("SELECT p FROM people p WHERE id = 1").warnings == []
     with pytest.raises(partiql.ValidationException, match="name is a map, but"):
         people.sql("DELETE FROM people name WHERE name IS DISTINCT FROM 'x'")
+
+
+def test_dynamodb_is_asked_again_before_a_name_is_refused(people):
+    text = "SELECT * FROM people WHERE id = 1 AND Name BETWEEN ? AND ?"
+    with pytest.raises(partiql.ValidationException, match=r"Did you mean name\?"):
+        people.sql(text, ["z", "a"])  # DynamoDB refuses these bounds.
+    assert people.sql(text, ["a", "z"]).warnings[0].endswith("Did you mean name?")

@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 import partiql
+from partiql.grammar import parser
 
 
 def shop(count):
@@ -110,3 +111,14 @@ def test_a_chain_of_sixty_tables_is_joined_along_its_conditions():
     result = db.sql(f"SELECT a0, a59 FROM {tables} WHERE {' AND '.join(links)} ORDER BY a0")
     assert list(result) == [{"a0": i, "a59": (i + 59) % 10} for i in range(10)]
     assert "NestedLoopJoin" not in str(result.plan)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["UPDATE people SET code = code * 2 WHERE id = 1", "SELECT absent FROM people LIMIT 1"],
+)
+def test_a_statement_that_dynamodb_refuses_is_not_parsed_for_each_run(text, monkeypatch):
+    db = shop(5)
+    db.sql(text)
+    monkeypatch.delattr(parser, "parse")
+    assert db.sql(text).rowcount == 1

@@ -13,7 +13,7 @@ from partiql.engine.dynamodb.partiql.write_plan import check_returning, plan_wri
 from partiql.engine.dynamodb.shapes import check_request, structure
 from partiql.engine.errors import REFUSALS, DynamoDBError, ValidationException
 from partiql.engine.limits import MAX_STATEMENT_LENGTH
-from partiql.engine.statement_cache import Template
+from partiql.engine.statement_cache import lookup
 from partiql.engine.tables.backend import Backend
 from partiql.engine.values.model import Args, Value
 
@@ -50,7 +50,7 @@ def dry_run(backend: Backend, text: str, parameters: list[Value]) -> DryRun:
 
 def _needs_extended_syntax(text: str) -> bool:
     with suppress(ValidationException):
-        return not Template(text).is_core
+        return not lookup(text, extended=True)[0].is_core
     return False
 
 
