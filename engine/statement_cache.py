@@ -259,8 +259,10 @@ def _is_attribute(term: ast.Ordering) -> bool:
 # therefore read as one literal. Whatever is unusual or wrong in it is left to the parser.
 
 _SPACE = r"[ \t\r\n\f]*+"
+_GAP = r"[ \t\r\n\f]{1,80}+"
 _insert_start = re.compile(
-    rf"{_SPACE}(?:INSERT|UPSERT) INTO (?:{tokens.NAME}|{tokens.QUOTED_NAME}) VALUE (?=[{{\[])",
+    rf"{_SPACE}(?:INSERT|UPSERT){_GAP}INTO{_GAP}(?:{tokens.NAME}|{tokens.QUOTED_NAME}){_GAP}"
+    rf"VALUE(?:{_SPACE}(?=[{{\[])|S{_SPACE}(?=\{{))",
     re.IGNORECASE | re.ASCII,
 ).match
 _TEXT = r"'[^']*+(?:''[^']*+)*+'"

@@ -99,8 +99,16 @@ def test_an_item_read_as_one_literal_is_what_the_parser_makes_of_it(item, place,
     db, clean = shop(), value_to_sql(partiql.from_python({"id": 1} | item))
     assert len(lookup(f"INSERT INTO shop VALUE {clean}")[1]) == 1
     for text in (clean, clean[:place] + slip + clean[place:], clean[:place] + clean[place + 1 :]):
-        # A tab keeps the statement from the quick reader.
-        assert outcome("INSERT INTO", text) == outcome("INSERT\tINTO", text)
+        # A comment keeps the statement from the quick reader.
+        assert outcome("INSERT    INTO", text) == outcome("INSERT/**/INTO", text)
+
+
+@pytest.mark.parametrize("start", ["insert  into shop\n\tvalue\n", "INSERT INTO shop VALUES"])
+def test_an_item_is_one_literal_however_the_statement_is_spaced(start):
+    db, text = shop(), start + "{'id': 1,\n 'a': 2}"
+    assert len(lookup(text, extended=True)[1]) == 1
+    db.sql(text)
+    assert list(db.sql("SELECT * FROM shop")) == [{"id": 1, "a": 2}]
 
 
 def test_an_item_with_binary_or_exponents_is_one_literal_too():

@@ -1,7 +1,7 @@
 """One expression string to its tree: parse it, bind its placeholders, and check its operands."""
 
 from collections.abc import Iterable, Iterator
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path as File
 from typing import Any
 
@@ -45,6 +45,7 @@ _LONG_TYPE_NAMES = {
 }
 
 
+@lru_cache(maxsize=128)  # One text may come with ever new names for its placeholders.
 def parse_expression(text: str, start: Start, tells_size: bool) -> tuple[Node, ...]:
     """The tree of a condition, the paths of a projection, or the actions of an update."""
     if not text:
