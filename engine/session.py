@@ -7,8 +7,7 @@ from time import perf_counter
 from typing import Any, TypeVar
 
 from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
-from partiql.engine.dynamodb.partiql.prepare import prepare
-from partiql.engine.dynamodb.partiql.write_plan import plan_write, returned_rows
+from partiql.engine.dynamodb.partiql.write_plan import returned_rows
 from partiql.engine.errors import REFUSALS, DynamoDBError, refuse
 from partiql.engine.executor.operators import Batches
 from partiql.engine.executor.scan import Get
@@ -21,6 +20,7 @@ from partiql.engine.result import Batch, Rows
 from partiql.engine.statement import Statement
 from partiql.engine.statement_cache import parse_afresh
 from partiql.engine.tables.local import SchemaChangedError
+from partiql.engine.tables.writes import Write
 from partiql.engine.values.model import Json
 from partiql.grammar import statements as ast
 from partiql.grammar.syntax_errors import MALFORMED
@@ -84,7 +84,9 @@ def _read(statement: Statement, result: Callable[..., R]) -> R:
     batches: Iterator[Batch]
     try:
         if statement.strict:
-            kind, shape, batches = "SELECT", _strict_shape(statement), _forwarded(statement)
+            checked, _ = _accepted(statement)
+            kind, shape = "SELECT", _strict_shape(statement, checked)
+            batches = _forwarded(statement, checked)
         else:
             plan = statement.prepare()
             kind, shape = plan.kind, plan.shape
@@ -162,8 +164,9 @@ def _write_alone(
 def _write(statement: Statement, result: Callable[..., R]) -> R:
     started = perf_counter()
     if statement.strict:
-        checked = _accepted(statement)
-        kind, shape, batches = str(checked.kind), _strict_shape(statement), _strict_write(statement)
+        checked, write = _accepted(statement)
+        kind, shape = str(checked.kind), _strict_shape(statement, checked)
+        batches = _strict_write(statement, checked, write)
     else:
         plan = statement.prepare()
         kind, shape, batches = plan.kind, plan.shape, plan.root.rows(statement)
@@ -211,16 +214,15 @@ def _control(statement: Statement, control: ast.Control) -> str:
 # With `strict`, a statement is in DynamoDB's dialect.
 
 
-def _accepted(statement: Statement) -> ValidatedStatement:
+def _accepted(statement: Statement) -> tuple[ValidatedStatement, Write | None]:
     verdict = statement.dry_run()
     if verdict.refusal:
         raise verdict.refusal
     assert verdict.statement
-    return verdict.statement
+    return verdict.statement, verdict.write
 
 
-def _strict_shape(statement: Statement) -> RowShape:
-    checked = _accepted(statement)
+def _strict_shape(statement: Statement, checked: ValidatedStatement) -> RowShape:
     if checked.columns:
         return RowShape(tuple(map(flat_name, checked.columns)))
     if not (checked.kind == "SELECT" or checked.returning):
@@ -231,24 +233,24 @@ def _strict_shape(statement: Statement) -> RowShape:
     return RowShape((), True, table.entry_key_names(index or table.primary) if is_whole else ())
 
 
-def _strict_write(statement: Statement) -> Batches:
+def _strict_write(
+    statement: Statement, checked: ValidatedStatement, write: Write | None
+) -> Batches:
     """ExecuteStatement does not say what it changed, so where we can, we write the item."""
     backend = statement.backend
-    if not (backend.is_local or statement.on_write):
-        yield from _forwarded(statement)
+    if not (write and (backend.is_local or statement.on_write)):
+        yield from _forwarded(statement, checked)
         return
-    _, checked, args = prepare(backend, statement.text, statement.parameters)
-    plan = plan_write(backend, checked)
-    change = backend.write(plan.write(plan.subject(args), args), statement.stats, needs_old=True)
+    change = backend.write(write, statement.stats, needs_old=True)
     statement.first_batches[0] = [change.old] if change.old else []
     if statement.on_write and change.new is not change.old:
         statement.on_write(change.table.name, change.old, change.new)
     yield list(zip(returned_rows(checked.returning, checked.actions, change)))
 
 
-def _forwarded(statement: Statement) -> Batches:
+def _forwarded(statement: Statement, checked: ValidatedStatement | None = None) -> Batches:
     """Sends it as ExecuteStatement, for each of its pages."""
-    checked, stats = _accepted(statement), statement.stats
+    checked, stats = checked or _accepted(statement)[0], statement.stats
     request: Json = {"Statement": statement.own_text, "ReturnConsumedCapacity": "TOTAL"}
     if statement.parameters:
         request["Parameters"] = statement.parameters
@@ -262,7 +264,10 @@ def _forwarded(statement: Statement) -> Batches:
         else:
             stats.write_units += units
             stats.items_written = 1
-        yield list(zip(response.get("Items", [])))
+        items = response.get("Items", [])
+        if items and checked.kind == "SELECT" and not any(path.steps for path in checked.columns):
+            statement.first_batches.setdefault(0, items)  # It spares the warnings a second read.
+        yield list(zip(items))
         if not response.get("NextToken"):
             return
         request = {**request, "NextToken": response["NextToken"]}

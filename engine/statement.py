@@ -111,7 +111,8 @@ class Statement(Context):
     def prepare(self) -> PreparedStatement:
         """Find or make the plan, and give the run its slots."""
         template = self.template
-        plan: PreparedStatement | None = None if self.strict else self.backend.plans.get(template)
+        key = (template, "strict") if self.strict else template  # Names bind differently there.
+        plan: PreparedStatement | None = self.backend.plans.get(key)
         if self.plan:  # It is being run again, so nothing that it has read still holds.
             del self[len(self) - len(self.plan.spare_slots) :]
             self.derived, self.first_batches = {}, {}
@@ -119,8 +120,8 @@ class Statement(Context):
             self.check_arguments()
         if plan is None or not plan.is_current(self.backend):
             plan = self._make_plan()
-            if plan.is_reusable and not self.strict and self.template.is_shared:
-                keep_plan(self.backend.plans, template, plan, 2 * template.size)
+            if plan.is_reusable and self.template.is_shared:
+                keep_plan(self.backend.plans, key, plan, 2 * template.size)
         self.plan = plan
         self += plan.spare_slots
         return plan
@@ -161,6 +162,9 @@ class Statement(Context):
             lambda: dry_run(database, self.own_text, self.parameters)
         )
 
+    def aside(self, backend: Backend | None = None) -> Context:
+        return super().aside(backend or (self.database.snapshot() if self.is_done else None))
+
     def copy_first_batches(self) -> None:
         """Keep a few items apart for the warnings, before a caller gets to change them."""
         doubts = self.plan and self.plan.slips.may_refuse_write
@@ -183,17 +187,12 @@ class Statement(Context):
             return [*self.notes, *self.warnings]
         if self.plan and not self.plan.slips.may_refuse_write:
             return [*self.notes]
-        reading, found = self.backend, []
-        with (
-            suppress(StorageError, ValidationException, RecursionError),
-            self.database.snapshot() as now,
-        ):
-            try:
-                self.backend = now if self.is_done else reading
-                plan = self.plan or (self.prepare() if self.strict else None)
-                found = [slip.message for slip in plan.slips.slips(self)] if plan else []
-            finally:
-                self.backend = reading
+        found = []
+        if self.is_done:
+            self.backend = self.database  # Its own snapshot is closed.
+        with suppress(StorageError, ValidationException, RecursionError):
+            plan = self.plan or (self.prepare() if self.strict else None)
+            found = [slip.message for slip in plan.slips.slips(self)] if plan else []
         if self.is_done:
             self.warnings = found
         return [*self.notes, *found]

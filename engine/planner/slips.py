@@ -261,6 +261,8 @@ class SlipCheck:
             return doubts - self._key_types.keys()
 
         names = names.copy()
+        if not (in_doubt() or names or pairs):
+            return []
         for source, items in context.first_batches.items():
             survey.look(source, items[:GLANCE], in_doubt())
         try:

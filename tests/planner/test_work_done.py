@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 import partiql
+from partiql.engine import statement
 from partiql.grammar import parser
 
 
@@ -122,3 +123,12 @@ def test_a_statement_that_dynamodb_refuses_is_not_parsed_for_each_run(text, monk
     db.sql(text)
     monkeypatch.delattr(parser, "parse")
     assert db.sql(text).rowcount == 1
+
+
+def test_a_strict_statement_keeps_a_plan_of_its_own_for_its_warnings(monkeypatch):
+    db, text = shop(5), "SELECT people.code FROM people WHERE id = 1"
+    assert db.sql(text, strict=True).warnings == ["No item read from people has people.code."]
+    assert list(db.sql(text)) == [{"code": 1}]
+    monkeypatch.delattr(statement, "PreparedStatement")
+    result = db.sql(text, strict=True)
+    assert list(result) == [{}] and result.warnings

@@ -15,6 +15,7 @@ from partiql.engine.errors import REFUSALS, DynamoDBError, ValidationException
 from partiql.engine.limits import MAX_STATEMENT_LENGTH
 from partiql.engine.statement_cache import lookup
 from partiql.engine.tables.backend import Backend
+from partiql.engine.tables.writes import Write
 from partiql.engine.values.model import Args, Value
 
 _REQUEST = structure(Statement=STATEMENT)
@@ -26,6 +27,7 @@ class DryRun(NamedTuple):
     action: str = ""
     refusal: DynamoDBError | None = None
     statement: ValidatedStatement | None = None
+    write: Write | None = None
 
     def __str__(self) -> str:
         return f"refuses: {self.refusal.message}" if self.refusal else self.action
@@ -36,7 +38,7 @@ def dry_run(backend: Backend, text: str, parameters: list[Value]) -> DryRun:
     try:
         check_request(_REQUEST, {"Statement": text})
         template, statement, args = prepare(backend, text, parameters)
-        return DryRun(_action(backend, statement, args), statement=statement)
+        return _accepted(backend, statement, args)
     except REFUSALS as error:
         if template:
             template.relocate(error, text)
@@ -54,17 +56,18 @@ def _needs_extended_syntax(text: str) -> bool:
     return False
 
 
-def _action(backend: Backend, statement: ValidatedStatement, args: Args) -> str:
+def _accepted(backend: Backend, statement: ValidatedStatement, args: Args) -> DryRun:
     name = ".".join(filter(None, (statement.table, statement.index)))
     if statement.kind != "SELECT":
         check_returning(statement.kind, statement.returning)
         plan = plan_write(backend, statement)
-        plan.write(plan.subject(args), args)
-        return f"{statement.kind.lower()} one item of {name}"
+        write = plan.write(plan.subject(args), args)
+        return DryRun(f"{statement.kind.lower()} one item of {name}", None, statement, write)
     reads = plan_read(backend, statement).keyed_reads(args)
     if reads is None:
-        return f"scan {name}"
+        return DryRun(f"scan {name}", None, statement)
     if refusals := [read.refusal for read in reads if read.refusal]:
         raise refusals[-1]
     access = "get" if all(read.is_get for read in reads) else "query"
-    return f"{access} {name}" + (f" ({len(reads)} reads)" if len(reads) > 1 else "")
+    count = f" ({len(reads)} reads)" if len(reads) > 1 else ""
+    return DryRun(f"{access} {name}{count}", None, statement)
