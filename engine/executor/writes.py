@@ -55,6 +55,10 @@ class Check(Protocol):
 
     def is_needed(self, context: Context) -> bool: ...
 
+    @property
+    def judges_items(self) -> bool:
+        """Whether its verdict holds only for as long as the chosen items stay as they are."""
+
 
 class Assignments:
     """The actions of an update.
@@ -143,7 +147,7 @@ class Writer(Operator, kw_only=True):
         return self.write_all(self.checked(context), context)
 
     def lone_write(self, context: Context) -> Write | None:
-        """The one write of this run, if it asks the backend for nothing else."""
+        """The one write of this run, if it can do without a transaction."""
         return None
 
     def write_one(self, write: Write, context: Context) -> list[Row]:
@@ -411,18 +415,24 @@ class WriteOne(Writer):
     def write_of(self, chosen: Chosen, context: Context) -> tuple[Write, Item | None]:
         return self._write(context), chosen[0]
 
+    @cached_property
+    def _needs_transaction(self) -> bool:
+        """A look for slips needs none: they are the same whatever another writer does meanwhile."""
+        return bool(self.qualifier) or any(check.judges_items for check in self.checks)
+
     def lone_write(self, context: Context) -> Write | None:
-        if self.qualifier or self.needs_look(context):
-            return None
-        write = self._write(context)
-        self.assignments.check(self.table, context)
-        return write
+        return None if self._needs_transaction else self._checked_write(context)
 
     def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        if not (write := self.lone_write(context)):
-            write = self._write(context)
+        return iter([self.write_one(self._checked_write(context), context)])
+
+    def _checked_write(self, context: Context) -> Write:
+        write = self._write(context)
+        if self.qualifier or self.needs_look(context):
             self.checked(context)
-        return iter([self.write_one(write, context)])
+        else:
+            self.assignments.check(self.table, context)
+        return write
 
     def write_one(self, write: Write, context: Context) -> list[Row]:
         try:

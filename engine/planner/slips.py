@@ -274,7 +274,7 @@ class SlipCheck:
         told: dict[object, Slip] = {}
         for name in names:
             if not name.origins or any(o.source in survey.sources_seen for o in name.origins):
-                slip = self._name_slip(name, survey)
+                slip = self._name_slip(name, survey, is_thorough)
                 if slip.is_refused or (name.origins or name.use.path) not in told:
                     told[name.origins or name.use.path] = slip
         for test, one, two in pairs:
@@ -283,7 +283,8 @@ class SlipCheck:
                 told[slip.message] = slip
         return list(told.values())
 
-    def _name_slip(self, name: _Name, survey: Survey) -> Slip:
+    def _name_slip(self, name: _Name, survey: Survey, guesses: bool) -> Slip:
+        """With `guesses`, it takes the time to look for a name that is spelt nearly alike."""
         path, typed = name.use.path, as_typed(name.use.path)
         places = sorted({_place(self._leaves[origin.source]) for origin in name.origins})
         lead = (
@@ -334,7 +335,7 @@ class SlipCheck:
             ]
             if (
                 meant := next(iter(alike), None)
-                or (step not in found and near_miss(step, found))
+                or (guesses and step not in found and near_miss(step, found))
                 or None
             ):
                 parts = [*path.parts]

@@ -40,9 +40,13 @@ class WriteCheck:
         self.target = -1
         """The number of the source whose items are chosen, if they are a table's own."""
 
+    @property
+    def judges_items(self) -> bool:
+        return bool(self.doubts)
+
     def is_needed(self, context: Context) -> bool:
         """For a write that names its key. If DynamoDB accepts it, no slip can stop it."""
-        return bool(self.doubts) or (
+        return self.judges_items or (
             self.slips.may_refuse_write and not context.dynamodb_accepted()
         )
 

@@ -441,7 +441,8 @@ class _Block:
 
     def __enter__(self) -> object:
         transactions = self._transactions
-        self._level = level = _Level[Any](this_thread.ref)
+        level: _Level[Any] = _Level(this_thread.ref)
+        self._level = level
         _Ticket(level)
         # No variable may hold the exit, because a traceback would keep it alive.
         sweep = partial(_sweep_if_alive, ref(transactions))

@@ -48,3 +48,14 @@ def test_a_listener_that_raises_still_undoes_the_write(db):
     with pytest.raises(ZeroDivisionError):
         db.sql(INSERT, [{"id": "c"}], on_write=lambda *_: 1 / 0)
     assert list(db.sql("SELECT VALUE id FROM app")) == ["a", "b"]
+
+
+def test_a_repeated_write_is_still_stopped_by_a_slip_in_its_own_item(db):
+    text = "UPDATE app SET total = n * 2 WHERE id = ?"
+    db.sql(text, ["a"])
+    db.sql("UPSERT INTO app VALUE {'id': 'a', 'n': 1, 'Total': 5}")
+    with pytest.raises(partiql.ValidationException, match=r"Did you mean Total\?"):
+        db.sql(text, ["a"])
+    db.sql("DROP TABLE app")
+    with pytest.raises(partiql.ResourceNotFoundException):
+        db.sql(text, ["a"])
