@@ -16,7 +16,9 @@ def sqlite():
 
 
 def duck():
-    return duckdb.connect(config={"threads": 1}).execute("SET TimeZone = 'UTC'")
+    """Its optimizer is off, since that changes a few answers, as of EXISTS over an outer join."""
+    connection = duckdb.connect(config={"threads": 1})
+    return connection.execute("SET TimeZone = 'UTC'; PRAGMA disable_optimizer")
 
 
 def create_tables(rng, db, oracle, sizes=(0, 4, 9, 9, 14, 14)):

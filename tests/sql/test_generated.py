@@ -91,6 +91,7 @@ def test_a_remote_database_agrees_with_duckdb(duck):
 
 def test_most_generated_writes_are_carried_out(duck):
     generator, done = ExtendedGenerator(0), Counter()
+    duck.execute("PRAGMA enable_optimizer")  # One of these joins would take it 15 seconds.
     with partiql.connect() as db:
         for _ in range(5):
             oracles.create_tables(generator.rng, db, duck, sizes=[14])
