@@ -205,7 +205,10 @@ CASES = (
     _query("UNPIVOT", "SELECT v FROM ids i, UNPIVOT i AS v AT k WHERE k = 'other'"),
     Case("SUMMARIZE", _summarize, 0.03),
     Case("FROM 'file'", _from_file, 0.03),
-    _query("ORDER BY, spilling", "SELECT * FROM ids ORDER BY other", memory_budget=TINY_BUDGET),
+    # A sort of 1,000 small items stays in memory even under this budget, so its n is larger.
+    _query(
+        "ORDER BY, spilling", "SELECT * FROM ids ORDER BY other", 0.05, memory_budget=TINY_BUDGET
+    ),
     _query(
         "GROUP BY, spilling",
         "SELECT other, COUNT(*) FROM ids GROUP BY other",
