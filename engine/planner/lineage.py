@@ -135,6 +135,8 @@ def _has_no_map(expr: Expr) -> bool:
             return FUNCTIONS[name].lists_scalars or FUNCTIONS[name].result in KEY_TYPES
         case nodes.Constant(value):
             return type_of(value) in KEY_TYPES
+        case nodes.Arithmetic("||", left, right):  # It also joins two lists, which may hold maps.
+            return _has_no_map(left) and _has_no_map(right)
     return isinstance(expr, nodes.Literal | nodes.Arithmetic)
 
 

@@ -33,6 +33,9 @@ def test_an_attribute_of_the_last_item_alone_is_no_slip(people, query):
     ("query", "warning"),
     [
         ("SELECT x FROM range(3)", "There is no column x."),
+        ("SELECT s.c[1].x FROM (SELECT [{'x': 1}] || [{'x': 2}] AS c) s", None),
+        ("SELECT s.c[0].x FROM (SELECT [{'x': 1}] || range(2) AS c) s", None),
+        ("SELECT s.c.x FROM (SELECT 'a' || 'b' AS c) s", "There is no column s.c.x."),
         ("SELECT t.x FROM generate_series(1, 3) t", "There is no column t.x."),
         ("SELECT SUM(x) FROM unnest([1, 2]) u", "There is no column x."),
         ("SELECT w.x FROM people, split(name, ',') w", "There is no column w.x."),
