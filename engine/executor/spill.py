@@ -252,7 +252,7 @@ class Tally:
         return self._counts.get(key, 0) > 0
 
     def holds(self, keys: Sequence[Hashable]) -> list[bool]:
-        return [self._counts.get(key, 0) > 0 for key in keys]
+        return [key in self for key in keys]
 
     def take(self, keys: Sequence[Hashable]) -> list[bool]:
         """Count each key down, and say of each whether any was left."""
