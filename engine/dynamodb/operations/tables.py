@@ -221,6 +221,12 @@ def delete_table(backend: LocalBackend, request: Json) -> Json:
         }
         if region := replicas.replica_region(table):
             save_table(backend.store, replicas.without_replica(table, region))
+        elif regions := replicas.other_regions(table):
+            # AWS would keep the items in those regions, but here all regions share one copy.
+            raise ValidationException(
+                f"Table {table.name} has replicas in {', '.join(regions)}, which would lose their "
+                "items with it. Delete the replicas first."
+            )
         else:
             _remove(backend.store, table)
             backend.vector_cache.forget_dropped(backend.store)

@@ -72,6 +72,19 @@ def test_deleting_a_replica_in_its_own_region_keeps_the_items(db):
     assert (regions(db), scan(db)) == ([], ["a"])
 
 
+def test_a_table_is_deleted_only_after_its_replicas(db):
+    put(db, "a")
+    change(db, "Create", IRELAND)
+    assert f"has replicas in {IRELAND}" in refusal(db.delete_table, **SHED)
+    assert f"has replicas in {IRELAND}" in refusal(lambda: db.sql("DROP TABLE shed"))
+    with in_region(OREGON):
+        assert f"has replicas in {IRELAND}" in refusal(db.delete_table, **SHED)
+    assert (regions(db), scan(db)) == ([IRELAND], ["a"])
+    change(db, "Delete", IRELAND)
+    db.delete_table(**SHED)
+    assert db.table_names() == []
+
+
 def test_refusals(db):
     change(db, "Create", IRELAND)
     db.create_table(**table(TableName="barn", ProvisionedThroughput=units(1, 1)))
