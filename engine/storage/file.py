@@ -7,7 +7,7 @@ nest and give snapshots of itself as cheaply as one in memory.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from itertools import repeat
 from typing import Any, TypeVar
@@ -19,6 +19,7 @@ from partiql.engine.storage.connections import DatabaseFile, Lease
 from partiql.engine.storage.keys import just_after
 from partiql.engine.storage.layout import mark_version, put_rows
 from partiql.engine.storage.location import Location
+from partiql.engine.storage.locks import FileLocks
 from partiql.engine.storage.memory import WritableTrees
 from partiql.engine.storage.overlay import DELETED, Overlay
 from partiql.engine.storage.rows import Rows, SpillFile
@@ -44,7 +45,7 @@ class _Snapshot(Rows):
 
     def __init__(self, file: DatabaseFile) -> None:
         self._source, self._condition = file.lease(), ""
-        self._source.run(_begin_read)
+        self._version = self._source.run(_begin_read, self._source.connection.locks)
 
     def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
         batch = super().range(space, low, high, reverse, limit)
@@ -71,10 +72,12 @@ class _Committed(Rows):
         self._source.close()
 
 
-def _begin_read(cursor: apsw.Cursor) -> None:
+def _begin_read(cursor: apsw.Cursor, locks: FileLocks) -> Hashable | None:
     if cursor.connection.in_transaction:
         cursor.execute("ROLLBACK")  # The last try found the file busy.
+    before = locks.version()
     cursor.execute(_START_READING)
+    return before if before == locks.version() else None
 
 
 class _Base(Rows):
@@ -196,6 +199,7 @@ class _Direct(Rows):
 
     def __init__(self, cursor: apsw.Cursor) -> None:
         self._source, self._condition, self._cursor = _Held(cursor), "", cursor
+        self._version = None
 
     def put(self, space: str, key: bytes, value: bytes) -> None:
         put_rows(self._cursor, space, [key], [value])

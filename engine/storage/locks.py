@@ -98,6 +98,11 @@ class FileLocks:
         """Close a connection. The last one can then move the log into the file."""
         holding(_registry, self._leave, connection, close)
 
+    def version(self) -> tuple[object, bytes] | None:
+        """The header of the log's index, which SQLite rewrites at every commit of any process."""
+        descriptor = self._descriptors.get(SHARED_MEMORY)
+        return None if descriptor is None else (self, os.pread(descriptor, 96, 0))
+
     def take_turn(self, connection: object) -> bool:
         """Try to become the file's one writer."""
         claim = ref(connection), this_thread.ref

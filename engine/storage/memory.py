@@ -6,7 +6,7 @@ assignment, and a rollback only forgets the draft. None of them can fail half wa
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, TypeVar
 
@@ -35,6 +35,9 @@ class Trees(Store):
 
     def snapshot(self) -> Trees:
         return self
+
+    def version(self, space: str) -> Hashable:
+        return self.roots.get(space, EMPTY).edit
 
     def memory_used(self, space: str) -> int:
         return self.roots.get(space, EMPTY).size
@@ -65,6 +68,9 @@ class WritableTrees(Store):
 
     def snapshot(self) -> Trees:
         return Trees(self.share().copy())
+
+    def version(self, space: str) -> Hashable:
+        return self.share().get(space, EMPTY).edit
 
     def share(self) -> dict[str, Node]:
         """The roots, which later writes here leave alone. The dict itself is not a copy."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 from partiql.engine.storage.keys import just_after
 from partiql.engine.storage.store import Batch, Store
 
@@ -65,6 +67,11 @@ class Overlay(Store):
 
     def snapshot(self) -> Store:
         return Overlay(self.base.snapshot(), self.recent, self.spilled, self.dropped)
+
+    def version(self, space: str) -> Hashable | None:
+        if space in self.recent.spaces():
+            return self.recent.version(space)  # A spill or a drop starts the space afresh there.
+        return None if space in self.spilled or space in self.dropped else self.base.version(space)
 
     def pin(self) -> None:
         self.base.pin()

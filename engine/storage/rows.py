@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from itertools import chain, islice, repeat
 from typing import Any, Protocol, TypeVar
 
@@ -45,7 +45,8 @@ class Source(Protocol):
 class Rows(Store):
     """The `entries` table, read through a lease or through any connection of the file."""
 
-    def __init__(self, source: Source, condition: str = "") -> None:
+    def __init__(self, source: Source, condition: str = "", version: Hashable = None) -> None:
+        self._version = version
         self._source = source
         self._condition = condition
 
@@ -67,7 +68,11 @@ class Rows(Store):
         return [names] if isinstance(names, str) else names or []
 
     def snapshot(self) -> Store:
-        return Rows(self._source, self._condition)  # Closing it leaves the lease to its owner.
+        # Closing it leaves the lease to its owner.
+        return Rows(self._source, self._condition, self._version)
+
+    def version(self, space: str) -> Hashable | None:
+        return self._version
 
 
 def _query(cursor: apsw.Cursor, statement: str, values: tuple[Any, ...] = ()) -> Any:

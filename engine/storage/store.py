@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NoReturn, Protocol, Self, TypeVar
 
 from partiql.engine.errors import ReadOnlyError, StorageError
@@ -50,6 +50,14 @@ class Store(ABC):
         It holds up nobody. Close it or drop it to release it.
         """
 
+    def version(self, space: str) -> Hashable | None:
+        """A small token for a space's contents, or None if that is unknown.
+
+        Two equal tokens for one space mean equal contents. Ask the snapshot or transaction that
+        is being read. In a file, a commit to any space changes the tokens of all.
+        """
+        return None
+
     def pin(self) -> None:  # noqa: B027
         """Say that this snapshot will last while the application runs. See `locks`."""
 
@@ -95,6 +103,7 @@ class StoreDraft(Draft, Protocol):
     ) -> Batch: ...
     def spaces(self) -> list[str]: ...
     def snapshot(self) -> Store: ...
+    def version(self, space: str) -> Hashable | None: ...
     def memory_used(self, space: str) -> int: ...
     def put(self, space: str, key: bytes, value: bytes) -> None: ...
     def delete(self, space: str, key: bytes) -> None: ...
@@ -130,6 +139,10 @@ class WritableStore(Store):
 
     def snapshot(self) -> Store:
         return ((self._open and self._current()) or self._head.state).snapshot()
+
+    def version(self, space: str) -> Hashable | None:
+        # Outside a transaction, another writer could commit between this call and the next read.
+        return draft.version(space) if (draft := self._current()) else None
 
     def memory_used(self, space: str) -> int:
         return (self._current() or self._head.state).memory_used(space)

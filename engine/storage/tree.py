@@ -2,7 +2,8 @@
 
 A writer names itself with an `edit` token. It changes in place the nodes that carry its token,
 and copies any other node before changing it. So a root that no writer's token can reach is an
-immutable version of the tree, which any thread may read without a lock.
+immutable version of the tree, which any thread may read without a lock. The token that such a root
+carries also names that version.
 """
 
 from bisect import bisect_left, bisect_right
@@ -34,7 +35,7 @@ class Node(Struct, gc=False):
     """Most writes leave a node's keys alone, so a copy borrows the list until it must change it."""
 
 
-EMPTY = Node([], [], False, None)
+EMPTY = Node([], [], False, object())
 
 
 def build(batches: Iterable[tuple[list[bytes], list[bytes]]]) -> Node:
@@ -56,7 +57,7 @@ def build(batches: Iterable[tuple[list[bytes], list[bytes]]]) -> Node:
             for end in [at + width]
         ]
         keys, is_branch = keys[::width], True
-    return Node(keys[is_branch:], children, is_branch, None, size)
+    return Node(keys[is_branch:], children, is_branch, object(), size)
 
 
 def find(node: Node, key: bytes) -> bytes | None:
