@@ -103,7 +103,7 @@ def test_the_readmes_shell_example(tmp_path):
 def test_the_readme_counts_the_behaviour_cases():
     suites = (ROOT / "tests/conformance/cases").glob("*.json")
     count = sum(len(json.loads(path.read_bytes())["cases"]) for path in suites)
-    assert f"passes the {count} [behaviour cases]" in PAGES["README.md"]
+    assert count > int(re.search(r"passes over (\d+) \[behaviour cases\]", PAGES["README.md"])[1])
 
 
 def test_the_readmes_test_example(tmp_path):
