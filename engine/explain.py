@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
 from time import perf_counter
-from typing import TypeVar
+from typing import overload
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from partiql.engine.dynamodb.partiql.first_pass import EXTENSION
 from partiql.engine.errors import DynamoDBError, ResourceNotFoundException, ValidationException
@@ -18,18 +18,20 @@ from partiql.engine.executor.operators import Batches, Operator
 from partiql.engine.executor.scan import KeyLookup, Query, Scan
 from partiql.engine.executor.sets import Shared
 from partiql.engine.executor.writes import CreateTableAs, WriteOne, Writer
+from partiql.engine.limits import MAX_BATCH_GETS
 from partiql.engine.planner.advice import advice
 from partiql.engine.planner.ddl import KINDS, named_table
 from partiql.engine.planner.plan import PreparedStatement
 from partiql.engine.statement import Statement
 from partiql.engine.storage.records import copy_item, encode_record
+from partiql.engine.tables.backend import Stats
+from partiql.engine.tables.capacity import write_charges
 from partiql.engine.tables.writes import evaluate
 from partiql.engine.values.model import Args, Item
 from partiql.engine.values.validation import check_item
 from partiql.grammar import statements as ast
 from partiql.grammar.printer import to_sql
 
-T = TypeVar("T")
 OldAndNew = tuple[Item | None, Item | None]
 
 
@@ -194,8 +196,20 @@ class Preview(Struct):
     count: Callable[[], int] = int
     """Counts the items that a write or DROP TABLE would touch, by reading them."""
     plan: Plan = Plan()
-    changes: Callable[[int], list[OldAndNew]] = lambda count: []
-    """Gives the first few items that a write would touch, as they are and as they would be."""
+    stats: Stats = field(default_factory=Stats)
+    """Once all of `changes()` are taken, what the write would use."""
+    warnings: Callable[[], list[str]] = list
+    """Those that the write would give, once all of `changes()` are taken."""
+    _changes: Callable[[], Iterator[OldAndNew]] = lambda: iter(())
+
+    @overload
+    def changes(self) -> Iterator[OldAndNew]: ...
+    @overload
+    def changes(self, count: int) -> list[OldAndNew]: ...
+    def changes(self, count: int | None = None) -> Iterable[OldAndNew]:
+        """The items that a write would touch, as they are and as they would be: all of them as
+        an iterator, or a list of the first `count`."""
+        return self._changes() if count is None else list(islice(self._changes(), count))
 
 
 def preview(statement: Statement) -> Preview:
@@ -225,31 +239,55 @@ def preview(statement: Statement) -> Preview:
         plan.writer.name if isinstance(plan.writer, CreateTableAs) else name,
         isinstance(plan.writer, WriteOne),
         tuple(scans),
-        partial(_on_snapshot, statement, _count),
+        partial(_count_on_snapshot, statement),
         Plan(statement),
-        lambda count: _on_snapshot(statement, partial(_changes, count=count)),
+        statement.stats,
+        statement.all_warnings,
+        partial(_changes, statement),
     )
 
 
-def _on_snapshot(statement: Statement, work: Callable[[Statement, PreparedStatement], T]) -> T:
+@contextmanager
+def _on_snapshot(statement: Statement) -> Iterator[PreparedStatement]:
     try:
         with statement.database.snapshot() as statement.backend:
-            return work(statement, statement.prepare())
+            yield statement.prepare()
     except (DynamoDBError, RecursionError, MemoryError) as error:
         raise statement.located(error) from None
     finally:
         statement.backend = statement.database
 
 
-def _changes(statement: Statement, plan: PreparedStatement, count: int) -> list[OldAndNew]:
-    if not isinstance(writer := plan.writer, Writer):
-        return []
-    changes = []
-    for chosen in islice(writer.checked(statement), count):
-        write, _ = writer.write_of(chosen, statement)
-        found = statement.backend.lookup(
-            write.table, [write.table.key_of(write.item)], statement.stats
-        )
-        change = evaluate(write, encode_record(*check_item(found[0])) if found else None)
-        changes.append((change.old, change.new and copy_item(change.new)))
-    return changes
+def _count_on_snapshot(statement: Statement) -> int:
+    with _on_snapshot(statement) as plan:
+        return _count(statement, plan)
+
+
+def _changes(statement: Statement) -> Iterator[OldAndNew]:
+    stats = statement.stats
+    stats.items_read = stats.items_written = 0
+    stats.read_units = stats.write_units = 0.0
+    with _on_snapshot(statement) as plan:
+        writer: Writer
+        if isinstance(plan.writer, CreateTableAs):
+            writer, chosen, _ = plan.writer.checked(statement)
+        elif isinstance(plan.writer, Writer):
+            writer, chosen = plan.writer, plan.writer.checked(statement)
+        else:
+            return
+        if isinstance(writer, WriteOne):
+            stats.read_units = 0.0  # The write itself reads nothing.
+        table, writes = writer.table, (writer.write_of(one, statement)[0] for one in chosen)
+        while batch := list(islice(writes, MAX_BATCH_GETS)):
+            # The items were chosen by a few of their attributes, so they are fetched whole here.
+            keys = list({write.key: table.key_of(write.item) for write in batch}.values())
+            is_new = writer is not plan.writer
+            found = [] if is_new else statement.backend.lookup(table, keys, Stats())
+            stored: dict[bytes, Item | None] = {table.encode_item_key(i): i for i in found}
+            for write in batch:
+                old = stored.get(write.key)
+                change = evaluate(write, encode_record(*check_item(old)) if old else None)
+                for charge in write_charges(change):
+                    stats.charge(charge)
+                stored[write.key] = change.new
+                yield change.old, change.new and copy_item(change.new)
