@@ -5,23 +5,27 @@ types. The others are about whole items, and their type is `total`, `entity`, `i
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from decimal import Decimal
+from functools import lru_cache, partial
 from heapq import nlargest
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeVar
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.executor.operators import VALUE, Batches, Context, Operator
 from partiql.engine.expressions.evaluate import compile_column
-from partiql.engine.tables.schema import Table
+from partiql.engine.tables.schema import Index, Table
 from partiql.engine.values.model import KEY_TYPES, NULL, TRUE, Args, Item, Value, type_of
 from partiql.engine.values.order import identity, sort_key
 from partiql.engine.values.validation import check_item
 from partiql.grammar.nodes import Expr, Missing
 from partiql.grammar.printer import to_sql
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
 
 WHOLE_ITEM = "(item)"
 """The `attribute` of the rows that are about whole items."""
@@ -44,6 +48,8 @@ _VARIES = "…"
 _needs_quotes = re.compile(r'[.\["]|\A(?:\*|\(item\)|)\Z').search
 _split_key = re.compile(r"(#|[|:](?! ))").split
 _is_word = re.compile(r"[^\W\d]{1,40}+(?:-[^\W\d]{1,40}+){0,3}").fullmatch
+# A part of a key that has a digit is data, whatever follows that digit.
+_without_data = partial(re.compile(r"[0-9][^#|:]*+").sub, "0")
 # As in `user_17` and `INV-2026`, but not the first group of a UUID.
 _id_prefix = re.compile(rf"(?![a-fA-F]{{8}}-)[A-Za-z]{{1,20}}[-_](?=[A-Za-z]*[0-9{_VARIES}])").match
 
@@ -95,16 +101,24 @@ def _row(attribute: str, type: str, items: int) -> Item:
     return {"attribute": {"S": attribute}, "type": {"S": type}, "items": _number(items)}
 
 
+def _places_by(keys: Iterable[K]) -> dict[K, list[int]]:
+    """For each distinct key, the places at which it stands."""
+    places: dict[K, list[int]] = defaultdict(list)
+    for place, key in enumerate(keys):
+        places[key].append(place)
+    return places
+
+
+def _picked(values: list[T], places: list[int]) -> list[T]:
+    return values if len(places) == len(values) else [values[place] for place in places]
+
+
 class _Values:
     """What is known of the values of one type at one path."""
 
     def __init__(self, tag: str) -> None:
         self.tag = tag
         self.items = 0
-        self.last_item = 0
-        """An item counts once, however many elements of its lists lead here."""
-        self.pending: list[Any] = []
-        """The contents that the current batch has brought."""
         self._count = 0
         self._example: Value | None = None
         self._range: list[Any] = []
@@ -112,9 +126,10 @@ class _Values:
         self._step = 1
         """Only the hashes that are multiples of this are kept, so each stands for this many."""
 
-    def absorb(self, most_hashes: int) -> None:
-        tag, contents = self.tag, self.pending
-        self.pending = []
+    def add(self, contents: list[Any], owners: list[int], most_hashes: int) -> None:
+        """`owners` numbers the item of each. An item counts once, however long its lists are."""
+        tag = self.tag
+        self.items += len(set(owners))
         self._count += len(contents)
         if tag in ("M", "L"):
             return  # Their members have rows of their own.
@@ -202,20 +217,17 @@ class _Attributes:
         self._is_grouped = is_grouped
         self._groups: dict[Hashable, _Group] = {}
         self._paths = 0
-        self._serial = 0
-        self._touched: list[_Values] = []
         self._profiles = 0
 
     def add(self, batch: list[Item], sizes: list[int], groups: list[Value | None]) -> None:
-        for item, size, value in zip(batch, sizes, groups, strict=True):
-            group = self._group(value or NULL)
-            group.items += 1
-            group.bytes += size
-            self._serial += 1
-            self._add_members(group.root, item, MAX_PATHS)
-        for values in self._touched:
-            values.absorb(min(EXACT_DISTINCT, max(_MAX_HASHES // self._profiles, 100)))
-        self._touched.clear()
+        if self._is_grouped:
+            members = _places_by(self._group(value or NULL) for value in groups)
+        else:
+            members = {self._group(NULL): list(range(len(batch)))} if batch else {}
+        for group, own in members.items():
+            group.items += len(own)
+            group.bytes += sum(_picked(sizes, own))
+            self._add_members(group.root, _picked(batch, own), own, MAX_PATHS)
 
     def rows(self) -> Iterator[Item]:
         for group in sorted(self._groups.values(), key=lambda group: sort_key(group.value)):
@@ -234,34 +246,46 @@ class _Attributes:
             self._groups[key] = _Group(value)
         return self._groups[key]
 
-    def _add_members(self, parent: _Path, members: Item, most: int) -> None:
-        for name, value in members.items():
-            path = parent.members.get(name)
-            if path is None:
-                if len(parent.members) < most and self._paths < MAX_PATHS:
-                    path = parent.members[name] = self._new_path()
-                else:
-                    path = parent.others = parent.others or self._new_path()
-            self._add_value(path, value)
+    def _add_members(self, parent: _Path, maps: list[Item], owners: list[int], most: int) -> None:
+        """Works a column at a time. Maps with the same names become columns in one `zip`."""
+        columns: dict[_Path, tuple[list[Value], list[int]]] = defaultdict(lambda: ([], []))
+        for names, places in _places_by(map(tuple, maps)).items():
+            own = _picked(owners, places)
+            rows = map(dict.values, _picked(maps, places))
+            for name, column in zip(names, zip(*rows, strict=True), strict=True):
+                values, value_owners = columns[self._member(parent, name, most)]
+                values += column
+                value_owners += own
+        for path, (values, value_owners) in columns.items():
+            self._add_values(path, values, value_owners)
 
-    def _add_value(self, path: _Path, value: Value) -> None:
-        ((tag, content),) = value.items()
-        values = path.types.get(tag)
-        if values is None:
-            values = path.types[tag] = _Values(tag)
-            self._profiles += 1
-        if values.last_item != self._serial:
-            values.last_item = self._serial
-            values.items += 1
-        if not values.pending:
-            self._touched.append(values)
-        values.pending.append(content)
-        if tag == "M":
-            self._add_members(path, content, MAX_MEMBERS)
-        elif tag == "L" and content:
-            path.elements = path.elements or self._new_path()
-            for element in content:
-                self._add_value(path.elements, element)
+    def _member(self, parent: _Path, name: str, most: int) -> _Path:
+        if path := parent.members.get(name):
+            return path
+        if len(parent.members) < most and self._paths < MAX_PATHS:
+            return parent.members.setdefault(name, self._new_path())
+        parent.others = parent.others or self._new_path()
+        return parent.others
+
+    def _add_values(self, path: _Path, values: list[Value], all_owners: list[int]) -> None:
+        tags = dict.fromkeys(chain.from_iterable(values))
+        for tag in tags:
+            if len(tags) == 1:
+                contents, owners = list(map(itemgetter(tag), values)), all_owners
+            else:
+                places = [place for place, value in enumerate(values) if tag in value]
+                contents, owners = [values[p][tag] for p in places], _picked(all_owners, places)
+            if tag not in path.types:
+                path.types[tag] = _Values(tag)
+                self._profiles += 1
+            most_hashes = min(EXACT_DISTINCT, max(_MAX_HASHES // self._profiles, 100))
+            path.types[tag].add(contents, owners, most_hashes)
+            if tag == "M":
+                self._add_members(path, contents, owners, MAX_MEMBERS)
+            elif tag == "L" and (elements := list(chain.from_iterable(contents))):
+                path.elements = path.elements or self._new_path()
+                repeated = chain.from_iterable(map(repeat, owners, map(len, contents)))
+                self._add_values(path.elements, elements, list(repeated))
 
     def _new_path(self) -> _Path:
         self._paths += 1
@@ -292,11 +316,16 @@ class _Entities:
         """For the partition key under `()`, and for the sort key under its partition's pattern."""
 
     def add(self, batch: list[Item], sizes: list[int]) -> None:
-        keys = self._table.primary.key_names
-        for item, size in zip(batch, sizes, strict=True):
-            pattern = self._pattern([item[name].get("S", "") for name in keys])
+        # Keys that differ only in their data, such as ORDER#17 and ORDER#18, are judged once.
+        outlines = (
+            map(_without_data, [item[name].get("S", "") for item in batch])
+            for name in self._table.primary.key_names
+        )
+        for keys, places in _places_by(zip(*outlines, strict=True)).items():
+            pattern = self._pattern(keys)
             is_new = pattern not in self._entities
-            self._count(pattern, 1, size, item.keys())
+            names = chain.from_iterable(_picked(batch, places))
+            self._count(pattern, len(places), sum(_picked(sizes, places)), names)
             if is_new:
                 self._generalise(pattern)
 
@@ -357,6 +386,7 @@ class _Entities:
                     self._count(merged, entity.items, entity.bytes, entity.attributes)
 
 
+@lru_cache(1024)
 def _labels(key: str) -> str:
     """A key with its data left out: `USER#ann#ORDER#2026#7` gives `USER#…#ORDER#…`.
 
@@ -381,29 +411,22 @@ def _labels(key: str) -> str:
 
 
 class _Largest:
-    """The largest items, and the largest partitions if one can hold several items."""
+    """The largest items, and the largest partitions of the table and of each global index."""
 
     def __init__(self, table: Table | None) -> None:
         self._keys = table.primary.key_names if table else ()
         self._items: list[tuple[int, Item]] = []
-        self._partition_items: Counter[Any] = Counter()
-        self._partition_bytes: Counter[Any] = Counter()
-        self._partition_type = table.primary.partition[0].type if table else ""
+        indexes = [index for index in table.indexes if index.is_global] if table else []
+        if table and table.primary.sort:  # Without one, each partition is one item.
+            indexes.insert(0, table.primary)
+        self._partitions = list(map(_Partitions, indexes))
 
     def add(self, batch: list[Item], sizes: list[int]) -> None:
-        candidates = [*self._items, *zip(sizes, batch, strict=True)]
-        self._items = nlargest(LARGEST, candidates, key=itemgetter(0))
-        if len(self._keys) < 2:
-            return
-        partitions = [item[self._keys[0]][self._partition_type] for item in batch]
-        self._partition_items.update(partitions)
-        for partition, size in zip(partitions, sizes, strict=True):
-            self._partition_bytes[partition] += size
-        if len(self._partition_bytes) > _MAX_PARTITIONS:
-            # A table is read a partition at a time, so only those of this batch can still grow.
-            largest = dict(self._partition_bytes.most_common(_MAX_PARTITIONS // 10))
-            for partition in self._partition_bytes.keys() - largest.keys() - set(partitions):
-                del self._partition_bytes[partition], self._partition_items[partition]
+        if len(self._items) < LARGEST or max(sizes, default=0) > self._items[-1][0]:
+            candidates = [*self._items, *zip(sizes, batch, strict=True)]
+            self._items = nlargest(LARGEST, candidates, key=itemgetter(0))
+        for partitions in self._partitions:
+            partitions.add(batch, sizes)
 
     def rows(self) -> Iterator[Item]:
         for size, item in self._items:
@@ -412,8 +435,47 @@ class _Largest:
             key = {name: item[name] for name in self._keys}
             key = key or {name: _shortened(item[name]) for name in islice(scalars, 2)}
             yield _row(WHOLE_ITEM, "item", 1) | {"key": {"M": key}, "bytes": _number(size)}
-        for partition, size in self._partition_bytes.most_common(LARGEST):
-            yield _row(WHOLE_ITEM, "partition", self._partition_items[partition]) | {
-                "key": {"M": {self._keys[0]: {self._partition_type: partition}}},
-                "bytes": _number(size),
-            }
+        for partitions in self._partitions:
+            yield from partitions.rows()
+
+
+class _Partitions:
+    """The items and bytes under each partition key of one index.
+
+    When there are too many, the small ones are forgotten. A table is read a partition at a time,
+    so its figures stay exact. An index's partition may turn up again, and is then counted short.
+    """
+
+    def __init__(self, index: Index) -> None:
+        self._index = index
+        self._items: Counter[tuple[Any, ...]] = Counter()
+        self._bytes: dict[tuple[Any, ...], int] = defaultdict(int)
+
+    def add(self, batch: list[Item], sizes: list[int]) -> None:
+        index = self._index
+        for key in index.key if index.name else ():  # Only an item with every key is in an index.
+            name, tag = key.name, key.type
+            places = [p for p, item in enumerate(batch) if name in item and tag in item[name]]
+            batch, sizes = _picked(batch, places), _picked(sizes, places)
+        columns = ([item[key.name][key.type] for item in batch] for key in index.partition)
+        partitions = list(zip(*columns, strict=True))
+        self._items.update(partitions)
+        for partition, size in zip(partitions, sizes, strict=True):
+            self._bytes[partition] += size
+        if len(self._bytes) > _MAX_PARTITIONS:
+            kept = dict.fromkeys([*self._largest(_MAX_PARTITIONS // 10), *partitions])
+            self._items = Counter({partition: self._items[partition] for partition in kept})
+            self._bytes = defaultdict(
+                int, {partition: self._bytes[partition] for partition in kept}
+            )
+
+    def rows(self) -> Iterator[Item]:
+        index = self._index
+        for partition in self._largest(LARGEST):
+            key = {k.name: {k.type: v} for k, v in zip(index.partition, partition, strict=True)}
+            row = _row(WHOLE_ITEM, "partition", self._items[partition])
+            row |= {"key": {"M": key}, "bytes": _number(self._bytes[partition])}
+            yield row | {"index": {"S": index.name}} if index.name else row
+
+    def _largest(self, count: int) -> list[tuple[Any, ...]]:
+        return sorted(self._bytes, key=self._bytes.__getitem__, reverse=True)[:count]

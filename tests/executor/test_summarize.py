@@ -3,6 +3,8 @@ from decimal import Decimal
 from itertools import islice
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import partiql
 from partiql.engine.executor import summarize as module
@@ -136,6 +138,20 @@ def test_entities_have_counts_attributes_and_indexes_and_names_are_no_labels(tab
         ("USER#… / profile", 64, ["name"], []),
     ]
     assert not of_type(profile([{"pk": "Abba", "sk": n} for n in names[:9]], table), "entity")
+
+
+def test_the_hot_keys_of_an_index_outlast_its_many_small_ones(monkeypatch, table):
+    monkeypatch.setattr(module, "_MAX_PARTITIONS", 60)
+    rows = [{"pk": "p", "sk": f"{n:03}", "state": f"s{n}" if n % 3 else "hot"} for n in range(600)]
+    rows += [{"pk": "p", "sk": "no state"}, {"pk": "p", "sk": "mistyped", "state": 1}]
+    own, hot, *_ = of_type(profile(rows, table), "partition")
+    assert (own["items"], "index" in own) == (602, False)
+    assert (hot["index"], hot["key"], hot["items"]) == ("by_state", {"state": "hot"}, 200)
+
+
+@given(st.text("aZ09#|:-_ ", max_size=12))
+def test_leaving_the_data_out_of_a_key_keeps_its_pattern(key):
+    assert module._labels(module._without_data(key)) == module._labels(key)
 
 
 def test_the_largest_items_and_partitions(monkeypatch, table):
