@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cached_property, partial
+from functools import cached_property, partial, wraps
+from inspect import getmembers, isfunction
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
@@ -17,12 +18,13 @@ from partiql.engine.explain import Preview, preview
 from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.session import run
 from partiql.engine.statement import Parameters, Settings, Statement
+from partiql.engine.storage.blocks import Block
 from partiql.engine.storage.memory import MemoryStore
-from partiql.engine.storage.transactions import DEFAULT_TIMEOUT
+from partiql.engine.storage.transactions import DEFAULT_TIMEOUT, Ticket
 from partiql.engine.tables.backend import Backend, Read, Stats
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table
-from partiql.engine.values.model import Item
+from partiql.engine.values.model import Item, Json
 from partiql.engine.values.validation import CheckedItems, check_item
 from partiql.operations import Operations
 from partiql.result import Result
@@ -139,12 +141,13 @@ class Database(Operations):
         except (errors.DynamoDBError, RecursionError) as error:
             raise statement.located(error) from None
 
-    def transaction(self) -> AbstractContextManager[Self]:
-        """Commit the block's writes together, or none if it raises. Blocks nest.
+    def transaction(self) -> Block[Database]:
+        """For a `with` block or a function: commit its writes together, or none if it raises.
 
         The transaction belongs to this thread or task, and to the tasks started inside the block.
+        Any other can join it through the `Database` that the `with` gives. Blocks nest.
         """
-        return self._backend.transactions.block(self)
+        return Block(self._backend.transactions, partial(_Handle, self))
 
     @property
     def in_transaction(self) -> bool:
@@ -168,10 +171,14 @@ class Database(Operations):
 
     def restore(self, source: Database) -> None:
         """Make this database in memory hold what `source` holds. No callback is called."""
-        store = self._local("restore").store
-        if not isinstance(store, MemoryStore):
+        backend = self._local("restore")
+        if not isinstance(store := backend.store, MemoryStore):
             raise errors.ValidationException("restore() needs a writable database in memory")
-        store.replace(source._local("restore").store)
+        skipped = source._local("restore").clock.skipped
+        with source.snapshot() as frozen:
+            store.replace(frozen._local("restore").store)
+        backend.clock.skipped = skipped
+        backend.counts.clear()
 
     def table_names(self) -> list[str]:
         return self._backend.table_names()
@@ -180,14 +187,27 @@ class Database(Operations):
         """A table's keys and indexes. Unlike `describe_table`, this counts no items."""
         return self._backend.describe(table)
 
-    def load(self, table: str, items: Iterable[Item] | CheckedItems, replace: bool = False) -> int:
+    def define(self, operation: str, request: Json) -> Json:
+        """As `call`, for CreateTable, UpdateTable or DeleteTable, but it waits until a remote
+        table has taken the change."""
+        return self._backend.define(operation, request)
+
+    def load(
+        self,
+        table: str,
+        items: Iterable[Item] | CheckedItems,
+        replace: bool = False,
+        *,
+        on_write: WriteListener | None = None,
+    ) -> int:
         """Put many items, given in DynamoDB's JSON form, and return their number.
 
         Locally it is all or nothing. An item is checked before the next is taken, so an error
         concerns the last one. Without `replace`, a key that is taken is a DuplicateItemException.
+        `on_write` is as in `sql`. With it, a remote load sends each item by itself.
         """
         checked = items.pairs if isinstance(items, CheckedItems) else map(check_item, items)
-        return self._backend.load(table, checked, replace)
+        return self._backend.load(table, checked, replace, on_write)  # type: ignore[call-arg, unused-ignore]
 
     def items(self, table: str) -> Iterator[Item]:
         """Every item of a table, in DynamoDB's JSON form, as `load` takes them.
@@ -278,7 +298,9 @@ class Database(Operations):
         return self._interceptor.simulating(read_settings(settings))
 
     def pass_time(self, seconds: float) -> None:
-        """In place of a sleep: let simulated lag and delays run down, and capacity build up."""
+        """In place of a sleep: move the clock of the time to live, tokens and simulations."""
+        if not self.is_remote:
+            self._local("pass_time").clock.pass_time(seconds)
         if "_interceptor" in vars(self):
             self._interceptor.simulation.pass_time(seconds)
 
@@ -332,3 +354,32 @@ class Database(Operations):
         if not isinstance(self._backend, LocalBackend):
             raise errors.ValidationException(f"{method}() needs a database in memory or on file")
         return self._backend
+
+
+class _Handle(Database):
+    """A database whose every call is made inside one transaction, whoever makes it."""
+
+    __slots__ = ("_ticket",)
+
+    def __init__(self, db: Database, ticket: Ticket) -> None:
+        self.__dict__, self._ticket = db.__dict__, ticket
+
+    def transaction(self) -> Block[Database]:
+        return Block(self._backend.transactions, partial(_Handle, self), self._ticket)
+
+    @property
+    def in_transaction(self) -> bool:
+        return not self._ticket.level.is_ended
+
+
+def _with_ticket(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def call(self: _Handle, /, *arguments: Any, **named: Any) -> Any:
+        return self._ticket.run(method, self, *arguments, **named)
+
+    return call
+
+
+for _name, _method in getmembers(Database, isfunction):
+    if not _name.startswith("_") and _name not in vars(_Handle):
+        setattr(_Handle, _name, _with_ticket(_method))

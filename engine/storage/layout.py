@@ -12,11 +12,16 @@ APPLICATION_ID = int.from_bytes(b"PtQL")
 FORMAT_VERSION = 2
 """The newest that can be read. A file has the oldest version that can hold its contents."""
 
-SETTINGS = """
+LOG_BYTES = 8 * 1024 * 1024
+"""SQLite starts the log again at about half of this, unless readers are in its way."""
+
+# SQLite's own temporary files would hold one statement's undo log, and could fill another disk.
+SETTINGS = f"""
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
     PRAGMA cache_size = -16384;
-    PRAGMA journal_size_limit = 16777216;
+    PRAGMA journal_size_limit = {LOG_BYTES};
+    PRAGMA temp_store = MEMORY;
     PRAGMA trusted_schema = OFF;
 """
 

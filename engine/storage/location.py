@@ -15,7 +15,19 @@ _FAULTS: dict[type[Exception], str] = {
     apsw.NotADBError: "it is not a partiql database",
     apsw.CorruptError: "the file is truncated or damaged",
     apsw.FullError: "the disk is full",
+    apsw.CantOpenError: "too many files are open, or there is no permission",
 }
+
+
+def temporary_failure(error: Exception) -> StorageError:
+    """A failure of SQLite's temporary file, which is seldom on the database's disk."""
+    # SQLite takes the first of these that it can write to.
+    folders = [*map(os.getenv, ("SQLITE_TMPDIR", "TMPDIR")), "/var/tmp", "/usr/tmp", "/tmp"]
+    folder = next((each for each in folders if each and os.access(each, os.W_OK)), "TMP")
+    reason = _FAULTS.get(type(error), error)
+    return StorageError(f"Cannot keep a large transaction's changes in {folder}: {reason}").at(
+        None, "Make room there, or start again with another folder in SQLITE_TMPDIR."
+    )
 
 
 class Location:
@@ -41,19 +53,18 @@ class Location:
             return "the file is read-only"
         return None
 
+    def status(self, suffix: str) -> os.stat_result | None:
+        try:
+            return os.stat(self.path + suffix)
+        except FileNotFoundError:
+            return None
+
     def identity(self, suffix: str = "") -> tuple[int, int] | None:
         """What tells this file from another that takes its name."""
-        try:
-            status = os.stat(self.path + suffix)
-        except FileNotFoundError:
-            return None
-        return status.st_dev, status.st_ino
+        return (status.st_dev, status.st_ino) if (status := self.status(suffix)) else None
 
     def log_size(self) -> int | None:
-        try:
-            return os.path.getsize(self.path + LOG)
-        except FileNotFoundError:
-            return None
+        return status.st_size if (status := self.status(LOG)) else None
 
     def refusal(self, reason: str) -> StorageError:
         return StorageError(f"Cannot use {self.name}: {reason}")

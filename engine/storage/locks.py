@@ -14,38 +14,43 @@ import os
 import struct
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial, wraps
 from threading import RLock
 from typing import Any, TypeVar, cast
-from weakref import ref
+from weakref import WeakValueDictionary
 
 from partiql.engine.storage.location import SHARED_MEMORY, Location
-from partiql.engine.storage.transactions import deadlock, this_thread
+from partiql.engine.storage.transactions import Turns
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Each is a first byte and a length.
-_DATABASE_IN_USE = 0x40000002, 510
-_SHARED_MEMORY_IN_USE = 128, 1
-_FIRST_READ_MARKS = 123, 2  # A checkpoint needs the first, and a restart of the log the second.
-_WHOLE_FILE = 0, 0
-_OUR_WRITER = 1024, 1  # SQLite locks nothing there.
+_IN_USE = {"": 0x40000002, SHARED_MEMORY: 128}
+# The rest are bytes of the -shm file.
+_FIRST_READ_MARK = 123
+_WANTED = 120  # SQLite locks this byte, and never reads or writes it.
+_WRITER = 1024  # SQLite locks nothing there.
+# The -shm file starts with two copies of a header that every commit changes. Then come the number
+# of the log's frames that are in the database too, and the frame at which each read mark stands.
+COMMIT_BYTES, STATE_BYTES = 96, 100
+_INDEX = struct.Struct("=16xI76xI4x4I")
 
 if sys.platform == "linux":
     from fcntl import F_OFD_SETLK, F_RDLCK, F_UNLCK, F_WRLCK, fcntl
 else:
-    F_RDLCK = F_UNLCK = F_WRLCK = 0  # No descriptor is opened, and so nothing is locked.
+    F_RDLCK = F_UNLCK = F_WRLCK = 0
 
 
 @cache
-def _request(kind: int, place: tuple[int, int]) -> bytes:
-    return struct.pack("hhqqi4x", kind, os.SEEK_SET, *place, 0)  # A `struct flock`.
+def _request(kind: int, byte: int) -> bytes:
+    return struct.pack("hhqqi4x", kind, os.SEEK_SET, byte, 1, 0)  # A `struct flock`.
 
 
-def _lock(descriptor: int, kind: int, place: tuple[int, int]) -> bool:
+def _set_lock(descriptor: int | None, kind: int, byte: int) -> bool:
     try:
-        fcntl(descriptor, F_OFD_SETLK, _request(kind, place))
+        if sys.platform == "linux" and descriptor is not None:
+            fcntl(descriptor, F_OFD_SETLK, _request(kind, byte))
     except (BlockingIOError, PermissionError):
         return False
     return True
@@ -68,123 +73,130 @@ def synchronized(method: F) -> F:
 
     @wraps(method)
     def locked(self: Any, *arguments: Any, **named: Any) -> Any:
-        return holding(self._lock, partial(method, self, *arguments, **named))
+        work = partial(method, **named) if named else method
+        return holding(self._lock, work, self, *arguments)
 
     return cast(F, locked)
 
 
-class FileLocks:
-    """One for each open database file, shared by all of the process's connections to it.
+class FileLocks(Turns):
+    """What all of a process's connections to one file share. Each `user` is a connection's id.
 
-    Closing its descriptors would drop SQLite's locks too, so they stay open until the last
+    Closing the descriptors would drop SQLite's locks too, so they stay open until the last
     connection has closed.
     """
 
-    def __init__(self, identity: object) -> None:
-        self.users: set[int] = set()
-        self.writer: dict[None, tuple[ref[object], ref[object]]] = {}
-        """The connection whose turn it is to write, and its thread."""
-        self.readers: set[int] = set()
-        """The connections whose snapshots are pinned."""
-        self._identity = identity
-        self._descriptors: dict[str, int] = {}
+    _wanted = b""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._descriptors: dict[str, int] = {}
+        self.leave_to_parent()
+
+    def leave_to_parent(self) -> None:
+        """Start afresh. A forked child must, since its descriptors share the parent's locks."""
+        self._lock = RLock()
+        self._users: set[int] = set()
+        self.pinned: dict[int, set[int]] = {}
+        """The read marks that each user has locked."""
+        self._close_descriptors()
+
+    @synchronized
+    def join(self, user: int) -> None:
+        self._users.add(user)
+
+    @synchronized
     def mark_in_use(self, location: Location) -> None:
         """Call this when a connection has the log open."""
-        if sys.platform == "linux":
-            holding(_registry, self._mark_in_use, location)
-
-    def leave(self, connection: object, close: Callable[[], None]) -> None:
-        """Close a connection. The last one can then move the log into the file."""
-        holding(_registry, self._leave, connection, close)
-
-    def version(self) -> tuple[object, bytes] | None:
-        """The header of the log's index, which SQLite rewrites at every commit of any process."""
-        descriptor = self._descriptors.get(SHARED_MEMORY)
-        return None if descriptor is None else (self, os.pread(descriptor, 96, 0))
-
-    def take_turn(self, connection: object) -> bool:
-        """Try to become the file's one writer."""
-        claim = ref(connection), this_thread.ref
-        holder = self.writer.setdefault(None, claim)
-        if holder is not claim:
-            if holder[1] is this_thread.ref:
-                raise deadlock()
-            return False
-        return self._lock_shared_memory(F_WRLCK, _OUR_WRITER)
-
-    def end_turn(self, connection: object) -> None:
-        holder = self.writer.get(None)
-        if holder and holder[0]() in (connection, None):
-            self._lock_shared_memory(F_UNLCK, _OUR_WRITER)
-            self.writer.clear()
-
-    def pin(self, connection: object) -> None:
-        """Keep the log out of the file until `unpin`. During a checkpoint, this does nothing."""
-        holding(_registry, self._pin, id(connection))
-
-    def unpin(self, connection: object) -> None:
-        holding(_registry, self._unpin, id(connection))
-
-    def close_descriptors(self) -> None:
-        while self._descriptors:
-            os.close(self._descriptors.popitem()[1])
-
-    def _pin(self, reader: int) -> None:
-        self.readers.add(reader)
-        if not self._lock_shared_memory(F_RDLCK, _FIRST_READ_MARKS):
-            self.readers.discard(reader)
-
-    def _unpin(self, reader: int) -> None:
-        if self.readers == {reader}:
-            self._lock_shared_memory(F_UNLCK, _FIRST_READ_MARKS)
-        self.readers.discard(reader)
-
-    def _lock_shared_memory(self, kind: int, place: tuple[int, int]) -> bool:
-        descriptor = self._descriptors.get(SHARED_MEMORY)
-        return descriptor is None or _lock(descriptor, kind, place)
-
-    def _mark_in_use(self, location: Location) -> None:
-        for suffix, place in (("", _DATABASE_IN_USE), (SHARED_MEMORY, _SHARED_MEMORY_IN_USE)):
+        for suffix, byte in _IN_USE.items() if sys.platform != "win32" else ():
             path = location.path + suffix
             if suffix not in self._descriptors and os.path.exists(path):
                 mode = os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY
                 self._descriptors[suffix] = os.open(path, mode)
-            if suffix in self._descriptors:
-                _lock(self._descriptors[suffix], F_RDLCK, place)
+            _set_lock(self._descriptors.get(suffix), F_RDLCK, byte)
 
-    def _leave(self, connection: object, close: Callable[[], None]) -> None:
-        self.users.discard(id(connection))
-        if self.users:
-            close()
-            return
-        _by_file.pop(self._identity, None)
+    @synchronized
+    def leave(self, user: int, close: Callable[[], None]) -> None:
+        """Close a connection. The last one can then move the log into the file."""
+        self._users.discard(user)
+        if self._users:
+            return close()
         try:
-            for descriptor in self._descriptors.values():
-                _lock(descriptor, F_UNLCK, _WHOLE_FILE)
+            for suffix, byte in _IN_USE.items():
+                _set_lock(self._descriptors.get(suffix), F_UNLCK, byte)
             close()
         finally:
-            self.close_descriptors()
+            self._close_descriptors()
+
+    def read(self, size: int, offset: int = 0) -> bytes:
+        """Some bytes of the -shm file; none if it is not open."""
+        try:
+            return os.pread(self._descriptors[SHARED_MEMORY], size, offset)
+        except (AttributeError, KeyError, OSError):
+            return b""
+
+    def lock_writer(self, is_locked: bool) -> bool:
+        """Only the connection whose turn it is in this process calls this."""
+        kind = F_WRLCK if is_locked else F_UNLCK
+        return _set_lock(self._descriptors.get(SHARED_MEMORY), kind, _WRITER)
+
+    @synchronized
+    def pin(self, user: int, state: bytes) -> bool:
+        """Double the lock of a snapshot that began when the -shm file started with `state`.
+
+        It should be on the very read mark that SQLite holds. Any other keeps the log from being
+        emptied, and readers that overlap would keep it so for ever.
+        """
+        index = self.read(_INDEX.size)
+        if not (state and index.startswith(state)):
+            marks = [0, 1]  # A checkpoint needs the first, and a restart of the log the second.
+        else:
+            frames, copied, *places = _INDEX.unpack(index)
+            latest = max((place for place in places if place <= frames), default=None)
+            marks = [0] if copied == frames else [n for n in range(1, 5) if places[n - 1] == latest]
+        self.pinned[user] = self.pinned.get(user, set()).union(marks)
+        return all(self._lock_mark(F_RDLCK, mark) for mark in marks)
+
+    @synchronized
+    def unpin(self, user: int) -> None:
+        for mark in self.pinned[user]:
+            if sum(mark in marks for marks in list(self.pinned.values())) == 1:
+                self._lock_mark(F_UNLCK, mark)
+        del self.pinned[user]
+
+    @property
+    def is_wanted(self) -> bool:
+        """It is kept in the -shm file, so that writers of other processes see it."""
+        return (self.read(1, _WANTED) or self._wanted) == b"\1"
+
+    @is_wanted.setter
+    @synchronized
+    def is_wanted(self, is_wanted: bool) -> None:
+        self._wanted = bytes([is_wanted])
+        if SHARED_MEMORY in self._descriptors:
+            with suppress(OSError):  # Without the hint, writers only take turns less fairly.
+                os.pwrite(self._descriptors[SHARED_MEMORY], self._wanted, _WANTED)
+
+    def _lock_mark(self, kind: int, mark: int) -> bool:
+        return _set_lock(self._descriptors.get(SHARED_MEMORY), kind, _FIRST_READ_MARK + mark)
+
+    def _close_descriptors(self) -> None:
+        self.epoch = object()
+        """While this stays, the -shm file never shows one header for two states."""
+        while self._descriptors:
+            os.close(self._descriptors.popitem()[1])
 
 
 _registry = RLock()
-_by_file: dict[object, FileLocks] = {}
+_by_file: WeakValueDictionary[object, FileLocks] = WeakValueDictionary()
 
 
-def join(identity: object, connection: object) -> FileLocks:
-    """Count a connection among the users of a file, until it leaves."""
-
-    def add() -> FileLocks:
-        locks = _by_file.setdefault(identity, FileLocks(identity))
-        locks.users.add(id(connection))
-        return locks
-
-    return holding(_registry, add)
+def locks_of(identity: object) -> FileLocks:
+    return holding(_registry, _by_file.setdefault, identity, FileLocks())
 
 
-def leave_to_parent() -> None:
-    """In a forked child, close the inherited descriptors, which share the parent's locks."""
+def leave_locks_to_parent() -> None:
     global _registry
     _registry = RLock()
-    while _by_file:
-        _by_file.popitem()[1].close_descriptors()
+    for locks in _by_file.values():
+        locks.leave_to_parent()

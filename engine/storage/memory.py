@@ -6,16 +6,14 @@ assignment, and a rollback only forgets the draft. None of them can fail half wa
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from partiql.engine.errors import StorageError
 from partiql.engine.storage.store import CLOSED_STORE, Batch, Head, Store, WritableStore, batches
-from partiql.engine.storage.transactions import CLOSED, DEFAULT_TIMEOUT, HAS_GIL, Transactions
-from partiql.engine.storage.tree import EMPTY, Node, assign, build, find, scan
-
-T = TypeVar("T")
+from partiql.engine.storage.transactions import CLOSED, DEFAULT_TIMEOUT, Transactions
+from partiql.engine.storage.tree import EMPTY, MAX_CHILDREN, Node, assign, build, find, scan
 
 
 class Trees(Store):
@@ -56,7 +54,7 @@ class WritableTrees(Store):
         self._edit = object()
 
     def get(self, space: str, key: bytes) -> bytes | None:
-        if unsorted := self._unsorted.get(space):
+        if self._unsorted and (unsorted := self._unsorted.get(space)):
             return unsorted.get(key)
         return find(self._roots.get(space, EMPTY), key)
 
@@ -71,6 +69,13 @@ class WritableTrees(Store):
 
     def version(self, space: str) -> Hashable:
         return self.share().get(space, EMPTY).edit
+
+    def batches(self, space: str) -> Iterable[tuple[list[bytes], list[bytes]]]:
+        """A space's entries in order. A few, as of one write, are not made into a tree for it."""
+        if (unsorted := self._unsorted.get(space)) and len(unsorted) <= MAX_CHILDREN:
+            keys = sorted(unsorted)
+            return [(keys, list(map(unsorted.__getitem__, keys)))]
+        return batches(self, space)
 
     def share(self) -> dict[str, Node]:
         """The roots, which later writes here leave alone. The dict itself is not a copy."""
@@ -111,8 +116,11 @@ class _Draft(WritableTrees):
     def __init__(self, head: Head, roots: dict[str, Node] | None = None) -> None:
         if type(committed := head.state) is not Trees:
             raise StorageError(CLOSED)
-        self._head = head
-        WritableTrees.__init__(self, committed.roots if roots is None else roots)
+        self._head, self._unsorted, self._edit = head, {}, object()
+        self._roots = (committed.roots if roots is None else roots).copy()
+
+    def claim(self) -> bool:
+        return True
 
     def branch(self) -> _Draft:
         return _Draft(self._head, self.share())
@@ -121,7 +129,7 @@ class _Draft(WritableTrees):
         WritableTrees.__init__(self, roots)
 
     def commit(self) -> None:
-        state = Trees(self.share())
+        state = Trees(self.share() if self._unsorted else self._roots)
         if self._head.state is CLOSED_STORE:
             raise StorageError(CLOSED)
         self._head.state = state
@@ -130,24 +138,19 @@ class _Draft(WritableTrees):
         pass
 
 
+def _write_alone(head: Head, work: Callable[[Store], Any]) -> list[Any]:
+    result = work(draft := _Draft(head))
+    draft.commit()
+    return [result]
+
+
 class MemoryStore(WritableStore):
     def __init__(self, timeout: float = DEFAULT_TIMEOUT, source: Store | None = None) -> None:
         """An empty store, or a copy of `source` as the caller sees it."""
         head = Head(Trees(_roots_of(source) if source else {}))
-        super().__init__(head, Transactions(partial(_Draft, head), timeout=timeout))
-
-    def autocommit(self, work: Callable[[Store], T]) -> T:
-        """Work without taking a turn, and publish the result unless another writer came between."""
-        head, others = self._head, self._open
-        if HAS_GIL and type(before := head.state) is Trees and not others:
-            trees = WritableTrees(before.roots)
-            result = work(trees)
-            after = Trees(trees.share())
-            # This must stay one line, with no call: see HAS_GIL.
-            now = head.state = after if head.state is before and not others else head.state
-            if now is after:
-                return result
-        return super().autocommit(work)
+        start, write_alone = partial(_Draft, head), partial(_write_alone, head)
+        transactions = Transactions(start, timeout=timeout, write_alone=write_alone)
+        super().__init__(head, transactions)
 
     def replace(self, source: Store) -> None:
         """Take the contents of another store in place of all that is here, as one write."""

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 
 from partiql.engine.storage.keys import just_after
 from partiql.engine.storage.store import Batch, Store
+from partiql.engine.storage.tree import EMPTY, Node, assign, scan
 
 BATCH_BYTES = 1024 * 1024
 DELETED = ""
@@ -18,13 +19,22 @@ class Overlay(Store):
     """`recent` changes lie over those that were `spilled` to disk, which lie over the `base`."""
 
     def __init__(
-        self, base: Store, recent: Store, spilled: dict[str, Store], dropped: frozenset[str]
+        self,
+        base: Store,
+        recent: Store,
+        spilled: dict[str, Store],
+        dropped: frozenset[str],
+        gaps: dict[str, Node],
     ) -> None:
         self.base = base
         self.recent = recent
         self.spilled = spilled
         self.dropped = dropped
         """The spaces in which the base no longer shows."""
+        self.gaps = gaps
+        """By space, an ordered map from the end to the start of ranges that reads have found to
+        hold only deleted keys. Without it, a loop that takes the first item and deletes it would
+        pass over all its earlier deletions each time. Overlays of equal contents share the dict."""
 
     def get(self, space: str, key: bytes) -> bytes | None:
         value = self.recent.get(space, key)
@@ -45,10 +55,12 @@ class Overlay(Store):
         keys: list[bytes] = []
         values: list[bytes] = []
         wanted = limit + 1  # Only an entry past the last one proves that there are more.
+        gap_edge = None
         while True:
             found, end = _merge(
                 [each.range(space, low, high, reverse, wanted) for each in layers], reverse
             )
+            count_before = len(keys)
             for key, value in found:
                 if isinstance(value, bytes):
                     keys.append(key)
@@ -58,7 +70,12 @@ class Overlay(Store):
                 return keys[:count], values[:count], True
             if end is None:
                 return keys, values, False
-            low, high = (low, end) if reverse else (just_after(end), high)
+            if len(keys) > count_before:
+                gap_edge, passed = None, (end, just_after(end))
+            else:
+                gap_edge = found[0][0] if gap_edge is None else gap_edge
+                passed = self._add_gap(space, min(gap_edge, end), just_after(max(gap_edge, end)))
+            low, high = (low, passed[0]) if reverse else (passed[1], high)
             wanted = max(wanted, min(4 * wanted, _MOST_AT_ONCE))
 
     def spaces(self) -> list[str]:
@@ -66,18 +83,35 @@ class Overlay(Store):
         return list(kept.union(self.spilled, self.recent.spaces()))
 
     def snapshot(self) -> Store:
-        return Overlay(self.base.snapshot(), self.recent, self.spilled, self.dropped)
+        return Overlay(self.base.snapshot(), self.recent, self.spilled, self.dropped, self.gaps)
 
     def version(self, space: str) -> Hashable | None:
         if space in self.recent.spaces():
             return self.recent.version(space)  # A spill or a drop starts the space afresh there.
         return None if space in self.spilled or space in self.dropped else self.base.version(space)
 
-    def pin(self) -> None:
-        self.base.pin()
+    def pin(self) -> bool:
+        return self.base.pin()
 
     def close(self) -> None:
         self.base.close()
+
+    def split_gap(self, space: str, key: bytes) -> None:
+        """Take a key that is being put out of the gap that holds it, if any."""
+        root, edit = self.gaps[space], object()
+        ends, starts, _ = scan(root, after := just_after(key), None, False, 1)
+        if ends and starts[0] <= key:
+            root = assign(root, ends[0], after if after < ends[0] else None, edit)
+            self.gaps[space] = assign(root, key, starts[0], edit) if starts[0] < key else root
+
+    def _add_gap(self, space: str, start: bytes, end: bytes) -> tuple[bytes, bytes]:
+        """Returns the gap as it is once those that touch it have been joined to it."""
+        root, edit = self.gaps.get(space, EMPTY), object()
+        while (near := scan(root, start, None, False, 1))[0] and near[1][0] <= end:
+            start, end = min(start, near[1][0]), max(end, near[0][0])
+            root = assign(root, near[0][0], None, edit)
+        self.gaps[space] = assign(root, end, start, edit)
+        return start, end
 
 
 def _merge(layers: list[Batch], reverse: bool) -> tuple[list[tuple[bytes, bytes]], bytes | None]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from itertools import chain, islice, repeat
 from typing import Any, Protocol, TypeVar
 
@@ -45,10 +45,10 @@ class Source(Protocol):
 class Rows(Store):
     """The `entries` table, read through a lease or through any connection of the file."""
 
-    def __init__(self, source: Source, condition: str = "", version: Hashable = None) -> None:
-        self._version = version
+    _condition = ""
+
+    def __init__(self, source: Source) -> None:
         self._source = source
-        self._condition = condition
 
     def get(self, space: str, key: bytes) -> bytes | None:
         value: bytes | None = self._source.run(_query, _GET + self._condition, (space, key))
@@ -68,11 +68,7 @@ class Rows(Store):
         return [names] if isinstance(names, str) else names or []
 
     def snapshot(self) -> Store:
-        # Closing it leaves the lease to its owner.
-        return Rows(self._source, self._condition, self._version)
-
-    def version(self, space: str) -> Hashable | None:
-        return self._version
+        return self  # Right for rows that never change, such as a spilled run.
 
 
 def _query(cursor: apsw.Cursor, statement: str, values: tuple[Any, ...] = ()) -> Any:
@@ -128,7 +124,8 @@ class SpillFile:
 
 class _Runs(Rows):
     def __init__(self, file: SpillFile, runs: tuple[int, ...]) -> None:
-        super().__init__(file.lease, _NEWEST_RUN.format(",".join(map(str, runs))))
+        super().__init__(file.lease)
+        self._condition = _NEWEST_RUN.format(",".join(map(str, runs)))
         self.runs = runs
         self._key_filter = file.key_filter
 

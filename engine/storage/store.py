@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NoReturn, Protocol, Self, TypeVar
+from collections.abc import Hashable, Iterator
+from typing import Any, NoReturn, Protocol, Self
 
 from partiql.engine.errors import ReadOnlyError, StorageError
 from partiql.engine.storage.keys import just_after
@@ -12,8 +12,6 @@ from partiql.engine.storage.transactions import CLOSED, NO_TRANSACTION, Draft, T
 from partiql.engine.storage.tree import Batch
 
 __all__ = ["CLOSED_STORE", "Batch", "Store", "StoreDraft", "WritableStore", "batches", "entries"]
-
-T = TypeVar("T")
 
 _BATCH = 256
 FORMAT_SPACE = "format"
@@ -58,8 +56,12 @@ class Store(ABC):
         """
         return None
 
-    def pin(self) -> None:  # noqa: B027
-        """Say that this snapshot will last while the application runs. See `locks`."""
+    def pin(self) -> bool:
+        """Prepare a snapshot to last while the application runs. See `locks`.
+
+        False asks the caller to finish with it soon, since too many others hold descriptors.
+        """
+        return True
 
     def memory_used(self, space: str) -> int:
         """About how many bytes of memory a space takes for as long as it exists."""
@@ -75,14 +77,6 @@ class Store(ABC):
 
     def drop(self, space: str) -> None:
         _refuse_write()
-
-    def autocommit(self, work: Callable[[Store], T]) -> T:
-        """Make a few puts and deletes, all or nothing, on the store that `work` is given.
-
-        `work` must reach nothing else, and may be called twice. Nothing can then nest in it or
-        take a snapshot of it, so it can often do without a level of transaction.
-        """
-        return self.transactions.atomically(lambda: work(self))
 
     def close(self) -> None:  # noqa: B027
         """Discard what is not committed, and release the store."""
@@ -125,11 +119,10 @@ class WritableStore(Store):
     def __init__(self, head: Head, transactions: Transactions[Any]) -> None:
         self._head = head
         self.transactions = transactions
-        self._open = transactions.open
         self._current = transactions.current
 
     def get(self, space: str, key: bytes) -> bytes | None:
-        return ((self._open and self._current()) or self._head.state).get(space, key)
+        return (self._current() or self._head.state).get(space, key)
 
     def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
         return (self._current() or self._head.state).range(space, low, high, reverse, limit)
@@ -138,7 +131,7 @@ class WritableStore(Store):
         return (self._current() or self._head.state).spaces()
 
     def snapshot(self) -> Store:
-        return ((self._open and self._current()) or self._head.state).snapshot()
+        return (self._current() or self._head.state).snapshot()
 
     def version(self, space: str) -> Hashable | None:
         # Outside a transaction, another writer could commit between this call and the next read.
@@ -155,11 +148,6 @@ class WritableStore(Store):
 
     def drop(self, space: str) -> None:
         (self._current() or self._no_draft()).drop(space)
-
-    def autocommit(self, work: Callable[[Store], T]) -> T:
-        # Every draft is a store, and a branch that is not taken holds nothing to release.
-        done = self.transactions.amend(work)  # type: ignore[arg-type]
-        return done[0] if done else super().autocommit(work)
 
     def close(self) -> None:
         state, self._head.state = self._head.state, CLOSED_STORE

@@ -1,46 +1,45 @@
 """Who owns a transaction, how transactions nest, and how writers take turns.
 
-Every backend uses this. A backend supplies only a `Draft`: the changes of one transaction.
+Every backend uses this, and supplies only a `Draft`: the changes of one transaction. A *level* is
+a transaction, a block that is nested in it, or one writing statement. A caller is in a level if
+it is the level's `owner`, or if its context has a `Ticket` for the level.
 
 There are no locks here, because Ctrl-C can leave a lock held. A writer takes its turn with one
-`dict.setdefault`, which is atomic, and polls while another has it.
+`dict.setdefault`, which is atomic, and polls while another writer has the turn.
 """
 
 from __future__ import annotations
 
+import os
 import sys
+import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from contextvars import ContextVar, copy_context
-from functools import partial
-from threading import local
-from time import monotonic, sleep
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, Token, copy_context
+from threading import current_thread, local, main_thread
 from typing import Any, Generic, Protocol, Self, TypeVar, cast
 from weakref import ref
 
 from msgspec import Struct
 
-from partiql.engine.errors import BusyError, StorageError, ValidationException
+from partiql.engine.errors import BusyError, StorageError
 
 DEFAULT_TIMEOUT = 30.0
 PAUSE = 0.001
-HAS_GIL: bool = getattr(sys, "_is_gil_enabled", lambda: True)()
-"""With it, no other thread runs during a line that has no call, such as a compare and swap."""
+_LONG_WAIT = 0.02
 CLOSED = "The database is closed"
 NO_TRANSACTION = "No transaction is open"
-_LOST = "The transaction that this belongs to has been rolled back by another task or thread"
-_ENDED_EARLY = "COMMIT or ROLLBACK ended the transaction before the end of its block"
-_ABANDONED = (
-    "A generator was closed inside its transaction block, so the block's writes were rolled back. "
-    "They include any that its consumer made meanwhile"
-)
 
 
 class Draft(Protocol):
     """The uncommitted changes of a transaction."""
 
+    def claim(self) -> bool:
+        """Try to lock other processes out. This is apart from making the draft so that there is
+        always a draft to discard, wherever Ctrl-C lands."""
+
     def branch(self) -> Self:
-        """A copy for a nested transaction. It takes this draft's place if that one commits."""
+        """A copy for a nested level. It takes this draft's place if that level commits."""
 
     def commit(self) -> None:
         """Make the changes permanent."""
@@ -51,43 +50,41 @@ class Draft(Protocol):
 
 D = TypeVar("D", bound=Draft)
 T = TypeVar("T")
-
-
-class _Token:
-    """Something to hold a weak reference to."""
-
-
-class _ThisThread(local):
-    """A thread's id would not do to name it: a later thread may be given the same one."""
-
-    def __init__(self) -> None:
-        self._token = _Token()
-        self.ref: ref[object] = ref(self._token)
-
-
-this_thread = _ThisThread()
-
-# A task starts with a copy of its creator's context, and so with its tickets.
-_tickets: ContextVar[tuple[_Ticket, ...]] = ContextVar("partiql_tickets", default=())
-_session: ContextVar[ref[object] | None] = ContextVar("partiql_session", default=None)
-_may_wait = ContextVar("partiql_may_wait", default=True)
+Handler = Callable[[list[Any]], Callable[[], None] | None]
+"""Is given its events when the outermost level has committed, before the next writer's turn. If it
+returns a function, that is called after the turn."""
 
 
 class Session:
-    """An owner of transactions that is neither a thread nor a task, such as a PEP 249 connection.
+    """An owner of transactions: a thread or a PEP 249 connection.
 
     A transaction that it leaves open is rolled back when the session is dropped.
     """
 
     def run(self, work: Callable[[], T]) -> T:
         """Do some work as this session, outside any transaction of the caller."""
+        (context := copy_context()).run(_session.set, ref(self))
+        return context.run(work)
 
-        def as_session() -> T:
-            _session.set(ref(self))
-            _tickets.set(())
-            return work()
 
-        return copy_context().run(as_session)
+class _Thread(ref[Session]):
+    """Names a thread, and dies with it. An id would not do: a later thread may get the same."""
+
+    process: int
+
+
+class _ThisThread(local):
+    def __init__(self) -> None:
+        self._session = Session()
+        self.ref = _Thread(self._session)
+        self.ref.process = os.getpid()
+
+
+this_thread = _ThisThread()
+_session: ContextVar[ref[Session] | None] = ContextVar("partiql_session", default=None)
+tickets: ContextVar[tuple[Ticket, ...]] = ContextVar("partiql_tickets", default=())
+_origin: ContextVar[None] = ContextVar("partiql_origin")
+_may_wait = ContextVar("partiql_may_wait", default=True)
 
 
 @contextmanager
@@ -100,54 +97,138 @@ def no_waiting() -> Iterator[None]:
         _may_wait.reset(token)
 
 
-def deadlock() -> BusyError:
-    return BusyError(
-        "Another task or connection has a transaction open on this thread, "
-        "so waiting for it would never end"
-    ).at(None, "Commit or roll back that transaction first, or write from another thread.")
+class Ticket(Struct, eq=False):
+    """Admits a context to a level. A task starts with a copy of its creator's tickets."""
+
+    level: Level[Any]
+    session: ref[Session] | None = None
+    origin: Token[None] | None = None
+    is_binding: bool = False
+    """Whether its holders' statements fail once the level has ended. When one task of a `gather`
+    raises and the block rolls back, the others run on, and must not commit their half."""
+
+    def run(self, work: Callable[..., T], /, *arguments: Any, **named: Any) -> T:
+        (context := copy_context()).run(tickets.set, (*tickets.get(), self))
+        return context.run(work, *arguments, **named)
+
+    def was_issued_here(self) -> bool:
+        """Whether the caller has the context that began the level, and not a copy of it."""
+        if self.origin:
+            with suppress(ValueError, RuntimeError):
+                _origin.reset(self.origin)  # Python refuses a token of any other context.
+                self.origin = _origin.set(None)
+                return True
+        return False
 
 
-class _Level(Struct, Generic[D], eq=False, weakref=True):
-    """A transaction, or one that is nested in it. Each writing statement is a level too."""
+class Turns:
+    """All the databases that a process has open on one file share these."""
 
-    thread: ref[object]
-    owner: ref[object] | None = None
-    """The thread or session that all its calls come from, if it does not go by ticket alone."""
-    holders: tuple[ref[Any], ...] = ()
-    """When any of these is gone, nobody is left to commit it."""
-    ticket: ref[_Ticket] | None = None
-    task: ref[Any] | None = None
+    is_wanted = False
+    """Whether a writer has polled for long. Back-to-back transactions would starve it."""
 
-    parent: _Level[D] | None = None
-    depth: int = 1
+    def __init__(self) -> None:
+        self.slots: dict[object, Level[Any]] = {}
+        """The open levels. A nested level's slot is its parent, so each has one at a time."""
+
+
+class Level(Struct, Generic[D], eq=False, gc=False):
+    database: ref[Transactions[D]]
+    slots: dict[object, Level[Any]]
+    thread: _Thread
     slot: object = None
-    """Its key among the open levels. Only one level at a time can have a slot."""
+    owner: ref[Session] | None = None
+    ticket: Ticket | None = None
+    task: ref[Any] | None = None
+    """The task that ran BEGIN, until that task ends."""
+    holders: tuple[ref[Any], ...] = ()
+    """When any of these is gone, nobody is left to commit the level."""
+    on_write: Callable[[], None] | None = None
+
+    parent: Level[D] | None = None
+    depth: int = 1
     draft: D | None = None
-    """None once it has ended, or a level around it has been rolled back."""
-    is_committed: bool = False
+    """None once the level has ended, or a level around it has been rolled back."""
     first_draft: D | None = None
     """Of an outermost level: what must be discarded at its end."""
-    deferred: dict[Callable[[list[Any]], None], list[Any]] | None = None
+    events: dict[Handler, list[Any]] | None = None
+    is_committed: bool = False
+    is_ended: bool = False
 
+    def admit_caller(self) -> None:
+        self.ticket = Ticket(self, _session.get(), _origin.set(None))
+        kept = [each for each in tickets.get() if each.is_binding or not each.level.is_ended]
+        tickets.set((*kept, self.ticket))
 
-class _Ticket:
-    """Admits a context to a level."""
+    def follow_task(self, *_: object) -> None:
+        """Once the task that ran BEGIN is done, roll back, or leave the level to its thread."""
+        task = self.task and self.task()
+        if task and task.done():
+            # Asking for `exception()` would keep asyncio from logging an error that nobody took.
+            if task.cancelled() or task._exception:
+                if ticket := self.ticket:
+                    ticket.is_binding = True
+                self.end()
+            else:
+                self.owner, self.task = self.thread, None
 
-    def __init__(self, level: _Level[Any]) -> None:
-        self.level = ref(level)
-        self.task = ref(task) if (task := _current_task()) else None
-        """The task that began the level. Other holders were started inside it."""
-        level.ticket = ref(self)
-        _tickets.set((*(ticket for ticket in _tickets.get() if ticket.level()), self))
+    def add_events(self, handler: Handler, events: list[Any]) -> None:
+        self.events = self.events or {}
+        self.events.setdefault(handler, []).extend(events)
+
+    def note_write(self) -> None:
+        level: Level[D] | None = self
+        while level:
+            if on_write := level.on_write:
+                on_write()
+            level = level.parent
+
+    def leave(self) -> None:
+        """End the level for a caller that was in it, and take that caller's ticket."""
+        if (ticket := self.ticket) and not self.is_committed and ticket.was_issued_here():
+            ticket.is_binding = True  # Before the end, so that no worker finds itself in no level.
+        self.end()
+        tickets.set(tuple([each for each in tickets.get() if each.level is not self]))
+
+    def end(self, *_: object) -> None:
+        """Drop what is not committed. This may be repeated."""
+        self.is_ended = True
+        self.release()
+        if task := self.task and self.task():
+            task.remove_done_callback(self.follow_task)
+        self.ticket = self.task = self.on_write = self.first_draft = self.events = None
+        self.holders = ()
+
+    def release(self) -> None:
+        """Give up the draft and the turn. The owners of inner levels learn of it at their next
+        statement."""
+        slots, inner = self.slots, self
+        self.draft = None
+        while (found := slots.get(inner)) and found is not inner:
+            inner, found.draft = found, None
+        if first := self.first_draft:
+            first.discard()
+        for slot in (self, self.slot):
+            # With no call between the test and the removal, no other thread can come between them.
+            if slot in slots and slots[slot] is self:
+                del slots[slot]
+
+    def is_stuck_behind_caller(self) -> bool:
+        """Whether the level could not go on while the caller waits for it."""
+        if self.thread is not this_thread.ref:
+            return False
+        # A pool's thread can enter a block, and go on to other jobs while the block's handle is in
+        # use elsewhere. FastAPI runs a dependency so.
+        is_in_pool = current_thread() is not main_thread() and not current_task()
+        return bool(self.owner or self.ticket in tickets.get() or not is_in_pool)
 
 
 class Transactions(Generic[D]):
     """The open transactions of one database.
 
-    A transaction belongs to the thread, asyncio task or session that began it, and to the tasks
-    that are started while it is open. `start` gives a new transaction's draft. With `exclusive`,
-    one transaction is open at a time. `claim` tries to lock other processes out for a draft; it is
-    a second step so that there is always a draft to discard, wherever Ctrl-C lands.
+    `start` gives a new transaction's draft. With `exclusive`, one transaction is open at a time.
+    `write_alone` does and commits some work for `autocommit`, and gives its result in a list. That
+    is empty if another process has the turn.
     """
 
     def __init__(
@@ -156,90 +237,101 @@ class Transactions(Generic[D]):
         exclusive: bool = True,
         timeout: float = DEFAULT_TIMEOUT,
         name: str = "the database",
-        claim: Callable[[D], bool] | None = None,
+        write_alone: Callable[[Callable[[Any], Any]], list[Any]] = lambda work: [],
     ) -> None:
         if not timeout >= 0:
             raise ValueError(f"The timeout must be zero or more seconds: got {timeout}")
         self.timeout = timeout
-        self.open: dict[object, _Level[D]] = {}
-        """The open levels, outermost first. A nested level's slot is its parent."""
+        self.turns = Turns()
         self._start = start
-        self._claim = claim
+        self._write_alone: Callable[[Callable[[D], Any]], list[Any]] = write_alone
         self._exclusive = exclusive
         self._name = name
-        self._statement: _Level[D] | None = None
-        """The level of a running statement, which spares its thread the search in `_own`."""
-        self.is_wanted = False
-        """Whether a writer is polling for its turn."""
+        self._ref = ref(self)
+        self._statement: Level[D] | None = None
+        """The level of the latest statement, which spares its thread the search in `_own`."""
         self._is_closed = False
 
     def current(self) -> D | None:
         """The draft of the caller's transaction, if it has one."""
         level = self._statement
-        if (level is None or level.thread is not this_thread.ref) and not (level := self._own()):
+        if level and (draft := level.draft) and level.thread is this_thread.ref:
+            return draft
+        if not (self.turns.slots or tickets.get()) or not (level := self._own()):
             return None
         if (draft := level.draft) is None:
-            raise self._lost()
+            raise self._lost(level)
         return draft
 
     def depth(self) -> int:
-        """How many levels of transaction the caller has open."""
+        """How many levels the caller has open."""
         level = self._own()
         return level.depth if level else 0
 
     def atomically(self, work: Callable[[], T]) -> T:
         """Run one statement as a transaction of its own, or as a part of the caller's."""
-        thread = this_thread.ref  # It is a holder because a forked child loses the other threads.
-        level: _Level[D] = _Level(thread, _session.get() or thread, (thread,))
+        level = self.new_level()
+        level.owner = _session.get() or level.thread
         try:
             try:
-                self._begin(level)
+                self.open(level)
                 self._statement = level
                 result = work()
-                self._commit(level)
+                if level.parent:
+                    level.parent.note_write()
+                self.commit_level(level)
             except BaseException:
-                self._end(level)
+                level.end()
                 raise
         except BaseException:
-            self._end(level)  # Ctrl-C may have cut the first rollback short.
+            level.end()  # Ctrl-C may have cut the first rollback short.
             raise
         return result
 
-    def amend(self, work: Callable[[D], T]) -> list[T]:
-        """Make changes in the caller's transaction, all or nothing, without opening a level.
+    def autocommit(self, work: Callable[[D], T]) -> T:
+        """As `atomically`, for a few puts and deletes on the store that `work` is given.
 
-        The result comes in a list. That is empty, and nothing is changed, if the caller has no
-        transaction or another of its owners came between.
+        `work` must reach nothing else. Nothing can then nest in it or take a snapshot of it, so if
+        the turn is free, it needs only that.
         """
-        level, busy = self._own(), self.open
-        if not (HAS_GIL and level and (before := level.draft)) or level in busy:
-            return []
-        result = work(after := before.branch())
-        # This must stay one line, with no call: see HAS_GIL.
-        now = level.draft = after if level.draft is before and level not in busy else level.draft
-        return [result] if now is after else []
-
-    def block(self, value: T) -> AbstractContextManager[T]:
-        """A transaction as a `with` block, which gives `value`."""
-        return cast(AbstractContextManager[T], _Block(self, value))
+        slots = self.turns.slots
+        parent = self._own() if slots or tickets.get() else None
+        turn = Level(self._ref, slots, this_thread.ref, parent)
+        try:
+            if slots.setdefault(parent, turn) is not turn:
+                pass
+            elif parent is None:
+                if not self.turns.is_wanted and (done := self._write_alone(work)):
+                    result: T = done[0]
+                    return result
+            elif outer := parent.draft:
+                result = work(draft := outer.branch())
+                if parent.draft is not outer:
+                    raise self._lost(parent)
+                parent.draft = draft
+                parent.note_write()
+                return result
+        finally:
+            # With no call here, Ctrl-C cannot keep the turn from being given up.
+            if parent in slots and slots[parent] is turn:
+                del slots[parent]
+        return self.atomically(lambda: work(cast(D, self.current())))
 
     def begin(self) -> None:
         """Open a transaction, or a level inside the caller's, until `commit` or `rollback`."""
-        level: _Level[D] = _Level(this_thread.ref)
-        ticket = _Ticket(level)
-        if session := _session.get():
-            level.owner = session
-            self._hold(level, session())
-        elif ticket.task:
-            level.task = ticket.task
-            self._hold(level, level.thread(), ticket)
-        else:
-            level.owner = level.thread
-            self._hold(level, level.thread())
+        level, session = self.new_level(), _session.get()
+        owner = session or level.thread
+        level.holders = ref(self, level.end), ref(owner(), level.end)
         try:
-            self._begin(level)
+            if not session and (task := current_task()):
+                level.task = ref(task, level.end)
+                task.add_done_callback(level.follow_task)
+            else:
+                level.owner = owner
+            level.admit_caller()
+            self.open(level)
         except BaseException:
-            self._end(level)
+            level.end()
             raise
 
     def commit(self) -> None:
@@ -247,241 +339,133 @@ class Transactions(Generic[D]):
         if (level := self._own()) is None:
             raise StorageError(CLOSED if self._is_closed else NO_TRANSACTION)
         try:
-            self._commit(level)
+            self.commit_level(level)
         finally:
-            self._end(level)
-            self._fail_tasks_of(level)
+            level.leave()
 
     def rollback(self, depth: int = 0) -> None:
         """Undo and close the caller's levels past `depth`, if there are any."""
         while (level := self._own()) and level.depth > depth:
-            self._end(level)
-            self._fail_tasks_of(level)
+            level.leave()
 
-    def after_commit(self, handler: Callable[[list[T]], None], event: T) -> None:
-        """Once the caller's outermost level has committed, give `handler` its list of events."""
+    def after_commit(self, handler: Handler, event: object) -> None:
         level = self._own()
         assert level, "events come from writes"
-        if level.deferred is None:
-            level.deferred = {}
-        level.deferred.setdefault(handler, []).append(event)
+        level.add_events(handler, [event])
 
     def close(self) -> None:
-        """Roll everything back. Other owners keep their depth, so that their commits fail."""
+        """Roll everything back. Other callers stay in their levels, so that their commits fail."""
         self._is_closed = True
         self.rollback()
-        for level in list(self.open.values()):
-            self._undo(level)
+        for level in list(self.turns.slots.values()):
+            if level.database is self._ref:
+                level.release()
 
-    def _own(self) -> _Level[D] | None:
-        """The caller's innermost level."""
-        if not self.open:
-            return None
-        self._sweep()
-        caller, tickets = _session.get() or this_thread.ref, _tickets.get()
-        for level in reversed(list(self.open.values())):
-            if level.owner is caller or (level.ticket and level.ticket() in tickets):
-                return level
-        return None
+    def new_level(self) -> Level[D]:
+        return Level(self._ref, self.turns.slots, this_thread.ref)
 
-    def _hold(self, level: _Level[D], *holders: object) -> None:
-        """Roll a level back as soon as one of `holders` is gone, since it may lock a file."""
-        sweep = partial(_sweep_if_alive, ref(self))
-        level.holders = tuple([ref(holder, sweep) for holder in holders])
-
-    def _sweep(self) -> None:
-        for level in list(self.open.values()):
-            for holder in level.holders:
-                if holder() is None:
-                    self._end(level)
-
-    def _begin(self, level: _Level[D]) -> None:
-        if self.is_wanted and not self.depth() and _may_wait.get():
-            # Back-to-back transactions would otherwise starve a writer that polls.
-            self.is_wanted = False
-            sleep(2 * PAUSE)
-        since = None
+    def open(self, level: Level[D]) -> None:
+        """Wait for a new level's turn, and give it a draft. If this raises, end the level."""
+        slots, since = self.turns.slots, None
         while not self._is_closed:
-            if parent := self._own() if self.open else None:
-                level.parent, level.slot, level.depth = parent, parent, parent.depth + 1
-            else:
-                level.parent, level.depth = None, 1
-                level.slot = None if self._exclusive else id(level)
-            holder = self.open.setdefault(level.slot, level)
-            if holder is not level:
+            parent = level.parent = self._own(level) if slots or tickets.get() else None
+            level.depth = parent.depth + 1 if parent else 1
+            level.slot = parent or (None if self._exclusive else id(level))
+            if not (parent or since) and self.turns.is_wanted:
+                self.turns.is_wanted = False
+                time.sleep(3 * PAUSE)
+            if (holder := slots.setdefault(level.slot, level)) is not level:
                 since = self._wait(since, holder)
                 continue
             self._statement = None
             if parent is None:
                 draft = level.first_draft = self._start()
-                if self._claim is None or self._claim(draft):
+                if draft.claim():
                     level.draft = draft
                     return
-                draft.discard()
+                level.release()
+                since = self._wait(since, None)
             elif outer := parent.draft:
                 level.draft = outer.branch()
                 return
-            elif self.open.get(parent.slot) is parent:
-                break
-            self._release(level.slot, level)
-            since = self._wait(since)
-        raise self._lost()
+            else:
+                level.release()
+                if not parent.is_committed or self._own(level) is parent:
+                    raise self._lost(parent)
+        raise StorageError(CLOSED)
 
-    def _wait(self, since: float | None, holder: _Level[D] | None = None) -> float:
+    def commit_level(self, level: Level[D]) -> None:
+        since = None
+        # Taking the slot of its children keeps the level's other users from starting a write.
+        while level.ticket and (inner := self.turns.slots.setdefault(level, level)) is not level:
+            since = self._wait(since, inner)
+        draft, parent, events = level.draft, level.parent, level.events
+        if draft is None or (parent and parent.draft is None):
+            raise self._lost(level)
+        if parent:
+            parent.draft = draft
+        else:
+            draft.commit()
+        level.is_committed = True
+        follow_ups = []
+        for handler, its_events in events.items() if events else ():
+            if parent:
+                parent.add_events(handler, its_events)
+            elif follow_up := handler(its_events):
+                follow_ups.append(follow_up)
+        level.end()
+        for follow_up in follow_ups:
+            follow_up()
+
+    def _own(self, unopened: Level[D] | None = None) -> Level[D] | None:
+        """The caller's innermost level."""
+        slots, held, session = self.turns.slots, tickets.get(), _session.get()
+        caller, own = session or this_thread.ref, None
+        for level in list(slots.values()):
+            if level.task:
+                level.follow_task()  # A task that awaits it runs before our callback does.
+            if level.owner is caller and level.database is self._ref:
+                own = level
+        for ticket in held:
+            level = ticket.level
+            if level.database is not self._ref or ticket.session is not session:
+                continue
+            if level.is_ended and ticket.is_binding and ticket.was_issued_here():
+                level.leave()
+            elif (not level.is_ended or ticket.is_binding) and level is not unopened:
+                own = level
+        while own and (inner := slots.get(own)) and inner is not own:
+            if inner.owner is not caller and inner.ticket not in held:
+                break
+            own = inner
+        return own
+
+    def _wait(self, since: float | None, holder: Level[Any] | None) -> float:
         """Pause before another try, or raise. Returns the time at which the wait began."""
-        since = since or monotonic()
-        if holder and holder.task and ((task := holder.task()) is None or task.done()):
-            self._evict(holder)
+        since = since or time.monotonic()
+        if holder and not holder.thread() and holder.thread.process != os.getpid():
+            holder.end()  # A forked child has only the thread that forked.
             return since
-        if holder and holder.thread is this_thread.ref:
-            raise deadlock()
-        timeout = self.timeout if _may_wait.get() else 0
-        if monotonic() - since >= timeout:
+        if holder and holder.is_stuck_behind_caller():
+            raise BusyError(
+                "Another task or connection has a transaction open on this thread, "
+                "so waiting for it would never end"
+            ).at(None, "Commit or roll back that transaction first, or write from another thread.")
+        waited, timeout = time.monotonic() - since, self.timeout if _may_wait.get() else 0
+        if waited >= min(_LONG_WAIT, timeout):
+            self.turns.is_wanted = True
+        if waited >= timeout:
             raise BusyError(f"Another writer still holds {self._name} after {timeout:g} s")
-        self.is_wanted = True
-        sleep(PAUSE)
+        time.sleep(PAUSE)
         return since
 
-    def _evict(self, level: _Level[D]) -> None:
-        """Take the turn from a task that ended without committing. Tasks that it started may
-        still hold tickets, so the level stays listed, and their next statement fails."""
-        self._undo(level)
-        self._release(level.slot, level)
-        level.slot = id(level)
-        self.open[level.slot] = level
-
-    def _fail_tasks_of(self, ended: _Level[D]) -> None:
-        """After a rollback, fail the next statements of the tasks that were started inside it.
-
-        When one task of a `gather` raises, the others run on, and would commit their half of the
-        work. So their ticket now admits them to a level without a draft, for as long as they live.
-        """
-        ticket = None if ended.is_committed else ended.ticket and ended.ticket()
-        if ticket and (task := _current_task()) and ticket.task and ticket.task() is task:
-            _tickets.set(tuple(each for each in _tickets.get() if each is not ticket))
-            lost: _Level[D] = _Level(ended.thread, ticket=ended.ticket)
-            lost.slot, ticket.level = id(lost), ref(lost)
-            self._hold(lost, ticket)
-            self.open[lost.slot] = lost
-
-    def _commit(self, level: _Level[D]) -> None:
-        since = None
-        # Taking the slot of its children keeps other owners of the level from starting a write.
-        while level.ticket and (inner := self.open.setdefault(level, level)) is not level:
-            since = self._wait(since, inner)
-            self._sweep()
-        draft, parent, deferred = level.draft, level.parent, level.deferred
-        if draft is None or (parent and parent.draft is None):
-            raise self._lost()
-        if parent is None:
-            draft.commit()
-        else:
-            parent.draft = draft
-            if deferred:
-                parent.deferred = parent.deferred or {}
-                for handler, events in deferred.items():
-                    parent.deferred.setdefault(handler, []).extend(events)
-        level.is_committed = True
-        self._end(level)
-        if deferred and parent is None:
-            for handler, events in deferred.items():
-                handler(events)
-
-    def _end(self, level: _Level[D]) -> None:
-        """Close a level, and drop its draft. It allocates nothing, and may be repeated."""
-        self._statement = None
-        self._undo(level)
-        if level.ticket:
-            self._release(level, level)
-        self._release(level.slot, level)
-        level.holders, level.first_draft, level.deferred = (), None, None
-
-    def _undo(self, level: _Level[D]) -> None:
-        """Levels inside it stay listed without a draft, so that their owners learn of the loss."""
-        level.draft = None
-        inner = level
-        while (found := self.open.get(inner)) and found is not inner:
-            inner, found.draft = found, None
-        if first := level.first_draft:
-            first.discard()
-
-    def _release(self, slot: object, level: _Level[D]) -> None:
-        # With no call between the test and the removal, no other thread can come between them.
-        if slot in self.open and self.open[slot] is level:
-            del self.open[slot]
-
-    def _lost(self) -> StorageError:
-        return StorageError(CLOSED if self._is_closed else _LOST)
+    def _lost(self, level: Level[D]) -> StorageError:
+        end = "committed" if level.is_committed else "rolled back"
+        lost = f"The transaction that this belongs to has been {end}"
+        return StorageError(CLOSED if self._is_closed else lost)
 
 
-class _Exit:
-    """The `__exit__` of a block.
-
-    Ctrl-C can land as `__enter__` returns or as `__exit__` starts, where no `try` of ours can
-    catch it. But `with` fetches `__exit__` first, and drops it however the statement ends. So each
-    fetch gives a new object, and the transaction lasts no longer than that object does.
-    """
-
-    def __get__(self, block: _Block | None, kind: type | None = None) -> Callable[..., None]:
-        if block is None:
-            return _Block.leave  # ExitStack looks on the class.
-        leave = partial(_Block.leave, block)
-        block.exit = ref(leave)
-        return leave
-
-
-class _Block:
-    exit: ref[Any] | None = None
-    _first_draft: object = None
-    """Each write gives the level a new draft."""
-
-    def __init__(self, transactions: Transactions[Any], value: object) -> None:
-        self._transactions = transactions
-        self._value = value
-
-    def __enter__(self) -> object:
-        transactions = self._transactions
-        level: _Level[Any] = _Level(this_thread.ref)
-        self._level = level
-        _Ticket(level)
-        # No variable may hold the exit, because a traceback would keep it alive.
-        sweep = partial(_sweep_if_alive, ref(transactions))
-        level.holders = (
-            ref(level.thread(), sweep),
-            ref((self.exit and self.exit()) or self, sweep),
-        )
-        try:
-            transactions._begin(level)
-            self._first_draft = level.draft
-        except BaseException:
-            transactions._end(level)
-            raise
-        return self._value
-
-    def leave(self, kind: type[BaseException] | None, *_: object) -> None:
-        transactions, level = self._transactions, self._level
-        try:
-            if kind is None:
-                if transactions.open.get(level.slot) is not level:
-                    raise ValidationException(_ENDED_EARLY)
-                transactions._commit(level)
-            elif kind is GeneratorExit and level.draft not in (None, self._first_draft):
-                # Python would swallow GeneratorExit, and nobody would learn of the rollback.
-                raise StorageError(_ABANDONED)
-        finally:
-            self._first_draft = None
-            transactions._end(level)
-            transactions._fail_tasks_of(level)
-
-    __exit__ = _Exit()
-
-
-def _sweep_if_alive(transactions: ref[Transactions[Any]], gone: object) -> None:
-    if alive := transactions():
-        alive._sweep()
-
-
-def _current_task() -> object:
+def current_task() -> Any:
     if asyncio := sys.modules.get("asyncio"):  # Importing it would slow every start.
         with suppress(RuntimeError):
             return asyncio.current_task()

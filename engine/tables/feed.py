@@ -4,6 +4,7 @@ import time
 from base64 import b64encode
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from threading import get_ident
 from typing import Any
 
@@ -65,7 +66,10 @@ class Feed:
             position = self._position = max(time.time_ns(), self._position + 1)
         if is_heard:
             event = _Event(table.name, stream, position, record)
-            self._store.transactions.after_commit(self._announce, event)
+            self._store.transactions.after_commit(self._queue, event)
+
+    def _queue(self, events: list[_Event]) -> Callable[[], None]:
+        return partial(self._announce, events)
 
     def _listeners_of(self, table: str) -> list[Listener]:
         return [listener for name, listener in list(self.listeners.values()) if name == table]

@@ -11,6 +11,7 @@ from partiql.engine.storage.store import Store, WritableStore
 from partiql.engine.tables.backend import Chosen, Read, Reconsider, Stats
 from partiql.engine.tables.capacity import Meter, write_charges
 from partiql.engine.tables.catalog import load_table, table_names
+from partiql.engine.tables.clock import Clock
 from partiql.engine.tables.feed import Feed, append_change
 from partiql.engine.tables.reads import Page, PageRead, Reader, matching_items, matching_records
 from partiql.engine.tables.schema import Index, Table
@@ -48,6 +49,11 @@ class LocalBackend:
         self.watcher: Callable[[list[Change]], None] | None = None
         """Is given the changes of each commit."""
         self.feed = Feed(store)
+        self.clock = Clock()
+        self.counts: dict[str, Any] = {}
+        """DescribeTable's counts of large spaces."""
+        self.transaction_depth = store.transactions.depth
+        """A snapshot keeps this, and so can tell that what it shows may be rolled back."""
         self.vector_cache = VectorCache()
         self.plans: dict[object, Any] = {}
         self.recent: dict[str, Table] = {}
@@ -69,6 +75,7 @@ class LocalBackend:
     def copy(self, callbacks: bool = False) -> LocalBackend:
         """An independent backend in memory, with what the caller sees of this one."""
         copy = LocalBackend(MemoryStore(self.transactions.timeout, self.store), self._operations)
+        copy.clock.skipped = self.clock.skipped
         if callbacks:
             copy.feed.listeners.update(self.feed.listeners)
         return copy
@@ -204,10 +211,10 @@ class LocalBackend:
     ) -> Change:
         """A statement that is one write, which `make` makes for the table as it is then.
 
-        `make` may be called twice. Without `needs_old`, the change may lack the old item.
+        Without `needs_old`, the change may lack the old item.
         """
         if self.meters or self.watcher or self.feed.listeners:
-            # These may refuse the write, or wait for its commit, so it needs a transaction.
+            # These may refuse the write, or wait for its commit, so it needs a whole level.
             return self.atomically(
                 lambda: self.apply(self.evaluate(make(self.describe(name))), meter)
             )
@@ -224,7 +231,7 @@ class LocalBackend:
                     append_change(store, table.stream, change)
             return change
 
-        change = self.store.autocommit(work)
+        change = self.transactions.autocommit(work)
         if meter is not None:
             for charge in write_charges(change):
                 meter.charge(charge)
@@ -240,12 +247,20 @@ class LocalBackend:
     ) -> Iterator[Change]:
         return (self.apply(self.evaluate(write), stats) for write, _ in writes)
 
-    def load(self, name: str, items: Iterable[tuple[Item, int]], replace: bool) -> int:
+    def load(
+        self,
+        name: str,
+        items: Iterable[tuple[Item, int]],
+        replace: bool,
+        on_write: Callable[[str, Item | None, Item | None], object] | None = None,
+    ) -> int:
         def put_all() -> int:
             table, count = self.describe(name), 0
             for item, size in items:
                 write = put_write(table, item, size, "any" if replace else "forbidden")
-                self.apply(self.evaluate(write))
+                change = self.apply(self.evaluate(write))
+                if on_write:
+                    on_write(table.name, change.old, change.new)
                 count += 1
             return count
 

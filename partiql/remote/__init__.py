@@ -10,6 +10,7 @@ from partiql.engine.errors import EndpointError
 if TYPE_CHECKING:
     from partiql.remote.backend import RemoteBackend
     from partiql.remote.catalog import Progress
+    from partiql.remote.client import BeforeWrites, UnitMeter
 
 
 def open_remote(
@@ -21,6 +22,8 @@ def open_remote(
     max_rcu: float | None = None,
     max_wcu: float | None = None,
     progress: Progress = lambda activity, table, done, total: None,
+    meter: UnitMeter | None = None,
+    before_writes: BeforeWrites | None = None,
 ) -> RemoteBackend:
     """Prepare to reach `dynamodb://REGION` or an http(s) URL. Nothing is sent to it yet."""
     if find_spec("boto3") is None:
@@ -31,4 +34,5 @@ def open_remote(
     from partiql.remote.rate_limit import RateLimiter
 
     limiters = RateLimiter("max_rcu", max_rcu), RateLimiter("max_wcu", max_wcu)
-    return RemoteBackend(Client(Endpoint(url, profile), read_only, *limiters), eventual, progress)
+    client = Client(Endpoint(url, profile), read_only, *limiters, meter, before_writes)
+    return RemoteBackend(client, eventual, progress)

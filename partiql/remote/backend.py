@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
+from functools import partial
 from itertools import count, islice
 from typing import Any, Self, TypeVar
 
@@ -164,18 +165,27 @@ class RemoteBackend:
             return iter(transaction.hold(chosen, stats, needs_old))
         return self._writer().write_many(chosen, reads, stats, reconsider, needs_old)
 
-    def load(self, name: str, items: Iterable[tuple[Item, int]], replace: bool) -> int:
+    def load(
+        self,
+        name: str,
+        items: Iterable[tuple[Item, int]],
+        replace: bool,
+        on_write: Callable[[str, Item | None, Item | None], object] | None = None,
+    ) -> int:
         self._client.check_writable()
         table = self.describe(name)
         existence: Existence = "any" if replace else "forbidden"
         puts = (put_write(table, item, size, existence) for item, size in items)
         if self._transaction():
             chosen = [(put, None) for put in islice(puts, MAX_TRANSACTION_ACTIONS + 1)]
-            self.atomically(lambda: self.write_many(chosen, frozenset(), Stats()))
+            hold = partial(self.write_many, chosen, frozenset(), Stats(), None, bool(on_write))
+            for change in self.atomically(hold):
+                if on_write:
+                    on_write(table.name, change.old, change.new)
             return len(chosen)
         writer = self._new_writer()
         try:
-            return writer.load(table, puts)
+            return writer.load(table, puts, on_write)
         except BaseException as error:
             writer.log.explain(error)
             raise

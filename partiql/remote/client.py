@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import cache
-from typing import TypeVar
+from typing import Protocol, TypeVar
 from uuid import uuid4
 
 from botocore import exceptions as sdk
@@ -15,7 +15,7 @@ from partiql.engine import errors
 from partiql.engine.errors import DynamoDBError, EndpointError, OutcomeUnknownError
 from partiql.engine.statement_cache import lookup
 from partiql.engine.storage.transactions import CLOSED
-from partiql.engine.values.model import Json
+from partiql.engine.values.model import Item, Json
 from partiql.grammar.statements import Select
 from partiql.remote.endpoint import RENEW_CREDENTIALS, Endpoint
 from partiql.remote.rate_limit import Backoff, RateLimiter, RequestGroup, back_off
@@ -69,10 +69,32 @@ class _ForeignReply(Exception):
     """A success that is not in DynamoDB's protocol, as a web server or a captive portal gives."""
 
 
+class UnitMeter(Protocol):
+    """Follows the capacity that a connection's requests for items use, on any thread."""
+
+    def check(self) -> None:
+        """Called before each request. A DynamoDBError from here stops the statement."""
+
+    def charge(self, units: float) -> None: ...
+
+
+BeforeWrites = Callable[[str, list[tuple[Item | None, Item | None]]], object]
+"""Is given a table's name, and each old and new item, just before the writes are sent. If it
+raises, they are not. A write that it has heard of may still fail."""
+
+
 class Client:
     def __init__(
-        self, endpoint: Endpoint, read_only: bool, reads: RateLimiter, writes: RateLimiter
+        self,
+        endpoint: Endpoint,
+        read_only: bool,
+        reads: RateLimiter,
+        writes: RateLimiter,
+        meter: UnitMeter | None = None,
+        before_writes: BeforeWrites | None = None,
     ) -> None:
+        self.before_writes = before_writes
+        self._meter = meter
         self.endpoint = endpoint
         self.reads = reads
         self.writes = writes
@@ -103,9 +125,11 @@ class Client:
         if writes and operation in _WITH_TOKEN:
             # botocore would make a new token for each try.
             request, repeatable = {"ClientRequestToken": str(uuid4()), **request}, True
-        limiter = self._control
+        limiter, meter = self._control, None
         if is_on_items(operation):
-            limiter = self.writes if writes else self.reads
+            limiter, meter = self.writes if writes else self.reads, self._meter
+        if meter:
+            meter.check()
         group = group or RequestGroup()
         limiter.reserve(units, group.stop)
         try:
@@ -116,7 +140,9 @@ class Client:
             if writes:
                 interrupt.add_note(f"{operation} was under way, so its outcome is unknown.")
             raise
-        limiter.settle(units, units_of(response) or units)
+        limiter.settle(units, used := units_of(response) or units)
+        if meter:
+            meter.charge(used)
         if response.get("UnprocessedItems") or response.get("UnprocessedKeys"):
             limiter.slow_down()
         else:

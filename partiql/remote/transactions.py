@@ -35,9 +35,8 @@ from partiql.remote.write_requests import (
 
 class _HeldWrite(NamedTuple):
     write: Write
+    change: Change
     action: Json
-    size: int
-    units: float
     is_stale: bool
     """Whether the item had changed, since the transaction read it, by the time of the write."""
     whole_item: int | None
@@ -70,6 +69,9 @@ class Transaction:
         self.read_set = ReadSet()
         self._forwarded: list[_ForwardedRead] = []
 
+    def claim(self) -> bool:
+        return True
+
     def branch(self) -> Self:
         return copy(self)
 
@@ -87,9 +89,13 @@ class Transaction:
                 "Transaction cancelled, because an item changed after it was read",
                 CancellationReasons=reasons,
             ).at(None, _changed_hint(changed.write))
+        if listener := self._client.before_writes:
+            for change in (each.change for each in held):
+                listener(change.table.name, [(change.old, change.new)])
+        units = sum(units_for(each.change, transactional=True) for each in held)
         request = {"TransactItems": [each.action for each in held], **WITH_UNITS}
         try:
-            self._client.send("TransactWriteItems", request, units=sum(h.units for h in held))
+            self._client.send("TransactWriteItems", request, units=units)
         except TransactionCanceledException as error:
             given = error.members.get("CancellationReasons", ())
             for each, reason in zip(held, given, strict=False):
@@ -110,14 +116,14 @@ class Transaction:
         current = self._reader.lookup(writes[-1].table, keys, stats)
         # The write of an item that has gone since it was chosen is held, and fails the commit.
         tried = [self._try(w, current.get(w.key, seen), needs_old) for w, seen in chosen]
-        held = (*self._held, *(each for each, _ in tried))
-        if sum(each.size for each in held) > MAX_TRANSACTION_BYTES:
+        held = (*self._held, *tried)
+        if sum(each.change.new_size for each in held) > MAX_TRANSACTION_BYTES:
             raise cannot("write more than 4 MB")
         if wire_size([each.action for each in held]) > MAX_WIRE_BYTES:
             raise cannot("send more than 16 MB of JSON")
         self._held = held
-        stats.items_written += sum(change.new is not change.old for _, change in tried)
-        return [change for _, change in tried]
+        stats.items_written += sum(each.change.new is not each.change.old for each in tried)
+        return [each.change for each in tried]
 
     def forward_read(self, operation: str, request: Json) -> Json:
         self._check_unseen(lambda write: True)
@@ -140,7 +146,7 @@ class Transaction:
             if would_see(write):
                 raise cannot(f"read its own write of {key_text(write)} in {write.table.name}")
 
-    def _try(self, write: Write, item: Item | None, is_returned: bool) -> tuple[_HeldWrite, Change]:
+    def _try(self, write: Write, item: Item | None, is_returned: bool) -> _HeldWrite:
         predict(write, item)
         observations = self.read_set.observations(write.table, write.key, write.item)
         names, is_whole = names_read(observations)
@@ -148,18 +154,19 @@ class Transaction:
             names, is_whole = names | targets(write), is_whole or write.kind != "update"
         is_whole |= any(_is_named(write, read) for read in self._forwarded)
         try:
-            write, members = computed_request(write, item, names, is_whole)
+            request = computed_request(write, item, names, is_whole)
         except Inexpressible:
             raise cannot(f"read or set so many attributes of {key_text(write)}") from None
-        change = predict(write, item)
+        sent = request.write
+        # DynamoDB takes no Update without an expression, which a put of the same item comes to.
+        kind = "ConditionCheck" if sent.kind == "update" and not sent.actions else sent.kind.title()
         return _HeldWrite(
             write,
-            {write.kind.title(): members},
-            change.new_size,
-            units_for(change, transactional=True),
+            predict(sent, item),
+            {kind: request.members},
             not all_hold(observations, item),
             fingerprint(item) if is_whole else None,
-        ), change
+        )
 
     def _changed(self) -> Iterator[_HeldWrite]:
         """The writes that rest on a stale read which their own conditions cannot detect."""

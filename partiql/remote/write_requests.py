@@ -68,7 +68,7 @@ def pinned_request(
     """The write, on condition that the attributes in `reads`, or with `is_whole` all of them, are
     still as in `seen`. The caller has had `predict` test the write's own condition on `seen`."""
     if is_whole and seen:
-        write = _as_update(write, seen) if write.kind == "put" else write
+        write = _as_update(write, seen)
         reads = reads.union(seen, targets(write))
     reads = reads.union(attribute_names(write.condition))
     if not _operands(write) <= reads:
@@ -92,6 +92,8 @@ def computed_request(
     attributes as there is room for.
     """
     translator = Translator(write.table)
+    if is_whole and seen:
+        write = _as_update(write, seen)
     reads = reads.union(attribute_names(write.condition), _operands(write))
     if is_whole:
         reads = reads.union(targets(write))
@@ -130,6 +132,8 @@ def _legacy_request(write: Write, seen: Item | None, reads: frozenset[str]) -> W
 def _as_update(put: Write, seen: Item) -> Write:
     """No condition can say that an item has gained no attribute. A put would wipe out such an
     attribute unseen, and the same change as an update leaves it."""
+    if put.kind != "put":
+        return put
     actions = [Action("REMOVE", Path(name)) for name in seen if name not in put.item]
     actions += [
         Action("SET", Path(name), Constant(value))

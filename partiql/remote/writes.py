@@ -78,6 +78,7 @@ class Writer:
 
     def write(self, write: Write, stats: Stats, needs_old: bool) -> Change:
         pending = PendingWrite(write)
+        self._announce([pending], stats)
         with suppress(Inexpressible):
             request = direct_request(write)
             if not self._observations(write):
@@ -132,14 +133,37 @@ class Writer:
             message = "Some items changed after they were read, and could not be written"
             raise Conflict(message, _tries(writes))
 
-    def load(self, table: Table, puts: Iterable[Write]) -> int:
+    def load(
+        self,
+        table: Table,
+        puts: Iterable[Write],
+        on_write: Callable[[str, Item | None, Item | None], object] | None,
+    ) -> int:
         stats = Stats()
         for wave in _waves(map(PendingWrite, puts)):
+            if on_write:  # A batch does not return the items that it replaces.
+                taken: list[PendingWrite] = []
+                for change in self._send_wave(wave, frozenset(), stats, True, taken):
+                    on_write(table.name, change.old, change.new)
+                if taken:
+                    raise DuplicateItemException(DUPLICATE_KEY, Key=key_of(taken[0].write))
+                continue
+            self._announce(wave, stats)
             if wave[0].write.existence == "forbidden":  # A batch can have no conditions.
                 self._in_parallel(table, partial(self._insert, stats), wave)
             else:
                 self._in_parallel(table, partial(self._put_batch, stats), self._batches(wave))
         return stats.items_written
+
+    def _announce(self, wave: list[PendingWrite], stats: Stats) -> None:
+        """Tell `before_writes` what these writes will do to the items as they are now."""
+        if listener := self._client.before_writes:
+            changes = []
+            for each, item in self._fresh(wave, stats):
+                with suppress(ConditionalCheckFailedException, DuplicateItemException):
+                    change = predict(each.write, item)
+                    changes.append((change.old, change.new))
+            listener(wave[0].write.table.name, changes)
 
     def _prepare(
         self,
@@ -199,6 +223,7 @@ class Writer:
         lost: list[PendingWrite],
     ) -> Iterator[Change]:
         """Send each write once, and add those whose item has changed to `lost`."""
+        self._announce(wave, stats)
         requests = {each: _request_for(each, reads) for each in wave}
         units = {each: self._units(each.write, each.seen) for each in wave}
         replies: dict[PendingWrite, Json] = {}

@@ -71,7 +71,7 @@ def fail_one_write(patch, store, after, fault):
 
         return call
 
-    for name in ("_begin", "_commit"):
+    for name in ("open", "commit_level"):
         patch.setattr(store.transactions, name, failing(getattr(store.transactions, name)))
 
     def with_failing_writes(target):
@@ -79,9 +79,11 @@ def fail_one_write(patch, store, after, fault):
             patch.setattr(target, name, failing(getattr(target, name)))
         return target
 
-    autocommit = with_failing_writes(store).autocommit
+    autocommit = with_failing_writes(store).transactions.autocommit
     patch.setattr(
-        store, "autocommit", lambda work: autocommit(lambda own: work(with_failing_writes(own)))
+        store.transactions,
+        "autocommit",
+        lambda work: autocommit(lambda own: work(with_failing_writes(own))),
     )
 
 

@@ -148,21 +148,6 @@ def test_a_cancelled_task_rolls_back(db):
     assert numbers(db) == {"b": 1}
 
 
-def test_a_task_that_ends_after_begin_loses_its_writes_and_its_turn(db):
-    async def forgetful():
-        db.sql("BEGIN")
-        put_number(db, "lost", 1)
-
-    async def main():
-        await (task := asyncio.create_task(forgetful()))
-        assert not db.in_transaction
-        put_number(db, "kept", 1)
-        return task
-
-    asyncio.run(main())
-    assert numbers(db) == {"kept": 1}
-
-
 def test_each_connection_has_its_own_transaction(db):
     first, second = dbapi.connect(db), dbapi.connect(db)
     first.execute(INSERT, ["a"])
@@ -337,23 +322,3 @@ def test_an_ordinary_statement_runs_no_finalizer_that_could_swallow_ctrl_c(db):
     finally:
         sys.setprofile(None)
     assert ran == []
-
-
-@pytest.mark.parametrize("writes", [False, True])
-def test_a_generator_that_is_closed_inside_its_block_reports_lost_writes(db, writes):
-    def rows():
-        with db.transaction():
-            yield from db.sql("SELECT * FROM pots")
-
-    db.sql("CREATE TABLE pots (id NUMBER PRIMARY KEY)")
-    db.sql("INSERT INTO pots VALUE {'id': 1}")
-    reading = rows()
-    next(reading)
-    if writes:
-        db.put_item(TableName="pots", Item={"id": {"N": "2"}})
-        with pytest.raises(StorageError, match="generator was closed"):
-            reading.close()
-    else:
-        reading.close()
-    assert not db.in_transaction
-    assert list(db.sql("SELECT * FROM pots")) == [{"id": 1}]

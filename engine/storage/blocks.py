@@ -1,0 +1,156 @@
+"""A transaction as a `with` block or a decorator."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import partial, wraps
+from inspect import CO_ASYNC_GENERATOR, CO_GENERATOR, iscoroutinefunction
+from types import FrameType, TracebackType
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from weakref import ref
+
+from partiql.engine.errors import StorageError, ValidationException
+from partiql.engine.storage.transactions import (
+    Ticket,
+    Transactions,
+    current_task,
+    this_thread,
+    tickets,
+)
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+_YIELDS = CO_GENERATOR | CO_ASYNC_GENERATOR
+_ENDED_EARLY = "COMMIT or ROLLBACK ended the transaction before the end of its block"
+_ABANDONED = (
+    "A generator was closed inside a transaction block in which it had written, so the block was "
+    "rolled back. That includes any writes that its consumer made meanwhile"
+)
+
+
+class _Exit:
+    """The `__exit__` of a block.
+
+    Ctrl-C can land as `__enter__` returns or as `__exit__` starts, where no `try` of ours can
+    catch it. But `with` fetches `__exit__` first, and drops it however the statement ends. So each
+    fetch gives a new object, and the transaction lasts no longer than that object does.
+    """
+
+    def __get__(self, block: Block[Any] | None, kind: type | None = None) -> Callable[..., None]:
+        if block is None:
+            return Block._leave  # ExitStack looks on the class.
+        leave = partial(Block._leave, block)
+        block._exit = ref(leave)
+        return leave
+
+
+class Block(Generic[T]):
+    """`handle` makes the value of the `with` from a ticket. `outer` is a level to nest in."""
+
+    _exit: ref[Any] | None = None
+
+    def __init__(
+        self,
+        database: Transactions[Any],
+        handle: Callable[[Ticket], T],
+        outer: Ticket | None = None,
+    ) -> None:
+        self._database, self._handle, self._outer = database, handle, outer
+
+    def __call__(self, function: F) -> F:
+        if getattr(function, "__code__", None) and function.__code__.co_flags & _YIELDS:
+            raise TypeError("Write `with db.transaction():` inside a generator, not above it")
+        block = partial(Block, self._database, self._handle, self._outer)
+
+        def call(*arguments: Any, **named: Any) -> Any:
+            with block():
+                return function(*arguments, **named)
+
+        async def call_async(*arguments: Any, **named: Any) -> Any:
+            with block():
+                return await function(*arguments, **named)
+
+        return cast(F, wraps(function)(call_async if iscoroutinefunction(function) else call))
+
+    def __enter__(self) -> T:
+        level = self._level = self._database.new_level()
+        # No variable may hold the exit, because a traceback would keep it alive.
+        level.holders = (ref((self._exit and self._exit()) or self, level.end),)
+        self._generators = _Generators(sys._getframe(1))
+        level.on_write = self._generators.note_write
+        try:
+            level.admit_caller()
+            if self._outer:
+                self._outer.run(self._database.open, level)
+            else:
+                self._database.open(level)
+            return self._handle(Ticket(level, is_binding=True))
+        except BaseException:
+            level.end()
+            raise
+
+    def _leave(self, kind: type | None, _: object, traceback: TracebackType | None) -> None:
+        level, generators = self._level, self._generators
+        del self._generators
+        try:
+            if kind is GeneratorExit and generators.is_written:
+                if not generators.only_read(traceback):
+                    # Python swallows GeneratorExit, so nobody would learn of the rollback.
+                    raise StorageError(_ABANDONED)
+            elif kind is not None:
+                return
+            if level.is_ended:
+                raise ValidationException(_ENDED_EARLY)
+            self._database.commit_level(level)
+        finally:
+            level.leave()
+
+    if TYPE_CHECKING:
+
+        def __exit__(self, *_: object) -> None: ...
+
+    else:
+        __exit__ = _Exit()
+
+
+class _Generators:
+    """Tells the writes of a generator that yields inside a block from those of its consumer.
+
+    A `break` in the consumer's loop closes the generator. If only the consumer wrote, no work is
+    half done, and the block can commit.
+    """
+
+    is_written = False
+
+    def __init__(self, frame: FrameType | None) -> None:
+        self._readers = []
+        """The generators that led to the block, less those that have been seen to write."""
+        while frame:
+            caller = frame.f_back
+            # The generator of a `@contextmanager` yields to the block's own body, not to a loop.
+            if (
+                frame.f_code.co_flags & _YIELDS
+                and caller
+                and "enter__" not in caller.f_code.co_name
+            ):
+                self._readers.append(frame)
+            frame = caller
+        self._runner = self._readers and (this_thread.ref, current_task())
+
+    def note_write(self) -> None:
+        self.is_written = True
+        if self._readers:
+            # A write through a handle, or from another task, may well be the generator's work.
+            is_plain = (this_thread.ref, current_task()) == self._runner and not any(
+                ticket.is_binding for ticket in tickets.get()
+            )
+            # A suspended frame has no caller.
+            self._readers = [frame for frame in self._readers if is_plain and not frame.f_back]
+
+    def only_read(self, traceback: TracebackType | None) -> bool:
+        """Whether the generator that a GeneratorExit was thrown into has written nothing."""
+        while traceback and traceback.tb_next:
+            traceback = traceback.tb_next
+        return traceback is not None and traceback.tb_frame in self._readers
