@@ -4,39 +4,38 @@ import os
 import re
 import signal
 import sys
-from argparse import ArgumentTypeError, Namespace
-from collections.abc import Iterator, Sequence
+from argparse import ArgumentTypeError, BooleanOptionalAction, Namespace
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from itertools import chain
 from os.path import expanduser
 
 import partiql
-from partiql.formats.copying import Copy
-from partiql.formats.datasets import Confirm, Options, has_table, parse_key
-from partiql.formats.errors import TransferError, counted, shown
+from partiql.formats.copying import Copy, Written
+from partiql.formats.datasets import Confirm, OnWrite, has_table
+from partiql.formats.errors import TransferError, counted
 from partiql.formats.escapes import escape_controls
 from partiql.formats.exporting import (
     FORMATS,
     FORMATS_BY_SUFFIX,
     STDOUT,
-    export_table,
+    find_table,
     format_by_name,
+    write_items,
 )
 from partiql.formats.files import Progress, no_progress
-from partiql.formats.importing import Imported, import_files
+from partiql.formats.importing import Imported, User, import_files
+from partiql.formats.options import Options, Overwrite, parse_key, parse_names
 from partiql.formats.readers import READERS
-from partiql.formats.writers import Style, TypeLost
 from partiql.shell.arguments import LOCATIONS, Parser, open_database
 from partiql.shell.errors import UsageError
 from partiql.shell.questions import confirmer
 from partiql.shell.render.terminal import STATUS, note
 
-_REPLACE = "let an item replace one with the same key"
-
 _IMPORT_EXAMPLES = """\
 examples:
   {command} orders.csv --key customer,placed     a new table, orders
-  {command} items.jsonl --table app --replace    into a table that exists
+  {command} prices.csv --table app --merge       into items that exist
   {command} model.json                           a NoSQL Workbench model
   {command} template.yaml seed.json              a table, then its items
   {command} AWSDynamoDB/01234-abcd --key pk,sk   a whole export to S3"""
@@ -49,7 +48,8 @@ examples:
 _COPY_EXAMPLES = """\
 examples:
   {command} dynamodb://eu-west-1 shop.db orders customers     to explore them locally
-  {command} shop.db dynamodb://eu-west-1 orders --max-wcu 50"""
+  {command} shop.db dynamodb://eu-west-1 orders --max-wcu 50
+  {command} shop.db shop.db orders --where "state = 'open'" --as open_orders"""
 
 _is_bare_name = re.compile(r"\w[\w-]*").fullmatch
 
@@ -57,7 +57,7 @@ _is_bare_name = re.compile(r"\w[\w-]*").fullmatch
 def import_main(words: Sequence[str]) -> None:
     given = _import_parser("partiql import", with_database=True).parse(words)
     with _opened_target(given.database, given) as db:
-        note(_import(db, given, confirmer(given.yes)))
+        note(_import(db, given, User(confirm=confirmer(given.yes))))
 
 
 def export_main(words: Sequence[str]) -> None:
@@ -68,24 +68,45 @@ def export_main(words: Sequence[str]) -> None:
 
 def copy_main(words: Sequence[str]) -> None:
     given = _copy_parser().parse(words)
+    if given.name is not None and len(set(given.tables)) > 1:
+        raise UsageError("--as names the copy of one table")
+    overwrite = _options(given).overwrite
     with (
         open_database(given.source, given, read_only=True) as live,
         live.snapshot() as source,
         _opened_target(given.target, given) as target,
         STATUS,
     ):
-        counts = Copy(source, target, given.tables, given.replace, confirmer(given.yes)).run()
-    note(" ".join(f"Copied {counted(count, 'item')} of {name}." for name, count in counts.items()))
+        confirm = confirmer(given.yes)
+        copy = Copy(source, target, given.tables, overwrite, confirm, given.where, given.name)
+        tables = copy.run()
+    new_name = f" as {given.name}" if given.name else ""
+    note(
+        " ".join(
+            f"Copied {counted(written.items, 'item')} of {name}{new_name}."
+            + _overwritten(written, overwrite)
+            for name, written in tables.items()
+        )
+    )
 
 
-def run_import(db: partiql.Database, words: Sequence[str], confirm: Confirm) -> str:
-    """Import as the words after `.import` say. Returns a summary."""
+def run_import(
+    db: partiql.Database,
+    words: Sequence[str],
+    confirm: Confirm,
+    on_write: OnWrite | None = None,
+    asks: bool = False,
+) -> str:
+    """Import as the words after `.import` say, and return a summary.
+
+    With `asks`, `confirm` is also asked before items of a local database are overwritten.
+    """
     given = _import_parser(".import").parse(words)
     # sqlite3 takes `.import FILE TABLE`.
     last = given.files[-1]
     if len(given.files) == 2 and given.table is None and _may_be_table(db, last):
         given.table = given.files.pop()
-    return _import(db, given, confirm)
+    return _import(db, given, User(confirm=confirm, is_at_prompt=asks, on_write=on_write))
 
 
 def run_export(db: partiql.Database, words: Sequence[str]) -> str:
@@ -134,51 +155,68 @@ def _export(db: partiql.Database, given: Namespace) -> str:
             f"the name {given.file} does not end in {', '.join(FORMATS_BY_SUFFIX)}; "
             f"give --format, one of {', '.join(FORMATS)}"
         )
-    losses: list[TypeLost] = []
-    style = Style(
-        formula_guard=not given.no_formula_guard,
-        # A name such as backup.json does not say that losing types is all right.
-        keep_types=given.format is None,
-        on_type_lost=losses.append,
-    )
+    losses: list[str] = []
     to_stdout = given.file in STDOUT
-    with _cleaning_up_when_killed(), nullcontext() if to_stdout else STATUS:
-        count = export_table(db, given.table, given.file, format, style)
-    target = "stdout" if to_stdout else given.file
-    notes = "".join(f" That turned {lost.advice}." for lost in losses)
-    return f"Exported {counted(count, 'item')} to {target} as {format}.{notes}"
-
-
-def _import(db: partiql.Database, given: Namespace, confirm: Confirm) -> str:
-    options = Options(
-        table=given.table,
-        key=given.key,
-        format=given.format,
-        encoding=given.encoding,
-        replace=given.replace,
-        decimal=given.decimal,
-        text_columns=tuple(given.text),
-        columns=given.columns,
-        quotes=given.quotes,
-        parameters=dict(given.parameter),
-    )
     with (
         _cleaning_up_when_killed(),
-        _progress_line() if db.is_remote else _progress_bar() as progress,
+        nullcontext() if to_stdout else STATUS,
+        db.snapshot() as frozen,
     ):
-        tables = import_files(db, given.files, options, partiql.connect, progress, confirm)
-    return " ".join(chain.from_iterable(map(_summary, tables))) or "There was nothing to import."
+        key_names = find_table(frozen, given.table).primary.key_names
+        count = write_items(
+            frozen.items(given.table),
+            given.file,
+            key_names=key_names,
+            format=given.format,
+            bom=given.bom,
+            formula_guard=not given.no_formula_guard,
+            database=db.location,
+            warn=losses.append,
+        )
+    target = "stdout" if to_stdout else given.file
+    return " ".join([f"Exported {counted(count, 'item')} to {target} as {format}.", *losses])
 
 
-def _summary(table: Imported) -> Iterator[str]:
-    if table.has_items:
+def _options(given: Namespace) -> Options:
+    """Each argument that is named like an option."""
+    values = {name: getattr(given, name, None) for name in Options.__struct_fields__}
+    values["parameters"] = dict(values["parameters"] or ())
+    # Before Python 3.13, argparse makes an empty list of the value in --null=--.
+    values["null"] = ["--" if mark == [] else mark for mark in values["null"] or ()]
+    try:
+        return Options(**{name: value for name, value in values.items() if value is not None})
+    except TransferError as error:
+        raise UsageError(error.message) from None
+
+
+def _import(db: partiql.Database, given: Namespace, user: User) -> str:
+    options = _options(given)
+    with (
+        _cleaning_up_when_killed(),
+        _progress_line() if db.is_remote or user.is_at_prompt else _progress_bar() as progress,
+    ):
+        user = user._replace(progress=progress)
+        tables = import_files(db, given.files, options, partiql.connect, user)
+    summaries = (_summary(table, options.overwrite) for table in tables)
+    return " ".join(chain.from_iterable(summaries)) or "There was nothing to import."
+
+
+def _summary(table: Imported, overwrite: Overwrite) -> Iterator[str]:
+    if any(dataset.batches for dataset in table.datasets):
         where = f"the new table {table.name}" if table.is_new else table.name
-        yield f"Imported {counted(table.count, 'item')} into {where}."
+        imported = f"Imported {counted(table.written.items, 'item')} into {where}."
+        yield imported + _overwritten(table.written, overwrite)
     elif table.is_new:
         yield f"Created the table {table.name}."
-    else:
+    elif not table.changes:
         yield f"The table {table.name} already exists."
     yield from table.notes
+
+
+def _overwritten(written: Written, overwrite: Overwrite) -> str:
+    verb = "Updated" if overwrite == "merge" else "Replaced"
+    count = written.overwritten
+    return f" {verb} {counted(count, 'item')} with the same key." if count else ""
 
 
 def _import_parser(command: str, with_database: bool = False) -> Parser:
@@ -194,7 +232,7 @@ def _import_parser(command: str, with_database: bool = False) -> Parser:
         nargs="+",
         type=expanduser,
         metavar="FILE",
-        help="a file, the folder of an S3 export or of dynamodump, or - for stdin",
+        help="a file or a glob; the folder of an S3 export, dynamodump or a dataset; - for stdin",
     )
     add(
         "--table",
@@ -203,12 +241,11 @@ def _import_parser(command: str, with_database: bool = False) -> Parser:
     )
     add(
         "--key",
-        type=_key,
-        default={},
+        type=_argument(parse_key),
         metavar="PK[,SK]",
         help="create a missing table with this key; PK:S, PK:N or PK:B sets a type",
     )
-    add("--replace", action="store_true", help=_REPLACE)
+    _add_overwrite_options(parser)
     add(
         "--format",
         choices=READERS,
@@ -216,19 +253,25 @@ def _import_parser(command: str, with_database: bool = False) -> Parser:
         help=f"{', '.join(READERS)} (default: by the content)",
     )
     add("--csv", dest="format", action="store_const", const="csv", help="as --format csv")
-    add("--encoding", type=_encoding, default="UTF-8", metavar="E", help="default: UTF-8")
+    add("--encoding", metavar="E", help="default: UTF-8")
+    add("--separator", metavar="C", help="CSV: the character between cells (default: detected)")
+    add("--header", action=BooleanOptionalAction, help="CSV: whether the first row is a header")
+    add(
+        "--null",
+        action="append",
+        metavar="MARK",
+        help="CSV: a cell that means NULL in any column, such as - or \\N; may be repeated",
+    )
     add("--decimal", choices=(".", ","), metavar="MARK", help="CSV: the decimal mark, . or ,")
     add(
         "--text",
         action="append",
-        default=[],
         metavar="COLUMN",
         help="CSV: keep this column as text; may be repeated",
     )
     add(
         "--columns",
-        type=_names,
-        default=(),
+        type=_argument(parse_names),
         metavar="A,B,...",
         help="CSV: the names of the columns, for a file without a header",
     )
@@ -239,9 +282,9 @@ def _import_parser(command: str, with_database: bool = False) -> Parser:
     )
     add(
         "--parameter",
+        dest="parameters",
         type=_parameter,
         action="append",
-        default=[],
         metavar="NAME=VALUE",
         help="a value for a template's parameter; may be repeated",
     )
@@ -259,7 +302,7 @@ def _export_parser(command: str, with_database: bool = False) -> Parser:
     )
     add = parser.add_argument
     add("table", metavar="TABLE")
-    add("file", type=expanduser, metavar="FILE", help="gzipped if it ends in .gz; - for stdout")
+    add("file", type=expanduser, metavar="FILE", help="may end in .gz or .zst; - for stdout")
     add(
         "--format",
         choices=FORMATS,
@@ -271,6 +314,7 @@ def _export_parser(command: str, with_database: bool = False) -> Parser:
         action="store_true",
         help="CSV: put no apostrophe before text such as =1+1, which a spreadsheet would run",
     )
+    add("--bom", action="store_true", help="CSV: start with a byte order mark, for Excel")
     return parser
 
 
@@ -281,7 +325,9 @@ def _copy_parser() -> Parser:
     add("source", metavar="SOURCE", help=LOCATIONS)
     add("target", metavar="TARGET", help="likewise; a file is created if it is missing")
     add("tables", nargs="+", metavar="TABLE")
-    add("--replace", action="store_true", help=_REPLACE)
+    add("--where", metavar="CONDITION", help="copy only the items that match")
+    add("--as", dest="name", metavar="NAME", help="the name of the copy, if there is one table")
+    _add_overwrite_options(parser)
     parser.add_yes_option()
     parser.add_remote_options()
     return parser
@@ -299,18 +345,20 @@ def _parser(command: str, with_database: bool, description: str, examples: str) 
     return parser
 
 
-def _key(text: str) -> dict[str, str | None]:
-    try:
-        return parse_key(text)
-    except TransferError as error:
-        raise ArgumentTypeError(error.message) from None
+def _add_overwrite_options(parser: Parser) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--merge", action="store_true", help="in an item with the same key, set these attributes")
+    add("--replace", action="store_true", help="replace a whole item with the same key")
 
 
-def _names(text: str) -> tuple[str, ...]:
-    names = tuple(name.strip() for name in text.split(","))
-    if not all(names):
-        raise ArgumentTypeError("expected a name for each column, as in id,name,price")
-    return names
+def _argument(parse: Callable[[str], object]) -> Callable[[str], object]:
+    def parsed(text: str) -> object:
+        try:
+            return parse(text)
+        except TransferError as error:
+            raise ArgumentTypeError(error.message) from None
+
+    return parsed
 
 
 def _parameter(text: str) -> tuple[str, str]:
@@ -318,14 +366,6 @@ def _parameter(text: str) -> tuple[str, str]:
     if not (name and equals):
         raise ArgumentTypeError("expected NAME=VALUE")
     return name, value
-
-
-def _encoding(name: str) -> str:
-    try:
-        "".encode(name)
-    except (LookupError, ValueError):
-        raise ArgumentTypeError(f"{shown(name)} is no known text encoding") from None
-    return name
 
 
 @contextmanager

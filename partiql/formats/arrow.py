@@ -1,34 +1,26 @@
-"""Items as Arrow tables and pandas frames, and Arrow columns as values.
+"""Items as Arrow tables and pandas frames.
 
 An Arrow column has one type, so all the items are surveyed first. What no Arrow type holds exactly
 becomes JSON text. A field's metadata marks such text, and sets, so that both can be read back.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import cached_property
 from importlib import import_module
-from itertools import islice
 from typing import Any
 
 from partiql.engine.values.model import NULL, SET_TYPES, Item, Value, members_of
 from partiql.engine.values.plain import to_python
-from partiql.formats.errors import ContentError, TransferError
-from partiql.formats.files import MAX_COLUMNS, RecordTooLong
-from partiql.formats.json_cursor import DECODER
+from partiql.formats.errors import TransferError
+from partiql.formats.files import MAX_COLUMNS
 from partiql.formats.writers import json_text
 
 MAX_FIELDS = 1000
 """A map with more names than this is data rather than a structure, and becomes JSON text."""
 
-_MAX_BATCH_BYTES = 1 << 30
-_MAX_BATCH_VALUES = 4_000_000
-"""In one column of one batch, whose number of rows was chosen to stay far below this."""
-
-_USES = {"pyarrow": "Parquet and Arrow need", "pandas": "A data frame needs"}
-_MARK = b"partiql"
-_JSON, _SET = {_MARK: b"json"}, {_MARK: b"set"}
+_USES = {"pyarrow": "Parquet and Arrow need", "pandas": "A data frame, or its periods, needs"}
+MARK, JSON_TEXT, SET = b"partiql", b"json", b"set"
 _INT64 = range(-(2**63), 2**63)
 _DECIMAL128_DIGITS, _DECIMAL256_DIGITS = 38, 76
 
@@ -136,9 +128,9 @@ class _Shape:
             return pa.field(name, pa.null())
         type = self._type(pa) if len(self.tags) == 1 else None
         if type is None:
-            return pa.field(name, pa.string(), metadata=_JSON)
+            return pa.field(name, pa.string(), metadata={MARK: JSON_TEXT})
         (self.tag,) = self.tags
-        return pa.field(name, type, metadata=_SET if self.tag in SET_TYPES else None)
+        return pa.field(name, type, metadata={MARK: SET} if self.tag in SET_TYPES else None)
 
     def _type(self, pa: Any) -> Any:
         if self.element:
@@ -180,98 +172,3 @@ def _cell(value: Value, shape: _Shape) -> Any:
     if shape.element:
         return [_cell(each, shape.element) for each in members_of(value) or ()]
     return content
-
-
-def plain_values(field: Any, array: Any) -> list[Any]:
-    """An Arrow column as values for `from_python`. A null in a struct is an absent member."""
-    pa, mark = library("pyarrow"), (field.metadata or {}).get(_MARK)
-    type, kinds = array.type, pa.types
-    if kinds.is_dictionary(type):
-        # Rows share one Python value, so a long text that repeats takes its memory only once.
-        used = array.indices.drop_null().unique()
-        if kinds.is_string(type.value_type) or kinds.is_binary(type.value_type):
-            compute = library("pyarrow.compute")
-            lengths = compute.binary_length(array.dictionary).take(array.indices)
-            if (compute.sum(lengths).as_py() or 0) > _MAX_BATCH_BYTES:
-                raise RecordTooLong
-        values = plain_values(field, array.dictionary.take(used))
-        return list(
-            map(dict(zip(used.to_pylist(), values, strict=True)).get, array.indices.to_pylist())
-        )
-    if isinstance(type, pa.BaseExtensionType):
-        if type.extension_name == "arrow.uuid":
-            return [each and str(each) for each in array.to_pylist()]
-        is_json = type.extension_name == "arrow.json"
-        return plain_values(field.with_metadata(_JSON) if is_json else field, array.storage)
-    if kinds.is_struct(type):
-        columns = list(map(plain_values, type, array.flatten()))
-        maps = records([member.name for member in type], columns, len(array))
-        return [
-            each if valid else None
-            for each, valid in zip(maps, array.is_valid().to_pylist(), strict=True)
-        ]
-    if kinds.is_map(type):
-        entry = pa.struct([type.key_field, type.item_field])
-        lists = plain_values(field, array.cast(pa.list_(entry)))
-        key, value = type.key_field.name, type.item_field.name
-        return [
-            each if each is None else {str(e[key]): e.get(value) for e in each} for each in lists
-        ]
-    if kinds.is_nested(type):
-        if len(flat := array.flatten()) > _MAX_BATCH_VALUES:
-            raise RecordTooLong
-        elements = iter(plain_values(type.value_field, flat))
-        gather = _set if mark == _SET[_MARK] else list
-        lengths = library("pyarrow.compute").list_value_length(array).to_pylist()
-        return [None if length is None else gather(islice(elements, length)) for length in lengths]
-    if mark == _JSON[_MARK]:
-        return [each and _document(each) for each in array.to_pylist()]
-    return _scalars(pa, array)
-
-
-def records(names: list[str], columns: list[list[Any]], count: int) -> list[dict[str, Any]]:
-    rows: list[dict[str, Any]] = [{} for _ in range(count)]
-    if len(set(names)) < len(names):
-        raise ContentError("two columns have this name", Counter(names).most_common(1)[0][0])
-    for name, column in zip(names, columns, strict=True):
-        for row, value in zip(rows, column, strict=True):
-            if value is not None:
-                row[name] = value
-    return rows
-
-
-def _scalars(pa: Any, array: Any) -> list[Any]:
-    type, kinds = array.type, pa.types
-    if kinds.is_floating(type):
-        # As text, a float32 is its own shortest decimal, and not that of a float64.
-        texts = array.cast(pa.float32() if kinds.is_float16(type) else type).cast(pa.string())
-        return [each and Decimal(each) for each in texts.to_pylist()]
-    if kinds.is_timestamp(type):
-        texts = array.cast(pa.timestamp(type.unit)).cast(pa.string()).to_pylist()
-        zone = "Z" if type.tz else ""
-        return [each and _trimmed(each).replace(" ", "T") + zone for each in texts]
-    if kinds.is_date(type) or kinds.is_time(type):
-        return [each and _trimmed(each) for each in array.cast(pa.string()).to_pylist()]
-    if kinds.is_temporal(type):
-        raise ContentError(f"DynamoDB has no type for an Arrow {type}")
-    return list(array.to_pylist())
-
-
-def _trimmed(time: str) -> str:
-    """Without a fraction of a second that is all zeros."""
-    whole, _, fraction = time.partition(".")
-    return time if fraction.strip("0") else whole
-
-
-def _set(members: Iterable[Any]) -> Any:
-    """A list, if another program has since put in it what a set cannot hold."""
-    listed = list(members)
-    is_set = listed and all(isinstance(each, str | bytes | int | Decimal) for each in listed)
-    return set(listed) if is_set and len(set(listed)) == len(listed) else listed
-
-
-def _document(text: Any) -> Any:
-    try:
-        return DECODER.decode(text)
-    except (ValueError, TypeError, ArithmeticError):
-        raise ContentError("this column is marked as JSON, but holds something else") from None

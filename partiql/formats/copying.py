@@ -1,17 +1,78 @@
-"""Copies tables from one database to another."""
+"""Puts items into a table, and copies tables from one database to another."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from itertools import islice
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from partiql.engine.errors import DuplicateItemException
+from partiql.engine.planner.ddl import create_table_sql
 from partiql.engine.tables.schema import Table
-from partiql.formats.datasets import Confirm, Database, has_table
+from partiql.engine.values.model import Item
+from partiql.engine.values.plain import item_to_python
+from partiql.engine.values.validation import CheckedItems
+from partiql.formats.datasets import Confirm, Database, OnWrite, has_table
 from partiql.formats.errors import TransferError, counted
-from partiql.formats.exporting import create_statement, find_table, late_indexes
+from partiql.formats.exporting import find_table, late_indexes
+from partiql.formats.options import Overwrite
+from partiql.formats.writers import batches
 from partiql.grammar.tokens import quote_name
 
+WAYS_TO_OVERWRITE = (
+    "give --merge to set these attributes and keep the others, or --replace to replace whole items"
+)
 _KEYS_AT_ONCE = 1000
+_REQUESTS_AT_ONCE = 16
+
+
+class Written(NamedTuple):
+    items: int
+    overwritten: int = 0
+    """How many of them met an item with their key."""
+
+
+def put_items(
+    db: Database,
+    table: str,
+    items: Iterable[Item] | CheckedItems,
+    overwrite: Overwrite,
+    on_write: OnWrite | None = None,
+) -> Written:
+    """Locally an error concerns the last item that was taken. Remotely it counts no old items."""
+    overwritten = 0
+
+    def count_old(table: str, old: Item | None, new: Item | None) -> None:
+        nonlocal overwritten
+        overwritten += old is not None
+        if on_write:
+            on_write(table, old, new)
+
+    listener = count_old if overwrite and not db.is_remote else on_write
+    if overwrite != "merge":
+        return Written(db.load(table, items, bool(overwrite), on_write=listener), overwritten)
+    plain = (item for item, _ in items.pairs) if isinstance(items, CheckedItems) else items
+    merge = partial(_merge, db, db.schema(table), listener)
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        merged: Iterator[int] = map(merge, plain)
+        if db.is_remote and not db.in_transaction:
+            merged = chain.from_iterable(pool.map(merge, each) for each in batches(plain))
+        return Written(sum(merged), overwritten)
+
+
+def _merge(db: Database, table: Table, on_write: OnWrite | None, item: Item) -> int:
+    """One UpdateItem, so that what another writer does to the other attributes is never lost."""
+    key = {name: item[name] for name in table.primary.key_names if name in item}
+    request = {"TableName": table.name, "Key": key, "ReturnValues": "ALL_OLD"}
+    if updates := {name: {"Value": item[name]} for name in item if name not in key}:
+        request["AttributeUpdates"] = updates
+    old = db.call("UpdateItem", request).get("Attributes")
+    if on_write:
+        on_write(table.name, old, (old or {}) | item)
+    return 1
 
 
 class Copy:
@@ -22,71 +83,86 @@ class Copy:
         source: Database,
         target: Database,
         names: Sequence[str],
-        replace: bool,
+        overwrite: Overwrite,
         confirm: Confirm,
+        where: str | None = None,
+        new_name: str | None = None,
+        is_import: bool = False,
     ) -> None:
+        """An import brings the target's indexes up to date itself, and asks in any database."""
         self._source = source
         self._target = target
-        self._replace = replace
-        self._tables = [find_table(source, name) for name in dict.fromkeys(names)]
-        self._existing = {table.name for table in self._tables if has_table(target, table.name)}
-        for table in self._tables:
-            if table.name in self._existing:
-                self._check(table, confirm)
+        self._overwrite = overwrite
+        self._where = where
+        tables = [find_table(source, name) for name in dict.fromkeys(names)]
+        self._tables = {table.name: replace(table, name=new_name or table.name) for table in tables}
+        """Each table as the target is to have it, by its name in the source."""
+        self._taken: dict[str, int] = {}
+        """The number of keys that are taken, for each table that the target has."""
+        for name, table in self._tables.items():
+            if not has_table(target, table.name):
+                continue
+            if not is_import and layout(table) != layout(target.schema(table.name)):
+                raise TransferError(f"the target's table {table.name} has other keys or indexes")
+            # A local target finds a taken key as it loads, and then takes everything back.
+            taken = sum(self._taken_keys(name, table)) if target.is_remote or is_import else 0
+            if taken and not overwrite:
+                raise _would_overwrite(counted(taken, "item"), table)
+            if taken:
+                verb = "Update" if overwrite == "merge" else "Overwrite"
+                confirm(f"{verb} {counted(taken, 'item')} in {table.name}?")
+            self._taken[name] = taken
 
-    def run(self) -> dict[str, int]:
-        """The number of items copied to each table. To a local target it is all or nothing."""
-        counts: dict[str, int] = {}
+    def run(self, on_write: OnWrite | None = None) -> dict[str, Written]:
+        """What was copied of each table. To a local target it is all or nothing."""
+        written: dict[str, Written] = {}
         with nullcontext() if self._target.is_remote else self._target.transaction():
-            for table in self._tables:
+            for name, table in self._tables.items():
                 try:
-                    counts[table.name] = self._copy(table)
+                    written[name] = self._copy(name, table, on_write)
                 except BaseException as error:
                     if self._target.is_remote:
-                        complete = f" Complete: {', '.join(counts)}." * bool(counts)
+                        complete = f" Complete: {', '.join(written)}." * bool(written)
                         error.add_note(f"It stopped in the table {table.name}.{complete}")
                     raise
-        return counts
+        return written
 
-    def _check(self, table: Table, confirm: Confirm) -> None:
-        if layout(table) != layout(self._target.schema(table.name)):
-            raise TransferError(f"the target has a table {table.name} with other keys or indexes")
-        # A local target finds a taken key as it loads, and then takes everything back.
-        if self._target.is_remote and (taken := sum(self._taken_keys(table))):
-            if not self._replace:
-                raise _would_overwrite(counted(taken, "item"), table)
-            confirm(f"Overwrite {counted(taken, 'item')} in {table.name}?")
+    def _select(self, name: str, columns: str = "*") -> Any:
+        # The line break ends a comment that the condition may close with.
+        where = f" WHERE ({self._where}\n)" if self._where else ""
+        return self._source.sql(f"SELECT {columns} FROM {quote_name(name)}{where}").items()
 
-    def _taken_keys(self, table: Table) -> Iterator[int]:
-        name, columns = quote_name(table.name), list(map(quote_name, table.primary.key_names))
+    def _taken_keys(self, name: str, table: Table) -> Iterator[int]:
+        columns = list(map(quote_name, table.primary.key_names))
         same_key = " AND ".join(f"t.{column} = k.{column}" for column in columns)
-        keys = self._source.sql(f"SELECT {', '.join(columns)} FROM {name}")
-        count = f"SELECT VALUE COUNT(*) FROM ? k JOIN {name} t ON {same_key}"
-        while batch := list(islice(keys, _KEYS_AT_ONCE)):
-            yield next(self._target.sql(count, [batch]))
+        count = f"SELECT VALUE COUNT(*) FROM ? k JOIN {quote_name(table.name)} t ON {same_key}"
+        for batch in batches(self._select(name, ", ".join(columns)), _KEYS_AT_ONCE):
+            yield next(self._target.sql(count, [list(map(item_to_python, batch))]))
 
-    def _copy(self, table: Table) -> int:
-        target, is_new = self._target, table.name not in self._existing
+    def _copy(self, name: str, table: Table, on_write: OnWrite | None) -> Written:
+        target, is_new, overwrite = self._target, name not in self._taken, self._overwrite
+        items = self._select(name) if self._where else self._source.items(name)
         drops, creations = late_indexes(table) if is_new else ([], [])
         if not has_table(target, table.name):
-            for statement in (create_statement(self._source, table), *drops):
+            for statement in (create_table_sql(table), *drops):
                 target.sql(statement)
-        # An empty table has nothing to lose, and puts without a condition can go in batches.
-        is_empty = is_new and not any(target.sql(f"SELECT * FROM {quote_name(table.name)} LIMIT 1"))
-        items = self._source.items(table.name)
+        if is_new and not any(target.sql(f"SELECT * FROM {quote_name(table.name)} LIMIT 1")):
+            overwrite = (
+                "replace"  # Nothing can be lost, and puts without a condition go in batches.
+            )
         try:
-            count = target.load(table.name, items, self._replace or is_empty)
+            written = put_items(target, table.name, items, overwrite, on_write)
         except DuplicateItemException:
             if target.is_remote:
                 raise
             raise _would_overwrite("items", table) from None
         for statement in creations:
             target.sql(statement)
-        return count
+        return Written(written.items, written.overwritten or self._taken.get(name, 0))
 
 
 def _would_overwrite(items: str, table: Table) -> TransferError:
-    return TransferError(f"{items} of {table.name} would be overwritten; --replace allows that")
+    return TransferError(f"{items} of {table.name} would be overwritten; {WAYS_TO_OVERWRITE}")
 
 
 def layout(table: Table) -> set[object]:

@@ -1,37 +1,43 @@
 """Reads CSV and TSV in two passes: the first gives each column one type, from all its cells."""
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
 from decimal import InvalidOperation
 from functools import cached_property, partial
+from itertools import filterfalse
 from typing import Any
 
 from partiql.engine.errors import DynamoDBError
 from partiql.engine.limits import MAX_DIGITS, MAX_EXPONENT
-from partiql.engine.values.model import NULL, SET_TYPES, Item, Value
+from partiql.engine.values.model import NULL, SET_TYPES, Value
+from partiql.engine.values.numbers import is_normal
 from partiql.engine.values.plain import from_python
-from partiql.engine.values.validation import check_item
-from partiql.formats.csv_rows import Row, Sheet, find_sheet
-from partiql.formats.datasets import Dataset, Keys, Options, batched
-from partiql.formats.errors import ContentError, NeedsOption, counted, listed, shown
+from partiql.engine.values.validation import check_item, check_value
+from partiql.formats.csv_header import find_sheet
+from partiql.formats.csv_rows import Block, blocks, is_blank, unquoted
+from partiql.formats.datasets import ABSENT, Batch, Dataset, Keys, check_batch, from_columns
+from partiql.formats.errors import ContentError, Fix, counted, listed, shown
 from partiql.formats.escapes import unguard_formula
 from partiql.formats.files import Source
 from partiql.formats.json_cursor import DECODER
 from partiql.formats.records import binary, typed_value
-from partiql.formats.writers import TOTAL, is_quoted_as_text, needs_quotes
+from partiql.formats.writers import NULL_MARKS, TOTAL, is_quoted_as_text, needs_quotes
 
 CellParser = Callable[[str], Value | None]
 """One way to read cells. It gives None for a cell that cannot be read that way."""
 
+_MAX_STRAYS = 100
+"""A column with this many more texts than numbers was not meant to hold numbers."""
 _GAPS = " \u00a0\u202f\u2019"
 _is_plain = re.compile(
     r"-?(?:(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"
 ).fullmatch
+_is_short_integer = re.compile(r"-?[1-9][0-9]{0,18}+|0").fullmatch
+_is_short_number = re.compile(r"-?(?:[1-9][0-9]{0,18}+|0)(?:\.[0-9]++)?").fullmatch
 # 12E3 and 1e5 are as likely to be codes; 1.2E3 and 1e-05 are what programs print.
-_is_code = re.compile(r"[0-9]+[eE][0-9]+").fullmatch
-_is_null = re.compile(" *null *", re.IGNORECASE).fullmatch
-_has_syntax = re.compile(r'[,"\r\n]').search
+_is_code = re.compile(r" *[0-9]+[eE][0-9]+ *").fullmatch
+_is_null = re.compile(f" *(?:{NULL_MARKS}) *", re.IGNORECASE).fullmatch
+_is_total = re.compile(rf"\s*{TOTAL}\s*", re.IGNORECASE).fullmatch
 _is_amount = re.compile(
     r"-?(?:[$€£¥₹]\s?-?[\d.,]++|[\d.,]++(?:\s?[$€£¥%]|\s[a-zA-Z]{1,3}))"
 ).fullmatch
@@ -41,6 +47,7 @@ _is_local_date = re.compile(
 _is_odd_number = re.compile(
     r"\([0-9][0-9.,]*+\)|[0-9][0-9.,]*+-|[-－]?[０-９][０-９.．]*+"
 ).fullmatch
+"""As in accounts, `(12)` or `12-`, or in full-width digits."""
 
 
 def as_text(cell: str) -> Value:
@@ -113,7 +120,7 @@ def _as_declared(tag: str, cell: str) -> Value:
     value: Value | None = None
     if tag == "S":
         value = {"S": cell}
-    elif tag == "NULL" or (tag != "B" and _is_null(cell)):
+    elif tag == "NULL":
         value = NULL
     elif tag == "N":
         value = {"N": cell.strip()}
@@ -131,305 +138,276 @@ def _as_declared(tag: str, cell: str) -> Value:
     return value
 
 
-@dataclass(frozen=True)
-class Example:
-    line: int
-    cell: str
-
-
-@dataclass
 class Column:
     """What the cells seen so far allow."""
 
-    name: str
-    type: str | None
-    """The type that the heading gives."""
-    has_quoted_heading: bool
-    nulls: int = 0
-    """How many cells say `null`, which is how the AWS console writes NULL."""
-    cells: int = 0
-    """How many others are not empty."""
-    numbers: int = 0
-    """How many cells are plain numbers."""
-    codes: int = 0
-    odd_numbers: int = 0
-    """How many are written as in accounts, `(12)` or `12-`, or in full-width digits."""
-    amounts: int = 0
-    """How many have a currency sign or a unit, as in `$12` or `12 kg`."""
-    has_bare_cell: bool = False
-    has_needless_quotes: bool = False
-    has_quoted_word: bool = False
-    """Whether quotes stand round text that could be nothing else without them."""
-    first_other: Example | None = None
-    """The first cell that is no plain number."""
-    marked: dict[str, Example] = field(default_factory=dict)
-    """The first number with a point, and the first with a comma."""
-    marks: list[str] = field(default_factory=lambda: list(NUMBERS_BY_MARK))
-    """The decimal marks with which every cell is a number."""
-    others: list[CellParser] = field(default_factory=lambda: [as_boolean, *_DOCUMENTS])
-    """The parsers, other than as text or numbers, that fit every cell."""
+    def __init__(self, name: str, position: int, separator: str, nulls: Iterable[str]) -> None:
+        self.name = name
+        self.position = position
+        self._syntax = {separator, *',"\r\n'}
+        self._nulls = set(nulls)
+        self.null: str | None = None
+        """One of the usual marks for NULL, if a cell has it."""
+        self.numbers = self.amounts = self.others = 0
+        """How many different cells are plain numbers, amounts such as `$12`, and neither."""
+        self.has_code = self.has_bare_cell = self.has_needless_quotes = False
+        self.are_others_odd = True
+        self.examples: dict[str, tuple[int, str]] = {}
+        """The line and the text of the first cell with a `.`, with a `,` and of an `other`."""
+        self.marks = list(NUMBERS_BY_MARK)
+        """The decimal marks with which every cell is a number."""
+        self.parsers: list[CellParser] = [as_boolean, *_DOCUMENTS]
+        """The parsers, other than as text or numbers, that fit every cell."""
 
-    def see(self, cell: str, is_quoted: bool, line: int, separator: str) -> None:
-        if not is_quoted:
-            self.has_bare_cell = True
-        elif not (self.has_quoted_word or separator in cell or _has_syntax(cell)):
-            self.has_needless_quotes = True
-            self.has_quoted_word = not is_quoted_as_text(cell)
-        start = cell[0]
-        if start in "nN " and _is_null(cell):
-            self.nulls += 1
+    def see(self, block: Block) -> None:
+        is_text = not (self.marks or self.parsers or self.are_others_odd)
+        if is_text and self.others > self.numbers + _MAX_STRAYS:
             return
-        self.cells += 1
-        if self.others:
-            self.others = [parser for parser in self.others if parser(cell)]
+        cells = block.column(self.position)
+        news = list(dict.fromkeys(cells))
+        if self.numbers and self.has_bare_cell:
+            # Further numbers like those that were seen would change nothing but the count.
+            is_known = _is_short_number if self.marks == ["."] else _is_short_integer
+            count, news = len(news), list(filterfalse(is_known, news))
+            self.numbers += count - len(news)
+        for cell in filterfalse(is_blank, news):
+            for kind in self._see_cell(unquoted(cell), cell.startswith('"')):
+                if kind not in self.examples:
+                    self.examples[kind] = block.lines[cells.index(cell)], unquoted(cell)
 
-        if self.first_other and not self.marks and (start.isalpha() or start in "[{"):
-            return  # More text says nothing new.
-        if is_plain := as_number(cell) is not None:
+    def _see_cell(self, text: str, is_quoted: bool) -> list[str]:
+        """Returns what the cell is an example of."""
+        self.has_needless_quotes |= is_quoted and self._syntax.isdisjoint(text)
+        if text.strip() in self._nulls:
+            return []
+        if _is_null(text):
+            self.null = text
+            return []
+        self.has_bare_cell |= not is_quoted
+        self.parsers = [parser for parser in self.parsers if parser(text)]
+        is_plain = as_number(text) is not None
+        self.marks = [m for m in self.marks if (is_plain and m == ".") or NUMBERS_BY_MARK[m](text)]
+        marks = [mark for mark in NUMBERS_BY_MARK if mark in text]
+        if is_plain:
             self.numbers += 1
-            if cell.isdigit():
-                return
-            self.codes += _is_code(cell.strip()) is not None
+            self.has_code |= _is_code(text) is not None
+            return marks
+        self.amounts += (is_amount := _is_amount(text) is not None)
+        self.others += not is_amount
+        self.are_others_odd &= _is_odd_number(text) is not None
+        return ["other", *marks]
+
+    def proven_mark(self, separator: str) -> str | None:
+        """The decimal mark, if the cells make sense with no other, and only as numbers."""
+        if len(self.marks) != 1:
+            return None
+        # Between commas, "1,5" is as likely to be a list as a number.
+        if "," in self.examples:
+            is_proof = separator != "," or self.marks == ["."] or "." in self.examples
         else:
-            self.first_other = self.first_other or Example(line, cell)
-            self.odd_numbers += _is_odd_number(cell) is not None
-            self.amounts += _is_amount(cell) is not None
-        if self.marks:
-            self.marks = [
-                mark
-                for mark in self.marks
-                if (is_plain and mark == ".") or NUMBERS_BY_MARK[mark](cell)
-            ]
-            for mark in NUMBERS_BY_MARK:
-                if mark in cell and mark not in self.marked:
-                    self.marked[mark] = Example(line, cell)
-
-    @property
-    def is_plain_numbers(self) -> bool:
-        return self.first_other is None and not (self.codes and "." not in self.marked)
-
-    @property
-    def proven_mark(self) -> str | None:
-        """The decimal mark, if the cells have it and make sense with no other."""
-        return self.marks[0] if len(self.marks) == 1 and self.marks[0] in self.marked else None
+            is_proof = separator != "," and self.marks[0] in self.examples
+        return self.marks[0] if is_proof else None
 
 
-_is_total = re.compile(TOTAL, re.IGNORECASE).fullmatch
+def read(source: Source) -> list[Dataset]:
+    return [Dataset(source, lambda keys: _Reader(source, keys).batches())]
 
 
-def read(source: Source, options: Options) -> list[Dataset]:
-    dataset = Dataset(source)
-    dataset.batches = lambda keys: batched(
-        source, _items(source, options, keys, dataset.notes), check_item
-    )
-    return [dataset]
+class _Reader:
+    """Chooses how to read each column, given the whole file, and then reads it."""
 
-
-def _items(source: Source, options: Options, keys: Keys, notes: list[str]) -> Iterator[Item]:
-    sheet = find_sheet(source, keys, options)
-    if sheet.skipped:
-        notes.append(f"skipped {counted(sheet.skipped, 'row')} above the header")
-    if unknown := [name for name in options.text_columns if name not in sheet.names]:
-        raise ContentError(
-            f"--text names {listed(unknown)}, but the header has {listed(sheet.names)}"
-        )
-    wanted = options.attributes
-    used = [
-        at for at, name in enumerate(sheet.names) if name and (wanted is None or name in wanted)
-    ]
-    columns = _survey(sheet, used)
-    inference = _TypeInference(sheet, columns, options, keys, notes)
-    parsers = [(at, column.name, inference.parser(column)) for at, column in columns.items()]
-    for row in sheet.rows():
-        item = {}
-        for position, name, parser in parsers:
-            if cell := row.cells[position]:
-                try:
-                    value = parser(cell)
-                except ContentError as error:
-                    raise ContentError(str(error), name) from None
-                if value is None:
-                    raise ContentError("the file changed while it was being read")
-                if name in item:
-                    raise ContentError("it has a value in two columns", name)
-                item[name] = value
-        yield item
-
-
-def _survey(sheet: Sheet, positions: list[int]) -> dict[int, Column]:
-    """Look at every cell of the columns at these positions."""
-    columns = {
-        at: Column(
-            sheet.names[at], sheet.types[at] if sheet.types else None, at in sheet.header.quoted
-        )
-        for at in positions
-    }
-    row, separator = None, sheet.dialect.separator
-    for row in sheet.rows():
-        for position, column in columns.items():
-            if cell := row.cells[position]:
-                column.see(cell, position in row.quoted, row.line, separator)
-    if row and _is_totals_row(row, sheet.header):
-        sheet.source.line = row.line
-        raise ContentError(
-            "the last row looks like totals; delete it or, if it is an item, "
-            "put its label in quotes"
-        )
-    return columns
-
-
-def _is_totals_row(row: Row, header: Row) -> bool:
-    (position, label), *figures = [each for each in enumerate(row.cells) if each[1]]
-    is_marked_as_text = position in row.quoted and position not in header.quoted
-    if is_marked_as_text or not _is_total(label.strip()) or not figures:
-        return False
-    return all(any(number(cell) for number in NUMBERS_BY_MARK.values()) for _, cell in figures)
-
-
-class _TypeInference:
-    """Chooses how to read each column, given the whole file."""
-
-    def __init__(
-        self,
-        sheet: Sheet,
-        surveyed: dict[int, Column],
-        options: Options,
-        keys: Keys,
-        notes: list[str],
-    ) -> None:
-        self._sheet = sheet
-        self._surveyed = surveyed
-        self._options = options
+    def __init__(self, source: Source, keys: Keys) -> None:
+        self._source = source
+        self._options = source.options
         self._keys = keys
-        self._notes = notes
+        self._sheet = find_sheet(source, keys)
+        self._separator = self._sheet.dialect.separator
+
+    def batches(self) -> Iterator[Batch]:
+        source, options, names = self._source, self._options, self._sheet.names
+        if self._sheet.skipped:
+            source.note(f"skipped {counted(self._sheet.skipped, 'row')} above the header")
+        if unknown := [name for name in options.text if name not in names]:
+            raise ContentError(f"--text names {listed(unknown)}, but it has {listed(names)}")
+        columns = self._survey(options.attributes)
+        parsers = list(map(self._parser, columns))
+        names = [column.name for column in columns]
+        for block in self._blocks():
+            values = map(partial(self._values, block), columns, parsers)
+            items = from_columns(names, values, len(block.lines))
+            if options.query:
+                yield Batch(items, (), ())
+            else:
+                yield check_batch(source, items, block.lines, check_item)
+
+    def _blocks(self) -> Iterator[Block]:
+        sheet = self._sheet
+        return blocks(self._source, sheet.dialect, sheet.header, len(sheet.names))
+
+    def _values(self, block: Block, column: Column, parser: CellParser) -> list[Any]:
+        """The canonical values of one column. Equal cells are parsed once."""
+        cells, is_key = block.column(column.position), column.name in self._keys.types
+        nulls = (
+            () if column.name in (*self._keys.primary, *self._options.text) else self._options.null
+        )
+        has_marks = column.null and parser is not as_text and column.name not in self._keys.primary
+        values: dict[str, Any] = dict.fromkeys(cells, ABSENT)
+        for cell in values:
+            if parser is as_number and not nulls and is_normal(cell):
+                values[cell] = {"N": cell}
+            elif parser is as_text and not nulls and cell[:1].isalnum():
+                values[cell] = {"S": cell}
+            elif (text := unquoted(cell)).strip() in nulls or (has_marks and _is_null(text)):
+                values[cell] = ABSENT if is_key else NULL  # An index refuses a key that is NULL.
+            elif not is_blank(cell):
+                try:
+                    if (value := parser(text)) is None:
+                        raise ContentError("the file changed while it was being read")
+                    values[cell] = value if parser is as_text else check_value(value)[0]
+                except (ContentError, DynamoDBError) as error:
+                    self._source.line = block.lines[cells.index(cell)]
+                    raise ContentError(str(error), column.name) from None
+        return list(map(values.__getitem__, cells))
+
+    def _survey(self, wanted: frozenset[str] | None) -> list[Column]:
+        """Look at every cell of the wanted columns."""
+        columns = [
+            Column(name, position, self._separator, self._options.null)
+            for position, name in enumerate(self._sheet.names)
+            if wanted is None or name in wanted
+        ]
+        block = None
+        for block in self._blocks():
+            for column in columns:
+                column.see(block)
+        if block:
+            self._refuse_totals(block)
+        return columns
+
+    def _refuse_totals(self, block: Block) -> None:
+        last_row = ((at, block.column(at)[-1]) for at in range(len(self._sheet.names)))
+        (position, label), *figures = [each for each in last_row if not is_blank(each[1])]
+        is_marked = label.startswith('"') and not self._is_heading_quoted(position)
+        parsers = NUMBERS_BY_MARK.values()
+        are_numbers = all(any(parse(unquoted(cell)) for parse in parsers) for _, cell in figures)
+        if figures and are_numbers and _is_total(unquoted(label)) and not is_marked:
+            self._source.line = block.lines[-1]
+            raise ContentError(
+                "the last row looks like totals; delete it or, if it is an item, "
+                "put its label in quotes"
+            )
+
+    def _parser(self, column: Column) -> CellParser:
+        name, sheet = column.name, self._sheet
+        if (key_type := self._keys.types.get(name)) == "N":
+            # The table has decided, so 007 is 7 here, and what is no number is refused.
+            numbers = self._numbers(column) or as_number
+            return lambda cell: numbers(cell) or {"N": cell.strip()}
+        if key_type or name in self._options.text:
+            return as_binary if key_type == "B" else as_text
+        if tag := sheet.types and sheet.types[column.position]:
+            column.null = None if tag in ("S", "B") else column.null
+            return partial(_as_declared, tag)
+        is_key = name in self._keys.primary
+        if (is_key and column.null) or self._is_marked_as_text(column):
+            return as_text
+        if not (column.numbers or "other" in column.examples):
+            if column.null:
+                self._source.note(
+                    f"{shown(name)} is text, since it holds only {shown(column.null)}"
+                )
+            return as_text
+        if column.parsers and not is_key:
+            self._check_is_json(column)
+            return column.parsers[0]
+        return self._numbers(column) or self._text(column)
+
+    def _check_is_json(self, column: Column) -> None:
+        """An export marks text like `[1,2]` with quotes that its heading does not need."""
+        is_open = needs_quotes(column.name) and self._is_heading_quoted(column.position)
+        if is_open and not (column.has_bare_cell or self._quotes_by_habit):
+            self._source.line = self._sheet.header.line
+            message = "the cells may be JSON or text; for JSON, write a heading without quotes"
+            raise ContentError(message, column.name, [Fix("text", column.name, "for text")])
+
+    def _text(self, column: Column) -> CellParser:
+        """Tells the user why a column that may have been meant otherwise is text."""
+        if example := column.examples.get("other"):
+            name, (line, cell) = shown(column.name), example
+            if column.numbers and column.are_others_odd:
+                raise self._ambiguous(column)
+            if _is_local_date(cell):
+                self._source.note(
+                    f"{name} has dates such as {shown(cell)}, which stay text and do not sort by "
+                    "time; to_date(text, template) reads them"
+                )
+            elif column.numbers + column.amounts >= column.others:
+                is_mark = column.others == 1 and not any(map(str.isdigit, cell))
+                fixes = [Fix("null", cell.strip(), "reads that as NULL")] * is_mark
+                self._source.note(f"{name} is text because line {line} has {shown(cell)}", fixes)
+        return as_text
+
+    def _is_heading_quoted(self, position: int) -> bool:
+        return "".join(self._sheet.header.cells[position : position + 1]).startswith('"')
 
     @cached_property
-    def _all_columns(self) -> list[Column]:
-        """A query surveys the columns that it does not use only if they must settle a doubt."""
-        rest = [
-            at for at, name in enumerate(self._sheet.names) if name and at not in self._surveyed
-        ]
-        return list((self._surveyed | (_survey(self._sheet, rest) if rest else {})).values())
+    def _first_cells(self) -> set[str]:
+        """Enough of the cells that have a value to know how the file's writer uses quotes."""
+        cells = next(self._blocks(), Block([], [])).cells
+        return {cell for cell in cells if not (is_blank(cell) or _is_null(cell))}
 
     @cached_property
     def _quotes_by_habit(self) -> bool:
         """Whether the program that wrote the file quotes text that needs no quotes."""
-        header = self._sheet.header
-        if len(header.quoted) >= len(self._sheet.names) and not needs_quotes(header.cells[0]):
+        names = self._sheet.names
+        if all(map(self._is_heading_quoted, range(len(names)))) and not needs_quotes(names[0]):
             return True
-        return any(column.has_quoted_word for column in self._all_columns)
-
-    @cached_property
-    def _mark(self) -> str | None:
-        """The file's decimal mark, if it is known."""
-        # Between commas, "1,5" is as likely to be a list as a number.
-        if self._options.decimal or self._sheet.dialect.separator == ",":
-            return self._options.decimal
-        proven = {column.proven_mark for column in self._all_columns} - {None}
-        return proven.pop() if len(proven) == 1 else None
-
-    def parser(self, column: Column) -> CellParser:
-        key_type = self._keys.types.get(column.name)
-        if key_type == "N":
-            return _as_key_number(self._numbers(column))
-        if key_type == "B":
-            return as_binary
-        if key_type == "S" or column.name in self._options.text_columns:
-            return as_text
-        if column.type:
-            return partial(_as_declared, column.type)
-        is_key = column.name in self._keys.primary
-        if not (column.cells or column.nulls) or (is_key and column.nulls):
-            return as_text
-        if self._is_marked_as_text(column):
-            return as_text
-        if column.nulls and not column.cells:
-            self._notes.append(f"{shown(column.name)} is text, since it holds only the word null")
-            return as_text
-        parser = column.others[0] if column.others and not is_key else self._scalars(column)
-        if parser in _DOCUMENTS:
-            self._check_is_json(column)
-        if column.nulls and parser is not as_text:
-            return lambda cell: NULL if _is_null(cell) else parser(cell)
-        return parser
-
-    def _scalars(self, column: Column) -> CellParser:
-        if numbers := self._numbers(column):
-            return numbers
-        if column.numbers and column.numbers + column.odd_numbers == column.cells > column.numbers:
-            raise self._ambiguous(column)
-        other = column.first_other
-        if other and _is_local_date(other.cell):
-            self._notes.append(
-                f"{shown(column.name)} has dates such as {shown(other.cell)}, which stay text and "
-                "do not sort by time; to_date(text, template) reads them"
-            )
-        elif other and 2 * (column.numbers + column.amounts) >= column.cells:
-            self._notes.append(
-                f"{shown(column.name)} is text because line {other.line} has {shown(other.cell)}"
-            )
-        return as_text
+        return any(c[0] == '"' and not is_quoted_as_text(unquoted(c)) for c in self._first_cells)
 
     def _is_marked_as_text(self, column: Column) -> bool:
         """Quotes that CSV does not need mark text, unless the file has them round everything."""
         if column.has_bare_cell and not column.has_needless_quotes:
             return False
-        is_heading_marked = column.has_quoted_heading and not needs_quotes(column.name)
-        if is_heading_marked and not self._quotes_by_habit:
+        is_heading_marked = self._is_heading_quoted(column.position)
+        if is_heading_marked and not (needs_quotes(column.name) or self._quotes_by_habit):
             return True
         if column.has_bare_cell or not column.has_needless_quotes:
             return False
-        return not self._quotes_by_habit or any(each.has_bare_cell for each in self._all_columns)
+        return not self._quotes_by_habit or any(cell[0] != '"' for cell in self._first_cells)
 
-    def _check_is_json(self, column: Column) -> None:
-        """An export marks text like `[1,2]` with quotes that its heading does not need."""
-        is_open = needs_quotes(column.name) and not column.has_bare_cell
-        if is_open and column.has_quoted_heading and not self._quotes_by_habit:
-            self._sheet.source.line = self._sheet.header.line
-            raise NeedsOption(
-                "the cells may be JSON or text, and a heading that needs its quotes cannot tell; "
-                f"give --text {shown(column.name)} for text, or for JSON a heading without quotes",
-                column.name,
-            )
+    @cached_property
+    def _mark(self) -> str | None:
+        """The file's decimal mark, if it is known. Any column may prove it, used or not."""
+        proven = {column.proven_mark(self._separator) for column in self._survey(None)} - {None}
+        return proven.pop() if len(proven) == 1 else None
 
     def _numbers(self, column: Column) -> CellParser | None:
         """How to read the column as numbers; None if it does not hold numbers."""
-        has_comma = "," in column.marked
-        if column.is_plain_numbers:
-            # Where a semicolon separates cells, 1.234 is often a thousand and more.
-            may_be_thousands = "." in column.marked and "," in column.marks
-            if may_be_thousands and self._mark == ",":
-                return NUMBERS_BY_MARK[","]
-            if may_be_thousands and self._mark is None and self._sheet.dialect.separator == ";":
-                raise self._ambiguous(column)
-            return as_number
-        if column.first_other is None or not column.marks:
-            return None
-        if not (has_comma or column.numbers):
+        has_point, has_comma = "." in column.examples, "," in column.examples
+        is_plain = "other" not in column.examples
+        mark: str | None = self._options.decimal
+        if is_plain and not (has_point and "," in column.marks):
+            return None if column.has_code and not has_point else as_number
+        if not (column.marks and (has_comma or column.numbers)):
             return None  # Phone numbers and IP addresses come in groups of three digits too.
-        if self._mark in column.marks:
-            return NUMBERS_BY_MARK[self._mark]
-        mark = column.proven_mark
-        if mark and (self._sheet.dialect.separator != "," or (mark == "." and column.numbers)):
-            return NUMBERS_BY_MARK[mark]
-        raise self._ambiguous(column)
+        if not has_comma and not (has_point and len(column.marks) > 1):
+            return NUMBERS_BY_MARK[column.marks[0]]
+        if mark not in column.marks:
+            # 1.234 may be a thousand and more, but not between commas.
+            is_usual = is_plain and self._separator == ","
+            mark = "." if is_usual else column.proven_mark(self._separator) or self._mark
+        if is_plain and (mark == "." or (mark is None and self._separator != ";")):
+            return as_number
+        if mark is None or mark not in column.marks:
+            raise self._ambiguous(column)
+        return NUMBERS_BY_MARK[mark]
 
     def _ambiguous(self, column: Column) -> ContentError:
-        example = column.first_other or column.marked["."]
-        self._sheet.source.line = example.line
+        self._source.line, cell = column.examples.get("other") or column.examples["."]
         fixes = [
-            f"give --decimal {mark!r} to read it as {number['N']}"
+            Fix("decimal", mark, f"to read it as {number['N']}")
             for mark in column.marks
-            if (number := NUMBERS_BY_MARK[mark](example.cell))
-        ] or ["write it as a plain number"]
-        fixes.append(f"or give --text {shown(column.name)} to keep it as text")
-        return NeedsOption(f"{shown(example.cell)} is ambiguous; {', '.join(fixes)}", column.name)
-
-
-def _as_key_number(numbers: CellParser | None) -> CellParser:
-    """The table has decided, so 007 is 7 here, and the database refuses what is no number."""
-
-    def parser(cell: str) -> Value:
-        return (numbers and numbers(cell)) or {"N": cell.strip()}
-
-    return parser
+            if (number := NUMBERS_BY_MARK[mark](cell))
+        ]
+        fixes.append(Fix("text", column.name, "to keep it as text"))
+        return ContentError(f"{shown(cell)} is ambiguous as a number", column.name, fixes)

@@ -1,9 +1,8 @@
 """What readers, imports and exports pass to each other."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -11,19 +10,26 @@ from typing import Any, NamedTuple, Protocol
 from partiql.engine.errors import DynamoDBError, ResourceNotFoundException, ValidationException
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import Item, Json
-from partiql.engine.values.validation import CheckedItems
-from partiql.formats.errors import ContentError, TransferError, counted
+from partiql.engine.values.validation import check_item
+from partiql.formats.errors import ContentError, Fix, counted
 from partiql.formats.files import Source
+from partiql.formats.options import Options as Options
+from partiql.formats.options import parse_key as parse_key
+
+ABSENT: Any = object()
+"""In a column of values, it stands for a row that lacks the attribute."""
 
 _BATCH_ITEMS = 256
 _BATCH_BYTES = 1 << 20
-_typed_name = re.compile(r"(.+?)(?::([SNB]))?", re.DOTALL).fullmatch
 
 Check = Callable[[Any], tuple[Item, int]]
 """Makes a canonical item of a record and measures it, as `check_item` does."""
 
 Confirm = Callable[[str], None]
 """Puts a question to the user, and raises unless the answer is yes."""
+
+OnWrite = Callable[[str, Item | None, Item | None], None]
+"""Hears of each write: the table, the old item and the new one."""
 
 
 class Database(Protocol):
@@ -34,7 +40,12 @@ class Database(Protocol):
     @property
     def is_remote(self) -> bool: ...
 
+    @property
+    def in_transaction(self) -> bool: ...
+
     def call(self, operation: str, request: Json) -> Json: ...
+
+    def define(self, operation: str, request: Json) -> Json: ...
 
     def sql(self, text: str, params: Any = ...) -> Any: ...
 
@@ -42,9 +53,7 @@ class Database(Protocol):
 
     def schema(self, table: str) -> Table: ...
 
-    def load(
-        self, table: str, items: Iterable[Item] | CheckedItems, replace: bool = ...
-    ) -> int: ...
+    def load(self, table: str, items: Any, replace: bool, *, on_write: OnWrite | None) -> int: ...
 
     def items(self, table: str) -> Iterator[Item]: ...
 
@@ -55,39 +64,6 @@ class Database(Protocol):
 
 Connect = Callable[[Path | None], AbstractContextManager[Database]]
 """`partiql.connect`, with which an import opens its scratch databases."""
-
-
-@dataclass(frozen=True)
-class Options:
-    """What the user said about an import."""
-
-    table: str | None = None
-    key: Mapping[str, str | None] = field(default_factory=dict)
-    """The partition key and the sort key, each with its type if one was given."""
-    format: str | None = None
-    encoding: str = "UTF-8"
-    replace: bool = False
-    decimal: str | None = None
-    text_columns: tuple[str, ...] = ()
-    columns: tuple[str, ...] = ()
-    """The headings of a CSV file that has none."""
-    quotes: str | None = None
-    """`enclose` or `literal`: whether quotes in CSV enclose cells, or are part of their text."""
-    attributes: frozenset[str] | None = None
-    """What a query will look at; None for all. A reader may give more."""
-    hint: str | None = None
-    """For a caller who cannot give options: what to add to a message that names one."""
-    parameters: Mapping[str, str] = field(default_factory=dict)
-    """Values for a template's parameters and variables."""
-
-
-def parse_key(given: str | Sequence[str]) -> dict[str, str | None]:
-    """Read `pk,sk:N`, or the same as a list."""
-    names = [name.strip() for name in given.split(",")] if isinstance(given, str) else given
-    key = {part[1]: part[2] for part in map(_typed_name, names) if part}
-    if len(key) != len(names) or len(key) > 2:
-        raise TransferError("expected a partition key and perhaps a sort key, as in pk,sk")
-    return key
 
 
 @dataclass(frozen=True)
@@ -116,7 +92,14 @@ class Batch(NamedTuple):
     """In canonical form."""
     sizes: Sequence[int]
     lines: Sequence[int]
-    """The line on which each starts. With `Options.attributes`, lines and sizes may be left out."""
+    """The line on which each starts. For a query, lines and sizes may be left out."""
+
+
+class Definition(NamedTuple):
+    layout: Json
+    """The keys and indexes, as CreateTable takes them."""
+    settings: Json
+    """Capacity, the stream and so on, as `settings_of` gives them."""
 
 
 @dataclass
@@ -127,9 +110,7 @@ class Dataset:
     batches: Callable[[Keys], Iterable[Batch]] | None = None
     table: str | None = None
     """The name that the file gives the table."""
-    definition: Json | None = None
-    """A CreateTable request without the name."""
-    time_to_live: str | None = None
+    definition: Definition | None = None
     resource: str | None = None
     """The table's logical ID in a template."""
     name_waits_for: Sequence[str] = ()
@@ -138,13 +119,32 @@ class Dataset:
     """Which of the user's parameters the template takes."""
     promised_items: int | None = None
     """The number that a manifest gives."""
-    notes: list[str] = field(default_factory=list)
-    """Choices of the reader that the user should hear of."""
+    partition: Item = field(default_factory=dict)
+    """The attributes that the file's path gives to each item that lacks them."""
 
     def read(self, keys: Keys) -> Iterator[Batch]:
         """The items, in batches that are not empty. Call it inside `source.blamed()`."""
-        count = 0
-        for batch in self.batches(keys) if self.batches else ():
+        count, added = 0, dict(self.partition)
+        for name in added.keys() & {n for n, kind in keys.types.items() if kind in "SN"}:
+            added[name] = {keys.types[name]: next(iter(added[name].values()))}
+        own = replace(keys, primary=tuple(name for name in keys.primary if name not in added))
+        if (
+            label := "filename"
+            if self.source.options.filename is True
+            else self.source.options.filename
+        ):
+            added[label] = {"S": self.source.name}
+        for batch in self.batches(own) if self.batches else ():
+            if label and any(label in item for item in batch.items):
+                fix = Fix("filename", f"{label}_", "to keep both")
+                raise ContentError("the file has such an attribute itself", label, [fix])
+            if added:
+                items = [item | added | item for item in batch.items]
+                batch = (
+                    Batch(items, (), ())
+                    if not batch.sizes
+                    else check_batch(self.source, items, batch.lines, check_item)
+                )
             if batch.items:
                 count += len(batch.items)
                 yield batch
@@ -153,6 +153,21 @@ class Dataset:
             raise ContentError(
                 f"it has {counted(count, 'item')}, but the manifest says {self.promised_items:,}"
             )
+
+
+def from_columns(names: Sequence[str], columns: Iterable[list[Any]], count: int) -> list[Json]:
+    """`count` records, from a column of values for each name."""
+    rows: list[Json] = [{} for _ in range(count)]
+    earlier = set()
+    for name, column in zip(names, columns, strict=True):
+        is_repeated = name in earlier
+        earlier.add(name)
+        for row, value in zip(rows, column, strict=True):
+            if value is not ABSENT:
+                if is_repeated and name in row:
+                    raise ContentError("it has a value in two columns", name)
+                row[name] = value
+    return rows
 
 
 def batched(source: Source, records: Iterable[Json], check: Check) -> Iterator[Batch]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import islice
+from typing import NamedTuple
 
 from partiql.engine.errors import DynamoDBError
 
@@ -13,16 +14,27 @@ class TransferError(DynamoDBError):
     """A file that cannot be read or written. The message is fit to show."""
 
 
+class UnusedParameterError(TransferError):
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(f"no template of this import has the parameter {listed(names)}")
+        self.names = names
+
+
+class Fix(NamedTuple):
+    """An option that settles a fault. `Options.advice` spells it for an import or a query."""
+
+    option: str
+    value: object
+    purpose: str
+
+
 class ContentError(Exception):
     """A fault in the file being read. `Source.blamed` adds the file and the line."""
 
-    def __init__(self, message: str, attribute: str | None = None) -> None:
+    def __init__(self, message: str, attribute: str | None = None, fixes: Iterable[Fix] = ()):
         super().__init__(message)
         self.attribute = attribute
-
-
-class NeedsOption(ContentError):
-    """A fault whose message names an option of the import that settles it."""
+        self.fixes = list(fixes)
 
 
 def shown(text: str) -> str:

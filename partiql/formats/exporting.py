@@ -1,24 +1,24 @@
 """Writes a table's items to a file, or tables as a script that recreates them."""
 
-import gzip
 import io
 import os
 import secrets
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from partiql.engine.errors import AccessDeniedException
-from partiql.engine.planner.ddl import create_index_sql
+from partiql.engine.planner.ddl import create_index_sql, create_table_sql
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import Item
 from partiql.formats.datasets import Database, has_table
 from partiql.formats.errors import TransferError, listed, shown
 from partiql.formats.escapes import escape_controls
-from partiql.formats.files import refuse_database
+from partiql.formats.files import COMPRESSORS, plain_name, refuse_database
 from partiql.formats.writers import WRITERS, Style, TypeLost
 from partiql.grammar.printer import value_to_sql
 from partiql.grammar.tokens import quote_name
@@ -31,39 +31,59 @@ FORMATS_BY_SUFFIX = {f".{name}": name for name in FORMATS if name != "dynamodb-j
 FORMATS_BY_SUFFIX[".ndjson"] = "jsonl"
 
 
-def export_table(db: Database, table: str, file: str, format: str, style: Style) -> int:
-    """Write the table to a file, or to stdout for `-`. Returns the number of items."""
-    path = Path(file)
-    if file not in STDOUT:
-        refuse_database(path, db.location)
+def write_items(
+    items: Iterable[Item],
+    file: str,
+    *,
+    columns: Sequence[str] | None = None,
+    key_names: Sequence[str] = (),
+    format: str | None = None,
+    bom: bool = False,
+    formula_guard: bool = True,
+    database: str | None = None,
+    warn: Callable[[str], object] | None = None,
+) -> int:
+    """Write items to a file, or to stdout for `-`, and return their number.
+
+    Without `columns` the items bring their own, after `key_names`. `database` is the location of
+    the open database, which must not be overwritten, and `warn` hears of a type that CSV loses.
+    """
+    chosen = format or format_by_name(file)
+    if chosen not in FORMATS:
+        raise TransferError(f"the name {file} does not end in {', '.join(FORMATS_BY_SUFFIX)}")
+    if bom and chosen not in ("csv", "tsv"):
+        raise TransferError("only CSV and TSV may have a byte order mark")
+    style = Style(
+        formula_guard=formula_guard,
+        # A name such as backup.json does not say that losing types is all right.
+        keep_types=format is None,
+        on_type_lost=warn and (lambda lost: warn(f"That turned {lost.advice}.")),
+        bom=bom,
+    )
+    path, first = Path(os.path.expanduser(file)), key_names if columns is None else columns
+    if not (to_stdout := file in STDOUT):
+        refuse_database(path, database)
     try:
-        with db.snapshot() as frozen:
-            key_names = find_table(frozen, table).primary.key_names
-            items = frozen.items(table)
-            if format == "parquet":
-                return _write_parquet(items, file, key_names)
-            with nullcontext(sys.stdout) if file in STDOUT else _text_file(path) as out:
-                count = WRITERS[format](items, out, key_names, True, style)
-                out.flush()
-                return count
+        if chosen == "parquet":
+            from partiql.formats import parquet
+
+            if to_stdout and sys.stdout.isatty():
+                raise TransferError("Parquet is not for a terminal; name a file")
+            # Parquet compresses its own pages, and its readers do not unpack a file.
+            with nullcontext(sys.stdout.buffer) if to_stdout else _binary_file(path) as binary:
+                return parquet.write(items, binary, first)
+        with nullcontext(sys.stdout) if to_stdout else _text_file(path) as out:
+            count = WRITERS[chosen](items, out, first, columns is None, style)
+            out.flush()
+            return count
     except TypeLost as lost:
         raise TransferError(
-            f"plain JSON would turn {lost.advice}, or --format {format} to accept that"
+            f"plain JSON would turn {lost.advice}, or --format {chosen} to accept that"
         ) from None
     except BrokenPipeError:
         raise
     except OSError as error:
         raise TransferError(f"cannot write {file}: {error.strerror or error}") from None
-
-
-def _write_parquet(items: Iterator[Item], file: str, key_names: Sequence[str]) -> int:
-    from partiql.formats import parquet
-
-    if file in STDOUT and sys.stdout.isatty():
-        raise TransferError("Parquet is not for a terminal; name a file")
-    # Parquet compresses its own pages, and its readers do not gunzip.
-    with nullcontext(sys.stdout.buffer) if file in STDOUT else _binary_file(Path(file)) as out:
-        return parquet.write(items, out, key_names)
 
 
 def find_table(db: Database, name: str) -> Table:
@@ -77,13 +97,16 @@ def find_table(db: Database, name: str) -> Table:
 
 
 def format_by_name(file: str) -> str | None:
-    return FORMATS_BY_SUFFIX.get(Path(file.lower().removesuffix(".gz")).suffix)
+    return FORMATS_BY_SUFFIX.get(plain_name(Path(file.lower())).suffix)
 
 
 @contextmanager
 def _text_file(path: Path) -> Iterator[TextIO]:
+    if (module := COMPRESSORS.get(path.suffix.lower())) == "zipfile":
+        raise TransferError("zip archives are read but not written; end the name in .gz")
+    level = {"compresslevel": 6} if module == "gzip" else {}  # Its default, 9, is far slower.
     with _binary_file(path) as file:
-        packed = gzip.GzipFile("", "wb", 6, file) if path.suffix.lower() == ".gz" else file
+        packed = import_module(module).open(file, "wb", **level) if module else file
         with io.TextIOWrapper(packed, "utf-8", newline="") as text:
             yield text
 
@@ -127,10 +150,6 @@ def dump(db: Database, out: TextIO, tables: Sequence[str] = ()) -> None:
         out.write("COMMIT;\n")
 
 
-def create_statement(db: Database, table: Table) -> str:
-    return str(next(db.sql(f"SHOW CREATE TABLE {quote_name(table.name)}"))["statement"])
-
-
 def late_indexes(table: Table) -> tuple[list[str], list[str]]:
     """The statements that drop a table's incomplete indexes, and those that make them again.
 
@@ -144,7 +163,7 @@ def late_indexes(table: Table) -> tuple[list[str], list[str]]:
 
 def _statements(db: Database, table: Table) -> Iterator[str]:
     name, (drops, creations) = quote_name(table.name), late_indexes(table)
-    yield create_statement(db, table)
+    yield create_table_sql(table)
     yield from drops
     for item in db.items(table.name):
         yield f"INSERT INTO {name} VALUE {value_to_sql({'M': table.key_of(item) | item})}"

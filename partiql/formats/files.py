@@ -1,26 +1,34 @@
-"""Opens the files that are read and written: gzip, progress, and the guard on databases."""
+"""Opens the files that are read and written: compression, progress, and the guard on databases."""
 
 import codecs
-import gzip
 import io
 import os
-import zlib
-from collections.abc import Callable, Iterator
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
 from partiql.engine.errors import DynamoDBError, StorageError
-from partiql.formats.errors import ContentError, NeedsOption, TransferError, shown
+from partiql.formats.errors import ContentError, Fix, TransferError, listed, shown
 from partiql.formats.escapes import escape_controls
+from partiql.formats.options import Options
 
 MAX_RECORD_CHARACTERS = 8 << 20
 MAX_COLUMNS = 20_000
 
 _MAX_RECORD_VALUES = 500_000
 """Each comma or bracket, in a string or not, stands for about a byte of the item at least."""
-_GZIP_MAGIC = b"\x1f\x8b"
-_MAX_GZIP_RATIO = 500
+_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": _ZSTD, ".zip": "zipfile"}
+"""The module for each suffix. It is imported when needed, to start quickly."""
+_compression = re.compile(
+    rb"(?P<gz>\x1f\x8b)|(?P<bz2>BZh\d(?:1AY&SY|\x17rE8P))|(?P<xz>\xfd7zXZ)|(?P<zip>PK[\3\5][\4\6])"
+    rb"|(?P<zst>\(\xb5/\xfd|[P-_]\*M\x18)"
+).match
+_MAX_RATIO = 500
 _UNCHECKED_BYTES = 4 << 20
 _LOOK_AHEAD_BYTES = 32 << 20
 _BUFFER_BYTES = 1 << 16
@@ -55,11 +63,13 @@ class RecordMeter:
 class Source:
     """A file that can be read more than once."""
 
-    def __init__(self, path: Path, name: str, encoding: str, progress: Progress) -> None:
+    def __init__(self, path: Path, name: str, options: Options, progress: Progress) -> None:
         self.path = path
         self.name = name
-        self.encoding = encoding
+        self.options = options
         self.progress = progress
+        self.notes: list[str] = []
+        """Choices of the reader that the user should hear of."""
         self.line = 0
         """Where the record in hand starts, or the fault is; 0 for the file as a whole."""
         self.unit = "line"
@@ -68,17 +78,17 @@ class Source:
 
     @property
     def is_utf8(self) -> bool:
-        return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
+        return codecs.lookup(self.options.encoding).name in ("utf-8", "utf-8-sig")
 
     @contextmanager
     def content(self) -> Iterator["io.BufferedReader[Any]"]:
-        """The bytes from the start, gunzipped and without a byte order mark."""
+        """The bytes from the start, unpacked and without a byte order mark."""
         with self.path.open("rb") as file:
             if not self._is_measured:
                 _Unpacked(self, file).look_ahead()
                 self._is_measured = True
             content = io.BufferedReader(_Unpacked(self, file), _BUFFER_BYTES)
-            mark = "\ufeff".encode("utf-8" if self.is_utf8 else self.encoding, "ignore")
+            mark = "\ufeff".encode("utf-8" if self.is_utf8 else self.options.encoding, "ignore")
             if content.peek().startswith(mark):
                 content.read(len(mark))
             yield content
@@ -89,68 +99,77 @@ class Source:
         with self.content() as content:
             for _ in range(line - 1):
                 content.readline()
-            yield io.TextIOWrapper(content, self.encoding, newline="")
+            yield io.TextIOWrapper(content, self.options.encoding, newline="")
 
-    def lines(self) -> Iterator[str]:
-        """Each line, cut off if it is longer than any record may be."""
-        with self.text() as text:
-            while line := text.readline(MAX_RECORD_CHARACTERS + 1):
-                yield line
+    def note(self, choice: str, fixes: Sequence[Fix] = ()) -> None:
+        self.notes.append(f"{choice} ({self.options.advice(fixes)})" if fixes else choice)
 
     @contextmanager
-    def blamed(self, option_hint: str | None = None) -> Iterator[None]:
-        """Report whatever goes wrong in the block as a fault of this file.
-
-        `option_hint` is added to a message that names an option.
-        """
+    def blamed(self) -> Iterator[None]:
+        """Report whatever goes wrong in the block as a fault of this file."""
         self.line = 0
         try:
             yield
-        except ContentError as error:
-            fault = self._fault(str(error), self.line, error.attribute)
-            raise fault.at(None, option_hint if isinstance(error, NeedsOption) else None) from None
         except (StorageError, TransferError):
             raise
-        except DynamoDBError as error:
-            raise self._fault(error.message, self.line) from None
+        except (ContentError, DynamoDBError) as error:
+            raise self._fault(error, self.line) from None
         except RecursionError:
-            raise self._fault("values are nested too deeply", self.line) from None
+            raise self._fault(ContentError("values are nested too deeply"), self.line) from None
         except UnicodeError:
-            raise self._fault(
-                f"this is not {self.encoding} text; name its encoding, as in --encoding cp1252 "
-                "or --encoding utf-16"
-            ).at(None, option_hint) from None
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise self._fault(f"the gzip data is damaged or cut short ({error})") from None
+            fixes = [
+                Fix("encoding", "cp1252", "if it is Western text from Windows"),
+                Fix("encoding", "utf-16", "or whichever encoding it has"),
+            ]
+            wrong = ContentError(f"this is not {self.options.encoding} text", fixes=fixes)
+            raise self._fault(wrong) from None
         except OSError as error:
-            raise self._fault(error.strerror or str(error)) from None
+            raise self._fault(ContentError(error.strerror or str(error))) from None
 
-    def _fault(self, message: str, line: int = 0, attribute: str | None = None) -> TransferError:
-        place = self.name
+    def _fault(self, error: Exception, line: int = 0) -> TransferError:
+        place, message, hint = self.name, str(error), None
         if line:
             place += f", {self.unit} {line}"
-        if attribute is not None:
-            place += f", attribute {shown(attribute)}"
         if len(message) > _MAX_MESSAGE:
             message = message[:_MAX_MESSAGE] + "..."
-        return TransferError(escape_controls(f"{place}: {message}"))
+        if isinstance(error, ContentError):
+            if error.attribute is not None:
+                place += f", attribute {shown(error.attribute)}"
+            if error.fixes and self.options.query:
+                hint = escape_controls(f"Write {self.options.advice(error.fixes)}.")
+            elif error.fixes:
+                message += f"; give {self.options.advice(error.fixes)}"
+        return TransferError(escape_controls(f"{place}: {message}")).at(None, hint)
+
+
+def lines_of(text: TextIO) -> Iterator[str]:
+    """Each line, cut off if it is longer than any record may be."""
+    return iter(lambda: text.readline(MAX_RECORD_CHARACTERS + 1), "")
+
+
+def plain_name(path: Path) -> Path:
+    """The name of a file once it is unpacked: `orders.csv` for `logs/orders.csv.gz`."""
+    return Path(path.stem if path.suffix.lower() in COMPRESSORS else path.name)
 
 
 class _Unpacked(io.RawIOBase):
-    """A file's bytes, gunzipped if need be. Reading them reports progress."""
+    """A file's bytes, unpacked if need be. Reading them reports progress."""
 
     def __init__(self, source: Source, file: BinaryIO) -> None:
         self._source = source
-        self._file = file
+        self._file = self._content = file
         self._size = source.path.stat().st_size
         file.seek(0)
-        self._is_gzip = file.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
+        packed = _compression(file.read(16))
         file.seek(0)
-        self._content = gzip.GzipFile(fileobj=file) if self._is_gzip else file
+        self._module = COMPRESSORS[f".{packed.lastgroup}"] if packed else None
+        if self._module:
+            with self._damage():
+                self._content = _unpack(import_module(self._module), file)
 
     def look_ahead(self) -> None:
-        """Unpacking is far quicker than parsing, so this finds most gzip bombs at once."""
-        while self._is_gzip and self._content.tell() < _LOOK_AHEAD_BYTES:
+        """Unpacking is far quicker than parsing, so this finds most bombs at once."""
+        while self._module and self._content.tell() < _LOOK_AHEAD_BYTES:
             if not self.read(_BUFFER_BYTES):
                 return
 
@@ -158,15 +177,38 @@ class _Unpacked(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        data = self._content.read(len(buffer))
-        if self._content.tell() > max(_UNCHECKED_BYTES, self._file.tell() * _MAX_GZIP_RATIO):
+        with self._damage():
+            data = self._content.read(len(buffer))
+        if self._content.tell() > max(_UNCHECKED_BYTES, self._file.tell() * _MAX_RATIO):
             raise ContentError(
-                f"it unpacks to over {_MAX_GZIP_RATIO} times its size; if you trust it, "
-                "gunzip it first"
+                f"it unpacks to over {_MAX_RATIO} times its size; if you trust it, unpack it first"
             )
         buffer[: len(data)] = data
         self._source.progress(self._source.name, self._file.tell(), self._size)
         return len(data)
+
+    @contextmanager
+    def _damage(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # The five modules have no error class in common.
+            if isinstance(error, ContentError) or not self._module:
+                raise
+            self._source.line, kind = 0, self._module.rpartition(".")[2]
+            raise ContentError(f"the {kind} data is damaged or cut short ({error})") from None
+
+
+def _unpack(module: Any, file: BinaryIO) -> Any:
+    if module.__name__ != "zipfile":
+        return module.open(file)
+    archive = module.ZipFile(file)
+    # Folders end in a slash, and macOS adds hidden files of its own.
+    names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)\.[^/]*$", name)]
+    if len(names) != 1:
+        raise ContentError(f"this zip archive holds {listed(names) or 'no file'}; unzip it first")
+    if archive.getinfo(names[0]).flag_bits & 1:
+        raise ContentError("this zip archive has a password; unzip it first")
+    return archive.open(names[0])
 
 
 _HEADER = b"SQLite format 3\0"
@@ -179,17 +221,13 @@ def refuse_database(path: Path, open_database: str | None = None) -> None:
     live = [os.path.realpath(open_database)] if open_database else []
     own = [name + suffix for name in live for suffix in ("", *_COMPANIONS)]
     # Merely opening and closing a live database's files would drop this process's locks on them.
-    if real in own or (path.exists() and any(_is_same(path, Path(name)) for name in own)):
+    if real in own or (path.exists() and any(map(path.samefile, filter(os.path.exists, own)))):
         raise TransferError(f"{path} belongs to the open database")
     if _is_database(path):
         raise TransferError(f"{path} is a database")
     for suffix in _COMPANIONS:
         if real.endswith(suffix) and _is_database(Path(real.removesuffix(suffix))):
             raise TransferError(f"{path} belongs to a database")
-
-
-def _is_same(path: Path, other: Path) -> bool:
-    return other.exists() and path.samefile(other)
 
 
 def _is_database(path: Path) -> bool:

@@ -2,108 +2,142 @@
 
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from itertools import chain
 from operator import length_hint
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from msgspec import Struct
 
 from partiql.engine.dynamodb.definitions import key_types
-from partiql.engine.errors import (
-    DuplicateItemException,
-    DynamoDBError,
-    Reason,
-    ValidationException,
-)
-from partiql.engine.values.model import KEY_TYPES, Item, Json
+from partiql.engine.errors import DuplicateItemException, DynamoDBError, Reason, ValidationException
+from partiql.engine.planner.ddl import create_table_sql
+from partiql.engine.values.model import KEY_TYPES, Item
 from partiql.engine.values.validation import CheckedItems
-from partiql.formats.copying import Copy, layout
+from partiql.formats import migration
+from partiql.formats.copying import WAYS_TO_OVERWRITE, Copy, Written, layout, put_items
 from partiql.formats.datasets import (
     Batch,
     Confirm,
     Connect,
     Database,
     Dataset,
+    Definition,
     Keys,
-    Options,
+    OnWrite,
     has_table,
 )
-from partiql.formats.definitions import Attribute, key_definition
-from partiql.formats.errors import ContentError, TransferError, listed, shown
-from partiql.formats.exporting import create_statement
-from partiql.formats.files import Progress, Source, no_progress, read_errors, refuse_database
-from partiql.formats.readers import read_file, read_path
+from partiql.formats.definitions import key_definition
+from partiql.formats.errors import ContentError, TransferError, UnusedParameterError, listed, shown
+from partiql.formats.files import Progress, Source, no_progress, plain_name, refuse_database
+from partiql.formats.options import Options
+from partiql.formats.readers import read_locations
 from partiql.grammar.printer import value_to_sql
 
-Tables = dict[str, list[Dataset]]
-
-_ON_DEMAND = {"BillingMode": "PAY_PER_REQUEST"}
 _MAX_KEY_SHOWN = 200
 _SAMPLE = 100
 
 
-@dataclass(frozen=True)
-class Imported:
-    """What an import did to one table."""
+class User(NamedTuple):
+    """How an import reaches the person who started it."""
+
+    progress: Progress = no_progress
+    confirm: Confirm | None = None
+    is_at_prompt: bool = False
+    """Whether to ask before overwriting items of a local database too."""
+    on_write: OnWrite | None = None
+
+
+_NOBODY = User()
+
+
+class Imported(Struct):
+    """What an import has for one table, and what it did there."""
 
     name: str
-    count: int
     is_new: bool
-    has_items: bool
-    """False if the files held only its definition."""
-    notes: list[str]
-    """Choices of the readers that the user should hear of."""
+    datasets: list[Dataset] = []
+    changes: list[migration.Change] = []
+    """To the definition of a table that exists."""
+    written: Written = Written(0)
+    notes: list[str] = []
+    """The changes and the readers' choices, for the user."""
 
 
 class ImportResult(dict[str, int]):
     """The number of items that each table got."""
 
     def __init__(self, tables: list[Imported]) -> None:
-        super().__init__((table.name, table.count) for table in tables)
+        super().__init__((table.name, table.written.items) for table in tables)
         self.warnings = [note for table in tables for note in table.notes]
 
 
 def import_files(
-    db: Database,
-    names: Sequence[str],
-    options: Options,
-    connect: Connect,
-    progress: Progress = no_progress,
-    confirm: Confirm = lambda question: None,
+    db: Database, names: Sequence[str], options: Options, connect: Connect, user: User = _NOBODY
 ) -> list[Imported]:
-    """Import every file or, locally, none."""
+    """Import every file or, locally, none. All questions come before the first write."""
     with ExitStack() as cleanup:
-        with read_errors():
-            files = [_read(db, name, options, progress, cleanup) for name in names]
-        taken = {name for datasets in files for each in datasets for name in each.parameters}
-        if unused := [name for name in options.parameters if name not in taken]:
-            raise TransferError(f"no template of this import has the parameter {listed(unused)}")
-        destinations = [pair for datasets in files for pair in _name_tables(datasets, options)]
-        if db.is_remote:
-            return _load(db, destinations, partial(_load_remote, db, options, connect, confirm))
-        with db.transaction():
-            return _load(db, destinations, partial(_load_local, db, options, connect))
+        source_of = partial(_source, db, options, user.progress, cleanup)
+        tables = _by_table(db, list(read_locations(names, source_of)), options)
+        for table in tables:
+            _plan_changes(db, table, options, user.confirm)
+        copy = None
+        if db.is_remote or (user.is_at_prompt and options.overwrite):
+            # Loading a scratch file first finds every fault, and the keys that are taken.
+            folder = cleanup.enter_context(TemporaryDirectory())
+            staged = cleanup.enter_context(connect(Path(folder, "staged.db")))
+            _stage(db, staged, tables, options)
+            confirm, names = user.confirm or (lambda question: None), [t.name for t in tables]
+            copy = Copy(staged, db, names, options.overwrite, confirm, is_import=True)
+        with nullcontext() if db.is_remote else db.transaction():
+            for table in tables:
+                lacking = _define(db, table)
+                table.notes += [f"The endpoint has no {each}." for each in lacking]
+                if not copy:
+                    table.written = Loader(db, db, table.name, options, user.on_write).load(table)
+            if copy:
+                for table, written in zip(tables, copy.run(user.on_write).values(), strict=True):
+                    table.written = written
+    for table in tables:
+        for source in (dataset.source for dataset in table.datasets if dataset.source.notes):
+            table.notes.append(f"In {source.name}, {'; '.join(dict.fromkeys(source.notes))}.")
+            source.notes.clear()
+    return tables
 
 
-def _read(
-    db: Database, name: str, options: Options, progress: Progress, cleanup: ExitStack
-) -> list[Dataset]:
-    def source_of(path: Path, name: str | None = None) -> Source:
-        refuse_database(path, db.location)
-        return Source(path, name or str(path), options.encoding, progress)
-
-    path = Path(name)
-    if name == "-" or (path.exists() and not (path.is_file() or path.is_dir())):
+def _source(
+    db: Database, options: Options, progress: Progress, cleanup: ExitStack, path: Path
+) -> Source:
+    name = "<stdin>" if str(path) == "-" else str(path)
+    if name == "<stdin>" or (path.exists() and not path.is_file()):
         # Readers make several passes, which a pipe does not allow.
-        copy = Path(cleanup.enter_context(TemporaryDirectory()), "stdin")
-        pipe = sys.stdin.buffer if name == "-" else cleanup.enter_context(path.open("rb"))
-        with copy.open("wb") as out:
+        pipe = sys.stdin.buffer if name == "<stdin>" else cleanup.enter_context(path.open("rb"))
+        path = Path(cleanup.enter_context(TemporaryDirectory()), "stdin")
+        with path.open("wb") as out:
             shutil.copyfileobj(pipe, out)
-        return read_file(source_of(copy, "<stdin>" if name == "-" else name), options)
-    return read_path(path, options, source_of)
+    refuse_database(path, db.location)
+    return Source(path, name, options, progress)
+
+
+def _by_table(db: Database, files: list[list[Dataset]], options: Options) -> list[Imported]:
+    taken = {name for datasets in files for each in datasets for name in each.parameters}
+    if unused := [name for name in options.parameters if name not in taken]:
+        raise UnusedParameterError(unused)
+    destinations = [pair for datasets in files for pair in _name_tables(datasets, options)]
+    defined = {name for name, dataset in destinations if name and dataset.definition}
+    tables: dict[str, Imported] = {}
+    for name, dataset in destinations:
+        if not name:  # The table named like the file or, failing that, the one that came with it.
+            name = plain_name(dataset.source.path).stem
+            name = min(defined) if len(defined) == 1 and not has_table(db, name) else name
+        if name not in tables:
+            tables[name] = Imported(name, not has_table(db, name))
+        tables[name].datasets.append(dataset)
+    return list(tables.values())
 
 
 def _name_tables(datasets: list[Dataset], options: Options) -> list[tuple[str | None, Dataset]]:
@@ -130,150 +164,101 @@ def _own_name(dataset: Dataset) -> str | None:
     if not dataset.resource:
         raise TransferError(f"{dataset.source.name} does not name its table; give --table")
     fix = "".join(f" --parameter {name}=VALUE" for name in dataset.name_waits_for) or " --table"
-    dataset.notes.append(
+    dataset.source.note(
         f"the name of {dataset.resource} is a variable, so it took its logical ID; to set it, "
         f"give{fix}"
     )
     return dataset.resource
 
 
-def _load(
-    db: Database,
-    destinations: list[tuple[str | None, Dataset]],
-    load: Callable[[Tables], dict[str, int]],
-) -> list[Imported]:
-    defined = {table for table, dataset in destinations if table and dataset.definition}
-    by_table: Tables = {}
-    for table, dataset in destinations:
-        table = table or _default_table(db, dataset.source, defined)
-        by_table.setdefault(table, []).append(dataset)
-    existing = {table for table in by_table if has_table(db, table)}
-    return [
-        Imported(
-            table,
-            count,
-            table not in existing,
-            any(dataset.batches for dataset in by_table[table]),
-            [f"In {d.source.name}, {'; '.join(d.notes)}." for d in by_table[table] if d.notes],
-        )
-        for table, count in load(by_table).items()
-    ]
+def _plan_changes(db: Database, table: Imported, options: Options, confirm: Confirm | None) -> None:
+    first = None
+    for dataset in table.datasets:
+        if dataset.definition:
+            with dataset.source.blamed(), _creating(table.name):
+                wanted = layout(migration.schema_of(table.name, dataset.definition))
+                if not (first or table.is_new):
+                    table.changes = migration.differences(db, table.name, dataset.definition)
+                if wanted != (first := first or wanted):
+                    raise ContentError(f"an earlier file gives {table.name} other keys or indexes")
+    if not table.changes:
+        return
+    changes = f"the table {table.name}: {'; '.join(change.text for change in table.changes)}"
+    if db.is_remote or any(change.drops_index for change in table.changes):
+        if confirm:
+            confirm(f"Change {changes}?")
+        elif not options.yes:
+            raise TransferError(f"this would change {changes}; pass yes=True to allow it")
+    table.notes.append(f"Changed {changes}.")
 
 
-def _load_local(db: Database, options: Options, connect: Connect, tables: Tables) -> dict[str, int]:
-    return {table: Loader(db, table, options, connect).load(tables[table]) for table in tables}
+def _stage(db: Database, staged: Database, tables: list[Imported], options: Options) -> None:
+    with staged.transaction():
+        for table in tables:
+            if defining := _defining(table):
+                _define(staged, Imported(table.name, True, [defining]))
+            elif not table.is_new:
+                staged.sql(create_table_sql(db.schema(table.name)))
+            Loader(staged, staged if table.is_new else db, table.name, options).load(table)
 
 
-def _load_remote(
-    db: Database, options: Options, connect: Connect, confirm: Confirm, tables: Tables
-) -> dict[str, int]:
-    """Nothing can be taken back there, so all goes to a file first, which finds every fault."""
-    existing, counts = {table for table in tables if has_table(db, table)}, {}
-    with TemporaryDirectory() as folder, connect(Path(folder, "staged.db")) as staged:
-        with staged.transaction():
-            for table, datasets in tables.items():
-                if table in existing:
-                    staged.sql(create_statement(db, db.schema(table)))
-                original = db if table in existing else None
-                counts[table] = Loader(staged, table, options, connect, original).load(datasets)
-        copy = Copy(staged, db, list(tables), options.replace, confirm)
-        for table, datasets in tables.items():
-            # A copy brings keys and indexes; a definition has capacity, a stream and more.
-            bare = [replace(d, batches=None, promised_items=None) for d in datasets if d.definition]
-            if bare:
-                Loader(db, table, options, connect).load(bare)
-        copy.run()
-    return counts
+def _defining(table: Imported) -> Dataset | None:
+    return next((dataset for dataset in table.datasets if dataset.definition), None)
 
 
-def _default_table(db: Database, source: Source, defined: set[str]) -> str:
-    """The table named like the file or, if there is none, the one that came with the file."""
-    path = source.path
-    stem = Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
-    return next(iter(defined)) if len(defined) == 1 and not has_table(db, stem) else stem
+def _define(db: Database, table: Imported) -> list[str]:
+    """Create or change the table, if a file defines it. Returns what the endpoint cannot do."""
+    if not ((dataset := _defining(table)) and dataset.definition):
+        return []
+    with nullcontext() if db.is_remote else dataset.source.blamed():
+        later = migration.create(db, table.name, dataset.definition) if table.is_new else []
+        return migration.apply(db, table.name, later + table.changes)
 
 
-class Loader:
-    """Loads datasets into one table, creating it if need be, and explains a refused item."""
+@contextmanager
+def _creating(table: str) -> Iterator[None]:
+    try:
+        yield
+    except ValidationException as error:
+        fix = "; choose a name with --table" if error.reason is Reason.TABLE_NAME else ""
+        raise ContentError(f"cannot create the table {shown(table)}: {error}{fix}") from None
 
-    def __init__(
-        self,
-        db: Database,
-        table: str,
-        options: Options,
-        connect: Connect,
-        original: Database | None = None,
-    ) -> None:
-        """`original` has the table's present items, if `db` has only an empty likeness of it."""
-        self._db = db
-        self._connect = connect
-        self._original = original or db
-        self._table = table
-        self._options = options
-        self._exists = has_table(db, table)
-        self._is_new = not self._exists
 
-    def load(self, datasets: list[Dataset]) -> int:
-        for dataset in datasets:
-            if dataset.definition:
-                with dataset.source.blamed():
-                    self._define(dataset.definition, dataset.time_to_live)
-        total = 0
-        for dataset in datasets:
+class Loader(Struct):
+    """Loads items into one table, which `--key` may create, and explains a refused item."""
+
+    _db: Database
+    _original: Database
+    """It has the table's present items, where `_db` has only an empty likeness of the table."""
+    _table: str
+    _options: Options
+    _on_write: OnWrite | None = None
+
+    def load(self, table: Imported) -> Written:
+        written = []
+        for dataset in table.datasets:
             with dataset.source.blamed():
-                total += self._put(dataset)
-        if not self._exists:
-            with datasets[0].source.blamed():
-                raise ContentError(
-                    "it holds no item to take the key's types from; give them, as in --key id:S"
-                )
-        return total
-
-    def _define(self, definition: Json, time_to_live: str | None = None) -> None:
-        request = {"TableName": self._table, **definition}
-        if self._exists:
-            # Built the same way, so that only real differences show.
-            with self._connect(None) as scratch:
-                scratch.call("CreateTable", request)
-                wanted = scratch.schema(self._table)
-            if layout(wanted) != layout(self._db.schema(self._table)):
-                raise ContentError(
-                    f"the table {self._table} exists with other keys or indexes; drop it, or "
-                    "choose another name with --table"
-                )
-            return
-        try:
-            self._db.call("CreateTable", request)
-        except ValidationException as error:
-            fix = "; choose a name with --table" if error.reason is Reason.TABLE_NAME else ""
-            raise ContentError(
-                f"cannot create the table {shown(self._table)}: {error.message}{fix}"
-            ) from None
-        self._exists = True
-        self._db.schema(self._table)  # This waits until a remote table is ready.
-        if time_to_live:
-            expiry = {"Enabled": True, "AttributeName": time_to_live}
-            self._db.call(
-                "UpdateTimeToLive", {"TableName": self._table, "TimeToLiveSpecification": expiry}
+                written.append(self._put(dataset, table.is_new) if dataset.batches else Written(0))
+        if not has_table(self._db, self._table):
+            raise TransferError(
+                f"{table.datasets[0].source.name}: it holds no item to take the key's types from; "
+                "give them, as in --key id:S"
             )
+        return Written(*map(sum, zip(*written, strict=True)))
 
-    def _put(self, dataset: Dataset) -> int:
-        if dataset.batches is None:
-            return 0
-        keys = self._keys()
+    def _put(self, dataset: Dataset, is_new: bool) -> Written:
+        keys, source = self._keys(), dataset.source
         batches = dataset.read(keys)
-        if not self._exists:
+        if not has_table(self._db, self._table):
             first = next(batches, None)
             if first is None and len(keys.types) < len(keys.primary):
-                return 0
-            item, dataset.source.line = (first.items[0], first.lines[0]) if first else ({}, 0)
-            key = [_key_attribute(name, keys, item) for name in keys.primary]
-            dataset.source.line = 0
-            self._define(key_definition(key) | _ON_DEMAND)
+                return Written(0)
+            item, source.line = (first.items[0], first.lines[0]) if first else ({}, 0)
+            key = [(name, keys.types.get(name) or _key_type(name, item)) for name in keys.primary]
+            source.line = 0
+            with _creating(self._table):
+                migration.create(self._db, self._table, Definition(key_definition(key), {}))
             batches = chain([first] if first else [], batches)
-        return self._put_batches(batches, dataset.source)
-
-    def _put_batches(self, batches: Iterator[Batch], source: Source) -> int:
         batch, untaken = Batch([], [], []), iter(list[Item]())
 
         def checked() -> Iterator[Iterator[tuple[Item, int]]]:
@@ -284,7 +269,7 @@ class Loader:
 
         try:
             items = CheckedItems(chain.from_iterable(checked()))
-            return self._db.load(self._table, items, self._options.replace)
+            return put_items(self._db, self._table, items, self._options.overwrite, self._on_write)
         except (DuplicateItemException, ValidationException) as error:
             if not batch.items:
                 raise
@@ -292,12 +277,12 @@ class Loader:
             position = -1 - length_hint(untaken)
             item, source.line = batch.items[position], batch.lines[position]
             if isinstance(error, DuplicateItemException):
-                raise self._duplicate(item, self._keys()) from None
+                raise _duplicate(item, keys, is_new) from None
             raise _explained(error, item, self._keys()) from None
 
     def _keys(self) -> Keys:
         asked = self._options.key
-        if not self._exists:
+        if not has_table(self._db, self._table):
             if not asked:
                 raise ContentError(
                     f"there is no table {shown(self._table)}; create it with --key PK[,SK], "
@@ -317,15 +302,13 @@ class Loader:
             self._original.call("Scan", {"TableName": self._table, "Limit": _SAMPLE})["Items"]
         )
 
-    def _duplicate(self, item: Item, keys: Keys) -> ContentError:
-        key = ", ".join(f"{name} = {value_to_sql(item[name])}" for name in keys.primary)
-        where = (
-            "earlier in the import" if self._is_new else "in the table, or earlier in the import"
-        )
-        return ContentError(
-            f"duplicate key: {key[:_MAX_KEY_SHOWN]} is already {where}; "
-            "with --replace, the last item with a key wins"
-        )
+
+def _duplicate(item: Item, keys: Keys, is_new: bool) -> ContentError:
+    key = ", ".join(f"{name} = {value_to_sql(item[name])}" for name in keys.primary)
+    where = "earlier in the import" if is_new else "in the table, or earlier in the import"
+    return ContentError(
+        f"duplicate key: {key[:_MAX_KEY_SHOWN]} is already {where}; {WAYS_TO_OVERWRITE}"
+    )
 
 
 def _agrees(asked: Mapping[str, str | None], keys: Keys) -> bool:
@@ -334,15 +317,13 @@ def _agrees(asked: Mapping[str, str | None], keys: Keys) -> bool:
     )
 
 
-def _key_attribute(name: str, keys: Keys, item: Item) -> Attribute:
-    if name in keys.types:
-        return Attribute(name, keys.types[name])
+def _key_type(name: str, item: Item) -> str:
     if name not in item:
         raise _missing_key(name, item)
     (kind,) = item[name]
     if kind not in KEY_TYPES:
         raise ContentError(f"a key must be a string, a number or binary, not {kind}", name)
-    return Attribute(name, kind)
+    return kind
 
 
 def _missing_key(name: str, item: Item) -> ContentError:

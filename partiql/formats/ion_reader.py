@@ -7,9 +7,9 @@ from typing import Any
 from partiql.engine.values.model import Item, Value
 from partiql.engine.values.plain import from_python
 from partiql.engine.values.validation import check_item
-from partiql.formats.datasets import Dataset, Options, batched
+from partiql.formats.datasets import Dataset, batched
 from partiql.formats.errors import ContentError, TransferError, shown
-from partiql.formats.files import RecordMeter, Source
+from partiql.formats.files import RecordMeter, Source, lines_of
 from partiql.formats.records import INCREMENTAL, converted, starts_ion_record
 
 try:
@@ -25,7 +25,7 @@ _has_endless_number = re.compile(r"\b[0-9]\w{300}").search
 _SETS = {f"$dynamodb_{tag}S": tag for tag in "SNB"}
 
 
-def read(source: Source, options: Options) -> list[Dataset]:
+def read(source: Source) -> list[Dataset]:
     first: Any = next(_records(source), None)
     if _is_struct(first) and _is_struct(change := first.get("Record")) and "Keys" in change:
         raise ContentError(INCREMENTAL)
@@ -49,12 +49,13 @@ def _record_texts(source: Source) -> Iterator[str]:
     """The file, cut where a line starts a record, since the library tells no line numbers."""
     lines: list[str] = []
     meter, source.line = RecordMeter(), 1
-    for number, line in enumerate(source.lines(), 1):
-        if lines and starts_ion_record(line):
-            yield "".join(lines)
-            lines, meter, source.line = [], RecordMeter(), number
-        lines.append(line)
-        meter.add(line)
+    with source.text() as text:
+        for number, line in enumerate(lines_of(text), 1):
+            if lines and starts_ion_record(line):
+                yield "".join(lines)
+                lines, meter, source.line = [], RecordMeter(), number
+            lines.append(line)
+            meter.add(line)
     yield "".join(lines)
 
 

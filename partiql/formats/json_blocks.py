@@ -35,12 +35,12 @@ _decode_lines = Decoder(dict, float_hook=Decimal).decode_lines
 
 
 def read_lines(
-    source: Source, attributes: frozenset[str] | None, is_wrapped: bool, check: Check
+    source: Source, is_wrapped: bool, check: Check
 ) -> Generator[Batch, None, int | None]:
     """Returns the line at which the cursor must go on, or None at the end of the file."""
     if not source.is_utf8:
         return 1
-    projection = _projection(attributes, is_wrapped, check)
+    projection = _projection(source, is_wrapped, check)
     line = 1
     with source.content() as content:
         while block := content.read(_QUERY_BLOCK_BYTES if projection else _BLOCK_BYTES):
@@ -59,10 +59,10 @@ def read_lines(
 
 
 def read_array(
-    source: Source, attributes: frozenset[str] | None, is_wrapped: bool, check: Check
+    source: Source, is_wrapped: bool, check: Check
 ) -> Generator[Batch, None, int | None]:
     """For a query. Returns how many records the cursor must skip, or None if none are left."""
-    if not (source.is_utf8 and (projection := _projection(attributes, is_wrapped, check))):
+    if not (source.is_utf8 and (projection := _projection(source, is_wrapped, check))):
         return 0
     count = 0
     with source.content() as content:
@@ -98,9 +98,8 @@ def _last_element(block: bytes) -> int:
     return 0
 
 
-def _projection(
-    attributes: frozenset[str] | None, is_wrapped: bool, check: Check
-) -> "_Projection | None":
+def _projection(source: Source, is_wrapped: bool, check: Check) -> "_Projection | None":
+    attributes = source.options.attributes
     # msgspec cannot pick out a name that JSON has to escape.
     if attributes is None or any(b"\\" in encode(name) for name in attributes):
         return None

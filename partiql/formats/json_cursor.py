@@ -40,8 +40,13 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any] | bytes:
     return members
 
 
+def _constant(word: str) -> Decimal | None:
+    """Python writes NaN where a number is missing. Infinity is refused later, as a number."""
+    return None if word == "NaN" else Decimal(word)
+
+
 DECODER = json.JSONDecoder(
-    object_pairs_hook=_object, parse_int=Decimal, parse_float=Decimal, parse_constant=Decimal
+    object_pairs_hook=_object, parse_int=Decimal, parse_float=Decimal, parse_constant=_constant
 )
 
 

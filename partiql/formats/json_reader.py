@@ -13,15 +13,8 @@ from msgspec import Struct
 from partiql.engine.values.model import Item, Json, Value
 from partiql.engine.values.plain import from_python
 from partiql.engine.values.validation import check_item
-from partiql.formats.datasets import Batch, Dataset, Keys, Options, batched
-from partiql.formats.definitions import (
-    Attribute,
-    description_in,
-    key_definition,
-    shaped,
-    table_from,
-    tables_in,
-)
+from partiql.formats.datasets import Batch, Dataset, Keys, batched
+from partiql.formats.definitions import description_in, key_definition, table_from, tables_in
 from partiql.formats.errors import ContentError, shown
 from partiql.formats.files import RecordTooLong, Source
 from partiql.formats.json_blocks import read_array, read_lines
@@ -42,14 +35,14 @@ _PAGE_MEMBERS = {"Items", "Count", "ScannedCount", "LastEvaluatedKey", "NextToke
 _PAGE_MEMBERS |= RESPONSE_MEMBERS
 
 
-def read(source: Source, options: Options) -> list[Dataset]:
+def read(source: Source) -> list[Dataset]:
     def dataset(find: Finder | None, table: str | None = None) -> Dataset:
-        return Dataset(source, partial(_batches, source, options, find), table)
+        return Dataset(source, partial(_batches, source, find), table)
 
     def defined(description: Json, find: Finder) -> Dataset:
         return replace(table_from(source, description), batches=dataset(find).batches)
 
-    if options.format == "jsonl":
+    if source.options.format == "jsonl":
         return [dataset(None)]
     first, is_alone = _first_value(source)
     match first:
@@ -66,7 +59,7 @@ def read(source: Source, options: Options) -> list[Dataset]:
             return tables_in_model(source, first)
         case {"Items": list()} if description := description_in(first):
             return [defined(description, _at(["Items", ...]))]
-        case dict() if is_alone and (tables := tables_in(source, first, options.parameters)):
+        case dict() if is_alone and (tables := tables_in(source, first)):
             return tables
         case dict() if (description := description_in(first)) and (find := _rest(source)):
             return [defined(description, find)]
@@ -75,15 +68,15 @@ def read(source: Source, options: Options) -> list[Dataset]:
     return [dataset(None)]
 
 
-def _batches(source: Source, options: Options, find: Finder | None, keys: Keys) -> Iterator[Batch]:
+def _batches(source: Source, find: Finder | None, keys: Keys) -> Iterator[Batch]:
     """Without `find`, the file is a run of records or of arrays of them."""
     with closing(_records(source, find or Cursor.elements)) as records:
         first: Json = next((record for record in records if unwrapped(record)), {})
-    check = choose_check(unwrapped(first), keys, options.format == "dynamodb-json")
+    check = choose_check(unwrapped(first), keys, source.options.format == "dynamodb-json")
     line: int | None = 1
     given: int | None = 0
     if find is None:
-        arguments = source, options.attributes, unwrapped(first) is not first, check
+        arguments = source, unwrapped(first) is not first, check
         with open_json(source) as cursor:
             is_array = cursor.peek() == "["
         if is_array:
@@ -184,12 +177,18 @@ def _table_names(source: Source, wrapper: str | None = None) -> list[str]:
 # A NoSQL Workbench model holds tables, with the items of each and of its facets.
 
 
+class _Attribute(Struct):
+    AttributeName: str
+    AttributeType: str
+
+
 class _KeyAttributes(Struct):
-    PartitionKey: Attribute
-    SortKey: Attribute | None = None
+    PartitionKey: _Attribute
+    SortKey: _Attribute | None = None
 
     def definition(self) -> Json:
-        return key_definition([key for key in (self.PartitionKey, self.SortKey) if key])
+        parts = filter(None, (self.PartitionKey, self.SortKey))
+        return key_definition((part.AttributeName, part.AttributeType) for part in parts)
 
 
 class _Index(Struct):
@@ -212,11 +211,14 @@ def is_model(document: Json) -> bool:
 
 def tables_in_model(source: Source, model: Json) -> list[Dataset]:
     source.line = 0
-    datasets = []
-    for position, table in enumerate(shaped(model["DataModel"], list[_Table])):
-        datasets.append(table_from(source, _description(table)))
-        datasets[-1].batches = partial(_model_batches, source, position)
-    return datasets
+    try:
+        tables = msgspec.convert(model["DataModel"], list[_Table])
+    except msgspec.ValidationError as error:
+        raise ContentError(f"cannot read a table's definition: {error}") from None
+    return [
+        replace(table_from(source, _description(table)), batches=partial(_model_batches, source, n))
+        for n, table in enumerate(tables)
+    ]
 
 
 def _description(table: _Table) -> Json:

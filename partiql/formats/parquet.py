@@ -1,14 +1,16 @@
 """Reads and writes Parquet files, a row group at a time."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial, reduce
 from tempfile import TemporaryFile
 from typing import Any, BinaryIO
 
 from partiql.engine.values.model import Item
 from partiql.engine.values.plain import check_plain_item
-from partiql.formats.arrow import Survey, library, plain_values, records
-from partiql.formats.datasets import Batch, Dataset, Options, check_batch
+from partiql.formats.arrow import Survey, library
+from partiql.formats.arrow_values import Converter
+from partiql.formats.datasets import Batch, Dataset, check_batch
 from partiql.formats.errors import ContentError
 from partiql.formats.files import MAX_COLUMNS, RecordTooLong, Source
 from partiql.formats.writers import Spool, batches
@@ -27,33 +29,48 @@ _WRITTEN_GROUP_ROWS = 100_000
 _WRITTEN_GROUP_BYTES = 64 << 20
 
 
-def read(source: Source, options: Options) -> list[Dataset]:
+def read(source: Source) -> list[Dataset]:
     source.unit = "row"
-    return [Dataset(source, lambda keys: _batches(source, options.attributes))]
+    return [Dataset(source, lambda keys: _batches(source))]
 
 
-def _batches(source: Source, attributes: frozenset[str] | None) -> Iterator[Batch]:
+def _batches(source: Source) -> Iterator[Batch]:
+    attributes, row = source.options.attributes, 1
     with source.path.open("rb") as handle, _arrow_errors():
-        file = _open(handle, source.path.stat().st_size)
+        open_file = _open(handle, source.path.stat().st_size)
+        file = open_file()
         names = [n for n in file.schema_arrow.names if attributes is None or n in attributes]
-        row = 1
+        # Read as nanoseconds, an INT96 time wraps round outside the years 1677 to 2262.
+        has_int96 = any(leaf.physical_type == "INT96" for leaf in file.schema)
+        files = [file, open_file(coerce_int96_timestamp_unit="us")] if has_int96 else [file]
+        convert = Converter(file).records
         for group in range(file.num_row_groups):
             count = _rows_at_once(file.metadata.row_group(group))
-            for batch in file.iter_batches(count, [group], names, use_threads=False):
+            readings = [each.iter_batches(count, [group], names, False) for each in files]
+            for same_batch in zip(*readings, strict=True):
                 source.line = 0
-                columns = list(map(_column, batch.schema, batch.columns))
-                rows = records(batch.schema.names, columns, batch.num_rows)
+                rows = reduce(_unwrapped_times, map(convert, same_batch))
                 yield check_batch(source, rows, range(row, row + len(rows)), check_plain_item)
                 row += len(rows)
                 source.progress(source.name, row - 1, file.metadata.num_rows)
 
 
-def _open(handle: BinaryIO, size: int) -> Any:
+def _unwrapped_times(fine: Any, coarse: Any) -> Any:
+    """Of a value read in nanoseconds and in microseconds, the first wherever it is right."""
+    if isinstance(fine, list):
+        return list(map(_unwrapped_times, fine, coarse))
+    if isinstance(fine, dict):
+        return dict(zip(coarse, map(_unwrapped_times, fine.values(), coarse.values()), strict=True))
+    return fine if isinstance(fine, str) and fine[:19] == coarse[:19] else coarse
+
+
+def _open(handle: BinaryIO, size: int) -> Callable[..., Any]:
+    """Checks the limits, and returns a function that opens the file."""
     parquet = library("pyarrow.parquet")
     handle.seek(max(size - 8, 0))
     footer, magic = int.from_bytes(handle.read(4), "little"), handle.read(4)
     if magic != b"PAR1":
-        raise ContentError("it does not end as a Parquet file does; is it cut short, or gzipped?")
+        raise ContentError("it does not end as a Parquet file does; is it cut short, or packed?")
     if footer > MAX_FOOTER_BYTES:
         raise ContentError(f"its metadata is over {MAX_FOOTER_BYTES >> 20} MB long")
     metadata = parquet.read_metadata(handle)
@@ -73,7 +90,8 @@ def _open(handle: BinaryIO, size: int) -> Any:
             )
         repeated |= {chunk.path_in_schema for chunk in chunks if chunk.has_dictionary_page}
     # Unpacked, a dictionary's one long text could fill the memory many times over.
-    return parquet.ParquetFile(
+    return partial(
+        parquet.ParquetFile,
         handle,
         metadata=metadata,
         read_dictionary=list(repeated),
@@ -91,13 +109,6 @@ def _rows_at_once(group: Any) -> int:
     by_bytes = _BATCH_BYTES * rows // (1 + sum(chunk.total_uncompressed_size for chunk in chunks))
     by_values = _BATCH_VALUES * rows // (1 + sum(chunk.num_values for chunk in chunks))
     return int(max(1, min(_BATCH_ROWS, by_bytes, by_values)))
-
-
-def _column(field: Any, array: Any) -> list[Any]:
-    try:
-        return plain_values(field, array)
-    except ContentError as error:
-        raise ContentError(str(error), field.name) from None
 
 
 @contextmanager

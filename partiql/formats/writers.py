@@ -8,7 +8,7 @@ from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
-from typing import IO, Any, Generic, NamedTuple, Protocol, TextIO, TypeVar
+from typing import IO, Any, Generic, NamedTuple, TextIO, TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -24,15 +24,21 @@ _Block = tuple[int, dict[str, list[str]]]
 TOTAL = r"(?:grand )?totals?:?"
 """The label of a row of totals. An import refuses such a last row, unless the label is quoted."""
 
+NULL_MARKS = "null|na|n/a|#n/a|nan"
+"""What stands for NULL among numbers or booleans, in any letter case."""
+
 _SPOOL_BYTES = 8 << 20
 _BATCH_ROWS = 128
+_SEPARATORS = {"csv": ",", "tsv": "\t"}
 _KEPT_IN_CSV = frozenset({"S", "N", "BOOL", "NULL"})
 # Any separator that a spreadsheet might split on.
 _has_syntax = re.compile(r'[",;|\t\r\n]').search
-_WORDS = f"true|false|null|{TOTAL}"
+_WORDS = f"true|false|{NULL_MARKS}|{TOTAL}"
 _FIGURES = r"[-\u2212－(]?[\d.,．\s\u2019]++(?:e[-+]?\d++)?[-)]?"
 _may_be_misread = re.compile(rf"\s*+(?:[\[{{]|(?:{_FIGURES}|{_WORDS})\s*+\Z)", re.IGNORECASE).match
-_is_ordinary = re.compile(rf'(?!{_WORDS})[^\W\d][^",;|\t\r\n]*+(?<!\s)', re.IGNORECASE).fullmatch
+_is_ordinary = re.compile(
+    rf'(?!(?:{_WORDS})\Z)[^\W\d][^",;|\t\r\n]*+(?<!\s)', re.IGNORECASE
+).fullmatch
 """Most text starts with a letter, and needs neither a guard nor quotes."""
 _encode_lines = msgspec.json.Encoder().encode_lines
 
@@ -46,6 +52,8 @@ class Style(NamedTuple):
     """Plain JSON: raise TypeLost rather than write a set as a list, or binary as text."""
     on_type_lost: Callable[["TypeLost"], object] | None = None
     """CSV and TSV: hears of the first set or binary value."""
+    bom: bool = False
+    """CSV and TSV: whether a byte order mark comes first, by which Excel knows UTF-8."""
 
 
 class TypeLost(ContentError):
@@ -59,77 +67,42 @@ class TypeLost(ContentError):
         )
 
 
-class Writer(Protocol):
-    def __call__(
-        self,
-        items: Iterable[Item],
-        out: TextIO,
-        columns: Sequence[str],
-        open_columns: bool,
-        style: Style = ...,
-    ) -> int:
-        """Returns the number of items. `columns` come first; if open, the items bring more."""
-
-
 _USUAL = Style()
 
 
-def write_json(
+def write(
+    format: str,
     items: Iterable[Item],
     out: TextIO,
     columns: Sequence[str],
     open_columns: bool,
     style: Style = _USUAL,
 ) -> int:
+    """Returns the number of items. `columns` come first; if open, the items bring more."""
+    if format in _SEPARATORS:
+        return _write_csv(items, out, _Survey(columns, style), open_columns, _SEPARATORS[format])
     count = 0
     for batch in batches(items):
-        lines = _json_lines(_plain_items(batch, columns, style.keep_types))
-        out.write((",\n  " if count else "[\n  ") + lines[:-1].replace("\n", ",\n  "))
+        if format == "dynamodb-json":
+            records = [{"Item": _places(item, columns) | item} for item in batch]
+        else:
+            records = _plain_items(batch, columns, style.keep_types)
+        lines = escape_json(_encode_lines(records))
+        if format == "json":
+            lines = (",\n  " if count else "[\n  ") + lines[:-1].replace("\n", ",\n  ")
+        out.write(lines)
         count += len(batch)
-    out.write("\n]\n" if count else "[]\n")
+    if format == "json":
+        out.write("\n]\n" if count else "[]\n")
     return count
 
 
-def write_json_lines(
-    items: Iterable[Item],
-    out: TextIO,
-    columns: Sequence[str],
-    open_columns: bool,
-    style: Style = _USUAL,
-) -> int:
-    return _write(
-        items, out, lambda batch: _json_lines(_plain_items(batch, columns, style.keep_types))
-    )
-
-
-def write_dynamodb_json(
-    items: Iterable[Item],
-    out: TextIO,
-    columns: Sequence[str],
-    open_columns: bool,
-    style: Style = _USUAL,
-) -> int:
-    def lines(batch: list[Item]) -> str:
-        return _json_lines([{"Item": _places(item, columns) | item} for item in batch])
-
-    return _write(items, out, lines)
+WRITERS = {name: partial(write, name) for name in ("json", "jsonl", "dynamodb-json", *_SEPARATORS)}
 
 
 def batches(items: Iterable[Item], size: int = _BATCH_ROWS) -> Iterator[list[Item]]:
     rest = iter(items)
     return iter(lambda: list(islice(rest, size)), [])
-
-
-def _write(items: Iterable[Item], out: TextIO, lines: Callable[[list[Item]], str]) -> int:
-    count = 0
-    for batch in batches(items):
-        out.write(lines(batch))
-        count += len(batch)
-    return count
-
-
-def _json_lines(records: Sequence[object]) -> str:
-    return escape_json(_encode_lines(records))
 
 
 def json_text(value: Value) -> str:
@@ -181,13 +154,8 @@ def _plain(container: Any, members: Iterable[tuple[Any, Value]], keep_types: boo
     return container
 
 
-def write_csv(
-    items: Iterable[Item],
-    out: TextIO,
-    columns: Sequence[str],
-    open_columns: bool,
-    style: Style = _USUAL,
-    separator: str = ",",
+def _write_csv(
+    items: Iterable[Item], out: TextIO, survey: "_Survey", open_columns: bool, separator: str
 ) -> int:
     """Quotes mean nothing to other readers, so they can tell an import which cells are text.
 
@@ -196,8 +164,7 @@ def write_csv(
     """
     from tempfile import SpooledTemporaryFile
 
-    survey, count = _Survey(columns, style), 0
-    blocks = map(survey.render, batches(items))
+    blocks, count = map(survey.render, batches(items)), 0
     with SpooledTemporaryFile(_SPOOL_BYTES) as file:
         # The header has to wait for the last item or, if the columns are known, until each has
         # shown a value.
@@ -206,7 +173,8 @@ def write_csv(
             spool.add(block)
             if not (open_columns or survey.empty):
                 break
-        if survey.names and style.header:
+        out.write("\ufeff" * survey.style.bom)
+        if survey.names and survey.style.header:
             out.write(_csv_lines([survey.headings()], separator, out))
         for size, cells in chain(spool, blocks):
             blank = [""] * size
@@ -229,6 +197,7 @@ class _Survey:
     """Renders cells, and learns from them what the header must say."""
 
     def __init__(self, columns: Sequence[str], style: Style) -> None:
+        self.style = style
         self.names = dict.fromkeys(columns)
         self.empty = set(columns)
         self._guard = guard_formula if style.formula_guard else str
@@ -311,12 +280,3 @@ def _field(text: str) -> str:
 
 def _quoted(text: str) -> str:
     return '"' + text.replace('"', '""') + '"'
-
-
-WRITERS: dict[str, Writer] = {
-    "json": write_json,
-    "jsonl": write_json_lines,
-    "dynamodb-json": write_dynamodb_json,
-    "csv": write_csv,
-    "tsv": partial(write_csv, separator="\t"),
-}

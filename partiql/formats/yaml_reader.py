@@ -1,12 +1,10 @@
-"""Reads table definitions from YAML."""
+"""Reads YAML as CloudFormation and Serverless write it."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import yaml
 
-from partiql.formats.datasets import Dataset, Options
-from partiql.formats.definitions import tables_in
 from partiql.formats.errors import ContentError, shown
 from partiql.formats.files import Source
 
@@ -15,11 +13,12 @@ _MAX_CHARACTERS = 1 << 20
 _MAX_VALUES = 500_000
 _CHARACTERS_PER_VALUE = 100
 """Long text counts for more, since aliases can repeat it."""
+_NULLS = ("", "~", "null", "Null", "NULL")
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 """The one in C is many times as fast, but PyYAML may be built without it."""
 
 
-def read(source: Source, options: Options) -> list[Dataset]:
+def load_yaml(source: Source) -> Any:
     with source.text() as file:
         text = file.read(_MAX_CHARACTERS + 1)
     if len(text) > _MAX_CHARACTERS:
@@ -35,13 +34,11 @@ def read(source: Source, options: Options) -> list[Dataset]:
         raise ContentError(f"not valid YAML: {str(error).splitlines()[0]}") from None
     if len(documents) > 1:
         raise ContentError("it holds several YAML documents; put each in a file of its own")
-    if not (tables := documents and tables_in(source, documents[0], options.parameters)):
-        raise ContentError("this YAML defines no DynamoDB table")
-    return tables
+    return documents[0] if documents else None
 
 
 class _Builder:
-    """Builds data in which scalars stay text (`on` is a fine name) and `!Ref x` is `{Ref: x}`.
+    """Builds data in which `!Ref x` is `{Ref: x}`, and scalars but null stay text, as `on` must.
 
     It works from events, because PyYAML's composer in C overflows its stack on deep input.
     """
@@ -68,6 +65,7 @@ class _Builder:
         if isinstance(event, yaml.ScalarEvent):
             value: Any = event.value
             self._add(len(value) // _CHARACTERS_PER_VALUE)
+            value = None if value in _NULLS and not (event.style or event.tag) else value
         elif isinstance(event, yaml.SequenceStartEvent):
             value = list(self.values())
         else:

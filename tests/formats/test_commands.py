@@ -1,6 +1,7 @@
 import gzip
 import io
 import os
+import re
 import signal
 import stat
 import sys
@@ -9,10 +10,12 @@ import pytest
 
 import partiql
 from partiql.formats.errors import TransferError
+from partiql.formats.exporting import write_items
+from partiql.server.listener import serve_in_background
 from partiql.shell.arguments import HelpShown
 from partiql.shell.cli import main
 from partiql.shell.errors import UsageError
-from partiql.shell.transfer import run_export
+from partiql.shell.transfer import run_export, run_import
 
 
 def test_several_files_are_all_or_nothing(work):
@@ -220,9 +223,11 @@ def test_all_tables_are_read_as_they_were_at_the_start(work, monkeypatch, capsys
 
 
 def test_the_library_gets_the_notes_of_an_import(work):
-    result = work.db.import_files(work.write("prices.csv", "id,n\n1,2\n2,n/a\n"), key="id")
+    result = work.db.import_files(work.write("prices.csv", "id,n\n1,2\n2,?\n"), key="id")
     assert result == {"prices": 2}
-    assert result.warnings == ["In prices.csv, 'n' is text because line 3 has 'n/a'."]
+    assert result.warnings == [
+        "In prices.csv, 'n' is text because line 3 has '?' (--null '?' reads that as NULL)."
+    ]
 
 
 def test_items_that_are_streamed_out_are_the_callers_own(work):
@@ -245,3 +250,71 @@ def test_an_export_that_is_killed_leaves_no_draft(work, monkeypatch):
         run_export(work.db, ["data", "out.jsonl"])
     assert os.listdir() == ["data"]
     assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+
+
+PEOPLE = [{"id": 1, "name": "Ann", "age": 30}, {"id": 2, "name": "Bo", "age": 40}]
+MERGED = [PEOPLE[0] | {"age": 31}, PEOPLE[1], {"id": 3, "age": 5}]
+EDITED = "id,age\n1,31\n2,\n3,5\n"
+
+
+def test_merge_is_advised_first_and_keeps_the_other_attributes(work):
+    work.load(PEOPLE)
+    advised = re.search(r"--\w+", work.refusal(EDITED))[0]
+    assert work.load(EDITED, advised) == MERGED
+    assert work.summary == "Imported 3 items into data. Updated 2 items with the same key."
+    assert "line 2, attribute 'id': the key is missing" in work.refusal("id,a\n,1\n", "--merge")
+
+
+def test_the_prompt_asks_before_replacing_and_hears_of_each_write(work):
+    def decline(question):
+        assert (question, work.db.in_transaction) == ("Overwrite 2 items in data?", False)
+        raise KeyboardInterrupt
+
+    work.load(PEOPLE)
+    words, writes = [work.write("data.csv", EDITED), "--replace"], []
+    with pytest.raises(KeyboardInterrupt):
+        run_import(work.db, words, decline, pytest.fail, asks=True)
+    assert work.rows() == PEOPLE
+    before = work.items()
+    summary = run_import(work.db, words, print, lambda *write: writes.append(write), asks=True)
+    assert summary == "Imported 3 items into data. Replaced 2 items with the same key."
+    assert writes == [("data", *pair) for pair in zip([*before, None], work.items(), strict=True)]
+
+
+def test_a_remote_merge_asks_and_updates(work, capsys):
+    work.load(PEOPLE)
+    with serve_in_background(work.db) as url:
+        command = ["import", url, work.write("data.csv", EDITED), "--merge"]
+        assert (main(command), work.rows()) == (1, PEOPLE)
+        assert (main([*command, "--yes"]), work.rows()) == (0, MERGED)
+    assert "Update 2 items in data?" in capsys.readouterr().err
+
+
+def test_a_csv_for_excel_has_a_byte_order_mark(work):
+    work.load("id\né\n")
+    run_export(work.db, ["data", "out.csv", "--bom"])
+    assert (work.folder / "out.csv").read_bytes() == "id\né\n".encode("utf-8-sig")
+    with pytest.raises(TransferError, match="only CSV"):
+        run_export(work.db, ["data", "out.json", "--bom"])
+
+
+def test_items_are_written_in_the_format_of_the_name(work):
+    items = [{"b": {"N": "1"}, "a": {"S": "x"}}]
+    assert write_items(items, "out.tsv", columns=["a", "none", "b"]) == 1
+    assert (work.folder / "out.tsv").read_text() == "a\tnone\tb\nx\t\t1\n"
+    with pytest.raises(TransferError, match=r"does not end in \.json"):
+        write_items(items, "out.txt")
+
+
+def test_a_copy_of_some_items_under_another_name_keeps_the_indexes(work, capsys):
+    work.load(PEOPLE)
+    work.db.sql("CREATE INDEX by_name ON data (name STRING)")
+    work.db.save("shop.db")
+    copy = ["copy", "shop.db", "shop.db", "data", "--as"]
+    assert main([*copy, "older", "--where", "age > 35 -- years"]) == 0
+    assert capsys.readouterr().err == "Copied 1 item of data as older.\n"
+    assert main([*copy, "wrong", "--where", "age >"]) == 1
+    assert main([*copy, "both", "old"]) == 2
+    with partiql.connect("shop.db") as db:
+        assert list(db.sql("SELECT * FROM older.by_name WHERE name = 'Bo'")) == PEOPLE[1:]
+        assert db.table_names() == ["data", "older"]

@@ -1,6 +1,14 @@
+import re
+import shlex
 from decimal import Decimal
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from partiql.formats import csv_rows
+from partiql.formats.errors import TransferError
+from partiql.formats.scanning import read_items
 
 ROWS = [
     {"id": 1, "name": "Añn", "price": Decimal("1234.5"), "ok": True},
@@ -57,13 +65,14 @@ def values(rows):
         ["1e5", "12E3", "12"],
         ["1" * 40, "12"],
         ["1", "true"],
-        ["1", "NaN"],
+        ["1", "inf"],
+        ["NA", "Ann"],
         ["1_000", "١٢"],
         ["192.168.100.200", "10.100.100.100"],
         ["555 123 456"],
         ["[1]", "[1"],
         [" a ", "'tis"],
-        [*map(str, range(2000)), "n/a"],
+        [*map(str, range(9000)), "none"],
     ],
     ids=lambda cells: cells[-1],
 )
@@ -90,9 +99,9 @@ def test_a_column_has_one_type(work, cells, expected):
 
 
 def test_the_summary_says_what_was_skipped_and_why_numbers_are_text(work):
-    work.load("Report\n" + column(["1", "2", "n/a"]))
+    work.load("Report\n" + column(["1", "2", "12b"]))
     assert work.summary.endswith(
-        "In data, skipped 1 row above the header; 'v' is text because line 5 has 'n/a'."
+        "In data, skipped 1 row above the header; 'v' is text because line 5 has '12b'."
     )
 
 
@@ -136,7 +145,7 @@ def test_a_new_key_takes_its_type_from_the_whole_column(work):
     [
         ("id,a,a\n1,2,3\n", "line 1: the header has 2 columns named 'a'"),
         ("ID,Id\n1,2\n", "line 1: the header has 2 columns named 'id'"),
-        (",id\n0,1\n", "line 2: column 1 holds '0' but has no name"),
+        ("id,\n1,2\n", "line 2: this row has 2 cells, but the header has 1"),
         ("id,a\n1,2\n2,3,4\n", "line 3: this row has 3 cells, but the header has 2"),
         ("id,a\n1,2\n2\n", "line 3: this row has 1 cell, but the header has 2"),
         ('id,a\n1,"x\n2,y\n', "line 2: a quote opens here and never closes"),
@@ -227,7 +236,7 @@ def test_columns_stand_in_for_a_header(work, content):
 
 def test_columns_must_fit_the_rows(work):
     assert "give --columns" in work.refusal(BODY)
-    assert "line 1: this row has 4 cells, but --columns has 2" in work.refusal(
+    assert "line 1: this row has 4 cells, but the list of columns has 2" in work.refusal(
         BODY, "--columns", "id,a"
     )
 
@@ -259,3 +268,89 @@ def test_an_address_of_several_lines_is_one_cell(work):
 def test_typed_headings_take_null_and_a_column_that_was_added(work):
     rows = work.load("id (S),pay (N),ok (BOOL),s (S),added\n007,null,null,null,5\n")
     assert rows == [{"id": "007", "pay": None, "ok": None, "s": "null", "added": 5}]
+
+
+@pytest.mark.parametrize("mark", ["NA", "N/A", "n/a", "#N/A", "NaN", "nan", " NA"])
+def test_the_usual_marks_are_null_among_numbers_and_booleans(work, mark):
+    rows = work.load(f"id,n,ok,s\n1,9,true,a\n2,{mark},{mark},{mark}\n3,100,{mark},b\n")
+    assert rows[1] == {"id": 2, "n": None, "ok": None, "s": mark}
+    assert [row["n"] for row in rows] == [9, None, 100]
+
+
+@pytest.mark.parametrize("mark", ["-", "--", "\\N", "no data"])
+def test_another_mark_is_named_with_the_option_that_reads_it(work, mark):
+    content = f"id,v,s\n1,9,a\n2,{mark},{mark}\n3,{mark},b\n4,{mark},c\n"
+    work.load(content)
+    option = shlex.split(re.search(r"\((.+) reads that as NULL", work.summary)[1])
+    assert work.load(content, *option, "--replace")[:2] == [
+        {"id": 1, "v": 9, "s": "a"},
+        {"id": 2, "v": None, "s": None},
+    ]
+
+
+def test_null_leaves_an_item_out_of_an_index(work):
+    work.db.sql("CREATE TABLE data (id STRING PRIMARY KEY, v NUMBER, GLOBAL INDEX by_v (v))")
+    assert work.load("id,v\nNA,NA\nb,2\n") == [{"id": "NA"}, {"id": "b", "v": 2}]
+
+
+@pytest.mark.parametrize(
+    ("content", "label"),
+    [(",id,zip,n\n0,a,007,1.5\n1,b,12,\n", 0), ('"","id","zip","n"\n"1","a","12",1.5\n', "1")],
+    ids=["pandas", "R"],
+)
+def test_a_column_without_a_heading_is_named_by_its_place(work, content, label):
+    first = work.load(content)[0]
+    assert (first["column1"], type(first["zip"]), first["n"]) == (label, str, Decimal("1.5"))
+    assert work.load(content, "--columns", "row,id,zip,n", "--replace")[0]["row"] == label
+
+
+def test_without_a_header_the_columns_are_numbered(work):
+    assert work.load("1;a,b\n", "--no-header", "--separator", ";", key="column1") == [
+        {"column1": 1, "column2": "a,b"}
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (['"1,234.5"'], [Decimal("1234.5")]),
+        (['"4,779,736"', '"710,231"'], [4779736, 710231]),
+        (['"1.234,5"'], [Decimal("1234.5")]),
+        (["5", "1 234"], [5, 1234]),
+        (["5", "1.234.567"], [5, 1234567]),
+    ],
+)
+def test_a_number_with_one_meaning_is_read(work, cells, expected):
+    assert values(work.load(column(cells))) == expected
+
+
+def test_thousands_in_one_column_settle_another_between_commas(work):
+    assert work.load('id,a,v\n1,"4,779,736","1,234"\n')[0]["v"] == 1234
+    assert "ambiguous" in work.refusal('id,a,v\n2,1.5,"1,234"\n')
+
+
+CELLS = ["1", "-20", "0.50", "1.234", "007", "NA", "a", "'=a", "", " ", '""', '"1"', '"a,b"', "\0"]
+CELLS += ['"a""b"', '5"', '"x\n"', '"1,234.5"', "true", "[1]", '"', "1,2", "\r"]
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(st.lists(st.sampled_from(CELLS), min_size=2, max_size=2), max_size=6),
+    st.sampled_from(["\n", "\r\n"]),
+    st.integers(4, 40),
+)
+def test_the_shortcuts_agree_with_the_csv_module(work, monkeypatch, rows, end, size):
+    def outcome(**options):
+        try:
+            found = read_items("data", None, None, {"format": "csv", "header": True, **options})
+            return [item for batch in found for item in batch]
+        except TransferError as error:
+            return str(error)
+
+    work.write("data", "".join(",".join(row) + end for row in [["x", "y"], ["0", "0"], *rows]))
+    with monkeypatch.context() as patch:
+        patch.setattr(csv_rows, "_split", lambda *_: None)
+        plain = outcome(null="unused")  # With a mark to look for, each cell goes to its parser.
+    with monkeypatch.context() as patch:
+        patch.setattr(csv_rows, "_BLOCK_CHARACTERS", size)
+        assert outcome() == plain

@@ -44,7 +44,7 @@ def test_items_go_to_the_table_that_comes_with_them(work):
 
 def test_a_table_with_other_keys_is_not_taken_for_the_same(work):
     work.create("id:N")
-    assert "other keys or indexes" in work.refusal({"TableName": "data", **KEY}, key=None)
+    assert "other keys or local indexes" in work.refusal({"TableName": "data", **KEY}, key=None)
 
 
 def test_a_workbench_model_with_facets(work):
@@ -310,7 +310,7 @@ def bomb(first, repeat):
         (SETTINGS + resource("Shop", "${self:custom.loop}"), "nested too deeply"),
         ("a: 1\nb: [\n", "line 3: not valid YAML"),
         ("a: !!python/object/apply:os.getcwd []", "defines no DynamoDB table"),
-        ("Resources:\n  T: {Type: AWS::DynamoDB::Table}", "missing required field `KeySchema`"),
+        ("Resources:\n  T: {Type: AWS::DynamoDB::Table}", "Value null at 'keySchema'"),
         ("Resources:\n" + resource("T").replace(": id", ": '${x}'"), "variable"),
     ],
     ids=lambda value: value[:20],
@@ -322,3 +322,124 @@ def test_a_bad_template_is_refused(work, content, message):
 def test_definitions_in_a_row_are_items(work):
     rows = [{**KEY, "TableName": name} for name in ("one", "two")]
     assert work.load("\n".join(map(json.dumps, rows)), key="TableName") == rows
+
+
+LOOP = """
+Parameters: {Names: {Type: CommaDelimitedList}}
+Resources:
+  Plain: {Type: AWS::Serverless::SimpleTable}
+  Fn::ForEach::Outer:
+    - Name
+    - !Ref Names
+    - Fn::ForEach::Inner:
+        - Stage
+        - [dev, prod]
+        - "&{Name}${Stage}":
+            Type: AWS::Serverless::SimpleTable
+            Properties:
+              TableName: !Sub "${Name}-${Stage}"
+              PrimaryKey: {Name: !Ref Name, Type: String}
+"""
+
+
+def test_a_loop_gives_a_table_for_each_value(work):
+    assert "give --parameter Names=VALUE" in work.refused(work.write("t.yml", LOOP))
+    assert "the same name" in work.refused("t.yml", "--parameter", "Names=a-b,ab")
+    work.run("t.yml", "--parameter", "Names=a-b,c")
+    assert work.db.table_names() == ["Plain", "a-b-dev", "a-b-prod", "c-dev", "c-prod"]
+    assert work.key("a-b-dev") == "a-b:S"
+
+
+@pytest.mark.parametrize(
+    "resources",
+    [
+        "\n  - ${file(db/all.yml)}\n  - Resources: {Queue: {Type: AWS::SQS::Queue}}",
+        "${file(./db/all.yml)}",
+        "{Resources: '${file(db/all.yml):Resources}'}",
+        "{Resources: {Shop: '${file(db/all.yml):Resources.Shop}'}}",
+        "${file(db/${self:custom.which}.yml)}",
+    ],
+)
+def test_serverless_may_keep_its_tables_in_other_files(work, resources):
+    work.write("app/db/all.yml", "Resources:\n" + resource("Shop", "${self:custom.name}"))
+    work.write("app/custom.json", {"name": "shop-${opt:suffix}", "which": "all"})
+    work.write("app/s.yml", f"custom: ${{file(custom.json)}}\nresources: {resources}")
+    assert work.run("app/s.yml", "--parameter", "suffix=a") == "Created the table shop-a."
+
+
+@pytest.mark.parametrize("name", ["../outside.yml", "link.yml", "tables.js", "absent.yml"])
+def test_a_file_that_is_not_read_is_named(work, name):
+    for path in ("outside.yml", "app/tables.js"):
+        work.write(path, "Resources:\n" + resource("Hidden"))
+    (work.folder / "app/link.yml").symlink_to("../outside.yml")
+    plain = "{Resources: {Plain: {Type: AWS::Serverless::SimpleTable}}}"
+    work.write("app/s.yml", f"resources: ['${{file({name})}}', {plain}]")
+    assert f"left out '${{file({name})}}'" in work.run("app/s.yml")
+    assert work.db.table_names() == ["Plain"]
+
+
+SERVERLESS = """
+provider: {name: aws, region: "${opt:region, 'eu-west-1'}"}
+params: {default: {a: usual, b: usual}, dev: {a: own}}
+stages: {dev: {params: {c: staged}}}
+custom: {none: null, blank: , word: "null"}
+resources:
+ Resources:
+"""
+
+
+@pytest.mark.parametrize(
+    ("written", "parameters", "name"),
+    [
+        ("${param:a, 'x'}-${param:b}-${param:c}-${param:d, 'x'}", {}, "own-usual-staged-x"),
+        ("${param:a}-${param:b}", {"stage": "prod", "b": "given"}, "usual-given"),
+        ("${aws:region}", {}, "eu-west-1"),
+        ("!Ref AWS::Region", {"region": "eu-north-1"}, "eu-north-1"),
+        ("null", {}, "Shop"),
+        ("~", {}, "Shop"),
+        ("${opt:name, null}", {}, "Shop"),
+        ("${self:custom.none, self:custom.blank, 'other'}", {}, "other"),
+        ("${self:custom.word}", {}, "null"),
+    ],
+)
+def test_serverless_variables(work, written, parameters, name):
+    work.write("s.yml", SERVERLESS + resource("Shop", written))
+    assert list(work.db.import_files("s.yml", parameters=parameters)) == [name]
+
+
+def test_what_is_left_out_is_named(work):
+    more = "      KinesisStreamSpecification: {}\n      DeletionProtectionEnabled: !Ref Free\n"
+    nested = "  Child: {Type: AWS::CloudFormation::Stack}\n"
+    summary = work.run(work.write("t.yml", SETTINGS + resource("Shop") + more + nested))
+    for name in ("KinesisStreamSpecification", "DeletionProtectionEnabled", "Child"):
+        assert f"'{name}'" in summary
+
+
+def test_a_global_table_has_the_capacity_and_settings_of_its_replica(work):
+    template = """
+Resources:
+  Shop:
+    Type: AWS::DynamoDB::GlobalTable
+    Properties:
+      KeySchema: &key [{AttributeName: id, KeyType: HASH}]
+      AttributeDefinitions: [{AttributeName: id, AttributeType: S}]
+      WriteProvisionedThroughputSettings: &writes
+        WriteCapacityAutoScalingSettings: {MinCapacity: 3, MaxCapacity: 9}
+      GlobalSecondaryIndexes:
+        - IndexName: again
+          KeySchema: *key
+          Projection: {ProjectionType: ALL}
+          WriteProvisionedThroughputSettings: *writes
+      Replicas:
+        - Region: us-east-1
+        - Region: eu-west-1
+          DeletionProtectionEnabled: true
+          ReadProvisionedThroughputSettings: {ReadCapacityUnits: 5}
+          GlobalSecondaryIndexes:
+            - {IndexName: again, ReadProvisionedThroughputSettings: {ReadCapacityUnits: 7}}
+"""
+    work.run(work.write("t.yml", template), "--parameter", "AWS::Region=eu-west-1")
+    table = described(work, "Shop")
+    units = [each["ProvisionedThroughput"] for each in (table, *table["GlobalSecondaryIndexes"])]
+    assert [(u["ReadCapacityUnits"], u["WriteCapacityUnits"]) for u in units] == [(5, 3), (7, 3)]
+    assert table["DeletionProtectionEnabled"]

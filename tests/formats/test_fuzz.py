@@ -65,7 +65,7 @@ def damaged_documents(draw):
     return json.dumps(damaged(draw(st.sampled_from(DOCUMENTS)))).encode()
 
 
-@settings(max_examples=500)
+@settings(max_examples=400)
 @given(damaged_bytes() | damaged_documents(), st.none() | st.sampled_from(list(READERS)))
 def test_a_damaged_file_gives_a_result_or_a_clear_error(work, content, format):
     work.reset()

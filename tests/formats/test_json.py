@@ -108,7 +108,7 @@ def test_a_batch_fills_several_tables(work):
     [
         ('{"id": "b", "n": 1, "n": 2}', "line 2, attribute 'n': it appears twice"),
         ('{"id": "b", "n": 1, "n": true}', "line 2, attribute 'n': it appears twice"),
-        ('{"id": "b", "n": NaN}', "line 2, attribute 'n': The parameter cannot be converted"),
+        ('{"id": "b", "n": Infinity}', "line 2, attribute 'n': The parameter cannot be converted"),
         ('{"id": "b", "n": [1e999999999999]}', "line 2, attribute 'n': Number overflow"),
         ('{"id": "b", "n": 1e99999999999999999999}', "line 2: a number's exponent"),
         ('{"id": "b", "n": %s}' % ("7" * 39), "line 2, attribute 'n': Attempting to store more"),
@@ -183,11 +183,11 @@ def test_deep_nesting_is_refused(work, depth):
 
 
 def test_a_gzip_bomb_is_refused(work):
-    assert "gunzip it first" in work.refusal(gzip.compress(b" " * 10_000_000))
+    assert "unpack it first" in work.refusal(gzip.compress(b" " * 10_000_000))
 
 
 def test_a_gzip_bomb_is_refused_before_any_row_is_parsed(work):
-    assert "gunzip it first" in work.refusal(gzip.compress(b"id\n1,2\n" + b"1\n" * 5_000_000))
+    assert "unpack it first" in work.refusal(gzip.compress(b"id\n1,2\n" + b"1\n" * 5_000_000))
 
 
 def test_data_pipeline_spells_the_types_its_own_way(work):
@@ -214,3 +214,8 @@ def test_a_file_may_turn_remarkable_after_many_plain_lines(work):
     assert "line 2003: duplicate key" in work.refusal(plain + '{"id":\n-1}\n{"id": 7}')
     assert "line 2002: duplicate key" in work.refusal(plain + '\n{"id": 7}')
     assert len(work.load(plain + '{"id":\n-1, "a": 1, "a": 1}')) == 2001
+
+
+def test_nan_as_python_writes_it_is_null(work):
+    content = lines([{"id": 1, "n": float("nan"), "l": [float("nan")], "s": "NaN"}])
+    assert work.load(content) == [{"id": 1, "n": None, "l": [None], "s": "NaN"}]

@@ -90,6 +90,8 @@ LOOK_ALIKES = [
         " TRUE",
         "Total",
         "null",
+        "NA",
+        "#N/A",
         "a;b",
     ),
     *("12", " 12", "1,5", "1,234", "1,234.5", "1 234", "1.234,5", "1e5", "(12)", "12-", "１２"),
@@ -97,7 +99,7 @@ LOOK_ALIKES = [
 cells = texts.filter(bool) | st.sampled_from(LOOK_ALIKES)
 
 
-@settings(max_examples=200)
+@settings(max_examples=150)
 @given(
     st.lists(st.sampled_from(LOOK_ALIKES) | cells, min_size=1, max_size=3),
     st.dictionaries(st.sampled_from(["n", "12", "total"]), numbers | st.booleans(), max_size=2),

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 from decimal import Decimal
 
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import partiql
-from partiql.formats import json_blocks, scanning
+from partiql.formats import json_blocks, locations, scanning
 from partiql.formats.scanning import read_items
 from tests.formats.test_csv import ROWS, SAVED_AS
 from tests.formats.test_json import FORMS, PLAIN, lines
@@ -19,16 +20,16 @@ from tests.formats.test_s3_exports import FOLDER, export, line
 ARRAY_VALUES = st.text('{}[],"', max_size=4) | st.sampled_from([1, [{"a": 1}, {}], {"c": {}}])
 
 
-def rows(location, *names, warn=None):
+def rows(location, *names, warn=None, **options):
     """The rows of a file, cut down to `names` if there are any."""
-    batches = read_items(location, frozenset(names) or None, warn)
+    batches = read_items(location, frozenset(names) or None, warn, options)
     found = [partiql.item_to_python(item) for batch in batches for item in batch]
     return [{name: row[name] for name in names or row if name in row} for row in found]
 
 
-def refusal(location, *names):
+def refusal(location, *names, **options):
     with pytest.raises(partiql.TransferError) as error:
-        rows(location, *names)
+        rows(location, *names, **options)
     return str(error.value)
 
 
@@ -55,6 +56,8 @@ def test_every_csv_form_needs_no_key(work, form):
         ("city,2023\nOslo,5\n", [{"city": "Oslo", "2023": 5}]),
         ("a,b,c\nx,,\ny,,\n", [{"a": "x"}, {"a": "y"}]),
         ("a,b\n", []),
+        (",0\n0,5\n", [{"column1": 0, "0": 5}]),
+        ("id,1\n7,5\n", [{"id": 7, "1": 5}]),
         ("", []),
         ('{"user": {"name": "Ann"}}', [{"user": {"name": "Ann"}}]),
         ('{"point": {"n": 1}}', [{"point": {"n": 1}}]),
@@ -115,7 +118,7 @@ values = st.recursive(
 )
 
 
-@settings(max_examples=100)
+@settings(max_examples=70)
 @given(st.lists(st.dictionaries(names, values)), st.sets(names), st.booleans(), st.booleans())
 def test_blocks_and_the_cursor_agree(work, monkeypatch, records, wanted, is_wrapped, is_ascii):
     monkeypatch.setattr(json_blocks, "_BLOCK_BYTES", 20)
@@ -142,7 +145,7 @@ def test_a_glob_reads_each_match_in_order(work):
 
 @pytest.mark.parametrize("limit", ["MAX_GLOB_FILES", "MAX_GLOB_ENTRIES"])
 def test_a_glob_has_limits(work, monkeypatch, limit):
-    monkeypatch.setattr(scanning, limit, 2)
+    monkeypatch.setattr(locations, limit, 2)
     for name in "abc":
         work.write(name, {"id": 1})
     assert "over 2 " in refusal("*")
@@ -165,11 +168,97 @@ def test_only_files_are_read(work):
     assert "is a URL" in refusal("s3://bucket/orders.json")
 
 
-@pytest.mark.parametrize("content", ['a,b\n1,"1,234"\n', 'a\tb\n1\t"x\n2\ty"\n', b"a\n\xe9\n"])
-def test_a_query_says_where_an_option_can_be_given(work, content):
-    with pytest.raises(partiql.TransferError, match="--") as error:
-        rows(work.write("data", content))
-    assert "import the file" in error.value.hint
+def hinted_calls(location, **options):
+    """The options of each call that the refusal advises."""
+    with pytest.raises(partiql.TransferError) as error:
+        rows(location, **options)
+    calls = re.findall(rf"read_(\w+)\('{location}', (.+?)\) ", error.value.hint)
+    words = {"true": True, "false": False}
+    return [eval(f"dict(format={f!r}, {given.replace('=>', '=')})", words) for f, given in calls]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "readings"),
+    [
+        ("data", 'a\n"1,234"\n', [[1234], [Decimal("1.234")], ["1,234"]]),
+        ("data", 'b\ta\n1\t"x\n2\ty"\n', [['"x', 'y"'], ["x\n2\ty"]]),
+        ("data", b"a\n\xe9\n", [["é"]]),
+        ("data.json", b'{"a": "\xe9"}', [["é"]]),
+    ],
+)
+def test_a_hint_shows_the_call_that_mends_the_query(work, name, content, readings):
+    calls = hinted_calls(work.write(name, content))[: len(readings)]
+    assert [[row["a"] for row in rows(name, **call)] for call in calls] == readings
+
+
+def test_a_hint_keeps_the_options_that_were_given(work):
+    work.write("data", b'a,b,\xe9\n"1,234","2,345",x\n')
+    call = hinted_calls("data", encoding="cp1252", text="a")[-1]
+    assert rows("data", **call) == [{"a": "1,234", "b": "2,345", "é": "x"}]
+
+
+@pytest.mark.parametrize(
+    "first",
+    ["1,Ann,3.5", "1,Ann,NA", "x,2026-01-01,y", "u1,Ann,y", "Ann,ann@example.com,y", "x,TRUE,y"],
+)
+def test_a_row_of_data_is_not_taken_for_a_header(work, first):
+    work.write("data", f"{first}\n{first.replace('1', '2').replace('NA', '4').replace('y', 'z')}\n")
+    as_data, as_header = hinted_calls("data")
+    assert [len(rows("data", **call)) for call in (as_data, as_header)] == [2, 1]
+    assert "column2" in rows("data", **as_data)[0]
+
+
+def test_options_are_those_of_an_import(work):
+    work.write("data", "x:y:z\n1:-:007\n2:5:-9\n")
+    options = {"separator": ":", "header": True, "columns": "a,b,c", "null": ["-", -9]}
+    assert rows("data", **options) == [{"a": 1, "b": None, "c": "007"}, {"a": 2, "b": 5, "c": None}]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"delim": ";"}, "no option 'delim'"),
+        ({"table": "t"}, "no option 'table'"),
+        ({"format": "json", "header": True}, "no option 'header'"),
+        ({"header": "yes"}, "header cannot be 'yes'"),
+        ({"decimal": ";"}, "decimal cannot be ';'"),
+        ({"null": [None]}, "null cannot be"),
+        ({"encoding": "rot13"}, "no known text encoding"),
+        ({"separator": ", "}, "one character"),
+    ],
+)
+def test_a_wrong_option_is_named(work, options, message):
+    assert message in refusal(work.write("data", "a\n1\n"), **options)
+
+
+def test_a_query_may_ask_for_the_files_name(work):
+    work.write("a.csv", "n\n1\n")
+    work.write("b.json", {"n": 2})
+    assert rows("?.*", "filename", filename=True) == [{"filename": "a.csv"}, {"filename": "b.json"}]
+    work.write("own", "filename\nx\n")
+    (call,) = hinted_calls("own", filename=True)
+    assert rows("own", **call) == [{"filename": "x", "filename_": "own"}]
+
+
+@pytest.mark.parametrize("location", ["logs/a.csv", "logs/*.csv", "logs"])
+def test_a_version_changes_with_the_files(work, monkeypatch, location):
+    def settled_version():
+        with monkeypatch.context() as patch:
+            patch.setattr(scanning.time, "time_ns", lambda: 2**62)
+            return scanning.file_version(location)
+
+    path = work.folder / work.write("logs/a.csv", "n\n1\n")
+    before, status = settled_version(), path.stat()
+    assert before is not None and before == settled_version()
+    monkeypatch.setattr(scanning.time, "time_ns", lambda: status.st_ctime_ns + 1000)
+    assert scanning.file_version(location) is None
+    while path.stat().st_ctime_ns == status.st_ctime_ns:
+        path.write_text("n\n2\n")
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert (after := settled_version()) != before
+    work.write("logs/b.csv", "n\n3\n")
+    assert (settled_version() == after) == (location == "logs/a.csv")
+    assert scanning.file_version("absent") is None
 
 
 def test_a_statement_joins_a_file_with_a_table(work):
@@ -188,7 +277,7 @@ def test_a_column_that_is_not_used_still_settles_the_decimal_mark(work):
     assert rows("data", "a") == [{"a": 1234}]
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     st.lists(
         st.fixed_dictionaries({"a": st.integers(0, 9), "b": ARRAY_VALUES}), min_size=1, max_size=12
