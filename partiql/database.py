@@ -229,18 +229,26 @@ class Database(Operations):
         table: str | None = None,
         key: str | Sequence[str] | None = None,
         replace: bool = False,
+        merge: bool = False,
+        null: str | Sequence[str] = (),
+        yes: bool = False,
         parameters: Mapping[str, object] | None = None,
     ) -> ImportResult:
         """Load templates, models and items as `partiql import` does: locally, all or nothing.
 
-        `key` is `"pk,sk"` or `["pk", "sk:N"]`, and `parameters` fills in a template. Returns the
-        number of items that each table got, in a dict that also has `warnings`.
+        `key` is `"pk,sk"` or `["pk", "sk:N"]`, and `parameters` fills in a template. `merge` sets
+        only the file's attributes in an item that exists. `null` names CSV cells that mean NULL.
+        `yes` lets a changed template drop an index or change a remote table. Returns the number of
+        items that each table got, in a dict that also has `warnings`.
         """
-        from partiql.formats.datasets import Options, parse_key
         from partiql.formats.importing import ImportResult, import_files
+        from partiql.formats.options import Options, parse_key
 
         given = {name: str(value) for name, value in (parameters or {}).items()}
-        options = Options(table, parse_key(key) if key else {}, replace=replace, parameters=given)
+        keys, marks = parse_key(key) if key else {}, (null,) if isinstance(null, str) else (*null,)
+        options = Options(
+            table, keys, replace=replace, merge=merge, null=marks, yes=yes, parameters=given
+        )
         tables = import_files(self._unsimulated(), [os.fspath(p) for p in paths], options, connect)
         return ImportResult(tables)
 

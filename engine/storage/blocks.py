@@ -78,33 +78,35 @@ class Block(Generic[T]):
         level = self._level = self._database.new_level()
         # No variable may hold the exit, because a traceback would keep it alive.
         level.holders = (ref((self._exit and self._exit()) or self, level.end),)
-        self._generators = _Generators(sys._getframe(1))
-        level.on_write = self._generators.note_write
+        if frames := _generators_above(sys._getframe(1)):
+            level.on_write = _Readers(frames)
         try:
             level.admit_caller()
             if self._outer:
                 self._outer.run(self._database.open, level)
             else:
                 self._database.open(level)
-            return self._handle(Ticket(level, is_binding=True))
+            self._first_draft = level.draft
+            return self._handle(Ticket(level, None, None, True))
         except BaseException:
             level.end()
             raise
 
     def _leave(self, kind: type | None, _: object, traceback: TracebackType | None) -> None:
-        level, generators = self._level, self._generators
-        del self._generators
+        level = self._level
         try:
-            if kind is GeneratorExit and generators.is_written:
-                if not generators.only_read(traceback):
+            # Each write gives the level a new draft.
+            if kind is GeneratorExit and level.draft not in (None, self._first_draft):
+                if not (isinstance(level.on_write, _Readers) and level.on_write.include(traceback)):
                     # Python swallows GeneratorExit, so nobody would learn of the rollback.
                     raise StorageError(_ABANDONED)
-            elif kind is not None:
+            elif kind:
                 return
             if level.is_ended:
                 raise ValidationException(_ENDED_EARLY)
             self._database.commit_level(level)
         finally:
+            self._first_draft = None
             level.leave()
 
     if TYPE_CHECKING:
@@ -115,42 +117,35 @@ class Block(Generic[T]):
         __exit__ = _Exit()
 
 
-class _Generators:
-    """Tells the writes of a generator that yields inside a block from those of its consumer.
+def _generators_above(frame: FrameType) -> list[FrameType]:
+    frames = []
+    while caller := frame.f_back:
+        # The generator of a `@contextmanager` yields to the block's own body, not to a loop.
+        if frame.f_code.co_flags & _YIELDS and not caller.f_code.co_name.endswith("enter__"):
+            frames.append(frame)
+        frame = caller
+    return frames
 
-    A `break` in the consumer's loop closes the generator. If only the consumer wrote, no work is
+
+class _Readers:
+    """The generators that led to a block, and have not written in it. Call it at each write.
+
+    A `break` in its consumer's loop closes a generator. If only the consumer wrote, no work is
     half done, and the block can commit.
     """
 
-    is_written = False
+    def __init__(self, frames: list[FrameType]) -> None:
+        self._frames, self._consumer = frames, (this_thread.ref, current_task())
 
-    def __init__(self, frame: FrameType | None) -> None:
-        self._readers = []
-        """The generators that led to the block, less those that have been seen to write."""
-        while frame:
-            caller = frame.f_back
-            # The generator of a `@contextmanager` yields to the block's own body, not to a loop.
-            if (
-                frame.f_code.co_flags & _YIELDS
-                and caller
-                and "enter__" not in caller.f_code.co_name
-            ):
-                self._readers.append(frame)
-            frame = caller
-        self._runner = self._readers and (this_thread.ref, current_task())
+    def __call__(self) -> None:
+        # A write through a handle, or from another task, may well be the generator's work.
+        has_handle = any(ticket.is_binding for ticket in tickets.get())
+        if has_handle or (this_thread.ref, current_task()) != self._consumer:
+            self._frames = []
+        self._frames = [frame for frame in self._frames if not frame.f_back]  # Those suspended.
 
-    def note_write(self) -> None:
-        self.is_written = True
-        if self._readers:
-            # A write through a handle, or from another task, may well be the generator's work.
-            is_plain = (this_thread.ref, current_task()) == self._runner and not any(
-                ticket.is_binding for ticket in tickets.get()
-            )
-            # A suspended frame has no caller.
-            self._readers = [frame for frame in self._readers if is_plain and not frame.f_back]
-
-    def only_read(self, traceback: TracebackType | None) -> bool:
-        """Whether the generator that a GeneratorExit was thrown into has written nothing."""
+    def include(self, traceback: TracebackType | None) -> bool:
+        """Whether a GeneratorExit was thrown into one of them."""
         while traceback and traceback.tb_next:
             traceback = traceback.tb_next
-        return traceback is not None and traceback.tb_frame in self._readers
+        return traceback is not None and traceback.tb_frame in self._frames

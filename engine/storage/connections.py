@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from threading import RLock
 from typing import Any, TypeVar
 from weakref import ref
@@ -20,8 +19,8 @@ from weakref import ref
 import apsw
 
 from partiql.engine.errors import StorageError
-from partiql.engine.storage.layout import SETTINGS, prepare
-from partiql.engine.storage.location import FAILURES, LOG, Location, temporary_failure
+from partiql.engine.storage.layout import prepare
+from partiql.engine.storage.location import FAILURES, LOG, OpenLocation, temporary_failure
 from partiql.engine.storage.locks import (
     STATE_BYTES,
     FileLocks,
@@ -36,9 +35,6 @@ T = TypeVar("T")
 _MOST_IDLE = 8
 _FORK_PATIENCE = 2.0
 _FORKED = "this process was forked in the middle of a transaction on it"
-_MOVED = "it was moved, deleted or replaced while it was open"
-_LOG_LOST = "its log was deleted while it was open. Open it again"
-_CHANGED = "another process has changed it, which this one cannot follow read-only. Open it again"
 _RELEASED = "The snapshot or transaction has ended"
 
 
@@ -48,7 +44,8 @@ class Connection:
     cursor: apsw.Cursor | None = None
     locks: FileLocks | None = None
     """None for a temporary database."""
-    is_leased = is_writer = False
+    _reading: apsw.Cursor | None = None
+    is_leased = False
     state = b""
     """While it reads a snapshot: how the -shm file started just before that began."""
 
@@ -65,15 +62,18 @@ class Connection:
             with suppress(*FAILURES):
                 self.close()
 
+    def begin_reading(self, cursor: apsw.Cursor, state: bytes) -> None:
+        # An unfinished statement holds a snapshot, at a third of the cost of BEGIN and ROLLBACK.
+        self._reading = cursor.connection.execute("SELECT 1 FROM sqlite_schema")
+        self.state = state
+
     def end_transaction(self) -> None:
         self.state = b""
-        if (cursor := self.cursor) and cursor.connection.in_transaction:
-            cursor.execute("ROLLBACK")
-        if self.locks and self.is_writer:
-            self.locks.lock_writer(False)
-            self.is_writer = False
-        if self.locks and id(self) in self.locks.pinned:
-            self.locks.unpin(id(self))
+        if self.cursor and self._reading:
+            self._reading.close(True)
+        self._reading = None
+        if self.cursor and self.locks:
+            self.locks.end_transaction(self.cursor.connection)
 
     def close(self, is_quiet: bool = False) -> None:
         holding(self.lock, self._close, is_quiet)
@@ -84,7 +84,7 @@ class Connection:
         finally:
             cursor, self.cursor = self.cursor, None
             if cursor and self.locks:
-                self.locks.leave(id(self), partial(_close, cursor.connection, is_quiet))
+                self.locks.leave(cursor.connection, partial(_close, cursor.connection, is_quiet))
             elif cursor:
                 _close(cursor.connection, is_quiet)
 
@@ -95,14 +95,14 @@ class Connection:
         inherited connection is open, and takes none for new connections. A transaction writes
         nothing before its commit, so an idle connection can be closed even if it has one open.
         """
-        cursor, self.cursor, self.lock, self.is_writer = self.cursor, None, RLock(), False
+        cursor, self.cursor, self.lock = self.cursor, None, RLock()
         if cursor and is_idle and self.locks:
             _close(cursor.connection, is_quiet=True)
         elif cursor:
             import ctypes
 
             # Closing would undo work in a file that the parent shares, so never, even at exit.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(cursor))
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object((cursor, self._reading)))
             _unusable.append(self.locks)
 
 
@@ -129,28 +129,13 @@ class DatabaseFile:
 
     locks: FileLocks
 
-    def __init__(self, name: str, read_only: bool, timeout: float) -> None:
-        self.location = location = Location(name)
+    def __init__(self, location: OpenLocation, timeout: float) -> None:
+        self.location, self.timeout = location, timeout
         self.is_closed = False
-        self.timeout = timeout
         self.connections: set[ref[Connection]] = set()
         """Weak, so that a connection which Ctrl-C keeps from its way back is closed."""
         self._idle: list[Connection] = []
         self._last_reader: Connection | None = None
-        self._log_identity: tuple[int, int] | None = None
-        self._has_lost_log = False
-        location.check_place()
-        self.log_size = 0
-        """As this object last saw it."""
-        self._identity = location.identity()
-        obstacle = location.write_obstacle()
-        self.why_read_only = "it was opened read-only" if read_only else obstacle
-        if self._identity is None and read_only:
-            raise location.refusal("there is no such file")
-        if self._identity is None and obstacle:
-            raise location.read_only(obstacle)
-        # Without the right to make a log, SQLite can read only a file that it takes for frozen.
-        self.frozen_at = self._stamp() if obstacle and location.log_size() is None else None
 
     def lease(self) -> Lease:
         return Lease(self, self._idle_connection())
@@ -163,8 +148,8 @@ class DatabaseFile:
             if shared:
                 return shared
         lease = self.lease()
-        lease.run(_begin_read)
-        self._last_reader, lease.connection.state = lease.connection, state
+        lease.run(lease.connection.begin_reading, state)
+        self._last_reader = lease.connection
         return lease
 
     def run(self, work: Callable[..., T], *arguments: Any) -> T:
@@ -188,8 +173,8 @@ class DatabaseFile:
                 if not connection.cursor or (lease and lease.ref not in connection.leases):
                     is_forked = connection.process != os.getpid()
                     raise self.location.refusal(_FORKED) if is_forked else StorageError(_RELEASED)
-                if self.frozen_at and (self.location.log_size() or self._stamp() != self.frozen_at):
-                    raise self.location.refusal(_CHANGED)
+                if self.location.frozen_at:
+                    self.location.check_frozen()
                 return work(connection.cursor, *arguments)
             except FAILURES as error:
                 since = since or time.monotonic()
@@ -224,21 +209,6 @@ class DatabaseFile:
             return False
         time.sleep(PAUSE)
         return True
-
-    def check_identity(self) -> None:
-        """Commits to a file that has lost its name would be lost with it."""
-        if self._identity and self.location.identity() != self._identity:
-            raise self.location.refusal(_MOVED)
-        if self._has_lost_log:
-            raise self.location.refusal(_LOG_LOST)
-
-    def check_log(self) -> int:
-        """The log's size. A commit is acknowledged only if the log that took it is still there."""
-        log = self.location.status(LOG)
-        if self._log_identity and (log and (log.st_dev, log.st_ino)) != self._log_identity:
-            self._has_lost_log = True
-            raise self.location.refusal(_LOG_LOST)
-        return log.st_size if log else 0
 
     def close(self) -> None:
         self.is_closed = True
@@ -287,62 +257,36 @@ class DatabaseFile:
         return connection
 
     def _connect(self, into: Connection) -> None:
+        location = self.location
         if self.is_closed:
             raise StorageError(CLOSED)
-        if self._identity and locks_of(self._identity) in _unusable:
-            raise self.location.refusal(_FORKED)
+        if locks_of(location.file_identity) in _unusable:
+            raise location.refusal(_FORKED)
         if not any(other.cursor and other.locks for other in _alive(self.connections)):
-            self._log_identity = None  # With no connection open, the log may rightly have gone.
-        self.check_log()
-        self.check_identity()
-        had_log = self.location.log_size() is not None
-        mode = "ro" if self.why_read_only else "rw" if self._identity else "rwc"
-        uri = f"{Path(self.location.path).as_uri()}?mode={mode}&immutable={bool(self.frozen_at):d}"
+            location.log_identity = None  # With no connection open, the log may rightly have gone.
+        location.check_log()
+        location.check_file()
+        had_log = location.log_size() is not None
         flags = apsw.SQLITE_OPEN_URI | apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
-        connection = apsw.Connection(uri, flags)
+        connection = apsw.Connection(location.uri(), flags)
         try:
             into.cursor = connection.cursor()
-            self._identity = self._identity or self.location.identity()
-            into.locks = self.locks = locks_of(self._identity)
-            self.locks.join(id(into))
-            self._prepare(connection)
-            self.check_identity()
-            if not self.frozen_at:
-                self.locks.mark_in_use(self.location)
-                self._log_identity = self.location.identity(LOG)
-                self.log_size = self.log_size or self.check_log()
+            location.file_identity = location.file_identity or location.identity()
+            into.locks = self.locks = locks_of(location.file_identity)
+            self.locks.join(connection)
+            prepare(connection, location, partial(self.wait, time.monotonic() + self.timeout))
+            location.check_file()
+            if not location.frozen_at:
+                self.locks.mark_in_use(location)
+                location.log_identity = location.identity(LOG)
         except BaseException:
             into.close(is_quiet=had_log)  # A file that we refuse keeps the log that it came with.
             raise
-
-    def _prepare(self, connection: apsw.Connection) -> None:
-        deadline = time.monotonic() + self.timeout
-        connection.set_busy_handler(lambda tries: self.wait(deadline))
-        while True:
-            try:
-                connection.execute(SETTINGS).fetchall()
-                prepare(connection, self.location, not self.why_read_only)
-                break
-            except apsw.BusyError:
-                # SQLite does not wait for a change of journal mode, when first opens race.
-                if connection.in_transaction or not self.wait(deadline):
-                    raise
-        connection.set_busy_handler(None)  # Later waits are ours, and hold no lock.
-
-    def _stamp(self) -> tuple[int, int]:
-        status = os.stat(self.location.path)
-        return status.st_mtime_ns, status.st_size
 
 
 def _alive(references: set[ref[Connection]]) -> list[Connection]:
     """Unlike a loop over a WeakSet, this is safe while other threads add to the set."""
     return [connection for reference in list(references) if (connection := reference())]
-
-
-def _begin_read(cursor: apsw.Cursor) -> None:
-    if cursor.connection.in_transaction:
-        cursor.execute("ROLLBACK")  # The last try found the file busy.
-    cursor.execute("BEGIN; SELECT 1 FROM entries LIMIT 0")
 
 
 def _close(connection: apsw.Connection, is_quiet: bool) -> None:

@@ -10,19 +10,16 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from copy import copy
 from functools import partial
 from itertools import repeat
-from typing import Any
+from typing import Any, TypeVar
 
 import apsw
-from msgspec import Struct
 
-from partiql.engine.errors import StorageError
 from partiql.engine.storage.connections import DatabaseFile, Lease
 from partiql.engine.storage.keys import just_after
 from partiql.engine.storage.layout import LOG_BYTES, mark_version, put_rows
-from partiql.engine.storage.location import Location
+from partiql.engine.storage.location import FAILURES, Location, OpenLocation
 from partiql.engine.storage.locks import COMMIT_BYTES
 from partiql.engine.storage.memory import WritableTrees
 from partiql.engine.storage.overlay import DELETED, Overlay
@@ -31,12 +28,14 @@ from partiql.engine.storage.store import FORMAT_SPACE, Batch, Head, Store, Writa
 from partiql.engine.storage.transactions import DEFAULT_TIMEOUT, Transactions
 from partiql.engine.storage.tree import ENTRY_OVERHEAD
 
+T = TypeVar("T")
+
 SPILL_BYTES = 32 * 1024 * 1024
 """A transaction moves its changes to a temporary file each time they take this much memory."""
 _FEW_READS = 32
 _MANY_CONNECTIONS = 16
 # How long a writer waits for readers to leave a log of LOG_BYTES, and one of any size.
-_LOG_PATIENCE, _MOST_LOG_PATIENCE = 0.1, 2.0
+_LOG_PATIENCE, _MOST_LOG_PATIENCE = 0.1, 1.5
 
 _DELETE = "DELETE FROM entries WHERE space = ? AND key = ?"
 _DROP = "DELETE FROM entries WHERE space = ?"
@@ -45,12 +44,11 @@ _DROP = "DELETE FROM entries WHERE space = ?"
 class _Snapshot(Rows):
     """Most end within one call. One that leaves a range unfinished may not, so it is pinned."""
 
-    _source: Lease
     _version: Hashable = None
     _is_pinned = False
 
-    def __init__(self, file: DatabaseFile) -> None:
-        self._source = file.lease_snapshot()
+    def __init__(self, lease: Lease) -> None:
+        self._lease, self._run = lease, lease.run
 
     def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
         batch = Rows.range(self, space, low, high, reverse, limit)
@@ -60,40 +58,39 @@ class _Snapshot(Rows):
 
     def snapshot(self) -> Store:
         """It has a lease of its own, and so outlasts this one."""
-        twin, lease = copy(self), self._source
-        twin._source = lease.run(lambda _: Lease(lease.file, lease.connection))
+        twin = _Snapshot(self._run(lambda _: Lease(self._lease.file, self._lease.connection)))
+        twin._version, twin._is_pinned = self._version, self._is_pinned
         return twin
 
     def version(self, space: str) -> Hashable | None:
-        # The header from before the snapshot began names it only if no commit came in between.
-        locks, header = self._source.file.locks, self._source.connection.state[:COMMIT_BYTES]
-        if not self._version and header and header == locks.read(COMMIT_BYTES):
+        # The header from before the snapshot began names it only if no commit has come since.
+        locks, header = self._lease.file.locks, self._lease.connection.state[:COMMIT_BYTES]
+        if not self._version and self._lease.ref and header and header == locks.read(COMMIT_BYTES):
             self._version = locks.epoch, header
         return self._version
 
     def pin(self) -> bool:
-        file, connection = self._source.file, self._source.connection
+        file, connection = self._lease.file, self._lease.connection
         if not self._is_pinned:
             self.version("")  # It may be too late to learn this once the application has run.
-            self._is_pinned = self._source.run(
-                lambda _: file.locks.pin(id(connection), connection.state)
-            )
+            self._is_pinned = self._run(file.locks.pin, connection.state)
         return len(file.connections) <= _MANY_CONNECTIONS or len(connection.leases) > 1
 
     def close(self) -> None:
-        self._source.release()
+        self._lease.release()
 
 
 class _Committed(Rows):
     """The file's latest state. Each read may see a later one."""
 
-    _source: DatabaseFile
+    def __init__(self, file: DatabaseFile) -> None:
+        self._file, self._run = file, file.run
 
     def snapshot(self) -> Store:
-        return _Snapshot(self._source)
+        return _Snapshot(self._file.lease_snapshot())
 
     def close(self) -> None:
-        self._source.close()
+        self._file.close()
 
 
 class _Base(Rows):
@@ -107,7 +104,7 @@ class _Base(Rows):
     _reads = 0
 
     def __init__(self, lease: Lease) -> None:
-        self._source = self.lease = lease
+        self.lease, self._run = lease, lease.run
         self._ends: dict[str, bytes] = {}
 
     def get(self, space: str, key: bytes) -> bytes | None:
@@ -122,7 +119,7 @@ class _Base(Rows):
 
     def snapshot(self) -> Store:
         # Nobody else can commit while this transaction is open, so a new reader sees its base.
-        base = _Snapshot(self.lease.file)
+        base = _Snapshot(self.lease.file.lease_snapshot())
         self.lease.run(bool)  # It raises if the transaction has ended meanwhile.
         return base
 
@@ -138,7 +135,7 @@ class _Draft(Overlay):
 
     def claim(self) -> bool:
         self._room = SPILL_BYTES
-        return self.base.lease.run(_begin_write, self.base.lease)
+        return self.base.lease.run(_begin, self.base.lease.file)
 
     def branch(self) -> _Draft:
         self.base.lease.run(bool)  # It raises in a forked child.
@@ -175,7 +172,6 @@ class _Draft(Overlay):
     def commit(self) -> None:
         if self.dropped or self.spilled or self.recent.spaces():
             self.base.lease.run(self._write)
-            _check_log(self.base.lease)
 
     def discard(self) -> None:
         self.base.lease.release()
@@ -199,16 +195,7 @@ class _Draft(Overlay):
                 _write_changes(cursor, space, keys, values)
         if FORMAT_SPACE in spaces or FORMAT_SPACE in self.spilled:
             mark_version(cursor.connection, self.base)
-        cursor.execute("COMMIT")
-
-
-class _Held(Struct):
-    """A connection that the caller is already inside."""
-
-    cursor: apsw.Cursor
-
-    def run(self, work: Callable[..., Any], *arguments: Any) -> Any:
-        return work(self.cursor, *arguments)
+        _commit(cursor, self.base.lease.file)
 
 
 class _Direct(Rows):
@@ -218,7 +205,7 @@ class _Direct(Rows):
     """
 
     def __init__(self, cursor: apsw.Cursor) -> None:
-        self._source, self._cursor = _Held(cursor), cursor
+        self._cursor, self._run = cursor, lambda work, *arguments: work(cursor, *arguments)
 
     def put(self, space: str, key: bytes, value: bytes) -> None:
         put_rows(self._cursor, space, [key], [value])
@@ -227,38 +214,27 @@ class _Direct(Rows):
         self._cursor.execute(_DELETE, (space, key))
 
 
-def _write_alone(file: DatabaseFile, work: Callable[[Store], Any]) -> list[Any]:
+def _write_alone(cursor: apsw.Cursor, file: DatabaseFile, work: Callable[[Store], T]) -> list[T]:
     """One write goes straight to SQLite, in half the time that an overlay takes."""
-
-    def write(cursor: apsw.Cursor) -> list[Any]:
-        if not _begin_write(cursor, lease):
-            return []
-        result = work(_Direct(cursor))
-        cursor.execute("COMMIT")
-        return [result]
-
-    lease = _writable(file).lease()
     try:
         try:
-            if done := lease.run(write):
-                _check_log(lease)
+            if not _begin(cursor, file):
+                return []
+            result = work(_Direct(cursor))
+            _commit(cursor, file)
         finally:
-            lease.release()
+            file.locks.end_transaction(cursor.connection)
     except BaseException:
-        lease.release()  # Ctrl-C may have cut the first release short.
+        file.locks.end_transaction(cursor.connection)  # Ctrl-C may have cut the first short.
         raise
-    return done
+    return [result]
 
 
-def _begin_write(cursor: apsw.Cursor, lease: Lease) -> bool:
-    file = lease.file
-    file.check_identity()
-    lease.connection.is_writer = True
-    try:
-        # A deferred transaction would fail at its first write if another had written meanwhile.
-        return file.locks.lock_writer(True) and bool(cursor.execute("BEGIN IMMEDIATE"))
-    except apsw.BusyError:
-        return False
+def _begin(cursor: apsw.Cursor, file: DatabaseFile) -> bool:
+    if reason := file.location.why_read_only:
+        raise file.location.read_only(reason)
+    file.location.check_file()
+    return file.locks.begin_writing(cursor)
 
 
 def _write_changes(cursor: apsw.Cursor, space: str, keys: list[bytes], values: list[bytes]) -> None:
@@ -271,20 +247,18 @@ def _write_changes(cursor: apsw.Cursor, space: str, keys: list[bytes], values: l
     put_rows(cursor, space, keys, values)
 
 
-def _check_log(lease: Lease) -> None:
-    """After a commit, see that its log is still there, and keep that short.
-
-    SQLite starts its log again only at a moment when no reader is in it, which busy readers
-    never leave. So a writer keeps its turn, and waits a little for them, each time that the log
-    has doubled. An open result that nobody reads then costs it only a few such waits.
-    """
-    file = lease.file
-    before, file.log_size = file.log_size, file.check_log()
-    if file.log_size > LOG_BYTES and _doublings(file.log_size) > _doublings(before):
-        patience = min(_LOG_PATIENCE * file.log_size / LOG_BYTES, _MOST_LOG_PATIENCE, file.timeout)
+def _commit(cursor: apsw.Cursor, file: DatabaseFile) -> None:
+    """SQLite starts its log again only at a moment when no reader is in it, which busy readers
+    never leave. So each time that the log has doubled, a writer keeps its turn and waits a little
+    for them. An open result that nobody reads then costs it only a few such waits."""
+    cursor.execute("COMMIT")
+    before = file.location.last_log_size
+    size = file.location.last_log_size = file.location.check_log()
+    if size > LOG_BYTES and _doublings(size) > _doublings(before):
+        patience = min(_LOG_PATIENCE * size / LOG_BYTES, _MOST_LOG_PATIENCE, file.timeout)
         deadline = time.monotonic() + patience
-        with suppress(StorageError):  # The commit stands, whatever becomes of this.
-            while not lease.run(_restart_log) and file.wait(deadline):
+        with suppress(*FAILURES):  # The commit stands, whatever becomes of this.
+            while cursor.execute("PRAGMA wal_checkpoint(RESTART)").get[0] and file.wait(deadline):
                 pass
 
 
@@ -292,33 +266,21 @@ def _doublings(log_size: int) -> int:
     return (max(log_size - 1, 0) // LOG_BYTES).bit_length()
 
 
-def _restart_log(cursor: apsw.Cursor) -> bool:
-    is_busy, _, _ = cursor.execute("PRAGMA wal_checkpoint(RESTART)").get
-    return not is_busy
-
-
-def _writable(file: DatabaseFile) -> DatabaseFile:
-    if file.why_read_only:
-        raise file.location.read_only(file.why_read_only)
-    return file
-
-
-def _start_writing(file: DatabaseFile) -> _Draft:
-    return _Draft(_Base(_writable(file).lease()), WritableTrees({}), {}, frozenset(), {})
-
-
 class FileStore(WritableStore):
     def __init__(
         self, path: str, read_only: bool = False, timeout: float = DEFAULT_TIMEOUT
     ) -> None:
         try:
-            file = DatabaseFile(path, read_only, timeout)
+            file = DatabaseFile(OpenLocation(path, read_only), timeout)
         except OSError as error:
             raise Location(path).failure(error) from error
         transactions = Transactions(
-            partial(_start_writing, file), True, timeout, path, partial(_write_alone, file)
+            lambda: _Draft(_Base(file.lease()), WritableTrees({}), {}, frozenset(), {}),
+            timeout=timeout,
+            name=path,
+            write_alone=partial(file.run, _write_alone, file),
         )
         super().__init__(Head(_Committed(file)), transactions)
         file.lease().release()  # A file that cannot be used is refused now.
-        if not file.why_read_only:
+        if not file.location.why_read_only:
             transactions.turns = file.locks

@@ -1,11 +1,12 @@
 """The SQLite file: its marks, its one table, and the settings that make commits durable."""
 
 import os
+from collections.abc import Callable
 from functools import lru_cache
 
 import apsw
 
-from partiql.engine.storage.location import Location
+from partiql.engine.storage.location import Location, OpenLocation
 from partiql.engine.storage.store import Store, format_version
 
 APPLICATION_ID = int.from_bytes(b"PtQL")
@@ -47,8 +48,22 @@ def _put_statement(count: int) -> str:
     return f"INSERT INTO entries VALUES {rows} ON CONFLICT DO UPDATE SET value = excluded.value"
 
 
-def prepare(connection: apsw.Connection, location: Location, writable: bool) -> None:
+def prepare(connection: apsw.Connection, location: OpenLocation, wait: Callable[[], bool]) -> None:
     """Give an empty file the layout, and refuse any other that lacks it before changing it."""
+    connection.set_busy_handler(lambda tries: wait())
+    while True:
+        try:
+            connection.execute(SETTINGS).fetchall()
+            _prepare(connection, location, not location.why_read_only)
+            break
+        except apsw.BusyError:
+            # SQLite does not wait for a change of journal mode, when first opens race.
+            if connection.in_transaction or not wait():
+                raise
+    connection.set_busy_handler(None)  # Later waits are ours, and hold no lock.
+
+
+def _prepare(connection: apsw.Connection, location: Location, writable: bool) -> None:
     if writable and not connection.pragma("page_count"):
         connection.execute("BEGIN IMMEDIATE")
         # Another process may have won the race. SQLite also takes a file of one byte for empty.

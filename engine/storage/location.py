@@ -1,6 +1,7 @@
 """Where a database file is, what may be done to it there, and how its failures are worded."""
 
 import os
+from pathlib import Path
 
 import apsw
 
@@ -11,6 +12,8 @@ SHARED_MEMORY = "-shm"
 SIDE_FILES = (LOG, SHARED_MEMORY, "-journal")
 FAILURES = (apsw.Error, OSError)
 
+_LOG_LOST = "its log was deleted while it was open. Open it again"
+_CHANGED = "another process has changed it, which this one cannot follow read-only. Open it again"
 _FAULTS: dict[type[Exception], str] = {
     apsw.NotADBError: "it is not a partiql database",
     apsw.CorruptError: "the file is truncated or damaged",
@@ -80,3 +83,49 @@ class Location:
             return self.read_only("the file, its log or its folder is read-only")
         reason = error.strerror if isinstance(error, OSError) else _FAULTS.get(type(error))
         return self.refusal(reason or str(error))
+
+
+class OpenLocation(Location):
+    """The place of an open database, which must go on holding that very file and its log."""
+
+    def __init__(self, name: str, read_only: bool) -> None:
+        super().__init__(name)
+        self.check_place()
+        self.file_identity, obstacle = self.identity(), self.write_obstacle()
+        self.log_identity: tuple[int, int] | None = None
+        self.last_log_size = self.log_size() or 0
+        self._has_lost_log = False
+        self.why_read_only = "it was opened read-only" if read_only else obstacle
+        if self.file_identity is None and read_only:
+            raise self.refusal("there is no such file")
+        if self.file_identity is None and obstacle:
+            raise self.read_only(obstacle)
+        # Without the right to make a log, SQLite can read only a file that it takes for frozen.
+        self.frozen_at = self._stamp() if obstacle and self.log_size() is None else None
+
+    def uri(self) -> str:
+        mode = "ro" if self.why_read_only else "rw" if self.file_identity else "rwc"
+        return f"{Path(self.path).as_uri()}?mode={mode}&immutable={bool(self.frozen_at):d}"
+
+    def check_file(self) -> None:
+        """Commits to a file that has lost its name would be lost with it."""
+        if self.file_identity and self.identity() != self.file_identity:
+            raise self.refusal("it was moved, deleted or replaced while it was open")
+        if self._has_lost_log:
+            raise self.refusal(_LOG_LOST)
+
+    def check_log(self) -> int:
+        """The log's size. A commit is acknowledged only if the log that took it is still there."""
+        log = self.status(LOG)
+        if self.log_identity and (log and (log.st_dev, log.st_ino)) != self.log_identity:
+            self._has_lost_log = True
+            raise self.refusal(_LOG_LOST)
+        return log.st_size if log else 0
+
+    def check_frozen(self) -> None:
+        if self.log_size() or self._stamp() != self.frozen_at:
+            raise self.refusal(_CHANGED)
+
+    def _stamp(self) -> tuple[int, int]:
+        status = os.stat(self.path)
+        return status.st_mtime_ns, status.st_size

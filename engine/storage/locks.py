@@ -20,6 +20,8 @@ from threading import RLock
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
+from apsw import BusyError, Connection, Cursor
+
 from partiql.engine.storage.location import SHARED_MEMORY, Location
 from partiql.engine.storage.transactions import Turns
 
@@ -47,15 +49,6 @@ def _request(kind: int, byte: int) -> bytes:
     return struct.pack("hhqqi4x", kind, os.SEEK_SET, byte, 1, 0)  # A `struct flock`.
 
 
-def _set_lock(descriptor: int | None, kind: int, byte: int) -> bool:
-    try:
-        if sys.platform == "linux" and descriptor is not None:
-            fcntl(descriptor, F_OFD_SETLK, _request(kind, byte))
-    except (BlockingIOError, PermissionError):
-        return False
-    return True
-
-
 def holding(lock: RLock, work: Callable[..., T], *arguments: Any) -> T:
     """`with lock` will not do: since Python 3.14, Ctrl-C can land before its block is entered."""
     try:
@@ -80,7 +73,7 @@ def synchronized(method: F) -> F:
 
 
 class FileLocks(Turns):
-    """What all of a process's connections to one file share. Each `user` is a connection's id.
+    """What all of a process's connections to one file share.
 
     Closing the descriptors would drop SQLite's locks too, so they stay open until the last
     connection has closed.
@@ -91,42 +84,76 @@ class FileLocks(Turns):
     def __init__(self) -> None:
         super().__init__()
         self._descriptors: dict[str, int] = {}
-        self.leave_to_parent()
+        self.start_afresh()
 
-    def leave_to_parent(self) -> None:
-        """Start afresh. A forked child must, since its descriptors share the parent's locks."""
+    def start_afresh(self) -> None:
+        """A forked child must, since its descriptors share the parent's locks."""
         self._lock = RLock()
-        self._users: set[int] = set()
-        self.pinned: dict[int, set[int]] = {}
-        """The read marks that each user has locked."""
+        self._marks: dict[Connection, set[int]] = {}
+        """Each open connection, with the read marks that are locked for it."""
+        self._writer: Connection | None = None
         self._close_descriptors()
 
     @synchronized
-    def join(self, user: int) -> None:
-        self._users.add(user)
+    def join(self, connection: Connection) -> None:
+        self._marks[connection] = set()
 
     @synchronized
     def mark_in_use(self, location: Location) -> None:
         """Call this when a connection has the log open."""
-        for suffix, byte in _IN_USE.items() if sys.platform != "win32" else ():
+        for suffix, byte in _IN_USE.items():
             path = location.path + suffix
-            if suffix not in self._descriptors and os.path.exists(path):
+            if suffix not in self._descriptors and os.path.exists(path) and os.name == "posix":
                 mode = os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY
                 self._descriptors[suffix] = os.open(path, mode)
-            _set_lock(self._descriptors.get(suffix), F_RDLCK, byte)
+            self._set(F_RDLCK, byte, suffix)
 
     @synchronized
-    def leave(self, user: int, close: Callable[[], None]) -> None:
+    def leave(self, connection: Connection, close: Callable[[], None]) -> None:
         """Close a connection. The last one can then move the log into the file."""
-        self._users.discard(user)
-        if self._users:
+        self._marks.pop(connection, None)
+        if self._marks:
             return close()
         try:
             for suffix, byte in _IN_USE.items():
-                _set_lock(self._descriptors.get(suffix), F_UNLCK, byte)
+                self._set(F_UNLCK, byte, suffix)
             close()
         finally:
             self._close_descriptors()
+
+    def begin_writing(self, cursor: Cursor) -> bool:
+        """False if another process has the turn. The caller has it within this process."""
+        self._writer = cursor.connection
+        try:
+            # A deferred transaction would fail at its first write if another had written meanwhile.
+            return self._set(F_WRLCK, _WRITER) and bool(cursor.execute("BEGIN IMMEDIATE"))
+        except BusyError:
+            return False
+
+    @synchronized
+    def pin(self, cursor: Cursor, state: bytes) -> bool:
+        """Double the lock of a snapshot that began when the -shm file started with `state`.
+
+        It should be on the very read mark that SQLite holds. Any other keeps the log from being
+        emptied, and readers that overlap would keep it so for ever.
+        """
+        marks = [0, 1]  # A checkpoint needs the first, and a restart of the log the second.
+        if state and (index := self.read(_INDEX.size)).startswith(state):
+            frames, copied, *places = _INDEX.unpack(index)
+            latest = max((place for place in places if place <= frames), default=None)
+            marks = [0] if copied == frames else [n for n in range(1, 5) if places[n - 1] == latest]
+        self._marks[cursor.connection].update(marks)
+        return all(self._set(F_RDLCK, _FIRST_READ_MARK + mark) for mark in marks)
+
+    def end_transaction(self, connection: Connection) -> None:
+        """Roll back, and release what was locked for the connection. This may be repeated."""
+        if self._writer is connection:
+            if connection.in_transaction:
+                connection.execute("ROLLBACK")
+            self._set(F_UNLCK, _WRITER)
+            self._writer = None
+        if self._marks.get(connection):
+            self._unpin(connection)
 
     def read(self, size: int, offset: int = 0) -> bytes:
         """Some bytes of the -shm file; none if it is not open."""
@@ -134,35 +161,6 @@ class FileLocks(Turns):
             return os.pread(self._descriptors[SHARED_MEMORY], size, offset)
         except (AttributeError, KeyError, OSError):
             return b""
-
-    def lock_writer(self, is_locked: bool) -> bool:
-        """Only the connection whose turn it is in this process calls this."""
-        kind = F_WRLCK if is_locked else F_UNLCK
-        return _set_lock(self._descriptors.get(SHARED_MEMORY), kind, _WRITER)
-
-    @synchronized
-    def pin(self, user: int, state: bytes) -> bool:
-        """Double the lock of a snapshot that began when the -shm file started with `state`.
-
-        It should be on the very read mark that SQLite holds. Any other keeps the log from being
-        emptied, and readers that overlap would keep it so for ever.
-        """
-        index = self.read(_INDEX.size)
-        if not (state and index.startswith(state)):
-            marks = [0, 1]  # A checkpoint needs the first, and a restart of the log the second.
-        else:
-            frames, copied, *places = _INDEX.unpack(index)
-            latest = max((place for place in places if place <= frames), default=None)
-            marks = [0] if copied == frames else [n for n in range(1, 5) if places[n - 1] == latest]
-        self.pinned[user] = self.pinned.get(user, set()).union(marks)
-        return all(self._lock_mark(F_RDLCK, mark) for mark in marks)
-
-    @synchronized
-    def unpin(self, user: int) -> None:
-        for mark in self.pinned[user]:
-            if sum(mark in marks for marks in list(self.pinned.values())) == 1:
-                self._lock_mark(F_UNLCK, mark)
-        del self.pinned[user]
 
     @property
     def is_wanted(self) -> bool:
@@ -173,12 +171,23 @@ class FileLocks(Turns):
     @synchronized
     def is_wanted(self, is_wanted: bool) -> None:
         self._wanted = bytes([is_wanted])
-        if SHARED_MEMORY in self._descriptors:
-            with suppress(OSError):  # Without the hint, writers only take turns less fairly.
-                os.pwrite(self._descriptors[SHARED_MEMORY], self._wanted, _WANTED)
+        with suppress(AttributeError, KeyError, OSError):
+            os.pwrite(self._descriptors[SHARED_MEMORY], self._wanted, _WANTED)
 
-    def _lock_mark(self, kind: int, mark: int) -> bool:
-        return _set_lock(self._descriptors.get(SHARED_MEMORY), kind, _FIRST_READ_MARK + mark)
+    @synchronized
+    def _unpin(self, connection: Connection) -> None:
+        others = [marks for each, marks in list(self._marks.items()) if each is not connection]
+        for mark in self._marks[connection].difference(*others):
+            self._set(F_UNLCK, _FIRST_READ_MARK + mark)
+        self._marks[connection] = set()
+
+    def _set(self, kind: int, byte: int, suffix: str = SHARED_MEMORY) -> bool:
+        try:
+            if sys.platform == "linux" and suffix in self._descriptors:
+                fcntl(self._descriptors[suffix], F_OFD_SETLK, _request(kind, byte))
+        except (BlockingIOError, PermissionError):
+            return False
+        return True
 
     def _close_descriptors(self) -> None:
         self.epoch = object()
@@ -199,4 +208,4 @@ def leave_locks_to_parent() -> None:
     global _registry
     _registry = RLock()
     for locks in _by_file.values():
-        locks.leave_to_parent()
+        locks.start_afresh()

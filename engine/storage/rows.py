@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from itertools import chain, islice, repeat
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 import apsw
 
 from partiql.engine.storage.connections import DatabaseFile
 from partiql.engine.storage.overlay import BATCH_BYTES
 from partiql.engine.storage.store import Batch, Store, batches
-
-T = TypeVar("T")
 
 _GET = "SELECT value FROM entries WHERE space = ? AND key = ?"
 # One seek for each space, where DISTINCT might read every key.
@@ -37,21 +35,15 @@ _NEWEST_RUN = """
 _FILTER_BYTES = 4 * 1024 * 1024
 
 
-class Source(Protocol):
-    def run(self, work: Callable[..., T], *arguments: Any) -> T:
-        """Call `work` with a cursor, and then the arguments."""
-
-
 class Rows(Store):
     """The `entries` table, read through a lease or through any connection of the file."""
 
+    _run: Callable[..., Any]
+    """Calls a function with a cursor, and then the other arguments."""
     _condition = ""
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
-
     def get(self, space: str, key: bytes) -> bytes | None:
-        value: bytes | None = self._source.run(_query, _GET + self._condition, (space, key))
+        value: bytes | None = self._run(_query, _GET + self._condition, (space, key))
         return value
 
     def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
@@ -61,10 +53,11 @@ class Rows(Store):
             f" ORDER BY key{' DESC' if reverse else ''}"
         )
         bounds = (space, low) if high is None else (space, low, high)
-        return self._source.run(_fetch_batch, statement, bounds, limit)
+        batch: Batch = self._run(_fetch_batch, statement, bounds, limit)
+        return batch
 
     def spaces(self) -> list[str]:
-        names = self._source.run(_query, _SPACES)
+        names = self._run(_query, _SPACES)
         return [names] if isinstance(names, str) else names or []
 
     def snapshot(self) -> Store:
@@ -124,7 +117,7 @@ class SpillFile:
 
 class _Runs(Rows):
     def __init__(self, file: SpillFile, runs: tuple[int, ...]) -> None:
-        super().__init__(file.lease)
+        self._run = file.lease.run
         self._condition = _NEWEST_RUN.format(",".join(map(str, runs)))
         self.runs = runs
         self._key_filter = file.key_filter

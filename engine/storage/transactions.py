@@ -185,9 +185,10 @@ class Level(Struct, Generic[D], eq=False, gc=False):
 
     def leave(self) -> None:
         """End the level for a caller that was in it, and take that caller's ticket."""
-        if (ticket := self.ticket) and not self.is_committed and ticket.was_issued_here():
-            ticket.is_binding = True  # Before the end, so that no worker finds itself in no level.
-        self.end()
+        if ticket := self.ticket:
+            # This comes before the end, so that no worker ever finds itself in no level.
+            ticket.is_binding = not self.is_committed and ticket.was_issued_here()
+            self.end()
         tickets.set(tuple([each for each in tickets.get() if each.level is not self]))
 
     def end(self, *_: object) -> None:

@@ -17,9 +17,12 @@ _VECTOR_FORMAT = 2
 # decode a table that is stored in an array, so it cannot write to it and miss its vector indexes.
 _ARRAY_OF_ONE = b"\x91"
 
+
 # A table is the same object for as long as its stored form is, whichever process last wrote it.
 # Cached plans rely on that to notice DDL.
-_decode_table = lru_cache(maxsize=1024)(msgpack.Decoder(Table).decode)
+@lru_cache(maxsize=1024)
+def _decode_table(stored: bytes) -> Table:
+    return msgpack.decode(stored.removeprefix(_ARRAY_OF_ONE), type=Table)
 
 
 def new_space() -> str:
@@ -31,7 +34,7 @@ def load_table(store: Store, name: str) -> Table:
     stored = store.get(CATALOG, name.encode("utf-8", "replace"))
     if stored is None:
         raise ResourceNotFoundException(NOT_FOUND)
-    return _decode_table(stored.removeprefix(_ARRAY_OF_ONE))
+    return _decode_table(stored)
 
 
 def save_table(store: Store, table: Table) -> None:

@@ -1,9 +1,9 @@
 """The endpoint's tables: their schemas, which are cached briefly, and waiting for DDL."""
 
+import time
 from collections.abc import Callable
 from itertools import count
 from threading import local
-from time import monotonic
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -71,7 +71,7 @@ class Catalog:
         statement, entry = self._statement, self._entries.get(name)
         if statement.schemas is None:
             return self._fetch(name)
-        if entry is None or monotonic() >= entry.fresh_until:
+        if entry is None or time.monotonic() >= entry.fresh_until:
             table = self._fetch(name)
         elif name in statement.schemas:
             table = entry.table
@@ -177,7 +177,7 @@ class Catalog:
         table = replace(table, name=name, primary=replace(table.primary, space=space))
         if entry and _layout(entry.table) == _layout(table):
             table = entry.table
-        self._entries[name] = _Entry(table, description, monotonic() + FRESH_SECONDS)
+        self._entries[name] = _Entry(table, description, time.monotonic() + FRESH_SECONDS)
         return table
 
     def _has_any_changed(self, tables: dict[str, Table]) -> bool:

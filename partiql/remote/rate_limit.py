@@ -2,10 +2,10 @@
 
 import math
 import random
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Condition, Event, RLock, get_ident
-from time import monotonic
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.storage.locks import synchronized
@@ -60,7 +60,7 @@ class RateLimiter:
         self.rate = rate
         self._share = 1.0
         self._refusals = 0
-        self._paid_until = self._recovered_at = monotonic()
+        self._paid_until = self._recovered_at = time.monotonic()
         self._underpaid = 0.0
         self._senders: set[int] = set()
         self._lock = RLock()
@@ -79,7 +79,7 @@ class RateLimiter:
         One large page can put a small table in debt for minutes, so the time that the smallest
         table needs to earn back our recent requests is added.
         """
-        return _PATIENCE + max(0.0, self._recovered_at - monotonic())
+        return _PATIENCE + max(0.0, self._recovered_at - time.monotonic())
 
     def reserve(self, units: float, stop: Event) -> None:
         """Wait until a request that is expected to cost `units` keeps to the rate."""
@@ -103,7 +103,7 @@ class RateLimiter:
     @synchronized
     def settle(self, expected: float, units: float) -> None:
         """Account for a request, now that its reply has told its real cost."""
-        now = monotonic()
+        now = time.monotonic()
         self._recovered_at = min(max(self._recovered_at, now) + units, now + _BURST_SECONDS)
         if self.rate is not None:
             seconds = (units - expected) / self.rate
@@ -123,7 +123,7 @@ class RateLimiter:
     @synchronized
     def _book(self, seconds: float) -> tuple[float, float]:
         """How long a request must wait for its turn, and what had been underpaid by then."""
-        now = monotonic()
+        now = time.monotonic()
         start = max(now, self._paid_until)
         self._paid_until = start + seconds
         # What it costs beyond one second's worth is paid before it goes.

@@ -1,5 +1,7 @@
 """Schemas: cached, never trusted too far, and waited for."""
 
+from types import SimpleNamespace
+
 import pytest
 
 import partiql
@@ -11,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("app")
 
 @pytest.fixture(autouse=True)
 def stopped_clock(monkeypatch):
-    monkeypatch.setattr(catalog, "monotonic", lambda: 1)
+    monkeypatch.setattr(catalog, "time", SimpleNamespace(monotonic=lambda: 1))
 
 
 @pytest.fixture
@@ -29,7 +31,7 @@ def test_a_schema_is_cached_but_not_for_long(remote, traffic, backend, monkeypat
     backend.sql("CREATE INDEX by_name ON app (name STRING)")
     assert remote.sql("SELECT * FROM app.by_name WHERE name = 'a1'").rowcount == 1
     before = len(traffic.sent("DescribeTable"))
-    monkeypatch.setattr(catalog, "monotonic", lambda: 100)
+    monkeypatch.setattr(catalog, "time", SimpleNamespace(monotonic=lambda: 100))
     remote.sql("SELECT * FROM app")
     assert len(traffic.sent("DescribeTable")) == before + 1
 

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
+from types import SimpleNamespace
 
 import pytest
 
@@ -28,7 +29,7 @@ def sized(count, kilobytes):
 @pytest.fixture
 def stopped_clock(monkeypatch):
     """Each pause is then the time, from the start, at which its request goes."""
-    monkeypatch.setattr(rate_limit, "monotonic", lambda: 0)
+    monkeypatch.setattr(rate_limit, "time", SimpleNamespace(monotonic=lambda: 0))
 
 
 @pytest.fixture

@@ -122,7 +122,7 @@ def test_a_dropped_result_gives_its_connection_back(path):
         for _ in range(20):
             next(db.sql("SELECT * FROM orders"))
         gc.collect()
-        assert not any(connection.in_transaction for connection in connections_to(path))
+        assert not any(connection.txn_state() for connection in connections_to(path))
 
 
 def test_a_result_of_a_closed_file_fails(path):
@@ -187,7 +187,7 @@ def test_a_complete_result_holds_no_connection(path):
         assert [len(list(result)) for result in kept] == [1, COUNT]
         (cursor := dbapi.connect(db).execute("SELECT id FROM orders")).fetchone()
         cursor.close()
-        assert not any(connection.in_transaction for connection in connections_to(path))
+        assert not any(connection.txn_state() for connection in connections_to(path))
 
 
 def test_a_dump_has_all_its_tables_as_they_were_at_its_start(db):
