@@ -1,12 +1,15 @@
 """The one argument parser, for the command line and dot commands, and the options they share."""
 
 import math
+import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
 
 import partiql
 from partiql.shell.errors import UsageError
+from partiql.shell.render.output import FORMATS
 from partiql.shell.render.terminal import STATUS
 
 LOCATIONS = "a file, dynamodb://REGION or URL"
@@ -44,6 +47,10 @@ class Parser(ArgumentParser):
     def add_yes_option(self) -> None:
         self.add_argument("-y", "--yes", action="store_true", help="answer yes to every question")
 
+    def add_format_option(self, formats: Sequence[str] = FORMATS) -> None:
+        help = f"{', '.join(formats)} (default: table)"
+        self.add_argument("--format", choices=formats, default="table", metavar="F", help=help)
+
     def add_remote_options(self) -> None:
         add = self.add_argument_group("on a remote database").add_argument
         add("--profile", metavar="NAME", help="take credentials from this AWS profile")
@@ -52,12 +59,19 @@ class Parser(ArgumentParser):
             action="store_true",
             help="allow eventually consistent reads: half the cost, and global indexes unasked",
         )
-        add("--max-rcu", type=_rate, metavar="N", help="use at most N read units a second")
-        add("--max-wcu", type=_rate, metavar="N", help="use at most N write units a second")
+        add(
+            "--max-rcu", type=positive_number, metavar="N", help="use at most N read units a second"
+        )
+        add(
+            "--max-wcu",
+            type=positive_number,
+            metavar="N",
+            help="use at most N write units a second",
+        )
 
 
 def open_database(
-    location: str | None, given: Namespace, read_only: bool = False
+    location: str | None, given: Namespace, read_only: bool = False, **remote_hooks: Any
 ) -> partiql.Database:
     if "://" not in (location or ""):
         return partiql.connect(location, read_only=read_only, files=True)
@@ -70,10 +84,38 @@ def open_database(
         max_rcu=given.max_rcu,
         max_wcu=given.max_wcu,
         progress=STATUS.report,
+        **remote_hooks,
     )
 
 
-def _rate(text: str) -> float:
+@contextmanager
+def leaving_no_empty_file(location: str) -> Iterator[None]:
+    """For a block that opens and closes a database. A file that it made in vain is removed."""
+    is_new = not os.path.lexists(location)
+    try:
+        yield
+    except Exception as error:
+        if is_new and _remove_if_empty(location):
+            error.add_note(f"There is no database {location}, and none was made.")
+        raise
+    finally:
+        if is_new:
+            _remove_if_empty(location)
+
+
+def _remove_if_empty(location: str) -> bool:
+    if not os.path.isfile(location):
+        return False
+    with partiql.connect(location) as db:
+        is_empty = not db.table_names()
+    # SQLite keeps the log for as long as any process has the file open.
+    if not is_empty or os.path.exists(f"{location}-wal"):
+        return False
+    os.remove(location)
+    return True
+
+
+def positive_number(text: str) -> float:
     if not (text.replace(".", "", 1).isdecimal() and 0 < float(text) < math.inf):
         raise ArgumentTypeError("expected a number above 0")
     return float(text)

@@ -1,41 +1,62 @@
 """The `partiql` command."""
 
 import io
+import shlex
+import signal
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from importlib import import_module
+from os.path import lexists
 from pathlib import Path
-from typing import cast
+from typing import NoReturn, cast
 
 import partiql
-from partiql.shell.arguments import LOCATIONS, HelpShown, Parser, open_database
+from partiql.shell.arguments import (
+    LOCATIONS,
+    HelpShown,
+    Parser,
+    leaving_no_empty_file,
+    open_database,
+    positive_number,
+)
 from partiql.shell.commands import COMMANDS
-from partiql.shell.errors import FORESEEN, Failure, UsageError, describe, note_interrupt
+from partiql.shell.errors import (
+    FORESEEN,
+    Failure,
+    Terminated,
+    UsageError,
+    note_interrupt,
+    show_error,
+)
 from partiql.shell.parameters import parse_assignment
-from partiql.shell.render.output import FORMATS, Output
-from partiql.shell.render.terminal import Screen, abandon, tell
+from partiql.shell.render.output import Output
+from partiql.shell.render.terminal import abandon, advise, note
+from partiql.shell.safeguards import Budget, Safeguards
 from partiql.shell.scripts import STDIN, Script, read_script, stream_script
 from partiql.shell.session import Quit, Shell
+from partiql.shell.undo import UndoFile
 
 SUBCOMMANDS = {
     "serve": ("partiql.shell.serve", "main"),
     "import": ("partiql.shell.transfer", "import_main"),
     "export": ("partiql.shell.transfer", "export_main"),
     "copy": ("partiql.shell.transfer", "copy_main"),
+    "diff": ("partiql.shell.diff", "main"),
+    "tail": ("partiql.shell.tail", "main"),
 }
 """The module and function of each. It takes the remaining arguments, and raises if it fails."""
-
-_INTERRUPTED = 130
 
 _USAGE = """\
 partiql [DATABASE] [SCRIPT.sql ...] [-c SQL] [OPTION ...]
        partiql serve  [DATABASE] [--host HOST] [--port PORT]
        partiql import DATABASE FILE... [--table T] [--key PK[,SK]]
        partiql export DATABASE TABLE FILE [--format F]
-       partiql copy   SOURCE TARGET TABLE..."""
+       partiql copy   SOURCE TARGET TABLE...
+       partiql diff   A B [TABLE...]
+       partiql tail   DATABASE TABLE"""
 
 _EXAMPLES = """\
 examples:
@@ -44,6 +65,8 @@ examples:
   partiql shop.db schema.sql data.sql      run scripts
   partiql shop.db -c 'SELECT * FROM orders' --format jsonl
   partiql shop.db fix.sql --param "id='u7'" --param limit=50
+  partiql shop.db fix.sql --dry-run        see what it would change
+  partiql shop.db fix.sql --undo-file back.sql
   partiql --strict < queries.sql           accept only what DynamoDB accepts
   partiql import shop.db orders.csv --key id
   partiql serve shop.db                    DynamoDB's HTTP API on port 8000
@@ -59,23 +82,43 @@ def main(argv: Sequence[str] | None = None) -> int:
         # CSV has line ends of its own, and text in it must keep the ones that it has.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
     try:
-        if words and words[0] in SUBCOMMANDS:
-            module, function = SUBCOMMANDS[words[0]]
-            return getattr(import_module(module), function)(words[1:]) or 0
-        _run(_parse(words))
+        with _signals_as_interrupts():
+            if words and words[0] in SUBCOMMANDS:
+                module, function = SUBCOMMANDS[words[0]]
+                return getattr(import_module(module), function)(words[1:]) or 0
+            _run(_parse(words))
     except HelpShown:
         pass
     except BrokenPipeError:
         abandon(sys.stdout)  # The reader has what it wants.
     except (Failure, *FORESEEN) as error:
-        tell(describe(error, Screen(sys.stderr)))
-        return 2 if isinstance(error, UsageError) else 1
+        show_error(error)
+        # As with the Unix diff, 1 means that there are differences.
+        return 2 if isinstance(error, UsageError) or words[:1] == ["diff"] else 1
     except KeyboardInterrupt as interrupt:
-        note_interrupt(interrupt)
-        return _INTERRUPTED
+        with suppress(OSError):  # After SIGHUP the terminal is gone.
+            note_interrupt(interrupt)
+        return 128 + (interrupt.signal if isinstance(interrupt, Terminated) else signal.SIGINT)
     finally:
         _flush_stdout()
     return 0
+
+
+@contextmanager
+def _signals_as_interrupts() -> Iterator[None]:
+    """Let `kill` or a closed terminal unwind the stack, so that a job says how far it got."""
+
+    def terminate(number: int, frame: object) -> NoReturn:
+        raise Terminated(number)
+
+    with ExitStack() as handlers:
+        for name in ("SIGTERM", "SIGHUP"):
+            number = getattr(signal, name, None)  # Windows has no SIGHUP, and nohup ignores it.
+            if number and signal.getsignal(number) is signal.SIG_DFL:
+                with suppress(ValueError):  # Only the main thread may set a handler.
+                    signal.signal(number, terminate)
+                    handlers.callback(signal.signal, number, signal.SIG_DFL)
+        yield
 
 
 def _flush_stdout() -> None:
@@ -107,12 +150,12 @@ def _parse(words: list[str]) -> Namespace:
         help="give :NAME this value; may be repeated",
     )
     add(
-        "--format",
-        choices=FORMATS,
-        default="table",
-        metavar="F",
-        help=f"{', '.join(FORMATS)} (default: table)",
+        "--init",
+        type=Path,
+        metavar="FILE",
+        help="run this script first, in place of the prompt's start-up file",
     )
+    parser.add_format_option()
     add(
         "--no-formula-guard",
         dest="formula_guard",
@@ -120,10 +163,26 @@ def _parse(words: list[str]) -> Namespace:
         help="CSV: put no apostrophe before text that a spreadsheet would run",
     )
     add("--strict", action="store_true", help="accept only what DynamoDB accepts")
-    add("--read-only", action="store_true", help="refuse every write")
-    parser.add_yes_option()
-    parser.add_remote_options()
     add("--version", action="version", version=f"partiql {partiql.__version__}")
+    parser.add_yes_option()
+
+    add = parser.add_argument_group("for work on real data").add_argument
+    add("--read-only", action="store_true", help="refuse every write")
+    add("--dry-run", action="store_true", help="write nothing, and show what each write would do")
+    add(
+        "--undo-file",
+        type=Path,
+        metavar="FILE.sql",
+        help="save the old items first, as a script that restores them",
+    )
+    add(
+        "--max-units",
+        type=positive_number,
+        metavar="N",
+        help="stop a statement that uses more than N capacity units",
+    )
+    add("--fail-on-warning", action="store_true", help="stop a script after any warning")
+    parser.add_remote_options()
 
     options = parser.parse(words)
     options.scripts = [Path(name) for name in options.names if _is_script(name)]
@@ -134,11 +193,13 @@ def _parse(words: list[str]) -> Namespace:
             " a script's name ends in .sql, and SQL goes after -c"
         )
     # Checked now, so that a misspelt name neither creates a database nor leaves work half done.
-    for script in options.scripts:
+    for script in filter(None, [options.init, *options.scripts]):
         if not script.exists():
             parser.error(f"no such script: {script}")
     if options.read_only and options.database is None:
         parser.error("--read-only needs a DATABASE")
+    if options.undo_file and not _is_script(options.undo_file.name):
+        parser.error("the name after --undo-file must end in .sql, so that it can be run")
     return options
 
 
@@ -148,19 +209,72 @@ def _is_script(name: str) -> bool:
 
 def _run(options: Namespace) -> None:
     interactive = not options.scripts and not options.sql and sys.stdin.isatty()
-    connect = partial(open_database, given=options, read_only=options.read_only)
-    output = Output(options.format, interactive, options.formula_guard)
-    with closing(Shell(connect, options.database, output, COMMANDS.run, options.strict)) as shell:
-        shell.parameters.update(options.parameters)
-        shell.needs_yes = not (options.yes or options.read_only)
-        if interactive:
-            from partiql.shell.repl.loop import Repl
+    safeguards = Safeguards(
+        needs_yes=not (options.yes or options.read_only),
+        dry_run=options.dry_run,
+        fail_on_warning=options.fail_on_warning and not interactive,
+        budget=options.max_units and Budget(options.max_units),
+    )
+    with ExitStack() as cleanup:
+        if options.undo_file and not options.dry_run:
+            safeguards.undo_file = cleanup.enter_context(_undo_file(options))
+        connect = partial(_connect, options, safeguards, cleanup)
+        output = Output(options.format, interactive, options.formula_guard)
+        shell = Shell(connect, options.database, output, COMMANDS.run, options.strict, safeguards)
+        if safeguards.undo_file:
+            safeguards.undo_file.location = shell.db.location
+        with closing(shell), suppress(Quit):
+            shell.parameters.update(options.parameters)
+            if interactive:
+                from partiql.shell.repl.loop import Repl
 
-            Repl(shell, asks=not options.yes).run()
-            return
-        with suppress(Quit):
+                Repl(shell, asks=not options.yes).run(options.init)
+                return
+            if options.init:
+                shell.start_up(options.init)
             for script in _scripts(options, shell):
                 shell.run_whole(script)
+    if options.dry_run:
+        note("This was a dry run. Nothing was written.")
+
+
+def _connect(
+    options: Namespace, safeguards: Safeguards, cleanup: ExitStack, location: str | None
+) -> partiql.Database:
+    """Open a database under the options of the command line."""
+    if location and "://" in location:
+        undo_file, read_only = safeguards.undo_file, options.read_only or options.dry_run
+        db: partiql.Database = open_database(
+            location,
+            options,
+            read_only,
+            meter=safeguards.budget,
+            before_writes=undo_file and (lambda *writes: undo_file.save(db.location, *writes)),
+        )
+        return db
+    if location is None or location == ":memory:":
+        return open_database(location, options, options.read_only)
+    if options.dry_run:
+        # A copy in memory takes the writes, so that each statement sees those before it.
+        exists = lexists(location) or options.read_only
+        with open_database(location if exists else None, options, read_only=exists) as original:
+            copy = original.copy()
+        copy.location = location
+        return copy
+    cleanup.enter_context(leaving_no_empty_file(location))
+    return open_database(location, options, options.read_only)
+
+
+@contextmanager
+def _undo_file(options: Namespace) -> Iterator[UndoFile]:
+    with closing(UndoFile(options.undo_file)) as file:
+        try:
+            yield file
+        finally:
+            if file.count:
+                profile = ["--profile", options.profile] if options.profile else []
+                words = ["partiql", file.location or "DATABASE", str(file.path), *profile]
+                advise("hint", f"To take the writes back, run:\n{shlex.join(words)}")
 
 
 def _scripts(options: Namespace, shell: Shell) -> Iterator[Script]:

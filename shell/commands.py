@@ -1,23 +1,26 @@
 """The dot commands, with the names that sqlite3 and psql have for them."""
 
-from collections.abc import Iterator
+import time
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from itertools import count
 from os.path import expanduser
 from pathlib import Path
-from typing import Literal, TextIO
+from typing import Literal
 
 from partiql import AccessDeniedException, Database, Item, from_python
-from partiql.formats.files import refuse_database
+from partiql.formats.files import COMPRESSORS, refuse_database
 from partiql.grammar.tokens import quote_name
+from partiql.shell.arguments import positive_number
 from partiql.shell.blocks import Block
-from partiql.shell.errors import ShellError
+from partiql.shell.errors import ShellError, Terminated
 from partiql.shell.parameters import parse_assignment
 from partiql.shell.registry import Argument, Names, Registry, split_words
-from partiql.shell.render.output import FORMATS
-from partiql.shell.render.terminal import note
+from partiql.shell.render.output import FORMATS, Redirect
+from partiql.shell.render.terminal import Color, abridged, note
 from partiql.shell.scripts import STDIN, read_script
 from partiql.shell.session import Quit, Shell
+from partiql.shell.undo import ChangeLog, parse_change
 
 COMMANDS = Registry()
 command = COMMANDS.command
@@ -29,6 +32,10 @@ _SQLITE_MODES = {
     **dict.fromkeys(("tabs", "list"), "tsv"),
 }
 _ON_OFF = ("on", "off")
+_LONGEST_WAIT = 1e9  # time.sleep overflows on far more seconds.
+_UNWRITABLE = (".xlsx", ".xls", ".ods", ".ion", ".arrow", ".feather", ".avro", ".orc", ".zip")
+_VARIANTS = {"json": ("jsonl", "dynamodb-json"), "jsonl": ("dynamodb-json",)}
+"""Formats that suit a file's name as well as the one that it implies, and stay if chosen."""
 
 
 def _path(word: str) -> Path:
@@ -48,21 +55,16 @@ _FILE = Argument("file", type=_path, metavar="FILE")
 _TABLES = Argument("tables", nargs="*", metavar="TABLE")
 _APPEND = Argument("--append", action="store_true", help="add to a file that exists")
 _REPLACE = Argument("--replace", action="store_true", help="overwrite a file that exists")
+_BOM = Argument("--bom", action="store_true", help="start with a byte order mark, for Excel")
 
 
-@command(".help", aliases=["\\?"])
-def show_help(shell: Shell) -> None:
-    """List these commands."""
-    shell.output.text(_help_lines())
+@command(".help", completions=Names.TOPICS, aliases=["\\?", "\\h"], rest="[TOPIC]")
+def show_help(shell: Shell, line: str) -> None:
+    """Explain a command, statement or function."""
+    from partiql.shell.help import help_on
 
-
-def _help_lines() -> Iterator[str]:
-    for entry in COMMANDS.distinct():
-        aliases = f" ({', '.join(entry.aliases)})" if entry.aliases else ""
-        is_long = len(entry.usage) > 24
-        if is_long:
-            yield entry.usage
-        yield f"{'' if is_long else entry.usage:24}  {entry.summary.removesuffix('.')}{aliases}"
+    page = help_on(" ".join(split_words(line)), COMMANDS)
+    shell.output.draw(lambda width: page)
 
 
 @command(
@@ -204,6 +206,48 @@ def undo_write(shell: Shell) -> None:
     note(shell.undo.take_back(shell.db))
 
 
+@command(".restore", rest="CHANGE")
+def restore_item(shell: Shell, line: str) -> None:
+    """Undo a write that --undo-file has saved."""
+    _require_no_open_work(shell)
+    try:
+        change = parse_change(line)
+    except ValueError:
+        shell.warn(f"Skipped a line that is damaged or cut short: .restore {abridged(line, 40)}")
+        return
+    # Later writes of an item must be undone first, so the script's end does the work.
+    shell.to_restore = shell.to_restore or ChangeLog()
+    shell.to_restore.append(change)
+
+
+@command(
+    ".watch",
+    Argument("seconds", nargs="?", type=positive_number, default=2, metavar="SECONDS"),
+    Argument("--count", dest="times", type=positive_number, metavar="N", help="stop after N runs"),
+    aliases=["\\watch"],
+)
+def watch_query(shell: Shell, seconds: float, times: float | None) -> None:
+    """Repeat the last query until Ctrl-C."""
+    if (query := shell.last_query) is None:
+        raise ShellError("There is no query to repeat", "Run a SELECT first.")
+    settings = shell.output.paged, shell.safeguards.ask
+    shell.output.paged = False
+    try:
+        for run in count(1):
+            note(f"{time.strftime('%X')}, every {seconds:g} s: {abridged(query)}", Color.BOLD)
+            shell.run_statement(query, with_footer=shell.is_typing)
+            if run >= (times or run + 1) or not shell.output.has_reader:
+                return
+            shell.safeguards.ask = None  # One yes to a scan is enough.
+            time.sleep(min(seconds, _LONGEST_WAIT))
+    except KeyboardInterrupt as interrupt:
+        if isinstance(interrupt, Terminated) or not shell.is_typing:
+            raise
+        note("")
+    finally:
+        shell.output.paged, shell.safeguards.ask = settings
+
+
 @command(".read", _FILE, completions=Names.FILES, aliases=["\\i"])
 def run_script(shell: Shell, file: Path) -> None:
     """Run a script."""
@@ -217,34 +261,53 @@ def run_script(shell: Shell, file: Path) -> None:
     Argument("file", nargs="?", default="stdout", metavar="FILE"),
     _APPEND,
     _REPLACE,
+    _BOM,
     completions=Names.FILES,
     aliases=["\\o"],
 )
-def set_output(shell: Shell, file: str, append: bool, replace: bool) -> None:
+def set_output(shell: Shell, file: str, append: bool, replace: bool, bom: bool) -> None:
     """Send results to a file, or to stdout."""
     if file not in ("stdout", "-"):
-        shell.output.redirect(_open_output(shell, _path(file), append, replace))
+        shell.output.redirect(_open_output(shell, _path(file), append, replace, bom))
     elif append or replace:
         raise ShellError("Expected a file name")
     else:
         shell.output.redirect(None)
 
 
-@command(".once", _FILE, _APPEND, _REPLACE, completions=Names.FILES)
-def set_next_output(shell: Shell, file: Path, append: bool, replace: bool) -> None:
+@command(".once", _FILE, _APPEND, _REPLACE, _BOM, completions=Names.FILES)
+def set_next_output(shell: Shell, file: Path, append: bool, replace: bool, bom: bool) -> None:
     """Send only the next result to a file."""
-    shell.output.redirect_once(_open_output(shell, file, append, replace))
+    shell.output.redirect_once(_open_output(shell, file, append, replace, bom))
 
 
-def _open_output(shell: Shell, path: Path, append: bool, replace: bool) -> TextIO:
+def _open_output(shell: Shell, path: Path, append: bool, replace: bool, bom: bool) -> Redirect:
+    from partiql.formats.exporting import format_by_name
+
     refuse_database(path, shell.db.location)
     if append and replace:
         raise ShellError("Give --append or --replace, not both")
     if path.is_file() and not (append or replace):
         raise ShellError(f"{path} already exists", "Add --append or --replace.")
+    suffix = path.suffix.lower()
+    format = "markdown" if suffix == ".md" else format_by_name(path.name)
+    if shell.output.format in _VARIANTS.get(format or "", ()):
+        format = shell.output.format
+    if suffix in _UNWRITABLE or (suffix in COMPRESSORS and format is None):
+        raise ShellError(
+            f"Cannot write a file of the kind that {path.name} names",
+            "End the name in .csv, .tsv, .json, .jsonl or .parquet. Excel opens a .csv with --bom.",
+        )
+    if bom and (format or shell.output.format) not in ("csv", "tsv"):
+        raise ShellError("Only CSV and TSV may have a byte order mark")
+    if format == "parquet" or suffix in COMPRESSORS:
+        if append:
+            raise ShellError(f"A {suffix} file holds one result, so nothing can be appended")
+        return Redirect(str(path), format, None, bom)
     # A device or a pipe, such as /dev/null, exists but has nothing to lose.
     mode: Literal["w", "a", "x"] = "w" if replace else "a" if path.exists() else "x"
-    return path.open(mode, encoding="utf-8", newline="")
+    stream = path.open(mode, encoding="utf-8-sig" if bom else "utf-8", newline="")
+    return Redirect(str(path), format, stream)
 
 
 @command(".import", completions=Names.FILES, rest="FILE... [TABLE] [OPTION...]")
@@ -255,8 +318,14 @@ def import_files(shell: Shell, line: str) -> None:
     words = split_words(line)
     if "-" in words and shell.is_running(STDIN):
         raise ShellError("Standard input holds this script, so it cannot be imported too")
-    note(run_import(shell.db, words, shell.confirm))
-    shell.wrote_without_undo(".import")
+    if shell.db.is_remote and _is_left_out(shell, f".import{line}"):
+        return
+    shell.changes += 1
+    with shell.recording(f".import{line}") as on_write:
+        asks = shell.safeguards.asks(shell.db)
+        listener = on_write if shell.undo or shell.safeguards.undo_file else None
+        summary = run_import(shell.db, words, shell.confirm, listener, asks)
+    note(summary)
 
 
 @command(".export", completions=Names.TABLES, rest="TABLE FILE [OPTION...]")
@@ -264,7 +333,8 @@ def export_table(shell: Shell, line: str) -> None:
     """Write a table's items to a file."""
     from partiql.shell.transfer import run_export
 
-    note(run_export(shell.db, split_words(line)))
+    if not _is_left_out(shell, f".export{line}"):
+        note(run_export(shell.db, split_words(line)))
 
 
 @command(".dump", _TABLES, completions=Names.TABLES)
@@ -282,6 +352,8 @@ def save_database(shell: Shell, file: Path, replace: bool) -> None:
     _require_no_open_work(shell)
     if file.exists() and not replace:
         raise ShellError(f"{file} already exists", "Choose another name, or add --replace.")
+    if _is_left_out(shell, f".save {file}"):
+        return
     shell.db.save(file, overwrite=replace)
     shell.saved_changes = shell.changes
     note(f"Saved a copy to {file}. Later changes go there only after .open.")
@@ -319,7 +391,9 @@ def send_block(shell: Shell) -> None:
     """Send the block and show each outcome."""
     block = _take_block(shell)
     if block.writes:
-        shell.wrote_without_undo(f"a .{block.kind} block")
+        if shell.db.is_remote and _is_left_out(shell, f"the .{block.kind} block"):
+            return
+        shell.write_without_undo(f"a .{block.kind} block")
     block.send(shell.db, shell.output)
 
 
@@ -333,6 +407,12 @@ def cancel_block(shell: Shell) -> None:
 def leave(shell: Shell) -> None:
     """Leave the shell."""
     raise Quit
+
+
+def _is_left_out(shell: Shell, action: str) -> bool:
+    if shell.safeguards.dry_run:
+        note(f"Would run {abridged(action)}.")
+    return shell.safeguards.dry_run
 
 
 def _require_no_open_work(shell: Shell) -> None:

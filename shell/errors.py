@@ -3,18 +3,19 @@
 import re
 import sys
 
-from partiql import DynamoDBError
-from partiql.formats.errors import TransferError
+from partiql import DynamoDBError, TransferError
 from partiql.grammar.scripts import Piece
 from partiql.shell.render.terminal import (
     LONGEST_MESSAGE,
     Color,
-    Screen,
-    labelled,
+    Line,
+    advise,
     mask_credentials,
     note,
     one_line,
     shorten,
+    tell,
+    terminal_size,
 )
 
 _EXCERPT_WIDTH = 120
@@ -32,6 +33,13 @@ class UsageError(ShellError):
     """A command that was called wrongly."""
 
 
+class Terminated(KeyboardInterrupt):
+    """SIGTERM or SIGHUP. It stops a statement as Ctrl-C does, and then ends the prompt too."""
+
+    def __init__(self, signal: int) -> None:
+        self.signal = signal
+
+
 FORESEEN = (DynamoDBError, ShellError, OSError, MemoryError)
 """The errors that get a message and no traceback."""
 
@@ -47,18 +55,23 @@ class Failure(Exception):
         self.piece = piece
 
 
-def describe(error: Exception, screen: Screen) -> str:
-    """An error as the user sees it: the place, the message, the line with a caret, and a hint."""
-    place, excerpt = _locate(error, screen) if isinstance(error, Failure) else ("", [])
+def show_error(error: Exception) -> None:
+    """Write the place, the message, the line with a caret, and a hint."""
+    place, excerpt = _locate(error) if isinstance(error, Failure) else ("", [])
+    notes = notes_of(error)
     if isinstance(error, Failure):
         error = error.error
-    has_code = isinstance(error, DynamoDBError) and not isinstance(error, TransferError)
-    label = type(error).__name__ if has_code else "error"
-    lines = [labelled(place, f"{label}:", Color.ERROR, _message(error), screen), *excerpt]
-    lines += map(screen.wrap, notes_of(error))
+        notes = notes_of(error) + notes
+    is_ours = isinstance(error, ShellError | TransferError) or not isinstance(error, DynamoDBError)
+    label = "error" if is_ours else type(error).__name__
+    message = one_line(shorten(_message(error), LONGEST_MESSAGE))
+    tell([(place, Color.PLAIN), (f"{label}: ", Color.ERROR), (message, Color.PLAIN)])
+    for line in excerpt:
+        tell(line)
+    for text in notes:
+        note(text, Color.PLAIN)
     if isinstance(error, DynamoDBError | ShellError) and error.hint:
-        lines.append(labelled("", "hint:", Color.WARNING, error.hint, screen))
-    return "\n".join(lines)
+        advise("hint", error.hint)
 
 
 def notes_of(error: BaseException) -> list[str]:
@@ -74,7 +87,7 @@ def _message(error: Exception) -> str:
     return str(error)
 
 
-def _locate(failure: Failure, screen: Screen) -> tuple[str, list[str]]:
+def _locate(failure: Failure) -> tuple[str, list[Line]]:
     """The `file:line:column: ` of a failure, and the lines that show the spot."""
     name, piece, text = failure.script, failure.piece, failure.piece.window.text
     span = failure.error.span if isinstance(failure.error, DynamoDBError) else None
@@ -91,10 +104,11 @@ def _locate(failure: Failure, screen: Screen) -> tuple[str, list[str]]:
     before = text[max(offset - column + 1, 0) : offset]
     after = re.split(r"[\r\n]", text[offset:], maxsplit=1)[0]
     gutter = f" {number} | "
-    line, carets = _underline(before, after, length, (screen.width or _EXCERPT_WIDTH) - len(gutter))
+    width, _ = terminal_size(sys.stderr) or (_EXCERPT_WIDTH, 0)
+    line, carets = _underline(before, after, length, width - len(gutter))
     return "" if name is None else f"{one_line(name)}:{number}:{column}: ", [
-        screen.paint(gutter, Color.DIM) + line,
-        screen.paint("| ".rjust(len(gutter)), Color.DIM) + screen.paint(carets, Color.ERROR),
+        [(gutter, Color.DIM), (line, Color.PLAIN)],
+        [("| ".rjust(len(gutter)), Color.DIM), (carets, Color.ERROR)],
     ]
 
 
@@ -119,4 +133,5 @@ def _underline(before: str, after: str, length: int, width: int) -> tuple[str, s
 def note_interrupt(interrupt: KeyboardInterrupt) -> None:
     if sys.stderr.isatty():
         sys.stderr.write("\r")  # Over the ^C that the terminal has echoed.
-    note(" ".join(["Interrupted.", *notes_of(interrupt)]), Color.WARNING)
+    cause = "Terminated." if isinstance(interrupt, Terminated) else "Interrupted."
+    note(" ".join([cause, *notes_of(interrupt)]), Color.WARNING)

@@ -19,6 +19,7 @@ class Names(Enum):
 
     TABLES = auto()
     FILES = auto()
+    TOPICS = auto()
 
 
 class Argument:

@@ -12,6 +12,7 @@ from partiql.formats.files import refuse_database
 from partiql.grammar.scripts import Piece
 from partiql.grammar.tokens import NAME, NUMBER, QUOTED_NAME, STRING
 from partiql.shell.errors import FORESEEN, Failure, ShellError
+from partiql.shell.render.terminal import note
 
 STDIN = "<stdin>"
 
@@ -90,6 +91,18 @@ class GroupCommit:
         self._script = script
         self._open: tuple[Database, Piece] | None = None
         """The database and the first statement of the group."""
+        self._messages: list[str] = []
+
+    @property
+    def is_open(self) -> bool:
+        return self._open is not None
+
+    def announce(self, message: str) -> None:
+        """Tell of a write, once it is committed."""
+        if self._open:
+            self._messages.append(message)
+        else:
+            note(message)
 
     def admit(self, db: Database, piece: Piece) -> None:
         """Let a statement join the group, or else end the group before it runs."""
@@ -102,8 +115,11 @@ class GroupCommit:
     def end(self) -> None:
         if self._open:
             (db, first), self._open = self._open, None
+            messages, self._messages = self._messages, []
             try:
                 db.sql("COMMIT")
             except FORESEEN as error:
                 # Nothing from there on is done, so that is where the script stopped.
                 raise Failure(error, self._script, first) from error
+            for message in messages:
+                note(message)

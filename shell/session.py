@@ -1,22 +1,18 @@
 """One run of the shell: its database and settings, and how it runs a script."""
 
-from collections.abc import Callable
-from itertools import groupby
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cache
+from itertools import count, groupby
+from pathlib import Path
 from time import perf_counter
 
-from partiql import Database, Preview, Result
+from partiql import Database, Item, Preview, Result
+from partiql.formats.errors import counted
 from partiql.grammar.scripts import MAX_STATEMENT, Piece, split_chunks
 from partiql.shell.blocks import Block
 from partiql.shell.errors import FORESEEN, Failure, ShellError
 from partiql.shell.parameters import Parameters, positional
-from partiql.shell.questions import (
-    Ask,
-    announce_scans,
-    confirm,
-    is_plainly_harmless,
-    question_before,
-    show_changes,
-)
 from partiql.shell.render.output import Output
 from partiql.shell.render.results import (
     READS,
@@ -24,12 +20,18 @@ from partiql.shell.render.results import (
     show_footer,
     show_rows,
     show_warnings,
+    written,
 )
 from partiql.shell.render.terminal import STATUS, Color, advise, note
-from partiql.shell.scripts import GroupCommit, Script, insert_start, insert_together
-from partiql.shell.undo import Undo
+from partiql.shell.safeguards import HARMLESS, Safeguards
+from partiql.shell.scripts import GroupCommit, Script, insert_start, insert_together, read_script
+from partiql.shell.undo import ChangeLog, OnWrite, Undo, restore
 
-_HARMLESS = (*READS, "BEGIN", "COMMIT")
+Arguments = tuple[str, Parameters | list[object], bool]
+"""Those of `db.sql` and `db.preview`."""
+
+_SLOW_SECONDS = 0.1
+_FINAL = ("DROP TABLE", "DROP INDEX", "ALTER TABLE")
 
 
 class Quit(Exception):
@@ -44,6 +46,7 @@ class Shell:
         output: Output,
         run_command: Callable[["Shell", str], None],
         strict: bool = False,
+        safeguards: Safeguards | None = None,
     ) -> None:
         self.connect = connect
         """Opens a location with the options of the command line."""
@@ -57,10 +60,10 @@ class Shell:
         self.echo = False
         self.timer: bool | None = None
         """Until `.timer` sets it, only typed statements are timed."""
-        self.ask: Ask | None = None
-        """Puts a question to the user. None in scripts and under `--yes`."""
-        self.needs_yes = True
-        """Whether a script fails at a question about a remote database, or goes ahead."""
+        self.safeguards = safeguards or Safeguards()
+        self.last_query: str | None = None
+        self.to_restore: ChangeLog | None = None
+        """What the `.restore` commands of the running script have given."""
         self.block: Block | None = None
         self._running: list[str | None] = []
         """The names of the scripts that are running, the outermost first."""
@@ -91,8 +94,13 @@ class Shell:
                 for start, alike in groupby(arrived, insert_start):
                     self._run_alike(script.name, list(alike), start, group)
                 group.end()
+            if self.to_restore:
+                self._restore(self.to_restore)
         finally:
             self._running.pop()
+            if self.to_restore:
+                self.to_restore.close()
+                self.to_restore = None
             group.end()
 
     def run_whole(self, script: Script) -> None:
@@ -111,14 +119,41 @@ class Shell:
             if self.db.in_transaction and not outer_transaction:
                 self.db.sql("ROLLBACK")
 
-    def wrote_without_undo(self, command: str) -> None:
+    def start_up(self, path: Path) -> None:
+        """Run the start-up file, which leaves nothing to undo or to save."""
+        self.run_whole(read_script(path, self.db))
+        self.saved_changes = self.changes
+
+    @contextmanager
+    def recording(self, text: str) -> Iterator[OnWrite]:
+        """For one write. It gives the listener that serves `.undo`, `--undo-file` and progress."""
+        undo, undo_file, counter = self.undo, self.safeguards.undo_file, count(1)
+
+        def on_write(table: str, old: Item | None, new: Item | None) -> None:
+            if undo:
+                undo.record(table, old, new)
+            # A remote database reports by itself, and earlier: before it sends a write.
+            if not self.db.is_remote:
+                STATUS.report("writing", table, next(counter), None)
+                if undo_file:
+                    undo_file.save(self.db.location, table, [(old, new)])
+
+        with undo.watching(self.db, text) if undo else nullcontext():
+            yield on_write
+
+    def write_without_undo(self, command: str) -> None:
+        self.safeguards.require_old_values(command)
         self.changes += 1
         if self.undo:
-            self.undo.rule_out(self.db, command)
+            with self.undo.watching(self.db, command):
+                self.undo.rule_out(f"{command} keeps no old values")
 
     def confirm(self, question: str) -> None:
-        if self._asks():
-            confirm(question, self.ask)
+        self.safeguards.confirm(self.db, question)
+
+    def warn(self, message: str) -> None:
+        advise("warning", message)
+        self._fail_if_told()
 
     def at_stake(self) -> str | None:
         """What closing the database now would lose."""
@@ -147,18 +182,28 @@ class Shell:
         """Run pieces that are all INSERTs with this start, or none of which is a plain INSERT."""
         piece = pieces[0]
         try:
-            if start and len(pieces) > 1 and self._writes_quietly() and not self.strict:
+            if start and len(pieces) > 1 and self._is_grouped() and self._may_merge():
                 group.admit(self.db, piece)
                 if insert_together(self.db, start, pieces):
                     return
             for piece in pieces:
-                if self._writes_quietly():
+                if self._is_grouped():
                     group.admit(self.db, piece)
-                self._run_piece(script, piece)
+                self._run_piece(script, piece, group)
         except FORESEEN as error:
             raise Failure(error, script, piece) from error
+        except KeyboardInterrupt as interrupt:
+            if script is not None:
+                line, _ = piece.window.position(piece.offset)
+                interrupt.add_note(f"It stopped at {script}:{line}{self._what_stays(group)}.")
+            raise
 
-    def _run_piece(self, script: str | None, piece: Piece) -> None:
+    def _what_stays(self, group: GroupCommit) -> str:
+        if group.is_open:
+            return ", which wrote nothing; the statements before it are done"
+        return ", and rolled its transaction back" if self.db.in_transaction else ""
+
+    def _run_piece(self, script: str | None, piece: Piece, group: GroupCommit) -> None:
         if len(piece.text) > MAX_STATEMENT:
             raise ShellError(
                 f"A statement holds at most {MAX_STATEMENT:,} characters",
@@ -168,66 +213,133 @@ class Shell:
             for line in (piece.text + ("" if piece.is_command else ";")).splitlines():
                 note(line.expandtabs(4), Color.BOLD)
         if piece.is_command:
+            if self.safeguards.budget:
+                self.safeguards.budget.reset()
             self._run_command(self, piece.text)
-        elif self.block is not None:
+        elif self.block is None:
+            self.run_statement(piece.text, script is None or bool(self.timer), group)
+        else:
+            if self.safeguards.dry_run:
+                self._review(piece.text, self.db.preview(*self._arguments(piece.text, True)))
             self.block.add(script, piece, self.parameters)
-        else:
-            self._run_statement(piece.text, typed=script is None)
 
-    def _run_statement(self, text: str, typed: bool) -> None:
-        parameters: Parameters | list[object] = self.parameters or []
-        if self.strict and parameters:
-            text, parameters = positional(text, self.parameters)
+    def run_statement(self, text: str, with_footer: bool, group: GroupCommit | None = None) -> None:
+        arguments, preview = self._arguments(text, self.strict), None
+        if self.safeguards.budget:
+            self.safeguards.budget.reset()
         with STATUS:
-            preview = self._look_before(text, parameters)
+            if self.safeguards.needs_preview(self.db, text):
+                preview = self.db.preview(*arguments)
+                if not self._review(text, preview):
+                    return
             started = perf_counter()
-            result = self._execute(text, parameters)
-        if not result.kind.startswith(_HARMLESS):
-            self.changes += 1
-        if typed or self.timer:
-            self._show_with_footer(TimedResult(result, perf_counter() - started))
-        else:
-            has_rows = show_rows(result, result.items(), self.output)
-            if not has_rows and result.kind.startswith(READS) and self.output.is_for_people:
-                self.output.text(["(no rows)"])
-        show_warnings(result)
-        # Advice is not checked against a remote table's items, so after a slip it would mislead.
-        if preview and preview.scans and self.db.is_remote and not result.warnings:
+            result = self._execute(arguments)
+            if not result.kind.startswith(HARMLESS):
+                self.changes += 1
+            elif result.kind.startswith(READS):
+                self.last_query = text
+            if with_footer:
+                self._show_with_footer(result, perf_counter() - started)
+            else:
+                self._show_in_script(result, group)
+        if show_warnings(result):
+            self._fail_if_told()
+        elif preview and preview.scans and self.db.is_remote:
+            # Advice is not checked against remote items, so after a slip it would mislead.
             for advice in preview.plan.advice():
                 advise("hint", advice)
 
-    def _execute(self, text: str, parameters: Parameters | list[object]) -> Result:
-        arguments = text, parameters, self.strict
-        if self.undo is None:
+    def _arguments(self, text: str, strict: bool) -> Arguments:
+        if strict and self.parameters:
+            return *positional(text, self.parameters), strict
+        return text, self.parameters or [], strict
+
+    def _review(self, text: str, preview: Preview) -> bool:
+        """Ask what must be asked, and say whether the statement is to run."""
+        guards = self.safeguards
+        guards.review_scans(self.db, text, preview)
+        if preview.kind.startswith(HARMLESS):
+            return True
+        if not guards.dry_run:
+            guards.review_write(self.db, text, preview, has_undo=self.undo is not None)
+        elif not guards.rehearse(self.db, text, preview, self.output):
+            for warning in preview.warnings():
+                self.warn(warning)
+            return False
+        return True
+
+    def _execute(self, arguments: Arguments) -> Result:
+        if not (self.undo or self.safeguards.undo_file):
             return self.db.sql(*arguments)
-        return self.undo.watch(self.db, text, lambda log: self.db.sql(*arguments, on_write=log))
+        with self.recording(arguments[0]) as on_write:
+            result = self.db.sql(*arguments, on_write=on_write)
+            if self.undo and result.kind == "ROLLBACK":
+                self.undo.roll_back()
+            elif self.undo and result.kind in _FINAL:
+                self.undo.rule_out(f"{result.kind} keeps no old values")
+        return result
 
-    def _show_with_footer(self, timed: TimedResult) -> None:
+    def _items(self, result: Result) -> Iterator[Item]:
+        budget = self.safeguards.budget
+        if budget and result.kind.startswith(HARMLESS):
+            return budget.checking(result.items(), result.stats)
+        return result.items()
+
+    def _show_with_footer(self, result: Result, seconds: float) -> None:
         """Ctrl-C still gets a footer: a write is done by now, and must not seem cancelled."""
+        timed = TimedResult(self._items(result), seconds)
         try:
-            show_rows(timed.result, iter(timed), self.output)
+            show_rows(result, iter(timed), self.output, self.db)
         except KeyboardInterrupt:
-            show_footer(timed, self.timer is not False, self.db.is_remote)
+            show_footer(result, timed, self.timer is not False, self.db.is_remote)
             raise
-        show_footer(timed, self.timer is not False, self.db.is_remote)
+        show_footer(result, timed, self.timer is not False, self.db.is_remote)
 
-    def _look_before(self, text: str, parameters: Parameters | list[object]) -> Preview | None:
-        """Warn of a remote scan, and ask before a statement that could destroy much."""
-        is_remote = self.db.is_remote
-        if not is_remote and (not self._asks() or is_plainly_harmless(text)):
-            return None
-        preview = self.db.preview(text, parameters, self.strict)
-        if is_remote:
-            announce_scans(self.db, preview)
-        if self._asks() and (question := question_before(self.db, text, preview)):
-            show_changes(self.db, preview)
-            is_final = self.undo is not None and not question.can_be_undone
-            self.confirm("There will be no undo. " * is_final + question.text)
-        return preview
+    def _show_in_script(self, result: Result, group: GroupCommit | None) -> None:
+        has_rows = show_rows(result, self._items(result), self.output, self.db)
+        if result.kind.startswith(READS):
+            if not has_rows and self.output.is_for_people:
+                self.output.text(["(no rows)"])
+        elif group and not self.safeguards.dry_run and _is_of_many(result):
+            group.announce(written(result))
+            if result.stats.seconds > _SLOW_SECONDS:
+                group.end()  # A commit costs little beside it, and someone may be watching.
 
-    def _writes_quietly(self) -> bool:
-        """Whether a write now goes to a local database, with no question and no word of it."""
+    def _restore(self, log: ChangeLog) -> None:
+        with ExitStack() as opened:
+
+            @cache
+            def database_at(location: str | None) -> Database:
+                return opened.enter_context(self.connect(location)) if location else self.db
+
+            if self.safeguards.dry_run:
+                note(f"Would undo {counted(log.count, 'write')}, if their items have not changed.")
+                return
+            self.changes += 1
+            outcome = restore(log, database_at)
+        if outcome.changed_since:
+            self.warn(str(outcome))
+        else:
+            note(f"{outcome}.")
+
+    def _fail_if_told(self) -> None:
+        if self.safeguards.fail_on_warning:
+            raise ShellError("Stopped after a warning, as --fail-on-warning asks")
+
+    def _is_grouped(self) -> bool:
+        """Whether a write now goes to a local database, with no question and no footer."""
         return not (self.undo or self.timer or self.echo or self.block or self.db.is_remote)
 
-    def _asks(self) -> bool:
-        return self.ask is not None or (self.needs_yes and self.db.is_remote)
+    def _may_merge(self) -> bool:
+        """Whether nothing needs to see a run of INSERTs one by one."""
+        guards = self.safeguards
+        return not (self.strict or guards.dry_run or guards.budget or guards.undo_file)
+
+
+def _is_of_many(result: Result) -> bool:
+    """Whether it wrote several items, or went looking for some."""
+    if result.stats.items_written > 1:
+        return True
+    if result.kind in ("INSERT", "UPSERT") and not result.stats.items_read:
+        return False
+    return any(path.kind in ("query", "scan") for path in result.plan.access_paths)

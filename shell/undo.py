@@ -1,22 +1,22 @@
-"""`.undo`: keeps what the prompt's last write or transaction changed, and puts it back."""
+"""What writes have changed, kept for `.undo` or in `--undo-file`, and how it is restored."""
 
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext, suppress
+import json
+import os
+from base64 import b64decode
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
+from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from threading import Lock
 from typing import Any, NamedTuple
 
-from msgspec import msgpack
+import msgspec
+from msgspec import Struct, msgpack
 
-from partiql import (
-    ConditionalCheckFailedException,
-    Database,
-    Item,
-    Result,
-    from_python,
-    item_to_python,
-)
+from partiql import ConditionalCheckFailedException, Database, Item, from_python, item_to_python
 from partiql.formats.errors import counted
+from partiql.formats.escapes import escape_json
 from partiql.shell.errors import ShellError
 from partiql.shell.render.terminal import STATUS, abridged, key_text
 
@@ -24,105 +24,34 @@ MAX_UNDO_ITEMS = 100_000
 
 _MEMORY_BYTES = 8 << 20
 _NAMED_ITEMS = 5
+_REMOTE_WORKERS = 8
+_ITEMS_AT_ONCE = 200
+_HEADER = b"""\
+-- Written by partiql --undo-file. Each line holds an item before and after a write.
+-- To restore the items that have not changed since: partiql DATABASE THIS_FILE
+"""
 
 OnWrite = Callable[[str, Item | None, Item | None], None]
 
 
-class Undo:
-    def __init__(self) -> None:
-        self._last: _Log | None = None
-        """Of the last write that took effect."""
-        self._current = _Log("")
-        """Of the running statement, or of the whole transaction that it is in."""
-
-    def forget(self) -> None:
-        if self._last:
-            self._last.close()
-        self._last = None
-
-    def watch(self, db: Database, text: str, execute: Callable[[OnWrite], Result]) -> Result:
-        """Run a statement, and keep what it changes."""
-        is_alone = not db.in_transaction
-        log = self._start(db, text)
-        earlier = log.count
-        try:
-            result = execute(log.record)
-        except BaseException:
-            if db.is_remote and is_alone:
-                self._settle(db)  # What reached a remote database stays written.
-            else:
-                log.truncate(earlier)
-            raise
-        if result.kind == "BEGIN":
-            log.name = "the transaction"
-        elif result.kind.startswith("DROP"):
-            log.obstacle = f"{result.kind} keeps no old values"
-        if result.kind != "ROLLBACK":
-            self._settle(db)
-        return result
-
-    def rule_out(self, db: Database, command: str) -> None:
-        """Note a write that has no log, so that `.undo` does not take back the one before it."""
-        self._start(db, command).obstacle = f"{command} keeps no old values"
-        self._settle(db)
-
-    def take_back(self, db: Database) -> str:
-        """Restore the items that nobody has changed since, and raise if there are others.
-
-        It can be repeated after a failure, since an item that is back counts as restored.
-        """
-        if (log := self._last) is None:
-            raise ShellError("There is no write to undo")
-        if log.obstacle:
-            raise ShellError(f"Cannot undo the last write: {log.obstacle}")
-        restored, refused = 0, list[Item]()
-        with STATUS, nullcontext() if db.is_remote else db.transaction():
-            for change in log.changes(db):
-                STATUS.report("restoring", change.table, restored, log.count)
-                if _restore(db, change):
-                    restored += 1
-                else:
-                    refused.append(change.key)
-        if refused:
-            keys = [*map(key_text, refused[:_NAMED_ITEMS]), *"…" * (len(refused) > _NAMED_ITEMS)]
-            raise ShellError(
-                f"Restored {counted(restored, 'item')}, but not {len(refused):,} that changed "
-                f"since: {'; '.join(keys)}"
-            )
-        self.forget()
-        return f"Restored {counted(restored, 'item')}. Undone: {log.name}"
-
-    def _start(self, db: Database, text: str) -> "_Log":
-        if not db.in_transaction:
-            if self._current is not self._last:
-                self._current.close()
-            self._current = _Log(abridged(text, 48))
-        return self._current
-
-    def _settle(self, db: Database) -> None:
-        if not db.in_transaction and (self._current.count or self._current.obstacle):
-            self.forget()
-            self._last = self._current
-
-
-class _Change(NamedTuple):
+class Change(Struct, omit_defaults=True, forbid_unknown_fields=True):
     table: str
-    key: Item
-    old: Item | None
-    new: Item | None
+    old: Item | None = None
+    new: Item | None = None
+    database: str | None = None
+    """Its location, if that is not the database that the shell was started on."""
 
 
-class _Log:
-    """Items before and after they were written. A large log is in a private, nameless file."""
+class ChangeLog:
+    """Changes in the order in which they were made. A large log is in a private, nameless file."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str = "") -> None:
         self.name = name
         self.obstacle: str | None = None
-        """Why the write cannot be taken back."""
+        """Why the writes cannot be taken back."""
         self._file = SpooledTemporaryFile(_MEMORY_BYTES)  # noqa: SIM115
         self._offsets = [0]
-        """Where each record starts, and where the next one will."""
-        self._lock = Lock()  # A remote database may write from several threads.
+        """Where each change starts, and where the next one will."""
 
     @property
     def count(self) -> int:
@@ -132,52 +61,235 @@ class _Log:
         with suppress(OSError):
             self._file.close()
 
-    def record(self, table: str, old: Item | None, new: Item | None) -> None:
-        """Trouble with the log must not fail the write."""
-        with self._lock:
-            if self.count == MAX_UNDO_ITEMS:
-                self.obstacle = f"it wrote more than {counted(MAX_UNDO_ITEMS, 'item')}"
-            if self.obstacle or not (old or new):
-                return
-            try:
-                self._file.write(msgpack.encode((table, old, new)))
-                self._offsets.append(self._file.tell())
-            except OSError as error:
-                self.obstacle = f"its old values could not be kept: {error.strerror}"
+    def append(self, change: Change) -> None:
+        self._file.write(msgpack.encode(change))
+        self._offsets.append(self._file.tell())
 
-    def truncate(self, length: int) -> None:
-        del self._offsets[length + 1 :]
+    def truncate(self, count: int) -> None:
+        del self._offsets[count + 1 :]
         with suppress(OSError):
             self._file.seek(self._offsets[-1])
 
-    def changes(self, db: Database) -> Iterator[_Change]:
-        """One for each item, from its first old state to its last new one."""
-        records: dict[bytes, list[int]] = {}
-        for number in range(self.count):
-            change = self._read(number, db)
-            records.setdefault(msgpack.encode((change.table, change.key)), []).append(number)
-        for numbers in records.values():
-            yield self._read(numbers[0], db)._replace(new=self._read(numbers[-1], db).new)
-
-    def _read(self, number: int, db: Database) -> _Change:
+    def read(self, number: int) -> Change:
         start, end = self._offsets[number : number + 2]
         self._file.seek(start)
-        table, old, new = msgpack.decode(self._file.read(end - start))
-        return _Change(table, db.schema(table).key_of(old or new), old, new)
+        return msgpack.decode(self._file.read(end - start), type=Change)
 
 
-def _restore(db: Database, change: _Change) -> bool:
+class Undo:
+    """Keeps the prompt's last write or transaction."""
+
+    def __init__(self) -> None:
+        self._last: ChangeLog | None = None
+        """Of the last write that took effect."""
+        self._current = ChangeLog()
+        """Of the running statement, or of the whole transaction that it is in."""
+        self._lock = Lock()  # A remote database may write from several threads.
+
+    def forget(self) -> None:
+        if self._last:
+            self._last.close()
+        self._last = None
+
+    @contextmanager
+    def watching(self, db: Database, text: str) -> Iterator[None]:
+        """For the run of one statement or import, whose changes go to `record`."""
+        is_alone = not db.in_transaction
+        if is_alone:
+            if self._current is not self._last:
+                self._current.close()
+            self._current = ChangeLog(abridged(text, 48))
+        log, earlier = self._current, self._current.count
+        try:
+            yield
+        except BaseException:
+            # What has reached a remote database stays written. All else was rolled back.
+            if db.in_transaction:
+                log.truncate(earlier)
+            elif not (is_alone and db.is_remote):
+                self.roll_back()
+            raise
+        finally:
+            if db.in_transaction:
+                log.name = "the transaction"
+            elif log.count or log.obstacle:
+                self.forget()
+                self._last = log
+
+    def record(self, table: str, old: Item | None, new: Item | None) -> None:
+        """Trouble with the log must not fail the write."""
+        with self._lock:
+            if self._current.count == MAX_UNDO_ITEMS:
+                self.rule_out(f"it wrote more than {counted(MAX_UNDO_ITEMS, 'item')}")
+            if not self._current.obstacle and (old or new):
+                try:
+                    self._current.append(Change(table, old, new))
+                except OSError as error:
+                    self.rule_out(f"its old values could not be kept: {error.strerror}")
+
+    def rule_out(self, reason: str) -> None:
+        """Note a write that has no log, so that `.undo` does not take back the one before it."""
+        self._current.obstacle = reason
+
+    def roll_back(self) -> None:
+        self._current.truncate(0)
+        self._current.obstacle = None
+
+    def take_back(self, db: Database) -> str:
+        if (log := self._last) is None:
+            raise ShellError("There is no write to undo")
+        if log.obstacle:
+            raise ShellError(f"Cannot undo the last write: {log.obstacle}")
+        outcome = restore(log, lambda location: db)
+        if outcome.changed_since:
+            raise ShellError(str(outcome))
+        self.forget()
+        return f"{outcome}. Undone: {log.name}"
+
+
+class UndoFile:
+    """A script of `.restore` commands. Each reaches the file before its write takes effect.
+
+    They are commands and not statements, because a kill can cut the last line short, and half a
+    WHERE clause would take other items.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.count = 0
+        self.location: str | None = None
+        """Of the database that the script is to be run on. A change to any other names its own."""
+        self._lock = Lock()
+        # A run that wrote nothing has left only the header, which is no reason to refuse the next.
+        if path.is_file() and path.stat().st_size == len(_HEADER) and path.read_bytes() == _HEADER:
+            path.unlink()
+        try:
+            self._file = os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb")
+        except FileExistsError:
+            raise ShellError(
+                f"{path} already exists, and may be the only way back from an earlier run",
+                "Give --undo-file another name.",
+            ) from None
+        self._file.write(_HEADER)
+        self._file.flush()
+
+    def close(self) -> None:
+        with suppress(OSError), self._file:
+            os.fsync(self._file.fileno())
+
+    def save(
+        self, location: str | None, table: str, changes: Iterable[tuple[Item | None, Item | None]]
+    ) -> None:
+        elsewhere = None
+        if location and location != self.location:
+            elsewhere = location if "://" in location else os.path.abspath(location)
+        with self._lock:
+            for old, new in changes:
+                if old != new:
+                    record = escape_json(msgspec.json.encode(Change(table, old, new, elsewhere)))
+                    self._file.write(f".restore {record}\n".encode())
+                    self.count += 1
+            self._file.flush()
+
+
+def parse_change(text: str) -> Change:
+    """What follows `.restore`. Raises ValueError if that is damaged or cut short."""
+    change = msgspec.convert(json.loads(text, object_hook=_with_binary), Change)
+    if not (change.old or change.new):
+        raise ValueError("it holds no item")
+    return change
+
+
+def _with_binary(value: dict[str, Any]) -> dict[str, Any]:
+    """DynamoDB's JSON has binary in base64. An attribute that is called B has a dict instead."""
+    match value:
+        case {"B": str(text)}:
+            return {"B": b64decode(text, validate=True)}
+        case {"BS": list(texts)}:
+            return {"BS": [b64decode(text, validate=True) for text in texts]}
+    return value
+
+
+class Restored(NamedTuple):
+    items: int
+    changed_since: list[Item]
+    """The keys of the items that were left as they are."""
+
+    def __str__(self) -> str:
+        left = self.changed_since
+        keys = [*map(key_text, left[:_NAMED_ITEMS]), *"…" * (len(left) > _NAMED_ITEMS)]
+        exception = f", but not {len(left):,} that changed since: {'; '.join(keys)}"
+        return f"Restored {counted(self.items, 'item')}{exception * bool(left)}"
+
+
+class _History(NamedTuple):
+    """The changes of one item."""
+
+    db: Database
+    table: str
+    key: Item
+    changes: list[Change]
+
+
+def restore(log: ChangeLog, database_at: Callable[[str | None], Database]) -> Restored:
+    """Put back the items that nobody has changed since. Locally that is all or nothing.
+
+    It can be repeated after a failure, since an item that is back counts as restored.
+    """
+    from concurrent.futures import ThreadPoolExecutor
+
+    tables: dict[tuple[str | None, str], tuple[Database, str, tuple[str, ...]]] = {}
+    numbers: dict[bytes, list[int]] = {}
+
+    def history(changes: list[Change]) -> _History:
+        first = changes[0]
+        if (place := (first.database, first.table)) not in tables:
+            db, table = database_at(first.database), first.table
+            tables[place] = db, table, db.schema(table).primary.key_names
+        db, table, key_names = tables[place]
+        item = first.old or first.new or {}
+        if not item.keys() >= {*key_names}:
+            raise ShellError(f"The saved items lack the key of {table}", "Is this their database?")
+        return _History(db, table, {name: item[name] for name in key_names}, changes)
+
+    for number in range(log.count):
+        change = log.read(number)
+        item = msgpack.encode((change.database, change.table, history([change]).key))
+        numbers.setdefault(item, []).append(number)
+
+    histories = (history(list(map(log.read, own))) for own in numbers.values())
+    databases = {db for db, _, _ in tables.values()}
+    restored, refused = 0, list[Item]()
+    with STATUS, ExitStack() as stack:
+        each: Callable[..., Iterator[bool]] = map
+        if all(db.is_remote for db in databases):
+            each = stack.enter_context(ThreadPoolExecutor(_REMOTE_WORKERS)).map
+        for db in databases:
+            if not db.is_remote:
+                stack.enter_context(db.transaction())
+        while batch := list(islice(histories, _ITEMS_AT_ONCE)):
+            for one, is_back in zip(batch, each(_restore_item, batch), strict=True):
+                restored += is_back
+                refused += [] if is_back else [one.key]
+                STATUS.report("restoring", one.table, restored + len(refused), len(numbers))
+    return Restored(restored, refused)
+
+
+def _restore_item(history: _History) -> bool:
     """Put an item back unless it has changed since, and say whether it is as it was."""
-    table, key, old, new = change
+    db, table, key, changes = history
     current = _canonical(db.get_item(TableName=table, Key=key, ConsistentRead=True).get("Item"))
-    if current == _canonical(old):
-        return True
-    if current != _canonical(new):
-        return False
+    # Go back from the last change. One that a kill or a rollback prevented does not match.
+    old = current
+    for change in reversed(changes):
+        if old == _canonical(change.new):
+            old = _canonical(change.old)
+    if old == current:
+        return current == _canonical(changes[0].old)
     # The item may still change before our write arrives, so the write is conditional. `Expected`
     # has no limit of length, as an expression has. No condition can rule out a new attribute, so
     # an update sets only the attributes that differ, and a deleted item that had one is put back.
-    before, after = old or {}, new or {}
+    before, after = old or {}, current or {}
     names = [name for name in before | after if before.get(name) != after.get(name)]
     expected = {n: {"Value": after[n]} if n in after else {"Exists": False} for n in [*key, *names]}
     request: dict[str, Any] = {"TableName": table, "Expected": expected}
@@ -188,7 +300,7 @@ def _restore(db: Database, change: _Change) -> bool:
                 vacant = {name: {"Exists": False} for name in key}
                 db.put_item(TableName=table, Item=deleted, Expected=vacant)
                 return False
-        elif new is None:
+        elif current is None:
             db.put_item(Item=old, **request)
         else:
             updates = {n: {"Value": old[n]} if n in old else {"Action": "DELETE"} for n in names}

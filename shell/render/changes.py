@@ -1,65 +1,97 @@
-"""Shows how a write would change an item, as old and new values."""
+"""Shows how items change, as old and new values: for a preview, `diff` and `tail`."""
 
 from collections.abc import Iterator
-from itertools import islice, takewhile
-
-from rich.cells import cell_len
+from os.path import commonprefix
+from typing import NamedTuple
 
 from partiql import Item, Value
 from partiql.formats.errors import counted
 from partiql.grammar.printer import value_to_sql
 from partiql.grammar.tokens import quote_name
-from partiql.shell.render.cells import cut
-from partiql.shell.render.terminal import Color, Screen, key_text, one_line
+from partiql.shell.render.output import Output
+from partiql.shell.render.terminal import Color, Line, key_text, one_line, shorten
 
-_SHOWN_ATTRIBUTES = 4
-_PIPED_WIDTH = 120
 _CONTEXT = 8
 
-_Difference = tuple[str, Value | None, Value | None]
+Difference = tuple[str, Value | None, Value | None]
+"""A path with its old and its new value."""
 
 
-def change_lines(key: Item, old: Item | None, new: Item | None, screen: Screen) -> Iterator[str]:
-    width = max(screen.width or _PIPED_WIDTH, 30)
-    outcome = (
-        "  deleted" if new is None else "  new" if old is None else "  unchanged" * (old == new)
-    )
-    title = cut(one_line(key_text(key)), width - len(outcome))
-    yield screen.paint(title, Color.KEY) + outcome
-    if old is None or new is None:
-        if rest := {name: v for name, v in (old or new or {}).items() if name not in key}:
-            text = cut("  " + _spelt({"M": rest}), width)
-            yield screen.paint(text, Color.NEW if new else Color.OLD)
-        return
-    differences = _differences("", old, new)
-    for difference in islice(differences, _SHOWN_ATTRIBUTES):
-        yield _line(*difference, width, screen)
-    if more := sum(1 for _ in differences):
-        yield screen.paint(f"  and {counted(more, 'more attribute')}", Color.DIM)
+class ChangeRow(NamedTuple):
+    """One change that `diff` or `tail` reports."""
+
+    label: dict[str, str]
+    """Its first column: the table or the time."""
+    key: Item
+    """Empty for a table's definition."""
+    old: Item | None
+    new: Item | None
+    change: str
+    """`added`, `changed`, `removed` or `expired`."""
 
 
-def _differences(prefix: str, old: Item, new: Item) -> Iterator[_Difference]:
+def show_changes(rows: Iterator[ChangeRow], output: Output, label: str) -> None:
+    if output.format == "table":
+        output.lines(line for row in rows for line in _row_lines(row, output.width))
+    else:
+        output.rows(map(_as_item, rows), (label, "change", "key", "old", "new"), False)
+
+
+def _row_lines(row: ChangeRow, width: int | None) -> Iterator[Line]:
+    color = {"added": Color.NEW, "changed": Color.WARNING}.get(row.change, Color.OLD)
+    label, subject = " ".join(row.label.values()), key_text(row.key) or "definition"
+    yield [(f"{label} ", Color.DIM), (f"{row.change} ", color), (one_line(subject), Color.KEY)]
+    yield from change_lines(row.key, row.old, row.new, width, most=None)
+
+
+def _as_item(row: ChangeRow) -> Item:
+    texts = {name: {"S": text} for name, text in (row.label | {"change": row.change}).items()}
+    maps = {"key": row.key or None, "old": row.old, "new": row.new}
+    return texts | {name: {"M": item} for name, item in maps.items() if item is not None}
+
+
+def change_of(old: Item | None, new: Item | None) -> str:
+    return "added" if old is None else "removed" if new is None else "changed"
+
+
+def differences(old: Item, new: Item, prefix: str = "") -> Iterator[Difference]:
     """By the deepest path through maps, so that one changed member is not lost in a large map."""
     for name in new | old:
-        path, before, after = prefix + quote_name(name), old.get(name), new.get(name)
+        before, after = old.get(name), new.get(name)
+        if before == after:
+            continue
         if before and after and "M" in before and "M" in after:
-            yield from _differences(f"{path}.", before["M"], after["M"])
-        elif before != after:
-            yield path, before, after
+            yield from differences(before["M"], after["M"], f"{prefix}{quote_name(name)}.")
+        else:
+            yield prefix + quote_name(name), before, after
 
 
-def _line(path: str, old: Value | None, new: Value | None, width: int, screen: Screen) -> str:
-    label = f"  {cut(one_line(path), width // 3)}: "
-    before, after = _spelt(old), _spelt(new)
-    room = width - cell_len(label) - len(" → ")
-    # Where two long values start alike, show the place at which they part.
-    pairs = zip(before, after, strict=False)
-    same = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs)) - _CONTEXT
-    if cell_len(before + after) > room and same > 1:
+def change_lines(
+    key: Item, old: Item | None, new: Item | None, width: int | None, most: int | None = 4
+) -> Iterator[Line]:
+    """What stands under an item's key: a line for each of up to `most` changed attributes."""
+    if old is None or new is None:
+        if rest := {name: v for name, v in (old or new or {}).items() if name not in key}:
+            text = f"  {_spelt({'M': rest})}"
+            yield [(shorten(text, width or len(text)), Color.NEW if new else Color.OLD)]
+        return
+    found = list(differences(old, new))
+    shown = found[:most]
+    for path, before, after in shown:
+        label, texts = f"  {one_line(path)}: ", (_spelt(before), _spelt(after))
+        was, becomes = _brief(*texts, max(width - len(label) - 3, 40)) if width else texts
+        yield [(label, Color.PLAIN), (was, Color.OLD), (" → ", Color.PLAIN), (becomes, Color.NEW)]
+    if more := len(found) - len(shown):
+        yield [(f"  and {counted(more, 'more attribute')}", Color.DIM)]
+
+
+def _brief(before: str, after: str, room: int) -> tuple[str, str]:
+    """Where two long values start alike, show the place at which they part."""
+    same = len(commonprefix([before, after])) - _CONTEXT  # noqa: RUF071
+    if len(before + after) > room and same > 1:
         before, after = "…" + before[same:], "…" + after[same:]
-    before = cut(before, max(room // 2, room - cell_len(after)))
-    after = cut(after, room - cell_len(before))
-    return f"{label}{screen.paint(before, Color.OLD)} → {screen.paint(after, Color.NEW)}"
+    before = shorten(before, max(room // 2, room - len(after)))
+    return before, shorten(after, room - len(before))
 
 
 def _spelt(value: Value | None) -> str:

@@ -1,5 +1,7 @@
 """Where results go, in which format, and through which pager. All else goes to stderr."""
 
+from __future__ import annotations
+
 import io
 import os
 import shlex
@@ -7,53 +9,92 @@ import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from subprocess import PIPE, Popen
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
-from partiql import Item
+from partiql import Item, TransferError
 from partiql.formats.escapes import escape_controls
 from partiql.formats.writers import WRITERS, Style
-from partiql.shell.render.terminal import Screen, abandon
+from partiql.shell.render.terminal import (
+    STATUS,
+    Line,
+    abandon,
+    console_for,
+    drawn,
+    note,
+    painted,
+    terminal_size,
+)
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
 
 FORMATS = ("table", "vertical", *WRITERS, "markdown")
 
 _PROMPT_LINES = 3
 
 
+@dataclass
+class Redirect:
+    """The file of `.output` or `.once`."""
+
+    name: str
+    format: str | None
+    """None if its name implies none."""
+    stream: TextIO | None
+    """None for Parquet or a compressed file, which is written whole, from one result."""
+    bom: bool = False
+    is_written: bool = False
+
+
 class Output:
     def __init__(self, format: str, paged: bool, formula_guard: bool = True) -> None:
         self.format = format
         self.headers = True
+        self.paged = paged
+        self.has_reader = True
+        """False once the reader of a pipe has left."""
         self._formula_guard = formula_guard
-        self._paged = paged
-        self._file: TextIO | None = None
-        self._next_file: TextIO | None = None
+        self._redirect: Redirect | None = None
+        self._next_redirect: Redirect | None = None
         """Takes the next result only."""
 
     @property
+    def next_format(self) -> str:
+        """The format that the next result will have, which a file's name may decide."""
+        return (self._target and self._target.format) or self.format
+
+    @property
     def is_for_people(self) -> bool:
-        return self.format in ("table", "vertical")
+        return self.next_format in ("table", "vertical")
+
+    @property
+    def width(self) -> int | None:
+        """That of the terminal, if the next result goes to one."""
+        stream = self._target.stream if self._target else sys.stdout
+        size = stream and terminal_size(stream)
+        return size[0] if size else None
 
     @property
     def file_name(self) -> str | None:
-        file = self._next_file or self._file
-        return file.name if file else None
+        return self._target.name if self._target else None
 
     def close(self) -> None:
         self.redirect_once(None)
         self.redirect(None)
 
-    def redirect(self, file: TextIO | None) -> None:
+    def redirect(self, target: Redirect | None) -> None:
         """Write to this file from now on, or to stdout."""
-        previous, self._file = self._file, file
-        if previous:
-            previous.close()
+        previous, self._redirect = self._redirect, target
+        if previous and previous.stream:
+            previous.stream.close()
 
-    def redirect_once(self, file: TextIO | None) -> None:
-        previous, self._next_file = self._next_file, file
-        if previous:
-            previous.close()
+    def redirect_once(self, target: Redirect | None) -> None:
+        previous, self._next_redirect = self._next_redirect, target
+        if previous and previous.stream:
+            previous.stream.close()
 
     def rows(
         self,
@@ -61,52 +102,93 @@ class Output:
         columns: Sequence[str],
         open_columns: bool,
         headings: Mapping[str, str] | None = None,
+        find_keys: Callable[[], Sequence[str]] = tuple,
     ) -> None:
-        if self.format in WRITERS:
+        format = self.next_format
+        if self._target and not self._target.stream:
+            self._write_whole(self._target, items, columns, open_columns)
+        elif format in WRITERS:
             style = Style(header=self.headers, formula_guard=self._formula_guard)
             with self.writing() as out:
-                WRITERS[self.format](items, out, columns, open_columns, style)
+                WRITERS[format](items, out, columns, open_columns, style)
         else:
-            from partiql.shell.render.layouts import LAYOUTS, Columns
+            from partiql.shell.render import plain
 
-            shape = Columns(columns, open_columns, headings or {}, self.headers)
-            self.draw(partial(LAYOUTS[self.format], items, shape))
+            shape = plain.Columns(columns, open_columns, headings or {}, find_keys, self.headers)
+            if self.width and self.is_for_people:
+                from partiql.shell.render import grids
 
-    def draw(self, layout: Callable[[Screen], Iterable[str]]) -> None:
-        """Write lines that are laid out for the screen, and already safe."""
-        screen = Screen(self._stream)
+                self.draw(partial(grids.LAYOUTS[format], items, shape))
+            else:
+                self.text(plain.LAYOUTS[format](items, shape))
+
+    def draw(self, layout: Callable[[int], Iterable[RenderableType]]) -> None:
+        """Write what `layout` makes for the width of the screen, each part as soon as it comes."""
         with self.writing() as out:
-            for line in layout(screen):
+            console = console_for(out)
+            for part in layout(console.width):
+                out.write(drawn(part, console))
+
+    def lines(self, lines: Iterable[Line]) -> None:
+        with self.writing() as out:
+            for line in lines:
+                out.write(painted(line, out))
+
+    def text(self, lines: Iterable[str]) -> None:
+        """Write lines as they are, so that a statement among them can be copied."""
+        with self.writing() as out:
+            for line in map(escape_controls, lines) if out.isatty() else lines:
                 out.write(line + "\n")
-
-    def text(self, lines: Iterable[str], wrapped: bool = False) -> None:
-        with self.writing() as out:
-            for line in map(Screen(self._stream).wrap, lines) if wrapped else lines:
-                out.write((escape_controls(line) if out.isatty() else line) + "\n")
 
     @contextmanager
     def writing(self) -> Iterator[TextIO]:
         """The stream for one result. A reader who leaves ends that result, not the script."""
+        stream = self._target.stream if self._target else sys.stdout
+        if stream is None:
+            raise TransferError(f"{self.file_name} can hold only the rows of a query")
         try:
-            if self._paged and self._stream.isatty():
-                with _paging(self._stream) as pager:
+            if stream.isatty():
+                with _paging(stream, self.paged) as pager:
                     yield pager
             else:
-                yield self._stream
-            self._stream.flush()
+                yield stream
+            stream.flush()
         except BrokenPipeError:
-            abandon(self._stream)
+            self.has_reader = False
+            abandon(stream)
         finally:
-            self.redirect_once(None)
+            if self._next_redirect:
+                self.redirect_once(None)
 
     @property
-    def _stream(self) -> TextIO:
-        return self._next_file or self._file or sys.stdout
+    def _target(self) -> Redirect | None:
+        return self._next_redirect or self._redirect
+
+    def _write_whole(
+        self, target: Redirect, items: Iterator[Item], columns: Sequence[str], open_columns: bool
+    ) -> None:
+        from partiql.formats.exporting import write_items
+
+        if target.is_written:
+            error = TransferError(f"{target.name} holds one result, and already has it")
+            raise error.at(None, "Name another file with .output, or none for the screen.")
+        write_items(
+            items,
+            target.name,
+            columns=None if open_columns else columns,
+            key_names=columns if open_columns else (),
+            format=target.format,
+            bom=target.bom,
+            formula_guard=self._formula_guard,
+            warn=note,
+        )
+        target.is_written = True
+        self.redirect_once(None)
 
 
 @contextmanager
-def _paging(terminal: TextIO) -> Iterator[TextIO]:
-    pager = Pager(terminal)
+def _paging(terminal: TextIO, is_paged: bool) -> Iterator[TextIO]:
+    pager = Pager(terminal, is_paged)
     try:
         with suppress(BrokenPipeError):
             yield pager
@@ -117,17 +199,22 @@ def _paging(terminal: TextIO) -> Iterator[TextIO]:
 class Pager(io.StringIO):
     """Holds up to a screen of text. Writing raises BrokenPipeError once the reader has quit."""
 
-    def __init__(self, terminal: TextIO) -> None:
+    def __init__(self, terminal: TextIO, is_paged: bool) -> None:
         super().__init__()
         self._terminal = terminal
-        self._lines_left = Screen(terminal).height - _PROMPT_LINES
-        self._sink: TextIO | None = None
+        self._lines_left = (terminal_size(terminal) or (0, 0))[1] - _PROMPT_LINES
+        self._sink: TextIO | None = None if is_paged else terminal
         self._process: Popen[bytes] | None = None
 
     def isatty(self) -> bool:
         return True
 
+    def fileno(self) -> int:
+        return self._terminal.fileno()
+
     def write(self, text: str) -> int:
+        if text:
+            STATUS.stop()
         if self._sink is not None:
             return self._sink.write(text)
         super().write(text)

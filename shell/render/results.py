@@ -1,16 +1,24 @@
 """Shows a statement's result, and the footer that sums it up."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from time import perf_counter
 
-from partiql import Item, Result
+from partiql import Database, DynamoDBError, Item, Result, Stats
 from partiql.formats.errors import counted
+from partiql.grammar.tokens import quote_name
 from partiql.shell.render.output import Output
 from partiql.shell.render.terminal import Color, advise, note
 
-ITEM_WRITES = {"INSERT": "inserted", "UPSERT": "upserted", "UPDATE": "updated", "DELETE": "deleted"}
+ITEM_WRITES = {
+    "INSERT": "inserted",
+    "UPSERT": "upserted",
+    "UPDATE": "updated",
+    "DELETE": "deleted",
+    "TRUNCATE": "deleted",
+}
 READS = ("SELECT", "SUMMARIZE", "EXPLAIN", "SHOW", "DESCRIBE")
 """How the kinds of statement that always answer with rows begin."""
 
@@ -20,15 +28,15 @@ _PLAIN_TEXT = ("EXPLAIN", "SHOW CREATE TABLE")
 class TimedResult:
     """A result being read. It keeps the time that rows took to come, and not to be shown."""
 
-    def __init__(self, result: Result, seconds: float) -> None:
-        self.result = result
+    def __init__(self, items: Iterator[Item], seconds: float) -> None:
+        self._items = items
         self.seconds = seconds
         self.rows = 0
         self.is_finished = False
 
     def __iter__(self) -> Iterator[Item]:
         started = perf_counter()
-        for item in self.result.items():
+        for item in self._items:
             self.seconds += perf_counter() - started
             self.rows += 1
             yield item
@@ -37,55 +45,91 @@ class TimedResult:
         self.is_finished = True
 
 
-def show_rows(result: Result, items: Iterator[Item], output: Output) -> bool:
+def show_rows(result: Result, items: Iterator[Item], output: Output, db: Database) -> bool:
     """Write the rows, and say whether there were any."""
     first = next(items, None)
     if first is not None:
         items = chain([first], items)
     elif not result.kind.startswith(READS):
         return False
-    if output.is_for_people and result.kind.startswith(_PLAIN_TEXT):
+    if result.kind.startswith(_PLAIN_TEXT) and output.is_for_people:
         lines = (value["S"] for item in items for value in item.values())
-        output.text(lines, wrapped=result.kind.startswith("EXPLAIN"))
-    elif output.format == "table" and result.kind == "SUMMARIZE":
-        from partiql.shell.render.summary import summary
+        if result.kind == "EXPLAIN" and output.width:
+            from partiql.shell.render.grids import plan
 
-        output.draw(partial(summary, items))
+            output.draw(lambda width: plan(lines))
+        else:
+            output.text(lines)
+    elif result.kind == "SUMMARIZE" and output.next_format == "table" and first:
+        _show_summary(result, list(items), output, db)
     else:
         columns = result.key_names if result.open_columns else result.columns
-        output.rows(items, columns, result.open_columns, result.headings)
+        find_keys = partial(_key_names, result, db)
+        output.rows(items, columns, result.open_columns, result.headings, find_keys)
     return first is not None
 
 
-def show_warnings(result: Result) -> None:
+def _show_summary(result: Result, rows: list[Item], output: Output, db: Database) -> None:
+    from partiql.shell.render.summary import entity_views, summary
+
+    views = []
+    if any(row["type"]["S"] == "entity" for row in rows):
+        table = result.plan.access_paths[0].table
+        keys = db.schema(table).primary.key_names
+        views = entity_views(rows, quote_name(table), keys, {table})
+    output.draw(partial(summary, rows, views))
+
+
+def _key_names(result: Result, db: Database) -> list[str]:
+    names: list[str] = []
+    with suppress(DynamoDBError):
+        for path in result.plan.access_paths:
+            table = db.schema(path.table)
+            names += table.entry_key_names(table.index(path.index or "") or table.primary)
+    return names
+
+
+def show_warnings(result: Result) -> bool:
+    """Write the warnings and notes, and say whether there was a warning."""
     if skipped := result.stats.items_skipped:
         note(f"Skipped {counted(skipped, 'item')} that no longer matched.", Color.WARNING)
-    for warning in result.warnings:
+    for warning in (warnings := result.warnings):
         advise("warning", warning)
     if result.kind != "INSERT" and (difference := result.plan.difference()):
         advise("note", difference)
+    return bool(skipped or warnings)
 
 
-def show_footer(timed: TimedResult, with_time: bool, with_units: bool) -> None:
-    result = timed.result
-    parts = [_outcome(timed), _duration(timed.seconds) if with_time else "", result.plan.access]
-    if result.stats.items_read > max(result.stats.items_returned, result.stats.items_written):
-        parts.append(f"{result.stats.items_read:,} read")
-    units = {"RCU": result.stats.read_units, "WCU": result.stats.write_units}
-    parts += [f"{used:,.10g} {unit}" for unit, used in units.items() if used and with_units]
+def show_footer(result: Result, timed: TimedResult, with_time: bool, with_units: bool) -> None:
+    stats = result.stats
+    parts = [_outcome(result, timed), _duration(timed.seconds) * with_time, result.plan.access]
+    if stats.items_read > max(stats.items_returned, stats.items_written):
+        parts.append(f"{stats.items_read:,} read")
+    if with_units:
+        parts += units_used(stats)
     if (result.kind == "SELECT" or result.kind in ITEM_WRITES) and result.plan.refusal():
         parts.append("extended")  # DynamoDB would refuse it, and EXPLAIN says why.
     note(" · ".join(filter(None, parts)))
 
 
-def _outcome(timed: TimedResult) -> str:
-    kind = timed.result.kind
-    if kind == "CREATE TABLE" and (count := timed.result.stats.items_written):
-        return f"{kind} with {counted(count, 'item')}"
-    if kind in ITEM_WRITES:
-        return f"{counted(timed.result.rowcount, 'item')} {ITEM_WRITES[kind]}"
-    is_report = kind.startswith(_PLAIN_TEXT) or (kind == "SUMMARIZE" and timed.rows)
-    if is_report or not kind.startswith(READS):
+def units_used(stats: Stats) -> list[str]:
+    units = {"RCU": stats.read_units, "WCU": stats.write_units}
+    return [f"{used:,.10g} {unit}" for unit, used in units.items() if used]
+
+
+def written(result: Result) -> str:
+    """What a write has done, such as `37 items updated`."""
+    items = counted(result.stats.items_written, "item")
+    if result.kind in ITEM_WRITES:
+        return f"{items} {ITEM_WRITES[result.kind]}"
+    return f"{result.kind} with {items}" if result.stats.items_written else result.kind
+
+
+def _outcome(result: Result, timed: TimedResult) -> str:
+    kind = result.kind
+    if not kind.startswith(READS):
+        return written(result)
+    if kind.startswith(_PLAIN_TEXT) or (kind == "SUMMARIZE" and timed.rows):
         return kind
     rows = counted(timed.rows, "row")
     return rows if timed.is_finished else f"stopped after {rows}"

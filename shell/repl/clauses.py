@@ -1,99 +1,23 @@
 """Which names and keywords can come next in an unfinished statement."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from partiql import FUNCTION_HELP
-from partiql.grammar.tokens import (
-    EXTENDED_KEYWORDS,
-    KEYWORDS,
-    RESERVED,
-    quote_name,
-    quote_string,
-    unquote,
-)
+from partiql.grammar.lookahead import expected_after
+from partiql.grammar.tokens import RESERVED, quote_name, quote_string, unquote
 from partiql.shell.repl.catalog import ANY_ELEMENT, Catalog, Path
 from partiql.shell.repl.lexing import KEY_TYPES, Token
 
-_QUERIES = "SELECT, INSERT INTO, UPDATE, DELETE FROM, UPSERT INTO, WITH"
-_OPERATORS = "AND, OR, BETWEEN, IN, IS, LIKE, ILIKE, NOT"
-_QUERY_ENDS = "ORDER BY, LIMIT, GROUP BY, QUALIFY, UNION, INTERSECT, EXCEPT"
-_JOINS = "JOIN, LEFT JOIN, INNER JOIN, RIGHT JOIN, FULL JOIN, CROSS JOIN"
-_OPERANDS = "NOT, NULL, TRUE, FALSE, CASE, CAST, TRY_CAST, EXISTS, INTERVAL"
-
-_AFTER_WORDS = {
-    "": f"{_QUERIES}, SUMMARIZE, EXPLAIN, CREATE, DROP, DESCRIBE, SHOW, BEGIN, COMMIT, ROLLBACK",
-    "WITH": "RECURSIVE",
-    "EXPLAIN": f"{_QUERIES}, ANALYZE",
-    "EXPLAIN ANALYZE": _QUERIES,
-    "CREATE": "TABLE, INDEX, VECTOR INDEX",
-    "CREATE TABLE": "IF NOT EXISTS",
-    "CREATE INDEX": "IF NOT EXISTS",
-    "CREATE VECTOR": "INDEX",
-    "CREATE VECTOR INDEX": "IF NOT EXISTS",
-    "DROP": "TABLE, INDEX",
-    "SHOW": "TABLES, CREATE TABLE",
-    "SHOW CREATE": "TABLE",
-    "INSERT": "INTO",
-    "UPSERT": "INTO",
-    "DELETE": "FROM",
-}
-"""By the whole statement so far."""
-
-_AFTER_KEYWORD = {
-    "ORDER": "BY",
-    "GROUP": "BY",
-    "PARTITION": "BY",
-    **dict.fromkeys(("LEFT", "RIGHT", "FULL", "INNER", "CROSS"), "JOIN"),
-    **dict.fromkeys(("UNION", "INTERSECT", "EXCEPT"), "SELECT, ALL SELECT"),
-    "OVER (": "PARTITION BY, ORDER BY",
-    "FILTER (": "WHERE",
-    "ON CONFLICT": "DO NOTHING, DO UPDATE SET",
-    "DO": "NOTHING, UPDATE SET",
-    "IS": "MISSING, NULL, NOT MISSING, NOT NULL, TRUE, FALSE, DISTINCT FROM",
-    "IS NOT": "MISSING, NULL, TRUE, FALSE, DISTINCT FROM",
-    "RETURNING": "ALL OLD *, ALL NEW *, MODIFIED OLD *, MODIFIED NEW *",
-    "ALL": "OLD *, NEW *",
-    "MODIFIED": "OLD *, NEW *",
-    "PRIMARY": "KEY",
-    "GLOBAL": "INDEX",
-    "LOCAL": "INDEX",
-    "PROJECT": "ALL, KEYS",
-    "NULLS": "FIRST, LAST",
-    "AS": "",
-    "LIMIT": "",
-    "OFFSET": "",
-}
-"""By the last word or two."""
-
-_AFTER_OPERAND = {
-    "SELECT": "FROM, AS",
-    "SUMMARIZE": "WHERE, BY, LIMIT",
-    "FROM": f"WHERE, {_QUERY_ENDS}, {_JOINS}",
-    "JOIN": "ON, USING",
-    "ON": f"{_OPERATORS}, WHERE, {_QUERY_ENDS}, {_JOINS}",
-    "WHERE": f"{_OPERATORS}, {_QUERY_ENDS}",
-    "GROUP": "HAVING, QUALIFY, ORDER BY, LIMIT",
-    "QUALIFY": f"{_OPERATORS}, OVER, ORDER BY, LIMIT",
-    "HAVING": f"{_OPERATORS}, ORDER BY, LIMIT",
-    "ORDER": "ASC, DESC, LIMIT, NULLS",
-    "LIMIT": "OFFSET",
-    "CASE": f"THEN, WHEN, ELSE, END, {_OPERATORS}",
-    "INTO": "VALUE, VALUES, SELECT",
-    "UPDATE": "SET, REMOVE",
-    "SET": "WHERE, SET, REMOVE, FROM, RETURNING",
-    "REMOVE": "WHERE, SET, REMOVE, RETURNING",
-    "VALUE": "ON CONFLICT",
-    "VALUES": "ON CONFLICT",
-    "CREATE": f"{', '.join(KEY_TYPES)}, PRIMARY KEY, PROJECT, ON",
-    "DROP": "ON",
-}
-"""By the clause, once a name or value is complete."""
-
-_AFTER_SELECTED = {"*": "FROM, EXCLUDE", ")": "FROM, AS, OVER, FILTER"}
-_AFTER_OPERAND_OF_WRITE = {"FROM": "WHERE, USING, RETURNING", "WHERE": f"{_OPERATORS}, RETURNING"}
-_BEFORE_TABLE = ("FROM", "JOIN", "INTO", "UPDATE", "TABLE", "DESCRIBE", "SUMMARIZE", "USING")
-_OPERAND_ENDS = (")", "]", "}", ">>", "?", "NULL", "MISSING", "TRUE", "FALSE", "END", "ASC", "DESC")
+_BEFORE_TABLE = (
+    *("FROM", "JOIN", "INTO", "UPDATE", "TABLE", "DESCRIBE", "SUMMARIZE", "USING"),
+    *("TRUNCATE", "COPY", "VIEW"),
+)
+_COMMON = """
+    SELECT SUMMARIZE INSERT UPDATE DELETE EXPLAIN FROM WHERE AND OR ORDER GROUP LIMIT SET REMOVE
+    VALUE JOIN LEFT ON AS DESC RETURNING MISSING NULL NOT
+    """.split()  # noqa: SIM905
+"""The keywords that come first in the menu. The others follow in alphabetical order."""
 
 
 class Candidate(NamedTuple):
@@ -115,41 +39,37 @@ _FUNCTIONS = [
 def candidates(before: list[Token], after: list[Token], catalog: Catalog) -> list[Candidate]:
     """What fits between these tokens of one statement, the likeliest first."""
     words = [token.upper for token in before]
-    if (keywords := _AFTER_WORDS.get(" ".join(words))) is not None:
-        return _keywords(keywords)
-    if words[-1] == ".":
+    if words[-1:] == ["."]:
         return _after_dot(before, _sources(before + after), catalog)
-    for ending in (" ".join(words[-2:]), words[-1]):
-        if ending in _AFTER_KEYWORD:
-            return _keywords(_AFTER_KEYWORD[ending])
-    if _expects_table(words):
-        return _names(dict.fromkeys(catalog.tables(), "table"))
+    if (expected := expected_after(" ".join(token.text for token in before))) is None:
+        return []
+    keywords = _keywords(expected.keywords)
+    if not words:  # The grammar takes a bare expression for a statement, only to refuse it better.
+        operands = expected_after("NOT")
+        return [each for each in keywords if operands and each.name not in operands.keywords]
+    if _expects_table(words) and expected.name:
+        tables = _names(dict.fromkeys(catalog.tables(), "table"))
+        return tables if expected.expression else tables + keywords
     if words == ["DROP", "INDEX"]:
         return _names({i: f"index of {t}" for t in catalog.tables() for i in catalog.indexes(t)})
-
-    clause = _clause(words)
-    if _ends_operand(before):
-        if words[0] == "SUMMARIZE" and clause == "WHERE":
-            return _keywords(f"{_OPERATORS}, BY, LIMIT")
-        if clause == "SELECT" and words[-1] in _AFTER_SELECTED:
-            return _keywords(_AFTER_SELECTED[words[-1]])
-        is_write = words[0] in ("UPDATE", "DELETE") and clause in _AFTER_OPERAND_OF_WRITE
-        return _keywords((_AFTER_OPERAND_OF_WRITE if is_write else _AFTER_OPERAND).get(clause, ""))
-    if words[:2] == ["CREATE", "TABLE"]:
-        return _keywords("PRIMARY KEY, GLOBAL INDEX, LOCAL INDEX, VECTOR INDEX")
+    if words[0] == "CREATE" and expected.name and not expected.expression and _name_of(before[-1]):
+        return _keywords(KEY_TYPES) + keywords
     attributes = _attributes(_sources(before + after), catalog)
-    if clause in ("VALUE", "VALUES") and words[0] != "SELECT":
-        if _expects_member_name(words):
-            return [Candidate(name, quote_string(name), note) for name, note in attributes.items()]
-        return _keywords("NULL, TRUE, FALSE")
-    if clause in ("INTO", "CREATE", "REMOVE") or words[-1] == "SET":
-        return _names(attributes)
-    starts = {"SELECT": "DISTINCT, VALUE, ", "(": "SELECT, "}.get(words[-1], "")
-    return _names(attributes) + _keywords(starts + _OPERANDS) + _FUNCTIONS
+    if words[0] in ("INSERT", "UPSERT") and _expects_member_name(words):
+        return [Candidate(name, quote_string(name), note) for name, note in attributes.items()]
+    if expected.expression:
+        return _names(attributes) + keywords + _FUNCTIONS
+    # Elsewhere a name is a new one, such as an alias, unless it starts a list or goes on with one.
+    is_listed = expected.name and words[-1] in ("SET", "REMOVE", "EXCLUDE", "(", ",")
+    return _names(attributes) * is_listed + keywords
 
 
-def _keywords(listed: str) -> list[Candidate]:
-    return [Candidate(words, words, is_keyword=True) for words in listed.split(", ") if words]
+def _keywords(phrases: Iterable[str]) -> list[Candidate]:
+    def rank(phrase: str) -> tuple[int, str]:
+        first = phrase.partition(" ")[0]
+        return _COMMON.index(first) if first in _COMMON else len(_COMMON), phrase
+
+    return [Candidate(phrase, phrase, is_keyword=True) for phrase in sorted(phrases, key=rank)]
 
 
 def _names(notes: dict[str, str]) -> list[Candidate]:
@@ -165,6 +85,8 @@ def _name_of(token: Token) -> str | None:
 def _expects_table(words: list[str]) -> bool:
     if words[0] in ("CREATE", "DROP") and words[-1] == "ON":
         return True
+    if words[-2:] == ["DISTINCT", "FROM"]:
+        return False
     return words[-1] in _BEFORE_TABLE or words == ["DROP", "TABLE", "IF", "EXISTS"]
 
 
@@ -173,28 +95,6 @@ def _expects_member_name(words: list[str]) -> bool:
     depth = sum(word in ("{", "[", "<<") for word in words)
     depth -= sum(word in ("}", "]", ">>") for word in words)
     return depth == 1 and "{" in words and words[-1] in ("{", ",")
-
-
-def _clause(words: list[str]) -> str:
-    if words.count("CASE") > words.count("END"):
-        return "CASE"
-    if words[0] in ("CREATE", "DROP"):
-        return words[0]
-    clauses = [word for word in words if word in _AFTER_OPERAND and word != "CASE"]
-    if clauses[-2:] == ["SELECT", "VALUE"]:
-        return "SELECT"
-    return clauses[-1] if clauses else ""
-
-
-def _ends_operand(tokens: list[Token]) -> bool:
-    last = tokens[-1]
-    if last.text == "*":
-        return len(tokens) > 1 and tokens[-2].upper in ("SELECT", "DISTINCT", ".", "OLD", "NEW")
-    if last.upper in _OPERAND_ENDS:
-        return True
-    if last.upper in EXTENDED_KEYWORDS and len(tokens) > 1 and _ends_operand(tokens[-3:-1]):
-        return False  # After an operand it is a keyword, as in `title ILIKE`. Elsewhere, a name.
-    return last.kind != "symbol" and not (last.upper in KEYWORDS and _name_of(last) is None)
 
 
 class _Source(NamedTuple):

@@ -11,6 +11,7 @@ from prompt_toolkit.document import Document
 from partiql.grammar.scripts import split_script
 from partiql.grammar.tokens import quote_string
 from partiql.shell.commands import COMMANDS
+from partiql.shell.help import topics
 from partiql.shell.registry import Names
 from partiql.shell.render.terminal import one_line
 from partiql.shell.repl.catalog import Catalog
@@ -80,7 +81,9 @@ def _complete_command(text: str, catalog: Catalog) -> Iterator[Completion]:
     if entry.completions is Names.FILES or (entry.name == ".export" and len(earlier) > 1):
         yield from _complete_file(typed)
     else:
-        words = catalog.tables() if isinstance(entry.completions, Names) else entry.completions
+        words = entry.completions
+        if isinstance(words, Names):
+            words = catalog.tables() if words is Names.TABLES else topics(COMMANDS)
         yield from _matching([Candidate(word, word) for word in words], typed, typed)
 
 

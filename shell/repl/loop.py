@@ -1,11 +1,13 @@
 """The prompt, with its keys and history. It runs what is typed, and outlives any error."""
 
 import os
-import sys
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise
+from pathlib import Path
 
-from platformdirs import user_state_path
+from platformdirs import user_config_path, user_state_path
 from prompt_toolkit import PromptSession
 from prompt_toolkit.auto_suggest import AutoSuggestFromHistory
 from prompt_toolkit.buffer import CompletionState
@@ -21,16 +23,9 @@ from prompt_toolkit.styles import Style
 from partiql import AccessDeniedException, __version__
 from partiql.formats.errors import counted
 from partiql.grammar.scripts import split_script
-from partiql.shell.errors import FORESEEN, Failure, describe, note_interrupt
+from partiql.shell.errors import FORESEEN, Failure, Terminated, note_interrupt, show_error
 from partiql.shell.questions import is_yes
-from partiql.shell.render.terminal import (
-    Color,
-    Screen,
-    mask_credentials,
-    note,
-    one_line,
-    tell,
-)
+from partiql.shell.render.terminal import Color, mask_credentials, note, one_line
 from partiql.shell.repl.catalog import Catalog
 from partiql.shell.repl.completion import ShellCompleter
 from partiql.shell.repl.lexing import Highlighter, tokenize
@@ -69,8 +64,7 @@ Char.display_mappings.update(
 class Repl:
     def __init__(self, shell: Shell, asks: bool) -> None:
         self._shell = shell
-        shell.undo = Undo()
-        shell.ask = _ask if asks else None
+        shell.safeguards.ask = _ask if asks else None
         self._session: PromptSession[str] = PromptSession(
             self._prompt,
             multiline=True,
@@ -88,18 +82,25 @@ class Repl:
             bottom_toolbar=self._status,
         )
 
-    def run(self) -> None:
+    def run(self, start_up_file: Path | None) -> None:
         with suppress(AccessDeniedException):  # A role may read tables that it may not list.
             self._greet()
+        usual = user_config_path("partiql") / "init.sql"
+        if start_up_file or usual.is_file():
+            _outliving_errors(partial(self._shell.start_up, start_up_file or usual))
+        self._shell.undo = Undo()
         self._shell.db.preview("SHOW TABLES")  # Or the first footer would time loading the parser.
         while True:
-            # If memory runs out even for a message, an unsaved database is still worth keeping.
-            with suppress(KeyboardInterrupt, MemoryError):
-                try:
-                    self._run_typed(self._session.prompt())
-                except (EOFError, Quit):
-                    if self._may_leave():
-                        return
+            try:
+                script = Script([as_script(self._session.prompt())])
+                _outliving_errors(partial(self._shell.run, script))
+            except (EOFError, Quit):
+                if self._may_leave():
+                    return
+            except Terminated:
+                raise
+            except (KeyboardInterrupt, MemoryError):
+                pass  # If memory runs out even for a message, an unsaved database is worth keeping.
 
     def _greet(self) -> None:
         note(f"partiql {__version__}. End a statement with ; and type .help for commands.")
@@ -108,24 +109,11 @@ class Repl:
         elif not self._shell.db.table_names():
             note(f"{self._shell.db.location} has no tables yet.")
 
-    def _run_typed(self, text: str) -> None:
-        try:
-            self._shell.run(Script([as_script(text)]))
-        except (Failure, *FORESEEN) as error:
-            tell(describe(error, Screen(sys.stderr)))
-        except KeyboardInterrupt as interrupt:
-            note_interrupt(interrupt)
-        except Quit:
-            raise
-        except Exception as error:
-            # A bug of ours must not take an unsaved database down with it.
-            note(f"Internal error: {error!r}", Color.ERROR)
-
     def _may_leave(self) -> bool:
-        loss = self._shell.at_stake()
-        if loss is None or self._shell.ask is None or self._session.input.closed:
+        loss, ask = self._shell.at_stake(), self._shell.safeguards.ask
+        if loss is None or ask is None or self._session.input.closed:
             return True
-        return self._shell.ask(f"{loss}. Leave anyway?")
+        return ask(f"{loss}. Leave anyway?")
 
     def _prompt(self) -> StyleAndTextTuples:
         shell = self._shell
@@ -157,7 +145,23 @@ class Repl:
             return f"{counted(len(shell.block.statements), 'statement')} held until .end"
         if shell.db.in_transaction:
             return "transaction open"
+        if shell.safeguards.dry_run:
+            return "dry run: nothing is written"
         return f"output to {one_line(shell.output.file_name)}" if shell.output.file_name else None
+
+
+def _outliving_errors(work: Callable[[], None]) -> None:
+    try:
+        work()
+    except (Failure, *FORESEEN) as error:
+        show_error(error)
+    except (Quit, Terminated):
+        raise
+    except KeyboardInterrupt as interrupt:
+        note_interrupt(interrupt)
+    except Exception as error:
+        # A bug of ours must not take an unsaved database down with it.
+        note(f"Internal error: {error!r}", Color.ERROR)
 
 
 def _continuation(width: int, line_number: int, wrap_count: int) -> StyleAndTextTuples:
@@ -168,6 +172,8 @@ def _ask(question: str) -> bool:
     """Only a typed yes is a yes, so a second Ctrl-D loses nothing."""
     try:
         answer: str = PromptSession[str]().prompt([("bold", f"{one_line(question)} [y/N] ")])
+    except Terminated:
+        raise
     except (EOFError, KeyboardInterrupt):
         return False
     return is_yes(answer)

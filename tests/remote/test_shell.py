@@ -1,5 +1,6 @@
 """The shell's safeguards on a remote database."""
 
+import re
 from contextlib import closing
 
 import pytest
@@ -25,9 +26,9 @@ large = altered(lambda answer: answer.body["Table"].update(TableSizeBytes=4096 *
 def test_a_script_needs_yes_to_destroy_much(run, served, traffic, statement, question):
     refused = run(served, "-c", statement)
     assert refused.status == 1 and question in refused.err and "--yes" in refused.err
-    assert set(traffic.operations()) <= {"GetItem", "Query", "Scan"}
+    assert set(traffic.operations()) <= {"GetItem", "BatchGetItem", "Query", "Scan"}
     assert run(served, "-c", statement, "--yes").status == 0
-    assert set(traffic.operations()) - {"GetItem", "Query", "Scan"}
+    assert set(traffic.operations()) - {"GetItem", "BatchGetItem", "Query", "Scan"}
 
 
 def test_one_item_needs_no_yes_and_the_footer_has_the_units(run, served):
@@ -94,6 +95,21 @@ def test_the_prompt_shows_the_place_asks_and_keeps_no_secret(proxy, traffic, tmp
     history = (tmp_path / ".local/state/partiql/history").read_text()
     assert "DELETE FROM app" in history and "hunter2" not in history
     assert app("COUNT(*)") == 60
+
+
+def test_the_prompt_asks_before_a_large_scan_and_shows_progress(proxy, traffic, tmp_path):
+    proxy.inject("DescribeTable", then=large)
+    options = proxy.url, "--max-wcu", "20"
+    with closing(Terminal(tmp_path, *options, AWS_EC2_METADATA_DISABLED="true")) as terminal:
+        terminal.run("SELECT * FROM app LIMIT 1;")
+        traffic.operations()
+        terminal.enter("SELECT COUNT(*) FROM app WHERE kind = 'k1';")
+        terminal.answer("Scan app?", "n\r")
+        terminal.wait_for("Cancelled")
+        assert "Scan" not in traffic.operations()
+        terminal.enter("UPDATE app SET n = 1 WHERE pk = 'a';")
+        terminal.answer("Update 30 items in app?", "y\r")
+        terminal.wait_until(lambda: re.search(r"of 30 items · \d+/s · 0:0\d left", terminal.text))
 
 
 def test_an_import_is_checked_whole_before_the_first_write(run, served, traffic, tmp_path):

@@ -6,6 +6,7 @@ import pytest
 
 import partiql
 from partiql.shell.cli import main
+from tests.server.support import server_thread
 
 SHOP = """
 CREATE TABLE app (pk STRING, sk STRING, PRIMARY KEY (pk, sk), GLOBAL INDEX inverse (sk, pk));
@@ -46,6 +47,33 @@ def shop(run, tmp_path):
     """The name of a small database file in the current folder."""
     assert run("shop.db", stdin=SHOP) == (0, "", "")
     return "shop.db"
+
+
+class Place(NamedTuple):
+    location: str
+    db: partiql.Database
+    """The same data, reached directly."""
+
+    def items(self):
+        return list(self.db.sql("SELECT * FROM orders ORDER BY id"))
+
+
+@pytest.fixture(params=["file", "remote"])
+def orders(request, monkeypatch, tmp_path):
+    """Ten orders, in a file or behind a server on the loopback address."""
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
+        monkeypatch.setenv(name, str(tmp_path / "none"))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    with partiql.connect(tmp_path / "orders.db" if request.param == "file" else None) as db:
+        db.sql("CREATE TABLE orders (id NUMBER PRIMARY KEY)")
+        rest = {"tags": {b"b", b"a"}, "m": {"B": "not binary", "l": [b"\0", "a\n\u202e"]}}
+        items = [{"id": n, "total": n, "paid": n if n < 7 else None, **rest} for n in range(10)]
+        db.sql("INSERT INTO orders VALUE ?", [items])
+        if request.param == "file":
+            yield Place(str(tmp_path / "orders.db"), db)
+            return
+        with server_thread(db) as server:
+            yield Place(server.url, db)
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ def environment(home, **more):
     """A bare environment, whose history goes under `home`. The parser's cache is shared."""
     cache = os.environ.get("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
     basics = {"PATH": os.environ["PATH"], "TERM": "xterm", "LANG": "C.UTF-8", "PAGER": ""}
+    basics["PYTHONPATH"] = str(Path(__file__).parents[2])  # This checkout, whichever is installed.
     return basics | {"HOME": str(home), "XDG_CACHE_HOME": cache} | more
 
 
@@ -55,6 +56,9 @@ class Terminal:
 
     def send(self, keys):
         self._child.send(keys)
+
+    def kill(self, signal):
+        self._child.kill(signal)
 
     def wait_until(self, condition):
         deadline = time.monotonic() + PATIENCE

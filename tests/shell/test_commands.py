@@ -1,9 +1,12 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
 
+import partiql
 from partiql.shell.commands import COMMANDS
+from partiql.shell.help import STATEMENTS
 
 MANUAL = Path(__file__).parents[2] / "docs" / "shell.md"
 TITLE = "SELECT title FROM app WHERE pk = 'recipes#2';\n"
@@ -16,7 +19,7 @@ def test_every_command_is_in_the_manual_and_the_help(run, name):
     usage = COMMANDS[name].usage
     manual = MANUAL.read_text(encoding="utf-8").replace("\\|", "|")
     assert f"| `{usage}` |" in manual and f"`{name}" in manual
-    assert usage in run("-c", ".help").out
+    assert usage in run("-c", f".help {name}").out
 
 
 @pytest.mark.parametrize(
@@ -193,3 +196,61 @@ def test_the_formula_guard_can_be_left_off(run):
 @pytest.mark.parametrize(("pattern", "count"), [("A%", 2), ("*p", 1), ("app", 1), ("ap", 0)])
 def test_tables_takes_a_pattern(run, shop, pattern, count):
     assert len(run(shop, "--format", "jsonl", "-c", f".tables {pattern}").rows) == count
+
+
+@pytest.mark.parametrize(
+    "name", ["o.csv", "o.TSV", "o.json", "o.jsonl", "o.parquet", "o.csv.gz", "o.jsonl.gz"]
+)
+@pytest.mark.parametrize("command", [".once", ".output"])
+def test_a_files_name_decides_its_format(run, shop, command, name):
+    assert run(shop, stdin=f"{command} {name}\n{TITLE}") == (0, "", "")
+    assert run("--format", "jsonl", "-c", f"SELECT * FROM '{name}'").rows == [{"title": "Soup"}]
+
+
+@pytest.mark.parametrize(
+    ("lines", "start"),
+    [
+        (".once o.csv --bom", "\ufefftitle\n"),
+        (".once o.md", "| title |\n"),
+        (".mode csv\n.once o.txt", "title\n"),
+        (".mode dynamodb-json\n.once o.json", '{"Item":'),
+    ],
+)
+def test_what_a_name_leaves_open_is_the_users_choice(run, shop, lines, start):
+    assert run(shop, stdin=f"{lines}\n{TITLE}").status == 0
+    assert next(Path().glob("o.*")).read_text("utf-8").startswith(start)
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        (".once o.xlsx", "Cannot write"),
+        (".once o.gz", "Cannot write"),
+        (".once o.parquet --append", "nothing can be appended"),
+        (".once o.parquet\n.schema", "only the rows of a query"),
+        (f".output o.parquet\n{TITLE}{TITLE}", "holds one result"),
+    ],
+)
+def test_no_file_gets_what_its_name_denies(run, shop, script, message):
+    result = run(shop, stdin=script)
+    assert result.status == 1 and message in result.err
+
+
+@pytest.mark.parametrize("topic", STATEMENTS)
+def test_each_statement_has_help_whose_examples_run(run, topic):
+    assert topic in run("-c", ".help").out
+    page = run("-c", f".help {topic.lower()}").out
+    examples = page.partition("For example:\n")[2].partition("\n\n")[0]
+    table = """
+        CREATE TABLE orders (buyer STRING, n NUMBER, PRIMARY KEY (buyer, n));
+        INSERT INTO orders VALUE
+            {'buyer': 'ann', 'n': 1, 'state': 'open', 'total': 12, 'lines': [{'sku': 'tea'}]};
+    """
+    done = run("--fail-on-warning", stdin=table + examples)
+    assert done.status == 0 and examples.strip(), done.err
+
+
+def test_help_on_functions(run):
+    assert {*partiql.FUNCTION_NAMES} <= {*re.findall(r"\w+", run("-c", ".help functions").out)}
+    assert run("-c", ".help UPPER()").out.startswith(partiql.FUNCTION_HELP["upper"].signature)
+    assert "Did you mean .help SUMMARIZE?" in run("-c", ".help sumarize").err

@@ -1,19 +1,17 @@
 """Parameters, previews and undo, on a local database and on a remote one."""
 
-import io
 from contextlib import closing
 from decimal import Decimal
 
 import pytest
 
 import partiql
-from partiql.shell import questions, undo
+from partiql.shell import safeguards, undo
 from partiql.shell.commands import COMMANDS
 from partiql.shell.errors import Failure
 from partiql.shell.parameters import parse_assignment
 from partiql.shell.render.changes import change_lines
 from partiql.shell.render.output import Output
-from partiql.shell.render.terminal import Screen
 from partiql.shell.scripts import Script
 from partiql.shell.session import Shell
 from tests.server.support import server_thread
@@ -71,8 +69,8 @@ def test_long_values_are_shown_where_they_differ():
     old = {"id": 1, "m": {"same": 1, "text": "x" * 200 + "old"}, "gone": None}
     new = {"id": 1, "m": {"same": 1, "text": "x" * 200 + "new"}, "n": "1"}
     old, new = (partiql.from_python(item)["M"] for item in (old, new))
-    assert list(change_lines({"id": old["id"]}, old, new, Screen(io.StringIO()))) == [
-        "1",
+    lines = change_lines({"id": old["id"]}, old, new, width=120)
+    assert ["".join(text for text, _ in line) for line in lines] == [
         "  m.text: …xxxxxxxxold' → …xxxxxxxxnew'",
         "  n: MISSING → '1'",
         "  gone: NULL → MISSING",
@@ -87,7 +85,7 @@ class Prompt:
         self.questions = []
         self.shell = Shell(connect, None, Output("jsonl", paged=False), COMMANDS.run)
         self.shell.undo = undo.Undo()
-        self.shell.ask = lambda question: self.questions.append(question) or True
+        self.shell.safeguards.ask = lambda question: self.questions.append(question) or True
 
     def type(self, text):
         self.shell.run(Script([text]))
@@ -176,7 +174,7 @@ def test_a_statement_that_fails_half_way_is_no_part_of_the_undo(prompt, first, l
     ],
 )
 def test_a_write_without_undo_says_so_and_hides_the_one_before(prompt, monkeypatch, write, reason):
-    for module in (undo, questions):
+    for module in (undo, safeguards):
         monkeypatch.setattr(module, "MAX_UNDO_ITEMS", 4)
     prompt.type("UPDATE app SET n = 2 WHERE id < 4;")
     assert prompt.questions.pop() == "Update 4 items in app?"

@@ -1,6 +1,7 @@
 """The real command on a pseudo-terminal. Starting it is slow, so a test tells a longer story."""
 
 import shutil
+import signal
 import stat
 import time
 
@@ -66,9 +67,9 @@ def test_messages_break_between_words(start, shop):
         ".format",
         "EXPLAIN SELECT * FROM app WHERE title = 'one two three four five';",
     )
-    assert "error: argument FORMAT: invalid choice:\n  'spreadsheet'" in terminal.text
-    assert "The format is table. Choose from table,\n  vertical," in terminal.text
-    assert "    filter: title = 'one two three four\n      five'" in terminal.text
+    assert "error: argument FORMAT: invalid choice:\n'spreadsheet'" in terminal.text
+    assert "The format is table. Choose from table,\nvertical," in terminal.text
+    assert "Scan app\nfilter: title = 'one two three four five'\n" in terminal.text
 
 
 def test_large_writes_ask_first(start, shop, keys_in):
@@ -187,7 +188,8 @@ def test_a_repair_is_previewed_and_undone(start, shop, keys_in):
     terminal = start(shop, "--param", "sk='info'")
     terminal.run(".param more=5")
     terminal.enter("UPDATE app SET minutes = :more WHERE sk = :sk;")
-    terminal.answer("  minutes: 40 → 5\nrecipes#2 / info\n  minutes: NULL → 5\nUpdate 2", "y\r")
+    terminal.answer("  minutes: 40 → 5\nrecipes#2 / info\n  minutes: NULL → 5\n", "y\r")
+    assert "minutes: 1 of 2 become a number, 1 change\nCapacity: " in terminal.text
     terminal.run(".undo", "SELECT SUM(minutes) + 1 FROM app;")
     assert "Restored 2 items" in terminal.text
     assert "│ sum(minutes) + 1 │" in terminal.text.lower() and " 41 │" in terminal.text
@@ -195,17 +197,31 @@ def test_a_repair_is_previewed_and_undone(start, shop, keys_in):
     terminal.answer("Upsert 3 items in app?", "n\r")
 
 
+def test_the_start_up_file_runs_and_watch_and_sigterm_stop_as_they_should(start, shop, tmp_path):
+    usual = tmp_path / ".config" / "partiql" / "init.sql"
+    usual.parent.mkdir(parents=True)
+    usual.write_text(".param a=41\nSELECT * FROM gone;")
+    terminal = start(shop)
+    assert "SELECT * FROM gone" in terminal.text
+    terminal.run("SELECT :a + 1 AS n;")
+    terminal.enter(".watch 0.01")
+    terminal.wait_until(lambda: terminal.text.count("│ 42 │") > 2)
+    terminal.send(CTRL_C)
+    terminal.wait_for_prompt()
+    terminal.kill(signal.SIGTERM)
+    assert terminal.exit_status() == 143
+
+
 def test_a_table_is_taken_in_at_a_glance(start, shop, tmp_path):
     (tmp_path / "old data").mkdir()
     (tmp_path / "old data" / "look.sql").write_text("SELECT * FROM app;")
-    terminal = start(shop, lines=70)
+    terminal = start(shop, columns=100, lines=80)
     terminal.send(".read old\t")
     terminal.wait_for("'old data/'")
     terminal.send("\t")
     terminal.wait_for("'old data/look.sql'")
     terminal.send("\r")
-    terminal.wait_for("\\x shows all")
-    assert "│recipes#1│" in terminal.text and "…│" in terminal.text
+    terminal.wait_for("│ recipes#1 │ info │ 肉じゃが │      40 │")
     terminal.run("SUMMARIZE app;")
     for shown in ("3 items, ", "address.geo.lat", "recipes#… / info", "largest partitions", "█"):
         assert shown in terminal.text

@@ -188,7 +188,9 @@ def test_an_open_quote_does_not_swallow_a_long_script(run):
     assert result.err.startswith("<stdin>:2:1: error: A statement holds at most 4,000,000")
 
 
-@pytest.mark.parametrize("broken", ["partiql.Database.sql", "partiql.Database.sql = cli.describe"])
+@pytest.mark.parametrize(
+    "broken", ["partiql.Database.sql", "partiql.Database.sql = cli.show_error"]
+)
 def test_running_out_of_memory_shows_no_traceback(broken):
     program = (
         "import partiql, partiql.__main__, partiql.shell.cli as cli\n"

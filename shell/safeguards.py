@@ -1,0 +1,207 @@
+"""What stands between a statement and the data: questions, `--dry-run` and `--max-units`."""
+
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from threading import Lock
+
+from partiql import Database, DynamoDBError, Item, Preview, Stats, from_python
+from partiql.formats.errors import counted
+from partiql.shell.errors import ShellError
+from partiql.shell.questions import Ask, confirm
+from partiql.shell.rehearsal import Rehearsal
+from partiql.shell.render.output import Output
+from partiql.shell.render.results import READS
+from partiql.shell.render.terminal import (
+    STATUS,
+    Color,
+    Line,
+    abridged,
+    advise,
+    note,
+    one_line,
+    tell,
+    terminal_size,
+)
+from partiql.shell.undo import MAX_UNDO_ITEMS, UndoFile
+
+HARMLESS = (*READS, "BEGIN", "COMMIT", "ROLLBACK", "ATTACH", "DETACH", "CREATE VIEW", "DROP VIEW")
+"""How the kinds of statement that change no table begin."""
+
+_VERBS = {
+    "UPDATE": "Update",
+    "DELETE": "Delete",
+    "TRUNCATE": "Delete",
+    "UPSERT": "Upsert",
+    "INSERT": "Insert",
+}
+_UNIT_BYTES = 4096
+_LARGE_BYTES = 1000 * _UNIT_BYTES
+_PIPED_WIDTH = 120
+
+_updates_on_conflict = re.compile(r"\bDO\s+UPDATE\b|\bOR\s+REPLACE\b", re.IGNORECASE).search
+# The scan of `SELECT * FROM t LIMIT 5` stops early, and so does the sample of `SUMMARIZE t`.
+_is_glance = re.compile(
+    r"(?!.*(?:\(|\b(?:WHERE|ORDER|GROUP|JOIN|DISTINCT|OFFSET)\b))"
+    r"(?:SELECT\b.*\bFROM\s[^,]*\bLIMIT\s+\d{1,4}|SUMMARIZE\b(?!.*\bLIMIT\s+(?:ALL|\d{5})).*)",
+    re.IGNORECASE | re.DOTALL,
+).fullmatch
+
+
+class OverBudget(ShellError, DynamoDBError):
+    """As a DynamoDBError, it gets a remote write's account of how far it got."""
+
+
+class Budget:
+    """`--max-units`. It is also the meter that a remote database consults before each request."""
+
+    def __init__(self, limit: float) -> None:
+        self._limit = limit
+        self._used = 0.0
+        self._lock = Lock()  # Replies arrive on several threads.
+
+    def reset(self) -> None:
+        self._used = 0.0
+
+    def charge(self, units: float) -> None:
+        with self._lock:
+            self._used += units
+
+    def check(self, stats: Stats | None = None, verb: str = "has used") -> None:
+        used = max(self._used, stats.read_units + stats.write_units if stats else 0)
+        if used > self._limit:
+            raise OverBudget(
+                f"The statement {verb} {used:,.10g} capacity units, and --max-units is "
+                f"{self._limit:,.10g}"
+            )
+
+    def checking(self, items: Iterator[Item], stats: Stats) -> Iterator[Item]:
+        for item in items:
+            self.check(stats)
+            yield item
+        self.check(stats)
+
+
+@dataclass
+class Safeguards:
+    ask: Ask | None = None
+    """Puts a question to the user. None in scripts and under `--yes`."""
+    needs_yes: bool = True
+    """Whether a script fails at a question about a remote database, or goes ahead."""
+    dry_run: bool = False
+    """If so, a local database is a copy that takes the writes, and a remote one is read-only."""
+    fail_on_warning: bool = False
+    budget: Budget | None = None
+    undo_file: UndoFile | None = None
+    _unwritten: set[str | None] = field(default_factory=set)
+    """The remote tables that a dry run has left as they were."""
+
+    def asks(self, db: Database) -> bool:
+        return not self.dry_run and (self.ask is not None or (self.needs_yes and db.is_remote))
+
+    def confirm(self, db: Database, question: str) -> None:
+        if self.asks(db):
+            confirm(question, self.ask)
+
+    def needs_preview(self, db: Database, text: str) -> bool:
+        """Most of a long script is harmless, and not worth a preview for each statement."""
+        if db.is_remote or self.dry_run or self.budget:
+            return True
+        if not (self.ask or self.undo_file):
+            return False
+        return text[:6].upper() not in ("SELECT", "INSERT") or bool(_updates_on_conflict(text))
+
+    def require_old_values(self, action: str) -> None:
+        if self.undo_file:
+            raise ShellError(
+                f"{action} keeps no old values for --undo-file", "Run it without --undo-file."
+            )
+
+    def review_scans(self, db: Database, text: str, preview: Preview) -> None:
+        """Give the cost of each large remote scan. The prompt also asks."""
+        for table in () if _is_glance(text) else dict.fromkeys(preview.scans):
+            if not db.is_remote:
+                continue
+            count, size = _size(db, table)
+            STATUS.expected["reading"] = STATUS.expected.get("reading", 0) + count
+            if size < _LARGE_BYTES:
+                continue
+            units = counted(size // _UNIT_BYTES, "read unit")
+            items = f"roughly {counted(count, 'item')} ({size / 1e6:,.0f} MB, {units})"
+            note(f"A whole scan of {table} reads {items}.", Color.WARNING)
+            if self.ask and not self.ask(f"Scan {table}?"):
+                raise ShellError("Cancelled", next(iter(preview.plan.advice()), None))
+
+    def review_write(self, db: Database, text: str, preview: Preview, has_undo: bool) -> None:
+        """Return only if the write may go ahead."""
+        kind, table = preview.kind, preview.table
+        if kind == "DROP TABLE" and table:
+            self.require_old_values(kind)
+        no_undo = "There will be no undo. " * has_undo
+        if kind in _VERBS or (kind == "CREATE TABLE" and table):
+            self._review_items(db, text, preview, no_undo)
+        elif kind == "DROP TABLE" and table and self.asks(db):
+            self.confirm(db, f"{no_undo}Drop table {table} and its {_contents(db, preview)}?")
+        elif kind in ("DROP INDEX", "ALTER TABLE") and db.is_remote:
+            self.confirm(db, f"{no_undo}Run {' '.join(text.split())}?")
+
+    def rehearse(self, db: Database, text: str, preview: Preview, output: Output) -> bool:
+        """Show what a write would do. True if a local copy should now take it."""
+        kind, table = preview.kind, preview.table
+        if kind in _VERBS or (kind == "CREATE TABLE" and table):
+            rehearsal = Rehearsal(db, preview)
+            if self.budget:
+                self.budget.check(rehearsal.stats, "would use")
+            items = counted(rehearsal.count, "item")
+            title = f"Would {_VERBS.get(kind, 'Create').lower()} {items} in {table}."
+            lines, row = list(rehearsal.lines(output.width or _PIPED_WIDTH)), rehearsal.row()
+        else:
+            contents = f", with its {_contents(db, preview)}" if kind == "DROP TABLE" else ""
+            title, lines = f"Would run {abridged(text)}{contents}.", list[Line]()
+            row = from_python({"statement": kind, "table": table})["M"]
+        if output.is_for_people:
+            output.lines([[(one_line(title), Color.BOLD)], *lines])
+        else:
+            output.rows(iter([row]), list(row), open_columns=False)
+        if not db.is_remote:
+            return kind != "COPY"
+        if table in self._unwritten:
+            advise(
+                "note", f"This counts {table} as it is now, without the script's earlier writes."
+            )
+        self._unwritten.add(table)
+        return False
+
+    def _review_items(self, db: Database, text: str, preview: Preview, no_undo: str) -> None:
+        kind = preview.kind
+        overwrites = _updates_on_conflict(text) if kind == "INSERT" else kind in _VERBS
+        asks = overwrites and not preview.whole_key and self.asks(db)
+        # A local write has no meter to stop it, so its cost is worked out beforehand.
+        if not (asks or (self.budget and not db.is_remote)):
+            return
+        rehearsal = Rehearsal(db, preview)
+        if self.budget:
+            self.budget.check(rehearsal.stats, "would use")
+            self.budget.reset()
+        STATUS.expected["writing"] = count = rehearsal.count
+        if asks and count > 1:
+            for line in rehearsal.lines((terminal_size(sys.stderr) or (_PIPED_WIDTH,))[0]):
+                tell(line)
+            verb = "Insert or update" if kind == "INSERT" else _VERBS[kind]
+            is_final = count > MAX_UNDO_ITEMS and not self.undo_file
+            question = f"{verb} {counted(count, 'item')} in {preview.table}?"
+            self.confirm(db, no_undo * is_final + question)
+
+
+def _size(db: Database, table: str) -> tuple[int, int]:
+    """A remote table's items and bytes, by figures that may be hours old but cost nothing."""
+    description = db.describe_table(TableName=table)["Table"]
+    return description.get("ItemCount", 0), description.get("TableSizeBytes", 0)
+
+
+def _contents(db: Database, preview: Preview) -> str:
+    count, size = _size(db, preview.table) if db.is_remote and preview.table else (0, 0)
+    if size < _LARGE_BYTES:
+        return counted(preview.count(), "item")
+    return f"roughly {counted(count, 'item')} ({size / 1e6:,.0f} MB)"
