@@ -1,11 +1,11 @@
 """What `db.record()` lists: each call with its access path, the items it read and its cost."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from partiql.engine.dynamodb.expressions.parameters import read_clauses
-from partiql.engine.dynamodb.simulation.interceptor import Trace
+from partiql.engine.dynamodb.simulation.targets import Target, Trace
 from partiql.engine.errors import BusyError, DynamoDBError
 from partiql.engine.explain import Preview
 from partiql.engine.tables.backend import Stats
@@ -17,8 +17,10 @@ from partiql.result import Result
 
 _WRITES = {"INSERT": "put", "UPSERT": "put", "UPDATE": "update", "DELETE": "delete"}
 _COSTLIEST_FIRST = ("scan", "search", "query", "get", "put")
-_SHOWN = ("operation", "table", "index", "access", "items_read", "items_returned")
-_COSTS = ("read_units", "write_units", "error")
+_SHOWN = (
+    *("operation", "table", "index", "access", "items_read", "items_returned"),
+    *("read_units", "write_units", "error"),
+)
 
 
 class Call:
@@ -31,6 +33,8 @@ class Call:
     """`get`, `query`, `scan`, `search`, `put`, `update`, `delete`, or `write` for a mix."""
     advice: str | None = None
     """For a scan: the index or the rewrite that would avoid it."""
+    targets: Sequence[Target] = ()
+    """The tables and indexes that it names: one for each entry of a batch or transaction."""
 
     def __init__(
         self, operation: str, request: Json, stats: Stats, error: DynamoDBError | None
@@ -56,8 +60,16 @@ class Call:
     def write_units(self) -> float:
         return self._stats.write_units
 
+    @property
+    def source(self) -> str:
+        """The table, or `table.index`."""
+        return ".".join(filter(None, (self.table, self.index)))
+
+    def as_dict(self) -> Json:
+        return {name: getattr(self, name) for name in (*_SHOWN, "advice", "request")}
+
     def __repr__(self) -> str:
-        values = ((name, getattr(self, name)) for name in (*_SHOWN, *_COSTS))
+        values = ((name, getattr(self, name)) for name in _SHOWN)
         return f"Call({', '.join(f'{name}={value!r}' for name, value in values if value)})"
 
 
@@ -78,6 +90,7 @@ class Recorder:
         for charge in trace.charges:
             stats.charge(charge)
         call = Call(trace.operation, trace.request, stats, trace.error)
+        call.targets = trace.targets
         if trace.targets:
             call.table, call.index = trace.targets[0].table or None, trace.targets[0].index
         accesses = {charge.access for charge in trace.charges}

@@ -5,12 +5,12 @@ The HTTP server and boto3 in process both come through here.
 
 import re
 import secrets
-from base64 import b64decode
+import time
+from base64 import b64decode, b64encode
 from collections.abc import Callable
 from datetime import datetime
 from functools import cache, lru_cache
 from itertools import count
-from time import time
 from typing import Any
 from wsgiref.handlers import format_date_time
 from zlib import crc32
@@ -109,7 +109,7 @@ class Reply(Struct):
 
     def header_lines(self) -> bytes:
         body = self.body
-        values = self.content_type, len(body), _date(int(time())), _request_id(), crc32(body)
+        values = self.content_type, len(body), _date(int(time.time())), _request_id(), crc32(body)
         return (_HEADER_LINES % values).encode() + self.more_headers
 
 
@@ -118,7 +118,7 @@ def headers_without_body() -> dict[str, str]:
     return {
         "content-type": CONTENT_TYPE,
         "server": "partiql",
-        "date": _date(int(time())),
+        "date": _date(int(time.time())),
         "x-amzn-requestid": _request_id(),
     }
 
@@ -236,6 +236,8 @@ def _read_value(root: Any) -> Any:
     """Check types and decode binary in place, without recursion: the depth is yet unchecked."""
     values = [root]
     for value in values:
+        if value is None:
+            continue  # The engine refuses it, with another kind of error.
         if type(value) is not dict:
             raise wrong_type("Structure", value)
         for tag, content in value.items():
@@ -254,7 +256,7 @@ def _read_value(root: Any) -> Any:
 
 def _converted(tag: str, content: Any) -> Any:
     wanted, kind = _CONTENT_TYPES[tag]
-    if type(content) is wanted:
+    if content is None or type(content) is wanted:
         return content
     if tag == "B" and type(content) is str:
         return _from_base64(content)
@@ -267,9 +269,13 @@ def _from_base64(text: str) -> bytes:
             f"Base64 encoded length is expected a multiple of 4 bytes but found: {len(text)}"
         )
     try:
-        return b64decode(text, validate=True)
+        data = b64decode(text, validate=True)
     except ValueError:
         raise SerializationException("A binary value is not valid Base64") from None
+    # Only the last group can have stray bits, as `YR==` has. The misspelling is AWS's.
+    if b64encode(data[-(len(data) % 3 or 3) :]).decode() != text[-4:]:
+        raise SerializationException("Invalid last non-pad Base64 character dectected")
+    return data
 
 
 def _from_digits(sent: Any) -> Any:

@@ -3,26 +3,27 @@
 import os
 import sys
 from argparse import ArgumentTypeError, Namespace
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, redirect_stdout, suppress
+from contextlib import ExitStack, closing, redirect_stdout, suppress
+from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 import partiql
 from partiql import Database
+from partiql.formats.errors import UnusedParameterError
 from partiql.server.listener import ExposedAddressError, Server, bind, url_of
 from partiql.server.routes import check_site
+from partiql.server.triggers import Triggers
+from partiql.server.workspaces import MAX_KEYS, Workspaces
 from partiql.shell.arguments import Parser
 from partiql.shell.errors import ShellError, UsageError
 from partiql.shell.render.terminal import advise
-
-_DRAIN_SECONDS = 3
 
 _EXAMPLES = """\
 examples:
   partiql serve shop.db
   partiql serve --init template.yaml seed.json     POST /reset returns to this state
+  partiql serve --init template.yaml --isolate     a copy of it for each access key
   partiql serve --simulate throttle=0.2,lag=1,short_pages,seed=7
   partiql serve --trigger orders=app.handlers:on_order"""
 
@@ -39,29 +40,38 @@ def main(words: list[str]) -> None:
         ) from None
     except (OSError, UnicodeError) as error:
         raise ShellError(f"Cannot listen on {options.host}, port {options.port}: {error}") from None
-    with listener, _open(options.database, options.init, options.read_only) as db:
-        drain_triggers = _start_triggers(db, options.trigger, url_of(listener))
-        with _simulation(db, options.simulate) as restart_simulation:
-            initial = db.copy() if db.location is None else None
+    with listener, ExitStack() as stack:
+        db = stack.enter_context(
+            _open(options.database, options.init, dict(options.parameter), options.read_only)
+        )
+        if options.isolate and db.location:
+            print(f"Under --isolate, changes are not saved to {db.location}", file=sys.stderr)
+            db = db.copy()
+        triggers = stack.enter_context(Triggers(db, url_of(listener), options.allow))
+        _add_triggers(triggers, options.trigger)
+        workspaces = Workspaces(
+            db,
+            is_seed=db.location is None,
+            isolate=options.isolate,
+            simulation=options.simulate,
+            prepare=triggers.attach,
+        )
+        if options.simulate:
+            print(f"Simulating with seed={workspaces.simulation['seed']}", file=sys.stderr)
+        server = Server(
+            db,
+            listener,
+            allowed_origins=options.allow_origin,
+            log=sys.stderr if options.log else None,
+            ttl_interval=0 if options.read_only else options.ttl_interval,
+            workspaces=workspaces,
+        )
+        server.run(lambda: print(f"Listening on {server.url}", flush=True))
 
-            def reset() -> None:
-                assert initial
-                drain_triggers()  # A late call could write to the fresh state.
-                db.restore(initial)
-                restart_simulation()
 
-            server = Server(
-                db,
-                listener,
-                allowed_origins=options.allow_origin,
-                log=sys.stderr if options.log else None,
-                ttl_interval=0 if options.read_only else options.ttl_interval,
-                reset=reset if initial else None,
-            )
-            server.run(lambda: print(f"Listening on {server.url}", flush=True), drain_triggers)
-
-
-def _open(location: str | None, init: list[Path], read_only: bool) -> Database:
+def _open(
+    location: str | None, init: list[Path], parameters: dict[str, str], read_only: bool
+) -> Database:
     """The database to serve, with the files of --init loaded if it had no tables."""
     db = partiql.connect(location, read_only=read_only)
     if not init:
@@ -71,24 +81,34 @@ def _open(location: str | None, init: list[Path], read_only: bool) -> Database:
         print(f"{location} has tables already, so --init is skipped", file=sys.stderr)
         return db
     if db.location is None or read_only:
-        _load(db, init)
+        _load(db, init, parameters)
         return db
     # The file gets everything in one step, so a start that fails or is killed leaves no table.
     with db:
         draft = db.copy()
     with draft:
-        _load(draft, init)
+        _load(draft, init, parameters)
         draft.save(db.location, overwrite=True)
     return partiql.connect(location)
 
 
-def _load(db: Database, paths: list[Path]) -> None:
+def _load(db: Database, paths: list[Path], parameters: dict[str, str]) -> None:
+    unused = set(parameters)
     for is_script, group in groupby(paths, lambda path: path.suffix.lower() == ".sql"):
+        files, taken = list(group), parameters
         if is_script:
-            _run_scripts(db, list(group))
-        else:
-            for warning in db.import_files(*group).warnings:
-                advise("warning", warning)
+            _run_scripts(db, files)
+            continue
+        try:
+            result = db.import_files(*files, parameters=taken)
+        except UnusedParameterError as error:  # It may be for a template beyond a script.
+            taken = {name: value for name, value in taken.items() if name not in error.names}
+            result = db.import_files(*files, parameters=taken)
+        unused -= taken.keys()
+        for warning in result.warnings:
+            advise("warning", warning)
+    if unused:
+        raise ShellError(f"No template of --init has the parameter {', '.join(sorted(unused))}")
 
 
 def _run_scripts(db: Database, paths: list[Path]) -> None:
@@ -110,56 +130,16 @@ def _run_scripts(db: Database, paths: list[Path]) -> None:
                 shell.run_whole(read_script(path, db))
 
 
-@contextmanager
-def _simulation(db: Database, settings: dict[str, Any]) -> Iterator[Callable[[], None]]:
-    """Gives a function that starts the simulation afresh, from the same seed."""
-    with ExitStack() as running:
-
-        def start() -> None:
-            if settings:
-                running.close()
-                settings["seed"] = str(running.enter_context(db.simulate(**settings)).seed)
-
-        start()
-        if settings:
-            print(f"Simulating with seed={settings['seed']}", file=sys.stderr)
-        yield start
-
-
-def _start_triggers(db: Database, targets: list[tuple[str, str]], url: str) -> Callable[[], None]:
-    """Returns a function that waits for the changes so far to be handled."""
-    if not targets:
-        return lambda: None
-    from partiql.server.triggers import Trigger, find_handler
-
-    sys.path.insert(0, os.getcwd())
-    _set_lambda_environment(url)
-    triggers = []
+def _add_triggers(triggers: Triggers, targets: list[tuple[str, str]]) -> None:
+    if targets:
+        sys.path.insert(0, os.getcwd())
     for table, target in targets:
         try:
             with redirect_stdout(sys.stderr):
-                triggers.append(Trigger(table, find_handler(target)))
+                if note := triggers.add(table, target):
+                    print(note)
         except Exception as error:
             raise ShellError(f"Cannot use the trigger {target}: {error}") from None
-        db.on_change(table, triggers[-1].notify, must_exist=False)
-
-    def drain() -> None:
-        for trigger in triggers:
-            trigger.drain(_DRAIN_SECONDS)
-
-    return drain
-
-
-def _set_lambda_environment(url: str) -> None:
-    """A handler expects a region and keys. Its clients must reach this server, and not the user's
-    AWS account, unless the user has named a profile or keys."""
-    for service in ("DYNAMODB", "DYNAMODB_STREAMS"):
-        os.environ.setdefault(f"AWS_ENDPOINT_URL_{service}", url)
-    if "AWS_PROFILE" not in os.environ:
-        region = os.environ.setdefault("AWS_REGION", os.getenv("AWS_DEFAULT_REGION", "us-east-1"))
-        os.environ.setdefault("AWS_DEFAULT_REGION", region)
-        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
-            os.environ.setdefault(name, "local")
 
 
 def _parse(words: list[str]) -> Namespace:
@@ -178,6 +158,19 @@ def _parse(words: list[str]) -> Namespace:
         help="first load these templates, models, items and .sql scripts, if there is no table",
     )
     add(
+        "--parameter",
+        type=partial(_pair, "NAME=VALUE"),
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a value for a parameter of a template in --init; may be repeated",
+    )
+    add(
+        "--isolate",
+        action="store_true",
+        help=f"give each access key, up to {MAX_KEYS:,}, its own copy of the database in memory",
+    )
+    add(
         "--simulate",
         type=_settings,
         action="extend",
@@ -188,11 +181,18 @@ def _parse(words: list[str]) -> Namespace:
     )
     add(
         "--trigger",
-        type=_trigger,
+        type=partial(_pair, "TABLE=module:function or TABLE=URL"),
         action="append",
         default=[],
         metavar="TABLE=TARGET",
         help="send a table's changes to module:function or a Lambda invoke URL; may be repeated",
+    )
+    add(
+        "--allow",
+        action="append",
+        default=[],
+        metavar="ENDPOINT",
+        help="a URL that the boto3 clients of a trigger's function may reach; may be repeated",
     )
     add("--read-only", action="store_true", help="refuse writes and delete no expired items")
     add("--log", action="store_true", help="print each request and its access path to stderr")
@@ -220,6 +220,10 @@ def _parse(words: list[str]) -> Namespace:
     options.simulate = dict(options.simulate)
     if "://" in (options.database or ""):
         parser.error("a remote database cannot be served: it would lend out your credentials")
+    if options.isolate and options.read_only:
+        parser.error("--isolate never changes the file, so leave out --read-only")
+    if options.parameter and not options.init:
+        parser.error("--parameter is for a template in --init")
     # Checked now, so that a slip creates no database.
     try:
         if options.simulate:
@@ -242,11 +246,11 @@ def _settings(text: str) -> list[tuple[str, str]]:
     ]
 
 
-def _trigger(text: str) -> tuple[str, str]:
-    table, _, target = text.partition("=")
-    if not (table and target):
-        raise ArgumentTypeError(f"{text!r} is not TABLE=module:function or TABLE=URL")
-    return table, target
+def _pair(form: str, text: str) -> tuple[str, str]:
+    name, sign, value = text.partition("=")
+    if not (name and sign):
+        raise ArgumentTypeError(f"{text!r} is not {form}")
+    return name, value
 
 
 def _port(text: str) -> int:

@@ -7,7 +7,7 @@ _MOST_SECONDS = 10**10
 
 class Clock:
     def __init__(self) -> None:
-        self.skipped = 0.0
+        self.skipped = self._elapsed = self._last_reading = 0.0
 
     def pass_time(self, seconds: float) -> None:
         if not 0 <= seconds <= _MOST_SECONDS:
@@ -19,5 +19,8 @@ class Clock:
         return time.time() + self.skipped
 
     def monotonic(self) -> float:
-        """Seconds for measuring a wait, which goes on while a test has frozen `time.time`."""
-        return time.monotonic() + self.skipped
+        """Seconds for measuring a wait. They never go back, even if a test freezes the clock."""
+        reading = time.monotonic()
+        self._elapsed += max(reading - self._last_reading, 0)
+        self._last_reading = reading
+        return self._elapsed + self.skipped

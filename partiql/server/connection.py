@@ -1,12 +1,13 @@
 """One client's HTTP connection: parsing, limits, and replies in the order of the requests."""
 
 import asyncio
+import re
 import socket
+import time
 from collections import deque
 from collections.abc import Callable
 from http import HTTPStatus
 from math import inf
-from time import monotonic
 from typing import cast
 
 import httptools
@@ -28,6 +29,7 @@ MAX_HEAD_BYTES = 16 * 1024
 _STATUS_LINES = {s.value: f"HTTP/1.1 {s.value} {s.phrase}\r\n".encode() for s in HTTPStatus}
 _TOO_SOON_TO_GIVE_UP = 0.005
 """Seconds after a reply in which no client has timed out on its next request."""
+_ABSOLUTE_URL = re.compile(rb"https?://([^/?]*)/?(.*)", re.IGNORECASE)
 _HEAD_TOO_LARGE = f"The request line and headers are over {MAX_HEAD_BYTES} bytes"
 
 
@@ -58,7 +60,7 @@ class Connection(asyncio.Protocol):
         self._answer = answer
         self._connections = connections
         self._limits = limits
-        self.last_active = monotonic()
+        self.last_active = time.monotonic()
         self._answered_at = -inf
         self.is_gone = False
         """Whether the client is known to have hung up. Any thread may read it."""
@@ -151,6 +153,9 @@ class Connection(asyncio.Protocol):
         if len(body) > MAX_BODY_BYTES:
             raise RequestEntityTooLarge
         keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
+        if not self._url.startswith(b"/") and (absolute := _ABSOLUTE_URL.fullmatch(self._url)):
+            # HTTP says that the host in such a request line takes the place of the header's.
+            self._lowered[b"host"], self._url = absolute[1], b"/" + absolute[2]
         self._waiting.append(
             Request(parser.get_method(), self._url, self._lowered, body, keep_alive)
         )
@@ -162,7 +167,7 @@ class Connection(asyncio.Protocol):
 
     def has_hung_up(self) -> bool:
         """Whether the end of the stream has arrived, even if the event loop has yet to read it."""
-        if self.is_gone or monotonic() - self._answered_at < _TOO_SOON_TO_GIVE_UP:
+        if self.is_gone or time.monotonic() - self._answered_at < _TOO_SOON_TO_GIVE_UP:
             return self.is_gone
         try:
             return not self._socket.recv(1, socket.MSG_PEEK)
@@ -180,7 +185,7 @@ class Connection(asyncio.Protocol):
             b"".join((_STATUS_LINES[reply.status], reply.header_lines(), end, body))
         )
         self._is_answering = False
-        self._answered_at = self.last_active = monotonic()
+        self._answered_at = self.last_active = time.monotonic()
         if not keep_alive:
             self._waiting.clear()
             self._stop_taking_requests()

@@ -1,7 +1,8 @@
-"""The server as a whole: its socket, its two threads, its clocks, and a clean stop.
+"""The server as a whole: its socket, its threads, its clocks, and a clean stop.
 
 The event loop answers each request as it arrives, and never waits for the write lock. A request
-that may take long, or that finds the lock taken, goes to the worker thread instead.
+that may take long, or that finds the lock taken, goes to the worker thread instead. What may
+wait for a trigger, which may itself call the server, gets a thread from the event loop's pool.
 """
 
 import asyncio
@@ -10,19 +11,21 @@ import logging
 import signal
 import socket
 import sys
+import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from threading import Thread
-from time import monotonic, sleep
 from typing import Any, TextIO
 
 from partiql.database import Database
 from partiql.engine.errors import BusyError, OutcomeUnknownError
 from partiql.engine.storage.transactions import no_waiting
+from partiql.engine.tables.feed import postponing_delivery
 from partiql.server.connection import Connection, Limits
-from partiql.server.routes import RESET_PATH, Guard, Request, Router, is_loopback
+from partiql.server.routes import Guard, Request, Router, is_loopback
+from partiql.server.workspaces import Workspaces
 from partiql.wire import TARGETS, Reply, encode_error
 
 if sys.platform == "win32":
@@ -77,6 +80,13 @@ def serve_in_background(db: Database, **options: Any) -> Iterator[str]:
         yield url
 
 
+@contextmanager
+def _never_blocking() -> Iterator[None]:
+    """For the event loop and the worker, which must wait neither for a lock nor for a handler."""
+    with no_waiting(), postponing_delivery():
+        yield
+
+
 class Server:
     def __init__(
         self,
@@ -86,17 +96,17 @@ class Server:
         allowed_origins: Iterable[str] = (),
         log: TextIO | None = None,
         ttl_interval: float = 0,
-        reset: Callable[[], object] | None = None,
+        workspaces: Workspaces | None = None,
         limits: Limits | None = None,
     ) -> None:
         self.url = url_of(listener)
         self.connections: set[Connection] = set()
-        self._db = db
+        self._workspaces = workspaces or Workspaces(db)
+        self._feed = db._local("serve").feed
         self._listener = listener
         # Elsewhere than on loopback, clients may know this machine by any name.
         guard = Guard(allowed_origins, check_host=is_loopback(listener.getsockname()[0]))
-        self._router = Router(db, guard, reset)
-        self._route = self._route_and_describe if log else self._router.route
+        self._route = Router(self._workspaces, guard, bool(ttl_interval), bool(log)).route
         self._limits = limits or Limits()
         # Unlike print(), a handler survives the closing of the pipe that it writes to.
         self._log = logging.StreamHandler(log) if log else None
@@ -104,8 +114,8 @@ class Server:
         self._worker = ThreadPoolExecutor(1, "partiql-worker")
         self._last_progress = 0.0
 
-    def run(self, on_ready: Callable[[], object], on_stop: Callable[[], object]) -> None:
-        """Serve until SIGTERM or SIGINT, and then for as long as `on_stop` takes."""
+    def run(self, on_ready: Callable[[], object]) -> None:
+        """Serve until SIGTERM or SIGINT, and then until the triggers have caught up."""
 
         async def serve() -> None:
             loop, stop = asyncio.get_running_loop(), asyncio.Event()
@@ -114,11 +124,11 @@ class Server:
             async with self._serving():
                 on_ready()
                 await stop.wait()
-                await asyncio.to_thread(on_stop)
+                await asyncio.to_thread(self._workspaces.drain)
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, signal.SIG_IGN)  # The database is yet to be closed.
 
-        with no_waiting():
+        with _never_blocking():
             run(serve())
 
     @contextmanager
@@ -137,7 +147,7 @@ class Server:
 
         # A program that never ends the block must still exit, so Python may not wait for this one.
         thread = Thread(
-            target=no_waiting()(run), args=[serve()], name="partiql-server", daemon=True
+            target=_never_blocking()(run), args=[serve()], name="partiql-server", daemon=True
         )
         thread.start()
         atexit.register(finish)
@@ -165,23 +175,30 @@ class Server:
                 chore.cancel()
             await self._close_connections()
             self._worker.shutdown()
+            self._workspaces.close()
 
     def _answer(self, connection: Connection, request: Request) -> None:
-        arrived = monotonic()
+        arrived = time.monotonic()
         target = request.headers.get(b"x-amz-target")
         may_write = target not in _READS and request.method == b"POST"
         if may_write and connection.has_hung_up():
             # An SDK that has given up sends the request again, so it would be applied twice.
             connection.close()
             return
-        if target not in _WHOLE_TABLE_WORK and request.url != RESET_PATH:
+        if request.url[1:2].isalpha():  # A control, such as /reset, may wait for triggers.
+            routing = asyncio.get_running_loop().run_in_executor(None, self._route, request)
+            routing.add_done_callback(
+                lambda f: self._send(connection, request, f.result(), arrived)
+            )
+            return
+        if target not in _WHOLE_TABLE_WORK:
             reply = self._route(request)
             if not isinstance(reply.error, BusyError):
                 self._send(connection, request, reply, arrived)
                 return
         self._worker.submit(self._work, asyncio.get_running_loop(), connection, request, arrived)
 
-    @no_waiting()
+    @_never_blocking()
     def _work(
         self,
         loop: asyncio.AbstractEventLoop,
@@ -194,10 +211,10 @@ class Server:
         while not connection.is_gone:
             reply = self._route(request)
             if not isinstance(reply.error, BusyError):
-                self._last_progress = monotonic()
+                self._last_progress = time.monotonic()
             # A wait behind this server's own work, such as a backfill, has no limit.
-            elif monotonic() < max(arrived, self._last_progress) + busy_time:
-                sleep(_RETRY_SECONDS)
+            elif time.monotonic() < max(arrived, self._last_progress) + busy_time:
+                time.sleep(_RETRY_SECONDS)
                 continue
             else:
                 locked = f"Another writer kept the database locked for {busy_time:g} s"
@@ -205,22 +222,23 @@ class Server:
             loop.call_soon_threadsafe(self._send, connection, request, reply, arrived)
             return
 
-    def _route_and_describe(self, request: Request) -> Reply:
-        with self._db.record() as calls:
-            reply = self._router.route(request)
-        for call in calls:
-            if call.request is reply.request:
-                place = ".".join(filter(None, (call.table, call.index)))
-                reply.summary = f"{call.access or ''} {place}".strip()
-        return reply
-
     def _send(self, connection: Connection, request: Request, reply: Reply, arrived: float) -> None:
+        """The reply to a write follows its `on_change` callbacks, so a test sees what they did."""
+        if self._feed.foreground.is_unattended:
+            delivery = asyncio.get_running_loop().run_in_executor(None, self._feed.deliver)
+            delivery.add_done_callback(lambda _: self._reply(connection, request, reply, arrived))
+        else:
+            self._reply(connection, request, reply, arrived)
+
+    def _reply(
+        self, connection: Connection, request: Request, reply: Reply, arrived: float
+    ) -> None:
         if isinstance(reply.error, OutcomeUnknownError):
             connection.close()  # A simulation has lost this reply.
         else:
             connection.send(reply, request.keep_alive, request.method != b"HEAD")
         if self._log:
-            line = _log_line(reply, monotonic() - arrived)
+            line = _log_line(reply, time.monotonic() - arrived)
             self._log.handle(logging.makeLogRecord({"msg": line}))
 
     async def _age_connections(self) -> None:
@@ -234,29 +252,32 @@ class Server:
     async def _sweep(self) -> None:
         spent, last_failure = 0.0, None
 
-        @no_waiting()
+        @_never_blocking()
         def expire() -> None:
             nonlocal spent, last_failure
-            started = monotonic()
-            try:
-                self._db.expire()
-            except BusyError:
-                pass  # The next sweep will find the same items.
-            except Exception as error:
-                if repr(error) != last_failure:
-                    _logger.error("Expired items could not be deleted: %r", error)
-                last_failure = repr(error)
-            spent = monotonic() - started
+            started = time.monotonic()
+            for workspace in list(self._workspaces.in_use.values()):
+                try:
+                    workspace.db.expire()
+                except BusyError:
+                    pass  # The next sweep will find the same items.
+                except Exception as error:
+                    if repr(error) != last_failure:
+                        _logger.error("Expired items could not be deleted: %r", error)
+                    last_failure = repr(error)
+            spent = time.monotonic() - started
 
         while True:
             await asyncio.sleep(max(self._ttl_interval, spent / _SWEEP_SHARE))
             await asyncio.wrap_future(self._worker.submit(expire))
+            if self._feed.foreground.is_unattended:
+                await asyncio.get_running_loop().run_in_executor(None, self._feed.deliver)
 
     async def _close_connections(self) -> None:
         for connection in list(self.connections):
             connection.close()
-        deadline = monotonic() + _STOP_SECONDS
-        while self.connections and monotonic() < deadline:
+        deadline = time.monotonic() + _STOP_SECONDS
+        while self.connections and time.monotonic() < deadline:
             await asyncio.sleep(0.005)
         for connection in list(self.connections):
             connection.abort()

@@ -3,11 +3,12 @@
 import logging
 import re
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import lru_cache
 from ipaddress import ip_address
+from urllib.parse import unquote
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from partiql.database import Database
 from partiql.engine.errors import (
@@ -17,20 +18,25 @@ from partiql.engine.errors import (
     ValidationException,
 )
 from partiql.engine.tables.arns import ACCOUNT, current_address, current_region
+from partiql.server.controls import CONTROLS, control
+from partiql.server.workspaces import Workspaces
 from partiql.wire import CONTENT_TYPE, Reply, exchange, refusal
 
 MAX_BODY_BYTES = 16 * 1024 * 1024
 """DynamoDB's own limit. A compressed body must keep to it when unpacked, too."""
-RESET_PATH = b"/reset"
 
 _JSON_TYPES = (CONTENT_TYPE.encode(), b"application/json")
 _SIGNED_REGION = re.compile(rb"/[0-9]{8}/([A-Za-z0-9_-]{1,63})/")
+_SIGNED_KEY = re.compile(rb"Credential=(.+?)/[0-9]{8}/")
+_GIVEN_KEY = re.compile(rb"[?&]key=([^&]+)")
 _HEADER_NAMES = re.compile(rb"[A-Za-z0-9_, -]*")
 _SITE = re.compile(
     r"(?:[a-z][a-z0-9+.-]*://)?(?P<host>[a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::[0-9]{1,5})?"
 )
 _ZLIB_FORMATS = {b"gzip": 16 + zlib.MAX_WBITS, b"deflate": zlib.MAX_WBITS}
 _MAX_GZIP_MEMBERS = 256
+_MAX_UNPACKED_REPLY = 4096
+_ACCEPTED_ENCODING = re.compile(rb"(?:^|,) *(gzip|deflate)\b(?! *; *q=0\.?0* *(?:,|$))")
 # Infrastructure tools ask STS for the account's number, and build ARNs and ids from it.
 _CALLER_IDENTITY = (
     '<GetCallerIdentityResponse xmlns="https://sts.amazonaws.com/doc/2011-06-15/">'
@@ -106,10 +112,14 @@ class Guard:
 
 
 class Router:
-    def __init__(self, db: Database, guard: Guard, reset: Callable[[], object] | None) -> None:
-        self._db = db
+    def __init__(
+        self, workspaces: Workspaces, guard: Guard, expires: bool = False, describes: bool = False
+    ) -> None:
+        """`expires` is whether items are deleted on time, and `describes` whether a log is kept."""
+        self._workspaces = workspaces
         self._guard = guard
-        self._reset = reset
+        self._expires = expires
+        self._exchange = _exchange_and_describe if describes else exchange
 
     def route(self, request: Request) -> Reply:
         origin = request.headers.get(b"origin")
@@ -125,32 +135,55 @@ class Router:
             reply = refusal(InternalServerError("Internal server error; see the server's output"))
         if origin is not None:
             reply.more_headers = _cors_headers(origin, request)
+        if len(reply.body) > _MAX_UNPACKED_REPLY:
+            _pack(reply, request.headers.get(b"accept-encoding", b"").lower())
         return reply
 
     def _dispatch(self, request: Request) -> Reply:
         method, sent, body = request.method, request.headers, request.body
-        is_root = request.url == b"/" or request.url.startswith(b"/?")
-        if is_root and method == b"POST":
+        path = request.url.partition(b"?")[0]
+        if path == b"/" and method == b"POST":
             if _is_json(sent.get(b"content-type", b"")) or not body:
                 target = sent.get(b"x-amz-target", b"").decode("latin-1")
                 if target.endswith(".DescribeEndpoints") and b"host" in sent:
                     current_address.set(sent[b"host"].decode("latin-1"))
                 if b"content-encoding" in sent:
                     body = _unpack(body, sent[b"content-encoding"].strip().lower())
-                return exchange(self._db, target, body, _region(sent.get(b"authorization")))
+                workspace = self._workspaces.get(self._access_key(request))
+                workspace.bytes_received += len(body)
+                region = _region(sent.get(b"authorization"))
+                return self._exchange(workspace.db, target, body, region)
             if b"Action=GetCallerIdentity" in body.split(b"&", 2):
                 return Reply(200, _CALLER_IDENTITY, None, "GetCallerIdentity", None, "text/xml")
-        elif is_root and method in (b"GET", b"HEAD"):
+        elif path == b"/" and method in (b"GET", b"HEAD"):
             healthy = b"healthy: dynamodb.us-east-1.amazonaws.com "
             return Reply(200, healthy, content_type="text/plain")
-        elif request.url == RESET_PATH and method == b"POST":
-            if self._reset is None:
-                raise ValidationException("Only `partiql serve` without a file can be reset")
-            self._reset()
-            return Reply(200, b"{}", operation="reset")
+        elif (method, path) in CONTROLS:
+            answer = control(self._workspaces, self._access_key(request), path, body, self._expires)
+            return Reply(200, json.encode(answer), operation=path[1:].decode())
         elif method == b"OPTIONS" and b"origin" in sent:
             return Reply(200, b"")
         return Reply(404, b"<UnknownOperationException/>\n", content_type="text/xml")
+
+    def _access_key(self, request: Request) -> str:
+        if not self._workspaces.is_isolated:
+            return ""
+        if given := _GIVEN_KEY.search(request.url):
+            return unquote(given[1])
+        if signed := _SIGNED_KEY.search(request.headers.get(b"authorization", b"")):
+            return signed[1].decode(errors="replace")
+        raise ValidationException(
+            "Under --isolate each access key has its own database: add ?key=ACCESS_KEY to the URL"
+        )
+
+
+def _exchange_and_describe(db: Database, target: str, body: bytes, region: str | None) -> Reply:
+    with db.record() as calls:
+        reply = exchange(db, target, body, region)
+    for call in calls:
+        if call.request is reply.request:
+            reply.summary = f"{call.access or ''} {call.source}".strip()
+    return reply
 
 
 def check_site(text: str) -> str:
@@ -205,6 +238,14 @@ def _unpack(body: bytes, encoding: bytes) -> bytes:
         if not (body := member.unused_data):
             return bytes(unpacked)
     raise InternalServerError(f"The body cannot be unpacked as {encoding.decode()}")
+
+
+def _pack(reply: Reply, accepted: bytes) -> None:
+    """AWS compresses a reply of over 4 KB, as ScyllaDB Alternator's tests observed."""
+    if encodings := _ACCEPTED_ENCODING.findall(accepted):
+        encoding = max(encodings)  # gzip, if both are accepted
+        reply.body = zlib.compress(reply.body, 1, _ZLIB_FORMATS[encoding])
+        reply.more_headers += b"Content-Encoding: %s\r\n" % encoding
 
 
 def _cors_headers(origin: bytes, request: Request) -> bytes:

@@ -1,130 +1,153 @@
-"""Triggers: a table's changes, delivered to a Python function or a Lambda invoke URL."""
+"""The targets of `--trigger`: a Python function, or a Lambda invoke URL."""
 
-import logging
-from collections import deque
+import os
+import re
+from base64 import b64encode
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
+from contextvars import ContextVar
+from functools import partial
 from http.client import HTTPConnection, HTTPSConnection
+from importlib.util import find_spec
 from pkgutil import resolve_name
-from threading import Condition, Thread
-from time import sleep
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from msgspec import DecodeError, json
+from msgspec.structs import replace
 
-from partiql.engine.tables.lambda_handlers import as_listener
+from partiql.database import Database
+from partiql.engine.errors import ResourceNotFoundException
+from partiql.engine.tables.arns import table_name_of
+from partiql.engine.tables.triggers import (
+    DEFAULT_BATCH_SIZE,
+    MAX_EVENT_BYTES,
+    STREAM_EVENTS,
+    Handler,
+    InvocationError,
+    Trigger,
+    declared_for_function,
+    with_context,
+)
 from partiql.engine.values.model import Json
 
-Handler = Callable[[Json], object]
-
-BATCH_SIZE = 100
-"""Lambda's default for a DynamoDB stream."""
-RETRY_PAUSES = (0.1, 0.2, 0.4, 0.8)
-MAX_BACKLOG = 100_000
 _INVOKE_SECONDS = 60
-_MAX_REPLY_BYTES = 6 * 1024 * 1024
+_TIMED_OUT = re.compile(r"Task timed out after \d")
 
-_logger = logging.getLogger(__name__)
-
-
-class InvocationError(Exception):
-    """A Lambda function reported a failure."""
+_invoked_for: ContextVar[tuple[Database, str]] = ContextVar("partiql_invoked_for")
+"""The database whose changes a handler is being given, and its access key."""
 
 
-def find_handler(target: str) -> Handler:
-    """What `module:function` or an invoke URL stands for. Importing can raise anything."""
-    if "://" in target:
-        return _invoker(target)
-    if ":" not in target:
-        raise ValueError("expected module:function, or an http(s) URL")
-    function = resolve_name(target)
-    if not callable(function):
-        raise TypeError("it is not a function")
-    return as_listener(function)
+class Triggers(ExitStack):
+    """A `with` block in which the functions' boto3 clients reach only this server's databases, and
+    the endpoints in `allow`."""
+
+    def __init__(self, db: Database, url: str, allow: list[str]) -> None:
+        super().__init__()
+        self._db = db
+        self._url = url
+        self._allow = allow
+        self._triggers: list[Trigger] = []
+        self._running: list[Database] = []
+        self._is_confined = False
+
+    def add(self, table: str, target: str) -> str | None:
+        """Returns a note on the template's events, if it has any. Importing can raise anything."""
+        table, function = table_name_of(table), None
+        if "://" in target:
+            handler = _invoker(target)
+        elif ":" in target:
+            self._confine()
+            handler = with_context(function := resolve_name(target))
+        else:
+            raise ValueError("expected module:function, or an http(s) URL")
+        self._triggers.append(Trigger(table, handler, DEFAULT_BATCH_SIZE, in_background=True))
+        try:
+            schema = self._db.schema(table)
+        except ResourceNotFoundException:
+            return None
+        if not (events := schema.settings.get(STREAM_EVENTS)):
+            return None
+        named = [e for e in events if {e["Function"], e.get("FunctionName")} & {*target.split("/")}]
+        event = declared_for_function(schema, function) if function else next(iter(named), None)
+        if event is None and len(events) > 1:
+            names = ", ".join(each["Function"] for each in events)
+            return f"{target} is none of {names}, so it gets every change of {table}"
+        event = event or events[0]
+        self._triggers[-1] = self._triggers[-1].as_declared(event)
+        return f"{target} has the BatchSize and FilterCriteria of {event['Function']}"
+
+    def attach(self, db: Database, key: str) -> None:
+        if not key:
+            self._db = db  # It is the only one, so a thread that outlives its handler may use it.
+        for trigger in self._triggers:
+            handler = partial(self._call, trigger.handler, db, key)
+            db._local("serve").feed.add(replace(trigger, handler=handler))
+
+    def _call(self, handler: Handler, db: Database, key: str, event: Json) -> object:
+        _invoked_for.set((db, key))
+        self._running.append(db)
+        try:
+            return handler(event)
+        finally:
+            self._running.remove(db)
+
+    def _database(self) -> Database:
+        """A thread that a handler starts lacks its context, so it goes by who is running."""
+        if invoked := _invoked_for.get(None):
+            return invoked[0]
+        running = set(self._running) or {self._db}
+        if len(running) > 1:
+            raise RuntimeError(
+                "Handlers are running for several access keys, and this thread could belong to "
+                "any. Start it with contextvars.copy_context().run"
+            )
+        return running.pop()
+
+    def _confine(self) -> None:
+        if self._is_confined:
+            return
+        self._is_confined = True
+        # A handler expects a region. The endpoint is for the programs that it starts.
+        for service in ("DYNAMODB", "DYNAMODB_STREAMS"):
+            os.environ.setdefault(f"AWS_ENDPOINT_URL_{service}", self._url)
+        if "AWS_PROFILE" not in os.environ:
+            region = os.getenv("AWS_REGION") or os.getenv("AWS_DEFAULT_REGION", "us-east-1")
+            for name in "AWS_REGION", "AWS_DEFAULT_REGION":
+                os.environ.setdefault(name, region)
+        if find_spec("boto3"):
+            from partiql.botocore_adapter.interception import intercepting, parse_allowed
+
+            self.enter_context(intercepting(self._database, parse_allowed(self._allow)))
 
 
-class Trigger:
-    """Calls a handler on its own thread, so that it may be slow and may call the server.
-
-    Records arrive in the order of their commits. As on Lambda, a batch that fails holds up the
-    later ones while it is retried.
-    """
-
-    def __init__(self, table: str, handler: Handler) -> None:
-        self._table = table
-        self._handler = handler
-        self._backlog: deque[Json] = deque()
-        self._in_flight = 0
-        self._is_dropping = False
-        self._changed = Condition()
-        Thread(target=self._deliver_all, name=f"trigger-{table}", daemon=True).start()
-
-    def notify(self, event: Json) -> None:
-        with self._changed:
-            is_full = len(self._backlog) >= MAX_BACKLOG
-            if not is_full:
-                self._backlog += event["Records"]
-                self._changed.notify_all()
-            elif not self._is_dropping:
-                _logger.error("The trigger of %s is too far behind, and skips changes", self._table)
-            self._is_dropping = is_full
-
-    def drain(self, seconds: float) -> None:
-        """Wait for the backlog to be delivered, and say so if it is not."""
-        with self._changed:
-            if not self._changed.wait_for(lambda: not (self._backlog or self._in_flight), seconds):
-                left = len(self._backlog) + self._in_flight
-                _logger.error("The trigger of %s has not handled %d changes", self._table, left)
-
-    def _deliver_all(self) -> None:
-        while True:
-            with self._changed:
-                self._in_flight = 0
-                self._changed.notify_all()
-                self._changed.wait_for(lambda: self._backlog)
-                self._in_flight = min(len(self._backlog), BATCH_SIZE)
-                records = [self._backlog.popleft() for _ in range(self._in_flight)]
-            self._deliver(json.encode({"Records": records}))
-
-    def _deliver(self, event: bytes) -> None:
-        for pause in (*RETRY_PAUSES, None):
-            try:
-                self._handler(json.decode(event))  # A handler may change the event that it gets.
-                return
-            except (Exception, SystemExit):
-                if pause is None:
-                    _logger.exception(
-                        "The trigger of %s failed %d times, and skips %d changes",
-                        *(self._table, len(RETRY_PAUSES) + 1, self._in_flight),
-                    )
-                else:
-                    sleep(pause)
-
-
-def _invoker(url: str) -> Handler:
-    """`http.client` uses no proxy and follows no redirect, so changes go only where was asked."""
+def _invoker(url: str) -> Callable[[Json], object]:
     parts = urlsplit(url)
-    host, port = parts.hostname, parts.port
-    if parts.scheme not in ("http", "https") or not host:
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("expected an http(s) URL")
-    connect = HTTPSConnection if parts.scheme == "https" else HTTPConnection
-    path = parts._replace(scheme="", netloc="", fragment="").geturl() or "/"
-
-    def invoke(event: Json) -> None:
-        with closing(connect(host, port, timeout=_INVOKE_SECONDS)) as connection:
-            headers = {"Content-Type": "application/json"}
-            connection.request("POST", path, json.encode(event), headers)
-            response = connection.getresponse()
-            body = response.read(_MAX_REPLY_BYTES)
-        if response.status >= 300 or response.getheader("X-Amz-Function-Error") or _is_error(body):
-            raise InvocationError(f"HTTP {response.status}: {body[:200]!r}")
-
-    return invoke
+    return partial(_invoke, parts)
 
 
-def _is_error(body: bytes) -> bool:
-    """Lambda's runtime interface emulator reports a failure in the body alone."""
-    try:
-        return {"errorType", "errorMessage"} <= json.decode(body, type=dict).keys()
-    except DecodeError:
-        return False
+def _invoke(url: SplitResult, event: Json) -> object:
+    """`http.client` uses no proxy and follows no redirect, so changes go only where was asked."""
+    connect = HTTPSConnection if url.scheme == "https" else HTTPConnection
+    path = url._replace(scheme="", netloc="", fragment="").geturl() or "/"
+    headers = {"Content-Type": "application/json"}
+    if key := _invoked_for.get()[1]:
+        custom = json.encode({"custom": {"accessKeyId": key}})
+        headers["X-Amz-Client-Context"] = b64encode(custom).decode()
+    with closing(connect(url.hostname or "", url.port, timeout=_INVOKE_SECONDS)) as connection:
+        connection.request("POST", path, json.encode(event), headers)
+        response = connection.getresponse()
+        body = response.read(MAX_EVENT_BYTES)
+    # Lambda's runtime interface emulator reports an error, or a timeout, in the body alone.
+    reply = {"errorMessage": body.decode(errors="replace")}
+    with suppress(DecodeError):
+        reply = decoded if isinstance(decoded := json.decode(body), dict) else {}
+    if (
+        response.status >= 300
+        or response.getheader("X-Amz-Function-Error")
+        or {"errorType", "errorMessage"} <= reply.keys()
+        or _TIMED_OUT.search(str(reply.get("errorMessage")))
+    ):
+        raise InvocationError(f"HTTP {response.status}: {body[:200]!r}")
+    return reply

@@ -1,6 +1,7 @@
 """`fail_next` and `simulate`: each thing that AWS may do, and the rules that it keeps meanwhile."""
 
 import time
+from unittest.mock import patch
 
 import pytest
 
@@ -148,6 +149,7 @@ def test_a_failure_can_come_after_the_write(db):
         (lambda db: db.fail_next("PutItem", "Throttling"), "not an error code"),
         (lambda db: db.fail_next("PutItem", "TransactionCanceledException"), "Only a transaction"),
         (lambda db: db.fail_next("PutItem", "ThrottlingException", times=0), "above 0"),
+        (lambda db: db.pass_time(float("nan")), "seconds must be"),
         (lambda db: db.simulate(throttle=20), "throttle"),
         (lambda db: db.simulate(lag=float("nan")), "lag"),
         (lambda db: db.simulate(lagg=1), "There are: throttle"),
@@ -362,6 +364,16 @@ def test_chaos_surely_trips_the_first_try_and_lets_the_second_through(db, seed):
         assert "Item" in db.get_item(**T, Key=key("arranged"))
 
 
+def test_under_chaos_real_time_ends_no_lag(db):
+    with db.simulate(chaos=True):
+        for pk in "ab":
+            db.put_item(**T, Item=item(pk))
+        with patch("time.monotonic", return_value=time.monotonic() + 3600):
+            assert db.get_item(**T, Key=key("a")) == {}
+        db.pass_time(0.5)
+        assert "Item" in db.get_item(**T, Key=key("b"))
+
+
 def test_a_batch_get_comes_in_another_order(filled):
     for seed in range(5):
         with filled.simulate(shuffle=True, seed=seed):
@@ -390,6 +402,7 @@ def test_tables_indexes_and_backups_take_their_time(db):
             db.put_item(**new, Item=key("a"))
         with pytest.raises(ResourceInUseException):
             db.delete_table(**new)
+        assert outcome(db, "CreateBackup", new | {"BackupName": "copy"}) == "TableNotFoundException"
         db.pass_time(100)
         assert db.describe_table(**new)["Table"]["TableStatus"] == "ACTIVE"
 
@@ -399,10 +412,15 @@ def test_tables_indexes_and_backups_take_their_time(db):
             GlobalSecondaryIndexUpdates=[{"Create": index}],
         )
         db.put_item(**new, Item=item("a"))
-        (described,) = db.describe_table(**new)["Table"]["GlobalSecondaryIndexes"]
-        assert (described["IndexStatus"], described["Backfilling"]) == ("CREATING", True)
-        with pytest.raises(ValidationException, match="backfilling"):
-            db.query(**BY_STATE | new)
+        for statuses in ("UPDATING", "CREATING", False), ("ACTIVE", "CREATING", True):
+            table = db.describe_table(**new)["Table"]
+            (described,) = table["GlobalSecondaryIndexes"]
+            shown = table["TableStatus"], described["IndexStatus"], described["Backfilling"]
+            assert shown == statuses
+            with pytest.raises(ValidationException, match="backfilling"):
+                db.query(**BY_STATE | new)
+            assert outcome(db, "DeleteTable", new) == "ResourceInUseException"
+            db.pass_time(50 if statuses[0] == "UPDATING" else 0)
         simulation.settle()
         assert db.query(**BY_STATE | new)["Count"] == 1
 
@@ -412,6 +430,11 @@ def test_tables_indexes_and_backups_take_their_time(db):
             outcome(db, "DeleteBackup", {"BackupArn": backup["BackupArn"]})
             == "BackupInUseException"
         )
+
+        db.pass_time(100)
+        db.restore_table_from_backup(TargetTableName="again", BackupArn=backup["BackupArn"])
+        with pytest.raises(DynamoDBError, match="being used to restore"):
+            db.delete_backup(BackupArn=backup["BackupArn"])
 
         db.delete_table(**new)
         assert db.describe_table(**new)["Table"]["TableStatus"] == "DELETING"
@@ -434,6 +457,46 @@ def test_waiting_periods_and_expiry_follow_the_simulated_clock(db):
         set_time_to_live(False)
         with pytest.raises(ValidationException):
             set_time_to_live(True)
+
+
+def test_an_index_may_be_deleted_while_it_backfills_but_no_other_may(db):
+    def change(**update):
+        definitions = [{"AttributeName": "who", "AttributeType": "S"}]
+        request = {"AttributeDefinitions": definitions, "GlobalSecondaryIndexUpdates": [update]}
+        return outcome(db, "UpdateTable", T | request)
+
+    named, schema = {"IndexName": "by_who"}, [{"AttributeName": "who", "KeyType": "HASH"}]
+    with db.simulate(delays=100):
+        change(Create=named | {"KeySchema": schema, "Projection": {"ProjectionType": "ALL"}})
+        assert (
+            outcome(db, "UpdateTable", T | {"TableClass": "STANDARD"}) == "ResourceInUseException"
+        )
+        db.pass_time(50)
+        assert change(Delete={"IndexName": "by_state"}) == "LimitExceededException"
+        assert len(change(Delete=named)["TableDescription"]["GlobalSecondaryIndexes"]) == 1
+
+
+def test_a_tables_class_changes_twice_in_30_days(db):
+    def change(to):
+        db.pass_time(86_400)
+        return outcome(db, "UpdateTable", T | {"TableClass": to}) != "LimitExceededException"
+
+    cold, usual = "STANDARD_INFREQUENT_ACCESS", "STANDARD"
+    with db.simulate(delays=1):
+        assert list(map(change, (cold, usual, cold))) == [True, True, False]
+        db.pass_time(27 * 86_400)
+        assert change(cold)
+    assert all(map(change, (usual, cold, usual)))
+
+
+def test_a_clock_that_is_frozen_in_the_past_leaves_no_debt_and_no_lag(db):
+    provisioned(db)
+    with db.simulate(capacity=True, lag=5):
+        db.put_item(**T, Item=key("a"))
+        with patch("time.monotonic", return_value=0), patch("time.time", return_value=0):
+            db.pass_time(5)
+            db.put_item(**T, Item=key("b"))
+            assert "Item" in db.get_item(**T, Key=key("a"))
 
 
 def test_a_stream_has_two_shards_and_short_pages(db):

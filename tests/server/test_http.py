@@ -78,6 +78,35 @@ def test_compressed_bodies(client, name):
     assert ("Item" in client.call("GetItem", GET).json) == (status == 200)
 
 
+@pytest.mark.parametrize(
+    ("accepted", "size", "encoding"),
+    [
+        ("deflate, GZIP;q=0.5", 5000, "gzip"),
+        ("gzip;q=0, deflate", 5000, "deflate"),
+        ("br, identity", 5000, None),
+        ("gzip", 4000, None),
+    ],
+)
+def test_a_large_reply_is_compressed_if_the_client_accepts_that(client, accepted, size, encoding):
+    item = KEY | {"text": {"S": "x" * size}}
+    client.call("PutItem", {"TableName": "pets", "Item": item})
+    reply = client.call("GetItem", GET, Accept_Encoding=accepted)
+    assert reply.getheader("Content-Encoding") == encoding
+    assert int(reply.getheader("x-amz-crc32")) == zlib.crc32(reply.body)
+    unpack = {"gzip": gzip.decompress, "deflate": zlib.decompress, None: bytes}[encoding]
+    assert json.loads(unpack(reply.body)) == {"Item": item}
+
+
+def test_a_request_line_may_hold_a_whole_url(client):
+    urls = (
+        "http://127.0.0.1:8000/",
+        "HTTP://localhost",
+        "http://localhost/a",
+        "http://page.example/",
+    )
+    assert [client.call("GetItem", GET, path=url).status for url in urls] == [200, 200, 404, 403]
+
+
 def test_the_region_comes_from_the_signature(client):
     signature = "AWS4-HMAC-SHA256 Credential=a/b/20270101/ap-south-1/dynamodb/aws4_request"
     reply = client.call("DescribeTable", {"TableName": "pets"}, Authorization=signature)

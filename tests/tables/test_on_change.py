@@ -1,9 +1,16 @@
+import asyncio
 import contextlib
+import functools
 import json
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+from unittest.mock import Mock
 
 import pytest
 
+import partiql
+from partiql.engine.tables.event_patterns import compile_pattern
+from partiql.engine.tables.feed import Feed
 from tests.dynamodb.builders import ARN, item, put, refusal, scan, stream, table
 
 
@@ -112,3 +119,162 @@ def test_listening_is_per_table_and_can_stop(db, heard):
     db.put_item(TableName="barn", Item=item("b"))
     assert (list(map(keys, events)), heard) == (["a"], [])
     assert refusal(db.on_change, table="typo", callback=print).startswith("ResourceNotFound")
+
+
+def test_an_expiry_is_heard_before_the_insert_that_overtakes_its_thread(db, clock, monkeypatch):
+    db.create_table(**table())
+    wanted = {"Enabled": True, "AttributeName": "until"}
+    db.update_time_to_live(TableName="shed", TimeToLiveSpecification=wanted)
+    put(db, "a", until=clock.seconds - 1)
+    heard, committed, overtaken = [], Event(), Event()
+    db.on_change("shed", lambda event: heard.extend(r["eventName"] for r in event["Records"]))
+    start_delivery = Feed._start_delivery
+
+    def dawdle(feed):
+        monkeypatch.setattr(Feed, "_start_delivery", start_delivery)
+        committed.set()
+        overtaken.wait(30)
+        start_delivery(feed)
+
+    monkeypatch.setattr(Feed, "_start_delivery", dawdle)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(db.expire)
+        assert committed.wait(30)
+        put(db, "a")
+        overtaken.set()
+    assert heard == ["REMOVE", "INSERT"]
+
+
+@pytest.fixture
+def shed():
+    with partiql.connect() as db:
+        db.create_table(**table())
+        yield db
+
+
+@pytest.mark.parametrize(
+    ("count", "padding", "sizes"), [(10_001, 0, [10_000, 1]), (20, 350_000, [17, 3])]
+)
+def test_an_event_keeps_to_lambdas_limits(shed, count, padding, sizes):
+    heard = []
+    shed.on_change("shed", lambda event: heard.append(len(event["Records"])))
+    shed.load("shed", (item(str(n), text="x" * padding) for n in range(count)))
+    assert heard == sizes
+
+
+@pytest.mark.parametrize(
+    ("reply", "fails"),
+    [
+        ({"batchItemFailures": [{"itemIdentifier": "unknown"}]}, True),
+        ({"batchItemFailures": [{"id": "misspelt"}]}, True),
+        ({"batchItemFailures": []}, False),
+        ({"batchItemFailures": None}, False),
+        ("done", False),
+    ],
+)
+def test_a_reply_that_lists_failures_is_an_error(shed, reply, fails):
+    errors = []
+    shed.on_callback_error = errors.append
+    shed.on_change("shed", lambda event: reply)
+    put(shed, "a")
+    assert ["batchItemFailures" in str(error) for error in errors] == [True] * fails
+
+
+def bare(function):
+    def wrapper(*args, **kwargs):
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+def wrapping(function):
+    return functools.wraps(function)(bare(function))
+
+
+class Traced:
+    def __init__(self, function):
+        self.function = function
+
+    def __call__(self, *args):
+        return self.function(*args)
+
+
+def test_a_decorated_handler_gets_the_context_that_it_takes(shed):
+    def handler(event, context):
+        heard.append(context.identity.cognito_identity_id)
+
+    def of_event(event):
+        heard.append(None)
+
+    heard, mock = [], Mock()
+    supplying = functools.wraps(of_event)(lambda event, context: of_event(event))
+    callbacks = [Traced(handler), supplying, functools.partial(handler)]
+    for function in handler, of_event:
+        callbacks += bare(function), wrapping(function), bare(wrapping(bare(function)))
+    shed.on_callback_error = heard.append
+    for callback in *callbacks, mock:
+        shed.on_change("shed", callback)
+    put(shed, "a")
+    assert heard == [None] * len(callbacks) and len(mock.call_args.args) == 1
+
+
+def test_a_handler_may_run_a_loop_though_the_writer_is_async(shed):
+    async def handle(event):
+        heard.append(keys(event))
+
+    async def write():
+        put(shed, "a")
+        return list(heard)
+
+    heard = []
+    shed.on_change("shed", lambda event: asyncio.run(handle(event)))
+    assert asyncio.run(write()) == ["a"]
+
+
+RECORD = {"eventName": "MODIFY", "size": 5, "image": {"id": "Order#1", "n": "7", "on": True}}
+RECORD["image"] |= {"tags": ["a", "b"], "nothing": None}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "matches"),
+    [
+        ({"eventName": ["INSERT", "MODIFY"]}, True),
+        ({"eventName": ["MODIFY"], "size": [6]}, False),
+        ({"$or": [{"eventName": ["INSERT"]}, {"size": [5]}]}, True),
+        ({"size": [{"numeric": [">", 0, "<=", 5]}]}, True),
+        ({"size": [{"numeric": [">", 0, "<", 5]}]}, False),
+        ({"absent": {"id": [{"exists": False}]}}, True),
+        ({"image": [{"exists": True}]}, False),
+        *(
+            ({"image": {name: [rule]}}, matches)
+            for name, rule, matches in [
+                ("id", {"prefix": "Order#"}, True),
+                ("id", {"prefix": "order#"}, False),
+                ("id", {"prefix": {"equals-ignore-case": "order#"}}, True),
+                ("id", {"suffix": "#1"}, True),
+                ("id", {"equals-ignore-case": "ORDER#1"}, True),
+                ("id", {"wildcard": "O*#."}, False),
+                ("id", {"anything-but": {"prefix": "User#"}}, True),
+                ("id", {"anything-but": ["Order#1"]}, False),
+                ("absent", {"anything-but": "a"}, False),
+                ("n", {"numeric": [">", 0]}, False),
+                ("on", True, True),
+                ("on", 1, False),
+                ("tags", "b", True),
+                ("nothing", None, True),
+                ("absent", None, False),
+            ]
+        ),
+    ],
+    ids=str,
+)
+def test_a_pattern(pattern, matches):
+    assert compile_pattern(json.dumps(pattern))(RECORD) == matches
+
+
+@pytest.mark.parametrize(
+    "text", ["{", "[]", '{"a": "b"}', '{"a": [{"cidr": 1}]}', '{"a": [{"numeric": [">"]}]}']
+)
+def test_a_pattern_that_is_not_one_is_refused(text):
+    with pytest.raises(ValueError, match="Pattern"):
+        compile_pattern(text)

@@ -1,6 +1,5 @@
 """UpdateTimeToLive, DescribeTimeToLive, and the sweep that deletes expired items."""
 
-import time
 from contextlib import suppress
 from functools import partial
 
@@ -58,7 +57,8 @@ def update_time_to_live(backend: LocalBackend, request: Json) -> Json:
             raise ValidationException(
                 "Time to live has been modified multiple times within a fixed interval"
             )
-        table = with_settings(table, TimeToLiveAttribute=attribute, TimeToLiveChanged=time.time())
+        now = backend.clock.now()
+        table = with_settings(table, TimeToLiveAttribute=attribute, TimeToLiveChanged=now)
         save_table(backend.store, table)
         return {"TimeToLiveSpecification": wanted}
 
@@ -84,7 +84,7 @@ def expire(backend: LocalBackend) -> int:
                 continue
             needed = frozenset((attribute, *table.primary.key_names))
             for page in all_pages(backend.store, table.primary.space):
-                items, now = decode_items(page.records, needed), time.time()
+                items, now = decode_items(page.records, needed), backend.clock.now()
                 if due := [item for item in items if _is_due(backend, item, attribute, now)]:
                     count += backend.atomically(partial(_delete_expired, backend, table, due, now))
     trim_streams(backend)

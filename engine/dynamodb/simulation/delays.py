@@ -4,14 +4,24 @@ The change itself is made at once. This only reports it as unfinished, and refus
 refuses meanwhile.
 """
 
-import time
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
+from math import inf
 
 from msgspec import Struct
 
-from partiql.engine.dynamodb.simulation.faults import service_error
-from partiql.engine.errors import ResourceInUseException, ValidationException
+from partiql.engine.dynamodb.simulation.faults import ERROR_CLASSES, service_error
+from partiql.engine.dynamodb.simulation.targets import Trace
+from partiql.engine.errors import (
+    DynamoDBError,
+    LimitExceededException,
+    ResourceInUseException,
+    TableNotFoundException,
+    ValidationException,
+)
+from partiql.engine.tables.clock import Clock
+from partiql.engine.tables.local import LocalBackend
 from partiql.engine.values.model import Json
 
 _STATUS_AFTER = {
@@ -22,78 +32,137 @@ _STATUS_AFTER = {
     "DeleteTable": "DELETING",
 }
 _REFUSED_DURING = {
-    "CREATING": {"UpdateTable", "DeleteTable", "UpdateTimeToLive", "CreateBackup"},
+    "CREATING": {"CreateTable", "UpdateTable", "DeleteTable", "UpdateTimeToLive"},
     "UPDATING": {"UpdateTable", "DeleteTable"},
     "DELETING": {"CreateTable", "UpdateTable", "DeleteTable"},
 }
-_PARTICIPLES = {"CREATING": "created", "UPDATING": "updated", "DELETING": "deleted"}
+_ACTIVITIES = {
+    "CREATING": "Table is being created:",
+    "UPDATING": "Table is being updated:",
+    "DELETING": "Table is being deleted:",
+}
+_THROUGHPUT_ACTIVITY = "Table IOPS are currently being updated. Table:"
+_OF_BACKUPS = ("CreateBackup", "UpdateContinuousBackups")
 _INDEX_LISTS = ("GlobalSecondaryIndexes", "VectorIndexes")
 _INDEX_UPDATES = ("GlobalSecondaryIndexUpdates", "VectorIndexUpdates")
 _MAX_NAMES = 100
+_CLASS_CHANGES, _CLASS_DAYS = 2, 30
 
 
 class _Transition(Struct):
     status: str
     ends_at: float
-    new_indexes: frozenset[str] = frozenset()
+    request: Json
     last_description: Json | None = None
     """Of a table that is being deleted."""
 
 
 class Delays:
-    def __init__(self, seconds: float, clock: Callable[[], float]) -> None:
+    def __init__(self, seconds: float, clock: Clock) -> None:
         self._seconds = seconds
         self._clock = clock
         self._transitions: dict[str, _Transition] = {}
         """By the name of a table, or the ARN of a backup."""
-        self._skips: list[tuple[float, float]] = []
-        """The times of day at which a sleep was skipped, and its seconds."""
+        self._new_indexes: dict[str, tuple[str, float]] = {}
+        """By table: the name of the index that was added last, and when it is ready."""
+        self._class_changes: dict[str, list[float]] = {}
+        """By the id of a table: when its class was changed."""
+        self._settled_at = -inf
 
     def settle(self) -> None:
-        self._transitions.clear()
-        self.note_skip(self._seconds)
-
-    def note_skip(self, seconds: float) -> None:
-        now = time.time()
-        self._skips = [*(s for s in self._skips if s[0] > now - self._seconds), (now, seconds)]
+        for waiting in self._transitions, self._new_indexes, self._class_changes:
+            waiting.clear()
+        self._settled_at = self._clock.now()
 
     def is_waiting(self, since: float) -> bool:
-        """Whether a waiting period still runs that began at this time of day."""
-        skipped = sum(seconds for at, seconds in self._skips if at >= since)
-        return time.time() + skipped < since + self._seconds
+        """Whether a waiting period still runs that began at these epoch seconds."""
+        # A start far in the future means that a test has since frozen its clock in the past.
+        return since > self._settled_at and abs(self._clock.now() - since) < self._seconds
 
-    def check_ready(self, table: str, index: str | None) -> None:
+    def check_ready(self, operation: str, table: str, index: str | None) -> None:
         """Refuse a request on the items of a table or an index that is being created."""
-        if (transition := self._current(table)) is None:
-            return
-        if transition.status == "CREATING":
+        if (transition := self._current(table)) and transition.status == "CREATING":
             raise service_error("ResourceNotFoundException")
-        if index in transition.new_indexes:
+        if index and index == self._new_index(table):
+            if operation == "SearchVectors":
+                raise ValidationException(f"The table does not have the specified index: {index}")
             raise ValidationException(
                 f"Cannot read from backfilling global secondary index: {index}"
             )
 
-    def call(self, operation: str, request: Json, table: str, run: Callable[[], Json]) -> Json:
+    def call(self, backend: LocalBackend, trace: Trace, run: Callable[[], Json]) -> Json:
         """Run an operation that is not on items."""
-        if transition := self._current(table):
-            if operation == "DescribeTable" and transition.last_description:
-                return {"Table": deepcopy(transition.last_description)}
-            if operation in _REFUSED_DURING[transition.status]:
-                if operation == "CreateBackup":
-                    raise service_error("TableInUseException")
-                raise ResourceInUseException(
-                    "Attempt to change a resource which is still in use: Table is being "
-                    f"{_PARTICIPLES[transition.status]}: {table}"
-                )
-        uses_backup = operation in ("DeleteBackup", "RestoreTableFromBackup")
-        if uses_backup and self._current(str(request.get("BackupArn"))):
-            raise service_error("BackupInUseException")
+        operation, request = trace.operation, trace.request
+        table = trace.targets[0].table if trace.targets else ""
+        transition = self._current(table)
+        if operation == "DescribeTable" and transition and transition.last_description:
+            return {"Table": deepcopy(transition.last_description)}
+        self._check_table(operation, request, table)
+        self._check_backup(operation, str(request.get("BackupArn")))
+        is_update = operation == "UpdateTable"
+        class_changes = self._check_class_change(backend, table, request) if is_update else []
         response = run()
+        class_changes.append(self._clock.monotonic())
         self._start_transition(operation, request, table, response)
         self._show_statuses(response)
         return (
             self._with_deleted_tables(request, response) if operation == "ListTables" else response
         )
+
+    def _check_table(self, operation: str, request: Json, table: str) -> None:
+        transition, index = self._current(table), self._new_index(table)
+        deleted = _index_actions(request, "Delete")
+        if index and operation == "DeleteTable":
+            raise _in_use(
+                "Cannot delete table while indexes are being created, updated, or deleted."
+            )
+        if index and (_index_actions(request, "Create") or set(deleted) - {index}):
+            raise LimitExceededException(
+                "Subscriber limit exceeded: Only 1 online index can be created or deleted "
+                "simultaneously per table"
+            )
+        if transition is None:
+            return
+        if index in deleted:  # A global index may go at once, but a vector index not yet.
+            if request.get("VectorIndexUpdates"):
+                raise _in_use(
+                    "Index creation is in resource allocation phase. Retry deletion during "
+                    f"backfilling phase or when the index is active. Table: {table} Index: {index}"
+                )
+        elif transition.status == "CREATING" and operation in _OF_BACKUPS:
+            raise TableNotFoundException(f"Table not found: {table}")
+        elif operation in _REFUSED_DURING[transition.status]:
+            activity = _ACTIVITIES[transition.status]
+            if transition.status == "UPDATING" and transition.request.get("ProvisionedThroughput"):
+                activity = _THROUGHPUT_ACTIVITY
+            raise _in_use(f"{activity} {table}")
+
+    def _check_backup(self, operation: str, arn: str) -> None:
+        if operation in ("DeleteBackup", "RestoreTableFromBackup") and self._current(arn):
+            raise service_error("BackupInUseException")
+        under_way = filter(None, map(self._current, list(self._transitions)))
+        if operation == "DeleteBackup" and any(
+            t.request.get("BackupArn") == arn for t in under_way
+        ):
+            message = f"Backup is being used to restore table: {arn}"
+            raise ERROR_CLASSES["BackupInUseException"](message)
+
+    def _check_class_change(self, backend: LocalBackend, table: str, request: Json) -> list[float]:
+        """Returns the list to which the time of the change is to be added, if it is one."""
+        settings: Json = {}
+        with suppress(DynamoDBError):
+            settings = backend.describe(table).settings
+        present = settings.get("TableClass", "STANDARD")
+        if not settings or request.get("TableClass") in (None, present):
+            return []
+        changes = self._class_changes.setdefault(settings["TableId"], [])
+        earliest = self._clock.monotonic() - _CLASS_DAYS * 86_400
+        if sum(changed > earliest for changed in changes) >= _CLASS_CHANGES:
+            raise LimitExceededException(
+                "Subscriber limit exceeded: Updates to TableClass are limited to "
+                f"{_CLASS_CHANGES} times in {_CLASS_DAYS} day(s)."
+            )
+        return changes
 
     def _with_deleted_tables(self, request: Json, page: Json) -> Json:
         """A table is listed until its deletion ends."""
@@ -110,18 +179,25 @@ class Delays:
 
     def _current(self, name: str) -> _Transition | None:
         transition = self._transitions.get(name)
-        return transition if transition and self._clock() < transition.ends_at else None
+        return transition if transition and self._clock.monotonic() < transition.ends_at else None
+
+    def _new_index(self, table: str) -> str | None:
+        name, ready_at = self._new_indexes.get(table, (None, -inf))
+        return name if name and self._clock.monotonic() < ready_at else None
 
     def _start_transition(self, operation: str, request: Json, table: str, response: Json) -> None:
-        ends_at = self._clock() + self._seconds
+        ends_at = self._clock.monotonic() + self._seconds
         if operation == "CreateBackup":
             arn = response["BackupDetails"]["BackupArn"]
-            self._transitions[arn] = _Transition("CREATING", ends_at)
+            self._transitions[arn] = _Transition("CREATING", ends_at, request)
         elif status := _STATUS_AFTER.get(operation):
-            updates = [update for member in _INDEX_UPDATES for update in request.get(member) or ()]
-            added = frozenset(u["Create"]["IndexName"] for u in updates if u.get("Create"))
+            if _index_actions(request, "Delete"):
+                self._new_indexes.pop(table, None)
+            for name in _index_actions(request, "Create"):
+                self._new_indexes[table] = name, ends_at
+                ends_at -= self._seconds / 2  # The table is ACTIVE again while the index backfills.
             last = deepcopy(response["TableDescription"]) if status == "DELETING" else None
-            self._transitions[table] = _Transition(status, ends_at, added, last)
+            self._transitions[table] = _Transition(status, ends_at, request, last)
 
     def _show_statuses(self, response: Json) -> None:
         details = response.get("BackupDescription", response).get("BackupDetails")
@@ -129,10 +205,25 @@ class Delays:
             if self._current(backup["BackupArn"]):
                 backup["BackupStatus"] = "CREATING"
         table = response.get("Table") or response.get("TableDescription")
-        if table and (transition := self._current(table["TableName"])):
+        if not table:
+            return
+        if transition := self._current(table["TableName"]):
             table["TableStatus"] = transition.status
-            for index in (index for kind in _INDEX_LISTS for index in table.get(kind, ())):
-                if index["IndexName"] in transition.new_indexes:
-                    index |= {"IndexStatus": "CREATING", "Backfilling": True}
-                elif transition.status == "CREATING":
-                    index["IndexStatus"] = "CREATING"
+        for index in (index for kind in _INDEX_LISTS for index in table.get(kind, ())):
+            if index["IndexName"] == self._new_index(table["TableName"]):
+                index |= {"IndexStatus": "CREATING", "Backfilling": transition is None}
+            elif table["TableStatus"] == "CREATING":
+                index["IndexStatus"] = "CREATING"
+
+
+def _index_actions(request: Json, verb: str) -> list[str]:
+    """The names of the indexes that an UpdateTable is to `Create` or to `Delete`."""
+    try:
+        updates = [update for member in _INDEX_UPDATES for update in request.get(member) or ()]
+        return [str(update[verb]["IndexName"]) for update in updates if update.get(verb)]
+    except (AttributeError, LookupError, TypeError):
+        return []  # The operation will refuse it in DynamoDB's words.
+
+
+def _in_use(why: str) -> ResourceInUseException:
+    return ResourceInUseException(f"Attempt to change a resource which is still in use: {why}")

@@ -12,7 +12,6 @@ from partiql.engine.dynamodb.atomic import all_or_cancel
 from partiql.engine.dynamodb.settings import index_settings
 from partiql.engine.dynamodb.simulation.targets import Target
 from partiql.engine.errors import DynamoDBError
-from partiql.engine.storage.locks import synchronized
 from partiql.engine.tables.arns import table_arn
 from partiql.engine.tables.capacity import Charge
 from partiql.engine.tables.schema import Index, Table
@@ -88,10 +87,9 @@ ERROR_CLASSES: dict[str, type[DynamoDBError]] = {
 }
 
 
-def service_error(code: str, target: Target | None = None) -> DynamoDBError:
+def service_error(code: str, target: Target | None = None, **members: object) -> DynamoDBError:
     """The error with this code, with the members that AWS gives it."""
     message = _MESSAGES.get(code, f"A simulated {code}")
-    members: Json = {}
     if target and code in _THROTTLING:
         member, limit = _THROTTLING[code]
         usage = "Write" if target.is_write else "Read"
@@ -106,7 +104,9 @@ def service_error(code: str, target: Target | None = None) -> DynamoDBError:
 def cancel_for_conflict(entries: int, position: int) -> None:
     """Cancel a transaction because another is at work on the item of one of its entries."""
     outcomes: list[DynamoDBError | None] = [None] * entries
-    outcomes[position] = service_error("TransactionConflictException")
+    # As a reason, AWS's message has no full stop.
+    conflict = "TransactionConflictException"
+    outcomes[position] = ERROR_CLASSES[conflict](_MESSAGES[conflict].removesuffix("."))
     all_or_cancel(outcomes)
 
 
@@ -139,7 +139,6 @@ class Throughput:
         usage: Usage = "Write" if charge.access == "write" else "Read"
         self._spend(charge.table, charge.index, usage, charge.units)
 
-    @synchronized
     def _spend(self, table: Table, index: Index, usage: Usage, units: float) -> float:
         """Returns the balance."""
         index = index if index.is_global else table.primary
@@ -149,11 +148,12 @@ class Throughput:
         maximum = _throughput(table, index, "OnDemandThroughput").get(f"Max{usage}RequestUnits", 0)
         if (rate := provisioned or maximum) <= 0:
             return float("inf")
-        now = self._clock()
-        balance, then = self._buckets.get((index.space, usage), (rate, now))
         most = rate * BURST_SECONDS if provisioned else rate
-        left: float = min(balance + rate * (now - then), most) - units
-        self._buckets[index.space, usage] = left, now
+        with self._lock:
+            now = self._clock()
+            balance, then = self._buckets.get((index.space, usage), (rate, now))
+            left: float = min(balance + rate * (now - then), most) - units
+            self._buckets[index.space, usage] = left, now
         return left
 
 

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from hashlib import blake2b
 from itertools import islice
@@ -42,7 +42,7 @@ class Lag:
     def __init__(self, seconds: float, clock: Callable[[], float]) -> None:
         self._seconds = seconds
         self._clock = clock
-        self._oldest_first: deque[_LaggingWrite] = deque()
+        self._oldest_first: OrderedDict[_LaggingWrite, None] = OrderedDict()
         self._spaces: dict[str, SortedDict[bytes, list[_LaggingWrite]]] = {}
         self._lock = RLock()
 
@@ -54,7 +54,7 @@ class Lag:
         for change in changes:
             item = change.table.primary.space, change.key
             write = _LaggingWrite(item, _replaced_records(change), visible_at)
-            self._oldest_first.append(write)
+            self._oldest_first[write] = None
             for space, key in write.before:
                 self._spaces.setdefault(space, SortedDict()).setdefault(key, []).append(write)
 
@@ -91,10 +91,11 @@ class Lag:
 
     def _expire(self) -> None:
         now, writes = self._clock(), self._oldest_first
-        while writes and writes[0].visible_at <= now:
-            self._reveal(writes.popleft())
+        while writes and (oldest := next(iter(writes))).visible_at <= now:
+            self._reveal(oldest)
 
     def _reveal(self, write: _LaggingWrite) -> None:
+        del self._oldest_first[write]
         while write.before:
             (space, key), _ = write.before.popitem()
             keys = self._spaces[space]
@@ -165,6 +166,9 @@ class ShuffledView:
         self.keys = keys
         """By position."""
         self._positions = positions
+
+    def is_reordered(self) -> bool:
+        return list(self.keys) != self._positions  # The dict was filled in the order of the keys.
 
     def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
         positions = self._positions

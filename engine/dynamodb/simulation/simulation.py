@@ -4,7 +4,6 @@ import secrets
 from collections.abc import Callable
 from functools import partial
 from random import Random
-from time import monotonic
 from typing import Annotated, Any, TypeVar, cast
 
 import msgspec
@@ -12,6 +11,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from partiql.engine.dynamodb.simulation.delays import Delays
+from partiql.engine.dynamodb.simulation.failures import FailingCall
 from partiql.engine.dynamodb.simulation.faults import (
     LOST_REPLY,
     Throughput,
@@ -21,11 +21,13 @@ from partiql.engine.dynamodb.simulation.faults import (
 )
 from partiql.engine.dynamodb.simulation.reads import Lag, Shuffle, ShuffledView, StaleView
 from partiql.engine.dynamodb.simulation.streams import Run, short_page, with_parent_shard
-from partiql.engine.dynamodb.simulation.targets import BATCHES, TRANSACTIONS, Target
+from partiql.engine.dynamodb.simulation.targets import BATCHES, TRANSACTIONS, Trace
 from partiql.engine.limits import MAX_BRANCHES_PER_PAGE
 from partiql.engine.storage.keys import after_all, just_after
 from partiql.engine.storage.store import Store
 from partiql.engine.tables.capacity import Meter
+from partiql.engine.tables.clock import Clock
+from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.reads import NO_LIMIT, Page, PageRead, Reader
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.vector_search import Match, Search, VectorCache, best_matches, candidates
@@ -76,15 +78,15 @@ def read_settings(given: dict[str, Any]) -> Settings:
 class Simulation:
     """What `with db.simulate(...)` gives."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, clock: Clock) -> None:
         self.settings = settings
         self.seed = secrets.randbelow(10**9) if settings.seed is None else settings.seed
         """Give it to `simulate` to have the same calls meet the same fate."""
         self.random = Random(self.seed)
-        self._skipped = 0.0
-        self.lag = Lag(settings.lag, self._now)
-        self.delays = Delays(settings.delays, self._now)
-        self.throughput = Throughput(self._now)
+        # Under chaos real time ends no lag, or else a stale read would be missed on a slow machine.
+        self.lag = Lag(settings.lag, (lambda: clock.skipped) if settings.chaos else clock.monotonic)
+        self.delays = Delays(settings.delays, clock)
+        self.throughput = Throughput(clock.monotonic)
         self.shuffle = Shuffle(self.seed)
         self.withheld: set[tuple[str, bytes]] = set()
         """Under chaos, the items that a batch left unprocessed, and that the next will take."""
@@ -95,24 +97,26 @@ class Simulation:
         self.delays.settle()
 
     def pass_time(self, seconds: float) -> None:
-        if seconds > 0:
-            self._skipped += seconds
-            self.delays.note_skip(seconds)
+        pass
 
-    def run(self, name: str, request: Json, table: str, operation: Run) -> Json:
+    def run(self, backend: LocalBackend, trace: Trace, operation: Run) -> Json:
         """Run an operation that is not on items."""
         settings = self.settings
-        if settings.short_pages and name == "GetRecords":
+        if settings.short_pages and trace.operation == "GetRecords":
             # Correct code may stop reading an open shard at the first empty page, so chaos
             # gives none while records remain.
             operation = partial(
-                short_page, run=operation, random=self.random, may_be_empty=not settings.chaos
+                short_page,
+                run=operation,
+                random=self.random,
+                may_be_empty=not settings.chaos,
+                trace=trace,
             )
         if settings.shuffle:
-            operation = partial(with_parent_shard, name, run=operation)
+            operation = partial(with_parent_shard, run=operation, trace=trace)
         if settings.delays:
-            return self.delays.call(name, request, table, partial(operation, request))
-        return operation(request)
+            return self.delays.call(backend, trace, partial(operation, trace.request))
+        return operation(trace.request)
 
     def happens(self, share: float) -> bool:
         return share > 0 and self.random.random() < share
@@ -122,21 +126,20 @@ class Simulation:
             self.lag.note(changes)
         self.shuffle.note(changes)
 
-    def _now(self) -> float:
-        return monotonic() + self._skipped
-
 
 class SimulatedRequest(Reader):
     """One request on items. It stands in for the reader, and is asked to admit each write."""
 
     def __init__(
-        self, simulation: Simulation, operation: str, targets: list[Target], meters: list[Meter]
+        self, simulation: Simulation, trace: Trace, failing: FailingCall, meters: list[Meter]
     ) -> None:
         self._simulation = simulation
         self._settings = settings = simulation.settings
-        super().__init__([*meters, simulation.throughput] if settings.capacity else meters)
-        self._operation = operation
-        self._targets = targets
+        super().__init__([*meters, trace, *([simulation.throughput] if settings.capacity else [])])
+        self.trace = trace
+        self.failing = failing
+        self._operation = trace.operation
+        self._targets = targets = trace.targets
         self._is_write = any(target.is_write for target in targets)
         self._items: set[tuple[str, bytes]] = set()
         self._has_read_page = False
@@ -146,7 +149,7 @@ class SimulatedRequest(Reader):
     def run(self, operation: Callable[[], Json]) -> Json:
         simulation, settings = self._simulation, self._settings
         for target in self._targets:
-            simulation.delays.check_ready(target.table, target.index)
+            simulation.delays.check_ready(self._operation, target.table, target.index)
         if simulation.happens(settings.throttle):
             # BatchExecuteStatement has the other code only for single statements.
             is_of_statements = self._operation == "BatchExecuteStatement"
@@ -173,6 +176,7 @@ class SimulatedRequest(Reader):
         elif position in self._withheld_positions:
             if self._settings.chaos:
                 simulation.withheld.add(item)
+            self.trace.disturbances.add("batches")
             raise service_error("ProvisionedThroughputExceededException")
         if position == self._conflict_position:
             if self._operation in TRANSACTIONS:
@@ -198,6 +202,7 @@ class SimulatedRequest(Reader):
         # A write gets here only as a transaction that is sent again with its token. That has
         # committed already, so it must not be refused.
         if not self._is_write:
+            self.failing.visit(table.name, table.primary, key)
             self.admit(table, key, [table.primary], "Read")
         if not consistent:
             store = self._stale(store, table.primary, key, just_after(key), is_first_page=True)
@@ -205,6 +210,8 @@ class SimulatedRequest(Reader):
 
     def page(self, store: Store, read: PageRead, meter: Meter | None) -> Page:
         simulation, index, is_first_page = self._simulation, read.index, read.after is None
+        if read.high is not None:
+            self.failing.visit(read.table.name, index, read.low)
         if self._settings.capacity and not self._has_read_page:
             simulation.throughput.admit(read.table, [index], "Read")
         self._has_read_page = True
@@ -214,6 +221,8 @@ class SimulatedRequest(Reader):
         if not self._settings.shuffle or (index.name is None and read.high is not None):
             return self._maybe_short_page(seen, read, meter)
         view = simulation.shuffle.view(seen, store, read)
+        if is_first_page and view.is_reordered():
+            self.trace.disturbances.add("order")
         after = read.after and view.order.position(read.after)
         high = read.high and ShuffledView.END
         by_position = replace(read, low=b"", high=high, after=after, segment=None)
@@ -234,6 +243,7 @@ class SimulatedRequest(Reader):
     def order_branches(self, branches: list[T]) -> list[T]:
         if not self._settings.shuffle or len(branches) <= _ORDERED_BRANCHES:
             return branches
+        self.trace.disturbances.add("order")
         later = branches[MAX_BRANCHES_PER_PAGE:]
         Random(self._simulation.seed).shuffle(later)  # The same order for each page.
         return branches[:MAX_BRANCHES_PER_PAGE] + later
@@ -241,10 +251,16 @@ class SimulatedRequest(Reader):
     def _stale(
         self, store: Store, index: Index, low: bytes, high: bytes | None, is_first_page: bool
     ) -> Store:
+        if not self._settings.lag:
+            return store
         lag = self._simulation.lag
-        if self._settings.chaos and is_first_page:
-            lag.catch_up_if_repeated(index.space, low, high)
-        return cast(Store, StaleView(store, lag)) if self._settings.lag else store
+        if is_first_page:
+            if self._settings.chaos:
+                lag.catch_up_if_repeated(index.space, low, high)
+            shown = lag.stale_records(index.space, low, high).items()
+            if any(record != store.get(index.space, key) for key, record in shown):
+                self.trace.disturbances.add("lag")
+        return cast(Store, StaleView(store, lag))
 
     def _maybe_short_page(self, store: Store, read: PageRead, meter: Meter | None) -> Page:
         """Each page reads at least one entry, since botocore's paginators refuse a token that
@@ -257,9 +273,11 @@ class SimulatedRequest(Reader):
             is_surely_short = self._settings.chaos and read.after is None
             size = 1 if is_surely_short else int(available ** random.random())
             read = replace(read, limit=min(size, available - 1))
+            self.trace.disturbances.add("pages")
         page = super().page(store, read, meter)
         if available == 1 and random.random() < 0.5:
             page.more = page.full = True
+            self.trace.disturbances.add("last_page")
         return page
 
     def _shuffle_reply(self, items: list[Item]) -> None:
@@ -267,6 +285,8 @@ class SimulatedRequest(Reader):
         self._simulation.random.shuffle(items)
         if list(map(id, items)) == asked_order:
             items.reverse()
+        if len(items) > 1:
+            self.trace.disturbances.add("order")
 
     def _choose_unprocessed(self) -> set[int]:
         """The positions of the entries to leave out of a batch. One is always processed."""

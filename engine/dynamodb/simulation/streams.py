@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from random import Random
 
+from partiql.engine.dynamodb.simulation.targets import Trace
 from partiql.engine.values.model import Json
 
 Run = Callable[[Json], Json]
@@ -13,10 +14,11 @@ _PARENT_ITERATOR = "|parent"
 _EMPTY_SHARE = 0.25
 
 
-def with_parent_shard(operation: str, request: Json, run: Run) -> Json:
+def with_parent_shard(request: Json, run: Run, trace: Trace) -> Json:
     """AWS closes a shard every few hours, and goes on in a child. Here the stream's one shard
     gets a closed parent without records, which is all that a reader of `Shards[0]` finds."""
-    if operation == "DescribeStream":
+    if (operation := trace.operation) == "DescribeStream":
+        trace.disturbances.add("order")
         return _describe_stream(request, run)
     if operation == "GetShardIterator" and request.get("ShardId") == _PARENT_SHARD:
         return {"ShardIterator": f"{request.get('StreamArn')}{_PARENT_ITERATOR}"}
@@ -25,13 +27,17 @@ def with_parent_shard(operation: str, request: Json, run: Run) -> Json:
     return run(request)
 
 
-def short_page(request: Json, run: Run, random: Random, may_be_empty: bool) -> Json:
+def short_page(request: Json, run: Run, random: Random, may_be_empty: bool, trace: Trace) -> Json:
     """GetRecords with fewer records than there are."""
     response = run(request)
     count = len(response["Records"])
     if count and may_be_empty and random.random() < _EMPTY_SHARE:
-        return {"Records": [], "NextShardIterator": request["ShardIterator"]}
-    return run(request | {"Limit": random.randrange(1, count)}) if count > 1 else response
+        response = {"Records": [], "NextShardIterator": request["ShardIterator"]}
+    elif count > 1:
+        response = run(request | {"Limit": random.randrange(1, count)})
+    if len(response["Records"]) < count:
+        trace.disturbances.add("pages")
+    return response
 
 
 def _describe_stream(request: Json, run: Run) -> Json:

@@ -1,12 +1,14 @@
-"""What a request is aimed at, as far as can be told before it runs."""
+"""What a request is aimed at, as far as can be told before it runs, and the trace of its run."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from partiql.engine.errors import DynamoDBError
 from partiql.engine.statement_cache import lookup
 from partiql.engine.tables.arns import parse_arn
+from partiql.engine.tables.capacity import Charge
+from partiql.engine.tables.writes import Kind
 from partiql.engine.values.model import Json
 from partiql.grammar.nodes import Path, walk
 from partiql.grammar.statements import Delete, Insert, Select, Update
@@ -22,13 +24,36 @@ ITEM_OPERATIONS = (
 )
 _TABLE_MEMBERS = (
     *("TableName", "TargetTableName", "TableArn", "ResourceArn", "StreamArn", "BackupArn"),
+    *("SourceTableName", "SourceTableArn", "ExportArn", "ImportArn", "GlobalTableName"),
 )
+
+Disturbance = Literal["lag", "pages", "batches", "order", "last_page"]
+"""`last_page` is a page token after the last item, which leads to an empty page."""
 
 
 class Target(Struct, frozen=True):
     table: str
     index: str | None = None
     is_write: bool = False
+    verb: str | None = None
+    """Of a transaction's entry or a statement: `Put`, `ConditionCheck`, `Select` and so on."""
+
+
+class Trace(Struct):
+    """What one call asked for, did and got."""
+
+    operation: str
+    request: Json
+    targets: list[Target]
+    charges: list[Charge] = []
+    writes: set[Kind] = set()
+    disturbances: set[Disturbance] = set()
+    """The ways in which a simulation changed its answer."""
+    response: Json = {}
+    error: DynamoDBError | None = None
+
+    def charge(self, charge: Charge) -> None:
+        self.charges.append(charge)
 
 
 def find_targets(operation: str, request: Json) -> list[Target]:
@@ -51,8 +76,10 @@ def _targets(operation: str, request: Json) -> list[Target]:
             for _ in (asked if is_write else asked["Keys"])
         ]
     if operation in TRANSACTIONS:
-        actions = [action for entry in request["TransactItems"] for action in entry.values()]
-        return [Target(_table_name(a["TableName"]), None, is_write) for a in actions if a]
+        actions = [pair for entry in request["TransactItems"] for pair in entry.items()]
+        return [Target(_table_name(a["TableName"]), None, is_write, v) for v, a in actions if a]
+    if operation == "GetRecords":
+        return [Target(_table_name(request["ShardIterator"]))]
     named = [request[member] for member in _TABLE_MEMBERS if request.get(member)]
     index = request.get("IndexName")
     return [Target(_table_name(named[0]), index if isinstance(index, str) else None, is_write)]
@@ -70,7 +97,8 @@ def _statement_target(text: str) -> Target:
         return Target("")  # In a batch, the other statements still run.
     for node in walk(statement):
         if isinstance(node, Insert | Update | Delete):
-            return Target(node.table.name, None, is_write=True)
+            return Target(node.table.name, None, True, type(node).__name__)
         if isinstance(node, Select) and isinstance(path := node.sources[0].source, Path):
-            return Target(path.name, str(path.steps[0]) if path.steps else None)
+            verb = "Select" if node is statement else "Exists"
+            return Target(path.name, str(path.steps[0]) if path.steps else None, False, verb)
     return Target("")

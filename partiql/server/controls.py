@@ -1,0 +1,51 @@
+"""The paths by which any language reaches `fail_next`, `simulate`, `pass_time` and `record`."""
+
+from typing import Any
+
+from msgspec import DecodeError, Struct, json
+from msgspec.structs import asdict
+
+from partiql.engine.errors import ValidationException
+from partiql.engine.values.model import Json
+from partiql.server.workspaces import Workspaces
+
+CONTROLS = {
+    *((b"POST", path) for path in (b"/reset", b"/fail-next", b"/simulate", b"/pass-time")),
+    (b"GET", b"/calls"),
+}
+
+
+class _FailNext(Struct, forbid_unknown_fields=True):
+    operation: str
+    error: str
+    times: int = 1
+    table: str | None = None
+    applied: bool = False
+    after: int = 0
+    key: Json | None = None
+
+
+class _PassTime(Struct, forbid_unknown_fields=True):
+    seconds: float
+
+
+def control(workspaces: Workspaces, key: str, path: bytes, body: bytes, expires: bool) -> Any:
+    """Returns the reply's JSON. With `expires`, passing time also deletes what has expired."""
+    if path == b"/reset":
+        unfired = workspaces.reset(key)
+        return {"unfired": unfired} if unfired else {}
+    if path == b"/calls":
+        # A web page can send a GET without an Origin, so this one must not use up a copy.
+        workspace = workspaces.in_use.get(key)
+        return [call.as_dict() for call in workspace.calls()] if workspace else []
+    workspace, body = workspaces.get(key), body or b"{}"
+    try:
+        if path == b"/simulate":
+            return {"seed": workspace.simulate(json.decode(body, type=Json))}
+        if path == b"/fail-next":
+            workspace.db.fail_next(**asdict(json.decode(body, type=_FailNext)))
+            return {}
+        workspace.db.pass_time(json.decode(body, type=_PassTime).seconds)
+    except (DecodeError, RecursionError, TypeError, ValueError) as error:
+        raise ValidationException(str(error)) from None
+    return {"expired": workspace.db.expire() if expires else 0}

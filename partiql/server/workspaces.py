@@ -1,0 +1,133 @@
+"""What a server's clients work on: one database, or under `--isolate` a copy for each key."""
+
+import secrets
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from threading import Lock
+from typing import Any
+
+from partiql.database import Database
+from partiql.engine.dynamodb.simulation.targets import Trace
+from partiql.engine.errors import ValidationException
+from partiql.recording import Call, Recorder
+
+MAX_KEYS = 1000
+MAX_CALLS = 1000
+MAX_RECORDED_BYTES = 16 * 1024 * 1024
+DRAIN_SECONDS = 3
+
+
+class Workspace:
+    """A database with the simulation and the record of calls that its clients control.
+
+    Recording ends at its limits, so a server that no test watches soon runs at full speed.
+    """
+
+    def __init__(self, db: Database) -> None:
+        self.db = db
+        self.feed = db._local("serve").feed
+        self.bytes_received = 0
+        self._simulating, self._recording = ExitStack(), ExitStack()
+        self._record()
+
+    def simulate(self, settings: Mapping[str, Any]) -> int | None:
+        """Replace the simulation, and return its seed. Without settings it only ends."""
+        block = self.db.simulate(**settings)
+        self._simulating.close()
+        return self._simulating.enter_context(block).seed if settings else None
+
+    def calls(self) -> list[Call]:
+        if self._recorder:
+            return list(self._recorder.calls)
+        self._record()
+        raise ValidationException(
+            f"There were too many calls to list: over {MAX_CALLS:,}, or {MAX_RECORDED_BYTES:,} "
+            "bytes. Those from now on are recorded"
+        )
+
+    def close(self) -> None:
+        self._simulating.close()
+        self._recording.close()
+
+    def _record(self) -> None:
+        self._recorder: Recorder | None = Recorder(self.db.preview, None)
+        self.bytes_received = 0
+        self._recording.enter_context(self.db._interceptor.observing(self._note))
+
+    def _note(self, trace: Trace) -> None:
+        recorder = self._recorder
+        if (
+            recorder
+            and len(recorder.calls) < MAX_CALLS
+            and self.bytes_received < MAX_RECORDED_BYTES
+        ):
+            recorder.add_operation(trace)
+        else:
+            self._recorder = None
+            self._recording.close()
+
+
+class Workspaces:
+    def __init__(
+        self,
+        db: Database,
+        *,
+        is_seed: bool = False,
+        isolate: bool = False,
+        simulation: Mapping[str, Any] | None = None,
+        prepare: Callable[[Database, str], object] | None = None,
+    ) -> None:
+        """With `is_seed`, clients get copies of `db`, which can be reset. `prepare` is given each
+        database before its first use, with its access key."""
+        self._db = db
+        self._is_seed = is_seed
+        self.is_isolated = isolate
+        # One seed for all, so that each copy and each reset meets the same fate.
+        self.simulation = {"seed": secrets.randbelow(10**9), **simulation} if simulation else {}
+        self._prepare = prepare
+        self.in_use: dict[str, Workspace] = {}
+        """By access key, or under the empty text if all keys share one."""
+        self._lock = Lock()
+        if not isolate:
+            self.get("")  # Items expire, and triggers hear of it, before any client comes.
+
+    def get(self, key: str) -> Workspace:
+        if workspace := self.in_use.get(key):
+            return workspace
+        with self._lock:
+            if key not in self.in_use:
+                self.in_use[key] = self._make(key)
+            return self.in_use[key]
+
+    def reset(self, key: str) -> list[str]:
+        """Drop a copy, so that the next use makes a new one. Returns its unfired failures."""
+        if not self._is_seed:
+            raise ValidationException("Only `partiql serve` without a file can be reset")
+        if (workspace := self.in_use.get(key)) is None:
+            return []
+        workspace.feed.drain(DRAIN_SECONDS)  # A late call of a URL could write to the new copy.
+        workspace.feed.listeners.clear()
+        self.in_use.pop(key, None)
+        if not self.is_isolated:
+            self.get("")
+        return workspace.db._interceptor.take_unfired()
+
+    def drain(self) -> None:
+        for workspace in list(self.in_use.values()):
+            workspace.feed.drain(DRAIN_SECONDS)
+
+    def close(self) -> None:
+        while self.in_use:
+            self.in_use.popitem()[1].close()
+
+    def _make(self, key: str) -> Workspace:
+        if len(self.in_use) >= MAX_KEYS:
+            raise ValidationException(
+                f"{MAX_KEYS:,} access keys have a copy, which is the limit. "
+                "POST /reset?key=ACCESS_KEY frees one"
+            )
+        workspace = Workspace(self._db.copy() if self._is_seed else self._db)
+        workspace.simulate(self.simulation)
+        if self._prepare:
+            self._prepare(workspace.db, key)
+        return workspace
