@@ -1,5 +1,6 @@
 """The clients of `Database.boto3_client()` and `Database.boto3_resource()`."""
 
+from contextlib import suppress
 from functools import cache, partial
 from threading import Lock
 from typing import Any
@@ -13,7 +14,7 @@ from partiql.botocore_adapter.transport import (
     NOWHERE,
     InProcessEndpoint,
     direct_request,
-    route_to,
+    find_endpoint,
     simulated_wait,
 )
 from partiql.engine.tables.arns import current_region
@@ -48,21 +49,22 @@ def make_resource(db: Operations, retries: bool) -> Any:
 
 def share_caches(client: Any) -> None:
     """Give a new client what earlier ones worked out, to speed up its first calls."""
-    model = client.meta.service_model
-    client.meta._service_model = _service_models.setdefault(id(model._service_description), model)
-    client.meta.events._alias_name_cache = _event_names
+    with suppress(AttributeError):  # These are botocore's private names, which may change.
+        model = client.meta.service_model
+        description = id(model._service_description)
+        client.meta._service_model = _service_models.setdefault(description, model)
+        client.meta.events._alias_name_cache = _event_names
 
 
 def _attach(db: Operations, client: Any) -> None:
     share_caches(client)
     endpoint = client._endpoint
-    serialize = client._convert_to_request_dict
 
     def build_request(*args: Any, **kwargs: Any) -> Any:
         return direct_request(client, *args, **kwargs) or serialize(*args, **kwargs)
 
     def send_request(model: Any, request: Json) -> Any:
-        return InProcessEndpoint(endpoint, request["context"]).make_request(model, request)
+        return InProcessEndpoint(endpoint, db, request).make_request(model, request)
 
     def get_waiter(waiter_name: str) -> Any:
         waiter = type(client).get_waiter(client, waiter_name)
@@ -70,9 +72,13 @@ def _attach(db: Operations, client: Any) -> None:
         return waiter
 
     client.get_waiter = get_waiter
-    client._resolve_endpoint_ruleset = partial(route_to, db)
-    client._convert_to_request_dict = build_request
     endpoint.make_request = send_request
+    with suppress(AttributeError):  # Without these shortcuts, botocore serializes each call.
+        serialize = client._convert_to_request_dict
+        client._resolve_endpoint_ruleset = partial(
+            find_endpoint, db, client._resolve_endpoint_ruleset
+        )
+        client._convert_to_request_dict = build_request
 
 
 @cache

@@ -4,22 +4,17 @@ The changes are made to classes, so they reach the clients and sessions that alr
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from inspect import isawaitable, iscoroutinefunction
+from pkgutil import resolve_name
 from threading import RLock
 from typing import Any
 from urllib.parse import urlsplit
 
-from botocore.client import BaseClient, ClientCreator
-from botocore.credentials import Credentials, EnvProvider, RefreshableCredentials
-from botocore.endpoint import Endpoint
+from botocore.credentials import Credentials, EnvProvider
 from botocore.exceptions import ProfileNotFound
-from botocore.httpsession import URLLib3Session
-from botocore.loaders import Loader
-from botocore.session import Session
-from botocore.waiter import Waiter
 
 from partiql.botocore_adapter.clients import DUMMY_KEY, SERVICES, share_caches
 from partiql.botocore_adapter.environment import restore_environment, shield_children, users_setting
@@ -27,7 +22,7 @@ from partiql.botocore_adapter.transport import (
     ROUTE,
     InProcessEndpoint,
     direct_request,
-    route_to,
+    find_endpoint,
     simulated_wait,
 )
 from partiql.engine.tables.arns import current_region
@@ -36,8 +31,6 @@ from partiql.operations import Operations
 
 Origin = tuple[str, str | None, int]
 """A URL's scheme, host and port."""
-Patch = tuple[type, str, Callable[..., Any]]
-"""A class, the name of a method, and its replacement, which is passed the original first."""
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
@@ -55,7 +48,7 @@ class _Block:
 _lock = RLock()
 _blocks: tuple[_Block, ...] = ()
 """For the whole process, the innermost last. It is replaced whole, so readers need no lock."""
-_originals: list[tuple[type, str, Any]] = []
+_patches = ExitStack()
 _loaded: dict[tuple[Any, ...], Any] = {}
 """What botocore has read or built from its model files, for all sessions."""
 
@@ -77,8 +70,9 @@ def intercepting(
         if not _blocks:
             _install_patches()
         _blocks = (block, *_blocks) if outermost else (*_blocks, block)
-        _update_environment()
     try:
+        with _lock:
+            _update_environment()
         if not outermost:
             for observer in observers:
                 observer(database())
@@ -86,9 +80,9 @@ def intercepting(
     finally:
         with _lock:
             _blocks = tuple(other for other in _blocks if other is not block)
-            _update_environment()
             if not _blocks:
-                _remove_patches()
+                _patches.close()
+            _update_environment()
 
 
 def intercepted_databases() -> list[Operations]:
@@ -122,50 +116,79 @@ def _update_environment() -> None:
 
 
 def _install_patches() -> None:
-    for owner, name, replacement in _patches():
-        original = vars(owner)[name]
-        _originals.append((owner, name, original))
-        setattr(owner, name, _method(replacement, original))
+    """All or nothing, so that no block opens from which a call could get out."""
+    with ExitStack() as undo:
+        for owner, path, name, replacement, is_needed in _patched_methods():
+            if (original := getattr(owner, name, None)) is not None:
+                # A class that only inherits the method must inherit it again afterwards.
+                is_own = name in vars(owner)
+                setattr(owner, name, _method(replacement, original))
+                restore = partial(setattr, owner, name, original)
+                undo.callback(restore if is_own else partial(delattr, owner, name))
+            elif is_needed:
+                raise RuntimeError(
+                    f"boto3 cannot be intercepted, since {path} has no {name} in this version. "
+                    "Upgrade partiql-engine, or install an earlier version of that package"
+                )
+        _patches.push(undo.pop_all())
 
 
 def _method(replacement: Callable[..., Any], original: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: replacement(original, *args, **kwargs)
 
 
-def _remove_patches() -> None:
-    while _originals:
-        setattr(*_originals.pop())
-
-
 @cache
-def _patches() -> list[Patch]:
-    patches: list[Patch] = [
-        (BaseClient, "_resolve_endpoint_ruleset", _find_endpoint),
-        (BaseClient, "_convert_to_request_dict", _build_request),
-        (Endpoint, "make_request", _make_request),
-        (URLLib3Session, "send", _send),
-        (Waiter, "wait", _wait),
-        (Session, "get_config_variable", _setting),
-        (Session, "get_scoped_config", _profile),
-        (Session, "get_credentials", _credentials),
+def _patched_methods() -> list[tuple[Any, str, str, Callable[..., Any], bool]]:
+    """Each class, or None if it is gone, with its path, a method, its replacement, and whether
+    that is needed to keep calls in the process. A replacement is passed the original first."""
+    needed: dict[str, Callable[..., Any]] = {
+        "botocore.endpoint:Endpoint.make_request": _make_request,
+        "botocore.httpsession:URLLib3Session.send": _send,
+        "botocore.session:Session.get_config_variable": _setting,
+        "botocore.session:Session.get_scoped_config": _profile,
+        "botocore.session:Session.get_credentials": _credentials,
         # An older client may hold credentials that fetch new ones when they are read.
-        (RefreshableCredentials, "refresh_needed", lambda *_: False),
-        # These only make new sessions and clients cheaper.
-        (BaseClient, "_register_handlers", _new_client),
-        (Loader, "load_data_with_path", _load_model_file),
-        (Loader, "list_available_services", _load_model_file),
-        (ClientCreator, "_create_methods", _client_methods),
+        "botocore.credentials:RefreshableCredentials.refresh_needed": lambda *_: False,
+    }
+    for_speed: dict[str, Callable[..., Any]] = {
+        "botocore.client:BaseClient._resolve_endpoint_ruleset": _find_endpoint,
+        "botocore.client:BaseClient._convert_to_request_dict": _build_request,
+        "botocore.client:BaseClient._register_handlers": _new_client,
+        "botocore.client:ClientCreator._create_methods": _client_methods,
+        "botocore.loaders:Loader.load_data_with_path": _load_model_file,
+        "botocore.loaders:Loader.list_available_services": _load_model_file,
+        "botocore.waiter:Waiter.wait": _wait,
+    }
+    if _find("aiobotocore.session"):
+        # It overrides these with coroutines.
+        needed["aiobotocore.httpsession:AIOHTTPSession.send"] = _awaited(_send)
+        needed["aiobotocore.session:AioSession.get_credentials"] = _aio_credentials
+        if _find("aiobotocore.httpxsession"):
+            needed["aiobotocore.httpxsession:HttpxSession.send"] = _awaited(_send)
+        for_speed |= {
+            "aiobotocore.client:AioBaseClient._resolve_endpoint_ruleset": _awaited(_find_endpoint),
+            "aiobotocore.client:AioBaseClient._convert_to_request_dict": _awaited(_build_request),
+            "aiobotocore.waiter:AIOWaiter.wait": _awaited(_wait),
+        }
+    return [
+        (_find(path), path, name, replacement, method in needed)
+        for method, replacement in (needed | for_speed).items()
+        for path, name in [method.rsplit(".", 1)]
     ]
-    with suppress(ImportError):
-        patches += _aiobotocore_patches()
-    return patches
 
 
-def _database_for(client: Any) -> Operations | None:
-    blocks = _blocks
-    if not blocks or client.meta.service_model.service_name not in SERVICES:
+def _find(path: str) -> Any:
+    try:
+        return resolve_name(path if ":" in path else f"{path}:")
+    except (ImportError, AttributeError):
         return None
-    return None if _is_allowed(client.meta.endpoint_url) else blocks[-1].database()
+
+
+def _database_for(service_model: Any, endpoint_url: str) -> Operations | None:
+    blocks = _blocks
+    if not blocks or service_model.service_name not in SERVICES:
+        return None
+    return None if _is_allowed(endpoint_url) else blocks[-1].database()
 
 
 def _new_client(original: Any, client: Any) -> None:
@@ -175,8 +198,8 @@ def _new_client(original: Any, client: Any) -> None:
 
 
 def _find_endpoint(original: Any, client: Any, *args: Any, **kwargs: Any) -> Any:
-    db = _database_for(client)
-    return original(client, *args, **kwargs) if db is None else route_to(db, *args, **kwargs)
+    db = _database_for(client.meta.service_model, client.meta.endpoint_url)
+    return find_endpoint(db, partial(original, client), *args, **kwargs)
 
 
 def _build_request(original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -184,10 +207,10 @@ def _build_request(original: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _make_request(original: Any, endpoint: Any, model: Any, request: Json) -> Any:
-    if ROUTE not in request["context"]:
+    db = request["context"].get(ROUTE) or _database_for(model.service_model, endpoint.host)
+    if db is None:
         return original(endpoint, model, request)  # A mock of that service may yet take it.
-    stand_in = _stand_in_for(endpoint.__class__)
-    return stand_in(endpoint, request["context"]).make_request(model, request)
+    return _stand_in_for(endpoint.__class__)(endpoint, db, request).make_request(model, request)
 
 
 @cache
@@ -211,7 +234,9 @@ def _send(original: Any, http_session: Any, request: Any) -> Any:
 def _wait(original: Any, waiter: Any, **params: Any) -> Any:
     client = getattr(getattr(waiter._operation_method, "_client_method", None), "__self__", None)
     # A client that is attached to one database has made its own arrangement.
-    db = _database_for(client) if client and "get_waiter" not in vars(client) else None
+    if client is None or "get_waiter" in vars(client):
+        return original(waiter, **params)
+    db = _database_for(client.meta.service_model, client.meta.endpoint_url)
     return simulated_wait(db, original, waiter, **params) if db else original(waiter, **params)
 
 
@@ -229,6 +254,12 @@ def _profile(original: Any, session: Any) -> Any:
 
 def _credentials(original: Any, session: Any) -> Any:
     return session._credentials or Credentials(*_default_keys(session))
+
+
+async def _aio_credentials(original: Any, session: Any) -> Any:
+    from aiobotocore.credentials import AioCredentials
+
+    return session._credentials or AioCredentials(*_default_keys(session))
 
 
 def _default_keys(session: Any) -> tuple[str, str, str | None]:
@@ -258,31 +289,6 @@ def _client_methods(original: Any, creator: Any, service_model: Any) -> Any:
     if key not in _loaded:
         _loaded[key] = original(creator, service_model)
     return dict(_loaded[key])
-
-
-def _aiobotocore_patches() -> list[Patch]:
-    """The same changes for the methods that aiobotocore overrides with coroutines."""
-    from aiobotocore.client import AioBaseClient
-    from aiobotocore.credentials import AioCredentials
-    from aiobotocore.httpsession import AIOHTTPSession
-    from aiobotocore.session import AioSession
-    from aiobotocore.waiter import AIOWaiter
-
-    async def credentials(original: Any, session: Any) -> Any:
-        return session._credentials or AioCredentials(*_default_keys(session))
-
-    patches: list[Patch] = [
-        (AioBaseClient, "_resolve_endpoint_ruleset", _awaited(_find_endpoint)),
-        (AioBaseClient, "_convert_to_request_dict", _awaited(_build_request)),
-        (AIOHTTPSession, "send", _awaited(_send)),
-        (AIOWaiter, "wait", _awaited(_wait)),
-        (AioSession, "get_credentials", credentials),
-    ]
-    with suppress(ImportError):
-        from aiobotocore.httpxsession import HttpxSession
-
-        patches.append((HttpxSession, "send", _awaited(_send)))
-    return patches
 
 
 def _awaited(replacement: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from copy import copy
 from functools import cached_property, partial
 from itertools import chain, repeat
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from botocore.awsrequest import AWSResponse, HeadersDict
@@ -48,10 +49,15 @@ _KNOWN_LIBRARIES = {"botocore", "boto3", "aiobotocore", "moto", "pynamodb"}
 _UNENCODED = Reply(200, b"")
 
 
-def route_to(db: Operations, model: Any, params: Json, context: Json, **_: Any) -> Any:
-    """Stands in for the endpoint rules, and notes which database is to answer the call."""
+def find_endpoint(
+    db: Operations | None, rules: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
+    """Stands in for the endpoint `rules`, and notes which database is to answer the call."""
+    context = args[2] if len(args) > 2 else kwargs.get("request_context")
+    # A presigned URL is for someone else to call, so it is made as usual.
+    if db is None or context is None or context.get("is_presign_request"):
+        return rules(*args, **kwargs)
     context[ROUTE] = db
-    context["auth_type"] = "none"  # Nothing checks a signature, so no credentials are needed.
     return NOWHERE, {}, {}
 
 
@@ -120,7 +126,6 @@ class Response(AWSResponse):  # type: ignore[misc]
     """botocore's HTTP response, which most calls never look into."""
 
     url = NOWHERE
-    raw = None
 
     def __init__(self, reply: Reply, headers: dict[str, str] | None = None) -> None:
         if isinstance(reply.error, OutcomeUnknownError):
@@ -133,13 +138,28 @@ class Response(AWSResponse):  # type: ignore[misc]
     def headers(self) -> Any:
         return HeadersDict(self.plain_headers)
 
+    @cached_property
+    def raw(self) -> Any:
+        """aiobotocore up to 2.20 takes the headers from here."""
+        pairs = [(name.encode(), value.encode()) for name, value in self.plain_headers.items()]
+        return SimpleNamespace(raw_headers=pairs)
+
+    def as_dict(self, model: Any) -> Json:
+        """What botocore's parsers take."""
+        return {
+            "status_code": self.status_code,
+            "headers": self.headers,
+            "body": self._content,
+            "context": {"operation_name": model.name},
+        }
+
 
 class InProcessEndpoint(Endpoint):  # type: ignore[misc]
     """Stands in for a client's endpoint during one call."""
 
     response_class = Response
 
-    def __init__(self, endpoint: Any, context: Json) -> None:
+    def __init__(self, endpoint: Any, db: Operations, request: Json) -> None:
         super().__init__(
             endpoint.host,
             endpoint._endpoint_prefix,
@@ -147,7 +167,9 @@ class InProcessEndpoint(Endpoint):  # type: ignore[misc]
             endpoint._response_parser_factory,
             endpoint.http_session,
         )
-        self._db: Operations = context[ROUTE]
+        context, request["url"] = request["context"], NOWHERE
+        context["auth_type"] = "none"  # Nothing checks a signature, so no credentials are needed.
+        self._db = db
         self._region: str = context["client_region"] or current_region.get()
 
     def make_request(self, model: Any, request: Json) -> Any:
@@ -174,7 +196,7 @@ class InProcessEndpoint(Endpoint):  # type: ignore[misc]
             return Attempt(number, model, request, None, lost)
         headers = response.plain_headers
         if reply.error:
-            parsed = self._parse_error(model, reply, headers)
+            parsed = self._parse(model, response.as_dict(model))
         parsed["ResponseMetadata"] = {
             "RequestId": headers["x-amzn-requestid"],
             "HTTPStatusCode": reply.status,
@@ -183,9 +205,8 @@ class InProcessEndpoint(Endpoint):  # type: ignore[misc]
         }
         return Attempt(number, model, request, (response, parsed))
 
-    def _parse_error(self, model: Any, reply: Reply, headers: dict[str, str]) -> Json:
+    def _parse(self, model: Any, received: Json) -> Json:
         parser = JSONParser()
-        received = {"status_code": reply.status, "headers": headers, "body": reply.body}
         parsed: Json = parser.parse(received, model.output_shape)
         Endpoint._add_modeled_error_fields(self, received, parsed, model, parser)
         return parsed
@@ -199,7 +220,7 @@ class InProcessEndpoint(Endpoint):  # type: ignore[misc]
 
     def _ask_retry_handlers(self, attempt: Attempt) -> Any:
         return self._event_emitter.emit(
-            _event_name("needs-retry", attempt.model),
+            event_name("needs-retry", attempt.model),
             response=attempt.response,
             endpoint=self,
             operation=attempt.model,
@@ -221,21 +242,24 @@ class InProcessEndpoint(Endpoint):  # type: ignore[misc]
         return True
 
 
-def _event_name(event: str, model: Any) -> str:
+def event_name(event: str, model: Any) -> str:
     return f"{event}.{model.service_model.service_id.hyphenize()}.{model.name}"
 
 
 def _has_http_handler(client: Any, model: Any) -> bool:
     """Whether the user listens to an event that carries HTTP messages."""
-    emitter = client.meta.events._emitter
-    # The emitter empties this cache whenever a handler is added or removed.
-    found: bool | None = emitter._lookup_cache.get(model)
-    if found is None:
-        found = emitter._lookup_cache[model] = any(
-            _library_of(handler) not in _KNOWN_LIBRARIES
-            for event in _HTTP_EVENTS
-            for handler in emitter._handlers.prefix_search(_event_name(event, model))
-        )
+    try:
+        emitter = client.meta.events._emitter
+        # The emitter empties this cache whenever a handler is added or removed.
+        found: bool | None = emitter._lookup_cache.get(model)
+        if found is None:
+            found = emitter._lookup_cache[model] = any(
+                _library_of(handler) not in _KNOWN_LIBRARIES
+                for event in _HTTP_EVENTS
+                for handler in emitter._handlers.prefix_search(event_name(event, model))
+            )
+    except AttributeError:
+        return True  # The user has replaced `meta.events`, so anything may listen.
     return found
 
 

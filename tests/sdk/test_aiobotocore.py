@@ -13,6 +13,7 @@ from partiql.sdk import NetworkBlockedError, intercept_boto3
 from tests.server.support import GET, KEY, PUT
 
 get_session = pytest.importorskip("aiobotocore.session").get_session
+AioConfig = pytest.importorskip("aiobotocore.config").AioConfig
 
 
 @pytest.mark.parametrize("route", ["direct", "encoded"])
@@ -37,6 +38,41 @@ def test_a_client_gets_answers_errors_and_retries(pets, sealed, route):
     heard = []
     assert asyncio.run(use()) == [[KEY]]
     assert bool(heard) == (route == "encoded")
+
+
+def test_the_patch_that_suites_make_for_moto_does_no_harm(pets, sealed, monkeypatch):
+    async def for_moto(response, model):
+        return {"headers": response.headers, "status_code": 200, "body": response.content + b""}
+
+    @intercept_boto3(pets)
+    async def use():
+        async with get_session().create_client("dynamodb") as client:
+            with pytest.raises(client.exceptions.ResourceNotFoundException):
+                await client.describe_table(TableName="absent")
+            assert "Signature=" in await client.generate_presigned_url("get_item", GET)
+            return (await client.list_tables())["TableNames"]
+
+    monkeypatch.setattr("aiobotocore.endpoint.convert_to_response_dict", for_moto)
+    assert asyncio.run(use()) == ["pets"]
+
+
+@pytest.mark.parametrize("is_served", [False, True])
+def test_the_httpx_backend_under_trio(pets, partiql_server, is_served):
+    trio = pytest.importorskip("trio")
+    config = AioConfig(
+        http_session_cls=pytest.importorskip("aiobotocore.httpxsession").HttpxSession
+    )
+
+    @intercept_boto3(pets, allow=[partiql_server] * is_served)
+    async def use():
+        options = {"endpoint_url": partiql_server, "config": config}
+        async with get_session().create_client("dynamodb", **options) as client:
+            pets.fail_next("PutItem", "ThrottlingException")
+            await client.put_item(**PUT)
+            await client.get_waiter("table_exists").wait(TableName="pets")
+            return (await client.get_item(**GET))["Item"]
+
+    assert trio.run(use) == KEY
 
 
 def test_a_waiter_passes_simulated_time(pets, sealed):
@@ -66,8 +102,8 @@ def test_an_allowed_endpoint_is_reached_with_the_sessions_keys(pets, other_servi
     async def use():
         session = get_session()
         session.set_credentials("mine", "secret")
-        async with session.create_client("sqs", endpoint_url=other_service.url) as client:
-            await client.list_queues()
+        async with session.create_client("kinesis", endpoint_url=other_service.url) as client:
+            await client.list_streams()
 
     asyncio.run(use())
     assert other_service.keys == ["mine"]

@@ -13,6 +13,8 @@ import botocore.session
 import pytest
 from botocore.client import BaseClient
 from botocore.credentials import DeferredRefreshableCredentials
+from botocore.endpoint import Endpoint
+from botocore.httpsession import URLLib3Session
 
 import partiql
 from partiql.sdk import NetworkBlockedError, intercept_boto3
@@ -223,3 +225,26 @@ def test_a_child_process_has_no_profile_of_the_users_and_no_way_to_aws(tmp_path,
             "hidden",
         ]
     assert os.environ == before
+
+
+@pytest.mark.parametrize("name", ["_resolve_endpoint_ruleset", "_convert_to_request_dict"])
+def test_without_a_method_that_is_patched_for_speed_calls_go_the_slower_way(
+    pets, sealed, monkeypatch, name
+):
+    call = BaseClient._make_api_call.__wrapped__
+    names = tuple("renamed" if each == name else each for each in call.__code__.co_names)
+    monkeypatch.setattr(call, "__code__", call.__code__.replace(co_names=names))
+    monkeypatch.setattr(BaseClient, "renamed", getattr(BaseClient, name), raising=False)
+    monkeypatch.delattr(BaseClient, name)
+    with intercept_boto3(pets):
+        for client in boto3.client("dynamodb"), pets.boto3_client():
+            client.put_item(**PUT)
+            assert client.get_item(**GET)["Item"] == KEY
+
+
+def test_without_a_method_that_keeps_calls_in_no_block_opens(pets, monkeypatch):
+    before = Endpoint.make_request, dict(os.environ)
+    monkeypatch.delattr(URLLib3Session, "send")
+    with pytest.raises(RuntimeError, match="URLLib3Session has no send"), intercept_boto3(pets):
+        pytest.fail("The block was entered")
+    assert (Endpoint.make_request, dict(os.environ)) == before

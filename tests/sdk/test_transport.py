@@ -18,6 +18,7 @@ from botocore.exceptions import (
     ParamValidationError,
     WaiterError,
 )
+from botocore.hooks import HierarchicalEmitter
 from botocore.parsers import JSONParser
 from botocore.regions import EndpointRulesetResolver
 from botocore.retries.bucket import TokenBucket
@@ -107,6 +108,16 @@ def test_a_handler_may_answer_in_place_of_the_database(client):
 
     client.meta.events.register("before-send", fail_once)
     assert client.put_item(**PUT)["ResponseMetadata"]["RetryAttempts"] == 1
+
+
+def test_a_client_whose_events_were_replaced_still_works(client):
+    client.meta.events = HierarchicalEmitter()
+    client.put_item(**PUT)
+    assert client.get_item(**GET)["Item"] == KEY
+
+
+def test_a_presigned_url_is_made_as_usual(client):
+    assert "Signature=" in client.generate_presigned_url("get_item", GET)
 
 
 def test_a_stubber_comes_before_the_database(client):
