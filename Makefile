@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TESTS ?= -q -n auto
 
-.PHONY: setup demo test test-lowest test-aio test-3.14 lint bench
+.PHONY: setup demo test test-lowest test-aio test-vitest test-3.14 lint bench
 
 setup: .venv/.dev
 
@@ -33,11 +33,20 @@ test-lowest:
 	AWS_DATA_PATH=$(abspath build/lowest/newest/botocore/data) \
 		build/lowest/bin/pytest -k 'not before-parse' $(TESTS)
 
-# aiobotocore pins an older botocore than the other tests need.
+# aiobotocore pins an older botocore than the other tests need, and aioboto3 an older aiobotocore.
+AIO ?= aioboto3 aiobotocore[boto3]==2.11.2 'aiobotocore[httpx] trio'
 test-aio:
-	$(PYTHON) -m venv build/aio
-	build/aio/bin/pip install --quiet --editable . aioboto3 hypothesis pytest
-	build/aio/bin/pytest -q tests/sdk/test_aiobotocore.py
+	set -ef; for packages in $(AIO); do \
+		$(PYTHON) -m venv --clear build/aio; \
+		build/aio/bin/pip install --quiet --editable . $$packages boto3 hypothesis pytest; \
+		build/aio/bin/pytest -q tests/sdk/test_aiobotocore.py; \
+	done
+
+# The recipe for Node, on a copy so that the packages stay out of the source tree.
+PARTIQL ?= $(abspath $(BIN)/partiql)
+test-vitest: .venv/.product
+	mkdir -p build && cp -R examples/vitest build/
+	cd build/vitest && npm install --silent --no-package-lock && PARTIQL=$(PARTIQL) npm test
 
 test-3.14: build/3.14
 	build/3.14/bin/pip install --quiet --editable '.[dev]'

@@ -44,8 +44,8 @@ class Interception:
         self._entered.append(stack)
         return db
 
-    def __exit__(self, *_: object) -> None:
-        self._entered.pop().close()
+    def __exit__(self, *raised: Any) -> None:
+        self._entered.pop().__exit__(*raised or (None, None, None))
 
     start, stop = __enter__, __exit__  # The names that moto's and unittest's mocks have.
 
@@ -63,7 +63,8 @@ class Interception:
     @contextmanager
     def _block(self) -> Iterator[Database]:
         with (
-            _new_database() if self._db is None else nullcontext(self._db) as db,
+            connect() if self._db is None else nullcontext(self._db) as db,
+            _checked(db) if self._db is None else nullcontext(),
             intercepting(lambda: db, self._allowed),
         ):
             yield db
@@ -89,15 +90,18 @@ def intercept_boto3(db: Any = None, allow: Iterable[str] = ()) -> Any:
 
 
 @contextmanager
-def _new_database() -> Iterator[Database]:
-    """A failure of one of its `on_change` callbacks is raised when the block ends."""
-    errors: list[Exception] = []
-    with connect() as db:
-        db.on_callback_error = errors.append
-        yield db
-    if errors:
-        errors[0].add_note("An on_change callback raised this.")
-        raise errors[0]
+def _checked(db: Database) -> Iterator[None]:
+    """At its end, raises for an `on_change` callback that failed or a `fail_next` that did not."""
+    errors: list[BaseException] = []
+    db.on_callback_error = errors.append
+    try:
+        yield
+    finally:
+        if errors:
+            errors[0].add_note("An on_change callback raised this.")
+            raise errors[0]
+    if interceptor := vars(db).get("_interceptor"):
+        interceptor.check_fired()
 
 
 def check_local(db: Database) -> None:
@@ -138,6 +142,8 @@ class _ClassInterception:
                 continue
             member = vars(owner)[name]
             scope: Scope = self._last_block if is_unittests else self._block
+            if name.startswith("test") and self._db is None:
+                scope = self._test_block
             if isinstance(member, staticmethod):
                 scope = partial(self._block, cls)
             kind = type(member) if isinstance(member, classmethod | staticmethod) else None
@@ -175,6 +181,11 @@ class _ClassInterception:
                 yield
         finally:
             self._open_blocks -= 1
+
+    @contextmanager
+    def _test_block(self, owner: Any, *_: Any) -> Iterator[None]:
+        with self._block(owner), _checked(_database_of(owner)):
+            yield
 
     @contextmanager
     def _last_block(self, owner: Any, *_: Any) -> Iterator[None]:

@@ -102,7 +102,11 @@ class Databases:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Wrapper:
-        return (yield from self._failing_with_callbacks())
+        result = yield from self._failing_with_callbacks()
+        for db in self._test_db, self._seed:
+            if db and (interceptor := vars(db).get("_interceptor")):
+                interceptor.check_fired()
+        return result
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_teardown(self) -> Wrapper:

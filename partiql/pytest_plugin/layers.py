@@ -132,7 +132,7 @@ def _store(db: Database) -> Store:
     return db._local("copy").store
 
 
-def _callbacks(db: Database) -> dict[object, Any]:
+def _callbacks(db: Database) -> dict[Any, Any]:
     return db._local("on_change").feed.listeners
 
 

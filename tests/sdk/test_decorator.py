@@ -141,3 +141,11 @@ def test_a_callback_that_raises_fails_the_block_that_made_its_database():
     boto3.resource("dynamodb").Table("pets").put_item(Item={"id": "rex"})
     with pytest.raises(KeyError, match="missing"):
         interception.stop()
+
+
+def test_a_failure_that_never_fired_fails_the_block_unless_something_else_does():
+    with pytest.raises(AssertionError, match="never fired"), intercept_boto3() as db:
+        db.fail_next("Scan", "ThrottlingException")
+    with pytest.raises(ZeroDivisionError), intercept_boto3() as db:
+        db.fail_next("Scan", "ThrottlingException")
+        raise ZeroDivisionError

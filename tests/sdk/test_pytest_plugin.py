@@ -1,5 +1,6 @@
 """Real sessions of pytest and unittest, on the suites in `suites/` and on the chaos example."""
 
+import json
 import os
 import re
 import shutil
@@ -55,17 +56,17 @@ def failures(output):
     return set(re.findall(r"^FAILED .*?\[(\w+)\]", output, re.M))
 
 
-@pytest.mark.parametrize("options", [[], [*XDIST, "-n", "1"]], ids=["plain", "xdist"])
-def test_the_setting_covers_imports_and_every_scope(run, other_service, options):
-    output = run("whole_run", "-o", f"partiql_allow={other_service.url}", *options)
+def test_the_setting_covers_imports_and_every_scope(run, other_service):
+    output = run("whole_run", "-o", f"partiql_allow={other_service.url}")
     assert tally(output) == "20 passed", output
     assert other_service.keys == ["partiql"]
 
 
 def test_without_the_setting_the_tests_that_ask_are_covered(run):
     output = run("some_tests")
-    assert tally(output) == "2 failed, 17 passed, 1 error", output
-    assert output.count("An on_change callback raised this.") == 3
+    assert tally(output) == "4 failed, 17 passed, 1 error", output
+    assert output.count("An on_change callback raised this.") == 4
+    assert "AssertionError: fail_next('Query', 'ThrottlingException') never fired" in output
     for name in (
         "FAILED .*::test_in_a_test",
         "FAILED .*::test_over_http",
@@ -79,26 +80,63 @@ def test_unittest_runs_a_decorated_class_by_itself(run):
     assert "Ran 2 tests" in output and output.endswith("OK\n"), output
 
 
-def test_the_examples_bugs_pass_plainly_and_the_report_finds_its_scan(run):
-    output = run(EXAMPLE, "--partiql-report")
-    assert tally(output) == "8 passed", output
-    lines = EXAMPLE.read_text("utf-8").splitlines()
-    line = lines.index("        page = read(**request)") + 1
-    scans, costliest = output.split("Scans:\n")[1].split("Costliest calls:\n")
-    scan, advice = scans.splitlines()
-    assert scan.startswith(f"  test_chaos.py:{line}  Scan orders: 2 calls, 56 items read, 16 ret")
-    assert "CREATE INDEX by_post ON orders (post STRING)" in advice
-    assert "write units" in costliest.splitlines()[0]
+def line_of(comment):
+    lines = (Path(__file__).with_name("suites") / "gates/shop.py").read_text("utf-8").splitlines()
+    return next(f"shop.py:{n}" for n, line in enumerate(lines, 1) if line.endswith(f"# {comment}"))
+
+
+def test_chaos_names_the_line_behind_each_failure_and_not_the_correct_ones(run):
+    output = run("gates", "--partiql-chaos")
+    assert tally(output) == "4 failed, 3 passed", output
+    stale = f"GetItem at {line_of('stale')} was served stale"
+    assert len(re.findall(f"-+ partiql chaos -+\n{stale}\n  less likely: ", output)) == 3
+    assert output.splitlines()[-4:-1] == [
+        "partiql: the lines behind the failures, most first:",
+        f"    3  {stale}",
+        f"    1  ExecuteStatement at {line_of('one page')} was given a short page",
+    ]
+
+
+def test_the_gate_the_reports_and_the_policy_tell_the_application_from_its_tests(run, tmp_path):
+    files = "--partiql-report-json=out/calls.json", "--partiql-policy=policy.json"
+    options = "--partiql-report", "--partiql-no-scans", "--partiql-chaos-kinds=batches"
+    output = run("gates", *files, *options, *XDIST, "-n", "1")
+    assert (
+        tally(output) == "1 failed, 6 passed" and "FAILED tests/test_shop.py::test_names" in output
+    )
+    assert "chaos disturbed no call" in output and "--partiql-chaos-kinds=batches" in output
+    assert f"the application scanned:\n  {line_of('scan')}  Scan pets\n" in output
+    assert "  tests/helpers.py:5  Scan owners: 1 call, 1 item read, 1 returned" in output
+    report = json.loads((tmp_path / "suite/out/calls.json").read_bytes())
+    assert [f"{scan['file']}:{scan['line']}" for scan in report["scans"]] == [line_of("scan")]
+    of_tests = {call["operation"] for call in report["calls"] if not call["by_application"]}
+    assert of_tests == {"UpdateTable", "Scan", "DescribeTable"}
+    statements = json.loads((tmp_path / "suite/policy.json").read_bytes())["Statement"]
+    assert {
+        each["Resource"].removeprefix("arn:aws:dynamodb:*:*:table/"): " ".join(each["Action"])
+        for each in statements
+    } == {
+        "*": "dynamodb:DescribeLimits",
+        "owners": "dynamodb:PartiQLDelete dynamodb:PutItem",
+        "pets": "dynamodb:ConditionCheckItem dynamodb:GetItem dynamodb:PutItem dynamodb:Scan",
+        "pets/index/by_kind": "dynamodb:PartiQLSelect",
+        "pets/stream/*": "dynamodb:DescribeStream dynamodb:GetRecords dynamodb:GetShardIterator",
+    }
 
 
 def test_the_examples_bugs_fail_under_chaos_and_the_seed_repeats_the_run(run):
     def reasons(output):
         return sorted(re.findall("^E .*|.* Scan orders: .*", output, re.M))
 
-    first = run(EXAMPLE, "-q", "--partiql-report", "--partiql-chaos", "test_chaos.py", *XDIST)
+    first = run(
+        EXAMPLE, "-q", "--partiql-report", "--partiql-chaos", "test_chaos.py", *XDIST, "-n1"
+    )
     assert (failures(first), tally(first)) == (BUGS, "4 failed, 4 passed"), first
     again = run(EXAMPLE, "-q", "--partiql-report", re.search(r"--partiql-chaos=\d+", first)[0])
-    assert reasons(again) == reasons(first) and "Scans:" in first
+    assert reasons(again) == reasons(first)
+    assert "CREATE INDEX by_post ON orders (post STRING)" in first
+    blamed = re.findall(r"^    1  \w+ at test_chaos.py:\d+ (.*)", first, re.M)
+    assert len(set(blamed)) == len(blamed) == 4, first
 
 
 def test_chaos_reaches_unittest_and_the_users_own_blocks_but_not_set_up(run):
@@ -113,7 +151,7 @@ def test_the_manuals_examples(run, tmp_path):
         # Last to first, since the first example seeds the whole session.
         (page / f"test_{9 - number}.py").write_text(code, "utf-8")
     output = run(page)
-    assert tally(output) == "5 passed", output
+    assert tally(output) == "6 passed", output
 
 
 def test_without_boto3_only_the_tests_that_need_it_fail(run):

@@ -1,0 +1,3 @@
+export default {
+  test: { globalSetup: "./server.js", setupFiles: "./setup.js", maxWorkers: 3 },
+};
