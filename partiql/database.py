@@ -287,13 +287,16 @@ class Database(Operations):
         times: int = 1,
         table: str | None = None,
         applied: bool = False,
+        after: int = 0,
+        key: Mapping[str, Any] | None = None,
     ) -> None:
         """Make the next calls of an operation, such as `PutItem`, fail with this error code.
 
         With `applied` the call takes effect first, as it can behind an InternalServerError.
+        `after` lets that many calls pass first, and `key` picks the calls that reach one item.
         """
         code = error if isinstance(error, str) else error.__name__
-        self._interceptor.fail_next(operation, code, times, table, applied)
+        self._interceptor.fail_next(operation, code, times, table, applied, after, key)
 
     def simulate(self, **settings: float | None) -> AbstractContextManager[Simulation]:
         """For a `with` block: make DynamoDB's operations as difficult as they can be on AWS.
@@ -309,8 +312,6 @@ class Database(Operations):
         """In place of a sleep: move the clock of the time to live, tokens and simulations."""
         if not self.is_remote:
             self._local("pass_time").clock.pass_time(seconds)
-        if "_interceptor" in vars(self):
-            self._interceptor.simulation.pass_time(seconds)
 
     @contextmanager
     def record(self, on_call: Callable[[Call], object] | None = None) -> Iterator[list[Call]]:
@@ -377,7 +378,8 @@ class _Handle(Database):
 
     @property
     def in_transaction(self) -> bool:
-        return not self._ticket.level.is_ended
+        depth = self._ticket.run(self._backend.transactions.depth)
+        return depth > 0 and not self._ticket.level.is_ended
 
 
 def _with_ticket(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -388,6 +390,7 @@ def _with_ticket(method: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+# A public method that `Database` gains is bound here too, with no further work.
 for _name, _method in getmembers(Database, isfunction):
     if not _name.startswith("_") and _name not in vars(_Handle):
         setattr(_Handle, _name, _with_ticket(_method))

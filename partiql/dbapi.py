@@ -199,13 +199,20 @@ class Cursor:
             self._messages = [(Warning, Warning(text)) for text in self._result.warnings]
         return self._messages
 
-    def __iter__(self) -> Iterator[Row]:
-        return iter(self.fetchone, None)
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Row:
+        return next(iter(self._fetch(1)))
 
     def execute(self, operation: str, parameters: Parameters = ()) -> Self:
-        if self._closed:
-            raise InterfaceError("The cursor is closed")
-        db = self.connection.db
+        db = self._open_database()
         self.description, self.rowcount, self._rows = None, -1, None
         self._result, self._messages = None, []
         with _translated():
@@ -229,7 +236,7 @@ class Cursor:
         return self
 
     def fetchone(self) -> Row | None:
-        return next(iter(self._fetch(1)), None)
+        return next(self, None)
 
     def fetchmany(self, size: int | None = None) -> list[Row]:
         return self._fetch(self.arraysize if size is None else size)
@@ -246,7 +253,13 @@ class Cursor:
     def close(self) -> None:
         self._rows, self._result, self._closed = None, None, True
 
+    def _open_database(self) -> database.Database:
+        if self._closed:
+            raise InterfaceError("The cursor is closed")
+        return self.connection.db
+
     def _fetch(self, count: int | None) -> list[Row]:
+        self._open_database()
         if self._rows is None:
             raise InterfaceError("There are no rows to fetch")
         with _translated():

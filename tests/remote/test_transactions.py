@@ -199,6 +199,27 @@ def test_an_attribute_added_after_the_whole_item_was_read_cancels_it(remote, bac
     assert app("note", ONE) == "new"
 
 
+@pytest.mark.parametrize("change", [{"n": 5, "new": 1}, {}])
+def test_an_attribute_added_at_the_last_moment_outlasts_a_put(
+    remote, backend, traffic, app, change
+):
+    with remote.transaction():
+        item = next(remote.sql(f"SELECT * FROM app WHERE {ONE}")) | change
+        if change:
+            del item["name"]
+        assert list(remote.sql("UPSERT INTO app VALUE ? RETURNING ALL NEW *", [item])) == [item]
+        # That is after the commit has read the item for the last time.
+        traffic.after("GetItem", lambda: backend.sql(f"UPDATE app SET note = 1 WHERE {ONE}"))
+    assert list(backend.sql(f"SELECT * FROM app WHERE {ONE}")) == [item | {"note": 1}]
+
+
+def test_any_thread_joins_through_the_handle(remote, app):
+    with remote.transaction() as tx, ThreadPoolExecutor(1) as other:
+        other.submit(tx.sql, INCREMENT).result()
+        assert app("n", ONE) == 0
+    assert app("n", ONE) == 1
+
+
 def test_a_wide_item_keeps_to_the_limits_of_a_condition(remote, backend, app):
     names = [f"a{number}" for number in range(400)]
     backend.sql("UPSERT INTO app VALUE ?", [{"pk": "a", "sk": 1, **dict.fromkeys(names, 1)}])

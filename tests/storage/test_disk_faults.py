@@ -7,6 +7,7 @@ import apsw
 import pytest
 
 from partiql import StorageError
+from partiql.engine.storage import file
 from partiql.engine.storage.file import FileStore
 from partiql.engine.storage.memory import MemoryStore
 from partiql.engine.storage.save import save_store
@@ -145,3 +146,19 @@ def test_whichever_write_fails_a_save_leaves_no_file(disk, path, fault, message)
     disk.fail(None, -1)
     with closing(FileStore(str(path))) as copy:
         assert contents(copy) == contents(store)
+
+
+def test_a_full_temporary_folder_is_named_and_the_transaction_goes_on(
+    disk, path, tmp_path_factory, monkeypatch
+):
+    monkeypatch.setenv("SQLITE_TMPDIR", str(folder := tmp_path_factory.mktemp("temporary")))
+    monkeypatch.setattr(file, "SPILL_BYTES", 1_000_000)
+    with closing(FileStore(str(path))) as store:
+        store.transactions.begin()
+        store.put("s", b"small", b"1")
+        disk.fail(apsw.FullError, 0)
+        with pytest.raises(StorageError, match=f"in {folder}: the disk is full") as caught:
+            store.transactions.atomically(lambda: store.put("s", b"large", bytes(5_000_000)))
+        assert path.name not in caught.value.message
+        store.transactions.commit()
+        assert contents(store) == {("s", b"small"): b"1"}

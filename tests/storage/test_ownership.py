@@ -5,15 +5,18 @@ import gc
 import signal
 import sys
 import time
-from contextlib import ExitStack, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from contextvars import Context
 from itertools import count
 from threading import Event, Thread
 
+import apsw
 import pytest
 
 import partiql
 from partiql import BusyError, StorageError, dbapi
-from partiql.engine.storage.transactions import no_waiting
+from partiql.engine.storage.transactions import no_waiting, tickets
 from tests.storage.helpers import (
     create_table,
     elsewhere,
@@ -146,6 +149,120 @@ def test_a_cancelled_task_rolls_back(db):
 
     asyncio.run(main())
     assert numbers(db) == {"b": 1}
+
+
+@pytest.fixture(params=["one context", "a context each"])
+def run_cell(request):
+    """Runs a function in a task of its own, as a notebook runs a cell."""
+
+    async def cell(work):
+        return work()
+
+    with asyncio.Runner() as runner:
+        context = Context if request.param == "a context each" else lambda: None
+        yield lambda work: runner.run(cell(work), context=context())
+
+
+@pytest.mark.parametrize("end", ["COMMIT", "ROLLBACK"])
+def test_begin_outlasts_its_cell(db, run_cell, end):
+    put_number(db, "a", 1)
+    run_cell(lambda: db.sql("BEGIN"))
+    gc.collect()
+    run_cell(lambda: db.sql("DELETE FROM app"))
+    with pytest.raises(BusyError):
+        elsewhere(no_waiting()(put_number), db, "b", 1)
+    with pytest.raises(ZeroDivisionError):
+        run_cell(lambda: 1 / 0)
+    assert (run_cell(lambda: numbers(db)), elsewhere(numbers, db)) == ({}, {"a": 1})
+    run_cell(lambda: db.sql(end))
+    run_cell(lambda: put_number(db, "c", 1))
+    assert elsewhere(numbers, db) == ({"c": 1} if end == "COMMIT" else {"a": 1, "c": 1})
+
+
+def test_a_cell_that_fails_after_begin_leaves_the_next_one_free(db, run_cell):
+    with pytest.raises(ZeroDivisionError):
+        run_cell(lambda: (db.sql("BEGIN"), put_number(db, "lost", 1), 1 / 0))
+    run_cell(lambda: put_number(db, "kept", 1))
+    assert elsewhere(numbers, db) == {"kept": 1}
+
+
+async def begin_and_wait(db, until):
+    db.sql("BEGIN")
+    put_number(db, "a", 1)
+    await until
+
+
+def test_other_tasks_are_kept_out_until_the_task_of_begin_has_ended(db):
+    async def main():
+        task = await started(begin_and_wait(db, go := asyncio.Future()))
+        with pytest.raises(BusyError, match="would never end"):
+            put_number(db, "b", 1)
+        go.set_result(None)
+        await task
+        put_number(db, "c", 1)
+        db.sql("COMMIT")
+
+    asyncio.run(main())
+    assert numbers(db) == {"a": 1, "c": 1}
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+def test_a_task_that_fails_after_begin_frees_the_file_at_once(path, is_cancelled):
+    async def main():
+        task = await started(begin_and_wait(db, go := asyncio.Future()))
+        task.cancel() if is_cancelled else go.set_exception(KeyError())
+        await asyncio.wait([task])
+        with closing(apsw.Connection(str(path))) as other:
+            other.execute("BEGIN IMMEDIATE")
+        return task
+
+    with partiql.connect(path) as db:
+        create_table(db)
+        task = asyncio.run(main())
+        assert (numbers(db), db.in_transaction) == ({}, False)
+        assert is_cancelled or (task._log_traceback and task.exception())
+
+
+def test_the_tasks_of_one_that_fails_after_begin_cannot_commit_their_half(db):
+    async def credit():
+        await asyncio.sleep(0.005)
+        put_number(db, "credit", 1)
+
+    async def transfer(tasks):
+        db.sql("BEGIN")
+        tasks.append(asyncio.create_task(credit()))
+        raise ZeroDivisionError
+
+    async def main():
+        with suppress(ZeroDivisionError):
+            await asyncio.create_task(transfer(tasks := []))
+        put_number(db, "next", 1)
+        with pytest.raises(StorageError, match="rolled back"):
+            await tasks[0]
+
+    asyncio.run(main())
+    assert numbers(db) == {"next": 1}
+
+
+def test_a_long_task_keeps_nothing_of_its_ended_transactions(db):
+    async def main():
+        before = len(asyncio.current_task()._callbacks)
+        for _ in range(3):
+            db.sql("BEGIN")
+            db.sql("COMMIT")
+        assert (len(asyncio.current_task()._callbacks), tickets.get()) == (before, ())
+
+    Context().run(asyncio.run, main())
+
+
+def test_a_closed_or_dropped_database_leaves_its_file_to_the_others(path):
+    with partiql.connect(path, timeout=0) as db, ThreadPoolExecutor(1) as thread:
+        create_table(db)
+        thread.submit((other := partiql.connect(path)).sql, "BEGIN").result()
+        other.close()
+        partiql.connect(path).sql("BEGIN")
+        gc.collect()
+        put_number(db, "a", 1)
 
 
 def test_each_connection_has_its_own_transaction(db):
@@ -310,7 +427,7 @@ def test_an_ordinary_statement_runs_no_finalizer_that_could_swallow_ctrl_c(db):
         if event == "call" and frame.f_code in finalizers:
             ran.append(frame.f_code.co_qualname)
 
-    classes = [each for each in gc.get_objects() if isinstance(each, type)]
+    classes = [each for each in gc.get_objects() if issubclass(type(each), type)]
     ours = [vars(each) for each in classes if str(each.__module__).startswith("partiql")]
     finalizers, ran = {each["__del__"].__code__ for each in ours if "__del__" in each}, []
     db.sql("INSERT INTO app VALUE ?", [[{"id": str(n), "n": n} for n in range(50)]])
@@ -322,3 +439,18 @@ def test_an_ordinary_statement_runs_no_finalizer_that_could_swallow_ctrl_c(db):
     finally:
         sys.setprofile(None)
     assert ran == []
+
+
+def test_a_cursor_is_an_iterator_and_a_block_and_ends_with_its_connection(db):
+    for key in "abc":
+        put_number(db, key, 1)
+    connection = dbapi.connect(db)
+    with connection.execute("SELECT id FROM app") as cursor:
+        assert (next(cursor), list(cursor), next(cursor, None)) == (("a",), [("b",), ("c",)], None)
+    with pytest.raises(dbapi.InterfaceError, match="cursor is closed"):
+        cursor.fetchone()
+    cursor = connection.execute("SELECT id FROM app")
+    connection.close()
+    for fetch in (cursor.fetchone, cursor.fetchmany, cursor.fetchall, cursor.__next__):
+        with pytest.raises(dbapi.InterfaceError, match="connection is closed"):
+            fetch()

@@ -17,7 +17,9 @@ import pytest
 import partiql
 from partiql import BusyError, ResourceNotFoundException, StorageError
 from partiql.engine.storage import file
+from partiql.engine.storage.connections import DatabaseFile
 from partiql.engine.storage.file import FileStore
+from partiql.engine.storage.layout import LOG_BYTES
 from tests.storage.helpers import (
     child_processes,
     connections_to,
@@ -292,3 +294,72 @@ def test_an_open_result_keeps_its_state_after_the_folder_is_copied(path, tmp_pat
         assert sum(result) == 5000
         in_child(rewrite_and_empty_the_log, path)
         assert not os.path.getsize(f"{path}-wal")
+
+
+def read_for_ever(pipe, path):
+    """The next read starts before the last one ends, so the log is never without a reader."""
+    store = FileStore(str(path))
+    pipe.send("reading")
+    while True:
+        state = store.snapshot()
+        state.pin()
+        time.sleep(0.002)
+
+
+def test_busy_readers_do_not_make_the_log_grow(path, monkeypatch):
+    monkeypatch.setattr(file, "_LOG_PATIENCE", 1.5)  # The machine may be very busy.
+    sizes = []
+    with (
+        running(read_for_ever, path) as first,
+        running(read_for_ever, path) as second,
+        closing(FileStore(str(path))) as store,
+    ):
+        first.recv(), second.recv()
+        for n in range(150):
+            write(store, a=bytes([n]) * 300_000)
+            sizes.append(os.path.getsize(f"{path}-wal"))
+    assert max(sizes) < 2.5 * LOG_BYTES < 150 * 300_000
+
+
+def test_a_result_that_nobody_reads_holds_a_writer_up_only_as_the_log_doubles(path, monkeypatch):
+    monkeypatch.setattr(file, "LOG_BYTES", 100_000)
+    with closing(FileStore(str(path))) as store, store.snapshot() as state:
+        waits = []
+        monkeypatch.setattr(DatabaseFile, "wait", lambda _, deadline: waits.append(deadline))
+        for n in range(60):
+            write(store, a=bytes([n]) * 10_000)
+        assert 0 < len(waits) <= 5
+        assert state.get("s", b"a") is None
+
+
+def commit_back_to_back(pipe, path):
+    store = FileStore(str(path))
+    for n in count():
+        store.transactions.begin()
+        if not n:
+            pipe.send("writing")
+        store.put("s", b"a", b"%d" % n)
+        time.sleep(0.03)
+        store.transactions.commit()
+
+
+def test_a_writer_gets_its_turn_beside_one_that_never_pauses(path):
+    with running(commit_back_to_back, path) as pipe, closing(FileStore(str(path))) as store:
+        pipe.recv()
+        for n in range(5):
+            write(store, b=b"%d" % n)
+            time.sleep(0.01)
+        assert int(store.get("s", b"a")) < 40  # By luck alone, each turn takes about 30.
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs locks that belong to a descriptor")
+def test_a_snapshot_that_reads_the_log_keeps_its_state_after_the_folder_is_copied(
+    path, tmp_path_factory
+):
+    with partiql.connect(path) as db:
+        db.load("app", ({"id": {"S": f"k{n}"}, "n": {"N": "1"}} for n in range(5000)))
+        with db.snapshot() as frozen:
+            connections_to(path)[0].release_memory()
+            shutil.copytree(path.parent, tmp_path_factory.mktemp("backup"), dirs_exist_ok=True)
+            in_child(rewrite_and_empty_the_log, path)
+            assert sum(frozen.sql("SELECT VALUE n FROM app")) == 5000

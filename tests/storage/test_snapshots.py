@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from threading import Event
@@ -13,7 +14,15 @@ import partiql
 from partiql import ReadOnlyError, StorageError, dbapi
 from partiql.engine.storage import file
 from partiql.formats.exporting import dump
-from tests.storage.helpers import connections_to, create_table, elsewhere, numbers, put_number
+from tests.storage.helpers import (
+    connections_to,
+    create_table,
+    elsewhere,
+    numbers,
+    open_store,
+    put_number,
+    write,
+)
 
 COUNT = 3000
 BY_SHOP = "SELECT id, shop FROM orders WHERE shop IN ?"
@@ -84,9 +93,9 @@ def test_a_frozen_database_answers_many_calls_from_one_state(db):
         assert list(frozen.sql("SELECT VALUE n FROM app WHERE id = 'a'")) == [1]
         assert frozen.get_item(TableName="app", Key={"id": {"S": "a"}})["Item"]["n"] == {"N": "1"}
         assert numbers(frozen.copy()) == {"a": 1}
-        for write in (lambda: put_number(frozen, "b", 1), lambda: frozen.sql("BEGIN")):
+        for attempt in (lambda: put_number(frozen, "b", 1), lambda: frozen.sql("BEGIN")):
             with pytest.raises(ReadOnlyError, match="snapshot"):
-                write()
+                attempt()
     assert numbers(db) == {"a": 2}
 
 
@@ -123,6 +132,38 @@ def test_a_dropped_result_gives_its_connection_back(path):
             next(db.sql("SELECT * FROM orders"))
         gc.collect()
         assert not any(connection.txn_state() for connection in connections_to(path))
+
+
+def test_rows_can_be_taken_after_the_block_of_their_snapshot(db):
+    fill(db)
+    with db.snapshot() as frozen:
+        result, items = frozen.sql(BY_SHOP, SHOPS), frozen.items("orders")
+    db.sql("DELETE FROM orders")
+    assert is_as_filled(result)
+    assert len(list(items)) == COUNT
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_unfinished_results_of_one_state_take_no_descriptors(path):
+    with partiql.connect(path) as db:
+        fill(db)
+        before = len(os.listdir("/proc/self/fd"))
+        results = [db.sql("SELECT * FROM orders") for _ in range(125)]
+        assert len(os.listdir("/proc/self/fd")) <= before + 4
+        db.sql("DELETE FROM orders WHERE id < 10")
+        assert db.sql("SELECT * FROM orders").rowcount == COUNT - 10
+        del results[1:-1]
+        assert all(map(is_as_filled, results))
+        assert not any(connection.txn_state() for connection in connections_to(path))
+
+
+def test_snapshots_of_many_states_ask_to_be_finished(path):
+    with open_store("file", path) as store:
+        states = [(write(store, a=bytes([n])), store.snapshot())[1] for n in range(20)]
+        assert not states[-1].pin()
+        assert [state.get("s", b"a")[0] for state in states] == list(range(20))
+        del states[1:]
+        assert store.snapshot().pin()
 
 
 def test_a_result_of_a_closed_file_fails(path):
