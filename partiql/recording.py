@@ -6,7 +6,7 @@ from typing import Any
 
 from partiql.engine.dynamodb.expressions.parameters import read_clauses
 from partiql.engine.dynamodb.simulation.targets import Target, Trace
-from partiql.engine.errors import BusyError, DynamoDBError
+from partiql.engine.errors import DynamoDBError
 from partiql.engine.explain import Preview
 from partiql.engine.tables.backend import Stats
 from partiql.engine.values.model import Json
@@ -36,12 +36,10 @@ class Call:
     targets: Sequence[Target] = ()
     """The tables and indexes that it names: one for each entry of a batch or transaction."""
 
-    def __init__(
-        self, operation: str, request: Json, stats: Stats, error: DynamoDBError | None
-    ) -> None:
+    def __init__(self, operation: str, request: Json, stats: Stats, error: str | None) -> None:
         self.operation = operation
         self.request = request
-        self.error = error.code if error else None
+        self.error = error
         self._stats = stats
 
     @property
@@ -84,9 +82,7 @@ class Recorder:
         self._on_call = on_call
 
     def add_operation(self, trace: Trace) -> None:
-        if isinstance(trace.error, BusyError):
-            return  # It never ran, and the server tries such a call again.
-        stats = Stats(items_returned=_count_items(trace.response))
+        stats = Stats(items_returned=count_items(trace.response))
         for charge in trace.charges:
             stats.charge(charge)
         call = Call(trace.operation, trace.request, stats, trace.error)
@@ -106,7 +102,7 @@ class Recorder:
 
     def add_statement(self, text: str, outcome: Result | DynamoDBError) -> None:
         if isinstance(outcome, DynamoDBError):
-            self._add(Call("sql", {"Statement": text}, Stats(), outcome))
+            self._add(Call("sql", {"Statement": text}, Stats(), outcome.code))
             return
         call = Call("sql", {"Statement": text}, outcome.stats, None)
         paths = [] if outcome.kind.startswith("EXPLAIN") else outcome.plan.access_paths
@@ -137,7 +133,7 @@ def record_statement(recorders: list[Recorder], text: str, run: Callable[[], Res
     return result
 
 
-def _count_items(response: Json) -> int:
+def count_items(response: Json) -> int:
     if "Count" in response or "Items" in response:
         return int(response.get("Count") or len(response.get("Items", ())))
     entries = response.get("SearchResults") or response.get("Responses", [response])

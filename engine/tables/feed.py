@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
-from threading import Condition, Thread
+from threading import Condition, Lock, Thread
 from typing import Any
 
 from msgspec import Struct, json
@@ -66,11 +66,12 @@ class _Backlog:
         self._batches: deque[_Batch] = deque()
         self._count = 0
         self._is_skipping = self._is_delivering = False
-        self._changed = Condition()
+        self._lock = Lock()
+        self._changed = Condition(self._lock)
 
     def add(self, trigger: Trigger, records: list[bytes]) -> None:
         """In the background they may join an earlier commit's batch, as they do on Lambda."""
-        with self._changed:
+        with self._lock:
             was_skipping = self._is_skipping
             self._is_skipping = trigger.in_background and self._count >= MAX_BACKLOG
             if self._is_skipping:
@@ -88,12 +89,12 @@ class _Backlog:
 
     def deliver(self, send: Callable[[_Batch], None]) -> None:
         """Returns at once if a thread is delivering already, such as the caller's own handler."""
-        with self._changed:
+        with self._lock:
             if not self.is_unattended:
                 return
             self._is_delivering, self.is_unattended = True, False
         while True:
-            with self._changed:
+            with self._lock:
                 if not self._batches:
                     self._is_delivering = False
                     self._changed.notify_all()
@@ -106,12 +107,12 @@ class _Backlog:
                 self._is_delivering, self.is_unattended = False, True
                 raise
             finally:
-                with self._changed:
+                with self._lock:
                     self._count -= count
 
     def wait(self, seconds: float) -> int:
         """Returns the number of records that are still not handled."""
-        with self._changed:
+        with self._lock:
             self._changed.wait_for(lambda: not self._count, seconds)
             return self._count
 

@@ -4,7 +4,7 @@ The changes are made to classes, so they reach the clients and sessions that alr
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from inspect import isawaitable, iscoroutinefunction
@@ -48,7 +48,8 @@ class _Block:
 _lock = RLock()
 _blocks: tuple[_Block, ...] = ()
 """For the whole process, the innermost last. It is replaced whole, so readers need no lock."""
-_patches = ExitStack()
+_originals: list[tuple[type, str, Any]] = []
+"""The methods that are replaced; None for one that its class only inherited."""
 _loaded: dict[tuple[Any, ...], Any] = {}
 """What botocore has read or built from its model files, for all sessions."""
 
@@ -66,12 +67,11 @@ def intercepting(
     """
     global _blocks
     block = _Block(database, allowed)
-    with _lock:
-        if not _blocks:
-            _install_patches()
-        _blocks = (block, *_blocks) if outermost else (*_blocks, block)
     try:
         with _lock:
+            if not _blocks:
+                _install_patches()
+            _blocks = (block, *_blocks) if outermost else (*_blocks, block)
             _update_environment()
         if not outermost:
             for observer in observers:
@@ -81,7 +81,7 @@ def intercepting(
         with _lock:
             _blocks = tuple(other for other in _blocks if other is not block)
             if not _blocks:
-                _patches.close()
+                _remove_patches()
             _update_environment()
 
 
@@ -116,21 +116,25 @@ def _update_environment() -> None:
 
 
 def _install_patches() -> None:
-    """All or nothing, so that no block opens from which a call could get out."""
-    with ExitStack() as undo:
-        for owner, path, name, replacement, is_needed in _patched_methods():
-            if (original := getattr(owner, name, None)) is not None:
-                # A class that only inherits the method must inherit it again afterwards.
-                is_own = name in vars(owner)
-                setattr(owner, name, _method(replacement, original))
-                restore = partial(setattr, owner, name, original)
-                undo.callback(restore if is_own else partial(delattr, owner, name))
-            elif is_needed:
-                raise RuntimeError(
-                    f"boto3 cannot be intercepted, since {path} has no {name} in this version. "
-                    "Upgrade partiql-engine, or install an earlier version of that package"
-                )
-        _patches.push(undo.pop_all())
+    """Raises rather than let a block open from which a call could get out."""
+    for owner, path, name, replacement, is_needed in _patched_methods():
+        if (original := getattr(owner, name, None)) is not None:
+            _originals.append((owner, name, vars(owner).get(name)))
+            setattr(owner, name, _method(replacement, original))
+        elif is_needed:
+            raise RuntimeError(
+                f"boto3 cannot be intercepted, since {path} has no {name} in this version. "
+                "Upgrade partiql-engine, or install an earlier version of that package"
+            )
+
+
+def _remove_patches() -> None:
+    while _originals:
+        owner, name, original = _originals.pop()
+        if original:
+            setattr(owner, name, original)
+        else:
+            delattr(owner, name)
 
 
 def _method(replacement: Callable[..., Any], original: Any) -> Callable[..., Any]:

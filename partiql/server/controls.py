@@ -45,6 +45,8 @@ def control(workspaces: Workspaces, key: str, path: bytes, body: bytes, expires:
         if path == b"/fail-next":
             workspace.db.fail_next(**asdict(json.decode(body, type=_FailNext)))
             return {}
+        if workspace.db.location:
+            raise ValueError("Passing time would delete live items from the file; use --isolate")
         workspace.db.pass_time(json.decode(body, type=_PassTime).seconds)
     except (DecodeError, RecursionError, TypeError, ValueError) as error:
         raise ValidationException(str(error)) from None

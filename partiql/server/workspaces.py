@@ -6,10 +6,12 @@ from contextlib import ExitStack
 from threading import Lock
 from typing import Any
 
+from msgspec.structs import replace
+
 from partiql.database import Database
 from partiql.engine.dynamodb.simulation.targets import Trace
 from partiql.engine.errors import ValidationException
-from partiql.recording import Call, Recorder
+from partiql.recording import Call, Recorder, count_items
 
 MAX_KEYS = 1000
 MAX_CALLS = 1000
@@ -37,8 +39,11 @@ class Workspace:
         return self._simulating.enter_context(block).seed if settings else None
 
     def calls(self) -> list[Call]:
-        if self._recorder:
-            return list(self._recorder.calls)
+        if (traces := self._traces) is not None:
+            recorder = Recorder(self.db.preview, None)
+            for trace in list(traces):
+                recorder.add_operation(trace)
+            return recorder.calls
         self._record()
         raise ValidationException(
             f"There were too many calls to list: over {MAX_CALLS:,}, or {MAX_RECORDED_BYTES:,} "
@@ -50,20 +55,17 @@ class Workspace:
         self._recording.close()
 
     def _record(self) -> None:
-        self._recorder: Recorder | None = Recorder(self.db.preview, None)
+        self._traces: list[Trace] | None = []
         self.bytes_received = 0
         self._recording.enter_context(self.db._interceptor.observing(self._note))
 
     def _note(self, trace: Trace) -> None:
-        recorder = self._recorder
-        if (
-            recorder
-            and len(recorder.calls) < MAX_CALLS
-            and self.bytes_received < MAX_RECORDED_BYTES
-        ):
-            recorder.add_operation(trace)
+        """Does little, and keeps no items, since few clients ever ask for the calls."""
+        traces, has_room = self._traces, self.bytes_received < MAX_RECORDED_BYTES
+        if traces is not None and len(traces) < MAX_CALLS and has_room:
+            traces.append(replace(trace, response={"Count": count_items(trace.response)}))
         else:
-            self._recorder = None
+            self._traces = None
             self._recording.close()
 
 

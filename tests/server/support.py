@@ -103,3 +103,13 @@ class Client:
     def rest(self):
         """Everything up to the server's closing of the connection."""
         return self._stream.read()
+
+
+def signed(key):
+    return {"Authorization": f"AWS4-HMAC-SHA256 Credential={key}/20270101/us-east-1/dynamodb/x"}
+
+
+def control(client, path, body=b"", **changes):
+    method = "GET" if path.startswith("/calls") else "POST"
+    headers = dict.fromkeys(("Authorization", "X_Amz_Target", "Content_Type")) | changes
+    return client.call("", body, method=method, path=path, **headers)

@@ -9,13 +9,9 @@ import pytest
 
 import partiql
 from partiql.shell.cli import main
-from tests.server.support import GET, KEY, TABLE, Client, server_process
+from tests.server.support import GET, KEY, TABLE, Client, control, server_process
 
 SCAN = {"TableName": "pets"}
-
-
-def reset(client, **headers):
-    return client.call("", b"", path="/reset", Authorization=None, X_Amz_Target=None, **headers)
 
 
 @pytest.fixture
@@ -41,12 +37,12 @@ def test_reset_returns_to_the_initial_state_and_the_first_throw_of_the_dice(file
         first = fates()
         assert seeded in first and None in first
         assert client.call("DeleteTable", SCAN).status == 200
-        assert reset(client, Origin="https://page.example").status == 403
-        assert reset(client, Host="page.example").status == 403
+        assert control(client, "/reset", Origin="https://page.example").status == 403
+        assert control(client, "/reset", Host="page.example").status == 403
         assert client.call("", b"", method="GET", path="/reset").status == 404
         assert client.call("ListTables", {}).json == {"TableNames": []}
         for _ in range(2):
-            assert reset(client).status == 200
+            assert control(client, "/reset").status == 200
             assert fates() == first
 
 
@@ -55,7 +51,13 @@ def test_a_file_is_initialized_once_and_never_reset(files, tmp_path):
         with server_process(tmp_path / "db", "--init", *files) as s, Client(s.url) as client:
             assert client.call("Scan", SCAN).json["Items"] == expected
             client.call("DeleteItem", GET)
-            assert reset(client).status == 400
+            assert control(client, "/reset").status == 400
+            assert "use --isolate" in control(client, "/pass-time", {"seconds": 1}).json["message"]
+    with server_process(tmp_path / "db", "--isolate") as s, Client(s.url) as client:
+        client.call("DeleteTable", SCAN)
+        assert control(client, "/pass-time?key=a", {"seconds": 1}).status == 200
+    with partiql.connect(tmp_path / "db") as db:
+        assert db.table_names() == ["pets"]
 
 
 def test_a_failed_init_names_the_line_and_leaves_nothing(files, tmp_path, capsys):

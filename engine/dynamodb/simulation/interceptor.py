@@ -22,33 +22,36 @@ from partiql.engine.errors import (
 )
 from partiql.engine.tables.capacity import Charge
 from partiql.engine.tables.local import LocalBackend
+from partiql.engine.tables.reads import Reader
 from partiql.engine.tables.writes import Change, Write, index_changes
 from partiql.engine.values.model import Item, Json
 
 
-class _RequestBackend(LocalBackend):
+class _TracedBackend(LocalBackend):
     """The backend as one request sees it. The extended dialect keeps the plain one."""
 
-    def __init__(self, backend: LocalBackend, request: SimulatedRequest) -> None:
-        vars(self).update(vars(backend))
-        self.reader = self._request = request
-        self.meters = request.meters
+    def __init__(self, backend: LocalBackend, reader: Reader, trace: Trace) -> None:
+        self.__dict__ = vars(backend) | {"reader": reader, "meters": reader.meters}
+        self._trace = trace
 
     def evaluate(self, write: Write) -> Change:
-        table = write.table
-        self._request.trace.writes.add(write.kind)
+        table, request = write.table, self.reader
+        self._trace.writes.add(write.kind)
         try:
+            if not isinstance(request, SimulatedRequest):
+                return super().evaluate(write)
             old = partial(self._stored, write) if write.return_old_on_failure else None
-            self._request.failing.visit(table.name, table.primary, write.key, old)
+            request.failing.visit(table.name, table.primary, write.key, old)
             change = super().evaluate(write)
         except (ConditionalCheckFailedException, DuplicateItemException):
-            self._request.admit(table, write.key, [table.primary], "Write")
+            if isinstance(request, SimulatedRequest):
+                request.admit(table, write.key, [table.primary], "Write")
             units = failure_units(self, write)
-            self.reader.charge(None, Charge(table, table.primary, "write", 0, units))
+            request.charge(None, Charge(table, table.primary, "write", 0, units))
             raise
         # A global index that lacks capacity holds up the writes that would change it.
         indexes = [table.primary, *(index for index, _, _ in index_changes(change))]
-        self._request.admit(table, write.key, indexes, "Write")
+        request.admit(table, write.key, indexes, "Write")
         return change
 
     def _stored(self, write: Write) -> Item | None:
@@ -63,12 +66,13 @@ class Interceptor:
         """Those of the open blocks. Only the innermost, which is the last, applies."""
         self._observers: list[Callable[[Trace], None]] = []
         self._calm = Simulation(Settings(), backend.clock)
-        """Disturbs nothing. It applies while only `fail_next` or `record` is in use."""
+        """Disturbs nothing. It applies while only `fail_next` is in use."""
         self._lock = RLock()
 
     def fail_next(self, *arguments: Any) -> None:
+        """They are the fields of a `Failure`."""
         with self._changing():
-            self._failures.append(Failure(*arguments, *[0, None][: 7 - len(arguments)]))
+            self._failures.append(Failure(*arguments))
 
     def take_unfired(self) -> list[str]:
         """Forget the failures that have struck no call, and describe them."""
@@ -126,26 +130,36 @@ class Interceptor:
 
     def _call(self, backend: LocalBackend, operation: str, request: Json) -> Json:
         trace = Trace(operation, request, find_targets(operation, request))
-        failing = FailingCall(self._failures, operation, trace.targets)
+        try:
+            if self._failures or self._simulations:
+                trace.response = self._disturb(backend, trace)
+            else:
+                traced = _TracedBackend(backend, Reader([*backend.meters, trace]), trace)
+                trace.response = find_operation(operation)(traced, request)
+        except DynamoDBError as error:
+            trace.error = error.code
+            raise
+        finally:
+            if trace.error != BusyError.__name__:  # It never ran, and the server tries it again.
+                for observer in list(self._observers):
+                    observer(trace)
+        return trace.response
+
+    def _disturb(self, backend: LocalBackend, trace: Trace) -> Json:
+        failing = FailingCall(self._failures, trace.operation, trace.targets)
         try:
             failing.start()
             try:
-                trace.response = self._run(backend, trace, failing)
+                response = self._run(backend, trace, failing)
             except DynamoDBError as error:
                 failing.refused(is_retried=isinstance(error, BusyError))
                 raise
             failing.finish()
-        except DynamoDBError as error:
-            trace.error = error
-            raise
         finally:
             if self._failures:
                 with self._changing():
                     self._failures = [each for each in self._failures if not each.is_spent]
-            for observer in list(self._observers):
-                observer(trace)
-            trace.error = None  # Its traceback leads back to this frame.
-        return trace.response
+        return response
 
     def _run(self, backend: LocalBackend, trace: Trace, failing: FailingCall) -> Json:
         simulation, operation = self.simulation, find_operation(trace.operation)
@@ -154,7 +168,7 @@ class Interceptor:
         if not trace.targets:
             return operation(backend, trace.request)  # It is malformed.
         simulated = SimulatedRequest(simulation, trace, failing, backend.meters)
-        backend = _RequestBackend(backend, simulated)
+        backend = _TracedBackend(backend, simulated, trace)
         if simulation is not self._calm:
             backend.watcher = simulation.note_commit
         return simulated.run(partial(operation, backend, trace.request))

@@ -96,9 +96,6 @@ class Simulation:
         self.lag.settle()
         self.delays.settle()
 
-    def pass_time(self, seconds: float) -> None:
-        pass
-
     def run(self, backend: LocalBackend, trace: Trace, operation: Run) -> Json:
         """Run an operation that is not on items."""
         settings = self.settings

@@ -50,7 +50,8 @@ class Trace(Struct):
     disturbances: set[Disturbance] = set()
     """The ways in which a simulation changed its answer."""
     response: Json = {}
-    error: DynamoDBError | None = None
+    error: str | None = None
+    """The error's code."""
 
     def charge(self, charge: Charge) -> None:
         self.charges.append(charge)
@@ -80,13 +81,13 @@ def _targets(operation: str, request: Json) -> list[Target]:
         return [Target(_table_name(a["TableName"]), None, is_write, v) for v, a in actions if a]
     if operation == "GetRecords":
         return [Target(_table_name(request["ShardIterator"]))]
-    named = [request[member] for member in _TABLE_MEMBERS if request.get(member)]
+    named = next(filter(None, map(request.get, _TABLE_MEMBERS)), None)
     index = request.get("IndexName")
-    return [Target(_table_name(named[0]), index if isinstance(index, str) else None, is_write)]
+    return [Target(_table_name(named), index if isinstance(index, str) else None, is_write)]
 
 
 def _table_name(given: Any) -> str:
-    arn = parse_arn(given)
+    arn = given.startswith("arn:") and parse_arn(given)
     return arn.table if arn else str(given)
 
 
