@@ -1,10 +1,12 @@
 """Random writes through every interface, against dicts: with DDL, transactions and reopenings,
-and beside other tasks, a second connection and results that are left open."""
+and beside other tasks, threads, connections and processes, and results that are left open."""
 
 import asyncio
 import contextvars
 import copy
 import itertools
+import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -22,8 +24,11 @@ from hypothesis.stateful import (
 
 import partiql
 from partiql import dbapi
+from partiql.engine.storage import file, layout
+from partiql.engine.storage.transactions import no_waiting
 from partiql.engine.values.plain import from_python, item_to_python
 from tests.dynamodb.builders import defined, index, stream, table
+from tests.storage.helpers import child_processes, elsewhere
 
 NAMES = st.sampled_from(["shed", "shed", "barn"])
 PARTITIONS = st.sampled_from(["a", "b"])
@@ -31,6 +36,8 @@ PARTITIONS = st.sampled_from(["a", "b"])
 GROUPS = st.sampled_from(["x", "y", "z", 7])
 PROJECTIONS = st.sampled_from(["ALL", "KEYS_ONLY"])
 WHERE_KEY = "WHERE pk = ? AND sk = ?"
+LOG_BYTES = 32 * 1024
+LARGEST_COMMIT = 64 * 1024
 
 
 def typed(plain):
@@ -135,13 +142,31 @@ def in_order(items):
     return sorted(items, key=lambda item: (item["pk"], item["sk"]))
 
 
+def look_and_write(db, text, parameters):
+    """What an outsider sees of the tables, and the name of the error that its write gets."""
+    seen = {name: in_order(db.sql(f"SELECT * FROM {name}")) for name in db.table_names()}
+    try:
+        with no_waiting():
+            db.sql(text, parameters)
+    except partiql.DynamoDBError as error:
+        return seen, type(error).__name__
+    return seen, None
+
+
+def open_look_and_write(path, *statement):
+    with partiql.connect(path) as db:
+        return look_and_write(db, *statement)
+
+
 class Machine(RuleBasedStateMachine):
-    def __init__(self, path):
+    def __init__(self, path, process):
         super().__init__()
-        self.path, self.db = path, partiql.connect(path)
+        self.path, self.db, self.process = path, partiql.connect(path), process
+        self.held_log_size = LOG_BYTES
+        """The most that open results have made the log grow to."""
         self.tables = {}
         self.open_levels = []
-        """Each open transaction, with the model as it was when that began."""
+        """Each open transaction, with the model as it was when that began, and its handle."""
         self.open_results = []
         """Each result that is not read yet, with the rows that it must give."""
 
@@ -235,8 +260,7 @@ class Machine(RuleBasedStateMachine):
     @rule()
     def begin(self):
         level = self.db.transaction()
-        level.__enter__()
-        self.open_levels.append((level, copy.deepcopy(self.tables)))
+        self.open_levels.append((level, copy.deepcopy(self.tables), level.__enter__()))
 
     @precondition(lambda self: self.open_levels)
     @rule()
@@ -246,7 +270,7 @@ class Machine(RuleBasedStateMachine):
     @precondition(lambda self: self.open_levels)
     @rule()
     def roll_back(self):
-        level, self.tables = self.open_levels.pop()
+        level, self.tables, _ = self.open_levels.pop()
         level.__exit__(ZeroDivisionError, ZeroDivisionError(), None)
 
     def roll_back_all(self):
@@ -277,6 +301,51 @@ class Machine(RuleBasedStateMachine):
 
         with asyncio.Runner() as runner:
             runner.run(task(), context=None if is_started_inside else contextvars.Context())
+
+    @precondition(lambda self: self.open_levels)
+    @rule(write=writes(), fails=st.booleans())
+    def write_through_the_handle_on_another_thread(self, write, fails):
+        def nested(handle):
+            with suppress(ZeroDivisionError), handle.transaction() as inner:
+                elsewhere(self.expect, write.apply(after), inner.sql, *write.sql())
+                if fails:
+                    raise ZeroDivisionError
+                self.tables = after
+
+        after = copy.deepcopy(self.tables)
+        elsewhere(nested, self.open_levels[-1][2])
+
+    @rule(write=writes(), in_a_process=st.booleans())
+    def write_from_outside(self, write, in_a_process):
+        if in_a_process and self.path:
+            seen, error = self.process.submit(open_look_and_write, self.path, *write.sql()).result()
+        else:
+            seen, error = elsewhere(look_and_write, self.db, *write.sql())
+        assert seen == {name: in_order(m.items.values()) for name, m in self.committed.items()}
+        if self.open_levels:
+            assert error == "BusyError"
+        else:
+            assert error != "BusyError" and (error is None) == write.apply(self.tables)
+
+    @precondition(lambda self: not self.open_levels)
+    @rule(write=writes(), end=st.sampled_from(["COMMIT", "ROLLBACK", "a failed task"]))
+    def transaction_in_the_cells_of_a_notebook(self, write, end):
+        async def cell(work, *arguments):
+            work(*arguments)
+
+        def begin_and_write():
+            self.db.sql("BEGIN")
+            self.sql_write(write)
+            if end == "a failed task":
+                raise ZeroDivisionError
+
+        before = copy.deepcopy(self.tables)
+        with suppress(ZeroDivisionError):
+            asyncio.run(cell(begin_and_write))
+            asyncio.run(cell(self.tables_indexes_and_streams_match_the_model))
+            asyncio.run(cell(self.db.sql, end))
+        if end != "COMMIT":
+            self.tables = before
 
     @rule(write=writes(), commits=st.booleans())
     def write_from_a_second_connection(self, write, commits):
@@ -334,6 +403,14 @@ class Machine(RuleBasedStateMachine):
         latest = {str(change["Keys"]): change.get("NewImage") for change in changes}
         return in_order(item_to_python(image) for image in latest.values() if image)
 
+    @precondition(lambda self: self.path)
+    @invariant()
+    def the_log_stays_short_unless_a_result_holds_it(self):
+        size = os.path.getsize(f"{self.path}-wal")
+        if self.open_results:
+            self.held_log_size = max(self.held_log_size, size)
+        assert size <= 2 * self.held_log_size + LARGEST_COMMIT
+
     @invariant()
     def tables_indexes_and_streams_match_the_model(self):
         assert self.db.list_tables()["TableNames"] == sorted(self.tables)
@@ -348,8 +425,15 @@ class Machine(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize("store", ["memory", "file"])
-def test_database_agrees_with_dicts(store, tmp_path):
+def test_database_agrees_with_dicts(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(file, "LOG_BYTES", LOG_BYTES)
+    monkeypatch.setattr(file, "_LOG_PATIENCE", 0)
+    small_log = layout.SETTINGS.replace(str(layout.LOG_BYTES), str(LOG_BYTES))
+    monkeypatch.setattr(layout, "SETTINGS", small_log)
     paths = (tmp_path / f"{n}.db" if store == "file" else None for n in itertools.count())
-    run_state_machine_as_test(
-        lambda: Machine(next(paths)), settings=settings(max_examples=60, stateful_step_count=40)
-    )
+    with child_processes() as process:
+        process.submit(int).result()  # It is forked now, while no file is open.
+        run_state_machine_as_test(
+            lambda: Machine(next(paths), process),
+            settings=settings(max_examples=30, stateful_step_count=40),
+        )

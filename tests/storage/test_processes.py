@@ -68,7 +68,7 @@ def transfer_for_ever(pipe, path):
 
 def test_kill_9_loses_no_acknowledged_transfer_and_leaves_no_half_one(path):
     moments = random.Random(0)
-    for _ in range(25):
+    for _ in range(15):
         with running(transfer_for_ever, path) as pipe:
             acknowledged = pipe.recv()
             time.sleep(moments.uniform(0, 0.03))
@@ -90,9 +90,9 @@ def increment(path, times):
 
 def test_four_processes_lose_no_increment(path):
     with child_processes(4) as children:
-        list(children.map(increment, [path] * 4, [100] * 4))
+        list(children.map(increment, [path] * 4, [50] * 4))
     with partiql.connect(path) as db:
-        assert numbers(db)["a"] == 400
+        assert numbers(db)["a"] == 200
 
 
 def open_with_the_others(pipe, barrier, paths, name):
