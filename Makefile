@@ -45,7 +45,7 @@ test-aio:
 # The recipe for Node, on a copy so that the packages stay out of the source tree.
 PARTIQL ?= $(abspath $(BIN)/partiql)
 test-vitest: .venv/.product
-	mkdir -p build && cp -R examples/vitest build/
+	rm -rf build/vitest && mkdir -p build && cp -R examples/vitest build/
 	cd build/vitest && npm install --silent --no-package-lock && PARTIQL=$(PARTIQL) npm test
 
 test-3.14: build/3.14

@@ -230,7 +230,8 @@ def _send(original: Any, http_session: Any, request: Any) -> Any:
     if not _is_allowed(request.url):
         raise NetworkBlockedError(
             f"Only DynamoDB is served here; nothing was sent to {request.url.partition('?')[0]}. "
-            "To let an endpoint through, name it in allow= or in pytest's partiql_allow setting."
+            "To let an endpoint through, name it in allow=, in pytest's partiql_allow setting, or "
+            "in the server's --allow."
         )
     return original(http_session, request)
 

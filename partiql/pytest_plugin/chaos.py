@@ -21,15 +21,16 @@ KINDS = {"pages": "short_pages", "batches": "unprocessed", "order": "shuffle", "
 """Each kind of chaos, and the setting of `simulate` that gives it."""
 
 _SEED = "partiql_chaos_seed"
-_LIKELY, _POSSIBLE, _UNLIKELY = range(3)
+_LIKELY, _POSSIBLE, _UNLIKELY, _CLEARED = range(4)
 _WORDING: dict[Disturbance, tuple[str, int]] = {
-    "lag": ("was served stale", _LIKELY),
-    "pages": ("was given a short page", _LIKELY),
-    "batches": ("had entries left unprocessed", _LIKELY),
-    # Nothing shows whether the code went on to sort the items, or to rely on the token.
+    "pages": ("was given a short page", _CLEARED),
+    "batches": ("had entries left unprocessed", _CLEARED),
+    "lag": ("was served stale", _UNLIKELY),  # The code may have used the first answer too.
     "order": ("was answered in another order", _POSSIBLE),
     "last_page": ("was given a page token after its last item", _UNLIKELY),
 }
+"""With the rank of a line whose code followed the call up, or cannot be seen to: nothing shows
+whether it sorted the items."""
 _TOKENS = ("NextToken", "LastEvaluatedKey", "NextShardIterator")
 
 
@@ -61,14 +62,14 @@ class _Suspects:
             wording, rank = _WORDING[kind]
             line = f"{trace.operation} at {caller.file}:{caller.line} {wording}"
             self._give_up(line)
-            self._ranks.setdefault(line, _UNLIKELY if rank == _LIKELY else rank)
-            if rank == _LIKELY:
+            self._ranks.setdefault(line, rank)
+            if kind in ("pages", "batches", "lag"):
                 self._awaited[line] = trace.operation, kind, _mending_text(kind, trace)
 
     def lines(self) -> tuple[list[str], list[str]]:
         """The likeliest, and the others."""
         ranks = self._ranks | dict.fromkeys(self._awaited, _LIKELY)
-        best = min(ranks.values(), default=_LIKELY)
+        best = min([_UNLIKELY, *ranks.values()])
         ranked = sorted(ranks, key=ranks.__getitem__)
         return [x for x in ranked if ranks[x] == best], [x for x in ranked if ranks[x] != best]
 
@@ -151,9 +152,9 @@ class Chaos:
         lines, others = suspects.lines() if report.failed else ([], [])
         report.partiql_chaos, suspects.disturbed_calls = (suspects.disturbed_calls, lines), 0
         text = "\n".join([*lines, *(f"  less likely: {line}" for line in others)])
-        if lines and hasattr(report.longrepr, "addsection"):
+        if text and hasattr(report.longrepr, "addsection"):
             report.longrepr.addsection("partiql chaos", text)
-        elif lines:
+        elif text:
             report.sections.append(("partiql chaos", text))
         return report
 
@@ -176,7 +177,7 @@ class Chaos:
                 "partiql: chaos disturbed no call, so this run shows nothing about AWS", yellow=True
             )
         elif self._unexplained:
-            write(f"partiql: failures in which no call was disturbed: {self._unexplained}")
+            write(f"partiql: failures that no disturbed call explains: {self._unexplained}")
         if self._failures:
             write("partiql: the lines behind the failures, most first:")
         for line, count in sorted(self._failures.items(), key=lambda pair: (-pair[1], pair[0])):

@@ -13,7 +13,9 @@ Permission = tuple[str, str]
 # The tests' region and account are not those of production.
 _TABLE = "arn:aws:dynamodb:*:*:table/{}"
 _GLOBAL_TABLE = "arn:aws:dynamodb::*:global-table/{}"
-_WITHOUT_RESOURCE = {"ListBackups", "ListContributorInsights", "ListStreams"}
+_WITHOUT_RESOURCE = {
+    f"List{kind}" for kind in ("Backups", "ContributorInsights", "Exports", "Imports", "Streams")
+}
 """These may name a table, but IAM allows them only on every resource."""
 _ARN_MEMBERS = ("StreamArn", "ShardIterator", "BackupArn", "ExportArn", "ImportArn", "ResourceArn")
 _MEMBER_ACTIONS = {"Tags": "TagResource", "ResourcePolicy": "PutResourcePolicy"}

@@ -175,8 +175,13 @@ class Report:
 
     def _write(self, name: str, content: object) -> None:
         path = self._config.invocation_params.dir / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
+        except OSError as error:
+            pytest.exit(
+                f"partiql cannot write {name}: {error.strerror}", pytest.ExitCode.USAGE_ERROR
+            )
 
 
 def _with_advice(text: str, site: Site) -> list[str]:

@@ -87,10 +87,11 @@ def line_of(comment):
 
 def test_chaos_names_the_line_behind_each_failure_and_not_the_correct_ones(run):
     output = run("gates", "--partiql-chaos")
-    assert tally(output) == "4 failed, 3 passed", output
+    assert tally(output) == "5 failed, 3 passed", output
     stale = f"GetItem at {line_of('stale')} was served stale"
     assert len(re.findall(f"-+ partiql chaos -+\n{stale}\n  less likely: ", output)) == 3
-    assert output.splitlines()[-4:-1] == [
+    assert output.splitlines()[-5:-1] == [
+        "partiql: failures that no disturbed call explains: 1",
         "partiql: the lines behind the failures, most first:",
         f"    3  {stale}",
         f"    1  ExecuteStatement at {line_of('one page')} was given a short page",
@@ -102,9 +103,9 @@ def test_the_gate_the_reports_and_the_policy_tell_the_application_from_its_tests
     options = "--partiql-report", "--partiql-no-scans", "--partiql-chaos-kinds=batches"
     output = run("gates", *files, *options, *XDIST, "-n", "1")
     assert (
-        tally(output) == "1 failed, 6 passed" and "FAILED tests/test_shop.py::test_names" in output
+        tally(output) == "1 failed, 7 passed" and "FAILED tests/test_shop.py::test_names" in output
     )
-    assert "chaos disturbed no call" in output and "--partiql-chaos-kinds=batches" in output
+    assert re.search(r"repeat it with --partiql-chaos=\d+ --partiql-chaos-kinds=batches", output)
     assert f"the application scanned:\n  {line_of('scan')}  Scan pets\n" in output
     assert "  tests/helpers.py:5  Scan owners: 1 call, 1 item read, 1 returned" in output
     report = json.loads((tmp_path / "suite/out/calls.json").read_bytes())
@@ -117,7 +118,7 @@ def test_the_gate_the_reports_and_the_policy_tell_the_application_from_its_tests
         for each in statements
     } == {
         "*": "dynamodb:DescribeLimits",
-        "owners": "dynamodb:PartiQLDelete dynamodb:PutItem",
+        "owners": "dynamodb:BatchWriteItem dynamodb:PartiQLDelete dynamodb:PutItem",
         "pets": "dynamodb:ConditionCheckItem dynamodb:GetItem dynamodb:PutItem dynamodb:Scan",
         "pets/index/by_kind": "dynamodb:PartiQLSelect",
         "pets/stream/*": "dynamodb:DescribeStream dynamodb:GetRecords dynamodb:GetShardIterator",
@@ -155,6 +156,7 @@ def test_the_manuals_examples(run, tmp_path):
 
 
 def test_without_boto3_only_the_tests_that_need_it_fail(run):
-    output = run("no_boto3", "-q")
+    output = run("no_boto3", "-q", "--partiql-chaos")
+    assert "chaos disturbed no call" in output
     assert tally(output) == "1 passed, 1 error"
     assert "pip install boto3" in output

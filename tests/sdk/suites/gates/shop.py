@@ -14,6 +14,12 @@ def save(name):
     client.put_item(TableName="pets", Item=key(name) | {"kind": {"S": "dog"}})
 
 
+def save_all(names):
+    with boto3.resource("dynamodb").Table("owners").batch_writer() as batch:
+        for name in names:
+            batch.put_item(Item={"id": name})
+
+
 def load(name):
     return client.get_item(TableName="pets", Key=key(name)).get("Item")  # stale
 

@@ -19,6 +19,11 @@ def test_spared():
     assert shop.load("x")
 
 
+def test_that_fails_for_another_reason(pytestconfig):
+    shop.save_all("xy")
+    assert not pytestconfig.getoption("partiql_chaos")
+
+
 def test_dogs():
     assert len(shop.dogs()) == 3
 
