@@ -2,11 +2,10 @@
 
 import os
 import re
-import signal
-import sys
 from argparse import ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import nullcontext
+from functools import partial
 from itertools import chain
 from os.path import expanduser
 
@@ -14,7 +13,6 @@ import partiql
 from partiql.formats.copying import Copy, Written
 from partiql.formats.datasets import Confirm, OnWrite, has_table
 from partiql.formats.errors import TransferError, counted
-from partiql.formats.escapes import escape_controls
 from partiql.formats.exporting import (
     FORMATS,
     FORMATS_BY_SUFFIX,
@@ -23,11 +21,10 @@ from partiql.formats.exporting import (
     format_by_name,
     write_items,
 )
-from partiql.formats.files import Progress, no_progress
 from partiql.formats.importing import Imported, User, import_files
 from partiql.formats.options import Options, Overwrite, parse_key, parse_names
 from partiql.formats.readers import READERS
-from partiql.shell.arguments import LOCATIONS, Parser, open_database
+from partiql.shell.arguments import LOCATIONS, Parser, leaving_no_empty_file, open_database
 from partiql.shell.errors import UsageError
 from partiql.shell.questions import confirmer
 from partiql.shell.render.terminal import STATUS, note
@@ -56,7 +53,7 @@ _is_bare_name = re.compile(r"\w[\w-]*").fullmatch
 
 def import_main(words: Sequence[str]) -> None:
     given = _import_parser("partiql import", with_database=True).parse(words)
-    with _opened_target(given.database, given) as db:
+    with leaving_no_empty_file(given.database), open_database(given.database, given) as db:
         note(_import(db, given, User(confirm=confirmer(given.yes))))
 
 
@@ -74,7 +71,8 @@ def copy_main(words: Sequence[str]) -> None:
     with (
         open_database(given.source, given, read_only=True) as live,
         live.snapshot() as source,
-        _opened_target(given.target, given) as target,
+        leaving_no_empty_file(given.target),
+        open_database(given.target, given) as target,
         STATUS,
     ):
         confirm = confirmer(given.yes)
@@ -121,33 +119,6 @@ def _may_be_table(db: partiql.Database, word: str) -> bool:
     return has_table(db, word) or (bool(_is_bare_name(word)) and not os.path.exists(word))
 
 
-@contextmanager
-def _opened_target(location: str, given: Namespace) -> Iterator[partiql.Database]:
-    """The database to write to. A file that was made for work which then fails is removed."""
-    is_new = not os.path.lexists(location)
-    with open_database(location, given) as db:
-        try:
-            yield db
-        except BaseException:
-            if is_new and os.path.isfile(location) and not db.table_names():
-                db.close()
-                os.remove(location)
-            raise
-
-
-@contextmanager
-def _cleaning_up_when_killed() -> Iterator[None]:
-    """Let `kill` or a closed terminal unwind the stack, which removes the temporary files."""
-    with ExitStack() as handlers:
-        for name in ("SIGTERM", "SIGHUP"):
-            number = getattr(signal, name, None)  # Windows has no SIGHUP.
-            if number and signal.getsignal(number) is signal.SIG_DFL:
-                with suppress(ValueError):  # Only the main thread may set a handler.
-                    signal.signal(number, lambda number, _: sys.exit(128 + number))
-                    handlers.callback(signal.signal, number, signal.SIG_DFL)
-        yield
-
-
 def _export(db: partiql.Database, given: Namespace) -> str:
     format = given.format or format_by_name(given.file)
     if format is None:
@@ -157,11 +128,7 @@ def _export(db: partiql.Database, given: Namespace) -> str:
         )
     losses: list[str] = []
     to_stdout = given.file in STDOUT
-    with (
-        _cleaning_up_when_killed(),
-        nullcontext() if to_stdout else STATUS,
-        db.snapshot() as frozen,
-    ):
+    with nullcontext() if to_stdout else STATUS, db.snapshot() as frozen:
         key_names = find_table(frozen, given.table).primary.key_names
         count = write_items(
             frozen.items(given.table),
@@ -191,11 +158,8 @@ def _options(given: Namespace) -> Options:
 
 def _import(db: partiql.Database, given: Namespace, user: User) -> str:
     options = _options(given)
-    with (
-        _cleaning_up_when_killed(),
-        _progress_line() if db.is_remote or user.is_at_prompt else _progress_bar() as progress,
-    ):
-        user = user._replace(progress=progress)
+    user = user._replace(progress=partial(STATUS.report, "reading", unit="B"))
+    with STATUS:
         tables = import_files(db, given.files, options, partiql.connect, user)
     summaries = (_summary(table, options.overwrite) for table in tables)
     return " ".join(chain.from_iterable(summaries)) or "There was nothing to import."
@@ -366,35 +330,3 @@ def _parameter(text: str) -> tuple[str, str]:
     if not (name and equals):
         raise ArgumentTypeError("expected NAME=VALUE")
     return name, value
-
-
-@contextmanager
-def _progress_line() -> Iterator[Progress]:
-    """For a remote import, whose writes report on the same line, and which may stop to ask."""
-    with STATUS:
-        yield lambda name, done, size: STATUS.show(f"checking {name}: {done / (size or 1):.0%}")
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Progress]:
-    """A bar on stderr that is gone when the block ends; nothing unless that is a terminal."""
-    if not sys.stderr.isatty():
-        yield no_progress
-        return
-    from rich import progress
-    from rich.console import Console
-
-    with progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.DownloadColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-        redirect_stderr=False,
-    ) as bar:
-        task = bar.add_task("", total=None)
-        yield lambda name, done, size: bar.update(
-            task, description=escape_controls(name[-30:]), completed=done, total=size
-        )

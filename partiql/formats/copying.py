@@ -147,9 +147,9 @@ class Copy:
             for statement in (create_table_sql(table), *drops):
                 target.sql(statement)
         if is_new and not any(target.sql(f"SELECT * FROM {quote_name(table.name)} LIMIT 1")):
-            overwrite = (
-                "replace"  # Nothing can be lost, and puts without a condition go in batches.
-            )
+            # Nothing can be lost, and puts without a condition or a listener go in batches.
+            items = _announced(table.name, items, on_write) if on_write else items
+            overwrite, on_write = "replace", None
         try:
             written = put_items(target, table.name, items, overwrite, on_write)
         except DuplicateItemException:
@@ -159,6 +159,12 @@ class Copy:
         for statement in creations:
             target.sql(statement)
         return Written(written.items, written.overwritten or self._taken.get(name, 0))
+
+
+def _announced(table: str, items: Iterable[Item], on_write: OnWrite) -> Iterator[Item]:
+    for item in items:
+        on_write(table, None, item)
+        yield item
 
 
 def _would_overwrite(items: str, table: Table) -> TransferError:

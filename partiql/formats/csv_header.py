@@ -176,6 +176,9 @@ def _check_is_header(source: Source, sheet: Sheet, tried: list[list[Sheet]]) -> 
             return
         elif cells:  # IDs such as u1, u2 and u3 differ only in their digits.
             is_like_data |= len({re.sub(r"\d+", "0", cell) for cell in (heading, *cells)}) == 1
+    if len(years := [*filter(_is_year, sheet.names)]) == 1 and not is_like_data:
+        fix = Fix("header", False, "reads it as data")
+        source.note(f"line {sheet.header.line} was taken as the header, despite {years[0]}", [fix])
     # pandas and R leave the heading of their row labels empty.
     if is_like_data and sheet.names[0]:
         source.line = sheet.header.line

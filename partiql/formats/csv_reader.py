@@ -1,7 +1,7 @@
 """Reads CSV and TSV in two passes: the first gives each column one type, from all its cells."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import InvalidOperation
 from functools import cached_property, partial
 from itertools import filterfalse
@@ -25,9 +25,14 @@ from partiql.formats.writers import NULL_MARKS, TOTAL, is_quoted_as_text, needs_
 
 CellParser = Callable[[str], Value | None]
 """One way to read cells. It gives None for a cell that cannot be read that way."""
+_Cut = tuple[Sequence[int], list[list[str]]]
+"""The lines of a block's rows, and its cells in each column that is wanted."""
 
 _MAX_STRAYS = 100
 """A column with this many more texts than numbers was not meant to hold numbers."""
+_MAX_KEPT_BYTES = 48 << 20
+"""Cells that take no more memory are kept from the first pass, which spares the second."""
+_BYTES_PER_CELL = 60
 _GAPS = " \u00a0\u202f\u2019"
 _is_plain = re.compile(
     r"-?(?:(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"
@@ -145,7 +150,7 @@ class Column:
         self.name = name
         self.position = position
         self._syntax = {separator, *',"\r\n'}
-        self._nulls = set(nulls)
+        self.given_nulls = set(nulls)
         self.null: str | None = None
         """One of the usual marks for NULL, if a cell has it."""
         self.numbers = self.amounts = self.others = 0
@@ -159,11 +164,10 @@ class Column:
         self.parsers: list[CellParser] = [as_boolean, *_DOCUMENTS]
         """The parsers, other than as text or numbers, that fit every cell."""
 
-    def see(self, block: Block) -> None:
+    def see(self, cells: list[str], lines: Sequence[int]) -> None:
         is_text = not (self.marks or self.parsers or self.are_others_odd)
         if is_text and self.others > self.numbers + _MAX_STRAYS:
             return
-        cells = block.column(self.position)
         news = list(dict.fromkeys(cells))
         if self.numbers and self.has_bare_cell:
             # Further numbers like those that were seen would change nothing but the count.
@@ -173,12 +177,12 @@ class Column:
         for cell in filterfalse(is_blank, news):
             for kind in self._see_cell(unquoted(cell), cell.startswith('"')):
                 if kind not in self.examples:
-                    self.examples[kind] = block.lines[cells.index(cell)], unquoted(cell)
+                    self.examples[kind] = lines[cells.index(cell)], unquoted(cell)
 
     def _see_cell(self, text: str, is_quoted: bool) -> list[str]:
         """Returns what the cell is an example of."""
         self.has_needless_quotes |= is_quoted and self._syntax.isdisjoint(text)
-        if text.strip() in self._nulls:
+        if text.strip() in self.given_nulls:
             return []
         if _is_null(text):
             self.null = text
@@ -209,6 +213,10 @@ class Column:
         return self.marks[0] if is_proof else None
 
 
+def _cut(block: Block, columns: list[Column]) -> _Cut:
+    return block.lines, [block.column(column.position) for column in columns]
+
+
 def read(source: Source) -> list[Dataset]:
     return [Dataset(source, lambda keys: _Reader(source, keys).batches())]
 
@@ -229,28 +237,29 @@ class _Reader:
             source.note(f"skipped {counted(self._sheet.skipped, 'row')} above the header")
         if unknown := [name for name in options.text if name not in names]:
             raise ContentError(f"--text names {listed(unknown)}, but it has {listed(names)}")
-        columns = self._survey(options.attributes)
+        columns, kept = self._survey(options.attributes)
         parsers = list(map(self._parser, columns))
         names = [column.name for column in columns]
-        for block in self._blocks():
-            values = map(partial(self._values, block), columns, parsers)
-            items = from_columns(names, values, len(block.lines))
-            if options.query:
-                yield Batch(items, (), ())
-            else:
-                yield check_batch(source, items, block.lines, check_item)
+        for lines, cells in kept or (_cut(block, columns) for block in self._blocks()):
+            values = map(partial(self._values, lines), cells, columns, parsers)
+            items = from_columns(names, values, len(lines))
+            yield (
+                Batch(items, (), ())
+                if options.query
+                else check_batch(source, items, lines, check_item)
+            )
 
     def _blocks(self) -> Iterator[Block]:
         sheet = self._sheet
         return blocks(self._source, sheet.dialect, sheet.header, len(sheet.names))
 
-    def _values(self, block: Block, column: Column, parser: CellParser) -> list[Any]:
+    def _values(
+        self, lines: Sequence[int], cells: list[str], column: Column, parser: CellParser
+    ) -> list[Any]:
         """The canonical values of one column. Equal cells are parsed once."""
-        cells, is_key = block.column(column.position), column.name in self._keys.types
-        nulls = (
-            () if column.name in (*self._keys.primary, *self._options.text) else self._options.null
-        )
         has_marks = column.null and parser is not as_text and column.name not in self._keys.primary
+        null = ABSENT if column.name in self._keys.types else NULL  # An index refuses a NULL key.
+        nulls = column.given_nulls
         values: dict[str, Any] = dict.fromkeys(cells, ABSENT)
         for cell in values:
             if parser is as_number and not nulls and is_normal(cell):
@@ -258,31 +267,36 @@ class _Reader:
             elif parser is as_text and not nulls and cell[:1].isalnum():
                 values[cell] = {"S": cell}
             elif (text := unquoted(cell)).strip() in nulls or (has_marks and _is_null(text)):
-                values[cell] = ABSENT if is_key else NULL  # An index refuses a key that is NULL.
+                values[cell] = null
             elif not is_blank(cell):
                 try:
                     if (value := parser(text)) is None:
                         raise ContentError("the file changed while it was being read")
                     values[cell] = value if parser is as_text else check_value(value)[0]
                 except (ContentError, DynamoDBError) as error:
-                    self._source.line = block.lines[cells.index(cell)]
+                    self._source.line = lines[cells.index(cell)]
                     raise ContentError(str(error), column.name) from None
         return list(map(values.__getitem__, cells))
 
-    def _survey(self, wanted: frozenset[str] | None) -> list[Column]:
-        """Look at every cell of the wanted columns."""
+    def _survey(self, wanted: frozenset[str] | None) -> tuple[list[Column], list[_Cut]]:
+        """Look at every cell of the wanted columns. If they are few, return the cells too."""
+        never_null = (*self._keys.primary, *self._options.text)
         columns = [
-            Column(name, position, self._separator, self._options.null)
-            for position, name in enumerate(self._sheet.names)
+            Column(name, at, self._separator, () if name in never_null else self._options.null)
+            for at, name in enumerate(self._sheet.names)
             if wanted is None or name in wanted
         ]
-        block = None
+        block, kept, room = None, [], _MAX_KEPT_BYTES
         for block in self._blocks():
-            for column in columns:
-                column.see(block)
+            kept.append(_cut(block, columns))
+            for column, cells in zip(columns, kept[-1][1], strict=True):
+                column.see(cells, block.lines)
+                room -= len("".join(cells)) + _BYTES_PER_CELL * len(cells) if room > 0 else 0
+            if room <= 0:
+                kept.clear()
         if block:
             self._refuse_totals(block)
-        return columns
+        return columns, kept
 
     def _refuse_totals(self, block: Block) -> None:
         last_row = ((at, block.column(at)[-1]) for at in range(len(self._sheet.names)))
@@ -313,9 +327,7 @@ class _Reader:
             return as_text
         if not (column.numbers or "other" in column.examples):
             if column.null:
-                self._source.note(
-                    f"{shown(name)} is text, since it holds only {shown(column.null)}"
-                )
+                self._source.note(f"{shown(name)} is text, as it holds only {shown(column.null)}")
             return as_text
         if column.parsers and not is_key:
             self._check_is_json(column)
@@ -378,7 +390,7 @@ class _Reader:
     @cached_property
     def _mark(self) -> str | None:
         """The file's decimal mark, if it is known. Any column may prove it, used or not."""
-        proven = {column.proven_mark(self._separator) for column in self._survey(None)} - {None}
+        proven = {column.proven_mark(self._separator) for column in self._survey(None)[0]} - {None}
         return proven.pop() if len(proven) == 1 else None
 
     def _numbers(self, column: Column) -> CellParser | None:

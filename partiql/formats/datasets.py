@@ -13,8 +13,6 @@ from partiql.engine.values.model import Item, Json
 from partiql.engine.values.validation import check_item
 from partiql.formats.errors import ContentError, Fix, counted
 from partiql.formats.files import Source
-from partiql.formats.options import Options as Options
-from partiql.formats.options import parse_key as parse_key
 
 ABSENT: Any = object()
 """In a column of values, it stands for a row that lacks the attribute."""
@@ -125,26 +123,20 @@ class Dataset:
     def read(self, keys: Keys) -> Iterator[Batch]:
         """The items, in batches that are not empty. Call it inside `source.blamed()`."""
         count, added = 0, dict(self.partition)
-        for name in added.keys() & {n for n, kind in keys.types.items() if kind in "SN"}:
-            added[name] = {keys.types[name]: next(iter(added[name].values()))}
-        own = replace(keys, primary=tuple(name for name in keys.primary if name not in added))
-        if (
-            label := "filename"
-            if self.source.options.filename is True
-            else self.source.options.filename
-        ):
+        for name, value in self.partition.items():
+            if (kind := keys.types.get(name)) in ("S", "N"):
+                added[name] = {kind: value.get("S", value.get("N"))}
+        if label := self.source.options.filename:
             added[label] = {"S": self.source.name}
+        own = replace(keys, primary=tuple(name for name in keys.primary if name not in added))
         for batch in self.batches(own) if self.batches else ():
             if label and any(label in item for item in batch.items):
                 fix = Fix("filename", f"{label}_", "to keep both")
                 raise ContentError("the file has such an attribute itself", label, [fix])
             if added:
-                items = [item | added | item for item in batch.items]
-                batch = (
-                    Batch(items, (), ())
-                    if not batch.sizes
-                    else check_batch(self.source, items, batch.lines, check_item)
-                )
+                batch = batch._replace(items=[item | added | item for item in batch.items])
+            if added and not self.source.options.query:
+                batch = check_batch(self.source, batch.items, batch.lines, check_item)
             if batch.items:
                 count += len(batch.items)
                 yield batch

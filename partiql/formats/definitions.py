@@ -97,7 +97,7 @@ def _table_in_template(source: Source, template: Template, name: str, resource: 
     if resource["Type"] == _SIMPLE_TABLE:
         properties |= _simple_key(properties.pop("PrimaryKey", {}))
     elif resource["Type"] == _GLOBAL_TABLE:
-        properties = _in_one_region(properties, template.variable("AWS::Region"))
+        properties = _in_one_region(properties, template.variable("AWS::Region", {}))
     # What a template does not mention is off. What it leaves unknown stays as the table has it.
     description = {"TableName": name, **dict.fromkeys(SETTINGS), **properties}
     table = table_from(source, description)
@@ -192,7 +192,8 @@ def settings_of(description: Json) -> Json:
     days = _whole(lookup(recovery, "RecoveryPeriodInDays")) or _RECOVERY_DAYS
     if isinstance(tags, dict) and is_settled(dict.fromkeys(tags)):  # As a SimpleTable has them.
         tags = [{"Key": key, "Value": value} for key, value in tags.items()]
-    values = {spelt(tag.get("Key")): tag.get("Value", "") for tag in _maps(tags)}
+    named = [tag for tag in _maps(tags) if isinstance(tag.get("Key"), str)]
+    values = {tag["Key"]: tag.get("Value", "") for tag in named if is_settled(tag["Key"])}
     settings: Json = {
         STREAM: lookup(stream, "StreamViewType") if has_stream else None,
         EXPIRY: lookup(expiry, "AttributeName") if _is(_YES, lookup(expiry, "Enabled")) else None,
@@ -201,22 +202,17 @@ def settings_of(description: Json) -> Json:
         "TableClass": None if table_class == "STANDARD" else table_class,
         "Tags": {key: spelt(v) if is_settled(v) else None for key, v in values.items()},
     }
-    if not isinstance(tags, list | None) or not all(map(_has_key, tags or ())):
-        del settings["Tags"]
-    known = [
-        m for m in settings if m in description and (m == "Tags" or is_settled(description[m]))
-    ]
-    return {member: settings[member] for member in known} | _capacity(description)
-
-
-def _has_key(tag: Any) -> bool:
-    return isinstance(key := lookup(tag, "Key"), str) and is_settled(key)
+    known = {member: is_settled(description.get(member)) for member in SETTINGS}
+    # A tag whose value alone is unknown has None for it, so that the others still count.
+    known["Tags"] = isinstance(tags, list | None) and len(values) == len(tags or ())
+    stated = {m: settings[m] for m in SETTINGS if m in description and known[m]}
+    return stated | _capacity(description)
 
 
 def _capacity(description: Json) -> Json:
     """The throughput members of the table, under None, and of each global index, by its name."""
-    indexes = {str(index.get("IndexName")): index for index in _maps(description.get(GLOBAL))}
-    owners: dict[str | None, Json] = {None: description, **indexes}  # type: ignore[dict-item]
+    owners: dict[str | None, Json] = {None: description}
+    owners |= {str(index.get("IndexName")): index for index in _maps(description.get(GLOBAL))}
     summary = description.get("BillingModeSummary") or description
     is_on_demand = lookup(summary, "BillingMode") == "PAY_PER_REQUEST"
     deciding = [ON_DEMAND] if is_on_demand else _CAPACITY

@@ -50,8 +50,8 @@ class Options(Struct, frozen=True):
     quotes: Literal["enclose", "literal"] | None = None
     text: tuple[str, ...] = ()
     null: tuple[str, ...] = ()
-    filename: bool | _Name = False
-    """Whether each item gets its file's name, or the attribute to put it in."""
+    filename: _Name | None = None
+    """The attribute in which each item gets the name of its file."""
     query: str | None = None
     """The location that a query names; None in an import."""
     attributes: frozenset[str] | None = None
@@ -110,6 +110,8 @@ def query_options(location: str, names: frozenset[str] | None, given: Mapping[st
             value = parse_names(str(value)) if name == "columns" else [value]
         if name == "null":
             value = [str(mark) if type(mark) is int else mark for mark in value]
+        if name == "filename" and isinstance(value, bool):
+            value = name if value else None
         try:
             fields[name] = getattr(convert({name: value}, Options), name)
         except ValidationError:

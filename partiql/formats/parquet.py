@@ -35,9 +35,9 @@ def read(source: Source) -> list[Dataset]:
 
 
 def _batches(source: Source) -> Iterator[Batch]:
-    attributes, row = source.options.attributes, 1
+    attributes, size, row = source.options.attributes, source.path.stat().st_size, 1
     with source.path.open("rb") as handle, _arrow_errors():
-        open_file = _open(handle, source.path.stat().st_size)
+        open_file = _open(handle, size)
         file = open_file()
         names = [n for n in file.schema_arrow.names if attributes is None or n in attributes]
         # Read as nanoseconds, an INT96 time wraps round outside the years 1677 to 2262.
@@ -52,7 +52,9 @@ def _batches(source: Source) -> Iterator[Batch]:
                 rows = reduce(_unwrapped_times, map(convert, same_batch))
                 yield check_batch(source, rows, range(row, row + len(rows)), check_plain_item)
                 row += len(rows)
-                source.progress(source.name, row - 1, file.metadata.num_rows)
+                source.progress(
+                    source.name, size * (row - 1) // (file.metadata.num_rows or 1), size
+                )
 
 
 def _unwrapped_times(fine: Any, coarse: Any) -> Any:

@@ -93,12 +93,8 @@ class Template:
         serverless = self._at(self._document, "resources")
         parts = serverless if isinstance(serverless, list) else [serverless]
         found = [self._at(self._part(part), name) for part in (self._document, *parts)]
-        members = {
-            k: v
-            for part in map(self._part, found)
-            if isinstance(part, dict)
-            for k, v in part.items()
-        }
+        maps = [part for part in map(self._part, found) if isinstance(part, dict)]
+        members = {name: value for part in maps for name, value in part.items()}
         return {name: self._part(value) for name, value in self._expanded(members).items()}
 
     def _part(self, value: Any) -> Any:
@@ -118,10 +114,9 @@ class Template:
         """With each `Fn::ForEach` whose collection is known replaced by what it gives."""
         pairs: list[tuple[str, Any]] = []
         for name, value in members.items():
-            match value if name.startswith("Fn::ForEach::") else None:
-                case [str(identifier), collection, dict(body)] if isinstance(
-                    values := self._resolve(collection), list
-                ) and is_settled(values):
+            is_loop = name.startswith("Fn::ForEach::") and isinstance(value, list)
+            match [*value[:1], self._resolve(value[1:2]), *value[2:]] if is_loop else None:
+                case [str(identifier), [list(values)], dict(body)] if is_settled(values):
                     for each in map(spelt, values):
                         pairs += self._expanded(self._filled(body, identifier, each)).items()
                 case _:
@@ -155,7 +150,7 @@ class Template:
                 return [each for each in map(self._resolve, value) if each is not _NO_VALUE]
             case {"Ref": "AWS::NoValue"}:
                 return _NO_VALUE
-            case {"Ref": str(name)} if (default := self.variable(name)) is not None:
+            case {"Ref": str(name)} if (default := self.variable(name, {})) is not None:
                 return self._resolve(default)
             case {"Fn::If": [name, if_true, if_false]}:
                 holds = self._holds({"Condition": name})
@@ -222,7 +217,7 @@ class Template:
         filled = text if whole else _INNERMOST_VARIABLE.sub(fill, text)
         return filled if filled == text else self._interpolate(filled, {})
 
-    def variable(self, expression: str, local: Json | None = None) -> Any:
+    def variable(self, expression: str, local: Json) -> Any:
         """The first of `a, b, 'fallback'` that has a value."""
         for choice in map(str.strip, expression.split(",")):
             if choice[:1] in ("'", '"') or choice.isdecimal() or choice in ("true", "false"):
@@ -234,9 +229,7 @@ class Template:
                     return None  # The file may hold a value, so the fallback could be wrong.
                 value = self._at(content, *filter(None, (file[2] or "").split(".")))
             else:
-                value = self._at(
-                    local[choice] if local and choice in local else self._named(choice)
-                )
+                value = self._at(local[choice] if choice in local else self._named(choice))
             if value is not None and (is_settled(value) or not isinstance(value, str)):
                 return value
         if value is None and not (file or choice.startswith("self:")):
@@ -253,11 +246,7 @@ class Template:
         if value is None and name.startswith("self:"):
             return self._at(self._document, *name.removeprefix("self:").split("."))
         if value is None and name.startswith("param:"):
-            key, stages = _parameter_name(name), (spelt(self.variable("sls:stage")), "default")
-            paths = [p for s in stages for p in (("params", s, key), ("stages", s, "params", key))]
-            return next(
-                (v for path in paths if (v := self._at(self._document, *path)) is not None), None
-            )
+            return self._stage_parameter(_parameter_name(name))
         declared = self._declared.get(name)
         kind = str(lookup(declared, "Type"))
         # The default of an SSM parameter says where its value is kept, not what it is.
@@ -265,6 +254,14 @@ class Template:
             value = lookup(declared, "Default")
         is_list = isinstance(value, str) and "List" in kind
         return [part.strip() for part in str(value).split(",")] if is_list else value
+
+    def _stage_parameter(self, name: str) -> Any:
+        """Version 3 of Serverless keeps these under `params`, and version 4 under `stages`."""
+        for stage in (spelt(self.variable("sls:stage", {})), "default"):
+            for path in (("params", stage, name), ("stages", stage, "params", name)):
+                if (value := self._at(self._document, *path)) is not None:
+                    return value
+        return None
 
     def _file(self, name: str) -> Any:
         """What a YAML or JSON file holds: None if it is missing, and no value if it is not read."""

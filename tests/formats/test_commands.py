@@ -1,8 +1,8 @@
 import gzip
 import io
+import itertools
 import os
 import re
-import signal
 import stat
 import sys
 
@@ -71,9 +71,10 @@ def test_a_terminal_gets_a_progress_bar(work, monkeypatch):
     terminal.isatty = lambda: True
     monkeypatch.setattr(sys, "stderr", terminal)
     monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("partiql.shell.render.terminal.monotonic", itertools.count().__next__)
     work.load("id\n1\n", "--table", "data", name="[b]rows.csv")
     assert "[b]rows.csv" in terminal.getvalue()
-    assert "100%" in terminal.getvalue()
+    assert "5 of 5 B" in terminal.getvalue()
 
 
 def test_the_command_line_imports_and_exports(work, capsys, monkeypatch):
@@ -236,20 +237,6 @@ def test_items_that_are_streamed_out_are_the_callers_own(work):
     assert [item] == work.items()
     item["m"]["M"]["l"]["L"].clear()
     assert work.rows() == [{"id": 1, "m": {"a": True, "l": [None, 1]}}]
-
-
-def test_an_export_that_is_killed_leaves_no_draft(work, monkeypatch):
-    def killed(db, table):
-        yield {"id": {"N": "1"}}
-        assert len(os.listdir()) == 2
-        signal.getsignal(signal.SIGTERM)(signal.SIGTERM, None)
-
-    work.load("id\n1\n", "--csv")
-    monkeypatch.setattr(partiql.Database, "items", killed)
-    with pytest.raises(SystemExit, match="143"):
-        run_export(work.db, ["data", "out.jsonl"])
-    assert os.listdir() == ["data"]
-    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
 
 
 PEOPLE = [{"id": 1, "name": "Ann", "age": 30}, {"id": 2, "name": "Bo", "age": 40}]

@@ -115,6 +115,7 @@ def test_locally_only_dropping_an_index_needs_a_yes(work):
     assert list(work.db.sql("SELECT VALUE id FROM shop.by_a WHERE a = 1")) == ["x"]
     with pytest.raises(partiql.TransferError, match=r"index by_a dropped.*yes=True"):
         work.db.import_files(template(work, "bare"))
+    assert work.db.copy().import_files("t.json", yes=True).warnings[0].startswith("Changed")
     run_import(work.db, ["t.json"], (asked := []).append)
     assert asked == [
         "Change the table shop: index by_a dropped; capacity changed (PAY_PER_REQUEST)?"

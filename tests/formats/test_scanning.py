@@ -72,6 +72,8 @@ def test_a_skipped_title_is_told(work):
     told = []
     rows(work.write("data", "Report\nid,a\n1,2\n"), warn=told.append)
     assert told == ["In data, skipped 1 row above the header."]
+    rows(work.write("data", "city,2023\nOslo,5\n"), warn=told.append)
+    assert "header, despite 2023 (read_csv('data', header => false) reads" in told[1]
 
 
 @pytest.mark.parametrize(
