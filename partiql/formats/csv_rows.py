@@ -13,7 +13,7 @@ from typing import NamedTuple
 from partiql.formats.errors import ContentError, Fix, counted
 from partiql.formats.files import MAX_COLUMNS, MAX_RECORD_CHARACTERS, RecordMeter, Source, lines_of
 
-_BLOCK_CHARACTERS = 1 << 16
+_BLOCK_CHARACTERS = 1 << 15
 _LITERAL = Fix("quotes", "literal", "if quotes in this file are ordinary text")
 
 

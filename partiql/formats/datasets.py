@@ -109,6 +109,8 @@ class Dataset:
     table: str | None = None
     """The name that the file gives the table."""
     definition: Definition | None = None
+    stream_events: list[Json] | None = None
+    """The functions that a template attaches to the table's stream."""
     resource: str | None = None
     """The table's logical ID in a template."""
     name_waits_for: Sequence[str] = ()

@@ -8,6 +8,7 @@ from partiql.formats.datasets import Dataset, Definition
 from partiql.formats.errors import ContentError, listed, shown
 from partiql.formats.files import Source
 from partiql.formats.templates import Template, is_settled, lookup, spelt
+from partiql.stream_events import stream_events
 
 GLOBAL, LOCAL, VECTOR = "GlobalSecondaryIndexes", "LocalSecondaryIndexes", "VectorIndexes"
 PROVISIONED, ON_DEMAND = "ProvisionedThroughput", "OnDemandThroughput"
@@ -86,6 +87,7 @@ def _table_in_template(source: Source, template: Template, name: str, resource: 
     properties = template.properties(resource)
     if not (isinstance(properties, dict) and is_settled(dict.fromkeys(properties))):
         raise _unsettled(f"the properties of {name}", template.missing_in(properties))
+    properties = dict(properties)
     if _is(_NO, lookup(properties, EXPIRY, "Enabled")):
         del properties[EXPIRY]
     if lookup(properties, STREAM, "ResourcePolicy"):
@@ -101,7 +103,7 @@ def _table_in_template(source: Source, template: Template, name: str, resource: 
     # What a template does not mention is off. What it leaves unknown stays as the table has it.
     description = {"TableName": name, **dict.fromkeys(SETTINGS), **properties}
     table = table_from(source, description)
-    table.resource = name
+    table.resource, table.stream_events = name, stream_events(template, name, table.table)
     if table.table is None:
         table.name_waits_for = template.missing_in(lookup(resource, "Properties", "TableName"))
     if template.exists(resource) is None:

@@ -37,6 +37,7 @@ from partiql.formats.files import Progress, Source, no_progress, plain_name, ref
 from partiql.formats.options import Options
 from partiql.formats.readers import read_locations
 from partiql.grammar.printer import value_to_sql
+from partiql.stream_events import save_stream_events
 
 _MAX_KEY_SHOWN = 200
 _SAMPLE = 100
@@ -212,6 +213,8 @@ def _define(db: Database, table: Imported) -> list[str]:
         return []
     with nullcontext() if db.is_remote else dataset.source.blamed():
         later = migration.create(db, table.name, dataset.definition) if table.is_new else []
+        if dataset.stream_events is not None:
+            save_stream_events(db, table.name, dataset.stream_events)
         return migration.apply(db, table.name, later + table.changes)
 
 

@@ -55,6 +55,7 @@ class Template:
         self._parameters = {"AWS::Partition": "aws", **source.options.parameters}
         self._work = 0
         self._unknown: dict[str, None] = {}
+        self._properties: dict[int, Any] = {}
         self._files: dict[str, Any] = {}
         # Each section may use those above it.
         self._declared = self._mappings = self._conditions = dict[str, Any]()
@@ -73,8 +74,10 @@ class Template:
         return re.search(mention, str([self._document, self._files])) is not None
 
     def properties(self, resource: Json) -> Any:
-        properties = self._resolve(resource.get("Properties") or {})
-        return {} if properties is _NO_VALUE else properties
+        """Each resource is resolved once, since every table asks about every function."""
+        if (key := id(resource)) not in self._properties:
+            self._properties[key] = self._resolve(resource.get("Properties") or {})
+        return {} if self._properties[key] is _NO_VALUE else self._properties[key]
 
     def exists(self, resource: Json) -> bool | None:
         """Whether its condition holds; None if that cannot be settled."""

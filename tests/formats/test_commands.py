@@ -70,6 +70,8 @@ def test_a_terminal_gets_a_progress_bar(work, monkeypatch):
     terminal = io.StringIO()
     terminal.isatty = lambda: True
     monkeypatch.setattr(sys, "stderr", terminal)
+    terminal.fileno = lambda: 2
+    monkeypatch.setattr(os, "get_terminal_size", lambda *_: os.terminal_size((100, 24)))
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr("partiql.shell.render.terminal.monotonic", itertools.count().__next__)
     work.load("id\n1\n", "--table", "data", name="[b]rows.csv")
