@@ -340,6 +340,6 @@ def _is_of_many(result: Result) -> bool:
     """Whether it wrote several items, or went looking for some."""
     if result.stats.items_written > 1:
         return True
-    if result.kind in ("INSERT", "UPSERT") and not result.stats.items_read:
-        return False
-    return any(path.kind in ("query", "scan") for path in result.plan.access_paths)
+    # A write by its whole key uses no read units, which spares a long script the look at its plan.
+    paths = result.plan.access_paths if result.stats.read_units else ()
+    return any(path.kind in ("query", "scan") for path in paths)
