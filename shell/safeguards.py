@@ -150,9 +150,7 @@ class Safeguards:
         """Show what a write would do. True if a local copy should now take it."""
         kind, table = preview.kind, preview.table
         if kind in _VERBS or (kind == "CREATE TABLE" and table):
-            rehearsal = Rehearsal(db, preview)
-            if self.budget:
-                self.budget.check(rehearsal.stats, "would use")
+            rehearsal = self._rehearsal(db, preview)
             items = counted(rehearsal.count, "item")
             title = f"Would {_VERBS.get(kind, 'Create').lower()} {items} in {table}."
             lines, row = list(rehearsal.lines(output.width or _PIPED_WIDTH)), rehearsal.row()
@@ -173,6 +171,13 @@ class Safeguards:
         self._unwritten.add(table)
         return False
 
+    def _rehearsal(self, db: Database, preview: Preview) -> Rehearsal:
+        rehearsal = Rehearsal(db, preview)
+        if self.budget:
+            self.budget.reset()  # The rehearsal and the write each have the whole budget.
+            self.budget.check(rehearsal.stats, "would use")
+        return rehearsal
+
     def _review_items(self, db: Database, text: str, preview: Preview, no_undo: str) -> None:
         kind = preview.kind
         overwrites = _updates_on_conflict(text) if kind == "INSERT" else kind in _VERBS
@@ -180,10 +185,7 @@ class Safeguards:
         # A local write has no meter to stop it, so its cost is worked out beforehand.
         if not (asks or (self.budget and not db.is_remote)):
             return
-        rehearsal = Rehearsal(db, preview)
-        if self.budget:
-            self.budget.check(rehearsal.stats, "would use")
-            self.budget.reset()
+        rehearsal = self._rehearsal(db, preview)
         STATUS.expected["writing"] = count = rehearsal.count
         if asks and count > 1:
             for line in rehearsal.lines((terminal_size(sys.stderr) or (_PIPED_WIDTH,))[0]):

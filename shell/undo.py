@@ -5,11 +5,12 @@ import os
 from base64 import b64decode
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import islice
+from dataclasses import dataclass, field
+from itertools import count, islice
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from threading import Lock
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct, msgpack
@@ -210,16 +211,22 @@ def _with_binary(value: dict[str, Any]) -> dict[str, Any]:
     return value
 
 
-class Restored(NamedTuple):
-    items: int
-    changed_since: list[Item]
+@dataclass
+class Outcome:
+    restored: int = 0
+    unchanged: int = 0
+    """Items that were as before already: restored earlier, or never reached by their write."""
+    changed_since: list[Item] = field(default_factory=list)
     """The keys of the items that were left as they are."""
 
     def __str__(self) -> str:
-        left = self.changed_since
-        keys = [*map(key_text, left[:_NAMED_ITEMS]), *"…" * (len(left) > _NAMED_ITEMS)]
-        exception = f", but not {len(left):,} that changed since: {'; '.join(keys)}"
-        return f"Restored {counted(self.items, 'item')}{exception * bool(left)}"
+        text = f"Restored {counted(self.restored, 'item')}"
+        if self.unchanged:
+            text += f" ({self.unchanged:,} more needed nothing)"
+        if left := self.changed_since:
+            keys = [*map(key_text, left[:_NAMED_ITEMS]), *"…" * (len(left) > _NAMED_ITEMS)]
+            text += f", but not {len(left):,} that changed since: {'; '.join(keys)}"
+        return text
 
 
 class _History(NamedTuple):
@@ -231,10 +238,10 @@ class _History(NamedTuple):
     changes: list[Change]
 
 
-def restore(log: ChangeLog, database_at: Callable[[str | None], Database]) -> Restored:
+def restore(log: ChangeLog, database_at: Callable[[str | None], Database]) -> Outcome:
     """Put back the items that nobody has changed since. Locally that is all or nothing.
 
-    It can be repeated after a failure, since an item that is back counts as restored.
+    It can be repeated after a failure, since an item that is back needs nothing.
     """
     from concurrent.futures import ThreadPoolExecutor
 
@@ -259,33 +266,36 @@ def restore(log: ChangeLog, database_at: Callable[[str | None], Database]) -> Re
 
     histories = (history(list(map(log.read, own))) for own in numbers.values())
     databases = {db for db, _, _ in tables.values()}
-    restored, refused = 0, list[Item]()
+    outcome, done = Outcome(), count(1)
     with STATUS, ExitStack() as stack:
-        each: Callable[..., Iterator[bool]] = map
+        each: Callable[..., Iterator[str]] = map
         if all(db.is_remote for db in databases):
-            each = stack.enter_context(ThreadPoolExecutor(_REMOTE_WORKERS)).map
+            pool = ThreadPoolExecutor(_REMOTE_WORKERS)
+            stack.callback(pool.shutdown, cancel_futures=True)
+            each = pool.map
         for db in databases:
             if not db.is_remote:
                 stack.enter_context(db.transaction())
         while batch := list(islice(histories, _ITEMS_AT_ONCE)):
-            for one, is_back in zip(batch, each(_restore_item, batch), strict=True):
-                restored += is_back
-                refused += [] if is_back else [one.key]
-                STATUS.report("restoring", one.table, restored + len(refused), len(numbers))
-    return Restored(restored, refused)
+            for one, fate in zip(batch, each(_restore_item, batch), strict=True):
+                outcome.restored += fate == "restored"
+                outcome.unchanged += fate == "unchanged"
+                outcome.changed_since += [one.key] * (fate == "left")
+                STATUS.report("restoring", one.table, next(done), len(numbers))
+    return outcome
 
 
-def _restore_item(history: _History) -> bool:
-    """Put an item back unless it has changed since, and say whether it is as it was."""
+def _restore_item(history: _History) -> Literal["restored", "unchanged", "left"]:
+    """Put an item back, unless it has changed since."""
     db, table, key, changes = history
-    current = _canonical(db.get_item(TableName=table, Key=key, ConsistentRead=True).get("Item"))
+    current = db.get_item(TableName=table, Key=key, ConsistentRead=True).get("Item")
     # Go back from the last change. One that a kill or a rollback prevented does not match.
     old = current
     for change in reversed(changes):
-        if old == _canonical(change.new):
-            old = _canonical(change.old)
+        if _are_same(old, change.new):
+            old = change.old
     if old == current:
-        return current == _canonical(changes[0].old)
+        return "unchanged" if _are_same(current, changes[0].old) else "left"
     # The item may still change before our write arrives, so the write is conditional. `Expected`
     # has no limit of length, as an expression has. No condition can rule out a new attribute, so
     # an update sets only the attributes that differ, and a deleted item that had one is put back.
@@ -296,20 +306,22 @@ def _restore_item(history: _History) -> bool:
     try:
         if old is None:
             deleted = db.delete_item(Key=key, ReturnValues="ALL_OLD", **request).get("Attributes")
-            if deleted and _canonical(deleted) != current:
+            if deleted and not _are_same(deleted, current):
                 vacant = {name: {"Exists": False} for name in key}
                 db.put_item(TableName=table, Item=deleted, Expected=vacant)
-                return False
+                return "left"
         elif current is None:
             db.put_item(Item=old, **request)
         else:
             updates = {n: {"Value": old[n]} if n in old else {"Action": "DELETE"} for n in names}
             db.update_item(Key=key, AttributeUpdates=updates, **request)
     except ConditionalCheckFailedException:
-        return False
-    return True
+        return "left"
+    return "restored"
 
 
-def _canonical(item: Item | None) -> Item | None:
-    """DynamoDB gives the members of a set in no fixed order."""
-    return item and from_python(item_to_python(item))["M"]
+def _are_same(one: Item | None, other: Item | None) -> bool:
+    """DynamoDB gives the members of a set in any order, so a difference needs a closer look."""
+    if one == other or one is None or other is None:
+        return one == other
+    return bool(from_python(item_to_python(one)) == from_python(item_to_python(other)))

@@ -1,5 +1,6 @@
 import io
 import json
+import shutil
 from typing import NamedTuple
 
 import pytest
@@ -42,10 +43,17 @@ def run(capsys, monkeypatch, tmp_path):
     return call
 
 
+@pytest.fixture(scope="session")
+def shop_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("shop") / "shop.db"
+    assert main([str(path), "-c", SHOP]) == 0
+    return path
+
+
 @pytest.fixture
-def shop(run, tmp_path):
+def shop(run, shop_file, tmp_path):
     """The name of a small database file in the current folder."""
-    assert run("shop.db", stdin=SHOP) == (0, "", "")
+    shutil.copy(shop_file, tmp_path)
     return "shop.db"
 
 
