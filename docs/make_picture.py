@@ -31,7 +31,7 @@ QUERIES = [
 REPAIR = "UPDATE app SET minutes = minutes + 5 WHERE sk = 'recipe' AND minutes < 30;"
 UNFINISHED = "SELECT * FROM app WHERE address."
 
-COLUMNS, LINES = 92, 31
+COLUMNS, LINES = 92, 34
 CELL_WIDTH, CELL_HEIGHT, MARGIN = 8.4, 18, 14
 FONTS = "'DejaVu Sans Mono', Menlo, Consolas, monospace"
 INK, PAPER = "#d8dee9", "#1c2028"

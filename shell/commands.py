@@ -210,9 +210,7 @@ def undo_write(shell: Shell) -> None:
 def restore_item(shell: Shell, line: str) -> None:
     """Undo a write that --undo-file has saved."""
     _require_no_open_work(shell)
-    try:
-        change = parse_change(line)
-    except ValueError:
+    if (change := parse_change(line)) is None:
         shell.warn(f"Skipped a line that is damaged or cut short: .restore {abridged(line, 40)}")
         return
     # Later writes of an item must be undone first, so the script's end does the work.

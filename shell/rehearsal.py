@@ -39,11 +39,9 @@ class Rehearsal:
         """The first changes, then what becomes of each attribute, and the capacity."""
         for old, new in self._first:
             key = self._key(old, new)
-            outcome = _fate(old, new).removeprefix("changed")
-            yield [
-                (shorten(one_line(key_text(key)), 2 * width), Color.KEY),
-                (f"  {outcome}" * bool(outcome), Color.PLAIN),
-            ]
+            title, fate = shorten(one_line(key_text(key)), 2 * width), _fate(old, new)
+            remark = "" if fate == "changed" else f"  {fate}" if title else fate
+            yield [(title, Color.KEY), (remark, Color.PLAIN)]
             yield from change_lines(key, old, new, width)
         if more := self.count - len(self._first):
             yield [(f"and {counted(more, 'more item')}", Color.DIM)]

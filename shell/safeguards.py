@@ -153,9 +153,12 @@ class Safeguards:
             rehearsal = self._rehearsal(db, preview)
             items = counted(rehearsal.count, "item")
             title = f"Would {_VERBS.get(kind, 'Create').lower()} {items} in {table}."
+            if kind == "UPDATE" and preview.whole_key and not rehearsal.count:
+                raise ShellError("It would fail: the item is absent, or its condition is false")
             lines, row = list(rehearsal.lines(output.width or _PIPED_WIDTH)), rehearsal.row()
         else:
-            contents = f", with its {_contents(db, preview)}" if kind == "DROP TABLE" else ""
+            is_drop = kind == "DROP TABLE" and table
+            contents = f", with its {_contents(db, preview)}" if is_drop else ""
             title, lines = f"Would run {abridged(text)}{contents}.", list[Line]()
             row = from_python({"statement": kind, "table": table})["M"]
         if output.is_for_people:

@@ -193,12 +193,14 @@ class UndoFile:
             self._file.flush()
 
 
-def parse_change(text: str) -> Change:
-    """What follows `.restore`. Raises ValueError if that is damaged or cut short."""
-    change = msgspec.convert(json.loads(text, object_hook=_with_binary), Change)
-    if not (change.old or change.new):
-        raise ValueError("it holds no item")
-    return change
+def parse_change(text: str) -> Change | None:
+    """What follows `.restore`. None if that is damaged or cut short."""
+    with suppress(Exception):  # A damaged value can fail its conversion in many ways.
+        change = msgspec.convert(json.loads(text, object_hook=_with_binary), Change)
+        msgpack.encode(change)  # It refuses half a surrogate pair, which `json` lets through.
+        if [item_to_python(item) for item in (change.old, change.new) if item]:
+            return change
+    return None
 
 
 def _with_binary(value: dict[str, Any]) -> dict[str, Any]:

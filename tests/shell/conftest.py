@@ -1,8 +1,10 @@
 import io
 import json
 import shutil
+from functools import cache
 from typing import NamedTuple
 
+import botocore.session
 import pytest
 
 import partiql
@@ -66,12 +68,23 @@ class Place(NamedTuple):
         return list(self.db.sql("SELECT * FROM orders ORDER BY id"))
 
 
-@pytest.fixture(params=["file", "remote"])
-def orders(request, monkeypatch, tmp_path):
-    """Ten orders, in a file or behind a server on the loopback address."""
+_shared_loader = cache(botocore.session.create_loader)
+
+
+@pytest.fixture
+def no_aws(monkeypatch, tmp_path):
+    """Keeps botocore from the user's settings, and from parsing its models for each connection."""
     for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
         monkeypatch.setenv(name, str(tmp_path / "none"))
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "test")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setattr(botocore.session, "create_loader", _shared_loader)
+
+
+@pytest.fixture(params=["file", "remote"])
+def orders(request, no_aws, tmp_path):
+    """Ten orders, in a file or behind a server on the loopback address."""
     with partiql.connect(tmp_path / "orders.db" if request.param == "file" else None) as db:
         db.sql("CREATE TABLE orders (id NUMBER PRIMARY KEY)")
         rest = {"tags": {b"b", b"a"}, "m": {"B": "not binary", "l": [b"\0", "a\n\u202e"]}}

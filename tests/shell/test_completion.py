@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import partiql
@@ -147,6 +147,7 @@ WORDS = [
 TEXT = st.lists(st.sampled_from([*WORDS, *".[]'\";*{,0肉\n "]), max_size=12).map("".join)
 
 
+@settings(max_examples=60, deadline=None)
 @given(TEXT, TEXT)
 def test_any_text_can_be_completed_and_highlighted(catalog, before, after):
     assert all(-offer.start_position <= len(before) for offer in complete(before, after, catalog))

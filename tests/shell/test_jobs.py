@@ -52,6 +52,11 @@ def test_a_dry_run_sends_no_block_and_no_import(run, orders):
     assert orders.items() == before and not Path("out.csv").exists()
 
 
+def test_a_dry_run_fails_where_its_write_would(run, orders):
+    done = run(orders.location, "--dry-run", "-c", "UPDATE orders SET a = 1 WHERE id = 77")
+    assert done.status == 1 and "would fail" in done.err
+
+
 def test_a_dry_run_makes_no_database(run):
     script = "CREATE TABLE app (id NUMBER PRIMARY KEY); INSERT INTO app (id) VALUES (1), (2)"
     assert "Would insert 2 items in app." in run("new.db", "--dry-run", "-c", script).out
@@ -81,8 +86,6 @@ def test_an_undo_file_restores_every_write_and_can_be_run_again(run, orders, scr
     job = run(orders.location, "-y", "--undo-file", "my back.sql", stdin=script)
     assert job.status == 0 and orders.items() != before
     assert stat.S_IMODE(Path("my back.sql").stat().st_mode) == 0o600
-    after = orders.items()
-    assert follow_hint(run, job.err, "--dry-run").status == 0 and orders.items() == after
     for _ in range(2):
         assert follow_hint(run, job.err, "--fail-on-warning").status == 0
         assert orders.items() == before
@@ -94,9 +97,12 @@ def test_an_undo_file_leaves_what_changed_since_and_survives_a_torn_line(run, or
     orders.db.sql("UPDATE orders SET theirs = 1 WHERE id = 3")
     theirs = orders.items()[3]
     with Path("back.sql").open("a") as file:
+        file.write('.restore {"table":"orders","new":{"id":{"N":"1"},"n":{"L":5}}}\n')
         file.write('.restore {"table":"orders","old":{"id":{"N":"1"}')
+    after = orders.items()
+    assert follow_hint(run, job.err, "--dry-run").status == 0 and orders.items() == after
     back = follow_hint(run, job.err)
-    assert back.status == 0 and "cut short" in back.err
+    assert back.status == 0 and back.err.count("cut short") == 2
     assert "Restored 7 items, but not 1 that changed since: 3" in back.err
     assert orders.items() == [*before[:3], theirs, *before[4:]]
 

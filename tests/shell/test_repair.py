@@ -95,9 +95,7 @@ class Prompt:
 
 
 @pytest.fixture(params=["local", "remote"])
-def prompt(request, monkeypatch, tmp_path):
-    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "none"))
-    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "none"))
+def prompt(request, no_aws):
     db = partiql.connect()
     db.sql("CREATE TABLE app (id NUMBER PRIMARY KEY)")
     for n in range(5):

@@ -184,8 +184,20 @@ def test_a_long_result_pages_and_stops_being_read(start, numbers):
     assert "│ 20000 │" in terminal.text
 
 
-def test_a_repair_is_previewed_and_undone(start, shop, keys_in):
-    terminal = start(shop, "--param", "sk='info'")
+def test_a_table_is_taken_in_and_a_repair_is_previewed_and_undone(start, shop, tmp_path):
+    (tmp_path / "old data").mkdir()
+    (tmp_path / "old data" / "look.sql").write_text("SELECT * FROM app;")
+    terminal = start(shop, "--param", "sk='info'", columns=100, lines=80)
+    terminal.send(".read old\t")
+    terminal.wait_for("'old data/'")
+    terminal.send("\t")
+    terminal.wait_for("'old data/look.sql'")
+    terminal.send("\r")
+    terminal.wait_for("│ recipes#1 │ info │ 肉じゃが │      40 │")
+    terminal.run("SUMMARIZE app;")
+    for shown in ("3 items, ", "address.geo.lat", "recipes#… / info", "largest partitions", "█"):
+        assert shown in terminal.text
+
     terminal.run(".param more=5")
     terminal.enter("UPDATE app SET minutes = :more WHERE sk = :sk;")
     terminal.answer("  minutes: 40 → 5\nrecipes#2 / info\n  minutes: NULL → 5\n", "y\r")
@@ -195,6 +207,8 @@ def test_a_repair_is_previewed_and_undone(start, shop, keys_in):
     assert "│ sum(minutes) + 1 │" in terminal.text.lower() and " 41 │" in terminal.text
     terminal.enter("UPSERT INTO app SELECT pk, sk FROM app;")
     terminal.answer("Upsert 3 items in app?", "n\r")
+    terminal.enter("\\q")
+    assert terminal.exit_status() == 0
 
 
 def test_the_start_up_file_runs_and_watch_and_sigterm_stop_as_they_should(start, shop, tmp_path):
@@ -210,20 +224,3 @@ def test_the_start_up_file_runs_and_watch_and_sigterm_stop_as_they_should(start,
     terminal.wait_for_prompt()
     terminal.kill(signal.SIGTERM)
     assert terminal.exit_status() == 143
-
-
-def test_a_table_is_taken_in_at_a_glance(start, shop, tmp_path):
-    (tmp_path / "old data").mkdir()
-    (tmp_path / "old data" / "look.sql").write_text("SELECT * FROM app;")
-    terminal = start(shop, columns=100, lines=80)
-    terminal.send(".read old\t")
-    terminal.wait_for("'old data/'")
-    terminal.send("\t")
-    terminal.wait_for("'old data/look.sql'")
-    terminal.send("\r")
-    terminal.wait_for("│ recipes#1 │ info │ 肉じゃが │      40 │")
-    terminal.run("SUMMARIZE app;")
-    for shown in ("3 items, ", "address.geo.lat", "recipes#… / info", "largest partitions", "█"):
-        assert shown in terminal.text
-    terminal.enter("\\q")
-    assert terminal.exit_status() == 0
