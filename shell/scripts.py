@@ -2,7 +2,10 @@
 
 import codecs
 import re
+import signal
+import sys
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from io import BufferedIOBase
 from pathlib import Path
 from typing import NamedTuple
@@ -116,10 +119,24 @@ class GroupCommit:
         if self._open:
             (db, first), self._open = self._open, None
             messages, self._messages = self._messages, []
-            try:
-                db.sql("COMMIT")
-            except FORESEEN as error:
-                # Nothing from there on is done, so that is where the script stopped.
-                raise Failure(error, self._script, first) from error
-            for message in messages:
-                note(message)
+            with _signals_held():
+                try:
+                    db.sql("COMMIT")
+                except FORESEEN as error:
+                    # Nothing from there on is done, so that is where the script stopped.
+                    raise Failure(error, self._script, first) from error
+                for message in messages:
+                    note(message)
+
+
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    """Let Ctrl-C and `kill` wait for the block, so that they leave no doubt about a commit."""
+    if sys.platform == "win32":
+        yield
+        return
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)

@@ -195,13 +195,10 @@ class Shell:
         except KeyboardInterrupt as interrupt:
             if script is not None:
                 line, _ = piece.window.position(piece.offset)
-                interrupt.add_note(f"It stopped at {script}:{line}{self._what_stays(group)}.")
+                is_lost = self.db.in_transaction and not group.is_open
+                earlier = "its transaction is rolled back" if is_lost else "all before that is done"
+                interrupt.add_note(f"The script stopped at {script}:{line}; {earlier}.")
             raise
-
-    def _what_stays(self, group: GroupCommit) -> str:
-        if group.is_open:
-            return ", which wrote nothing; the statements before it are done"
-        return ", and rolled its transaction back" if self.db.in_transaction else ""
 
     def _run_piece(self, script: str | None, piece: Piece, group: GroupCommit) -> None:
         if len(piece.text) > MAX_STATEMENT:
@@ -233,7 +230,13 @@ class Shell:
                 if not self._review(text, preview):
                     return
             started = perf_counter()
-            result = self._execute(arguments)
+            try:
+                result = self._execute(arguments)
+            except KeyboardInterrupt as interrupt:
+                # A quick statement may just have finished when the signal came.
+                if group and group.is_open and perf_counter() - started > _SLOW_SECONDS:
+                    interrupt.add_note("The statement wrote nothing.")
+                raise
             if not result.kind.startswith(HARMLESS):
                 self.changes += 1
             elif result.kind.startswith(READS):

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import partiql
+from partiql.shell import session
 from tests.shell.pseudo_terminal import COMMAND, PATIENCE, environment
 
 REPAIR = "UPDATE orders SET total = paid, fixed = true REMOVE tags WHERE id > 1;"
@@ -152,18 +153,25 @@ def test_a_job_that_is_killed_can_be_taken_back(run, orders, tmp_path, stop):
     assert run(orders.location, "back.sql").status == 0 and orders.items() == before
 
 
-def test_sigterm_keeps_the_statements_before_it(run, shop, keys_in, monkeypatch):
+@pytest.mark.parametrize(
+    ("moment", "messages"),
+    [
+        ("DELETE FROM app", "2 items deleted\nTerminated. The statement wrote nothing."),
+        ("COMMIT", "2 items deleted\nTerminated. The script stopped at <stdin>:1;"),
+    ],
+)
+def test_sigterm_keeps_what_came_before(run, shop, keys_in, monkeypatch, moment, messages):
     sql = partiql.Database.sql
 
     def terminated(db, text, *arguments, **options):
-        if text == "DELETE FROM app":
+        if text == moment:
             signal.raise_signal(signal.SIGTERM)
         return sql(db, text, *arguments, **options)
 
     monkeypatch.setattr(partiql.Database, "sql", terminated)
+    monkeypatch.setattr(session, "_SLOW_SECONDS", 0)
     done = run(shop, stdin="DELETE FROM app WHERE sk = 'info';\nDELETE FROM app;")
-    assert done.status == 143 and keys_in(shop) == ["users#1"]
-    assert done.err.startswith("2 items deleted\nTerminated. It stopped at <stdin>:2, which wrote")
+    assert (done.status, keys_in(shop)) == (143, ["users#1"]) and done.err.startswith(messages)
 
 
 def test_max_units_stops_a_statement_and_is_not_for_the_whole_script(run, orders):
