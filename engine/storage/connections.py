@@ -1,7 +1,7 @@
 """The pool of SQLite connections to a database file, and what becomes of them at a fork.
 
 A transaction leases a connection for as long as it lasts, on any thread. So does a snapshot, and
-all the snapshots of one state share their connection. A single read borrows one.
+all the snapshots of one state share their connection. A single read or write borrows one.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from threading import RLock
+from threading import RLock, get_ident
 from typing import Any, TypeVar
 from weakref import ref
 
@@ -21,13 +21,7 @@ import apsw
 from partiql.engine.errors import StorageError
 from partiql.engine.storage.layout import prepare
 from partiql.engine.storage.location import FAILURES, LOG, OpenLocation, temporary_failure
-from partiql.engine.storage.locks import (
-    STATE_BYTES,
-    FileLocks,
-    holding,
-    leave_locks_to_parent,
-    locks_of,
-)
+from partiql.engine.storage.locks import STATE_BYTES, FileLocks, after_fork, holding, locks_of
 from partiql.engine.storage.transactions import CLOSED, PAUSE
 
 T = TypeVar("T")
@@ -44,10 +38,11 @@ class Connection:
     cursor: apsw.Cursor | None = None
     locks: FileLocks | None = None
     """None for a temporary database."""
-    _reading: apsw.Cursor | None = None
     is_leased = False
     state = b""
     """While it reads a snapshot: how the -shm file started just before that began."""
+    thread = 0
+    """The thread that began the snapshot."""
 
     def __init__(self) -> None:
         self.lock = RLock()
@@ -63,17 +58,15 @@ class Connection:
                 self.close()
 
     def begin_reading(self, cursor: apsw.Cursor, state: bytes) -> None:
-        # An unfinished statement holds a snapshot, at a third of the cost of BEGIN and ROLLBACK.
-        self._reading = cursor.connection.execute("SELECT 1 FROM sqlite_schema")
-        self.state = state
+        if cursor.connection.in_transaction:
+            cursor.execute("ROLLBACK")  # The last try found the file busy.
+        cursor.execute("BEGIN; SELECT 1 FROM entries LIMIT 0")
+        self.state, self.thread = state, get_ident()
 
     def end_transaction(self) -> None:
         self.state = b""
-        if self.cursor and self._reading:
-            self._reading.close(True)
-        self._reading = None
         if self.cursor and self.locks:
-            self.locks.end_transaction(self.cursor.connection)
+            self.locks.end_transaction(self.cursor)
 
     def close(self, is_quiet: bool = False) -> None:
         holding(self.lock, self._close, is_quiet)
@@ -102,7 +95,7 @@ class Connection:
             import ctypes
 
             # Closing would undo work in a file that the parent shares, so never, even at exit.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object((cursor, self._reading)))
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(cursor))
             _unusable.append(self.locks)
 
 
@@ -153,7 +146,7 @@ class DatabaseFile:
         return lease
 
     def run(self, work: Callable[..., T], *arguments: Any) -> T:
-        """Run one read on any idle connection."""
+        """Run one read or write on any idle connection."""
         connection = self._idle_connection()
         try:
             return self.run_on(connection, None, work, arguments)
@@ -202,6 +195,9 @@ class DatabaseFile:
         except FAILURES:
             with suppress(*FAILURES):
                 connection.close()
+
+    def is_read_by_caller(self) -> bool:
+        return any(each.state and each.thread == get_ident() for each in _alive(self.connections))
 
     def wait(self, deadline: float) -> bool:
         """Pause before another try. False if the wait has run out."""
@@ -324,7 +320,7 @@ def _after_fork_in_child() -> None:
     for connection, is_idle in _forking.items():
         if connection:
             connection.leave_to_parent(is_idle)
-    leave_locks_to_parent()
+    after_fork()
     _forking.clear()
     _one_fork.release()
 

@@ -35,7 +35,7 @@ SPILL_BYTES = 32 * 1024 * 1024
 _FEW_READS = 32
 _MANY_CONNECTIONS = 16
 # How long a writer waits for readers to leave a log of LOG_BYTES, and one of any size.
-_LOG_PATIENCE, _MOST_LOG_PATIENCE = 0.1, 1.5
+_LOG_PATIENCE, _MOST_LOG_PATIENCE = 0.25, 1.5
 
 _DELETE = "DELETE FROM entries WHERE space = ? AND key = ?"
 _DROP = "DELETE FROM entries WHERE space = ?"
@@ -215,7 +215,7 @@ class _Direct(Rows):
 
 
 def _write_alone(cursor: apsw.Cursor, file: DatabaseFile, work: Callable[[Store], T]) -> list[T]:
-    """One write goes straight to SQLite, in half the time that an overlay takes."""
+    """One write goes straight to SQLite, since an overlay would make it a third slower."""
     try:
         try:
             if not _begin(cursor, file):
@@ -223,9 +223,9 @@ def _write_alone(cursor: apsw.Cursor, file: DatabaseFile, work: Callable[[Store]
             result = work(_Direct(cursor))
             _commit(cursor, file)
         finally:
-            file.locks.end_transaction(cursor.connection)
+            file.locks.end_transaction(cursor)
     except BaseException:
-        file.locks.end_transaction(cursor.connection)  # Ctrl-C may have cut the first short.
+        file.locks.end_transaction(cursor)  # Ctrl-C may have cut the first short.
         raise
     return [result]
 
@@ -254,7 +254,7 @@ def _commit(cursor: apsw.Cursor, file: DatabaseFile) -> None:
     cursor.execute("COMMIT")
     before = file.location.last_log_size
     size = file.location.last_log_size = file.location.check_log()
-    if size > LOG_BYTES and _doublings(size) > _doublings(before):
+    if size > LOG_BYTES and _doublings(size) > _doublings(before) and not file.is_read_by_caller():
         patience = min(_LOG_PATIENCE * size / LOG_BYTES, _MOST_LOG_PATIENCE, file.timeout)
         deadline = time.monotonic() + patience
         with suppress(*FAILURES):  # The commit stands, whatever becomes of this.

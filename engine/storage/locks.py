@@ -145,11 +145,11 @@ class FileLocks(Turns):
         self._marks[cursor.connection].update(marks)
         return all(self._set(F_RDLCK, _FIRST_READ_MARK + mark) for mark in marks)
 
-    def end_transaction(self, connection: Connection) -> None:
+    def end_transaction(self, cursor: Cursor) -> None:
         """Roll back, and release what was locked for the connection. This may be repeated."""
+        if (connection := cursor.connection).in_transaction:
+            cursor.execute("ROLLBACK")
         if self._writer is connection:
-            if connection.in_transaction:
-                connection.execute("ROLLBACK")
             self._set(F_UNLCK, _WRITER)
             self._writer = None
         if self._marks.get(connection):
@@ -204,7 +204,7 @@ def locks_of(identity: object) -> FileLocks:
     return holding(_registry, _by_file.setdefault, identity, FileLocks())
 
 
-def leave_locks_to_parent() -> None:
+def after_fork() -> None:
     global _registry
     _registry = RLock()
     for locks in _by_file.values():

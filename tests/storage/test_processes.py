@@ -25,6 +25,7 @@ from tests.storage.helpers import (
     connections_to,
     contents,
     create_table,
+    elsewhere,
     in_child,
     numbers,
     put_number,
@@ -321,14 +322,16 @@ def test_busy_readers_do_not_make_the_log_grow(path, monkeypatch):
     assert max(sizes) < 2.5 * LOG_BYTES < 150 * 300_000
 
 
-def test_a_result_that_nobody_reads_holds_a_writer_up_only_as_the_log_doubles(path, monkeypatch):
+@pytest.mark.parametrize("is_own", [False, True])
+def test_an_open_result_holds_a_writer_up_only_as_the_log_doubles(path, monkeypatch, is_own):
+    """A writer never waits for a result of its own thread, as in a loop that updates each row."""
     monkeypatch.setattr(file, "LOG_BYTES", 100_000)
-    with closing(FileStore(str(path))) as store, store.snapshot() as state:
-        waits = []
+    with closing(FileStore(str(path))) as store:
+        state, waits = store.snapshot() if is_own else elsewhere(store.snapshot), []
         monkeypatch.setattr(DatabaseFile, "wait", lambda _, deadline: waits.append(deadline))
         for n in range(60):
             write(store, a=bytes([n]) * 10_000)
-        assert 0 < len(waits) <= 5
+        assert len(waits) in ([0] if is_own else range(1, 6))
         assert state.get("s", b"a") is None
 
 
