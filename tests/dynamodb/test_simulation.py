@@ -473,7 +473,8 @@ def test_an_index_may_be_deleted_while_it_backfills_but_no_other_may(db):
         )
         db.pass_time(50)
         assert change(Delete={"IndexName": "by_state"}) == "LimitExceededException"
-        assert len(change(Delete=named)["TableDescription"]["GlobalSecondaryIndexes"]) == 1
+        indexes = change(Delete=named)["TableDescription"]["GlobalSecondaryIndexes"]
+        assert [i["IndexName"] for i in indexes if i["IndexStatus"] != "DELETING"] == ["by_state"]
 
 
 def test_a_tables_class_changes_twice_in_30_days(db):
