@@ -14,6 +14,8 @@ MAX_SORT_BYTES = 1024
 # Expressions and statements
 MAX_EXPRESSION_BYTES = 4096
 MAX_PLACEHOLDER_BYTES = 255
+MAX_SUBSTITUTION_BYTES = 2 * 1024 * 1024
+"""For the placeholders of one request together, with their names and values."""
 MAX_IN_OPERANDS = 100
 MAX_OPERATORS = 300
 MAX_LIST_INDEX = 2**31 - 1
@@ -41,6 +43,8 @@ MAX_LOCAL_INDEXES = 5
 MAX_KEYS_OF_A_KIND = 4
 """The most partition attributes of a global index, and the most sort attributes."""
 MAX_PROJECTED_ATTRIBUTES = 100
+MAX_CAPACITY_UNITS = 10**12
+"""Known from emulators."""
 MAX_TAGS = 50
 MAX_POLICY_BYTES = 20_480
 MAX_LISTED_STREAMS = 100

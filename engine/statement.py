@@ -63,7 +63,7 @@ class Statement(Context):
                 else:
                     values.append(check_plain(value)[0])
         except ValidationException:  # DynamoDB's own check has the wording, and one exception
-            values[:] = check_parameters(text, list(map(from_python, params)))[0]
+            values[:] = check_parameters(list(map(from_python, params)))[0]
         Context.__init__(self, values, backend, settings.memory_budget)
         self[template.parameter_count :] = literals
 

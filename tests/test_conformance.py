@@ -4,12 +4,20 @@ import pytest
 
 from tests.conformance import run
 
-SUITES = {path.stem: run.load(path) for path in sorted(Path(run.__file__).parent.glob("cases/*"))}
+_LOADED = {path.stem: run.load(path) for path in sorted(Path(run.__file__).parent.glob("cases/*"))}
+_ONLY_HTTP = pytest.mark.skip("tests/server runs it over HTTP")
+
 CASES = [
-    pytest.param(suite, case, id=f"{stem}: {case['name']}")
-    for stem, suite in SUITES.items()
+    pytest.param(
+        suite, case, id=f"{stem}: {case['name']}", marks=[_ONLY_HTTP] * run.needs_wire(case)
+    )
+    for stem, suite in _LOADED.items()
     for case in suite["cases"]
 ]
+SUITES = {
+    stem: suite | {"cases": [case for case in suite["cases"] if not run.needs_wire(case)]}
+    for stem, suite in _LOADED.items()
+}
 
 
 @pytest.mark.parametrize("on_file", [False, True], ids=["memory", "file"])

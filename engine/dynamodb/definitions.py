@@ -25,6 +25,7 @@ from partiql.engine.limits import (
     MAX_PROJECTED_ATTRIBUTES,
     MAX_VECTOR_INDEXES,
 )
+from partiql.engine.tables.arns import table_arn_fault
 from partiql.engine.tables.catalog import new_space
 from partiql.engine.tables.schema import Index, KeyAttribute, Table, VectorIndex
 from partiql.engine.values.distances import SCORES
@@ -36,18 +37,9 @@ VECTOR = "VectorIndexes"
 _FIRST_NOT_HASH = "Invalid KeySchema: The first KeySchemaElement is not a HASH key type"
 
 
-class _Utf16(str):
+def _utf16_length(name: str) -> int:
     """Create, Describe, Update and DeleteTable measure a name in UTF-16 units."""
-
-    def __len__(self) -> int:
-        return len(self.encode("utf-16-le")) // 2
-
-
-class _Utf8(str):
-    """The name of a key attribute is measured in bytes."""
-
-    def __len__(self) -> int:
-        return text_size(self)
+    return len(name.encode("utf-16-le")) // 2
 
 
 def _echo_key(elements: list[Json]) -> str:
@@ -60,13 +52,13 @@ def _echo_key(elements: list[Json]) -> str:
     return f"[{', '.join(shown)}]"
 
 
-TABLE_NAME = required(replace(NAME, subject=_Utf16))
+TABLE_NAME = required(replace(NAME, length=_utf16_length, arn_fault=table_arn_fault))
 ATTRIBUTE_NAME = text(1, 255)
 DEFINITIONS = list_of(
     structure(AttributeName=required(ATTRIBUTE_NAME), AttributeType=required(enum("B", "N", "S")))
 )
 _KEY_ELEMENT = structure(
-    AttributeName=required(replace(ATTRIBUTE_NAME, subject=_Utf8)),
+    AttributeName=required(replace(ATTRIBUTE_NAME, length=text_size)),
     KeyType=required(enum("HASH", "RANGE")),
 )
 KEY_PAIR = required(list_of(_KEY_ELEMENT, 1, 2, echo=_echo_key))

@@ -21,6 +21,7 @@ from partiql.engine.dynamodb.settings import (
     billing_mode,
     decreases_today,
     index_settings,
+    is_waiting,
     requested_throughput,
     warm_throughput,
 )
@@ -74,18 +75,23 @@ def table_description(backend: LocalBackend, table: Table) -> Json:
         description["TableClassSummary"] = {"TableClass": settings["TableClass"]}
         if CLASS_CHANGED in settings:
             description["TableClassSummary"]["LastUpdateDateTime"] = moment(settings[CLASS_CHANGED])
-    if restore := settings.get("RestoreSummary"):
-        settled = {
-            "RestoreDateTime": moment(restore["RestoreDateTime"]),
-            "RestoreInProgress": False,
-        }
-        description["RestoreSummary"] = restore | settled
+    if "RestoreSummary" in settings and is_waiting(backend, settings["CreationDateTime"]):
+        description["RestoreSummary"] = restore_summary(table)
     if table.stream:
         description["StreamSpecification"] = stream_specification(table.stream.view_type)
     if label := settings.get("LatestStreamLabel"):
         description["LatestStreamLabel"] = label
         description["LatestStreamArn"] = stream_arn(table.name, label)
     return description | _by_kind(table, partial(_index_description, backend, table))
+
+
+def restore_summary(table: Table) -> Json:
+    """AWS describes a restore only until the table is active (AWS-checked tests)."""
+    stored: Json = table.settings["RestoreSummary"]
+    return stored | {
+        "RestoreDateTime": moment(stored["RestoreDateTime"]),
+        "RestoreInProgress": True,
+    }
 
 
 def key_schema(index: Index) -> list[Json]:

@@ -10,7 +10,7 @@ from partiql.engine.dynamodb.shapes import (
     NAME,
     VALUE,
     Shape,
-    Violation,
+    Violations,
     constraint_error,
     enum,
     list_of,
@@ -18,15 +18,14 @@ from partiql.engine.dynamodb.shapes import (
     required,
     structure,
     text,
-    violations,
 )
 from partiql.engine.errors import ONE_ERROR, Reason, ValidationException
-from partiql.engine.tables.arns import table_name_of
+from partiql.engine.tables.arns import table_arn_fault, table_name_of
 from partiql.engine.values.model import Json
 
 _NOT_IN_SET = "Failed to satisfy constraint: Member must satisfy enum value set: "
 
-TABLE = required(replace(NAME, subject=table_name_of))
+TABLE = required(replace(NAME, arn_fault=table_arn_fault))
 ATTRIBUTES = required(ITEM)
 EXPRESSION = text()
 RETURN_METRICS = enum("SIZE", "NONE")
@@ -55,28 +54,29 @@ _NAMES = map_of(text())
 PLACEHOLDERS = {"ExpressionAttributeNames": _NAMES, "ExpressionAttributeValues": ITEM}
 PROJECTION = {"ProjectionExpression": EXPRESSION, "ExpressionAttributeNames": _NAMES}
 
-_PRESENT_NAME = text(1, terse=True)
+_PRESENT_NAME = structure(TableName=text(1, terse=True))
 _LEGACY_VALIDATOR_DEPTH = 63
 _LEGACY_ORDER = ("ConditionalOperator", "ReturnConsumedCapacity", "TableName", "ReturnValues")
 
 
-def report_all(faults: list[Violation], request: Json) -> ValidationException:
+def report_all(faults: Violations, request: Json) -> ValidationException:
     """The refusal of a request on one table. AWS reports a bad table name alone (recorded)."""
     return constraint_error(_name_faults(faults, request)[:1] or faults)
 
 
-def report_first(faults: list[Violation], request: Json) -> ValidationException:
-    return report_all(_name_faults(faults, request) or faults[:1], request)
+def report_first(faults: Violations, request: Json) -> ValidationException:
+    return constraint_error((_name_faults(faults, request) or faults)[:1])
 
 
-def report_update(faults: list[Violation], request: Json) -> ValidationException:
+def report_update(faults: Violations, request: Json) -> ValidationException:
     """UpdateItem lists every rule that the name breaks, the pattern first (recorded on AWS)."""
     return constraint_error(_name_faults(faults, request)[::-1] or faults[:1])
 
 
-def _name_faults(faults: list[Violation], request: Json) -> list[Violation]:
+def _name_faults(faults: Violations, request: Json) -> Violations:
     if request.get("TableName") == "":
-        return violations(_PRESENT_NAME, "", ("TableName",))
+        return _PRESENT_NAME.violations({"TableName": ""})
+    table_name_of(request.get("TableName") or "")  # Another region's ARN outranks the rest.
     return [fault for fault in faults if fault.member == "TableName"]
 
 
@@ -86,7 +86,7 @@ def _legacy_refusal(shape: Shape, request: Json) -> ValidationException | None:
     if request.get("TableName") == "":
         members["TableName"] = text(1)  # one error, where the usual rules would give two
     legacy = structure(**{name: replace(member, wording=None) for name, member in members.items()})
-    return constraint_error(faults) if (faults := violations(legacy, request)) else None
+    return constraint_error(faults) if (faults := legacy.violations(request)) else None
 
 
 def reworded(

@@ -1,4 +1,4 @@
-"""The optional parts of a response: consumed capacity and item collection metrics."""
+"""The optional parts of a response: consumed capacity, item collection metrics, the old item."""
 
 from collections.abc import Iterable
 
@@ -9,6 +9,10 @@ from partiql.engine.tables.schema import Table
 from partiql.engine.tables.writes import Write
 from partiql.engine.values.model import Item, Json
 from partiql.engine.values.order import identity
+
+
+def wants_old_on_failure(request: Json) -> bool:
+    return request.get("ReturnValuesOnConditionCheckFailure") == "ALL_OLD"
 
 
 def add_capacity(response: Json, request: Json, capacity: Capacity) -> None:
@@ -49,6 +53,8 @@ def add_collection_metrics(
     response: Json, request: Json, writes: Iterable[tuple[str, Write]]
 ) -> None:
     """Complete the response of a batch or transaction, given each write's table as spelled."""
+    if request.get("ReturnItemCollectionMetrics") != "SIZE":
+        return
     seen = set()
     for table, write in writes:
         if write.kind != "check" and (

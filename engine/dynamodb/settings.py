@@ -23,6 +23,7 @@ from partiql.engine.errors import (
     ValidationException,
     invalid,
 )
+from partiql.engine.limits import MAX_CAPACITY_UNITS
 from partiql.engine.storage.store import Store
 from partiql.engine.tables.catalog import CATALOG
 from partiql.engine.tables.local import LocalBackend
@@ -103,6 +104,9 @@ def _owner(request: Json) -> str:
 
 def _with_throughput(settings: Json, request: Json, mode: str, is_new: bool) -> Json:
     """The settings of a table or an index after a request, under this billing mode."""
+    for unit, wanted in request.get(PROVISIONED, {}).items():
+        if wanted > MAX_CAPACITY_UNITS:
+            raise ValidationException(f"Given value {wanted} for {unit} is out of bounds")
     if mode == "PROVISIONED":
         changed = {PROVISIONED: _provisioned(settings.get(PROVISIONED), request.get(PROVISIONED))}
     else:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cached_property
 from math import isfinite
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from msgspec import Meta, Struct, ValidationError, convert, defstruct, json
+from msgspec import Struct, json
 from msgspec.structs import replace
 
 from partiql.engine.errors import (
@@ -26,30 +26,45 @@ T = TypeVar("T")
 
 NAME_PATTERN = re.compile("[a-zA-Z0-9_.-]+")
 
-_FAILED = "failed to satisfy constraint: "
-_TYPES: dict[str, Any] = {
-    "String": str,
-    "Integer": (int, float),
-    "Boolean": bool,
-    "Timestamp": (int, float, datetime, str),
-    "List": (list, tuple),
-    "Map": dict,
-    "Structure": dict,
-    "AttributeValue": object,  # `check_value` judges these, in each operation's own order
-}
-_PLAIN_TYPES: dict[str, Any] = {
-    "String": str,
-    "Boolean": bool,
-    "Timestamp": int | float | str,
-    "AttributeValue": Any,
+_TYPE_TESTS = {
+    "String": "isinstance({0}, str)",
+    "Boolean": "type({0}) is bool",
+    "Integer": "type({0}) is int or is_number({0})",
+    "Timestamp": "is_number({0})",
+    "List": "type({0}) is list or isinstance({0}, (list, tuple))",
+    "Map": "isinstance({0}, dict)",
+    "Structure": "isinstance({0}, dict)",
 }
 
 
-class Violation(NamedTuple):
-    """A broken constraint, and the top-level member of the request that holds it."""
+class Violation(Struct, frozen=True):
+    """A constraint that a value breaks."""
 
-    member: str
-    text: str
+    shape: Shape
+    value: Any
+    constraint: str
+    path: tuple[str, ...] = ()
+    """From the request to the value. A step that starts with a dot is no member's name."""
+
+    @property
+    def member(self) -> str:
+        """The top-level member of the request that holds the value."""
+        return self.path[0]
+
+    @property
+    def text(self) -> str:
+        if self.shape.wording:
+            return self.shape.wording
+        shown, path = "", self.path
+        if self.value is None or not self.shape.terse:
+            shown = " null" if self.value is None else f" '{shorten(self.shape.echo(self.value))}'"
+            path = tuple(step[0].lower() + step[1:] for step in path)
+        place = ".".join(step.removeprefix(".") for step in path)
+        return f"Value{shown} at '{place}' failed to satisfy constraint: {self.constraint}"
+
+
+Violations = list[Violation]
+Refusal = Callable[[Violations, Json], ValidationException]
 
 
 class Shape(Struct, frozen=True, dict=True):
@@ -58,47 +73,32 @@ class Shape(Struct, frozen=True, dict=True):
     kind: str
     least: int | None = None
     most: int | None = None
+    length: Callable[[Any], int] = len
     choices: tuple[str, ...] = ()
     pattern: re.Pattern[str] | None = None
+    arn_fault: Callable[[str], str | None] | None = None
+    """Set if an ARN may stand for the text. It gives the constraint that an ARN breaks."""
     element: Shape | None = None
+    keys: Shape | None = None
+    """The constraints on the keys of a map."""
     members: dict[str, Shape] = {}
     required: bool = False
     terse: bool = False
     """Report a given value in the newer form, `Value at 'Member'`, which does not echo it."""
     echo: Callable[[Any], str] = str
     wording: str | None = None
-    """The whole text of its fault, where that names neither the value nor the member."""
-    subject: Callable[[Any], Any] | None = None
-    """The part of the value that the constraints concern, such as the name in an ARN."""
-    keys: Shape | None = None
-    """The constraints on the keys of a map."""
+    """The whole text of its violation, where that names neither the value nor the member."""
     unsupported: str | None = None
     """Why a request that uses this member is refused, whatever it holds."""
-    refusal: Callable[[list[Violation], Json], ValidationException] | None = None
+    refusal: Refusal | None = None
     """For a whole request: the error for its violations, unless that simply lists them all."""
     stored: bool = False
     """For a whole request: parts of it may be stored, so the operation gets a plain copy."""
 
     @cached_property
-    def msgspec_type(self) -> Any:
-        """The same constraints as a type that msgspec checks in one call."""
-        if self.kind == "Structure":
-            fields = [
-                (name, member.msgspec_type)
-                if member.required
-                else (name, member.msgspec_type | None, None)
-                for name, member in self.members.items()
-            ]
-            return defstruct("Request", fields, kw_only=True, forbid_unknown_fields=True)
-        if self.choices:
-            return Literal[self.choices]
-        if self.kind == "Integer":
-            return Annotated[int, Meta(ge=self.least, le=self.most)]
-        element: Any = self.element and self.element.msgspec_type
-        key: Any = self.keys.msgspec_type if self.keys else str
-        plain = {**_PLAIN_TYPES, "List": list[element], "Map": dict[key, element]}[self.kind]
-        pattern = self.pattern and rf"\A(?:{self.pattern.pattern})\Z"
-        return Annotated[plain, Meta(min_length=self.least, max_length=self.most, pattern=pattern)]
+    def violations(self) -> Callable[[Any], Violations]:
+        """Lists every constraint that a value breaks. It raises for a wrong type or member."""
+        return _Compiler().function(self)
 
 
 def text(least: int | None = None, most: int | None = None, **more: Any) -> Shape:
@@ -123,18 +123,14 @@ def map_of(element: Shape, least: int | None = None, most: int | None = None, **
     return Shape("Map", least, most, element=element, **more)
 
 
-def structure(
-    refusal: Callable[[list[Violation], Json], ValidationException] | None = None,
-    /,
-    **members: Shape,
-) -> Shape:
-    """Members in the order that their faults are reported."""
+def structure(refusal: Refusal | None = None, /, **members: Shape) -> Shape:
+    """Members in the order that their violations are reported."""
     return Shape("Structure", members=members, refusal=refusal)
 
 
-def control_request(**members: Shape) -> Shape:
+def control_request(refusal: Refusal | None = None, /, **members: Shape) -> Shape:
     """The request of a control-plane operation: one on tables or their settings, not on items."""
-    return Shape("Structure", members=members, stored=True)
+    return Shape("Structure", members=members, refusal=refusal, stored=True)
 
 
 def unsupported(shape: Shape, why: str) -> Shape:
@@ -148,6 +144,7 @@ def required(shape: Shape) -> Shape:
 FLAG = Shape("Boolean")
 TIMESTAMP = Shape("Timestamp")
 VALUE = Shape("AttributeValue")
+"""Left to `check_value`, which each operation calls at its own point in the order of checks."""
 ITEM = map_of(VALUE)
 NAME = text(3, 255, pattern=NAME_PATTERN)
 RETURN_CAPACITY = enum("INDEXES", "TOTAL", "NONE")
@@ -163,19 +160,12 @@ def check_request(shape: Shape, request: Json) -> Json:
         request = _plain(shape, request)
         if isinstance(request.get("TableName"), str):
             request["TableName"] = table_name_of(request["TableName"])
-    else:
-        try:
-            # This passes nearly every valid request, and quickly.
-            convert(request, shape.msgspec_type)
-            return request
-        except (ValidationError, UnicodeError):
-            pass
-    if faults := violations(shape, request):
+    if faults := shape.violations(request):
         raise shape.refusal(faults, request) if shape.refusal else constraint_error(faults)
     return request
 
 
-def constraint_error(faults: list[Violation]) -> ValidationException:
+def constraint_error(faults: Violations) -> ValidationException:
     errors = "error" if len(faults) == 1 else "errors"
     listed = "; ".join(fault.text for fault in faults)
     error = ValidationException(f"{len(faults)} validation {errors} detected: {listed}")
@@ -183,82 +173,127 @@ def constraint_error(faults: list[Violation]) -> ValidationException:
     return error.because(Reason.TABLE_NAME if is_bad_name else None)
 
 
-def violations(shape: Shape, value: Any, path: tuple[str, ...] = ()) -> list[Violation]:
-    """Every broken constraint. A wrong type or an unknown member is raised at once."""
-    if not _has_type(shape, value):
-        raise wrong_type(shape.kind, value)
-    if shape.subject:
-        value = shape.subject(value)
-    faults = [_fault(shape, value, path, rule) for rule in _broken_rules(shape, value)]
-    if shape.keys and any(violations(shape.keys, key, path) for key in value):
-        faults.append(_key_fault(shape.keys, value, path))
-    if shape.kind == "Structure":
-        if not value.keys() <= shape.members.keys():
-            unknown = next(name for name in value if name not in shape.members)
-            raise ValidationException(
-                f"Unknown parameter {unknown!r}; must be one of: {', '.join(shape.members)}"
-            )
+class _Compiler:
+    """Writes the checks of a shape as one Python function, since every request pays for them.
+
+    A loop over the shape would take three times as long. Only shapes become source, and never
+    anything from a request. For `structure(Limit=integer(1))` the function ends:
+
+        if "Limit" in v and (vv := v["Limit"]) is not None:
+            if not (type(vv) is int or is_number(vv)): raise wrong_type("Integer", vv)
+            if not vv >= 1: found.append(Violation(shape, vv, "Member must ...", ("Limit",)))
+        return found
+    """
+
+    def __init__(self) -> None:
+        self._globals: dict[str, Any] = {
+            "Violation": Violation,
+            "wrong_type": wrong_type,
+            "is_number": _is_number,
+            "unknown_member": _unknown_member,
+            "key_violations": _key_violations,
+        }
+
+    def function(self, shape: Shape) -> Any:
+        body = ["found = []", *self._value(shape, "v", ""), "return found"]
+        exec("\n".join(["def violations(v):", *_indented(body)]), self._globals)
+        return self._globals["violations"]
+
+    def _name_of(self, constant: object) -> str:
+        self._globals[name := f"c{len(self._globals)}"] = constant
+        return name
+
+    def _value(self, shape: Shape, v: str, path: str) -> Iterator[str]:
+        """The checks of the variable `v`. `path` is the source of the steps that lead to it."""
+        if shape is VALUE:
+            yield "pass"
+            return
+        yield f"if not ({_TYPE_TESTS[shape.kind].format(v)}): raise wrong_type({shape.kind!r}, {v})"
+        rules = [
+            f"if not {test}: {self._report(shape, v, repr(f'Member must {rule}'), path)}"
+            for test, rule in self._rules(shape, v)
+        ]
+        if shape.arn_fault:
+            yield f"if {v}.startswith('arn:'):"
+            yield f"    if fault := {self._name_of(shape.arn_fault)}({v}):"
+            yield f"        {self._report(shape, v, 'fault', path)}"
+            rules = ["else:", *_indented(rules)]
+        yield from rules
+        if shape.kind == "Structure":
+            yield from self._members(shape, v, path)
+        elif shape.element and shape.element is not VALUE:
+            yield from self._elements(shape, shape.element, v, path)
+
+    def _rules(self, shape: Shape, v: str) -> Iterator[tuple[str, str]]:
+        """Each constraint, as the source of a test and in AWS's words."""
+        is_integer = shape.kind == "Integer"
+        amount = v if is_integer else f"{self._name_of(shape.length)}({v})"
+        measure = "value" if is_integer else "length"
+        if (least := shape.least) is not None:
+            yield f"{amount} >= {least}", f"have {measure} greater than or equal to {least}"
+        if (most := shape.most) is not None:
+            yield f"{amount} <= {most}", f"have {measure} less than or equal to {most}"
+        if pattern := shape.pattern:
+            test = f"{self._name_of(pattern.fullmatch)}({v})"
+            yield test, f"satisfy regular expression pattern: {pattern.pattern}"
+        if choices := shape.choices:
+            yield f"{v} in {choices}", f"satisfy enum value set: [{', '.join(choices)}]"
+
+    def _members(self, shape: Shape, v: str, path: str) -> Iterator[str]:
+        knows_all = self._name_of(frozenset(shape.members).issuperset)
+        yield f"if not {knows_all}({v}): raise unknown_member({self._name_of(shape)}, {v})"
         for name, member in shape.members.items():
-            if (content := value.get(name)) is not None:
-                faults += violations(member, content, (*path, name))
-            elif member.required:
-                faults.append(_fault(member, None, (*path, name), "not be null"))
-    elif shape.element and shape.element is not VALUE:
-        for place, content in value.items() if shape.kind == "Map" else enumerate(value, 1):
-            faults += violations(shape.element, content, (*path, f".{place}", ".member"))
-    return faults
+            yield f"if {name!r} in {v} and ({v}v := {v}[{name!r}]) is not None:"
+            yield from _indented(self._value(member, f"{v}v", f"{path}{name!r},"))
+            if member.required:
+                absent = repr("Member must not be null")
+                yield f"else: {self._report(member, 'None', absent, f'{path}{name!r},')}"
+
+    def _elements(self, shape: Shape, element: Shape, v: str, path: str) -> Iterator[str]:
+        if shape.keys:
+            yield f"found += key_violations({self._name_of(shape.keys)}, {v}, ({path}))"
+        if shape.kind == "List":
+            yield f"for {v}k, {v}v in enumerate({v}, 1):"
+        else:
+            yield f"for {v}k, {v}v in {v}.items():"
+            yield f"    if not isinstance({v}k, str): raise wrong_type('Map', {v})"
+        yield from _indented(self._value(element, f"{v}v", f"{path}f'.{{{v}k}}', '.member',"))
+
+    def _report(self, shape: Shape, v: str, constraint: str, path: str) -> str:
+        return f"found.append(Violation({self._name_of(shape)}, {v}, {constraint}, ({path})))"
 
 
-def _has_type(shape: Shape, value: Any) -> bool:
-    if not isinstance(value, _TYPES[shape.kind]):
-        return False
-    if shape.kind == "Integer":
-        return isfinite(value) if isinstance(value, float) else type(value) is not bool
-    return shape.kind != "Map" or all(isinstance(key, str) for key in value)
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
 
 
-def _broken_rules(shape: Shape, value: Any) -> list[str]:
-    rules = []
-    if shape.least is not None or shape.most is not None:
-        measure, amount = ("value", value) if shape.kind == "Integer" else ("length", len(value))
-        if shape.least is not None and amount < shape.least:
-            rules.append(f"have {measure} greater than or equal to {shape.least}")
-        if shape.most is not None and amount > shape.most:
-            rules.append(f"have {measure} less than or equal to {shape.most}")
-    if shape.pattern and not shape.pattern.fullmatch(value):
-        rules.append(f"satisfy regular expression pattern: {shape.pattern.pattern}")
-    if shape.choices and value not in shape.choices:
-        rules.append(f"satisfy enum value set: [{', '.join(shape.choices)}]")
-    return rules
+def _is_number(value: object) -> bool:
+    if isinstance(value, float):
+        return isfinite(value)
+    return isinstance(value, int) and not isinstance(value, bool)
 
 
-def _fault(shape: Shape, value: Any, path: tuple[str, ...], rule: str) -> Violation:
-    """A step of `path` that starts with a dot is no member name, and keeps its case."""
-    member, shown = path[0], ""
-    if shape.wording:
-        return Violation(member, shape.wording)
-    if value is None or not shape.terse:
-        shown = " null" if value is None else f" '{shorten(shape.echo(value))}'"
-        path = tuple(step[0].lower() + step[1:] for step in path)
-    place = ".".join(step.removeprefix(".") for step in path)
-    return Violation(member, f"Value{shown} at '{place}' {_FAILED}Member must {rule}")
-
-
-def _key_fault(keys: Shape, value: Json, path: tuple[str, ...]) -> Violation:
-    """AWS quotes the whole map and lists every rule for its keys (recorded for BatchGetItem)."""
-    assert keys.pattern
-    try:
-        echo = shorten(json.encode(value).decode())
-    except (TypeError, ValueError, RecursionError):
-        echo = "{...}"  # the values are not checked yet, and a caller's may not be JSON
-    member = path[0]
-    return Violation(
-        member,
-        f"Value '{echo}' at '{member[0].lower()}{member[1:]}' {_FAILED}Map keys must satisfy "
-        f"constraint: [Member must have length less than or equal to {keys.most}, Member must "
-        f"have length greater than or equal to {keys.least}, Member must satisfy regular "
-        f"expression pattern: {keys.pattern.pattern}]",
+def _unknown_member(shape: Shape, given: Json) -> ValidationException:
+    unknown = next(name for name in given if name not in shape.members)
+    return ValidationException(
+        f"Unknown parameter {unknown!r}; must be one of: {', '.join(shape.members)}"
     )
+
+
+def _key_violations(keys: Shape, given: Json, path: tuple[str, ...]) -> Violations:
+    """AWS quotes the whole map and lists every rule for its keys (recorded for BatchGetItem)."""
+    if not any(map(keys.violations, given)):
+        return []
+    try:
+        echo = json.encode(given).decode()
+    except (TypeError, ValueError, RecursionError):
+        echo = "{...}"  # The values are not checked yet, and a caller's may not be JSON.
+    constraint = (
+        f"Map keys must satisfy constraint: [Member must have length less than or equal to "
+        f"{keys.most}, Member must have length greater than or equal to {keys.least}, Member must "
+        f"satisfy regular expression pattern: {NAME_PATTERN.pattern}]"
+    )
+    return [Violation(keys, echo, constraint, path)]
 
 
 def shorten(echo: str) -> str:

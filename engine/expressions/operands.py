@@ -21,7 +21,7 @@ TOO_MANY_OPERATORS = (
     f"The expression contains too many operators; operator count: {MAX_OPERATORS + 1}"
 )
 PARTIQL_TYPE_LIST = "{N,BS,L,B,NULL,M,S,SS,NS,BOOL}"
-CLASSIC_TYPE_LIST = "{B,NULL,SS,BOOL,L,BS,N,NS,S,M}"
+CLASSIC_TYPE_LIST = "{S,SS,N,NS,B,BS,BOOL,NULL,L,M}"
 
 
 def operand_checks(node: Node, type_list: str = PARTIQL_TYPE_LIST) -> Iterator[Check]:

@@ -16,6 +16,12 @@ _ARN = (
     r"arn:aws[a-z-]*:dynamodb:([^:]*):([^:]*):table/([^/]+)"
     r"(?:/(index|stream|backup|export|import)/([^/]+))?"
 )
+_ARN_FORMAT = (
+    "Valid ARN format is 'arn:<awsPartition>:<vendor>:<region>:<subscriber>:resourceType/"
+    "resourceName', where Resource name must have length less than or equal to 255, Resource name "
+    "must have length greater than or equal to 3, Resource name must satisfy regular expression "
+    "pattern: [a-zA-Z0-9_.-]+"
+)
 
 
 class Arn(NamedTuple):
@@ -52,6 +58,16 @@ def table_arn(table: str, region: str | None = None) -> str:
 
 def stream_arn(table: str, label: str) -> str:
     return f"{table_arn(table)}/stream/{label}"
+
+
+def table_arn_fault(text: str, other_regions: bool = True) -> str | None:
+    """The constraint that a text breaks which starts as an ARN, where a table is to be named."""
+    match = re.fullmatch(r"arn:aws[a-z-]*:dynamodb:([^:]*):[^:]*:([^/]+)/[\w.-]{3,255}", text, re.A)
+    if not match:
+        return _ARN_FORMAT
+    if match[2] != "table":
+        return "Invalid resource type"
+    return None if other_regions or match[1] == current_region.get() else "Invalid AWS region"
 
 
 def table_name_of(name_or_arn: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from partiql.engine.errors import INVALID, Reason, ValidationException
+from partiql.engine.errors import INVALID, Reason, ValidationException, invalid
 from partiql.engine.limits import MAX_PARTITION_BYTES, MAX_SORT_BYTES
 from partiql.engine.storage.keys import ENCODED_PATTERNS, ENCODERS, encode_key
 from partiql.engine.values.model import Item, Value, type_of
@@ -239,20 +239,9 @@ class Table(Struct, frozen=True, dict=True):
                 raise error
         raise ValidationException(self.primary.size_fault(item) or KEY_MISMATCH)
 
-    def check_index_keys(self, written: Item, update: bool) -> None:
-        """Refuse attributes that an index has as keys but cannot hold."""
-        for index in self._indexes_by_name:
-            length = 0
-            for attribute in index.key:
-                if value := written.get(attribute.name):
-                    if not (content := value.get(attribute.type)):
-                        raise _index_key_error(index, attribute, value, update)
-                    length += len(content)
-            if length > _SHORT and (message := index.size_fault(written)):
-                raise ValidationException(message)
-
     @cached_property
-    def _indexes_by_name(self) -> list[Index]:
+    def indexes_by_name(self) -> list[Index]:
+        """Of several indexes that cannot hold a value, AWS names the first in this order."""
         return sorted(self.all_indexes, key=lambda index: index.name or "")
 
 
@@ -276,6 +265,28 @@ def wrong_key_type(index: Index, attribute: KeyAttribute, value: Value) -> Valid
         f"{INVALID}Type mismatch for Index Key {attribute.name} Expected: {attribute.type} "
         f"Actual: {type_of(value)} IndexName: {index.name}"
     ).because(Reason.KEY_TYPE)
+
+
+def check_index_key(index: Index, written: Item, update: bool) -> None:
+    """Refuse an attribute of the index's key that is mistyped, empty or too long."""
+    length = 0
+    for attribute in index.key:
+        if value := written.get(attribute.name):
+            if not (content := value.get(attribute.type)):
+                raise _index_key_error(index, attribute, value, update)
+            length += len(content)
+    if length <= _SHORT:
+        return
+    for attribute in index.key:
+        limit = MAX_PARTITION_BYTES if attribute in index.partition else MAX_SORT_BYTES
+        size = check_value(written[attribute.name])[1] if attribute.name in written else 0
+        if size > limit and not index.is_composite:
+            raise invalid(
+                f"Size limit exceeded for Index Key {attribute.name} Actual Size: {size} bytes "
+                f"Max Size: {limit} bytes IndexName: {index.name}"
+            )
+    if message := index.size_fault(written):
+        raise ValidationException(message)
 
 
 def _index_key_error(

@@ -16,15 +16,16 @@ from partiql.engine.errors import (
 )
 from partiql.engine.expressions.evaluate import Predicate, constant
 from partiql.engine.expressions.updates import Update, target_of
-from partiql.engine.limits import MAX_ITEM_BYTES
+from partiql.engine.limits import MAX_ITEM_BYTES, MAX_LOCAL_INDEXES
 from partiql.engine.storage.records import decode_record, encode_record
 from partiql.engine.storage.store import Store, entries
-from partiql.engine.tables.schema import Index, Table, VectorIndex
+from partiql.engine.tables.schema import Index, Table, VectorIndex, check_index_key
 from partiql.engine.tables.vectors import check_vector, entry_of, fits, log_change, start_log
 from partiql.engine.values.model import Args, Item
 from partiql.engine.values.validation import (
     ITEM_TOO_LARGE,
     NESTING,
+    UPDATE_TOO_LARGE,
     Rules,
     check_changes,
     check_item,
@@ -35,6 +36,7 @@ CONDITION_FAILED = "The conditional request failed"
 DUPLICATE_KEY = "Duplicate primary key exists in table"
 _CLASSIC_UPDATE = Rules(max_bytes=MAX_ITEM_BYTES)
 _PARTIQL_UPDATE = Rules(max_bytes=MAX_ITEM_BYTES, too_deep=NESTING)
+_ALWAYS_FITS = MAX_ITEM_BYTES // (1 + MAX_LOCAL_INDEXES)
 
 AnyIndex = TypeVar("AnyIndex", bound=Index)
 Kind = Literal["put", "update", "delete", "check"]
@@ -100,13 +102,20 @@ def put_write(table: Table, item: Item, size: int, existence: Existence = "any")
     key = table.encode_item_key(item)
     if table.all_indexes:
         _check_indexed(table, item, update=False)
-    if size > MAX_ITEM_BYTES:
+    if size > _ALWAYS_FITS and _is_too_large(table, item, size):
         raise item_too_large()
     return Write("put", table, key, item, size, existence)
 
 
+def _is_too_large(table: Table, item: Item, size: int) -> bool:
+    """An item shares the size limit with its entries in local indexes (AWS-checked tests)."""
+    local = (_entry(i, table.projected(i), b"", item, size) for i in table.indexes if i.local)
+    return size + sum(entry.size for entry in local if entry) > MAX_ITEM_BYTES
+
+
 def _check_indexed(table: Table, written: Item, update: bool) -> None:
-    table.check_index_keys(written, update)
+    for keyed in table.indexes_by_name:
+        check_index_key(keyed, written, update)
     for index in table.vector_indexes:
         check_vector(index, written)
 
@@ -200,6 +209,8 @@ def _updated(write: Write, old: Item | None, size: int) -> tuple[Item, int]:
             is_changed = not changed.keys().isdisjoint(index.key_names)
             if index.is_composite and is_changed and (fault := index.size_fault(new)):
                 raise ValidationException(fault)
+    if size > _ALWAYS_FITS and _is_too_large(write.table, new, size):
+        raise ValidationException(UPDATE_TOO_LARGE)
     return new, size
 
 

@@ -26,6 +26,11 @@ _EMPTY_SET = {
     "NS": "An number set  may not be empty",
     "BS": "Binary sets should not be empty",
 }
+_NULL_MEMBER = {
+    "SS": "An string set may not have a null string as a member",
+    "NS": "Numeric sets may not contain null",
+    "BS": "Binary sets may not contain null or empty values",
+}
 
 
 class Rules(Struct, frozen=True):
@@ -74,19 +79,17 @@ def check_changes(item: Item, size: int, changes: dict[str, Any], rules: Rules) 
 
     The others were checked and measured when they were stored.
     """
-    new, replaced, written = item | changes, [], []
+    new, written = item | changes, []
     for name, value in changes.items():
-        if name in item:
-            replaced.append(item[name])
-        if value is not None:
+        if old := item.get(name):
+            size -= number_size(old["N"]) if "N" in old else check_value(old)[1]
+        if value:
             written.append((name, value))
         else:
             del new[name]
-        if (name in item) != (name in new):
+        if (not old) != (not value):
             name_size = check_item({name: NULL})[1] - 1
-            size += name_size if name in new else -name_size
-    if replaced:
-        size -= _check_members(replaced, enumerate(replaced), STORED, 0, 0)
+            size += name_size if value else -name_size
     return new, _check_members(new, written, rules, 0, size)
 
 
@@ -126,13 +129,12 @@ def _check_members(
     """
     if depth > rules.max_depth and container:
         raise ValidationException(rules.too_deep).because(Reason.TOO_DEEP)
-    most = rules.max_bytes
     for place, value in members:
         try:
             (tag,) = value
             content = value[tag]
         except (ValueError, TypeError, IndexError):
-            container[place] = value = _without_blanks(value)
+            container[place] = value = _without_blanks(place, value)
             ((tag, content),) = value.items()
         if tag == "S" and type(content) is str:
             size += len(content) if content.isascii() else text_size(content)
@@ -141,6 +143,8 @@ def _check_members(
                 content = check_number(content, rules.legacy_wording)
                 container[place] = {"N": content}
             size += number_size(content)
+        elif size > rules.max_bytes:
+            break
         elif tag == "M" and isinstance(content, dict):
             attributes, inner = check_item(content, rules, depth + 1)
             container[place] = {"M": attributes}
@@ -155,9 +159,7 @@ def _check_members(
         else:
             container[place], inner = _check_other(tag, content, rules)
             size += inner
-        if size > most:
-            break
-    if size > most:
+    if size > rules.max_bytes:
         raise ValidationException(UPDATE_TOO_LARGE)
     return size
 
@@ -182,8 +184,11 @@ def _check_other(tag: Any, content: Any, rules: Rules) -> tuple[Value, int]:
     raise SerializationException(f"{tag} cannot hold a value of type {type(content).__name__}")
 
 
-def _without_blanks(value: Any) -> Value:
+def _without_blanks(place: str | int, value: Any) -> Value:
     """On the wire a null member is an absent one, so `{"S": "a", "N": null}` has one type."""
+    if value is None:
+        named = f": {place} is null" if isinstance(place, str) else ""
+        raise ValidationException(f"The supplied Item contains a null AttributeValue{named}")
     if not isinstance(value, dict):
         raise SerializationException(
             f"A value must name its type, as in {{'S': 'text'}}: got {type(value).__name__}"
@@ -197,6 +202,8 @@ def _without_blanks(value: Any) -> Value:
 def _check_set(tag: str, sent: Any, rules: Rules) -> tuple[Value, int]:
     if not sent:
         raise ValidationException(INVALID + _EMPTY_SET[tag])
+    if None in sent:
+        raise ValidationException(INVALID + _NULL_MEMBER[tag])
     kind = tag[0]
     values = [{kind: member} for member in sent]
     size = _check_members(values, enumerate(values), rules, 0, 0)

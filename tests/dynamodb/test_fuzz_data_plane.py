@@ -5,14 +5,12 @@ from copy import deepcopy
 from functools import cache
 
 import botocore.session
-import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import partiql
 from partiql.engine.dynamodb.operations.registry import request_shape
-from partiql.engine.dynamodb.shapes import violations
 from tests.dynamodb.app_table import (
     ARN,
     KEY,
@@ -170,8 +168,6 @@ def test_edited_requests(operation, valid, data):
         else:
             container[place] = JUNK[data.draw(st.integers(0, len(JUNK) - 1))]
     check(operation, request)
-    if passes_quickly(shape, request):
-        assert violations(shape, request) == []
 
 
 @pytest.mark.parametrize(("operation", "valid"), REQUESTS, ids=[name for name, _ in REQUESTS])
@@ -188,12 +184,4 @@ def test_shapes_have_the_members_of_the_service_model(operation, valid):
             assert set(shape.choices) == set(model.enum)
 
     compare(request_shape(operation), service_model().operation_model(operation).input_shape)
-    assert passes_quickly(request_shape(operation), valid)
     assert isinstance(prepared().copy().call(operation, valid), dict)
-
-
-def passes_quickly(shape, request):
-    try:
-        return msgspec.convert(request, shape.msgspec_type) is not None
-    except (msgspec.ValidationError, UnicodeError):
-        return False

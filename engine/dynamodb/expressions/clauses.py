@@ -4,19 +4,18 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
+from partiql.engine.dynamodb.path_rules import check_no_path_into_keys
+from partiql.engine.dynamodb.responses import wants_old_on_failure
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.expressions.paths import compile_projection
 from partiql.engine.expressions.updates import Update, target_of
-from partiql.engine.limits import MAX_DEPTH, MAX_ITEM_BYTES
+from partiql.engine.limits import MAX_ITEM_BYTES
 from partiql.engine.tables.schema import Table
 from partiql.engine.tables.writes import Kind, Write, key_write, put_write
 from partiql.engine.values.model import Args, Item, Json
-from partiql.engine.values.validation import UPDATE_TOO_LARGE, Rules, text_size
+from partiql.engine.values.validation import UPDATE_TOO_LARGE, text_size
 from partiql.grammar.nodes import Action, Expr, Path, Slot, walk
-
-OPERAND_RULES = Rules(max_depth=MAX_DEPTH + 1)
-"""A value that is just too deep to store may still be compared with."""
 
 
 class Projection:
@@ -36,9 +35,10 @@ class UpdateClause(Update):
         self._names_size = sum(text_size(name) for name in names if isinstance(name, str))
         self._slots = [node.slot for node in walk(*assignments) if isinstance(node, Slot)]
 
-    def assigned_size(self, sizes: Sequence[int]) -> int:
-        """The bytes of the names that SET assigns to, and of the values given for them."""
-        return self._names_size + sum(map(sizes.__getitem__, self._slots))
+    def check_size(self, sizes: Sequence[int]) -> None:
+        """Weigh the names that SET assigns to, and the values given for them."""
+        if self._names_size + sum(map(sizes.__getitem__, self._slots)) > MAX_ITEM_BYTES:
+            raise ValidationException(UPDATE_TOO_LARGE)
 
 
 class Clauses(Struct, frozen=True):
@@ -52,6 +52,12 @@ class Clauses(Struct, frozen=True):
     args: Args = ()
     sizes: Sequence[int] = ()
     legacy: bool = False
+    containers: frozenset[str] = frozenset()
+    """The attributes that a path steps into, as `a.b` and `a[0]` do into `a`."""
+
+    def check_paths(self, table: Table) -> None:
+        if self.containers:
+            check_no_path_into_keys(table, self.containers)
 
     def project(self, item: Item) -> Item:
         return self.projection.apply(item) if self.projection else item
@@ -70,7 +76,8 @@ def make_write(
     else:
         update = clauses.update
         write = key_write(kind, table, item, "any", clauses.condition, clauses.args, update)
-        if update and update.assigned_size(clauses.sizes) > MAX_ITEM_BYTES:
-            raise ValidationException(UPDATE_TOO_LARGE)
-    write.return_old_on_failure = request.get("ReturnValuesOnConditionCheckFailure") == "ALL_OLD"
+        if update:
+            update.check_size(clauses.sizes)
+    clauses.check_paths(table)
+    write.return_old_on_failure = wants_old_on_failure(request)
     return write

@@ -25,7 +25,9 @@ def key_tests(condition: Expr | None, args: Args) -> KeyTests:
         paths = [operand for operand in operands if isinstance(operand, Path)]
         values = [args[operand.slot] for operand in operands if isinstance(operand, Slot)]
         if len(paths) + len(values) < len(operands):
-            raise ValidationException("KeyConditionExpressions cannot contain nested operations")
+            raise ValidationException(
+                f"{_INVALID}KeyConditionExpressions cannot contain nested operations"
+            )
         if len(paths) > 1:
             raise ValidationException(
                 f"{_INVALID_CONDITION}Multiple attribute names used in one condition"
@@ -61,11 +63,7 @@ def _operator_and_operands(term: Expr) -> tuple[str, tuple[Expr, ...]]:
             return "BETWEEN", (operand, low, high)
         case Call("begins_with", arguments):
             return "begins_with", arguments
-        case Compare(operator) | Call(operator):
-            pass
-        case _:
-            operator = type(term).__name__.upper()
-    raise ValidationException(f"Invalid operator used in KeyConditionExpression: {operator}")
+    raise ValidationException(f"{_INVALID}Invalid operator used in KeyConditionExpression")
 
 
 def selected_range(index: Index, tests: KeyTests) -> KeyRange:

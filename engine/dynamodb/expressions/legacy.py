@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from partiql.engine.dynamodb.expressions.clauses import (
     NO_CLAUSES,
-    OPERAND_RULES,
     Clauses,
     Projection,
     UpdateClause,
@@ -47,6 +46,7 @@ def _not_contains(path: Path, value: Expr) -> Expr:
     )
 
 
+_SCALARS = (*KEY_TYPES, "BOOL", "NULL")
 _OPERATORS = {
     "EQ": _comparison("=", TYPES),
     "NE": _comparison("<>", TYPES),
@@ -56,8 +56,8 @@ _OPERATORS = {
     "GE": _comparison(">="),
     "NOT_NULL": _Operator(_function("attribute_exists"), 0),
     "NULL": _Operator(_function("attribute_not_exists"), 0),
-    "CONTAINS": _Operator(_function("contains")),
-    "NOT_CONTAINS": _Operator(_not_contains),
+    "CONTAINS": _Operator(_function("contains"), 1, _SCALARS),
+    "NOT_CONTAINS": _Operator(_not_contains, 1, _SCALARS),
     "BEGINS_WITH": _Operator(_function("begins_with"), 1, ("S", "B"), indexable=True),
     "IN": _Operator(lambda path, *values: nodes.In(path, nodes.ListExpr(values)), None),
     "BETWEEN": _Operator(nodes.Between, 2, indexable=True),
@@ -156,7 +156,7 @@ class _Translator:
         return _OPERATORS[name].build(path, *operands)
 
     def _operand(self, sent: Any) -> Parameter:
-        value, size = check_value(sent, OPERAND_RULES)
+        value, size = check_value(sent)
         self.args.append(value)
         self.sizes.append(size)
         return Parameter(slot=len(self.args) - 1)

@@ -8,23 +8,37 @@ from msgspec.structs import replace
 
 from partiql.engine.dynamodb.expressions.clauses import (
     NO_CLAUSES,
-    OPERAND_RULES,
     Clauses,
     Projection,
     UpdateClause,
 )
 from partiql.engine.dynamodb.expressions.legacy import translate_legacy, with_key_conditions
 from partiql.engine.dynamodb.expressions.parsing import Binder, parse_expression
+from partiql.engine.dynamodb.shapes import wrong_type
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.expressions.operands import Check
-from partiql.engine.limits import MAX_EXPRESSION_BYTES, MAX_PLACEHOLDER_BYTES
+from partiql.engine.limits import (
+    MAX_DEPTH,
+    MAX_EXPRESSION_BYTES,
+    MAX_PLACEHOLDER_BYTES,
+    MAX_SUBSTITUTION_BYTES,
+)
 from partiql.engine.values.model import Args, Item, Json
-from partiql.engine.values.validation import check_item, check_name_size, check_value, text_size
+from partiql.engine.values.validation import (
+    STORED,
+    Rules,
+    check_item,
+    check_name_size,
+    check_value,
+    text_size,
+)
 from partiql.grammar.classic import Start
 
 MAX_CACHED = 512
 
+_OPERANDS = Rules(max_depth=MAX_DEPTH + 1)
+"""A value that is just too deep to store may still be compared with."""
 _NAMES = "ExpressionAttributeNames"
 _VALUES = "ExpressionAttributeValues"
 _STARTS: dict[str, Start] = {
@@ -50,19 +64,24 @@ _has_no_legacy = frozenset(_LEGACY).isdisjoint
 _is_word = re.compile(r"\w+", re.ASCII).fullmatch
 
 
+_Checks = list[tuple[str, Check]]
+"""Each with the member whose expression it checks."""
+
+
 class _Prepared(NamedTuple):
     clauses: Clauses
-    checks: list[tuple[str, Check]]
+    checks: _Checks
+    names_size: int
 
 
 _cache: dict[Hashable, _Prepared] = {}
 
 
-def read_clauses(request: Json, tells_size: bool = True) -> Clauses:
+def read_clauses(request: Json, tells_size: bool = True, rules: Rules = _OPERANDS) -> Clauses:
     """Check all that can be checked without the table. The members have the right types.
 
     Without `tells_size`, the refusal of a long expression leaves its size out, as AWS-checked
-    tests show for single-item writes and Query.
+    tests show for writes and Query.
     """
     if _has_none(request):
         return NO_CLAUSES
@@ -75,21 +94,35 @@ def read_clauses(request: Json, tells_size: bool = True) -> Clauses:
 
     names, values = _placeholders(request, _NAMES), _placeholders(request, _VALUES)
     key = texts, tuple(names.items()), tuple(values)
-    if (prepared := _cache.get(key)) is None:
-        _check_placeholders(names, values)
+    prepared = _cache.get(key)
+    names_size = prepared.names_size if prepared else _check_placeholders(names, values)
     args, sizes = [], []
     for sent in values.values():
-        value, size = check_value(sent, OPERAND_RULES)
+        value, size = check_value(sent, rules)
         args.append(value)
         sizes.append(size)
+    if names_size + sum(sizes) > MAX_SUBSTITUTION_BYTES:
+        raise ValidationException(f"{_VALUES} exceeds max size")
     if prepared is None:
-        prepared = _prepare(request, Binder(names, values, args), tells_size)
+        binder = Binder(names, values, args)
+        prepared = _Prepared(*_bind(request, binder, tells_size), names_size)
         if sum(map(len, names.values())) <= MAX_EXPRESSION_BYTES:
             _remember(key, prepared)
     elif prepared.checks:
         _check_again(prepared.checks, args)
     clauses = replace(prepared.clauses, args=args, sizes=sizes)
     return with_key_conditions(clauses, request) if has_legacy else clauses
+
+
+def read_action_clauses(action: Json) -> Clauses:
+    """As `read_clauses`, for an action of a transaction.
+
+    AWS-checked tests show that one without an expression may have any placeholders, and that its
+    values may be no deeper than stored ones.
+    """
+    if _has_none(action) or tuple(map(action.get, _STARTS)) == _NO_TEXTS:
+        return NO_CLAUSES
+    return read_clauses(action, tells_size=False, rules=STORED)
 
 
 def _check_combination(request: Json) -> None:
@@ -114,9 +147,9 @@ def check_not_mixed(parts: Iterable[Json]) -> None:
     given = {member for part in parts for member, value in part.items() if value is not None}
     legacy = [member for member in _LEGACY if member in given]
     expressions = [member for member in _LISTED_EXPRESSIONS if member in given]
-    # AWS-checked tests show that AWS lets `KeyConditions` go with a filter and a projection.
-    is_allowed = legacy == ["KeyConditions"] and "KeyConditionExpression" not in expressions
-    if legacy and expressions and not is_allowed:
+    if "KeyConditions" in legacy and "KeyConditionExpression" not in expressions:
+        legacy.remove("KeyConditions")  # It may go with any other expression (AWS-checked tests).
+    if legacy and expressions:
         raise ValidationException(
             "Can not use both expression and non-expression parameters in the same request: "
             f"Non-expression parameters: {{{', '.join(legacy)}}} "
@@ -131,9 +164,12 @@ def _placeholders(request: Json, member: str) -> Json:
     return given or {}
 
 
-def _check_placeholders(names: dict[str, str], values: Json) -> None:
+def _check_placeholders(names: dict[str, str], values: Json) -> int:
+    """Returns the bytes of the placeholders, and of the names that they stand for."""
     for member, mark, keys in ((_NAMES, "#", names), (_VALUES, ":", values)):
         for key in keys:
+            if not isinstance(key, str):
+                raise wrong_type("Map", keys)
             if (size := text_size(key)) > MAX_PLACEHOLDER_BYTES:
                 raise ValidationException(
                     f"{member} contains invalid key: The expression attribute map contains a key "
@@ -149,9 +185,10 @@ def _check_placeholders(names: dict[str, str], values: Json) -> None:
                 f"{_NAMES} contains invalid value: Empty attribute name for key {key}"
             )
         check_name_size(name)
+    return sum(map(text_size, (*names, *names.values(), *values)))
 
 
-def _prepare(request: Json, binder: Binder, tells_size: bool) -> _Prepared:
+def _bind(request: Json, binder: Binder, tells_size: bool) -> tuple[Clauses, _Checks]:
     fields: dict[str, Any] = {}
     checks = []
     for member, start in _STARTS.items():
@@ -171,10 +208,10 @@ def _prepare(request: Json, binder: Binder, tells_size: bool) -> _Prepared:
         else:
             fields["condition"] = Predicate(roots[0])
     binder.check_all_used()
-    return _Prepared(Clauses(**fields), checks)
+    return Clauses(**fields, containers=frozenset(binder.containers)), checks
 
 
-def _check_again(checks: list[tuple[str, Check]], args: Args) -> None:
+def _check_again(checks: _Checks, args: Args) -> None:
     for member, check in checks:
         try:
             check(args)

@@ -130,6 +130,7 @@ class Binder:
         self._args = args
         self._used: set[str] = set()
         self._undefined: dict[int, str] = {}
+        self.containers: set[str] = set()
 
     def bind(self, written: tuple[Node, ...]) -> tuple[tuple[Any, ...], list[Check]]:
         """The bound trees, and the checks that the values of a later request must pass too."""
@@ -176,7 +177,10 @@ class Binder:
             )
             return node
         steps = tuple(self._names.get(s, s) if isinstance(s, str) else s for s in node.steps)
-        return Path(self._names.get(node.name, node.name), steps)
+        path = Path(self._names.get(node.name, node.name), steps)
+        if steps:
+            self.containers.add(path.name)
+        return path
 
 
 def _in_reading_order(nodes: Iterable[Node]) -> Iterator[Node]:
@@ -204,5 +208,6 @@ def _check_adjustment(action: Action, args: Args) -> None:
     if value and (tag := type_of(value)) not in _ALLOWED_OPERANDS[action.verb]:
         raise ValidationException(
             "Incorrect operand type for operator or function; "
-            f"operator: {action.verb}, operand type: {_LONG_TYPE_NAMES[tag]}"
+            f"operator: {action.verb}, operand type: {_LONG_TYPE_NAMES[tag]}, "
+            f"typeSet: ALLOWED_FOR_{action.verb}_OPERAND"
         )

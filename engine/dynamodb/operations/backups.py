@@ -6,6 +6,7 @@ No history is kept, so the only point in time that can be restored is the presen
 import time
 from functools import partial
 from itertools import islice
+from math import inf
 
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
@@ -29,6 +30,7 @@ from partiql.engine.dynamodb.descriptions import (
     index_definitions,
     key_schema,
     moment,
+    restore_summary,
     stream_specification,
     table_description,
     time_to_live_description,
@@ -220,6 +222,8 @@ def delete_backup(backend: LocalBackend, request: Json) -> Json:
 
 def list_backups(backend: LocalBackend, request: Json) -> Json:
     request = check_request(LIST_BACKUPS, request)
+    if request.get("TimeRangeLowerBound", -inf) > request.get("TimeRangeUpperBound", inf):
+        raise invalid("Time range lower bound must be less than or equal to upper bound")
     limit, start = request.get("Limit", 100), request.get("ExclusiveStartBackupArn")
     low = just_after(_parse_backup_arn(start).name.encode()) if start else b""
     with backend.snapshot() as view:
@@ -315,7 +319,7 @@ def _is_wanted(backup: Backup, request: Json) -> bool:
         and request.get("BackupType", "USER") in (backup.kind, "ALL")
         and not backup.has_expired
         and backup.created >= request.get("TimeRangeLowerBound", 0)
-        and backup.created < request.get("TimeRangeUpperBound", float("inf"))
+        and backup.created < request.get("TimeRangeUpperBound", inf)
     )
 
 
@@ -403,10 +407,8 @@ def _restore_table(
         table, RestoreSummary=summary | {"SourceTableArn": table_arn(origin.name)}
     )
     save_table(store, table)
-    description = table_description(backend, table)
-    description["TableStatus"] = "CREATING"
-    description["RestoreSummary"]["RestoreInProgress"] = True
-    return {"TableDescription": description}
+    unfinished = {"TableStatus": "CREATING", "RestoreSummary": restore_summary(table)}
+    return {"TableDescription": table_description(backend, table) | unfinished}
 
 
 def _definition(origin: Table, request: Json) -> Json:

@@ -16,7 +16,7 @@ from partiql.engine.dynamodb.shapes import (
     FLAG,
     ITEM,
     RETURN_CAPACITY,
-    Violation,
+    Violations,
     check_request,
     constraint_error,
     list_of,
@@ -42,12 +42,12 @@ from partiql.engine.values.validation import Rules, check_item
 _LEGACY_WORDING = Rules(legacy_wording=True)
 
 
-def _report_names_first(faults: list[Violation], request: Json) -> ValidationException:
+def _report_names_first(faults: Violations, request: Json) -> ValidationException:
     """BatchGetItem lists the faults of `RequestItems` before a bad enum (recorded on AWS)."""
     return constraint_error(sorted(faults, key=lambda fault: fault.member != "RequestItems"))
 
 
-def _report_enums_alone(faults: list[Violation], request: Json) -> ValidationException:
+def _report_enums_alone(faults: Violations, request: Json) -> ValidationException:
     """BatchWriteItem looks at `RequestItems` only if its enums are sound (recorded on AWS)."""
     return constraint_error([fault for fault in faults if fault.member != "RequestItems"] or faults)
 
@@ -102,6 +102,8 @@ def batch_get_item(backend: LocalBackend, request: Json) -> Json:
         tables = describe_all(view, asked)
         places = [(tables[given], tables[given].encode_key(key)) for given, key in keys]
         check_distinct(places, DUPLICATE_KEYS)
+        for given, table in tables.items():
+            clauses[given].check_paths(table)
         budget, throttled = MAX_BATCH_RESPONSE_BYTES, 0
         for (given, key), (table, place) in zip(keys, places, strict=True):
             is_read = False

@@ -6,6 +6,7 @@ from partiql.engine.dynamodb import members
 from partiql.engine.dynamodb.expressions.clauses import Clauses, make_write
 from partiql.engine.dynamodb.expressions.parameters import read_attributes, read_clauses
 from partiql.engine.dynamodb.members import reworded
+from partiql.engine.dynamodb.prepared_get import PreparedGet
 from partiql.engine.dynamodb.responses import add_capacity, collection_metrics
 from partiql.engine.dynamodb.shapes import (
     FLAG,
@@ -16,13 +17,17 @@ from partiql.engine.dynamodb.shapes import (
     structure,
 )
 from partiql.engine.errors import Reason, ValidationException
-from partiql.engine.limits import MAX_ITEM_BYTES
+from partiql.engine.statement_cache import keep_plan
 from partiql.engine.storage.records import copy_item
 from partiql.engine.tables.arns import table_name_of
 from partiql.engine.tables.capacity import Capacity
+from partiql.engine.tables.catalog import load_table
 from partiql.engine.tables.local import LocalBackend
-from partiql.engine.tables.writes import Change, Kind, item_too_large
+from partiql.engine.tables.writes import Change, Kind
 from partiql.engine.values.model import Item, Json
+
+_TABLE_BYTES = 10_000
+"""About how much memory a table's schema takes."""
 
 _WRITE = {
     "TableName": members.TABLE,
@@ -57,17 +62,26 @@ GET_ITEM = structure(
 
 def get_item(backend: LocalBackend, request: Json) -> Json:
     name = table_name_of(check_request(GET_ITEM, request)["TableName"])
+    prepared: PreparedGet | None = backend.plans.get(("GetItem", name))
+    if prepared and (items := prepared.items(backend, request["Key"], request)) is not None:
+        clauses = read_clauses(request)
+        if clauses.containers:
+            clauses.check_paths(backend.describe(name))
+        return {"Item": clauses.project(items[0])} if items else {}
+    key, _ = read_attributes(request, "Key")
+    clauses = read_clauses(request)
     capacity = Capacity.if_wanted(request)
-    table = None if capacity else backend.recent.get(name)
-    if table and (item := backend.probe(table, request["Key"])):
-        projection = read_clauses(request).projection
-    else:
-        key, _ = read_attributes(request, "Key")
-        projection = read_clauses(request).projection
-        item = backend.get(name, key, capacity, bool(request.get("ConsistentRead")))
-    response = {}
-    if item is not None:
-        response["Item"] = projection.apply(item) if projection else item
+    with backend.store.snapshot() as store:
+        table = load_table(store, name)
+        encoded = table.encode_key(key)
+        clauses.check_paths(table)
+        _, item = backend.reader.get(
+            store, table, encoded, capacity, bool(request.get("ConsistentRead"))
+        )
+    if not (prepared and prepared.table is table):
+        prepared = PreparedGet(table, table.primary.key_names)
+        keep_plan(backend.plans, ("GetItem", name), prepared, _TABLE_BYTES)
+    response = {"Item": clauses.project(item)} if item else {}
     if capacity:
         add_capacity(response, request, capacity)
     return response
@@ -84,8 +98,6 @@ def _write_item(kind: Kind, shape: Shape, backend: LocalBackend, request: Json) 
         clauses = read_clauses(request, tells_size=False)
     except ValidationException as error:
         raise reworded(error, shape, request, of_members=name is None) from None
-    if size > MAX_ITEM_BYTES and kind == "put":
-        raise item_too_large()
     capacity = Capacity.if_wanted(request)
 
     try:

@@ -3,16 +3,17 @@
 from functools import partial
 
 from partiql.engine.dynamodb import members
-from partiql.engine.dynamodb.expressions.clauses import OPERAND_RULES, Clauses, Projection
+from partiql.engine.dynamodb.expressions.clauses import Clauses, Projection
 from partiql.engine.dynamodb.expressions.key_conditions import key_tests, selected_range
 from partiql.engine.dynamodb.expressions.parameters import read_attributes, read_clauses
+from partiql.engine.dynamodb.path_rules import key_in_filter, not_projected, unprojected_in_filter
 from partiql.engine.dynamodb.responses import add_capacity
 from partiql.engine.dynamodb.shapes import (
     FLAG,
     ITEM,
     NAME,
     RETURN_CAPACITY,
-    Violation,
+    Violations,
     check_request,
     enum,
     integer,
@@ -28,14 +29,13 @@ from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.ranges import KeyRange
 from partiql.engine.tables.reads import NO_LIMIT, PageRead, Segment, matching_items
-from partiql.engine.tables.schema import Index, Table
+from partiql.engine.tables.schema import Index, Table, check_index_key, empty_key_error
 from partiql.engine.tables.vectors import check_not_vector_index
 from partiql.engine.values.model import Item, Json
-from partiql.engine.values.validation import check_values
-from partiql.grammar.nodes import attribute_names
+from partiql.engine.values.validation import STORED, check_values
 
 
-def _query_refusal(faults: list[Violation], request: Json) -> ValidationException:
+def _query_refusal(faults: Violations, request: Json) -> ValidationException:
     """Query alone gives a bad `ConditionalOperator` without a prefix (recorded on AWS)."""
     if faults[0].member == "ConditionalOperator":
         return ValidationException(faults[0].text)
@@ -72,14 +72,14 @@ SCAN = structure(
     ScanFilter=members.CONDITIONS,
 )
 
+_BAD_START = "The provided starting key is invalid"
 _EVERYTHING = Predicate(None)
 _PROJECTIONS = ("ProjectionExpression", "AttributesToGet")
 
 
 def query(backend: LocalBackend, request: Json) -> Json:
     name = table_name_of(check_request(QUERY, request)["TableName"])
-    if fault := _select_fault(request):
-        raise ValidationException(ONE_ERROR + fault)
+    _check_select(request, ONE_ERROR)
     start_key = _start_key(request)
     if request.get("KeyConditionExpression") is None and request.get("KeyConditions") is None:
         raise ValidationException(
@@ -92,8 +92,8 @@ def query(backend: LocalBackend, request: Json) -> Json:
     with backend.snapshot() as view:
         table = view.describe(name)
         index = _named_index(table, request, "Query")
-        _check_no_key_in_filter(index, clauses)
-        start = _start_position(table, index, start_key)
+        _check_filter(table, index, clauses)
+        start = _start_position(table, index, start_key, "Query")
         keys = selected_range(index, tests)
         last = _last_possible_key(index, keys, reverse)
         if start is not None:
@@ -106,20 +106,19 @@ def scan(backend: LocalBackend, request: Json) -> Json:
     name = table_name_of(check_request(SCAN, request)["TableName"])
     # AWS finds a bad value in a legacy filter before a bad segment (AWS-checked tests).
     for test in (request.get("ScanFilter") or {}).values():
-        check_values(test.get("AttributeValueList") or (), OPERAND_RULES)
+        check_values(test.get("AttributeValueList") or (), STORED)
     parallel = _requested_segment(request)
-    if fault := _select_fault(request):
-        raise ValidationException(fault)  # without Query's prefix (moto's AWS-verified tests)
+    _check_select(request, "")  # Scan lacks Query's prefix (moto's AWS-verified tests).
     start_key = _start_key(request)
     clauses = read_clauses(request)
     with backend.snapshot() as view:
         table = view.describe(name)
         index = _named_index(table, request, "Scan")
-        start = _start_position(table, index, start_key)
+        start = _start_position(table, index, start_key, "Scan")
         segment = Segment(index, *parallel) if parallel else None
         if segment and start is not None and start not in segment:
             raise ValidationException(
-                "The provided starting key is invalid: Invalid ExclusiveStartKey. Please use "
+                f"{_BAD_START}: Invalid ExclusiveStartKey. Please use "
                 f"ExclusiveStartKey with correct Segment. TotalSegments: {segment.total} "
                 f"Segment: {segment.number}"
             )
@@ -156,21 +155,24 @@ def _requested_segment(request: Json) -> tuple[int, int] | None:
     return int(number), int(total)
 
 
-def _select_fault(request: Json) -> str | None:
+def _check_select(request: Json, prefix: str) -> None:
     if (select := request.get("Select")) is None:
-        return None
+        return
     given = [member for member in _PROJECTIONS if request.get(member) is not None]
     if select == "SPECIFIC_ATTRIBUTES" and not given:
-        return (
-            "Must specify the AttributesToGet or ProjectionExpression when choosing to get "
-            "SPECIFIC_ATTRIBUTES"
+        raise ValidationException(
+            f"{prefix}Must specify the AttributesToGet or ProjectionExpression when choosing to "
+            "get SPECIFIC_ATTRIBUTES"
         )
     if select != "SPECIFIC_ATTRIBUTES" and given:
         chosen = "only the Count" if select == "COUNT" else select
-        return f"Cannot specify the {given[0]} when choosing to get {chosen}"
+        raise ValidationException(
+            f"{ONE_ERROR}Cannot specify the {given[0]} when choosing to get {chosen}"
+        )
     if select == "ALL_PROJECTED_ATTRIBUTES" and request.get("IndexName") is None:
-        return f"{select} can be used only when Querying using an IndexName"
-    return None
+        raise ValidationException(
+            f"{prefix}{select} can be used only when Querying using an IndexName"
+        )
 
 
 def _named_index(table: Table, request: Json, operation: str) -> Index:
@@ -184,23 +186,35 @@ def _named_index(table: Table, request: Json, operation: str) -> Index:
     return index
 
 
-def _check_no_key_in_filter(index: Index, clauses: Clauses) -> None:
-    if clauses.condition and not clauses.condition.names.isdisjoint(index.key_names):
-        named = attribute_names(clauses.condition.condition)
-        key = next(name for name in named if name in index.key_names)
-        raise ValidationException(
-            f"{'QueryFilter' if clauses.legacy else 'Filter Expression'} can only contain "
-            f"non-primary key attributes: Primary key attribute: {key}"
-        )
+def _check_filter(table: Table, index: Index, clauses: Clauses) -> None:
+    """The filter of a Query may name only what the index holds, and none of its key."""
+    if (condition := clauses.condition) is None:
+        return
+    for key in filter(condition.names.__contains__, index.key_names):
+        raise key_in_filter(key, "QueryFilter" if clauses.legacy else "Filter Expression")
+    if error := unprojected_in_filter(table, index, sorted(condition.names)):
+        raise error
 
 
-def _start_position(table: Table, index: Index, key: Item | None) -> bytes | None:
+def _start_position(table: Table, index: Index, key: Item | None, operation: str) -> bytes | None:
     if key is None:
         return None
-    is_key = table.primary.encode(key) is not None and index.encode(key) is not None
-    if not is_key or len(key) != len(table.entry_key_names(index)):
-        raise ValidationException("The provided starting key is invalid")
-    return table.position(index, key)
+    attributes = dict.fromkeys(table.primary.key + index.key)
+    if len(key) != len(attributes) or any(a.type not in key.get(a.name, ()) for a in attributes):
+        raise ValidationException(_BAD_START)
+    if table.primary.encode(key) is not None and index.encode(key) is not None:
+        return table.position(index, key)
+    # A value is empty or too long. Query names it as it would any key's, and Scan as a put would.
+    try:
+        table.encode_item_key(key)
+        if operation == "Scan":
+            check_index_key(index, key, update=False)
+    except ValidationException as error:
+        if operation == "Scan":
+            raise ValidationException(f"{_BAD_START}: {error.message}") from None
+        raise
+    empty = (empty_key_error(name, key[name]) for name in index.key_names)
+    raise next(filter(None, empty), ValidationException(index.size_fault(key) or _BAD_START))
 
 
 def _last_possible_key(index: Index, keys: KeyRange, reverse: bool) -> bytes | None:
@@ -246,6 +260,7 @@ def _read_page(
     view: LocalBackend, read: PageRead, request: Json, clauses: Clauses, last: bytes | None = None
 ) -> Json:
     """The response for one page of the range in `read`. No page follows the position `last`."""
+    clauses.check_paths(read.table)
     select, projection = request.get("Select"), clauses.projection
     read.fetch = _needs_table(read.table, read.index, select, projection)
     read.limit = int(request.get("Limit") or NO_LIMIT)
@@ -285,7 +300,5 @@ def _needs_table(
             f"{index.name} because its projection type is not ALL"
         )
     if lacking:
-        raise invalid(
-            f"Global secondary index {index.name} does not project [{', '.join(lacking)}]"
-        )
+        raise not_projected(index, lacking)
     return False

@@ -63,7 +63,7 @@ class _Action(Struct):
 def execute_transaction(backend: LocalBackend, request: Json) -> Json:
     check_request(EXECUTE_TRANSACTION, request)
     entries = request["TransactStatements"]
-    checked = [check_parameters(entry["Statement"], entry.get("Parameters")) for entry in entries]
+    checked = [check_parameters(entry.get("Parameters")) for entry in entries]
     capacity = Capacity.if_wanted(request)
     with backend.snapshot() as view:
         actions = list(_actions(view, entries, checked))
@@ -150,13 +150,14 @@ def _is_item_check(plan: WritePlan, args: Args) -> bool:
 def _read_key(backend: LocalBackend, action: _Action) -> tuple[Table, bytes]:
     plan = plan_read(backend, action.statement)
     try:
-        get = plan.sole_get(action.args)
+        key = plan.sole_key(action.args)
     except ValidationException as error:
         if error.reason is Reason.KEY_TYPE:
             raise ValidationException(KEY_MISMATCH) from None
         raise
-    assert get
-    return plan.table, get.key()
+    if not isinstance(key, bytes):
+        raise key or ValidationException(_KEY_NEEDED)
+    return plan.table, key
 
 
 def _read_actions(
@@ -184,8 +185,4 @@ def _plan_all(
 def _action_write(backend: LocalBackend, action: _Action) -> Write:
     plan = plan_write(backend, action.statement)
     subject = plan.subject(action.args, in_transaction=True)
-    write = plan.write(subject, action.args, action.parameters_size)
-    write.return_old_on_failure = (
-        action.request.get("ReturnValuesOnConditionCheckFailure") == "ALL_OLD"
-    )
-    return write
+    return plan.write(subject, action.args, action.parameters_size, action.request)

@@ -15,7 +15,7 @@ from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
 from partiql.engine.dynamodb.partiql.paging import Pager
 from partiql.engine.dynamodb.partiql.prepare import PARAMETERS, STATEMENT, check_parameters, prepare
 from partiql.engine.dynamodb.partiql.read_plan import ReadPlan, plan_read
-from partiql.engine.dynamodb.partiql.write_plan import plan_write, returned_rows
+from partiql.engine.dynamodb.partiql.write_plan import WritePlan, plan_write, returned_rows
 from partiql.engine.dynamodb.shapes import (
     FLAG,
     RETURN_CAPACITY,
@@ -36,6 +36,7 @@ from partiql.engine.errors import (
     ValidationException,
 )
 from partiql.engine.limits import MAX_BATCH_STATEMENTS
+from partiql.engine.statement_cache import lookup
 from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table
@@ -51,7 +52,6 @@ EXECUTE_STATEMENT = structure(
     ConsistentRead=FLAG,
     NextToken=text(1, 32768),
 )
-_PAGE_MEMBERS = frozenset(("Limit", "NextToken", "ReturnConsumedCapacity"))
 
 _BATCH_KEY_NEEDED = (
     "Select statements within BatchExecuteStatement must specify the primary key in the where "
@@ -60,53 +60,51 @@ _BATCH_KEY_NEEDED = (
 
 
 def execute_statement(backend: LocalBackend, request: Json) -> Json:
-    check_request(EXECUTE_STATEMENT, request)
-    written = request["Statement"]
-    parameters, size = check_parameters(written, request.get("Parameters"))
-    template, statement, args = prepare(backend, written, parameters)
+    written = check_request(EXECUTE_STATEMENT, request)["Statement"]
+    given = request.get("Parameters") or ()
+    try:
+        template, literals = parsed = lookup(written)
+    except ValidationException:
+        check_parameters(given)  # A bad parameter is reported before a syntax error.
+        raise
+    plan = backend.plans.get(id(template.checked))
+    if (
+        type(plan) is ReadPlan
+        and plan.get
+        and "Limit" not in request
+        and "NextToken" not in request
+    ):
+        items = plan.get.items(backend, [*given, *literals] if literals else given, request)
+        if items is not None:
+            return {"Items": list(map(plan.project, items)) if plan.project else items}
+
+    parameters, size = check_parameters(given)
+    template, statement, args = prepare(backend, written, parameters, False, parsed)
     try:
         if statement.kind != "SELECT":
-            return _write(backend, statement, args, size, request)
-        # If the plan proves out of date the item is read again, which a meter would count twice.
-        is_plain = _PAGE_MEMBERS.isdisjoint(request) and not backend.meters
-        plan = backend.plans.get(id(statement))
-        if is_plain and plan and plan.key_slots and (found := _get(backend, plan, args, request)):
-            return found
+            return _write(backend, statement, plan, args, size, request)
         with backend.snapshot() as view:
-            pager = Pager(view, plan_read(view, statement), args, request)
-            return pager.page()
+            return Pager(view, plan_read(view, statement), args, request).page()
     except DynamoDBError as error:
         template.relocate(error, written)
         raise
 
 
-def _get(backend: LocalBackend, plan: ReadPlan, args: Args, request: Json) -> Json | None:
-    """The response of a cached plan that is a plain get; None if the plan may be out of date.
-
-    A dropped table's space is never reused, so a hit proves that the plan's table still exists.
-    That saves a snapshot and a read of the catalog.
-    """
-    table, key = plan.table, {}
-    for name, slot in plan.key_slots:
-        key[name] = args[slot]
-    if (encoded := table.primary.encode(key)) is None:
-        return None  # The general path refuses it in PartiQL's own words.
-    consistent = bool(request.get("ConsistentRead"))
-    if item := backend.reader.get(backend.store, table, encoded, None, consistent)[1]:
-        return {"Items": [plan.project(item) if plan.project else item]}
-    return {"Items": []} if plan_read(backend, plan.statement) is plan else None
-
-
 def _write(
-    backend: LocalBackend, statement: ValidatedStatement, args: Args, size: int, request: Json
+    backend: LocalBackend,
+    statement: ValidatedStatement,
+    last: Any,
+    args: Args,
+    size: int,
+    request: Json,
 ) -> Json:
+    """`last` is the statement's last plan, if it has had one."""
+
     def make(table: Table) -> Write:
-        plan = plan_write(backend, statement, table)
-        write = plan.write(plan.subject(args), args, size)
-        write.return_old_on_failure = (
-            request.get("ReturnValuesOnConditionCheckFailure") == "ALL_OLD"
+        plan: WritePlan = (
+            last if last and last.table is table else plan_write(backend, statement, table)
         )
-        return write
+        return plan.bind(args, size, request)
 
     capacity = Capacity.if_wanted(request)
     try:
@@ -161,9 +159,7 @@ def batch_execute_statement(backend: LocalBackend, request: Json) -> Json:
     for entry in entries:
         try:
             text = entry.request["Statement"]
-            parameters, entry.parameters_size = check_parameters(
-                text, entry.request.get("Parameters")
-            )
+            parameters, entry.parameters_size = check_parameters(entry.request.get("Parameters"))
             _, entry.statement, entry.args = prepare(backend, text, parameters)
         except REFUSALS as error:
             entry.response["Error"] = cancellation_reason(error)
@@ -209,20 +205,19 @@ def _run_batch(backend: LocalBackend, entries: list[_BatchEntry], request: Json)
 def _plan_entry(backend: LocalBackend, entry: _BatchEntry, statement: ValidatedStatement) -> None:
     if statement.kind == "SELECT":
         read = plan_read(backend, statement)
-        get = read.sole_get(entry.args)
+        key = read.sole_key(entry.args)
         entry.role = "read"
-        if get is None:
+        if key is None:
             raise ValidationException(_BATCH_KEY_NEEDED)
         entry.response["TableName"] = read.table.name
-        entry.item = read.table, get.key()
+        if not isinstance(key, bytes):
+            raise key
+        entry.item = read.table, key
         return
     plan = plan_write(backend, statement)
     subject = plan.subject(entry.args)
     entry.role, entry.response["TableName"] = "write", plan.table.name
-    entry.write = plan.write(subject, entry.args, entry.parameters_size)
-    entry.write.return_old_on_failure = (
-        entry.request.get("ReturnValuesOnConditionCheckFailure") == "ALL_OLD"
-    )
+    entry.write = plan.write(subject, entry.args, entry.parameters_size, entry.request)
     entry.item = plan.table, entry.write.key
 
 

@@ -143,7 +143,7 @@ def get_shard_iterator(backend: LocalBackend, request: Json) -> Json:
                 f"{member} must not be given when ShardIteratorType is {kind}"
             )
     with backend.snapshot() as view:
-        entry = _find(view.store, request["StreamArn"])
+        entry = _find(view.store, request["StreamArn"], "Stream does not exist")
         if request["ShardId"] != _shard_id(entry):
             raise ResourceNotFoundException(f"{NOT_FOUND}: Shard does not exist")
         position = _starting_position(view.store, entry, request)
@@ -189,11 +189,11 @@ def _parse_stream_arn(written: str) -> Arn:
     return arn
 
 
-def _find(store: Store, written: str) -> StreamEntry:
+def _find(store: Store, written: str, absent: str = "") -> StreamEntry:
     arn = _parse_stream_arn(written)
     if arn.is_ours and (entry := find_stream(store, arn.table, arn.name)):
         return entry
-    raise ResourceNotFoundException(f"{NOT_FOUND}: Stream: {written} not found")
+    raise ResourceNotFoundException(f"{NOT_FOUND}: {absent or f'Stream: {written} not found'}")
 
 
 def _summary(entry: StreamEntry) -> Json:

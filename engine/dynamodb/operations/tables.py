@@ -54,7 +54,7 @@ from partiql.engine.dynamodb.shapes import (
     FLAG,
     NAME,
     Shape,
-    Violation,
+    Violations,
     check_request,
     constraint_error,
     control_request,
@@ -89,10 +89,10 @@ def _across_accounts(*members: str) -> dict[str, Shape]:
 
 
 def _table_request(**members: Shape) -> Shape:
-    return replace(control_request(TableName=TABLE_NAME, **members), refusal=_refusal)
+    return control_request(_refusal, TableName=TABLE_NAME, **members)
 
 
-def _refusal(faults: list[Violation], request: Json) -> ValidationException:
+def _refusal(faults: Violations, request: Json) -> ValidationException:
     """These operations have their own words for an absent name (recorded on AWS)."""
     if "TableName" in request:
         return constraint_error(faults)

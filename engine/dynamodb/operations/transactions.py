@@ -1,19 +1,22 @@
 """TransactGetItems and TransactWriteItems."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from partiql.engine.dynamodb import atomic, members
 from partiql.engine.dynamodb.expressions.clauses import Clauses, make_write
-from partiql.engine.dynamodb.expressions.parameters import read_clauses
+from partiql.engine.dynamodb.expressions.parameters import read_action_clauses
 from partiql.engine.dynamodb.responses import add_capacities, add_collection_metrics
 from partiql.engine.dynamodb.shapes import (
     RETURN_CAPACITY,
     RETURN_ON_FAILURE,
     Shape,
     Violation,
+    Violations,
     check_request,
     constraint_error,
     list_of,
@@ -21,8 +24,9 @@ from partiql.engine.dynamodb.shapes import (
     structure,
     text,
 )
-from partiql.engine.errors import ONE_ERROR, DynamoDBError, Reason, ValidationException
+from partiql.engine.errors import DynamoDBError, Reason, ValidationException
 from partiql.engine.limits import MAX_ITEM_BYTES, MAX_TRANSACTION_ACTIONS
+from partiql.engine.tables.arns import current_region, table_arn_fault
 from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table
@@ -39,22 +43,34 @@ _KINDS: dict[str, Kind] = {
     "Delete": "delete",
     "Update": "update",
 }
-_KEYED = {"TableName": members.TABLE, "Key": members.ATTRIBUTES}
+_TABLE = replace(members.TABLE, arn_fault=partial(table_arn_fault, other_regions=False))
+_KEYED = {"TableName": _TABLE, "Key": members.ATTRIBUTES}
 _CONDITIONAL = {
     "ConditionExpression": members.EXPRESSION,
     "ReturnValuesOnConditionCheckFailure": RETURN_ON_FAILURE,
     **members.PLACEHOLDERS,
 }
 _MANDATORY = required(members.EXPRESSION)
+_EMPTY_ACTION = Violation(
+    text(),
+    "",
+    "TransactWriteRequest should contain Delete or Put or Update or ConditionCheck",
+    ("TransactItems",),
+)
+_REGIONS_THAT_WEIGH_FIRST = ("us-east-1", "us-west-2")
+"""These refuse an update whose own values are too large. Others cancel its transaction."""
 
 
 def _actions(**operations: Shape) -> Shape:
     return required(list_of(structure(**operations), 1, MAX_TRANSACTION_ACTIONS, terse=True))
 
 
-def _report_token_alone(faults: list[Violation], request: Json) -> ValidationException:
-    """AWS reports a bad token by itself (recorded)."""
-    return constraint_error([f for f in faults if f.member == "ClientRequestToken"] or faults)
+def _write_refusal(faults: Violations, request: Json) -> ValidationException:
+    """AWS reports a bad token by itself, and an empty action before the rest (recorded)."""
+    if token := [fault for fault in faults if fault.member == "ClientRequestToken"]:
+        return constraint_error(token)
+    has_empty = not all(map(_operations, request.get("TransactItems") or ()))
+    return constraint_error([_EMPTY_ACTION, *faults] if has_empty else faults)
 
 
 TRANSACT_GET_ITEMS = structure(
@@ -62,13 +78,13 @@ TRANSACT_GET_ITEMS = structure(
     TransactItems=_actions(Get=required(structure(**_KEYED, **members.PROJECTION))),
 )
 TRANSACT_WRITE_ITEMS = structure(
-    _report_token_alone,
+    _write_refusal,
     ReturnConsumedCapacity=RETURN_CAPACITY,
     ReturnItemCollectionMetrics=members.RETURN_METRICS,
     ClientRequestToken=text(1, 36, terse=True),
     TransactItems=_actions(
         ConditionCheck=structure(**_KEYED, **_CONDITIONAL | {"ConditionExpression": _MANDATORY}),
-        Put=structure(TableName=members.TABLE, Item=members.ATTRIBUTES, **_CONDITIONAL),
+        Put=structure(TableName=_TABLE, Item=members.ATTRIBUTES, **_CONDITIONAL),
         Delete=structure(**_KEYED, **_CONDITIONAL),
         Update=structure(**_KEYED, UpdateExpression=_MANDATORY, **_CONDITIONAL),
     ),
@@ -87,10 +103,17 @@ class _Action(Struct):
     def write(self, table: Table) -> Write:
         return make_write(self.kind, self.item, self.size, self.clauses, self.request, table)
 
+    def check_size(self) -> None:
+        if self.kind == "put" and self.size > MAX_ITEM_BYTES:
+            raise item_too_large()
+        if self.clauses.update and current_region.get() in _REGIONS_THAT_WEIGH_FIRST:
+            self.clauses.update.check_size(self.clauses.sizes)
+
     def content(self) -> object:
         """What a replay of the token must repeat. Values count in their canonical form."""
         given = {name: value for name, value in self.request.items() if value is not None}
-        values = zip(given.pop("ExpressionAttributeValues", ()), self.clauses.args, strict=True)
+        # An action without an expression has no arguments, whatever placeholders came with it.
+        values = zip(given.pop("ExpressionAttributeValues", ()), self.clauses.args, strict=False)
         given["Item" if self.kind == "put" else "Key"] = self.item
         return self.kind, given, dict(values)
 
@@ -98,7 +121,7 @@ class _Action(Struct):
 def transact_get_items(backend: LocalBackend, request: Json) -> Json:
     check_request(TRANSACT_GET_ITEMS, request)
     gets = [action["Get"] for action in request["TransactItems"]]
-    asked = [(read_clauses(get), check_item(get["Key"])[0]) for get in gets]
+    asked = [(read_action_clauses(get), check_item(get["Key"])[0]) for get in gets]
     spelled = [get["TableName"] for get in gets]
     capacity = Capacity.if_wanted(request)
     with backend.snapshot() as view:
@@ -106,7 +129,10 @@ def transact_get_items(backend: LocalBackend, request: Json) -> Json:
         outcomes = [_against(t.encode_key, key) for t, (_, key) in zip(tables, asked, strict=True)]
         _cancel_at_mistyped_key(outcomes)
         keys = atomic.all_or_cancel(outcomes)
-        items = atomic.read_all(view, list(zip(tables, keys, strict=True)), capacity)
+        for table, (clauses, _) in zip(tables, asked, strict=True):
+            clauses.check_paths(table)
+        places = list(zip(tables, keys, strict=True))
+        items = atomic.read_all(view, places, capacity, "Payload in response is too large.")
     shown = [
         item and clauses.project(item) for item, (clauses, _) in zip(items, asked, strict=True)
     ]
@@ -120,8 +146,8 @@ def transact_write_items(backend: LocalBackend, request: Json) -> Json:
     check_request(TRANSACT_WRITE_ITEMS, request)
     operations = [_operation(action) for action in request["TransactItems"]]
     actions = [_check_action(*operation) for operation in operations]
-    if any(action.kind == "put" and action.size > MAX_ITEM_BYTES for action in actions):
-        raise item_too_large()
+    for action in actions:
+        action.check_size()
     atomic.check_total_size(action.size + sum(action.clauses.sizes) for action in actions)
     spelled = [action.request["TableName"] for action in actions]
     token = request.get("ClientRequestToken")
@@ -147,13 +173,13 @@ def transact_write_items(backend: LocalBackend, request: Json) -> Json:
     return response
 
 
+def _operations(action: Json) -> list[tuple[Kind, Json]]:
+    return [(kind, action[name]) for name, kind in _KINDS.items() if action.get(name) is not None]
+
+
 def _operation(action: Json) -> tuple[Kind, Json]:
-    given = [(kind, action[name]) for name, kind in _KINDS.items() if action.get(name) is not None]
-    if not given:
-        raise ValidationException(
-            f"{ONE_ERROR}Value '' at 'transactItems' failed to satisfy constraint: "
-            "TransactWriteRequest should contain Delete or Put or Update or ConditionCheck"
-        )
+    if not (given := _operations(action)):
+        raise constraint_error([_EMPTY_ACTION])
     if len(given) > 1:
         raise ValidationException(
             "TransactItems can only contain one of Check, Put, Update or Delete"
@@ -164,11 +190,11 @@ def _operation(action: Json) -> tuple[Kind, Json]:
 def _check_action(kind: Kind, request: Json) -> _Action:
     """AWS checks a put's item before the expressions, and a key after them (recorded)."""
     if kind != "put":
-        clauses = read_clauses(request)
+        clauses = read_action_clauses(request)
         return _Action(kind, request, *check_item(request["Key"]), clauses)
     if "" in request["Item"]:
         raise ValidationException("Empty attribute name")
-    return _Action(kind, request, *check_item(request["Item"]), read_clauses(request))
+    return _Action(kind, request, *check_item(request["Item"]), read_action_clauses(request))
 
 
 def _writes(backend: LocalBackend, actions: list[_Action], tables: list[Table]) -> list[Write]:

@@ -146,6 +146,8 @@ class _Checker(FirstPass):
                 raise refuse(f"Unsupported operation: {form}", node.span)
             case Expr():
                 raise refuse(EXISTS_ELSEWHERE, node.span)
+            case ast.DropTable():
+                raise refuse("Unsupported operation: DropTable", node.span, EXTENSION)
             case _:
                 raise refuse(f"{MALFORMED}Expected data manipulation", node.span, EXTENSION)
         checked.checks = self.checks
@@ -200,8 +202,8 @@ class _Checker(FirstPass):
         if not isinstance(item, nodes.MapExpr):
             raise refuse_at(f"Unsupported data type: {form_of(item)}", item.span, _ONE_ITEM)
         for _, value in map_entries(item, "root"):
-            if isinstance(value, nodes.Call):
-                raise refuse_at(f"Unsupported data type: {value.name} under key root", value.span)
+            if isinstance(value, nodes.Call) or (isinstance(value, Path) and not value.steps):
+                raise unsupported_type(value, "root", form=value.name)
             if isinstance(value, nodes.Parameter):
                 self.term(value)
             else:
@@ -267,7 +269,10 @@ class _Checker(FirstPass):
                     )
                 if name not in UPDATE_FUNCTIONS or expr.distinct:
                     raise unknown_function(expr)
-            case _ if is_predicate(expr) or isinstance(expr, nodes.Arithmetic):
+            case nodes.Arithmetic(symbol):
+                message = f"Unsupported operator in Update Expression. Operator: {symbol}"
+                raise refuse(message, expr.span, EXTENSION)
+            case _ if is_predicate(expr):
                 raise unsupported_type(expr, "root", EXTENSION)
             case _:
                 self.term(expr)

@@ -61,7 +61,7 @@ def _accepted(backend: Backend, statement: ValidatedStatement, args: Args) -> Dr
     if statement.kind != "SELECT":
         check_returning(statement.kind, statement.returning)
         plan = plan_write(backend, statement)
-        write = plan.write(plan.subject(args), args)
+        write = plan.bind(args, 0, {})
         return DryRun(f"{statement.kind.lower()} one item of {name}", None, statement, write)
     reads = plan_read(backend, statement).keyed_reads(args)
     if reads is None:

@@ -20,6 +20,9 @@ from partiql.grammar.syntax_errors import MALFORMED, TRAILING
 
 EXTENSION = "This needs the extended dialect; DynamoDB does not run it."
 AGGREGATES = ("count", "sum", "avg", "min", "max")
+_BAD_BAG_MEMBER = (
+    "Unsupported data type in Bag. DynamoDB only supports either numbers or strings in bags"
+)
 
 IS_TYPES = ("MISSING", "NULL", "BOOLEAN", "BLOB", "STRING", "NUMERIC", "STRUCT", "TUPLE", "LIST")
 _OTHER_TYPES = {
@@ -165,7 +168,7 @@ class FirstPass:
         members = []
         for member in bag.members:
             if not isinstance(member, nodes.Literal):
-                raise _bad_bag_member(member)
+                raise refuse_at(_BAD_BAG_MEMBER, member.span)
             self._scalar(member, where)
             members.append(member)
         self.on_every_run(partial(_check_set, members, where))
@@ -246,12 +249,15 @@ def unknown_function(call: nodes.Call) -> ValidationException:
     return refuse_at(f"Unrecognized function: {call.name}", call.span)
 
 
-def unsupported_type(expr: Expr, where: str, hint: str | None = None) -> ValidationException:
+def unsupported_type(
+    expr: Expr, where: str, hint: str | None = None, form: str = ""
+) -> ValidationException:
     if isinstance(expr, nodes.Parameter):
         hint = "DynamoDB takes ? only for a whole value: pass the list or map as one parameter."
     elif isinstance(expr, nodes.Path):
         hint = hint or "Strings take single quotes."
-    return refuse_at(f"Unsupported data type: {form_of(expr)} under key {where}", expr.span, hint)
+    form = form or form_of(expr)
+    return refuse_at(f"Unsupported data type: {form} under key {where}", expr.span, hint)
 
 
 def form_of(expr: Node) -> str:
@@ -277,18 +283,11 @@ def _unsupported_operator(symbol: str, span: Span) -> ValidationException:
     )
 
 
-def _bad_bag_member(member: Expr) -> ValidationException:
-    return refuse_at(
-        "Unsupported data type in Bag. DynamoDB only supports either numbers or strings in bags",
-        member.span,
-    )
-
-
 def _check_set(members: list[nodes.Literal], where: str, args: Args) -> None:
     tag = type_of(args[members[0].slot])
     for member in members:
         if tag not in args[member.slot]:
-            raise _bad_bag_member(member)
+            raise refuse(_BAD_BAG_MEMBER, member.span)
     contents = [args[member.slot][tag] for member in members]
     if len(set(contents)) < len(contents):
         shown = contents if tag == "S" else [m.sign.replace("+", "") + m.text for m in members]

@@ -108,7 +108,7 @@ class Pager:
         size, item = self._reader.get(
             self._store,
             self._plan.table,
-            get.key(),
+            get.range.low,
             self._capacity,
             self._consistent,
             budget=self._budget,

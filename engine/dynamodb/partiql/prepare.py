@@ -35,7 +35,6 @@ from partiql.engine.tables.vectors import check_not_vector_index
 from partiql.engine.values.model import Args, Value
 from partiql.engine.values.validation import Rules, check_values
 from partiql.grammar.nodes import Call, Literal, Node, Span, walk
-from partiql.grammar.statements import Select
 from partiql.grammar.syntax_errors import near_miss
 
 T = TypeVar("T")
@@ -43,33 +42,35 @@ T = TypeVar("T")
 STATEMENT = required(text(1, MAX_STATEMENT_LENGTH))
 PARAMETERS = list_of(VALUE, 1)
 
-_PARAMETER = Rules(legacy_wording=True)
-_READ_PARAMETER = Rules(MAX_DEPTH + 1, legacy_wording=True)
+_STORABLE = Rules(legacy_wording=True)
+_COMPARABLE = Rules(MAX_DEPTH + 1, legacy_wording=True)
 
 
-def check_parameters(text: str, parameters: Sequence[Any] | None) -> tuple[list[Value], int]:
-    """The canonical parameters, and their size together.
+def check_parameters(parameters: Sequence[Any] | None) -> tuple[list[Value], int]:
+    """The canonical parameters, and their size together if an item could hold them all.
 
-    A SELECT may compare with a value one level deeper than an item can hold.
+    A statement may compare with a value one level deeper than an item can hold. The size is then 0.
     """
     if not parameters:
         return [], 0
     try:
-        return check_values(parameters, _PARAMETER)
+        return check_values(parameters, _STORABLE)
     except ValidationException as error:
         if error.reason is not Reason.TOO_DEEP:
             raise
-        deeper = check_values(parameters, _READ_PARAMETER)
-        if not isinstance(lookup(text, extended=True)[0].statement, Select):
-            raise
-        return deeper
+        return check_values(parameters, _COMPARABLE)[0], 0
 
 
 def prepare(
-    backend: Backend, text: str, parameters: list[Value], in_transaction: bool = False
+    backend: Backend,
+    text: str,
+    parameters: list[Value],
+    in_transaction: bool = False,
+    parsed: tuple[Template, Literals] | None = None,
 ) -> tuple[Template, ValidatedStatement, Args]:
-    template, literals = lookup(text)
-    if type(template.statement) is Call and not in_transaction:
+    """`parsed` is what `lookup` gave for the text, if the caller has it."""
+    template, literals = parsed or lookup(text)
+    if not in_transaction and type(template.statement) is Call:
         raise ValidationException(EXISTS_ELSEWHERE)
     checked: ValidatedStatement | None = template.checked
     if checked is not None and len(parameters) == template.parameter_count:

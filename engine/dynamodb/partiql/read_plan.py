@@ -15,8 +15,16 @@ from partiql.engine.dynamodb.partiql.prepare import (
     current_plan,
     find_index,
 )
-from partiql.engine.errors import INVALID, Reason, ValidationException, invalid, refuse
+from partiql.engine.dynamodb.path_rules import (
+    PATH_INTO_KEY,
+    key_in_filter,
+    not_projected,
+    unprojected_in_filter,
+)
+from partiql.engine.dynamodb.prepared_get import PreparedGet
+from partiql.engine.errors import Reason, ValidationException, refuse
 from partiql.engine.expressions.evaluate import Predicate
+from partiql.engine.expressions.key_predicates import WholeKey
 from partiql.engine.expressions.paths import flat_name, value_at
 from partiql.engine.limits import MAX_BRANCHES
 from partiql.engine.storage.keys import encode_key
@@ -28,10 +36,6 @@ from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Node, Path, attribute_names, walk
 
 WRONG_KEY_TYPE = "Key attribute's data type should match its data type in table's schema: Key "
-PATH_INTO_KEY = (
-    "Key attributes must be scalars; list random access '[]' and map lookup '.' are not allowed: "
-    "Key"
-)
 
 
 class KeyedRead(Struct):
@@ -42,12 +46,6 @@ class KeyedRead(Struct):
     is_get: bool
     refusal: ValidationException | None
     """Why it cannot be read. AWS holds that back while other branches can be (recorded)."""
-
-    def key(self) -> bytes:
-        """The encoded key of a get."""
-        if self.refusal:
-            raise self.refusal
-        return self.range.low
 
 
 def plan_read(backend: Backend, statement: ValidatedStatement) -> ReadPlan:
@@ -73,7 +71,8 @@ class ReadPlan:
         only = self.branches[0] if self.keyed and len(self.branches) == 1 else None
         self.key = only.key if only and only.filter.condition is None else None
         """Set if the condition names one whole key and nothing else."""
-        self.key_slots = self._key_slots()
+        slots = None if statement.order_by else key_slots(self.key)
+        self.get = PreparedGet(table, list(slots.values())) if slots else None
         if index is table.primary:
             self._check_no_path_into_key()
 
@@ -85,27 +84,30 @@ class ReadPlan:
         if self.statement.order_by:
             self._check_order(reads)
         if reads is not None and len(reads) > 1:
-            reads.sort(key=lambda read: read.range.low)
-            _check_apart(reads)
+            _sort_apart(reads)
         if (
             self.unprojected
             and self.index.is_global
             and not (reads and all(x.refusal for x in reads))
         ):
-            raise ValidationException(
-                f"{INVALID}Global secondary index {self.index.name} does not project "
-                f"[{', '.join(self.unprojected)}]"
-            )
+            raise not_projected(self.index, self.unprojected)
         return reads
 
-    def sole_get(self, args: Args) -> KeyedRead | None:
-        """The read of a batch or transaction, which must name one whole key and nothing else."""
+    def sole_key(self, args: Args) -> bytes | ValidationException | None:
+        """For a batch or a transaction, whose reads must name one whole key and nothing else.
+
+        A key that is empty or too long gives its refusal, since those calls report that later.
+        """
+        if self.get and (key := self.get.key(args)):
+            return key
         reads = self._bind_branches(args) if self.index.name is None else None
+        if reads and len(reads) > 1:
+            _sort_apart(reads)
         if not reads or self.key is None:
             return None
         if self.statement.order_by:
             self._check_order(reads)
-        return reads[0]
+        return reads[0].refusal or reads[0].range.low
 
     def in_order(self, reads: list[KeyedRead]) -> tuple[list[KeyedRead], bool]:
         """The reads as ORDER BY has them read, and whether each is read backwards."""
@@ -122,17 +124,6 @@ class ReadPlan:
         if descending.get(names[0]):
             partitions.reverse()
         return [read for run in partitions for read in (run[::-1] if backwards else run)], backwards
-
-    def _key_slots(self) -> list[tuple[str, int]]:
-        """The argument that holds each key attribute, if the statement is nothing but a get."""
-        if self.key is None or self.statement.order_by:
-            return []
-        slots = [
-            (name, values[0].slot)
-            for name, values in self.key.values.items()
-            if len(values) == 1 and isinstance(values[0], nodes.Slot)
-        ]
-        return slots if len(slots) == len(self.key.values) else []
 
     def _check_no_path_into_key(self) -> None:
         for node in walk(self.statement.where, skip=nodes.Not if self.keyed else ()):
@@ -173,16 +164,8 @@ class ReadPlan:
         names = attribute_names(condition)
         for key in reversed(self.index.key_names):
             if key in names:
-                return ValidationException(
-                    "Filter Expression can only contain non-primary key attributes: "
-                    f"Primary key attribute: {key}"
-                )
-        if lacking := self.table.unprojected(self.index, names):
-            return invalid(
-                f"Secondary index {self.index.name} does not project one or more filter "
-                f"attributes: [{', '.join(lacking)}]"
-            )
-        return None
+                return key_in_filter(key)
+        return unprojected_in_filter(self.table, self.index, names)
 
     def _check_order(self, reads: list[KeyedRead] | None) -> None:
         terms = [term.expr for term in self.statement.order_by]
@@ -223,10 +206,20 @@ class ReadPlan:
             )
 
 
+def key_slots(key: WholeKey | None) -> dict[str, int] | None:
+    """The argument that holds each key attribute, if the condition gives exactly one for each."""
+    slots = {}
+    for name, (first, *others) in key.values.items() if key else ():
+        if others or not isinstance(first, nodes.Slot):
+            return None
+        slots[name] = first.slot
+    return slots
+
+
 def check_no_path_into_key(condition: Node | None, table: Table, separator: str) -> None:
     for node in walk(condition):
         if isinstance(node, Path) and node.steps and node.name in table.primary.key_names:
-            raise refuse(f"{PATH_INTO_KEY}{separator}{node.name}", node.span)
+            raise refuse(f"{PATH_INTO_KEY}Key{separator}{node.name}", node.span)
 
 
 def check_key_type(attribute: KeyAttribute, value: Item, written: Expr) -> None:
@@ -261,7 +254,9 @@ def _value_refusal(
     return None
 
 
-def _check_apart(reads: list[KeyedRead]) -> None:
+def _sort_apart(reads: list[KeyedRead]) -> None:
+    """Sort the reads by key, and refuse them if they overlap or are too many."""
+    reads.sort(key=lambda read: read.range.low)
     hint = "The extended dialect has no such limit."
     if any(one.range.high > two.range.low for one, two in pairwise(reads)):
         message = "Overlapping conditions with range keys are not supported in where clause"

@@ -6,7 +6,12 @@ from functools import cached_property
 
 from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
 from partiql.engine.dynamodb.partiql.prepare import current_plan
-from partiql.engine.dynamodb.partiql.read_plan import check_no_path_into_key, wrong_key_type
+from partiql.engine.dynamodb.partiql.read_plan import (
+    check_no_path_into_key,
+    key_slots,
+    wrong_key_type,
+)
+from partiql.engine.dynamodb.responses import wants_old_on_failure
 from partiql.engine.errors import ValidationException, refuse
 from partiql.engine.expressions.evaluate import Predicate, constant
 from partiql.engine.expressions.key_predicates import whole_key
@@ -16,8 +21,8 @@ from partiql.engine.storage.records import copy_item
 from partiql.engine.tables.backend import Backend
 from partiql.engine.tables.schema import KEY_MISMATCH, Table
 from partiql.engine.tables.writes import Change, Existence, Kind, Write, key_write, put_write
-from partiql.engine.values.model import NULL, Args, Item
-from partiql.engine.values.validation import check_item
+from partiql.engine.values.model import NULL, Args, Item, Json
+from partiql.engine.values.validation import NESTING, Rules, check_item
 from partiql.grammar.nodes import Action, MapExpr, Parameter, Path, walk
 from partiql.grammar.statements import Returning
 
@@ -26,6 +31,7 @@ AS_WRITE: dict[str, tuple[Kind, Existence]] = {
     "DELETE": ("delete", "skip"),
     "EXISTS": ("check", "required"),
 }
+_INSERTED = Rules(too_deep=NESTING)
 
 
 def plan_write(
@@ -55,6 +61,25 @@ class WritePlan:
         self._update = Update(statement.actions) if statement.actions else None
         paths = (node for node in walk(rest) if isinstance(node, Path) and node.steps)
         self._paths_into_key = [path for path in paths if path.name in table.primary.key_names]
+        is_unconstrained = table.constrained_names.isdisjoint(
+            self._update.names if self._update else ()
+        )
+        slots = key_slots(self.key) if is_unconstrained and not self._paths_into_key else None
+        self._slots = list(slots.items()) if slots else []
+        """Set if nothing but a bad key can make either stage refuse."""
+
+    def bind(self, args: Args, parameters_size: int, request: Json) -> Write:
+        """Both stages at once."""
+        key = {}
+        for name, slot in self._slots:
+            key[name] = args[slot]
+        if not (key and (encoded := self.table.primary.encode(key))):
+            return self.write(self.subject(args), args, parameters_size, request)
+        kind, existence = AS_WRITE[self.statement.kind]
+        return Write(
+            kind, self.table, encoded, key, 0, existence, self._predicate, args, self._update,
+            wants_old_on_failure(request),
+        )  # fmt: skip
 
     def subject(self, args: Args, in_transaction: bool = False) -> Item:
         """The item of an INSERT or the key of another write. A transaction has its own words."""
@@ -70,12 +95,12 @@ class WritePlan:
                 raise ValidationException(KEY_MISMATCH) from None
             raise
 
-    def write(self, subject: Item, args: Args, parameters_size: int = 0) -> Write:
+    def write(self, subject: Item, args: Args, parameters_size: int, request: Json) -> Write:
         """With the size that `check_parameters` gave, an INSERT checks only its other values."""
         statement = self.statement
         if statement.item:
             if not parameters_size:
-                return put_write(self.table, *check_item(subject), "forbidden")
+                return put_write(self.table, *check_item(subject, _INSERTED), "forbidden")
             literal_names, size = self._beside_parameters
             if literal_names:
                 literals, own_size = check_item({name: subject[name] for name in literal_names})
@@ -83,6 +108,7 @@ class WritePlan:
             return put_write(self.table, subject, size + parameters_size, "forbidden")
         kind, existence = AS_WRITE[statement.kind]
         write = key_write(kind, self.table, subject, existence, self._predicate, args, self._update)
+        write.return_old_on_failure = wants_old_on_failure(request)
         for path in self._paths_into_key:
             check_no_path_into_key(path, self.table, ": ")
         return write

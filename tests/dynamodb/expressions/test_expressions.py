@@ -73,7 +73,7 @@ def test_the_grammar_has_no_conflicts(monkeypatch):
         (
             "attribute_type(a, :s)",
             "Invalid attribute type name found; type: x, valid types: "
-            "{B,NULL,SS,BOOL,L,BS,N,NS,S,M}",
+            "{S,SS,N,NS,B,BS,BOOL,NULL,L,M}",
         ),
         (
             "a BETWEEN :big AND :n",
@@ -116,8 +116,11 @@ def test_refused_conditions(app, text, message):
         ("SET a = if_not_exists(:n, a)", f"{NEEDS_PATH}if_not_exists"),
         ("SET a = a - :s", f"{TYPE} or function: -, operand type: S"),
         ("SET a = list_append(a, :n)", f"{TYPE} or function: list_append, operand type: N"),
-        ("ADD a :l", f"{TYPE}: ADD, operand type: LIST"),
-        ("DELETE a :n", f"{TYPE}: DELETE, operand type: NUMBER"),
+        ("ADD a :l", f"{TYPE}: ADD, operand type: LIST, typeSet: ALLOWED_FOR_ADD_OPERAND"),
+        (
+            "DELETE a :n",
+            f"{TYPE}: DELETE, operand type: NUMBER, typeSet: ALLOWED_FOR_DELETE_OPERAND",
+        ),
         (
             "SET " + ",".join(f"a{n}=b+c" for n in range(301)),
             "The expression contains too many operators; operator count: 301",

@@ -94,7 +94,7 @@ def test_refused_expectations(app, expected, message):
         ),
         (
             {"AttributesToGet": ["a"], "FilterExpression": "a = b"},
-            "Non-expression parameters: {AttributesToGet, KeyConditions} "
+            "Non-expression parameters: {AttributesToGet} "
             "Expression parameters: {FilterExpression}",
         ),
     ],

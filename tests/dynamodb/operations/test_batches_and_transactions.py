@@ -157,12 +157,12 @@ def test_transactions_refused_outright(app, actions, message):
 
 def test_every_action_gives_its_reason(app):
     first, second = keys(2)
-    deep = {"ExpressionAttributeValues": {":v": nested(32)}}
+    deep = {"ExpressionAttributeValues": {":v": nested(31)}}
     actions = [
         action("Put", Item=first),
         action("Update", Key=KEY | typed(pk="z"), UpdateExpression="REMOVE pk"),
-        action("ConditionCheck", ConditionExpression="n = s"),
-        action("Update", Key=second, UpdateExpression="SET v = :v", **deep),
+        action("ConditionCheck", Key=second, ConditionExpression="n = s"),
+        action("Update", UpdateExpression="SET m.v = :v", **deep),
     ]
     message = refusal(
         app.transact_write_items, "TransactionCanceledException", TransactItems=actions
@@ -201,5 +201,5 @@ def test_a_read_transaction_is_limited_in_size(app):
     gets = [action("Get", Key=key) for key in keys(11)]
     assert len(app.transact_get_items(TransactItems=gets[:10])["Responses"]) == 10
     assert refusal(app.transact_get_items, TransactItems=gets).startswith(
-        "Transaction payload size"
+        "Payload in response is too large"
     )

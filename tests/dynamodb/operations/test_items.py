@@ -73,7 +73,7 @@ FOREIGN = ARN.replace("us-east-1", "eu-west-1")
         ),
         (
             "put",
-            {"TableName": "absent", "Item": typed(v="x" * 409_600)},
+            {"Item": KEY | typed(v="x" * 409_600)},
             "Item size has exceeded the maximum allowed size",
         ),
         (

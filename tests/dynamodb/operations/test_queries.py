@@ -17,7 +17,7 @@ from tests.dynamodb.builders import INV
 
 KCE = "Invalid KeyConditionExpression: "
 CONDITION = f"{KCE}Invalid condition in KeyConditionExpression: "
-OPERATOR = "Invalid operator used in KeyConditionExpression: "
+OPERATOR = f"{KCE}Invalid operator used in KeyConditionExpression"
 START = "The provided starting key "
 VALUES = values(s="a", n=1, e="", wide="x" * 2049)["ExpressionAttributeValues"]
 
@@ -43,11 +43,11 @@ def pages(read, **request):
 @pytest.mark.parametrize(
     ("text", "members", "message"),
     [
-        ("pk = :s OR pk = :s", {}, f"{OPERATOR}OR"),
-        ("NOT NOT pk = :s", {}, f"{OPERATOR}NOT"),
-        ("pk IN (:s)", {}, f"{OPERATOR}IN"),
-        ("pk = :s AND attribute_exists(sk)", {}, f"{OPERATOR}attribute_exists"),
-        ("size(pk) = :n", {}, "KeyConditionExpressions cannot contain nested operations"),
+        ("pk = :s OR pk = :s", {}, OPERATOR),
+        ("NOT NOT pk = :s", {}, OPERATOR),
+        ("pk IN (:s)", {}, OPERATOR),
+        ("pk = :s AND attribute_exists(sk)", {}, OPERATOR),
+        ("size(pk) = :n", {}, f"{KCE}KeyConditionExpressions cannot contain nested operations"),
         ("pk = :s AND sk = n", {}, f"{CONDITION}Multiple attribute names used in one condition"),
         (":s = :s", {}, f"{CONDITION}No key attribute specified"),
         (
@@ -70,6 +70,11 @@ def pages(read, **request):
             {},
             "One or more parameter values are not valid. The AttributeValue for a key attribute "
             "cannot contain an empty string value. Key: pk",
+        ),
+        (
+            "pk = :s",
+            {"IndexName": "local", "FilterExpression": "attribute_exists(n)"},
+            f"{INV}Secondary index local does not project one or more filter attributes: [n]",
         ),
         ("pk = :s", {"IndexName": "nope"}, "The table does not have the specified index: nope"),
         ("pk = :s", {"ExclusiveStartKey": typed(pk="a", sk="x")}, f"{START}is invalid"),
@@ -136,7 +141,6 @@ def test_pages_in_both_directions(app, text, index, sort_keys):
         ({}, [{"pk": "a", "sk": 2, "r1": 1}], 0),
         ({"ProjectionExpression": "n"}, [{"n": 7}], 0.5),
         ({"Select": "ALL_ATTRIBUTES"}, [{"pk": "a", "sk": 2, "r1": 1, "n": 7}], 0.5),
-        ({"FilterExpression": "attribute_exists(n)"}, [], 0),
     ],
 )
 def test_a_local_index_fetches_only_for_what_is_selected(app, members, items, table_units):

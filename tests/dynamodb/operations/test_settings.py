@@ -174,7 +174,7 @@ def test_deleted_table_with_recovery_leaves_a_system_backup(db, clock):
     assert backup["BackupName"] == "shed$DeletedTableBackup"
     db.restore_table_from_backup(BackupArn=backup["BackupArn"], TargetTableName="shed")
     assert scan(db) == ["a"]
-    assert describe(db)["RestoreSummary"]["RestoreInProgress"] is False
+    assert "RestoreSummary" not in describe(db)
 
     db.delete_table(**SHED)
     clock.seconds += 35 * 24 * HOUR + 1
