@@ -187,7 +187,7 @@ def check_projection(projection: Json) -> None:
 
 
 def check_vector_index(index: Json, defined: Collection[str]) -> None:
-    """Check one definition. The first two messages were recorded on AWS; the rest are ours."""
+    """Check one definition. The message for a repeated attribute is ours."""
     if index["Dimensions"] > MAX_DIMENSIONS:
         raise invalid(f"Number of dimensions must be between 1 and {MAX_DIMENSIONS} inclusive.")
     if not all(name in defined for name in defined_names(index)):
@@ -197,7 +197,10 @@ def check_vector_index(index: Json, defined: Collection[str]) -> None:
     kinds = [element["SearchSchemaElementType"] for element in index.get("SearchSchema", ())]
     for kind, most in (("HASH", 1), ("INLINE_FILTER", MAX_INLINE_FILTERS)):
         if kinds.count(kind) > most:
-            raise invalid(f"Number of {kind} elements in SearchSchema exceeds the limit of {most}")
+            raise invalid(
+                f"Value '{kinds.count(kind)}' at 'SearchSchema' failed to satisfy constraint: "
+                f"Member must have {kind} count less than or equal to {most}"
+            )
 
 
 def check_vector_indexes(table: Table, mode: str) -> None:
@@ -225,7 +228,7 @@ def check_included(table: Table) -> None:
     if count > MAX_PROJECTED_ATTRIBUTES:
         raise invalid(
             f"Number of projected attributes in all indexes exceeds limit of "
-            f"{MAX_PROJECTED_ATTRIBUTES}, number of projected attributes: {count}"
+            f"{MAX_PROJECTED_ATTRIBUTES}, number of projected attributes:{count}"
         )
 
 

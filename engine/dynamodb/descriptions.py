@@ -5,7 +5,6 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from partiql.engine.dynamodb.definitions import GLOBAL, LOCAL, VECTOR, key_types
 from partiql.engine.dynamodb.replicas import regional_settings, replication_description
@@ -28,7 +27,6 @@ from partiql.engine.dynamodb.settings import (
 from partiql.engine.errors import ResourceNotFoundException
 from partiql.engine.tables.arns import ACCOUNT, current_region, stream_arn, table_arn
 from partiql.engine.tables.catalog import NOT_FOUND
-from partiql.engine.tables.feed import Feed
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.reads import Page, all_pages
 from partiql.engine.tables.schema import Index, Table, VectorIndex
@@ -211,15 +209,11 @@ class Size(NamedTuple):
         return Size(self.items + len(page.keys), self.bytes + page.size)
 
 
-_counted: WeakKeyDictionary[Feed, dict[str, tuple[float, Size]]] = WeakKeyDictionary()
-"""By database. Its feed stands for it, since each of its snapshots is another backend object."""
-
-
 def measure(backend: LocalBackend, table: Table, index: Index) -> Size:
     """Count a table or an index. A large one may get a cached count. Needs a snapshot."""
     space = index.space
-    now, cached = time.monotonic(), _counted.get(backend.feed, {})
-    known = {name: entry for name, entry in cached.items() if entry[0] > now}
+    now = time.monotonic()
+    known = {name: entry for name, entry in backend.counts.copy().items() if entry[0] > now}
     size, scale = Size(0, 0), 0.0
     for page in all_pages(backend.store, space):
         if table.vector_indexes and index is table.primary:
@@ -228,8 +222,8 @@ def measure(backend: LocalBackend, table: Table, index: Index) -> Size:
         scale = max(size.items / EXACT_ITEMS, size.bytes / EXACT_BYTES)
         if scale > 1 and space in known:
             return known[space][1]
-    known.pop(space, None)
-    if scale > 1:
-        known[space] = now + min(scale * _SECONDS_KEPT, _MOST_SECONDS_KEPT), size
-    _counted[backend.feed] = known
+    if not backend.transaction_depth():  # A count that is made in a transaction may be rolled back.
+        backend.counts.pop(space, None)
+        if scale > 1:
+            backend.counts[space] = now + min(scale * _SECONDS_KEPT, _MOST_SECONDS_KEPT), size
     return size

@@ -31,7 +31,7 @@ EXPRESSION = text()
 RETURN_METRICS = enum("SIZE", "NONE")
 RETURN_VALUES = enum(
     *("ALL_NEW", "UPDATED_OLD", "ALL_OLD", "NONE", "UPDATED_NEW"),
-    wording=f"{_NOT_IN_SET}[ALL_OLD, UPDATED_OLD, ALL_NEW, UPDATED_NEW, NONE]",
+    wording=f"{_NOT_IN_SET}[ALL_OLD, UPDATED_OLD, ALL_NEW, UPDATE_NEW, NONE]",  # sic, as recorded
 )
 CONDITIONAL_OPERATOR = enum("OR", "AND", wording=f"{_NOT_IN_SET}[ALL, OR]")  # sic, as recorded
 
@@ -70,7 +70,16 @@ def report_first(faults: Violations, request: Json) -> ValidationException:
 
 def report_update(faults: Violations, request: Json) -> ValidationException:
     """UpdateItem lists every rule that the name breaks, the pattern first (recorded on AWS)."""
-    return constraint_error(_name_faults(faults, request)[::-1] or faults[:1])
+    if names := _name_faults(faults, request):
+        return constraint_error(names[::-1])
+    return report_bare(faults[:1], request)
+
+
+def report_bare(faults: Violations, request: Json) -> ValidationException:
+    """UpdateItem and SearchVectors give a bad capacity option no prefix (AWS-checked tests)."""
+    if [fault.member for fault in faults] == ["ReturnConsumedCapacity"]:
+        return ValidationException(faults[0].text)
+    return report_all(faults, request)
 
 
 def _name_faults(faults: Violations, request: Json) -> Violations:

@@ -7,12 +7,14 @@ that the ack-api-quirks catalogue recorded; where it gives no message, the wordi
 
 import re
 import time
+from collections.abc import Iterator
 from copy import deepcopy
 
 from partiql.engine.dynamodb.definitions import TABLE_CLASSES
 from partiql.engine.dynamodb.settings import (
     ON_DEMAND,
     PROVISIONED,
+    TTL_ATTRIBUTE,
     billing_mode,
     is_waiting,
     with_settings,
@@ -28,7 +30,7 @@ from partiql.engine.dynamodb.shapes import (
     structure,
     text,
 )
-from partiql.engine.errors import ValidationException, invalid
+from partiql.engine.errors import INVALID, ValidationException, invalid
 from partiql.engine.tables.arns import current_region, table_arn
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table
@@ -42,6 +44,15 @@ _OWN = "Settings"
 _WITNESS = "WitnessRegion"
 _CONSISTENCY = "MultiRegionConsistency"
 _PROTECTION = "DisassociationProtectionEnabled"
+_FOR_STRONG = f"for global tables with {_CONSISTENCY} set to STRONG."
+_NO_TIME_TO_LIVE = f"Time To Live is not supported {_FOR_STRONG}"
+_ALL_AT_ONCE = (
+    f"{INVALID}A global table with strong consistency can only be dissolved: delete its other "
+    "replicas and its witness in one request"
+)
+
+_Actions = list[tuple[str, Json]]
+"""Each verb, such as `Create`, with its members."""
 
 _REGION = {"RegionName": required(text())}
 _THROUGHPUT_OVERRIDES = {
@@ -104,22 +115,12 @@ def with_group_changes(table: Table, request: Json) -> Table:
     """The table after a request's `GROUP_CHANGES`. A first replica's stream is the caller's job."""
     updates = _single_actions(request.get("ReplicaUpdates", []))
     witnesses = _single_actions(request.get("GlobalTableWitnessUpdates", []))
-    if not updates:
-        raise invalid(f"{_CONSISTENCY} and GlobalTableWitnessUpdates need ReplicaUpdates")
-    if region := first_repeat(action["RegionName"] for _, action in updates + witnesses):
-        raise invalid(f"Only one update per region is allowed. Region: {region}")
-    for verb, action in updates:
-        _check_action(table, verb, action)
-    for verb, action in witnesses:
-        _check_witness(table, verb, action)
-    _check_membership(table, request.get(_CONSISTENCY), [verb for verb, _ in updates], witnesses)
-
+    if fault := next(_faults(table, request.get(_CONSISTENCY), updates, witnesses), None):
+        raise ValidationException(fault)
     home = _home(table)
     group = dict(table.settings.get(REPLICAS) or {home: {}})
-    for verb, action in updates:
+    for _, action in updates:
         region = action["RegionName"]
-        if verb in ("Delete", "Disassociate"):
-            continue
         overrides = {name: action[name] for name in _OVERRIDES if name in action}
         group[region] = group.get(region, {"Created": time.time()}) | overrides
     table = with_settings(table, Replicas=group, HomeRegion=home)
@@ -135,8 +136,13 @@ def with_group_changes(table: Table, request: Json) -> Table:
 def without_replica(table: Table, region: str) -> Table:
     """The table after DeleteTable in a replica's region, which leaves the other regions alone."""
     if _is_strong(table):
-        raise _all_at_once()
+        raise ValidationException(_ALL_AT_ONCE)
     return _without(table, region)
+
+
+def check_can_expire(table: Table) -> None:
+    if _is_strong(table):
+        raise ValidationException(_NO_TIME_TO_LIVE)
 
 
 def other_regions(table: Table) -> list[str]:
@@ -208,89 +214,84 @@ def _without(table: Table, region: str) -> Table:
     )
 
 
-def _single_actions(updates: list[Json]) -> list[tuple[str, Json]]:
+def _single_actions(updates: list[Json]) -> _Actions:
     if any(len(update) != 1 for update in updates):
         raise invalid("Each replica or witness update must hold exactly one action")
     return [pair for update in updates for pair in update.items()]
 
 
-def _check_action(table: Table, verb: str, action: Json) -> None:
-    region, own = action["RegionName"], _own_region(table)
-    is_member = region in table.settings.get(REPLICAS, ())
-    if not re.fullmatch(r"[a-z]{2,4}(-[a-z]+)+-[0-9]+", region):
-        raise invalid(f"Region {region} is not supported")
-    if verb == "Disassociate":
-        if region != own or not is_member:
-            raise invalid("Only the replica in the caller's own region can be disassociated")
-        if _is_protected(table):
-            raise invalid(f"A replica cannot be disassociated while {_PROTECTION} is true")
-    elif region == own:
-        raise ValidationException(
-            "Cannot add, delete, or update the local region through ReplicaUpdates. Use "
-            "CreateTable, DeleteTable, or UpdateTable as required."
-        )
-    elif verb == "Create" and is_member:
-        raise ValidationException(
-            f"Failed to create the new replica of table {table.name}, because a replica already "
-            f"exists in {region}"
-        )
-    elif verb != "Create" and not is_member:
-        raise ValidationException(
-            "Replica specified in the Replica Update or Replica Delete action of the request was "
-            f"not found: {region}"
-        )
-    if verb == "Create" and billing_mode(table.settings) == "PROVISIONED":
-        # AWS takes a provisioned table only with auto scaling, which is another service.
-        raise ValidationException(
-            "Table write capacity should either be Pay-Per-Request or AutoScaled."
-        )
-    if verb == "Delete" and _settings_in(table, region).get("DeletionProtectionEnabled"):
-        raise ValidationException(
-            f"The replica in {region} cannot be deleted as it is currently protected against "
-            "deletion. Disable deletion protection first."
-        )
-    if verb == "Update" and len(action) == 1:
-        raise ValidationException("There are no actions specified in the Replica Update Action")
-    for override in action.get("GlobalSecondaryIndexes", ()):
-        if not ((index := table.index(override["IndexName"])) and index.is_global):
-            raise invalid(f"The table has no global secondary index {override['IndexName']}")
+def _faults(
+    table: Table, consistency: str | None, updates: _Actions, witnesses: _Actions
+) -> Iterator[str]:
+    """Why the group cannot change so, in the order that the faults are reported."""
+    if not updates:
+        yield f"{INVALID}{_CONSISTENCY} and GlobalTableWitnessUpdates need ReplicaUpdates"
+    if region := first_repeat(action["RegionName"] for _, action in updates + witnesses):
+        yield f"{INVALID}Only one update per region is allowed. Region: {region}"
+    for verb, action in updates + [witness for witness in witnesses if witness[0] == "Create"]:
+        yield from _action_faults(table, verb, action)
+    for verb, action in witnesses:
+        if verb == "Delete" and action["RegionName"] != table.settings.get(_WITNESS):
+            yield f"{INVALID}The table has no witness in {action['RegionName']}"
 
-
-def _check_witness(table: Table, verb: str, action: Json) -> None:
-    if verb == "Create":
-        _check_action(table, verb, action)
-    elif action["RegionName"] != table.settings.get(_WITNESS):
-        raise invalid(f"The table has no witness in {action['RegionName']}")
-
-
-def _check_membership(
-    table: Table, consistency: str | None, verbs: list[str], witnesses: list[tuple[str, Json]]
-) -> None:
-    """Regions join and leave one at a time or, with strong consistency, all three together."""
-    verbs = [verb for verb in verbs + [verb for verb, _ in witnesses] if verb != "Update"]
-    if consistency and (
-        "Create" not in verbs or (REPLICAS in table.settings and consistency == "STRONG")
-    ):
-        raise invalid(f"{_CONSISTENCY} can only be chosen with a table's first replicas")
+    # Regions join and leave one at a time or, with strong consistency, all three together.
+    verbs = [verb for verb, _ in updates + witnesses if verb != "Update"]
+    is_too_late = REPLICAS in table.settings and consistency == "STRONG"
+    if consistency and ("Create" not in verbs or is_too_late):
+        yield f"{INVALID}{_CONSISTENCY} can only be chosen with a table's first replicas"
     if consistency == "STRONG":
         if verbs != ["Create", "Create"]:
-            raise invalid(
-                "A global table with strong consistency needs three regions in one request: two "
-                "replicas, or a replica and a witness"
-            )
+            yield f"Unsupported replica count {_FOR_STRONG}"
+        if any(index.local for index in table.indexes):
+            yield f"Local secondary indexes are not supported {_FOR_STRONG}"
+        if TTL_ATTRIBUTE in table.settings:
+            yield _NO_TIME_TO_LIVE
     elif _is_strong(table):
         if verbs and verbs != ["Delete", "Delete"]:
-            raise _all_at_once()
+            yield _ALL_AT_ONCE
     elif witnesses:
-        raise invalid(f"A witness needs a {_CONSISTENCY} of STRONG")
+        yield f"{INVALID}A witness needs a {_CONSISTENCY} of STRONG"
     elif len(verbs) > 1:
-        raise ValidationException(
+        yield (
             "Update table operation with more than one create or delete replica actions not allowed"
         )
 
 
-def _all_at_once() -> ValidationException:
-    return invalid(
-        "A global table with strong consistency can only be dissolved: delete its other replicas "
-        "and its witness in one request"
-    )
+def _action_faults(table: Table, verb: str, action: Json) -> Iterator[str]:
+    region, own = action["RegionName"], _own_region(table)
+    is_member = region in table.settings.get(REPLICAS, ())
+    if not re.fullmatch(r"[a-z]{2,4}(-[a-z]+)+-[0-9]+", region):
+        yield f"{INVALID}Region {region} is not supported"
+    if verb == "Disassociate":
+        if region != own or not is_member:
+            yield f"{INVALID}Only the replica in the caller's own region can be disassociated"
+        if _is_protected(table):
+            yield f"{INVALID}A replica cannot be disassociated while {_PROTECTION} is true"
+    elif region == own:
+        yield (
+            "Cannot add or delete the local region through ReplicaUpdates. Use CreateTable, "
+            "DeleteTable, or UpdateTable as required."
+        )
+    elif verb == "Create" and is_member:
+        yield (  # The spelling is AWS's.
+            f"Failed to create a the new replica of table with name: ‘{table.name}’ because one "
+            "or more replicas already existed as tables."
+        )
+    elif verb != "Create" and not is_member:
+        yield (
+            "Replica specified in the Replica Update or Replica Delete action of the request was "
+            "not found."
+        )
+    if verb == "Create" and billing_mode(table.settings) == "PROVISIONED":
+        # AWS takes a provisioned table only with auto scaling, which is another service.
+        yield "Table write capacity should either be Pay-Per-Request or AutoScaled."
+    if verb == "Delete" and _settings_in(table, region).get("DeletionProtectionEnabled"):
+        yield (
+            f"The replica in {region} cannot be deleted as it is currently protected against "
+            "deletion. Disable deletion protection first."
+        )
+    if verb == "Update" and len(action) == 1:
+        yield "There are no actions specified in the Replica Update Action"
+    for override in action.get("GlobalSecondaryIndexes", ()):
+        if not ((index := table.index(override["IndexName"])) and index.is_global):
+            yield f"{INVALID}The table has no global secondary index {override['IndexName']}"

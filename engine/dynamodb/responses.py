@@ -1,6 +1,7 @@
 """The optional parts of a response: consumed capacity, item collection metrics, the old item."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from partiql.engine.storage.records import copy_item
 from partiql.engine.tables.arns import table_name_of
@@ -13,6 +14,12 @@ from partiql.engine.values.order import identity
 
 def wants_old_on_failure(request: Json) -> bool:
     return request.get("ReturnValuesOnConditionCheckFailure") == "ALL_OLD"
+
+
+def wanted_reports(request: Json) -> list[Any]:
+    """A token that is sent again must ask for the same ones (AWS-checked tests)."""
+    options = map(request.get, ("ReturnConsumedCapacity", "ReturnItemCollectionMetrics"))
+    return [option for option in options if option not in (None, "NONE")]
 
 
 def add_capacity(response: Json, request: Json, capacity: Capacity) -> None:

@@ -145,6 +145,8 @@ FLAG = Shape("Boolean")
 TIMESTAMP = Shape("Timestamp")
 VALUE = Shape("AttributeValue")
 """Left to `check_value`, which each operation calls at its own point in the order of checks."""
+IGNORED = Shape("Ignored")
+"""For a member of a request that is refused whatever the member holds."""
 ITEM = map_of(VALUE)
 NAME = text(3, 255, pattern=NAME_PATTERN)
 RETURN_CAPACITY = enum("INDEXES", "TOTAL", "NONE")
@@ -194,10 +196,11 @@ class _Compiler:
             "key_violations": _key_violations,
         }
 
-    def function(self, shape: Shape) -> Any:
+    def function(self, shape: Shape) -> Callable[[Any], Violations]:
         body = ["found = []", *self._value(shape, "v", ""), "return found"]
         exec("\n".join(["def violations(v):", *_indented(body)]), self._globals)
-        return self._globals["violations"]
+        function: Callable[[Any], Violations] = self._globals["violations"]
+        return function
 
     def _name_of(self, constant: object) -> str:
         self._globals[name := f"c{len(self._globals)}"] = constant
@@ -205,7 +208,7 @@ class _Compiler:
 
     def _value(self, shape: Shape, v: str, path: str) -> Iterator[str]:
         """The checks of the variable `v`. `path` is the source of the steps that lead to it."""
-        if shape is VALUE:
+        if shape.kind not in _TYPE_TESTS:
             yield "pass"
             return
         yield f"if not ({_TYPE_TESTS[shape.kind].format(v)}): raise wrong_type({shape.kind!r}, {v})"

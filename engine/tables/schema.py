@@ -273,7 +273,7 @@ def check_index_key(index: Index, written: Item, update: bool) -> None:
     for attribute in index.key:
         if value := written.get(attribute.name):
             if not (content := value.get(attribute.type)):
-                raise _index_key_error(index, attribute, value, update)
+                raise index_key_error(index, attribute, value, update)
             length += len(content)
     if length <= _SHORT:
         return
@@ -289,7 +289,7 @@ def check_index_key(index: Index, written: Item, update: bool) -> None:
         raise ValidationException(message)
 
 
-def _index_key_error(
+def index_key_error(
     index: Index, attribute: KeyAttribute, value: Value, update: bool
 ) -> ValidationException:
     """The refusal of a value that is mistyped or empty."""

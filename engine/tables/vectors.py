@@ -56,7 +56,7 @@ def partition_key(index: VectorIndex, item: Item) -> bytes | None:
 def check_not_vector_index(table: Table, name: str, operation: str) -> None:
     """AWS's words were recorded for a PartiQL SELECT, which it calls a scan."""
     if table.vector_index(name):
-        raise ValidationException(f"{operation} operation not supported on this index type").at(
+        raise ValidationException(f"{operation} operation not supported on this index type.").at(
             None, f"{name} is a vector index, which can only be searched for the nearest items."
         )
 

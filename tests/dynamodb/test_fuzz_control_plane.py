@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from datetime import UTC, datetime
 from functools import cache
 
@@ -32,7 +33,7 @@ CONTROL_PLANE = [name for name in OPERATIONS if request_shape(name).stored]
 NEVER_SUCCEED = [
     name
     for name in CONTROL_PLANE
-    if OPERATIONS[name] in ("s3", "global_tables") and not name.startswith("List")
+    if re.search("Export|Import|Bulk|GlobalTable|AutoScaling", name) and not name.startswith("List")
 ]
 
 ODD_VALUES = st.sampled_from(

@@ -15,7 +15,7 @@ from partiql.engine.tables.schema import Table
 from partiql.engine.tables.writes import Kind, Write, key_write, put_write
 from partiql.engine.values.model import Args, Item, Json
 from partiql.engine.values.validation import UPDATE_TOO_LARGE, text_size
-from partiql.grammar.nodes import Action, Expr, Path, Slot, walk
+from partiql.grammar.nodes import Action, Arithmetic, Call, Expr, Node, Path, Slot, walk
 
 
 class Projection:
@@ -30,15 +30,28 @@ class UpdateClause(Update):
     def __init__(self, actions: tuple[Action, ...]) -> None:
         super().__init__(actions)
         self.targets = Projection([target_of(action) for action in actions])
-        assignments = [action for action in actions if action.verb == "SET"]
-        names = [target_of(action).parts[-1] for action in assignments]
-        self._names_size = sum(text_size(name) for name in names if isinstance(name, str))
-        self._slots = [node.slot for node in walk(*assignments) if isinstance(node, Slot)]
+        stored = [action for action in actions if action.verb in ("SET", "ADD")]
+        self._slots = [node.slot for node in walk(*stored) if isinstance(node, Slot)]
+        self._overhead = 3 + sum(map(_weight, walk(*actions)))
 
     def check_size(self, sizes: Sequence[int]) -> None:
-        """Weigh the names that SET assigns to, and the values given for them."""
-        if self._names_size + sum(map(sizes.__getitem__, self._slots)) > MAX_ITEM_BYTES:
+        """AWS holds the expression with its values to the size limit, as well as the result."""
+        if self._overhead + sum(map(sizes.__getitem__, self._slots)) > MAX_ITEM_BYTES:
             raise ValidationException(UPDATE_TOO_LARGE)
+
+
+def _weight(node: Node) -> int:
+    """The bytes that a part of an update expression counts for, inferred from AWS-checked tests."""
+    match node:
+        case Action(verb):
+            return 19 if verb in ("SET", "ADD") else 1
+        case Path(_, steps):
+            return 4 * len(steps) + sum(text_size(p) for p in node.parts if isinstance(p, str))
+        case Arithmetic():
+            return 49
+        case Call():
+            return 54
+    return 0
 
 
 class Clauses(Struct, frozen=True):
@@ -76,7 +89,7 @@ def make_write(
     else:
         update = clauses.update
         write = key_write(kind, table, item, "any", clauses.condition, clauses.args, update)
-        if update:
+        if update and not clauses.legacy:
             update.check_size(clauses.sizes)
     clauses.check_paths(table)
     write.return_old_on_failure = wants_old_on_failure(request)

@@ -121,13 +121,12 @@ def _check_leading_equalities(index: Index, last: str, tests: KeyTests, equal: I
             else ValidationException(_NOT_SUPPORTED)
         )
     names = index.key_names
-    for place, name in enumerate(names[: names.index(last)]):
-        if name not in equal:
-            later = next(other for other in names[place + 1 :] if other in tests)
-            raise ValidationException(
-                f"RANGE key attributes {name} must have equality conditions specified in the query "
-                f"because a condition is present on key attribute {later}"
-            )
+    if skipped := [name for name in names[: names.index(last)] if name not in equal]:
+        later = next(name for name in names[names.index(skipped[-1]) + 1 :] if name in tests)
+        raise ValidationException(
+            f"RANGE key attributes {', '.join(skipped)} must have equality conditions specified in "
+            f"the query because a condition is present on key attribute {later}"
+        )
 
 
 def _unequal_partition(names: list[str]) -> ValidationException:

@@ -19,15 +19,12 @@ from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.expressions.operands import Check
 from partiql.engine.limits import (
-    MAX_DEPTH,
     MAX_EXPRESSION_BYTES,
     MAX_PLACEHOLDER_BYTES,
     MAX_SUBSTITUTION_BYTES,
 )
 from partiql.engine.values.model import Args, Item, Json
 from partiql.engine.values.validation import (
-    STORED,
-    Rules,
     check_item,
     check_name_size,
     check_value,
@@ -37,8 +34,6 @@ from partiql.grammar.classic import Start
 
 MAX_CACHED = 512
 
-_OPERANDS = Rules(max_depth=MAX_DEPTH + 1)
-"""A value that is just too deep to store may still be compared with."""
 _NAMES = "ExpressionAttributeNames"
 _VALUES = "ExpressionAttributeValues"
 _STARTS: dict[str, Start] = {
@@ -77,12 +72,8 @@ class _Prepared(NamedTuple):
 _cache: dict[Hashable, _Prepared] = {}
 
 
-def read_clauses(request: Json, tells_size: bool = True, rules: Rules = _OPERANDS) -> Clauses:
-    """Check all that can be checked without the table. The members have the right types.
-
-    Without `tells_size`, the refusal of a long expression leaves its size out, as AWS-checked
-    tests show for writes and Query.
-    """
+def read_clauses(request: Json) -> Clauses:
+    """Check all that can be checked without the table. The members have the right types."""
     if _has_none(request):
         return NO_CLAUSES
     texts = tuple(map(request.get, _STARTS))
@@ -98,14 +89,14 @@ def read_clauses(request: Json, tells_size: bool = True, rules: Rules = _OPERAND
     names_size = prepared.names_size if prepared else _check_placeholders(names, values)
     args, sizes = [], []
     for sent in values.values():
-        value, size = check_value(sent, rules)
+        value, size = check_value(sent)
         args.append(value)
         sizes.append(size)
     if names_size + sum(sizes) > MAX_SUBSTITUTION_BYTES:
         raise ValidationException(f"{_VALUES} exceeds max size")
     if prepared is None:
         binder = Binder(names, values, args)
-        prepared = _Prepared(*_bind(request, binder, tells_size), names_size)
+        prepared = _Prepared(*_bind(request, binder), names_size)
         if sum(map(len, names.values())) <= MAX_EXPRESSION_BYTES:
             _remember(key, prepared)
     elif prepared.checks:
@@ -115,14 +106,10 @@ def read_clauses(request: Json, tells_size: bool = True, rules: Rules = _OPERAND
 
 
 def read_action_clauses(action: Json) -> Clauses:
-    """As `read_clauses`, for an action of a transaction.
-
-    AWS-checked tests show that one without an expression may have any placeholders, and that its
-    values may be no deeper than stored ones.
-    """
+    """An action of a transaction that has no expression may have any placeholders."""
     if _has_none(action) or tuple(map(action.get, _STARTS)) == _NO_TEXTS:
         return NO_CLAUSES
-    return read_clauses(action, tells_size=False, rules=STORED)
+    return read_clauses(action)
 
 
 def _check_combination(request: Json) -> None:
@@ -188,14 +175,14 @@ def _check_placeholders(names: dict[str, str], values: Json) -> int:
     return sum(map(text_size, (*names, *names.values(), *values)))
 
 
-def _bind(request: Json, binder: Binder, tells_size: bool) -> tuple[Clauses, _Checks]:
+def _bind(request: Json, binder: Binder) -> tuple[Clauses, _Checks]:
     fields: dict[str, Any] = {}
     checks = []
     for member, start in _STARTS.items():
         if (text := request.get(member)) is None:
             continue
         try:
-            roots, passed = binder.bind(parse_expression(text, start, tells_size))
+            roots, passed = binder.bind(parse_expression(text, start))
         except ValidationException as error:
             raise _invalid(member, error) from None
         checks += [(member, check) for check in passed]

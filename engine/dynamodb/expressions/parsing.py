@@ -46,13 +46,12 @@ _LONG_TYPE_NAMES = {
 
 
 @lru_cache(maxsize=128)  # One text may come with ever new names for its placeholders.
-def parse_expression(text: str, start: Start, tells_size: bool) -> tuple[Node, ...]:
+def parse_expression(text: str, start: Start) -> tuple[Node, ...]:
     """The tree of a condition, the paths of a projection, or the actions of an update."""
     if not text:
         raise ValidationException("The expression can not be empty;")
-    if (size := text_size(text)) > MAX_EXPRESSION_BYTES:
-        detail = f" expression size: {size}" if tells_size and start != "update" else ""
-        raise ValidationException(f"Expression size has exceeded the maximum allowed size;{detail}")
+    if text_size(text) > MAX_EXPRESSION_BYTES:
+        raise ValidationException("Expression size has exceeded the maximum allowed size;")
     try:
         roots = parse(text, start)
     except ExpressionSyntaxError as error:
@@ -209,5 +208,5 @@ def _check_adjustment(action: Action, args: Args) -> None:
         raise ValidationException(
             "Incorrect operand type for operator or function; "
             f"operator: {action.verb}, operand type: {_LONG_TYPE_NAMES[tag]}, "
-            f"typeSet: ALLOWED_FOR_{action.verb}_OPERAND"
+            "typeSet: ALLOWED_FOR_ADD_OPERAND"  # for DELETE too (AWS-checked tests)
         )

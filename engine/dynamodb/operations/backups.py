@@ -62,6 +62,7 @@ from partiql.engine.dynamodb.shapes import (
 )
 from partiql.engine.errors import (
     BackupNotFoundException,
+    InvalidRestoreTimeException,
     PointInTimeRecoveryUnavailableException,
     ResourceNotFoundException,
     TableAlreadyExistsException,
@@ -103,6 +104,8 @@ _IDENTIFYING = (
 _BACKUPS = "backups"
 _PERIOD = "RecoveryPeriodInDays"
 _LONGEST_PERIOD = 35
+_LAST_SECOND = 253_402_300_799
+"""Of the year 9999, past which Python has no dates."""
 
 _BACKUP_ARN = text(37, 1024)
 CREATE_BACKUP = control_request(TableName=required(NAME), BackupName=required(NAME))
@@ -259,6 +262,13 @@ def restore_table_to_point_in_time(backend: LocalBackend, request: Json) -> Json
             raise PointInTimeRecoveryUnavailableException(
                 f"Point in time recovery is not enabled for table '{name}'"
             )
+        earliest, now = table.settings["CreationDateTime"], time.time()
+        if not earliest <= (wanted := request.get("RestoreDateTime", now)) <= now:
+            raise InvalidRestoreTimeException(
+                f"RestoreDateTime '{_shown(wanted)}' must be within EarliestRestorableDateTime "
+                f"'{_shown(earliest)}' and LatestRestorableDateTime '{_shown(now)}' for table "
+                f"'{name}'"
+            )
         if "RestoreDateTime" in request or not request.get("UseLatestRestorableTime"):
             raise ValidationException(
                 "This database keeps no history: specify UseLatestRestorableTime, without "
@@ -268,6 +278,10 @@ def restore_table_to_point_in_time(backend: LocalBackend, request: Json) -> Json
         return _restore_table(backend, table, table.primary.space, request, summary)
 
     return backend.atomically(restore)
+
+
+def _shown(seconds: float) -> str:
+    return moment(min(max(seconds, 0), _LAST_SECOND)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def describe_continuous_backups(backend: LocalBackend, request: Json) -> Json:

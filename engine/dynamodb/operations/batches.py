@@ -6,7 +6,7 @@ A throttled entry is handed back as unprocessed. A batch fails only if all its e
 from collections.abc import Sized
 from copy import deepcopy
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from partiql.engine.dynamodb import members
 from partiql.engine.dynamodb.atomic import DUPLICATE_KEYS, check_distinct, describe_all
@@ -19,12 +19,13 @@ from partiql.engine.dynamodb.shapes import (
     Violations,
     check_request,
     constraint_error,
+    first_repeat,
     list_of,
     map_of,
     required,
     structure,
 )
-from partiql.engine.errors import THROTTLED, ValidationException
+from partiql.engine.errors import THROTTLED, ResourceNotFoundException, ValidationException
 from partiql.engine.limits import (
     MAX_BATCH_GETS,
     MAX_BATCH_RESPONSE_BYTES,
@@ -99,7 +100,13 @@ def batch_get_item(backend: LocalBackend, request: Json) -> Json:
     unprocessed: Json = {}
     capacity = Capacity.if_wanted(request)
     with backend.snapshot() as view:
-        tables = describe_all(view, asked)
+        try:
+            tables = describe_all(view, asked)
+        except ResourceNotFoundException:
+            # AWS finds a repeated key before it looks for the table (AWS-checked tests).
+            if first_repeat(msgpack.encode(key, order="sorted") for key in keys):
+                raise ValidationException(DUPLICATE_KEYS) from None
+            raise
         places = [(tables[given], tables[given].encode_key(key)) for given, key in keys]
         check_distinct(places, DUPLICATE_KEYS)
         for given, table in tables.items():

@@ -95,7 +95,7 @@ def _write_item(kind: Kind, shape: Shape, backend: LocalBackend, request: Json) 
         if kind != "update" and wanted not in ("NONE", "ALL_OLD"):
             raise ValidationException("ReturnValues can only be ALL_OLD or NONE")
         item, size = read_attributes(request, "Item" if kind == "put" else "Key")
-        clauses = read_clauses(request, tells_size=False)
+        clauses = read_clauses(request)
     except ValidationException as error:
         raise reworded(error, shape, request, of_members=name is None) from None
     capacity = Capacity.if_wanted(request)

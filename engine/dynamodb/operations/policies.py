@@ -9,15 +9,10 @@ from typing import Any
 
 from msgspec import DecodeError, Struct, json, msgpack
 
-from partiql.engine.dynamodb.operations.tags import RESOURCE, parse_resource_arn, resource_space
+from partiql.engine.dynamodb.operations.tags import parse_resource_arn, resource_space
 from partiql.engine.dynamodb.settings import is_waiting
 from partiql.engine.dynamodb.shapes import (
-    FLAG,
-    check_request,
-    control_request,
     first_repeat,
-    required,
-    text,
 )
 from partiql.engine.errors import (
     PolicyNotFoundException,
@@ -27,28 +22,18 @@ from partiql.engine.errors import (
 )
 from partiql.engine.limits import MAX_POLICY_BYTES
 from partiql.engine.storage.store import Store
-from partiql.engine.tables.arns import Arn
+from partiql.engine.tables.arns import Arn, parse_arn
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.values.model import Json
 from partiql.engine.values.validation import text_size
 
 _POLICIES = "policies"
-_NO_POLICY = "NO_POLICY"
+_NOT_FOUND = "Resource-based policy not found for the provided ResourceArn: "
 _VERSIONS = ("2008-10-17", "2012-10-17")
 _DOCUMENT_ORDER = ("Version", "Id", "Statement")
 _STATEMENT_ORDER = (
     *("Sid", "Effect", "Principal", "NotPrincipal", "Action", "NotAction"),
     *("Resource", "NotResource", "Condition"),
-)
-
-_REVISION = text(1, 255)
-GET_RESOURCE_POLICY = control_request(ResourceArn=RESOURCE)
-DELETE_RESOURCE_POLICY = control_request(ResourceArn=RESOURCE, ExpectedRevisionId=_REVISION)
-PUT_RESOURCE_POLICY = control_request(
-    ResourceArn=RESOURCE,
-    Policy=required(text()),
-    ExpectedRevisionId=_REVISION,
-    ConfirmRemoveSelfResourceAccess=FLAG,
 )
 
 
@@ -60,47 +45,29 @@ class _Policy(Struct, frozen=True):
     """What a read gives while the change is pending: on AWS reads lag by 1 to 3 seconds."""
 
 
-def put_resource_policy(backend: LocalBackend, request: Json) -> Json:
-    request = check_request(PUT_RESOURCE_POLICY, request)
-    arn, document = _check_arn(request["ResourceArn"]), check_policy(request["Policy"])
-
-    def put() -> Json:
-        space = resource_space(backend.store, arn)
-        policy = _expected_policy(backend.store, space, request)
-        if policy is None or policy.document != document:
-            _check_settled(backend, policy, arn)
-            policy = save_policy(backend.store, space, document, policy)
-        return {"RevisionId": str(policy.revision)}
-
-    return backend.atomically(put)
+def put_policy(backend: LocalBackend, request: Json) -> Json:
+    arn, document = _check_arn(request), check_policy(request["Policy"])
+    space, policy = _find(backend.store, arn, request)
+    if policy is None or policy.document != document:
+        _check_settled(backend, policy, arn)
+        policy = save_policy(backend.store, space, document, policy)
+    return {"RevisionId": str(policy.revision)}
 
 
-def get_resource_policy(backend: LocalBackend, request: Json) -> Json:
-    arn = _check_arn(check_request(GET_RESOURCE_POLICY, request)["ResourceArn"])
-    with backend.snapshot() as view:
-        policy = _load(view.store, resource_space(view.store, arn))
+def get_policy(backend: LocalBackend, request: Json) -> Json:
+    _, policy = _find(backend.store, arn := _check_arn(request), request)
     if policy and is_waiting(backend, policy.revision / 1000):
         policy = policy.previous
     if policy is None:
-        raise PolicyNotFoundException(
-            f"Resource-based policy not found for the provided ResourceArn: {arn.text}"
-        )
+        raise PolicyNotFoundException(_NOT_FOUND + arn.text)
     return {"Policy": policy.document, "RevisionId": str(policy.revision)}
 
 
-def delete_resource_policy(backend: LocalBackend, request: Json) -> Json:
-    request = check_request(DELETE_RESOURCE_POLICY, request)
-    arn = _check_arn(request["ResourceArn"])
-
-    def delete() -> Json:
-        space = resource_space(backend.store, arn)
-        if (policy := _expected_policy(backend.store, space, request)) is None:
-            return {}
-        _check_settled(backend, policy, arn)
-        remove_policy(backend.store, space)
-        return {"RevisionId": str(policy.revision)}
-
-    return backend.atomically(delete)
+def delete_policy(backend: LocalBackend, request: Json) -> Json:
+    space, policy = _find(backend.store, arn := _check_arn(request), request)
+    _check_settled(backend, policy, arn)
+    remove_policy(backend.store, space)
+    return {"RevisionId": str(policy.revision)} if policy else {}
 
 
 def save_policy(store: Store, space: str, document: str, old: _Policy | None = None) -> _Policy:
@@ -112,7 +79,7 @@ def save_policy(store: Store, space: str, document: str, old: _Policy | None = N
 
 
 def remove_policy(store: Store, space: str) -> None:
-    if _load(store, space):
+    if store.get(_POLICIES, space.encode()):
         store.delete(_POLICIES, space.encode())
 
 
@@ -193,28 +160,30 @@ def _malformed(fault: str) -> ValidationException:
     return invalid(f"Invalid policy document: {fault}")
 
 
-def _check_arn(resource: str) -> Arn:
+def _check_arn(request: Json) -> Arn:
     """Unlike for tags, another account's ARN is invalid rather than denied."""
-    arn = parse_resource_arn(resource)
-    if not arn.is_ours:
+    resource = request["ResourceArn"]
+    if resource.startswith("arn:") and not parse_arn(resource):
+        raise invalid(f"Invalid resource Arn: {resource}")
+    if not (arn := parse_resource_arn(resource)).is_ours:
         raise invalid(f"The resource must be in the caller's own account and region: {resource}")
     return arn
 
 
-def _load(store: Store, space: str) -> _Policy | None:
+def _find(store: Store, arn: Arn, request: Json) -> tuple[str, _Policy | None]:
+    """The resource's space, and its policy, which must be of the expected revision."""
+    space = resource_space(store, arn, None if arn.kind else f"Table: {arn.table}")
     stored = store.get(_POLICIES, space.encode())
-    return msgpack.decode(stored, type=_Policy) if stored else None
-
-
-def _expected_policy(store: Store, space: str, request: Json) -> _Policy | None:
-    policy = _load(store, space)
-    revision = str(policy.revision) if policy else _NO_POLICY
-    if request.get("ExpectedRevisionId", revision) != revision:
+    policy = msgpack.decode(stored, type=_Policy) if stored else None
+    revision = str(policy.revision) if policy else "NO_POLICY"
+    if (expected := request.get("ExpectedRevisionId", revision)) != revision:
+        actual = f"table {arn.table} has no associated policy"
+        if policy:
+            actual = f"the policy associated to target table {arn.table} has revision id {revision}"
         raise PolicyNotFoundException(
-            "Resource-based policy not found for the provided ResourceArn: Requested resource "
-            f"did not match the expected revision {request['ExpectedRevisionId']}"
+            f"{_NOT_FOUND}Requested update for policy with revision id {expected}, but {actual}."
         )
-    return policy
+    return space, policy
 
 
 def _check_settled(backend: LocalBackend, policy: _Policy | None, arn: Arn) -> None:

@@ -17,7 +17,9 @@ from partiql.engine.dynamodb.shapes import (
     check_request,
     enum,
     integer,
+    list_of,
     structure,
+    text,
 )
 from partiql.engine.errors import ONE_ERROR, ValidationException, invalid
 from partiql.engine.expressions.evaluate import Predicate
@@ -29,14 +31,14 @@ from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.ranges import KeyRange
 from partiql.engine.tables.reads import NO_LIMIT, PageRead, Segment, matching_items
-from partiql.engine.tables.schema import Index, Table, check_index_key, empty_key_error
+from partiql.engine.tables.schema import Index, Table, empty_key_error, index_key_error
 from partiql.engine.tables.vectors import check_not_vector_index
 from partiql.engine.values.model import Item, Json
 from partiql.engine.values.validation import STORED, check_values
 
 
-def _query_refusal(faults: Violations, request: Json) -> ValidationException:
-    """Query alone gives a bad `ConditionalOperator` without a prefix (recorded on AWS)."""
+def _refusal(faults: Violations, request: Json) -> ValidationException:
+    """Query and Scan give a bad `ConditionalOperator` without a prefix (recorded on AWS)."""
     if faults[0].member == "ConditionalOperator":
         return ValidationException(faults[0].text)
     return members.report_first(faults, request)
@@ -51,13 +53,13 @@ _READ = {
     "Limit": integer(1, terse=True),
     "ConsistentRead": FLAG,
     "ExclusiveStartKey": ITEM,
-    "AttributesToGet": members.ATTRIBUTES_TO_GET,
+    "AttributesToGet": list_of(text(), 1, terse=True),
     "FilterExpression": members.EXPRESSION,
     **members.PROJECTION,
     **members.PLACEHOLDERS,
 }
 QUERY = structure(
-    _query_refusal,
+    _refusal,
     **_READ,
     KeyConditionExpression=members.EXPRESSION,
     KeyConditions=members.CONDITIONS,
@@ -65,7 +67,7 @@ QUERY = structure(
     ScanIndexForward=FLAG,
 )
 SCAN = structure(
-    members.report_first,
+    _refusal,
     **_READ,
     Segment=integer(0, MAX_SEGMENTS - 1, terse=True),
     TotalSegments=integer(1, MAX_SEGMENTS, terse=True),
@@ -82,11 +84,13 @@ def query(backend: LocalBackend, request: Json) -> Json:
     _check_select(request, ONE_ERROR)
     start_key = _start_key(request)
     if request.get("KeyConditionExpression") is None and request.get("KeyConditions") is None:
+        if request.get("ConditionalOperator"):
+            read_clauses(request)  # AWS reports a stray operator first (AWS-checked tests).
         raise ValidationException(
             "Either the KeyConditions or KeyConditionExpression parameter must be specified in the "
             "request."
         )
-    clauses = read_clauses(request, tells_size=False)
+    clauses = read_clauses(request)
     tests = key_tests(clauses.key_condition, clauses.args)
     reverse = request.get("ScanIndexForward") is False
     with backend.snapshot() as view:
@@ -204,17 +208,14 @@ def _start_position(table: Table, index: Index, key: Item | None, operation: str
         raise ValidationException(_BAD_START)
     if table.primary.encode(key) is not None and index.encode(key) is not None:
         return table.position(index, key)
-    # A value is empty or too long. Query names it as it would any key's, and Scan as a put would.
-    try:
-        table.encode_item_key(key)
-        if operation == "Scan":
-            check_index_key(index, key, update=False)
-    except ValidationException as error:
-        if operation == "Scan":
-            raise ValidationException(f"{_BAD_START}: {error.message}") from None
-        raise
-    empty = (empty_key_error(name, key[name]) for name in index.key_names)
-    raise next(filter(None, empty), ValidationException(index.size_fault(key) or _BAD_START))
+    for attribute in attributes:
+        if error := empty_key_error(attribute.name, value := key[attribute.name]):
+            # Scan blames an index for any empty value, even of the table's key (AWS-checked tests).
+            blamed = index if index.name else next(iter(table.indexes_by_name), None)
+            if blamed and operation == "Scan":
+                raise index_key_error(blamed, attribute, value, update=False)
+            raise error
+    raise ValidationException(table.primary.size_fault(key) or index.size_fault(key) or _BAD_START)
 
 
 def _last_possible_key(index: Index, keys: KeyRange, reverse: bool) -> bytes | None:

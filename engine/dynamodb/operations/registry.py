@@ -28,15 +28,14 @@ _MODULES = {
     "streams": "ListStreams DescribeStream GetShardIterator GetRecords",
     "backups": "CreateBackup DescribeBackup DeleteBackup ListBackups RestoreTableFromBackup "
     "DescribeContinuousBackups UpdateContinuousBackups RestoreTableToPointInTime",
-    "policies": "PutResourcePolicy GetResourcePolicy DeleteResourcePolicy",
-    "insights": "UpdateContributorInsights DescribeContributorInsights ListContributorInsights",
-    "kinesis": "EnableKinesisStreamingDestination UpdateKinesisStreamingDestination "
-    "DisableKinesisStreamingDestination DescribeKinesisStreamingDestination",
-    "global_tables": "CreateGlobalTable DescribeGlobalTable UpdateGlobalTable ListGlobalTables "
-    "DescribeGlobalTableSettings UpdateGlobalTableSettings DescribeTableReplicaAutoScaling "
-    "UpdateTableReplicaAutoScaling",
-    "s3": "ExportTableToPointInTime DescribeExport ListExports ImportTable DescribeImport "
-    "ListImports StartBulkPutItems DescribeBulkOperation CancelBulkOperation ListBulkOperations",
+    "inert": "PutResourcePolicy GetResourcePolicy DeleteResourcePolicy UpdateContributorInsights "
+    "DescribeContributorInsights ListContributorInsights EnableKinesisStreamingDestination "
+    "UpdateKinesisStreamingDestination DisableKinesisStreamingDestination "
+    "DescribeKinesisStreamingDestination CreateGlobalTable DescribeGlobalTable UpdateGlobalTable "
+    "ListGlobalTables DescribeGlobalTableSettings UpdateGlobalTableSettings "
+    "DescribeTableReplicaAutoScaling UpdateTableReplicaAutoScaling ExportTableToPointInTime "
+    "DescribeExport ListExports ImportTable DescribeImport ListImports StartBulkPutItems "
+    "DescribeBulkOperation CancelBulkOperation ListBulkOperations",
     "account": "DescribeLimits DescribeEndpoints",
 }
 OPERATIONS = {name: module for module, names in _MODULES.items() for name in names.split()}
@@ -49,17 +48,18 @@ def method_name(operation: str) -> str:
 
 @cache
 def find_operation(name: str) -> Operation:
-    operation: Operation = getattr(_module(name), method_name(name))
-    return operation
+    return _load(name)[1]
 
 
 @cache
 def request_shape(name: str) -> Shape:
-    shape: Shape = getattr(_module(name), method_name(name).upper())
-    return shape
+    return _load(name)[0]
 
 
-def _module(name: str) -> object:
+def _load(name: str) -> tuple[Shape, Operation]:
     if name not in OPERATIONS:
         raise UnknownOperationException(f"{name} is not supported")
-    return import_module(f"partiql.engine.dynamodb.operations.{OPERATIONS[name]}")
+    module = import_module(f"partiql.engine.dynamodb.operations.{OPERATIONS[name]}")
+    if OPERATIONS[name] == "inert":
+        return module.OPERATIONS[name].shape, module.OPERATIONS[name]
+    return getattr(module, method_name(name).upper()), getattr(module, method_name(name))

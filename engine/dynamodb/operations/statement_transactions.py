@@ -10,6 +10,7 @@ from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
 from partiql.engine.dynamodb.partiql.prepare import PARAMETERS, STATEMENT, check_parameters, prepare
 from partiql.engine.dynamodb.partiql.read_plan import plan_read
 from partiql.engine.dynamodb.partiql.write_plan import WritePlan, check_returning, plan_write
+from partiql.engine.dynamodb.responses import wanted_reports
 from partiql.engine.dynamodb.shapes import (
     RETURN_CAPACITY,
     RETURN_ON_FAILURE,
@@ -74,6 +75,7 @@ def execute_transaction(backend: LocalBackend, request: Json) -> Json:
     def write() -> Json:
         writes = _plan_all(_action_write, backend, actions)
         content = [[entry["Statement"] for entry in entries], [values for values, _ in checked]]
+        content += wanted_reports(request)
         if is_replay(
             backend.store, "ExecuteTransaction", request.get("ClientRequestToken"), content
         ):

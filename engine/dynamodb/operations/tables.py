@@ -38,6 +38,8 @@ from partiql.engine.dynamodb.operations.streams import close_stream, open_stream
 from partiql.engine.dynamodb.operations.tags import TAG_LIST, check_tags, save_tags
 from partiql.engine.dynamodb.settings import (
     PROVISIONED,
+    READ,
+    WRITE,
     billing_mode,
     check_ceilings,
     check_class_and_encryption,
@@ -126,6 +128,7 @@ _INDEX_UPDATE = structure(
     Delete=structure(IndexName=required(NAME)),
 )
 _VECTOR_UPDATES = "VectorIndexUpdates"
+_INDEX_LISTS = {"GlobalSecondaryIndexUpdates": GLOBAL, _VECTOR_UPDATES: VECTOR}
 _VECTOR_UPDATE = structure(Create=VECTOR_INDEX, Delete=structure(IndexName=required(NAME)))
 _CHANGES = {
     "BillingMode": BILLING_MODE,
@@ -222,11 +225,11 @@ def delete_table(backend: LocalBackend, request: Json) -> Json:
         if region := replicas.replica_region(table):
             save_table(backend.store, replicas.without_replica(table, region))
         elif regions := replicas.other_regions(table):
-            # AWS would keep the items in those regions, but here all regions share one copy.
+            # After a day AWS would leave the items to those regions, but here all share one copy.
             raise ValidationException(
-                f"Table {table.name} has replicas in {', '.join(regions)}, which would lose their "
-                "items with it. Delete the replicas first."
-            )
+                "Replica cannot be deleted because it has acted as a source region for new "
+                "replica(s) being added to the table in the last 24 hours."
+            ).at(None, f"Delete the replicas in {', '.join(regions)} first.")
         else:
             _remove(backend.store, table)
             backend.vector_cache.forget_dropped(backend.store)
@@ -247,11 +250,37 @@ def update_table(backend: LocalBackend, request: Json) -> Json:
     _check_update(request)
 
     def update() -> Json:
-        table = _updated(backend, find_table(backend, request["TableName"]), request)
+        before = find_table(backend, request["TableName"])
+        dropped = _dropped_indexes(backend, before, request)
+        table = _updated(backend, before, request)
         save_table(backend.store, table)
-        return {"TableDescription": table_description(backend, table)}
+        description = table_description(backend, table)
+        # The change is complete, but the reply has the passing statuses of AWS's.
+        is_switched = billing_mode(table.settings) != billing_mode(before.settings)
+        if is_switched or any(map(request.get, (PROVISIONED, *_INDEX_LISTS))):
+            description["TableStatus"] = "UPDATING"
+        old_names = {index.name for index in before.all_indexes}
+        for kind in _INDEX_LISTS.values():
+            for index in description.get(kind, ()):
+                if index["IndexName"] not in old_names:
+                    index["IndexStatus"] = "CREATING"
+        for kind, index in dropped:
+            description.setdefault(kind, []).append(index | {"IndexStatus": "DELETING"})
+        return {"TableDescription": description}
 
     return backend.atomically(update)
+
+
+def _dropped_indexes(backend: LocalBackend, table: Table, request: Json) -> list[tuple[str, Json]]:
+    """The descriptions of the indexes that the request deletes, each with the name of its list."""
+    return [
+        (kind, index)
+        for member, kind in _INDEX_LISTS.items()
+        for update in request.get(member, ())
+        if "Delete" in update
+        for index in table_description(backend, table).get(kind, ())
+        if index["IndexName"] == update["Delete"]["IndexName"]
+    ]
 
 
 def _check_update(request: Json) -> None:
@@ -265,7 +294,8 @@ def _check_update(request: Json) -> None:
     if 0 < len(replicas.GROUP_CHANGES.keys() & changes) < len(changes):
         raise invalid("Replica modification must be the only operation in the request")
     check_class_and_encryption(request)
-    check_no_units(request, request.get("BillingMode"))
+    if request.get("BillingMode") == "PAY_PER_REQUEST" and PROVISIONED in request:
+        raise invalid(f"{PROVISIONED} cannot be specified when BillingMode is PAY_PER_REQUEST")
     if request.get("BillingMode") == "PROVISIONED" and PROVISIONED not in request:
         raise invalid(f"{PROVISIONED} must be specified when BillingMode is PROVISIONED")
 
@@ -371,6 +401,8 @@ def _check_new_index(table: Table, action: Json, definitions: list[Json], mode: 
     check_defined([action], definitions)
     check_global_key(action["KeySchema"])
     check_projection(action["Projection"])
+    if mode == "PROVISIONED" and PROVISIONED not in action:
+        raise invalid(f"Both {READ} and {WRITE} must be specified for index: {action['IndexName']}")
     check_index_units(action, mode)
     check_ceilings(action, mode, is_new=True)
     if sum(index.is_global for index in table.indexes) >= MAX_GLOBAL_INDEXES:

@@ -127,15 +127,16 @@ def parse_resource_arn(resource: str) -> Arn:
     return arn
 
 
-def resource_space(store: Store, arn: Arn) -> str:
+def resource_space(store: Store, arn: Arn, named: str | None = None) -> str:
     """The space of the table or stream. It identifies the resource, since none is reused."""
     if not arn.kind:
         with suppress(ResourceNotFoundException):
             return load_table(store, arn.table).primary.space
     elif entry := find_stream(store, arn.table, arn.name):
         return entry.stream.space
-    # The misspelling is taken to be AWS's own (known only from emulators).
-    raise ResourceNotFoundException(f"{NOT_FOUND}: ResourcArn: {arn.text} not found")
+    # The misspelling for a table is taken to be AWS's own (known only from emulators).
+    named = named or f"{'ResourceArn' if arn.kind else 'ResourcArn'}: {arn.text}"
+    raise ResourceNotFoundException(f"{NOT_FOUND}: {named} not found")
 
 
 def _check_key(key: str) -> None:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from partiql.engine.dynamodb import atomic, members
 from partiql.engine.dynamodb.expressions.clauses import Clauses, make_write
 from partiql.engine.dynamodb.expressions.parameters import read_action_clauses
-from partiql.engine.dynamodb.responses import add_capacities, add_collection_metrics
+from partiql.engine.dynamodb.responses import add_capacities, add_collection_metrics, wanted_reports
 from partiql.engine.dynamodb.shapes import (
     RETURN_CAPACITY,
     RETURN_ON_FAILURE,
@@ -151,7 +151,7 @@ def transact_write_items(backend: LocalBackend, request: Json) -> Json:
     atomic.check_total_size(action.size + sum(action.clauses.sizes) for action in actions)
     spelled = [action.request["TableName"] for action in actions]
     token = request.get("ClientRequestToken")
-    content = token and [action.content() for action in actions]
+    content = token and [action.content() for action in actions] + wanted_reports(request)
     capacity = Capacity.if_wanted(request)
     response: Json = {}
 

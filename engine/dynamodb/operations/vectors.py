@@ -15,7 +15,7 @@ from partiql.engine.dynamodb.shapes import (
     required,
     structure,
 )
-from partiql.engine.errors import ValidationException, invalid
+from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.limits import (
     LEAST_VECTOR_BYTES,
@@ -35,7 +35,7 @@ from partiql.grammar.nodes import Expr, Node, Parameter, Path, all_of, conjuncts
 
 _CONDITION = "SearchConditionExpression"
 SEARCH_VECTORS = structure(
-    members.report_all,
+    members.report_bare,
     TableName=members.TABLE,
     IndexName=required(NAME),
     SearchVector=required(list_of(VALUE, 1, MAX_DIMENSIONS)),
@@ -105,8 +105,6 @@ def _plan(
     on_hash = _hash_test(index, condition)
     for test in _tests(condition):
         _check_attribute(index, test, clauses.args)
-    if clauses.projection and (absent := table.unprojected(index, clauses.projection.names)):
-        raise invalid(f"Vector index {name} does not project [{', '.join(absent)}]")
 
     key = {_attribute(on_hash): _values(on_hash, clauses.args)[0]} if on_hash else {}
     rest = all_of([term for term in conjuncts(condition) if term is not on_hash])

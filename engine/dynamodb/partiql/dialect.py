@@ -179,8 +179,10 @@ class _Checker(FirstPass):
         )
 
     def _insert(self, insert: ast.Insert) -> ValidatedStatement:
-        if insert.upsert or insert.returning:
+        if insert.upsert or (insert.returning and not insert.returning.age):
             raise refuse(MALFORMED + TRAILING, (insert.returning or insert).span, EXTENSION)
+        if insert.returning:
+            raise refuse("RETURNING is not supported in INSERT", insert.returning.span, EXTENSION)
         if insert.table.steps:
             raise refuse_at(
                 "FROM clause may only contain a single table name in data manipulation statements",

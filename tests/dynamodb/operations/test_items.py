@@ -88,7 +88,7 @@ FOREIGN = ARN.replace("us-east-1", "eu-west-1")
         (
             "update",
             {"UpdateExpression": "SET v = :v", "ExpressionAttributeValues": {":v": nested(32)}},
-            TOO_DEEP,
+            ONE + TOO_DEEP,
         ),
         (
             "get",
@@ -110,12 +110,6 @@ def test_wrong_types_and_unknown_members(app):
     )
     assert refusal(app.scan, "SerializationException", TableName="app", Limit=float("inf"))
     assert "'Limit'" in refusal(app.get_item, TableName="app", Key=KEY, Limit=1)
-
-
-def test_a_condition_may_hold_a_value_too_deep_to_store(app):
-    deep = {"ExpressionAttributeValues": {":v": nested(32)}}
-    app.delete_item(TableName="app", Key=KEY, ConditionExpression="m <> :v", **deep)
-    assert stored(app) == []
 
 
 def test_a_table_given_by_arn_is_reported_by_it(app):

@@ -1,0 +1,393 @@
+"""The operations on what does nothing here, as one table.
+
+Policies, Contributor Insights and Kinesis destinations are checked, stored and described, so that
+infrastructure tools work. What needs S3, and the global tables of 2017, which AWS has closed, have
+fixed replies. The states and refusals are those of AWS-checked tests and of the ack-api-quirks
+catalogue.
+"""
+
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+from partiql.engine import errors
+from partiql.engine.dynamodb.definitions import BILLING_MODE
+from partiql.engine.dynamodb.descriptions import find_table, moment
+from partiql.engine.dynamodb.operations import policies
+from partiql.engine.dynamodb.operations.tags import RESOURCE
+from partiql.engine.dynamodb.replicas import REPLICAS
+from partiql.engine.dynamodb.settings import (
+    index_settings,
+    is_waiting,
+    with_index_settings,
+    with_settings,
+)
+from partiql.engine.dynamodb.shapes import (
+    FLAG,
+    IGNORED,
+    NAME,
+    Shape,
+    check_request,
+    control_request,
+    enum,
+    integer,
+    list_of,
+    required,
+    structure,
+    text,
+)
+from partiql.engine.errors import ResourceNotFoundException, ValidationException, invalid
+from partiql.engine.tables.arns import parse_arn
+from partiql.engine.tables.catalog import NOT_FOUND, save_table
+from partiql.engine.tables.local import LocalBackend
+from partiql.engine.tables.schema import Index, Table
+from partiql.engine.values.model import Json
+
+Answer = Callable[[LocalBackend, Json], Json]
+
+
+class Inert(NamedTuple):
+    """An operation: the shape of its request, and what answers a request that has passed it."""
+
+    shape: Shape
+    answer: Answer
+    writes: bool
+
+    def __call__(self, backend: LocalBackend, request: Json) -> Json:
+        request = check_request(self.shape, request)
+        if self.writes:
+            return backend.atomically(lambda: self.answer(backend, request))
+        with backend.snapshot() as view:
+            return self.answer(view, request)
+
+
+def _reads(answer: Answer, **members: Shape) -> Inert:
+    return Inert(control_request(**members), answer, False)
+
+
+def _writes(answer: Answer, **members: Shape) -> Inert:
+    return Inert(control_request(**members), answer, True)
+
+
+# Fixed replies
+
+_NO_GLOBAL_TABLE = "Global table with name: '{GlobalTableName}' does not exist."
+_CLOSED = (
+    f"{errors.INVALID}DynamoDB global tables version 2017.11.29 is not supported. We recommend "
+    "using DynamoDB global tables version 2019.11.21, instead of version 2017.11.29 (Legacy)."
+)
+
+
+def _refuse(error: type[errors.DynamoDBError], message: str) -> Answer:
+    """The message may name members of the request in braces."""
+
+    def answer(backend: LocalBackend, request: Json) -> Json:
+        raise error(message.format_map(request))
+
+    return answer
+
+
+def _needs_s3(operation: str, instead: str) -> dict[str, Inert]:
+    message = f"{operation} is not supported: it needs S3. {instead}."
+    return {operation: Inert(IGNORED, _refuse(errors.UnknownOperationException, message), False)}
+
+
+def _empty_list(member: str) -> Answer:
+    def answer(backend: LocalBackend, request: Json) -> Json:
+        if "NextToken" in request:
+            raise invalid("Invalid NextToken: the list is empty")
+        return {member: []}
+
+    return answer
+
+
+def _never_found(kind: str, error: type[errors.DynamoDBError]) -> Answer:
+    def answer(backend: LocalBackend, request: Json) -> Json:
+        if (arn := parse_arn(request[f"{kind}Arn"])) is None or arn.kind != kind.lower():
+            raise ValidationException(f"Invalid {kind} ARN")
+        raise error(f"{kind} not found: {arn.text}")
+
+    return answer
+
+
+_no_global_table = _refuse(
+    errors.GlobalTableNotFoundException, f"Global table not found: {_NO_GLOBAL_TABLE}"
+)
+_no_global_settings = _refuse(errors.GlobalTableNotFoundException, _NO_GLOBAL_TABLE)
+_no_bulk_operation = _refuse(
+    ResourceNotFoundException, f"{NOT_FOUND}: Bulk operation: {{BulkOperationArn}} not found"
+)
+
+
+def _update_global_table(backend: LocalBackend, request: Json) -> Json:
+    if any("Create" in update for update in request["ReplicaUpdates"]):
+        raise ValidationException(_CLOSED)
+    return _no_global_table(backend, request)
+
+
+def _describe_auto_scaling(backend: LocalBackend, request: Json) -> Json:
+    name, regions = request["TableName"], ()
+    with suppress(ResourceNotFoundException):
+        regions = backend.describe(name).settings.get(REPLICAS, ())
+    if not regions:
+        raise ResourceNotFoundException(_NO_GLOBAL_TABLE.format(GlobalTableName=name))
+    replicas = [
+        {
+            "RegionName": region,
+            "ReplicaStatus": "ACTIVE",
+            "ReplicaProvisionedReadCapacityAutoScalingSettings": {"AutoScalingDisabled": True},
+            "ReplicaProvisionedWriteCapacityAutoScalingSettings": {"AutoScalingDisabled": True},
+        }
+        for region in regions
+    ]
+    description = {"TableName": name, "TableStatus": "ACTIVE", "Replicas": replicas}
+    return {"TableAutoScalingDescription": description}
+
+
+def _update_auto_scaling(backend: LocalBackend, request: Json) -> Json:
+    _describe_auto_scaling(backend, request)
+    raise errors.UnknownOperationException(
+        "UpdateTableReplicaAutoScaling is not supported: it needs Application Auto Scaling"
+    )
+
+
+# Kinesis destinations
+
+_DESTINATIONS = "KinesisDestinations"
+"""In a table's settings: each stream's ARN, with its last change and its configuration."""
+_PRECISION = "ApproximateCreationDateTimePrecision"
+_ENABLE, _UPDATE = "EnableKinesisStreamingConfiguration", "UpdateKinesisStreamingConfiguration"
+_SETTLED = {"ENABLING": "ACTIVE", "UPDATING": "ACTIVE", "DISABLING": "DISABLED"}
+
+
+def _describe_destinations(backend: LocalBackend, request: Json) -> Json:
+    table, destinations = find_table(backend, request["TableName"]), []
+    for arn, stored in table.settings.get(_DESTINATIONS, {}).items():
+        precision = {_PRECISION: stored[_PRECISION]} if stored[_PRECISION] else {}
+        status = _destination_status(backend, stored)
+        destinations.append({"StreamArn": arn, "DestinationStatus": status, **precision})
+    return {"TableName": table.name, "KinesisDataStreamDestinations": destinations}
+
+
+def _destination_status(backend: LocalBackend, stored: Json) -> str:
+    status: str = stored["Status"]
+    return status if is_waiting(backend, stored["Changed"]) else _SETTLED[status]
+
+
+def _change_destination(verb: str, member: str, backend: LocalBackend, request: Json) -> Json:
+    """`member` holds the request's configuration."""
+    configuration = request.get(member, {})
+    if verb == "DISABLE" and configuration:
+        raise invalid(f"{member} cannot be given when a destination is disabled")
+    table, arn = find_table(backend, request["TableName"]), request["StreamArn"]
+    stored = table.settings.get(_DESTINATIONS, {})
+    statuses = {stream: _destination_status(backend, each) for stream, each in stored.items()}
+    if fault := _destination_fault(verb, statuses, arn, table.name):
+        raise ValidationException(  # AWS says "enable" whatever the operation.
+            f"Table is not in a valid state to enable Kinesis Streaming Destination: {fault}"
+        )
+    precision = (stored[arn] if verb == "DISABLE" else configuration).get(_PRECISION)
+    if verb == "UPDATE" and precision in (None, stored[arn][_PRECISION] or "MILLISECOND"):
+        raise invalid(f"{member} must give another {_PRECISION} than the current one")
+    status = verb.removesuffix("E") + "ING"
+    changed = {arn: {"Status": status, "Changed": time.time(), _PRECISION: precision}}
+    save_table(backend.store, with_settings(table, KinesisDestinations=stored | changed))
+    reply = {"TableName": table.name, "StreamArn": arn, "DestinationStatus": status}
+    return reply if verb == "DISABLE" else reply | {member: configuration}
+
+
+def _destination_fault(verb: str, statuses: dict[str, str], arn: str, table: str) -> str | None:
+    if verb == "ENABLE" and set(statuses.values()) - {"DISABLED"}:
+        return (
+            "EnableKinesisStreamingDestination must be DISABLED or ENABLE_FAILED to perform "
+            "ENABLE operation."
+        )
+    if verb == "UPDATE" and arn not in statuses:
+        return (
+            f"No streaming destination with streamArn: {arn} found for table with "
+            f"tableName: {table}"
+        )
+    if verb != "ENABLE" and statuses.get(arn) != "ACTIVE":
+        return f"KinesisStreamingDestination must be ACTIVE to perform {verb} operation."
+    return None
+
+
+def _destination_change(verb: str, member: str) -> Inert:
+    configuration = {member: structure(**{_PRECISION: enum("MILLISECOND", "MICROSECOND")})}
+    answer = partial(_change_destination, verb, member)
+    return _writes(answer, TableName=_TABLE, StreamArn=_ARN, **configuration)
+
+
+# Contributor Insights
+
+_INSIGHTS = "ContributorInsights"
+"""In the settings of a table or an index: whether it is enabled, its mode, and the last change."""
+_STATUS, _MODE = "ContributorInsightsStatus", "ContributorInsightsMode"
+_ALL_KEYS = "ACCESSED_AND_THROTTLED_KEYS"
+_MOST_LISTED = 100
+
+
+def _update_insights(backend: LocalBackend, request: Json) -> Json:
+    table, index, old = _find_insights(backend, request)
+    summary = _insights_summary(backend, table, index)
+    enabled = request["ContributorInsightsAction"] == "ENABLE"
+    if not enabled and summary[_STATUS] == "ENABLING":
+        raise ValidationException(
+            "Table or Index is not in a valid state to update Key Access Insights: "
+            "ContributorInsights Status must be ENABLED or FAILED to perform DISABLE operation."
+        )
+    mode = request.get(_MODE, _ALL_KEYS) if enabled else old.get("Mode")
+    if (enabled, mode) == (old.get("Enabled", False), old.get("Mode")):
+        return summary
+    state = {"Enabled": enabled, "Mode": mode, "Changed": time.time()}
+    save_table(backend.store, with_index_settings(table, index, ContributorInsights=state))
+    return summary | {_STATUS: "ENABLING" if enabled else "DISABLING", _MODE: mode}
+
+
+def _describe_insights(backend: LocalBackend, request: Json) -> Json:
+    table, index, state = _find_insights(backend, request)
+    description = _insights_summary(backend, table, index)
+    if state:
+        description["LastUpdateDateTime"] = moment(state["Changed"])
+    if state.get("Enabled"):
+        # The partition and sort keys each have a rule for accesses (C) and for throttling (T).
+        subject = "-".join(filter(None, (table.name, index.name)))
+        description["ContributorInsightsRuleList"] = [
+            f"DynamoDBContributorInsights-{key}{kind}-{subject}-{int(state['Changed'] * 1000)}"
+            for key in (("PK", "SK") if index.sort else ("PK",))
+            for kind in ("CT" if state["Mode"] == _ALL_KEYS else "T")
+        ]
+    return description
+
+
+def _list_insights(backend: LocalBackend, request: Json) -> Json:
+    limit, start = request.get("MaxResults") or _MOST_LISTED, request.get("NextToken", "")
+    names = [request["TableName"]] if "TableName" in request else backend.table_names()
+    # A space sorts before every character of a name, so a table comes before its indexes.
+    enabled = {
+        f"{table.name} {index.name or ''}": _insights_summary(backend, table, index)
+        for table in map(partial(find_table, backend), names)
+        for index in (table.primary, *table.indexes)
+        if index_settings(table, index).get(_INSIGHTS, {}).get("Enabled")
+    }
+    found = list(islice((place for place in sorted(enabled) if place > start), limit + 1))
+    response: Json = {"ContributorInsightsSummaries": [enabled[place] for place in found[:limit]]}
+    return response | {"NextToken": found[limit - 1]} if len(found) > limit else response
+
+
+def _find_insights(backend: LocalBackend, request: Json) -> tuple[Table, Index, Json]:
+    table, name = find_table(backend, request["TableName"]), request.get("IndexName")
+    if (index := table.index(name) if name else table.primary) is None or index.local:
+        message = f"{NOT_FOUND}: Index: {name} not found for table: {table.name}"
+        raise ResourceNotFoundException(message)
+    return table, index, index_settings(table, index).get(_INSIGHTS, {})
+
+
+def _insights_summary(backend: LocalBackend, table: Table, index: Index) -> Json:
+    state = index_settings(table, index).get(_INSIGHTS, {})
+    verb = "ENABL" if state.get("Enabled") else "DISABL"
+    status = verb + ("ING" if is_waiting(backend, state.get("Changed")) else "ED")
+    summary = {"TableName": table.name, "IndexName": index.name, _STATUS: status}
+    return {name: value for name, value in (summary | {_MODE: state.get("Mode")}).items() if value}
+
+
+_TABLE = required(NAME)
+_ARN = required(text(37, 1024))
+_REVISION = text(1, 255)
+_REGION = structure(RegionName=required(text()))
+_PAGE_SIZE = integer(1, 25)
+_hex_token = partial(text, most=1024, pattern=re.compile("([0-9a-f]{16})+"))
+
+OPERATIONS = {
+    "GetResourcePolicy": _reads(policies.get_policy, ResourceArn=RESOURCE),
+    "PutResourcePolicy": _writes(
+        policies.put_policy,
+        ResourceArn=RESOURCE,
+        Policy=required(text()),
+        ExpectedRevisionId=_REVISION,
+        ConfirmRemoveSelfResourceAccess=FLAG,
+    ),
+    "DeleteResourcePolicy": _writes(
+        policies.delete_policy, ResourceArn=RESOURCE, ExpectedRevisionId=_REVISION
+    ),
+    "DescribeContributorInsights": _reads(_describe_insights, TableName=_TABLE, IndexName=NAME),
+    "ListContributorInsights": _reads(
+        _list_insights, TableName=NAME, NextToken=text(), MaxResults=integer(0, _MOST_LISTED)
+    ),
+    "UpdateContributorInsights": _writes(
+        _update_insights,
+        TableName=_TABLE,
+        IndexName=NAME,
+        ContributorInsightsAction=required(enum("ENABLE", "DISABLE")),
+        ContributorInsightsMode=enum(_ALL_KEYS, "THROTTLED_KEYS"),
+    ),
+    "DescribeKinesisStreamingDestination": _reads(_describe_destinations, TableName=_TABLE),
+    "EnableKinesisStreamingDestination": _destination_change("ENABLE", _ENABLE),
+    "UpdateKinesisStreamingDestination": _destination_change("UPDATE", _UPDATE),
+    "DisableKinesisStreamingDestination": _destination_change("DISABLE", _ENABLE),
+    "DescribeTableReplicaAutoScaling": _reads(_describe_auto_scaling, TableName=_TABLE),
+    "UpdateTableReplicaAutoScaling": _reads(
+        _update_auto_scaling,
+        TableName=_TABLE,
+        GlobalSecondaryIndexUpdates=IGNORED,
+        ProvisionedWriteCapacityAutoScalingUpdate=IGNORED,
+        ReplicaUpdates=IGNORED,
+    ),
+    "CreateGlobalTable": _reads(
+        _refuse(ValidationException, _CLOSED),
+        GlobalTableName=_TABLE,
+        ReplicationGroup=required(list_of(structure(RegionName=text()))),
+    ),
+    "UpdateGlobalTable": _reads(
+        _update_global_table,
+        GlobalTableName=_TABLE,
+        ReplicaUpdates=required(list_of(structure(Create=_REGION, Delete=_REGION))),
+    ),
+    "DescribeGlobalTable": _reads(_no_global_table, GlobalTableName=_TABLE),
+    "DescribeGlobalTableSettings": _reads(_no_global_settings, GlobalTableName=_TABLE),
+    "UpdateGlobalTableSettings": _reads(
+        _no_global_settings,
+        GlobalTableName=_TABLE,
+        GlobalTableBillingMode=BILLING_MODE,
+        GlobalTableProvisionedWriteCapacityUnits=integer(1),
+        GlobalTableProvisionedWriteCapacityAutoScalingSettingsUpdate=IGNORED,
+        GlobalTableGlobalSecondaryIndexSettingsUpdate=IGNORED,
+        ReplicaSettingsUpdate=IGNORED,
+    ),
+    "ListGlobalTables": _reads(
+        _empty_list("GlobalTables"),
+        ExclusiveStartGlobalTableName=NAME,
+        Limit=integer(1),
+        RegionName=text(),
+    ),
+    **_needs_s3("ExportTableToPointInTime", "`partiql export` writes a table to a file"),
+    "DescribeExport": _reads(
+        _never_found("Export", errors.ExportNotFoundException), ExportArn=_ARN
+    ),
+    "ListExports": _reads(
+        _empty_list("ExportSummaries"),
+        TableArn=text(1, 1024),
+        MaxResults=_PAGE_SIZE,
+        NextToken=text(),
+    ),
+    **_needs_s3("ImportTable", "`partiql import` makes a table from files"),
+    "DescribeImport": _reads(
+        _never_found("Import", errors.ImportNotFoundException), ImportArn=_ARN
+    ),
+    "ListImports": _reads(
+        _empty_list("ImportSummaryList"),
+        TableArn=text(1, 1024),
+        PageSize=_PAGE_SIZE,
+        NextToken=_hex_token(112),
+    ),
+    **_needs_s3("StartBulkPutItems", "`partiql import` loads files into a table"),
+    "DescribeBulkOperation": _reads(_no_bulk_operation, BulkOperationArn=_ARN),
+    "CancelBulkOperation": _reads(_no_bulk_operation, BulkOperationArn=_ARN),
+    "ListBulkOperations": _reads(
+        _empty_list("BulkOperationsSummaryList"), MaxResults=_PAGE_SIZE, NextToken=_hex_token(1)
+    ),
+}
