@@ -1,6 +1,5 @@
 """What transactions and batches share: distinct keys, cancellation, tokens, all or nothing."""
 
-import time
 from collections.abc import Callable, Iterable, Sequence
 from hashlib import sha256
 from itertools import islice
@@ -122,14 +121,14 @@ def write_all(
     return changes
 
 
-def is_replay(store: Store, operation: str, token: str | None, content: object) -> bool:
+def is_replay(backend: LocalBackend, operation: str, token: str | None, content: object) -> bool:
     """Whether this token has already committed this content. If not, bind it to the content.
 
     Call it in the transaction that writes, so that a cancelled one binds nothing.
     """
     if token is None:
         return False
-    now = int(time.time())
+    store, now = backend.store, int(backend.clock.now())
     # Each new token clears a few old ones, so they never pile up.
     for key, _ in islice(entries(store, _TOKENS_BY_EXPIRY, high=now.to_bytes(8)), 8):
         _forget(store, key)

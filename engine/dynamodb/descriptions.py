@@ -60,7 +60,7 @@ def table_description(backend: LocalBackend, table: Table) -> Json:
         "ItemCount": size.items,
         "TableSizeBytes": size.bytes,
         "DeletionProtectionEnabled": "DeletionProtectionEnabled" in regional_settings(table),
-        **_throughput(settings),
+        **_throughput(settings, backend.clock.now()),
         **encryption_description(table),
         **replication_description(backend, table),
     }
@@ -178,15 +178,16 @@ def _index_description(backend: LocalBackend, table: Table, index: Index) -> Jso
     if isinstance(index, VectorIndex):
         description["IndexStatus"] = "ACTIVE"
     elif index.is_global:
-        description |= {"IndexStatus": "ACTIVE", **_throughput(index_settings(table, index))}
+        throughput = _throughput(index_settings(table, index), backend.clock.now())
+        description |= {"IndexStatus": "ACTIVE", **throughput}
     return description
 
 
-def _throughput(settings: Json) -> Json:
+def _throughput(settings: Json, now: float) -> Json:
     units = settings.get(PROVISIONED, {READ: 0, WRITE: 0})
     times = {name: moment(at) for name, at in units.items() if name.endswith("DateTime")}
     description = {
-        PROVISIONED: units | times | {"NumberOfDecreasesToday": decreases_today(units)},
+        PROVISIONED: units | times | {"NumberOfDecreasesToday": decreases_today(units, now)},
         WARM: warm_throughput(settings) | {"Status": "ACTIVE"},
     }
     if ON_DEMAND in settings:
@@ -213,7 +214,9 @@ def measure(backend: LocalBackend, table: Table, index: Index) -> Size:
     """Count a table or an index. A large one may get a cached count. Needs a snapshot."""
     space = index.space
     now = time.monotonic()
-    known = {name: entry for name, entry in backend.counts.copy().items() if entry[0] > now}
+    known: dict[str, tuple[float, Size]] = {
+        name: entry for name, entry in backend.counts.copy().items() if entry[0] > now
+    }
     size, scale = Size(0, 0), 0.0
     for page in all_pages(backend.store, space):
         if table.vector_indexes and index is table.primary:

@@ -6,7 +6,6 @@ that the ack-api-quirks catalogue recorded; where it gives no message, the wordi
 """
 
 import re
-import time
 from collections.abc import Iterator
 from copy import deepcopy
 
@@ -111,7 +110,7 @@ def with_disassociation_protection(table: Table, enabled: bool) -> Table:
     return with_regional_settings(table, **{_PROTECTION: enabled})
 
 
-def with_group_changes(table: Table, request: Json) -> Table:
+def with_group_changes(table: Table, request: Json, now: float) -> Table:
     """The table after a request's `GROUP_CHANGES`. A first replica's stream is the caller's job."""
     updates = _single_actions(request.get("ReplicaUpdates", []))
     witnesses = _single_actions(request.get("GlobalTableWitnessUpdates", []))
@@ -122,7 +121,7 @@ def with_group_changes(table: Table, request: Json) -> Table:
     for _, action in updates:
         region = action["RegionName"]
         overrides = {name: action[name] for name in _OVERRIDES if name in action}
-        group[region] = group.get(region, {"Created": time.time()}) | overrides
+        group[region] = group.get(region, {"Created": now}) | overrides
     table = with_settings(table, Replicas=group, HomeRegion=home)
     if request.get(_CONSISTENCY) == "STRONG":
         witness = witnesses[0][1]["RegionName"] if witnesses else None

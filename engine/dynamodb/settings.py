@@ -4,8 +4,8 @@
 those of each global index. A table is on demand when it has no `ProvisionedThroughput`.
 """
 
-import time
-from uuid import uuid4
+import os
+from uuid import UUID
 
 from msgspec.structs import replace
 
@@ -102,13 +102,15 @@ def _owner(request: Json) -> str:
     return f"index {request['IndexName']}" if "IndexName" in request else "table"
 
 
-def _with_throughput(settings: Json, request: Json, mode: str, is_new: bool) -> Json:
+def _with_throughput(settings: Json, request: Json, mode: str, is_new: bool, now: float) -> Json:
     """The settings of a table or an index after a request, under this billing mode."""
     for unit, wanted in request.get(PROVISIONED, {}).items():
         if wanted > MAX_CAPACITY_UNITS:
             raise ValidationException(f"Given value {wanted} for {unit} is out of bounds")
     if mode == "PROVISIONED":
-        changed = {PROVISIONED: _provisioned(settings.get(PROVISIONED), request.get(PROVISIONED))}
+        changed = {
+            PROVISIONED: _provisioned(settings.get(PROVISIONED), request.get(PROVISIONED), now)
+        }
     else:
         merged = settings.get(ON_DEMAND, {}) | request.get(ON_DEMAND, {})
         changed = {ON_DEMAND: {name: n for name, n in merged.items() if n != NO_CEILING}}
@@ -139,7 +141,9 @@ def check_decrease(backend: LocalBackend, settings: Json, request: Json) -> None
     """AWS allows four decreases in a UTC day, and after them one an hour (recorded)."""
     old, new = settings.get(PROVISIONED), request.get(PROVISIONED)
     is_decrease = old and new and any(new[unit] < old[unit] for unit in UNITS)
-    is_rationed = old and is_decrease and decreases_today(old) >= _FREE_DECREASES
+    is_rationed = (
+        old and is_decrease and decreases_today(old, backend.clock.now()) >= _FREE_DECREASES
+    )
     if old and is_rationed and is_waiting(backend, old["LastDecreaseDateTime"]):
         raise LimitExceededException(
             "Subscriber limit exceeded: Provisioned throughput decreases are limited within a "
@@ -156,20 +160,20 @@ def requested_throughput(settings: Json) -> Json:
     return members
 
 
-def decreases_today(units: Json) -> int:
-    is_today = units.get("LastDecreaseDateTime", 0) // _DAY == time.time() // _DAY
+def decreases_today(units: Json, now: float) -> int:
+    is_today = units.get("LastDecreaseDateTime", 0) // _DAY == now // _DAY
     return units["NumberOfDecreasesToday"] if is_today else 0
 
 
-def _provisioned(old: Json | None, new: Json | None) -> Json | None:
+def _provisioned(old: Json | None, new: Json | None, now: float) -> Json | None:
     if not (old and new):
         return old or new
     units = old | new
     if any(new[unit] > old[unit] for unit in UNITS):
-        units["LastIncreaseDateTime"] = time.time()
+        units["LastIncreaseDateTime"] = now
     if any(new[unit] < old[unit] for unit in UNITS):
-        units["NumberOfDecreasesToday"] = decreases_today(old) + 1
-        units["LastDecreaseDateTime"] = time.time()
+        units["NumberOfDecreasesToday"] = decreases_today(old, now) + 1
+        units["LastDecreaseDateTime"] = now
     return units
 
 
@@ -190,7 +194,12 @@ def check_class_and_encryption(request: Json) -> None:
 
 
 def configured(
-    table: Table, request: Json, mode: str, index_requests: list[Json], before: Table | None
+    table: Table,
+    request: Json,
+    mode: str,
+    index_requests: list[Json],
+    before: Table | None,
+    now: float,
 ) -> Table:
     """The table with the billing, class and encryption of a checked request.
 
@@ -203,20 +212,21 @@ def configured(
             requests.get(index.name, {}),
             mode,
             is_new=before is None or index not in before.indexes,
+            now=now,
         )
         for index in table.indexes
         if index.is_global
     }
     changes: Json = {"Indexes": indexes or None}
     if mode == "PAY_PER_REQUEST" and (before is None or billing_mode(before.settings) != mode):
-        changes[SWITCHED] = time.time() if before else table.settings["CreationDateTime"]
+        changes[SWITCHED] = now
     if "TableClass" in request:
-        changes |= {"TableClass": request["TableClass"], CLASS_CHANGED: before and time.time()}
+        changes |= {"TableClass": request["TableClass"], CLASS_CHANGED: before and now}
     if (encryption := request.get("SSESpecification")) is not None:
         # Without a key of the caller's, AWS uses one that it manages.
         key = encryption.get("KMSMasterKeyId") or table.settings["TableId"]
         changes["KMSMasterKeyId"] = key if encryption.get("Enabled") else None
-    settings = _with_throughput(table.settings, request, mode, is_new=before is None)
+    settings = _with_throughput(table.settings, request, mode, is_new=before is None, now=now)
     return with_settings(replace(table, settings=settings), **changes)
 
 
@@ -235,7 +245,7 @@ def with_index_settings(table: Table, index: Index, **changes: object) -> Table:
     return with_settings(table, Indexes=table.settings.get("Indexes", {}) | own)
 
 
-def new_table(request: Json) -> Table:
+def new_table(request: Json, now: float) -> Table:
     """Check a CreateTable request as a whole and make its table, without a stream or tags."""
     mode = request.get("BillingMode", "PROVISIONED")
     indexes = request.get(GLOBAL, [])
@@ -254,11 +264,11 @@ def new_table(request: Json) -> Table:
     check_class_and_encryption(request)
     table = with_settings(
         table,
-        TableId=str(uuid4()),
-        CreationDateTime=time.time(),
+        TableId=str(UUID(bytes=os.urandom(16), version=4)),  # Users' tests often patch `uuid4`.
+        CreationDateTime=now,
         DeletionProtectionEnabled=request.get("DeletionProtectionEnabled") or None,
     )
-    return configured(table, request, mode, indexes, None)
+    return configured(table, request, mode, indexes, None, now)
 
 
 def check_name_free(store: Store, name: str, refusal: type[DynamoDBError]) -> None:

@@ -262,8 +262,8 @@ def restore_table_to_point_in_time(backend: LocalBackend, request: Json) -> Json
             raise PointInTimeRecoveryUnavailableException(
                 f"Point in time recovery is not enabled for table '{name}'"
             )
-        earliest, now = table.settings["CreationDateTime"], time.time()
-        if not earliest <= (wanted := request.get("RestoreDateTime", now)) <= now:
+        earliest, now = table.settings["CreationDateTime"], backend.clock.now()
+        if (wanted := request.get("RestoreDateTime")) is not None and not earliest <= wanted <= now:
             raise InvalidRestoreTimeException(
                 f"RestoreDateTime '{_shown(wanted)}' must be within EarliestRestorableDateTime "
                 f"'{_shown(earliest)}' and LatestRestorableDateTime '{_shown(now)}' for table "
@@ -274,7 +274,7 @@ def restore_table_to_point_in_time(backend: LocalBackend, request: Json) -> Json
                 "This database keeps no history: specify UseLatestRestorableTime, without "
                 "RestoreDateTime, or restore a backup"
             )
-        summary = {"RestoreDateTime": time.time()}
+        summary = {"RestoreDateTime": now}
         return _restore_table(backend, table, table.primary.space, request, summary)
 
     return backend.atomically(restore)
@@ -287,7 +287,7 @@ def _shown(seconds: float) -> str:
 def describe_continuous_backups(backend: LocalBackend, request: Json) -> Json:
     name = check_request(DESCRIBE_CONTINUOUS_BACKUPS, request)["TableName"]
     with backend.snapshot() as view:
-        return _continuous_backups(_find_table(view, name))
+        return _continuous_backups(_find_table(view, name), view.clock.now())
 
 
 def update_continuous_backups(backend: LocalBackend, request: Json) -> Json:
@@ -301,7 +301,7 @@ def update_continuous_backups(backend: LocalBackend, request: Json) -> Json:
         table = _find_table(backend, request["TableName"])
         table = with_regional_settings(table, RecoveryPeriodInDays=days)
         save_table(backend.store, table)
-        return _continuous_backups(table)
+        return _continuous_backups(table, backend.clock.now())
 
     return backend.atomically(update)
 
@@ -380,15 +380,14 @@ def _description(backup: Backup, status: str) -> Json:
     }
 
 
-def _continuous_backups(table: Table) -> Json:
+def _continuous_backups(table: Table, now: float) -> Json:
     recovery: Json = {"PointInTimeRecoveryStatus": "DISABLED"}
     if days := regional_settings(table).get(_PERIOD):
-        now = moment(time.time())
         recovery = {
             "PointInTimeRecoveryStatus": "ENABLED",
             _PERIOD: days,
-            "EarliestRestorableDateTime": now,
-            "LatestRestorableDateTime": now,
+            "EarliestRestorableDateTime": moment(now),
+            "LatestRestorableDateTime": moment(now),
         }
     description = {"ContinuousBackupsStatus": "ENABLED", "PointInTimeRecoveryDescription": recovery}
     return {"ContinuousBackupsDescription": description}
@@ -410,7 +409,7 @@ def _restore_table(
     """Make the target like `origin`, with the items in `space`. Needs a transaction."""
     store = backend.store
     check_name_free(store, request["TargetTableName"], TableAlreadyExistsException)
-    table = new_table(_definition(origin, request))
+    table = new_table(_definition(origin, request), backend.clock.now())
     _copy_items(store, space, table.primary.space)
     table = replace(
         table,

@@ -7,7 +7,6 @@ catalogue.
 """
 
 import re
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -194,7 +193,7 @@ def _change_destination(verb: str, member: str, backend: LocalBackend, request: 
     if verb == "UPDATE" and precision in (None, stored[arn][_PRECISION] or "MILLISECOND"):
         raise invalid(f"{member} must give another {_PRECISION} than the current one")
     status = verb.removesuffix("E") + "ING"
-    changed = {arn: {"Status": status, "Changed": time.time(), _PRECISION: precision}}
+    changed = {arn: {"Status": status, "Changed": backend.clock.now(), _PRECISION: precision}}
     save_table(backend.store, with_settings(table, KinesisDestinations=stored | changed))
     reply = {"TableName": table.name, "StreamArn": arn, "DestinationStatus": status}
     return reply if verb == "DISABLE" else reply | {member: configuration}
@@ -243,7 +242,7 @@ def _update_insights(backend: LocalBackend, request: Json) -> Json:
     mode = request.get(_MODE, _ALL_KEYS) if enabled else old.get("Mode")
     if (enabled, mode) == (old.get("Enabled", False), old.get("Mode")):
         return summary
-    state = {"Enabled": enabled, "Mode": mode, "Changed": time.time()}
+    state = {"Enabled": enabled, "Mode": mode, "Changed": backend.clock.now()}
     save_table(backend.store, with_index_settings(table, index, ContributorInsights=state))
     return summary | {_STATUS: "ENABLING" if enabled else "DISABLING", _MODE: mode}
 

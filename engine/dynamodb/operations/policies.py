@@ -4,7 +4,6 @@ The checks and the normal form are those that the ack-api-quirks catalogue recor
 """
 
 import re
-import time
 from typing import Any
 
 from msgspec import DecodeError, Struct, json, msgpack
@@ -50,7 +49,7 @@ def put_policy(backend: LocalBackend, request: Json) -> Json:
     space, policy = _find(backend.store, arn, request)
     if policy is None or policy.document != document:
         _check_settled(backend, policy, arn)
-        policy = save_policy(backend.store, space, document, policy)
+        policy = save_policy(backend, space, document, policy)
     return {"RevisionId": str(policy.revision)}
 
 
@@ -70,11 +69,13 @@ def delete_policy(backend: LocalBackend, request: Json) -> Json:
     return {"RevisionId": str(policy.revision)} if policy else {}
 
 
-def save_policy(store: Store, space: str, document: str, old: _Policy | None = None) -> _Policy:
+def save_policy(
+    backend: LocalBackend, space: str, document: str, old: _Policy | None = None
+) -> _Policy:
     """Give the table or stream that owns `space` a checked policy in place of `old`."""
-    revision = max(time.time_ns() // 10**6, old.revision + 1 if old else 0)
+    revision = max(int(backend.clock.now() * 1000), old.revision + 1 if old else 0)
     policy = _Policy(document, revision, old and _Policy(old.document, old.revision))
-    store.put(_POLICIES, space.encode(), msgpack.encode(policy))
+    backend.store.put(_POLICIES, space.encode(), msgpack.encode(policy))
     return policy
 
 

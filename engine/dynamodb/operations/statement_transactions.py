@@ -76,9 +76,7 @@ def execute_transaction(backend: LocalBackend, request: Json) -> Json:
         writes = _plan_all(_action_write, backend, actions)
         content = [[entry["Statement"] for entry in entries], [values for values, _ in checked]]
         content += wanted_reports(request)
-        if is_replay(
-            backend.store, "ExecuteTransaction", request.get("ClientRequestToken"), content
-        ):
+        if is_replay(backend, "ExecuteTransaction", request.get("ClientRequestToken"), content):
             if capacity:
                 read_all(backend, [(write.table, write.key) for write in writes], capacity)
             return _respond([], request, capacity, "ReadCapacityUnits")

@@ -236,12 +236,13 @@ def _check_not_trimmed(store: Store, entry: StreamEntry, position: int, oldest: 
 
 
 def _iterator(entry: StreamEntry, position: int) -> str:
+    """The last bar tells a whole iterator from one that was cut short."""
     expiry = int(time.time()) + _ITERATOR_SECONDS
-    return f"{stream_arn(entry.table, entry.stream.label)}|{position}|{expiry}"
+    return f"{stream_arn(entry.table, entry.stream.label)}|{position}|{expiry}|"
 
 
 def _parse_iterator(iterator: str) -> tuple[str, int]:
-    if not (match := re.fullmatch(r"(arn:[^|]+)\|([0-9]{1,19})\|([0-9]{1,19})", iterator)):
+    if not (match := re.fullmatch(r"(arn:[^|]+)\|([0-9]{1,19})\|([0-9]{1,19})\|", iterator)):
         raise ValidationException("Invalid ShardIterator")
     if int(match[3]) < time.time():
         raise ExpiredIteratorException("Iterator expired: it is good for 15 minutes")
@@ -250,7 +251,8 @@ def _parse_iterator(iterator: str) -> tuple[str, int]:
 
 def open_stream(store: Store, table: Table, view_type: str) -> Table:
     """Start a new stream and return the table with it, still to be saved."""
-    start = labelled = time.time_ns()
+    # A clock may be frozen at 0, and the mark below needs the position before the start.
+    start = labelled = max(time.time_ns(), 1)
     while store.get(STREAMS, entry_key(table.name, label_at(labelled))):
         labelled += _MILLISECOND
     _drop_oldest(store, table.name)

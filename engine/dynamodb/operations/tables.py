@@ -173,7 +173,7 @@ _NOTHING_TO_CHANGE = (
 
 def create_table(backend: LocalBackend, request: Json) -> Json:
     request = check_request(CREATE_TABLE, request)
-    table = new_table(request)
+    table = new_table(request, backend.clock.now())
     tags = check_tags(request.get("Tags", []))
     policy = check_policy(request["ResourcePolicy"]) if "ResourcePolicy" in request else None
     view_type = request.get("StreamSpecification", {}).get("StreamViewType")
@@ -184,7 +184,7 @@ def create_table(backend: LocalBackend, request: Json) -> Json:
         save_table(backend.store, created)
         save_tags(backend.store, table.primary.space, tags)
         if policy:
-            save_policy(backend.store, table.primary.space, policy)
+            save_policy(backend, table.primary.space, policy)
         return {"TableDescription": table_description(backend, created)}
 
     return backend.atomically(create)
@@ -332,9 +332,9 @@ def _actions(request: Json, *verbs: str) -> list[Json]:
 
 
 def _updated(backend: LocalBackend, before: Table, request: Json) -> Table:
-    store, table = backend.store, before
+    store, table, now = backend.store, before, backend.clock.now()
     if not request.keys().isdisjoint(replicas.GROUP_CHANGES):
-        table = replicas.with_group_changes(table, request)
+        table = replicas.with_group_changes(table, request, now)
         needs_stream = replicas.REPLICAS in table.settings and not table.stream
         return open_stream(store, table, "NEW_AND_OLD_IMAGES") if needs_stream else table
     if (protected := request.get("DisassociationProtectionEnabled")) is not None:
@@ -369,7 +369,7 @@ def _updated(backend: LocalBackend, before: Table, request: Json) -> Table:
     check_vector_indexes(table, mode)
     if stream := request.get("StreamSpecification"):
         table = _switch_stream(store, table, stream.get("StreamViewType"))
-    return configured(table, request, mode, _actions(request, "Create", "Update"), before)
+    return configured(table, request, mode, _actions(request, "Create", "Update"), before, now)
 
 
 def _check_throughput(table: Table, request: Json, mode: str) -> None:

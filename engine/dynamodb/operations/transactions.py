@@ -158,7 +158,7 @@ def transact_write_items(backend: LocalBackend, request: Json) -> Json:
     def write_or_replay() -> str:
         """Returns the kind of capacity that was consumed."""
         tables = list(map(atomic.describe_all(backend, spelled).__getitem__, spelled))
-        is_replay = atomic.is_replay(backend.store, "TransactWriteItems", token, content)
+        is_replay = atomic.is_replay(backend, "TransactWriteItems", token, content)
         writes = _writes(backend, actions, tables)
         if is_replay:
             atomic.read_all(backend, [(write.table, write.key) for write in writes], capacity)

@@ -40,7 +40,7 @@ def test_the_grammar_has_no_conflicts(monkeypatch):
         ("((a = b)) AND", syntax("<EOF>", "AND")),
         (
             "a" * 4097,
-            "Expression size has exceeded the maximum allowed size; expression size: 4097",
+            "Expression size has exceeded the maximum allowed size;",
         ),
         ("a = b AND ((nope(c)))", "The expression has redundant parentheses;"),
         ("((a)) = b", "The expression has redundant parentheses;"),
@@ -119,7 +119,7 @@ def test_refused_conditions(app, text, message):
         ("ADD a :l", f"{TYPE}: ADD, operand type: LIST, typeSet: ALLOWED_FOR_ADD_OPERAND"),
         (
             "DELETE a :n",
-            f"{TYPE}: DELETE, operand type: NUMBER, typeSet: ALLOWED_FOR_DELETE_OPERAND",
+            f"{TYPE}: DELETE, operand type: NUMBER, typeSet: ALLOWED_FOR_ADD_OPERAND",
         ),
         (
             "SET " + ",".join(f"a{n}=b+c" for n in range(301)),

@@ -130,7 +130,12 @@ def test_only_the_present_can_be_recovered(db, arn):
         "Point in time recovery is not enabled for table 'shed'"
     )
     assert recover(db, True)["PointInTimeRecoveryStatus"] == "ENABLED"
-    assert "keeps no history" in refusal(restore, **request, RestoreDateTime=1)
+    created = db.describe_table(TableName="shed")["Table"]["CreationDateTime"]
+    db.pass_time(60)
+    assert "keeps no history" in refusal(
+        restore, **request, RestoreDateTime=created.timestamp() + 1
+    )
+    assert refusal(restore, **request, RestoreDateTime=1).startswith("InvalidRestoreTimeException")
     put(db, "c", sk="1")
     restore(**request, UseLatestRestorableTime=True)
     assert scan(db, "copy") == ["a", "b", "c"]

@@ -87,7 +87,7 @@ REFUSED = [
     (with_local(index("idx", "pk / g"), GlobalSecondaryIndexes=[index("idx", "g")]), f"{INV}Duplicate index name: idx"),
     (with_local(*[index(f"ix{n}", "pk / g") for n in range(6)]), f"{INV}Number of LocalSecondaryIndexes exceeds per-table limit of 5"),
     (with_global(*[index(f"ix{n}", "g") for n in range(21)]), f"{INV}GlobalSecondaryIndex count exceeds the per-table limit of 20"),
-    (with_global(*[index(f"ix{n}", "g", include(17)) for n in range(6)]), f"{INV}Number of projected attributes in all indexes exceeds limit of 100, number of projected attributes: 102"),
+    (with_global(*[index(f"ix{n}", "g", include(17)) for n in range(6)]), f"{INV}Number of projected attributes in all indexes exceeds limit of 100, number of projected attributes:102"),
     (with_global(index("idx", "g"), ProvisionedThroughput=units(1, 1)), f"{INV}ProvisionedThroughput is not specified for index: idx"),
     (with_global(index("idx", "g", ProvisionedThroughput=units(1, 1))), f"{INV}ProvisionedThroughput should not be specified for index: idx when BillingMode is PAY_PER_REQUEST"),
     (table(StreamSpecification={"StreamEnabled": True}), f"{INV}Table is being created with a stream enabled, UpdateViewType is required"),

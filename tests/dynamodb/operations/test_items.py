@@ -21,7 +21,7 @@ SHORT = f"{FAIL} have length greater than or equal to"
 ENUM = f"{FAIL} satisfy enum value set:"
 CAPACITY = f"Value 'x' at 'returnConsumedCapacity' {ENUM} [INDEXES, TOTAL, NONE]"
 NEW_ENUM = "Failed to satisfy constraint: Member must satisfy enum value set:"
-RETURNS = f"{NEW_ENUM} [ALL_OLD, UPDATED_OLD, ALL_NEW, UPDATED_NEW, NONE]"
+RETURNS = f"{NEW_ENUM} [ALL_OLD, UPDATED_OLD, ALL_NEW, UPDATE_NEW, NONE]"
 OLD_RETURNS = (
     f"Value 'x' at 'returnValues' {ENUM} [ALL_NEW, UPDATED_OLD, ALL_OLD, NONE, UPDATED_NEW]"
 )

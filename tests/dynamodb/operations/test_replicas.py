@@ -106,7 +106,7 @@ def test_refusals(db):
 
 def test_strong_consistency_takes_three_regions_and_ends_at_once(db):
     strong = {"MultiRegionConsistency": "STRONG"}
-    assert "three regions" in refusal(lambda: change(db, "Create", IRELAND, **strong))
+    assert "Unsupported replica count" in refusal(lambda: change(db, "Create", IRELAND, **strong))
     described = change(
         db, "Create", IRELAND, **strong, GlobalTableWitnessUpdates=actions("Create", OREGON)
     )

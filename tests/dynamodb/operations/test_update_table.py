@@ -47,8 +47,9 @@ def make(db, **throughput):
 
 
 def update(db, **request):
-    described = db.update_table(TableName="shed", **request)["TableDescription"]
-    assert db.describe_table(TableName="shed")["Table"] == described
+    db.update_table(TableName="shed", **request)
+    described = db.describe_table(TableName="shed")["Table"]
+    assert described["TableStatus"] == "ACTIVE"
     return described
 
 
@@ -80,7 +81,7 @@ REFUSED_ON_DEMAND = [
 REFUSED_PROVISIONED = [
     (FIVE, "The provisioned throughput for the table will not change. The requested value equals the current value. Current ReadCapacityUnits provisioned for the table: 5. Requested ReadCapacityUnits: 5. Current WriteCapacityUnits provisioned for the table: 5. Requested WriteCapacityUnits: 5. Refer to the Amazon DynamoDB Developer Guide for current limits and how to request higher limits."),
     ({"OnDemandThroughput": {"MaxReadRequestUnits": 1}}, f"{INV}MaxReadRequestUnits for OnDemandThroughput cannot be specified when the table BillingMode is PROVISIONED"),
-    (indexes(create(), names="x"), f"{INV}ProvisionedThroughput is not specified for index: new"),
+    (indexes(create(), names="x"), f"{INV}Both ReadCapacityUnits and WriteCapacityUnits must be specified for index: new"),
 ]
 # fmt: on
 
@@ -157,3 +158,27 @@ def test_attribute_declared_again_keeps_its_type(db):
         db, GlobalSecondaryIndexUpdates=[create(keys="g")], AttributeDefinitions=definitions
     )
     assert described["AttributeDefinitions"] == defined("g pk sk")
+
+
+def test_the_reply_has_the_passing_statuses_of_a_change_that_is_complete(db):
+    def statuses(described):
+        indexes = described.get("GlobalSecondaryIndexes", ())
+        return described["TableStatus"], {i["IndexName"]: i["IndexStatus"] for i in indexes}
+
+    def change(**action):
+        definitions = [{"AttributeName": "x", "AttributeType": "S"}]
+        reply = db.update_table(
+            TableName="hut", AttributeDefinitions=definitions, GlobalSecondaryIndexUpdates=[action]
+        )
+        later = db.describe_table(TableName="hut")
+        return statuses(reply["TableDescription"]), statuses(later["Table"])
+
+    db.create_table(**table(TableName="hut"))
+    assert change(Create=index("new", "x")) == (
+        ("UPDATING", {"new": "CREATING"}),
+        ("ACTIVE", {"new": "ACTIVE"}),
+    )
+    assert change(Delete={"IndexName": "new"}) == (
+        ("UPDATING", {"new": "DELETING"}),
+        ("ACTIVE", {}),
+    )

@@ -71,9 +71,9 @@ INCLUDE = {"ProjectionType": "INCLUDE", "NonKeyAttributes": [f"a{n}" for n in ra
         ([index(), index("far", 3)], {}, "Conflicting attribute definition for 'spot'. All"),
         ([index(attribute="pk")], {}, "cannot be in AttributeDefinitions"),
         ([index()], {"spot": "S"}, "not used"),
-        ([index(schema={"a": "HASH", "b": "HASH"})], {"a": "S", "b": "S"}, "limit of 1"),
-        ([index(schema=FILTERS)], dict.fromkeys(FILTERS, "S"), "limit of 18"),
-        ([index(f"no{n}", Projection=INCLUDE) for n in range(5)], {}, "attributes: 105"),
+        ([index(schema={"a": "HASH", "b": "HASH"})], {"a": "S", "b": "S"}, "equal to 1"),
+        ([index(schema=FILTERS)], dict.fromkeys(FILTERS, "S"), "equal to 18"),
+        ([index(f"no{n}", Projection=INCLUDE) for n in range(5)], {}, "attributes:105"),
         ([index(Projection={"ProjectionType": "INCLUDE"})], {}, "NonKeyAttributes"),
     ],
 )
@@ -175,8 +175,7 @@ def test_projections(db):
     assert search(db)["SearchResults"][0]["Item"] == {"pk": {"S": "a"}, "price": {"N": "3"}}
     (result,) = search(db, ProjectionExpression="spot")["SearchResults"]
     assert result["Item"] == {"spot": {"L": [{"N": "1.0"}, {"N": "0.0000001"}]}}
-    with pytest.raises(ValidationException, match=r"does not project \[title\]"):
-        search(db, ProjectionExpression="title")
+    assert search(db, ProjectionExpression="title")["SearchResults"][0]["Item"] == {}
 
 
 def test_a_reply_holds_at_most_16_mb():
