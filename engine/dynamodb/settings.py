@@ -245,7 +245,7 @@ def with_index_settings(table: Table, index: Index, **changes: object) -> Table:
     return with_settings(table, Indexes=table.settings.get("Indexes", {}) | own)
 
 
-def new_table(request: Json, now: float) -> Table:
+def new_table(request: Json, now: float = 0) -> Table:
     """Check a CreateTable request as a whole and make its table, without a stream or tags."""
     mode = request.get("BillingMode", "PROVISIONED")
     indexes = request.get(GLOBAL, [])

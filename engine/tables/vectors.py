@@ -53,10 +53,11 @@ def partition_key(index: VectorIndex, item: Item) -> bytes | None:
     return index.encode({name: as_compared(item[name]) for name in index.key_names if name in item})
 
 
-def check_not_vector_index(table: Table, name: str, operation: str) -> None:
-    """AWS's words were recorded for a PartiQL SELECT, which it calls a scan."""
+def check_not_vector_index(table: Table, name: str, operation: str, end: str = "") -> None:
+    """AWS calls a PartiQL SELECT a scan. For Query and Scan its message ends in a full stop."""
     if table.vector_index(name):
-        raise ValidationException(f"{operation} operation not supported on this index type.").at(
+        message = f"{operation} operation not supported on this index type{end}"
+        raise ValidationException(message).at(
             None, f"{name} is a vector index, which can only be searched for the nearest items."
         )
 

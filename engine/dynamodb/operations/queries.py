@@ -183,7 +183,7 @@ def _named_index(table: Table, request: Json, operation: str) -> Index:
     if (name := request.get("IndexName")) is None:
         return table.primary
     if (index := table.index(name)) is None:
-        check_not_vector_index(table, name, operation)
+        check_not_vector_index(table, name, operation, end=".")
         raise ValidationException(f"The table does not have the specified index: {name}")
     if request.get("ConsistentRead") and index.is_global:
         raise ValidationException("Consistent reads are not supported on global secondary indexes")

@@ -75,10 +75,10 @@ def test_deleting_a_replica_in_its_own_region_keeps_the_items(db):
 def test_a_table_is_deleted_only_after_its_replicas(db):
     put(db, "a")
     change(db, "Create", IRELAND)
-    assert f"has replicas in {IRELAND}" in refusal(db.delete_table, **SHED)
-    assert f"has replicas in {IRELAND}" in refusal(lambda: db.sql("DROP TABLE shed"))
+    assert "acted as a source region" in refusal(db.delete_table, **SHED)
+    assert "acted as a source region" in refusal(lambda: db.sql("DROP TABLE shed"))
     with in_region(OREGON):
-        assert f"has replicas in {IRELAND}" in refusal(db.delete_table, **SHED)
+        assert "acted as a source region" in refusal(db.delete_table, **SHED)
     assert (regions(db), scan(db)) == ([IRELAND], ["a"])
     change(db, "Delete", IRELAND)
     db.delete_table(**SHED)
