@@ -77,7 +77,7 @@ class Index(Struct, frozen=True, dict=True):
     def is_global(self) -> bool:
         return self.name is not None and not self.local
 
-    @property
+    @cached_property
     def is_composite(self) -> bool:
         """Whether it has several partition attributes or several sort attributes."""
         return len(self.partition) > 1 or len(self.sort) > 1

@@ -7,7 +7,7 @@ from partiql.engine.tables.ranges import KeyRange, KeyTest, key_range
 from partiql.engine.tables.schema import Index, KeyAttribute, empty_key_error
 from partiql.engine.values.model import Args, Item
 from partiql.grammar import nodes
-from partiql.grammar.nodes import Between, Call, Compare, Expr, Path, Slot
+from partiql.grammar.nodes import Between, Call, Compare, Expr, Parameter, Path
 
 KeyTests = dict[str, list[KeyTest]]
 """The tests on each attribute that a key condition names: two for BETWEEN, otherwise one."""
@@ -22,12 +22,16 @@ def key_tests(condition: Expr | None, args: Args) -> KeyTests:
     terms = [_operator_and_operands(term) for term in nodes.conjuncts(condition)]
     tests: KeyTests = {}
     for operator, operands in terms:
-        paths = [operand for operand in operands if isinstance(operand, Path)]
-        values = [args[operand.slot] for operand in operands if isinstance(operand, Slot)]
-        if len(paths) + len(values) < len(operands):
-            raise ValidationException(
-                f"{_INVALID}KeyConditionExpressions cannot contain nested operations"
-            )
+        paths, values = [], []
+        for operand in operands:
+            if type(operand) is Path:
+                paths.append(operand)
+            elif type(operand) is Parameter:
+                values.append(args[operand.slot])
+            else:
+                raise ValidationException(
+                    f"{_INVALID}KeyConditionExpressions cannot contain nested operations"
+                )
         if len(paths) > 1:
             raise ValidationException(
                 f"{_INVALID_CONDITION}Multiple attribute names used in one condition"
@@ -120,6 +124,8 @@ def _check_leading_equalities(index: Index, last: str, tests: KeyTests, equal: I
             if index.is_composite
             else ValidationException(_NOT_SUPPORTED)
         )
+    if len(index.sort) < 2:
+        return
     names = index.key_names
     if skipped := [name for name in names[: names.index(last)] if name not in equal]:
         later = next(name for name in names[names.index(skipped[-1]) + 1 :] if name in tests)

@@ -83,7 +83,10 @@ def read_clauses(request: Json) -> Clauses:
     if has_legacy := not _has_no_legacy(request):
         check_not_mixed([request])
 
-    names, values = _placeholders(request, _NAMES), _placeholders(request, _VALUES)
+    names, values = request.get(_NAMES), request.get(_VALUES)
+    if names == {} or values == {}:
+        raise ValidationException(f"{_NAMES if names == {} else _VALUES} must not be empty")
+    names, values = names or {}, values or {}
     key = texts, tuple(names.items()), tuple(values)
     prepared = _cache.get(key)
     names_size = prepared.names_size if prepared else _check_placeholders(names, values)
@@ -142,13 +145,6 @@ def check_not_mixed(parts: Iterable[Json]) -> None:
             f"Non-expression parameters: {{{', '.join(legacy)}}} "
             f"Expression parameters: {{{', '.join(expressions)}}}"
         )
-
-
-def _placeholders(request: Json, member: str) -> Json:
-    given: Json | None = request.get(member)
-    if given is not None and not given:
-        raise ValidationException(f"{member} must not be empty")
-    return given or {}
 
 
 def _check_placeholders(names: dict[str, str], values: Json) -> int:

@@ -52,6 +52,7 @@ EXECUTE_STATEMENT = structure(
     ConsistentRead=FLAG,
     NextToken=text(1, 32768),
 )
+_is_unpaged = frozenset(("Limit", "NextToken")).isdisjoint
 
 _BATCH_KEY_NEEDED = (
     "Select statements within BatchExecuteStatement must specify the primary key in the where "
@@ -68,12 +69,7 @@ def execute_statement(backend: LocalBackend, request: Json) -> Json:
         check_parameters(given)  # A bad parameter is reported before a syntax error.
         raise
     plan = backend.plans.get(id(template.checked))
-    if (
-        type(plan) is ReadPlan
-        and plan.get
-        and "Limit" not in request
-        and "NextToken" not in request
-    ):
+    if type(plan) is ReadPlan and plan.get and _is_unpaged(request):
         items = plan.get.items(backend, [*given, *literals] if literals else given, request)
         if items is not None:
             return {"Items": list(map(plan.project, items)) if plan.project else items}
