@@ -1,6 +1,7 @@
 """Short ways to write table requests, and botocore's verdict on a response."""
 
 import json
+from contextlib import contextmanager
 from functools import cache
 
 import botocore.session
@@ -8,6 +9,7 @@ import pytest
 from botocore.validate import ParamValidator
 
 from partiql import DynamoDBError
+from partiql.engine.tables.arns import current_region
 
 INV = "One or more parameter values were invalid: "
 ARN = "arn:aws:dynamodb:us-east-1:123456789012:table/"
@@ -110,3 +112,10 @@ def check_response(operation, response):
         return
     faults = ParamValidator().validate(response, shape).generate_report().splitlines()
     assert [f for f in faults if not any(f"{n}, value: 0," in f for n in ZERO_ON_AWS)] == []
+
+
+@contextmanager
+def in_region(name):
+    token = current_region.set(name)
+    yield
+    current_region.reset(token)

@@ -6,6 +6,8 @@ import partiql
 from partiql.engine.storage.records import decode_record
 from partiql.engine.storage.store import entries
 from partiql.engine.values.validation import check_item
+from tests.dynamodb.app_table import create_table, refusal, typed
+from tests.dynamodb.builders import index
 
 NESTED = {"M": {"町": {"L": [{"N": "1.50"}, {"NS": ["2", "1e1"]}, {"S": "東京"}]}}}
 INSERT = "INSERT INTO app VALUE {'id': ?, '名前': ?, 'l': [1.0, {'k': <<'b', 'a'>>}], 'n': ?}"
@@ -39,3 +41,13 @@ def test_the_stored_size_is_that_of_the_whole_item(statement, parameters, call):
     for _, record in entries(db._backend.store, db.schema("app").primary.space):
         size, item = decode_record(record)
         assert (item, size) == check_item(item)
+
+
+def test_every_local_index_that_holds_an_item_counts_towards_its_size():
+    db = partiql.connect()
+    indexes = [index(name, f"pk / {name}") for name in ("one", "two")]
+    types = dict.fromkeys(("pk", "sk", "one", "two"), "S")
+    create_table(db, "app", types, "pk", "sk", LocalSecondaryIndexes=indexes)
+    db.put_item(TableName="app", Item=typed(pk="a", sk="b", one="c", v="x" * 150_000))
+    update = "UPDATE app SET two = 'd' WHERE pk = 'a' AND sk = 'b'"
+    assert refusal(db.execute_statement, Statement=update).startswith("Item size to update")

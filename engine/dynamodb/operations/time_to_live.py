@@ -7,6 +7,7 @@ from partiql.engine.dynamodb.definitions import ATTRIBUTE_NAME
 from partiql.engine.dynamodb.descriptions import find_table, time_to_live_description
 from partiql.engine.dynamodb.operations.backups import drop_expired_backups
 from partiql.engine.dynamodb.operations.streams import trim_streams
+from partiql.engine.dynamodb.replicas import check_can_expire
 from partiql.engine.dynamodb.settings import TTL_ATTRIBUTE, is_waiting, with_settings
 from partiql.engine.dynamodb.shapes import (
     FLAG,
@@ -43,6 +44,8 @@ def update_time_to_live(backend: LocalBackend, request: Json) -> Json:
 
     def update() -> Json:
         table = find_table(backend, request["TableName"])
+        if attribute:
+            check_can_expire(table)
         current = table.settings.get(TTL_ATTRIBUTE)
         if current == attribute:
             state = "enabled" if attribute else "disabled"

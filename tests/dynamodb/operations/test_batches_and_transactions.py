@@ -14,7 +14,7 @@ from tests.dynamodb.app_table import (
     typed,
     values,
 )
-from tests.dynamodb.builders import INV
+from tests.dynamodb.builders import INV, in_region
 
 CAPACITY = (
     f"Value 'x' at 'returnConsumedCapacity' {FAIL} satisfy enum value set: [INDEXES, TOTAL, NONE]"
@@ -203,3 +203,13 @@ def test_a_read_transaction_is_limited_in_size(app):
     assert refusal(app.transact_get_items, TransactItems=gets).startswith(
         "Payload in response is too large"
     )
+
+
+@pytest.mark.parametrize(
+    ("region", "code"),
+    [("us-west-2", "ValidationException"), ("eu-west-2", "TransactionCanceledException")],
+)
+def test_the_region_decides_how_an_oversized_update_is_refused(app, region, code):
+    update = action("Update", UpdateExpression="SET v = :v", **values(v="x" * 409_600))
+    with in_region(region):
+        refusal(app.transact_write_items, code, TransactItems=[update])

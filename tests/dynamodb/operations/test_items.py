@@ -162,3 +162,19 @@ def test_an_update_that_only_removes_creates_nothing(app, update):
     assert app.update_item(**request, ReturnValues="ALL_NEW") == {}
     app.transact_write_items(TransactItems=[{"Update": request}])
     assert stored(app) == [STORED]
+
+
+@pytest.mark.parametrize(("path", "named"), [("sk[0]", "Key: sk"), ("g.part", "IndexKey: g")])
+def test_no_path_may_step_into_a_key(app, path, named):
+    get = {"TableName": "app", "Key": KEY, "ProjectionExpression": path}
+    condition = {"TableName": "app", "ConditionExpression": f"attribute_not_exists({path})"}
+    gets = {"app": {"Keys": [KEY], "ProjectionExpression": path}}
+    for message in (
+        refusal(app.get_item, **get),
+        refusal(app.batch_get_item, RequestItems=gets),
+        refusal(app.transact_get_items, TransactItems=[{"Get": get}]),
+        refusal(app.put_item, Item=KEY, **condition),
+        refusal(app.delete_item, Key=KEY, **condition),
+        refusal(app.scan, TableName="app", ProjectionExpression=path),
+    ):
+        assert message.endswith(f"are not allowed: {named}")

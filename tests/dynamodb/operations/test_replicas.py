@@ -1,9 +1,6 @@
-from contextlib import contextmanager
-
 import pytest
 
-from partiql.engine.tables.arns import current_region
-from tests.dynamodb.builders import put, refusal, scan, stream, table, units
+from tests.dynamodb.builders import in_region, put, refusal, scan, stream, table, units
 
 SHED = {"TableName": "shed"}
 IRELAND, OREGON = "eu-west-1", "us-west-2"
@@ -12,13 +9,6 @@ IRELAND, OREGON = "eu-west-1", "us-west-2"
 @pytest.fixture(autouse=True)
 def shed(db):
     db.create_table(**table())
-
-
-@contextmanager
-def in_region(name):
-    token = current_region.set(name)
-    yield
-    current_region.reset(token)
 
 
 def actions(verb, *regions, **more):

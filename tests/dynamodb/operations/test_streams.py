@@ -210,3 +210,15 @@ def test_closed_stream_leaves_nothing_after_a_day(db, clock):
     assert stored_entries(db) > 0
     db.expire()
     assert stored_entries(db) == 0
+
+
+def test_an_iterator_that_was_cut_short_is_invalid_and_not_expired(db):
+    whole = iterator(db, make(db, "KEYS_ONLY"), "LATEST")
+    for cut in (1, 5, 10):
+        assert refusal(db.get_records, ShardIterator=whole[:-cut]) == "Invalid ShardIterator"
+
+
+def test_an_unknown_stream_gives_no_iterator(db):
+    request = {"StreamArn": make(db, "KEYS_ONLY") + "0", "ShardId": "s" * 30}
+    message = refusal(db.get_shard_iterator, **request, ShardIteratorType="LATEST")
+    assert message.endswith("Requested resource not found: Stream does not exist")

@@ -3,6 +3,7 @@
 import pytest
 
 import partiql
+from tests.dynamodb.app_table import nested
 
 MALFORMED = "Statement wasn't well formed, can't be processed: "
 WHERE = "SELECT sk FROM tbl WHERE "
@@ -33,6 +34,7 @@ def refusal(operation, **request):
 @pytest.mark.parametrize(
     ("statement", "start"),
     [
+        ("DROP TABLE tbl", "Unsupported operation: DropTable"),
         (WHERE + "x IS STRING(3)", MALFORMED),
         (WHERE + "x NOT", MALFORMED + "Unexpected token after expression"),
         (WHERE + "exists = 1", MALFORMED + "Unexpected keyword"),
@@ -87,3 +89,9 @@ def test_batch_capacity_lists_tables_by_first_use_even_if_that_failed(db):
         {"TableName": "tbl", "CapacityUnits": 2.0},
         {"TableName": "other", "CapacityUnits": 1.0},
     ]
+
+
+def test_an_inserted_parameter_that_is_just_too_deep_has_the_short_message(db):
+    insert = {"Statement": "INSERT INTO other VALUE {'pk': 'a', 'v': ?}"}
+    message = refusal(db.execute_statement, **insert, Parameters=[nested(32)])
+    assert message == "Nesting Levels have exceeded supported limits"
