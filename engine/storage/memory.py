@@ -11,16 +11,24 @@ from functools import partial
 from typing import Any
 
 from partiql.engine.errors import StorageError
-from partiql.engine.storage.store import CLOSED_STORE, Batch, Head, Store, WritableStore, batches
+from partiql.engine.storage.store import (
+    CLOSED_STORE,
+    Batch,
+    Head,
+    Store,
+    WritableStore,
+    batches,
+    refuse_write,
+)
 from partiql.engine.storage.transactions import CLOSED, DEFAULT_TIMEOUT, Transactions
 from partiql.engine.storage.tree import EMPTY, MAX_CHILDREN, Node, assign, build, find, scan
 
 
 class Trees(Store):
-    """One state of a store in memory."""
+    """One state of a store in memory. It takes writes only while it has an `edit` token."""
 
-    def __init__(self, roots: dict[str, Node]) -> None:
-        self.roots = roots
+    def __init__(self, roots: dict[str, Node], edit: object = None) -> None:
+        self.roots, self.edit = roots, edit
 
     def get(self, space: str, key: bytes) -> bytes | None:
         return find(self.roots.get(space, EMPTY), key)
@@ -39,6 +47,13 @@ class Trees(Store):
 
     def memory_used(self, space: str) -> int:
         return self.roots.get(space, EMPTY).size
+
+    def put(self, space: str, key: bytes, value: Any) -> None:
+        edit = self.edit or refuse_write()
+        self.roots[space] = assign(self.roots.get(space, EMPTY), key, value, edit)
+
+    def delete(self, space: str, key: bytes) -> None:
+        self.put(space, key, None)
 
 
 class WritableTrees(Store):
@@ -116,8 +131,8 @@ class _Draft(WritableTrees):
     def __init__(self, head: Head, roots: dict[str, Node] | None = None) -> None:
         if type(committed := head.state) is not Trees:
             raise StorageError(CLOSED)
-        self._head, self._unsorted, self._edit = head, {}, object()
-        self._roots = (committed.roots if roots is None else roots).copy()
+        self._head = head
+        WritableTrees.__init__(self, committed.roots if roots is None else roots)
 
     def claim(self) -> bool:
         return True
@@ -129,7 +144,7 @@ class _Draft(WritableTrees):
         WritableTrees.__init__(self, roots)
 
     def commit(self) -> None:
-        state = Trees(self.share() if self._unsorted else self._roots)
+        state = Trees(self.share())
         if self._head.state is CLOSED_STORE:
             raise StorageError(CLOSED)
         self._head.state = state
@@ -138,18 +153,22 @@ class _Draft(WritableTrees):
         pass
 
 
-def _write_alone(head: Head, work: Callable[[Store], Any]) -> list[Any]:
-    result = work(draft := _Draft(head))
-    draft.commit()
-    return [result]
-
-
 class MemoryStore(WritableStore):
     def __init__(self, timeout: float = DEFAULT_TIMEOUT, source: Store | None = None) -> None:
         """An empty store, or a copy of `source` as the caller sees it."""
         head = Head(Trees(_roots_of(source) if source else {}))
-        start, write_alone = partial(_Draft, head), partial(_write_alone, head)
-        transactions = Transactions(start, timeout=timeout, write_alone=write_alone)
+
+        def write_alone(work: Callable[[Store], Any]) -> list[Any]:
+            """One write needs no draft: it is made in the next state."""
+            if type(before := head.state) is not Trees:
+                raise StorageError(CLOSED)
+            result = work(after := Trees(before.roots.copy(), object()))
+            if head.state is not before:
+                raise StorageError(CLOSED)
+            after.edit, head.state = None, after
+            return [result]
+
+        transactions = Transactions(partial(_Draft, head), timeout=timeout, write_alone=write_alone)
         super().__init__(head, transactions)
 
     def replace(self, source: Store) -> None:

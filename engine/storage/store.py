@@ -17,7 +17,7 @@ _BATCH = 256
 FORMAT_SPACE = "format"
 
 
-def _refuse_write() -> NoReturn:
+def refuse_write() -> NoReturn:
     raise ReadOnlyError("A snapshot is read-only")
 
 
@@ -27,7 +27,7 @@ class Store(ABC):
     This base class is read-only, as a snapshot is.
     """
 
-    transactions: Transactions[Any] = Transactions(_refuse_write, exclusive=False)
+    transactions: Transactions[Any] = Transactions(refuse_write, exclusive=False)
 
     @abstractmethod
     def get(self, space: str, key: bytes) -> bytes | None: ...
@@ -70,13 +70,13 @@ class Store(ABC):
     def put(self, space: str, key: bytes, value: bytes) -> None:
         """Like `delete` and `drop`, this needs a transaction, which must be rolled back if it
         raises."""
-        _refuse_write()
+        refuse_write()
 
     def delete(self, space: str, key: bytes) -> None:
-        _refuse_write()
+        refuse_write()
 
     def drop(self, space: str) -> None:
-        _refuse_write()
+        refuse_write()
 
     def close(self) -> None:  # noqa: B027
         """Discard what is not committed, and release the store."""

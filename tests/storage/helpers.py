@@ -89,7 +89,7 @@ def interrupted_at(moment):
     def count_down(frame, event, returned):
         nonlocal moment
         del returned  # The traceback would keep it alive, which a real interrupt's does not.
-        is_ours = frame.f_globals["__name__"].startswith("partiql")
+        is_ours = frame.f_globals.get("__name__", "partiql").startswith("partiql")  # Or generated.
         # What is raised while a generator or a connection is being collected reaches nobody.
         is_collected = frame.f_code.co_name == "<genexpr>" or _is_in_finalizer(frame)
         if is_ours and not is_collected and event in ("call", "return", "c_return"):

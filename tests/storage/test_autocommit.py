@@ -17,6 +17,8 @@ def test_it_commits_and_leaves_snapshots_alone(store):
         assert contents(before) == {("s", b"a"): b"1", ("s", b"b"): b"2"}
         with pytest.raises(ReadOnlyError):
             before.transactions.autocommit(append_mark)
+    with pytest.raises(ReadOnlyError):
+        append_mark(store.snapshot())
     assert elsewhere(contents, store) == {("s", b"a"): b"1!"}
 
 

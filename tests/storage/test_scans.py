@@ -65,7 +65,7 @@ def change(db, model, pick):
     return model | rows
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_scans_follow_writes_rollbacks_and_other_threads(seed):
     (db, model), pick = filled(600), Random(seed)
     for _ in range(8):

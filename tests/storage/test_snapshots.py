@@ -12,6 +12,7 @@ import pytest
 
 import partiql
 from partiql import ReadOnlyError, StorageError, dbapi
+from partiql.engine.dynamodb import descriptions
 from partiql.engine.storage import file
 from partiql.formats.exporting import dump
 from tests.storage.helpers import (
@@ -214,6 +215,24 @@ def test_restore_goes_back_any_number_of_times_and_keeps_callbacks(db):
         live.restore(db)
         assert numbers(live) == {"a": 1}
     assert len(heard) == 2
+
+
+def test_a_count_that_was_rolled_back_or_restored_is_forgotten(db, monkeypatch):
+    monkeypatch.setattr(descriptions, "EXACT_ITEMS", 5)
+
+    def count_after_loading(db, items):
+        db.load("app", ({"id": {"S": str(n)}} for n in range(items)), replace=True)
+        return db.describe_table(TableName="app")["Table"]["ItemCount"]
+
+    create_table(db)
+    with suppress(ZeroDivisionError), db.transaction():
+        assert count_after_loading(db, 50) == 50
+        raise ZeroDivisionError
+    assert count_after_loading(db, 10) == 10
+    copy = db.copy()
+    assert count_after_loading(copy, 20) == 20
+    copy.restore(db)
+    assert count_after_loading(copy, 0) == 10
 
 
 def test_a_file_cannot_be_restored(path):
