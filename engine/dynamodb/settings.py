@@ -162,7 +162,7 @@ def requested_throughput(settings: Json) -> Json:
 
 def decreases_today(units: Json, now: float) -> int:
     is_today = units.get("LastDecreaseDateTime", 0) // _DAY == now // _DAY
-    return units["NumberOfDecreasesToday"] if is_today else 0
+    return int(units.get("NumberOfDecreasesToday", 0)) if is_today else 0
 
 
 def _provisioned(old: Json | None, new: Json | None, now: float) -> Json | None:

@@ -189,11 +189,13 @@ class _Compiler:
 
     def __init__(self) -> None:
         self._globals: dict[str, Any] = {
+            "__name__": __name__,
             "Violation": Violation,
             "wrong_type": wrong_type,
             "is_number": _is_number,
             "unknown_member": _unknown_member,
             "key_violations": _key_violations,
+            "under": _under,
         }
 
     def function(self, shape: Shape) -> Callable[[Any], Violations]:
@@ -247,7 +249,11 @@ class _Compiler:
         yield f"if not {knows_all}({v}): raise unknown_member({self._name_of(shape)}, {v})"
         for name, member in shape.members.items():
             yield f"if {name!r} in {v} and ({v}v := {v}[{name!r}]) is not None:"
-            yield from _indented(self._value(member, f"{v}v", f"{path}{name!r},"))
+            if member.required or not (member.element or member).members:
+                yield from _indented(self._value(member, f"{v}v", f"{path}{name!r},"))
+            else:  # Most of these are never given, so each is compiled when it first is.
+                yield f"    if own := {self._name_of(member)}.violations({v}v):"
+                yield f"        found += under(({path}{name!r},), own)"
             if member.required:
                 absent = repr("Member must not be null")
                 yield f"else: {self._report(member, 'None', absent, f'{path}{name!r},')}"
@@ -268,6 +274,10 @@ class _Compiler:
 
 def _indented(lines: Iterable[str]) -> list[str]:
     return [f"    {line}" for line in lines]
+
+
+def _under(path: tuple[str, ...], found: Violations) -> Violations:
+    return [replace(violation, path=path + violation.path) for violation in found]
 
 
 def _is_number(value: object) -> bool:

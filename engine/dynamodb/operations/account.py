@@ -1,16 +1,13 @@
 """DescribeLimits and DescribeEndpoints."""
 
-from partiql.engine.dynamodb.shapes import check_request, control_request
+from partiql.engine.dynamodb.operations.control import reads
 from partiql.engine.tables.arns import current_address
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.values.model import Json
 
-DESCRIBE_LIMITS = DESCRIBE_ENDPOINTS = control_request()
-
 
 def describe_limits(backend: LocalBackend, request: Json) -> Json:
     """The quotas of a new AWS account. None is enforced here."""
-    check_request(DESCRIBE_LIMITS, request)
     return {
         "AccountMaxReadCapacityUnits": 80_000,
         "AccountMaxWriteCapacityUnits": 80_000,
@@ -21,5 +18,10 @@ def describe_limits(backend: LocalBackend, request: Json) -> Json:
 
 def describe_endpoints(backend: LocalBackend, request: Json) -> Json:
     """Never an address of AWS: a client that discovers endpoints would send its writes there."""
-    check_request(DESCRIBE_ENDPOINTS, request)
     return {"Endpoints": [{"Address": current_address.get(), "CachePeriodInMinutes": 1440}]}
+
+
+OPERATIONS = {
+    "DescribeLimits": reads(describe_limits),
+    "DescribeEndpoints": reads(describe_endpoints),
+}

@@ -35,6 +35,7 @@ from partiql.engine.dynamodb.descriptions import (
     table_description,
     time_to_live_description,
 )
+from partiql.engine.dynamodb.operations.control import reads, writes
 from partiql.engine.dynamodb.replicas import regional_settings, with_regional_settings
 from partiql.engine.dynamodb.settings import (
     ON_DEMAND,
@@ -51,8 +52,6 @@ from partiql.engine.dynamodb.shapes import (
     FLAG,
     NAME,
     TIMESTAMP,
-    check_request,
-    control_request,
     enum,
     integer,
     list_of,
@@ -108,33 +107,8 @@ _LAST_SECOND = 253_402_300_799
 """Of the year 9999, past which Python has no dates."""
 
 _BACKUP_ARN = text(37, 1024)
-CREATE_BACKUP = control_request(TableName=required(NAME), BackupName=required(NAME))
-DESCRIBE_BACKUP = DELETE_BACKUP = control_request(BackupArn=required(_BACKUP_ARN))
-LIST_BACKUPS = control_request(
-    TableName=NAME,
-    Limit=integer(1, 100),
-    TimeRangeLowerBound=TIMESTAMP,
-    TimeRangeUpperBound=TIMESTAMP,
-    ExclusiveStartBackupArn=_BACKUP_ARN,
-    BackupType=enum("USER", "SYSTEM", "AWS_BACKUP", "ALL"),
-)
-RESTORE_TABLE_FROM_BACKUP = control_request(BackupArn=required(_BACKUP_ARN), **_RESTORE_TARGET)
-RESTORE_TABLE_TO_POINT_IN_TIME = control_request(
-    SourceTableArn=text(1, 1024),
-    SourceTableName=NAME,
-    UseLatestRestorableTime=FLAG,
-    RestoreDateTime=TIMESTAMP,
-    **_RESTORE_TARGET,
-)
-DESCRIBE_CONTINUOUS_BACKUPS = control_request(TableName=required(NAME))
-UPDATE_CONTINUOUS_BACKUPS = control_request(
-    TableName=required(NAME),
-    PointInTimeRecoverySpecification=required(
-        structure(
-            PointInTimeRecoveryEnabled=required(FLAG),
-            RecoveryPeriodInDays=integer(1, _LONGEST_PERIOD),
-        )
-    ),
+_RECOVERY = structure(
+    PointInTimeRecoveryEnabled=required(FLAG), RecoveryPeriodInDays=integer(1, _LONGEST_PERIOD)
 )
 
 
@@ -168,14 +142,9 @@ _decode_backup = msgpack.Decoder(Backup).decode
 
 
 def create_backup(backend: LocalBackend, request: Json) -> Json:
-    request = check_request(CREATE_BACKUP, request)
-
-    def create() -> Backup:
-        return _back_up(
-            backend.store, _find_table(backend, request["TableName"]), request["BackupName"]
-        )
-
-    return {"BackupDetails": _details(backend.atomically(create), "CREATING")}
+    table = _find_table(backend, request["TableName"])
+    backup = _back_up(backend.store, table, request["BackupName"])
+    return {"BackupDetails": _details(backup, "CREATING")}
 
 
 def back_up_deleted_table(store: Store, table: Table) -> None:
@@ -207,31 +176,23 @@ def _drop(store: Store, backup: Backup) -> None:
 
 
 def describe_backup(backend: LocalBackend, request: Json) -> Json:
-    arn = check_request(DESCRIBE_BACKUP, request)["BackupArn"]
-    with backend.snapshot() as view:
-        return {"BackupDescription": _description(_find_backup(view.store, arn), "AVAILABLE")}
+    backup = _find_backup(backend.store, request["BackupArn"])
+    return {"BackupDescription": _description(backup, "AVAILABLE")}
 
 
 def delete_backup(backend: LocalBackend, request: Json) -> Json:
-    arn = check_request(DELETE_BACKUP, request)["BackupArn"]
-
-    def delete() -> Json:
-        backup = _find_backup(backend.store, arn)
-        _drop(backend.store, backup)
-        return {"BackupDescription": _description(backup, "DELETED")}
-
-    return backend.atomically(delete)
+    backup = _find_backup(backend.store, request["BackupArn"])
+    _drop(backend.store, backup)
+    return {"BackupDescription": _description(backup, "DELETED")}
 
 
 def list_backups(backend: LocalBackend, request: Json) -> Json:
-    request = check_request(LIST_BACKUPS, request)
     if request.get("TimeRangeLowerBound", -inf) > request.get("TimeRangeUpperBound", inf):
         raise invalid("Time range lower bound must be less than or equal to upper bound")
     limit, start = request.get("Limit", 100), request.get("ExclusiveStartBackupArn")
     low = just_after(_parse_backup_arn(start).name.encode()) if start else b""
-    with backend.snapshot() as view:
-        backups = (_decode_backup(stored) for _, stored in entries(view.store, _BACKUPS, low))
-        found = list(islice((each for each in backups if _is_wanted(each, request)), limit + 1))
+    backups = (_decode_backup(stored) for _, stored in entries(backend.store, _BACKUPS, low))
+    found = list(islice((each for each in backups if _is_wanted(each, request)), limit + 1))
     summaries = [_identity(each.table) | _details(each, "AVAILABLE") for each in found[:limit]]
     response: Json = {"BackupSummaries": summaries}
     if len(found) > limit:
@@ -240,44 +201,34 @@ def list_backups(backend: LocalBackend, request: Json) -> Json:
 
 
 def restore_table_from_backup(backend: LocalBackend, request: Json) -> Json:
-    request = check_request(RESTORE_TABLE_FROM_BACKUP, request)
-
-    def restore() -> Json:
-        backup = _find_backup(backend.store, request["BackupArn"])
-        summary = {"SourceBackupArn": backup.arn, "RestoreDateTime": backup.created}
-        return _restore_table(backend, backup.table, backup.space, request, summary)
-
-    return backend.atomically(restore)
+    backup = _find_backup(backend.store, request["BackupArn"])
+    summary = {"SourceBackupArn": backup.arn, "RestoreDateTime": backup.created}
+    return _restore_table(backend, backup.table, backup.space, request, summary)
 
 
 def restore_table_to_point_in_time(backend: LocalBackend, request: Json) -> Json:
-    request = check_request(RESTORE_TABLE_TO_POINT_IN_TIME, request)
     if ("SourceTableArn" in request) == ("SourceTableName" in request):
         raise invalid("Exactly one of SourceTableArn and SourceTableName must be specified")
     name = request.get("SourceTableName") or table_name_of(request["SourceTableArn"])
-
-    def restore() -> Json:
-        table = _find_table(backend, name)
-        if _PERIOD not in regional_settings(table):
-            raise PointInTimeRecoveryUnavailableException(
-                f"Point in time recovery is not enabled for table '{name}'"
-            )
-        earliest, now = table.settings["CreationDateTime"], backend.clock.now()
-        if (wanted := request.get("RestoreDateTime")) is not None and not earliest <= wanted <= now:
-            raise InvalidRestoreTimeException(
-                f"RestoreDateTime '{_shown(wanted)}' must be within EarliestRestorableDateTime "
-                f"'{_shown(earliest)}' and LatestRestorableDateTime '{_shown(now)}' for table "
-                f"'{name}'"
-            )
-        if "RestoreDateTime" in request or not request.get("UseLatestRestorableTime"):
-            raise ValidationException(
-                "This database keeps no history: specify UseLatestRestorableTime, without "
-                "RestoreDateTime, or restore a backup"
-            )
-        summary = {"RestoreDateTime": now}
-        return _restore_table(backend, table, table.primary.space, request, summary)
-
-    return backend.atomically(restore)
+    table = _find_table(backend, name)
+    if _PERIOD not in regional_settings(table):
+        raise PointInTimeRecoveryUnavailableException(
+            f"Point in time recovery is not enabled for table '{name}'"
+        )
+    earliest, now = table.settings["CreationDateTime"], backend.clock.now()
+    if (wanted := request.get("RestoreDateTime")) is not None and not earliest <= wanted <= now:
+        raise InvalidRestoreTimeException(
+            f"RestoreDateTime '{_shown(wanted)}' must be within EarliestRestorableDateTime "
+            f"'{_shown(earliest)}' and LatestRestorableDateTime '{_shown(now)}' for table "
+            f"'{name}'"
+        )
+    if "RestoreDateTime" in request or not request.get("UseLatestRestorableTime"):
+        raise ValidationException(
+            "This database keeps no history: specify UseLatestRestorableTime, without "
+            "RestoreDateTime, or restore a backup"
+        )
+    summary = {"RestoreDateTime": now}
+    return _restore_table(backend, table, table.primary.space, request, summary)
 
 
 def _shown(seconds: float) -> str:
@@ -285,25 +236,51 @@ def _shown(seconds: float) -> str:
 
 
 def describe_continuous_backups(backend: LocalBackend, request: Json) -> Json:
-    name = check_request(DESCRIBE_CONTINUOUS_BACKUPS, request)["TableName"]
-    with backend.snapshot() as view:
-        return _continuous_backups(_find_table(view, name), view.clock.now())
+    return _continuous_backups(_find_table(backend, request["TableName"]), backend.clock.now())
 
 
 def update_continuous_backups(backend: LocalBackend, request: Json) -> Json:
-    request = check_request(UPDATE_CONTINUOUS_BACKUPS, request)
     wanted = request["PointInTimeRecoverySpecification"]
     if _PERIOD in wanted and not wanted["PointInTimeRecoveryEnabled"]:
         raise invalid(f"{_PERIOD} cannot be specified when disabling point-in-time recovery")
     days = wanted.get(_PERIOD, _LONGEST_PERIOD) if wanted["PointInTimeRecoveryEnabled"] else None
+    table = _find_table(backend, request["TableName"])
+    table = with_regional_settings(table, RecoveryPeriodInDays=days)
+    save_table(backend.store, table)
+    return _continuous_backups(table, backend.clock.now())
 
-    def update() -> Json:
-        table = _find_table(backend, request["TableName"])
-        table = with_regional_settings(table, RecoveryPeriodInDays=days)
-        save_table(backend.store, table)
-        return _continuous_backups(table, backend.clock.now())
 
-    return backend.atomically(update)
+OPERATIONS = {
+    "CreateBackup": writes(create_backup, TableName=required(NAME), BackupName=required(NAME)),
+    "DescribeBackup": reads(describe_backup, BackupArn=required(_BACKUP_ARN)),
+    "DeleteBackup": writes(delete_backup, BackupArn=required(_BACKUP_ARN)),
+    "ListBackups": reads(
+        list_backups,
+        TableName=NAME,
+        Limit=integer(1, 100),
+        TimeRangeLowerBound=TIMESTAMP,
+        TimeRangeUpperBound=TIMESTAMP,
+        ExclusiveStartBackupArn=_BACKUP_ARN,
+        BackupType=enum("USER", "SYSTEM", "AWS_BACKUP", "ALL"),
+    ),
+    "RestoreTableFromBackup": writes(
+        restore_table_from_backup, BackupArn=required(_BACKUP_ARN), **_RESTORE_TARGET
+    ),
+    "RestoreTableToPointInTime": writes(
+        restore_table_to_point_in_time,
+        SourceTableArn=text(1, 1024),
+        SourceTableName=NAME,
+        UseLatestRestorableTime=FLAG,
+        RestoreDateTime=TIMESTAMP,
+        **_RESTORE_TARGET,
+    ),
+    "DescribeContinuousBackups": reads(describe_continuous_backups, TableName=required(NAME)),
+    "UpdateContinuousBackups": writes(
+        update_continuous_backups,
+        TableName=required(NAME),
+        PointInTimeRecoverySpecification=required(_RECOVERY),
+    ),
+}
 
 
 def _find_table(backend: LocalBackend, name: str) -> Table:

@@ -7,16 +7,15 @@ catalogue.
 """
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
 
 from partiql.engine import errors
 from partiql.engine.dynamodb.definitions import BILLING_MODE
 from partiql.engine.dynamodb.descriptions import find_table, moment
 from partiql.engine.dynamodb.operations import policies
+from partiql.engine.dynamodb.operations.control import Answer, Control, reads, writes
 from partiql.engine.dynamodb.operations.tags import RESOURCE
 from partiql.engine.dynamodb.replicas import REPLICAS
 from partiql.engine.dynamodb.settings import (
@@ -29,9 +28,6 @@ from partiql.engine.dynamodb.shapes import (
     FLAG,
     IGNORED,
     NAME,
-    Shape,
-    check_request,
-    control_request,
     enum,
     integer,
     list_of,
@@ -45,32 +41,6 @@ from partiql.engine.tables.catalog import NOT_FOUND, save_table
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.values.model import Json
-
-Answer = Callable[[LocalBackend, Json], Json]
-
-
-class Inert(NamedTuple):
-    """An operation: the shape of its request, and what answers a request that has passed it."""
-
-    shape: Shape
-    answer: Answer
-    writes: bool
-
-    def __call__(self, backend: LocalBackend, request: Json) -> Json:
-        request = check_request(self.shape, request)
-        if self.writes:
-            return backend.atomically(lambda: self.answer(backend, request))
-        with backend.snapshot() as view:
-            return self.answer(view, request)
-
-
-def _reads(answer: Answer, **members: Shape) -> Inert:
-    return Inert(control_request(**members), answer, False)
-
-
-def _writes(answer: Answer, **members: Shape) -> Inert:
-    return Inert(control_request(**members), answer, True)
-
 
 # Fixed replies
 
@@ -90,9 +60,9 @@ def _refuse(error: type[errors.DynamoDBError], message: str) -> Answer:
     return answer
 
 
-def _needs_s3(operation: str, instead: str) -> dict[str, Inert]:
+def _needs_s3(operation: str, instead: str) -> dict[str, Control]:
     message = f"{operation} is not supported: it needs S3. {instead}."
-    return {operation: Inert(IGNORED, _refuse(errors.UnknownOperationException, message), False)}
+    return {operation: Control(IGNORED, _refuse(errors.UnknownOperationException, message))}
 
 
 def _empty_list(member: str) -> Answer:
@@ -215,10 +185,10 @@ def _destination_fault(verb: str, statuses: dict[str, str], arn: str, table: str
     return None
 
 
-def _destination_change(verb: str, member: str) -> Inert:
+def _destination_change(verb: str, member: str) -> Control:
     configuration = {member: structure(**{_PRECISION: enum("MILLISECOND", "MICROSECOND")})}
     answer = partial(_change_destination, verb, member)
-    return _writes(answer, TableName=_TABLE, StreamArn=_ARN, **configuration)
+    return writes(answer, TableName=_TABLE, StreamArn=_ARN, **configuration)
 
 
 # Contributor Insights
@@ -302,53 +272,53 @@ _PAGE_SIZE = integer(1, 25)
 _hex_token = partial(text, most=1024, pattern=re.compile("([0-9a-f]{16})+"))
 
 OPERATIONS = {
-    "GetResourcePolicy": _reads(policies.get_policy, ResourceArn=RESOURCE),
-    "PutResourcePolicy": _writes(
+    "GetResourcePolicy": reads(policies.get_policy, ResourceArn=RESOURCE),
+    "PutResourcePolicy": writes(
         policies.put_policy,
         ResourceArn=RESOURCE,
         Policy=required(text()),
         ExpectedRevisionId=_REVISION,
         ConfirmRemoveSelfResourceAccess=FLAG,
     ),
-    "DeleteResourcePolicy": _writes(
+    "DeleteResourcePolicy": writes(
         policies.delete_policy, ResourceArn=RESOURCE, ExpectedRevisionId=_REVISION
     ),
-    "DescribeContributorInsights": _reads(_describe_insights, TableName=_TABLE, IndexName=NAME),
-    "ListContributorInsights": _reads(
+    "DescribeContributorInsights": reads(_describe_insights, TableName=_TABLE, IndexName=NAME),
+    "ListContributorInsights": reads(
         _list_insights, TableName=NAME, NextToken=text(), MaxResults=integer(0, _MOST_LISTED)
     ),
-    "UpdateContributorInsights": _writes(
+    "UpdateContributorInsights": writes(
         _update_insights,
         TableName=_TABLE,
         IndexName=NAME,
         ContributorInsightsAction=required(enum("ENABLE", "DISABLE")),
         ContributorInsightsMode=enum(_ALL_KEYS, "THROTTLED_KEYS"),
     ),
-    "DescribeKinesisStreamingDestination": _reads(_describe_destinations, TableName=_TABLE),
+    "DescribeKinesisStreamingDestination": reads(_describe_destinations, TableName=_TABLE),
     "EnableKinesisStreamingDestination": _destination_change("ENABLE", _ENABLE),
     "UpdateKinesisStreamingDestination": _destination_change("UPDATE", _UPDATE),
     "DisableKinesisStreamingDestination": _destination_change("DISABLE", _ENABLE),
-    "DescribeTableReplicaAutoScaling": _reads(_describe_auto_scaling, TableName=_TABLE),
-    "UpdateTableReplicaAutoScaling": _reads(
+    "DescribeTableReplicaAutoScaling": reads(_describe_auto_scaling, TableName=_TABLE),
+    "UpdateTableReplicaAutoScaling": reads(
         _update_auto_scaling,
         TableName=_TABLE,
         GlobalSecondaryIndexUpdates=IGNORED,
         ProvisionedWriteCapacityAutoScalingUpdate=IGNORED,
         ReplicaUpdates=IGNORED,
     ),
-    "CreateGlobalTable": _reads(
+    "CreateGlobalTable": reads(
         _refuse(ValidationException, _CLOSED),
         GlobalTableName=_TABLE,
         ReplicationGroup=required(list_of(structure(RegionName=text()))),
     ),
-    "UpdateGlobalTable": _reads(
+    "UpdateGlobalTable": reads(
         _update_global_table,
         GlobalTableName=_TABLE,
         ReplicaUpdates=required(list_of(structure(Create=_REGION, Delete=_REGION))),
     ),
-    "DescribeGlobalTable": _reads(_no_global_table, GlobalTableName=_TABLE),
-    "DescribeGlobalTableSettings": _reads(_no_global_settings, GlobalTableName=_TABLE),
-    "UpdateGlobalTableSettings": _reads(
+    "DescribeGlobalTable": reads(_no_global_table, GlobalTableName=_TABLE),
+    "DescribeGlobalTableSettings": reads(_no_global_settings, GlobalTableName=_TABLE),
+    "UpdateGlobalTableSettings": reads(
         _no_global_settings,
         GlobalTableName=_TABLE,
         GlobalTableBillingMode=BILLING_MODE,
@@ -357,36 +327,32 @@ OPERATIONS = {
         GlobalTableGlobalSecondaryIndexSettingsUpdate=IGNORED,
         ReplicaSettingsUpdate=IGNORED,
     ),
-    "ListGlobalTables": _reads(
+    "ListGlobalTables": reads(
         _empty_list("GlobalTables"),
         ExclusiveStartGlobalTableName=NAME,
         Limit=integer(1),
         RegionName=text(),
     ),
     **_needs_s3("ExportTableToPointInTime", "`partiql export` writes a table to a file"),
-    "DescribeExport": _reads(
-        _never_found("Export", errors.ExportNotFoundException), ExportArn=_ARN
-    ),
-    "ListExports": _reads(
+    "DescribeExport": reads(_never_found("Export", errors.ExportNotFoundException), ExportArn=_ARN),
+    "ListExports": reads(
         _empty_list("ExportSummaries"),
         TableArn=text(1, 1024),
         MaxResults=_PAGE_SIZE,
         NextToken=text(),
     ),
     **_needs_s3("ImportTable", "`partiql import` makes a table from files"),
-    "DescribeImport": _reads(
-        _never_found("Import", errors.ImportNotFoundException), ImportArn=_ARN
-    ),
-    "ListImports": _reads(
+    "DescribeImport": reads(_never_found("Import", errors.ImportNotFoundException), ImportArn=_ARN),
+    "ListImports": reads(
         _empty_list("ImportSummaryList"),
         TableArn=text(1, 1024),
         PageSize=_PAGE_SIZE,
         NextToken=_hex_token(112),
     ),
     **_needs_s3("StartBulkPutItems", "`partiql import` loads files into a table"),
-    "DescribeBulkOperation": _reads(_no_bulk_operation, BulkOperationArn=_ARN),
-    "CancelBulkOperation": _reads(_no_bulk_operation, BulkOperationArn=_ARN),
-    "ListBulkOperations": _reads(
+    "DescribeBulkOperation": reads(_no_bulk_operation, BulkOperationArn=_ARN),
+    "CancelBulkOperation": reads(_no_bulk_operation, BulkOperationArn=_ARN),
+    "ListBulkOperations": reads(
         _empty_list("BulkOperationsSummaryList"), MaxResults=_PAGE_SIZE, NextToken=_hex_token(1)
     ),
 }

@@ -42,7 +42,6 @@ OPERATIONS = {name: module for module, names in _MODULES.items() for name in nam
 
 
 def method_name(operation: str) -> str:
-    """`GetItem` is served by a function `get_item`, and its request has the shape `GET_ITEM`."""
     return re.sub(r"(?<!^)(?=[A-Z])", "_", operation).lower()
 
 
@@ -57,9 +56,13 @@ def request_shape(name: str) -> Shape:
 
 
 def _load(name: str) -> tuple[Shape, Operation]:
+    """A module lists its operations in `OPERATIONS`, or has `get_item` and its shape `GET_ITEM`.
+
+    The operations on items do the latter, since each chooses when to check and how to lock.
+    """
     if name not in OPERATIONS:
         raise UnknownOperationException(f"{name} is not supported")
     module = import_module(f"partiql.engine.dynamodb.operations.{OPERATIONS[name]}")
-    if OPERATIONS[name] == "inert":
-        return module.OPERATIONS[name].shape, module.OPERATIONS[name]
+    if control := getattr(module, "OPERATIONS", {}).get(name):
+        return control.shape, control
     return getattr(module, method_name(name).upper()), getattr(module, method_name(name))

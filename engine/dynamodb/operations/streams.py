@@ -12,14 +12,13 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from partiql.engine.dynamodb.descriptions import key_schema, moment
+from partiql.engine.dynamodb.operations.control import reads
 from partiql.engine.dynamodb.operations.policies import remove_policy
 from partiql.engine.dynamodb.operations.tags import save_tags
 from partiql.engine.dynamodb.settings import with_settings
 from partiql.engine.dynamodb.shapes import (
     NAME,
     TIMESTAMP,
-    check_request,
-    control_request,
     enum,
     integer,
     required,
@@ -70,30 +69,11 @@ _STARTS = enum(
     "TRIM_HORIZON", "LATEST", "AT_SEQUENCE_NUMBER", "AFTER_SEQUENCE_NUMBER", "AT_TIMESTAMP"
 )
 
-LIST_STREAMS = control_request(
-    TableName=NAME, Limit=integer(1), ExclusiveStartStreamArn=_STREAM_ARN
-)
-DESCRIBE_STREAM = control_request(
-    StreamArn=required(_STREAM_ARN),
-    Limit=integer(1),
-    ExclusiveStartShardId=_SHARD_ID,
-    ShardFilter=structure(Type=required(enum("CHILD_SHARDS")), ShardId=required(_SHARD_ID)),
-)
-GET_SHARD_ITERATOR = control_request(
-    StreamArn=required(_STREAM_ARN),
-    ShardId=required(_SHARD_ID),
-    ShardIteratorType=required(_STARTS),
-    SequenceNumber=text(21, 40),
-    Timestamp=TIMESTAMP,
-)
-GET_RECORDS = control_request(ShardIterator=required(text(1, 2048)), Limit=integer(1))
-
 _MILLISECOND = 10**6
 _TRIM_BATCH = 1000
 
 
 def list_streams(backend: LocalBackend, request: Json) -> Json:
-    request = check_request(LIST_STREAMS, request)
     if (limit := request.get("Limit", MAX_LISTED_STREAMS)) > MAX_LISTED_STREAMS:
         raise invalid(
             f"Limit cannot be greater than the maximum allowed size: {MAX_LISTED_STREAMS}"
@@ -102,9 +82,8 @@ def list_streams(backend: LocalBackend, request: Json) -> Json:
     if "ExclusiveStartStreamArn" in request:
         start = _parse_stream_arn(request["ExclusiveStartStreamArn"])
         low = max(low, just_after(entry_key(start.table, start.name)))
-    with backend.snapshot() as view:
-        found = stream_entries(view.store, low, after_all(prefix))
-        streams = list(islice((_summary(each) for each in found if not each.is_gone), limit + 1))
+    found = stream_entries(backend.store, low, after_all(prefix))
+    streams = list(islice((_summary(each) for each in found if not each.is_gone), limit + 1))
     response: Json = {"Streams": streams[:limit]}
     if len(streams) > limit:
         response["LastEvaluatedStreamArn"] = streams[limit - 1]["StreamArn"]
@@ -112,9 +91,7 @@ def list_streams(backend: LocalBackend, request: Json) -> Json:
 
 
 def describe_stream(backend: LocalBackend, request: Json) -> Json:
-    request = check_request(DESCRIBE_STREAM, request)
-    with backend.snapshot() as view:
-        entry = _find(view.store, request["StreamArn"])
+    entry = _find(backend.store, request["StreamArn"])
     numbers = {"StartingSequenceNumber": str(SEQUENCE_BASE + entry.start)}
     if entry.end is not None:
         numbers["EndingSequenceNumber"] = str(SEQUENCE_BASE + entry.end)
@@ -133,7 +110,6 @@ def describe_stream(backend: LocalBackend, request: Json) -> Json:
 
 
 def get_shard_iterator(backend: LocalBackend, request: Json) -> Json:
-    request = check_request(GET_SHARD_ITERATOR, request)
     kind = request["ShardIteratorType"]
     for member, ending in (("SequenceNumber", "SEQUENCE_NUMBER"), ("Timestamp", "TIMESTAMP")):
         if kind.endswith(ending) and member not in request:
@@ -142,19 +118,17 @@ def get_shard_iterator(backend: LocalBackend, request: Json) -> Json:
             raise ValidationException(
                 f"{member} must not be given when ShardIteratorType is {kind}"
             )
-    with backend.snapshot() as view:
-        entry = _find(view.store, request["StreamArn"], "Stream does not exist")
-        if request["ShardId"] != _shard_id(entry):
-            raise ResourceNotFoundException(f"{NOT_FOUND}: Shard does not exist")
-        position = _starting_position(view.store, entry, request)
-        _check_not_trimmed(
-            view.store, entry, position, oldest_position(view.store, entry.stream.space)
-        )
+    entry = _find(backend.store, request["StreamArn"], "Stream does not exist")
+    if request["ShardId"] != _shard_id(entry):
+        raise ResourceNotFoundException(f"{NOT_FOUND}: Shard does not exist")
+    position = _starting_position(backend.store, entry, request)
+    _check_not_trimmed(
+        backend.store, entry, position, oldest_position(backend.store, entry.stream.space)
+    )
     return {"ShardIterator": _iterator(entry, position)}
 
 
 def get_records(backend: LocalBackend, request: Json) -> Json:
-    request = check_request(GET_RECORDS, request)
     if (limit := request.get("Limit", MAX_STREAM_RECORDS)) > MAX_STREAM_RECORDS:
         raise invalid(
             f"Limit cannot be greater than the maximum allowed size: {MAX_STREAM_RECORDS}"
@@ -162,25 +136,47 @@ def get_records(backend: LocalBackend, request: Json) -> Json:
     arn, position = _parse_iterator(request["ShardIterator"])
     records: list[Json] = []
     size = 0
-    with backend.snapshot() as view:
-        entry = _find(view.store, arn)
-        oldest = oldest_position(view.store, entry.stream.space)
-        _check_not_trimmed(view.store, entry, position, oldest)
-        is_finished = entry.end is not None
-        low = position_key(max(position, oldest))
-        for key, stored in entries(view.store, entry.stream.space, low):
-            if not stored:
-                continue
-            record = stream_record(entry.stream, int.from_bytes(key), stored)
-            size += record["dynamodb"]["SizeBytes"]
-            if len(records) == limit or size > PAGE_BYTES:
-                is_finished = False
-                break
-            records.append(record)
-            position = int.from_bytes(key) + 1
+    entry = _find(backend.store, arn)
+    oldest = oldest_position(backend.store, entry.stream.space)
+    _check_not_trimmed(backend.store, entry, position, oldest)
+    is_finished = entry.end is not None
+    low = position_key(max(position, oldest))
+    for key, stored in entries(backend.store, entry.stream.space, low):
+        if not stored:
+            continue
+        record = stream_record(entry.stream, int.from_bytes(key), stored)
+        size += record["dynamodb"]["SizeBytes"]
+        if len(records) == limit or size > PAGE_BYTES:
+            is_finished = False
+            break
+        records.append(record)
+        position = int.from_bytes(key) + 1
     if is_finished:
         return {"Records": records}
     return {"Records": records, "NextShardIterator": _iterator(entry, position)}
+
+
+OPERATIONS = {
+    "ListStreams": reads(
+        list_streams, TableName=NAME, Limit=integer(1), ExclusiveStartStreamArn=_STREAM_ARN
+    ),
+    "DescribeStream": reads(
+        describe_stream,
+        StreamArn=required(_STREAM_ARN),
+        Limit=integer(1),
+        ExclusiveStartShardId=_SHARD_ID,
+        ShardFilter=structure(Type=required(enum("CHILD_SHARDS")), ShardId=required(_SHARD_ID)),
+    ),
+    "GetShardIterator": reads(
+        get_shard_iterator,
+        StreamArn=required(_STREAM_ARN),
+        ShardId=required(_SHARD_ID),
+        ShardIteratorType=required(_STARTS),
+        SequenceNumber=text(21, 40),
+        Timestamp=TIMESTAMP,
+    ),
+    "GetRecords": reads(get_records, ShardIterator=required(text(1, 2048)), Limit=integer(1)),
+}
 
 
 def _parse_stream_arn(written: str) -> Arn:

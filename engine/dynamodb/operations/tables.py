@@ -33,6 +33,7 @@ from partiql.engine.dynamodb.definitions import (
 )
 from partiql.engine.dynamodb.descriptions import find_table, table_description
 from partiql.engine.dynamodb.operations.backups import back_up_deleted_table
+from partiql.engine.dynamodb.operations.control import Control, reads
 from partiql.engine.dynamodb.operations.policies import check_policy, remove_policy, save_policy
 from partiql.engine.dynamodb.operations.streams import close_stream, open_stream
 from partiql.engine.dynamodb.operations.tags import TAG_LIST, check_tags, save_tags
@@ -57,7 +58,6 @@ from partiql.engine.dynamodb.shapes import (
     NAME,
     Shape,
     Violations,
-    check_request,
     constraint_error,
     control_request,
     first_repeat,
@@ -119,8 +119,6 @@ CREATE_TABLE = _table_request(
     **_across_accounts("GlobalTableSourceArn", "GlobalTableSettingsReplicationMode"),
     VectorIndexes=list_of(VECTOR_INDEX),
 )
-DESCRIBE_TABLE = DELETE_TABLE = _table_request()
-LIST_TABLES = control_request(Limit=integer(1, 100), ExclusiveStartTableName=NAME)
 
 _INDEX_UPDATE = structure(
     Update=structure(IndexName=required(NAME), **THROUGHPUTS),
@@ -172,36 +170,27 @@ _NOTHING_TO_CHANGE = (
 
 
 def create_table(backend: LocalBackend, request: Json) -> Json:
-    request = check_request(CREATE_TABLE, request)
     table = new_table(request, backend.clock.now())
     tags = check_tags(request.get("Tags", []))
     policy = check_policy(request["ResourcePolicy"]) if "ResourcePolicy" in request else None
     view_type = request.get("StreamSpecification", {}).get("StreamViewType")
-
-    def create() -> Json:
-        check_name_free(backend.store, table.name, ResourceInUseException)
-        created = open_stream(backend.store, table, view_type) if view_type else table
-        save_table(backend.store, created)
-        save_tags(backend.store, table.primary.space, tags)
-        if policy:
-            save_policy(backend, table.primary.space, policy)
-        return {"TableDescription": table_description(backend, created)}
-
-    return backend.atomically(create)
+    check_name_free(backend.store, table.name, ResourceInUseException)
+    created = open_stream(backend.store, table, view_type) if view_type else table
+    save_table(backend.store, created)
+    save_tags(backend.store, table.primary.space, tags)
+    if policy:
+        save_policy(backend, table.primary.space, policy)
+    return {"TableDescription": table_description(backend, created)}
 
 
 def describe_table(backend: LocalBackend, request: Json) -> Json:
-    name = check_request(DESCRIBE_TABLE, request)["TableName"]
-    with backend.snapshot() as view:
-        return {"Table": table_description(view, find_table(view, name))}
+    return {"Table": table_description(backend, find_table(backend, request["TableName"]))}
 
 
 def list_tables(backend: LocalBackend, request: Json) -> Json:
-    request = check_request(LIST_TABLES, request)
     limit = request.get("Limit", 100)
     low = just_after(request.get("ExclusiveStartTableName", "").encode())
-    with backend.snapshot() as view:
-        names = [key.decode() for key, _ in islice(entries(view.store, CATALOG, low), limit + 1)]
+    names = [key.decode() for key, _ in islice(entries(backend.store, CATALOG, low), limit + 1)]
     response: Json = {"TableNames": names[:limit]}
     if len(names) > limit:
         response["LastEvaluatedTableName"] = names[limit - 1]
@@ -209,33 +198,26 @@ def list_tables(backend: LocalBackend, request: Json) -> Json:
 
 
 def delete_table(backend: LocalBackend, request: Json) -> Json:
-    name = check_request(DELETE_TABLE, request)["TableName"]
-
-    def delete() -> Json:
-        table = find_table(backend, name)
-        if replicas.regional_settings(table).get("DeletionProtectionEnabled"):
-            raise ValidationException(
-                "Resource cannot be deleted as it is currently protected against deletion. "
-                "Disable deletion protection first."
-            )
-        whole = table_description(backend, table) | {"TableStatus": "DELETING"}
-        description = {
-            name: part for name, part in whole.items() if name not in _NOT_IN_DELETE_REPLY
-        }
-        if region := replicas.replica_region(table):
-            save_table(backend.store, replicas.without_replica(table, region))
-        elif regions := replicas.other_regions(table):
-            # After a day AWS would leave the items to those regions, but here all share one copy.
-            raise ValidationException(
-                "Replica cannot be deleted because it has acted as a source region for new "
-                "replica(s) being added to the table in the last 24 hours."
-            ).at(None, f"Delete the replicas in {', '.join(regions)} first.")
-        else:
-            _remove(backend.store, table)
-            backend.vector_cache.forget_dropped(backend.store)
-        return {"TableDescription": description}
-
-    return backend.atomically(delete)
+    table = find_table(backend, request["TableName"])
+    if replicas.regional_settings(table).get("DeletionProtectionEnabled"):
+        raise ValidationException(
+            "Resource cannot be deleted as it is currently protected against deletion. "
+            "Disable deletion protection first."
+        )
+    whole = table_description(backend, table) | {"TableStatus": "DELETING"}
+    description = {name: part for name, part in whole.items() if name not in _NOT_IN_DELETE_REPLY}
+    if region := replicas.replica_region(table):
+        save_table(backend.store, replicas.without_replica(table, region))
+    elif regions := replicas.other_regions(table):
+        # After a day AWS would leave the items to those regions, but here all share one copy.
+        raise ValidationException(
+            "Replica cannot be deleted because it has acted as a source region for new "
+            "replica(s) being added to the table in the last 24 hours."
+        ).at(None, f"Delete the replicas in {', '.join(regions)} first.")
+    else:
+        _remove(backend.store, table)
+        backend.vector_cache.forget_dropped(backend.store)
+    return {"TableDescription": description}
 
 
 def _remove(store: Store, table: Table) -> None:
@@ -246,29 +228,33 @@ def _remove(store: Store, table: Table) -> None:
 
 
 def update_table(backend: LocalBackend, request: Json) -> Json:
-    request = check_request(UPDATE_TABLE, request)
     _check_update(request)
+    before = find_table(backend, request["TableName"])
+    dropped = _dropped_indexes(backend, before, request)
+    table = _updated(backend, before, request)
+    save_table(backend.store, table)
+    description = table_description(backend, table)
+    # The change is complete, but the reply has the passing statuses of AWS's.
+    is_switched = billing_mode(table.settings) != billing_mode(before.settings)
+    if is_switched or any(map(request.get, (PROVISIONED, *_INDEX_LISTS))):
+        description["TableStatus"] = "UPDATING"
+    old_names = {index.name for index in before.all_indexes}
+    for kind in _INDEX_LISTS.values():
+        for index in description.get(kind, ()):
+            if index["IndexName"] not in old_names:
+                index["IndexStatus"] = "CREATING"
+    for kind, index in dropped:
+        description.setdefault(kind, []).append(index | {"IndexStatus": "DELETING"})
+    return {"TableDescription": description}
 
-    def update() -> Json:
-        before = find_table(backend, request["TableName"])
-        dropped = _dropped_indexes(backend, before, request)
-        table = _updated(backend, before, request)
-        save_table(backend.store, table)
-        description = table_description(backend, table)
-        # The change is complete, but the reply has the passing statuses of AWS's.
-        is_switched = billing_mode(table.settings) != billing_mode(before.settings)
-        if is_switched or any(map(request.get, (PROVISIONED, *_INDEX_LISTS))):
-            description["TableStatus"] = "UPDATING"
-        old_names = {index.name for index in before.all_indexes}
-        for kind in _INDEX_LISTS.values():
-            for index in description.get(kind, ()):
-                if index["IndexName"] not in old_names:
-                    index["IndexStatus"] = "CREATING"
-        for kind, index in dropped:
-            description.setdefault(kind, []).append(index | {"IndexStatus": "DELETING"})
-        return {"TableDescription": description}
 
-    return backend.atomically(update)
+OPERATIONS = {
+    "CreateTable": Control(CREATE_TABLE, create_table, writes=True),
+    "DescribeTable": Control(_table_request(), describe_table),
+    "ListTables": reads(list_tables, Limit=integer(1, 100), ExclusiveStartTableName=NAME),
+    "DeleteTable": Control(_table_request(), delete_table, writes=True),
+    "UpdateTable": Control(UPDATE_TABLE, update_table, writes=True),
+}
 
 
 def _dropped_indexes(backend: LocalBackend, table: Table, request: Json) -> list[tuple[str, Json]]:

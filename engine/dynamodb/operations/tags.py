@@ -1,14 +1,12 @@
 """TagResource, UntagResource and ListTagsOfResource."""
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
 
 from msgspec import msgpack
 
+from partiql.engine.dynamodb.operations.control import reads, writes
 from partiql.engine.dynamodb.shapes import (
-    check_request,
-    control_request,
     first_repeat,
     list_of,
     required,
@@ -31,44 +29,41 @@ _KEY, _VALUE = r"[\w\s+=.:/@-]{1,128}", r"[\w\s+=.:/@-]{0,256}"
 RESOURCE = required(text(1, 1283))
 
 TAG_LIST = list_of(structure(Key=required(text()), Value=required(text())))
-TAG_RESOURCE = control_request(ResourceArn=RESOURCE, Tags=required(TAG_LIST))
-UNTAG_RESOURCE = control_request(ResourceArn=RESOURCE, TagKeys=required(list_of(text())))
-LIST_TAGS_OF_RESOURCE = control_request(ResourceArn=RESOURCE, NextToken=text())
 
 
 def tag_resource(backend: LocalBackend, request: Json) -> Json:
-    request = check_request(TAG_RESOURCE, request)
-
-    def add(tags: Tags) -> Tags:
-        if not request["Tags"]:
-            raise ValidationException("Atleast one Tag needs to be provided as Input.")
-        return _check_count(tags | check_tags(request["Tags"]))
-
-    return _change_tags(backend, request["ResourceArn"], add)
+    space, tags = _find(backend.store, request)
+    if not request["Tags"]:
+        raise ValidationException("Atleast one Tag needs to be provided as Input.")
+    save_tags(backend.store, space, _check_count(tags | check_tags(request["Tags"])))
+    return {}
 
 
 def untag_resource(backend: LocalBackend, request: Json) -> Json:
-    request = check_request(UNTAG_RESOURCE, request)
-
-    def remove(tags: Tags) -> Tags:
-        if not request["TagKeys"]:
-            raise ValidationException("Atleast one Tag Key needs to be provided as Input.")
-        for key in request["TagKeys"]:
-            _check_key(key)
-            tags.pop(key, None)
-        return tags
-
-    return _change_tags(backend, request["ResourceArn"], remove)
+    space, tags = _find(backend.store, request)
+    if not request["TagKeys"]:
+        raise ValidationException("Atleast one Tag Key needs to be provided as Input.")
+    for key in request["TagKeys"]:
+        _check_key(key)
+        tags.pop(key, None)
+    save_tags(backend.store, space, tags)
+    return {}
 
 
 def list_tags_of_resource(backend: LocalBackend, request: Json) -> Json:
-    request = check_request(LIST_TAGS_OF_RESOURCE, request)
-    arn = _check_arn(request["ResourceArn"])
-    with backend.snapshot() as view:
-        tags = _load_tags(view.store, resource_space(view.store, arn))
+    _, tags = _find(backend.store, request)
     if "NextToken" in request:
         raise invalid("Invalid NextToken: all tags come in one page")
     return {"Tags": [{"Key": key, "Value": value} for key, value in tags.items()]}
+
+
+OPERATIONS = {
+    "TagResource": writes(tag_resource, ResourceArn=RESOURCE, Tags=required(TAG_LIST)),
+    "UntagResource": writes(
+        untag_resource, ResourceArn=RESOURCE, TagKeys=required(list_of(text()))
+    ),
+    "ListTagsOfResource": reads(list_tags_of_resource, ResourceArn=RESOURCE, NextToken=text()),
+}
 
 
 def check_tags(tags: list[Json]) -> Tags:
@@ -87,31 +82,18 @@ def save_tags(store: Store, space: str, tags: Tags) -> None:
     """Replace the tags of the table or stream that owns `space`."""
     if tags:
         store.put(_TAGS, space.encode(), msgpack.encode(tags))
-    elif _load_tags(store, space):
+    elif store.get(_TAGS, space.encode()):
         store.delete(_TAGS, space.encode())
 
 
-def _load_tags(store: Store, space: str) -> Tags:
-    stored = store.get(_TAGS, space.encode())
-    return msgpack.decode(stored, type=Tags) if stored else {}
-
-
-def _change_tags(backend: LocalBackend, resource: str, change: Callable[[Tags], Tags]) -> Json:
-    arn, store = _check_arn(resource), backend.store
-
-    def save() -> Json:
-        space = resource_space(store, arn)
-        save_tags(store, space, change(_load_tags(store, space)))
-        return {}
-
-    return backend.atomically(save)
-
-
-def _check_arn(resource: str) -> Arn:
-    arn = parse_resource_arn(resource)
+def _find(store: Store, request: Json) -> tuple[str, Tags]:
+    """The space of the request's resource, and its tags."""
+    arn = parse_resource_arn(request["ResourceArn"])
     arn.check_account()
     arn.check_region()
-    return arn
+    space = resource_space(store, arn)
+    stored = store.get(_TAGS, space.encode())
+    return space, msgpack.decode(stored, type=Tags) if stored else {}
 
 
 def parse_resource_arn(resource: str) -> Arn:
