@@ -118,8 +118,8 @@ class Source:
             raise self._fault(ContentError("values are nested too deeply"), self.line) from None
         except UnicodeError:
             fixes = [
-                Fix("encoding", "cp1252", "if it is Western text from Windows"),
-                Fix("encoding", "utf-16", "or whichever encoding it has"),
+                Fix("encoding", "cp1252", "for Western text from Windows"),
+                Fix("encoding", "utf-16", "for UTF-16; other encodings are named likewise"),
             ]
             wrong = ContentError(f"this is not {self.options.encoding} text", fixes=fixes)
             raise self._fault(wrong) from None
