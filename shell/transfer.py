@@ -27,7 +27,7 @@ from partiql.formats.readers import READERS
 from partiql.shell.arguments import LOCATIONS, Parser, leaving_no_empty_file, open_database
 from partiql.shell.errors import UsageError
 from partiql.shell.questions import confirmer
-from partiql.shell.render.terminal import STATUS, note
+from partiql.shell.render.terminal import STATUS, advise, note
 
 _IMPORT_EXAMPLES = """\
 examples:
@@ -78,6 +78,8 @@ def copy_main(words: Sequence[str]) -> None:
         confirm = confirmer(given.yes)
         copy = Copy(source, target, given.tables, overwrite, confirm, given.where, given.name)
         tables = copy.run()
+    for warning in copy.warnings:
+        advise("warning", warning)
     new_name = f" as {given.name}" if given.name else ""
     note(
         " ".join(

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
-from itertools import chain
-from typing import Any, NamedTuple
+from itertools import chain, islice
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from partiql.engine.errors import DuplicateItemException
+from partiql.engine.errors import DuplicateItemException, ValidationException
 from partiql.engine.planner.ddl import create_table_sql
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import Item
@@ -94,6 +94,8 @@ class Copy:
         self._target = target
         self._overwrite = overwrite
         self._where = where
+        self.warnings: dict[str, None] = {}
+        """Likely slips in the condition, such as a name that no item has."""
         tables = [find_table(source, name) for name in dict.fromkeys(names)]
         self._tables = {table.name: replace(table, name=new_name or table.name) for table in tables}
         """Each table as the target is to have it, by its name in the source."""
@@ -127,10 +129,16 @@ class Copy:
                     raise
         return written
 
-    def _select(self, name: str, columns: str = "*") -> Any:
+    def _select(self, name: str, columns: str = "*") -> Iterator[Item]:
         # The line break ends a comment that the condition may close with.
-        where = f" WHERE ({self._where}\n)" if self._where else ""
-        return self._source.sql(f"SELECT {columns} FROM {quote_name(name)}{where}").items()
+        where = f" WHERE ({self._where}\n)" if self._where is not None else ""
+        try:
+            result = self._source.sql(f"SELECT {columns} FROM {quote_name(name)}{where}")
+        except ValidationException as error:
+            error.add_note(f"The condition was: {self._where}")
+            raise
+        yield from result.items()
+        self.warnings |= dict.fromkeys(result.warnings)
 
     def _taken_keys(self, name: str, table: Table) -> Iterator[int]:
         columns = list(map(quote_name, table.primary.key_names))
@@ -141,7 +149,8 @@ class Copy:
 
     def _copy(self, name: str, table: Table, on_write: OnWrite | None) -> Written:
         target, is_new, overwrite = self._target, name not in self._taken, self._overwrite
-        items = self._select(name) if self._where else self._source.items(name)
+        items = self._source.items(name) if self._where is None else self._select(name)
+        items = chain([*islice(items, 1)], items)  # A wrong condition fails before a table is made.
         drops, creations = late_indexes(table) if is_new else ([], [])
         if not has_table(target, table.name):
             for statement in (create_table_sql(table), *drops):

@@ -99,7 +99,7 @@ def import_files(
                 lacking = _define(db, table)
                 table.notes += [f"The endpoint has no {each}." for each in lacking]
                 if not copy:
-                    table.written = Loader(db, db, table.name, options, user.on_write).load(table)
+                    table.written = Loader(db, db, table, options, user.on_write).load()
             if copy:
                 for table, written in zip(tables, copy.run(user.on_write).values(), strict=True):
                     table.written = written
@@ -196,20 +196,16 @@ def _plan_changes(db: Database, table: Imported, options: Options, confirm: Conf
 def _stage(db: Database, staged: Database, tables: list[Imported], options: Options) -> None:
     with staged.transaction():
         for table in tables:
-            if defining := _defining(table):
-                _define(staged, Imported(table.name, True, [defining]))
-            elif not table.is_new:
+            _define(staged, Imported(table.name, True, table.datasets))
+            if not (table.is_new or has_table(staged, table.name)):
                 staged.sql(create_table_sql(db.schema(table.name)))
-            Loader(staged, staged if table.is_new else db, table.name, options).load(table)
-
-
-def _defining(table: Imported) -> Dataset | None:
-    return next((dataset for dataset in table.datasets if dataset.definition), None)
+            Loader(staged, staged if table.is_new else db, table, options).load()
 
 
 def _define(db: Database, table: Imported) -> list[str]:
     """Create or change the table, if a file defines it. Returns what the endpoint cannot do."""
-    if not ((dataset := _defining(table)) and dataset.definition):
+    dataset = next((each for each in table.datasets if each.definition), None)
+    if not (dataset and dataset.definition):
         return []
     with nullcontext() if db.is_remote else dataset.source.blamed():
         later = migration.create(db, table.name, dataset.definition) if table.is_new else []
@@ -230,37 +226,37 @@ def _creating(table: str) -> Iterator[None]:
 class Loader(Struct):
     """Loads items into one table, which `--key` may create, and explains a refused item."""
 
-    _db: Database
-    _original: Database
-    """It has the table's present items, where `_db` has only an empty likeness of the table."""
-    _table: str
-    _options: Options
-    _on_write: OnWrite | None = None
+    db: Database
+    original: Database
+    """It has the table's present items, where `db` has only an empty likeness of the table."""
+    table: Imported
+    options: Options
+    on_write: OnWrite | None = None
 
-    def load(self, table: Imported) -> Written:
+    def load(self) -> Written:
         written = []
-        for dataset in table.datasets:
+        for dataset in self.table.datasets:
             with dataset.source.blamed():
-                written.append(self._put(dataset, table.is_new) if dataset.batches else Written(0))
-        if not has_table(self._db, self._table):
+                written.append(self._put(dataset) if dataset.batches else Written(0))
+        if not has_table(self.db, self.table.name):
             raise TransferError(
-                f"{table.datasets[0].source.name}: it holds no item to take the key's types from; "
-                "give them, as in --key id:S"
+                f"{self.table.datasets[0].source.name}: it holds no item to take the key's types "
+                "from; give them, as in --key id:S"
             )
         return Written(*map(sum, zip(*written, strict=True)))
 
-    def _put(self, dataset: Dataset, is_new: bool) -> Written:
+    def _put(self, dataset: Dataset) -> Written:
         keys, source = self._keys(), dataset.source
         batches = dataset.read(keys)
-        if not has_table(self._db, self._table):
+        if not has_table(self.db, self.table.name):
             first = next(batches, None)
             if first is None and len(keys.types) < len(keys.primary):
                 return Written(0)
             item, source.line = (first.items[0], first.lines[0]) if first else ({}, 0)
             key = [(name, keys.types.get(name) or _key_type(name, item)) for name in keys.primary]
             source.line = 0
-            with _creating(self._table):
-                migration.create(self._db, self._table, Definition(key_definition(key), {}))
+            with _creating(self.table.name):
+                migration.create(self.db, self.table.name, Definition(key_definition(key), {}))
             batches = chain([first] if first else [], batches)
         batch, untaken = Batch([], [], []), iter(list[Item]())
 
@@ -272,7 +268,7 @@ class Loader(Struct):
 
         try:
             items = CheckedItems(chain.from_iterable(checked()))
-            return put_items(self._db, self._table, items, self._options.overwrite, self._on_write)
+            return put_items(self.db, self.table.name, items, self.options.overwrite, self.on_write)
         except (DuplicateItemException, ValidationException) as error:
             if not batch.items:
                 raise
@@ -280,29 +276,31 @@ class Loader(Struct):
             position = -1 - length_hint(untaken)
             item, source.line = batch.items[position], batch.lines[position]
             if isinstance(error, DuplicateItemException):
-                raise _duplicate(item, keys, is_new) from None
+                raise _duplicate(item, keys, self.table.is_new) from None
             raise _explained(error, item, self._keys()) from None
 
     def _keys(self) -> Keys:
-        asked = self._options.key
-        if not has_table(self._db, self._table):
+        asked = self.options.key
+        if not has_table(self.db, self.table.name):
             if not asked:
                 raise ContentError(
-                    f"there is no table {shown(self._table)}; create it with --key PK[,SK], "
+                    f"there is no table {shown(self.table.name)}; create it with --key PK[,SK], "
                     "or name another with --table"
                 )
             return Keys(tuple(asked), {name: kind for name, kind in asked.items() if kind})
-        table = self._db.schema(self._table)
+        table = self.db.schema(self.table.name)
         types = key_types(table)
         keys = Keys(table.primary.key_names, types, self._sampled_names)
         if asked and not _agrees(asked, keys):
             actual = ",".join(f"{name}:{types[name]}" for name in keys.primary)
-            raise ContentError(f"--key does not match the key of {self._table}, which is {actual}")
+            raise ContentError(
+                f"--key does not match the key of {self.table.name}, which is {actual}"
+            )
         return keys
 
     def _sampled_names(self) -> Iterator[str]:
         return chain.from_iterable(
-            self._original.call("Scan", {"TableName": self._table, "Limit": _SAMPLE})["Items"]
+            self.original.call("Scan", {"TableName": self.table.name, "Limit": _SAMPLE})["Items"]
         )
 
 

@@ -103,7 +103,7 @@ def apply(db: Database, name: str, changes: list[Change]) -> list[str]:
             lacking.append(f"{change.operation}, so {name} lacks this change: {change.text}")
         except BaseException as error:
             if db.is_remote:
-                error.add_note(f"{name} got no further than: {change.text}. Import it again.")
+                error.add_note(f"It stopped at {name}: {change.text}. Import it again to finish.")
             raise
     return lacking
 

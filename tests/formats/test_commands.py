@@ -303,6 +303,9 @@ def test_a_copy_of_some_items_under_another_name_keeps_the_indexes(work, capsys)
     assert main([*copy, "older", "--where", "age > 35 -- years"]) == 0
     assert capsys.readouterr().err == "Copied 1 item of data as older.\n"
     assert main([*copy, "wrong", "--where", "age >"]) == 1
+    assert "The condition was: age >" in capsys.readouterr().err
+    assert main(["copy", "shop.db", "none.db", "data", "--where", "aeg > 35"]) == 0
+    assert re.match("warning: .*aeg", capsys.readouterr().err)
     assert main([*copy, "both", "old"]) == 2
     with partiql.connect("shop.db") as db:
         assert list(db.sql("SELECT * FROM older.by_name WHERE name = 'Bo'")) == PEOPLE[1:]
