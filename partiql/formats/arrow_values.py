@@ -20,6 +20,8 @@ from partiql.formats.json_cursor import DECODER
 _MAX_BATCH_BYTES = 1 << 30
 _MAX_BATCH_VALUES = 4_000_000
 """In one column of one batch, whose number of rows was chosen to stay far below this."""
+_UNKNOWN = {"BSON", "GEOMETRY", "GEOGRAPHY", "UNDEFINED"}
+"""Parquet's types that are stored as bytes, and have no counterpart."""
 _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 _LATEST_SECOND = 10**12
 """In the year 33658. Arrow spells no time much beyond it, and may wrap round without a word."""
@@ -29,7 +31,8 @@ class Converter:
     def __init__(self, file: Any) -> None:
         self._pa, self._compute = library("pyarrow"), library("pyarrow.compute")
         self._is_from_duckdb = (file.metadata.created_by or "").startswith("DuckDB")
-        self._leaves = [(leaf.path, _annotation(leaf)) for leaf in file.schema]
+        leaves = ((leaf.path, _annotation(leaf)) for leaf in file.schema)
+        self._leaves = [leaf for leaf in leaves if leaf[1] in ("INTERVAL", "ENUM", *_UNKNOWN)]
         self._annotations: set[str] = set()
         """Parquet's types for the column in hand. Arrow gives some of them as mere bytes."""
 
@@ -113,7 +116,7 @@ class Converter:
         if type == pa.binary(12) and "INTERVAL" in self._annotations:
             return [each and _duration(3, *struct.unpack("<3I", each)) for each in values]
         if type in (pa.binary(), pa.large_binary()):
-            if unknown := self._annotations & {"BSON", "GEOMETRY", "GEOGRAPHY", "UNDEFINED"}:
+            if unknown := self._annotations & _UNKNOWN:
                 raise _no_type(f"Parquet's {min(unknown)}")
             if "ENUM" in self._annotations:
                 return [None if each is None else each.decode() for each in values]

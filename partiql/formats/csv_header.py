@@ -23,8 +23,12 @@ _SEPARATORS = ",;\t|"
 _MAX_ROWS_ABOVE_HEADER = 20
 _typed_heading = re.compile(rf"(.+) \(({'|'.join(TYPES)})\)", re.DOTALL).fullmatch
 _separator_line = re.compile(r'"?sep=([^"\s]|\t)"?[,;\s]*', re.IGNORECASE).fullmatch
-_is_value = re.compile(r"(?i)[-+$]?\.?\d[-+\d.,:/ etz%]*+|true|false|[^\s@]+@\w+\.\S+").fullmatch
-"""A number, a time, a boolean or an email address: what a cell holds, and a heading seldom."""
+_value = re.compile(
+    r"(?P<number>[-+$]?[.,]?\d[\d.,]*+(?:e[-+]?\d+)?%?)|(?P<time>\d[-+\d.:/ tz]*+)"
+    r"|(?P<boolean>true|false)|(?P<email>[^\s@]++@\S+)",
+    re.IGNORECASE,
+).fullmatch
+"""What a cell often holds, and a heading seldom."""
 _is_year = re.compile(r"(?:19|20)\d\d").fullmatch
 _is_null = re.compile(f"{NULL_MARKS}|", re.IGNORECASE).fullmatch
 
@@ -155,7 +159,7 @@ def _by_shape(tried: list[list[Sheet]]) -> Sheet:
         usual = extents[len(extents) // 2]
         sheet = next(each for each in sheets if each.extent >= usual or each.width > 2)
         # A row with figures is more likely data, under a header that is too short.
-        if any(map(_is_value, sheet.names)):
+        if any(map(_value, sheet.names)):
             sheet = next((each for each in sheets[: sheet.skipped] if each.width > 1), sheet)
         below, extent = sheets[sheet.skipped :], sheet.extent
         fitting = sum(each.extent <= extent <= len(each.names) for each in below)
@@ -169,21 +173,25 @@ def _check_is_header(source: Source, sheet: Sheet, tried: list[list[Sheet]]) -> 
     is_like_data = False
     for heading, *below in zip(*(each.names for each in sheets), strict=False):
         cells = [cell for cell in below if not _is_null(cell)]
-        if _is_value(heading):
-            # Yearly figures have a year as their heading.
-            is_like_data |= not _is_year(heading) or all(len(cell) == 4 for cell in cells)
-        elif cells and all(map(_is_value, cells)) and not _is_null(heading):
+        kind, kinds = _kind(heading), set(map(_kind, cells))
+        if kinds and kinds.isdisjoint({kind, None}) and not _is_null(heading):
             return
+        if kind:  # Yearly figures have a year as their heading.
+            is_like_data |= not _is_year(heading) or all(len(cell) == 4 for cell in cells)
         elif cells:  # IDs such as u1, u2 and u3 differ only in their digits.
             is_like_data |= len({re.sub(r"\d+", "0", cell) for cell in (heading, *cells)}) == 1
     if len(years := [*filter(_is_year, sheet.names)]) == 1 and not is_like_data:
         fix = Fix("header", False, "reads it as data")
         source.note(f"line {sheet.header.line} was taken as the header, despite {years[0]}", [fix])
-    # pandas and R leave the heading of their row labels empty.
-    if is_like_data and sheet.names[0]:
+    # pandas leaves the first heading empty, and numbers the columns that have no names.
+    if is_like_data and sheet.names != ["", *map(str, range(len(sheet.names) - 1))]:
         source.line = sheet.header.line
         fixes = [Fix("header", False, "to read it as data"), Fix("header", True, "if it is one")]
         raise ContentError("the first row is no header, by the look of it", fixes=fixes)
+
+
+def _kind(cell: str) -> str | None:
+    return found.lastgroup if (found := _value(cell)) else None
 
 
 def _spelt_as_in_table(sheet: Sheet, keys: Keys) -> list[str]:

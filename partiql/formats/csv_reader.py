@@ -354,7 +354,7 @@ class _Reader:
                     "time; to_date(text, template) reads them"
                 )
             elif column.numbers + column.amounts >= column.others:
-                is_mark = column.others == 1 and not any(map(str.isdigit, cell))
+                is_mark = not any(map(str.isdigit, cell))
                 fixes = [Fix("null", cell.strip(), "reads that as NULL")] * is_mark
                 self._source.note(f"{name} is text because line {line} has {shown(cell)}", fixes)
         return as_text

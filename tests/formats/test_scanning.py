@@ -56,6 +56,7 @@ def test_every_csv_form_needs_no_key(work, form):
         ("city,2023\nOslo,5\n", [{"city": "Oslo", "2023": 5}]),
         ("a,b,c\nx,,\ny,,\n", [{"a": "x"}, {"a": "y"}]),
         ("a,b\n", []),
+        ("city,2026-01\nOslo,5\n", [{"city": "Oslo", "2026-01": 5}]),
         (",0\n0,5\n", [{"column1": 0, "0": 5}]),
         ("id,1\n7,5\n", [{"id": 7, "1": 5}]),
         ("", []),
@@ -201,7 +202,15 @@ def test_a_hint_keeps_the_options_that_were_given(work):
 
 @pytest.mark.parametrize(
     "first",
-    ["1,Ann,3.5", "1,Ann,NA", "x,2026-01-01,y", "u1,Ann,y", "Ann,ann@example.com,y", "x,TRUE,y"],
+    [
+        "1,Ann,3.5",
+        "1,Ann,NA",
+        ",Ann,1.5",
+        "x,2026-01-01,y",
+        "u1,Ann,y",
+        "Ann,ann@example.com,y",
+        "x,TRUE,y",
+    ],
 )
 def test_a_row_of_data_is_not_taken_for_a_header(work, first):
     work.write("data", f"{first}\n{first.replace('1', '2').replace('NA', '4').replace('y', 'z')}\n")
