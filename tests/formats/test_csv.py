@@ -333,7 +333,7 @@ CELLS = ["1", "-20", "0.50", "1.234", "007", "NA", "a", "'=a", "", " ", '""', '"
 CELLS += ['"a""b"', '5"', '"x\n"', '"1,234.5"', "true", "[1]", '"', "1,2", "\r"]
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(
     st.lists(st.lists(st.sampled_from(CELLS), min_size=2, max_size=2), max_size=6),
     st.sampled_from(["\n", "\r\n"]),

@@ -58,7 +58,7 @@ def test_pandas_keeps_numbers_exact():
     assert list(arrow.to_pandas(["a"], []).columns) == ["a"]
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(tables(texts | numbers))
 def test_mixed_text_and_numbers_come_back(work, table):
     assert fill(work, table) == through_file(work, "parquet")

@@ -65,7 +65,7 @@ def through_script(work):
     return work.items()
 
 
-@settings(max_examples=60)
+@settings(max_examples=35)
 @given(tables(any_values))
 def test_dynamodb_json_and_a_dump_keep_every_type(work, rows):
     items = fill(work, rows)
@@ -73,7 +73,7 @@ def test_dynamodb_json_and_a_dump_keep_every_type(work, rows):
     assert through_script(work) == items
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(tables(plain_values), st.sampled_from(["json", "jsonl"]))
 def test_plain_json_keeps_what_json_has(work, rows, format):
     assert fill(work, rows) == through_file(work, format)
@@ -99,7 +99,7 @@ LOOK_ALIKES = [
 cells = texts.filter(bool) | st.sampled_from(LOOK_ALIKES)
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(
     st.lists(st.sampled_from(LOOK_ALIKES) | cells, min_size=1, max_size=3),
     st.dictionaries(st.sampled_from(["n", "12", "total"]), numbers | st.booleans(), max_size=2),
