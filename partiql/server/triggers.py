@@ -3,14 +3,13 @@
 import os
 import re
 from base64 import b64encode
-from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
-from contextvars import ContextVar
 from functools import partial
 from http.client import HTTPConnection, HTTPSConnection
 from importlib.util import find_spec
 from pkgutil import resolve_name
-from urllib.parse import SplitResult, urlsplit
+from threading import Lock
+from urllib.parse import urlsplit
 
 from msgspec import DecodeError, json
 from msgspec.structs import replace
@@ -33,9 +32,6 @@ from partiql.engine.values.model import Json
 _INVOKE_SECONDS = 60
 _TIMED_OUT = re.compile(r"Task timed out after \d")
 
-_invoked_for: ContextVar[tuple[Database, str]] = ContextVar("partiql_invoked_for")
-"""The database whose changes a handler is being given, and its access key."""
-
 
 class Triggers(ExitStack):
     """A `with` block in which the functions' boto3 clients reach only this server's databases, and
@@ -47,14 +43,14 @@ class Triggers(ExitStack):
         self._url = url
         self._allow = allow
         self._triggers: list[Trigger] = []
-        self._running: list[Database] = []
+        self._turn = Lock()
         self._is_confined = False
 
     def add(self, table: str, target: str) -> str | None:
         """Returns a note on the template's events, if it has any. Importing can raise anything."""
         table, function = table_name_of(table), None
         if "://" in target:
-            handler = _invoker(target)
+            handler: Handler = _Invoker(target)
         elif ":" in target:
             self._confine()
             handler = with_context(function := resolve_name(target))
@@ -67,7 +63,8 @@ class Triggers(ExitStack):
             return None
         if not (events := schema.settings.get(STREAM_EVENTS)):
             return None
-        named = [e for e in events if {e["Function"], e.get("FunctionName")} & {*target.split("/")}]
+        words = set(filter(None, target.split("/")))
+        named = [each for each in events if words & {each["Function"], each["FunctionName"]}]
         event = declared_for_function(schema, function) if function else next(iter(named), None)
         if event is None and len(events) > 1:
             names = ", ".join(each["Function"] for each in events)
@@ -78,30 +75,20 @@ class Triggers(ExitStack):
 
     def attach(self, db: Database, key: str) -> None:
         if not key:
-            self._db = db  # It is the only one, so a thread that outlives its handler may use it.
+            self._db = db
         for trigger in self._triggers:
-            handler = partial(self._call, trigger.handler, db, key)
+            handler = trigger.handler
+            if isinstance(handler, _Invoker):
+                handler = partial(handler, key=key)
+            elif key:
+                handler = partial(self._call_in_turn, handler, db)
             db._local("serve").feed.add(replace(trigger, handler=handler))
 
-    def _call(self, handler: Handler, db: Database, key: str, event: Json) -> object:
-        _invoked_for.set((db, key))
-        self._running.append(db)
-        try:
+    def _call_in_turn(self, handler: Handler, db: Database, event: Json) -> object:
+        """The copies share a function's clients and threads, so they run it one at a time."""
+        with self._turn:
+            self._db = db
             return handler(event)
-        finally:
-            self._running.remove(db)
-
-    def _database(self) -> Database:
-        """A thread that a handler starts lacks its context, so it goes by who is running."""
-        if invoked := _invoked_for.get(None):
-            return invoked[0]
-        running = set(self._running) or {self._db}
-        if len(running) > 1:
-            raise RuntimeError(
-                "Handlers are running for several access keys, and this thread could belong to "
-                "any. Start it with contextvars.copy_context().run"
-            )
-        return running.pop()
 
     def _confine(self) -> None:
         if self._is_confined:
@@ -117,37 +104,38 @@ class Triggers(ExitStack):
         if find_spec("boto3"):
             from partiql.botocore_adapter.interception import intercepting, parse_allowed
 
-            self.enter_context(intercepting(self._database, parse_allowed(self._allow)))
+            self.enter_context(intercepting(lambda: self._db, parse_allowed(self._allow)))
 
 
-def _invoker(url: str) -> Callable[[Json], object]:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("expected an http(s) URL")
-    return partial(_invoke, parts)
-
-
-def _invoke(url: SplitResult, event: Json) -> object:
+class _Invoker:
     """`http.client` uses no proxy and follows no redirect, so changes go only where was asked."""
-    connect = HTTPSConnection if url.scheme == "https" else HTTPConnection
-    path = url._replace(scheme="", netloc="", fragment="").geturl() or "/"
-    headers = {"Content-Type": "application/json"}
-    if key := _invoked_for.get()[1]:
-        custom = json.encode({"custom": {"accessKeyId": key}})
-        headers["X-Amz-Client-Context"] = b64encode(custom).decode()
-    with closing(connect(url.hostname or "", url.port, timeout=_INVOKE_SECONDS)) as connection:
-        connection.request("POST", path, json.encode(event), headers)
-        response = connection.getresponse()
-        body = response.read(MAX_EVENT_BYTES)
-    # Lambda's runtime interface emulator reports an error, or a timeout, in the body alone.
-    reply = {"errorMessage": body.decode(errors="replace")}
-    with suppress(DecodeError):
-        reply = decoded if isinstance(decoded := json.decode(body), dict) else {}
-    if (
-        response.status >= 300
-        or response.getheader("X-Amz-Function-Error")
-        or {"errorType", "errorMessage"} <= reply.keys()
-        or _TIMED_OUT.search(str(reply.get("errorMessage")))
-    ):
-        raise InvocationError(f"HTTP {response.status}: {body[:200]!r}")
-    return reply
+
+    def __init__(self, url: str) -> None:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError("expected an http(s) URL")
+        kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
+        self._connect = partial(kind, parts.hostname, parts.port, timeout=_INVOKE_SECONDS)
+        self._path = parts._replace(scheme="", netloc="", fragment="").geturl() or "/"
+
+    def __call__(self, event: Json, key: str = "") -> object:
+        headers = {"Content-Type": "application/json"}
+        if key:
+            custom = json.encode({"custom": {"accessKeyId": key}})
+            headers["X-Amz-Client-Context"] = b64encode(custom).decode()
+        with closing(self._connect()) as connection:
+            connection.request("POST", self._path, json.encode(event), headers)
+            response = connection.getresponse()
+            body = response.read(MAX_EVENT_BYTES)
+        # Lambda's runtime interface emulator reports an error, or a timeout, in the body alone.
+        reply = {"errorMessage": body.decode(errors="replace")}
+        with suppress(DecodeError, UnicodeError):
+            reply = decoded if isinstance(decoded := json.decode(body), dict) else {}
+        if (
+            response.status >= 300
+            or response.getheader("X-Amz-Function-Error")
+            or {"errorType", "errorMessage"} <= reply.keys()
+            or _TIMED_OUT.search(str(reply.get("errorMessage")))
+        ):
+            raise InvocationError(f"HTTP {response.status}: {body[:200]!r}")
+        return reply

@@ -142,6 +142,65 @@ def test_a_failure_can_come_after_the_write(db):
     assert db.get_item(**T, Key=key("a"))["Item"]["n"] == {"N": "3"}
 
 
+def test_fail_next_lets_some_calls_pass_first(db):
+    db.fail_next("UpdateItem", "ThrottlingException", after=2, times=2)
+    db.fail_next("UpdateItem", "InternalServerError", after=3)
+    codes = [outcome(db, "UpdateItem", add_one("a")) for _ in range(6)]
+    assert codes == [{}, {}, *["ThrottlingException"] * 2, "InternalServerError", {}]
+
+
+@pytest.mark.parametrize("named", [key("b"), {"pk": "b", "sk": 0.0}, {"pk": "b"}], ids=str)
+def test_fail_next_fails_one_key(filled, named):
+    def statement(pk):
+        return {"Statement": "UPDATE orders SET n = 1 WHERE pk = ? AND sk = 0"} | {
+            "Parameters": [{"S": pk}]
+        }
+
+    for operation, request in [
+        ("GetItem", lambda pk: {**T, "Key": key(pk)}),
+        ("PutItem", lambda pk: {**T, "Item": item(pk)}),
+        ("ExecuteStatement", statement),
+        ("BatchWriteItem", lambda pk: {"RequestItems": puts(["new", pk])}),
+    ]:
+        filled.fail_next(operation, "InternalServerError", key=named)
+        failed = [outcome(filled, operation, request(pk)) for pk in ("a", "bb", "b", "b")]
+        assert [code == "InternalServerError" for code in failed] == [False, False, True, False]
+
+
+def test_a_failing_key_is_reported_as_its_operation_reports_one_entry(filled):
+    filled.fail_next("BatchWriteItem", "ProvisionedThroughputExceededException", key={"pk": "2"})
+    assert filled.batch_write_item(RequestItems=puts(range(4)))["UnprocessedItems"] == puts([2])
+    filled.fail_next("Query", "InternalServerError", key={"st": "open"})
+    assert outcome(filled, "Query", BY_STATE) == "InternalServerError"
+    filled.fail_next("TransactWriteItems", "TransactionCanceledException", key=key("b"))
+    with pytest.raises(TransactionCanceledException, match=r"\[None, TransactionConflict, None]"):
+        filled.transact_write_items(TransactItems=[{"Update": add_one(pk)} for pk in "abc"])
+
+
+def test_a_failed_condition_carries_the_item_when_asked(filled):
+    code, old = (
+        "ConditionalCheckFailedException",
+        {"ReturnValuesOnConditionCheckFailure": "ALL_OLD"},
+    )
+    update = {"Statement": "UPDATE orders SET n = 1 WHERE pk = 'a' AND sk = 0"}
+    for operation, request, expected in [
+        ("UpdateItem", add_one("a") | old, item("a")),
+        ("UpdateItem", add_one("a"), None),
+        ("UpdateItem", add_one("absent") | old, None),
+        ("ExecuteStatement", update | old, item("a")),
+    ]:
+        filled.fail_next(operation, code)
+        with pytest.raises(partiql.ConditionalCheckFailedException) as caught:
+            filled.call(operation, request)
+        assert caught.value.response.get("Item") == expected
+    filled.fail_next("TransactWriteItems", code, key=key("b"))
+    with pytest.raises(TransactionCanceledException) as caught:
+        filled.transact_write_items(TransactItems=[{"Update": add_one(pk) | old} for pk in "ab"])
+    first, second = caught.value.response["CancellationReasons"]
+    assert (first["Code"], second["Code"]) == ("None", "ConditionalCheckFailed")
+    assert second["Item"] == item("b") == filled.get_item(**T, Key=key("b"))["Item"]
+
+
 @pytest.mark.parametrize(
     ("mistake", "words"),
     [
@@ -149,6 +208,10 @@ def test_a_failure_can_come_after_the_write(db):
         (lambda db: db.fail_next("PutItem", "Throttling"), "not an error code"),
         (lambda db: db.fail_next("PutItem", "TransactionCanceledException"), "Only a transaction"),
         (lambda db: db.fail_next("PutItem", "ThrottlingException", times=0), "above 0"),
+        (lambda db: db.fail_next("PutItem", "ThrottlingException", after=-1), "0 or more"),
+        (lambda db: db.fail_next("PutItem", "ThrottlingException", key="a"), "must be a map"),
+        (lambda db: db.fail_next("PutItem", "ThrottlingException", key={"pk": {"Z": 1}}), "key"),
+        (lambda db: db.fail_next("Scan", "ThrottlingException", key={"pk": "a"}), "names no key"),
         (lambda db: db.pass_time(float("nan")), "seconds must be"),
         (lambda db: db.simulate(throttle=20), "throttle"),
         (lambda db: db.simulate(lag=float("nan")), "lag"),
@@ -488,6 +551,21 @@ def test_a_tables_class_changes_twice_in_30_days(db):
         db.pass_time(27 * 86_400)
         assert change(cold)
     assert all(map(change, (usual, cold, usual)))
+
+
+@pytest.mark.parametrize("frozen_at", [0, 1_800_000_000])
+def test_passing_time_moves_expiry_and_tokens_even_on_a_frozen_clock(db, clock, frozen_at):
+    clock.seconds, heard = frozen_at, []
+    db.update_table(**T, StreamSpecification={"StreamEnabled": True, "StreamViewType": "KEYS_ONLY"})
+    db.update_time_to_live(**T, TimeToLiveSpecification={"Enabled": True, "AttributeName": "until"})
+    db.on_change("orders", lambda event: heard.extend(r["eventName"] for r in event["Records"]))
+    db.put_item(**T, Item={**key("a"), "until": {"N": str(frozen_at + 1000)}})
+    for seconds, expired, total in (0, 0, "1"), (590, 0, "1"), (20, 0, "2"), (400, 1, "2"):
+        db.pass_time(seconds)
+        db.transact_write_items(TransactItems=[{"Update": add_one("b")}], ClientRequestToken="t")
+        assert db.copy().expire() == db.expire() == expired
+        assert db.get_item(**T, Key=key("b"))["Item"]["n"] == {"N": total}
+    assert heard == ["INSERT", "INSERT", "MODIFY", "REMOVE"]
 
 
 def test_a_clock_that_is_frozen_in_the_past_leaves_no_debt_and_no_lag(db):

@@ -248,3 +248,21 @@ def test_without_a_method_that_keeps_calls_in_no_block_opens(pets, monkeypatch):
     with pytest.raises(RuntimeError, match="URLLib3Session has no send"), intercept_boto3(pets):
         pytest.fail("The block was entered")
     assert (Endpoint.make_request, dict(os.environ)) == before
+
+
+def test_mocks_that_are_in_place_at_our_first_use_are_neither_used_nor_kept():
+    code = """
+import sys, boto3, partiql
+from unittest.mock import Mock, patch
+
+with patch("uuid.uuid4", side_effect=[]), patch("time.time", return_value=0), patch("time.sleep"):
+    with partiql.connect() as db, db.simulate(lag=1):
+        db.sql("CREATE TABLE pets (id STRING PRIMARY KEY)")
+        db.on_callback_error = sys.exit
+        db.on_change("pets", lambda event, context: None)
+        db.put_item(TableName="pets", Item={"id": {"S": "rex"}})
+        import partiql.sdk, partiql.server.listener
+ours = [module for name, module in sys.modules.items() if name.startswith("partiql")]
+print([m.__name__ for m in ours if any(isinstance(v, Mock) for v in vars(m).values())])
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
