@@ -1,5 +1,6 @@
 """Which clients reach the database, and what else botocore may do meanwhile."""
 
+import inspect
 import os
 import runpy
 import subprocess
@@ -231,7 +232,7 @@ def test_a_child_process_has_no_profile_of_the_users_and_no_way_to_aws(tmp_path,
 def test_without_a_method_that_is_patched_for_speed_calls_go_the_slower_way(
     pets, sealed, monkeypatch, name
 ):
-    call = BaseClient._make_api_call.__wrapped__
+    call = inspect.unwrap(BaseClient._make_api_call)
     names = tuple("renamed" if each == name else each for each in call.__code__.co_names)
     monkeypatch.setattr(call, "__code__", call.__code__.replace(co_names=names))
     monkeypatch.setattr(BaseClient, "renamed", getattr(BaseClient, name), raising=False)

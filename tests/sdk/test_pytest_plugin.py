@@ -13,7 +13,7 @@ import pytest
 from tests.test_docs import blocks
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "test_chaos.py"
-XDIST = ["-p", "xdist.plugin", "-n", "2"]
+XDIST = ["-p", "xdist.plugin", "-n", "1"]
 # The last four change what pytest prints: it adds colour, or keeps its summary lines whole.
 UNSET = re.compile(r"(AWS_(ACCESS|SECRET|DEFAULT)|PYTEST_).*|CI|BUILD_NUMBER|PY_COLORS|FORCE_COLOR")
 BUGS = {"history_with_bug", "cancel_with_bug", "air_mail_with_bug", "hold_with_bug"}
@@ -101,7 +101,7 @@ def test_chaos_names_the_line_behind_each_failure_and_not_the_correct_ones(run):
 def test_the_gate_the_reports_and_the_policy_tell_the_application_from_its_tests(run, tmp_path):
     files = "--partiql-report-json=out/calls.json", "--partiql-policy=policy.json"
     options = "--partiql-report", "--partiql-no-scans", "--partiql-chaos-kinds=batches"
-    output = run("gates", *files, *options, *XDIST, "-n", "1")
+    output = run("gates", *files, *options)
     assert (
         tally(output) == "1 failed, 7 passed" and "FAILED tests/test_shop.py::test_names" in output
     )
@@ -129,9 +129,7 @@ def test_the_examples_bugs_fail_under_chaos_and_the_seed_repeats_the_run(run):
     def reasons(output):
         return sorted(re.findall("^E .*|.* Scan orders: .*", output, re.M))
 
-    first = run(
-        EXAMPLE, "-q", "--partiql-report", "--partiql-chaos", "test_chaos.py", *XDIST, "-n1"
-    )
+    first = run(EXAMPLE, "-q", "--partiql-report", "--partiql-chaos", "test_chaos.py", *XDIST)
     assert (failures(first), tally(first)) == (BUGS, "4 failed, 4 passed"), first
     again = run(EXAMPLE, "-q", "--partiql-report", re.search(r"--partiql-chaos=\d+", first)[0])
     assert reasons(again) == reasons(first)

@@ -8,7 +8,9 @@ from base64 import b64decode
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
+from types import SimpleNamespace
 
+import boto3
 import pytest
 
 import partiql
@@ -17,6 +19,7 @@ from partiql.server.triggers import Triggers
 from partiql.server.workspaces import Workspaces
 from tests.server.support import (
     PUT,
+    TABLE,
     Client,
     control,
     server_process,
@@ -225,6 +228,24 @@ def test_a_target_that_is_no_handler_is_refused(pets, target, monkeypatch):
     refusals = ValueError, TypeError, ImportError, AttributeError
     with Triggers(pets, "", []) as triggers, pytest.raises(refusals):
         triggers.add("pets", target)
+
+
+def test_a_function_hears_of_a_later_table_and_its_clients_reach_the_reset_copy(pets, monkeypatch):
+    def copy_to_pets(event, context):
+        for name in keys(event):
+            boto3.resource("dynamodb").Table("pets").put_item(Item={"pk": name})
+
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.setitem(sys.modules, "toys", SimpleNamespace(on_toy=copy_to_pets))
+    with Triggers(pets, "http://127.0.0.1:0", []) as triggers:
+        triggers.add("toys", "toys:on_toy")
+        shared = Workspaces(pets, is_seed=True, prepare=triggers.attach)
+        for name in "ab":
+            db = shared.get("").db
+            db.create_table(**TABLE | {"TableName": "toys"})
+            db.load("toys", items(name))
+            shared.reset("")
+            assert db.scan(TableName="pets")["Items"] == items(name)
 
 
 def test_a_callback_may_run_a_loop_and_call_its_server_before_the_write_is_answered(pets):
