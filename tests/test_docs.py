@@ -37,8 +37,10 @@ def run(command, folder, stdin=""):
 
 
 def output(command, folder, stdin=""):
+    """What a program prints. It may count the items that it wrote, but not warn or fail."""
     done = run(command, folder, stdin)
-    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    complaints = re.sub(r"(?m)^[\d,]+ items (inserted|upserted|updated|deleted)\n", "", done.stderr)
+    assert (done.returncode, complaints) == (0, ""), done.stdout
     return done.stdout
 
 
