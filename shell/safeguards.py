@@ -26,13 +26,12 @@ from partiql.shell.render.terminal import (
 )
 from partiql.shell.undo import MAX_UNDO_ITEMS, UndoFile
 
-HARMLESS = (*READS, "BEGIN", "COMMIT", "ROLLBACK", "ATTACH", "DETACH", "CREATE VIEW", "DROP VIEW")
+HARMLESS = (*READS, "BEGIN", "COMMIT", "ROLLBACK")
 """How the kinds of statement that change no table begin."""
 
 _VERBS = {
     "UPDATE": "Update",
     "DELETE": "Delete",
-    "TRUNCATE": "Delete",
     "UPSERT": "Upsert",
     "INSERT": "Insert",
 }
@@ -143,7 +142,7 @@ class Safeguards:
             self._review_items(db, text, preview, no_undo)
         elif kind == "DROP TABLE" and table and self.asks(db):
             self.confirm(db, f"{no_undo}Drop table {table} and its {_contents(db, preview)}?")
-        elif kind in ("DROP INDEX", "ALTER TABLE") and db.is_remote:
+        elif kind == "DROP INDEX" and db.is_remote:
             self.confirm(db, f"{no_undo}Run {' '.join(text.split())}?")
 
     def rehearse(self, db: Database, text: str, preview: Preview, output: Output) -> bool:
@@ -166,7 +165,7 @@ class Safeguards:
         else:
             output.rows(iter([row]), list(row), open_columns=False)
         if not db.is_remote:
-            return kind != "COPY"
+            return True
         if table in self._unwritten:
             advise(
                 "note", f"This counts {table} as it is now, without the script's earlier writes."

@@ -31,7 +31,7 @@ Arguments = tuple[str, Parameters | list[object], bool]
 """Those of `db.sql` and `db.preview`."""
 
 _SLOW_SECONDS = 0.1
-_FINAL = ("DROP TABLE", "DROP INDEX", "ALTER TABLE")
+_FINAL = ("DROP TABLE", "DROP INDEX")
 
 
 class Quit(Exception):

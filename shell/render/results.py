@@ -17,7 +17,6 @@ ITEM_WRITES = {
     "UPSERT": "upserted",
     "UPDATE": "updated",
     "DELETE": "deleted",
-    "TRUNCATE": "deleted",
 }
 READS = ("SELECT", "SUMMARIZE", "EXPLAIN", "SHOW", "DESCRIBE")
 """How the kinds of statement that always answer with rows begin."""
@@ -70,14 +69,14 @@ def show_rows(result: Result, items: Iterator[Item], output: Output, db: Databas
 
 
 def _show_summary(result: Result, rows: list[Item], output: Output, db: Database) -> None:
-    from partiql.shell.render.summary import entity_views, summary
+    from partiql.shell.render.summary import entity_queries, summary
 
-    views = []
+    queries = []
     if any(row["type"]["S"] == "entity" for row in rows):
         table = result.plan.access_paths[0].table
         keys = db.schema(table).primary.key_names
-        views = entity_views(rows, quote_name(table), keys, {table})
-    output.draw(partial(summary, rows, views))
+        queries = entity_queries(rows, quote_name(table), keys)
+    output.draw(partial(summary, rows, queries))
 
 
 def _key_names(result: Result, db: Database) -> list[str]:

@@ -1,11 +1,12 @@
 """What completion knows of the database: tables, indexes, and attributes seen in a sample."""
 
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from partiql import DynamoDBError
+from partiql import Database, DynamoDBError, Item, Table
 from partiql.grammar.printer import TYPE_NOUNS
-from partiql.grammar.tokens import quote_name
 from partiql.shell.session import Shell
 
 SAMPLE_ITEMS = 200
@@ -17,6 +18,8 @@ Members = dict[str, str]
 """The names at one place in the items, each with a word on what it is."""
 
 _SAMPLE_ELEMENTS = 10
+_LOCAL_PAGES = 25
+_label_of = re.compile(r"[^\d#|:]{0,40}.?", re.DOTALL).findall
 
 
 class Catalog:
@@ -67,9 +70,26 @@ class Catalog:
         for index in schema.indexes:
             keys |= {name: "index key" for name in index.key_names if name not in keys}
         places: dict[Path, Members] = {(): keys}
-        for item in db.sql(f"SELECT * FROM {quote_name(table)} LIMIT {SAMPLE_ITEMS}").items():
+        for item in _spread_items(db, schema):
             _record({"M": item}, (), places)
         return places
+
+
+def _spread_items(db: Database, table: Table) -> Iterator[Item]:
+    """A local table is in key order, so its first items may all be of one entity. After each page
+    this skips the remaining keys with the same label, as from `ORDER#17` to beyond `ORDER#…`."""
+    request: dict[str, Any] = {"TableName": table.name, "Limit": SAMPLE_ITEMS}
+    partition, sort = table.primary.key_names[0], table.primary.key_names[-1]
+    for _ in range(1 if db.is_remote else _LOCAL_PAGES):
+        page = db.scan(**request)
+        yield from page["Items"]
+        if not (last := page.get("LastEvaluatedKey")):
+            return
+        name = sort if page["Items"][0][partition] == last[partition] else partition
+        if "S" not in last[name]:
+            return
+        beyond = _label_of(last[name]["S"])[0] + "\U0010ffff"
+        request["ExclusiveStartKey"] = last | {name: {"S": beyond}}
 
 
 def _record(value: dict[str, Any], path: Path, places: dict[Path, Members]) -> None:

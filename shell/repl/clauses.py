@@ -9,10 +9,7 @@ from partiql.grammar.tokens import RESERVED, quote_name, quote_string, unquote
 from partiql.shell.repl.catalog import ANY_ELEMENT, Catalog, Path
 from partiql.shell.repl.lexing import KEY_TYPES, Token
 
-_BEFORE_TABLE = (
-    *("FROM", "JOIN", "INTO", "UPDATE", "TABLE", "DESCRIBE", "SUMMARIZE", "USING"),
-    *("TRUNCATE", "COPY", "VIEW"),
-)
+_BEFORE_TABLE = ("FROM", "JOIN", "INTO", "UPDATE", "TABLE", "DESCRIBE", "SUMMARIZE", "USING")
 _COMMON = """
     SELECT SUMMARIZE INSERT UPDATE DELETE EXPLAIN FROM WHERE AND OR ORDER GROUP LIMIT SET REMOVE
     VALUE JOIN LEFT ON AS DESC RETURNING MISSING NULL NOT

@@ -105,6 +105,16 @@ def test_a_write_renews_the_sample(shell, catalog):
     assert (offer.text, offer.display_text) == ('"fresh\x1b"', r'"fresh\u001b"')
 
 
+def test_the_sample_reaches_every_entity(shell, catalog):
+    shell.run(Script(["CREATE TABLE one (pk STRING, sk STRING, PRIMARY KEY (pk, sk))"], "more"))
+    items = [{"pk": f"A#{n}", "sk": "s"} for n in range(300)]
+    items += [{"pk": "B#1", "sk": f"C#{n}"} for n in range(300)]
+    items += [{"pk": "B#1", "sk": "D#1", "late_sort": 1}, {"pk": "E#1", "sk": "s", "late_key": 1}]
+    shell.db.sql("INSERT INTO one VALUE ?", [items])
+    assert offers("SELECT * FROM one WHERE late_", catalog) == ["late_sort", "late_key"]
+    shell.run(Script(["DROP TABLE one"], "more"))
+
+
 def test_file_names_are_quoted_where_needed(catalog, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "my script.sql").touch()
