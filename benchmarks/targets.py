@@ -67,7 +67,7 @@ def _lines(data: Dataset, options: Options) -> Iterator[Line]:
             yield from beside_sqlite(replace(update, calls=1000), 1, arena.statement)
         yield from _beside_baseline(POINT_READ, "db.sql()", _through_sql, data, options, 2)
         yield from beside_sqlite(QUERY, 1, arena.sql)
-        # Nothing that a scan reads is kept, so every round is a first scan.
+        # `db.sql()` keeps the columns that it decoded, so its best round is a later question.
         yield from beside_sqlite(EQUALITY_SCAN, 2, arena.statement, arena.sql)
         yield from beside_sqlite(RANGE_SCAN, 2, arena.statement, arena.sql)
         yield from beside_sqlite(GROUP_BY, 2, arena.sql)

@@ -11,7 +11,8 @@ PAGE = Path(__file__).with_name("functions.md")
 def table(title):
     lines = ["| Function | Gives | Also named |", "| --- | --- | --- |"]
     for declared in dict.fromkeys(FAMILIES[title].values()):
-        forms = "<br>".join(f"`{form}`" for form in declared.signature.split(" or "))
+        signatures = re.split(r" or (?=\w+\()", declared.signature)
+        forms = "<br>".join(f"`{signature}`" for signature in signatures)
         aliases = ", ".join(f"`{name}`" for name in declared.names[1:])
         lines.append(f"| {forms} | {declared.help} | {aliases} |")
     return "\n".join(lines)

@@ -12,15 +12,19 @@ from typing import overload
 from msgspec import Struct, field
 
 from partiql.engine.dynamodb.partiql.first_pass import EXTENSION
-from partiql.engine.errors import DynamoDBError, ResourceNotFoundException, ValidationException
-from partiql.engine.executor.nearest import VectorSearch
+from partiql.engine.errors import (
+    DynamoDBError,
+    ResourceNotFoundException,
+    StorageError,
+    ValidationException,
+)
 from partiql.engine.executor.operators import Batches, Operator
-from partiql.engine.executor.scan import KeyLookup, Query, Scan
-from partiql.engine.executor.sets import Shared
-from partiql.engine.executor.writes import CreateTableAs, WriteOne, Writer
+from partiql.engine.executor.scan import KeyLookup, Query, Scan, SourceRead, VectorSearch
+from partiql.engine.executor.writes import CreateTableAs, Insert, WriteOne, Writer
+from partiql.engine.expressions.bound import Outer
 from partiql.engine.limits import MAX_BATCH_GETS
 from partiql.engine.planner.advice import advice
-from partiql.engine.planner.ddl import KINDS, named_table
+from partiql.engine.planner.ddl import kind_of, named_table
 from partiql.engine.planner.plan import PreparedStatement
 from partiql.engine.statement import Statement
 from partiql.engine.storage.records import copy_item, encode_record
@@ -30,6 +34,7 @@ from partiql.engine.tables.writes import evaluate
 from partiql.engine.values.model import Args, Item
 from partiql.engine.values.validation import check_item
 from partiql.grammar import statements as ast
+from partiql.grammar.nodes import walk
 from partiql.grammar.printer import to_sql
 
 OldAndNew = tuple[Item | None, Item | None]
@@ -54,8 +59,9 @@ class Plan:
         statement = self._statement
         if statement is not None and statement.strict and not statement.plan:
             with suppress(ValidationException):
-                statement.backend = statement.database
+                unread = statement.unread
                 statement.prepare()
+                statement.unread = unread
         return None if statement is None else statement.plan
 
     @property
@@ -67,9 +73,9 @@ class Plan:
             return ""
         paths = [leaf.summary for leaf in plan.leaves]
         if isinstance(plan.writer, WriteOne):
-            paths.insert(0, f"key lookup {plan.writer.table.name}")
+            paths.insert(0, f"key lookup {plan.writer.target.name}")
         elif isinstance(plan.writer, Writer) and not paths:
-            paths.append(f"put {plan.writer.table.name}")
+            paths.append(f"put {plan.writer.target.name}")
         return ", ".join(dict.fromkeys(paths))
 
     @property
@@ -77,11 +83,11 @@ class Plan:
         """How the extended dialect reaches each table."""
         if not (plan := self._prepared):
             return []
-        paths = [_access_path(leaf) for leaf in plan.leaves if isinstance(leaf, Scan)]
+        paths = [_access_path(leaf) for leaf in plan.leaves if leaf.index]
         if isinstance(plan.writer, WriteOne):
-            paths.insert(0, AccessPath("get", plan.writer.table.name))
+            paths.insert(0, AccessPath("get", plan.writer.target.name))
         elif isinstance(plan.writer, Writer) and not paths:
-            paths.append(AccessPath("put", plan.writer.table.name))
+            paths.append(AccessPath("put", plan.writer.target.name))
         return paths
 
     def __str__(self) -> str:
@@ -89,10 +95,10 @@ class Plan:
             return f"ExecuteStatement {self.access}".strip()
         if not (plan := self._prepared):
             return ""
-        args, seen = self._statement or (), set[int]()
-        lines = list(_tree(plan.root, args, seen))
-        for number, operator in sorted(plan.subqueries.items()):
-            lines += [f"Subquery {number}:", *_tree(operator, args, seen, "  ")]
+        args = self._statement or ()
+        lines = list(_tree(plan.root, args))
+        for number, operator in sorted(plan.subplans.items()):
+            lines += [f"Subquery {number}:", *_tree(operator, args, "  ")]
         return "\n".join(lines)
 
     def refusal(self) -> DynamoDBError | None:
@@ -104,9 +110,7 @@ class Plan:
         statement = self._statement
         if statement is None or statement.strict or not (plan := statement.plan):
             return None
-        reasons = []
-        if plan.tests_null:
-            reasons.append("there an absent attribute IS NOT NULL")
+        reasons = list(plan.checks.uses.differences)
         if path := plan.qualifier:
             reasons.append(f"there {to_sql(path)} is a member of an attribute called {path.name}")
         if not reasons or self.refusal():
@@ -120,28 +124,41 @@ class Plan:
         """
         if self._statement is None or not (plan := self._prepared):
             return []
-        reads = [read for read in plan.reads if not read.is_written]
-        with self._statement.database.snapshot() as backend:
-            context = self._statement.aside(backend)
-            lines = (line for read in reads for line in advice(read, context, classic))
-            return list(dict.fromkeys(lines))
+        scans = (
+            leaf
+            for leaf in plan.leaves
+            if leaf.index and not (leaf.read.target or _is_joined(leaf))
+        )
+        lines: list[str] = []
+        with suppress(StorageError):  # The snapshot or transaction that it ran in has ended.
+            lines += (line for scan in scans for line in advice(scan, self._statement, classic))
+        return list(dict.fromkeys(lines))
+
+
+def _is_joined(scan: Scan) -> bool:
+    """Whether a join gives it its keys."""
+    return any(type(node) is Outer for node in walk(*scan.expressions()))
 
 
 def _access_path(leaf: Scan) -> AccessPath:
     if isinstance(leaf, VectorSearch):
-        return AccessPath("search", leaf.table.name, leaf.vector_index.name)
+        return AccessPath("search", leaf.read.source.name, leaf.vector_index.name)
     kind = "get" if isinstance(leaf, KeyLookup) else "query" if isinstance(leaf, Query) else "scan"
-    return AccessPath(kind, leaf.table.name, leaf.index.name)
+    return AccessPath(kind, leaf.read.source.name, leaf.index.name if leaf.index else None)
 
 
-def _tree(operator: Operator, args: Args, seen: set[int], indent: str = "") -> Iterator[str]:
-    title, *details = operator.explain(args)
-    yield indent + title
-    yield from (f"{indent}    {detail}" for detail in details)
-    if not (isinstance(operator, Shared) and id(operator) in seen):
-        seen.add(id(operator))
-        for child in operator.inputs():
-            yield from _tree(child, args, seen, f"{indent}  ")
+def _tree(operator: Operator, args: Args, indent: str = "") -> Iterator[str]:
+    inputs = operator.inputs()
+    if lines := operator.explain(args):
+        yield indent + lines[0]
+        yield from (f"{indent}    {detail}" for detail in lines[1:])
+        indent += "  "
+    if isinstance(operator, Writer | CreateTableAs):  # Its own lines say what it computes.
+        inputs = [] if isinstance(operator, WriteOne) else inputs[:1]
+        if not isinstance(operator, Insert | CreateTableAs):
+            inputs = [child for own in inputs for child in own.inputs()]
+    for child in inputs:
+        yield from _tree(child, args, indent)
 
 
 def explain(statement: Statement, run_strictly: Callable[[Statement], Batches]) -> list[str]:
@@ -180,7 +197,8 @@ def _count(statement: Statement, plan: PreparedStatement) -> int:
     if isinstance(plan.writer, CreateTableAs):
         return len(plan.writer.checked(statement)[1])
     count = sum(map(len, plan.root.rows(statement)))
-    plan.slips.check_read(statement, is_complete=True)
+    if refusal := statement.read_refusal():
+        raise refusal
     return count
 
 
@@ -216,13 +234,14 @@ def preview(statement: Statement) -> Preview:
     node = statement.template.statement
     if isinstance(node, ast.DropTable):
         with suppress(ResourceNotFoundException):
-            table = named_table(statement.backend, node.table)
-            scan = Scan(table, table.primary, attributes=frozenset())
+            statement.is_done = True  # Its count needs no snapshot.
+            source = named_table(statement, node.table)
+            scan = Scan(SourceRead(source, None), output=[], index=source.table.primary)
             return Preview(
-                "DROP TABLE", table.name, count=lambda: sum(map(len, scan.items(statement)))
+                "DROP TABLE", source.name, count=lambda: sum(map(len, scan.rows(statement)))
             )
     if isinstance(node, ast.Definition):
-        return Preview(KINDS[type(node)])
+        return Preview(kind_of(node))
     if isinstance(node, ast.Control | ast.Explain):
         return Preview(node.verb if isinstance(node, ast.Control) else "EXPLAIN")
 
@@ -230,13 +249,18 @@ def preview(statement: Statement) -> Preview:
     if verdict and verdict.refusal:
         raise verdict.refusal
     plan = statement.database.unmetered().with_current_schema(statement.prepare)
-    scans = [leaf.table.name for leaf in plan.leaves if type(leaf) is Scan]
+    statement.finish()
+    scans = [leaf.read.source.name for leaf in plan.leaves if type(leaf) is Scan and leaf.index]
     if verdict:
         scans = [plan.tables[0].name] if verdict.action.startswith("scan") else []
     name = plan.tables[0].name if plan.tables else None
+    if isinstance(plan.writer, Writer):
+        name = plan.writer.target.name
+    elif plan.writer:
+        name = ".".join(filter(None, (plan.writer.database, plan.writer.name)))
     return Preview(
         plan.kind,
-        plan.writer.name if isinstance(plan.writer, CreateTableAs) else name,
+        name,
         isinstance(plan.writer, WriteOne),
         tuple(scans),
         partial(_count_on_snapshot, statement),
@@ -250,12 +274,12 @@ def preview(statement: Statement) -> Preview:
 @contextmanager
 def _on_snapshot(statement: Statement) -> Iterator[PreparedStatement]:
     try:
-        with statement.database.snapshot() as statement.backend:
-            yield statement.prepare()
+        statement.backend, statement.is_done = statement.database.snapshot(), False
+        yield statement.prepare()
     except (DynamoDBError, RecursionError, MemoryError) as error:
         raise statement.located(error) from None
     finally:
-        statement.backend = statement.database
+        statement.finish()
 
 
 def _count_on_snapshot(statement: Statement) -> int:
@@ -277,12 +301,16 @@ def _changes(statement: Statement) -> Iterator[OldAndNew]:
             return
         if isinstance(writer, WriteOne):
             stats.read_units = 0.0  # The write itself reads nothing.
-        table, writes = writer.table, (writer.write_of(one, statement)[0] for one in chosen)
+        table, writes = writer.target.table, (writer.write_of(one, statement)[0] for one in chosen)
         while batch := list(islice(writes, MAX_BATCH_GETS)):
             # The items were chosen by a few of their attributes, so they are fetched whole here.
             keys = list({write.key: table.key_of(write.item) for write in batch}.values())
             is_new = writer is not plan.writer
-            found = [] if is_new else statement.backend.lookup(table, keys, Stats())
+            found = (
+                []
+                if is_new
+                else statement.backend_of(writer.target.database).lookup(table, keys, Stats())
+            )
             stored: dict[bytes, Item | None] = {table.encode_item_key(i): i for i in found}
             for write in batch:
                 old = stored.get(write.key)

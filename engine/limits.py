@@ -27,6 +27,7 @@ MAX_BRANCHES_PER_PAGE = 10
 """Recorded on AWS: a SELECT of 25 keys takes pages of 10, 10 and 5, whatever its `Limit`."""
 
 # Reads, batches and transactions
+READ_UNIT_BYTES = 4096
 PAGE_BYTES = 1024 * 1024
 MAX_SEGMENTS = 1_000_000
 MAX_BATCH_GETS = 100

@@ -2,32 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
 from itertools import chain
-from operator import itemgetter
-from typing import Any
+from typing import Any, Self
 
-from partiql.engine.executor.operators import VALUE, Row
+from partiql.engine.errors import ValidationException
+from partiql.engine.executor.row_shapes import NO_ROWS, RowShape
 from partiql.engine.executor.spill import Spool
 from partiql.engine.explain import Plan
-from partiql.engine.planner.plan import NO_ROWS, RowShape
+from partiql.engine.expressions.evaluate import Row
 from partiql.engine.statement import Statement
-from partiql.engine.storage.records import copy_item, decode_singly
 from partiql.engine.tables.backend import Stats
 from partiql.engine.values.model import Item
-from partiql.engine.values.plain import item_to_python, to_python
 
-WRITES = ("INSERT", "UPSERT", "UPDATE", "DELETE")
+WRITES = ("INSERT", "UPSERT", "UPDATE", "DELETE", "TRUNCATE")
 
-Batch = list[Row] | list[bytes]
-"""Rows or, where they are whole items of a table, their records."""
-
-_item = itemgetter(0)
-
-
-def _items_of(batch: Any) -> Iterator[Item]:
-    return decode_singly(batch) if batch and type(batch[0]) is bytes else map(_item, batch)
+Batch = list[Row]
 
 
 class Rows:
@@ -36,6 +26,7 @@ class Rows:
     _failure: BaseException | None = None
     _spooled: Iterator[Batch] | None = None
     """Batches that were read ahead, to learn the columns or the count."""
+    _names: dict[str, Any] = {}  # noqa: RUF012  It is replaced, and never changed.
 
     def __init__(
         self,
@@ -52,37 +43,45 @@ class Rows:
         self._shape = shape
         self._later = later
         self.stats.items_returned += len(first)
-        self._first = first
-        self._ahead = _items_of(first)
-        """The items that are left of the batch in hand."""
+        self._unnoted = first
+        self._ahead = iter(first)
+        """The rows that are left of the batch in hand."""
 
     def __iter__(self) -> Iterator[Any]:
-        if self._shape.bare_values:
-            return self
         if self._later or self._spooled or self._failure:
-            # A generator that has raised would look complete, so `__next__` has the last word.
-            return chain(self._dicts(), iter(self.__next__, None))
-        return map(item_to_python, self._ahead)
-
-    def _dicts(self) -> Iterator[dict[str, Any]]:
-        while (item := self._next_item()) is not None:
-            yield item_to_python(item)
-            yield from map(item_to_python, self._ahead)
+            return self._streamed(self._shape.to_python)
+        return self._shape.to_python(self._ahead)
 
     def __next__(self) -> Any:
-        if (item := self._next_item()) is None:
-            raise StopIteration
-        return to_python(item[VALUE]) if self._shape.bare_values else item_to_python(item)
+        for row in self._shape.to_python(self._rest() or iter(())):
+            return row
+        raise StopIteration
 
     def items(self) -> Iterator[Item]:
         """The remaining rows in DynamoDB's JSON form. A SELECT VALUE that is no map is `_1`."""
-        is_unshared = self._shape.is_unshared
-        if is_unshared and self._statement is not None:
-            # The caller may change these items, so the checks for slips get a copy.
-            self._statement.copy_first_batches()
-            self._note_first()
-        while (item := self._next_item()) is not None:
-            yield item if is_unshared else copy_item(self._as_item(item))
+        return self._streamed(self._shape.to_items)
+
+    def _streamed(self, convert: Callable[[Iterator[Row]], Iterator[Any]]) -> Iterator[Any]:
+        # An iterator that has raised would look complete, so a second one has the last word.
+        def last_word() -> None:
+            self._rest()
+
+        batches = map(convert, iter(self._rest, None))
+        return chain(chain.from_iterable(batches), iter(last_word, None))
+
+    def close(self) -> None:
+        """Give up the rows that are left, and release the snapshot that they would come from."""
+        if self._later or self._spooled or self._ahead.__length_hint__():  # type: ignore[attr-defined]
+            self._failure = self._failure or ValidationException("The result is closed")
+        self._later, self._spooled, self._ahead = None, None, iter([])
+        if self._statement is not None:
+            self._statement.finish()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     @property
     def plan(self) -> Plan:
@@ -114,7 +113,7 @@ class Rows:
         if not self.open_columns:
             return list(self._shape.columns)
         self._read_ahead()
-        self._note_first()
+        self._note([])
         return list(dict.fromkeys(self.key_names) | self._names)
 
     @property
@@ -125,48 +124,29 @@ class Rows:
         self._read_ahead()
         return self.stats.items_returned
 
-    def _as_item(self, item: Item) -> Item:
-        row: Item = item[VALUE].get("M", item) if self._shape.bare_values else item
-        return row
+    def _note(self, batch: Batch) -> None:
+        """The names of a batch are noted when the next one comes, since most results have one
+        batch, and most callers never ask for the columns."""
+        last, self._unnoted = self._unnoted, batch
+        if self._shape.open_columns:
+            self._names = self._names | self._shape.names(last)
 
-    @cached_property
-    def _names(self) -> dict[str, object]:
-        return {}
-
-    def _note(self, item: Item) -> Item:
-        self._names.update(self._as_item(item) if self._shape.bare_values else item)
-        return item
-
-    def _note_all(self, batch: Batch) -> None:
-        for item in _items_of(batch) if self._shape.open_columns else ():
-            self._note(item)
-
-    def _note_first(self) -> None:
-        """The first batch waits until now, since most callers never ask for the columns."""
-        first, self._first = self._first, []
-        self._note_all(first)
-
-    def _next_item(self) -> Item | None:
-        if (item := next(self._ahead, None)) is not None:
-            return item
-        if self._spooled and (batch := next(self._spooled, None)):
-            self._ahead = _items_of(batch)
-        elif batch := self._read_batch():
-            items = _items_of(batch)
-            self._ahead = map(self._note, items) if self._shape.open_columns else items
-        return next(self._ahead, None)
+    def _rest(self) -> Iterator[Row] | None:
+        """The rows that are left of the batch in hand, or else the next batch. None at the end."""
+        if self._ahead.__length_hint__():  # type: ignore[attr-defined]
+            return self._ahead
+        batch = (self._spooled and next(self._spooled, None)) or self._read_batch()
+        self._ahead = iter(batch or [])
+        return self._ahead if batch else None
 
     def _read_ahead(self) -> None:
-        """Read the remaining rows into a spool, and note their names."""
+        """Read the remaining rows into a spool."""
         if self._later or self._failure:
             assert self._statement is not None
-            if not self._first:
-                self._ahead = iter(list(self._ahead))  # Taking the rest of the batch notes it.
             spool: Spool[Any] = Spool(self._statement.budget)
             try:
                 while batch := self._read_batch():
                     spool.extend(batch)
-                    self._note_all(batch)
             except BaseException as error:
                 self._failure = error
                 raise
@@ -187,5 +167,5 @@ class Rows:
             self._later = None
         else:
             self.stats.items_returned += len(batch)
-            self._note_first()
+            self._note(batch)
         return batch

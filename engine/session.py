@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from decimal import DecimalException
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -10,12 +11,13 @@ from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
 from partiql.engine.dynamodb.partiql.write_plan import returned_rows
 from partiql.engine.errors import REFUSALS, DynamoDBError, refuse
 from partiql.engine.executor.operators import Batches
-from partiql.engine.executor.scan import Get
-from partiql.engine.executor.spill import BATCH, Spool
+from partiql.engine.executor.row_shapes import NO_ROWS, RowShape
+from partiql.engine.executor.run import MAIN
+from partiql.engine.executor.spill import BATCH, Budget, Spool
 from partiql.engine.explain import explain
 from partiql.engine.expressions.paths import flat_name
-from partiql.engine.planner.ddl import KINDS, run_definition
-from partiql.engine.planner.plan import NO_ROWS, PreparedStatement, RowShape, is_read
+from partiql.engine.planner.ddl import kind_of, run_definition, written_database
+from partiql.engine.planner.plan import PreparedStatement, is_read
 from partiql.engine.result import Batch, Rows
 from partiql.engine.statement import Statement
 from partiql.engine.statement_cache import parse_afresh
@@ -26,16 +28,17 @@ from partiql.grammar import statements as ast
 from partiql.grammar.syntax_errors import MALFORMED
 
 R = TypeVar("R", bound=Rows)
-_FAILURES = (DynamoDBError, RecursionError, MemoryError)
+_FAILURES = (DynamoDBError, RecursionError, MemoryError, DecimalException)
 _GATHERED_BATCHES = 4
+_WAITING_BYTES = 2**20
 
 
 def run(statement: Statement, result: Callable[..., R]) -> R:
     """`result` makes the object that holds the rows, from the arguments that `Rows` takes."""
     node = statement.template.statement
-    plan: PreparedStatement | None = statement.database.plans.get(statement.template)
+    plan: PreparedStatement | None = statement.workspace.plans.get(statement.template)
     try:
-        if plan and plan.get and (found := _get(statement, plan, plan.get, result)):
+        if plan and plan.get and (found := _get(statement, plan, result)):
             return found
         if plan and plan.lone_writer and (written := _write_alone(statement, plan, result)):
             return written
@@ -45,34 +48,38 @@ def run(statement: Statement, result: Callable[..., R]) -> R:
             return _explain(statement, result)
         if isinstance(node, ast.Definition):
             statement.check_arguments()
-            columns, items = run_definition(statement.backend, node)
-            return result(KINDS[type(node)], list(zip(items)), None, RowShape(columns))
+            statement.is_done = True  # It changes attached databases, and so takes no snapshots.
+            columns, items = run_definition(statement, node)
+            return result(kind_of(node), list(zip(items)), None, RowShape(columns=columns))
         if isinstance(node, ast.Control):
             return result(_control(statement, node), [])
-        return statement.database.atomically(lambda: _write(statement, result))
+        if isinstance(node, ast.Copy):
+            return statement.database.with_current_schema(lambda: _copy(statement, result))
+        statement.written = MAIN if statement.strict else written_database(statement, node)
+        if statement.written != MAIN:
+            statement.backend = statement.database.snapshot()
+        return statement.backend_of(statement.written).atomically(lambda: _write(statement, result))
     except _FAILURES as error:
+        statement.finish()
         raise statement.located(error) from error.__cause__
 
 
-def _get(
-    statement: Statement, plan: PreparedStatement, get: Get, result: Callable[..., R]
-) -> R | None:
+def _get(statement: Statement, plan: PreparedStatement, result: Callable[..., R]) -> R | None:
     """One key needs no snapshot. None if the plan proves to be out of date.
 
     A dropped table's space is never reused, so finding an item proves that the plan still holds.
     """
     if statement.strict or len(statement.parameters) != statement.template.parameter_count:
         return None
+    if plan.checks.may_refuse_read and not plan.was_accepted:
+        return None
     started, stats = perf_counter(), statement.stats
-    rows = get.row(statement)
-    if not (stats.items_read or plan.is_current(statement.database)):
+    if (rows := plan.get.rows(statement, statement.database)) is None:  # type: ignore[union-attr, arg-type]
+        return None
+    if not (rows or plan.is_current(statement)):
         stats.read_units = 0.0
         return None
     statement.plan, statement.is_done = plan, True
-    if plan.projection:
-        rows = plan.projection.project(rows, statement)
-    if plan.slips.may_refuse_read and not plan.was_accepted:
-        plan.slips.check_read(statement, is_complete=True)
     stats.seconds = perf_counter() - started
     return result("SELECT", rows, None, plan.shape, statement)
 
@@ -80,7 +87,7 @@ def _get(
 def _read(statement: Statement, result: Callable[..., R]) -> R:
     """The first rows are read now, so most statements fail here, and release their snapshot."""
     started = perf_counter()
-    statement.backend = snapshot = statement.database.snapshot()
+    statement.backend, statement.is_done = statement.database.snapshot(), False
     batches: Iterator[Batch]
     try:
         if statement.strict:
@@ -89,23 +96,40 @@ def _read(statement: Statement, result: Callable[..., R]) -> R:
             batches = _forwarded(statement, checked)
         else:
             plan = statement.prepare()
-            kind, shape = plan.kind, plan.shape
-            batches = plan.root.records(statement) or plan.root.rows(statement)
+            kind, shape, batches = plan.kind, plan.shape, plan.root.rows(statement)
         first, has_more = _gather(batches, BATCH)
-        is_sure = (
-            statement.strict
-            or not plan.slips.may_refuse_read
-            or plan.slips.check_read(statement, not has_more)
-        )
+        # Only the last item can settle a suspected name. And a result that may not keep its
+        # snapshot waits in a spool.
+        if has_more and (statement.read_refusal() or not statement.backend.pin()):
+            batches = Spool(Budget(_WAITING_BYTES), batches).batches()
+            statement.finish()
+        if (statement.is_done or not has_more) and (refusal := statement.read_refusal()):
+            raise refusal
     except BaseException:
-        snapshot.close()
+        statement.finish()
         raise
     statement.stats.seconds += perf_counter() - started
     if has_more:
-        return result(kind, first, _later(statement, batches, is_sure), shape, statement)
-    statement.is_done = True
-    snapshot.close()
+        return result(kind, first, _later(statement, batches), shape, statement)
+    statement.finish()
     return result(kind, first, None, shape, statement)
+
+
+def _copy(statement: Statement, result: Callable[..., R]) -> R:
+    if statement.strict:
+        _accepted(statement)
+    if (outside := statement.workspace.outside) is None:
+        hint = "To write a file, open the database with connect(files=True)."
+        raise refuse("COPY needs access to files", statement.node.span, hint)
+    rows, plan = _read(statement, result), statement.plan
+    assert plan and plan.copy
+    (location, options), columns = plan.copy, None if rows.open_columns else rows.columns
+    with rows:
+        count = outside.write(
+            rows.items(), location, columns, rows.key_names, statement.notes.append, options
+        )
+    statement.stats.items_returned = count
+    return result("COPY", [], None, NO_ROWS, statement)
 
 
 def _gather(batches: Iterator[Batch], enough: int) -> tuple[Batch, bool]:
@@ -121,20 +145,22 @@ def _gather(batches: Iterator[Batch], enough: int) -> tuple[Batch, bool]:
     return rows, False
 
 
-def _later(statement: Statement, batches: Iterator[Batch], is_sure: bool) -> Iterator[Batch]:
+def _later(statement: Statement, batches: Iterator[Batch]) -> Iterator[Batch]:
     has_more = True
-    with statement.backend:
+    try:
         while has_more:
             started = perf_counter()
-            try:
-                rows, has_more = _gather(batches, 1)
-                if not (has_more or is_sure) and statement.plan:
-                    statement.plan.slips.check_read(statement, is_complete=True)
-            except _FAILURES as error:
-                raise statement.located(error) from error.__cause__
+            rows, has_more = _gather(batches, 1)
+            if not has_more and (refusal := statement.read_refusal()):
+                raise refusal
             statement.stats.seconds += perf_counter() - started
-            statement.is_done = not has_more
+            if not has_more:
+                statement.finish()
             yield rows
+    except _FAILURES as error:
+        raise statement.located(error) from error.__cause__
+    finally:
+        statement.finish()
 
 
 def _write_alone(
@@ -146,7 +172,8 @@ def _write_alone(
         return None
     if len(statement.parameters) != statement.template.parameter_count:
         return None
-    started, statement.plan = perf_counter(), plan
+    started = perf_counter()
+    statement.adopt(plan)
     try:
         if not (write := writer.lone_write(statement)):
             return None
@@ -154,7 +181,7 @@ def _write_alone(
     except SchemaChangedError:
         return None
     except REFUSALS:
-        if statement.stats.write_units or plan.is_current(statement.database):
+        if statement.stats.write_units or plan.is_current(statement):
             raise
         return None
     statement.stats.seconds, statement.is_done = perf_counter() - started, True
@@ -177,19 +204,19 @@ def _write(statement: Statement, result: Callable[..., R]) -> R:
     else:
         returned = Spool(statement.budget, batches).batches()
     statement.stats.seconds = perf_counter() - started
-    statement.is_done = True
+    statement.finish()
     return result(kind, next(returned, []) if returned else [], returned, shape, statement)
 
 
 def _explain(statement: Statement, result: Callable[..., R]) -> R:
     # The plan shows the statement's literals, and the text after EXPLAIN is cut out by position.
     statement.template = parse_afresh(statement.text, extended=True)[0]
-    with statement.database.snapshot() as statement.backend:
-        lines = explain(statement, _forwarded)
-    statement.backend, statement.is_done = statement.database, True
+    statement.backend = statement.database.snapshot()
+    lines = explain(statement, _forwarded)
+    statement.finish()
     statement.warnings = None if statement.stats.items_read else []
     rows = [({"plan": {"S": line}},) for line in lines]
-    return result("EXPLAIN", rows, None, RowShape(("plan",)), statement)
+    return result("EXPLAIN", rows, None, RowShape(columns=("plan",)), statement)
 
 
 def _control(statement: Statement, control: ast.Control) -> str:
@@ -224,13 +251,14 @@ def _accepted(statement: Statement) -> tuple[ValidatedStatement, Write | None]:
 
 def _strict_shape(statement: Statement, checked: ValidatedStatement) -> RowShape:
     if checked.columns:
-        return RowShape(tuple(map(flat_name, checked.columns)))
+        return RowShape(columns=tuple(map(flat_name, checked.columns)))
     if not (checked.kind == "SELECT" or checked.returning):
         return NO_ROWS
     table = statement.backend.describe(checked.table)
     index = table.index(checked.index) if checked.index else None
     is_whole = not checked.returning or checked.returning.scope == "ALL"
-    return RowShape((), True, table.entry_key_names(index or table.primary) if is_whole else ())
+    keys = table.entry_key_names(index or table.primary) if is_whole else ()
+    return RowShape(open_columns=True, key_names=keys)
 
 
 def _strict_write(
@@ -238,11 +266,11 @@ def _strict_write(
 ) -> Batches:
     """ExecuteStatement does not say what it changed, so where we can, we write the item."""
     backend = statement.backend
-    if not (write and (backend.is_local or statement.on_write)):
+    if not (write and (backend.is_exact or statement.on_write)):
         yield from _forwarded(statement, checked)
         return
     change = backend.write(write, statement.stats, needs_old=True)
-    statement.first_batches[0] = [change.old] if change.old else []
+    statement.unread = (None, [change.old]) if change.old else None
     if statement.on_write and change.new is not change.old:
         statement.on_write(change.table.name, change.old, change.new)
     yield list(zip(returned_rows(checked.returning, checked.actions, change)))
@@ -265,8 +293,10 @@ def _forwarded(statement: Statement, checked: ValidatedStatement | None = None) 
             stats.write_units += units
             stats.items_written = 1
         items = response.get("Items", [])
-        if items and checked.kind == "SELECT" and not any(path.steps for path in checked.columns):
-            statement.first_batches.setdefault(0, items)  # It spares the warnings a second read.
+        # A nested path comes back under its last name, so only an empty row tells anything of it.
+        are_names_kept = not (any(items) and any(path.steps for path in checked.columns))
+        if items and checked.kind == "SELECT" and are_names_kept:
+            statement.unread = statement.unread or (None, items)
         yield list(zip(items))
         if not response.get("NextToken"):
             return

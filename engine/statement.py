@@ -4,49 +4,50 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from decimal import DecimalException
+from functools import cached_property
+from typing import Any
 
 from partiql.engine.dynamodb.partiql.dry_run import DryRun, dry_run
 from partiql.engine.dynamodb.partiql.prepare import check_parameters, wrong_parameter_count
 from partiql.engine.errors import DynamoDBError, StorageError, ValidationException
-from partiql.engine.executor.operators import Context, FileReader
-from partiql.engine.executor.spill import DEFAULT_BUDGET
+from partiql.engine.executor.run import MAIN, Run, Workspace
+from partiql.engine.expressions.bound import Field
+from partiql.engine.limits import MAX_DIGITS
 from partiql.engine.planner.plan import PreparedStatement, is_read
-from partiql.engine.planner.scope import Environment
+from partiql.engine.planner.scope import Binding
 from partiql.engine.statement_cache import Template, keep_plan, literal_value, lookup, parse_afresh
-from partiql.engine.storage.records import copy_item
 from partiql.engine.tables.backend import Backend
+from partiql.engine.tables.chunks import Chunk
 from partiql.engine.values.model import Value
+from partiql.engine.values.numbers import OVERFLOW
 from partiql.engine.values.plain import check_plain, check_plain_item, from_python
 from partiql.grammar import statements as ast
 from partiql.grammar.scripts import MAX_STATEMENT
 from partiql.grammar.syntax_errors import near_miss
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
-_KEPT_ITEMS = 4
+_SHORT = 10**MAX_DIGITS
 
 
-class Settings(NamedTuple):
-    files: FileReader | None = None
-    """How `FROM 'file'` is read; None if it may not be."""
-    memory_budget: int = DEFAULT_BUDGET
-
-
-class Statement(Context):
-    """It is also the execution context of its own run."""
+class Statement(Run):
+    """It is also its own run."""
 
     plan: PreparedStatement | None = None
     is_done = False
+    warnings: list[str] | None = None
+    written: str | None = None
+    """The database that it writes. It reads any other attached one from a snapshot."""
 
     def __init__(
-        self, backend: Backend, settings: Settings, text: str, params: Parameters, strict: bool
+        self, backend: Backend, workspace: Workspace, text: str, params: Parameters, strict: bool
     ) -> None:
         if not isinstance(text, str):
             raise ValidationException(f"A statement is a str, not {type(text).__name__}")
         if len(text) > MAX_STATEMENT:
             raise ValidationException(f"A statement holds at most {MAX_STATEMENT:,} characters")
         template, literals = lookup(text, extended=True)
-        self.text, self.template, self.strict, self.settings = text, template, strict, settings
+        self.text, self.template, self.strict = text, template, strict
         self.database = backend
         """`backend` is where it reads, which may be a snapshot of this."""
         if template.has_named_parameters or not isinstance(params, (list, tuple)):
@@ -57,15 +58,47 @@ class Statement(Context):
             for value in params:
                 if type(value) is str and value.isascii():
                     values.append({"S": value})
+                elif type(value) is int and 0 <= value < _SHORT:
+                    values.append({"N": str(value)})
                 elif type(value) is dict:
-                    self.checked_item = item, _ = check_plain_item(value, depth=1)
-                    values.append({"M": item})
+                    values.append(self._item(value, 1))
+                elif type(value) is list and value and set(map(type, value)) == {dict}:
+                    values.append({"L": [self._item(member, 2) for member in value]})
                 else:
                     values.append(check_plain(value)[0])
         except ValidationException:  # DynamoDB's own check has the wording, and one exception
+            self.sizes = {}
             values[:] = check_parameters(list(map(from_python, params)))[0]
-        Context.__init__(self, values, backend, settings.memory_budget)
+        Run.__init__(self, values, backend, workspace)
         self[template.parameter_count :] = literals
+
+    def _item(self, attributes: dict[str, Any], depth: int) -> Value:
+        """A map may be an item to insert, which then need not be checked again."""
+        item, size = check_plain_item(attributes, depth)
+        vars(self).setdefault("sizes", {})[id(item)] = size
+        return {"M": item}
+
+    @cached_property
+    def snapshots(self) -> dict[str, Backend]:
+        """Those of attached databases."""
+        return {}
+
+    def backend_of(self, database: str) -> Backend:
+        if not database:
+            return self.backend
+        if database == self.written or self.is_done:
+            return self.workspace.attached[database]
+        if database not in self.snapshots:
+            self.snapshots[database] = self.workspace.attached[database].snapshot()
+        return self.snapshots[database]
+
+    def finish(self) -> None:
+        """Release the snapshots. From now on, a warning samples the database itself."""
+        for snapshot in vars(self).pop("snapshots", {}).values():
+            snapshot.close()
+        if self.backend is not self.database:
+            self.backend.close()
+        self.backend, self.is_done = self.database, True
 
     def _in_order(self, params: Parameters) -> Sequence[Any]:
         names = self.template.parameter_names
@@ -112,25 +145,30 @@ class Statement(Context):
         """Find or make the plan, and give the run its slots."""
         template = self.template
         key = (template, "strict") if self.strict else template  # Names bind differently there.
-        plan: PreparedStatement | None = self.backend.plans.get(key)
+        plan: PreparedStatement | None = self.workspace.plans.get(key)
         if self.plan:  # It is being run again, so nothing that it has read still holds.
             del self[len(self) - len(self.plan.spare_slots) :]
-            self.derived, self.first_batches = {}, {}
+            self.plan, self.warnings = None, None
+            self.forget()
         elif plan is None or len(self.parameters) != template.parameter_count:
             self.check_arguments()
-        if plan is None or not plan.is_current(self.backend):
+        if plan is None or not plan.is_current(self):
             plan = self._make_plan()
-            if plan.is_reusable and self.template.is_shared:
-                keep_plan(self.backend.plans, key, plan, 2 * template.size)
-        self.plan = plan
-        self += plan.spare_slots
+            if self.template.is_shared:
+                keep_plan(self.workspace.plans, key, plan, 2 * template.size)
+        self.adopt(plan)
         return plan
+
+    def adopt(self, plan: PreparedStatement) -> None:
+        self.plan, self.subplans, self.refusals = plan, plan.subplans, plan.refusals
+        self += plan.spare_slots
 
     def _make_plan(self) -> PreparedStatement:
         try:
             self.template.check_not_misread()
-            environment = Environment(self.backend, self.template, self.settings.files, self.strict)
-            return PreparedStatement(environment, self.node)
+            is_write = not (is_read(self.node) or isinstance(self.node, ast.Copy))
+            binding = Binding(self, self.template, self.strict, is_write)
+            return PreparedStatement(binding, self.node, self.workspace.passes_off)
         except ValidationException:
             if self.template.text == self.text:
                 raise
@@ -145,6 +183,8 @@ class Statement(Context):
             return ValidationException("The statement, or a value, is nested too deeply")
         if isinstance(error, MemoryError):
             return ValidationException("The statement needs more memory than there is")
+        if isinstance(error, DecimalException):  # as from a sum of over 600 digits
+            return ValidationException(OVERFLOW)
         if isinstance(error, DynamoDBError):
             self.template.relocate(error, self.text)
         return error
@@ -162,40 +202,70 @@ class Statement(Context):
             lambda: dry_run(database, self.own_text, self.parameters)
         )
 
-    def aside(self, backend: Backend | None = None) -> Context:
-        return super().aside(backend or (self.database.snapshot() if self.is_done else None))
-
-    def copy_first_batches(self) -> None:
-        """Keep a few items apart for the warnings, before a caller gets to change them."""
-        doubts = self.plan and self.plan.slips.may_refuse_write
-        kept = self.first_batches.items() if doubts else ()
-        self.first_batches = {n: list(map(copy_item, items[:_KEPT_ITEMS])) for n, items in kept}
-
     def dynamodb_accepts(self) -> bool:
         assert self.plan
         if not self.plan.was_accepted:
-            self.plan.was_accepted = self.template.is_core and self.dry_run().refusal is None
+            is_main = all(source.database == MAIN for source in self.plan.tables)
+            is_core = self.template.is_core and is_main
+            self.plan.was_accepted = is_core and self.dry_run().refusal is None
         return self.plan.was_accepted
 
-    def dynamodb_accepted(self) -> bool:
+    def doubted_fields(self) -> set[Field]:
+        return self.plan.checks.doubted_fields(self) if self.plan else set()
+
+    def read_refusal(self) -> Exception | None:
+        """For a name that SQL would bind otherwise, going by the items read so far."""
+        plan = self.plan
+        if not (plan and plan.checks.may_refuse_read) or plan.was_accepted:
+            return None
+        if plan.was_accepted is None and self.dynamodb_accepts():
+            return None
+        doubt = plan.checks.read_refusal(self)
+        if doubt is None or self.dynamodb_accepts():
+            return None
+        return ValidationException(doubt.message).at(doubt.span)
+
+    def may_be_refused(self) -> bool:
+        plan = self.plan
+        if not (plan and plan.checks.may_refuse_write):
+            return False
+        if plan.checks.uses.differences:
+            return True
+        return not (self.dynamodb_accepts() if plan.was_accepted is None else plan.was_accepted)
+
+    def check_write(self, count: int) -> None:
         assert self.plan
-        return self.dynamodb_accepts() if self.plan.was_accepted is None else self.plan.was_accepted
+        checks = self.plan.checks
+
+        def is_dynamodbs() -> bool:
+            return not checks.uses.differences and self.dynamodb_accepts()
+
+        if refusal := checks.write_refusal(self, count, is_dynamodbs):
+            raise refusal
+        self.warnings = checks.warnings(
+            self, is_write=True
+        )  # Later, a sample would show the write.
 
     def all_warnings(self) -> list[str]:
-        """A read looks for slips only now. That may read some of its items again."""
-        if self.warnings is not None:
-            return [*self.notes, *self.warnings]
-        if self.plan and not self.plan.slips.may_refuse_write:
-            return [*self.notes]
-        found = []
-        if self.is_done:
-            self.backend = self.database  # Its own snapshot is closed.
-        with suppress(StorageError, ValidationException, RecursionError):
-            plan = self.plan or (self.prepare() if self.strict else None)
-            found = [slip.message for slip in plan.slips.slips(self)] if plan else []
-        if self.is_done:
-            self.warnings = found
-        return [*self.notes, *found]
+        """Those of a read are worked out only now."""
+        found = self.warnings
+        if found is None:
+            found = []
+            with suppress(StorageError, DynamoDBError, RecursionError):
+                found = self._find_warnings()
+            self.warnings = found if self.is_done else None
+        return list(dict.fromkeys([*self.notes, *found]))
+
+    def _find_warnings(self) -> list[str]:
+        unread = self.unread
+        plan = self.plan or (self.prepare() if self.strict else None)
+        if not plan:
+            return []
+        if unread:
+            scan, items = unread
+            scan = scan or getattr(plan.writer, "scan", None) or plan.leaves[0]
+            getattr(scan, "value", scan).rows_of(self, Chunk(items, items))
+        return plan.checks.warnings(self, is_write=bool(plan.writer))
 
 
 def _lenient_literals(template: Template) -> Iterator[Value]:

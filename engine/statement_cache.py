@@ -245,7 +245,13 @@ def _free_literals(node: Node) -> Iterator[nodes.Literal]:
                 pending += filter(None, (where,))
             case nodes.MapExpr():
                 pending += node.members
-            case nodes.Subscript() | nodes.Sign() | ast.Returning():
+            case (
+                nodes.Subscript()
+                | nodes.Sign()
+                | nodes.Option()
+                | ast.Returning()
+                | ast.Definition()
+            ):
                 pass
             case _:
                 pending += nodes.children(node)

@@ -55,7 +55,8 @@ def _text(content: str, span: nodes.Span) -> Expr:
 def _select(
     token: Token, quantifier: tuple[Any, ...], value: Token | None, columns: Any, clauses: Any
 ) -> ast.Select:
-    sources, lets, where, keys, group_as, having, windows, qualify, order_by, limits = clauses
+    sources, lets, where, keys, group_as, having, windows, qualify, sample, *rest = clauses
+    order_by, limits = rest
     by_all = bool(keys) and isinstance(keys[0], Token)
     keys = () if by_all else keys
     select = build_select(
@@ -74,6 +75,8 @@ def _select(
         group_as=name_of(group_as[0]) if group_as else None,
         windows=windows,
         qualify=qualify[0] if qualify else None,
+        sample=sample[0] if sample else None,
+        sample_is_percent=bool(sample and sample[1] and sample[1].type in ("PERCENT", "PER_CENT")),
     )
 
 
@@ -213,20 +216,56 @@ def _on_conflict(token: Token | None = None, names: Any = None, *rest: Any) -> N
 
 
 def _update(token: Token, table: Path, alias: Token | None, *clauses: Any) -> Node:
-    actions, sources, where, returning = clauses
-    return ast.Update(
-        table, optional_name(alias), actions, where, returning, sources, span=span_of(token)
-    )
+    actions, sources, where, limit, returning = clauses
+    name = optional_name(alias)
+    return ast.Update(table, name, actions, where, returning, sources, *limit, span=span_of(token))
 
 
 def _delete(token: Token, table: Path, alias: Token | None, *clauses: Any) -> Node:
-    sources, where, returning = clauses
-    return ast.Delete(table, optional_name(alias), where, returning, sources, span=span_of(token))
+    sources, where, limit, returning = clauses
+    name = optional_name(alias)
+    return ast.Delete(table, name, where, returning, sources, *limit, span=span_of(token))
 
 
 def _create_table_as(token: Token, quiet: Any, table: Path, shape: Any, query: ast.Query) -> Node:
     definition = build_create_table(token, quiet, table, *shape)
     return ast.CreateTableAs(definition, query, span=span_of(token))
+
+
+def _create_temp_table(token: Token, _: Token, quiet: Any, table: Path, *rest: Any) -> Node:
+    shape, query = rest
+    definition = replace(build_create_table(token, quiet, table, *shape), is_temporary=True)
+    return ast.CreateTableAs(definition, query, span=span_of(token)) if query else definition
+
+
+def _create_table_like(token: Token, temp: Any, quiet: Any, table: Path, *rest: Any) -> Node:
+    return replace(build_create_table(token, quiet, table), is_temporary=bool(temp), like=rest[-1])
+
+
+def _create_view(token: Token, replaces: Token | None, *rest: Any) -> Node:
+    quiet, name, names, query = rest[-4:]
+    fields = name_of(name), names_of(names), query, bool(quiet), bool(replaces)
+    return ast.CreateView(*fields, span=span_of(name))
+
+
+def _attach(token: Token, location: Token, name: Token, option: Token | None) -> Node:
+    if option and option.upper() != "READ_ONLY":
+        raise _misplaced(span_of(option), "The only option of ATTACH is READ_ONLY.")
+    return ast.Attach(unquote(location), name_of(name), bool(option), span=span_of(name))
+
+
+def _option(name: Token, _: Token, value: Expr) -> Expr:
+    return nodes.Option(name_of(name).lower(), value, span=span_of(name))
+
+
+def _matches(operand: Expr, operator: Token, pattern: Expr) -> Expr:
+    test = nodes.Matches(operand, pattern, "*" in operator, span=operand.span)
+    return negated(operator if "!" in operator else None, test)
+
+
+def _json_member(document: Expr, arrow: Token, path: Expr) -> Expr:
+    name = "json_extract_string" if arrow == "->>" else "json_extract"
+    return nodes.Call(name, (document, path), span=document.span)
 
 
 def _vector_key(
@@ -331,8 +370,8 @@ def _interval(token: Token, amount: Expr, unit: Token | None) -> Expr:
 
 
 def _time_literal(kind: Token, *rest: Token) -> Expr:
-    text = rest[-1]
-    return nodes.Cast(_text(unquote(text), span_of(text)), kind.upper(), span=span_of(kind))
+    text, name = rest[-1], "TIMESTAMPTZ" if is_keyword(rest[0], "WITH") else kind.upper()
+    return nodes.Cast(_text(unquote(text), span_of(text)), name, span=span_of(kind))
 
 
 def _is_distinct(left: Expr, negation: Token | None, keyword: Token, right: Expr) -> Expr:
@@ -359,6 +398,16 @@ class ExtendedBuilder(StatementBuilder):
     )
     shape = rule(lambda *parts: tuple(part for part in parts if isinstance(part, Node)))
     create_table_as = rule(_create_table_as)
+    create_temp_table = rule(_create_temp_table)
+    create_table_like = rule(_create_table_like)
+    create_view = rule(_create_view)
+    drop_view = rule(lambda t, _, quiet, n: ast.DropView(name_of(n), bool(quiet), span=span_of(n)))
+    alter_table = rule(lambda t, table, *settings: ast.AlterTable(table, settings, span=span_of(t)))
+    attach = rule(_attach)
+    detach = rule(lambda _, name: ast.Detach(name_of(name), span=span_of(name)))
+    truncate = rule(lambda token, table: ast.Truncate(table, span=span_of(token)))
+    copy = rule(lambda t, what, _, to, more: ast.Copy(what, unquote(to), more, span=span_of(t)))
+    option = rule(_option)
     create_vector_index = rule(_create_vector_index)
     vector_index_definition = rule(lambda _, *parts: build_index("VECTOR", *parts))
     vector_key = rule(_vector_key)
@@ -385,6 +434,8 @@ class ExtendedBuilder(StatementBuilder):
     order_by_all = rule(
         lambda t, way: ast.Ordering(nodes.Star(span=span_of(t)), is_keyword(way, "DESC"))
     )
+    grouping_sets = rule(lambda t, _, *sets: nodes.Call("grouping sets", sets, span=span_of(t)))
+    sample = rule(lambda *parts: parts[2:])
     limits = rule(_limits)
     fetch = rule(_fetch)
     window = rule(_window)
@@ -404,6 +455,8 @@ class ExtendedBuilder(StatementBuilder):
         lambda t, *columns: ast.Returning("ALL", None, columns, span=span_of(t))
     )
 
+    matches = rule(_matches)
+    json_member = rule(_json_member)
     is_truth = rule(_is_truth)
     is_distinct = rule(_is_distinct)
     at_time_zone = rule(

@@ -22,9 +22,11 @@ _GROUPS = {
     **dict.fromkeys(("current_date", "current_timestamp"), "NILADIC"),
     "at": "AT_ZONE",
     "group": "GROUP_AS",
+    "percent": "PER_CENT",
+    "temporary": "TEMP",
 }
 # Both readings can go on here, as in `FROM t QUALIFY (...)`, and the name is the unlikely one.
-_KEYWORD_FIRST = ("QUALIFY", "SUMMARIZE", "WITHIN", "TIME_UNIT", "TRIM_SIDE")
+_KEYWORD_FIRST = ("COPY", "QUALIFY", "SUMMARIZE", "TRUNCATE", "WITHIN", "TIME_UNIT", "TRIM_SIDE")
 _ALIAS_TYPES = ("RESERVED", "BUILTIN", "FIRST", "LAST", "KEY", "VALUE")
 _ALSO_FUNCTIONS = frozenset(
     """
@@ -46,7 +48,7 @@ def with_keywords(tokens: Sequence[Token], state: Any) -> Iterator[Token]:
         needs_name = before == "DOT" or (before == "COLON" and _is_in_parameter(state))
         if (needs_name and _is_word(token)) or (is_alias and before != "AS"):
             token.type = "NAME"
-        elif len(readings) > 1:
+        elif readings != [token.type]:
             following = _readings(tokens, number + 1, aliases)
             token.type = _choose(state, readings, following) or token.type
         if is_alias:
@@ -80,6 +82,11 @@ def _readings(tokens: Sequence[Token], number: int, aliases: set[str]) -> list[s
     if not token.isidentifier():
         return [token.type]
     word, readings = token.lower(), [token.type]
+    following = "".join(tokens[number + 1 : number + 2]).lower()
+    if following == "=>":  # Any word can name an option, even NULL.
+        return ["OPTION"]
+    if word == "using" and following == "sample":
+        return ["USING_SAMPLE", "USING"]
     if word == "except" and tokens[number - 1].type == "STAR":  # BigQuery's spelling
         word = "exclude"
     if keyword := _GROUPS.get(word, word.upper() if word.upper() in EXTENDED_KEYWORDS else None):

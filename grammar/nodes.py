@@ -107,25 +107,17 @@ class Star(Expr, frozen=True):
     in_brackets: bool = False
 
 
-def _slotted(container: Any) -> list[tuple[Expr, int | None]]:
-    """Each member, with its slot if it has one."""
-    return [(m, m.slot if isinstance(m, Slot) else None) for m in container.members]
-
-
-class ListExpr(Expr, frozen=True, dict=True):
+class ListExpr(Expr, frozen=True):
     members: tuple[Expr, ...]
-    slotted = cached_property(_slotted)
 
 
-class BagExpr(Expr, frozen=True, dict=True):
+class BagExpr(Expr, frozen=True):
     members: tuple[Expr, ...]
-    slotted = cached_property(_slotted)
 
 
 class MapExpr(Expr, frozen=True, dict=True):
     names: tuple[Expr, ...]
     members: tuple[Expr, ...]
-    slotted = cached_property(_slotted)
 
     @cached_property
     def plain_names(self) -> list[str] | None:
@@ -181,6 +173,14 @@ class Like(Expr, frozen=True):
     ignores_case: bool = False
 
 
+class Matches(Expr, frozen=True):
+    """PostgreSQL's `~`: whether a regular expression matches anywhere in a text."""
+
+    operand: Expr
+    pattern: Expr
+    ignores_case: bool
+
+
 class Not(Expr, frozen=True):
     """A run of NOTs, counted so that hundreds of them do not nest."""
 
@@ -215,6 +215,13 @@ class Call(Expr, frozen=True):
     name: str
     arguments: tuple[Expr, ...]
     distinct: bool = False
+
+
+class Option(Expr, frozen=True):
+    """`name => value` in a call, or `name = value` in a statement. `name` is in lower case."""
+
+    name: str
+    value: Expr
 
 
 class Case(Expr, frozen=True):

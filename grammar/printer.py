@@ -1,6 +1,7 @@
-"""Prints values and expressions as PartiQL text that parses back to them."""
+"""Prints values, expressions and statements as PartiQL text that parses back to them."""
 
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from partiql.grammar import nodes
@@ -8,7 +9,9 @@ from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Action, Expr, Node
 from partiql.grammar.tokens import quote_name, quote_string
 
-_OR, _AND, _NOT, _PREDICATE, _SUM, _PRODUCT, _SIGN, _TERM = range(8)
+_OR, _AND, _NOT, _PREDICATE, _SUM, _ADDITION, _PRODUCT, _SIGN, _TERM = range(9)
+
+Arguments = Sequence[dict[str, Any] | None]
 
 TYPE_NOUNS = {
     "S": "string",
@@ -47,13 +50,13 @@ def value_to_sql(value: dict[str, Any]) -> str:
     return f"<<{', '.join(value_to_sql({tag[0]: member}) for member in content)}>>"
 
 
-def to_sql(expr: Node, args: Sequence[dict[str, Any] | None] = (), within: int = _OR) -> str:
+def to_sql(expr: Node, args: Arguments = (), within: int = _OR) -> str:
     """An expression as text. Slots show their value in `args`, or else as they were typed."""
     level, text = _print(expr, args)
     return f"({text})" if level < within else text
 
 
-def action_to_sql(action: Action, args: Sequence[dict[str, Any] | None] = ()) -> str:
+def action_to_sql(action: Action, args: Arguments = ()) -> str:
     target = to_sql(action.target)
     if action.value is None:
         return f"REMOVE {target}"
@@ -63,7 +66,7 @@ def action_to_sql(action: Action, args: Sequence[dict[str, Any] | None] = ()) ->
     return f"SET {target} = {value}"
 
 
-def _print(expr: Node, args: Sequence[dict[str, Any] | None]) -> tuple[int, str]:
+def _print(expr: Node, args: Arguments) -> tuple[int, str]:
     def listed(members: Iterable[Node], within: int = _OR, separator: str = ", ") -> str:
         return separator.join([to_sql(member, args, within) for member in members])
 
@@ -76,6 +79,12 @@ def _print(expr: Node, args: Sequence[dict[str, Any] | None]) -> tuple[int, str]
             return _PREDICATE, f"{to_sql(test.operand, args, _SUM)} IS NOT {test.type}"
         case nodes.Not(nodes.Same(left, right), 1):
             return _PREDICATE, listed((left, right), _SUM, " IS DISTINCT FROM ")
+        case nodes.Not(nodes.In(operand, choices), 1):
+            return _PREDICATE, listed((operand, choices), _SUM, " NOT IN ")
+        case nodes.Matches(operand, pattern, ignores_case):
+            return _PREDICATE, listed((operand, pattern), _SUM, f" ~{'*' * ignores_case} ")
+        case nodes.Option(name, value):
+            return _TERM, f"{name} => {to_sql(value, args)}"
         case nodes.Or(terms):
             return _OR, listed(terms, _AND, " OR ")
         case nodes.And(terms):
@@ -105,12 +114,12 @@ def _print(expr: Node, args: Sequence[dict[str, Any] | None]) -> tuple[int, str]
                 (operand, pattern), _SUM, " ILIKE " if ignores_case else " LIKE "
             ) + ending
         case nodes.Arithmetic(operator, left, right):
-            level = _PRODUCT if operator in "*/%" else _SUM
+            level = _SUM if operator == "||" else _PRODUCT if operator in "*/%" else _ADDITION
             return level, f"{to_sql(left, args, level)} {operator} {to_sql(right, args, level + 1)}"
         case nodes.Sign(operator, operand):
             return _SIGN, operator + to_sql(operand, args, _TERM)
-        case nodes.Slot(slot=slot) if 0 <= slot < len(args) and (value := args[slot]):
-            return _SIGN if "N" in value else _TERM, value_to_sql(value)
+        case nodes.Slot(slot=slot) if 0 <= slot < len(args) and (given := args[slot]):
+            return _SIGN if "N" in given else _TERM, value_to_sql(given)
         case nodes.Literal(text, sign):
             return _SIGN if sign else _TERM, sign + text
         case nodes.Constant(value):
@@ -168,4 +177,156 @@ def _print(expr: Node, args: Sequence[dict[str, Any] | None]) -> tuple[int, str]
             return _TERM, f"{unit} BETWEEN {listed((start, end), _OR, ' AND ')}"
         case ast.FrameBound(kind, offset):
             return _TERM, f"{to_sql(offset, args, _SUM)} {kind}" if offset else kind
-    return _TERM, "(SELECT ...)"
+    return _TERM, f"({statement_to_sql(expr, args)})"
+
+
+def statement_to_sql(node: Node, args: Arguments = ()) -> str:
+    """A query or a write, on one line unless a string in it has several."""
+
+    def clause(keyword: str, *parts: Node | None) -> str:
+        texts = [_part(part, args) for part in parts if part]
+        return f"{keyword} {', '.join(texts)}" if texts else ""
+
+    def chosen(write: ast.Update | ast.Delete) -> list[str]:
+        return [clause("WHERE", write.where), clause("LIMIT", write.limit)]
+
+    def ending(query: ast.Select | ast.SetOperation) -> list[str]:
+        counts = clause("LIMIT", query.limit), clause("OFFSET", query.offset)
+        return [clause("ORDER BY", *query.order_by), *counts]
+
+    def body(query: ast.Select) -> list[str]:
+        named = zip_longest(query.group_by, query.group_names)
+        sample = clause("USING SAMPLE", query.sample) + " PERCENT" * query.sample_is_percent
+        return [
+            _sources("FROM", query.sources, args),
+            clause("LET", *query.lets),
+            clause("WHERE", query.where),
+            clause("GROUP BY", *(ast.Column(*pair) for pair in named)),
+            "GROUP BY ALL" * query.group_by_all,
+            f"GROUP AS {quote_name(query.group_as)}" if query.group_as else "",
+            clause("HAVING", query.having),
+            clause("WINDOW", *query.windows),
+            clause("QUALIFY", query.qualify),
+            sample,
+            *ending(query),
+        ]
+
+    match node:
+        case ast.Select():
+            on = f"ON ({clause('', *node.distinct_on).strip()})" if node.distinct_on else ""
+            start = ["SELECT", "DISTINCT" * (node.distinct or bool(on)), on, "VALUE" * node.value]
+            words = [*start, clause("", *node.columns).strip(), *body(node)]
+        case ast.Pivot(pairs):
+            name, value = (to_sql(e, args, _SUM) for e in nodes.children(pairs.columns[0].expr))
+            words = ["PIVOT", value, "AT", name, *body(pairs)]
+        case ast.Values(rows):
+            words = ["VALUES", ", ".join(_row(row, args) for row in rows)]
+        case ast.SetOperation(operator, keeps_duplicates, operands):
+            between = f" {operator}{' ALL' * keeps_duplicates} "
+            words = [between.join(to_sql(operand, args) for operand in operands), *ending(node)]
+        case ast.With(tables, recursive, inner):
+            words = [
+                clause("WITH" + " RECURSIVE" * recursive, *tables),
+                statement_to_sql(inner, args),
+            ]
+        case ast.Insert(table, rows, keyword, names):
+            target = ast.Column(table, node.alias)
+            given = ", ".join(
+                _row(row, args) if names and keyword else to_sql(row, args) for row in rows
+            )
+            words = [clause("UPSERT INTO" if node.upsert else "INSERT INTO", target), _names(names)]
+            words += [keyword or "", given, clause("ON CONFLICT", node.on_conflict)]
+        case ast.Update(table, alias, actions):
+            words = [clause("UPDATE", ast.Column(table, alias)), _actions(actions, args)]
+            words += [_sources("FROM", node.sources, args), *chosen(node)]
+        case ast.Delete(table, alias):
+            words = [clause("DELETE FROM", ast.Column(table, alias))]
+            words += [_sources("USING", node.sources, args), *chosen(node)]
+        case ast.CreateTableAs(definition, query):
+            words = ["CREATE", "TEMP" * definition.is_temporary, "TABLE"]
+            words += ["IF NOT EXISTS" * definition.if_not_exists, to_sql(definition.table)]
+            parts = clause("", *definition.attributes, *definition.keys).strip()
+            words += [f"({parts})" if parts else "", "AS", statement_to_sql(query, args)]
+        case _:
+            return "..."
+    return " ".join(filter(None, [*words, clause("RETURNING", getattr(node, "returning", None))]))
+
+
+def _names(names: Iterable[str]) -> str:
+    return f"({', '.join(map(quote_name, names))})" if names else ""
+
+
+def _row(row: Expr, args: Arguments) -> str:
+    text = to_sql(row, args)
+    return f"({text[1:-1]})" if isinstance(row, nodes.ListExpr) else text
+
+
+def _actions(actions: Iterable[Action], args: Arguments) -> str:
+    return " ".join(action_to_sql(action, args) for action in actions)
+
+
+def _sources(keyword: str, sources: Sequence[ast.From], args: Arguments) -> str:
+    text = ""
+    for entry in sources:
+        is_cross = entry.join != "CROSS" and not (entry.on or entry.using)
+        join = f" {entry.join}{' CROSS' * is_cross} JOIN "
+        text += f"{keyword} " if not text else ", " if entry.after_comma else join
+        source = _part(ast.Column(entry.source, entry.alias), args)
+        text += "UNPIVOT " * entry.unpivot + source + _names(entry.names)
+        text += f" AT {quote_name(entry.position)}" if entry.position else ""
+        text += f" ON {to_sql(entry.on, args)}" if entry.on else ""
+        text += f" USING {_names(entry.using)}" if entry.using else ""
+    return text
+
+
+def _part(node: Node, args: Arguments) -> str:
+    """One entry of a clause."""
+    match node:
+        case ast.Column(expr, alias, excluded, replaced):
+            words = [to_sql(expr, args), f"AS {quote_name(alias)}" if alias is not None else ""]
+            words += [f"EXCLUDE {_names(excluded)}"] if excluded else []
+            words += (
+                [f"REPLACE ({', '.join(_part(c, args) for c in replaced)})"] if replaced else []
+            )
+        case ast.Ordering(nodes.Star(None), descending):
+            words = ["ALL", "DESC" * descending]
+        case ast.Window(name=str(name)):
+            words = [quote_name(name), f"AS ({to_sql(node, args)})"]
+        case ast.CommonTable(name, names, query):
+            words = [quote_name(name) + _names(names), "AS", to_sql(query, args)]
+        case ast.OnConflict(names, actions, where):
+            words = [
+                _names(names),
+                f"DO UPDATE {_actions(actions, args)}" if actions else "DO NOTHING",
+            ]
+            words += ["WHERE", to_sql(where, args)] if where else []
+        case ast.Returning(scope, age, columns):
+            words = [
+                ", ".join(_part(c, args) for c in columns) or (f"{scope} {age} *" if age else "*")
+            ]
+        case ast.Attribute(name, type_name):
+            words = [quote_name(name), type_name or ""]
+        case ast.KeyDefinition():
+            words = _key_words(node)
+        case _:
+            words = [to_sql(node, args)]
+    return " ".join(filter(None, words))
+
+
+def _key_words(key: ast.KeyDefinition) -> list[str]:
+    def listed(attributes: Iterable[ast.Attribute]) -> str:
+        return ", ".join(_part(attribute, ()) for attribute in attributes)
+
+    words = [f"{key.kind} INDEX {quote_name(key.name)}" if key.name else "PRIMARY KEY"]
+    if isinstance(key, ast.VectorDefinition):
+        words += [f"({quote_name(key.attribute)} VECTOR({key.dimensions})) USING {key.distance}"]
+        words += [f"PARTITION BY ({listed(key.partition)})"] if key.partition else []
+        words += [f"FILTER ({listed(key.filters)})"] if key.filters else []
+    else:
+        partition = (
+            listed(key.partition) if len(key.partition) == 1 else f"({listed(key.partition)})"
+        )
+        words += [f"({', '.join(filter(None, (partition, listed(key.sort))))})"]
+    return words + (
+        [f"PROJECT {_names(key.included) or 'KEYS'}"] if key.projection != "ALL" else []
+    )

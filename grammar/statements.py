@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from partiql.grammar.nodes import Action, Expr, Node, Path
+from partiql.grammar.nodes import Action, Expr, Node, Option, Path
 
 
 class Column(Node, frozen=True):
@@ -91,6 +91,8 @@ class Select(Query, frozen=True):
     group_as: str | None = None
     windows: tuple[Window, ...] = ()
     qualify: Expr | None = None
+    sample: Expr | None = None
+    sample_is_percent: bool = False
 
 
 class Pivot(Query, frozen=True):
@@ -171,6 +173,7 @@ class Update(Node, frozen=True):
     where: Expr | None = None
     returning: Returning | None = None
     sources: tuple[From, ...] = ()
+    limit: Expr | None = None
 
 
 class Delete(Node, frozen=True):
@@ -179,6 +182,17 @@ class Delete(Node, frozen=True):
     where: Expr | None = None
     returning: Returning | None = None
     sources: tuple[From, ...] = ()
+    limit: Expr | None = None
+
+
+class Truncate(Node, frozen=True):
+    table: Path
+
+
+class Copy(Node, frozen=True):
+    source: Query | Path
+    location: str
+    options: tuple[Option, ...]
 
 
 class Explain(Node, frozen=True):
@@ -239,6 +253,8 @@ class CreateTable(Definition, frozen=True):
     attributes: tuple[Attribute, ...]
     keys: tuple[KeyDefinition, ...]
     if_not_exists: bool = False
+    is_temporary: bool = False
+    like: Path | None = None
 
 
 class CreateTableAs(Node, frozen=True):
@@ -273,3 +289,31 @@ class ShowCreateTable(Definition, frozen=True):
 
 class Describe(Definition, frozen=True):
     table: Path
+
+
+class AlterTable(Definition, frozen=True):
+    table: Path
+    settings: tuple[Option, ...]
+
+
+class CreateView(Definition, frozen=True):
+    name: str
+    names: tuple[str, ...]
+    query: Query
+    if_not_exists: bool
+    replaces: bool
+
+
+class DropView(Definition, frozen=True):
+    name: str
+    if_exists: bool
+
+
+class Attach(Definition, frozen=True):
+    location: str
+    name: str
+    read_only: bool
+
+
+class Detach(Definition, frozen=True):
+    name: str

@@ -46,15 +46,14 @@ _LACKING = (
         "A join in parentheses",
         "Put SELECT * FROM before it.",
     ),
-    ("GROUPING SETS", "GROUPING SETS", "Join one GROUP BY for each with UNION ALL."),
-    ("WITH ROLLUP", "ROLLUP", "Join one GROUP BY for each level with UNION ALL."),
+    ("WITH (ROLLUP|CUBE)", "WITH after GROUP BY", "Write GROUP BY ROLLUP (a, b), or CUBE (a, b)."),
     ("GROUP PARTIAL", "GROUP PARTIAL BY", "Use GROUP BY."),
     ("SIMILAR TO", "SIMILAR TO", _REGEXP),
     (r"(REGEXP|RLIKE|GLOB) '", "This operator", _REGEXP),
     ("COLLATE", "COLLATE", "Text sorts by its UTF-8 bytes. To ignore case, use lower(x)."),
     ("OVERLAPS", "OVERLAPS", "Compare the ends of the two periods."),
     ("BETWEEN SYMMETRIC", "BETWEEN SYMMETRIC", "Use least(a, b) AND greatest(a, b)."),
-    (r"TABLESAMPLE( \( \S+)?|USING SAMPLE", "Sampling", "Use WHERE random() < 0.01."),
+    (r"TABLESAMPLE( \( \S+)?", "TABLESAMPLE", "Write USING SAMPLE 1% before any ORDER BY."),
     ("ISNULL|NOTNULL", "This test", "Use IS [NOT] NULL."),
     ("SELECT TOP", "SELECT TOP", "End the query with LIMIT n."),
     (r"^SELECT .* INTO", "SELECT INTO", "Use CREATE TABLE t AS SELECT ..."),
@@ -72,17 +71,15 @@ _LACKING = (
     ),
     (r"ARRAY \[( \S+){0,2}", "ARRAY[...]", "A list is written [1, 2]."),
     (r"\[ (\S+ )?:", "A slice", "Use list_slice(list, first, last) or substring."),
-    (r"FOR \S+ IN|\S+ - >", "A lambda, comprehension or ->", _NESTED),
-    ("- >>", "The operator ->>", _NESTED),
+    (r"FOR \S+ IN", "A comprehension", _NESTED),
     ("/ /", "The operator //", "Use floor(a / b)."),
     (r"\* \*", "The operator **", "Use power(a, b)."),
-    (": =|= >", "A named argument", "Give the arguments in order. A map is written {'a': 1}."),
+    (": =", "The operator :=", "An option is written null => 'NA', and a map {'a': 1}."),
     ("E '", "An E'...' string", "Strings have no backslash escapes. Use chr(10) for a new line."),
     (r"\* RENAME \(", "RENAME", "Write * EXCLUDE (old), old AS new."),
     (r"\) IGNORE NULLS", "IGNORE NULLS after a call", "Put it inside: lag(x IGNORE NULLS)."),
     (", FROM", "A comma before FROM", "Leave it out."),
-    (r"BY \( \)", "GROUP BY ()", "Leave out GROUP BY."),
-    (r"LIMIT \S+ (% \S+|PERCENT)", "LIMIT of a percentage", "Use WHERE random() < 0.1."),
+    (r"LIMIT \S+ (% \S+|PERCENT)", "LIMIT of a percentage", "Write USING SAMPLE 10%."),
     (r"(FROM|JOIN) PUBLIC \.", "A schema", "Write the table's name alone."),
     (r"^TABLE", "TABLE as a query", "Write SELECT * FROM before the name."),
     (
@@ -102,8 +99,8 @@ _LACKING = (
         "Put SELECT * before it.",
     ),
     (
-        r"^(UPDATE|DELETE) .* (ORDER|LIMIT)",
-        "LIMIT or ORDER BY in a write",
+        r"^(UPDATE|DELETE) .* (ORDER|OFFSET)",
+        "ORDER BY or OFFSET in a write",
         "Choose the items in a subquery: WHERE id IN (SELECT ...).",
     ),
     (r"^MERGE", "MERGE", "Use INSERT ... ON CONFLICT, or UPDATE ... FROM."),
@@ -113,17 +110,16 @@ _LACKING = (
         "A named savepoint",
         "In Python, db.transaction() blocks nest.",
     ),
-    (r"^TRUNCATE", "TRUNCATE", "DELETE FROM t, without WHERE, empties a table."),
     (
-        r"^ALTER",
-        "ALTER",
-        "Items have no fixed columns. For an index, use CREATE INDEX or DROP INDEX.",
+        r"^ALTER .* (ADD|DROP|RENAME|ALTER|MODIFY)",
+        "This kind of ALTER",
+        "Items have no fixed columns. For an index, use CREATE INDEX or DROP INDEX. "
+        "ALTER TABLE t SET (...) sets ttl and stream.",
     ),
-    (r"^COPY", "COPY", "Use the import and export commands, or FROM 'file'."),
-    (r"^(GRANT|REVOKE|VACUUM|PRAGMA|ATTACH|USE|CALL|PREPARE|EXEC|EXECUTE)", "This statement", None),
-    (r"^CREATE OR", "CREATE OR REPLACE", "Run DROP TABLE IF EXISTS first."),
-    (r"^(CREATE|DROP) (MATERIALIZED )?VIEW", "A view", "Use WITH, or CREATE TABLE ... AS."),
-    (r"^CREATE TEMP(ORARY)?", "A temporary table", "Use WITH."),
+    (r"^COPY \S+ FROM", "COPY FROM", "Use the import command, or INSERT ... SELECT FROM 'file'."),
+    (r"^(GRANT|REVOKE|VACUUM|PRAGMA|USE|CALL|PREPARE|EXEC|EXECUTE)", "This statement", None),
+    (r"^CREATE OR REPLACE TABLE", "CREATE OR REPLACE TABLE", "Run DROP TABLE IF EXISTS first."),
+    (r"^(CREATE|DROP) MATERIALIZED", "A materialized view", "Use CREATE TEMP TABLE ... AS."),
     (
         r"^(CREATE|DROP) (SCHEMA|DATABASE|SEQUENCE|TRIGGER|FUNCTION|MACRO|TYPE)",
         "This kind of object",
@@ -160,6 +156,12 @@ _OPERATOR_HINTS = {
     "^": "For a power, use power(a, b).",
     "&": "The logical operators are AND, OR and NOT.",
 }
+_FORMS = {
+    "ALTER": "ALTER TABLE orders SET (ttl = 'expires', stream = 'NEW_IMAGE')",
+    "ATTACH": "ATTACH 'staging.db' AS staging",
+    "COPY": "COPY orders TO 'orders.txt' (format => 'csv')",
+}
+"""Statements that each database spells in its own way, with an example of ours."""
 _CLAUSE_WORDS = {"FROM", "WHERE", "AND", "OR", "SET", "AS", "ON", "SELECT", "BY", "IN", "IS"}
 
 
@@ -342,6 +344,8 @@ def _slip_hint(text: str, token: Token, seen: Sequence[Token]) -> str | None:
         return hint
     if previous and previous.type == token.type == "EQUALS":
         return "Equality is a single =."
+    if seen and seen[0].upper() in _FORMS and not any(word.type == "SELECT" for word in seen):
+        return f"Write it as in {_FORMS[seen[0].upper()]}."
     return None
 
 

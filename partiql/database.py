@@ -12,12 +12,14 @@ from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 from partiql.engine import errors
 from partiql.engine.dynamodb.operations.registry import find_operation
-from partiql.engine.executor.operators import WriteListener
+from partiql.engine.executor.run import MAIN, TEMP, Run, Workspace, WriteListener
+from partiql.engine.executor.sources import TableSource, stored_name
 from partiql.engine.executor.spill import DEFAULT_BUDGET
 from partiql.engine.explain import Preview, preview
 from partiql.engine.expressions.evaluate import Predicate
+from partiql.engine.planner.catalog import temporary_names
 from partiql.engine.session import run
-from partiql.engine.statement import Parameters, Settings, Statement
+from partiql.engine.statement import Parameters, Statement
 from partiql.engine.storage.blocks import Block
 from partiql.engine.storage.memory import MemoryStore
 from partiql.engine.storage.transactions import DEFAULT_TIMEOUT, Ticket
@@ -27,6 +29,7 @@ from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import Item, Json
 from partiql.engine.values.validation import CheckedItems, check_item
 from partiql.operations import Operations
+from partiql.outside import Attachments, Files, Opener
 from partiql.result import Result
 
 if TYPE_CHECKING:
@@ -53,35 +56,36 @@ def connect(
     """Open a database: a new one in memory, a file, `dynamodb://REGION` or an http(s) endpoint.
 
     `timeout` is how many seconds a write waits for another writer. With `files`, statements may
-    read `FROM 'file'`. Past `memory_budget` bytes, a statement works in temporary files.
+    read `FROM 'file'`, COPY and ATTACH. Past `memory_budget` bytes, a statement works in temporary
+    files.
     """
     if not isinstance(memory_budget, int) or memory_budget < 0:
         raise ValueError("memory_budget is a whole number of bytes, 0 or more")
-    settings = Settings(_read_file if files else None, memory_budget)
+    workspace = Workspace(memory_budget=memory_budget)
+    opener = partial(_open_attached, read_only, timeout)
+    database = partial(Database, workspace=workspace, files=files, opener=opener)
     name = None if location is None else os.fspath(location)
     if name is not None and "://" in name:
         from partiql.remote import open_remote
 
         remote = open_remote(name, read_only=read_only, **remote_options)
-        return Database(remote, remote.location, settings)
+        return database(remote, remote.location)
     if remote_options:
         raise TypeError(f"{', '.join(remote_options)}: not an option of a local database")
     if name is None or name == ":memory:":
         if read_only:
             raise errors.StorageError("A new database in memory cannot be read-only")
-        return Database(LocalBackend(MemoryStore(timeout), find_operation), None, settings)
+        return database(LocalBackend(MemoryStore(timeout), find_operation), None)
     from partiql.engine.storage.file import FileStore
 
     store = FileStore(name, read_only=read_only, timeout=timeout)
-    return Database(LocalBackend(store, find_operation), name, settings)
+    return database(LocalBackend(store, find_operation), name)
 
 
-def _read_file(
-    location: str, attributes: frozenset[str] | None, warn: Callable[[str], None]
-) -> Iterator[list[Item]]:
-    from partiql.formats.scanning import read_items
-
-    return read_items(location, attributes, warn)
+def _open_attached(all_read_only: bool, timeout: float, location: str, read_only: bool) -> Database:
+    return connect(
+        os.path.expanduser(location), read_only=read_only or all_read_only, timeout=timeout
+    )
 
 
 class Database(Operations):
@@ -89,9 +93,20 @@ class Database(Operations):
 
     exceptions = errors
 
-    def __init__(self, backend: Backend, location: str | None, settings: Settings) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        location: str | None,
+        workspace: Workspace,
+        files: bool = False,
+        opener: Opener[Database] | None = None,
+    ) -> None:
         self._backend = backend
-        self._settings = settings
+        self._workspace = workspace
+        opener = opener or partial(_open_attached, False, DEFAULT_TIMEOUT)
+        self._attachments = Attachments(workspace, opener)
+        if files:
+            workspace.outside = Files(self._attachments, location)
         self._recorders: list[Recorder] = []
         self.location = location
         """The path or URL that was opened; None in memory."""
@@ -106,8 +121,10 @@ class Database(Operations):
         self.close()
 
     def close(self) -> None:
-        """Roll back any open transaction and release the database."""
+        """Roll back any open transaction and release the database, and those that ATTACH opened."""
         self._backend.close()
+        self._attachments.close()
+        self._workspace.attached.clear()
 
     @property
     def is_remote(self) -> bool:
@@ -125,7 +142,7 @@ class Database(Operations):
 
         `on_write(table, old, new)` hears of each item as it is written, even if it is rolled back.
         """
-        statement = Statement(self._backend, self._settings, text, params, strict)
+        statement = Statement(self._backend, self._workspace, text, params, strict)
         statement.on_write = on_write
         if self._recorders and not strict:  # A strict statement is an ExecuteStatement.
             from partiql.recording import record_statement
@@ -135,7 +152,7 @@ class Database(Operations):
 
     def preview(self, text: str, params: Parameters = (), strict: bool = False) -> Preview:
         """What a statement would do, without doing it."""
-        statement = Statement(self._backend, self._settings, text, params, strict)
+        statement = Statement(self._backend, self._workspace, text, params, strict)
         try:
             return preview(statement)
         except (errors.DynamoDBError, RecursionError) as error:
@@ -163,11 +180,11 @@ class Database(Operations):
             return nullcontext(self)
         view = self._local("snapshot").snapshot()
         view.store.pin()
-        return Database(view, self.location, self._settings)
+        return self._view(view)
 
     def copy(self, callbacks: bool = False) -> Database:
         """An independent database in memory. With `callbacks`, it has those of `on_change` too."""
-        return Database(self._local("copy").copy(callbacks), None, self._settings)
+        return self._sibling(self._local("copy").copy(callbacks), None)
 
     def restore(self, source: Database) -> None:
         """Make this database in memory hold what `source` holds. No callback is called."""
@@ -179,9 +196,56 @@ class Database(Operations):
             store.replace(frozen._local("restore").store)
         backend.clock.skipped = skipped
         backend.counts.clear()
+        self._workspace.profiles.clear()
 
     def table_names(self) -> list[str]:
         return self._backend.table_names()
+
+    def view_names(self) -> list[str]:
+        return sorted(self._workspace.views)
+
+    def temporary_names(self) -> list[str]:
+        """The names of the temporary tables."""
+        return temporary_names(self._workspace)
+
+    def attach(self, name: str, database: Database) -> None:
+        """Let statements name another database's tables, as `name.table`. You still close it."""
+        if not isinstance(database, Database):
+            raise TypeError("attach() takes a Database, as connect() returns it")
+        self._attachments.add(name, database)
+
+    def detach(self, name: str) -> None:
+        self._attachments.remove(name)
+
+    @property
+    def attached(self) -> Mapping[str, Database]:
+        return dict(self._attachments.databases)
+
+    @property
+    def opener(self) -> Opener[Database]:
+        """What ATTACH calls, with the location and whether it is READ_ONLY, for the database."""
+        return self._attachments.opener
+
+    @opener.setter
+    def opener(self, opener: Opener[Database]) -> None:
+        self._attachments.opener = opener
+
+    def locate(self, table: str) -> tuple[Database, str]:
+        """The database that holds a table such as `prod.orders`, and the table's name there."""
+        prefix, _, rest = table.partition(".")
+        if rest and prefix in self._attachments.databases:
+            return self._attachments.databases[prefix], rest
+        name = rest if prefix == TEMP else table
+        if name in self.temporary_names():
+            return self._sibling(self._workspace.attached[TEMP], None), stored_name(TEMP, name)
+        return self, table
+
+    def profile(self, table: str) -> list[Item]:
+        """A sample of items from all over a table, in DynamoDB's JSON form. Do not change them."""
+        database, name = self.locate(table)
+        backend = database._backend
+        source = TableSource(MAIN, backend.describe(name))
+        return source.profile(Run((), backend, database._workspace)).items
 
     def schema(self, table: str) -> Table:
         """A table's keys and indexes. Unlike `describe_table`, this counts no items."""
@@ -219,7 +283,8 @@ class Database(Operations):
 
         def batches() -> Iterator[list[Item]]:
             with snapshot:
-                yield from snapshot.read(Read(schema, schema.primary, Predicate(None), ()), Stats())
+                scan = Read(schema, schema.primary, Predicate(None), ())
+                yield from (chunk.items() for chunk in snapshot.read(scan, Stats()))
 
         return chain.from_iterable(batches())
 
@@ -357,7 +422,21 @@ class Database(Operations):
         """The same data, for work that sets a test up and must not meet simulated faults."""
         if not (isinstance(self._backend, LocalBackend) and self._backend.interceptor):
             return self
-        return Database(self._backend.unmetered(), self.location, self._settings)
+        return self._view(self._backend.unmetered())
+
+    def _sibling(self, backend: Backend, location: str | None) -> Database:
+        """Another database with the settings of this one, and nothing else of it."""
+        workspace = Workspace(memory_budget=self._workspace.memory_budget)
+        return Database(backend, location, workspace, bool(self._workspace.outside), self.opener)
+
+    def _view(self, backend: Backend) -> Database:
+        """This database through another backend. Names mean there what they now mean here."""
+        view = self._sibling(backend, self.location)
+        view._workspace.kept = self._workspace.kept
+        view._workspace.views.update(self._workspace.views)
+        view._workspace.attached.update(self._workspace.attached)
+        view._attachments.databases.update(self._attachments.databases)
+        return view
 
     def _local(self, method: str) -> LocalBackend:
         if not isinstance(self._backend, LocalBackend):

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 
 from partiql import database
 from partiql.engine import errors
-from partiql.engine.executor.operators import VALUE
+from partiql.engine.expressions.bound import VALUE
 from partiql.engine.planner.plan import is_read
 from partiql.engine.result import WRITES
 from partiql.engine.statement import Parameters

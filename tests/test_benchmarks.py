@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks import growth, targets, wide
+from benchmarks import growth, questions, targets, wide
 from benchmarks.baseline import CHECKOUT
 from benchmarks.contest import Arena
 from benchmarks.data import Dataset
@@ -40,3 +40,7 @@ def test_every_target_is_measured_beside_another_checkout(capsys):
 def test_a_wrong_answer_stops_the_run(broken):
     with Arena(Dataset(100)) as arena, pytest.raises(WrongAnswerError):
         list(arena.compare(broken, 1, high=[arena.sql]))
+
+
+def test_the_questions_get_the_answers_of_sqlite_and_duckdb(tmp_path):
+    assert dict(questions.measure(tmp_path, 2000, rounds=1)).keys() == questions.QUESTIONS.keys()

@@ -18,6 +18,8 @@ PAGES = {
 }
 FORMS = re.findall(r"^\| `(.+?)` \| (DynamoDB|extension) \|", PAGES["language.md"], re.M)
 
+RESULTS = re.findall(r"^ *- `(.+)` → (.+)", PAGES["language.md"], re.M)
+
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page], re.M | re.S)
@@ -57,11 +59,26 @@ def test_each_form_runs_and_is_marked_right(example, statement, dialect):
     assert (result.plan.refusal() is None) == (dialect == "DynamoDB")
 
 
+def outcome(db, statement):
+    """What a statement does, in the words of the examples in language.md."""
+    try:
+        result = db.sql(statement)
+        values = sorted(str(value) for row in result for value in row.values())
+    except partiql.ValidationException:
+        return "refused"
+    if not statement.startswith("SELECT"):
+        return f"writes {result.rowcount} item{'s' * (result.rowcount != 1)}"
+    return ", ".join(values + ["with a warning"] * bool(result.warnings))
+
+
+@pytest.mark.parametrize(("statement", "shown"), RESULTS)
+def test_each_example_of_a_rule_gives_what_is_shown(example, clock, statement, shown):
+    assert outcome(example, statement) == shown
+
+
 def test_the_ddl_and_explain_examples(example):
-    assert run_script(example, blocks("language.md", "sql")[1]).table_names() == [
-        "orders",
-        "people",
-    ]
+    run_script(example, blocks("language.md", "sql")[1])
+    assert example.table_names() == ["orders", "people", "tasks"]
     statement, shown = re.search(r"^> (.+?)\n(.+?)```", PAGES["language.md"], re.M | re.S).groups()
     assert [row["plan"] for row in example.sql(statement)] == shown.splitlines()
 
@@ -97,7 +114,9 @@ def test_links_lead_somewhere(page):
 
 def test_the_readmes_shell_example(tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    script, query = (output(line, tmp_path) for line in blocks("README.md", "sh")[1].splitlines())
+    commands = blocks("README.md", "sh")[1].splitlines()
+    script, summary, query = (output(command, tmp_path) for command in commands)
+    assert blocks("README.md", "text")[0] in summary
     assert all(word in script for word in ("肉じゃが", "KeyLookup app", "Query app", "Scan app"))
     assert re.findall(r"│ (\S+) +│ +(\d+) │", query) == [("親子丼", "20"), ("Shakshuka", "25")]
 

@@ -1,260 +1,269 @@
-"""GROUP BY. Groups are found by hashing while they fit in memory, and after that by sorting."""
+"""GROUP BY. Groups are found by hashing while they fit in memory, and after that by sorting.
+
+A group first just collects its rows' arguments. They go to its accumulators many at a time, so
+that `sum` and `min` run in C.
+"""
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
-from itertools import compress, islice, repeat
-from operator import not_
+from itertools import compress, groupby, islice
+from operator import itemgetter
 from typing import Any
 
 from partiql.engine.errors import DynamoDBError
-from partiql.engine.executor.operators import (
-    Batches,
-    Context,
-    Operator,
-    Row,
-    in_batches,
-    listed,
-    plain_names,
+from partiql.engine.executor.operators import Batches, Operator, listed
+from partiql.engine.executor.run import Run
+from partiql.engine.executor.sort import Sorter, SortTerm, sorted_rows
+from partiql.engine.executor.spill import (
+    BATCH,
+    Budget,
+    Reservation,
+    Spool,
+    Tally,
+    footprint,
+    spelled,
 )
-from partiql.engine.executor.sort import Columns, Sorter, sorted_places
-from partiql.engine.executor.spill import BATCH, Budget, Reservation, Spool, Tally, footprint
-from partiql.engine.expressions.aggregates import AGGREGATES, Accumulator
-from partiql.engine.expressions.bound import SetCall
-from partiql.engine.expressions.evaluate import ColumnGetter, compile_column, compile_condition
-from partiql.engine.storage.records import decode_columns
-from partiql.engine.values.model import NULL, TRUE, Args, Value
-from partiql.engine.values.order import identities, identity
+from partiql.engine.expressions.aggregates import AGGREGATES, Accumulator, Values
+from partiql.engine.expressions.analysis import as_key
+from partiql.engine.expressions.bound import Field, SetCall
+from partiql.engine.expressions.compiler import Program
+from partiql.engine.expressions.evaluate import Row
+from partiql.engine.values.model import Args
+from partiql.engine.values.order import hash_keys
+from partiql.engine.values.plain import MISSING
+from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr
 from partiql.grammar.statements import Ordering
 
-_NULL_KEY = identity(NULL)
-_NO_KEY = object()
-_ACCUMULATOR_BYTES = 200
-_WAITING_BATCHES = 4
+Group = list[Any]
+"""A tuple of its key values, its accumulators or None, and then its rows' arguments in a row."""
 
-Group = tuple[Sequence[Value | None], list[Accumulator]]
-"""A group's key values, and the state of each aggregate."""
-
-
-def group_keys(columns: Columns, length: int) -> Sequence[Hashable]:
-    """Equal for the rows of one group. As PartiQL specifies, an absent key joins NULL's group."""
-    return identities(columns, length, _NULL_KEY)
+_FIRST = 2
+_WAITING_ROWS = 128 * BATCH
 
 
 class _InOrder(Accumulator):
     """Holds a group's rows back, and gives them to the real accumulator sorted."""
 
-    _sorter: Sorter | None = None
-    """Only a large group gets one. Most are small, and there may be very many."""
-
-    def __init__(self, operands: _Operands, budget: Budget) -> None:
-        self._operands = operands
+    def __init__(self, call: _Call, budget: Budget) -> None:
+        self._call = call
         self._budget = budget
-        self._columns: Columns = [[] for _ in operands.exprs]
+        self._rows: list[Row] = []
+        self._sorter: Sorter | None = None
+        """Only a large group gets one. Most are small, and there may be very many."""
 
-    def add(self, *columns: Sequence[Value | None]) -> None:
-        for held, column in zip(self._columns, columns, strict=True):
-            held += column
-        if len(self._columns[0]) > BATCH:
-            self._hand_over()
+    def add(self, *columns: Values) -> None:
+        self._rows += zip(*columns, strict=True)
+        if len(self._rows) > BATCH:
+            self._sorter = self._sorter or Sorter(self._call.order, self._budget)
+            self._sorter.add(self._rows)
+            self._rows = []
 
-    def result(self) -> Value:
-        aggregate, order = self._operands.aggregate, self._operands.order
-        if self._sorter is None:
-            places = sorted_places(order, self._columns[-len(order) :], len(self._columns[0]))
-            arguments = [[column[p] for p in places] for column in self._columns[: -len(order)]]
-            accumulator = aggregate.start_sorted([])
-            accumulator.add(*arguments)
-        else:
-            accumulator = aggregate.start_sorted(Spool(self._budget))
-            for rows in self._hand_over().rows_in_order():
-                accumulator.add(*_transposed(rows))
+    def held(self) -> Any:
+        return self._rows
+
+    def result(self) -> Any:
+        call = self._call
+        accumulator = call.aggregate.start_sorted(Spool(self._budget) if self._sorter else [])
+        if self._sorter:
+            self._sorter.add(self._rows)
+        for rows in (
+            self._sorter.batches() if self._sorter else [sorted_rows(self._rows, call.order)]
+        ):
+            if rows:
+                accumulator.add(*list(zip(*rows, strict=True))[: call.arity])
         return accumulator.result()
 
-    def _hand_over(self) -> Sorter:
-        order, columns = self._operands.order, self._columns
-        self._sorter = self._sorter or Sorter(order, self._budget)
-        self._sorter.add(_transposed(columns[: -len(order)]), columns[-len(order) :])
-        self._columns = [[] for _ in columns]
-        return self._sorter
 
-
-class _Operands:
-    """The columns of one aggregate: its FILTER's verdict, its arguments and its ORDER BY."""
+class _Call:
+    """One aggregate. Its columns are its arguments, its ORDER BY, and its FILTER's verdict."""
 
     def __init__(self, call: SetCall) -> None:
         self.call = call
         self.aggregate = AGGREGATES[call.name]
-        self.order = [Ordering(call.arguments[0])] if self.aggregate.of_sorted else call.order_by
-        self.exprs = (*call.arguments, *(term.expr for term in self.order))
+        self.arity = len(call.arguments)
+        terms = [Ordering(call.arguments[0])] if self.aggregate.of_sorted else call.order_by
+        first = 0 if self.aggregate.of_sorted else self.arity
+        self.order = [
+            SortTerm(first + n, term.descending, bool(term.nulls_first))
+            for n, term in enumerate(terms)
+        ]
+        self.exprs = [*call.arguments, *(as_key(term.expr) for term in terms if first)]
         self.width = len(self.exprs) + bool(call.filter)
-        self._test = compile_condition(call.filter) if call.filter else None
-        self._getters = list(map(compile_column, self.exprs))
 
-    def columns(self, rows: list[Row], context: Context) -> Columns:
-        if (test := self._test) is None:
-            return [get(rows, context) for get in self._getters]
+    def code(self, program: Program) -> list[str]:
+        if not self.call.filter:
+            return list(map(program.value, self.exprs))
         # The arguments may fail on the other rows, as when the filter rules out a division by zero.
-        passes = [TRUE if test(row, context) else None for row in rows]
-        kept = list(compress(rows, passes))
-        found = (iter(get(kept, context)) for get in self._getters)
-        return [passes, *([one and next(values) for one in passes] for values in found)]
-
-    def start(self, budget: Budget) -> Accumulator:
-        return _InOrder(self, budget) if self.order else self.aggregate.start()
+        first, passes = program.held(program.truth(self.call.filter))
+        return [first, *(f"({program.value(e)} if {passes} else None)" for e in self.exprs)]
 
 
 class _Groups:
-    """The groups that are in memory.
+    """Turns what groups have collected into the state of their aggregates, and that into rows."""
 
-    An accumulator is quick with many values at once, so each group's values wait for some batches.
-    """
+    def __init__(self, calls: list[_Call], budget: Budget) -> None:
+        self._calls = calls
+        self._budget = budget
+        self.width = max(1, sum(call.width for call in calls))
+        self._seen: dict[int, Tally] = {}
 
-    def __init__(self, operands: list[_Operands], context: Context) -> None:
-        self._operands = operands
-        self._budget = context.budget
-        self._seen = Tally(context.budget)
-        self._waiting = [defaultdict[Hashable, list[Any]](list) for _ in operands]
-        self._batches = 0
-        self.states: dict[Hashable, Group] = {}
-
-    def open(self, keys: Sequence[Hashable], columns: Columns) -> int:
-        """Add the groups that are new, and return the memory that they take."""
-        if self.states.keys() >= set(keys):
-            return 0
-        values = zip(*columns, strict=True) if columns else [()] * len(keys)
-        new = {key: own for key, own in zip(keys, values, strict=True) if key not in self.states}
-        for key, own in new.items():
-            self.states[key] = own, [operands.start(self._budget) for operands in self._operands]
-        return footprint(list(new.values())) + len(new) * len(self._operands) * _ACCUMULATOR_BYTES
-
-    def add(self, all_keys: Sequence[Hashable], all_columns: Columns) -> None:
-        following = iter(all_columns)
-        for number, operands in enumerate(self._operands):
-            keys, waiting = all_keys, self._waiting[number]
-            columns = list(islice(following, operands.width))
-            if operands.call.filter:
-                passes = columns.pop(0)
-                keys = list(compress(keys, passes))
+    def fold(self, key: Hashable, group: Group, is_last: bool = False) -> list[Any]:
+        """Feed a group's arguments to its accumulators, and give those. COUNT(*) has an int."""
+        is_only_part = is_last and group[1] is None
+        states = group[1] = group[1] or list(map(self._start, self._calls))
+        place, width = _FIRST, self.width
+        for number, call in enumerate(self._calls):
+            columns: Any = [group[n::width] for n in range(place, place + call.width)]
+            place += call.width
+            count = (len(group) - _FIRST) // width
+            if call.call.filter:
+                passes, *columns = columns
                 columns = [list(compress(column, passes)) for column in columns]
-            columns = columns or [[TRUE] * len(keys)]
-            values: Iterable[Any] = columns[0] if len(columns) == 1 else zip(*columns, strict=True)
-            if operands.call.distinct and keys:
-                own = group_keys(columns[: len(operands.call.arguments)], len(keys))
-                firsts = self._seen.add(list(zip(repeat(number), keys, own)))
-                values, keys = compress(values, firsts), list(compress(keys, firsts))
-            if len(self.states) == 1 and keys:
-                waiting[keys[0]] += values
-            else:
-                deque(map(list.append, map(waiting.__getitem__, keys), values), maxlen=0)
-        self._batches += 1
-        if self._batches % _WAITING_BATCHES == 0:
-            self._accumulate()
+                count = sum(map(bool, passes))
+            if call.call.distinct:
+                columns = self._distinct(number, key, columns, is_only_part)
+            if not call.arity:
+                states[number] += count
+            elif count:
+                try:
+                    states[number].add(*columns)
+                except DynamoDBError as error:
+                    raise error.at(call.call.span) from None
+        del group[_FIRST:]
+        return states
 
-    def _accumulate(self) -> None:
-        for number, operands in enumerate(self._operands):
-            waiting = self._waiting[number]
+    def _start(self, call: _Call) -> Any:
+        if call.order:
+            return _InOrder(call, self._budget)
+        return call.aggregate.start() if call.arity else 0
+
+    def _distinct(self, number: int, group: Hashable, columns: Any, is_only_part: bool) -> Any:
+        keys = hash_keys(columns[: self._calls[number].arity], len(columns[0]))
+        if is_only_part:
+            places = sorted(
+                dict(zip(reversed(keys), range(len(keys) - 1, -1, -1), strict=True)).values()
+            )
+            return [[column[place] for place in places] for column in columns]
+        seen = self._seen.get(number) or self._seen.setdefault(number, Tally(self._budget))
+        firsts = seen.add_new([(group, key) for key in keys])
+        return [list(compress(column, firsts)) for column in columns]
+
+    def row(self, key: Hashable, group: Group) -> Row:
+        row = [None if value is MISSING else value for value in group[0]]
+        for call, state in zip(self._calls, self.fold(key, group, True), strict=True):
             try:
-                for key, values in waiting.items():
-                    columns = zip(*values, strict=True) if len(operands.exprs) > 1 else [values]
-                    self.states[key][1][number].add(*columns)
+                row.append(state.result() if call.arity else state)
             except DynamoDBError as error:
-                raise error.at(operands.call.span) from None
-            waiting.clear()
-
-    def take(self, unfinished: Hashable = _NO_KEY) -> list[Group]:
-        """Remove and return the groups, but for one that may still grow."""
-        self._accumulate()
-        states = self.states
-        self.states = {unfinished: states.pop(unfinished)} if unfinished in states else {}
-        return list(states.values())
+                raise error.at(call.call.span) from None
+        return tuple(row)
 
 
 class Aggregate(Operator):
-    """Gives a row for each group, whose one item has `key 0`, `key 1`, ..., `call 0`, ..."""
+    """Its fields are the keys, then the number of the grouping set, if any, and then the calls."""
 
     input: Operator
     keys: list[Expr]
     calls: list[SetCall]
+    output: list[Field]
+    sets: Sequence[frozenset[int]] | None = None
+    """For ROLLUP and its like: which keys each grouping has. The others are NULL there."""
+
+    def fields(self) -> list[Field]:
+        return self.output
 
     @cached_property
-    def _key_columns(self) -> list[ColumnGetter]:
-        return list(map(compile_column, self.keys))
+    def _calls(self) -> list[_Call]:
+        return list(map(_Call, self.calls))
 
     @cached_property
-    def _operands(self) -> list[_Operands]:
-        return list(map(_Operands, self.calls))
-
-    @cached_property
-    def _attributes(self) -> tuple[str, ...] | None:
-        """The names of its columns, if each is just an attribute."""
-        exprs = [*self.keys, *(expr for operands in self._operands for expr in operands.exprs)]
-        return None if any(call.filter for call in self.calls) else plain_names(exprs)
-
-    def _columns(self, context: Context) -> Iterator[tuple[int, Columns]]:
-        """For each batch, its length, and the columns of the keys and then of each aggregate."""
-        names = self._attributes
-        if names is not None and (batches := self.input.records(context)):
-            yield from ((len(records), decode_columns(records, names)) for records in batches)
-            return
-        for rows in filter(None, self.input.rows(context)):
-            keys = [get(rows, context) for get in self._key_columns]
-            yield (
-                len(rows),
-                keys + [c for own in self._operands for c in own.columns(rows, context)],
-            )
-
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        batches, has_room, width = self._columns(context), True, len(self.keys)
-        if self.keys and any(c.order_by or AGGREGATES[c.name].keeps_values for c in self.calls):
-            # Such a group grows with its rows, so only sorting can keep few in memory at once.
-            spool = Spool(context.budget, (_transposed(columns) for _, columns in batches))
-            batches = ((len(rows), _transposed(rows)) for rows in spool.batches() if rows)
-            has_room = not spool.is_spilled
-
-        groups, reservation = _Groups(self._operands, context), Reservation(context.budget)
-        if not self.keys:
-            groups.open([()], [])
-        overflow = Sorter([Ordering(key) for key in self.keys], context.budget)
-        for length, columns in batches:
-            keys = group_keys(columns[:width], length)
-            if has_room:
-                has_room = reservation.grow(groups.open(keys, columns[:width]))
-            elif not all(is_open := [key in groups.states for key in keys]):
-                is_new = list(map(not_, is_open))
-                new = [list(compress(column, is_new)) for column in columns]
-                overflow.add(_transposed(new), new[:width])
-                columns = [list(compress(column, is_open)) for column in columns]
-                keys = list(compress(keys, is_open))
-            groups.add(keys, columns[width:])
-        yield from self._results(groups.take())
-
-        reservation.release()
-        for rows, columns in overflow.batches():
-            keys = group_keys(columns, len(rows))
-            groups.open(keys, columns)
-            groups.add(keys, _transposed(rows)[width:])
-            yield from self._results(groups.take(unfinished=keys[-1]))
-        yield from self._results(groups.take())
-
-    def _results(self, groups: list[Group]) -> Iterator[list[Row]]:
-        names = [f"key {n}" for n in range(len(self.keys))] + [
-            f"call {n}" for n in range(len(self.calls))
+    def _collectors(self) -> list[Callable[..., None]]:
+        if self.sets is None:
+            return [self._collector(self.keys, True)]
+        return [
+            self._collector(self._keys_of(number), not number) for number in range(len(self.sets))
         ]
-        for some in in_batches(groups):
-            rows = (
-                [v or NULL for v in keys] + [s.result() for s in states] for keys, states in some
-            )
-            yield [(dict(zip(names, row, strict=True)),) for row in rows]
+
+    def _keys_of(self, number: int) -> list[Expr]:
+        assert self.sets is not None
+        own = [k if n in self.sets[number] else nodes.Missing() for n, k in enumerate(self.keys)]
+        return [*own, nodes.Constant({"N": str(number)})]
+
+    def _collector(self, keys: list[Expr], reports: bool) -> Callable[..., None]:
+        """The loop that adds each row's arguments to its group, or else to `overflow`."""
+        program = Program(self.input.layout, reports)
+        named = list(map(program.named, keys))
+        hashed = [
+            program.key_of(*pair, is_timed=as_key(key) is not key)
+            for key, pair in zip(keys, named, strict=True)
+        ]
+        key = hashed[0] if len(keys) == 1 else f"({''.join(code + ', ' for code in hashed)})"
+        values = f"({''.join(name + ', ' for _, name in named)})"
+        codes = [code for call in self._calls for code in call.code(program)] or ["None"]
+        arguments = f"({', '.join(codes)},)"
+        return program.function(
+            "rows, args, groups, overflow",
+            "find = groups.get",
+            f"for {program.row} in rows:",
+            f" if (group := find(key := {key})) is None:",
+            f"  group = [{values}, None]",
+            "  if overflow is None: groups[key] = group",
+            "  else: overflow.append((key, group))",
+            f" group.append({codes[0]})" if len(codes) == 1 else f" group += {arguments}",
+        )
+
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        folder, memory = _Groups(self._calls, run.budget), Reservation(run.budget)
+        groups: dict[Hashable, Group] = {}
+        late: Sorter | None = None
+        waiting = 0
+        for batch in filter(None, self.input.rows(run)):
+            overflow: Any = [] if late else None
+            count = len(groups)
+            for collect in self._collectors:
+                collect(batch, run, groups, overflow)
+            if late and overflow:
+                late.add([(spelled(key), group) for key, group in overflow])
+            waiting += len(batch)
+            # The first batch is not measured, since most subqueries have no other.
+            size = footprint(batch) + 300 * (len(groups) - count) if count else 0
+            is_full = size and not memory.grow(size) and waiting > len(groups) // 8
+            if is_full or waiting > _WAITING_ROWS + 8 * len(groups):
+                for key, group in groups.items():
+                    folder.fold(key, group)
+                waiting = 0
+                memory.release()
+                sample = list(islice(groups.values(), 0, None, len(groups) // 64 + 1))
+                if not memory.grow(2 * footprint(sample, len(groups))):
+                    late = late or Sorter([SortTerm(0)], run.budget)
+        rows = (folder.row(key, group) for key, group in self._with_totals(groups, late, folder))
+        while batch := list(islice(rows, late.chunk_rows if late else BATCH)):
+            yield batch
+
+    def _with_totals(
+        self, groups: dict[Hashable, Group], late: Sorter | None, folder: _Groups
+    ) -> Iterator[tuple[Hashable, Group]]:
+        """A grouping without keys has its one row even if there is no input."""
+        if not groups and self.sets is None and not self.keys:
+            yield (), [(), None]
+        for number, own in enumerate(() if groups else self.sets or ()):
+            if not own:
+                yield number, [(*[None] * len(self.keys), number), None]
+        yield from groups.items()
+        entries = (entry for batch in (late.batches() if late else ()) for entry in batch)
+        for key, parts in groupby(entries, itemgetter(0)):
+            group = next(parts)[1]
+            for _, part in parts:  # noqa: B031
+                group += part[_FIRST:]
+                if len(group) > BATCH:
+                    folder.fold(key, group)
+            yield key, group
 
     def explain(self, args: Args) -> list[str]:
-        title = f"Aggregate {listed(self.calls, args)}".strip()
-        return [title, *([f"group by: {listed(self.keys, args)}"] if self.keys else [])]
-
-
-def _transposed(table: Sequence[Sequence[Value | None]]) -> list[Any]:
-    """Columns as rows, or rows as columns."""
-    return list(zip(*table, strict=True))
+        lines = [f"Aggregate {listed(self.calls, args)}".strip()]
+        if self.sets is not None:
+            sets = (f"({listed((self.keys[n] for n in sorted(s)), args)})" for s in self.sets)
+            return [*lines, f"grouping sets: {', '.join(sets)}"]
+        return lines + [f"group by: {listed(self.keys, args)}"] * bool(self.keys)

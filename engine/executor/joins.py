@@ -1,277 +1,329 @@
-"""The operators that add a source's item to each row."""
+"""Joins. They differ only in how they find a row's candidates on the other side."""
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain, count, islice
-from typing import Any, NamedTuple
+from itertools import accumulate, chain, count
+from operator import itemgetter
+from typing import Any
 
-from partiql.engine.executor.operators import VALUE, Batches, Context, Operator, Row
-from partiql.engine.executor.scan import KeyLookup, Scan
+from partiql.engine.executor.operators import Batches, Operator, condition_text
+from partiql.engine.executor.run import Run
+from partiql.engine.executor.scan import Query
 from partiql.engine.executor.spill import BATCH, HashTable, Spool
-from partiql.engine.expressions.bound import UNMATCHED, Outer
+from partiql.engine.expressions.bound import VALUE, Field
+from partiql.engine.expressions.compiler import Program
 from partiql.engine.expressions.evaluate import (
-    ColumnGetter,
-    Getter,
-    Test,
+    OverBatch,
+    Row,
     compile_column,
-    compile_condition,
-    compile_value,
+    compile_join_keys,
+    compile_rows,
     once_per_run,
 )
-from partiql.engine.values.model import NULL, Args, Item, Value, members_of
-from partiql.engine.values.order import identities
+from partiql.engine.expressions.operators import is_unknown, members_of
+from partiql.engine.values.model import Args
+from partiql.engine.values.order import hash_key, sort_key
+from partiql.engine.values.plain import MISSING
 from partiql.grammar.nodes import Expr
 from partiql.grammar.printer import to_sql
 from partiql.grammar.tokens import quote_name
 
-POSITION = "_2"
-"""The name under which an unnested member's item holds what AT names."""
+Candidates = Iterable[Iterable[Row] | None]
+"""For each row of a batch, the rows of the other side that it may match."""
 
-_NO_MATCH = (UNMATCHED,)
+_NUMBER = Field()
+"""In a RIGHT or FULL join, each row of the right side is numbered, so that matches can be noted."""
+_LOWEST, _HIGHEST = (-1,), (99,)
+"""Beyond every `sort_key`."""
 
 
-class Join(Operator):
-    input: Operator
-    kind: str
-    """INNER, LEFT, RIGHT or FULL."""
-    condition: Expr | None
+class Pairing(Operator, kw_only=True):
+    """Extends each row of `left` by those of its candidates that pass `terms`."""
+
+    left: Operator
+    kind: str = "INNER"
+    """Or LEFT, RIGHT or FULL."""
+    terms: list[Expr] = []  # noqa: RUF012
+    output: list[Field] | None = None
+
+    def added(self) -> list[Field]:
+        """The fields of a candidate."""
+        raise NotImplementedError
+
+    def fields(self) -> list[Field]:
+        return [*self.left.layout, *self.added()] if self.output is None else self.output
 
     @cached_property
-    def _test(self) -> Test | None:
-        return compile_condition(self.condition) if self.condition else None
-
-    def _joined(
-        self,
-        context: Context,
-        pairs: Iterable[tuple[Row, Iterable[Row]]],
-        batch_size: int = BATCH,
-        on_match: Callable[[Any], object] | None = None,
-    ) -> Batches:
-        """Extend each row by those of its candidates that pass the condition."""
-        test, keeps_unmatched = self._test, self.kind in ("LEFT", "FULL")
-        batch: list[Row] = []
-        for row, candidates in pairs:
-            is_matched = False
-            for candidate in candidates:
-                joined = row + candidate
-                if test is None or test(joined, context):
-                    is_matched = True
-                    batch.append(on_match(joined) if on_match else joined)  # type: ignore[arg-type]
-                    if len(batch) >= batch_size:
-                        yield batch
-                        batch = []
-            if keeps_unmatched and not is_matched:
-                batch.append(row + _NO_MATCH)
-        yield batch
+    def _pair(self) -> Callable[..., Batches]:
+        own, added = self.left.layout, self.added()
+        added = [*added, _NUMBER] if self.kind in ("RIGHT", "FULL") else added
+        program = Program([*own, *added])
+        test = " and ".join(map(program.truth, self.terms)) or "True"
+        emit = f"found.append({program.variables(self.layout)})"
+        keeps_unmatched = self.kind in ("LEFT", "FULL")
+        body = [
+            "found = []",
+            f"for {program.variables(own)}, others in zip(rows, candidates):",
+            " is_unmatched = True" if keeps_unmatched else " pass",
+            f" for {program.variables(added)} in others or ():",
+            f"  if {test}:",
+            f"   {emit}",
+            *["   is_unmatched = False"] * keeps_unmatched,
+            *([f"   matched[{program.variable(_NUMBER)}] = 1"] if _NUMBER in added else []),
+            "   if len(found) >= most:",
+            "    yield found",
+            "    found = []",
+        ]
+        if keeps_unmatched:
+            body += [" if is_unmatched:", f"  {program.variables(added)} = padding", f"  {emit}"]
+        padding = f"padding = (MISSING,) * {len(added):d}"
+        return program.function(
+            "rows, candidates, args, most, matched", padding, *body, "yield found"
+        )
 
     def _described(self, title: str, args: Args) -> list[str]:
         title = title if self.kind == "INNER" else self.kind.title() + title
-        return [title, *([f"filter: {to_sql(self.condition, args)}"] if self.condition else [])]
+        return [title, *([f"filter: {condition_text(self.terms, args)}"] if self.terms else [])]
 
 
-class Unnest(Join):
-    """A row for each member of a value. `form` is Unnest, Unpivot, or Let for the value itself."""
+class Unnest(Pairing, kw_only=True):
+    """A row for each member of a value, with its position. `form` is Unnest or Unpivot."""
 
     value: Expr
     alias: str
     form: str
+    member: Field
+    position: Field
+
+    def added(self) -> list[Field]:
+        return [self.position, self.member]
 
     @cached_property
-    def _get(self) -> Getter:
-        return compile_value(self.value)
+    def _values(self) -> OverBatch:
+        return compile_column(self.value, self.left.layout)
 
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        get, members = self._get, _MEMBERS[self.form]
-        for batch in self.input.rows(context, wanted):
-            yield from self._joined(context, ((r, zip(members(get(r, context)))) for r in batch))
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        members = _unnested if self.form == "Unnest" else _unpivoted
+        for batch in self.left.rows(run, wanted):
+            yield from self._pair(batch, map(members, self._values(batch, run)), run, BATCH, None)
 
     def explain(self, args: Args) -> list[str]:
         title = f"{self.form} {to_sql(self.value, args)} AS {quote_name(self.alias)}"
         return self._described(title, args)
 
 
-def _unnested(value: Value | None) -> Iterator[Item]:
+def _unnested(value: Any) -> Iterable[Row]:
     """Any value but a list or a set counts as one member, and NULL as none."""
     if (members := members_of(value)) is None:
-        members = [value] if value and value != NULL else []
-    return ({VALUE: member, POSITION: {"N": str(n)}} for n, member in enumerate(members))
+        members = [] if is_unknown(value) else [value]
+    return enumerate(members)
 
 
-def _unpivoted(value: Value | None) -> Iterator[Item]:
+def _unpivoted(value: Any) -> Iterable[Row]:
     """As in the PartiQL standard, any value but a map counts as the one member `_1`."""
-    members = value.get("M", {VALUE: value}) if value else {}
-    return ({VALUE: member, POSITION: {"S": name}} for name, member in members.items())
+    return value.items() if type(value) is dict else [] if value is MISSING else [(VALUE, value)]
 
 
-_MEMBERS: dict[str, Callable[[Value | None], Iterable[Item]]] = {
-    "Unnest": _unnested,
-    "Unpivot": _unpivoted,
-    "Let": lambda value: [{VALUE: value} if value else {}],
-}
-
-
-class LateralJoin(Join):
+class LateralJoin(Pairing, kw_only=True):
     """Runs a subquery again for each row, with `slots` set to that row's `bindings`."""
 
-    other: Operator
+    right: Operator
     bindings: list[Expr]
-    slots: list[int]
+    slots: Sequence[int]
+
+    def added(self) -> list[Field]:
+        return self.right.layout
 
     @cached_property
-    def _getters(self) -> list[tuple[int, Getter]]:
-        return list(zip(self.slots, map(compile_value, self.bindings), strict=True))
+    def _bindings(self) -> OverBatch:
+        return compile_rows(self.bindings, self.left.layout)
 
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        def candidates(row: Row) -> Iterator[Row]:
-            for slot, get in self._getters:
-                context[slot] = get(row, context)
-            return chain.from_iterable(self.other.rows(context))
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        def candidates(values: Row) -> Iterator[Row]:
+            for slot, value in zip(self.slots, values, strict=True):
+                run[slot] = value
+            return chain.from_iterable(self.right.rows(run))
 
-        for batch in self.input.rows(context, wanted):
-            yield from self._joined(context, ((row, candidates(row)) for row in batch))
+        for batch in self.left.rows(run, wanted):
+            yield from self._pair(
+                batch, map(candidates, self._bindings(batch, run)), run, BATCH, None
+            )
 
     def explain(self, args: Args) -> list[str]:
         return self._described("LateralJoin", args)
 
 
-class _Probes(NamedTuple):
-    """What a batch of rows looks for on the other side: the values, and their keys."""
+class Join(Pairing, kw_only=True):
+    """Reads the right side once, and matches on the keys. With none, every pair is tried."""
 
-    columns: list[list[Value | None]]
-    keys: Sequence[Hashable]
-    counts: list[int] | None = None
-    """How many of them belong to each row; None for one each."""
-
-
-class HashJoin(Join):
-    """Reads the other side once, and matches on the equalities. With none, every pair is tried."""
-
-    other: Operator
-    own_keys: list[Expr]
-    other_keys: list[Expr]
-    by_members: bool = False
-    """Whether its one own key is a list of distinct values, each of which is looked for."""
-    width: int = 0
-    """How many items a row of the input has."""
-    depends_on: Sequence[Outer] = ()
-    """The slots that the other side reads. While they stay the same, it is not read again, so a
+    right: Operator
+    depends_on: Sequence[int] = ()
+    """The slots that the right side reads. While they stay the same, it is not read again, so a
     correlated subquery that starts with this join reads its table once."""
+    left_keys: list[Expr] = []  # noqa: RUF012
+    right_keys: list[Expr] = []  # noqa: RUF012
+    null_matches: Sequence[bool] = ()
+    """For each key, whether it is compared with IS NOT DISTINCT FROM."""
+    by_members: bool = False
+    """Whether its one left key is a list, each member of which is looked for."""
+
+    def added(self) -> list[Field]:
+        return self.right.layout
 
     @cached_property
-    def _own_columns(self) -> list[ColumnGetter]:
-        return list(map(compile_column, self.own_keys))
+    def _left_keys(self) -> OverBatch:
+        if self.by_members:
+            return compile_column(self.left_keys[0], self.left.layout)
+        return compile_join_keys(self.left_keys, self.null_matches, self.left.layout)
 
     @cached_property
-    def _other_columns(self) -> list[ColumnGetter]:
-        return list(map(compile_column, self.other_keys))
+    def _right_keys(self) -> OverBatch:
+        return compile_join_keys(self.right_keys, self.null_matches, self.right.layout)
 
     @cached_property
-    def _table(self) -> Callable[[Args], HashTable[Row]]:
-        def build(context: Any) -> HashTable[Row]:
-            return self._fill(HashTable(context.budget), self.other.rows(context), context)
+    def _table(self) -> Callable[[Run], HashTable[Row]]:
+        return once_per_run(lambda run: self._filled(self.right.rows(run), run), self.depends_on)
 
-        return once_per_run(build, *self.depends_on)
-
-    def _fill(self, table: HashTable[Row], batches: Batches, context: Context) -> HashTable[Row]:
+    def _filled(self, batches: Batches, run: Run, numbers: Any = None) -> HashTable[Row]:
+        table: HashTable[Row] = HashTable(run.budget)
         for batch in filter(None, batches):
-            table.add(
-                _join_keys([get(batch, context) for get in self._other_columns], len(batch)), batch
-            )
+            rows = [(*row, next(numbers)) for row in batch] if numbers else batch
+            table.add(self._right_keys(batch, run), rows)
         return table
 
-    def _probe(
-        self,
-        context: Context,
-        table: HashTable[Row],
-        batch: list[Row],
-        probes: _Probes,
-        on_match: Callable[[Any], object] | None = None,
-    ) -> Batches:
-        found: Iterator[Iterable[Row]] = map(table.find, probes.keys)
-        if probes.counts is not None:
-            each = found
-            found = (chain.from_iterable(islice(each, n)) for n in probes.counts)
-        return self._joined(context, zip(batch, found, strict=True), table.batch_size, on_match)
-
-    def _probes(self, batch: list[Row], context: Context) -> _Probes:
-        columns = [get(batch, context) for get in self._own_columns]
+    def _candidates(self, table: HashTable[Row], batch: list[Row], run: Run) -> Candidates:
+        keys, find = self._left_keys(batch, run), table.find
         if not self.by_members:
-            return _Probes(columns, _join_keys(columns, len(batch)))
-        lists = [members_of(value) or () for value in columns[0]]
-        columns = [list(chain.from_iterable(lists))]
-        return _Probes(columns, _join_keys(columns, len(columns[0])), list(map(len, lists)))
+            return map(find, keys)
+        lists = (dict.fromkeys(map(hash_key, members_of(value) or ())) for value in keys)
+        return (chain.from_iterable(find(key) or () for key in some) for some in lists)
 
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
         if self.kind in ("RIGHT", "FULL"):
-            yield from self._rows_with_unmatched(context)
+            yield from self._rows_with_unmatched(run)
             return
-        for batch in filter(None, self.input.rows(context, wanted)):
-            yield from self._probe(
-                context, self._table(context), batch, self._probes(batch, context)
+        for batch in filter(None, self.left.rows(run, wanted)):
+            table = self._table(run)
+            yield from self._pair(
+                batch, self._candidates(table, batch, run), run, table.batch_size, None
             )
 
-    def _rows_with_unmatched(self, context: Context) -> Batches:
-        """Each row of the other side carries its number, until a match has ticked that off."""
-        others = Spool(context.budget, self.other.rows(context))
-        numbers = count()
-        numbered: Any = ([(*row, next(numbers)) for row in batch] for batch in others.batches())
-        table = self._fill(HashTable(context.budget), numbered, context)
-        matched = bytearray(len(others))
-
-        def tick_off(joined: Any) -> Row:
-            matched[joined[-1]] = True
-            return joined[:-1]  # type: ignore[no-any-return]
-
-        for batch in filter(None, self.input.rows(context)):
-            yield from self._probe(context, table, batch, self._probes(batch, context), tick_off)
-        flags, padding = iter(matched), _NO_MATCH * self.width
+    def _rows_with_unmatched(self, run: Run) -> Batches:
+        others = Spool(run.budget, self.right.rows(run))
+        table, matched = self._filled(others.batches(), run, count()), bytearray(len(others))
+        for batch in filter(None, self.left.rows(run)):
+            candidates = self._candidates(table, batch, run)
+            yield from self._pair(batch, candidates, run, table.batch_size, matched)
+        flags, added = iter(matched), self.right.layout
+        places = [added.index(field) if field in added else None for field in self.layout]
         for batch in others.batches():
-            yield [padding + row for row in batch if not next(flags)]
+            unmatched = [row for row in batch if not next(flags)]
+            yield [tuple([MISSING if n is None else row[n] for n in places]) for row in unmatched]
 
     def explain(self, args: Args) -> list[str]:
-        pairs = zip(self.other_keys, self.own_keys, strict=True)
+        pairs = zip(self.right_keys, self.left_keys, strict=True)
         test = " IN " if self.by_members else " = "
-        on = " AND ".join(to_sql(other, args) + test + to_sql(own, args) for other, own in pairs)
-        return self._described(f"{type(self).__name__} ON {on}" if on else "NestedLoopJoin", args)
+        on = " AND ".join(to_sql(right, args) + test + to_sql(left, args) for right, left in pairs)
+        title = "HashJoin" if type(self) is Join else type(self).__name__
+        is_plain = type(self) is Join and not on
+        return self._described(
+            "NestedLoopJoin" if is_plain else title + f" ON {on}" * bool(on), args
+        )
 
 
-class LookupJoin(HashJoin):
-    """For each batch of rows, reads only the keys or ranges of the other side that they name."""
+class RangeJoin(Join, kw_only=True):
+    """A join on BETWEEN or `<`. Each row of either side spans an interval, which may be a point or
+    be open at one end. A row's candidates are those whose interval meets its own."""
 
-    slots: Sequence[int] = ()
+    ends: tuple[Expr | None, Expr | None, Expr | None, Expr | None]
+    """The low and the high end on the left, and then on the right."""
 
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        access = self.other
-        assert isinstance(access, Scan)
-        # Many batches can name one large range, so ranges are kept. With several branches,
-        # those of two batches might overlap.
-        keeps_ranges = not isinstance(access, KeyLookup) and len(access.branches) == 1
-        table: HashTable[Row] = HashTable(context.budget)
-        done: set[Hashable] = set()
-        for batch in filter(None, self.input.rows(context, wanted)):
-            if not keeps_ranges or len(done) > 10 * BATCH:
-                table, done = HashTable(context.budget), set()
-            probes = self._probes(batch, context)
-            distinct = dict(zip(probes.keys, zip(*probes.columns, strict=True), strict=True))
-            distinct.pop(None, None)
-            found = access.items_for(context, self._bindings(context, distinct.values()), done=done)
-            self._fill(table, access.as_rows(context, found), context)
-            yield from self._probe(context, table, batch, probes)
+    @cached_property
+    def _ends(self) -> list[Callable[[list[Row], Run], list[Any]]]:
+        def compiled(expr: Expr | None, side: Operator, open_end: Any) -> Any:
+            if expr is None:
+                return lambda rows, run: [open_end] * len(rows)
+            values = compile_column(expr, side.layout, reports=False)
+            return lambda rows, run: list(map(sort_key, values(rows, run)))
 
-    def _bindings(
-        self, context: Context, keys: Iterable[tuple[Value | None, ...]]
-    ) -> Iterator[Args]:
-        for values in keys:
-            for slot, value in zip(self.slots, values, strict=True):
-                context[slot] = value
-            yield context
+        sides = (self.left, self.left, self.right, self.right)
+        return list(map(compiled, self.ends, sides, (_LOWEST, _HIGHEST) * 2))
+
+    @cached_property
+    def _indexes(self) -> Callable[[Run], dict[Hashable, Any]]:
+        return once_per_run(lambda run: {}, self.depends_on)
+
+    def _candidates(self, table: HashTable[Row], batch: list[Row], run: Run) -> Candidates:
+        if table.is_spilled:
+            yield from super()._candidates(table, batch, run)
+            return
+        indexes, (lows, highs) = self._indexes(run), (end(batch, run) for end in self._ends[:2])
+        for key, low, high in zip(self._left_keys(batch, run), lows, highs, strict=True):
+            if key not in indexes:
+                indexes[key] = self._index(table.in_memory.get(key, []), run)
+            rows, starts, reach = indexes[key]
+            yield rows[bisect_left(reach, low) : bisect_right(starts, high)]
+
+    def _index(self, rows: list[Row], run: Run) -> tuple[list[Row], list[Any], list[Any]]:
+        """The rows by their low ends, those ends, and the highest end of any row so far."""
+        ends = (end(rows, run) for end in self._ends[2:])
+        entries = sorted(zip(*ends, rows, strict=True), key=itemgetter(0, 1))
+        reach = list(accumulate(map(itemgetter(1), entries), max))
+        return list(map(itemgetter(2), entries)), list(map(itemgetter(0), entries)), reach
 
 
-def _join_keys(columns: list[list[Value | None]], length: int) -> Sequence[Hashable]:
-    """None for a row with an absent value, since that equals nothing."""
-    keys = identities(columns, length)
-    if len(columns) < 2:
-        return keys
-    return [None if None in key else key for key in keys]  # type: ignore[operator]
+class LookupJoin(Join, kw_only=True):
+    """Reads only the keys or ranges of the right side that the left rows name.
+
+    Once those prove to be so many that a scan is cheaper, it goes on as a plain hash join.
+    """
+
+    slots: Sequence[int | None]
+    """For each key, the slot in which the right side takes its value, if it does."""
+
+    @cached_property
+    def _key_values(self) -> OverBatch:
+        return compile_rows(self.left_keys, self.left.layout)
+
+    @cached_property
+    def _state(self) -> Callable[[Run], list[Any]]:
+        """The rows that were found, and the keys that were looked for; None after a scan."""
+        return once_per_run(lambda run: [HashTable(run.budget), set()], self.depends_on)
+
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        for batch in filter(None, self.left.rows(run, wanted)):
+            state = self._state(run)
+            if state[1] is not None:
+                self._look_up(state, batch, run)
+            table = state[0]
+            yield from self._pair(
+                batch, self._candidates(table, batch, run), run, table.batch_size, None
+            )
+
+    def _look_up(self, state: list[Any], batch: list[Row], run: Run) -> None:
+        access, (table, done) = self.right, state
+        assert isinstance(access, Query)
+        rows = self._key_values(batch, run)
+        if self.by_members:
+            rows = [(member,) for (value,) in rows for member in members_of(value) or ()]
+        places = [place for place, slot in enumerate(self.slots) if slot is not None]
+        new = {tuple([hash_key(row[n]) for n in places]): row for row in rows}
+        new = {key: row for key, row in new.items() if key not in done}
+        if run.derived.get(access.read) is not None or access.are_too_many(
+            len(done) + len(new), run
+        ):
+            state[:] = self._filled(access.whole_scan.rows(run), run), None
+            return
+        done.update(new)
+
+        def bindings() -> Iterator[Run]:
+            for row in new.values():
+                for place in places:
+                    run[self.slots[place]] = row[place]  # type: ignore[index]
+                yield run
+
+        for found in filter(None, access.rows_in(run, access.chunks_for(run, bindings(), None))):
+            table.add(self._right_keys(found, run), found)

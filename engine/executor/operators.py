@@ -1,135 +1,110 @@
-"""The execution context, what every operator is, and the operators that take one row at a time.
+"""What every operator is, and the operators that take one row at a time.
 
-A row is a tuple with one item for each source so far. A query's own rows have one item.
+The binder builds a tree of operators that works as it stands, and the optimizer's passes rewrite
+it. Rows go from one to the next in batches. A row is a tuple with a value for each field of its
+operator's `layout`.
 """
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Self
 
 from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.executor.spill import BATCH, Budget
-from partiql.engine.expressions.bound import Arguments, Column
+from partiql.engine.executor.run import Run
+from partiql.engine.executor.spill import BATCH
+from partiql.engine.expressions import bound
+from partiql.engine.expressions.bound import Column, Field, Origin, Slip, column
 from partiql.engine.expressions.evaluate import (
-    ColumnGetter,
-    Getter,
-    Test,
+    OverBatch,
+    Row,
+    Selection,
     compile_column,
-    compile_condition,
-    compile_value,
-    value_of,
+    compile_fixed,
+    compile_rows,
 )
-from partiql.engine.tables.backend import Backend, Stats
-from partiql.engine.values.model import NULL, Args, Item, Value
-from partiql.grammar.nodes import Expr
+from partiql.engine.expressions.operators import whole_number
+from partiql.engine.values.model import Args
+from partiql.engine.values.plain import MISSING, NUMBERS, UNKNOWNS, noun
+from partiql.engine.values.times import Time
+from partiql.grammar import nodes
+from partiql.grammar.nodes import Expr, Node, all_of
 from partiql.grammar.printer import to_sql
 from partiql.grammar.tokens import quote_name
 
-Row = tuple[Item, ...]
 Batches = Iterator[list[Row]]
-Records = Iterator[list[bytes]]
-FileReader = Callable[[str, frozenset[str] | None, Callable[[str], None]], Iterator[list[Item]]]
-WriteListener = Callable[[str, Item | None, Item | None], object]
-
-VALUE = "_1"
-"""The name under which a row's item holds a bare value, as of SELECT VALUE or a list's member."""
 
 
-class Context(Arguments):
-    """One run of a plan: its arguments, where it reads, and what it has done so far."""
+class Operator(Struct, dict=True, eq=False):
+    """A node of a plan. It compiles its expressions on first use, and keeps them."""
 
-    on_write: WriteListener | None = None
-    warnings: list[str] | None = None
-    """The slips, once they have been looked for."""
-    checked_item: tuple[Item, int] | None = None
-    """An argument that has been checked as an item, with its size."""
-
-    def __init__(self, slots: Iterable[Value | None], backend: Backend, memory_budget: int) -> None:
-        self[:] = slots
-        self.derived = {}
-        self.backend = backend
-        self.memory_budget = memory_budget
-        self.stats = Stats()
-        self.first_batches: dict[int, Sequence[Item]] = {}
-        """By source, the first items that it gave. They show which names are no slips."""
-
-    @cached_property
-    def budget(self) -> Budget:
-        return Budget(self.memory_budget)
-
-    @cached_property
-    def notes(self) -> list[str]:
-        """Warnings that reading has given rise to."""
-        return []
-
-    def dynamodb_accepts(self) -> bool:
-        """Whether DynamoDB runs the same text, so that its answer must stand."""
-        return False
-
-    def dynamodb_accepted(self) -> bool:
-        """What `dynamodb_accepts` last said for this plan, perhaps of other arguments. That is
-        enough to decide whether to look for slips, but not to refuse the statement for one."""
-        return False
-
-    def aside(self, backend: Backend | None = None) -> Context:
-        """For reads of our own, which must not count as the statement's."""
-        return Context(self, (backend or self.backend).unmetered(), self.memory_budget)
-
-
-class Operator(Struct, dict=True):
-    """A node of a physical plan. It compiles its expressions on first use, and keeps them."""
-
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
         """`wanted` is how many rows the caller expects to take, if known. Batches may be empty."""
         raise NotImplementedError
 
-    def records(self, context: Context) -> Records | None:
-        """Its rows as the stored records of their items, if it has them so. A caller can then
-        decode only a part of each, or decode each only when it is needed."""
-        return None
-
     def explain(self, args: Args) -> list[str]:
-        """A title, then any details."""
+        """A title, then any details. Nothing, for an operator that is of no interest to a user."""
         raise NotImplementedError
 
+    def fields(self) -> list[Field]:
+        """Those of its rows, in order. Unless it says otherwise, they are its input's."""
+        return self.inputs()[0].layout
+
+    @cached_property
+    def layout(self) -> list[Field]:
+        return self.fields()
+
     def inputs(self) -> list[Operator]:
-        fields = (getattr(self, name) for name in self.__struct_fields__)
-        members = (m for field in fields for m in (field if type(field) is list else (field,)))
-        return [member for member in members if isinstance(member, Operator)]
+        return [member for member in self._members() if isinstance(member, Operator)]
+
+    def expressions(self) -> list[Node]:
+        return [member for member in self._members() if isinstance(member, Node)]
+
+    def _members(self) -> Iterator[Any]:
+        for value in astuple(self):
+            yield from value if type(value) in (list, tuple) else (value,)
+
+    def with_inputs(self, change: Callable[[Operator], Operator]) -> Self:
+        changes: dict[str, Any] = {}
+        for name, value in zip(self.__struct_fields__, astuple(self), strict=True):
+            if isinstance(value, Operator):
+                changes[name] = change(value)
+            elif type(value) is list and value and isinstance(value[0], Operator):
+                changes[name] = list(map(change, value))
+        return replace(self, **changes)
 
 
-def in_batches(rows: list[Any], size: int = BATCH) -> Iterator[list[Any]]:
+def operators_in(root: Operator) -> Iterator[Operator]:
+    pending = [root]
+    while pending:
+        yield (operator := pending.pop())
+        pending += reversed(operator.inputs())
+
+
+def in_batches(rows: Sequence[Any], size: int = BATCH) -> Iterator[Any]:
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
-def rows_of(columns: Iterable[tuple[str, Sequence[Value | None]]], count: int) -> list[Row]:
-    """Rows of one item each, from named columns. An absent value is left out."""
-    items: list[Item] = [{} for _ in range(count)]
-    for name, column in columns:
-        for item, value in zip(items, column, strict=True):
-            if value:
-                item[name] = value
-    return list(zip(items))
-
-
-def plain_names(exprs: Iterable[Expr]) -> tuple[str, ...] | None:
-    """The attributes that these expressions are, if each is just an attribute."""
-    names = [e.steps[0] if isinstance(e, Column) and len(e.steps) == 1 else None for e in exprs]
-    return tuple(map(str, names)) if all(isinstance(name, str) for name in names) else None
-
-
-def listed(exprs: Iterable[Expr], args: Args) -> str:
+def listed(exprs: Iterable[Node], args: Args) -> str:
     return ", ".join(to_sql(expr, args) for expr in exprs)
+
+
+def condition_text(terms: Sequence[Expr], args: Args) -> str:
+    return to_sql(all_of(list(terms)) or nodes.Constant({"BOOL": True}), args)
 
 
 class OneRow(Operator):
     """What a SELECT without FROM reads."""
 
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
+    def fields(self) -> list[Field]:
+        return []
+
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
         yield [()]
 
     def explain(self, args: Args) -> list[str]:
@@ -137,23 +112,20 @@ class OneRow(Operator):
 
 
 class Values(Operator):
-    """Rows that are written out, each as a map or a list of maps."""
+    """Rows that are written out. Each expression is a list with a member for each field."""
 
     exprs: list[Expr]
+    output: list[Field]
 
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        return in_batches(self.all_rows(context))
+    def fields(self) -> list[Field]:
+        return self.output
 
-    def all_rows(self, context: Context) -> list[Row]:
-        rows: list[Row] = []
-        for expr in self.exprs:
-            value = value_of(expr, context) or NULL
-            for member in value.get("L", (value,)):
-                if "M" not in member:
-                    hint = "Write {'a': 1}, or name the attributes: INSERT INTO t (a) VALUES (1)."
-                    raise ValidationException("An item must be a map").at(expr.span, hint)
-                rows.append((member["M"],))
-        return rows
+    @cached_property
+    def _rows(self) -> list[Callable[[Args], Any]]:
+        return [compile_fixed(bound.RowOf(row.members)) for row in self.exprs]  # type: ignore[attr-defined]
+
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        return in_batches([row(run) for row in self._rows])
 
     def explain(self, args: Args) -> list[str]:
         return [f"Values ({len(self.exprs)})"]
@@ -161,138 +133,179 @@ class Values(Operator):
 
 class Filter(Operator):
     input: Operator
-    condition: Expr
+    terms: list[Expr]
 
     @cached_property
-    def _test(self) -> Test:
-        return compile_condition(self.condition)
+    def _select(self) -> Selection:
+        return Selection(self.terms, self.layout, self.layout)
 
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        test = self._test
-        for batch in self.input.rows(context, wanted):
-            yield [row for row in batch if test(row, context)]
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        return (self._select(batch, run) for batch in self.input.rows(run, wanted))
 
     def explain(self, args: Args) -> list[str]:
-        return [f"Filter {to_sql(self.condition, args)}"]
-
-
-class Output(Struct):
-    """One entry of a select list."""
-
-    name: str
-    expr: Expr
-    typed: Expr
-    is_generated: bool = False
-    """Whether we made the name up, as with `_2`."""
-    spreads: bool = False
-    """A star: it gives a map's members, and `name` goes in front of one whose name is taken."""
-    excluded: frozenset[str] = frozenset()
-    is_replaced: bool = False
-    """A star's column whose own name a listed column has taken."""
+        return [f"Filter {condition_text(self.terms, args)}"]
 
 
 class Project(Operator):
+    """Gives exactly these expressions, as the columns of a result or of a subquery."""
+
     input: Operator
-    outputs: list[Output]
-    is_stored: bool = False
-    """Whether its items will be written, so that no name may be made up."""
+    exprs: list[Expr]
+    titles: Sequence[str | None] = ()
+    """What EXPLAIN calls each column, if not just its expression."""
+
+    def fields(self) -> list[Field]:
+        return []  # Its reader goes by position.
 
     @cached_property
-    def _columns(self) -> list[tuple[str, ColumnGetter]]:
-        return [(output.name, compile_column(output.expr)) for output in self.outputs]
+    def project(self) -> OverBatch | None:
+        """None if its input's rows will do as they are."""
+        given = self.input.layout
+        if [type(expr) is Column and expr.field for expr in self.exprs] == given:
+            return None
+        return compile_rows(self.exprs, given)
 
-    @cached_property
-    def _picks(self) -> list[tuple[str, int, str]]:
-        """Each column's name, and where it is in a row. Empty unless all are just attributes."""
-        exprs: list[Any] = [output.expr for output in self.outputs if not output.spreads]
-        if len(exprs) < len(self.outputs) or not plain_names(exprs):
-            return []
-        return [(o.name, e.position, e.steps[0]) for o, e in zip(self.outputs, exprs, strict=True)]
-
-    @cached_property
-    def _getters(self) -> list[tuple[Output, Getter]]:
-        return [(output, compile_value(output.expr)) for output in self.outputs]
-
-    @cached_property
-    def _named(self) -> set[str]:
-        return {output.name for output in self.outputs if not output.spreads}
-
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        for batch in self.input.rows(context, wanted):
-            yield self.project(batch, context)
-
-    def project(self, batch: list[Row], context: Context) -> list[Row]:
-        if picks := self._picks:
-            rows: list[Row] = []
-            for row in batch:
-                item = {}
-                for name, position, attribute in picks:
-                    if attribute in row[position]:
-                        item[name] = row[position][attribute]
-                rows.append((item,))
-            return rows
-        if len(self._named) < len(self.outputs):
-            return [(self._spread(row, context),) for row in batch]
-        return rows_of(((name, get(batch, context)) for name, get in self._columns), len(batch))
-
-    def _spread(self, row: Row, context: Context) -> Item:
-        item: Item = {}
-        for output, get in self._getters:
-            if (value := get(row, context)) is None:
-                continue
-            if not output.spreads:
-                item[output.name] = value
-            elif "M" in value:
-                for name, member in value["M"].items():
-                    if name in output.excluded:
-                        continue
-                    if name not in item and name not in self._named:
-                        item[name] = member
-                    elif self.is_stored:
-                        self._check_same(name, item, member, output)
-                    elif output.name:
-                        item[f"{output.name}.{name}"] = member
-            elif self.is_stored:
-                message = f"{output.name} is no map, so * has no names to store"
-                raise ValidationException(message).at(output.expr.span, "Name it with AS.")
-            elif output.name not in self._named:
-                item[output.name] = value
-        return item
-
-    def _check_same(self, name: str, item: Item, member: Value, output: Output) -> None:
-        """A named column replaces a star's member. Between two stars, neither may be lost."""
-        if name not in self._named and item[name] != member:
-            raise ValidationException(
-                f"Nothing was changed: two sources give different values for {name}"
-            ).at(
-                output.expr.span,
-                f"Leave one out with {output.name}.* EXCLUDE ({quote_name(name)}).",
-            )
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        batches, project = self.input.rows(run, wanted), self.project
+        return (project(batch, run) for batch in batches) if project else batches
 
     def explain(self, args: Args) -> list[str]:
-        texts = []
-        for output in self.outputs:
-            text = to_sql(output.expr, args)
-            if output.spreads:
-                text = f"{output.name}.*" if output.name else "*"
-            elif not (output.is_generated or text.endswith(quote_name(output.name))):
-                text += f" AS {quote_name(output.name)}"
-            texts.append(text)
-        return [f"Project {', '.join(texts)}"]
+        texts = [to_sql(expr, args) for expr in self.exprs]
+        if self.titles == ["*"]:
+            return [f"Project {texts[0]}"] if isinstance(self.exprs[0], bound.Applied) else []
+        for number, title in enumerate(self.titles):
+            if title and not texts[number].endswith(quote_name(title)):
+                texts[number] += f" AS {quote_name(title)}"
+        return [f"Project {', '.join(texts)}"] if texts and texts != ["*"] else []
+
+
+class Extend(Operator):
+    """Adds fields to each row. Each is computed from its definition."""
+
+    input: Operator
+    added: list[Field]
+    kept: list[Field] | None = None
+    """The input's fields that go on; None for all."""
+
+    def fields(self) -> list[Field]:
+        return [*(self.input.layout if self.kept is None else self.kept), *self.added]
+
+    def expressions(self) -> list[Node]:
+        return [field.definitions[0] for field in self.added]
+
+    @cached_property
+    def _extend(self) -> OverBatch:
+        exprs = [f.definitions[0] if f in self.added else column(f) for f in self.layout]
+        return compile_rows(exprs, self.input.layout)
+
+    @cached_property
+    def _paths(self) -> list[tuple[int, Field]]:
+        return [(n, f) for n, f in enumerate(self.layout) if f.path and f in self.added]
+
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        for batch in filter(None, self.input.rows(run, wanted)):
+            rows = self._extend(batch, run)
+            for place, field in self._paths:
+                glimpse = partial(self._bases, field, batch[:16])
+                run.observe([field], [[row[place] for row in rows]], glimpse)
+            yield rows
+
+    def _bases(self, field: Field, rows: list[Row]) -> list[Any]:
+        base: Any = field.definitions[0]
+        for _ in field.path or ():
+            base = base.base
+        return compile_column(base, self.input.layout, reports=False)(rows, ())
+
+    def explain(self, args: Args) -> list[str]:
+        computed = [field.definitions[0] for field in self.added if not field.path]
+        return [f"Compute {listed(computed, args)}"] if computed else []
+
+
+class Audit(Operator):
+    """Passes its rows on, and counts what a warning may have to tell of them.
+
+    `defaults` are conditions that the rows have passed. `ordered` are values that will be put in
+    order, by the clause or function beside each in `purposes`, and so should have one type.
+    """
+
+    input: Operator
+    defaults: list[Expr] = []
+    ordered: list[Expr] = []
+    purposes: Sequence[bound.Aside] = ()
+
+    @cached_property
+    def _check_defaults(self) -> OverBatch:
+        return compile_column(nodes.And(tuple(self.defaults)), self.layout)
+
+    @cached_property
+    def _columns(self) -> list[OverBatch]:
+        return [compile_column(expr, self.layout, reports=False) for expr in self.ordered]
+
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        censuses = [_Census(expr, self.layout) for expr in self.ordered]
+        for batch in filter(None, self.input.rows(run, wanted)):
+            if self.defaults:
+                self._check_defaults(batch, run)
+            for census, values in zip(censuses, self._columns, strict=True):
+                census.add(values(batch, run), batch)
+            yield batch
+        for census, purpose in zip(censuses, self.purposes, strict=True):
+            census.report(purpose.value, run)
+
+    def explain(self, args: Args) -> list[str]:
+        return []
+
+
+class _Census:
+    """Counts the types in a column. All but the commonest are slips."""
+
+    def __init__(self, expr: Expr, layout: list[Field]) -> None:
+        self._expr = expr
+        self._origin = origin if (origin := bound.origin_of(expr)) in layout else None
+        self._place = layout.index(self._origin) if self._origin else -1
+        self._counts: Counter[type] = Counter()
+        self._examples: dict[type, tuple[Any, Row]] = {}
+
+    def add(self, values: list[Any], rows: list[Row]) -> None:
+        if len(kinds := set(map(type, values))) == 1:
+            self._counts[type(values[0])] += len(values)
+        else:
+            self._counts.update(map(type, values))
+        for kind in kinds - self._examples.keys():
+            self._examples[kind] = next(
+                p for p in zip(values, rows, strict=True) if type(p[0]) is kind
+            )
+
+    def report(self, purpose: Expr, run: Run) -> None:
+        families: Counter[str] = Counter()
+        beside_times = NUMBERS | {str} if Time in self._counts else frozenset()
+        kinds = [kind for kind in self._counts if kind not in UNKNOWNS | beside_times]
+        for kind in kinds:
+            families[noun(kind)] += self._counts[kind]
+        usual = max(families, key=families.__getitem__, default="")
+        for kind in (kind for kind in kinds if noun(kind) != usual):
+            value, row = self._examples[kind]
+            has_item = self._origin and row[self._place] is not MISSING
+            item = Origin(self._origin, row[self._place]) if self._origin and has_item else None
+            slip = Slip(purpose, self._expr, value, f"one type, and most have {usual}", item)
+            run.report(slip, self._counts[kind])
 
 
 class Limit(Operator):
     input: Operator
     limit: Expr | None
-    offset: Expr | None
+    offset: Expr | None = None
 
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        start = _count("OFFSET", self.offset, context) or 0
-        limit = _count("LIMIT", self.limit, context)
+    @cached_property
+    def _counts(self) -> list[Callable[[Args], int | None]]:
+        return [compile_count("OFFSET", self.offset), compile_count("LIMIT", self.limit)]
+
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        start, limit = self._counts[0](run) or 0, self._counts[1](run)
         if limit == 0:
             return
         stop = None if limit is None else start + limit
-        for batch in self.input.rows(context, stop):
+        for batch in self.input.rows(run, stop):
             yield batch[start:stop]
             start = max(0, start - len(batch))
             if stop is not None and (stop := stop - len(batch)) <= 0:
@@ -303,10 +316,16 @@ class Limit(Operator):
         return [" ".join(f"{word} {to_sql(expr, args)}" for word, expr in clauses if expr)]
 
 
-def _count(clause: str, expr: Expr | None, args: Args) -> int | None:
+def compile_count(clause: str, expr: Expr | None) -> Callable[[Args], int | None]:
     """None stands for no bound, which is written LIMIT ALL or LIMIT NULL."""
-    if expr is None or (value := value_of(expr, args) or {}) == NULL:
-        return None
-    if not value.get("N", "").isdigit():
-        raise ValidationException(f"{clause} takes a whole number, 0 or more").at(expr.span)
-    return min(int(value["N"]), 2**61)
+    compute = compile_fixed(expr) if expr else lambda args: None
+
+    def count(args: Args) -> int | None:
+        if (value := compute(args)) is None:
+            return None
+        if (whole := whole_number(value)) is None or whole < 0:
+            assert expr
+            raise ValidationException(f"{clause} takes a whole number, 0 or more").at(expr.span)
+        return min(whole, 2**61)
+
+    return count

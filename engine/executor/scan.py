@@ -1,246 +1,337 @@
-"""The leaves of a plan: a table's scan, query or key lookup, and the scan of a file."""
+"""The leaves of a plan: the scan of a source, and the narrower ways to read a table."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import repeat
+from typing import Any
 
-from msgspec.structs import asdict, replace
+from msgspec import Struct
+from msgspec.structs import replace
 
-from partiql.engine.errors import ValidationException
-from partiql.engine.executor.key_ranges import Branch, branch_keys, branch_ranges, equated_slots
-from partiql.engine.executor.operators import Batches, Context, FileReader, Operator, Records, Row
+from partiql.engine.errors import ValidationException, refuse
+from partiql.engine.executor.kept import KeptSource
+from partiql.engine.executor.key_ranges import Branch, KeyFinder
+from partiql.engine.executor.operators import Batches, Operator, compile_count, condition_text
+from partiql.engine.executor.pushdown import pushable_part
+from partiql.engine.executor.run import Run
+from partiql.engine.executor.sources import FileSource, Source, TableSource, key_text
+from partiql.engine.executor.spill import footprint
 from partiql.engine.executor.subqueries import Subquery
 from partiql.engine.expressions import bound
-from partiql.engine.expressions.evaluate import Getter, Predicate
-from partiql.engine.storage.records import StoredItems
-from partiql.engine.tables.backend import Cutoff, Read
-from partiql.engine.tables.local import LocalBackend
+from partiql.engine.expressions.analysis import may_fail
+from partiql.engine.expressions.bound import Field, fields_in
+from partiql.engine.expressions.evaluate import Predicate, Row, Selection, compile_fixed
+from partiql.engine.tables.backend import Read, Stats
+from partiql.engine.tables.chunks import Chunk, Steps
 from partiql.engine.tables.ranges import KeyRange, key_range, merge_ranges
-from partiql.engine.tables.schema import Index, KeyAttribute, Table
-from partiql.engine.values.model import NULL, Args, Item
+from partiql.engine.tables.schema import Index, Table, VectorIndex
+from partiql.engine.tables.vector_search import Search
+from partiql.engine.values.distances import vector_of
+from partiql.engine.values.model import Args, Item
+from partiql.engine.values.plain import MISSING, load_item
 from partiql.grammar import nodes
-from partiql.grammar.nodes import Expr, Path, walk
+from partiql.grammar.nodes import Expr, Node, Path, all_of, rewrite, walk
 from partiql.grammar.printer import to_sql, value_to_sql
 from partiql.grammar.tokens import quote_name, quote_string
 
 _SHOWN = 5
+_SHOWN_CHARACTERS = 60
 _LOOKUPS = 100
-_FIRST_ITEMS = 16
+_GLIMPSED = 16
+_KEPT_GAIN = 8
+"""About how many times as fast a scan is if its columns are kept."""
 _NO_KEY = ["key: none can match"]
+_EVERYTHING = Predicate(None)
 
-Items = Iterator[list[Item]]
+Columns = list[Sequence[Any]]
 
 
-class Leaf(Operator, kw_only=True):
-    """Reads the items of one source."""
+class Guard(Struct):
+    """An attribute that the binder took to be absent, or to be no map. The scan checks that."""
 
-    source: int = -1
-    alias: str | None = None
-    filter: Expr | None = None
-    attributes: frozenset[str] | None = None
-    """What the operators above look at; None for all."""
+    field: Field
+    error: Callable[[], ValidationException]
+    only_maps: bool = False
+
+    def check(self, values: Sequence[Any]) -> None:
+        if values.count(MISSING) < len(values) and (
+            not self.only_maps or dict in map(type, values)
+        ):
+            raise self.error()
+
+
+class SourceRead:
+    """One mention of a source in a statement, with the fields that its names have asked for."""
+
+    def __init__(self, source: Source, alias: str | None) -> None:
+        self.source = source
+        self.alias = alias
+        """None if a plan need not show it."""
+        self.origin = Field()
+        self.origin.describe = source.describe
+        self.attributes: dict[Steps, Field] = {}
+        self.guards: list[Guard] = []
+        self.watched: list[Field] = []
+        """Fields that are read only to check their names, as after EXCLUDE."""
+        self.target: Field | None = None
+        """For a write: the stored item, which need only have the attributes in use."""
+        self.target_names: frozenset[str] = frozenset()
+        self.keeps_to_index = False
+        """Whether attributes that a named index lacks count as absent, as in DynamoDB's scan."""
+        self.notes: list[str] = []
+        """Why a vector index that has the wanted order is not used."""
 
     @property
-    def summary(self) -> str:
-        """The access path in a few words."""
-        raise NotImplementedError
+    def needs_fetch(self) -> bool:
+        """Whether the statement uses an attribute that the index it names does not hold."""
+        table, index = self.source.table, self.source.index
+        guarded = [guard.field for guard in self.guards]
+        names = [str(path[0]) for path, f in self.attributes.items() if path and f not in guarded]
+        return bool(table and index and not self.keeps_to_index and table.unprojected(index, names))
 
-    def items(self, context: Context, wanted: int | None = None) -> Items:
-        raise NotImplementedError
+    def field(self, path: Steps) -> Field:
+        if path not in self.attributes:
+            field = self.attributes[path] = Field(path=path, origin=self.origin)
+            field.read = self
+            key = self.source.table.primary.key if self.source.table else ()
+            field.key_type = next((a.type for a in key if (a.name,) == path), None)
+        return self.attributes[path]
 
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        return self.as_rows(context, self.items(context, wanted))
+    def with_paths(self, expr: Any) -> Any:
+        """The expression as it reads a wire item of this source."""
 
-    def as_rows(self, context: Context, batches: Items) -> Batches:
-        for items in batches:
-            if items:
-                context.first_batches.setdefault(self.source, items)
-                yield list(zip(items))
+        def as_path(node: Node) -> Path | None:
+            if (
+                isinstance(node, bound.Column)
+                and node.field.read is self
+                and (path := node.field.path)
+            ):
+                return Path(str(path[0]), path[1:], span=node.span)
+            return None
 
-    def _described(self, title: str, details: list[str], args: Args) -> list[str]:
-        title += f" AS {quote_name(self.alias)}" if self.alias else ""
-        return [title, *details, *([f"filter: {to_sql(self.filter, args)}"] if self.filter else [])]
-
-
-class FileScan(Leaf):
-    read: FileReader
-    location: str
-
-    @property
-    def summary(self) -> str:
-        return f"file {self.location}"
-
-    @cached_property
-    def _predicate(self) -> Predicate:
-        return Predicate(self.filter)
-
-    def items(self, context: Context, wanted: int | None = None) -> Items:
-        predicate = self._predicate
-        names = None if self.attributes is None else self.attributes | predicate.names
-        for items in self.read(self.location, names, context.notes.append):
-            context.stats.items_read += len(items)
-            yield predicate.passing(items, context)
-
-    def explain(self, args: Args) -> list[str]:
-        return self._described(f"FileScan {quote_string(self.location)}", [], args)
+        return rewrite(expr, as_path)
 
 
-class Scan(Leaf):
-    """Reads all of a table or index. The other access paths narrow it by `branches`."""
+class Scan(Operator):
+    """Reads all of a source or an index. The other access paths narrow it by `branches`."""
 
-    table: Table
-    index: Index
+    read: SourceRead
+    terms: list[Expr] = []  # noqa: RUF012
+    """The conditions that it tests."""
+    output: list[Field] | None = None
+    """The fields that it gives; None for all."""
+    index: Index | None = None
+    answered: list[Expr] = []  # noqa: RUF012
+    """The conditions that its keys settle."""
     branches: Sequence[Branch] = ()
     fetch: bool = False
     reverse: bool = False
     in_order: bool = False
-    """Whether its key order is the statement's ORDER BY."""
-    qualifier: Path | None = None
-    """A path that starts with the table's name, which no item may therefore have as a map."""
-    condition: Expr | None = None
-    """The filter together with what the branches answer, if a scan could take their place."""
+    """Whether a sort has been dropped, because its key order is the one wanted."""
+
+    title = "Scan"
 
     @property
-    def title(self) -> str:
-        return "Scan" if self.index.name is None else "IndexScan"
+    def table(self) -> Table:
+        assert self.read.source.table
+        return self.read.source.table
+
+    def fields(self) -> list[Field]:
+        read = self.read
+        everything = [*read.attributes.values(), *filter(None, [read.target]), read.origin]
+        return everything if self.output is None else self.output
+
+    def expressions(self) -> list[Node]:
+        return [*self.answered, *self.terms, *self._key_exprs()]
+
+    def _key_exprs(self) -> list[Expr]:
+        return [e for b in self.branches for found in b for op, e in found.tests if op != "exists"]
+
+    @cached_property
+    def loaded(self) -> list[Field]:
+        """The fields that it decodes: its output, and then those for its conditions and checks."""
+        read = self.read
+        checked = [*read.watched, *(guard.field for guard in read.guards)]
+        origin = [read.origin] if may_fail(*self.terms) else []
+        return list(dict.fromkeys([*self.layout, *fields_in(*self.terms), *checked, *origin]))
+
+    @cached_property
+    def attributes(self) -> frozenset[str] | None:
+        """The top-level attributes that it decodes; None for whole items."""
+        if self.read.attributes.get(()) in self.loaded:
+            return None
+        names = (str(field.path[0]) for field in self.loaded if field.path)
+        return self.read.target_names.union(names)
+
+    @cached_property
+    def _select(self) -> Selection | None:
+        return Selection(self.terms, self.loaded, self.layout) if self.terms else None
+
+    @cached_property
+    def whole_scan(self) -> Scan:
+        """The plain scan that gives the same rows."""
+        terms = [*self.answered, *self.terms]
+        if not self.in_order:
+            return Scan(self.read, terms, self.output, self.read.source.own_index)
+        return Scan(
+            self.read, terms, self.output, self.index, fetch=self.fetch, reverse=self.reverse
+        )
+
+    @cached_property
+    def fetches(self) -> bool:
+        return self.fetch or self.read.needs_fetch
+
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        if self.read.target and (given := run.derived.get(self.read)) is not None:
+            return self.whole_scan.rows_in(run, [Chunk(given, given)])
+        return self._own_rows(run, wanted)
+
+    def _own_rows(self, run: Run, wanted: int | None) -> Batches:
+        version = self.read.source.version(run, self.index)
+        if version is None or self.read.target or self.fetches or self.reverse:
+            return self.rows_in(run, self._chunks(run, None, wanted))
+        return (self._selected(run, *batch) for batch in self._kept_columns(run, version, wanted))
+
+    def rows_in(self, run: Run, chunks: Iterable[Chunk]) -> Batches:
+        for chunk in chunks:
+            if chunk.stored:
+                yield self.rows_of(run, chunk)
+
+    def rows_of(self, run: Run, chunk: Chunk) -> list[Row]:
+        return self._selected(run, self.columns_of(chunk), len(chunk.stored), chunk)
+
+    def columns_of(self, chunk: Chunk) -> Columns:
+        found = iter(chunk.columns(self._paths))
+        return [chunk.origins if field.path is None else next(found) for field in self.loaded]
+
+    @cached_property
+    def _paths(self) -> list[Steps]:
+        return [field.path for field in self.loaded if field.path is not None]
+
+    def _selected(self, run: Run, columns: Columns, count: int, chunk: Chunk | None) -> list[Row]:
+        for guard in self.read.guards:
+            guard.check(columns[self.loaded.index(guard.field)])
+        run.observe(self.loaded, columns, partial(glimpse, chunk))
+        if self._select:
+            return self._select(zip(*columns) if columns else repeat((), count), run)  # noqa: B905
+        return list(zip(*columns[: len(self.layout)])) if self.layout else [()] * count  # noqa: B905
+
+    def _chunks(self, run: Run, keys: KeyRange | None, wanted: int | None) -> Iterator[Chunk]:
+        source = self.read.source
+        if isinstance(source, FileSource):
+            return source.scan(run, self.attributes)
+        assert isinstance(source, TableSource) and self.index
+        hint = self._hint(run) if run.backend_of(source.database).takes_filters else _EVERYTHING
+        fields = self.table, self.index, hint, (), keys, self.reverse, self.fetches
+        return source.read(run, Read(*fields, self.attributes, wanted))
+
+    def _hint(self, run: Run) -> Predicate:
+        condition = pushable_part(list(map(self.read.with_paths, self.terms)), run)
+        if condition and self.read.guards:  # An item that fails a guard must arrive in any case.
+            paths = (Path(str((guard.field.path or "")[0])) for guard in self.read.guards)
+            condition = nodes.Or(
+                (condition, *(nodes.Call("attribute_exists", (p,)) for p in paths))
+            )
+        return Predicate(condition)
+
+    def _kept_columns(
+        self, run: Run, version: object, wanted: int | None
+    ) -> Iterator[tuple[Columns, int, Chunk | None]]:
+        """Its columns from those that are kept. Those that are not are decoded, and then kept."""
+        name, cache = self.read.source.identity(self.index), run.workspace.kept
+        paths = [field.path for field in self.loaded]
+        kept = cache.find(name, version) or KeptSource(version, {}, {}, [], [])
+        lacking = [path for path in dict.fromkeys([None, *paths]) if path not in kept.columns]
+        if not lacking:
+            run.notes.extend(kept.notes)
+            for number, cost in enumerate(kept.costs):
+                run.stats.add_reads(cost)
+                count = len(kept.columns[None][number])
+                yield [kept.columns[path][number] for path in paths], count, None
+            return
+        if wanted is not None:  # The caller will probably stop early, and wants small batches.
+            chunks = (chunk for chunk in self._chunks(run, None, wanted) if chunk.stored)
+            yield from ((self.columns_of(chunk), len(chunk.stored), chunk) for chunk in chunks)
+            return
+        found: dict[Steps | None, list[Sequence[Any]]] = {path: [] for path in lacking}
+        sizes, costs, notes = dict.fromkeys(lacking, 0), list[Stats](), len(run.notes)
+        to_decode = [path for path in lacking if path is not None]
+        before = replace(run.stats)
+        for chunk in self._chunks(run, None, None):
+            cost = Stats(
+                items_read=run.stats.items_read - before.items_read,
+                read_units=run.stats.read_units - before.read_units,
+            )
+            number = len(costs)
+            fits = number < len(kept.costs) and len(kept.columns[None][number]) == len(chunk.stored)
+            if kept.costs and not fits:  # A file's reader may cut other batches for other names.
+                kept, found, to_decode = KeptSource(version, {}, {}, [], []), {}, self._paths
+                cache.keep(name, kept)
+            own: dict[Any, Sequence[Any]] = {
+                None: chunk.origins,
+                **dict(zip(to_decode, chunk.columns(to_decode), strict=True)),
+            }
+            costs.append(cost)
+            for path in found:
+                # The collector stops looking into a tuple of strings and numbers. Not so a list.
+                found[path].append(own[path] if type(own[path]) is range else tuple(own[path]))
+                sizes[path] += footprint(own[path]) if type(own[path]) is not range else 0
+            if found and sum(sizes.values()) + sum(kept.sizes.values()) > cache.limit // 2:
+                found = {}
+            if chunk.stored:
+                columns = [own[p] if p in own else kept.columns[p][number] for p in paths]
+                yield columns, len(chunk.stored), chunk
+            before = replace(run.stats)
+        if found and self.read.source.version(run, self.index) == version:
+            notes_given = kept.notes + [n for n in run.notes[notes:] if n not in kept.notes]
+            whole = KeptSource(
+                version, kept.columns | found, kept.sizes | sizes, costs, notes_given
+            )
+            cache.keep(name, whole)
 
     @property
     def summary(self) -> str:
-        words = {"KeyLookup": "key lookup", "IndexQuery": "index query", "IndexScan": "index scan"}
-        names = ".".join(filter(None, (self.table.name, self.index.name)))
-        return f"{words.get(self.title, self.title.lower())} {names}"
-
-    @cached_property
-    def predicate(self) -> Predicate:
-        if self.qualifier and self.filter:
-            # An item that makes the statement ambiguous must be seen, whether or not it matches.
-            return Predicate(nodes.Or((nodes.Is(Path(self.qualifier.name), "STRUCT"), self.filter)))
-        return Predicate(self.filter)
-
-    @cached_property
-    def key_slots(self) -> list[bound.Outer]:
-        """The values of a join or an enclosing query that its keys are made from."""
-        return [node for node in self._key_nodes() if isinstance(node, bound.Outer)]
-
-    @cached_property
-    def has_known_keys(self) -> bool:
-        """Whether the statement's arguments alone decide which keys it reads."""
-        return not any(isinstance(n, bound.Outer | bound.Deferred) for n in self._key_nodes())
-
-    @cached_property
-    def _equated(self) -> list[tuple[KeyAttribute, int]]:
-        return equated_slots(self.branches, self.index)
-
-    def _key_nodes(self) -> Iterator[nodes.Node]:
-        return walk(*(expr for branch in self.branches for c in branch for _, expr in c.tests))
-
-    @cached_property
-    def _key_subqueries(self) -> list[Getter]:
-        found = (n for n in self._key_nodes() if isinstance(n, Subquery) and n.use == "choices")
-        return [subquery.compile() for subquery in found] if self.condition else []
-
-    @cached_property
-    def _whole_scan(self) -> Scan:
-        return replace(Scan(**asdict(self)), branches=(), filter=self.condition)
-
-    def for_run(self, context: Context) -> Scan:
-        """Itself, or a scan if a subquery has given more keys than memory holds."""
-        for get in self._key_subqueries:
-            if (get({}, context) or {})["L"].spool.is_spilled:
-                return self._whole_scan
-        return self
-
-    def items(self, context: Context, wanted: int | None = None) -> Items:
-        return self.for_run(context).items_for(context, (context,), wanted)
-
-    def items_for(
-        self,
-        context: Context,
-        bindings: Iterable[Args],
-        wanted: int | None = None,
-        cutoff: Cutoff | None = None,
-        done: set[Hashable] | None = None,
-    ) -> Items:
-        """The items that any of several sets of arguments selects, each once.
-
-        A query skips the ranges in `done`, and adds those that it reads.
-        """
-        for one in self._ranges_in_order(bindings):
-            if one and done is not None:
-                if (bounds := (one.low, one.high)) in done:
-                    continue
-                done.add(bounds)
-            yield from context.backend.read(self._read(context, one, wanted, cutoff), context.stats)
-
-    def records(self, context: Context) -> Records | None:
-        backend = context.backend
-        if type(self) not in (Scan, Query) or not isinstance(backend, LocalBackend):
-            return None
-        # A filter decodes a part of each record, which may as well have all the attributes in use.
-        is_decoded = self.qualifier or (self.filter and self.attributes is not None)
-        return None if is_decoded else self.for_run(context)._records(backend, context)
-
-    def _records(self, backend: LocalBackend, context: Context) -> Records:
-        for one in self._ranges_in_order((context,)):
-            for records in filter(
-                None, backend.read_records(self._read(context, one), context.stats)
-            ):
-                if self.source not in context.first_batches:
-                    first = StoredItems(records[:_FIRST_ITEMS], self.attributes)
-                    context.first_batches[self.source] = first
-                yield records
-
-    def _ranges_in_order(self, bindings: Iterable[Args]) -> Sequence[KeyRange | None]:
-        """None stands for the whole table or index."""
-        return [None]
-
-    def as_rows(self, context: Context, batches: Items) -> Batches:
-        if self.qualifier:
-            batches = (check_unambiguous(self.qualifier, items) for items in batches)
-        return super().as_rows(context, batches)
-
-    def _read(
-        self,
-        context: Context,
-        key_range: KeyRange | None,
-        wanted: int | None = None,
-        cutoff: Cutoff | None = None,
-    ) -> Read:
-        return Read(
-            self.table,
-            self.index,
-            self.predicate,
-            context,
-            key_range,
-            self.reverse,
-            self.fetch,
-            self.attributes,
-            wanted,
-            cutoff,
-        )
+        """The access path in a few words."""
+        if self.index is None:
+            return f"file {self.read.source.name}"
+        words = {"KeyLookup": "key lookup"}.get(self.title, self.title.lower())
+        names = filter(None, (self.read.source.name, self.index.name))
+        return f"{'index ' * bool(self.index.name)}{words} {'.'.join(names)}"
 
     def explain(self, args: Args) -> list[str]:
-        keys = self._keys_text(args) if self.has_known_keys else self._keys_as_written(args)
+        source = self.read.source
+        if not isinstance(source, TableSource):
+            return self._described(f"FileScan {quote_string(source.name)}", [], args)
+        is_known = not any(isinstance(n, bound.Outer | Subquery) for n in walk(*self._key_exprs()))
+        keys = self._keys_text(args) if is_known else self._keys_as_written(args)
         details = keys[:_SHOWN]
         if len(keys) > _SHOWN:
             details.append(f"... and {len(keys) - _SHOWN:,} more")
-        if self.fetch:
+        if self.fetches:
             details.append("fetch: each item from the table, as the index lacks attributes")
-        names = ".".join(map(quote_name, filter(None, (self.table.name, self.index.name))))
-        lines = self._described(f"{self.title} {names}", details, args)
+        index = self.index.name if self.index else None
+        names = ".".join(map(quote_name, filter(None, (source.database, self.table.name, index))))
+        lines = self._described(f"{'Index' * bool(index)}{self.title} {names}", details, args)
         if self.in_order:
             lines.append(f"order: by key{', backwards' * self.reverse}, so no sort is needed")
         return lines
+
+    def _described(self, title: str, details: list[str], args: Args) -> list[str]:
+        title += f" AS {quote_name(self.read.alias)}" if self.read.alias else ""
+        terms = list(map(self.read.with_paths, self.terms))
+        return [title, *details, *([f"filter: {condition_text(terms, args)}"] if terms else [])]
 
     def _keys_text(self, args: Args) -> list[str]:
         return []
 
     def _keys_as_written(self, args: Args) -> list[str]:
+        symbols = {"after": ">=", "before": "<=", "row": "in"}
         return [
             "key: "
             + " AND ".join(
-                _test_text(found.name, operator, to_sql(expr, args))
+                _test_text(found.name, symbols.get(operator, operator), to_sql(expr, args))
                 for found in branch
                 for operator, expr in found.tests
                 if operator != "exists"
@@ -249,125 +340,149 @@ class Scan(Leaf):
         ]
 
 
-class Query(Scan):
-    @property
-    def title(self) -> str:
-        return "Query" if self.index.name is None else "IndexQuery"
+def glimpse(chunk: Chunk | None) -> list[Any]:
+    return list(map(load_item, Chunk(chunk.stored[:_GLIMPSED], ()).items())) if chunk else []
 
-    def _ranges_in_order(self, bindings: Iterable[Args]) -> list[KeyRange]:
-        return self._ranges(bindings)[:: -1 if self.reverse else 1]
+
+class Query(Scan):
+    title = "Query"
+
+    @cached_property
+    def finder(self) -> KeyFinder:
+        assert self.index
+        return KeyFinder(self.branches, self.index)
+
+    @cached_property
+    def _key_subqueries(self) -> list[Expr]:
+        found = (node for node in walk(*self._key_exprs()) if isinstance(node, Subquery))
+        return [subquery for subquery in found if subquery.use == "choices"]
+
+    def _own_rows(self, run: Run, wanted: int | None) -> Batches:
+        for subquery in self._key_subqueries:
+            choices = self.finder.value(subquery, run).values
+            if choices.is_spilled or self.are_too_many(len(choices), run):
+                return self.whole_scan.rows(run, wanted)
+        return self.rows_in(run, self.chunks_for(run, [run], wanted))
+
+    def are_too_many(self, count: int, run: Run) -> bool:
+        """Whether one scan is cheaper than reading this many keys or ranges."""
+        if count <= _LOOKUPS:
+            return False
+        if self.in_order and not run.backend_of(self.read.source.database).scans_in_order:  # type: ignore[attr-defined]
+            return False
+        source, index = self.read.source, self.whole_scan.index
+        estimate, kept = source.estimate(run), run.workspace.kept
+        is_kept = kept.size and kept.find(source.identity(index), source.version(run, index))
+        return count * estimate.lookup_cost * (_KEPT_GAIN if is_kept else 1) > estimate.items
+
+    def chunks_for(self, run: Run, bindings: Iterable[Args], wanted: int | None) -> Iterator[Chunk]:
+        """The items that any of several sets of arguments selects, each once."""
+        for keys in self._ranges(bindings)[:: -1 if self.reverse else 1]:
+            yield from self._chunks(run, keys, wanted)
 
     def _ranges(self, bindings: Iterable[Args]) -> list[KeyRange]:
-        ranges: list[KeyRange] = []
-        for args in bindings:
-            if not self._equated:
-                ranges += (
-                    r for branch in self.branches for r in branch_ranges(branch, self.index, args)
-                )
-            elif all(
-                args[slot] and self.index.can_hold(a, args[slot]) for a, slot in self._equated
-            ):
-                ranges.append(key_range([args[slot] for _, slot in self._equated]))
-        return (
-            merge_ranges(ranges) if len(ranges) != 1 or ranges[0].low >= ranges[0].high else ranges
-        )
+        ranges = [key_range(*found) for args in bindings for found in self.finder.keys(args)]
+        is_one = len(ranges) == 1 and ranges[0].low < ranges[0].high
+        return ranges if is_one else merge_ranges(ranges)
 
     def _keys_text(self, args: Args) -> list[str]:
+        assert self.index
         return [f"key: {_range_text(self.index, r)}" for r in self._ranges([args])] or _NO_KEY
 
 
-class KeyLookup(Scan):
-    @property
-    def title(self) -> str:
-        return "KeyLookup"
+class KeyLookup(Query):
+    title = "KeyLookup"
 
-    def items_for(
-        self,
-        context: Context,
-        bindings: Iterable[Args],
-        wanted: int | None = None,
-        cutoff: Cutoff | None = None,
-        done: set[Hashable] | None = None,
-    ) -> Items:
+    def chunks_for(self, run: Run, bindings: Iterable[Args], wanted: int | None) -> Iterator[Chunk]:
         keys = self._keys(bindings)
+        backend = run.backend_of(self.read.source.database)  # type: ignore[attr-defined]
         start, size = 0, min(wanted or _LOOKUPS, _LOOKUPS)
         while start < len(keys):
-            items = context.backend.lookup(
-                self.table, keys[start : start + size], context.stats, self._names
+            items = backend.lookup(
+                self.table, keys[start : start + size], run.stats, self.attributes
             )
-            yield self.predicate.passing(items, context)
+            yield Chunk(items, items)
             start, size = start + size, min(size * 4, _LOOKUPS)
 
     def _keys(self, bindings: Iterable[Args]) -> list[Item]:
         """The valid keys, each once, in order."""
-        found = {}
+        primary, found = self.table.primary, {}
         for args in bindings:
-            for key in self._candidates(args):
-                if (position := self.index.encode(key)) is not None:
+            for values, _ in self.finder.keys(args):
+                key = dict(zip(primary.key_names, values, strict=True))
+                if (position := primary.encode(key)) is not None:
                     found[position] = key
         return [found[position] for position in sorted(found, reverse=self.reverse)]
-
-    def _candidates(self, args: Args) -> list[Item]:
-        if self._equated:
-            return [{attribute.name: args[slot] or NULL for attribute, slot in self._equated}]
-        return [
-            dict(zip(self.index.key_names, values, strict=True))
-            for branch in self.branches
-            for values, _ in branch_keys(branch, self.index, args)
-        ]
-
-    @cached_property
-    def _names(self) -> frozenset[str] | None:
-        return None if self.attributes is None else self.attributes | self.predicate.names
 
     def _keys_text(self, args: Args) -> list[str]:
         return [f"key: {key_text(key)}" for key in self._keys([args])] or _NO_KEY
 
 
-class Get(KeyLookup):
-    """A lookup whose arguments are the values of one key."""
+class VectorSearch(Scan, kw_only=True):
+    """Gives a few of the table's items, among which are all that the sort above it will keep.
 
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        yield self.row(context)
+    So the sort alone decides the order and the ties, from the table's own exact numbers.
+    `branches` choose the partitions of the vector index.
+    """
 
-    def row(self, context: Context) -> list[Row]:
-        """Its one row, or none."""
-        key = {}
-        for attribute, slot in self._equated:
-            key[attribute.name] = context[slot] or NULL
-        try:
-            items = context.backend.lookup(self.table, [key], context.stats, self._names)
-        except ValidationException:
-            if self.index.encode(key) is not None:
-                raise
-            items = []  # No item can have such a key.
-        if self.qualifier:
-            check_unambiguous(self.qualifier, items)
-        if self.filter:
-            items = self.predicate.passing(items, context)
-        if not items:
-            return []
-        context.first_batches[self.source] = items
-        return [(items[0],)]
+    vector_index: VectorIndex
+    vector: Expr
+    counts: tuple[bound.Aside, ...]
+    """The LIMIT and the OFFSET, which together say how many are needed."""
+    fallback: bound.Aside
+    """The scan to use if the index cannot settle the answer. None if the statement names it."""
+    takes_unindexed: bool
+    """Whether items without the vector count. They sort last, so they matter only to fill up."""
 
+    title = "VectorSearch"
 
-def check_unambiguous(qualifier: Path, items: list[Item]) -> list[Item]:
-    """Refuse `orders.state` once an item of `orders` turns out to have a map of that name."""
-    name = qualifier.name
-    if any("M" in item.get(name, ()) for item in items):
-        written = to_sql(qualifier)
-        raise ValidationException(
-            f"{written} is ambiguous: {name} is the table, and a map in one of its items"
-        ).at(
-            qualifier.span,
-            f"Give the table an alias. With AS t, write t.{written} for the map's member, or "
-            f"{to_sql(Path('t', qualifier.steps))} for the attribute.",
+    @property
+    def summary(self) -> str:
+        return f"vector search {self.read.source.name}.{self.vector_index.name}"
+
+    @cached_property
+    def _compiled(self) -> tuple[Any, ...]:
+        counts = [compile_count("LIMIT", count.value) for count in self.counts]
+        predicate = Predicate(all_of(list(map(self.read.with_paths, self.terms))))
+        return (
+            counts,
+            compile_fixed(self.vector),
+            predicate,
+            KeyFinder(self.branches, self.vector_index),
         )
-    return items
 
+    def _own_rows(self, run: Run, wanted: int | None) -> Batches:
+        (limit, offset), get_vector, predicate, finder = self._compiled
+        index, vector, count = self.vector_index, vector_of(get_vector(run)), limit(run)
+        if count and vector and len(vector) == index.dimensions:
+            count += offset(run) or 0
+            backend = run.backend_of(self.read.source.database)  # type: ignore[attr-defined]
+            quiet, found = run.quietly(), {}
+            keys = (
+                dict(zip(index.key_names, values, strict=True)) for values, _ in finder.keys(run)
+            )
+            for partition in {index.encode(key): key for key in keys}.values():
+                search = Search(self.table, index, partition, vector, count, predicate, quiet)
+                for item in backend.nearest(search, run.stats, self.attributes):
+                    found[self.table.position(self.table.primary, item)] = item
+            if len(found) >= count or not self.takes_unindexed:
+                items = [found[key] for key in sorted(found)]
+                return self.rows_in(run, [Chunk(items, items)])
+        if self.fallback.value is None:
+            needed = f"a list of {index.dimensions} numbers" if count else "a LIMIT"
+            raise refuse(f"A search of {index.name} needs {needed}", self.vector.span)
+        return self.fallback.value.rows(run)  # type: ignore[no-any-return]
 
-def key_text(key: Item) -> str:
-    return " AND ".join(_test_text(name, "=", value_to_sql(value)) for name, value in key.items())
+    def explain(self, args: Args) -> list[str]:
+        index, vector = self.vector_index, to_sql(self.vector, args)
+        if len(vector) > _SHOWN_CHARACTERS:
+            vector = f"{vector[:_SHOWN_CHARACTERS]}..."
+        details = [f"nearest: {quote_name(index.attribute)} to {vector}, by {index.distance}"]
+        title = f"VectorSearch {quote_name(self.table.name)}.{quote_name(str(index.name))}"
+        lines = self._described(title, details, args)
+        if self.fallback.value and self.takes_unindexed:
+            lines.append(f"if it finds too few: {self.fallback.value.summary}")
+        return lines
 
 
 def _range_text(index: Index, key_range: KeyRange) -> str:

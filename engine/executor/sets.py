@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import chain, compress
 from operator import not_
 from typing import Any
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.executor.aggregate import group_keys
-from partiql.engine.executor.operators import Batches, Context, Operator, Row, listed
+from partiql.engine.executor.operators import Batches, Operator, listed
+from partiql.engine.executor.run import Run
 from partiql.engine.executor.spill import Spool, Tally, footprint
-from partiql.engine.expressions.bound import Outer
-from partiql.engine.expressions.evaluate import ColumnGetter, compile_column, once_per_run
+from partiql.engine.expressions.analysis import as_key
+from partiql.engine.expressions.bound import Applied, Field, Outer, column
+from partiql.engine.expressions.evaluate import OverBatch, Row, compile_keys, remembered
 from partiql.engine.values.model import Args
-from partiql.engine.values.order import identities, identity
 from partiql.grammar.nodes import Expr, Span
 from partiql.grammar.tokens import quote_name
 
@@ -24,87 +24,83 @@ MAX_RECURSIVE_ROWS = 1_000_000
 MAX_RECURSIVE_GB = 2
 
 
-def row_keys(rows: list[Row], names: Sequence[str] | None) -> Sequence[Hashable]:
-    """Equal for rows that are the same to a set operation, where an absent value is NULL.
-
-    `names` are the columns, or None if the rows decide them.
-    """
-    if names is not None:
-        return group_keys([[row[0].get(name) for row in rows] for name in names], len(rows))
-    known = ({name: v for name, v in item.items() if "NULL" not in v} for (item,) in rows)
-    return [identity({"M": item}) for item in known]
-
-
-def _first_of_each(batches: Batches, keys_of: Callable[[list[Row]], Any], seen: Tally) -> Batches:
+def _first_of_each(batches: Batches, keys_of: OverBatch, run: Run, seen: Tally) -> Batches:
     for batch in filter(None, batches):
-        yield list(compress(batch, seen.add(keys_of(batch))))
+        yield list(compress(batch, seen.add_new(keys_of(batch, run))))
+
+
+class WithoutNulls(Applied, frozen=True):
+    def shown(self) -> Expr:
+        return self.operands[0]
+
+    def function(self) -> Callable[..., Any]:
+        return lambda run, row: {name: value for name, value in row.items() if value is not None}
+
+
+def row_key(value: Expr, is_row_map: bool) -> Expr:
+    """What tells rows apart. In the map of a `*`, as in columns, NULL and absent are the same."""
+    return WithoutNulls((value,)) if is_row_map else as_key(value)
 
 
 class Distinct(Operator):
-    """SELECT DISTINCT. As in the PartiQL standard, it tells an absent value from NULL."""
+    """Keeps the first row for each value of the keys."""
 
-    input: Operator
-    names: Sequence[str] | None
-
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        return _first_of_each(self.input.rows(context, wanted), self._keys, Tally(context.budget))
-
-    def _keys(self, rows: list[Row]) -> Sequence[Hashable]:
-        if self.names is None:
-            return [identity({"M": item}) for (item,) in rows]
-        return identities([[row[0].get(name) for row in rows] for name in self.names], len(rows))
-
-    def explain(self, args: Args) -> list[str]:
-        return ["Distinct"]
-
-
-class DistinctOn(Operator):
     input: Operator
     keys: list[Expr]
+    title: str = "Distinct"
 
     @cached_property
-    def _columns(self) -> list[ColumnGetter]:
-        return list(map(compile_column, self.keys))
+    def _keys(self) -> OverBatch:
+        return compile_keys(self.keys, self.layout)
 
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        def keys_of(rows: list[Row]) -> Sequence[Hashable]:
-            return group_keys([get(rows, context) for get in self._columns], len(rows))
-
-        return _first_of_each(self.input.rows(context, wanted), keys_of, Tally(context.budget))
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        return _first_of_each(self.input.rows(run, wanted), self._keys, run, Tally(run.budget))
 
     def explain(self, args: Args) -> list[str]:
-        return [f"DistinctOn {listed(self.keys, args)}"]
+        return [
+            self.title if self.title == "Distinct" else f"{self.title} {listed(self.keys, args)}"
+        ]
 
 
-class SetOperation(Operator):
-    operator: str
+class _OfWholeRows(Operator, kw_only=True):
+    """Its inputs are projections, whose columns become its own fields by position."""
+
+    output: list[Field]
+    is_open: bool
+    """Whether its one column is the map of a `*`."""
     keeps_duplicates: bool
-    operands: list[Operator]
-    names: Sequence[str] | None
 
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
+    def fields(self) -> list[Field]:
+        return self.output
+
+    @cached_property
+    def _keys(self) -> OverBatch:
+        return compile_keys([row_key(column(f), self.is_open) for f in self.output], self.output)
+
+
+class SetOperation(_OfWholeRows, kw_only=True):
+    operator: str
+    operands: list[Operator]
+
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
         batches: Batches
         if self.operator == "UNION":
-            batches = chain.from_iterable(
-                operand.rows(context, wanted) for operand in self.operands
-            )
+            batches = chain.from_iterable(operand.rows(run, wanted) for operand in self.operands)
         else:
-            batches = self.operands[0].rows(context)
+            batches = self.operands[0].rows(run)
             for operand in self.operands[1:]:
-                batches = self._compared(batches, operand, context)
+                batches = self._compared(batches, operand, run)
         if self.keeps_duplicates:
             return batches
-        return _first_of_each(
-            batches, lambda rows: row_keys(rows, self.names), Tally(context.budget)
-        )
+        return _first_of_each(batches, self._keys, run, Tally(run.budget))
 
-    def _compared(self, batches: Batches, other: Operator, context: Context) -> Batches:
-        tally = Tally(context.budget)
-        for batch in filter(None, other.rows(context)):
-            tally.add(row_keys(batch, self.names))
-        find = tally.take if self.keeps_duplicates else tally.holds
+    def _compared(self, batches: Batches, other: Operator, run: Run) -> Batches:
+        tally = Tally(run.budget)
+        for batch in filter(None, other.rows(run)):
+            (tally.add if self.keeps_duplicates else tally.add_new)(self._keys(batch, run))
         for batch in batches:
-            found = find(row_keys(batch, self.names))
+            find = tally.take if self.keeps_duplicates else tally.__contains__
+            found = map(find, self._keys(batch, run))
             yield list(compress(batch, found if self.operator == "INTERSECT" else map(not_, found)))
 
     def explain(self, args: Args) -> list[str]:
@@ -112,63 +108,61 @@ class SetOperation(Operator):
 
 
 class Shared(Operator):
-    """A common table that is used more than once. It is read once, and kept."""
+    """One use of a common table that has several. The table is read once, and kept."""
 
-    input: Operator
+    number: int
     name: str
-    depends_on: Sequence[Outer]
+    output: list[Field]
+    depends_on: list[Outer]
 
-    @cached_property
-    def _spool(self) -> Callable[[Args], Spool[Row]]:
-        def fill(context: Any) -> Spool[Row]:
-            return Spool(context.budget, self.input.rows(context))
+    def fields(self) -> list[Field]:
+        return self.output
 
-        return once_per_run(fill, *self.depends_on)
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        def fill() -> Spool[Row]:
+            return Spool(run.budget, run.subplans[self.number].rows(run))
 
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        return self._spool(context).batches()
+        slots = [outer.slot for outer in self.depends_on]
+        return remembered(run, (Shared, self.number), slots, fill).batches()
 
     def explain(self, args: Args) -> list[str]:
-        return [f"Shared {quote_name(self.name)}"]
+        return [f"Shared {quote_name(self.name)} (subquery {self.number})"]
 
 
 class Given(Operator):
-    """Rows that another part of the plan supplies, such as a recursion's last round."""
+    """Rows that another part of the plan puts in a slot, such as a recursion's last round."""
 
-    slot: int
+    rows_slot: Outer
+    output: list[Field]
     title: str
 
-    def supply(self, context: Context, rows: Spool[Row]) -> None:
-        # The slot gets a new value, which ends whatever was remembered of the earlier rows.
-        context[self.slot] = {"N": str(int((context[self.slot] or {"N": "0"})["N"]) + 1)}
-        context.derived[Given, self.slot] = rows
+    def fields(self) -> list[Field]:
+        return self.output
 
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        rows: Spool[Row] = context.derived[Given, self.slot]
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        rows: Spool[Row] = run[self.rows_slot.slot]
         return rows.batches()
 
     def explain(self, args: Args) -> list[str]:
         return [self.title]
 
 
-class Recursion(Operator):
+class Recursion(_OfWholeRows, kw_only=True):
     """Gives the rows of `start`, then runs `step` on the last round's rows until it finds none."""
 
     name: str
     start: Operator
     step: Operator
-    keeps_duplicates: bool
-    names: Sequence[str] | None
-    slot: int
+    slots: Sequence[int]
+    """The one in which `step` finds the last round."""
     span: Span
 
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        seen, batches, total = Tally(context.budget), self.start.rows(context), 0
-        size = 0
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        seen, batches, total, size = Tally(run.budget), self.start.rows(run), 0, 0
         for number in range(MAX_ROUNDS + 2):
             if not self.keeps_duplicates:
-                batches = _first_of_each(batches, lambda rows: row_keys(rows, self.names), seen)
-            found: Spool[Row] = Spool(context.budget)
+                batches = _first_of_each(batches, self._keys, run, seen)
+            found: Spool[Row] = Spool(run.budget)
             for batch in batches:
                 found.extend(batch)
                 if (total := total + len(batch) * bool(number)) > MAX_RECURSIVE_ROWS:
@@ -178,8 +172,8 @@ class Recursion(Operator):
                 yield batch
             if not len(found):
                 return
-            Given(self.slot, "").supply(context, found)
-            batches = self.step.rows(context)
+            run[self.slots[0]] = found
+            batches = self.step.rows(run)
         raise self._endless(f"{MAX_ROUNDS:,} rounds")
 
     def _endless(self, limit: str) -> ValidationException:

@@ -2,71 +2,86 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from heapq import merge
-from itertools import islice
-from typing import Any
+from itertools import chain, islice
+from operator import itemgetter
+from typing import Any, NamedTuple
 
-from partiql.engine.executor.nearest import VectorSearch
-from partiql.engine.executor.operators import (
-    Batches,
-    Context,
-    Operator,
-    Records,
-    in_batches,
-    plain_names,
-    rows_of,
-)
-from partiql.engine.executor.scan import Scan
+from partiql.engine.executor.operators import Batches, Operator, compile_count, in_batches, listed
+from partiql.engine.executor.run import Run
 from partiql.engine.executor.spill import (
     BATCH,
-    VALUE_BYTES,
     Budget,
     Reservation,
     SpillFile,
     footprint,
     rows_per_chunk,
 )
-from partiql.engine.expressions.bound import Column
-from partiql.engine.expressions.evaluate import ColumnGetter, Predicate, compile_column
-from partiql.engine.storage.records import (
-    decode_columns,
-    decode_in_pieces,
-)
-from partiql.engine.tables.backend import Cutoff
-from partiql.engine.values.model import Args, Value
-from partiql.engine.values.order import bare_keys, sort_key, sort_keys
-from partiql.grammar.nodes import Compare, Constant, Not, Path, all_of, conjuncts
-from partiql.grammar.printer import to_sql
+from partiql.engine.expressions.bound import Column, Field
+from partiql.engine.expressions.evaluate import Row
+from partiql.engine.expressions.operators import ORDERED_WITH
+from partiql.engine.values.model import Args
+from partiql.engine.values.order import sort_key, sort_keys
+from partiql.engine.values.plain import UNKNOWNS
+from partiql.grammar.nodes import Expr
 from partiql.grammar.statements import Ordering
 
-Columns = list[list[Value | None]]
-"""For each sort term, its value in each row."""
-
+_FEWEST_PIECES = 32
+_GROUP_ROWS = 10
 _RUN_SHARE = 8
 """A merge holds a piece of every run, so those pieces are this much smaller than others."""
-_PIECE = 128
 
 
-def sorted_places(terms: Sequence[Ordering], columns: Columns, length: int) -> list[int]:
-    """The positions of the rows, in order. Rows that tie keep theirs."""
-    places = list(range(length))
-    for term, column in zip(reversed(terms), reversed(columns), strict=True):
-        if (keys := bare_keys(column)) is not None:
-            places.sort(key=keys.__getitem__, reverse=term.descending)
-            continue
-        following = iter(sort_keys([value for value in column if value and "NULL" not in value]))
-        keys = [next(following) if v and "NULL" not in v else None for v in column]
-        nulls = [place for place in places if keys[place] is None]
-        places = [place for place in places if keys[place] is not None]
-        places.sort(key=keys.__getitem__, reverse=term.descending)
-        places = nulls + places if nulls_first(term) else places + nulls
-    return places
+class SortTerm(NamedTuple):
+    place: int
+    """Where its value is in a row."""
+    descending: bool = False
+    nulls_first: bool = False
 
 
-def nulls_first(term: Ordering) -> bool:
-    return term.descending if term.nulls_first is None else term.nulls_first
+def sort_terms(terms: Sequence[Ordering], layout: list[Field]) -> list[SortTerm]:
+    """The binder has made each term a column."""
+    places = [layout.index(term.expr.field) for term in terms if isinstance(term.expr, Column)]
+    pairs = zip(places, terms, strict=True)
+    return [SortTerm(place, term.descending, bool(term.nulls_first)) for place, term in pairs]
+
+
+def sorted_rows(rows: list[Row], terms: Sequence[SortTerm]) -> list[Row]:
+    """Rows that tie keep their order, so sorting by each term, the last first, sorts by all."""
+    if len(terms) > 1 and len(rows) > BATCH and (groups := _few_groups(rows, terms[0].place)):
+        keys = sorted(groups, reverse=terms[0].descending)
+        return [row for key in keys for row in sorted_rows(groups[key], terms[1:])]
+    for place, descending, nulls_first in reversed(terms):
+        pick, nulls = itemgetter(place), []
+        kinds = set(map(type, map(pick, rows)))
+        if not kinds.isdisjoint(UNKNOWNS):
+            nulls = [row for row in rows if type(row[place]) in UNKNOWNS]
+            rows, kinds = (
+                [row for row in rows if type(row[place]) not in UNKNOWNS],
+                kinds - UNKNOWNS,
+            )
+        values = list(map(pick, rows))
+        if (own := sort_keys(values, kinds)) is not values:
+            following = iter(own)  # Python asks for each row's key once, in order.
+            pick = lambda row, following=following: next(following)  # type: ignore[assignment]  # noqa: E731
+        rows = sorted(rows, key=pick, reverse=descending)
+        rows = nulls + rows if nulls_first else rows + nulls if nulls else rows
+    return rows
+
+
+def _few_groups(rows: list[Row], place: int) -> dict[Any, list[Row]] | None:
+    """The rows by one column, if it has one plain type and few values, as a window's partitions
+    do. Many small sorts then take far fewer comparisons than one for each term."""
+    values = list(map(itemgetter(place), rows))
+    if set(map(type, values)) not in ({str}, {int}) or len(set(values)) > len(rows) // _GROUP_ROWS:
+        return None
+    groups: dict[Any, list[Row]] = defaultdict(list)
+    for value, row in zip(values, rows, strict=True):
+        groups[value].append(row)
+    return groups
 
 
 class _Descending:
@@ -83,158 +98,113 @@ class _Descending:
 
 
 class Sorter:
-    """Takes rows with their sort values, and gives both back in order."""
+    """Takes rows in batches, and gives them back in order."""
 
-    def __init__(self, terms: Sequence[Ordering], budget: Budget) -> None:
+    def __init__(self, terms: Sequence[SortTerm], budget: Budget) -> None:
         self._terms = terms
         self._reservation = Reservation(budget)
-        self._file = SpillFile()
-        self._runs: list[list[int]] = []
-        self._chunk_rows = BATCH
-        self.rows: list[Any] = []
-        self.columns: Columns = [[] for _ in terms]
+        self._file: SpillFile | None = None
+        self._runs = 0
+        self.chunk_rows = BATCH
+        """How many of its rows may be held at once, going by their size."""
+        self.rows: list[Row] = []
 
-    def add(self, rows: list[Any], columns: Columns, size: int = 0) -> None:
-        """A row may be anything that can be pickled. `size` is their footprint, if it is known."""
-        if self.rows and not self._reservation.grow(size := size or footprint(rows)):
-            self._chunk_rows = rows_per_chunk(len(self.rows), self._reservation.size - size)
+    def add(self, rows: list[Row]) -> None:
+        if self.rows and not self._reservation.grow(size := footprint(rows)):
+            self.chunk_rows = rows_per_chunk(len(rows), size)
             self._write_run()
         self.rows += rows
-        for held, column in zip(self.columns, columns, strict=True):
-            held += column
 
-    def keep_first(self, count: int | None = None) -> None:
+    def keep_first(self, count: int) -> None:
         """Sort what is in memory, and drop all but its first rows."""
-        places = sorted_places(self._terms, self.columns, len(self.rows))[:count]
-        if len(places) < len(self.rows):
-            kept = self._reservation.size * len(places) // len(self.rows)
-            self._reservation.release()
-            self._reservation.grow(kept)
-        self.rows = list(map(self.rows.__getitem__, places))
-        self.columns = [list(map(column.__getitem__, places)) for column in self.columns]
+        self.rows = sorted_rows(self.rows, self._terms)[:count]
+        self._reservation.release()
+        self._reservation.grow(footprint(self.rows))
 
     def _write_run(self) -> None:
-        self.keep_first()
-        entries = zip(self.rows, *self.columns, strict=True)
-        size = max(1, self._chunk_rows // _RUN_SHARE)
-        chunks = iter(lambda: list(islice(entries, size)), [])
-        self._runs.append(list(map(self._file.write, chunks)))
-        self.rows, self.columns = [], [[] for _ in self._terms]
+        self._file = self._file or SpillFile()
+        # The merge holds a piece of every run at once, so even a short run has many pieces.
+        size = max(1, min(self.chunk_rows // _RUN_SHARE, len(self.rows) // _FEWEST_PIECES))
+        pieces = in_batches(sorted_rows(self.rows, self._terms), size)
+        self._file.add((self._runs, piece) for piece in pieces)
+        self.rows, self._runs = [], self._runs + 1
         self._reservation.release()
 
-    def rows_in_order(self) -> Iterator[list[Any]]:
-        """As `batches`, without the sort values."""
-        if self._runs:
-            return (rows for rows, _ in self.batches())
-        places = sorted_places(self._terms, self.columns, len(self.rows))
-        return (list(map(self.rows.__getitem__, some)) for some in in_batches(places))
-
-    def batches(self) -> Iterator[tuple[list[Any], Columns]]:
-        if not self._runs:
-            self.keep_first()
-            for start in range(0, len(self.rows), BATCH):
-                part = slice(start, start + BATCH)
-                yield self.rows[part], [column[part] for column in self.columns]
+    def batches(self) -> Iterator[list[Row]]:
+        if self._file is None:
+            self.rows = sorted_rows(self.rows, self._terms)
+            yield from in_batches(self.rows)
             return
         self._write_run()
-        runs = [(e for position in run for e in self._file.read(position)) for run in self._runs]
+        runs = [chain.from_iterable(self._file.find(number)) for number in range(self._runs)]
         merged = merge(*runs, key=self._merge_key)
-        while entries := list(islice(merged, self._chunk_rows)):
-            rows, *columns = map(list, zip(*entries, strict=True))
-            yield rows, columns
+        while rows := list(islice(merged, self.chunk_rows)):
+            yield rows
 
-    def _merge_key(self, entry: tuple[Any, ...]) -> list[Any]:
+    def _merge_key(self, row: Row) -> list[Any]:
         key: list[Any] = []
-        for term, value in zip(self._terms, entry[1:], strict=True):
-            if not value or "NULL" in value:
-                key += (-1 if nulls_first(term) else 1, 0)
+        for place, descending, nulls_first in self._terms:
+            if type(value := row[place]) in UNKNOWNS:
+                key += (-1 if nulls_first else 1, 0)
             else:
-                key += (0, _Descending(sort_key(value)) if term.descending else sort_key(value))
+                key += (0, _Descending(sort_key(value)) if descending else sort_key(value))
         return key
 
 
 class Sort(Operator):
     input: Operator
     terms: list[Ordering]
-    top: bool = False
-    """Whether a Limit above takes its rows one for one, so that only the first need be kept."""
 
     @cached_property
-    def _columns(self) -> list[ColumnGetter]:
-        return [compile_column(term.expr) for term in self.terms]
+    def _terms(self) -> list[SortTerm]:
+        return sort_terms(self.terms, self.layout)
 
-    @cached_property
-    def _names(self) -> tuple[str, ...] | None:
-        """The attributes that it sorts by, if it can take them from the records of a scan."""
-        is_above_scan = isinstance(self.input, Scan) and not self.top
-        return plain_names(term.expr for term in self.terms) if is_above_scan else None
-
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        if ordered := self.records(context):
-            return (list(zip(piece)) for some in ordered for piece in decode_in_pieces(some))
-        used = self.input.attributes if isinstance(self.input, Scan) else None
-        if self._names and used is not None and (batches := self.input.records(context)):
-            return _sort_columns(Sorter(self.terms, context.budget), batches, self._names, used)
-        return self._sort_rows(wanted if self.top else None, context)
-
-    def records(self, context: Context) -> Records | None:
-        """Whole items are held as records, which are smaller, and which the collector ignores."""
-        is_whole = isinstance(self.input, Scan) and self.input.attributes is None
-        if self._names and is_whole and (batches := self.input.records(context)):
-            return _sort_records(Sorter(self.terms, context.budget), batches, self._names)
-        return None
-
-    def _sort_rows(self, keep: int | None, context: Context) -> Batches:
-        sorter, cutoff, scan = Sorter(self.terms, context.budget), Cutoff(), self.input
-        enough = max(2 * (keep or 0), 64)
-        if isinstance(scan, VectorSearch):
-            batches = scan.rows(context, keep)
-        elif keep and isinstance(scan, Scan):
-            scan = scan.for_run(context)
-            # A small first batch sets the cutoff early, but remotely it would cost a request.
-            first = enough if context.backend.is_local else None
-            batches = scan.as_rows(context, scan.items_for(context, (context,), first, cutoff))
-        else:
-            batches = self.input.rows(context)
-        for batch in filter(None, batches):
-            sorter.add(batch, [get(batch, context) for get in self._columns])
-            if keep and len(sorter.rows) >= enough:
-                sorter.keep_first(keep)
-                cutoff.predicate = self._not_after(scan, sorter.columns[0][-1])
-        yield from sorter.rows_in_order()
-
-    def _not_after(self, scan: Operator, last: Value | None) -> Predicate | None:
-        """What the scan below must pass, of the items that might come before the last one kept."""
-        term = self.terms[0]
-        if not (last and isinstance(scan, Scan) and isinstance(term.expr, Column)):
-            return None
-        if scan.qualifier or not term.expr.steps:
-            return None
-        path = Path(str(term.expr.steps[0]), term.expr.steps[1:])
-        after = Compare("<" if term.descending else ">", path, Constant(last))
-        return Predicate(all_of([*conjuncts(scan.filter), Not(after)]))
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        sorter = Sorter(self._terms, run.budget)
+        for batch in self.input.rows(run):
+            sorter.add(batch)
+        yield from sorter.batches()
 
     def explain(self, args: Args) -> list[str]:
+        return [f"{type(self).__name__} {listed(self.terms, args)}"]
+
+
+class TopN(Sort):
+    """A sort of which a LIMIT above takes only the first rows."""
+
+    limit: Expr
+    offset: Expr | None
+
+    @cached_property
+    def _counts(self) -> list[Callable[[Args], int | None]]:
+        return [compile_count("LIMIT", self.limit), compile_count("OFFSET", self.offset)]
+
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        if not (keep := self._counts[0](run)):
+            yield from super().rows(run)
+            return
+        keep += self._counts[1](run) or 0
+        sorter, first, last_kept = Sorter(self._terms, run.budget), self._terms[0], None
+        for batch in self.input.rows(run):
+            sorter.add(batch if last_kept is None else _not_after(batch, first, last_kept))
+            if len(sorter.rows) >= max(2 * keep, 64):
+                sorter.keep_first(keep)
+                last_kept = sorter.rows[-1][first.place]
+        yield from sorter.batches()
+
+
+def _not_after(rows: list[Row], term: SortTerm, last: Any) -> list[Row]:
+    """Leaves out rows that surely sort after the value `last`."""
+    place, alike = term.place, ORDERED_WITH[type(last)]
+    dropped = UNKNOWNS if alike and not term.nulls_first else ()
+    if term.descending:
         return [
-            f"{'TopN' if self.top else 'Sort'} {', '.join(to_sql(t, args) for t in self.terms)}"
+            r
+            for r in rows
+            if (r[place] >= last if type(r[place]) in alike else type(r[place]) not in dropped)
         ]
-
-
-def _sort_records(sorter: Sorter, batches: Records, terms: tuple[str, ...]) -> Records:
-    for records in batches:
-        size = 2 * sum(map(len, records)) + VALUE_BYTES * len(terms) * len(records)
-        sorter.add(records, decode_columns(records, terms), size)
-    yield from sorter.rows_in_order()
-
-
-def _sort_columns(
-    sorter: Sorter, batches: Records, terms: tuple[str, ...], used: frozenset[str]
-) -> Batches:
-    """A few attributes of each item are held as a tuple of their values."""
-    names = (*terms, *sorted(used.difference(terms)))
-    for records in batches:
-        columns = decode_columns(records, names)
-        sorter.add(list(zip(*columns, strict=True)), columns[: len(terms)])
-    for rows in sorter.rows_in_order():
-        for piece in in_batches(rows, _PIECE):
-            yield rows_of(zip(names, zip(*piece, strict=True), strict=True), len(piece))
+    return [
+        r
+        for r in rows
+        if (r[place] <= last if type(r[place]) in alike else type(r[place]) not in dropped)
+    ]

@@ -1,21 +1,22 @@
-"""Containers that move to a private temporary file when a statement passes its memory budget.
+"""The memory budget, and containers that go on in a temporary file once it is used up.
 
-The files have no name, so nobody else can open them, and they vanish with the process. That is
-also why it is safe to keep pickles in them.
+Each file is a private SQLite database without a name, so nobody else can open it and it vanishes
+with the process. That is also why it is safe to keep pickles in it.
 """
 
 from __future__ import annotations
 
 import pickle
 from bisect import bisect_right
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import chain
-from typing import IO, Any, Generic, TypeVar
-from weakref import finalize, ref
-
-from msgspec import msgpack
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from decimal import Decimal
+from itertools import chain, count, islice
+from typing import Any, Generic, TypeVar
+from weakref import ref
 
 from partiql.engine.errors import StorageError
+from partiql.engine.values.numbers import number_text
 
 T = TypeVar("T")
 
@@ -24,18 +25,39 @@ BATCH = 1024
 
 _CHUNK_BYTES = 2 * 1024 * 1024
 """How much memory one piece of a file takes when it is read back."""
-VALUE_BYTES = 260
-"""What Python spends on a value besides its content: a dict and a string."""
-_ROW_BYTES = 300
+_SAMPLE = 8
 _FEW = 16
-_encode = msgpack.Encoder().encode
+_SIZES: dict[type, int] = {int: 32, Decimal: 104, bool: 0, type(None): 0, type(...): 0}
+_sample_starts = count()
 
 
-def footprint(rows: Sequence[Any]) -> int:
-    """Roughly how much memory these rows or values take."""
-    packed = _encode(rows)
-    values = packed.count(b"\x81\xa1") + packed.count(b"\x81\xa4")
-    return len(packed) + values * VALUE_BYTES + len(rows) * _ROW_BYTES
+def size_of(value: Any) -> int:
+    """Roughly how much memory a value, a row or an accumulator takes, with all that it holds."""
+    kind = type(value)
+    if kind is str or kind is bytes:
+        return 50 + len(value)
+    if kind in _SIZES:
+        return _SIZES[kind]
+    if kind in (tuple, list, deque, set, frozenset):
+        return 60 + footprint(
+            value if kind in (tuple, list) else list(islice(value, 64)), len(value)
+        )
+    if isinstance(value, dict):
+        return 200 + 90 * len(value) + footprint(list(islice(value.values(), 64)), len(value))
+    return 150 + (size_of(value.held()) if hasattr(value, "held") else 0)
+
+
+def footprint(values: Sequence[Any], length: int | None = None) -> int:
+    """The size of a list's members, or of `length` like them, judged by a sample.
+
+    The sample starts at another place each time, so that a rare large value is met in time.
+    """
+    sample = values
+    if len(values) > _FEW:
+        step = len(values) // _SAMPLE
+        sample = values[next(_sample_starts) * 7919 % step :: step]
+    length = len(values) if length is None else length
+    return 8 * length + sum(map(size_of, sample)) * length // max(len(sample), 1)
 
 
 def rows_per_chunk(count: int, size: int) -> int:
@@ -44,12 +66,16 @@ def rows_per_chunk(count: int, size: int) -> int:
 
 
 class Budget:
-    """The memory that all operators of one statement may hold together."""
+    """The memory that all operators of one statement may hold together.
 
-    __slots__ = ("limit", "shares")
+    `make_room` is told what is left of it, so that the kept columns can give way.
+    """
 
-    def __init__(self, limit: int) -> None:
+    __slots__ = ("limit", "make_room", "shares")
+
+    def __init__(self, limit: int, make_room: Callable[[int], None] = lambda left: None) -> None:
         self.limit = limit
+        self.make_room = make_room
         self.shares: dict[ref[Reservation], int] = {}
 
 
@@ -69,44 +95,63 @@ class Reservation:
             self.size += size
             # Python ignores a Ctrl-C that lands in a `__del__`. None can land in `dict.pop`.
             shares[ref(self, shares.pop)] = self.size
+        self._budget.make_room(left := limit - sum(shares.values()))
         # An operator that comes late may keep a small share, or it would spill every batch.
-        return self.size <= limit // 16 or sum(shares.values()) <= limit
+        return left >= 0 or self.size <= limit // 16
 
     def release(self) -> None:
         self._budget.shares.pop(ref(self), None)
         self.size = 0
 
 
+def spelled(key: Hashable) -> str:
+    """The same text for equal hash keys, which `repr` does not give for a set or a number."""
+    if isinstance(key, frozenset):
+        return f"{{{','.join(sorted(map(spelled, key)))}}}"
+    if isinstance(key, tuple):
+        return f"({','.join(map(spelled, key))})"
+    return number_text(key) if isinstance(key, Decimal) else repr(key)
+
+
 class SpillFile:
-    """Objects, each read back by the position that writing it gave."""
+    """Objects under hash keys. A key may have many, which are found in the order added."""
 
-    _file: IO[bytes] | None = None
+    def __init__(self) -> None:
+        from hashlib import blake2b
 
-    def write(self, content: object) -> int:
-        from tempfile import TemporaryFile
+        import apsw
 
+        self._hash = blake2b
+        self._errors = (apsw.FullError, apsw.IOError, apsw.CantOpenError)
+        self._connection = apsw.Connection("")
+        self._run(
+            "PRAGMA journal_mode=OFF; PRAGMA cache_size=-4096; BEGIN;"
+            "CREATE TABLE t (key BLOB, value BLOB); CREATE INDEX i ON t (key)",
+            [()],
+        )
+
+    def add(self, pairs: Iterable[tuple[Hashable, object]]) -> None:
+        rows = ((self._digest(key), pickle.dumps(value, -1)) for key, value in pairs)
+        self._run("INSERT INTO t VALUES (?, ?)", rows)
+
+    def remove_one(self, key: Hashable) -> bool:
+        sql = "DELETE FROM t WHERE rowid = (SELECT rowid FROM t WHERE key = ?) RETURNING 1"
+        return bool(self._run(sql, [(self._digest(key),)]))
+
+    def find(self, key: Hashable) -> Iterator[Any]:
+        sql = "SELECT value FROM t WHERE key = ? ORDER BY rowid"
+        return (pickle.loads(v) for (v,) in self._connection.execute(sql, (self._digest(key),)))
+
+    def _digest(self, key: Hashable) -> bytes:
+        return self._hash(spelled(key).encode(), digest_size=20).digest()
+
+    def _run(self, sql: str, rows: Iterable[tuple[Any, ...]]) -> list[Any]:
         try:
-            if self._file is None:
-                self._file = TemporaryFile(prefix="partiql-")  # noqa: SIM115
-                # Closing the raw file drops the buffered bytes that a full disk refused.
-                finalize(self, self._file.raw.close)
-            position = self._file.seek(0, 2)
-            pickle.dump(content, self._file, pickle.HIGHEST_PROTOCOL)
-            self._file.flush()
-        except OSError as error:
-            raise _cannot_spill(error) from None
-        return position
-
-    def read(self, position: int) -> Any:
-        assert self._file
-        self._file.seek(position)
-        return pickle.load(self._file)
-
-
-def _cannot_spill(error: Exception) -> StorageError:
-    return StorageError(f"The statement needs a temporary file, which failed: {error}").at(
-        None, "Set TMPDIR to a folder with more room."
-    )
+            return list(self._connection.executemany(sql, rows))
+        except self._errors as error:
+            raise StorageError(f"The statement needs a temporary file, which failed: {error}").at(
+                None, "Set TMPDIR to a folder with more room."
+            ) from None
 
 
 class Spool(Generic[T]):
@@ -115,7 +160,8 @@ class Spool(Generic[T]):
     def __init__(self, budget: Budget, batches: Iterable[list[T]] = ()) -> None:
         self._reservation = Reservation(budget)
         self._file: SpillFile | None = None
-        self._chunks: list[list[T] | int] = []
+        self._chunks: list[list[T] | None] = []
+        """None for one that is on file, under its number."""
         self._ends: list[int] = []
         self._recent: dict[int, list[T]] = {}
         for batch in batches:
@@ -130,16 +176,16 @@ class Spool(Generic[T]):
             return
         # The many statements that hold only a few rows are spared the measuring.
         size = footprint(batch) if self._chunks or len(batch) > _FEW else 0
-        if self._file is None and self._reservation.grow(size):
+        if self._file is None and (not size or self._reservation.grow(size)):
             self._append(batch, len(batch))
             return
         self._file = self._file or SpillFile()
         step = rows_per_chunk(len(batch), size)
         for start in range(0, len(batch), step):
-            chunk = batch[start : start + step]
-            self._append(self._file.write(chunk), len(chunk))
+            self._file.add([(len(self._chunks), chunk := batch[start : start + step])])
+            self._append(None, len(chunk))
 
-    def _append(self, chunk: list[T] | int, count: int) -> None:
+    def _append(self, chunk: list[T] | None, count: int) -> None:
         self._ends.append(len(self) + count)
         self._chunks.append(chunk)
 
@@ -168,100 +214,14 @@ class Spool(Generic[T]):
         return found
 
     def _chunk(self, number: int) -> list[T]:
-        chunk = self._chunks[number]
-        if not isinstance(chunk, int):
+        if (chunk := self._chunks[number]) is not None:
             return chunk
         if number not in self._recent:
             assert self._file
             if len(self._recent) >= 4:  # a window's frame reads at a few places at once
                 del self._recent[next(iter(self._recent))]
-            self._recent[number] = self._file.read(chunk)
+            (self._recent[number],) = self._file.find(number)
         return self._recent[number]
-
-
-class _SpillTable:
-    """A table in a temporary SQLite database, keyed by a digest of a hashable."""
-
-    def __init__(self, definition: str) -> None:
-        from hashlib import blake2b
-
-        import apsw
-
-        self._hash = blake2b
-        self._errors = (apsw.FullError, apsw.IOError, apsw.CantOpenError)
-        self._connection = apsw.Connection("")
-        self.run(f"PRAGMA journal_mode=OFF; PRAGMA cache_size=-16384; BEGIN; {definition}")
-
-    def digest(self, key: Hashable) -> bytes:
-        return self._hash(_spelled(key).encode(), digest_size=20).digest()
-
-    def run(self, sql: str, *rows: tuple[Any, ...]) -> list[Any]:
-        try:
-            return list(self._connection.executemany(sql, rows or [()]))
-        except self._errors as error:
-            raise _cannot_spill(error) from None
-
-    def select(self, sql: str, *parameters: Any) -> Iterator[Any]:
-        return self._connection.execute(sql, parameters)
-
-
-def _spelled(key: Hashable) -> str:
-    """The same text for equal keys, which `repr` does not give for a frozenset."""
-    if isinstance(key, frozenset):
-        return f"{{{','.join(sorted(map(_spelled, key)))}}}"
-    return f"({','.join(map(_spelled, key))})" if isinstance(key, tuple) else repr(key)
-
-
-class _CountsOnFile:
-    def __init__(self, counts: dict[Hashable, int]) -> None:
-        self._table = _SpillTable("CREATE TABLE t (key BLOB PRIMARY KEY, n) WITHOUT ROWID")
-        while counts:
-            self.__setitem__(*counts.popitem())
-
-    def get(self, key: Hashable, default: int) -> int:
-        found = self._table.select("SELECT n FROM t WHERE key = ?", self._table.digest(key))
-        count: int = next(found, (default,))[0]
-        return count
-
-    def __setitem__(self, key: Hashable, count: int) -> None:
-        self._table.run("INSERT OR REPLACE INTO t VALUES (?, ?)", (self._table.digest(key), count))
-
-
-class Tally:
-    """Counts hashable keys."""
-
-    def __init__(self, budget: Budget) -> None:
-        self._reservation = Reservation(budget)
-        self._counts: dict[Hashable, int] | _CountsOnFile = {}
-
-    def add(self, keys: Sequence[Hashable]) -> list[bool]:
-        """Count each key, and say of each whether this is its first time."""
-        counts, firsts = self._counts, []
-        for key in keys:
-            count = counts.get(key, 0)
-            counts[key] = count + 1
-            firsts.append(not count)
-        if isinstance(counts, dict) and (added := sum(firsts)):
-            sample = keys[:: len(keys) // _FEW + 1]
-            if not self._reservation.grow(added * (4 * len(repr(sample)) // len(sample) + 100)):
-                self._counts = _CountsOnFile(counts)
-                self._reservation.release()
-        return firsts
-
-    def __contains__(self, key: Hashable) -> bool:
-        return self._counts.get(key, 0) > 0
-
-    def holds(self, keys: Sequence[Hashable]) -> list[bool]:
-        return [key in self for key in keys]
-
-    def take(self, keys: Sequence[Hashable]) -> list[bool]:
-        """Count each key down, and say of each whether any was left."""
-        counts, taken = self._counts, []
-        for key in keys:
-            if count := counts.get(key, 0):
-                counts[key] = count - 1
-            taken.append(count > 0)
-        return taken
 
 
 class HashTable(Generic[T]):
@@ -269,42 +229,86 @@ class HashTable(Generic[T]):
 
     def __init__(self, budget: Budget) -> None:
         self._reservation = Reservation(budget)
-        self._rows: dict[Hashable, list[T]] = {}
-        self._table: _SpillTable | None = None
+        self.in_memory: dict[Hashable, list[T]] = {}
+        self._file: SpillFile | None = None
+        self.find: Callable[[Hashable], Iterable[T] | None] = self.in_memory.get
         self.batch_size = BATCH
         """How many of its rows may be held at once."""
 
-    def add(self, keys: Iterable[Hashable], rows: list[T]) -> None:
+    @property
+    def is_spilled(self) -> bool:
+        return self._file is not None
+
+    def add(self, keys: Sequence[Hashable], rows: Sequence[T]) -> None:
         """A row whose key is None is left out."""
-        size = footprint(rows)
-        if self._table is None and not self._reservation.grow(size):
-            self._table = _SpillTable(
-                "CREATE TABLE t (key BLOB, row BLOB); CREATE INDEX i ON t (key)"
-            )
-            while self._rows:
-                key, held = self._rows.popitem()
-                self._store((key, row) for row in held)
+        size, held = footprint(rows) + 150 * len(rows), self.in_memory
+        if self._file is None and not self._reservation.grow(size):
+            self._file = SpillFile()
+            self._file.add((key, row) for key, some in held.items() for row in some)
+            held.clear()
             self._reservation.release()
-        pairs = zip(keys, rows, strict=True)
-        if self._table:
+            self.find = self._file.find
+        if self._file:
             self.batch_size = min(self.batch_size, 8 * rows_per_chunk(len(rows), size))
-            self._store(pairs)
+            self._file.add(pair for pair in zip(keys, rows, strict=True) if pair[0] is not None)
             return
-        for key, row in pairs:
-            self._rows.setdefault(key, []).append(row)
-        self._rows.pop(None, None)
+        for key, row in zip(keys, rows, strict=True):
+            if key in held:
+                held[key].append(row)
+            else:
+                held[key] = [row]
+        held.pop(None, None)
 
-    def _store(self, pairs: Iterable[tuple[Hashable, T]]) -> None:
-        assert self._table
-        if stored := [
-            (self._table.digest(key), pickle.dumps(row)) for key, row in pairs if key is not None
-        ]:
-            self._table.run("INSERT INTO t VALUES (?, ?)", *stored)
 
-    def find(self, key: Hashable) -> Iterable[T]:
-        if self._table is None:
-            return self._rows.get(key, ())
-        found = self._table.select(
-            "SELECT row FROM t WHERE key = ? ORDER BY rowid", self._table.digest(key)
-        )
-        return (pickle.loads(row) for (row,) in found)
+class Tally:
+    """A set of hash keys that can also count them, as EXCEPT ALL must."""
+
+    def __init__(self, budget: Budget) -> None:
+        self._reservation = Reservation(budget)
+        self.in_memory: dict[Hashable, int] = {}
+        self._file: SpillFile | None = None
+
+    @property
+    def is_spilled(self) -> bool:
+        return self._file is not None
+
+    def add_new(self, keys: Sequence[Hashable]) -> list[bool]:
+        """Add the keys that it lacks, and say of each whether this is its first time."""
+        if self._file is None:
+            held, before = self.in_memory, len(self.in_memory)
+            firsts = [key not in held and held.setdefault(key, 1) == 1 for key in keys]
+            self._grow(keys, len(held) - before)
+            return firsts
+        new = dict.fromkeys(key for key in dict.fromkeys(keys) if key not in self)
+        self._file.add(new.items())
+        return [new.pop(key, False) is None for key in keys]
+
+    def add(self, keys: Sequence[Hashable]) -> None:
+        """Count each key once more."""
+        if self._file:
+            self._file.add((key, None) for key in keys)
+            return
+        held, before = self.in_memory, len(self.in_memory)
+        for key in keys:
+            held[key] = held.get(key, 0) + 1
+        self._grow(keys, len(held) - before)
+
+    def _grow(self, keys: Sequence[Hashable], added: int) -> None:
+        if added and not self._reservation.grow(footprint(keys, added) + 80 * added):
+            self._file = SpillFile()
+            self._file.add((key, None) for key, n in self.in_memory.items() for _ in range(n))
+            self.in_memory.clear()
+            self._reservation.release()
+
+    def __contains__(self, key: object) -> bool:
+        if self._file is None:
+            return key in self.in_memory
+        return next(self._file.find(key), False) is None
+
+    def take(self, key: Hashable) -> bool:
+        """Count a key down, and say whether any was left."""
+        if self._file:
+            return self._file.remove_one(key)
+        if (left := self.in_memory.pop(key, 0)) > 1:
+            self.in_memory[key] = left - 1
+        return left > 0

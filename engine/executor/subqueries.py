@@ -2,137 +2,139 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from itertools import chain, compress, islice
 from typing import Any
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.executor.operators import Context, Operator, Row
-from partiql.engine.executor.spill import Budget, Spool, Tally
-from partiql.engine.expressions.bound import Choices, Deferred, Outer
-from partiql.engine.expressions.evaluate import Getter, compile_value, make_map
-from partiql.engine.expressions.operators import bounded
-from partiql.engine.values.model import FALSE, NULL, TRUE, Item, Value
-from partiql.engine.values.order import identity
+from partiql.engine.executor.operators import Operator
+from partiql.engine.executor.run import Run
+from partiql.engine.executor.spill import BATCH, Reservation, Spool, Tally, size_of
+from partiql.engine.expressions.bound import Applied, Aside
+from partiql.engine.expressions.evaluate import Row
+from partiql.engine.expressions.membership import Members
+from partiql.engine.expressions.operators import MAX_VALUES, is_unknown, make_list, make_map
+from partiql.engine.values.order import OWN_KEYS, hash_key, hash_keys
+from partiql.engine.values.plain import MISSING
+from partiql.engine.values.times import Time
 from partiql.grammar.nodes import Expr
 
-_REMEMBERED = 10_000
-"""How many members the results of one correlated subquery may keep, for repeated outer values."""
+_UNKNOWN = object()
 
 
-class Subquery(Deferred, frozen=True):
-    """A query as a value. It runs when a row needs it, once for each set of outer values."""
+class Subquery(Applied, frozen=True):
+    """A query as a value. It runs when a row needs it, once for each set of outer values.
+
+    Its operands are the outer values that it refers to. It puts the first of them in `slots`, and
+    a query further out has set the rest.
+    """
 
     use: str
     """How its rows become a value: one of the keys of `_USES`."""
-    names: tuple[str, ...] | None
-    """Its columns; None if the rows decide them."""
     number: int
-    bindings: tuple[Expr, ...]
-    """The values of the row at hand that it refers to."""
     slots: tuple[int, ...]
-    """Where it expects them."""
-    inherited: tuple[Outer, ...]
-    """The slots that it refers to, and that a query further out sets."""
-    plan: Any
-    """The logical plan, until the planner puts an operator in its place."""
+    columns: Aside
+    """The expressions of its columns."""
+    is_random: bool = False
+    """Whether it may give another answer for the same outer values, as one with `uuid()` does."""
 
     def shown(self) -> str:
         return f"{'EXISTS ' * (self.use == 'exists')}(subquery {self.number})"
 
-    def compile(self) -> Getter:
-        getters = list(zip(self.slots, map(compile_value, self.bindings), strict=True))
-        slots = [*self.slots, *(outer.slot for outer in self.inherited)]
-        take, place = _USES[self.use], (Subquery, self.number)
+    def results(self) -> Sequence[Expr]:
+        return self.columns.value  # type: ignore[no-any-return]
 
-        def run(row: Any, context: Any) -> Value:
-            for slot, get in getters:
-                context[slot] = get(row, context)
-            key = tuple([(value := context[slot]) and identity(value) for slot in slots])
-            results: _Results = context.derived.get(place) or context.derived.setdefault(
-                place, _Results()
-            )
-            if (result := results.values.get(key)) is None:
-                result = results.keep(key, take(self, self.plan, context))
+    @property
+    def is_volatile(self) -> bool:
+        return self.is_random and bool(self.operands)
+
+    def function(self) -> Callable[..., Any]:
+        take, place, slots = _USES[self.use], (Subquery, self.number), self.slots
+        is_volatile = self.is_volatile
+
+        def answer(run: Any, *outer: Any) -> Any:
+            answers = run.derived.get(place) or run.derived.setdefault(place, _Answers(run))
+            key = tuple([value if type(value) in OWN_KEYS else _exactly(value) for value in outer])
+            if is_volatile or (result := answers.known.get(key, _UNKNOWN)) is _UNKNOWN:
+                for slot, value in zip(slots, outer, strict=False):
+                    run[slot] = value
+                answers.keep(key, result := take(self, run.subplans[self.number], run))
             return result
 
-        return run
+        return answer
 
 
-class _Results:
-    def __init__(self) -> None:
-        self.values: dict[Hashable, Value] = {}
-        self._size = 0
-
-    def keep(self, key: Hashable, value: Value) -> Value:
-        if self._size > _REMEMBERED:
-            self.values, self._size = {}, 0
-        self._size += 1 + len(value.get("L", ()))
-        self.values[key] = value
-        return value
+def _exactly(value: Any) -> Hashable:
+    """A subquery can tell NULL from an absent value, and one form of a time from another."""
+    return value if type(value) is Time else (type(value), hash_key(value))  # type: ignore[return-value]
 
 
-def _items(plan: Operator, context: Context, most: int | None = None) -> list[Item]:
-    return [item for (item,) in islice(chain.from_iterable(plan.rows(context, most)), most)]
+class _Answers:
+    """A subquery's answers so far. All but the last are dropped when memory runs short."""
+
+    def __init__(self, run: Run) -> None:
+        self.known: dict[Hashable, Any] = {}
+        self._reservation = Reservation(run.budget)
+        self._share = run.budget.limit // 16
+        self._unreserved = 0
+
+    def keep(self, key: Hashable, value: Any) -> None:
+        held = value.keys if type(value) is Members else value
+        self._unreserved += 200 + size_of(held)
+        if self._unreserved > min(self._share, 2**16):
+            self._reservation.grow(self._unreserved)
+            self._unreserved = 0
+            if self._reservation.size > self._share:
+                self.known.clear()
+                self._reservation.release()
+        self.known[key] = value
 
 
-def _only_column(subquery: Subquery, items: list[Item]) -> list[Value]:
-    assert subquery.names
-    return [item.get(subquery.names[0], NULL) for item in items]
+def _rows(plan: Operator, run: Run, most: int) -> list[Row]:
+    return list(islice(chain.from_iterable(plan.rows(run, most if most < BATCH else None)), most))
 
 
-def _scalar(subquery: Subquery, plan: Operator, context: Context) -> Value:
-    first, *others = _only_column(subquery, _items(plan, context, 2)) or [NULL]
+def _scalar(subquery: Subquery, plan: Operator, run: Run) -> Any:
+    (value,), *others = _rows(plan, run, 2) or [(None,)]
     if others:
         raise ValidationException("A subquery that stands for one value gave several rows").at(
             subquery.span, "For a list of them, write SELECT VALUE. For any one, add LIMIT 1."
         )
-    return first
+    return None if value is MISSING else value
 
 
-class SpooledChoices(Choices):
-    def __init__(self, budget: Budget, batches: Iterable[list[Value]]) -> None:
-        self.identities = seen = Tally(budget)
-        distinct = (list(compress(some, seen.add(list(map(identity, some))))) for some in batches)
-        self.spool = Spool(budget, distinct)
+def _choices(subquery: Subquery, plan: Operator, run: Run) -> Members:
+    """The right side of IN, which ignores NULL, or of ALL. A row of several columns is a list."""
+    seen, keeps_null = Tally(run.budget), subquery.use == "all choices"
+    values: Spool[Any] = Spool(run.budget)
+    for batch in filter(None, plan.rows(run)):
+        if len(batch[0]) > 1:
+            some = [list(row) for row in batch if not any(map(is_unknown, row))]
+        else:
+            some = [v for (v,) in batch if keeps_null or (v is not None and v is not MISSING)]
+        values.extend(list(compress(some, seen.add_new(hash_keys([some], len(some))))))
 
-    def __len__(self) -> int:
-        return len(self.spool)
+    def make_set(keys: Iterable[Hashable]) -> Container[Hashable]:
+        tally, rest = Tally(run.budget), iter(keys)
+        while some := list(islice(rest, BATCH)):
+            tally.add_new(some)
+        return tally if tally.is_spilled else tally.in_memory
 
-    def __iter__(self) -> Iterator[Value]:
-        return iter(self.spool)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.spool[index]
-
-
-def _choices(subquery: Subquery, plan: Operator, context: Context) -> Value:
-    """The right side of IN. A row of several columns is a list."""
-    names = subquery.names or ()
-
-    def values(batch: list[Row]) -> list[Value]:
-        if len(names) == 1:
-            return [item.get(names[0], NULL) for (item,) in batch]
-        return [{"L": [item.get(name, NULL) for name in names]} for (item,) in batch]
-
-    return {"L": SpooledChoices(context.budget, map(values, plan.rows(context)))}
+    return Members(values, seen if seen.is_spilled else seen.in_memory, make_set)
 
 
-def _pivoted(subquery: Subquery, plan: Operator, context: Context) -> Value:
+def _pivoted(subquery: Subquery, plan: Operator, run: Run) -> Any:
     """As in the PartiQL standard, a pair whose name is no string is left out."""
-    pairs = [
-        (i["name"], i["value"])
-        for i in _items(plan, context)
-        if "S" in i.get("name", ()) and "value" in i
-    ]
+    rows = _rows(plan, run, MAX_VALUES + 1)
+    pairs = [(name, v) for name, v in rows if type(name) in (str, Time) and v is not MISSING]
     return make_map([name for name, _ in pairs], [value for _, value in pairs])
 
 
-_USES: dict[str, Callable[[Subquery, Operator, Context], Value]] = {
-    "exists": lambda _, plan, context: TRUE if _items(plan, context, 1) else FALSE,
+_USES: dict[str, Callable[[Subquery, Operator, Run], Any]] = {
+    "exists": lambda _, plan, run: any(plan.rows(run, 1)),
     "scalar": _scalar,
     "choices": _choices,
-    "values": lambda own, plan, context: bounded({"L": _only_column(own, _items(plan, context))}),
-    "maps": lambda _, plan, context: bounded({"L": [{"M": i} for i in _items(plan, context)]}),
+    "all choices": _choices,
+    "list": lambda _, plan, run: make_list(v for (v,) in _rows(plan, run, MAX_VALUES + 1)),
     "pivot": _pivoted,
 }

@@ -15,14 +15,16 @@ from operator import itemgetter
 from typing import Any, TypeVar
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.executor.operators import VALUE, Batches, Context, Operator
-from partiql.engine.expressions.evaluate import compile_column
+from partiql.engine.executor.operators import Batches, Operator, in_batches
+from partiql.engine.executor.run import Run
+from partiql.engine.expressions.bound import VALUE, Field
+from partiql.engine.storage.records import record_sizes
+from partiql.engine.tables.chunks import Chunk
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.values.model import KEY_TYPES, NULL, TRUE, Args, Item, Value, type_of
 from partiql.engine.values.order import identity, sort_key
+from partiql.engine.values.plain import MISSING, dump, load
 from partiql.engine.values.validation import check_item
-from partiql.grammar.nodes import Expr, Missing
-from partiql.grammar.printer import to_sql
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -39,6 +41,7 @@ EXACT_DISTINCT = 10_000
 """Up to this many distinct values of one path are counted exactly, memory permitting."""
 LARGEST = 5
 
+_BATCH = 256
 _MAX_HASHES = 1_000_000
 _MAX_PARTITIONS = 10_000
 _LONGEST_TEXT = 80
@@ -55,38 +58,51 @@ _id_prefix = re.compile(rf"(?![a-fA-F]{{8}}-)[A-Za-z]{{1,20}}[-_](?=[A-Za-z]*[0-
 
 
 class Summary(Operator):
+    """Its input gives each item, and then its BY value, if any. It gives wire items."""
+
     input: Operator
     table: Table | None
     """None if the items are a file's or a subquery's."""
-    item: Expr
-    by: Expr | None
+    is_stored: bool
+    """Whether the items come in their stored form, and not as plain values."""
+    by: str | None
     sample: int | None
     """How many items its input stops at, if the statement itself set no limit."""
 
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        items_of = compile_column(self.item)
-        groups_of = compile_column(self.by or Missing())
+    def fields(self) -> list[Field]:
+        return []
+
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
         table, count = self.table, 0
         attributes = _Attributes(table.primary.key_names if table else (), bool(self.by))
         parts: list[_Entities | _Largest] = [_Largest(table)]
         if table:
             parts.insert(0, _Entities(table))
-        for batch in self.input.rows(context):
-            values = (value or NULL for value in items_of(batch, context))
-            items = [value.get("M", {VALUE: value}) for value in values]
-            sizes = [check_item(item)[1] for item in items]
-            attributes.add(items, sizes, groups_of(batch, context))
+        for batch in (some for rows in self.input.rows(run) for some in in_batches(rows, _BATCH)):
+            items, sizes = self._items([row[0] for row in batch])
+            groups = [None if row[1] is MISSING else dump(row[1]) for row in batch if self.by]
+            attributes.add(items, sizes, groups)
             for part in parts:
                 part.add(items, sizes)
             count += len(items)
         if count == self.sample:
-            context.notes.append(
+            run.notes.append(
                 f"This describes a sample: the first {count:,} items. For all, add LIMIT ALL."
             )
         yield list(zip(chain(attributes.rows(), *(part.rows() for part in parts))))
 
+    def _items(self, given: list[Any]) -> tuple[list[Item], list[int]]:
+        if self.is_stored:
+            items = Chunk(given, ()).items()
+            if type(given[0]) is bytes:
+                return items, list(record_sizes(given))
+        else:
+            values = (dump(None if value is MISSING else value) for value in given)
+            items = [value.get("M", {VALUE: value}) for value in values]
+        return items, [check_item(item)[1] for item in items]
+
     def explain(self, args: Args) -> list[str]:
-        return [f"Summarize BY {to_sql(self.by, args)}" if self.by else "Summarize"]
+        return [f"Summarize BY {self.by}" if self.by else "Summarize"]
 
 
 def _number(number: int) -> Value:
@@ -230,7 +246,7 @@ class _Attributes:
             self._add_members(group.root, _picked(batch, own), own, MAX_PATHS)
 
     def rows(self) -> Iterator[Item]:
-        for group in sorted(self._groups.values(), key=lambda group: sort_key(group.value)):
+        for group in sorted(self._groups.values(), key=lambda group: sort_key(load(group.value))):
             label = {"group": group.value} if self._is_grouped else {}
             total = _row(WHOLE_ITEM, "total", group.items) | {"bytes": _number(group.bytes)}
             for row in (total, *group.root.member_rows("", self._keys)):

@@ -1,4 +1,4 @@
-"""The operators that write. Each gives the rows of its RETURNING clause.
+"""The operators that write. Each gives the items that its RETURNING clause shows.
 
 A write of many items first chooses and checks them all, and only then writes. So it never meets
 its own changes, and a refusal leaves nothing behind even where there are no transactions.
@@ -8,197 +8,220 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, Protocol
+from itertools import chain, count, islice
+from typing import Any, NamedTuple, Protocol
 
 from partiql.engine.dynamodb.partiql.dialect import check_set_operand
 from partiql.engine.dynamodb.partiql.read_plan import wrong_key_type
 from partiql.engine.dynamodb.partiql.write_plan import AS_WRITE, check_item_has_key, returned_rows
-from partiql.engine.errors import ConditionalCheckFailedException, ValidationException
-from partiql.engine.executor.operators import Batches, Context, Operator, Row, Values, in_batches
-from partiql.engine.executor.scan import check_unambiguous, key_text
-from partiql.engine.executor.sets import Given
-from partiql.engine.executor.spill import Spool, Tally
-from partiql.engine.expressions.bound import Arguments
-from partiql.engine.expressions.evaluate import (
-    Getter,
-    Predicate,
-    Test,
-    compile_condition,
-    compile_value,
-)
-from partiql.engine.expressions.updates import Update, compile_operand
+from partiql.engine.errors import ValidationException
+from partiql.engine.executor.operators import Batches, Operator, Values, compile_count, in_batches
+from partiql.engine.executor.run import ROW_NUMBER, Run
+from partiql.engine.executor.scan import Scan, SourceRead
+from partiql.engine.executor.sources import TableSource, key_text
+from partiql.engine.executor.spill import BATCH, Spool, Tally
+from partiql.engine.expressions.analysis import constant, is_written_value
+from partiql.engine.expressions.bound import Arguments, Aside, Field
+from partiql.engine.expressions.evaluate import Predicate, Row, compile_fixed
+from partiql.engine.expressions.updates import ABSENT_OPERAND, Update
 from partiql.engine.tables.backend import Backend
+from partiql.engine.tables.chunks import Chunk
 from partiql.engine.tables.schema import Table
-from partiql.engine.tables.writes import Change, Write, check_actions, key_write, put_write
-from partiql.engine.values.model import NULL, Args, Item, Value
-from partiql.engine.values.order import identity
+from partiql.engine.tables.writes import (
+    Change,
+    Write,
+    check_actions,
+    evaluate,
+    key_write,
+    put_write,
+)
+from partiql.engine.values.model import FALSE, NULL, Args, Item, Value
+from partiql.engine.values.plain import MISSING, dump
 from partiql.engine.values.validation import check_item
-from partiql.grammar.nodes import Action, Expr, MapExpr, Path, Slot, attribute_names
+from partiql.grammar import nodes
+from partiql.grammar.nodes import Action, Expr
 from partiql.grammar.printer import action_to_sql, to_sql
-from partiql.grammar.statements import Returning
 from partiql.grammar.tokens import quote_name
 
 _LOOKUPS = 100
 _RETURNED = 64
-_BOTH_READINGS = (
-    "In a write of one item, an absent attribute passes neither IS NULL nor IS NOT NULL. "
-    "Test for it with IS MISSING."
-)
+_NO_MAP = "Write {'a': 1}, or name the attributes: INSERT INTO t (a) VALUES (1)."
+_row_numbers = count(1)
 
 Chosen = tuple[Any, ...]
-"""What one write is made from. It starts with the item to be written, or its key."""
+"""What one write is made from. It starts with the item to be written, or with the stored one."""
 
 
-class Check(Protocol):
-    def __call__(self, context: Context, table: Table, chosen: Spool[Chosen]) -> None:
-        """Raises to refuse the statement, given what it has chosen."""
-
-    def is_needed(self, context: Context) -> bool: ...
-
-    @property
-    def judges_items(self) -> bool:
-        """Whether its verdict holds only for as long as the chosen items stay as they are."""
+class Assignment(NamedTuple):
+    shown: Action
+    """As it was bound."""
+    action: Action
+    """As it is applied to a wire item."""
+    computed: Expr | None = None
+    """Its value, if that depends on the item. It is worked out when the item is chosen."""
+    slot: int | None = None
+    """Where `action` finds that value, unless it works the value out again by itself."""
+    may_leave: bool = False
+    """Whether its value may be the attribute itself. Then `computed` is a pair of the two."""
 
 
 class Assignments:
-    """The actions of an update.
+    """The actions of an update."""
 
-    A value that needs more than the item itself is worked out when the item is chosen, and
-    reaches the action through a slot.
-    """
+    def __init__(self, parts: Sequence[Assignment] = ()) -> None:
+        self.parts = parts
+        self.shown: Sequence[Action] = [part.shown for part in parts]
+        self.update = Update(tuple(part.action for part in parts)) if parts else None
+        self._computing = [part for part in parts if part.computed]
+        self.computed = [part.computed for part in parts if part.computed]
 
-    def __init__(
-        self, shown: Sequence[Action], actions: tuple[Action, ...], values: dict[int, Expr]
-    ) -> None:
-        self.shown = shown
-        self.update = Update(actions) if actions else None
-        self.values = values
-
-    @cached_property
-    def _operands(self) -> list[Callable[[Any, Args], Value]]:
-        return list(map(compile_operand, self.values.values()))
-
-    @cached_property
-    def _given_sets(self) -> list[Action]:
-        """The ADD and DELETE actions whose operands are known before any item is chosen."""
-        return [
-            action
-            for action in (self.update.actions if self.update else ())
-            if action.verb in ("ADD", "DELETE")
-            and getattr(action.value, "slot", None) not in self.values
-        ]
-
-    def values_for(self, row: Row, context: Context) -> list[Value]:
-        return [get(row, context) for get in self._operands]
+    def values(
+        self, found: Sequence[Any], table: Table, item: Item, run: Run
+    ) -> dict[int, Value | None]:
+        """By slot, the wire values of what `computed` gave. None leaves an absent attribute so."""
+        values: dict[int, Value | None] = {}
+        for part, value in zip(self._computing, found, strict=True):
+            value, own = value if part.may_leave else (value, None)
+            if value is MISSING and own is not MISSING:
+                run.check_write(1)  # A misspelt name has a better message.
+                expr = part.shown.value
+                assert expr
+                key = key_text(table.key_of(item))
+                hint = f"{to_sql(expr, run)[:100]} has no value in the item with {key}."
+                raise ValidationException(ABSENT_OPERAND).at(expr.span, hint)
+            if part.slot is not None:
+                values[part.slot] = None if value is MISSING else dump(value)
+        return values
 
     def check(self, table: Table, args: Args) -> None:
         """Refuse what may be done to no item, even if none is chosen."""
-        for action in self._given_sets:
-            check_set_operand(action, args)
+        for part in self.parts:
+            if part.action.verb in ("ADD", "DELETE") and part.slot is None:
+                check_set_operand(part.action, args)
         if self.update:
             check_actions(table, self.update, args)
 
-    def write(
-        self, verb: str, table: Table, item: Item, values: list[Value], args: Context
-    ) -> Write:
-        own: Arguments = args
+    def write(self, verb: str, table: Table, item: Item, values: dict[int, Any], run: Run) -> Write:
+        own: Arguments = run
+        update = self.update
         if values:
-            own = Arguments(args, args.derived)
-            for slot, value in zip(self.values, values, strict=True):
+            own = Arguments(run, run.derived)
+            for slot, value in values.items():
                 own[slot] = value
+            if not all(values.values()):
+                update = Update(
+                    tuple(p.action for p in self.parts if p.slot is None or values[p.slot])
+                )
         kind, existence = AS_WRITE[verb]
-        return key_write(kind, table, table.key_of(item), existence, None, own, self.update)
+        return key_write(kind, table, table.key_of(item), existence, None, own, update)
+
+    def changes_something(self, values: dict[int, Any]) -> bool:
+        return len(values) < len(self.parts) or not values or any(values.values())
 
 
-NO_ASSIGNMENTS = Assignments((), (), {})
+NO_ASSIGNMENTS = Assignments()
 
 
 class Writer(Operator, kw_only=True):
     verb: str
-    table: Table
-    returning: Returning | None = None
+    target: TableSource
+    returning: Aside | None = None
     assignments: Assignments = NO_ASSIGNMENTS
-    checks: Sequence[Check] = ()
     reads: frozenset[str] = frozenset()
     """The attributes by which an item is chosen. If they change, it must be chosen again."""
 
-    def choose(self, context: Context) -> Spool[Chosen]:
+    def fields(self) -> list[Field]:
+        return []
+
+    def choose(self, run: Run) -> Spool[Chosen]:
         raise NotImplementedError
 
-    def write_of(self, chosen: Chosen, context: Context) -> tuple[Write, Item | None]:
+    def write_of(self, chosen: Chosen, run: Run) -> tuple[Write, Item | None]:
         """The write, and the stored item that it was chosen by."""
         raise NotImplementedError
 
-    def reconsider(self, context: Context, item: Item | None, write: Write) -> Write | None:
+    def reconsider(self, run: Run, item: Item | None, write: Write) -> Write | None:
         """What an item deserves that somebody else has changed since it was chosen."""
         raise NotImplementedError
 
-    def checked(self, context: Context, chosen: Spool[Chosen] | None = None) -> Spool[Chosen]:
+    def checked(self, run: Run, chosen: Spool[Chosen] | None = None) -> Spool[Chosen]:
         """What it would write. This only reads."""
-        self.assignments.check(self.table, context)
-        chosen = self.choose(context) if chosen is None else chosen
-        for check in self.checks:
-            check(context, self.table, chosen)
+        self.assignments.check(self.target.table, run)
+        chosen = self.choose(run) if chosen is None else chosen
+        run.check_write(len(chosen))
         return chosen
 
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        if write := self.lone_write(context):
-            return iter([self.write_one(write, context)])
-        return self.write_all(self.checked(context), context)
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        if write := self.lone_write(run):
+            return iter([self.write_one(write, run)])
+        return self.write_all(self.checked(run), run)
 
-    def lone_write(self, context: Context) -> Write | None:
+    def lone_write(self, run: Run) -> Write | None:
         """The one write of this run, if it can do without a transaction."""
         return None
 
-    def write_one(self, write: Write, context: Context) -> list[Row]:
-        change = context.backend.write(write, context.stats, self._needs_old(context))
-        return self._report(change, context)
-
-    def write_all(self, chosen: Spool[Chosen], context: Context) -> Batches:
-        def reconsider(item: Item | None, write: Write) -> Write | None:
-            return self.reconsider(context, item, write)
-
-        writes = (self.write_of(one, context) for one in chosen)
-        changes = context.backend.write_many(
-            writes,
-            self.reads,
-            context.stats,
-            reconsider if self.reads else None,
-            self._needs_old(context),
+    def write_one(self, write: Write, run: Run) -> list[Row]:
+        needs_old = bool(self.returning or run.on_write)
+        return self._report(
+            run.backend_of(self.target.database).write(write, run.stats, needs_old), run
         )
-        return self._returned(changes, context)
 
-    def needs_look(self, context: Context) -> bool:
-        """Whether a write of one item must be checked before it is made."""
-        for check in self.checks:  # noqa: SIM110  A generator would cost more than the checks.
-            if check.is_needed(context):
-                return True
-        return False
+    def write_all(self, chosen: Spool[Chosen], run: Run) -> Batches:
+        def reconsider(item: Item | None, write: Write) -> Write | None:
+            return self.reconsider(run, item, write)
 
-    def _needs_old(self, context: Context) -> bool:
-        return bool(self.returning or context.on_write)
-
-    def _returned(self, changes: Iterable[Change], context: Context) -> Batches:
+        changes = run.backend_of(self.target.database).write_many(
+            (self.write_of(one, run) for one in chosen),
+            self.reads,
+            run.stats,
+            reconsider if self.reads else None,
+            bool(self.returning or run.on_write),
+        )
         batch: list[Row] = []
         for change in changes:
-            batch += self._report(change, context)
+            batch += self._report(change, run)
             if len(batch) >= _RETURNED:
                 yield batch
                 batch = []
         yield batch
 
-    def _report(self, change: Change, context: Context) -> list[Row]:
+    def _report(self, change: Change, run: Run) -> list[Row]:
         """Tell the listener of a change, and give its row of RETURNING."""
-        if context.on_write and change.new is not change.old:
-            context.on_write(change.table.name, change.old, change.new)
+        if run.on_write and change.new is not change.old:
+            run.on_write(self.target.name, change.old, change.new)
         if not self.returning:
             return []
         actions = self.assignments.update.actions if self.assignments.update else ()
-        return list(zip(returned_rows(self.returning, actions, change)))
+        items = returned_rows(self.returning.value, actions, change)
+        if change.table.primary.key_names == (ROW_NUMBER,):
+            items = [{name: item[name] for name in item if name != ROW_NUMBER} for item in items]
+        return list(zip(items))
 
     def explain(self, args: Args) -> list[str]:
         actions = [action_to_sql(action, args) for action in self.assignments.shown]
-        return [f"{self.verb.title()} {quote_name(self.table.name)}", *actions]
+        names = filter(None, (self.target.database, self.target.table.name))
+        return [f"{self.verb.title()} {'.'.join(map(quote_name, names))}", *actions]
+
+
+def proposed_items(plan: Operator, run: Run) -> Iterator[list[Item]]:
+    """The items in a plan's one column. Among written values, a list stands for its members."""
+    if not isinstance(plan, Values):
+        return ([_as_item(dump(value), None) for (value,) in batch] for batch in plan.rows(run))
+    exprs = [row.members[0] for row in plan.exprs]  # type: ignore[attr-defined]
+    values = [constant(expr, run) for expr in exprs]  # A written value need not be loaded.
+    if not all(values):
+        values = [NULL if v is MISSING else dump(v) for (v,) in chain.from_iterable(plan.rows(run))]
+    pairs: Iterable[tuple[Any, Expr]] = zip(values, exprs, strict=True)
+    return in_batches(
+        [_as_item(member, e) for value, e in pairs for member in value.get("L", (value,))]
+    )
+
+
+def _as_item(value: Value, written: Expr | None) -> Item:
+    if "M" not in value:
+        span = written.span if written else None
+        raise ValidationException("An item must be a map").at(span, _NO_MAP)
+    return value["M"]  # type: ignore[no-any-return]
 
 
 class Insert(Writer):
@@ -206,249 +229,280 @@ class Insert(Writer):
 
     input: Operator
 
-    def choose(self, context: Context) -> Spool[Chosen]:
-        return self.proposed(self.input.rows(context), context)
+    def choose(self, run: Run) -> Spool[Chosen]:
+        return self.proposed(proposed_items(self.input, run), run)
 
-    def proposed(self, batches: Batches, context: Context) -> Spool[Chosen]:
-        checked = ([self._checked(item, context) for (item,) in batch] for batch in batches)
-        return Spool(context.budget, checked)
+    def proposed(self, batches: Iterable[list[Item]], run: Run) -> Spool[Chosen]:
+        return Spool(
+            run.budget, ([self._checked(item, run) for item in batch] for batch in batches)
+        )
 
-    def _checked(self, item: Item, context: Context) -> tuple[Item, int]:
-        check_item_has_key(self.table, item)
-        known = context.checked_item
-        return known if known and known[0] is item else check_item(item)
+    def _checked(self, item: Item, run: Run) -> tuple[Item, int]:
+        table = self.target.table
+        if table.primary.key_names[0] == ROW_NUMBER:
+            item = item | {ROW_NUMBER: {"N": str(next(_row_numbers))}}
+        check_item_has_key(table, item)
+        return (item, size) if (size := run.sizes.get(id(item))) else check_item(item)
 
-    def write_of(self, chosen: Chosen, context: Context) -> tuple[Write, Item | None]:
+    def write_of(self, chosen: Chosen, run: Run) -> tuple[Write, Item | None]:
         existence: Any = "any" if self.verb == "UPSERT" else "forbidden"
-        return put_write(self.table, chosen[0], chosen[1], existence), None
+        return put_write(self.target.table, chosen[0], chosen[1], existence), None
 
     @cached_property
-    def _written_row(self) -> Values | None:
-        """Its input, if that is one map or one parameter."""
-        rows = self.input
-        if self.reads or not isinstance(rows, Values) or len(rows.exprs) != 1:
+    def _written_row(self) -> Expr | None:
+        """Its input, if that is one written value."""
+        if self.reads or not isinstance(self.input, Values) or len(self.input.exprs) != 1:
             return None
-        return rows if isinstance(rows.exprs[0], MapExpr | Slot) else None
+        (row,) = self.input.exprs[0].members  # type: ignore[attr-defined]
+        return row if is_written_value(row) else None
 
-    def lone_write(self, context: Context) -> Write | None:
-        if not (written := self._written_row) or self.needs_look(context):
-            return None
-        rows = written.all_rows(context)
-        if len(rows) != 1:
-            return None
-        return self.write_of(self._checked(rows[0][0], context), context)[0]
-
-
-class Merge(Insert):
-    """INSERT ... ON CONFLICT. Its conditions and values see the stored item, then the new one.
-
-    Where the key is taken, it chooses the stored item, the values for it, and the new item.
-    """
-
-    condition: Expr | None = None
-
-    @cached_property
-    def _test(self) -> Test | None:
-        return compile_condition(self.condition) if self.condition else None
-
-    def choose(self, context: Context) -> Spool[Chosen]:
-        table, seen = self.table, Tally(context.budget)
-        chosen: Spool[Chosen] = Spool(context.budget)
-        for batch in super().choose(context).batches():
-            for some in in_batches(batch, _LOOKUPS):
-                keys = [table.encode_item_key(item) for item, _ in some]
-                firsts = {
-                    key: entry
-                    for key, entry, is_new in zip(keys, some, seen.add(keys), strict=True)
-                    if is_new or self._repeated(entry[0])
-                }
-                wanted = [table.key_of(item) for item, _ in firsts.values()]
-                found = context.backend.lookup(table, wanted, context.stats)
-                stored = {table.encode_item_key(item): item for item in found}
-                decided = (
-                    self._decided(stored.get(key), entry, context) for key, entry in firsts.items()
-                )
-                chosen.extend(list(filter(None, decided)))
-        return chosen
-
-    def _repeated(self, item: Item) -> bool:
-        """Of two items with one key, DO NOTHING keeps the first and DO UPDATE refuses both."""
-        if self.assignments.shown:
-            key = key_text(self.table.key_of(item))
-            error = ValidationException(f"Nothing was changed: the statement gives {key} twice")
-            raise error.at(None, "Keep one row for each key, as with DISTINCT ON.")
-        return False
-
-    def _decided(self, stored: Item | None, proposed: Chosen, context: Context) -> Chosen | None:
-        if stored is None:
-            return proposed
-        row = stored, proposed[0]
-        if not self.assignments.shown or (self._test and not self._test(row, context)):
-            return None
-        return stored, self.assignments.values_for(row, context), proposed[0]
-
-    def write_of(self, chosen: Chosen, context: Context) -> tuple[Write, Item | None]:
-        if len(chosen) == 2:
-            return super().write_of(chosen, context)
-        write = self.assignments.write("UPDATE", self.table, chosen[0], chosen[1], context)
-        if not context.backend.is_local:
-            context.derived[Merge, write.key] = chosen[2]
-        return write, chosen[0]
-
-    def reconsider(self, context: Context, item: Item | None, write: Write) -> Write | None:
-        proposed = context.derived.get((Merge, write.key), write.item)
-        if not (chosen := self._decided(item, check_item(proposed), context)):
-            return None
-        self.checked(context, Spool(context.budget, [[chosen]]))
-        return self.write_of(chosen, context)[0]
-
-    def explain(self, args: Args) -> list[str]:
-        title, *actions = super().explain(args)
-        test = [f"only if: {to_sql(self.condition, args)}"] if self.condition else []
-        return [title, f"on conflict: {'update' if actions else 'nothing'}", *actions, *test]
+    def lone_write(self, run: Run) -> Write | None:
+        value = self._written_row and constant(self._written_row, run)
+        return (
+            self.write_of(self._checked(value["M"], run), run)[0]
+            if value and "M" in value
+            else None
+        )
 
 
-class Targets(Operator):
-    """Gives each item that an UPDATE or DELETE takes, once, with the values for its actions."""
+class Conflicts(Operator):
+    """Pairs of a stored item and the proposed one with its key, which a Merge puts in the run."""
 
-    input: Operator
-    table: Table
-    position: int
-    assignments: Assignments
-    is_joined: bool
+    stored: Aside
+    proposed: Aside
+    """The scans that read each one's fields."""
 
-    def rows(self, context: Context, wanted: int | None = None) -> Iterator[list[Chosen]]:
-        values_for, position = self.assignments.values_for, self.position
-        items, outcomes = Tally(context.budget), Tally(context.budget)
-        for batch in filter(None, self.input.rows(context)):
-            chosen = [(row[position], values_for(row, context)) for row in batch]
-            if not self.is_joined:
-                yield chosen
-                continue
-            keys = [self.table.encode_item_key(item) for item, _ in chosen]
-            pairs = [
-                (key, *map(identity, values)) for key, (_, values) in zip(keys, chosen, strict=True)
-            ]
-            kept = []
-            for one, is_first, is_new in zip(
-                chosen, items.add(keys), outcomes.add(pairs), strict=True
-            ):
-                if is_new and not is_first:
-                    raise ValidationException(
-                        f"Nothing was changed: the item with {key_text(self.table.key_of(one[0]))} "
-                        "matches several rows, which give it different values"
-                    ).at(None, "Keep one row for each item, as with DISTINCT ON or GROUP BY.")
-                kept += [one] * is_first
-            yield kept
+    def fields(self) -> list[Field]:
+        return [*self.stored.value.layout, *self.proposed.value.layout]
+
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        scans, sides = (self.stored.value, self.proposed.value), run.derived[Conflicts]
+        halves = (
+            scan.rows_of(run, Chunk(items, items)) for scan, items in zip(scans, sides, strict=True)
+        )
+        yield list(map(tuple.__add__, *halves))
 
     def explain(self, args: Args) -> list[str]:
         return []
 
 
-class Rematch:
-    """Tells which of some items a statement's condition takes, without reading their table."""
+class Merge(Insert):
+    """INSERT ... ON CONFLICT. For a key that is taken, it chooses the stored item, the values for
+    it, and the proposed item."""
 
-    def __init__(self, given: Given, targets: Operator) -> None:
-        self._given = given
-        self._targets = targets
+    conflicts: Operator
+    condition: Aside
 
-    def among(self, items: Spool[Row], context: Context) -> Iterator[list[Chosen]]:
-        self._given.supply(context, items)
-        return self._targets.rows(context)
+    def choose(self, run: Run) -> Spool[Chosen]:
+        table, seen = self.target.table, Tally(run.budget)
+        chosen: Spool[Chosen] = Spool(run.budget)
+        for batch in super().choose(run).batches():
+            for some in in_batches(batch, _LOOKUPS):
+                keys = [table.encode_item_key(item) for item, _ in some]
+                firsts = {
+                    key: entry
+                    for key, entry, is_new in zip(keys, some, seen.add_new(keys), strict=True)
+                    if is_new or self._repeated(entry[0])
+                }
+                wanted = [table.key_of(item) for item, _ in firsts.values()]
+                found = run.backend_of(self.target.database).lookup(table, wanted, run.stats)
+                chosen.extend(self._decided(firsts, found, run))
+        return chosen
 
+    def _repeated(self, item: Item) -> bool:
+        """Of two items with one key, DO NOTHING keeps the first and DO UPDATE refuses both."""
+        if self.assignments.shown:
+            key = key_text(self.target.table.key_of(item))
+            error = ValidationException(f"Nothing was changed: the statement gives {key} twice")
+            raise error.at(None, "Keep one row for each key, as with DISTINCT ON.")
+        return False
 
-class WriteMany(Writer):
-    input: Operator
-    rematch: Rematch | None = None
+    def _decided(self, proposed: dict[bytes, Chosen], stored: list[Item], run: Run) -> list[Chosen]:
+        table, decided = self.target.table, dict[bytes, Chosen | None](proposed)
+        keys = list(map(table.encode_item_key, stored))
+        decided.update(dict.fromkeys(keys))
+        if stored and self.assignments.shown:
+            run.derived[Conflicts] = stored, [proposed[key][0] for key in keys]
+            for old, *found, new in chain.from_iterable(self.conflicts.rows(run)):
+                values = self.assignments.values(found, table, old, run)
+                if self.assignments.changes_something(values):
+                    decided[table.encode_item_key(old)] = old, values, new
+        return list(filter(None, decided.values()))
 
-    def choose(self, context: Context) -> Spool[Chosen]:
-        return Spool(context.budget, self.input.rows(context))
+    def write_of(self, chosen: Chosen, run: Run) -> tuple[Write, Item | None]:
+        if len(chosen) == 2:
+            return super().write_of(chosen, run)
+        write = self.assignments.write("UPDATE", self.target.table, chosen[0], chosen[1], run)
+        if not run.backend_of(self.target.database).is_exact:
+            run.derived[Merge, write.key] = chosen[2]
+        return write, chosen[0]
 
-    def write_of(self, chosen: Chosen, context: Context) -> tuple[Write, Item | None]:
-        item, values = chosen
-        return self.assignments.write(self.verb, self.table, item, values, context), item
-
-    def reconsider(self, context: Context, item: Item | None, write: Write) -> Write | None:
-        assert self.rematch, "only a remote backend asks"
-        items: Spool[Row] = Spool(context.budget, [[(item,)]] if item else [])
-        chosen = self.checked(context, Spool(context.budget, self.rematch.among(items, context)))
-        return self.write_of(chosen[0], context)[0] if len(chosen) else None
-
-    def inputs(self) -> list[Operator]:
-        return self.input.inputs()
-
-
-class WriteOne(Writer):
-    """An UPDATE or DELETE that names a whole key. It fails if its condition does."""
-
-    key: list[Expr]
-    condition: Expr | None
-    """As it was written."""
-    predicate: Predicate | None
-    qualifier: Path | None = None
-
-    @cached_property
-    def _key_getters(self) -> list[tuple[Any, Getter]]:
-        return list(zip(self.table.primary.key, map(compile_value, self.key), strict=True))
-
-    def _write(self, context: Context) -> Write:
-        key = {}
-        for number, (attribute, get) in enumerate(self._key_getters):
-            key[attribute.name] = value = get({}, context) or NULL
-            if attribute.type not in value:
-                raise wrong_key_type(attribute).at(self.key[number].span)
-        kind, existence = AS_WRITE[self.verb]
-        return key_write(
-            kind, self.table, key, existence, self.predicate, context, self.assignments.update
-        )
-
-    def choose(self, context: Context) -> Spool[Chosen]:
-        write = self._write(context)
-        names = frozenset(attribute_names(write.condition, self.qualifier))
-        items = context.backend.lookup(self.table, [write.item], context.stats, names)
-        context.first_batches[0] = items
-        if self.qualifier:
-            check_unambiguous(self.qualifier, items)
-        matches = self.predicate.passing(items, context) if self.predicate else items
-        return Spool(context.budget, [[(item, []) for item in matches]])
-
-    def write_of(self, chosen: Chosen, context: Context) -> tuple[Write, Item | None]:
-        return self._write(context), chosen[0]
-
-    @cached_property
-    def _needs_transaction(self) -> bool:
-        """A look for slips needs none: they are the same whatever another writer does meanwhile."""
-        return bool(self.qualifier) or any(check.judges_items for check in self.checks)
-
-    def lone_write(self, context: Context) -> Write | None:
-        return None if self._needs_transaction else self._checked_write(context)
-
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        return iter([self.write_one(self._checked_write(context), context)])
-
-    def _checked_write(self, context: Context) -> Write:
-        write = self._write(context)
-        if self.qualifier or self.needs_look(context):
-            self.checked(context)
-        else:
-            self.assignments.check(self.table, context)
-        return write
-
-    def write_one(self, write: Write, context: Context) -> list[Row]:
-        try:
-            change = context.backend.write(write, context.stats, self._needs_old(context))
-        except ConditionalCheckFailedException as error:
-            if self.predicate and write.condition != self.condition:
-                error.hint = _BOTH_READINGS
-            raise
-        context.first_batches[0] = [change.old] if change.old else []
-        return self._report(change, context)
+    def reconsider(self, run: Run, item: Item | None, write: Write) -> Write | None:
+        proposed = check_item(run.derived.get((Merge, write.key), write.item))
+        if not (chosen := self._decided({write.key: proposed}, [item] if item else [], run)):
+            return None
+        run.check_write(1)
+        return self.write_of(chosen[0], run)[0]
 
     def explain(self, args: Args) -> list[str]:
-        pairs = zip(self.table.primary.key_names, self.key, strict=True)
-        key = " AND ".join(f"{quote_name(name)} = {to_sql(expr, args)}" for name, expr in pairs)
-        condition = [f"fails unless: {to_sql(self.condition, args)}"] if self.condition else []
-        return [*super().explain(args), f"key: {key}", *condition]
+        title, *actions = super().explain(args)
+        test = [f"only if: {to_sql(self.condition.value, args)}"] if self.condition.value else []
+        return [title, f"on conflict: {'update' if actions else 'nothing'}", *actions, *test]
+
+
+class _Change(Writer):
+    """UPDATE or DELETE. Its input gives each stored item, then the values for its actions."""
+
+    input: Operator
+
+    def matches(self, run: Run, wanted: int | None = None) -> Iterator[list[Chosen]]:
+        table, values = self.target.table, self.assignments.values
+        only = self.reads.union(table.primary.key_names)
+        for batch in filter(None, self.input.rows(run, wanted)):
+            pairs = zip(Chunk([row[0] for row in batch], ()).items(only), batch, strict=True)
+            yield [(item, values(row[1:], table, item, run)) for item, row in pairs]
+
+
+class WriteMany(_Change):
+    read: SourceRead
+    is_joined: bool
+    untied: str | None
+    """A source that no condition ties to the target."""
+    limit: Aside
+    must_match: bool
+    """Whether it names a whole key, and so fails if it finds no item to take."""
+
+    def choose(self, run: Run) -> Spool[Chosen]:
+        limit = compile_count("LIMIT", self.limit.value)(run)
+        batches = self.matches(run, limit)
+        matches = chain.from_iterable(self._each_once(batches, run) if self.is_joined else batches)
+        if self.must_match:
+            matches = chain([next(matches, None) or self._fail(run)], matches)
+        taken = islice(
+            (one for one in matches if self.assignments.changes_something(one[1])), limit
+        )
+        return Spool(run.budget, iter(lambda: list(islice(taken, BATCH)), []))
+
+    def _fail(self, run: Run) -> Any:
+        """Raise as a write whose condition is false does."""
+        write = Write(
+            "update", self.target.table, b"", {}, 0, "required", Predicate(nodes.Constant(FALSE))
+        )
+        return evaluate(write, None)
+
+    def _each_once(self, batches: Iterator[list[Chosen]], run: Run) -> Iterator[list[Chosen]]:
+        table, items, outcomes = self.target.table, Tally(run.budget), Tally(run.budget)
+        for chosen in batches:
+            keys = [table.encode_item_key(item) for item, _ in chosen]
+            pairs = [(key, repr(values)) for key, (_, values) in zip(keys, chosen, strict=True)]
+            kept = []
+            for one, is_first, is_new in zip(
+                chosen, items.add_new(keys), outcomes.add_new(pairs), strict=True
+            ):
+                if self.untied and not is_first:
+                    raise ValidationException(
+                        f"Nothing was changed. No condition ties {self.untied} to {table.name}, "
+                        "and it has several rows"
+                    ).at(None, "Compare an attribute of each in WHERE, or test it with EXISTS.")
+                if is_new and not is_first:
+                    raise ValidationException(
+                        f"Nothing was changed: the item with {key_text(table.key_of(one[0]))} "
+                        "matches several rows, which give it different values"
+                    ).at(None, "Keep one row for each item, as with DISTINCT ON or GROUP BY.")
+                kept += [one] * is_first
+            yield kept
+
+    def write_of(self, chosen: Chosen, run: Run) -> tuple[Write, Item | None]:
+        item, values = chosen
+        return self.assignments.write(self.verb, self.target.table, item, values, run), item
+
+    def reconsider(self, run: Run, item: Item | None, write: Write) -> Write | None:
+        run.derived[self.read] = [item] if item else []
+        chosen = self.checked(run)
+        return self.write_of(chosen[0], run)[0] if len(chosen) else None
+
+    def explain(self, args: Args) -> list[str]:
+        limit = [f"limit: {to_sql(self.limit.value, args)}"] if self.limit.value else []
+        return [*super().explain(args), *limit]
+
+
+class WriteOne(_Change):
+    """An UPDATE or DELETE that names a whole key: one conditional write, as on DynamoDB.
+
+    Its input is read only for a preview, or where a slip might have to refuse it.
+    """
+
+    scan: Aside
+    request: Aside
+    """The values of its key, its condition and its actions, as they read a wire item."""
+
+    @cached_property
+    def _compiled(self) -> tuple[list[Any], Predicate | None, Update | None]:
+        key, condition, actions = self.request.value
+        getters = [None if is_written_value(expr) else compile_fixed(expr) for expr in key]
+        parts = list(zip(self.target.table.primary.key, key, getters, strict=True))
+        return parts, condition and Predicate(condition), Update(actions) if actions else None
+
+    def _write(self, run: Run) -> Write:
+        (parts, predicate, update), key = self._compiled, {}
+        for attribute, expr, get in parts:
+            if get is None:
+                value = constant(expr, run) or NULL
+            else:
+                value = NULL if (plain := get(run)) is MISSING else dump(plain)
+            if attribute.type not in value:
+                raise wrong_key_type(attribute).at(expr.span)
+            key[attribute.name] = value
+        kind, existence = AS_WRITE[self.verb]
+        return key_write(kind, self.target.table, key, existence, predicate, run, update)
+
+    def choose(self, run: Run) -> Spool[Chosen]:
+        self._write(run)
+        return Spool(run.budget, self.matches(run))
+
+    def write_of(self, chosen: Chosen, run: Run) -> tuple[Write, Item | None]:
+        return self._write(run), chosen[0]
+
+    def lone_write(self, run: Run) -> Write | None:
+        if self.scan.value.read.guards or run.may_be_refused():
+            return None
+        self.assignments.check(self.target.table, run)
+        return self._write(run)
+
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        if not (write := self.lone_write(run)):
+            self.checked(run)
+        return iter([self.write_one(write or self._write(run), run)])
+
+    def _report(self, change: Change, run: Run) -> list[Row]:
+        if change.old:  # Only a caller who asks for the warnings has this item looked at.
+            run.unread = self.scan.value, [change.old]
+        return super()._report(change, run)
+
+    def explain(self, args: Args) -> list[str]:
+        key, condition, _ = self.request.value
+        pairs = zip(self.target.table.primary.key_names, key, strict=True)
+        text = " AND ".join(f"{quote_name(name)} = {to_sql(expr, args)}" for name, expr in pairs)
+        tested = [f"fails unless: {to_sql(condition, args)}"] if condition else []
+        return [*super().explain(args), f"key: {text}", *tested]
+
+
+class Returned(Operator):
+    """The fields of the items that a write returns, for the columns of RETURNING."""
+
+    input: Operator
+    scan: Aside
+
+    def fields(self) -> list[Field]:
+        return self.scan.value.layout  # type: ignore[no-any-return]
+
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        scan: Scan = self.scan.value
+        batches = ([item for (item,) in batch] for batch in self.input.rows(run))
+        return scan.rows_in(run, (Chunk(items, items) for items in batches))
+
+    def explain(self, args: Args) -> list[str]:
+        return []
 
 
 class NewTable(Protocol):
@@ -462,7 +516,7 @@ class NewTable(Protocol):
 class _Fill(Insert):
     """An INSERT into a new table. Its keys are known to be free, so no backend need look."""
 
-    def reconsider(self, context: Context, item: Item | None, write: Write) -> Write | None:
+    def reconsider(self, run: Run, item: Item | None, write: Write) -> Write | None:
         return write
 
 
@@ -470,21 +524,23 @@ class CreateTableAs(Operator):
     """Reads its rows first, since they decide the types of the key, and then makes the table."""
 
     input: Operator
+    database: str
     name: str
     define: Callable[[Item | None], NewTable]
     """Takes the first row."""
-    checks: Sequence[Check]
 
-    def checked(self, context: Context) -> tuple[Insert, Spool[Chosen], NewTable]:
-        rows = Spool(context.budget, self.input.rows(context))
-        new = self.define(rows[0][0] if len(rows) else None)
+    def checked(self, run: Run) -> tuple[Insert, Spool[Chosen], NewTable]:
+        items = Spool(run.budget, proposed_items(self.input, run))
+        new = self.define(items[0] if len(items) else None)
         table = new.table
         keys = frozenset(table.primary.key_names)
-        insert = _Fill(self.input, verb="INSERT", table=table, checks=self.checks, reads=keys)
-        chosen = insert.checked(context, insert.proposed(rows.batches(), context))
-        seen = Tally(context.budget)
+        insert = _Fill(
+            self.input, verb="INSERT", target=TableSource(self.database, table), reads=keys
+        )
+        chosen = insert.checked(run, insert.proposed(items.batches(), run))
+        seen = Tally(run.budget)
         for batch in chosen.batches():
-            firsts = seen.add([insert.write_of(one, context)[0].key for one in batch])
+            firsts = seen.add_new([insert.write_of(one, run)[0].key for one in batch])
             if not all(firsts):
                 key = key_text(table.key_of(batch[firsts.index(False)][0]))
                 raise ValidationException(f"Nothing was created: two rows have {key}").at(
@@ -492,12 +548,13 @@ class CreateTableAs(Operator):
                 )
         return insert, chosen, new
 
-    def rows(self, context: Context, wanted: int | None = None) -> Batches:
-        insert, chosen, new = self.checked(context)
-        if (table := new.create(context.backend)) is None:
+    def rows(self, run: Run, wanted: int | None = None) -> Batches:
+        insert, chosen, new = self.checked(run)
+        if (table := new.create(run.backend_of(self.database))) is None:
             return iter(())
-        insert.table = table
-        return insert.write_all(chosen, context)
+        run.workspace.plans.clear()  # The new table may hide one that a plan reads.
+        insert.target.table = table
+        return insert.write_all(chosen, run)
 
     def explain(self, args: Args) -> list[str]:
         return [f"CreateTable {quote_name(self.name)}"]

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Sequence
-from decimal import Decimal, DecimalException, localcontext
+from decimal import Decimal, localcontext
 from functools import partial, reduce
 from math import ceil
 from operator import mul
@@ -13,17 +13,25 @@ from sortedcontainers import SortedKeyList
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.operators import (
+    as_stored,
     as_text,
     bounded,
+    calculate,
     check_value_count,
     join,
-    number,
-    whole,
+    members_of,
 )
 from partiql.engine.expressions.signatures import Declaration, by_name
-from partiql.engine.values.model import FALSE, NULL, TRUE, Value, members_of, type_of
-from partiql.engine.values.numbers import EXACT, OVERFLOW, ROUNDED
-from partiql.engine.values.order import Column, identity, sort_key, sort_keys
+from partiql.engine.values.numbers import EXACT, ROUNDED, Number
+from partiql.engine.values.order import hash_key, sort_key, sort_keys, sorted_values
+from partiql.engine.values.plain import MISSING, NUMBERS, UNKNOWNS, noun
+from partiql.engine.values.times import Interval
+
+Values = Sequence[Any]
+"""One argument's value in each of some rows."""
+
+_WHOLE = frozenset([int, bool])
+_FEW = 16
 
 
 class Accumulator(ABC):
@@ -32,11 +40,15 @@ class Accumulator(ABC):
     __slots__ = ()
 
     @abstractmethod
-    def add(self, *columns: Column) -> None:
+    def add(self, *columns: Values) -> None:
         """Take in many rows, given as one column for each argument."""
 
     @abstractmethod
-    def result(self) -> Value: ...
+    def result(self) -> Any: ...
+
+    def held(self) -> Any:
+        """The values that it keeps, which count towards the memory budget."""
+        return None
 
 
 class Sliding(Accumulator):
@@ -47,7 +59,7 @@ class Sliding(Accumulator):
     """If not, rows must leave in the order in which they came."""
 
     @abstractmethod
-    def remove(self, *columns: Column) -> None: ...
+    def remove(self, *columns: Values) -> None: ...
 
     def cost(self) -> int:
         """How many values `result` has to go through."""
@@ -65,7 +77,7 @@ class Aggregate(Declaration):
         aliases: str = "",
         slide: Callable[[], Sliding] | None = None,
         keeps_values: bool = False,
-        of_sorted: Callable[..., Value] | None = None,
+        of_sorted: Callable[..., Any] | None = None,
     ) -> None:
         super().__init__(signature, help, aliases)
         self.start = start
@@ -80,31 +92,27 @@ class Aggregate(Declaration):
         return _Collected(_known, self.of_sorted, store) if self.of_sorted else self.start()
 
 
-def _known(column: Column) -> list[Value]:
-    return [value for value in column if value and "NULL" not in value]
+def _known(column: Values) -> list[Any]:
+    return [value for value in column if value is not None and value is not MISSING]
 
 
-def _known_rows(columns: Sequence[Column]) -> Sequence[Sequence[Value]]:
+def _known_rows(columns: Sequence[Values]) -> Sequence[Values]:
     """The columns without the rows in which any value is NULL or absent."""
     if len(columns) == 1:
         return [_known(columns[0])]
-    rows: list[Any] = [r for r in zip(*columns, strict=True) if None not in r and NULL not in r]
+    rows = [row for row in zip(*columns, strict=True) if UNKNOWNS.isdisjoint(map(type, row))]
     return list(zip(*rows, strict=True)) or [()] * len(columns)
 
 
-def _contents(name: str, column: Column, tag: str) -> list[Any]:
-    """What the values hold, without NULL and absent ones. Any other type is refused."""
-    values: Any = column
-    try:
-        return [value[tag] for value in values]
-    except (KeyError, TypeError):
-        values = _known(column)
-    if wrong := next((value for value in values if tag not in value), None):
-        kind = {"N": "number", "BOOL": "boolean"}[tag]
-        raise ValidationException(
-            f"{name.upper()} needs {kind}s, but met a value of type {type_of(wrong)}"
-        ).at(None, f"Convert with CAST, or keep to x IS {kind.upper()}.")
-    return [value[tag] for value in values]
+def _only(name: str, column: Values, kinds: frozenset[type]) -> list[Any]:
+    """The values, without NULL and absent ones. Any type but `kinds` is refused."""
+    values = _known(column)
+    if not kinds.issuperset(map(type, values)):
+        values = list(map(as_stored, values))
+    if wrong := set(map(type, values)) - kinds:
+        needed = "numbers" if int in kinds else "booleans"
+        raise ValidationException(f"{name.upper()} needs {needed}, but met {noun(wrong.pop())}")
+    return values
 
 
 class _Count(Sliding):
@@ -113,14 +121,14 @@ class _Count(Sliding):
     def __init__(self) -> None:
         self.count = 0
 
-    def add(self, *columns: Column) -> None:
+    def add(self, *columns: Values) -> None:
         self.count += len(_known(columns[0]))
 
-    def remove(self, *columns: Column) -> None:
+    def remove(self, *columns: Values) -> None:
         self.count -= len(_known(columns[0]))
 
-    def result(self) -> Value:
-        return whole(self.count)
+    def result(self) -> Any:
+        return self.count
 
 
 class _Totals(Sliding):
@@ -128,50 +136,60 @@ class _Totals(Sliding):
 
     __slots__ = ("count", "finish", "measure", "sums")
 
-    def __init__(self, measure: Callable[..., Sequence[Any]], finish: Callable[..., Value]) -> None:
+    def __init__(self, measure: Callable[..., Values], finish: Callable[..., Any]) -> None:
         self.measure = measure
         self.finish = finish
         self.count = 0
-        self.sums: Sequence[Decimal] = ()
+        self.sums: Values = ()
 
-    def add(self, *columns: Column) -> None:
-        self._change(columns, 1, EXACT.add)
+    def add(self, *columns: Values) -> None:
+        self._change(columns, 1, "+")
 
-    def remove(self, *columns: Column) -> None:
-        self._change(columns, -1, EXACT.subtract)
+    def remove(self, *columns: Values) -> None:
+        self._change(columns, -1, "-")
 
-    def _change(self, columns: Sequence[Column], sign: int, combine: Callable[..., Any]) -> None:
-        try:
-            count, *sums = self.measure(*columns)
-            self.sums = list(map(combine, self.sums, sums)) if self.count else sums
-        except DecimalException:
-            raise ValidationException(OVERFLOW) from None
-        self.count += sign * count
+    def _change(self, columns: Sequence[Values], sign: int, symbol: str) -> None:
+        count, *sums = self.measure(*columns)
+        if count and self.count:
+            sums = [_combined(symbol, *pair) for pair in zip(self.sums, sums, strict=True)]
+        if count:
+            self.count, self.sums = self.count + sign * count, sums
 
-    def result(self) -> Value:
-        try:
-            return self.finish(self.count, *self.sums) if self.count else NULL
-        except DecimalException:
-            raise ValidationException(OVERFLOW) from None
+    def result(self) -> Any:
+        return self.finish(self.count, *self.sums) if self.count else None
 
 
-def _sum(name: str, column: Column) -> tuple[int, Decimal | int]:
-    texts = _contents(name, column, "N")
-    try:
-        return len(texts), sum(map(int, texts))  # whole numbers add faster
-    except ValueError:
-        with localcontext(EXACT):
-            return len(texts), sum(map(Decimal, texts))
+def _combined(symbol: str, total: Any, part: Any) -> Any:
+    if type(total) is int and type(part) is int:
+        return total + part if symbol == "+" else total - part
+    if (type(total) is Interval) != (type(part) is Interval):
+        raise ValidationException("Intervals cannot be added up together with numbers")
+    return calculate(symbol, total, part)
 
 
-def _truths(name: str, column: Column) -> tuple[int, int]:
-    flags = _contents(name, column, "BOOL")
+def _sum(name: str, column: Values) -> tuple[int, Any]:
+    """True counts as 1, and false as 0."""
+    kinds = set(map(type, column))
+    if kinds - UNKNOWNS == {Interval}:
+        return len(known := _known(column)), reduce(Interval.plus, known)
+    if not kinds <= NUMBERS:
+        column = _only(name, column, NUMBERS | _WHOLE)
+    if Decimal not in kinds and kinds - UNKNOWNS <= _WHOLE:
+        return len(column), sum(column)
+    if len(column) < _FEW:  # Changing the thread's context costs more than these additions.
+        return len(column), reduce(EXACT.add, column, Decimal(0))
+    with localcontext(EXACT):
+        return len(column), sum(column)
+
+
+def _truths(name: str, column: Values) -> tuple[int, int]:
+    flags = _only(name, column, frozenset([bool]))
     return len(flags), sum(flags)
 
 
-def _moments(name: str, *columns: Column) -> list[Decimal | int]:
+def _moments(name: str, *columns: Values) -> list[Number]:
     """The count and the sums of y, x, yy, xx and xy. A single column is both y and x."""
-    numbers = [list(map(Decimal, _contents(name, c, "N"))) for c in _known_rows(columns)]
+    numbers = [_only(name, column, NUMBERS) for column in _known_rows(columns)]
     ys, xs = numbers[0], numbers[-1]
     with localcontext(EXACT):
         products = [sum(map(mul, *pair)) for pair in ((ys, ys), (xs, xs), (xs, ys))]
@@ -181,8 +199,8 @@ def _moments(name: str, *columns: Column) -> list[Decimal | int]:
 def _totals(
     signature: str,
     help: str,
-    measure: Callable[..., Sequence[Any]],
-    finish: Callable[..., Value],
+    measure: Callable[..., Values],
+    finish: Callable[..., Any],
     aliases: str = "",
 ) -> Aggregate:
     name = signature.partition("(")[0]
@@ -198,13 +216,13 @@ def _statistic(
 ) -> Aggregate:
     """`ratio` gets the count, then the sums of squared deviations yy, xx and xy times the count."""
 
-    def finish(n: int, y: Decimal, x: Decimal, yy: Decimal, xx: Decimal, xy: Decimal) -> Value:
+    def finish(n: int, y: Decimal, x: Decimal, yy: Decimal, xx: Decimal, xy: Decimal) -> Any:
         with localcontext(EXACT):
             above, below = ratio(n, n * yy - y * y, n * xx - x * x, n * xy - x * y)
         if not below:
-            return NULL
+            return None
         quotient = ROUNDED.divide(above, below)
-        return number(ROUNDED.sqrt if root else ROUNDED.plus, quotient)
+        return ROUNDED.sqrt(quotient) if root else quotient
 
     return _totals(signature, help, _moments, finish, aliases)
 
@@ -212,23 +230,26 @@ def _statistic(
 class _Extreme(Accumulator):
     """The first column's value in the first row whose last column is the least, or the greatest."""
 
-    __slots__ = ("choose", "rank", "value")
+    __slots__ = ("best", "choose")
 
     def __init__(self, choose: Callable[..., Any]) -> None:
         self.choose = choose
-        self.value = NULL
-        self.rank: Any = None
+        self.best: list[Any] = []
+        """The value of each column in the best row so far."""
 
-    def add(self, *columns: Column) -> None:
+    def add(self, *columns: Values) -> None:
+        if self.best:
+            columns = tuple([[v, *column] for v, column in zip(self.best, columns, strict=True)])
         known = _known_rows(columns)
         if keys := sort_keys(known[-1]):
-            best = keys.index(self.choose(keys))
-            rank = sort_key(known[-1][best])
-            if self.rank is None or self.choose(self.rank, rank) is not self.rank:
-                self.value, self.rank = known[0][best], rank
+            place = keys.index(self.choose(keys))
+            self.best = [column[place] for column in known]
 
-    def result(self) -> Value:
-        return self.value
+    def result(self) -> Any:
+        return self.best[0] if self.best else None
+
+    def held(self) -> Any:
+        return self.best
 
 
 class _SlidingExtreme(Sliding):
@@ -238,22 +259,22 @@ class _SlidingExtreme(Sliding):
 
     def __init__(self, choose: Callable[..., Any]) -> None:
         self.choose = choose
-        self.candidates: deque[tuple[Any, Value]] = deque()
+        self.candidates: deque[tuple[Any, Any]] = deque()
 
-    def add(self, *columns: Column) -> None:
+    def add(self, *columns: Values) -> None:
         known, candidates = _known_rows(columns), self.candidates
         for value, rank in zip(known[0], map(sort_key, known[-1]), strict=True):
             while candidates and self.choose(last := candidates[-1][0], rank) is not last:
                 candidates.pop()
             candidates.append((rank, value))
 
-    def remove(self, *columns: Column) -> None:
+    def remove(self, *columns: Values) -> None:
         for rank in map(sort_key, _known_rows(columns)[-1]):
             if rank == self.candidates[0][0]:
                 self.candidates.popleft()
 
-    def result(self) -> Value:
-        return self.candidates[0][1] if self.candidates else NULL
+    def result(self) -> Any:
+        return self.candidates[0][1] if self.candidates else None
 
 
 def _extreme(signature: str, help: str, choose: Callable[..., Any], aliases: str = "") -> Aggregate:
@@ -261,8 +282,8 @@ def _extreme(signature: str, help: str, choose: Callable[..., Any], aliases: str
     return Aggregate(signature, help, start, aliases, slide)
 
 
-def _with_nulls(column: Column) -> list[Value]:
-    return [value or NULL for value in column]
+def _with_nulls(column: Values) -> list[Any]:
+    return [None if value is MISSING else value for value in column]
 
 
 class _Collected(Sliding):
@@ -273,33 +294,36 @@ class _Collected(Sliding):
 
     def __init__(
         self,
-        select: Callable[[Column], list[Any]],
-        finish: Callable[..., Value],
+        select: Callable[[Values], list[Any]],
+        finish: Callable[..., Any],
         values: Any = None,
     ) -> None:
         self.select = select
         self.finish = finish
         self.values: Any = deque() if values is None else values
-        self.setting: list[Value] = []
+        self.setting: list[Any] = []
 
-    def add(self, *columns: Column) -> None:
+    def add(self, *columns: Values) -> None:
         self._take_setting(columns)
         self.values.extend(self.select(columns[0]))
 
-    def _take_setting(self, columns: Sequence[Column]) -> None:
+    def _take_setting(self, columns: Sequence[Values]) -> None:
         if len(columns) > 1 and columns[1]:
-            self.setting = self.setting or [columns[1][0] or NULL]
+            self.setting = self.setting or _with_nulls(columns[1][:1])
 
-    def remove(self, *columns: Column) -> None:
+    def remove(self, *columns: Values) -> None:
         for _ in self.select(columns[0]):
             self.values.popleft()
 
     def cost(self) -> int:
         return len(self.values)
 
-    def result(self) -> Value:
-        if not self.values or NULL in self.setting:
-            return NULL
+    def held(self) -> Any:
+        return self.values
+
+    def result(self) -> Any:
+        if not self.values or self.setting == [None]:
+            return None
         return self.finish(self.values, *self.setting)
 
 
@@ -308,7 +332,7 @@ class _Listed(_Collected):
 
     __slots__ = ()
 
-    def add(self, *columns: Column) -> None:
+    def add(self, *columns: Values) -> None:
         super().add(*columns)
         check_value_count(len(self.values))
 
@@ -318,12 +342,12 @@ class _End(_Collected):
 
     __slots__ = ("index", "slides")
 
-    def __init__(self, select: Callable[[Column], list[Value]], index: int, slides: bool) -> None:
+    def __init__(self, select: Callable[[Values], list[Any]], index: int, slides: bool) -> None:
         super().__init__(select, lambda values: values[index])
         self.index = index
         self.slides = slides
 
-    def add(self, *columns: Column) -> None:
+    def add(self, *columns: Values) -> None:
         super().add(*columns)
         if not self.slides and self.values:
             self.values = [self.values[self.index]]
@@ -345,14 +369,14 @@ class _Ranked(_Collected):
     __slots__ = ()
     removes_any_row = True
 
-    def __init__(self, finish: Callable[..., Value]) -> None:
+    def __init__(self, finish: Callable[..., Any]) -> None:
         super().__init__(_known, finish, SortedKeyList(key=sort_key))
 
-    def add(self, *columns: Column) -> None:
+    def add(self, *columns: Values) -> None:
         self._take_setting(columns)
         self.values.update(_known(columns[0]))
 
-    def remove(self, *columns: Column) -> None:
+    def remove(self, *columns: Values) -> None:
         for value in _known(columns[0]):
             self.values.remove(value)
 
@@ -361,41 +385,42 @@ class _Ranked(_Collected):
 
 
 def _quantiles(
-    signature: str, help: str, pick: Callable[[Sequence[Value], Decimal], Value], aliases: str = ""
+    signature: str, help: str, pick: Callable[[Values, Decimal], Any], aliases: str = ""
 ) -> Aggregate:
-    def of_sorted(ordered: Sequence[Value], share: Value | None = None) -> Value:
-        if share and (shares := members_of(share)) is not None:
-            return {"L": [of_sorted(ordered, each) for each in shares]}
-        if not 0 <= (fraction := Decimal(share.get("N", -1) if share else "0.5")) <= 1:
+    def of_sorted(ordered: Values, share: Any = Decimal("0.5")) -> Any:
+        if (shares := members_of(share)) is not None:
+            return [of_sorted(ordered, each) for each in shares]
+        if type(share) not in NUMBERS or not 0 <= share <= 1:
             raise ValidationException("A quantile is a number from 0 to 1, such as 0.95")
-        return pick(ordered, fraction)
+        return pick(ordered, share)
 
-    def of_unsorted(values: Sequence[Value], *share: Value) -> Value:
+    def of_unsorted(values: Values, *share: Any) -> Any:
         return of_sorted(sorted_values(list(values)), *share)
 
     start, slide = partial(_Collected, _known, of_unsorted), partial(_Ranked, of_sorted)
     return Aggregate(signature, help, start, aliases, slide, True, of_sorted)
 
 
-def sorted_values(values: Sequence[Value]) -> list[Value]:
-    return [values[n] for n in sorted(range(len(values)), key=sort_keys(values).__getitem__)]
-
-
-def _discrete(ordered: Sequence[Value], fraction: Decimal) -> Value:
+def _discrete(ordered: Values, fraction: Decimal) -> Any:
     return ordered[max(ceil(EXACT.multiply(fraction, len(ordered))) - 1, 0)]
 
 
-def _continuous(ordered: Sequence[Value], fraction: Decimal) -> Value:
+def _continuous(ordered: Values, fraction: Decimal) -> Any:
     # Values sort by type first, so they are all numbers if those at both ends are.
-    _contents("quantile_cont", [ordered[0], ordered[-1]], "N")
+    if not _are_amounts(ordered):
+        _only("quantile_cont", [ordered[0], ordered[-1]], NUMBERS)
     place, weight = EXACT.divmod(EXACT.multiply(fraction, len(ordered) - 1), 1)
-    low, high = (Decimal(ordered[int(place) + step]["N"]) for step in (0, bool(weight)))
-    return number(EXACT.fma, EXACT.subtract(high, low), weight, low)
+    low, high = (ordered[int(place) + step] for step in (0, bool(weight)))
+    return calculate("+", low, calculate("*", calculate("-", high, low), weight))
 
 
-def _middle(ordered: Sequence[Value], fraction: Decimal) -> Value:
-    has_numbers = "N" in ordered[0] and "N" in ordered[-1]
-    return (_continuous if has_numbers else _discrete)(ordered, fraction)
+def _are_amounts(ordered: Values) -> bool:
+    kinds = {type(ordered[0]), type(ordered[-1])}
+    return kinds <= NUMBERS or kinds == {Interval}
+
+
+def _middle(ordered: Values, fraction: Decimal) -> Any:
+    return (_continuous if _are_amounts(ordered) else _discrete)(ordered, fraction)
 
 
 class _Tally(Sliding):
@@ -403,19 +428,19 @@ class _Tally(Sliding):
 
     __slots__ = ("counts", "finish", "values")
 
-    def __init__(self, finish: Callable[[list[tuple[Value, int]]], Value]) -> None:
+    def __init__(self, finish: Callable[[list[tuple[Any, int]]], Any]) -> None:
         self.finish = finish
         self.counts: Counter[Hashable] = Counter()
-        self.values: dict[Hashable, Value] = {}
+        self.values: dict[Hashable, Any] = {}
 
-    def add(self, *columns: Column) -> None:
+    def add(self, *columns: Values) -> None:
         known = _known(columns[0])
-        keys = list(map(identity, known))
+        keys = list(map(hash_key, known))
         self.counts.update(keys)
         self.values.update(zip(keys, known, strict=True))
 
-    def remove(self, *columns: Column) -> None:
-        for key in map(identity, _known(columns[0])):
+    def remove(self, *columns: Values) -> None:
+        for key in map(hash_key, _known(columns[0])):
             self.counts[key] -= 1
             if not self.counts[key]:
                 del self.counts[key], self.values[key]
@@ -423,28 +448,30 @@ class _Tally(Sliding):
     def cost(self) -> int:
         return len(self.counts)
 
-    def result(self) -> Value:
+    def held(self) -> Any:
+        return self.values
+
+    def result(self) -> Any:
         return self.finish([(self.values[key], count) for key, count in self.counts.items()])
 
 
-def _mode(tally: list[tuple[Value, int]]) -> Value:
-    return max(tally, key=lambda pair: pair[1])[0] if tally else NULL
+def _mode(tally: list[tuple[Any, int]]) -> Any:
+    return max(tally, key=lambda pair: pair[1])[0] if tally else None
 
 
-def _histogram(tally: list[tuple[Value, int]]) -> Value:
+def _histogram(tally: list[tuple[Any, int]]) -> Any:
     counts: Counter[str] = Counter()
     for value, count in sorted(tally, key=lambda pair: sort_key(pair[0])):
         counts[as_text(value)] += count
-    return bounded({"M": {name: whole(n) for name, n in counts.items()}}) if counts else NULL
+    return bounded(dict(counts)) if counts else None
 
 
-def _join(values: Sequence[Value], separator: Value | None = None) -> Value:
-    return join(values, as_text(separator) if separator else ",")
+def _join(values: Values, separator: Any = ",") -> str:
+    return join(values, as_text(separator))
 
 
-def _product(values: Sequence[Value]) -> Value:
-    factors = map(Decimal, _contents("product", values, "N"))
-    return number(lambda: reduce(ROUNDED.multiply, factors))
+def _product(values: Values) -> Any:
+    return reduce(ROUNDED.multiply, _only("product", values, NUMBERS))
 
 
 def _keeping(
@@ -455,10 +482,10 @@ def _keeping(
 
 AGGREGATES = by_name([
     Aggregate("count(x) -> int", "How many values there are; `count(*)` counts rows.", _Count),
-    _totals("sum(x: number) -> number", "The exact sum.", _sum,
-        lambda n, total: number(EXACT.plus, total)),
-    _totals("avg(x: number) -> number", "The mean.", _sum,
-        lambda n, total: number(ROUNDED.divide, total, n), "mean"),
+    _totals("sum(x: amount)", "The exact sum of numbers or intervals, or how many are true.", _sum,
+        lambda n, total: total),
+    _totals("avg(x: amount)", "Their mean.", _sum, lambda n, total: calculate("/", total, n),
+        "mean"),
     _keeping("product(x: number) -> number", "The product.", partial(_Collected, _known, _product)),
     _extreme("min(x)", "The least value.", min),
     _extreme("max(x)", "The greatest value.", max),
@@ -468,17 +495,17 @@ AGGREGATES = by_name([
     _end("first(x)", "The first value, even if it is NULL.", _with_nulls, 0, "arbitrary"),
     _end("last(x)", "The last value, even if it is NULL.", _with_nulls, -1),
     _totals("count_if(x: boolean) -> int", "How many are true.", _truths,
-        lambda n, true: whole(true), "countif"),
+        lambda n, true: true, "countif"),
     _totals("bool_and(x: boolean) -> boolean", "Whether all are true.", _truths,
-        lambda n, true: TRUE if true == n else FALSE, "every"),
+        lambda n, true: true == n, "every"),
     _totals("bool_or(x: boolean) -> boolean", "Whether any is true.", _truths,
-        lambda n, true: TRUE if true else FALSE),
+        lambda n, true: true > 0),
     _keeping("array_agg(x) -> list", "The values as a list, with NULL for absent ones.",
-        partial(_Listed, _with_nulls, lambda values: bounded({"L": list(values)})), "list"),
+        partial(_Listed, _with_nulls, lambda values: bounded(list(values))), "list"),
     _keeping("string_agg(x, separator?: text) -> text", "Joined, by default with commas.",
         partial(_Collected, _known, _join), "group_concat listagg"),
     _quantiles("median(x)", "The middle value, or the mean of the two middle numbers.", _middle),
-    _quantiles("quantile_cont(x: number, share)",
+    _quantiles("quantile_cont(x: amount, share)",
         "The interpolated quantile at a share from 0 to 1, or at each of a list.", _continuous,
         "percentile_cont"),
     _quantiles("quantile_disc(x, share)", "Likewise, but always one of the values.", _discrete,
@@ -486,7 +513,7 @@ AGGREGATES = by_name([
     _keeping("mode(x)", "The most frequent value.", partial(_Tally, _mode)),
     _keeping("histogram(x) -> map", "How often each value occurs.", partial(_Tally, _histogram)),
     _keeping("approx_count_distinct(x) -> int", "The same as `count(DISTINCT x)`.",
-        partial(_Tally, lambda tally: whole(len(tally)))),
+        partial(_Tally, len)),
     _statistic("var_samp(x: number) -> number", "The variance of a sample.",
         lambda n, yy, xx, xy: (yy, n * (n - 1)), "variance"),
     _statistic("var_pop(x: number) -> number", "The variance of a population.",

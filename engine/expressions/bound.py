@@ -1,93 +1,214 @@
-"""The expression nodes that the binder makes, and that no parser does."""
+"""The fields of a row, and the expression nodes that the binder makes and no parser does."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from partiql.engine.values.model import Item, Value
-from partiql.engine.values.order import identity
+from msgspec import Struct
+
 from partiql.grammar import nodes
 from partiql.grammar import statements as ast
-from partiql.grammar.nodes import Expr, Step
+from partiql.grammar.nodes import Expr, Node, Step, walk
+
+VALUE = "_1"
+"""The name of a column that holds a bare value, as that of SELECT VALUE does."""
 
 
-class Arguments(list[Any]):
-    """The slots of one run of a plan, and what has been worked out from them in that run."""
-
-    __slots__ = ("derived",)
+class Field:
+    """One place in the rows of a plan. A row is a tuple, with a value for each field in use."""
 
     def __init__(
         self,
-        slots: Iterable[Value | None] = (),
-        derived: dict[object, Any] | None = None,
+        *definitions: Expr,
+        path: tuple[Step, ...] | None = None,
+        origin: Field | None = None,
     ) -> None:
-        super().__init__(slots)
-        self.derived = {} if derived is None else derived
+        self.definitions = list(definitions)
+        """What its values are computed from. A union has one for each side, and a scan none."""
+        self.path = path
+        """For a field that is read from an item, where. An empty path is the stored item."""
+        self.origin = origin
+        """The field that tells which item a value came from, so that a message can name it."""
+        self.read: Any = None
+        """For a field of a table or a file, the `SourceRead` that it belongs to."""
+        self.describe: Callable[[Any, Any], str] | None = None
+        """For an origin: given the run and a value of it, words such as `id = 7`."""
+        self.is_member = False
+        """Whether its values are members of what it is computed from, as after unnesting."""
+        self.key_type: str | None = None
+        """For an attribute of a table's key, the tag that every item has there."""
+
+    def __repr__(self) -> str:
+        return f"<Field {self.path or ''} {id(self) % 9973}>"
 
 
-class Choices(Sequence[Value]):
-    """The distinct values on the right of `IN (SELECT ...)`. They need not fit in memory."""
+class Origin(Struct):
+    """Which item a value came from: a field that tells so, and its value in the row."""
 
-    identities: Container[Hashable]
+    field: Field
+    token: Any
 
-    def __contains__(self, value: Any) -> bool:
-        return identity(value) in self.identities
-
-
-class Unmatched(dict[str, Value]):
-    """Stands in a row for the side of an outer join that has no match."""
+    def describe(self, run: Any) -> str:
+        assert self.field.describe
+        return self.field.describe(run, self.token)
 
 
-UNMATCHED: Item = Unmatched()
+class Aside:
+    """Something that travels with a node, but never tells two nodes apart."""
 
-
-class Column(Expr, frozen=True):
-    """A path into one source of a query. With no steps, it is that source's whole item.
-
-    A row is a tuple with an item for each source. The planner sets `position` once it has
-    chosen the order of the joins.
-    """
-
-    source: int
-    steps: tuple[Step, ...]
-    written: Written
-    position: int = -1
-
-    def shown(self) -> Expr:
-        return self.written.expr
-
-
-class Written:
-    """How something was typed, for plans and messages. It never tells two nodes apart."""
-
-    def __init__(self, expr: Expr) -> None:
-        self.expr = expr
+    def __init__(self, value: Any) -> None:
+        self.value = value
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Written)
+        return isinstance(other, Aside)
 
     def __hash__(self) -> int:
         return 0
 
 
-class Outer(nodes.Slot, frozen=True):
-    """A value of an enclosing query's current row, or of a join's. Its slot changes in a run."""
+class Column(Expr, frozen=True):
+    """The value of a field in the row at hand. `written` is how it was typed."""
 
-    written: Written
+    field: Field
+    written: Aside
 
     def shown(self) -> Expr:
-        return self.written.expr
+        return self.written.value  # type: ignore[no-any-return]
+
+
+def column(field: Field, written: Expr | None = None) -> Column:
+    written = written or nodes.Star()
+    return Column(field, Aside(written), span=written.span)
+
+
+def computed(expr: Expr) -> Field:
+    """A field for the values of an expression."""
+    return Field(expr, origin=origin_of(expr))
+
+
+def fields_in(*roots: Node | None) -> list[Field]:
+    return list(dict.fromkeys(node.field for node in walk(*roots) if type(node) is Column))
+
+
+def origin_of(expr: Expr) -> Field | None:
+    return next((field.origin for field in fields_in(expr) if field.origin), None)
+
+
+def ancestors(fields: Iterable[Field]) -> Iterator[Field]:
+    """These fields and all that they are computed from, each once."""
+    pending, seen = list(fields), set()
+    while pending:
+        if (field := pending.pop()) not in seen:
+            seen.add(field)
+            yield field
+            pending += fields_in(*field.definitions)
+
+
+class Outer(nodes.Slot, frozen=True):
+    """A value of an enclosing query's current row. Its slot changes in a run, and holds a plain
+    value where that of a literal or a parameter holds a wire value."""
+
+    written: Aside
+    """The enclosing query's expression."""
+
+    def shown(self) -> Expr:
+        return self.written.value  # type: ignore[no-any-return]
 
 
 class Unqualified(Expr, frozen=True):
     """A bare name that several sources might have. It is an error if two of them do."""
 
     candidates: tuple[Expr, ...]
-    written: Written
+    written: Aside
 
     def shown(self) -> Expr:
-        return self.written.expr
+        return self.written.value  # type: ignore[no-any-return]
+
+
+class Decode(Expr, frozen=True):
+    """A whole item as a map. It stays in its stored form until a statement looks into it."""
+
+    stored: Expr
+
+    def shown(self) -> Expr:
+        return self.stored
+
+
+class Phrase(Expr, frozen=True):
+    """Words for a message that has no expression to show, such as `ORDER BY total`."""
+
+    text: str
+
+    def shown(self) -> str:
+        return self.text
+
+
+class RowOf(Expr, frozen=True):
+    """A tuple of values, as a row of VALUES is. Unlike a list, it can hold MISSING."""
+
+    members: tuple[Expr, ...]
+
+
+class Instant(Expr, frozen=True):
+    """Its operand, with text read as a time, for a place where it stands beside times."""
+
+    operand: Expr
+    purpose: str = "key"
+    """Or `join`, which also refuses milliseconds, or `written`, which takes more spellings."""
+
+    def shown(self) -> Expr:
+        return self.operand
+
+
+# The parser's tests have DynamoDB's two values. These have SQL's three.
+
+
+class SqlCompare(nodes.Compare, frozen=True): ...
+
+
+class SqlBetween(nodes.Between, frozen=True): ...
+
+
+class SqlLike(nodes.Like, frozen=True): ...
+
+
+class SqlIn(nodes.In, frozen=True):
+    is_row: bool = False
+    """Whether the operand is a row such as `(a, b)`, which any NULL in it makes unknown."""
+
+
+class SqlMatches(nodes.Matches, frozen=True): ...
+
+
+class AnyOf(Expr, frozen=True):
+    """`operand > ANY (choices)` and its like."""
+
+    operator: str
+    operand: Expr
+    choices: Expr
+
+    def shown(self) -> Expr:
+        return nodes.Compare(self.operator, self.operand, nodes.Call("any", (self.choices,)))
+
+
+class When(Expr, frozen=True):
+    """A test of `CASE subject WHEN value`. It leaves the subject out, since each copy of that
+    would multiply the size of nested cases."""
+
+    value: Expr
+    is_sql: bool
+
+    def shown(self) -> Expr:
+        return self.value
+
+    def test(self, subject: Expr) -> Expr:
+        return (SqlCompare if self.is_sql else nodes.Compare)(
+            "=", subject, self.value, span=self.span
+        )
+
+
+SQL_TESTS = (SqlCompare, SqlBetween, SqlLike, SqlMatches, SqlIn, AnyOf)
 
 
 class IsNull(Expr, frozen=True):
@@ -99,12 +220,40 @@ class IsNull(Expr, frozen=True):
         return nodes.Is(self.operand, "NULL")
 
 
-class NotNull(Expr, frozen=True):
-    """Its operand, or nothing in place of NULL, so that an equality with it is false for NULL."""
+class Negation(Struct):
+    """A test of DynamoDB's kind whose falsehood can make its condition true, as it was typed."""
+
+    written: Expr
+    path: Expr
+    is_inverted: bool
+    """False if `written` holds its own negation, as `a <> 1` does. True if one is around it."""
+
+
+class Audited(Expr, frozen=True):
+    """A condition that counts each row for which it is true only by default.
+
+    Each of `tests` has its attribute in `subjects` and its `Negation` in `negations`.
+    """
+
+    condition: Expr
+    tests: tuple[Expr, ...]
+    subjects: tuple[Expr, ...]
+    negations: Aside
+    has_passed: bool = False
+    """Whether a filter has already found the condition true."""
+    outcome: bool = True
+    """False to count the rows for which it is false by default, since it may be negated later."""
+
+    def shown(self) -> Expr:
+        return self.condition
+
+
+class Expect(Expr, frozen=True):
+    """An aggregate's argument, which must have a type of its signature, such as `number`."""
 
     operand: Expr
-    is_row: bool = False
-    """Whether the operand is a row of values, of which none may be NULL."""
+    kind: str
+    function: str
 
     def shown(self) -> Expr:
         return self.operand
@@ -144,8 +293,52 @@ class Each(Expr, frozen=True):
         return path
 
 
-class Deferred(Expr, frozen=True):
-    """A node whose meaning is given by a later layer, such as a subquery."""
+class Applied(Expr, frozen=True):
+    """A node whose meaning a later layer gives, such as a subquery or the row of a `*`."""
 
-    def compile(self) -> Callable[[Any, Any], Value | None]:
+    operands: tuple[Expr, ...]
+
+    def function(self) -> Callable[..., Any]:
+        """A function of the run and of the operands' values."""
         raise NotImplementedError
+
+    def results(self) -> Sequence[Expr]:
+        """The expressions whose values end up in its own."""
+        return self.operands
+
+    @property
+    def is_volatile(self) -> bool:
+        return False
+
+
+class Slip(Struct):
+    """An operator or function has met an operand of a type that it cannot take."""
+
+    node: Expr
+    operand: Expr
+    value: Any
+    needed: str
+    item: Origin | None
+    row: Any = None
+
+
+class Default(Struct):
+    """A condition was true only by default. `causes` has each negation with the value it met."""
+
+    node: Audited
+    causes: list[tuple[Negation, Any]]
+    item: Origin | None
+    row: Any = None
+
+
+class Arguments(list[Any]):
+    """The slots of one run of a plan, and what has been worked out from them in that run."""
+
+    __slots__ = ("derived",)
+
+    def __init__(self, slots: Iterable[Any] = (), derived: dict[object, Any] | None = None) -> None:
+        super().__init__(slots)
+        self.derived = {} if derived is None else derived
+
+    def report(self, finding: Slip | Default) -> None:
+        """Hear of a slip or a default. DynamoDB's dialect passes over them."""

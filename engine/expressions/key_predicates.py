@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from partiql.engine.expressions.evaluate import MIRRORED, constant
+from partiql.engine.expressions.analysis import constant, is_written_value
+from partiql.engine.expressions.operators import MIRRORED
 from partiql.engine.values.model import Args
 from partiql.grammar import nodes
-from partiql.grammar.nodes import Expr, Path, walk
-
-_WRITTEN_VALUES = (nodes.Slot, nodes.Constant, nodes.ListExpr, nodes.MapExpr, nodes.BagExpr)
+from partiql.grammar.nodes import Expr, Path
 
 
 class KeyCondition(NamedTuple):
@@ -22,11 +21,6 @@ class KeyCondition(NamedTuple):
     @property
     def is_equality(self) -> bool:
         return self.tests[0][0] == "="
-
-
-def is_written_value(expr: Expr) -> bool:
-    """Whether it is a literal or a parameter, which is all that DynamoDB takes for a key."""
-    return all(isinstance(node, _WRITTEN_VALUES) for node in walk(expr))
 
 
 def key_condition(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.expressions.evaluate import constant, is_predicate
+from partiql.engine.expressions.analysis import constant, is_predicate
 from partiql.engine.expressions.functions import FUNCTIONS
 from partiql.engine.expressions.paths import describe_path
 from partiql.engine.limits import MAX_IN_OPERANDS, MAX_OPERATORS

@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterator
 from os.path import commonprefix
 
-from partiql.engine.expressions.evaluate import MIRRORED, constant
+from partiql.engine.expressions.analysis import constant
+from partiql.engine.expressions.operators import MIRRORED
 from partiql.engine.storage.records import AFTER_TEXT, attribute_bytes, before_text
 from partiql.engine.values.model import KEY_TYPES, Args, Value, type_of
 from partiql.grammar.nodes import Between, Call, Compare, Expr, In, ListExpr, Path, conjuncts

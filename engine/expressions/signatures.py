@@ -9,9 +9,6 @@ from typing import TypeVar
 
 MAX_ARGUMENTS = 100
 
-_RESULT_TAGS = {"text": "S", "date": "S", "timestamp": "S", "number": "N", "int": "N"}
-_RESULT_TAGS |= {"boolean": "BOOL", "list": "L", "map": "M", "binary": "B"}
-
 
 class Declaration:
     """`names` holds the name in the signature, and then the `aliases`, which spaces separate."""
@@ -29,8 +26,6 @@ class Declaration:
         self.types = [parameter.partition(": ")[2] or "any" for parameter in parameters]
         self.least = len(parameters) - listed.count("?")
         self.most = MAX_ARGUMENTS if listed.endswith("...") else len(parameters)
-        self.result = _RESULT_TAGS.get(self.result_type)
-        """The tag of every result that is neither NULL nor absent, if there is one such tag."""
 
 
 Declared = TypeVar("Declared", bound=Declaration)

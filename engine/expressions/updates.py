@@ -6,15 +6,18 @@ from functools import cached_property
 from typing import Any
 
 from partiql.engine.errors import Reason, ValidationException
-from partiql.engine.expressions.evaluate import Getter, compile_value
-from partiql.engine.expressions.functions.dynamodb import UPDATE_FUNCTIONS
-from partiql.engine.expressions.operators import number
+from partiql.engine.expressions.analysis import constant, is_written_value
+from partiql.engine.expressions.evaluate import compile_for_item
 from partiql.engine.expressions.paths import Tree, path_tree, step_into, value_at
+from partiql.engine.limits import MAX_DIGITS
 from partiql.engine.values.model import SET_TYPES, Args, Item, Value, type_of
-from partiql.engine.values.numbers import EXACT, OVERFLOW, check_number
+from partiql.engine.values.numbers import EXACT, OVERFLOW, check_number, number_text
+from partiql.engine.values.plain import MISSING, dump
 from partiql.engine.values.validation import make_set
 from partiql.grammar.nodes import Action, Arithmetic, Call, Expr, Path
 from partiql.grammar.printer import to_sql
+
+Getter = Callable[[Item, Args], Value | None]
 
 BAD_PATH = "The document path provided in the update expression is invalid for update"
 ABSENT_OPERAND = "The provided expression refers to an attribute that does not exist in the item"
@@ -103,12 +106,12 @@ def compile_operand(expr: Expr) -> Callable[[Item, Args], Value]:
             one, two = compile_operand(left), compile_operand(right)
             return lambda item, args: _sum(one(item, args), symbol, two(item, args))
         case Call("if_not_exists", (path, default)):
-            own, other = compile_value(path), compile_operand(default)
+            own, other = _compile_wire(path), compile_operand(default)
             return lambda item, args: own(item, args) or other(item, args)
         case Call("list_append", (first, second)):
             one, two = compile_operand(first), compile_operand(second)
             return lambda item, args: _appended(one(item, args), two(item, args))
-    get = compile_value(expr)
+    get = _compile_wire(expr)
 
     def required(item: Item, args: Args) -> Value:
         if (value := get(item, args)) is None:
@@ -119,20 +122,31 @@ def compile_operand(expr: Expr) -> Callable[[Item, Args], Value]:
     return required
 
 
+def _compile_wire(expr: Expr) -> Getter:
+    """A path or a written value is stored as it is, so it need not be loaded."""
+    if isinstance(expr, Path):
+        return lambda item, args: value_at(item, expr)
+    if is_written_value(expr):
+        return lambda item, args: constant(expr, args)
+    compute = compile_for_item(expr)
+    return lambda item, args: None if (value := compute(item, args)) is MISSING else dump(value)
+
+
 def _appended(first: Value, second: Value) -> Value:
-    joined: Value | None = UPDATE_FUNCTIONS["list_append"].apply(first, second)
-    if joined is None:
+    if "L" not in first or "L" not in second:
         raise ValidationException(BAD_OPERAND).because(Reason.OPERAND_TYPE)
-    return joined
+    return {"L": first["L"] + second["L"]}
 
 
 def _sum(left: Value, symbol: str, right: Value) -> Value:
     if "N" not in left or "N" not in right:
         raise ValidationException(BAD_OPERAND).because(Reason.OPERAND_TYPE)
-    compute = EXACT.add if symbol == "+" else EXACT.subtract
-    result = number(compute, Decimal(left["N"]), Decimal(right["N"]))["N"]
+    one, two = left["N"], right["N"]
+    if len(one) + len(two) < MAX_DIGITS and "." not in one and "." not in two:
+        return {"N": str(int(one) + int(two) if symbol == "+" else int(one) - int(two))}
+    result = (EXACT.add if symbol == "+" else EXACT.subtract)(Decimal(one), Decimal(two))
     # AWS calls a sum of over 38 digits an overflow (AWS-checked tests).
-    return {"N": check_number(result, too_precise=OVERFLOW)}
+    return {"N": check_number(number_text(result), too_precise=OVERFLOW)}
 
 
 def _edit(container: Value | None, edits: Tree) -> Value:

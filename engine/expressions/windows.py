@@ -14,13 +14,13 @@ from itertools import chain, compress, groupby, repeat
 from typing import Any, Literal, NamedTuple
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.expressions import times
-from partiql.engine.expressions.aggregates import AGGREGATES, Aggregate, Sliding
-from partiql.engine.expressions.operators import number, whole
+from partiql.engine.expressions.aggregates import AGGREGATES, Aggregate, Sliding, Values
+from partiql.engine.expressions.operators import is_unknown, whole_number
 from partiql.engine.expressions.signatures import Declaration, by_name
-from partiql.engine.values.model import NULL, Value, type_of
+from partiql.engine.values import times
 from partiql.engine.values.numbers import EXACT, ROUNDED
-from partiql.engine.values.order import Column, identities
+from partiql.engine.values.order import hash_keys
+from partiql.engine.values.plain import MISSING, NUMBERS, noun
 
 MAX_WINDOW_WORK = 10_000_000
 """How many values an aggregate such as `array_agg` may go through again, in one partition."""
@@ -29,33 +29,35 @@ _CHUNK = 4096
 _INFINITY = Decimal("Infinity")
 
 
-class Bound(NamedTuple):
+class Edge(NamedTuple):
+    """One end of a frame, with its offset worked out."""
+
     kind: Literal[
         "UNBOUNDED PRECEDING", "PRECEDING", "CURRENT ROW", "FOLLOWING", "UNBOUNDED FOLLOWING"
     ]
-    offset: Value | None = None
+    offset: Any = None
 
 
-class Frame(NamedTuple):
+class Extent(NamedTuple):
     unit: Literal["ROWS", "RANGE", "GROUPS"]
-    start: Bound
-    end: Bound
+    start: Edge
+    end: Edge
 
 
-_DEFAULT_FRAME = Frame("RANGE", Bound("UNBOUNDED PRECEDING"), Bound("CURRENT ROW"))
+_DEFAULT_FRAME = Extent("RANGE", Edge("UNBOUNDED PRECEDING"), Edge("CURRENT ROW"))
 
 
 class _Window(NamedTuple):
-    columns: Sequence[Column]
-    order: Sequence[tuple[Column, bool]]
-    frame: Frame
+    columns: Sequence[Values]
+    order: Sequence[tuple[Values, bool]]
+    frame: Extent
     length: int
     ignore_nulls: bool
 
 
 class WindowFunction(Declaration):
     def __init__(
-        self, signature: str, help: str, evaluate: Callable[[_Window], Iterator[Value]]
+        self, signature: str, help: str, evaluate: Callable[[_Window], Iterator[Any]]
     ) -> None:
         super().__init__(signature, help)
         self.evaluate = evaluate
@@ -63,15 +65,15 @@ class WindowFunction(Declaration):
 
 def evaluate_window(
     name: str,
-    columns: Sequence[Column],
-    order: Sequence[tuple[Column, bool]],
-    frame: Frame | None,
+    columns: Sequence[Values],
+    order: Sequence[tuple[Values, bool]],
+    frame: Extent | None,
     length: int,
     *,
     distinct: bool = False,
     included: Sequence[bool] | None = None,
     ignore_nulls: bool = False,
-) -> Iterator[Value]:
+) -> Iterator[Any]:
     """A value for each row, of a window function or an aggregate.
 
     `order` pairs each sort column with whether it descends, and `included` holds FILTER's answers.
@@ -90,13 +92,13 @@ def _chunks(start: int, end: int) -> Iterable[slice]:
     return (slice(at, min(at + _CHUNK, end)) for at in range(start, end, _CHUNK))
 
 
-def _values(column: Column, length: int) -> Iterator[Value | None]:
+def _values(column: Values, length: int) -> Iterator[Any]:
     return chain.from_iterable(column[part] for part in _chunks(0, length))
 
 
-def _row_keys(columns: Sequence[Column]) -> Sequence[Hashable]:
+def _row_keys(columns: Sequence[Values]) -> Sequence[Hashable]:
     """Equal for rows that are not distinct, so absent and NULL are alike."""
-    return identities(columns, len(columns[0]), ("NULL", True))
+    return hash_keys(columns, len(columns[0]))
 
 
 def _peer_groups(window: _Window) -> Iterator[tuple[int, int]]:
@@ -119,7 +121,7 @@ def _frames(window: _Window) -> Iterator[tuple[int, int]]:
     return zip(starts, _edges(window, window.frame.end, is_end=True), strict=True)
 
 
-def _edges(window: _Window, bound: Bound, is_end: bool) -> Iterable[int]:
+def _edges(window: _Window, bound: Edge, is_end: bool) -> Iterable[int]:
     """One side of each row's frame."""
     length, unit = window.length, window.frame.unit
     if bound.kind.startswith("UNBOUNDED"):
@@ -128,7 +130,7 @@ def _edges(window: _Window, bound: Bound, is_end: bool) -> Iterable[int]:
     if bound.kind == "CURRENT ROW":
         steps = 0
     elif unit == "RANGE":
-        return _range_edges(window, bound.offset or NULL, sign, is_end)
+        return _range_edges(window, bound.offset, sign, is_end)
     else:
         steps = sign * min(_count(bound.offset, f"The offset of a {unit} frame", 0), length)
     if unit == "ROWS":
@@ -137,10 +139,14 @@ def _edges(window: _Window, bound: Bound, is_end: bool) -> Iterable[int]:
     return _group_edges(window, steps, is_end)
 
 
-def _count(value: Value | None, subject: str, least: int) -> int:
-    if not (value and value.get("N", "").isdigit() and int(value["N"]) >= least):
+def _count(value: Any, subject: str, least: int) -> int:
+    if (count := whole_number(value)) is None or count < least:
         raise ValidationException(f"{subject} must be a whole number, {least} or more")
-    return int(value["N"])
+    return count
+
+
+def _null_if_absent(value: Any) -> Any:
+    return None if value is MISSING else value
 
 
 def _group_edges(window: _Window, steps: int, is_end: bool) -> Iterator[int]:
@@ -154,31 +160,33 @@ def _group_edges(window: _Window, steps: int, is_end: bool) -> Iterator[int]:
         yield from repeat(edge, edges[n + 1] - edges[n])
 
 
-def _range_edges(window: _Window, offset: Value, sign: int, is_end: bool) -> Iterator[int]:
+def _range_edges(window: _Window, offset: Any, sign: int, is_end: bool) -> Iterator[int]:
     """Lays the rows on a rising number line, with NULL at an infinity, and walks along it."""
     if len(window.order) != 1:
         raise ValidationException("A RANGE frame with an offset needs exactly one ORDER BY term")
     ((column, descending),), length = window.order, window.length
     direction = -1 if descending else 1
-    is_number = "N" in offset
-    interval = None if is_number else times.read_interval(offset)
-    if (is_number and offset["N"][0] == "-") or (not is_number and min(interval or [-1]) < 0):
+    is_number, interval = type(offset) in NUMBERS, times.read_interval
+    if is_number:
+        is_positive = offset >= 0
+    else:
+        is_positive = bool((span := interval(offset)) and min(span.months, span.microseconds) >= 0)
+    if not is_positive:
         raise ValidationException("The offset of a RANGE frame is a positive number or interval")
-    first_known = next((n for n, v in enumerate(_values(column, length)) if v and v != NULL), 0)
+    first_known = next((n for n, v in enumerate(_values(column, length)) if not is_unknown(v)), 0)
 
     def place(row: int, step: int) -> Decimal:
         """Of the row's own value if `step` is 0, else of that value moved by the offset."""
-        if (value := column[row] or NULL) == NULL:
+        if is_unknown(value := column[row]):
             return -_INFINITY if row < first_known else _INFINITY
-        if is_number and "N" in value:
-            moved = EXACT.fma(Decimal(offset["N"]), step, Decimal(value["N"]))
-        elif (moment := times.read_time(value)) and (by := times.read_interval(offset)):
-            moved = times.epoch_seconds(
-                times.add_interval(moment, by.times(step)) if step else moment
-            )
+        if is_number and type(value) in NUMBERS:
+            moved = EXACT.fma(offset, step, value)
+        elif (moment := times.read_moment(value)) and (by := interval(offset)):
+            moment = times.add_interval(moment, by.times(step)) if step else moment
+            moved = Decimal(times.epoch_seconds(moment))
         else:
             raise ValidationException(
-                f"A RANGE frame needs numbers or times, but met a value of type {type_of(value)}"
+                f"A RANGE frame needs numbers or times, but met {noun(type(value))}"
             )
         return moved.copy_negate() if descending else moved
 
@@ -187,7 +195,7 @@ def _range_edges(window: _Window, offset: Value, sign: int, is_end: bool) -> Ite
     edge = 0
     for row in range(length):
         if row and own_place(row - 1) > own_place(row):
-            hint = "ORDER BY epoch(x)."
+            hint = "ORDER BY CAST(x AS TIMESTAMP)."
             raise ValidationException("These times do not sort as their text does").at(None, hint)
         target = place(row, sign * direction)
         while edge < length and is_before(own_place(edge), target):
@@ -205,13 +213,13 @@ class _Distinct(Sliding):
         self.inner: Sliding = inner
         self.copies: Counter[Hashable] = Counter()
 
-    def add(self, *columns: Column) -> None:
+    def add(self, *columns: Values) -> None:
         self.inner.add(*self._changed(columns, 1))
 
-    def remove(self, *columns: Column) -> None:
+    def remove(self, *columns: Values) -> None:
         self.inner.remove(*self._changed(columns, -1))
 
-    def _changed(self, columns: Sequence[Column], step: int) -> list[Column]:
+    def _changed(self, columns: Sequence[Values], step: int) -> list[Values]:
         changed = []
         for key in _row_keys(columns):
             before = self.copies[key]
@@ -222,13 +230,13 @@ class _Distinct(Sliding):
     def cost(self) -> int:
         return self.inner.cost()
 
-    def result(self) -> Value:
+    def result(self) -> Any:
         return self.inner.result()
 
 
 def _aggregate(
     aggregate: Aggregate, window: _Window, distinct: bool, included: Sequence[bool] | None
-) -> Iterator[Value]:
+) -> Iterator[Any]:
     """Adds the rows that enter the frame and removes those that leave it."""
     only_grows = window.frame.start.kind == "UNBOUNDED PRECEDING"
     make = aggregate.start if only_grows and not aggregate.keeps_values else aggregate.slide
@@ -245,10 +253,10 @@ def _aggregate(
                 take(*[list(compress(column[part], included[part])) for column in window.columns])
 
     state, low, high, work = start(), 0, 0, 0
-    result = None
+    result = MISSING
     for first, last in _frames(window):
         last = max(first, last)
-        if result is None or first != low or last != high:
+        if result is MISSING or first != low or last != high:
             if first < low or last < high or first > high or (first > low and not can_remove):
                 work += max(0, min(high, last) - first)
                 state, low, high = start(), first, first
@@ -256,7 +264,7 @@ def _aggregate(
                 feed(state.remove, low, first)
             feed(state.add, high, last)
             low, high = first, last
-            if aggregate.keeps_values and result is not None:
+            if aggregate.keeps_values and result is not MISSING:
                 work += state.cost()
             if work > MAX_WINDOW_WORK:
                 raise ValidationException(
@@ -267,20 +275,20 @@ def _aggregate(
         yield result
 
 
-def _by_peers(rank: Callable[[int, int, int, int], Value], window: _Window) -> Iterator[Value]:
+def _by_peers(rank: Callable[[int, int, int, int], Any], window: _Window) -> Iterator[Any]:
     """`rank` gets the number of a group of peers, its start, its end and the partition's length."""
     for n, (start, end) in enumerate(_peer_groups(window) if window.length else ()):
         yield from repeat(rank(n, start, end, window.length), end - start)
 
 
-def _ntile(window: _Window) -> Iterator[Value]:
+def _ntile(window: _Window) -> Iterator[Any]:
     for row, wanted in enumerate(_values(window.columns[0], window.length)):
-        if wanted is None or wanted == NULL:
-            yield NULL
+        if is_unknown(wanted):
+            yield None
             continue
         size, larger = divmod(window.length, _count(wanted, "The argument of ntile", 1))
         in_larger = row < larger * (size + 1)
-        yield whole(1 + (row // (size + 1) if in_larger else (row - larger) // size))
+        yield 1 + (row // (size + 1) if in_larger else (row - larger) // size)
 
 
 def _counted_rows(window: _Window) -> Sequence[int]:
@@ -288,60 +296,61 @@ def _counted_rows(window: _Window) -> Sequence[int]:
     if not window.ignore_nulls:
         return range(window.length)
     values = _values(window.columns[0], window.length)
-    return array("q", (row for row, value in enumerate(values) if value and value != NULL))
+    return array("q", (row for row, value in enumerate(values) if not is_unknown(value)))
 
 
-def _neighbour(sign: int, window: _Window) -> Iterator[Value]:
+def _neighbour(sign: int, window: _Window) -> Iterator[Any]:
     column, length, rows = window.columns[0], window.length, _counted_rows(window)
     given = [_values(other, length) for other in window.columns[1:]]
-    offsets, defaults = given + [repeat(whole(1)), repeat(NULL)][len(given) :]
+    fallbacks: list[Any] = [repeat(1), repeat(None)]
+    offsets, defaults = given + fallbacks[len(given) :]
     for row, offset, default in zip(range(length), offsets, defaults, strict=False):
-        if offset is None or offset == NULL:
-            yield NULL
+        if is_unknown(offset):
+            yield None
             continue
-        if "." in offset.get("N", "."):
+        if (distance := whole_number(offset)) is None:
             raise ValidationException("The offset of lag or lead must be a whole number")
-        steps = sign * int(offset["N"])
+        steps = sign * distance
         if not steps:
-            yield column[row] or NULL
+            yield _null_if_absent(column[row])
             continue
         if window.ignore_nulls:
             row = bisect_left(rows, row) if steps < 0 else bisect_right(rows, row) - 1
-        yield (column[rows[row + steps]] if 0 <= row + steps < len(rows) else default) or NULL
+        yield _null_if_absent(
+            column[rows[row + steps]] if 0 <= row + steps < len(rows) else default
+        )
 
 
-def _in_frame(window: _Window, indexes: Iterable[int | None]) -> Iterator[Value]:
+def _in_frame(window: _Window, indexes: Iterable[int | None]) -> Iterator[Any]:
     """For each row, the value at an index into its frame."""
     column, rows = window.columns[0], _counted_rows(window)
     for (first, last), index in zip(_frames(window), indexes, strict=False):
         if window.ignore_nulls:
             first, last = bisect_left(rows, first), bisect_left(rows, last)
         if index is None or not first <= (at := index + (last if index < 0 else first)) < last:
-            yield NULL
+            yield None
         else:
-            yield column[rows[at]] or NULL
+            yield _null_if_absent(column[rows[at]])
 
 
-def _nth_value(window: _Window) -> Iterator[Value]:
+def _nth_value(window: _Window) -> Iterator[Any]:
     places = _values(window.columns[1], window.length)
     subject = "The position in nth_value"
-    return _in_frame(
-        window, (_count(n, subject, 1) - 1 if n and n != NULL else None for n in places)
-    )
+    return _in_frame(window, (None if is_unknown(n) else _count(n, subject, 1) - 1 for n in places))
 
 
 WINDOW_FUNCTIONS = by_name([
     WindowFunction("row_number() -> int", "The row's place in its partition, from 1.",
-        lambda window: map(whole, range(1, window.length + 1))),
+        lambda window: iter(range(1, window.length + 1))),
     WindowFunction("rank() -> int", "The place of the row's first peer, so ties leave gaps.",
-        partial(_by_peers, lambda n, start, end, length: whole(start + 1))),
+        partial(_by_peers, lambda n, start, end, length: start + 1)),
     WindowFunction("dense_rank() -> int", "The rank without gaps.",
-        partial(_by_peers, lambda n, start, end, length: whole(n + 1))),
+        partial(_by_peers, lambda n, start, end, length: n + 1)),
     WindowFunction("percent_rank() -> number", "The share of the other rows that sort earlier.",
         partial(_by_peers, lambda n, start, end, length:
-            number(ROUNDED.divide, start, max(length - 1, 1)))),
+            ROUNDED.divide(start, max(length - 1, 1)))),
     WindowFunction("cume_dist() -> number", "The share of the rows that sort no later.",
-        partial(_by_peers, lambda n, start, end, length: number(ROUNDED.divide, end, length))),
+        partial(_by_peers, lambda n, start, end, length: ROUNDED.divide(end, length))),
     WindowFunction("ntile(buckets: int) -> int", "The row's bucket, of nearly equal ones.", _ntile),
     WindowFunction("lag(x, rows?: int, default?)", "`x` of an earlier row, by default the last.",
         partial(_neighbour, -1)),

@@ -2,58 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
+from functools import partial
 
-from msgspec import Struct
+from msgspec.structs import replace
 
-from partiql.engine.dynamodb.partiql.branches import keyed_branches
+from partiql.engine.executor.joins import Pairing
 from partiql.engine.executor.key_ranges import (
     Branch,
     cover,
-    equated_slots,
     has_one_value,
     is_answered,
     narrowed_by,
 )
-from partiql.engine.executor.scan import Get, KeyLookup, Query, Scan
-from partiql.engine.tables.schema import Index, Table
-from partiql.grammar.nodes import Expr, Path, all_of, attribute_names, conjuncts
+from partiql.engine.executor.operators import Audit, Extend, Filter, Operator
+from partiql.engine.executor.scan import KeyLookup, Query, Scan, VectorSearch
+from partiql.engine.executor.sort import Sort
+from partiql.engine.executor.sources import TableSource
+from partiql.engine.planner.scope import Binding
+from partiql.engine.tables.backend import Backend
+from partiql.engine.tables.schema import Index
+from partiql.grammar.nodes import Expr, Path, all_of
 from partiql.grammar.statements import Ordering
 
 
-class TableRead(Struct):
-    """What a statement wants from one table."""
-
-    table: Table
-    named: Index | None = None
-    condition: Expr | None = None
-    attributes: frozenset[str] | None = None
-    """What the operators above look at; None for all."""
-    order: list[Ordering] = []
-    join_keys: Expr | None = None
-    """Equalities that a join will supply values for, and will itself enforce."""
-    is_plain: bool = False
-    """Whether the statement has only clauses that DynamoDB runs, and so must mean the same."""
-    is_written: bool = False
-    """Whether its items are the ones that an UPDATE or DELETE takes."""
-    notes: list[str] = []
-    """Why a vector index that has the wanted order is not used."""
-
-
 class Candidate:
-    """One index, and how far the condition narrows it."""
+    """One index, and how far a scan's conditions narrow it.
 
-    def __init__(self, read: TableRead, index: Index) -> None:
-        self.read = read
+    `given` are equalities that a join will supply values for, and will itself enforce.
+    """
+
+    def __init__(
+        self, scan: Scan, index: Index, given: Sequence[Expr] = (), order: Sequence[Ordering] = ()
+    ) -> None:
+        self.scan = scan
         self.index = index
-        terms = conjuncts(read.condition) + conjuncts(read.join_keys)
-        self.branches: list[Branch] = cover(all_of(terms), index.key_names)
+        self.order = list(map(scan.read.with_paths, order))
+        self.terms = [*scan.answered, *scan.terms]
+        self._tests = list(map(scan.read.with_paths, self.terms))
+        self.condition = all_of([*self._tests, *given])
+        self.branches: list[Branch] = cover(self.condition, index.key_names)
         narrowed = [narrowed_by(branch, index) for branch in self.branches]
         self.given = min(count for count, _ in narrowed)
         self.keyed = self.given >= len(index.partition)
+        self.is_lookup = index.name is None and self.given == len(index.key)
         depth = min(count + ranged for count, ranged in narrowed)
         self.used = index.key_names[:depth] if self.keyed else ()
-        self.own_names = set(index.key_names) - set(read.table.primary.key_names)
+        self.own_names = set(index.key_names) - set(scan.table.primary.key_names)
 
     @property
     def hides_nothing(self) -> bool:
@@ -64,21 +59,25 @@ class Candidate:
 
     @property
     def covers(self) -> bool:
-        if self.read.attributes is None:
+        if (names := self.scan.attributes) is None:
             return self.index.projection == "ALL"
-        names = [*self.read.attributes, *attribute_names(self.read.condition)]
-        return not self.read.table.unprojected(self.index, names)
+        guarded = {
+            guard.field.path for guard in self.scan.read.guards
+        } - self.scan.read.attributes.keys()
+        return not self.scan.table.unprojected(
+            self.index, [n for n in names if (n,) not in guarded]
+        )
 
-    def direction(self) -> bool | None:
+    def direction(self, is_joined: bool = False) -> bool | None:
         """Whether to read backwards to give the wanted order; None if the key cannot give it."""
         fixed = {name for name in self.used if has_one_value(self.branches, name)}
         keys = [name for name in self.index.key_names if name not in fixed]
         terms = [
             term
-            for term in self.read.order
+            for term in self.order
             if not (isinstance(term.expr, Path) and not term.expr.steps and term.expr.name in fixed)
         ]
-        if self.index.name is None:
+        if self.index.name is None and not is_joined:  # A join may give an item many rows.
             del terms[len(keys) :]  # the table's key is unique, so no later term matters
         if [term.expr for term in terms] != [Path(name) for name in keys[: len(terms)]]:
             return None
@@ -89,7 +88,7 @@ class Candidate:
         if not self.keyed or not other.keyed:
             is_sparser = other.index.name is None and bool(self.own_names) and self.covers
             return self.keyed or (not other.keyed and is_sparser)
-        if other.index.name is None and other.given == len(other.index.key):
+        if other.is_lookup:
             return False
         if other.index.is_global and len(self.used) != len(other.used):
             return len(self.used) > len(other.used)
@@ -98,52 +97,85 @@ class Candidate:
         return (self.covers, self._gives_order()) > (other.covers, other._gives_order())
 
     def _gives_order(self) -> bool:
-        return bool(self.read.order) and self.direction() is not None
+        return bool(self.order) and self.direction() is not None
+
+    def access(self) -> Scan:
+        scan, pairs = self.scan, list(zip(self.terms, self._tests, strict=True))
+        kind = KeyLookup if self.is_lookup else Query if self.keyed else Scan
+        return kind(
+            scan.read,
+            [term for term, test in pairs if not is_answered(test, self.used)],
+            scan.output,
+            self.index,
+            [term for term, test in pairs if is_answered(test, self.used)],
+            self.branches if self.keyed else (),
+            fetch=not (scan.read.source.index or self.covers),
+        )
 
 
-def best_candidate(read: TableRead, may_choose: Callable[[Index], bool]) -> Candidate:
-    best = Candidate(read, read.named or read.table.primary)
-    for index in () if read.named else filter(may_choose, read.table.indexes):
-        candidate = Candidate(read, index)
-        if candidate.hides_nothing and candidate.beats(best):
-            best = candidate
-    return best
+def best_of(first: Candidate, others: Iterable[Candidate]) -> Candidate:
+    for candidate in others:
+        if candidate.hides_nothing and candidate.beats(first):
+            first = candidate
+    return first
 
 
-def choose_access(
-    read: TableRead, may_choose: Callable[[Index], bool], scans_in_order: bool
-) -> Scan:
-    best = best_candidate(read, may_choose)
-    table, index = read.table, best.index
-    is_lookup = index.name is None and best.given == len(index.key)
-    rest = [term for term in conjuncts(read.condition) if not is_answered(term, best.used)]
-    kind = KeyLookup if is_lookup else Query if best.keyed else Scan
-    if is_lookup and equated_slots(best.branches, index):
-        kind = Get
-    access = kind(
-        table,
-        index,
-        best.branches if best.keyed else [],
-        filter=all_of(rest),
-        attributes=read.attributes,
-        condition=None if read.join_keys else read.condition,
+def best_candidate(
+    scan: Scan, binding: Binding, given: Sequence[Expr] = (), order: Sequence[Ordering] = ()
+) -> Candidate:
+    named, backend = scan.read.source.index, backend_of(scan, binding)
+    indexes = [
+        i for i in scan.table.indexes if not named and backend.may_choose(i, binding.is_write)
+    ]
+    first, *others = (
+        Candidate(scan, i, given, order) for i in (named or scan.table.primary, *indexes)
     )
-    access.fetch = _fetches_named(read, index) if read.named else not best.covers
-    if read.order and (best.keyed or scans_in_order) and (reverse := best.direction()) is not None:
-        access.in_order, access.reverse = True, reverse
-    return access
+    return best_of(first, others)
 
 
-def plain_scan(read: TableRead) -> Scan:
-    """The read that any choice must agree with."""
-    index = read.named or read.table.primary
-    return Scan(read.table, index, filter=read.condition, fetch=_fetches_named(read, index))
+def backend_of(scan: Scan, binding: Binding) -> Backend:
+    assert isinstance(scan.read.source, TableSource)
+    return binding.run.backend_of(scan.read.source.database)
 
 
-def _fetches_named(read: TableRead, index: Index) -> bool:
-    """As on DynamoDB, `*` is what the index holds, and its scan takes the rest for absent. Where
-    DynamoDB would refuse to look further, we fetch."""
-    if read.table.unprojected(index, list(read.attributes or ())):
-        return True
-    lacking = read.table.unprojected(index, attribute_names(read.condition))
-    return bool(lacking) and (not read.is_plain or keyed_branches(read.condition, index)[1])
+def _ordered_input(plan: Operator) -> Operator | None:
+    """The input whose order an operator's rows keep."""
+    if isinstance(plan, Pairing) and plan.kind in ("INNER", "LEFT"):
+        return plan.left
+    return plan.input if isinstance(plan, Filter | Extend | Audit) else None
+
+
+def choose_access_paths(
+    plan: Operator, binding: Binding, order: Sequence[Ordering] = ()
+) -> Operator:
+    """`order` is that of a sort above. Of two indexes that narrow alike, one that has it wins."""
+    if type(plan) is Scan and plan.index:
+        return best_candidate(plan, binding, order=order).access()
+
+    def chosen(own: Operator) -> Operator:
+        wanted = (
+            plan.terms if isinstance(plan, Sort) else order if own is _ordered_input(plan) else ()
+        )
+        return choose_access_paths(own, binding, wanted)
+
+    return plan.with_inputs(chosen)
+
+
+def drop_sorts(plan: Operator, binding: Binding) -> Operator:
+    """A table that is read in the order of its key, forwards or backwards, needs no sort."""
+    plan = plan.with_inputs(partial(drop_sorts, binding=binding))
+    return (isinstance(plan, Sort) and _in_order(plan.input, plan.terms, binding)) or plan
+
+
+def _in_order(
+    plan: Operator, order: list[Ordering], binding: Binding, is_joined: bool = False
+) -> Operator | None:
+    if below := _ordered_input(plan):
+        found = _in_order(below, order, binding, is_joined or isinstance(plan, Pairing))
+        return found and plan.with_inputs(lambda own: found if own is below else own)
+    if not isinstance(plan, Scan) or isinstance(plan, VectorSearch) or not plan.index:
+        return None
+    if not (plan.branches or backend_of(plan, binding).scans_in_order):
+        return None
+    reverse = Candidate(plan, plan.index, order=order).direction(is_joined)
+    return None if reverse is None else replace(plan, in_order=True, reverse=reverse)

@@ -5,28 +5,44 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace as changed
+from typing import Any
 
 from msgspec.structs import replace
 
-from partiql.engine.dynamodb.partiql.dialect import dotted_name_hint, table_and_index
-from partiql.engine.dynamodb.partiql.prepare import find_index, find_table
+from partiql.engine.dynamodb.partiql.dialect import dotted_name_hint
 from partiql.engine.errors import (
     DynamoDBError,
     ResourceNotFoundException,
     ValidationException,
     refuse,
 )
-from partiql.engine.executor.joins import POSITION
-from partiql.engine.executor.operators import VALUE, Context
-from partiql.engine.executor.scan import Scan
-from partiql.engine.expressions.bound import Column, NotNull, Unqualified, Written
-from partiql.engine.planner import logical
+from partiql.engine.executor.joins import Join, LateralJoin, Unnest
+from partiql.engine.executor.operators import OneRow, Operator
+from partiql.engine.executor.run import ROW_NUMBER
+from partiql.engine.executor.scan import Scan, SourceRead
+from partiql.engine.executor.sources import FileSource, Source, TableSource
+from partiql.engine.executor.stars import Output
+from partiql.engine.expressions.analysis import constant, is_written_value
+from partiql.engine.expressions.bound import Audited, Field, SqlCompare, column, computed
 from partiql.engine.planner.bind_expressions import ExpressionBinder
-from partiql.engine.planner.logical import Block, Query, Source, TableSource
-from partiql.engine.planner.scope import Clause, Correlation, Environment, Scope, member_of
+from partiql.engine.planner.catalog import find_source
+from partiql.engine.planner.scope import (
+    WIDENS,
+    Binding,
+    BoundQuery,
+    Clause,
+    Correlation,
+    Effect,
+    Extension,
+    Relation,
+    Scope,
+)
+from partiql.engine.planner.uses import Comparison
+from partiql.engine.values.plain import to_python
 from partiql.grammar import nodes
 from partiql.grammar import statements as ast
-from partiql.grammar.nodes import Call, Expr, Path, conjuncts, walk
+from partiql.grammar.nodes import Call, Expr, Path, Span, map_children
 from partiql.grammar.tokens import unquote
 
 _file_name = re.compile(
@@ -34,239 +50,352 @@ _file_name = re.compile(
 ).match
 
 MAX_SOURCES = 100
-_FILE_READERS = ("read_csv", "read_csv_auto", "read_json", "read_json_auto", "read_parquet")
+_FILE_FORMATS = {f"read_{name}": name for name in ("csv", "json", "parquet", "ion")}
+_FILE_FORMATS |= {"read_csv_auto": "csv", "read_json_auto": "json"}
 
-QueryBinder = Callable[[ast.Query, tuple[str, ...], Correlation, str], Query]
-"""Binds a subquery, and gives its first columns these names. Messages call it by the last."""
+NamedQueryBinder = Callable[
+    [ast.Query, tuple[str, ...], Correlation | None, str, Effect], BoundQuery
+]
+"""Binds a subquery, and gives its first columns these names. Messages call it by the string."""
+CommonTables = dict[str, Callable[[Effect], BoundQuery]]
 
 
 class SourceBinder:
     def __init__(
-        self, environment: Environment, expressions: ExpressionBinder, bind_query: QueryBinder
+        self, binding: Binding, expressions: ExpressionBinder, bind_query: NamedQueryBinder
     ) -> None:
-        self._environment = environment
+        self._binding = binding
         self._expressions = expressions
         self._bind_query = bind_query
-        self.common: dict[str, tuple[Query, int]] = {}
-        """Each table of the WITH clauses in reach, and how many queries enclose it."""
+        self.common: CommonTables = {}
+        """The tables of the WITH clauses in reach."""
+        self._open_views: list[str] = []
 
-    def table(self, written: Expr, alias: str | None) -> TableSource:
-        backend = self._environment.backend
-        name, index = table_and_index(written, self._environment.template.text)
-        table = find_table(backend, name, written.span, index)
-        self._environment.tables.append(table)
-        vector_index = table.vector_index(index) if index else None
-        return TableSource(
-            table,
-            find_index(table, index, written.span) if index and not vector_index else None,
-            has_alias=alias is not None,
-            vector_index=vector_index,
-            alias=alias or name,
-            span=written.span,
-            columns={key: (key,) for key in table.primary.key_names},
-        )
+    def table(
+        self, written: Expr, alias: str | None, is_alone: bool = True
+    ) -> tuple[Relation, Scan]:
+        source = find_source(self._binding.run, written, self._binding.template.text)
+        self._binding.tables.append(source)
+        assert isinstance(written, Path)
+        name = str(written.parts[bool(source.database) and written.name == source.database])
+        relation, scan = _scanned(source, alias, name, written.span, is_alone)
+        for key in source.table.primary.key_names:
+            relation.columns[key] = column(scan.read.field((key,)))
+        return relation, scan
 
-    def add(self, source: Source, block: Block, scope: Scope) -> None:
-        if len(block.sources) >= MAX_SOURCES:
-            raise refuse(f"A query joins at most {MAX_SOURCES} sources", source.span)
-        self._environment.register(source)
-        block.sources.append(source)
-        scope.add(source)
+    def bind_all(
+        self, written: tuple[ast.From, ...], clause: Clause, first: Operator | None = None
+    ) -> tuple[Operator, list[Audited]]:
+        """The joins in their written order, after `first`, which is the table of a write.
 
-    def add_all(
-        self, written: tuple[ast.From, ...], where: Expr | None, block: Block, scope: Scope
-    ) -> None:
-        scope.is_single = len(block.sources) + len(written) == 1
-        follows_comma = bool(block.sources)
+        It also gives the audits of inner joins, which wait for the rows that pass WHERE.
+        """
+        scope, plan = clause.scope, first
+        scope.is_single = len(scope.relations) + len(written) == 1
+        follows_comma, audits = first is not None, []
         for entry in written:
-            source = self._source(entry, scope)
-            source.join = "INNER" if entry.join == "CROSS" else entry.join
-            is_lateral = bool(logical.sources_in(*Block([source]).expressions()))
-            follows_comma |= entry.after_comma and not is_lateral
-            if source.join in ("RIGHT", "FULL"):
-                _check_right_join(
-                    entry, is_lateral or isinstance(source, logical.ValueSource), follows_comma
-                )
-                for earlier in scope.sources:
-                    earlier.is_optional = True
-            source.is_optional = source.join in ("LEFT", "FULL")
-            shared = {name: self._using(name, entry, scope) for name in entry.using}
-            self.add(source, block, scope)
-            if entry.position:
-                if not isinstance(source, logical.ValueSource):
-                    raise refuse(
-                        "AT numbers the members of a list; a table has no order", entry.span
-                    )
-                source.position = entry.position
-                place = Column(source.number, (POSITION,), Written(Path(entry.position)))
-                scope.define(entry.position, place, entry.span)
-            for name, left in shared.items():
-                self._join_using(name, left, source, scope)
-            self._find_owners(entry.on, scope)
-            source.on += self._expressions.terms(entry.on, Clause("ON", scope))
-        self._find_owners(where, scope)
+            kind = "INNER" if entry.join == "CROSS" else entry.join
+            is_filter = kind == "INNER" and not _has_right(written)
+            own = changed(
+                clause, name="ON", effect=clause.effect.of_rows(clause.effect.rows * is_filter)
+            )
+            with scope.tying() as tie:
+                relation, joined = self._source(entry, own, plan)
+                shared = {name: self._using(name, entry, own) for name in entry.using}
+            tie.add(relation)
+            pairing = _top(joined)
+            is_lateral = isinstance(pairing, LateralJoin | Unnest) and pairing.left is plan
+            follows_comma |= entry.after_comma and len(tie) == 1
+            if kind in ("RIGHT", "FULL"):
+                _check_right_join(entry, is_lateral, follows_comma)
+            self._add(relation, entry, scope)
+            terms = [
+                self._join_using(name, left, relation, kind, own) for name, left in shared.items()
+            ]
+            on, audited = self._expressions.terms(entry.on, own)
+            if is_filter:
+                audits += audited
+            else:
+                on += [replace(audit, has_passed=False) for audit in audited]
+            plan = _joined(plan, joined, kind, terms + on, is_lateral)
+        return plan or OneRow(), audits
 
-    def _source(self, entry: ast.From, scope: Scope) -> Source:
-        expr, span = entry.source, entry.span
-        default = f"_{len(scope.sources) + 1}"
-        if (
-            isinstance(expr, Call)
-            # The core grammar takes LATERAL (...) for a call.
-            and expr.name in ("unnest", "lateral", *_FILE_READERS)
-            and len(expr.arguments) == 1
+    def _add(self, relation: Relation, entry: ast.From, scope: Scope) -> None:
+        if len(scope.relations) >= MAX_SOURCES:
+            raise refuse(f"A query joins at most {MAX_SOURCES} sources", entry.span)
+        scope.add(relation)
+
+    def _source(
+        self, entry: ast.From, clause: Clause, left: Operator | None
+    ) -> tuple[Relation, Operator]:
+        """The source's own plan or, for one that refers to those before it, its join with them."""
+        expr, scope = entry.source, clause.scope
+        default = f"_{len(scope.relations) + 1}"
+        is_unnest = isinstance(expr, Call) and expr.name == "unnest" and len(expr.arguments) == 1
+        # The core grammar takes LATERAL (...) for a call.
+        if is_unnest or (
+            isinstance(expr, Call) and expr.name == "lateral" and len(expr.arguments) == 1
         ):
-            expr = expr.arguments[0]
-        is_bare = isinstance(expr, Path) and not expr.steps
-        is_unnest = isinstance(entry.source, Call) and entry.source.name == "unnest"
+            expr = expr.arguments[0]  # type: ignore[attr-defined]
         if isinstance(expr, ast.Query) and not (
             entry.unpivot or entry.position or isinstance(expr, ast.Pivot)
         ):
-            way = Correlation(scope.so_far(), self._expressions.depth)
-            query = self._bind_query(expr, entry.names, way, entry.alias or "The subquery")
-            slots = [slot.slot for slot in way.slots]
-            bindings = [
-                self._expressions.reading.handed_on(value, self._environment)
-                for value in way.bindings
-            ]
-            return logical.query_source(
-                query, alias=entry.alias or default, span=span, bindings=bindings, slots=slots
-            )
+            way, subject = Correlation(scope.so_far()), entry.alias or "The subquery"
+            query = self._bind_query(expr, entry.names, way, subject, self._derived(clause))
+            relation, plan = derived(query, entry.alias or default, entry.span)
+            if way.bindings:
+                slots = [slot.slot for slot in way.slots]
+                plan = LateralJoin(
+                    left=left or OneRow(), right=plan, bindings=way.bindings, slots=slots
+                )
+            return relation, plan
         if entry.unpivot or is_unnest or self._is_value(expr, scope):
-            clause = Clause("FROM" if scope.sources else "the first source", scope)
-            value = self._expressions.as_read(self._expressions.collection(expr, clause))
-            alias = entry.alias or (str(expr.parts[-1]) if isinstance(expr, Path) else default)
-            form = "Unpivot" if entry.unpivot else "Unnest"
-            source = logical.ValueSource(value, form, alias=alias, span=span, root=(VALUE,))
-            source.columns = dict(zip(entry.names, [(VALUE,), (POSITION,)], strict=False))
-            source.is_open = not entry.names
-            if source.is_open and isinstance(entry.source, Call) and form == "Unnest":
-                source.columns[entry.source.name] = (VALUE,)  # DuckDB's name for the column
-            return source
-        if isinstance(expr, Path) and is_bare and expr.name in self.common:
-            return self._common_source(expr.name, entry)
+            return self._unnested(entry, expr, default, clause, left)
+        if entry.position:
+            raise refuse("AT numbers the members of a list; a table has no order", entry.span)
+        if isinstance(expr, Path) and not expr.steps and (named := self._by_name(expr, clause)):
+            if entry.names:
+                raise refuse(f"Name the columns of {expr.name} where it is defined", entry.span)
+            relation, plan = derived(named, entry.alias or expr.name, entry.span)
+            relation.has_alias = bool(entry.alias)
+            return relation, plan
         if entry.names:
-            raise refuse("A table's attributes have no order, so they cannot be renamed", span)
-        if isinstance(expr, nodes.Literal):
-            return self._file(expr, entry)
+            raise refuse(
+                "A table's attributes have no order, so they cannot be renamed", entry.span
+            )
+        if isinstance(expr, nodes.Literal | Call):
+            return self._file(expr, entry, scope.is_single)
         try:
-            return self.table(expr, entry.alias)
+            relation, scan = self.table(expr, entry.alias, scope.is_single)
         except (ResourceNotFoundException, ValidationException) as error:
             error.hint = self._quoting_hint(expr) or error.hint
             raise
+        return without_row_number(relation, scan)
+
+    def _derived(self, clause: Clause) -> Effect:
+        """Nothing tells what becomes of a subquery's columns, so any slip in them may do harm."""
+        return clause.effect._replace(risk=clause.effect.risk or WIDENS)
+
+    def _by_name(self, name: Path, clause: Clause) -> BoundQuery | None:
+        """A table of a WITH clause, or a view."""
+        if name.name in self.common:
+            return self.common[name.name](self._derived(clause))
+        if (view := self._binding.run.workspace.views.get(name.name)) is None:
+            return None
+        if name.name in self._open_views:
+            raise refuse(f"The view {name.name} refers to itself", name.span)
+        outside, self.common = self.common, {}
+        self._open_views.append(name.name)
+        written = _placed_at(view.query, name.span)
+        query = self._bind_query(written, view.names, None, name.name, self._derived(clause))
+        self._open_views.pop()
+        self.common = outside
+        return query
+
+    def _unnested(
+        self, entry: ast.From, expr: Expr, default: str, clause: Clause, left: Operator | None
+    ) -> tuple[Relation, Operator]:
+        scope = clause.scope
+        name = "FROM" if scope.relations else "the first source"
+        effect = clause.effect.of_operand(clause.effect.rows)
+        value = self._expressions.collection(expr, Clause(name, scope, effect))
+        alias = entry.alias or (str(expr.parts[-1]) if isinstance(expr, Path) else default)
+        member, position = computed(value), Field()
+        member.is_member = True
+        form = "Unpivot" if entry.unpivot else "Unnest"
+        unnest = Unnest(
+            left=left or OneRow(),
+            value=value,
+            alias=alias,
+            form=form,
+            member=member,
+            position=position,
+        )
+        relation = Relation(alias, entry.span, column(member))
+        relation.is_value, relation.is_open, relation.paths = (
+            True,
+            not entry.names,
+            Extension(unnest),
+        )
+        relation.columns = dict(zip(entry.names, map(column, (member, position)), strict=False))
+        if relation.is_open and isinstance(entry.source, Call) and form == "Unnest":
+            relation.columns[entry.source.name] = column(member)  # DuckDB's name for the column
+        if entry.position:
+            relation.position = entry.position
+            scope.define(entry.position, column(position, Path(entry.position)), entry.span)
+        return relation, relation.paths.plan
 
     def _quoting_hint(self, source: Expr) -> str | None:
         """For a source that was not found, if other quotes would make it a table or a file."""
-        environment = self._environment
+        run = self._binding.run
         if isinstance(source, Path) and source.steps:
             with suppress(DynamoDBError):
-                environment.backend.describe(".".join(map(str, source.parts)))
+                run.backend.describe(".".join(map(str, source.parts)))
                 return dotted_name_hint(source.parts)
-        if environment.files and (
-            name := _file_name(environment.template.text, source.span.offset)
-        ):
-            return f"A file's name takes single quotes: '{name[1]}'."
-        return None
+        name = run.workspace.outside and _file_name(self._binding.template.text, source.span.offset)
+        return f"A file's name takes single quotes: '{name[1]}'." if name else None
 
     def _is_value(self, expr: Expr, scope: Scope) -> bool:
         """Whether a source is a value to unnest, and not the name of a table or a file."""
         if not isinstance(expr, Path):
-            is_file = isinstance(expr, nodes.Literal) and expr.text[0] == "'"
-            return not (is_file or isinstance(expr, nodes.Arithmetic | nodes.Literal))
+            is_reader = isinstance(expr, Call) and expr.name in _FILE_FORMATS
+            return not (is_reader or isinstance(expr, nodes.Arithmetic | nodes.Literal))
         for outer, _ in scope.outwards():
             if expr.name in outer.variables:
                 return True
-            if source := outer.source(expr.name):
+            if relation := outer.relation(expr.name):
                 # After `FROM app`, `app.inverse` is that table's index, and not a list to unnest.
-                is_index = (
-                    isinstance(source, TableSource)
-                    and source.table.name == expr.name
-                    and any(expr.steps == (index.name,) for index in source.table.all_indexes)
-                )
-                return not is_index and (
-                    bool(expr.steps) or isinstance(source, logical.ValueSource)
-                )
+                table = relation.source and relation.source.table
+                indexes = table.all_indexes if table and table.name == expr.name else ()
+                is_index = any(expr.steps == (index.name,) for index in indexes)
+                return not is_index and (bool(expr.steps) or isinstance(_top(relation), Unnest))
         return False
 
-    def _common_source(self, name: str, entry: ast.From) -> Source:
-        query, depth = self.common[name]
-        if isinstance(query, logical.Common):
-            query.uses += 1
-        for enclosing in self._expressions.enclosing[depth:]:
-            enclosing.outer |= query.outer
-        if entry.names:
-            raise refuse(f"Name the columns of {name} where WITH defines it", entry.span)
-        alias, has_alias = entry.alias or name, bool(entry.alias)
-        return logical.query_source(query, alias=alias, has_alias=has_alias, span=entry.span)
-
-    def _file(self, literal: nodes.Literal, entry: ast.From) -> Source:
-        if literal.text[0] != "'":
+    def _file(
+        self, expr: nodes.Literal | Call, entry: ast.From, is_alone: bool
+    ) -> tuple[Relation, Operator]:
+        run, options = self._binding.run, {}
+        if isinstance(expr, Call):
+            literal, *given = expr.arguments or (expr,)
+            options = {"format": _FILE_FORMATS[expr.name]} | self.options(given)
+        else:
+            literal = expr
+        if not isinstance(literal, nodes.Literal) or literal.text[0] != "'":
             hint = "A name that starts with a digit needs double quotes."
+            hint = "A file's name is written in single quotes." if options else hint
             raise refuse("Unexpected from source", literal.span, hint)
         location = unquote(literal.text)
-        is_name = location.isidentifier() and location in self._environment.backend.table_names()
-        if is_name or self._environment.files is None:
+        is_name = not options and location.isidentifier() and location in run.backend.table_names()
+        if is_name or run.workspace.outside is None:
             hint = "To read a file, open the database with connect(files=True). " * (not is_name)
-            raise refuse(
-                "Unexpected from source",
-                literal.span,
-                hint + "A table's name takes double quotes, or none.",
-            )
+            hint += "A table's name takes double quotes, or none."
+            raise refuse("Unexpected from source", literal.span, hint)
         stem = location.replace("\\", "/").rstrip("/").rpartition("/")[2].partition(".")[0]
-        alias, has_alias = entry.alias or stem, bool(entry.alias)
-        return logical.FileSource(location, alias=alias, has_alias=has_alias, span=literal.span)
+        return _scanned(FileSource(location, options), entry.alias, stem, literal.span, is_alone)
 
-    def _using(self, name: str, entry: ast.From, scope: Scope) -> Expr:
-        if (left := scope.unqualified(path := Path(name, span=_at(entry.span, name)))) is None:
+    def options(self, written: Any) -> dict[str, Any]:
+        found = {}
+        for option in written:
+            is_named = isinstance(option, nodes.Option)
+            value = (
+                self._expressions.bind(option.value, Clause("an option", Scope(None)))
+                if is_named
+                else None
+            )
+            if not (value and is_written_value(value)) or any(
+                isinstance(n, nodes.Slot) for n in nodes.walk(value)
+            ):
+                raise refuse(
+                    "An option is a name, => and a literal",
+                    option.span,
+                    "Write it as in null => 'NA'.",
+                )
+            found[option.name] = to_python(constant(value, ()) or {})
+        return found
+
+    def _using(self, name: str, entry: ast.From, clause: Clause) -> Expr:
+        path = Path(name, span=_at(entry.span, name))
+        if (left := clause.scope.unqualified(path, self._binding)) is None:
             raise refuse(f"USING names {name}, which the left side lacks", entry.span)
-        self._expressions.note_name(path, Clause("USING", scope))
+        self._expressions.note_name(path, clause)
         return left
 
-    def _join_using(self, name: str, left: Expr, source: Source, scope: Scope) -> None:
-        path = Path(source.alias, (name,), span=_at(source.span, source.alias))
-        right = member_of(source, (name,), path)
+    def _join_using(
+        self, name: str, left: Expr, relation: Relation, kind: str, clause: Clause
+    ) -> Expr:
+        path = Path(relation.alias, (name,), span=_at(relation.span, relation.alias))
+        right = relation.member((name,), path)
         if isinstance(right, nodes.Missing):
-            raise refuse(f"USING names {name}, which {source.alias} lacks", source.span)
-        equality = nodes.Compare("=", left, NotNull(right), span=source.span)
-        self._expressions.note_name(path, Clause("USING", scope))
-        self._expressions.uses.compared(equality, left, right)
-        source.on.append(equality)
-        both = Call("coalesce", (left, right), span=source.span)
-        scope.merged[name] = {"RIGHT": right, "FULL": both}.get(source.join, left)
-
-    def _find_owners(self, condition: Expr | None, scope: Scope) -> None:
-        """Find out which tables have the bare names that a join equates.
-
-        While any table might have such a name, every pair of rows must be tried, which costs far
-        more than this look through each. A remote table is too costly to look through.
-        """
-        wanted = {
-            side.name
-            for term in conjuncts(condition)
-            if isinstance(term, nodes.Compare) and term.operator == "="
-            if nodes.attribute_names(term.left) and nodes.attribute_names(term.right)
-            for side in walk(term, skip=ast.Query)
-            if isinstance(side, Path)
-            and not scope.source(side.name)
-            and side.name not in scope.variables
-            if side.name not in scope.owners and isinstance(scope.unqualified(side), Unqualified)
-        }
-        if not (wanted and self._environment.backend.is_local):
-            return
-        self._environment.is_reusable = False
-        lacking: dict[str, set[int]] = {name: set() for name in wanted}
-        for source in (source for source in scope.sources if isinstance(source, TableSource)):
-            for name in _never_met(source, wanted, self._environment):
-                lacking[name].add(source.number)
-        count = sum(source.is_open for source in scope.sources)
-        # A name that no source has stays open, and is told as a slip.
-        scope.owners |= {
-            name: found
-            for name, found in lacking.items()
-            if len(found) < count or any(name in s.columns for s in scope.sources)
-        }
+            raise refuse(f"USING names {name}, which {relation.alias} lacks", relation.span)
+        equality = SqlCompare("=", left, right, span=relation.span)
+        self._expressions.note_name(path, clause)
+        risk = clause.effect.of_operand(clause.effect.rows).risk
+        self._expressions.uses.comparisons.append(Comparison(equality, left, right, risk))
+        both = Call("coalesce", (left, right), span=relation.span)
+        clause.scope.merged[name] = {"RIGHT": right, "FULL": both}.get(kind, left)
+        return equality
 
 
-def _at(span: nodes.Span, name: str) -> nodes.Span:
+def _scanned(
+    source: Source, alias: str | None, name: str, span: Span, is_alone: bool
+) -> tuple[Relation, Scan]:
+    is_obvious = is_alone or (isinstance(source, TableSource) and alias in (None, name))
+    read = SourceRead(source, None if is_obvious else alias or name)
+    relation = Relation(alias or name, span, read)
+    relation.has_alias = alias is not None
+    return relation, Scan(read, index=source.own_index)
+
+
+def without_row_number(relation: Relation, plan: Operator) -> tuple[Relation, Operator]:
+    """A temporary table that has no key of its own is seen without the one that it was given."""
+    if ROW_NUMBER not in relation.columns:
+        return relation, plan
+    star = Output(
+        "",
+        relation.whole(nodes.Star()),
+        nodes.Star(),
+        spreads=True,
+        excluded=frozenset([ROW_NUMBER]),
+    )
+    outer, plan = derived(BoundQuery(plan, [star], star=relation), relation.alias, relation.span)
+    outer.has_alias, outer.source = relation.has_alias, relation.source
+    return outer, plan
+
+
+def derived(query: BoundQuery, alias: str, span: Span) -> tuple[Relation, Operator]:
+    """A subquery as a source. Its columns get fields, so that an outer join can pad them."""
+    columns = Extension(query.plan)
+    outputs = [replace(output, expr=columns.column(output.expr)) for output in query.outputs]
+    row = Extension(columns.plan)
+    relation = Relation(alias, span, row.column(replace(query, outputs=outputs).whole()))
+    relation.is_value, relation.is_open = query.is_value, query.is_open or query.is_value
+    relation.inner, relation.paths = query.star, Extension(row.plan)
+    for output in () if query.is_value else outputs:
+        if output.spreads:
+            relation.excluded |= output.excluded if query.star else frozenset()
+        else:
+            relation.columns[output.name] = output.expr
+            relation.generated |= {output.name} if output.is_generated else set()
+    return relation, relation.paths.plan
+
+
+def _top(source: Relation | Operator) -> Operator | None:
+    """The operator that gives a source's rows, below the one that reads paths into them."""
+    if isinstance(source, Relation):
+        return source.paths.plan.input if source.paths else None
+    return getattr(source, "input", source)
+
+
+def _joined(
+    left: Operator | None, right: Any, kind: str, terms: list[Expr], is_lateral: bool
+) -> Operator:
+    if left is None:
+        return right  # type: ignore[no-any-return]
+    if not is_lateral:
+        return Join(left=left, right=right, kind=kind, terms=terms)
+    if isinstance(right, LateralJoin):
+        return replace(right, kind=kind, terms=terms)
+    # The condition may use paths into the members, which are read above the unnesting.
+    paths: dict[Any, Expr] = {field: field.definitions[0] for field in right.added}
+    inlined = [
+        nodes.rewrite(term, lambda n: paths.get(getattr(n, "field", None))) for term in terms
+    ]
+    right.input = replace(right.input, kind=kind, terms=inlined)
+    return right  # type: ignore[no-any-return]
+
+
+def _has_right(sources: tuple[ast.From, ...]) -> bool:
+    return any(entry.join in ("RIGHT", "FULL") for entry in sources)
+
+
+def _placed_at(node: Any, span: Span) -> Any:
+    """A view's tree, with all its positions at the view's name in the statement at hand."""
+    own = replace(span, length=min(span.length, 1))
+    changes: dict[str, Any] = {"slot": -1} if isinstance(node, nodes.Literal) else {}
+    return replace(map_children(node, _placed_at, span), span=own, **changes)
+
+
+def _at(span: Span, name: str) -> Span:
     """For a name that is implied there. A longer span would mean that it was typed in quotes."""
     return replace(span, length=min(span.length, len(name)))
 
@@ -278,13 +407,3 @@ def _check_right_join(entry: ast.From, is_lateral: bool, follows_comma: bool) ->
         # Databases disagree on whether the sources before the comma are part of its left side.
         hint = "Write CROSS JOIN for the comma, or put the join in a subquery."
         raise refuse(f"{entry.join} JOIN after a comma is ambiguous", entry.span, hint)
-
-
-def _never_met(source: TableSource, names: set[str], environment: Environment) -> set[str]:
-    unmet = set(names)
-    scan = Scan(source.table, source.table.primary, attributes=frozenset(names))
-    for items in scan.items(Context((), environment.backend, 0), 16):
-        unmet.difference_update(*items)
-        if not unmet:
-            break
-    return unmet

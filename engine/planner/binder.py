@@ -1,66 +1,121 @@
-"""The binder: from a query as typed to its logical plan, with every name resolved."""
+"""The binder: from a query as typed to a plan that works as it stands, with every name resolved.
+
+It joins the sources in their written order, and filters after that. The optimizer does the rest.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace as changed
-from typing import Any, TypeVar
+from functools import partial
+from itertools import zip_longest
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from partiql.engine.errors import (
-    refuse,
+from partiql.engine.dynamodb.partiql.branches import keyed_branches
+from partiql.engine.errors import refuse
+from partiql.engine.executor import sets
+from partiql.engine.executor.joins import Unnest
+from partiql.engine.executor.operators import Audit, Filter, Limit, Operator, Values
+from partiql.engine.executor.sort import Sort
+from partiql.engine.executor.stars import Output
+from partiql.engine.expressions.aggregates import AGGREGATES
+from partiql.engine.expressions.analysis import as_key, is_volatile
+from partiql.engine.expressions.bound import (
+    VALUE,
+    Applied,
+    Audited,
+    Column,
+    Field,
+    Phrase,
+    SetCall,
+    SqlCompare,
+    column,
+    computed,
+    fields_in,
 )
-from partiql.engine.executor.operators import VALUE, Output
-from partiql.engine.expressions.bound import SetCall
-from partiql.engine.planner import logical
-from partiql.engine.planner.bind_expressions import ExpressionBinder, has_set_call
-from partiql.engine.planner.bind_sources import SourceBinder
-from partiql.engine.planner.logical import Block, Query, shape_of
-from partiql.engine.planner.readings import Reading
-from partiql.engine.planner.scope import Clause, Correlation, Environment, Scope, member_of
-from partiql.engine.planner.select_list import (
+from partiql.engine.expressions.operators import is_unknown, members_of
+from partiql.engine.planner.bind_expressions import ExpressionBinder, Unnested, has_set_call
+from partiql.engine.planner.bind_sources import CommonTables, SourceBinder
+from partiql.engine.planner.grouping import (
     Regrouper,
-    bind_outputs,
-    check_names_differ,
-    extract_windows,
-    rename,
+    WindowExtractor,
+    grouping_sets,
+    sort_columns,
+    with_census,
 )
+from partiql.engine.planner.scope import (
+    WIDENS,
+    Binding,
+    BoundQuery,
+    Clause,
+    Correlation,
+    Effect,
+    Extension,
+    Scope,
+    outer_values,
+)
+from partiql.engine.planner.select_list import bind_outputs, check_names_differ, rename
 from partiql.grammar import nodes
 from partiql.grammar import statements as ast
-from partiql.grammar.nodes import Expr, Path, Star, walk
+from partiql.grammar.nodes import Call, Expr, Path, Star, all_of, attribute_names, rewrite, walk
 from partiql.grammar.printer import to_sql
 
-Q = TypeVar("Q", bound=Query)
+
+class _Clauses(Struct):
+    """What follows WHERE in a SELECT. It is bound over the sources, and then restated."""
+
+    outputs: list[Output]
+    having: list[Any] = []
+    qualify: list[Any] = []
+    order_by: list[ast.Ordering] = []
+    distinct_on: list[Expr] = []
+
+    def expressions(self) -> list[Any]:
+        listed = (output.expr for output in self.outputs)
+        return [*listed, *self.having, *self.qualify, *self.order_by, *self.distinct_on]
+
+    def restate(self, change: Callable[[Any], Any]) -> None:
+        self.outputs = [replace(output, expr=change(output.expr)) for output in self.outputs]
+        for exprs in (self.having, self.qualify, self.order_by, self.distinct_on):
+            exprs[:] = map(change, exprs)
+
+
+def filtered(plan: Operator, terms: list[Any]) -> Operator:
+    """`terms` may include audits, which then see the rows that pass."""
+    audits = [term for term in terms if isinstance(term, Audited) and term.has_passed]
+    tests = [term for term in terms if not (isinstance(term, Audited) and term.has_passed)]
+    plan = Filter(plan, tests) if tests else plan
+    return Audit(plan, list(audits)) if audits else plan
 
 
 class Binder:
-    def __init__(self, environment: Environment, reading: Reading | None = None) -> None:
-        self.environment = environment
-        self.expressions = ExpressionBinder(environment, reading or Reading(), self.query)
-        self.sources = SourceBinder(environment, self.expressions, self._named)
+    def __init__(self, binding: Binding) -> None:
+        self.binding = binding
+        self.expressions = ExpressionBinder(binding, self.query)
+        self.sources = SourceBinder(binding, self.expressions, self._named)
 
     def query(
-        self, written: ast.Query, way: Correlation | None = None, is_renamed: bool = False
-    ) -> Query:
+        self, written: ast.Query, way: Correlation | None, effect: Effect, is_renamed: bool = False
+    ) -> BoundQuery:
         """With `is_renamed`, the caller will name the columns, so theirs may repeat."""
-        query: Query
         match written:
             case ast.Select():
-                query = self._select(written, way)
+                query = self._select(written, way, effect)
             case ast.Pivot(pairs):
                 name, value = pairs.columns[0].expr.members  # type: ignore[attr-defined]
                 columns = (ast.Column(name, "name"), ast.Column(value, "value"))
-                query = self._select(replace(pairs, columns=columns, value=False), way)
+                query = self._select(replace(pairs, columns=columns, value=False), way, effect)
             case ast.Values():
-                query = self._values(written, way)
+                query = self._values(written, way, effect)
             case ast.SetOperation():
-                query = self._set_operation(written, way, is_renamed)
+                query = self._set_operation(written, way, effect, is_renamed)
             case ast.With(body=ast.Query() as body):
-                with self.inside(Query()) as whole, self.common_tables(written, way):
-                    query = self.query(_as_rows(body), way, is_renamed)
-                    query.outer |= whole.outer
+                with self.common_tables(written, way):
+                    query = self.rows_of(body, way, effect, is_renamed)
             case _:
                 raise refuse("A write cannot stand inside a query", written.span)
         if not is_renamed:
@@ -68,39 +123,24 @@ class Binder:
         return query
 
     def rows_of(
-        self, written: ast.Query, way: Correlation | None = None, is_renamed: bool = False
-    ) -> Query:
-        return self.query(_as_rows(written), way, is_renamed)
-
-    @contextmanager
-    def inside(self, query: Q) -> Iterator[Q]:
-        self.expressions.enclosing.append(query)
-        yield query
-        self.expressions.enclosing.pop()
-
-    # WITH, set operations and VALUES
-
-    @contextmanager
-    def common_tables(self, clause: ast.With, way: Correlation | None) -> Iterator[None]:
-        outside = self.sources.common
-        self.sources.common = dict(outside)
-        for number, table in enumerate(clause.tables):
-            if any(table.name == other.name for other in clause.tables[:number]):
-                raise refuse(f"WITH names {table.name} twice", table.span)
-            if clause.recursive and _refers_to(table.query, table.name):
-                query = self._recursive(table, way)
-            else:
-                query = self._named(table.query, table.names, way, table.name)
-            common = logical.Common(table.name, query, outer=query.outer, **shape_of(query))
-            self.sources.common[table.name] = common, self.expressions.depth
-        yield
-        self.sources.common = outside
+        self, written: ast.Query, way: Correlation | None, effect: Effect, is_renamed: bool = False
+    ) -> BoundQuery:
+        """Where rows are expected, PIVOT gives one: its map."""
+        if isinstance(written, ast.Pivot):
+            only = ast.Column(written, span=written.span)
+            written = ast.Select((only,), value=True, span=written.span)
+        return self.query(written, way, effect, is_renamed)
 
     def _named(
-        self, written: ast.Query, names: tuple[str, ...], way: Correlation | None, subject: str
-    ) -> Query:
+        self,
+        written: ast.Query,
+        names: tuple[str, ...],
+        way: Correlation | None,
+        subject: str,
+        effect: Effect,
+    ) -> BoundQuery:
         """A query whose first columns get these names."""
-        query = self.rows_of(written, way, is_renamed=bool(names))
+        query = self.rows_of(written, way, effect, is_renamed=bool(names))
         if names:
             whole = [*names, *query.names[len(names) :]]
             if len(set(whole)) < len(whole):
@@ -108,248 +148,438 @@ class Binder:
             rename(query, whole, written.span, subject)
         return query
 
-    def _recursive(self, table: ast.CommonTable, way: Correlation | None) -> Query:
-        union = table.query
+    # WITH, set operations and VALUES
+
+    @contextmanager
+    def common_tables(self, clause: ast.With, way: Correlation | None) -> Iterator[None]:
+        """A table with one use is bound there, as a subquery. Any other is computed once."""
+        outside = self.sources.common
+        for number, table in enumerate(clause.tables):
+            if any(table.name == other.name for other in clause.tables[:number]):
+                raise refuse(f"WITH names {table.name} twice", table.span)
+            is_recursive = clause.recursive and _uses(table.query, table.name)
+            bind = partial(self._common_table, table, is_recursive, way, self.sources.common)
+            later = (*clause.tables[number + 1 :], clause.body)
+            is_random = is_volatile(table.query)
+            if is_random or sum(_uses(node, table.name) for node in later) != 1:
+                bind = self._shared(table.name, bind(Effect(0, 0, WIDENS)))
+            self.sources.common = {**self.sources.common, table.name: bind}
+        yield
+        self.sources.common = outside
+
+    def _common_table(
+        self,
+        table: ast.CommonTable,
+        is_recursive: Any,
+        way: Any,
+        reach: CommonTables,
+        effect: Effect,
+    ) -> BoundQuery:
+        outside, self.sources.common = self.sources.common, reach
+        if is_recursive:
+            query = self._recursive(table, way, effect)
+        else:
+            query = self._named(table.query, table.names, way, table.name, effect)
+        self.sources.common = outside
+        return query
+
+    def _shared(self, name: str, query: BoundQuery) -> Any:
+        plan = query.projected()
+        number, outer = self.binding.add_subplan(plan), outer_values(plan)
+
+        def use(effect: Effect) -> BoundQuery:
+            fields = [Field(expr) for expr in plan.exprs]
+            return _over(sets.Shared(number, name, fields, outer), fields, query)
+
+        return use
+
+    def _recursive(
+        self, table: ast.CommonTable, way: Correlation | None, effect: Effect
+    ) -> BoundQuery:
+        union, name = table.query, table.name
         form = "A recursive query is a first query, then UNION [ALL], then one that refers to it"
         if not isinstance(union, ast.SetOperation) or union.operator != "UNION":
             raise refuse(form, table.span)
         if union.order_by or union.limit or union.offset:
             raise refuse("A recursive query takes no ORDER BY or LIMIT of its own", table.span)
-        steps = [operand for operand in union.operands if _refers_to(operand, table.name)]
+        steps = [operand for operand in union.operands if _uses(operand, name)]
         starts = union.operands[: -len(steps)]
-        if not starts or any(_refers_to(operand, table.name) for operand in starts):
+        if not starts or any(_uses(operand, name) for operand in starts):
             raise refuse(form, table.span)
-        with self.inside(Query()) as whole:
-            start = self._named(_union_of(union, starts), table.names, way, table.name)
-            slot = self.environment.new_slot(Path(table.name))
-            last = logical.LastRound(
-                table.name, slot.slot, outer={slot.slot: slot}, **shape_of(start)
-            )
-            self.sources.common[table.name] = last, self.expressions.depth
-            step = self.rows_of(_union_of(union, tuple(steps)), way, is_renamed=True)
-            _match_columns(start, step, steps[0])
-        return logical.Recursive(
-            start,
-            step,
-            last,
-            union.keeps_duplicates,
-            table.span,
-            outer=whole.outer,
-            **shape_of(start),
+        start = self._named(_union_of(union, starts), table.names, way, name, effect)
+        first, slot = start.projected(), self.binding.new_slot(Path(name))
+        fields = [Field(expr) for expr in first.exprs]
+
+        def last_round(effect: Effect) -> BoundQuery:
+            own = [Field(column(field)) for field in fields]
+            return _over(sets.Given(slot, own, f"LastRound {name}"), own, start)
+
+        self.sources.common = {**self.sources.common, name: last_round}
+        later = self.rows_of(_union_of(union, tuple(steps)), way, effect, is_renamed=True)
+        step = _matched(start, later, steps[0]).projected()
+        for field, expr in zip(fields, step.exprs, strict=True):
+            field.definitions.append(expr)
+        recursion = sets.Recursion(
+            output=fields,
+            is_open=start.is_open,
+            keeps_duplicates=union.keeps_duplicates,
+            name=name,
+            start=first,
+            step=step,
+            slots=[slot.slot],
+            span=table.span,
         )
+        return _over(recursion, fields, start)
 
     def _set_operation(
-        self, written: ast.SetOperation, way: Correlation | None, is_renamed: bool
-    ) -> Query:
+        self, written: ast.SetOperation, way: Correlation | None, effect: Effect, is_renamed: bool
+    ) -> BoundQuery:
         if written.order_by or written.limit or written.offset:
-            return self._sorted_set_operation(written, way)
-        with self.inside(logical.Combined(written.operator, written.keeps_duplicates, [])) as query:
-            first = self.rows_of(written.operands[0], way, is_renamed)
-            query.operands.append(first)
-            for operand in written.operands[1:]:
-                query.operands.append(self.rows_of(operand, way, is_renamed=not first.is_open))
-                _match_columns(first, query.operands[-1], operand)
-        query.names, query.is_open, query.is_value = (
-            list(first.names),
-            first.is_open,
-            first.is_value,
+            return self._sorted_set_operation(written, way, effect)
+        first = self.rows_of(written.operands[0], way, effect, is_renamed)
+        if written.operator == "EXCEPT":  # A row that the right side loses is one more here.
+            effect = Effect(-effect.rows, -effect.rows, effect.risk or WIDENS)
+        operands = [first.projected()]
+        for operand in written.operands[1:]:
+            other = self.rows_of(operand, way, effect, is_renamed=not first.is_open)
+            operands.append(_matched(first, other, operand).projected())
+        fields = [Field(*exprs) for exprs in zip(*(o.exprs for o in operands), strict=True)]
+        operation = sets.SetOperation(
+            output=fields,
+            is_open=first.is_open,
+            keeps_duplicates=written.keeps_duplicates,
+            operator=written.operator,
+            operands=list(operands),
         )
-        if query.is_open:  # a column is sure only if every side has it
-            query.names = [n for n in query.names if all(n in o.names for o in query.operands)]
-        return query
+        return _over(operation, fields, first)
 
-    def _sorted_set_operation(self, written: ast.SetOperation, way: Correlation | None) -> Query:
+    def _sorted_set_operation(
+        self, written: ast.SetOperation, way: Correlation | None, effect: Effect
+    ) -> BoundQuery:
         rows = replace(written, order_by=(), limit=None, offset=None)
         select = ast.Select(
             (ast.Column(Star(span=written.span)),),
-            (ast.From(rows, span=written.span),),
+            (ast.From(rows, VALUE, span=written.span),),
             order_by=written.order_by,
             limit=written.limit,
             offset=written.offset,
             span=written.span,
         )
-        block = self._select(select, way)
-        (source,) = block.sources
-        if source.root:
-            block.outputs = [Output(VALUE, member_of(source, (), Path(VALUE)), Path(VALUE))]
-            block.names, block.is_open, block.is_value = [VALUE], False, True
-        for term, typed in zip(block.order_by, written.order_by, strict=False):
-            if any(isinstance(node, nodes.Missing) for node in walk(term)):
-                hint = f"The columns are {', '.join(block.names)}."
-                raise refuse(
-                    f"{to_sql(typed.expr)} is no column of this {written.operator}",
-                    typed.span,
-                    hint,
-                )
-        return block
-
-    def _values(self, written: ast.Values, way: Correlation | None) -> Query:
-        rows = [
-            row if isinstance(row, nodes.ListExpr) else nodes.ListExpr((row,))
-            for row in written.rows
-        ]
-        names = [f"col{number}" for number in range(len(rows[0].members))]
-        keys = tuple(nodes.Constant({"S": name}) for name in names)
-        with self.inside(logical.Listed([], names=names)) as query:
-            clause = Clause("VALUES", Scope(way))
-            for row in rows:
-                if len(row.members) != len(names):
-                    raise refuse(f"Each row needs {len(names)} values, in parentheses", row.span)
-                item = nodes.MapExpr(keys, row.members, span=row.span)
-                query.rows.append(self.expressions.as_read(self.expressions.bind(item, clause)))
+        before = len(self.expressions.uses.names)
+        query = self._select(select, way, effect)
+        if query.outputs[0].spreads and query.outputs[0].name:  # Its rows are bare values.
+            query.outputs, query.is_value = (
+                [Output(VALUE, query.outputs[0].expr, Path(VALUE))],
+                True,
+            )
+        for use in self.expressions.uses.names[before:]:
+            if isinstance(use.bound, nodes.Missing) and any(
+                use.path is n for n in walk(*written.order_by)
+            ):
+                message = f"{to_sql(use.path)} is no column of this {written.operator}"
+                raise refuse(message, use.path.span, f"The columns are {', '.join(query.names)}.")
         return query
+
+    def _values(self, written: ast.Values, way: Correlation | None, effect: Effect) -> BoundQuery:
+        rows = [r if isinstance(r, nodes.ListExpr) else nodes.ListExpr((r,)) for r in written.rows]
+        clause, width = Clause("VALUES", Scope(way), effect), len(rows[0].members)
+        if odd := next((row for row in rows if len(row.members) != width), None):
+            raise refuse(f"Each row needs {width} values, in parentheses", odd.span)
+        exprs = [self.expressions.bind(row, clause) for row in rows]
+        fields = [Field(*values) for values in zip(*(row.members for row in exprs), strict=True)]
+        names = [Path(f"col{number}", span=written.span) for number in range(width)]
+        outputs = [
+            Output(n.name, column(f, n), n, True) for n, f in zip(names, fields, strict=True)
+        ]
+        return BoundQuery(Values(exprs, fields), outputs)
 
     # SELECT
 
-    def _select(self, select: ast.Select, way: Correlation | None) -> Block:
-        with self.inside(Block(distinct=select.distinct, is_value=select.value)) as block:
-            scope = Scope(way)
-            self.sources.add_all(select.sources, select.where, block, scope)
-            for let in select.lets:
-                self._let(let, block, scope)
-            if select.limit:
-                block.limit = self.expressions.operand(select.limit, Clause("LIMIT", Scope(way)))
-            if select.offset:
-                block.offset = self.expressions.operand(select.offset, Clause("OFFSET", Scope(way)))
-            hidden = frozenset(filter(None, (column.alias for column in select.columns)))
-            block.where = self.expressions.terms(
-                select.where, Clause("WHERE", scope, hidden_aliases=hidden)
-            )
-            self._select_rest(
-                select, block, Clause("the select list", scope, True, _windows(select)), hidden
-            )
-        block.names = [output.name for output in block.outputs if not output.spreads]
-        block.is_open = len(block.names) < len(block.outputs)
-        block.is_plain = self.expressions.depth == 0 and _is_plain(select)
-        return block
-
-    def _let(self, let: ast.Column, block: Block, scope: Scope) -> None:
-        value = self.expressions.as_read(self.expressions.bind(let.expr, Clause("LET", scope)))
-        source = logical.ValueSource(value, "Let", alias=let.alias or "", root=(VALUE,))
-        self.environment.register(source)
-        block.sources.append(source)
-        scope.define(source.alias, member_of(source, (), Path(source.alias)), let.span)
-
-    def _select_rest(
-        self, select: ast.Select, block: Block, clause: Clause, hidden: frozenset[str]
-    ) -> None:
-        """Bind all that follows WHERE, first over the sources and then, if any, over the groups."""
-        scope = clause.scope
-        named_keys = self._name_groups(select, scope)
-        columns = select.columns
-        if (
-            select.group_by
-            and columns[0].expr == Star()
-            and (select.group_as or any(select.group_names))
-        ):
-            columns = tuple(
-                ast.Column(Path(name), name) for name in (*named_keys, select.group_as) if name
-            )
-        block.outputs = bind_outputs(
-            columns, select.value, self.expressions, changed(clause, hidden_aliases=hidden)
+    def _select(self, select: ast.Select, way: Correlation | None, effect: Effect) -> BoundQuery:
+        scope, binder = Scope(way), self.expressions
+        # With `upper(a) AS a`, an `a` can well mean the attribute, even if no item has it.
+        hidden = frozenset(
+            c.alias for c in select.columns if c.alias and c.alias not in attribute_names(c.expr)
         )
-        aliases = {
-            o.name: (o.typed, o.expr) for o in block.outputs if o.name in hidden and not o.spreads
-        }
-        clause = changed(clause, aliases=aliases)
-        by_key = Clause("GROUP BY", scope, aliases=aliases)
-        keys = [
-            scope.variables[name] if name else self._column_or(key, block, by_key)
-            for key, name in zip(
-                select.group_by, select.group_names or [None] * len(select.group_by), strict=True
-            )
-        ]
-        if select.group_by_all:
-            keys = [
-                o.expr
-                for o in block.outputs
-                if logical.sources_in(o.expr) and not has_set_call(o.expr)
-            ]
-        if has_set_call(*keys):
-            raise refuse("An aggregate or window function cannot stand in GROUP BY", select.span)
-        test, of_groups = self.expressions.condition, changed(clause, name="HAVING", windows=None)
-        block.having = select.having and test(select.having, of_groups)
-        block.qualify = select.qualify and test(select.qualify, changed(clause, name="QUALIFY"))
-        block.order_by = list(self._orderings(select, block, changed(clause, name="ORDER BY")))
-        on = changed(clause, name="DISTINCT ON")
-        block.distinct_on = [self._column_or(key, block, on) for key in select.distinct_on]
+        # A row that is lost before a count or a LIMIT can change the rest in any direction.
+        of_rows = effect if _maps_rows(select) else effect.of_rows(0)
+        where = Clause("WHERE", scope, of_rows._replace(risk=None), hidden_aliases=hidden)
+        plan, audits = self.sources.bind_all(select.sources, where)
+        if select.sample:
+            plan = self._sampled(filtered(plan, audits), select, way)
+            audits = []
+        for let in select.lets:
+            extension = Extension(plan)
+            value = binder.bind(let.expr, Clause("LET", scope, Effect(0, 0, effect.risk or WIDENS)))
+            scope.define(let.alias or "", extension.column(value), let.span)
+            plan = extension.plan
+        terms, own_audits = binder.terms(select.where, where)
+        plan = filtered(plan, [*terms, *audits, *own_audits])
+        clause = Clause(
+            "the select list", scope, effect, True, _windows(select), hidden_aliases=hidden
+        )
+        query = self._select_rest(select, plan, clause)
+        if way is None and _is_plain(select):
+            _keep_to_index(scope, terms, query)
+        limit, offset = (
+            count and binder.operand(count, Clause(word, Scope(way), Effect(0, 0, WIDENS)))
+            for word, count in (("LIMIT", select.limit), ("OFFSET", select.offset))
+        )
+        query.plan = Limit(query.plan, limit, offset) if limit or offset else query.plan
+        return query
 
-        calls = (node for node in walk(*block.expressions()) if isinstance(node, SetCall))
-        if keys or block.having or any(not call.over for call in calls):
-            block.grouping = logical.Grouping(keys)
-            self.environment.register(block.grouping)
-            _restate(block, Regrouper(block.grouping, self.environment, aliases).restate)
-        if any(isinstance(node, SetCall) and node.over for node in walk(block.having)):
+    def _sampled(self, plan: Operator, select: ast.Select, way: Correlation | None) -> Operator:
+        """As in DuckDB, the sample is taken from the sources, before WHERE."""
+        assert select.sample
+        amount = self.expressions.operand(select.sample, Clause("USING SAMPLE", Scope(way)))
+        chance = Call("random", ())
+        if select.sample_is_percent:
+            share = nodes.Arithmetic("/", amount, nodes.Constant({"N": "100"}), span=amount.span)
+            return Filter(plan, [SqlCompare("<", chance, share, span=amount.span)])
+        plan, terms, _ = sort_columns(plan, [ast.Ordering(chance)])
+        return Limit(Sort(plan, terms), amount)
+
+    def _select_rest(self, select: ast.Select, plan: Operator, clause: Clause) -> BoundQuery:
+        """All that follows WHERE, but for LIMIT."""
+        scope, binder, effect = clause.scope, self.expressions, clause.effect
+        unknown = Effect(0, 0, effect.risk or WIDENS)
+        named_keys = self._name_groups(select, Clause("GROUP BY", scope, unknown))
+        columns = select.columns
+        if select.group_by and columns[0].expr == Star() and (select.group_as or named_keys):
+            names = filter(None, (*named_keys, select.group_as))
+            columns = tuple(ast.Column(Path(name), name) for name in names)
+        outputs, star = bind_outputs(columns, select.value, binder, clause)
+        given = {column.alias for column in select.columns}
+        named = (o for o in outputs if o.name in given and not o.spreads)
+        aliases = {output.name: (output.typed, output.expr) for output in named}
+        clause = changed(clause, aliases=aliases, hidden_aliases=frozenset())
+        keys, grouping = self._keys(
+            select, outputs, Clause("GROUP BY", scope, unknown, aliases=aliases)
+        )
+        rest = _Clauses(outputs)
+        of_groups = changed(
+            clause, effect=effect.of_rows(0 if select.limit else effect.rows)._replace(risk=None)
+        )
+        for terms, name, condition in (
+            (rest.having, "HAVING", select.having),
+            (rest.qualify, "QUALIFY", select.qualify),
+        ):
+            own = changed(
+                of_groups, name=name, windows=None if name == "HAVING" else clause.windows
+            )
+            terms += (part for parts in binder.terms(condition, own) for part in parts)
+        decides = unknown if select.limit or select.offset or select.distinct_on else Effect()
+        ordering = changed(clause, name="ORDER BY", effect=decides)
+        rest.order_by += self._orderings(select, outputs, ordering)
+        on = changed(ordering, name="DISTINCT ON")
+        rest.distinct_on += [self._column_or(key, outputs, on) for key in select.distinct_on]
+
+        query = BoundQuery(plan, outputs, select.value, star, _table_key(scope))
+        calls = (node for node in walk(*rest.expressions()) if isinstance(node, SetCall))
+        if keys or grouping or rest.having or any(not call.over for call in calls):
+            regrouper = Regrouper(keys, grouping, aliases)
+            query.star, query.key = None, [(field, None) for field in regrouper.key_fields]
+            rest.restate(regrouper.restate)
+            plan = regrouper.operator(plan)
+        if has_set_call(*rest.having):
             raise refuse("A window function cannot stand in HAVING", select.span, "Use QUALIFY.")
-        _restate(block, lambda expr: extract_windows(expr, block, self.environment))
-        self.expressions.reading.finish(block, self.expressions.depth, self.environment)
+        windows = WindowExtractor()
+        rest.restate(windows.extract)
+        plan = windows.operators(filtered(plan, rest.having), partial(self._order_phrase, clause))
+        plan = _unnested(filtered(plan, rest.qualify), rest)
+        plan = self._sorted(plan, rest, ordering)
+        query.plan, query.outputs = plan, rest.outputs
+        if select.value or select.distinct:
+            _deduplicate(query, select.distinct, scope)
+        return query
 
-    def _name_groups(self, select: ast.Select, scope: Scope) -> list[str]:
-        """Define the names that `GROUP BY x AS name` and GROUP AS give."""
-        if select.group_as:
-            parts = {
-                s.alias: member_of(s, (), Path(s.alias)) for s in scope.sources
-            } | scope.variables
-            member = nodes.MapExpr(
-                tuple(nodes.Constant({"S": name}) for name in parts), tuple(parts.values())
+    def _keys(
+        self, select: ast.Select, outputs: list[Output], clause: Clause
+    ) -> tuple[list[Expr], Any]:
+        """The keys of GROUP BY and, if it has ROLLUP or the like, those of each grouping."""
+        names = dict(zip(map(id, select.group_by), select.group_names, strict=False))
+        known: dict[int, Expr] = {}
+
+        def key(typed: Expr) -> Expr:
+            if name := names.get(id(typed)):
+                return clause.scope.variables[name]
+            if id(typed) not in known:
+                known[id(typed)] = self._column_or(typed, outputs, clause)
+            return known[id(typed)]
+
+        written = grouping_sets(select.group_by)
+        grouping = written and [tuple(map(key, own)) for own in written]
+        keys = list(known.values()) if grouping else list(map(key, select.group_by))
+        if select.group_by_all:
+            keys = [o.expr for o in outputs if fields_in(o.expr) and not has_set_call(o.expr)]
+        if has_set_call(*keys) or any(isinstance(node, Unnested) for node in walk(*keys)):
+            raise refuse(
+                "An aggregate, a window function or unnest cannot stand in GROUP BY", select.span
             )
-            group = SetCall("array_agg", (member,), span=select.span)
+        return [*keys, *(k for own in grouping or () for k in own)], grouping
+
+    def _order_phrase(self, clause: Clause, value: Expr) -> Expr:
+        phrase = Phrase(f"ORDER BY {to_sql(value)}", span=replace(value.span))
+        self.expressions.watch_slips(phrase, clause)
+        return phrase
+
+    def _sorted(self, plan: Operator, rest: _Clauses, clause: Clause) -> Operator:
+        if rest.order_by:
+            plan, terms, values = sort_columns(plan, rest.order_by)
+            for output in rest.outputs:  # What is sorted by and shown is computed only once.
+                output.expr = (
+                    column(f, output.expr) if (f := values.find(output.expr)) else output.expr
+                )
+            ordered = [
+                (values.stored(t.expr), self._order_phrase(clause, t.expr)) for t in rest.order_by
+            ]
+            plan = Sort(with_census(plan, [], ordered), terms)
+        if rest.distinct_on:
+            plan = sets.Distinct(plan, list(map(as_key, rest.distinct_on)), "DistinctOn")
+        return plan
+
+    def _name_groups(self, select: ast.Select, clause: Clause) -> list[str]:
+        """Define the names that `GROUP BY x AS name` and GROUP AS give."""
+        scope, variables = clause.scope, {}
+        if select.group_as:
+            parts = {r.alias: r.whole(Path(r.alias)) for r in scope.relations} | scope.variables
+            names = tuple(nodes.Constant({"S": name}) for name in parts)
+            member = nodes.MapExpr(names, tuple(parts.values()))
+            variables[select.group_as] = SetCall("array_agg", (member,), span=select.span)
         pairs = zip(select.group_by, select.group_names, strict=False)
-        named = {
-            name: self.expressions.bind(key, Clause("GROUP BY", scope))
-            for key, name in pairs
-            if name
-        }
-        scope.variables |= named | ({select.group_as: group} if select.group_as else {})
+        named = {name: self.expressions.bind(key, clause) for key, name in pairs if name}
+        scope.variables |= named | variables
         return list(named)
 
     def _orderings(
-        self, select: ast.Select, block: Block, clause: Clause
+        self, select: ast.Select, outputs: list[Output], clause: Clause
     ) -> Iterator[ast.Ordering]:
         # A bare name may also be a column without an alias, even if several sources have it.
-        outputs = {
-            o.name: (o.typed, o.expr) for o in block.outputs if not (o.spreads or o.is_generated)
-        }
+        named = {o.name: (o.typed, o.expr) for o in outputs if not (o.spreads or o.is_generated)}
         for term in select.order_by:
             if term.expr == Star():
-                if any(output.spreads for output in block.outputs):
+                if any(output.spreads for output in outputs):
                     raise refuse("ORDER BY ALL needs the columns listed", term.span)
-                yield from (replace(term, expr=output.expr) for output in block.outputs)
+                yield from (replace(term, expr=output.expr) for output in outputs)
                 continue
             is_name = isinstance(term.expr, Path) and not term.expr.steps and not select.value
-            own = changed(clause, aliases=outputs) if is_name else clause
-            yield replace(term, expr=self._column_or(term.expr, block, own))
+            own = changed(clause, aliases=named) if is_name else clause
+            yield replace(term, expr=self._column_or(term.expr, outputs, own))
 
-    def _column_or(self, expr: Expr, block: Block, clause: Clause) -> Expr:
+    def _column_or(self, expr: Expr, outputs: list[Output], clause: Clause) -> Expr:
         """The column with this number or alias, or else the expression itself."""
         if isinstance(expr, Path) and not expr.steps and expr.name in clause.aliases:
             return clause.aliases[expr.name][1]
         if isinstance(expr, nodes.Literal) and expr.text.isdigit() and not expr.sign:
             number = int(expr.text[:9])
-            if not 1 <= number <= len(block.outputs) or any(
-                o.spreads for o in block.outputs[:number]
-            ):
+            if not 1 <= number <= len(outputs) or any(o.spreads for o in outputs[:number]):
                 raise refuse(f"The select list has no column {number}", expr.span)
-            return block.outputs[number - 1].expr
+            return outputs[number - 1].expr
         if isinstance(expr, nodes.Slot):
             hint = "A name takes double quotes."
             raise refuse(f"{clause.name} a constant does nothing", expr.span, hint)
         return self.expressions.bind(expr, clause)  # type: ignore[no-any-return]
 
 
-def _restate(block: Block, change: Callable[[Any], Any]) -> None:
-    for output in block.outputs:
-        output.expr = change(output.expr)
-    block.having, block.qualify = change(block.having), change(block.qualify)
-    block.order_by = list(map(change, block.order_by))
-    block.distinct_on = list(map(change, block.distinct_on))
+class _Zipped(Applied, frozen=True):
+    """Several lists side by side, as PostgreSQL unnests them. The shorter end in NULL."""
+
+    def shown(self) -> Expr:
+        return nodes.ListExpr(self.operands)
+
+    def function(self) -> Callable[..., Any]:
+        def members(value: Any) -> list[Any]:
+            return (
+                []
+                if is_unknown(value)
+                else own
+                if (own := members_of(value)) is not None
+                else [value]
+            )
+
+        return lambda run, *lists: list(map(list, zip_longest(*map(members, lists))))
 
 
-def _as_rows(written: ast.Query) -> ast.Query:
-    """Where rows are expected, PIVOT gives one: its map."""
-    if not isinstance(written, ast.Pivot):
-        return written
-    return ast.Select((ast.Column(written, span=written.span),), value=True, span=written.span)
+def _unnested(plan: Operator, rest: _Clauses) -> Operator:
+    """A row for each member of the lists that the select list unnests."""
+    lists: list[Expr] = []
+    for node in walk(*rest.expressions()):
+        if isinstance(node, Unnested) and node.operand not in lists:
+            lists.append(node.operand)
+    if not lists:
+        return plan
+    if any(isinstance(node, Unnested) for node in walk(*rest.qualify)):
+        raise refuse("unnest cannot stand in QUALIFY", lists[0].span)
+    value = lists[0] if len(lists) == 1 else _Zipped(tuple(lists))
+    member = computed(value)
+    member.is_member = True
+
+    def own_member(node: nodes.Node) -> Expr | None:
+        if not isinstance(node, Unnested):
+            return None
+        found = column(member, Call("unnest", (node.operand,), span=node.span))
+        index = nodes.Constant({"N": str(lists.index(node.operand))})
+        return found if len(lists) == 1 else nodes.Subscript(found, index, span=node.span)
+
+    rest.restate(lambda expr: rewrite(expr, own_member))
+    return Unnest(
+        left=plan, value=value, alias="unnest", form="Unnest", member=member, position=Field()
+    )
+
+
+def _deduplicate(query: BoundQuery, is_distinct: bool, scope: Scope) -> None:
+    """SELECT VALUE gives no row for an absent value, and DISTINCT none for a repeated one."""
+    value = query.outputs[0].expr
+    is_key = isinstance(value, Column) and value.field.key_type and len(scope.relations) == 1
+    may_be_absent = query.is_value and not (
+        is_key or isinstance(value, nodes.MapExpr | nodes.ListExpr)
+    )
+    if not (is_distinct or may_be_absent):
+        return
+    extension = Extension(query.plan)
+    query.outputs = [
+        replace(output, expr=extension.column(output.expr)) for output in query.outputs
+    ]
+    query.plan = extension.plan
+    if may_be_absent:
+        query.plan = Filter(query.plan, [nodes.Not(nodes.Is(query.outputs[0].expr, "MISSING"))])
+    if is_distinct:
+        values = [query.whole()] if query.is_open else [output.expr for output in query.outputs]
+        query.plan = sets.Distinct(query.plan, [sets.row_key(v, query.is_open) for v in values])
+
+
+def _over(plan: Operator, fields: list[Field], like: BoundQuery) -> BoundQuery:
+    """A query whose fields hold the projected columns of another."""
+    if like.is_open:
+        return BoundQuery(plan, [Output("", column(fields[0]), Star(), spreads=True)])
+    pairs = zip(like.outputs, fields, strict=True)
+    outputs = [replace(output, expr=column(field, Path(output.name))) for output, field in pairs]
+    return BoundQuery(plan, outputs, like.is_value)
+
+
+def _matched(first: BoundQuery, other: BoundQuery, written: ast.Query) -> BoundQuery:
+    """Listed columns are matched by position, and those of stars by name."""
+    if not first.is_open:
+        rename(other, first.names, written.span, "This side of the set operation")
+    elif not other.is_open:
+        hint = "List the columns on both sides, or use * on both."
+        raise refuse("The first query uses *, so its columns have no order", written.span, hint)
+    return other
+
+
+def _table_key(scope: Scope) -> list[tuple[Field, str | None]]:
+    relation = scope.relations[0] if len(scope.relations) == 1 else None
+    keys = relation.columns.values() if relation and relation.read else ()
+    return [(field, field.key_type) for field in fields_in(*keys)]
+
+
+def _keep_to_index(scope: Scope, terms: list[Expr], query: BoundQuery) -> None:
+    """DynamoDB's scan takes an attribute that the index lacks for absent. A query does not."""
+    read = scope.relations[0].read if scope.relations else None
+    if read and (index := read.source.index) and (table := read.source.table):
+        selected = [str(f.path[0]) for f in fields_in(*(o.expr for o in query.outputs)) if f.path]
+        is_query = keyed_branches(all_of(list(map(read.with_paths, terms))), index)[1]
+        read.keeps_to_index = not (is_query or table.unprojected(index, selected))
 
 
 def _windows(select: ast.Select) -> dict[str, ast.Window]:
@@ -357,23 +587,25 @@ def _windows(select: ast.Select) -> dict[str, ast.Window]:
 
 
 def _is_plain(select: ast.Select) -> bool:
+    """Whether it has only clauses that DynamoDB runs."""
     columns = tuple(ast.Column(c.expr) for c in select.columns if isinstance(c.expr, Path | Star))
     sources = tuple(ast.From(entry.source) for entry in select.sources[:1])
     return select == ast.Select(columns, sources, select.where)
 
 
-def _refers_to(query: ast.Query, name: str) -> bool:
-    return any(isinstance(node, ast.From) and node.source == Path(name) for node in walk(query))
+def _maps_rows(select: ast.Select) -> bool:
+    """Whether each row that passes WHERE gives its own row, whatever the others are."""
+    clauses = select.group_by, select.having, select.qualify, select.limit, select.offset
+    return not (any(clauses) or select.distinct_on or select.group_by_all) and not any(
+        isinstance(node, ast.CallWithClauses)
+        or (isinstance(node, Call) and node.name in AGGREGATES)
+        for node in walk(*select.columns, skip=ast.Query)
+    )
+
+
+def _uses(query: nodes.Node, name: str) -> int:
+    return sum(isinstance(node, ast.From) and node.source == Path(name) for node in walk(query))
 
 
 def _union_of(union: ast.SetOperation, operands: tuple[ast.Query, ...]) -> ast.Query:
     return replace(union, operands=operands) if len(operands) > 1 else operands[0]
-
-
-def _match_columns(first: Query, other: Query, written: ast.Query) -> None:
-    """Listed columns are matched by position, and those of stars by name."""
-    if not first.is_open:
-        rename(other, first.names, written.span, "This side of the set operation")
-    elif not other.is_open:
-        hint = "List the columns on both sides, or use * on both."
-        raise refuse("The first query uses *, so its columns have no order", written.span, hint)

@@ -2,33 +2,33 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from msgspec.structs import replace
 
 from partiql.engine.errors import refuse
-from partiql.engine.expressions import times
 from partiql.engine.expressions.aggregates import AGGREGATES
-from partiql.engine.expressions.evaluate import is_fixed
+from partiql.engine.expressions.analysis import is_fixed
 from partiql.engine.expressions.functions import FUNCTIONS, Function, did_you_mean
 from partiql.engine.expressions.signatures import Declaration
 from partiql.engine.expressions.windows import WINDOW_FUNCTIONS
 from partiql.engine.planner.scope import (
     Clause,
 )
-from partiql.engine.planner.temporal import is_interval
+from partiql.engine.values import times
 from partiql.grammar import nodes
 from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Call, Expr, Path
 
+TIME_TYPES = ("DATE", "TIMESTAMP", "TIMESTAMPTZ", "INTERVAL")
+
 _TAKE_A_UNIT = ("date_add", "date_diff", "date_trunc", "date_part", "date_sub")
 _NO_FUNCTIONS = {
-    "rollup": "Join one GROUP BY for each level with UNION ALL.",
-    "cube": "Join one GROUP BY for each combination with UNION ALL.",
-    "grouping": "Join one GROUP BY for each level with UNION ALL.",
-    "unnest": "It belongs in FROM: FROM orders o, o.lines AS line.",
+    **dict.fromkeys(("rollup", "cube", "grouping sets"), "It belongs in GROUP BY."),
+    "grouping": "It belongs in the select list, HAVING or ORDER BY of a query with GROUP BY.",
+    "unnest": "It belongs in the select list, or in FROM: FROM orders o, o.lines AS line.",
     "columns": "Name the attributes, or use * EXCLUDE (...).",
-    "any": "Only = ANY is. Compare with MIN or MAX instead.",
-    "some": "Only = SOME is. Compare with MIN or MAX instead.",
-    "all": "Only <> ALL is. Compare with MIN or MAX instead.",
+    **dict.fromkeys(("any", "some", "all"), "It follows a comparison, as in x > ALL (SELECT ...)."),
 }
 _FRAME_SIDES = (
     "UNBOUNDED PRECEDING",
@@ -39,6 +39,20 @@ _FRAME_SIDES = (
 )
 
 
+def is_test(call: Call) -> bool:
+    return call.name in FUNCTIONS and FUNCTIONS[call.name].is_predicate
+
+
+def attribute_in(operand: Expr) -> Expr:
+    """DynamoDB tests `size(tags)` as it tests an attribute."""
+    is_size = isinstance(operand, Call) and operand.name == "size" and len(operand.arguments) == 1
+    return operand.arguments[0] if is_size else operand  # type: ignore[attr-defined]
+
+
+def is_attribute(operand: Any) -> bool:
+    return isinstance(attribute_in(operand), Path)
+
+
 def without_shorthand(call: Call) -> Expr | None:
     """What a call stands for, if it is short for another expression."""
     span = call.span
@@ -47,12 +61,6 @@ def without_shorthand(call: Call) -> Expr | None:
             if name in ("date_trunc", "date_part") or len(call.arguments) == 3:
                 text = nodes.Constant({"S": unit}, span=span)
                 return replace(call, arguments=(text, *call.arguments[1:]))
-        case ("epoch", (nodes.Arithmetic("-", end, start),)) | (
-            "date_part",
-            (nodes.Constant({"S": "epoch" | "EPOCH"}), nodes.Arithmetic("-", end, start)),
-        ) if not (is_interval(start) or isinstance(start, nodes.Literal)):
-            ends = (Call("epoch", (time,), span=span) for time in (end, start))
-            return nodes.Arithmetic("-", *ends, span=span)
         case name, (values,) if call.distinct and name.startswith("coll_"):
             return Call(name, (Call("list_distinct", (values,), span=span),), span=span)
     return None

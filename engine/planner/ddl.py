@@ -1,67 +1,75 @@
-"""CREATE, DROP, SHOW and DESCRIBE, as DynamoDB's table operations."""
+"""Statements about tables, views and attached databases. Tables change by DynamoDB's operations."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from partiql.engine.dynamodb.definitions import VECTOR, key_types
+from partiql.engine.dynamodb.operations.registry import find_operation
 from partiql.engine.dynamodb.partiql.dialect import table_and_index
 from partiql.engine.dynamodb.partiql.prepare import find_index, find_table
-from partiql.engine.errors import ResourceInUseException, ResourceNotFoundException, refuse
+from partiql.engine.errors import (
+    DynamoDBError,
+    ResourceInUseException,
+    ResourceNotFoundException,
+    refuse,
+)
+from partiql.engine.executor.run import MAIN, ROW_NUMBER, TEMP, Outside, Run
+from partiql.engine.executor.sources import TableSource, stored_name
 from partiql.engine.expressions.operators import TYPE_NAMES
+from partiql.engine.planner import catalog
+from partiql.engine.storage.memory import MemoryStore
+from partiql.engine.storage.transactions import DEFAULT_TIMEOUT
 from partiql.engine.tables.backend import Backend
+from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import TYPE_WORDS, Index, KeyAttribute, Table, VectorIndex
-from partiql.engine.values.model import Item, Json, type_of
+from partiql.engine.values.model import NULL, Item, Json, type_of
 from partiql.grammar import statements as ast
-from partiql.grammar.nodes import Path
-from partiql.grammar.tokens import quote_name
+from partiql.grammar.nodes import Constant, Literal, Option, Parameter, Path, walk
+from partiql.grammar.tokens import quote_name, unquote
 
-KINDS = {
+_KINDS: dict[type, str] = {
     ast.CreateTable: "CREATE TABLE",
     ast.CreateIndex: "CREATE INDEX",
+    ast.CreateView: "CREATE VIEW",
+    ast.AlterTable: "ALTER TABLE",
     ast.DropTable: "DROP TABLE",
     ast.DropIndex: "DROP INDEX",
+    ast.DropView: "DROP VIEW",
     ast.ShowTables: "SHOW TABLES",
     ast.ShowCreateTable: "SHOW CREATE TABLE",
     ast.Describe: "DESCRIBE",
+    ast.Attach: "ATTACH",
+    ast.Detach: "DETACH",
 }
+_STREAM_VIEWS = ("NEW_AND_OLD_IMAGES", "NEW_IMAGE", "OLD_IMAGE", "KEYS_ONLY")
 
 
-def run_definition(
-    backend: Backend, statement: ast.Definition
-) -> tuple[tuple[str, ...], list[Item]]:
+def kind_of(statement: ast.Definition) -> str:
+    is_temporary = isinstance(statement, ast.CreateTable) and statement.is_temporary
+    return "CREATE TEMP TABLE" if is_temporary else _KINDS[type(statement)]
+
+
+def run_definition(run: Run, statement: ast.Definition) -> tuple[tuple[str, ...], list[Item]]:
     """Run it, and return the columns and rows of its result."""
     columns: tuple[str, ...] = ()
     rows: Iterable[tuple[str, ...]] = ()
     match statement:
-        case ast.CreateTable():
-            _create_table(backend, statement)
-        case ast.CreateIndex():
-            _create_index(backend, statement)
-        case ast.DropTable(name, if_exists):
-            try:
-                backend.define("DeleteTable", {"TableName": named_table(backend, name).name})
-            except ResourceNotFoundException:
-                if not if_exists:
-                    raise
-        case ast.DropIndex(name, index, if_exists):
-            table = named_table(backend, name)
-            if table.vector_index(index):
-                _update_indexes(backend, table, "Vector", {"Delete": {"IndexName": index}})
-            elif table.index(index) or not if_exists:
-                find_index(table, index, statement.span)
-                _update_indexes(backend, table, "GlobalSecondary", {"Delete": {"IndexName": index}})
         case ast.ShowTables():
-            columns, rows = ("name",), zip(backend.table_names())
+            columns, rows = ("name",), zip(_all_names(run))
         case ast.ShowCreateTable(name):
-            columns, rows = ("statement",), [(create_table_sql(named_table(backend, name)),)]
+            columns, rows = ("statement",), [(create_table_sql(_shown_table(run, name)),)]
         case ast.Describe(name):
-            table = named_table(backend, name)
+            table = _shown_table(run, name)
             columns = ("name", "kind", "partition_key", "sort_key", "projection")
             columns += ("vector", "filters") if table.vector_indexes else ()
             rows = [_describe(table, index) for index in (table.primary, *table.all_indexes)]
+        case _:
+            _change(run, statement)
+            run.workspace.plans.clear()  # A name in them may now stand for something else.
     items: list[Item] = [
         {column: {"S": text} for column, text in zip(columns, row, strict=False) if text}
         for row in rows
@@ -69,8 +77,220 @@ def run_definition(
     return columns, items
 
 
-def named_table(backend: Backend, name: Path) -> Table:
-    return find_table(backend, table_name(name), name.span)
+def _change(run: Run, statement: ast.Definition) -> None:
+    match statement:
+        case ast.CreateTable():
+            if statement.like:
+                model = named_table(run, statement.like).table
+                if _is_keyless(model) and not statement.is_temporary:
+                    hint = "Write CREATE TEMP TABLE, or define the new table's key yourself."
+                    raise refuse("That temporary table has no key", statement.like.span, hint)
+                statement = replace(statement, keys=_key_definitions(model))
+            database, statement = placed(run, statement)
+            statement = with_key(statement, []) if statement.is_temporary else statement
+            _create_table(run.backend_of(database), statement)
+        case ast.CreateIndex(name):
+            _create_index(*_changed_table(run, name), statement)
+        case ast.AlterTable(name, settings):
+            _alter_table(*_changed_table(run, name), settings)
+        case ast.DropTable(name, if_exists):
+            with suppress(*[ResourceNotFoundException] * if_exists):
+                backend, table = _changed_table(run, name)
+                backend.define("DeleteTable", {"TableName": table.name})
+        case ast.DropIndex(name, index, if_exists):
+            backend, table = _changed_table(run, name)
+            if table.vector_index(index):
+                _update_indexes(backend, table, "Vector", {"Delete": {"IndexName": index}})
+            elif table.index(index) or not if_exists:
+                find_index(table, index, statement.span)
+                _update_indexes(backend, table, "GlobalSecondary", {"Delete": {"IndexName": index}})
+        case ast.CreateView():
+            _create_view(run, statement)
+        case ast.DropView(view, if_exists):
+            if run.workspace.views.pop(view, None) is None and not if_exists:
+                raise refuse(f"There is no view {view}", statement.span)
+        case ast.Attach(location, database, read_only):
+            outside = _outside(run, statement)
+            if _is_table(run, database):
+                hint = "Attach the database under another name."
+                raise refuse(f"{database} is the name of a table", statement.span, hint)
+            outside.attach(database, location, read_only)
+        case ast.Detach(database):
+            _outside(run, statement).detach(database)
+
+
+def _outside(run: Run, statement: ast.Attach | ast.Detach) -> Outside:
+    if run.workspace.outside is None:
+        verb = kind_of(statement)
+        hint = f"Open the database with connect(files=True), or call db.{verb.lower()}()."
+        raise refuse(f"{verb} needs access to files", statement.span, hint)
+    return run.workspace.outside
+
+
+def _all_names(run: Run) -> Iterator[str]:
+    yield from run.backend.table_names()
+    yield from sorted(run.workspace.views)
+    yield from (f"{TEMP}.{name}" for name in catalog.temporary_names(run.workspace))
+    for database, backend in run.workspace.attached.items():
+        if database != TEMP:
+            yield from (f"{database}.{name}" for name in backend.table_names())
+
+
+def _is_table(run: Run, name: str) -> bool:
+    return name in catalog.temporary_names(run.workspace) or catalog.has_table(run.backend, name)
+
+
+def _create_view(run: Run, view: ast.CreateView) -> None:
+    for node in walk(view.query):
+        if isinstance(node, Parameter):
+            raise refuse("A view cannot have parameters", node.span, "Write the value itself.")
+    if _is_table(run, view.name):
+        raise refuse(f"{view.name} is the name of a table", view.span, "Choose another name.")
+    if view.name in run.workspace.views and not view.replaces:
+        if view.if_not_exists:
+            return
+        hint = "To change it, write CREATE OR REPLACE VIEW."
+        raise refuse(f"There is already a view {view.name}", view.span, hint)
+    run.workspace.views[view.name] = view
+
+
+def named_table(run: Run, name: Path) -> TableSource:
+    """The table, of any database, that a statement names where no index or view will do."""
+    _refuse_view(run, name)
+    database, rest = catalog.locate(run, name)
+    assert isinstance(rest, Path)
+    return TableSource(database, find_table(run.backend_of(database), table_name(rest), name.span))
+
+
+def _shown_table(run: Run, name: Path) -> Table:
+    source = named_table(run, name)
+    return replace(source.table, name=source.own_name)
+
+
+def _is_keyless(table: Table) -> bool:
+    return table.primary.key_names == (ROW_NUMBER,)
+
+
+def _refuse_view(run: Run, name: Path) -> None:
+    if not name.steps and name.name in run.workspace.views:
+        hint = f"A view can only be queried. DROP VIEW {quote_name(name.name)} removes it."
+        raise refuse(f"{name.name} is a view", name.span, hint)
+
+
+def _changed_table(run: Run, name: Path) -> tuple[Backend, Table]:
+    source = named_table(run, name)
+    _check_one_database(run, source.database, name)
+    return run.backend_of(source.database), source.table
+
+
+def _check_one_database(run: Run, database: str, name: Path) -> None:
+    if database != MAIN and run.backend.transactions.depth():
+        hint = "ROLLBACK could not undo this. Run it before BEGIN or after COMMIT."
+        raise refuse("A transaction writes to one database", name.span, hint)
+
+
+def placed(run: Run, statement: ast.CreateTable) -> tuple[str, ast.CreateTable]:
+    """The database that a new table goes into, and its definition with the name it has there."""
+    written = statement.table
+    _refuse_view(run, written)
+    if TEMP not in run.workspace.attached and (statement.is_temporary or written.name == TEMP):
+        temporary = LocalBackend(MemoryStore(DEFAULT_TIMEOUT), find_operation)
+        run.workspace.attached.setdefault(TEMP, temporary)
+    database, name = catalog.qualified(run, written)
+    if database == MAIN and name.name in run.workspace.attached.keys() - {TEMP}:
+        hint = "Choose another name."
+        raise refuse(f"{name.name} is the name of an attached database", name.span, hint)
+    if statement.is_temporary and database == MAIN:
+        database, name = TEMP, replace(name, name=stored_name(TEMP, name.name))
+    if statement.is_temporary and database != TEMP:
+        hint = f"Leave out either TEMP or {database}."
+        raise refuse("A temporary table is in no attached database", name.span, hint)
+    _check_one_database(run, database, written)
+    return database, replace(statement, table=name, is_temporary=database == TEMP)
+
+
+def _alter_table(backend: Backend, table: Table, settings: Iterable[Option]) -> None:
+    wanted: dict[str, str | None] = {}
+    for setting in settings:
+        if setting.name in wanted:
+            raise refuse(f"{setting.name} is set twice", setting.span)
+        wanted[setting.name] = _setting_value(setting)
+    if "ttl" in wanted:
+        _set_time_to_live(backend, table, wanted["ttl"])
+    if "stream" in wanted:
+        _set_stream(backend, table, wanted["stream"])
+
+
+def _setting_value(setting: Option) -> str | None:
+    if setting.name not in ("ttl", "stream"):
+        hint = "The settings are ttl and stream."
+        raise refuse(f"A table has no setting {setting.name}", setting.span, hint)
+    if isinstance(setting.value, Constant) and setting.value.value == NULL:
+        return None
+    written = setting.value.text if isinstance(setting.value, Literal) else ""
+    text = unquote(written) if written.startswith("'") else ""
+    if setting.name == "ttl":
+        if not text:
+            hint = "Write ttl = 'expires', or ttl = NULL to turn it off."
+            raise refuse("ttl is an attribute's name in single quotes", setting.value.span, hint)
+        return text
+    if text.upper() not in _STREAM_VIEWS:
+        hint = f"Write {', '.join(map(repr, _STREAM_VIEWS))}, or NULL to turn it off."
+        raise refuse("stream is what the stream's records hold", setting.value.span, hint)
+    return text.upper()
+
+
+def _set_time_to_live(backend: Backend, table: Table, attribute: str | None) -> None:
+    def turn(is_on: bool, name: str) -> None:
+        specification = {"Enabled": is_on, "AttributeName": name}
+        backend.call("UpdateTimeToLive", request | {"TimeToLiveSpecification": specification})
+
+    request: Json = {"TableName": table.name}
+    state = backend.call("DescribeTimeToLive", request)["TimeToLiveDescription"]
+    old = state["AttributeName"] if state["TimeToLiveStatus"].startswith("ENABL") else None
+    if old and old != attribute:
+        turn(False, old)
+    if attribute and attribute != old:
+        try:
+            turn(True, attribute)
+        except DynamoDBError as error:
+            hint = "The time to live is now off. AWS allows one change an hour: repeat this later."
+            raise error.at(None, hint if old else None) from None
+
+
+def _set_stream(backend: Backend, table: Table, view: str | None) -> None:
+    """DynamoDB changes a stream's view only by ending the stream and starting another."""
+    request: Json = {"TableName": table.name}
+    state = backend.call("DescribeTable", request)["Table"].get("StreamSpecification", {})
+    old = state["StreamViewType"] if state.get("StreamEnabled") else None
+    if old and old != view:
+        backend.define("UpdateTable", request | {"StreamSpecification": {"StreamEnabled": False}})
+    if view and view != old:
+        specification = {"StreamEnabled": True, "StreamViewType": view}
+        backend.define("UpdateTable", request | {"StreamSpecification": specification})
+
+
+def _key_definitions(table: Table) -> tuple[ast.KeyDefinition, ...]:
+    """A table's key and indexes, as a statement would define them."""
+    return tuple(map(_key_definition, (table.primary, *table.all_indexes)))
+
+
+def _key_definition(index: Index) -> ast.KeyDefinition:
+    def typed(attributes: Iterable[KeyAttribute]) -> tuple[ast.Attribute, ...]:
+        return tuple(ast.Attribute(each.name, TYPE_WORDS[each.type]) for each in attributes)
+
+    parts = index.name, typed(index.partition), typed(index.sort), index.projection, index.included
+    if isinstance(index, VectorIndex):
+        return ast.VectorDefinition(
+            "VECTOR",
+            *parts,
+            attribute=index.attribute,
+            dimensions=index.dimensions,
+            distance=index.distance,
+            filters=typed(index.filters),
+        )
+    kind = "PRIMARY" if index.name is None else "LOCAL" if index.local else "GLOBAL"
+    return ast.KeyDefinition(kind, *parts)
 
 
 def table_name(name: Path) -> str:
@@ -147,9 +367,11 @@ class NewTable:
 
 
 def with_key(statement: ast.CreateTable, natural: list[ast.Attribute]) -> ast.CreateTable:
-    """The definition, with the query's own key if it names none."""
+    """The definition, with a key if it names none: the query's own, or a temporary row number."""
     if any(key.kind == "PRIMARY" for key in statement.keys):
         return statement
+    if statement.is_temporary:
+        natural = [ast.Attribute(ROW_NUMBER, "NUMBER")]
     if not natural:
         hint = f"Write CREATE TABLE {quote_name(statement.table.name)} PRIMARY KEY (id) AS ..."
         raise refuse("A table needs one PRIMARY KEY", statement.table.span, hint)
@@ -157,8 +379,8 @@ def with_key(statement: ast.CreateTable, natural: list[ast.Attribute]) -> ast.Cr
     return replace(statement, keys=(key, *statement.keys))
 
 
-def _create_index(backend: Backend, statement: ast.CreateIndex) -> None:
-    table, key = named_table(backend, statement.table), statement.index
+def _create_index(backend: Backend, table: Table, statement: ast.CreateIndex) -> None:
+    key = statement.index
     if statement.if_not_exists and any(index.name == key.name for index in table.all_indexes):
         return
     definitions = _definitions(list(key.attributes), key_types(table))
@@ -228,6 +450,8 @@ def _index(key: ast.KeyDefinition) -> Json:
 
 
 def create_table_sql(table: Table) -> str:
+    if _is_keyless(table) and not table.all_indexes:
+        return f"CREATE TEMP TABLE {quote_name(table.name)}"
     lines = [_typed([KeyAttribute(name, tag)]) for name, tag in key_types(table).items()]
     lines.append(f"PRIMARY KEY {_index_sql(table.primary, _names)}")
     lines += [
@@ -261,7 +485,7 @@ def _index_sql(index: Index, listed: Callable[[Iterable[KeyAttribute]], str]) ->
 def _describe(table: Table, index: Index) -> tuple[str, ...]:
     keys = _typed(index.partition), _typed(index.sort)
     if index.name is None:
-        return table.name, "table", *keys
+        return table.name, "table", *(() if _is_keyless(table) else keys)
     row = index.name, _kind(index), *keys, _projection(index)
     if isinstance(index, VectorIndex):
         return *row, f"{_vector(index)} {index.distance}", _typed(index.filters)
@@ -289,3 +513,14 @@ def _projection(index: Index) -> str:
     if index.included:
         return f"({', '.join(map(quote_name, index.included))})"
     return "ALL" if index.projection == "ALL" else "KEYS"
+
+
+def written_database(run: Run, statement: object) -> str:
+    """The one database that a statement writes to."""
+    body = statement.body if isinstance(statement, ast.With) else statement
+    if isinstance(body, ast.CreateTableAs):
+        return placed(run, body.definition)[0]
+    if not (run.workspace.attached and isinstance(name := getattr(body, "table", None), Path)):
+        return MAIN
+    _check_one_database(run, database := catalog.locate(run, name)[0], name)
+    return database

@@ -1,9 +1,8 @@
-"""Binds and plans INSERT, UPSERT, UPDATE, DELETE and CREATE TABLE AS, with their checks."""
+"""Binds INSERT, UPSERT, UPDATE, DELETE and CREATE TABLE AS, each to an operator that writes."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -14,363 +13,311 @@ from partiql.engine.dynamodb.partiql.first_pass import check_path
 from partiql.engine.dynamodb.partiql.write_plan import check_returning
 from partiql.engine.errors import refuse
 from partiql.engine.executor import writes
-from partiql.engine.executor.operators import VALUE, Operator, Output, Project, Values
-from partiql.engine.executor.scan import KeyLookup
-from partiql.engine.executor.sets import Given
-from partiql.engine.executor.subqueries import Subquery
-from partiql.engine.executor.writes import Assignments, Rematch
-from partiql.engine.expressions.bound import Column, Written
-from partiql.engine.expressions.evaluate import Predicate, compile_condition, is_fixed
-from partiql.engine.expressions.key_predicates import KeyCondition, whole_key
+from partiql.engine.executor.operators import Operator, Project, Values, operators_in
+from partiql.engine.executor.scan import Scan, SourceRead
+from partiql.engine.executor.sources import TableSource
+from partiql.engine.executor.writes import Assignment, Assignments
+from partiql.engine.expressions.analysis import is_fixed, is_volatile, is_written_value, may_be_time
+from partiql.engine.expressions.bound import Aside, Column, Decode, Field, RowOf, column, fields_in
+from partiql.engine.expressions.key_predicates import whole_key
 from partiql.engine.expressions.paths import check_disjoint
-from partiql.engine.planner import ddl, logical
-from partiql.engine.planner import write_checks as checks
-from partiql.engine.planner.binder import Binder
-from partiql.engine.planner.join_order import JoinPlanner
-from partiql.engine.planner.logical import TARGET, Block, Source, TableSource, attributes_in
-from partiql.engine.planner.queries import QueryPlanner
-from partiql.engine.planner.readings import AsDynamoDB, AsSql, Reading, Repeatable, as_dynamodb
-from partiql.engine.planner.scope import Clause, Scope
+from partiql.engine.planner import ddl
+from partiql.engine.planner.bind_expressions import UNCHANGED
+from partiql.engine.planner.binder import Binder, filtered
+from partiql.engine.planner.catalog import locate
+from partiql.engine.planner.scope import (
+    STORES,
+    WIDENS,
+    BoundQuery,
+    Clause,
+    Effect,
+    Relation,
+    Scope,
+)
 from partiql.engine.planner.select_list import (
     bind_outputs,
     check_names_differ,
     prepare_to_store,
     rename,
 )
-from partiql.engine.tables.schema import TYPE_WORDS, Table
+from partiql.engine.tables.schema import TYPE_WORDS
 from partiql.grammar import nodes
 from partiql.grammar import statements as ast
-from partiql.grammar.nodes import Action, Expr, Node, Path, all_of, walk
+from partiql.grammar.nodes import Action, Expr, Path, all_of, walk
 from partiql.grammar.printer import to_sql
 
+_STORED = Effect(1, 1, STORES)
 
-class WritePlanner:
-    def __init__(self, statement: Node, binder: Binder, planner: QueryPlanner) -> None:
-        self._with = statement if isinstance(statement, ast.With) else None
-        self._statement = self._with.body if self._with else statement
+
+class WriteBinder:
+    def __init__(self, binder: Binder) -> None:
         self._binder = binder
-        self._planner = planner
-        self._environment = binder.environment
-        self._noted = binder.expressions.reading
-        self.check = checks.WriteCheck(self._noted)
-        self._target: Source | None = None
-        self.returned: logical.Query | None = None
-        """The shape of the rows of RETURNING, if it lists columns."""
+        self._binding = binder.binding
+        self._expressions = binder.expressions
 
-    def plan(self) -> tuple[Operator, Operator]:
-        """The whole plan, and the operator in it that writes."""
-        statement = self._statement
+    def writer(self, statement: Any) -> writes.Writer | writes.CreateTableAs:
+        if isinstance(statement, ast.With):
+            with self._binder.common_tables(statement, None):
+                return self.writer(statement.body)
         if isinstance(statement, ast.CreateTableAs):
-            creation = self._create_table_as(statement)
-            return creation, creation
-        assert isinstance(statement, ast.Insert | ast.Update | ast.Delete)
-        writer = (
-            self._insert(statement)
-            if isinstance(statement, ast.Insert)
-            else self._change(statement)
-        )
-        writer.returning, writer.checks = statement.returning, [self.check]
-        if not (statement.returning and statement.returning.columns):
-            return writer, writer
-        joined = getattr(statement, "sources", ())
-        others = {entry.alias or to_sql(entry.source) for entry in joined}
+            return self._create_table_as(statement)
+        if isinstance(statement, ast.Truncate):
+            statement = ast.Delete(statement.table, None, span=statement.span)
+        writer = (self._insert if isinstance(statement, ast.Insert) else self._change)(statement)
+        writer.returning = statement.returning and Aside(statement.returning)
+        return writer
+
+    def returned(self, statement: Any) -> tuple[Scan, BoundQuery]:
+        """The columns of RETURNING, and the scan that reads their fields from the written items."""
+        others = {
+            entry.alias or to_sql(entry.source) for entry in getattr(statement, "sources", ())
+        }
         for node in walk(statement.returning):
             if isinstance(node, Path) and node.steps and node.name in others:
                 raise refuse("RETURNING shows only the table that is written", node.span)
-        block, scope = Block(), Scope(None)
+        scope = Scope(None)
+        relation, scan = self._binder.sources.table(statement.table, statement.alias)
+        scope.add(relation)
         scope.is_single = True
-        self._binder.sources.add(
-            self._binder.sources.table(statement.table, statement.alias), block, scope
-        )
         clause = Clause("RETURNING", scope)
-        block.outputs = bind_outputs(
-            statement.returning.columns, False, self._binder.expressions, clause
+        query = BoundQuery(
+            scan, bind_outputs(statement.returning.columns, False, self._expressions, clause)[0]
         )
-        check_names_differ(block)
-        block.names = [output.name for output in block.outputs if not output.spreads]
-        block.is_open, self.returned = len(block.names) < len(block.outputs), block
-        layout = [block.sources[0].number]
-        outputs = [replace(o, expr=self._planner.located(o.expr, layout)) for o in block.outputs]
-        return Project(writer, outputs), writer
+        check_names_differ(query)
+        return scan, query
 
-    @contextmanager
-    def _inside(self, binder: Binder) -> Iterator[None]:
-        """Bind within the statement's WITH clause, if it has one."""
-        with ExitStack() as stack:
-            stack.enter_context(binder.inside(logical.Query()))
-            if self._with:
-                stack.enter_context(binder.common_tables(self._with, None))
-            yield
-
-    def _table(self, binder: Binder, name: Path, alias: str | None) -> TableSource:
-        if name.steps:
+    def _target(
+        self, name: Path, alias: str | None, is_alone: bool = True
+    ) -> tuple[Relation, Scan]:
+        if locate(self._binding.run, name)[1].steps:  # type: ignore[attr-defined]
             hint = f"Write to the table; its indexes follow. {dotted_name_hint(name.parts)}"
             raise refuse(NOT_ON_INDEX, name.span, hint)
-        return binder.sources.table(name, alias)
-
-    def _other_binders(self, spared_depth: int = -1) -> Iterator[Binder]:
-        """One for each reading that might see this statement otherwise than ours does."""
-        noted = self._noted
-        if any(depth != spared_depth for _, depth in noted.negated):
-            yield Binder(self._environment, AsSql(spared_depth))
-        if any(depth != spared_depth for _, depth in noted.null_tests):
-            yield Binder(self._environment, AsDynamoDB())
-
-    def _aside(self) -> QueryPlanner:
-        return QueryPlanner(self._environment, for_write=True)
+        if name.name in self._binding.run.workspace.views and not name.steps:
+            raise refuse(f"{name.name} is a view. Write to its table.", name.span)
+        relation, scan = self._binder.sources.table(name, alias, is_alone)
+        scan.read.target = Field(path=())
+        scan.read.target_names = frozenset(scan.table.primary.key_names)
+        return relation, scan
 
     # INSERT
 
-    def _insert(self, insert: ast.Insert) -> writes.Insert:
-        table = self._table(self._binder, insert.table, None).table
+    def _insert(self, insert: ast.Insert) -> writes.Writer:
+        relation, scan = self._target(insert.table, insert.alias)
         if len(set(insert.names)) < len(insert.names):
             raise refuse("An attribute is named twice", insert.table.span)
-        query = insert.rows[0]
-        if insert.keyword is None and isinstance(query, ast.Query):
-            items = self._selected(query, insert.names)
+        items: Operator
+        if insert.keyword is None and isinstance(query := insert.rows[0], ast.Query):
+            items = _items_of(self._selected(query, insert.names))
         else:
-            with self._inside(self._binder):
-                clause = Clause("INSERT", Scope(None))
-                rows = [
-                    self._binder.expressions.bind(row, clause)
-                    for written in insert.rows
-                    for row in _items(written, insert.names)
-                ]
-            for node in walk(*rows):
-                if isinstance(node, Subquery) and node.use == "maps":
-                    prepare_to_store(node.plan, self._environment)
-            items = Values([self._planner.located(row, []) for row in rows])
+            clause = Clause("INSERT", Scope(None), _STORED)
+            typed = [row for written in insert.rows for row in _items(written, insert.names)]
+            rows = [self._expressions.collection(row, clause) for row in typed]
+            prepare_to_store(nodes.ListExpr(tuple(rows)))
+            items = Values([nodes.ListExpr((row,)) for row in rows], [Field()])
         if insert.on_conflict:
-            return self._merge(insert, insert.on_conflict, table, items)
-        return writes.Insert(items, verb="UPSERT" if insert.upsert else "INSERT", table=table)
+            return self._merge(insert, insert.on_conflict, relation, scan, items)
+        return writes.Insert(
+            items, verb="UPSERT" if insert.upsert else "INSERT", target=_source(scan)
+        )
 
-    def _selected(self, written: ast.Query, names: tuple[str, ...]) -> Operator:
-        def items(binder: Binder, planner: QueryPlanner) -> Operator:
-            with self._inside(binder):
-                query = binder.rows_of(written, is_renamed=bool(names))
-            if names:
-                rename(query, list(names), written.span, "The SELECT")
-            prepare_to_store(query, self._environment)
-            if binder is self._binder:
-                self._query = query
-            operator = planner.plan(query)
-            if not query.is_value:
-                return operator
-            value = Column(-1, (VALUE,), Written(Path(VALUE)), 0, span=written.span)
-            return Project(
-                operator, [Output("The value", value, value, spreads=True)], is_stored=True
-            )
-
-        operator = items(self._binder, self._planner)
-        if others := [items(binder, self._aside()) for binder in self._other_binders()]:
-            ours = items(Binder(self._environment, Repeatable()), self._aside())
-            self.check.doubts.append(partial(checks.rows_that_others_lack, ours, others))
-        return operator
+    def _selected(self, written: ast.Query, names: tuple[str, ...]) -> BoundQuery:
+        query = self._binder.rows_of(written, None, _STORED, is_renamed=bool(names))
+        if names:
+            rename(query, list(names), written.span, "The SELECT")
+        return query
 
     def _merge(
-        self, insert: ast.Insert, conflict: ast.OnConflict, table: Table, items: Operator
+        self,
+        insert: ast.Insert,
+        conflict: ast.OnConflict,
+        relation: Relation,
+        scan: Scan,
+        items: Operator,
     ) -> writes.Merge:
-        keys = table.primary.key_names
+        keys = scan.table.primary.key_names
         if conflict.names and sorted(conflict.names) != sorted(keys):
             hint = f"Write ON CONFLICT ({', '.join(keys)}), or leave the names out."
             raise refuse("Only the primary key can conflict", conflict.span, hint)
-        # Other databases let `SET id = excluded.id` pass, which changes nothing.
-        actions = [
-            a
-            for a in conflict.actions
-            if not any((a.target, a.value) == (Path(k), Path("excluded", (k,))) for k in keys)
-        ]
 
-        def bind(binder: Binder) -> tuple[Block, Scope, Expr | None]:
-            block, scope = Block(), Scope(None)
-            scope.qualified_only.add("excluded")
-            for alias in (insert.alias, "excluded"):
-                binder.sources.add(binder.sources.table(insert.table, alias), block, scope)
-            with self._inside(binder):
-                where = binder.expressions.terms(conflict.where, Clause("WHERE", scope))
-            return block, scope, all_of(where)
+        def sets_key_to_itself(action: Action) -> bool:
+            """Other databases let `SET id = excluded.id` pass, which changes nothing."""
+            value = action.value
+            if not (isinstance(value, Path) and value.name.lower() == "excluded"):
+                return False
+            return any((action.target, value.steps) == (Path(k), (k,)) for k in keys)
 
-        before = len(self._noted.negated), len(self._noted.null_tests)
-        block, scope, where = bind(self._binder)
-        self._target, layout = block.sources[0], [source.number for source in block.sources]
-        self.check.target = self._target.number
-        with self._inside(self._binder):
-            bound = self._actions(actions, scope, self._binder)
-        if before != (len(self._noted.negated), len(self._noted.null_tests)):
-            tests = []
-            for binder in self._other_binders():
-                other, _, condition = bind(binder)
-                test = compile_condition(
-                    self._aside().located(condition, [s.number for s in other.sources])
-                )
-                tests.append(test)
-            self.check.doubts.append(partial(checks.conflicts_that_others_leave, tests))
-        assignments = self._assignments(bound, layout)
+        scope = Scope(None)
+        scope.add(relation)
+        scope.is_single = True
+        scope.excluded, proposed = self._target(insert.table, "excluded")
+        terms, audits = self._expressions.terms(conflict.where, Clause("WHERE", scope))
+        actions = [action for action in conflict.actions if not sets_key_to_itself(action)]
+        assignments = self._assignments(actions, scope, scan.read)
         assignments.shown = assignments.shown or conflict.actions
-        reads = self._reads(table, [where], bound)
+        pairs = writes.Conflicts(Aside(scan), Aside(proposed))
+        values = [_stored(scan), *assignments.computed, _stored(proposed)]
         return writes.Merge(
             items,
-            self._planner.located(where, layout),
+            Project(filtered(pairs, [*terms, *audits]), values),
+            Aside(all_of(terms)),
             verb="INSERT",
-            table=table,
+            target=_source(scan),
             assignments=assignments,
-            reads=reads,
+            reads=_deciding(scan.read, terms, assignments),
         )
 
-    def _create_table_as(self, statement: ast.CreateTableAs) -> Operator:
-        items = self._selected(statement.query, ())
-        definition = ddl.with_key(statement.definition, _natural_key(self._query))
-        define = partial(ddl.NewTable, definition)
-        return writes.CreateTableAs(items, ddl.table_name(definition.table), define, [self.check])
+    def _create_table_as(self, statement: ast.CreateTableAs) -> writes.CreateTableAs:
+        query = self._selected(statement.query, ())
+        database, definition = ddl.placed(self._binding.run, statement.definition)
+        define = partial(ddl.NewTable, ddl.with_key(definition, _natural_key(query)))
+        return writes.CreateTableAs(
+            _items_of(query), database, ddl.table_name(definition.table), define
+        )
 
     # UPDATE and DELETE
 
-    def _bind_change(
-        self, statement: ast.Update | ast.Delete, binder: Binder
-    ) -> tuple[Block, list[Action]]:
-        block, scope = Block(), Scope(None)
-        binder.sources.add(self._table(binder, statement.table, statement.alias), block, scope)
-        with self._inside(binder):
-            binder.sources.add_all(statement.sources, statement.where, block, scope)
-            block.where = binder.expressions.terms(statement.where, Clause("WHERE", scope))
-            is_ours = binder is self._binder and isinstance(statement, ast.Update)
-            return block, self._actions(statement.actions, scope, binder) if is_ours else []  # type: ignore[union-attr]
-
-    def _actions(self, written: Iterable[Action], scope: Scope, binder: Binder) -> list[Action]:
-        target, bound = scope.sources[0], []
-        # What is assigned chooses no item, so its conditions are no defaults.
-        noted, binder.expressions.reading = binder.expressions.reading, Reading()
+    def _assignments(
+        self, written: Iterable[Action], scope: Scope, read: SourceRead
+    ) -> Assignments:
+        uses, alias, parts = self._expressions.uses, scope.relations[0].alias, []
         for action in map(as_set_action, written):
             path = check_path(action.target)
             if (
-                own := scope.qualified(path, self._environment, True)
-                if path.name == target.alias and path.steps
-                else None
+                path.name == alias
+                and path.steps
+                and (own := scope.qualified(path, self._binding, True))
             ):
-                path = self._planner.located(own, None) if isinstance(own, Column) else path
-            value = action.value and binder.expressions.bind(action.value, Clause("SET", scope))
-            bound.append(replace(action, target=path, value=value))
-            binder.expressions.uses.targets[path] = action.verb
-        binder.expressions.reading = noted
-        check_disjoint(check_path(action.target) for action in bound)
-        for node in walk(*bound):
-            if isinstance(node, Subquery) and node.use == "maps":
-                prepare_to_store(node.plan, self._environment)
-        return bound
+                path = read.with_paths(own) if isinstance(own, Column) else path
+            uses.targets[path], uses.written = action.verb, read
+            read.watched.append(read.field((path.name,)))
+            value = action.value and self._expressions.bind(
+                action.value, Clause("SET", scope, _STORED)
+            )
+            prepare_to_store(value or path)
+            parts.append(self._assignment(replace(action, target=path, value=value), read))
+        check_disjoint(check_path(part.shown.target) for part in parts)
+        return Assignments(parts)
 
-    def _needs_more_than_item(self, value: Expr | None) -> bool:
-        assert self._target
-        return any(
-            isinstance(node, Subquery)
-            or (isinstance(node, Column) and (node.source != self._target.number or not node.steps))
-            for node in walk(value)
-        )
-
-    def _assignments(self, bound: list[Action], layout: list[int]) -> Assignments:
-        actions, values = [], {}
-        for action in bound:
-            if action.value and self._needs_more_than_item(action.value):
-                slot = self._environment.new_slot(action.value).slot
-                values[slot] = self._planner.located(action.value, layout)
-                actions.append(
-                    replace(action, value=nodes.Parameter(slot=slot, span=action.value.span))
-                )
-            else:
-                actions.append(self._planner.located(action, None))
-        return Assignments(bound, tuple(actions), values)
-
-    def _reads(self, table: Table, conditions: list[Any], bound: list[Action]) -> frozenset[str]:
-        assert self._target
-        computed = (a.value for a in bound if self._needs_more_than_item(a.value))
-        columns = [n for n in walk(*conditions, *computed) if isinstance(n, Column) and n.steps]
-        return (attributes_in(self._target, *columns) or frozenset()).union(table.primary.key_names)
+    def _assignment(self, action: Action, read: SourceRead) -> Assignment:
+        value, target = action.value, check_path(action.target)
+        if value is None or is_written_value(value):
+            return Assignment(action, action)
+        own = column(read.field(target.parts), target)
+        may_leave = action.verb == "SET" and _hands_on(value, own)
+        computed = RowOf((value, own)) if may_leave else value
+        if _is_dynamodb_operand(as_paths := read.with_paths(value)) and not may_leave:
+            # An endpoint works this out from the item as it then is, so no race can lose an update.
+            return Assignment(action, replace(action, value=as_paths), computed)
+        slot = self._binding.new_slot(value).slot
+        given = replace(action, value=nodes.Parameter(slot=slot, span=value.span))
+        return Assignment(action, given, computed, slot, may_leave)
 
     def _change(self, statement: ast.Update | ast.Delete) -> writes.Writer:
         verb = type(statement).__name__.upper()
         check_returning(verb, statement.returning)
-        block, bound = self._bind_change(statement, self._binder)
-        self._target = target = block.sources[0]
-        self.check.target = target.number
-        assert isinstance(target, TableSource) and target.number == TARGET
-        table = target.table
-        if writer := self._whole_key_write(statement, block, bound):
-            return writer
+        relation, scan = self._target(statement.table, statement.alias, not statement.sources)
+        scope, read = Scope(None), scan.read
+        scope.add(relation)
+        where = Clause("WHERE", scope)
+        plan, audits = self._binder.sources.bind_all(statement.sources, where, scan)
+        terms, own_audits = self._expressions.terms(statement.where, where)
+        untied = _untied(scope)
+        assignments = self._assignments(getattr(statement, "actions", ()), scope, read)
+        limit = statement.limit and self._expressions.operand(
+            statement.limit, Clause("LIMIT", Scope(None), Effect(0, 0, WIDENS))
+        )
+        values = [_stored(scan), *assignments.computed]
+        members: dict[str, Any] = {
+            "verb": verb,
+            "target": _source(scan),
+            "assignments": assignments,
+        }
 
-        # With the targets in hand, a backend without transactions can refuse before it writes.
-        names = (*table.primary.key_names, *(action.target.name for action in bound))  # type: ignore[attr-defined]
-        used = [*bound, *(Column(TARGET, (name,), Written(Path(name))) for name in names)]
-        operator, layout = JoinPlanner(self._planner, block, also_used=used).plan()
-        assignments = self._assignments(bound, layout)
-        is_joined = len(block.sources) > 1
-        targets = writes.Targets(operator, table, layout.index(TARGET), assignments, is_joined)
-        self._add_rematches(statement, self._other_binders())
-        rematch = None
-        if not self._environment.backend.is_local:
-            rematch = self._rematch(block, bound)
-        conditions = [
-            *block.where,
-            *(term for source in block.sources for term in source.on),
-            *block.expressions(),
-        ]
-        reads = self._reads(table, conditions, bound)
+        uses_whole_item = any(isinstance(node, Decode) for node in walk(*terms, *values))
+        condition = all_of(list(map(read.with_paths, terms)))
+        is_plain = not (statement.sources or limit or uses_whole_item)
+        key = is_plain and whole_key(condition, scan.table.primary.key_names, _is_key_value)
+        if key:  # It keeps DynamoDB's rule for negations, and its condition just fails.
+            own_audits = []
+            for node in walk(*terms):
+                self._binding.refusals.pop(id(node.span), None)
+        chosen = Project(filtered(plan, [*terms, *audits, *own_audits]), values)
+        if key and not any(part.may_leave for part in assignments.parts):
+            repeats = [
+                nodes.Compare("=", Path(n), v) for n, own in key.values.items() for v in own[1:]
+            ]
+            rest = all_of([*nodes.conjuncts(key.rest), *repeats])
+            actions = tuple(read.with_paths(part.shown) for part in assignments.parts)
+            first = [own[0] for own in key.values.values()]
+            return writes.WriteOne(chosen, Aside(scan), Aside((first, rest, actions)), **members)
+        conditions = [e for operator in operators_in(chosen.input) for e in operator.expressions()]
+        members["reads"] = _deciding(read, conditions, assignments)
         return writes.WriteMany(
-            targets, rematch, verb=verb, table=table, assignments=assignments, reads=reads
+            chosen, read, bool(statement.sources), untied, Aside(limit), bool(key), **members
         )
 
-    def _add_rematches(self, statement: ast.Update | ast.Delete, binders: Iterable[Binder]) -> None:
-        if others := [self._rematch(self._bind_change(statement, binder)[0]) for binder in binders]:
-            self.check.doubts.append(partial(checks.items_that_others_leave, others))
 
-    def _rematch(self, block: Block, bound: list[Action] | None = None) -> Rematch:
-        """A plan that tests given items, not the table's. With `bound`, it gives their values."""
-        target, planner = block.sources[0], self._aside()
-        assert isinstance(target, TableSource)
-        given = Given(self._environment.new_slot(Path(target.alias)).slot, "Given")
-        operator, layout = JoinPlanner(planner, block, given, bound or ()).plan()
-        computed = [a.value for a in bound or () if self._needs_more_than_item(a.value)]
-        values = {number: planner.located(value, layout) for number, value in enumerate(computed)}
-        position, is_joined = layout.index(target.number), len(block.sources) > 1
-        return Rematch(
-            given,
-            writes.Targets(
-                operator, target.table, position, Assignments((), (), values), is_joined
-            ),
-        )
+def _source(scan: Scan) -> TableSource:
+    assert isinstance(scan.read.source, TableSource)
+    return scan.read.source
 
-    def _whole_key_write(
-        self, statement: ast.Update | ast.Delete, block: Block, bound: list[Action]
-    ) -> writes.WriteOne | None:
-        target, located = block.sources[0], partial(self._planner.located, layout=None)
-        assert isinstance(target, TableSource)
-        uses_whole_item = attributes_in(target, *block.where, *bound) is None
-        if statement.sources or uses_whole_item:
-            return None
-        table, where = target.table, all_of(block.where)
-        if not (key := whole_key(located(where), table.primary.key_names, is_fixed)):
-            return None
-        repeats = [
-            nodes.Compare("=", Path(n), v) for n, values in key.values.items() for v in values[1:]
-        ]
-        condition = all_of([*nodes.conjuncts(key.rest), *repeats])
-        tested = condition
-        if condition and (as_theirs := as_dynamodb(condition, self._environment)) != condition:
-            tested = all_of([condition, as_theirs])
-        self._add_rematches(statement, self._other_binders(spared_depth=1))
-        first = [values[0] for values in key.values.values()]
-        branch = tuple(
-            KeyCondition(name, (("=", value),))
-            for name, value in zip(key.values, first, strict=True)
-        )
-        self._planner.leaves[TARGET] = KeyLookup(table, table.primary, [branch], source=TARGET)
-        return writes.WriteOne(
-            first,
-            condition,
-            Predicate(tested) if tested else None,
-            target.qualifier,
-            verb=type(statement).__name__.upper(),
-            table=table,
-            assignments=Assignments(bound, tuple(map(located, bound)), {}),
-        )
+
+def _stored(scan: Scan) -> Expr:
+    assert scan.read.target
+    return column(scan.read.target)
+
+
+def _items_of(query: BoundQuery) -> Project:
+    prepare_to_store(item := query.whole())
+    return Project(query.plan, [item])
+
+
+def _is_key_value(expr: Expr) -> bool:
+    """A time may be stored in several spellings, so it names no one key."""
+    return is_fixed(expr) and not (may_be_time(expr) or is_volatile(expr))
+
+
+def _hands_on(value: Expr, own: Column) -> bool:
+    """Whether a value may be just the attribute that it is assigned to."""
+    if isinstance(value, nodes.Case):
+        return any(_hands_on(result, own) for result in (*value.results, value.otherwise) if result)
+    return value == own
+
+
+def _is_dynamodb_operand(expr: Expr) -> bool:
+    match expr:
+        case nodes.Arithmetic("+" | "-", one, two) | nodes.Call(
+            "if_not_exists" | "list_append", (one, two)
+        ):
+            return _is_dynamodb_operand(one) and _is_dynamodb_operand(two)
+    return isinstance(expr, Path) or is_written_value(expr)
+
+
+def _deciding(read: SourceRead, terms: list[Any], assignments: Assignments) -> frozenset[str]:
+    """The attributes by which an item is chosen, or from which we compute its new values."""
+    own = [part.computed for part in assignments.parts if part.slot is not None]
+    return read.target_names.union(
+        str(f.path[0]) for f in fields_in(*terms, *own) if f.read is read and f.path
+    )
+
+
+def _untied(scope: Scope) -> str | None:
+    """A source that no chain of conditions ties to the target. It may have one row at most."""
+    target, *others = scope.relations
+    tied = {target}
+    for _ in others:
+        tied.update(*(tie for tie in scope.ties if not tied.isdisjoint(tie)))
+    loose = [relation for relation in others if relation not in tied and not relation.is_value]
+    for relation in loose:
+        if relation.read and target.read and relation.read.source.name == target.read.source.name:
+            raise refuse(
+                f"{UNCHANGED}No condition ties {relation.alias} to {target.alias}, "
+                "so every item would match",
+                relation.span,
+                "The table that is written need not be named again. "
+                "Leave it out of FROM or USING, or compare the keys of the two.",
+            )
+    return loose[0].alias if loose else None
 
 
 def _items(row: Expr, names: tuple[str, ...]) -> tuple[Expr, ...]:
@@ -382,25 +329,16 @@ def _items(row: Expr, names: tuple[str, ...]) -> tuple[Expr, ...]:
     return (nodes.MapExpr(keys, row.members, span=row.span),)
 
 
-def _natural_key(query: logical.Query) -> list[ast.Attribute]:
+def _natural_key(query: BoundQuery) -> list[ast.Attribute]:
     """The columns that tell a query's rows apart: its groups' keys, or its one table's key."""
-    if not isinstance(query, Block) or query.is_value:
+    names: dict[Field, str] = {}
+    for output in () if query.is_value else query.outputs:
+        if output.spreads:
+            reads = [field.read for field in fields_in(output.expr) if field.path == ()]
+            own = {f: str(f.path[0]) for f, _ in query.key if f.path and f.read in reads}
+            names |= {field: name for field, name in own.items() if name not in output.excluded}
+        elif isinstance(output.expr, Column):
+            names[output.expr.field] = output.name
+    if len(query.key) > 2 or any(field not in names for field, _ in query.key):
         return []
-    source = query.grouping or (query.sources[0] if len(query.sources) == 1 else None)
-    types: dict[str, str | None] = {}
-    if isinstance(source, logical.Grouping):
-        types = {f"key {number}": None for number in range(len(source.keys))}
-    elif isinstance(source, TableSource):
-        types = {
-            attribute.name: TYPE_WORDS[attribute.type] for attribute in source.table.primary.key
-        }
-    names: dict[str, str] = {}
-    for output in query.outputs:
-        if source and isinstance(column := output.expr, Column) and column.source == source.number:
-            if output.spreads and not column.steps:
-                names |= {name: name for name in types if name not in output.excluded}
-            elif len(column.steps) == 1 and not output.spreads:
-                names[str(column.steps[0])] = output.name
-    if len(types) > 2 or not types.keys() <= names.keys():
-        return []
-    return [ast.Attribute(names[place], kind) for place, kind in types.items()]
+    return [ast.Attribute(names[field], tag and TYPE_WORDS[tag]) for field, tag in query.key]

@@ -3,10 +3,13 @@
 No encoded value is a prefix of another, so those of a composite key are simply joined.
 """
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
+from decimal import Decimal
 from typing import Any
 
 from partiql.engine.values.model import Value
+from partiql.engine.values.numbers import number_text
 
 _END = b"\x00\x01"
 _NEGATIVE, _ZERO, _POSITIVE = b"\x01", b"\x02", b"\x03"
@@ -54,6 +57,24 @@ ENCODED_PATTERNS = {
 def encode_key(value: Value) -> bytes:
     ((tag, content),) = value.items()
     return ENCODERS[tag](content)
+
+
+def decode_keys(position: bytes, tags: Sequence[str]) -> list[Value]:
+    """The values of these types that were encoded one after the other."""
+    found = re.match(b"".join(b"(%b)" % ENCODED_PATTERNS[tag] for tag in tags), position, re.S)
+    assert found
+    return [_decode(tag, part) for tag, part in zip(tags, found.groups(), strict=True)]
+
+
+def _decode(tag: str, encoded: bytes) -> Value:
+    if tag != "N":
+        data = encoded.removesuffix(_END).replace(b"\x00\xff", b"\x00")
+        return {tag: data.decode() if tag == "S" else data}
+    sign, rest = (
+        ("-", encoded[1:].translate(_INVERT)) if encoded[:1] == _NEGATIVE else ("", encoded[1:])
+    )
+    exponent = int.from_bytes(rest[:2]) - _EXPONENT_BIAS
+    return {"N": number_text(Decimal(f"{sign}0.{rest[2:-1].decode()}e{exponent}"))}
 
 
 def encode_prefix(value: Value) -> bytes:

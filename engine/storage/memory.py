@@ -21,7 +21,7 @@ from partiql.engine.storage.store import (
     refuse_write,
 )
 from partiql.engine.storage.transactions import CLOSED, DEFAULT_TIMEOUT, Transactions
-from partiql.engine.storage.tree import EMPTY, MAX_CHILDREN, Node, assign, build, find, scan
+from partiql.engine.storage.tree import EMPTY, MAX_CHILDREN, Node, assign, build, count, find, scan
 
 
 class Trees(Store):
@@ -44,6 +44,9 @@ class Trees(Store):
 
     def version(self, space: str) -> Hashable:
         return self.roots.get(space, EMPTY).edit
+
+    def rough_count(self, space: str) -> int:
+        return count(self.roots.get(space, EMPTY))
 
     def memory_used(self, space: str) -> int:
         return self.roots.get(space, EMPTY).size
@@ -99,6 +102,9 @@ class WritableTrees(Store):
                 self._root(space)
         self._edit = object()
         return self._roots
+
+    def rough_count(self, space: str) -> int:
+        return count(self._root(space))
 
     def memory_used(self, space: str) -> int:
         return self._root(space).size

@@ -90,6 +90,11 @@ class Overlay(Store):
             return self.recent.version(space)  # A spill or a drop starts the space afresh there.
         return None if space in self.spilled or space in self.dropped else self.base.version(space)
 
+    def rough_count(self, space: str) -> int:
+        """A changed or deleted entry counts once more."""
+        layers = self.recent, self.spilled.get(space), None if space in self.dropped else self.base
+        return sum(layer.rough_count(space) for layer in layers if layer)
+
     def pin(self) -> bool:
         return self.base.pin()
 

@@ -6,12 +6,13 @@ is measured without decoding, and a page of records is decoded in one call, whol
 
 import re
 import struct
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from operator import attrgetter, itemgetter
 from typing import Any, TypedDict
 
-from msgspec import Raw, defstruct, msgpack
+from msgspec import Raw, Struct, defstruct, msgpack
+from msgspec.structs import astuple
 
 from partiql.engine.values.model import Item, Value
 
@@ -21,7 +22,6 @@ _PAIR_AND_UINT32 = 0x92CE
 _pack_array = struct.Struct(">BI").pack
 _ARRAY32 = 0xDD
 _item = itemgetter(1)
-_PIECE = 16
 
 _TEXT_HEADER = rb"(?s:[\xa0-\xbf]|\xd9.|\xda..|\xdb....)"
 AFTER_TEXT = rb"(?![\x00-\x7f])"
@@ -47,43 +47,37 @@ def decode_items(records: Sequence[bytes], only: frozenset[str] | None = None) -
     return list(map(_item, _page_decoder(only)(_as_array(records))))
 
 
-def decode_in_pieces(records: Sequence[bytes]) -> Iterator[list[Item]]:
-    """Few items are alive at a time, so the garbage collector seldom has to look at one.
+class Cell(Struct, frozen=True, gc=False):
+    """A wire value with a field for each tag, which is decoded much faster than a dict."""
 
-    That makes a long result half as costly as it is in batches of hundreds.
-    """
-    return (decode_items(records[n : n + _PIECE]) for n in range(0, len(records), _PIECE))
+    S: Any = None
+    N: Any = None
+    B: Any = None
+    BOOL: Any = None
+    NULL: Any = None
+    L: Any = None
+    M: Any = None
+    SS: Any = None
+    NS: Any = None
+    BS: Any = None
 
-
-def decode_singly(records: Iterable[bytes]) -> Iterator[Item]:
-    """Cheaper still than pieces, for a caller that drops each item before it takes the next."""
-    return map(_item, map(decode_record, records))
-
-
-class StoredItems(Sequence[Item]):
-    """Records as items, for a caller that may never look. Each look decodes them anew."""
-
-    def __init__(self, records: list[bytes], only: frozenset[str] | None) -> None:
-        self._records = records
-        self._only = only
-
-    def __len__(self) -> int:
-        return len(self._records)
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return decode_items(self._records[index], self._only)
-        return decode_items([self._records[index]], self._only)[0]
+    def value(self) -> Value | None:
+        for tag, content in zip(self.__struct_fields__, astuple(self), strict=True):
+            if content is not None:
+                return {tag: content}
+        return None
 
 
-def decode_columns(records: Sequence[bytes], names: tuple[str, ...]) -> list[list[Value | None]]:
-    """For each name, its value in each record. This makes no item, and so costs less."""
-    distinct = tuple(dict.fromkeys(names))
-    if names and (decode := _column_decoder(distinct)):
-        parts = list(map(attrgetter("item"), decode(_as_array(records))))
-        return [list(map(attrgetter(f"a{distinct.index(name)}"), parts)) for name in names]
-    items = decode_items(records, frozenset(names)) if names else []
-    return [[item.get(name) for item in items] for name in names]
+NO_CELL = Cell()
+"""Stands for an attribute that the item lacks."""
+
+
+def decode_cells(records: Sequence[bytes], names: tuple[str, ...]) -> list[list[Cell]] | None:
+    """For each of some distinct names, its value in each record. None if a name is too odd."""
+    if not (decode := _cell_decoder(names)):
+        return None
+    parts = list(map(attrgetter("item"), decode(_as_array(records))))
+    return [list(map(attrgetter(f"a{number}"), parts)) for number in range(len(names))]
 
 
 def decode_except(record: bytes, skipped: set[str]) -> Item:
@@ -114,11 +108,11 @@ def _as_array(records: Sequence[bytes]) -> bytes:
 
 
 @lru_cache(maxsize=256)
-def _column_decoder(names: tuple[str, ...]) -> Callable[[bytes], Any] | None:
+def _cell_decoder(names: tuple[str, ...]) -> Callable[[bytes], Any] | None:
     """None if a name has a character, such as a quote, that msgspec allows in no field's name."""
     fields = {f"a{number}": name for number, name in enumerate(names)}
     try:
-        item = defstruct("item", [(field, Any, None) for field in fields], rename=fields, gc=False)
+        item = defstruct("item", [(f, Cell, NO_CELL) for f in fields], rename=fields, gc=False)
     except ValueError:
         return None
     record = defstruct("record", [("size", int), ("item", item)], array_like=True, gc=False)

@@ -13,6 +13,8 @@ from partiql.engine.storage.overlay import BATCH_BYTES
 from partiql.engine.storage.store import Batch, Store, batches
 
 _GET = "SELECT value FROM entries WHERE space = ? AND key = ?"
+# Counting reads every page of a space, so it stops at a number that takes some milliseconds.
+_COUNT = "SELECT count(*) FROM (SELECT 1 FROM entries WHERE space = ? LIMIT 200000)"
 # One seek for each space, where DISTINCT might read every key.
 _SPACES = """
     WITH RECURSIVE found(name) AS (
@@ -55,6 +57,10 @@ class Rows(Store):
         bounds = (space, low) if high is None else (space, low, high)
         batch: Batch = self._run(_fetch_batch, statement, bounds, limit)
         return batch
+
+    def rough_count(self, space: str) -> int:
+        count: int = self._run(_query, _COUNT, (space,))
+        return count
 
     def spaces(self) -> list[str]:
         names = self._run(_query, _SPACES)

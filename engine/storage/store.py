@@ -63,6 +63,10 @@ class Store(ABC):
         """
         return True
 
+    def rough_count(self, space: str) -> int:
+        """About how many entries a space has, found quickly. A huge one may be understated."""
+        return sum(len(keys) for keys, _ in batches(self, space))
+
     def memory_used(self, space: str) -> int:
         """About how many bytes of memory a space takes for as long as it exists."""
         return 0
@@ -98,6 +102,7 @@ class StoreDraft(Draft, Protocol):
     def spaces(self) -> list[str]: ...
     def snapshot(self) -> Store: ...
     def version(self, space: str) -> Hashable | None: ...
+    def rough_count(self, space: str) -> int: ...
     def memory_used(self, space: str) -> int: ...
     def put(self, space: str, key: bytes, value: bytes) -> None: ...
     def delete(self, space: str, key: bytes) -> None: ...
@@ -136,6 +141,9 @@ class WritableStore(Store):
     def version(self, space: str) -> Hashable | None:
         # Outside a transaction, another writer could commit between this call and the next read.
         return draft.version(space) if (draft := self._current()) else None
+
+    def rough_count(self, space: str) -> int:
+        return (self._current() or self._head.state).rough_count(space)
 
     def memory_used(self, space: str) -> int:
         return (self._current() or self._head.state).memory_used(space)

@@ -67,6 +67,10 @@ def find(node: Node, key: bytes) -> bytes | None:
     return node.children[at] if at >= 0 and keys[at] == key else None
 
 
+def count(node: Node) -> int:
+    return sum(map(count, node.children)) if node.is_branch else len(node.keys)
+
+
 def scan(root: Node, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
     """The first `limit` entries with `low <= key < high`."""
     keys: list[bytes] = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, Protocol, Self, TypeVar
 
 from msgspec import Struct
@@ -10,6 +10,7 @@ from msgspec import Struct
 from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.storage.transactions import Transactions
 from partiql.engine.tables.capacity import Charge
+from partiql.engine.tables.chunks import Chunk
 from partiql.engine.tables.ranges import KeyRange
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.vector_search import Search
@@ -21,6 +22,8 @@ Chosen = tuple[Write, Item | None]
 """A write, with the item that it was chosen by, if any."""
 Reconsider = Callable[[Item | None, Write], Write | None]
 """Given an item as it now is and the write that lost a race for it, the write that it deserves."""
+OnWrite = Callable[[str, Item | None, Item | None], object]
+"""Told a table's name, and an item before and after a write."""
 
 
 class Stats(Struct):
@@ -43,12 +46,17 @@ class Stats(Struct):
             self.items_read += charge.items
             self.read_units += charge.units
 
+    def add_reads(self, other: Stats) -> None:
+        self.items_read += other.items_read
+        self.read_units += other.read_units
 
-class Cutoff(Struct):
-    """A condition that a caller tightens while it reads. A backend may skip the items that fail."""
 
-    predicate: Predicate | None = None
-    """The read's own condition and the caller's, together."""
+class Estimate(Struct, frozen=True):
+    """What the optimizer needs to know of a source."""
+
+    items: int
+    lookup_cost: float = 1.0
+    """How many items a scan reads for the price of one lookup."""
 
 
 class Read(Struct):
@@ -57,6 +65,7 @@ class Read(Struct):
     table: Table
     index: Index
     predicate: Predicate
+    """The caller needs no item that fails it. Only a backend that `takes_filters` looks at it."""
     args: Args
     range: KeyRange | None = None
     reverse: bool = False
@@ -66,12 +75,17 @@ class Read(Struct):
     """What the caller will look at; None for all. A backend may return more."""
     wanted: int | None = None
     """How many matches the caller expects to take. It only sizes the batches."""
-    cutoff: Cutoff | None = None
 
 
 class Backend(Protocol):
-    is_local: bool
-    """A local backend scans in key order; a remote one in any."""
+    scans_in_order: bool
+    """Whether a scan gives the items in key order."""
+    takes_filters: bool
+    """Whether a read's predicate saves it any work."""
+    is_exact: bool
+    """Whether its vector search is exact, and a statement's write sees just what its reads saw."""
+    samples_freely: bool
+    """Whether a sample costs nothing, so that even advice may take one."""
     plans: dict[object, Any]
     """The plans that have been made for this database."""
 
@@ -85,6 +99,10 @@ class Backend(Protocol):
     def snapshot(self) -> Backend:
         """A read-only backend that sees what the caller sees now, for as long as it lives, on any
         thread. Close it or drop it to release it. A remote backend cannot hold a state still."""
+
+    def pin(self) -> bool:
+        """Prepare a snapshot to last while the application runs. False asks the caller to finish
+        with it soon."""
 
     def __enter__(self) -> Self: ...
 
@@ -115,8 +133,16 @@ class Backend(Protocol):
         `attributes` is all that the caller depends on; None for all. One key gives a whole item.
         """
 
-    def read(self, read: Read, stats: Stats) -> Iterator[list[Item]]:
-        """The matching items, a batch at a time. Nothing is held between batches."""
+    def read(self, read: Read, stats: Stats) -> Iterator[Chunk]:
+        """The items, a chunk at a time. Nothing is held between chunks."""
+
+    def version(self, index: Index) -> Hashable | None:
+        """Equal at two times only if the index holds the same; None if that cannot be told."""
+
+    def estimate(self, table: Table) -> Estimate: ...
+
+    def sample(self, table: Table) -> tuple[list[Item], bool]:
+        """Some items from all over a table, and whether they are all. No statement pays for it."""
 
     def nearest(
         self, search: Search, stats: Stats, attributes: frozenset[str] | None = None
@@ -147,7 +173,13 @@ class Backend(Protocol):
         since changed, and for a put whose key must be free but has been taken.
         """
 
-    def load(self, name: str, items: Iterable[tuple[Item, int]], replace: bool) -> int:
+    def load(
+        self,
+        name: str,
+        items: Iterable[tuple[Item, int]],
+        replace: bool,
+        on_write: OnWrite | None = None,
+    ) -> int:
         """Put many items, as `check_item` gives them, and return their number."""
 
     def atomically(self, work: Callable[[], T]) -> T:

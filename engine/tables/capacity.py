@@ -6,7 +6,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
-from partiql.engine.limits import LEAST_VECTOR_BYTES
+from partiql.engine.limits import LEAST_VECTOR_BYTES, READ_UNIT_BYTES
 from partiql.engine.tables.schema import Index, Table, VectorIndex
 from partiql.engine.tables.vectors import billed_size
 from partiql.engine.tables.writes import Change, index_changes
@@ -34,7 +34,7 @@ class Meter(Protocol):
 
 
 def read_units(size: int, consistent: bool) -> float:
-    return (-(-size // 4096) or 1) * (1.0 if consistent else 0.5)
+    return (-(-size // READ_UNIT_BYTES) or 1) * (1.0 if consistent else 0.5)
 
 
 def write_units(size: int) -> float:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, Self, TypeVar
 
 from partiql.engine.storage.memory import MemoryStore
-from partiql.engine.storage.records import decode_in_pieces
+from partiql.engine.storage.records import decode_items
 from partiql.engine.storage.store import Store, WritableStore
-from partiql.engine.tables.backend import Chosen, Read, Reconsider, Stats
+from partiql.engine.tables.backend import Chosen, Estimate, OnWrite, Read, Reconsider, Stats
 from partiql.engine.tables.capacity import Meter, write_charges
 from partiql.engine.tables.catalog import load_table, table_names
+from partiql.engine.tables.chunks import Chunk
 from partiql.engine.tables.clock import Clock
 from partiql.engine.tables.feed import Feed, append_change
-from partiql.engine.tables.reads import Page, PageRead, Reader, matching_items, matching_records
+from partiql.engine.tables.reads import PageRead, Reader
+from partiql.engine.tables.sampling import sample_records
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.vector_search import Search, VectorCache
 from partiql.engine.tables.writes import Change, Write, evaluate, put_write, store_change
@@ -22,8 +24,7 @@ from partiql.engine.values.model import Item, Json
 T = TypeVar("T")
 Operation = Callable[["LocalBackend", Json], Json]
 _BATCH = 1024
-_FEW = 256
-_MOST_RECENT = 256
+_LOOKUP_COST = 30
 
 
 class SchemaChangedError(Exception):
@@ -33,7 +34,8 @@ class SchemaChangedError(Exception):
 class LocalBackend:
     """A database on a store. DynamoDB's operations use its store and write path directly."""
 
-    is_local = True
+    scans_in_order = is_exact = samples_freely = True
+    takes_filters = False
 
     def __init__(self, store: Store, operations: Callable[[str], Operation]) -> None:
         self.store = store
@@ -56,8 +58,6 @@ class LocalBackend:
         """A snapshot keeps this, and so can tell that what it shows may be rolled back."""
         self.vector_cache = VectorCache()
         self.plans: dict[object, Any] = {}
-        self.recent: dict[str, Table] = {}
-        """The tables of the latest gets, for `probe`."""
 
     def snapshot(self) -> LocalBackend:
         """This backend, with all its attributes, on a snapshot of its store."""
@@ -66,6 +66,9 @@ class LocalBackend:
         view.store = store = self.store.snapshot()
         view.transactions = store.transactions
         return view
+
+    def pin(self) -> bool:
+        return self.store.pin()
 
     def unmetered(self) -> LocalBackend:
         view = object.__new__(LocalBackend)
@@ -108,30 +111,6 @@ class LocalBackend:
     def may_choose(self, index: Index, for_write: bool) -> bool:
         return True
 
-    def get(self, name: str, key: Item, meter: Meter | None, consistent: bool) -> Item | None:
-        """The item with this canonical `Key`."""
-        if len(self.recent) > _MOST_RECENT:
-            self.recent.clear()
-        with self.store.snapshot() as store:
-            table = self.recent[name] = load_table(store, name)
-            return self.reader.get(store, table, table.encode_key(key), meter, consistent)[1]
-
-    def probe(self, table: Table, key: dict[str, Any]) -> Item | None:
-        """A try at an item, with an unchecked `Key`, in a table that may since have been dropped.
-
-        A hit proves what a get would check. Values that equal stored ones are valid, and a dropped
-        table's space is never reused. A miss proves nothing, and the get must follow. A metered
-        read always misses, since it would be charged twice.
-        """
-        index = table.primary
-        try:
-            if self.meters or len(key) != len(index.key) or not (encoded := index.encode(key)):
-                return None
-        except Exception:
-            return None  # The checks will say what is wrong with it.
-        item = self.reader.get(self.store, table, encoded, None)[1]
-        return item if item and key.items() <= item.items() else None
-
     def with_current_schema(self, work: Callable[[], T]) -> T:
         return work()
 
@@ -149,29 +128,31 @@ class LocalBackend:
     ) -> list[Item]:
         return self.reader.nearest(self.store, self.vector_cache, search, stats, attributes)
 
-    def read(self, read: Read, stats: Stats) -> Iterator[list[Item]]:
-        for page in self._pages(read, stats):
-            predicate = (read.cutoff and read.cutoff.predicate) or read.predicate
-            if len(page.records) > _FEW and not predicate.condition and read.attributes is None:
-                yield from decode_in_pieces(page.records)
-            else:
-                yield matching_items(page, predicate, read.args, read.attributes)
-
-    def read_records(self, read: Read, stats: Stats) -> Iterator[list[bytes]]:
-        """As `read`, but the items are left in their stored form."""
-        for page in self._pages(read, stats):
-            yield matching_records(page, read.predicate, read.args)
-
-    def _pages(self, read: Read, stats: Stats) -> Iterator[Page]:
+    def read(self, read: Read, stats: Stats) -> Iterator[Chunk]:
         low, high = (read.range.low, read.range.high) if read.range else (b"", None)
         batch = PageRead(read.table, read.index, low, high, read.reverse, fetch=read.fetch)
         batch.limit, batch.consistent = min(read.wanted or _BATCH, _BATCH), not read.index.is_global
         while True:
-            yield (page := self.reader.page(self.store, batch, stats))
+            page = self.reader.page(self.store, batch, stats)
+            # An index's keys are not the table's, so there the record itself tells the item.
+            yield Chunk(page.records, list(zip(page.records)) if read.index.name else page.keys)
             if not page.more:
                 return
             batch.after, batch.limit = page.keys[-1], min(batch.limit * 4, _BATCH)
             batch.carried += page.size
+
+    def version(self, index: Index) -> Hashable | None:
+        """Meters and simulations must see every read, so none may be saved while there are any."""
+        is_observed = self.meters or type(self.reader) is not Reader
+        return None if is_observed else self.store.version(index.space)
+
+    def estimate(self, table: Table) -> Estimate:
+        return Estimate(self.store.rough_count(table.primary.space), _LOOKUP_COST)
+
+    def sample(self, table: Table) -> tuple[list[Item], bool]:
+        with self.store.snapshot() as store:
+            records, is_whole = sample_records(store, table.primary.space)
+        return decode_items(records), is_whole
 
     def evaluate(self, write: Write) -> Change:
         """What the write would do. Raises if its condition fails or it breaks a limit."""
@@ -252,7 +233,7 @@ class LocalBackend:
         name: str,
         items: Iterable[tuple[Item, int]],
         replace: bool,
-        on_write: Callable[[str, Item | None, Item | None], object] | None = None,
+        on_write: OnWrite | None = None,
     ) -> int:
         def put_all() -> int:
             table, count = self.describe(name), 0

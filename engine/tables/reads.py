@@ -21,6 +21,7 @@ from partiql.engine.storage.store import Batch, Store
 from partiql.engine.tables.capacity import Access, Charge, Meter, read_units
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.vector_search import Match, Search, VectorCache, best_matches, candidates
+from partiql.engine.tables.vectors import billed_size
 from partiql.engine.values.model import Args, Item
 from partiql.grammar.nodes import Expr
 
@@ -119,7 +120,8 @@ class Reader:
         if size > budget:
             return size, None
         if meter is not None or self.meters:
-            units = read_units(size, consistent) * (2 if transactional else 1)
+            billed = billed_size(table, item) if item and table.vector_indexes else size
+            units = read_units(billed, consistent) * (2 if transactional else 1)
             self.charge(meter, Charge(table, table.primary, "get", int(item is not None), units))
         return found
 
@@ -261,13 +263,6 @@ def matching_items(
     if len(records) < len(page.records) // 4:  # Most of what a prefilter has picked will pass.
         return predicate.passing(decode_items(records), args)
     return decode_items(_passing(records, predicate, args))
-
-
-def matching_records(page: Page, predicate: Predicate, args: Args) -> list[bytes]:
-    """The records that pass, still in their stored form."""
-    if predicate.condition is None:
-        return page.records
-    return _passing(_candidates(page.records, predicate.condition, args), predicate, args)
 
 
 def _candidates(records: list[bytes], condition: Expr, args: Args) -> list[bytes]:

@@ -14,7 +14,8 @@ from partiql.engine.errors import (
     Reason,
     ValidationException,
 )
-from partiql.engine.expressions.evaluate import Predicate, constant
+from partiql.engine.expressions.analysis import constant
+from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.expressions.updates import Update, target_of
 from partiql.engine.limits import MAX_ITEM_BYTES, MAX_LOCAL_INDEXES
 from partiql.engine.storage.records import decode_record, encode_record

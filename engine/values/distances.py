@@ -1,9 +1,10 @@
 """The distances between two vectors of one length, in 64-bit floats."""
 
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from math import dist, hypot
 from operator import mul
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import DecodeError, Meta, convert, json
 
@@ -18,13 +19,13 @@ def floats(elements: Sequence[Value]) -> list[float]:
     return convert([element["N"] for element in elements], list[float], strict=False)
 
 
-def vector_of(value: Value) -> Vector | None:
-    """None unless the value is a list of numbers or, as pgvector has it, text such as `[1,2]`."""
+def vector_of(value: Any) -> Vector | None:
+    """None unless the value is a list of numbers or, as pgvector has it, text like `[1,2]`."""
+    if type(value) is list:
+        return list(map(float, value)) if set(map(type, value)) <= {int, Decimal} else None
     try:
-        if "S" in value:
-            return json.decode(value["S"], type=list[_Element])
-        return floats(value["L"])
-    except (KeyError, DecodeError):
+        return json.decode(value, type=list[_Element]) if type(value) is str else None
+    except DecodeError:
         return None
 
 

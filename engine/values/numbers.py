@@ -6,6 +6,8 @@ from decimal import ROUND_HALF_EVEN, Context, Decimal, Inexact, InvalidOperation
 from partiql.engine.errors import ValidationException
 from partiql.engine.limits import MAX_DIGITS, MAX_EXPONENT, MIN_EXPONENT
 
+Number = int | Decimal
+
 OVERFLOW = (
     "Number overflow. Attempting to store a number with magnitude larger than supported range"
 )
@@ -66,9 +68,11 @@ def check_numbers(listed: str) -> list[str]:
     return normal[1:-1].split(",")
 
 
-def number_text(number: Decimal) -> str:
+def number_text(number: Number) -> str:
     """The normal form: no exponent, no spare zeros, no negative zero."""
-    if not number:
+    if type(number) is int and number.bit_length() < 2000:  # `str` refuses a very long int
+        return str(number)
+    if not (number := Decimal(number)):
         return "0"
     text = format(number, "f")
     return text.rstrip("0").rstrip(".") if "." in text else text

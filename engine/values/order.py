@@ -1,80 +1,98 @@
-"""Comparing values: DynamoDB's order of scalars, and one total order over all types."""
+"""Comparing plain values: keys that hash as the values are equal, and one order over all types."""
 
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from partiql.engine.values.model import KEY_TYPES, Value, members_of
+from partiql.engine.values.model import KEY_TYPES, Value
+from partiql.engine.values.plain import MISSING, NUMBERS, load, tag_of
+from partiql.engine.values.times import Interval, Time, iso_moment
 
-Column = Sequence[Value | None]
+OWN_KEYS = frozenset([str, int, Decimal, bytes])
+"""The types that are their own hash keys. A boolean is not, since `True == 1` in Python."""
 
-_RANK = {
-    tag: n for n, tag in enumerate(("BOOL", "N", "S", "B", "L", "M", "NS", "SS", "BS", "NULL"))
-}
+_ORDER = ("BOOL", "N", "INTERVAL", "S", "B", "L", "M", "NS", "SS", "BS", "NULL")
+_RANKS = {tag: rank for rank, tag in enumerate(_ORDER)} | {"MISSING": len(_ORDER) - 1}
+_BOOLEAN_KEYS = (("BOOL", False), ("BOOL", True))
+
+
+def hash_key(value: Any) -> Hashable:
+    """Equal exactly where the values are. NULL and an absent value both give None."""
+    kind = type(value)
+    if kind in OWN_KEYS or kind is frozenset:
+        return value  # type: ignore[no-any-return]
+    if kind is bool:
+        return _BOOLEAN_KEYS[value]
+    if kind is list:
+        return "L", *[m if type(m) in OWN_KEYS else hash_key(m) for m in value]
+    if kind is dict:
+        return "M", frozenset([(name, hash_key(member)) for name, member in value.items()])
+    if kind is Time:
+        return value.seconds()  # type: ignore[no-any-return]
+    return ("INTERVAL", value.length()) if kind is Interval else None
+
+
+def hash_keys(columns: Sequence[Sequence[Any]], length: int) -> Sequence[Hashable]:
+    """For each row, a key that is equal exactly where the values of all its columns are."""
+    keys = [[v if type(v) in OWN_KEYS else hash_key(v) for v in column] for column in columns]
+    if len(keys) == 1:
+        return keys[0]
+    return list(zip(*keys, strict=True)) if keys else [()] * length
+
+
+def as_instant(value: Any) -> Any:
+    """ISO 8601 text as a time, and any other value as it is. Text beside a time is read so."""
+    if type(value) is str and (moment := iso_moment(value)):
+        return Time(moment)
+    return value
+
+
+def member_keys(members: Sequence[Any]) -> list[Hashable]:
+    """The `hash_key` of each. If there is a time among them, ISO 8601 text is read as one too."""
+    return list(map(hash_key, map(as_instant, members) if Time in map(type, members) else members))
+
+
+def sort_key(value: Any) -> tuple[int, Any]:
+    """Booleans, numbers and times, intervals, text, binary, lists, maps, sets, then NULL."""
+    kind = type(value)
+    if kind is Time:
+        return _RANKS["N"], value.seconds()
+    if kind is Interval:
+        return _RANKS["INTERVAL"], value.length()
+    rank = _RANKS[tag_of(value)]
+    if kind is list:
+        return rank, list(map(sort_key, value))
+    if kind is dict:
+        return rank, sorted((name, sort_key(member)) for name, member in value.items())
+    if kind is frozenset:
+        return rank, sorted(value)
+    return rank, 0 if value is None or value is MISSING else value
+
+
+def sort_keys(column: Sequence[Any], kinds: set[type] | None = None) -> Sequence[Any]:
+    """Keys that order these values among themselves. `kinds` are their types, if known.
+
+    Values of one type are their own keys, which Python compares several times as fast as pairs.
+    """
+    kinds = kinds or set(map(type, column))
+    if kinds <= NUMBERS or kinds == {str} or kinds == {bytes}:
+        return column
+    if kinds == {Time}:
+        return [time.moment for time in column]
+    return list(map(sort_key, map(as_instant, column) if Time in kinds else column))
+
+
+def sorted_values(values: Sequence[Any]) -> list[Any]:
+    if (keys := sort_keys(values)) is values:
+        return sorted(values)
+    return [values[place] for place in sorted(range(len(values)), key=keys.__getitem__)]
 
 
 def comparable(value: Value | None, tag: str) -> Any:
-    """What Python orders as DynamoDB does, if the value has this ordered type; else None."""
-    if value is None or tag not in value or tag not in KEY_TYPES:
-        return None
-    return Decimal(value["N"]) if tag == "N" else value[tag]
-
-
-def sort_key(value: Value | None) -> tuple[int, Any]:
-    """Booleans, numbers, strings, binaries, lists, maps, sets, then NULL and absent alike."""
-    if value is None:
-        return _RANK["NULL"], True
-    ((tag, content),) = value.items()
-    if tag == "N":
-        content = Decimal(content)
-    elif tag == "M":
-        content = sorted((name, sort_key(member)) for name, member in content.items())
-    elif isinstance(content, list):
-        content = list(map(sort_key, members_of(value) or ()))
-    return _RANK[tag], content
+    """What Python orders as DynamoDB does, if a wire value has this ordered type; else None."""
+    return load(value) if value and tag in value and tag in KEY_TYPES else None
 
 
 def identity(value: Value) -> Hashable:
-    """A hashable that is equal exactly where the values are."""
-    (pair,) = value.items()
-    tag, content = pair
-    if type(content) is str:
-        return pair
-    if tag == "M":
-        return tag, frozenset((name, identity(member)) for name, member in content.items())
-    if tag == "L":
-        return tag, tuple(map(identity, content))
-    return (tag, tuple(content)) if isinstance(content, list) else pair
-
-
-def identities(
-    columns: Sequence[Column], length: int, absent: Hashable = None
-) -> Sequence[Hashable]:
-    """For each row, a hashable that is equal exactly where the values of all columns are."""
-    found = [
-        [absent if v is None else v["S"] if "S" in v else identity(v) for v in column]
-        for column in columns
-    ]
-    if len(found) == 1:
-        return found[0]
-    return list(zip(*found, strict=True)) if found else [()] * length
-
-
-def sort_keys(column: Column) -> list[Any]:
-    """Keys that order these values among themselves as `sort_key` does."""
-    return bare_keys(column) or list(map(sort_key, column))
-
-
-def bare_keys(column: Column) -> list[Any] | None:
-    """If all are strings or all numbers: keys that compare much faster than `sort_key`'s pairs."""
-    values: Any = column
-    with suppress(KeyError, TypeError):
-        return [value["S"] for value in values]
-    with suppress(KeyError, TypeError):
-        texts = [value["N"] for value in values]
-        if "." not in "".join(texts):
-            return list(map(int, texts))
-        # Floats keep up to 15 digits apart, and in order.
-        return list(map(float if max(map(len, texts)) <= 15 else Decimal, texts))
-    return None
+    """The `hash_key` of a wire value."""
+    return hash_key(load(value))

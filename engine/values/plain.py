@@ -1,36 +1,72 @@
-"""Conversion between DynamoDB's JSON form and plain Python values."""
+"""Plain Python values, and their conversion from and to DynamoDB's JSON form.
+
+Between a scan and a result, a value is a `str`, `int`, `Decimal`, `bytes`, `bool`, `None`, `list`,
+`dict` or `frozenset`, a `Time` or an `Interval`, or `MISSING`. Such values are never changed in
+place, so plans and kept columns may share them. A caller gets copies, from `export`.
+"""
 
 from collections.abc import Iterable, Mapping, Set
 from decimal import Decimal
+from types import NoneType
 from typing import Any
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.limits import MAX_DEPTH, MAX_DIGITS, MAX_NAME_BYTES
-from partiql.engine.values.model import (
-    FALSE,
-    KEY_TYPES,
-    NULL,
-    SET_TYPES,
-    TRUE,
-    Item,
-    Value,
-    type_of,
-)
-from partiql.engine.values.numbers import check_number, number_size
+from partiql.engine.values.model import FALSE, KEY_TYPES, NULL, TRUE, Item, Value, type_of
+from partiql.engine.values.numbers import check_number, number_size, number_text
+from partiql.engine.values.times import Interval, Time
 from partiql.engine.values.validation import TOO_DEEP, Rules, check_item, check_value, text_size
 
+MISSING: Any = ...
+"""The value of a path that leads nowhere. Ellipsis is a constant in compiled code, and pickles."""
+MissingType = type(MISSING)
+
+NUMBERS = frozenset([int, Decimal])
+UNKNOWNS = frozenset([NoneType, MissingType])
+TIMES = frozenset([Time, Interval])
+UNSHARED = frozenset([str, int, bytes, bool, NoneType])
+"""The types that `export` leaves as they are."""
+
+_TAGS: dict[type, str] = {str: "S", int: "N", Decimal: "N", bytes: "B", bool: "BOOL"}
+_TAGS |= {NoneType: "NULL", list: "L", dict: "M", MissingType: "MISSING"}
+_NOUNS: dict[type, str] = {str: "text", int: "a number", Decimal: "a number", bytes: "binary"}
+_NOUNS |= {bool: "a boolean", NoneType: "NULL", list: "a list", dict: "a map", frozenset: "a set"}
+_NOUNS |= {MissingType: "absent", Time: "a time", Interval: "an interval"}
 _EXACT = 10**MAX_DIGITS
 _SMALL = 10**200  # `str` refuses a very long int, which `Decimal` takes
 
 
-def to_python(value: Value) -> Any:
-    """A canonical value as str, int, Decimal, bytes, bool, None, list, dict or set."""
-    if "M" in value:
-        return item_to_python(value["M"])
-    return item_to_python({"": value})[""]
+def noun(kind: type) -> str:
+    """What a message calls a value of this type, as in "total is text"."""
+    return _NOUNS[kind]
 
 
-def item_to_python(item: Item) -> dict[str, Any]:
+def tag_of(value: Any) -> str:
+    """DynamoDB's name for the type that a value would be stored as, or MISSING."""
+    if type(value) is frozenset:
+        return tag_of(next(iter(value))) + "S"
+    return _TAGS.get(type(value)) or tag_of(value.stored())
+
+
+def load(value: Value | None, sets: type = frozenset) -> Any:
+    """A canonical value as a plain one. None, for an absent value, gives MISSING."""
+    if value is None:
+        return MISSING
+    ((tag, content),) = value.items()
+    if tag == "S":
+        return content
+    if tag == "N":
+        return Decimal(content) if "." in content else int(content)
+    if tag == "M":
+        return load_item(content, sets)
+    if tag == "L":
+        return [member["S"] if "S" in member else load(member, sets) for member in content]
+    if tag == "NS":
+        return sets([Decimal(text) if "." in text else int(text) for text in content])
+    return sets(content) if tag in ("SS", "BS") else None if tag == "NULL" else content
+
+
+def load_item(item: Item, sets: type = frozenset) -> dict[str, Any]:
     # The common types are converted in this loop, since a call would cost more than they do.
     plain: dict[str, Any] = {}
     for name, value in item.items():
@@ -42,17 +78,57 @@ def item_to_python(item: Item) -> dict[str, Any]:
         elif "BOOL" in value:
             plain[name] = value["BOOL"]
         elif "M" in value:
-            plain[name] = item_to_python(value["M"])
-        elif "L" in value:
-            plain[name] = members = []
-            for member in value["L"]:
-                members.append(member["S"] if "S" in member else to_python(member))
+            plain[name] = load_item(value["M"], sets)
         else:
-            ((tag, content),) = value.items()
-            if tag in SET_TYPES:
-                content = {to_python({tag[0]: member}) for member in content}
-            plain[name] = None if tag == "NULL" else content
+            plain[name] = load(value, sets)
     return plain
+
+
+def dump(value: Any) -> Value:
+    """The canonical form of a plain value. A computed number may be too long to be stored."""
+    kind = type(value)
+    if kind is str:
+        return {"S": value}
+    if kind in NUMBERS:
+        return {"N": number_text(value)}
+    if kind is dict:
+        return {"M": {name: dump(member) for name, member in value.items()}}
+    if kind is list:
+        return {"L": list(map(dump, value))}
+    if kind is frozenset:
+        members = sorted(value)
+        tag = tag_of(members[0])
+        return {f"{tag}S": list(map(number_text, members)) if tag == "N" else members}
+    if kind in TIMES:
+        return dump(value.stored())
+    return {"NULL": True} if value is None else {_TAGS[kind]: value}
+
+
+def export(value: Any) -> Any:
+    """A plain value for a caller: a copy, with numbers in normal form and times as stored."""
+    kind = type(value)
+    if kind in UNSHARED:
+        return value
+    if kind is Decimal:
+        text = str(value)
+        if text[-1] != "0" and "." in text and "E" not in text:
+            return value
+        text = number_text(value)
+        return Decimal(text) if "." in text else int(text)
+    if kind is dict:
+        return {name: v if type(v) in UNSHARED else export(v) for name, v in value.items()}
+    if kind is list:
+        return [member if type(member) in UNSHARED else export(member) for member in value]
+    return set(map(export, value)) if kind is frozenset else export(value.stored())
+
+
+def to_python(value: Value) -> Any:
+    """A canonical value as str, int, Decimal, bytes, bool, None, list, dict or set."""
+    return load(value, set)
+
+
+def item_to_python(item: Item) -> dict[str, Any]:
+    return load_item(item, set)
 
 
 def from_python(value: Any, depth: int = 0) -> Value:

@@ -5,11 +5,11 @@ import os
 import secrets
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from importlib import import_module
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from partiql.engine.errors import AccessDeniedException
 from partiql.engine.planner.ddl import create_index_sql, create_table_sql
@@ -19,7 +19,7 @@ from partiql.formats.datasets import Database, has_table
 from partiql.formats.errors import TransferError, listed, shown
 from partiql.formats.escapes import escape_controls
 from partiql.formats.files import COMPRESSORS, plain_name, refuse_database
-from partiql.formats.writers import WRITERS, Style, TypeLost
+from partiql.formats.writers import FORMAT_FLAG, WRITERS, Style, TypeLost
 from partiql.grammar.printer import value_to_sql
 from partiql.grammar.tokens import quote_name
 
@@ -42,11 +42,13 @@ def write_items(
     formula_guard: bool = True,
     database: str | None = None,
     warn: Callable[[str], object] | None = None,
+    spelling: str = FORMAT_FLAG,
 ) -> int:
     """Write items to a file, or to stdout for `-`, and return their number.
 
     Without `columns` the items bring their own, after `key_names`. `database` is the location of
     the open database, which must not be overwritten, and `warn` hears of a type that CSV loses.
+    `spelling` is how this user names a format, for advice.
     """
     chosen = format or format_by_name(file)
     if chosen not in FORMATS:
@@ -57,7 +59,7 @@ def write_items(
         formula_guard=formula_guard,
         # A name such as backup.json does not say that losing types is all right.
         keep_types=format is None,
-        on_type_lost=warn and (lambda lost: warn(f"That turned {lost.advice}.")),
+        on_type_lost=warn and (lambda lost: warn(f"That turned {lost.advice(spelling)}.")),
         bom=bom,
     )
     path, first = Path(os.path.expanduser(file)), key_names if columns is None else columns
@@ -78,12 +80,28 @@ def write_items(
             return count
     except TypeLost as lost:
         raise TransferError(
-            f"plain JSON would turn {lost.advice}, or --format {chosen} to accept that"
+            f"plain JSON would turn {lost.advice(spelling)}, "
+            f"or {spelling.format(chosen)} to accept that"
         ) from None
     except BrokenPipeError:
         raise
     except OSError as error:
         raise TransferError(f"cannot write {file}: {error.strerror or error}") from None
+
+
+def copy_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of `COPY ... TO`, checked, as arguments of `write_items`."""
+    for name, value in given.items():
+        if name == "format":
+            if value not in FORMATS:
+                hint = f"The formats are {', '.join(FORMATS)}."
+                raise TransferError(f"there is no format {shown(str(value))}").at(None, hint)
+        elif name not in ("bom", "formula_guard"):
+            hint = "The options are format, bom and formula_guard."
+            raise TransferError(f"COPY has no option {shown(name)}").at(None, hint)
+        elif not isinstance(value, bool):
+            raise TransferError(f"the option {name} is true or false")
+    return {**given, "spelling": "(format => '{}')"}
 
 
 def find_table(db: Database, name: str) -> Table:

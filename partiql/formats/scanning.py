@@ -63,15 +63,25 @@ def file_version(location: str) -> Hashable | None:
     now, version = time.time_ns(), []
     try:
         with read_errors():
-            for match in matches(location):
-                path = str(match.parent if is_manifest(match) else match)
-                for name in sorted(glob(path, ["**"])) if os.path.isdir(path) else [path]:
-                    status = os.stat(name)
-                    times = status.st_mtime_ns, status.st_ctime_ns
-                    tick = _FINE_TICK_NS if max(times) % 10**7 else _COARSE_TICK_NS
-                    if now - max(times) < tick or (os.path.islink(name) and os.path.isdir(name)):
-                        return None
-                    version.append((name, status.st_dev, status.st_ino, status.st_size, *times))
+            for name in _names(location):
+                status = os.stat(name)
+                times = status.st_mtime_ns, status.st_ctime_ns
+                tick = _FINE_TICK_NS if max(times) % 10**7 else _COARSE_TICK_NS
+                if now - max(times) < tick or (os.path.islink(name) and os.path.isdir(name)):
+                    return None
+                version.append((name, status.st_dev, status.st_ino, status.st_size, *times))
     except TransferError:
         return None
     return tuple(version)
+
+
+def file_size(location: str) -> int:
+    """The bytes of all the files at a location."""
+    with read_errors():
+        return sum(map(os.path.getsize, filter(os.path.isfile, _names(location))))
+
+
+def _names(location: str) -> Iterator[str]:
+    for match in matches(location):
+        path = str(match.parent if is_manifest(match) else match)
+        yield from sorted(glob(path, ["**"])) if os.path.isdir(path) else [path]

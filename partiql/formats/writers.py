@@ -56,14 +56,16 @@ class Style(NamedTuple):
     """CSV and TSV: whether a byte order mark comes first, by which Excel knows UTF-8."""
 
 
+FORMAT_FLAG = "--format {}"
+
+
 class TypeLost(ContentError):
     """A value that plain JSON and CSV have no type for."""
 
-    @property
-    def advice(self) -> str:
+    def advice(self, spelling: str = FORMAT_FLAG) -> str:
         return (
             f"{self} in the attribute {shown(self.attribute or '')}; "
-            "give --format dynamodb-json to keep every type"
+            f"give {spelling.format('dynamodb-json')} to keep every type"
         )
 
 

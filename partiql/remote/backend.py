@@ -12,8 +12,9 @@ from typing import Any, Self, TypeVar
 from partiql.engine.errors import ResourceInUseException, TransactionConflictException
 from partiql.engine.limits import MAX_TRANSACTION_ACTIONS
 from partiql.engine.storage.transactions import Transactions
-from partiql.engine.tables.backend import Chosen, Read, Reconsider, Stats
+from partiql.engine.tables.backend import Chosen, Estimate, OnWrite, Read, Reconsider, Stats
 from partiql.engine.tables.capacity import write_units
+from partiql.engine.tables.chunks import Chunk
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.vector_search import Search
 from partiql.engine.tables.writes import Change, Existence, Write, put_write
@@ -36,7 +37,8 @@ class _Running(threading.local):
 
 
 class RemoteBackend:
-    is_local = False
+    scans_in_order = is_exact = samples_freely = False
+    takes_filters = True
 
     def __init__(self, client: Client, eventual: bool, progress: Progress) -> None:
         self.location = client.endpoint.location
@@ -65,6 +67,9 @@ class RemoteBackend:
         view, transaction = copy(self), self._transaction()
         view._transaction, view._is_view = (lambda: transaction), True
         return view
+
+    def pin(self) -> bool:
+        return True
 
     def unmetered(self) -> Self:
         view = copy(self)
@@ -138,10 +143,19 @@ class RemoteBackend:
             search, response, lambda keys: self.lookup(search.table, keys, stats, names)
         )
 
-    def read(self, read: Read, stats: Stats) -> Iterator[list[Item]]:
+    def read(self, read: Read, stats: Stats) -> Iterator[Chunk]:
         if transaction := self._transaction():
             transaction.check_read(read)
         return self._reader().read(read, stats)
+
+    def version(self, index: Index) -> None:
+        """Others may write at any time."""
+
+    def estimate(self, table: Table) -> Estimate:
+        return self._fresh_reader.estimate(table)
+
+    def sample(self, table: Table) -> tuple[list[Item], bool]:
+        return self._fresh_reader.sample(table)
 
     def write(self, write: Write, stats: Stats, needs_old: bool = False) -> Change:
         self._check_schemas(write)
@@ -170,7 +184,7 @@ class RemoteBackend:
         name: str,
         items: Iterable[tuple[Item, int]],
         replace: bool,
-        on_write: Callable[[str, Item | None, Item | None], object] | None = None,
+        on_write: OnWrite | None = None,
     ) -> int:
         self._client.check_writable()
         table = self.describe(name)

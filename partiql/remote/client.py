@@ -1,13 +1,13 @@
 """Sends requests: within the rate limits, again where that is safe, and with our own errors."""
 
 import json
+import secrets
 from base64 import b64encode
 from collections import Counter
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import cache
 from typing import Protocol, TypeVar
-from uuid import uuid4
 
 from botocore import exceptions as sdk
 
@@ -124,7 +124,7 @@ class Client:
             self.check_writable()
         if writes and operation in _WITH_TOKEN:
             # botocore would make a new token for each try.
-            request, repeatable = {"ClientRequestToken": str(uuid4()), **request}, True
+            request, repeatable = {"ClientRequestToken": secrets.token_hex(16), **request}, True
         limiter, meter = self._control, None
         if is_on_items(operation):
             limiter, meter = self.writes if writes else self.reads, self._meter

@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions import bound
-from partiql.engine.expressions.evaluate import MIRRORED, is_fixed, listed_values, value_of
-from partiql.engine.expressions.operators import TYPE_NAMES
+from partiql.engine.expressions.analysis import is_fixed, may_be_time
+from partiql.engine.expressions.compiler import members_in
+from partiql.engine.expressions.evaluate import compile_fixed
+from partiql.engine.expressions.operators import MIRRORED, TYPE_NAMES
 from partiql.engine.expressions.updates import compile_operand, target_of
 from partiql.engine.limits import (
     MAX_DEPTH,
@@ -26,6 +28,7 @@ from partiql.engine.tables.ranges import KeyRange, KeyTest
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.values.model import KEY_TYPES, TRUE, TYPES, Args, Json, Value, type_of
 from partiql.engine.values.order import comparable
+from partiql.engine.values.plain import MISSING, dump, load
 from partiql.engine.values.validation import check_value
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Action, Expr, Path
@@ -90,6 +93,8 @@ class Translator:
 
     def condition(self, expr: Expr) -> str:
         """A condition that may stand beside AND, OR or NOT as it is."""
+        if isinstance(expr, bound.SQL_TESTS):
+            raise Inexpressible
         match expr:
             case nodes.And(terms) | nodes.Or(terms):
                 word = " AND " if isinstance(expr, nodes.And) else " OR "
@@ -171,9 +176,8 @@ class Translator:
         if isinstance(choices, nodes.ListExpr | nodes.BagExpr):
             values = [self._compared(member, TYPES) for member in choices.members]
         else:
-            values = listed_values(self._compared(choices, ("L", "SS", "NS", "BS")), choices)
-        if isinstance(operand, bound.NotNull) and not operand.is_row:
-            operand, values = operand.operand, [value for value in values if "NULL" not in value]
+            members = load(self._compared(choices, ("L", "SS", "NS", "BS")))
+            values = list(map(dump, members_in(choices, members).values))
         if not 1 <= len(values) <= MAX_IN_OPERANDS or not all(map(_is_comparable, values)):
             raise Inexpressible
         tag = type_of(_of_type(values[0], _EQUATABLE))
@@ -198,12 +202,15 @@ class Translator:
         return self.path(expr)
 
     def _compared(self, expr: Expr, types: tuple[str, ...]) -> Value:
-        """The one value that an operand has for the whole statement."""
+        """The one value that an operand has for the whole statement. A time is none, since it
+        compares as an instant with both text and numbers."""
+        if not is_fixed(expr) or may_be_time(expr):
+            raise Inexpressible
         try:
-            value = value_of(expr, self._args) if is_fixed(expr) else None
+            plain = compile_fixed(expr)(self._args)
         except ValidationException:
-            value = None
-        if value is None or not _is_comparable(value):
+            raise Inexpressible from None
+        if plain is MISSING or not _is_comparable(value := dump(plain)):
             raise Inexpressible
         return _of_type(value, types)
 

@@ -7,15 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.expressions.bound import Deferred
-from partiql.engine.expressions.evaluate import Predicate, value_of
-from partiql.engine.limits import MAX_BATCH_GETS
-from partiql.engine.tables.backend import Read, Stats
+from partiql.engine.expressions.evaluate import Predicate
+from partiql.engine.limits import MAX_BATCH_GETS, READ_UNIT_BYTES
+from partiql.engine.tables.backend import Estimate, Read, Stats
 from partiql.engine.tables.capacity import read_units
+from partiql.engine.tables.chunks import Chunk
 from partiql.engine.tables.schema import Table
-from partiql.engine.values.model import Args, Item, Json
+from partiql.engine.values.model import Item, Json
 from partiql.engine.values.validation import Rules, check_item
-from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, all_of, attribute_names, conjuncts
 from partiql.remote.catalog import SCHEMA_CHANGED, Catalog, Progress
 from partiql.remote.client import WITH_UNITS, Client, units_of
@@ -34,6 +33,9 @@ _LEAST_SEGMENTS = 4
 _SEGMENT_BYTES = 64 * 2**20
 _WHOLE_PAGE = 10_000
 """A page reaches its megabyte before a Limit as high as this, so none is sent."""
+_SAMPLE_ITEMS = 100
+_UNCOUNTED_ITEMS = 1_000_000
+"""DynamoDB counts a new table as empty for hours. Taking it for large avoids a costly scan."""
 _AS_STORED = Rules(max_depth=100)
 
 
@@ -79,7 +81,7 @@ class Reader:
                 self._read_set.last_get = {(table.name, wanted[0]): found.get(wanted[0])}
         return {key: found[key] for key in wanted if key in found}
 
-    def read(self, read: Read, stats: Stats) -> Iterator[list[Item]]:
+    def read(self, read: Read, stats: Stats) -> Iterator[Chunk]:
         table, tracked = read.table, None
         request = _ReadRequest(
             read,
@@ -88,7 +90,7 @@ class Reader:
             may_project=self._may_project(),
         )
         if self._read_set is not None:
-            tracked = RangeRead(read, Predicate(_with_values(request.pushed, read.args)))
+            tracked = RangeRead(read, Predicate(request.pushed))
             self._read_set.add_range(tracked)
         met: set[bytes] = set()
         for page in self._pages(read, request):
@@ -98,7 +100,8 @@ class Reader:
             stats.read_units += units_of(page)
             self._progress("reading", table.name, stats.items_read, None)
             if request.only_counts:
-                yield [{}] * page["Count"]
+                blanks: list[Item] = [{}] * page["Count"]
+                yield Chunk(blanks, blanks)
                 continue
             items = {key_bytes(table, item): item for item in map(canonical, page["Items"])}
             if read.index.name:
@@ -117,9 +120,26 @@ class Reader:
             elif self._read_set is not None:
                 for key, item in items.items():
                     self._read_set.add_item(table, key, item, request.names)
-            yield request.matching(list(items.values()))
+            found = request.in_range(list(items.values()))
+            yield Chunk(found, found)
         if tracked:
             tracked.complete()
+
+    def estimate(self, table: Table) -> Estimate:
+        """A lookup is charged whole read units, where a scan is charged for its bytes."""
+        size, count = self._catalog.size(table)
+        if not (size and count):
+            return Estimate(_UNCOUNTED_ITEMS)
+        return Estimate(count, self._units_per_item(table) * READ_UNIT_BYTES * count / size)
+
+    def sample(self, table: Table) -> tuple[list[Item], bool]:
+        """The start of a scan, whose order is that of a hash and so is spread over the keys."""
+        request = {"TableName": table.name, "ConsistentRead": True, **WITH_UNITS}
+        units = self._units_per_item(table)
+        page = next(
+            _Pager(self._client, "Scan", request, RequestGroup(), _SAMPLE_ITEMS, units).pages()
+        )
+        return list(map(canonical, page["Items"])), "LastEvaluatedKey" not in page
 
     def _may_project(self) -> bool:
         """A write's cost depends on its whole item, and `max_wcu` needs that cost beforehand."""
@@ -232,7 +252,7 @@ class _Pager:
 
 
 class _ReadRequest:
-    """Divides a read between the endpoint and us: the request to send, and what is left to do."""
+    """The request for a read. It leaves out the tests that the endpoint cannot make."""
 
     def __init__(self, read: Read, consistent: bool, may_count: bool, may_project: bool) -> None:
         self._read = read
@@ -240,13 +260,11 @@ class _ReadRequest:
         keys = KeyCondition("", True)
         if read.range:
             keys = key_condition(read.index, read.range, translator)
-        filter_text, self.pushed, rest = self._divide_condition()
-        # An item that is fetched may be newer than its index entry, so it takes every test again.
-        self._rest = read.predicate if read.fetch else Predicate(rest)
+        filter_text, self.pushed = self._filter()
         self._must_trim = read.fetch or not keys.is_exact
         self.names = self._names_read()
         """The attributes that the read depends on."""
-        is_bare = read.attributes == frozenset() and not (rest or self._must_trim)
+        is_bare = read.attributes == frozenset() and not self._must_trim
         self.only_counts = may_count and is_bare
         projection = ""
         if read.fetch:
@@ -272,10 +290,8 @@ class _ReadRequest:
         if read.reverse:
             self.members["ScanIndexForward"] = False
 
-    def matching(self, items: list[Item]) -> list[Item]:
-        if self._must_trim:
-            items = list(filter(self._is_in_range, items))
-        return self._rest.passing(items, self._read.args)
+    def in_range(self, items: list[Item]) -> list[Item]:
+        return list(filter(self._is_in_range, items)) if self._must_trim else items
 
     def _is_in_range(self, item: Item) -> bool:
         read = self._read
@@ -294,18 +310,16 @@ class _ReadRequest:
         names = read.attributes.union(read.predicate.names, self._key_names())
         return names if held is None else names & held
 
-    def _divide_condition(self) -> tuple[str, Expr | None, Expr | None]:
-        """The filter expression, the terms that it stands for, and the others."""
-        text, pushed, rest = "", [], []
+    def _filter(self) -> tuple[str, Expr | None]:
+        """The filter expression, and the terms that it stands for."""
+        text, pushed = "", []
         for term in conjuncts(self._read.predicate.condition):
             with suppress(Inexpressible):
                 if self._may_filter_on(attribute_names(term)):
                     test = self._translator.condition(term)
                     text = checked(f"{text} AND {test}" if text else test)
                     pushed.append(term)
-                    continue
-            rest.append(term)
-        return text, all_of(pushed), all_of(rest)
+        return text, all_of(pushed)
 
     def _may_filter_on(self, names: list[str]) -> bool:
         """A filter sees only what the index holds, and that of a Query may name no key."""
@@ -318,15 +332,3 @@ def _projection(translator: Translator, names: Iterable[str]) -> str:
     """Empty, which asks for whole items, if there are too many names."""
     projection = ", ".join(map(translator.name, sorted(filter(None, names))))
     return projection if fits(projection) else ""
-
-
-def _with_values(condition: Expr | None, args: Args) -> Expr | None:
-    """The condition with today's arguments written in. A join changes them for its next probe."""
-
-    def constant(node: nodes.Node) -> Expr | None:
-        if not isinstance(node, nodes.Slot | Deferred):
-            return None
-        value = value_of(node, args)
-        return nodes.Missing() if value is None else nodes.Constant(value)
-
-    return condition and nodes.rewrite(condition, constant)

@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 import partiql
 from partiql.engine.executor import summarize as module
-from partiql.engine.executor.operators import Context, Operator
+from partiql.engine.executor.operators import Operator
+from partiql.engine.executor.run import Run, Workspace
 from partiql.engine.executor.summarize import Summary
-from partiql.engine.expressions.bound import Column
+from partiql.engine.values.plain import MISSING
 
 
 @pytest.fixture(scope="module")
@@ -25,17 +26,16 @@ def table():
 
 class Given(Operator):
     values: object
+    by: object
 
-    def rows(self, context, wanted=None):
-        rows = ((partiql.from_python(value)["M"],) for value in self.values)
+    def rows(self, run, wanted=None):
+        rows = ((value, value.get(self.by, MISSING)) for value in self.values)
         return iter(lambda: list(islice(rows, 100)), [])
 
 
 def profile(rows, table=None, by=None):
-    summary = Summary(
-        Given(rows), table, Column(0, (), None, 0), by and Column(0, (by,), None, 0), None
-    )
-    (batch,) = summary.rows(Context([], None, 0))
+    summary = Summary(Given(rows, by), table, is_stored=False, by=by, sample=None)
+    (batch,) = summary.rows(Run([], None, Workspace()))
     return [partiql.item_to_python(row) for (row,) in batch]
 
 
@@ -51,7 +51,7 @@ def test_each_path_has_a_row_for_each_of_its_types():
     rows = [
         {"n": 10, "m": {"a.b": True}, "l": [{"x": "b"}, {"x": "a"}, {"x": "a"}]},
         {"n": Decimal("9.5"), "l": []},
-        {"n": "ten", "m": None, "tags": {"x"}},
+        {"n": "ten", "m": None, "tags": frozenset("x")},
     ]
     found = paths(profile(rows))
     assert {key: row["items"] for key, row in found.items() if key[0] != "(item)"} == {

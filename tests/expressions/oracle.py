@@ -9,23 +9,22 @@ from math import isnan
 import duckdb
 import pytest
 
-from partiql import from_python, to_python
 from partiql.engine.expressions.functions import FUNCTIONS
-from partiql.engine.values.validation import check_value
+from partiql.engine.values.plain import MISSING, check_plain, export, load
 
-ABSENT = ...
+ABSENT = MISSING
 
 
-def value(plain):
-    if isinstance(plain, date):
-        plain = plain.isoformat()
-    return None if plain is ABSENT else check_value(from_python(plain))[0]
+def value(given):
+    """As the engine has it after a scan: a date as text, a float as a Decimal, a set frozen."""
+    if isinstance(given, date):
+        given = given.isoformat()
+    return given if given is ABSENT else load(check_plain(given)[0])
 
 
 def plain(result):
-    if isinstance(result, bool):
-        return result
-    return ABSENT if result is None else to_python(result)
+    """As a caller gets it."""
+    return result if result is ABSENT else export(result)
 
 
 def call(name, *arguments):

@@ -7,10 +7,10 @@ from random import Random
 
 import pytest
 
-from partiql import ValidationException
+from partiql import ValidationException, connect
 from partiql.engine.expressions import windows
 from partiql.engine.expressions.aggregates import AGGREGATES
-from partiql.engine.expressions.windows import Bound, Frame, evaluate_window
+from partiql.engine.expressions.windows import Edge, Extent, evaluate_window
 from tests.expressions.oracle import ABSENT, comparable, duck, literal, plain, value
 
 ROUNDS = int(os.environ.get("PARTIQL_TEST_ROUNDS", "30")) // 3
@@ -94,8 +94,8 @@ def random_frame(random, unit, key):
     for kind in (EDGES[first], EDGES[random.randint(max(first, 1), 4)]):
         offset = random.choice(offsets) if kind in ("PRECEDING", "FOLLOWING") else ""
         texts.append(f"INTERVAL '{offset}' {kind}" if " " in str(offset) else f"{offset} {kind}")
-        bounds.append(Bound(kind, value(offset)))
-    return f"{unit} BETWEEN {texts[0]} AND {texts[1]}", Frame(unit, *bounds)
+        bounds.append(Edge(kind, value(offset)))
+    return f"{unit} BETWEEN {texts[0]} AND {texts[1]}", Extent(unit, *bounds)
 
 
 @pytest.mark.parametrize("call", UNORDERED + ORDERED + RANKING + OF_VALUES + ["ntile(3)"])
@@ -160,13 +160,12 @@ def test_results_that_floats_would_spoil_or_duckdb_leaves_open():
 @pytest.mark.parametrize(
     ("name", "columns", "message"),
     [
-        ("sum", [[1, "2"]], "SUM needs numbers, but met a value of type S"),
+        ("sum", [[1, "2"]], "SUM needs numbers, but met text"),
         ("stddev", [[1, [2]]], "needs numbers"),
         ("bool_and", [[1]], "needs booleans"),
         ("quantile_cont", [[1, "a"], [0.5, 0.5]], "needs numbers"),
         ("quantile_disc", [[1], [95]], "from 0 to 1"),
         ("string_agg", [["x" * 400_000] * 11], "longer than"),
-        ("product", [[10**120] * 6], "overflow"),
     ],
 )
 def test_aggregates_refuse(name, columns, message):
@@ -174,8 +173,14 @@ def test_aggregates_refuse(name, columns, message):
         aggregate(name, *columns)
 
 
+@pytest.mark.parametrize("call", ["product(1e120)", "product(1e120) OVER ()"])
+def test_an_aggregate_that_overflows_is_refused(call):
+    with pytest.raises(ValidationException, match="overflow"):
+        connect().sql(f"SELECT {call} FROM range(6) r")
+
+
 def rows_between(start, end, unit="ROWS"):
-    return Frame(unit, Bound("PRECEDING", value(start)), Bound("FOLLOWING", value(end)))
+    return Extent(unit, Edge("PRECEDING", value(start)), Edge("FOLLOWING", value(end)))
 
 
 class Counting(list):

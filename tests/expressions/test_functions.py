@@ -3,7 +3,7 @@
 import runpy
 import subprocess
 import sys
-from decimal import Decimal
+from decimal import Decimal, DecimalException
 from pathlib import Path
 from random import Random
 
@@ -11,7 +11,16 @@ import pytest
 
 from partiql import FUNCTION_NAMES, ValidationException
 from partiql.engine.expressions.functions import FAMILIES, FUNCTIONS, did_you_mean, patterns
-from partiql.engine.expressions.operators import TYPE_NAMES, calculate, cast, like
+from partiql.engine.expressions.operators import (
+    TYPE_NAMES,
+    Mistyped,
+    calculate,
+    cast,
+    concatenate,
+    like,
+)
+from partiql.engine.values.plain import dump, tag_of
+from partiql.engine.values.times import Interval, read_time
 from tests.expressions.oracle import ABSENT, call, plain, value
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -23,10 +32,11 @@ NOON = "2026-03-01T12:00:00Z"
     [
         ("lpad", ["a", None], None),
         ("lpad", [ABSENT, None], ABSENT),
-        ("lpad", [7, 3], ABSENT),
-        ("lpad", ["a", 1.5], ABSENT),
-        ("year", [True], ABSENT),
-        ("starts_with", [None, "a"], False),
+        ("starts_with", [None, "a"], None),
+        ("begins_with", ["a", "b"], False),
+        ("contains", [["a"], 1], False),
+        ("contains", [[1], True], False),
+        ("attribute_exists", [ABSENT], False),
         ("greatest", [ABSENT, 1, None], 1),
         ("ifnull", [ABSENT, 2], 2),
         ("if", [None, 1, 2], 2),
@@ -60,15 +70,37 @@ NOON = "2026-03-01T12:00:00Z"
         ("to_char", [NOON, 'FMDD Mon yyyy "Q"Q HH24:MI'], "1 Mar 2026 Q1 12:00"),
         ("to_date", ["01/03/2026", "DD/MM/YYYY"], "2026-03-01"),
         ("make_timestamp", [2026, 3, 1, 12, 0, 0.5], "2026-03-01T12:00:00.500Z"),
-        ("current_timestamp", [1772366400.5], NOON),
-        ("current_date", [1772366400.5], "2026-03-01"),
-        ("now", [1772366400.5], 1772366400),
         ("date_add", ["month", -1, "2026-03-31"], "2026-02-28"),
         ("date_sub", [NOON, "1 hour"], "2026-03-01T11:00:00Z"),
     ],
 )  # fmt: skip
 def test_results(name, arguments, expected):
     assert call(name, *arguments) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "position"),
+    [
+        ("lpad", [7, 3], 0),
+        ("lpad", ["a", 1.5], 1),
+        ("year", [True], 0),
+        ("begins_with", [1, "b"], 0),
+        ("contains", [{"a"}, 1], 0),
+        ("greatest", [1, "a"], 1),
+    ],
+)
+def test_a_function_tells_which_argument_is_mistyped(name, arguments, position):
+    with pytest.raises(Mistyped) as caught:
+        call(name, *arguments)
+    assert caught.value.position == position
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("current_timestamp", NOON), ("current_date", "2026-03-01"), ("now", 1772366400)],
+)
+def test_the_forms_of_the_clock(name, expected):
+    assert plain(FUNCTIONS[name].apply(read_time(NOON))) == expected
 
 
 @pytest.mark.parametrize(
@@ -138,8 +170,11 @@ AWKWARD = [
     *map(value, ["", "a", "%", "\\", "é\0", "day", "1 day", "UTC", "Asia/Tokyo", "%Y%Y", "$.a"]),
     *map(value, ["0001-01-01", "9999-12-31T23:59:59-01:00", "9999-12-31", NOON, "millennium"]),
     *map(value, [b"\xff", [], [None], [1, "a", [2]], {}, {"a": 1}, {1, 2}, {"a"}]),
-    {"N": "9" * 599},
+    *(10**599 - 1, read_time(NOON), read_time(0), Interval(1, 0), Interval(0, -1)),
 ]
+RESULT_TAGS = {"boolean": "BOOL", "binary": "B", "list": "L", "map": "M"}
+RESULT_TAGS |= dict.fromkeys(("int", "number"), "N")
+RESULT_TAGS |= dict.fromkeys(("text", "date", "timestamp", "interval"), "S")
 
 
 @pytest.mark.parametrize(
@@ -147,92 +182,75 @@ AWKWARD = [
 )
 def test_any_operands_give_the_declared_type_or_a_refusal(name):
     function, random = FUNCTIONS[name], Random(name)
-    clock = [value(0)] * function.reads_clock
+    clock = [read_time(NOON)] * function.reads_clock
     for _ in range(600 if function.most > 1 else 100):
         count = random.randint(function.least, min(function.most, function.least + 3))
         operands = random.choices(AWKWARD, k=count)
         try:
             result = function.apply(*clock, *operands)
-        except ValidationException:
+        except (ValidationException, Mistyped, DecimalException):  # Compiled code handles these.
             continue
-        if function.is_predicate:
-            assert (
-                result is False
-                or (result is True and function.is_known(*operands))
-                or (name == "contains" and operands[1] == value(None))
-            )
-        elif result is not None:
-            (tag,) = result
-            assert function.result is None or tag in (function.result, "NULL"), operands
+        if result is not None and result is not ABSENT:
+            (tag,) = dump(result)
+            assert tag == RESULT_TAGS.get(function.result_type, tag), operands
 
 
 def test_any_cast_gives_a_value_or_a_refusal():
     for name, tag in TYPE_NAMES.items():
         for operand in AWKWARD[2:]:
             try:
-                (found,) = cast(operand, name)
+                found = tag_of(cast(name, (), operand))
             except ValidationException:
                 continue
-            assert found == {"INT": "N", "DATE": "S", "TIMESTAMP": "S"}.get(tag, tag)
+            assert found == {"INT": "N", "TIMESTAMPTZ": "S"}.get(
+                tag, RESULT_TAGS.get(tag.lower(), tag)
+            )
 
 
 @pytest.mark.parametrize(
     ("given", "target", "expected"),
     [
-        ("2026-03-01T23:00:00-05:00", ["DATE"], "2026-03-02"),
-        ("2026-3-1", ["TIMESTAMP"], "2026-03-01T00:00:00Z"),
-        (1772366400, ["TIMESTAMPTZ"], NOON),
+        ("2026-03-01T23:00:00-05:00", ["DATE", ()], "2026-03-02"),
+        ("2026-3-1", ["TIMESTAMP", ()], "2026-03-01T00:00:00Z"),
+        (1772366400, ["TIMESTAMPTZ", ()], NOON),
         (1.255, ["DECIMAL", (10, 2)], Decimal("1.26")),
         ("abc", ["VARCHAR", (2,)], "abc"),
-        ("-0x1F", ["INT8"], -31),
-        (-0.5, ["INT"], 0),
-        ("Yes", ["BOOLEAN"], True),
+        ("-0x1F", ["INT8", ()], -31),
+        (-0.5, ["INT", ()], 0),
+        ("Yes", ["BOOLEAN", ()], True),
     ],
 )
 def test_casts(given, target, expected):
-    assert plain(cast(value(given), *target)) == expected
+    assert plain(cast(*target, value(given))) == expected
 
 
 @pytest.mark.parametrize(
     ("given", "target"),
-    [("2026-02-30", ["DATE"]), (1772366400000, ["DATE"]), (99.999, ["DECIMAL", (4, 2)])],
+    [("2026-02-30", ["DATE", ()]), (1772366400000, ["DATE", ()]), (99.999, ["DECIMAL", (4, 2)])],
 )
 def test_casts_that_cannot_be_made(given, target):
     with pytest.raises(ValidationException):
-        cast(value(given), *target)
+        cast(*target, value(given))
 
 
 def test_operators_on_dates_and_lists():
     def result(left, symbol, right):
-        return plain(calculate(value(left), symbol, value(right)))
+        return plain(calculate(symbol, value(left), value(right)))
 
     assert result("2026-03-01", "-", 7) == "2026-02-22"
     assert result(1, "+", "2026-02-28") == "2026-03-01"
     assert result("2026-03-01", "-", "2026-01-01") == 59
-    assert result("other text", "-", 1) is ABSENT
-    assert result([1], "||", [2]) == [1, 2]
+    assert result(NOON, "-", "2026-02-28") == "1 day 12:00:00"
+    assert concatenate([1], [2]) == [1, 2]
+    with pytest.raises(Mistyped):
+        result("other text", "-", 1)
     with pytest.raises(ValidationException, match="needs a unit"):
-        result(NOON, "-", NOON)
+        result(NOON, "+", 1)
 
 
 def test_ilike():
-    assert like(value("Émile"), value("é%LE"), None, fold=True)
-    assert not like(value("Émile"), value("é%LE"), None)
-
-
-@pytest.mark.parametrize(
-    ("name", "operands", "expected"),
-    [
-        ("begins_with", ["a", "b"], True),
-        ("begins_with", [1, "b"], False),
-        ("contains", [{"a"}, 1], False),
-        ("contains", [["a"], 1], True),
-        ("regexp_matches", [None, "a"], False),
-        ("attribute_exists", [ABSENT], True),
-    ],
-)
-def test_whether_a_predicate_knows_its_answer(name, operands, expected):
-    assert FUNCTIONS[name].is_known(*map(value, operands)) is expected
+    assert like(True, "Émile", "é%LE")
+    assert not like(False, "Émile", "é%LE")
 
 
 @pytest.mark.parametrize(

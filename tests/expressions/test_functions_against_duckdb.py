@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from partiql.engine.expressions.times import MICROSECONDS_IN, MONTHS_IN
+from partiql.engine.values.times import MICROSECONDS_IN, MONTHS_IN
 from tests.expressions.oracle import call, comparable, duck, literal
 
 ROUNDS = int(os.environ.get("PARTIQL_TEST_ROUNDS", "30"))
@@ -67,6 +67,7 @@ CASES = [
     ("substring", word, natural, natural),
     ("string_split", word, piece),
     ("concat_ws", piece, word, one_of(None, "x"), small),
+    ("concat", word, one_of(None, "x"), small),
     ("levenshtein", one_of("kitten", "", "abc"), one_of("sitting", "", "cab")),
     *((name, word, pattern) for name in ["regexp_matches", "regexp_full_match", "regexp_extract"]),
     ("regexp_extract_all", word, pattern),
@@ -112,7 +113,8 @@ CASES = [
     ("array_to_string", numbers, piece),
     *((name, small, small, small) for name in ["range", "generate_series"]),
     ("json_extract_string", one_of('{"a": [1, {"b": "x"}], "c d": null}'),
-        one_of("$.a", "$.a[0]", "$.a[-1].b", "$.a[5]", '$."c d"', "a", "$.z.y", "$")),
+        one_of("$.a", "$.a[0]", "$.a[-1].b", "$.a[5]", '$."c d"', "a", "$.z.y", "$",
+            "/a/1/b", "/c d", "/a/9")),
 ]  # fmt: skip
 
 

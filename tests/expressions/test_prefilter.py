@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from partiql import from_python
-from partiql.engine.expressions.evaluate import compile_condition
+from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.expressions.prefilter import prefilter
 from partiql.engine.storage.records import decode_items, encode_record
 from partiql.engine.values.validation import check_item, check_value
@@ -40,7 +40,7 @@ def test_the_prefilter_drops_no_match(text, values, data):
         item for v in stored for item in ({"x": v}, {"x": v, "z": 1}, {"m": {"x": v}, "x": [v]})
     ]
     records, condition = records_of(items), parse(text).statement
-    test = partial(compile_condition(condition), args=args)
+    test = partial(Predicate(condition).test, args=args)
     kept = decode_items(prefilter(records, condition, args))
     assert list(filter(test, kept)) == list(filter(test, decode_items(records)))
 

@@ -4,9 +4,10 @@ import partiql
 
 
 @pytest.fixture
-def people(db):
+def people():
+    db = partiql.connect()
     db.sql("CREATE TABLE people (id NUMBER PRIMARY KEY)")
-    db.sql("INSERT INTO people SELECT n AS id, 'x' AS name FROM range(3000) n")
+    db.sql("INSERT INTO people SELECT n AS id, 'x' AS name FROM range(1500) n")
     return db
 
 
@@ -14,9 +15,9 @@ def people(db):
 def test_a_target_in_another_case_is_judged_on_every_item(people, action):
     with pytest.raises(partiql.ValidationException, match=r"Did you mean name\?"):
         people.sql(f"UPDATE people {action}")
-    people.sql("UPDATE people SET Name = 'stray' WHERE id = 2999")
+    people.sql("UPDATE people SET Name = 'stray' WHERE id = 1499")
     result = people.sql(f"UPDATE people {action}")
-    assert (result.rowcount, result.warnings) == (3000, [])
+    assert (result.rowcount, result.warnings) == (1500, [])
 
 
 @pytest.mark.parametrize(
@@ -24,26 +25,26 @@ def test_a_target_in_another_case_is_judged_on_every_item(people, action):
 )
 def test_an_attribute_of_the_last_item_alone_is_no_slip(people, query):
     people.sql("UPDATE people SET Late = 0 WHERE id = 0")
-    people.sql("UPDATE people SET late = 1 WHERE id = 2999")
+    people.sql("UPDATE people SET late = 1 WHERE id = 1499")
     result = people.sql(f"SELECT {query}")
-    assert [*next(result).values()] in ([1], [2999]) and result.warnings == []
+    assert [*next(result).values()] in ([1], [1499]) and result.warnings == []
 
 
 @pytest.mark.parametrize(
     ("query", "warning"),
     [
-        ("SELECT x FROM range(3)", "There is no column x."),
+        ("SELECT x FROM range(3)", "No item read has x."),
         ("SELECT s.c[1].x FROM (SELECT [{'x': 1}] || [{'x': 2}] AS c) s", None),
         ("SELECT s.c[0].x FROM (SELECT [{'x': 1}] || range(2) AS c) s", None),
-        ("SELECT s.c.x FROM (SELECT 'a' || 'b' AS c) s", "There is no column s.c.x."),
-        ("SELECT t.x FROM generate_series(1, 3) t", "There is no column t.x."),
-        ("SELECT SUM(x) FROM unnest([1, 2]) u", "There is no column x."),
-        ("SELECT w.x FROM people, split(name, ',') w", "There is no column w.x."),
-        ("SELECT a.x FROM (SELECT 1 AS a) t", "There is no column a.x."),
-        ("SELECT m.x FROM [{'a': 1}, {'b': 2}] m", "There is no column m.x."),
+        ("SELECT s.c.x FROM (SELECT 'a' || 'b' AS c) s", "No item read has s.c.x."),
+        ("SELECT t.x FROM generate_series(1, 3) t", "No item read has t.x."),
+        ("SELECT SUM(x) FROM unnest([1, 2]) u", "No item read has x."),
+        ("SELECT w.x FROM people, split(name, ',') w", "No item read has w.x."),
+        ("SELECT a.x FROM (SELECT 1 AS a) t", "No item read has a.x."),
+        ("SELECT m.x FROM [{'a': 1}, {'b': 2}] m", "No item read has m.x."),
         ("SELECT nmae FROM people, range(1) n", "No item read from people has nmae."),
         ("SELECT m.b.c FROM [{'a': 1}, {'b': {'c': 2}}] m", None),
-        ("SELECT m.x FROM ? m", None),
+        ("SELECT m.x FROM ? m", "No item read has m.x."),
         ("SELECT range, unnest FROM range(3), unnest([1]) u", None),
     ],
 )
@@ -77,18 +78,18 @@ def test_a_quoted_name_inside_an_expression_stops_a_write(people, condition):
 @pytest.mark.parametrize("condition", ["coalesce(?, 'all') = 'all'", "current_date > '2000-01-01'"])
 def test_a_test_of_a_parameter_or_the_clock_is_no_slip(people, condition):
     result = people.sql(f"DELETE FROM people WHERE {condition}", [None] * condition.count("?"))
-    assert (result.rowcount, result.warnings) == (3000, [])
+    assert (result.rowcount, result.warnings) == (1500, [])
 
 
 @pytest.mark.parametrize(
     ("call", "warning"),
     [
-        ("upper(id)", "id is a number in every item read, but upper(id) takes it for a string."),
-        ("round(name)", "name is a string in every item read, but round(name) takes it for a"),
-        ("left(name, '1')", "'1' is a string, but left(name, '1') takes it for a number."),
+        ("upper(id)", "id is a number in 1 item: id = 0, but upper(id) needs text."),
+        ("round(name)", "name is text in 1 item: id = 0, but round(name) needs a number."),
+        ("left(name, '1')", "'1' is text, but left(name, '1') needs a whole number."),
     ],
 )
-def test_an_argument_that_never_has_the_functions_type(people, call, warning):
+def test_an_argument_of_another_type_is_counted(people, call, warning):
     result = people.sql(f"SELECT {call} AS x FROM people LIMIT 1")
     assert list(result) == [{}] and result.warnings[0].startswith(warning)
 

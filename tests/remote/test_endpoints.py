@@ -46,8 +46,11 @@ def db(url):
 
 
 def as_anywhere(script):
-    """Without the example item, which the order of a scan decides, and a remote caution."""
-    script = re.sub(r"such as .*?\. To", "such as one. To", script)
+    """Without what the order of a scan decides: the example item, and which of NULL and an absent
+    value stands for both under DISTINCT. Without the cautions that a free sample would settle."""
+    script = re.sub(r"such as .*?(\. To|, but)", r"such as one\1", script)
+    script = re.sub(r"(> SELECT DISTINCT .*\n(?:\{.*\n)*?)\{'\w+': NULL\}", r"\1{}", script)
+    script = re.sub(r"(WHERE orderId = 1\n\{\}\n)\? No item read .*\n", r"\1", script)
     return re.sub(r" Check these names and types .*? other type\.", "", script)
 
 

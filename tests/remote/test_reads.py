@@ -46,7 +46,7 @@ def test_filter_and_projection_are_pushed_as_placeholders(remote, traffic):
 
 
 def test_count_and_limit_are_pushed(remote, traffic):
-    assert next(remote.sql("SELECT VALUE COUNT(*) FROM app WHERE pk = 'a' AND kind = 'k0'")) == 10
+    assert next(remote.sql("SELECT VALUE COUNT(*) FROM app WHERE pk = 'a' AND sk < 10")) == 10
     assert [request["Select"] for request in traffic.sent("Query")] == ["COUNT"]
     result = remote.sql("SELECT * FROM app LIMIT 3")
     assert (result.rowcount, result.stats.items_read, result.stats.read_units) == (3, 3, 1)
@@ -135,4 +135,18 @@ def test_a_subquery_in_a_filter_is_pushed_as_its_values(remote, traffic, backend
     text = f"SELECT VALUE sk FROM app WHERE pk = 'a' AND name IN ({names})"
     assert list(remote.sql(text)) == [1, 2]
     assert traffic.sent("Query")[-1]["FilterExpression"] == "#n1 IN (:v1, :v2)"
-    assert remote.sql(text.replace(" IN ", " NOT IN ")).rowcount == 28
+    assert remote.sql(text.replace(" IN ", " NOT IN ")).rowcount == 27  # NULL is unknown.
+
+
+def test_a_warning_takes_one_small_sample_for_which_no_statement_pays(remote, traffic):
+    result = remote.sql("SELECT nmae, knid FROM app WHERE pk = 'a' AND sk < 3")
+    assert "Did you mean name?" in result.warnings[0] and result.stats.items_read == 3
+    assert [request["Limit"] for request in traffic.sent("Scan")] == [100]
+
+
+def test_a_keyed_write_is_refused_only_for_a_name_that_a_sample_lacks_too(remote, backend):
+    backend.sql("UPDATE app SET gone = true WHERE pk = 'b' AND sk = 1")
+    text = "UPDATE app SET n = n * 2 WHERE pk = 'a' AND sk = 1 AND {} IS NULL"
+    assert remote.sql(text.format("gone")).rowcount == 1
+    with pytest.raises(partiql.ValidationException, match="Did you mean gone"):
+        remote.sql(text.format("gnoe"))

@@ -1,7 +1,7 @@
 """Random flat tables and queries, on which we must agree with SQLite.
 
-An absent attribute is SQL's NULL. Our conditions have two values, so each SQLite comparison is
-wrapped to be false, rather than unknown, on NULL.
+An absent attribute is SQL's NULL. A test of an attribute against written values is never unknown,
+so for SQLite it is wrapped to be false on NULL. Every other test is given to both as it is.
 """
 
 import random
@@ -47,7 +47,12 @@ def predicate(rng, prefix):
     """One test, as (ours, SQLite's)."""
     column = rng.choice(["pk", "pk", "sk", *NUMBERS, *TEXTS])
     name, one, two = prefix + column, literal_for(rng, column), literal_for(rng, column)
-    form = rng.choice(["=", "=", "=", "order", "<>", "in", "between", "missing", "kind"])
+    form = rng.choice(["=", "=", "=", "order", "<>", "in", "between", "missing", "kind", "sql"])
+    if form == "sql":
+        other = prefix + rng.choice(NUMBERS if column in NUMBERS else TEXTS)
+        tests = [f"{name} <> {other}", f"{name} <= {other}", f"{name} IN ({other}, {one})"]
+        tests += [f"{prefix}a + {prefix}b * 2 > 3", f"{name} IS NULL"]
+        return (rng.choice(tests),) * 2
     if form == "<>":
         return f"{name} <> {one}", f"{name} IS NOT {one}"
     if form == "missing":
@@ -58,7 +63,7 @@ def predicate(rng, prefix):
         "order": f"{name} {rng.choice(['<', '<=', '>', '>='])} {one}",
         "in": f"{name} IN ({one}, {two})",
         "between": f"{name} BETWEEN {one} AND {two}",
-        "kind": f"{name} + {prefix}b * 2 > {one}" if column in NUMBERS else f"{name} LIKE 'a%c'",
+        "kind": f"{one} < {name}" if column in NUMBERS else f"{name} LIKE 'a%c'",
     }[form]
     if form == "kind" and column in TEXTS and rng.random() < 0.6:
         ours, theirs = f"begins_with({name}, {one})", f"instr({name}, {one}) = 1"
@@ -81,7 +86,7 @@ def query(rng, one, two):
     where = condition(rng, ("x.", "y.") if form == "join" else ("",))
     column, other = rng.choice(NUMBERS + TEXTS), rng.choice(NUMBERS + TEXTS)
     window = rng.choice(["", "LIMIT 3", "LIMIT 2 OFFSET 1"])
-    direction = rng.choice(["ASC NULLS LAST", "DESC NULLS FIRST", "ASC NULLS FIRST"])
+    direction = rng.choice(["ASC NULLS LAST", "DESC NULLS FIRST", "ASC NULLS FIRST", "DESC"])
     join = rng.choice(["JOIN", "LEFT JOIN"])
     on = rng.choice(["y.pk = x.s AND y.sk = x.a", "y.pk = x.t", "y.s = x.s", "x.b = y.a + 1"])
     source = f"FROM {one} WHERE @"
@@ -89,8 +94,7 @@ def query(rng, one, two):
         "plain": f"SELECT pk, sk, {column} AS c, a - b AS d, upper(pk) = 'AB' AS e {source}",
         "key order": f"SELECT sk, s {source} ORDER BY pk {direction}, sk {direction} {window}",
         "sorted": f"SELECT pk, sk {source} ORDER BY {column} {direction}, pk, sk {window}",
-        "distinct": f"SELECT DISTINCT {column} AS c, "
-        f"coalesce(CASE WHEN a > 1 THEN s || t END, '') AS d {source}",
+        "distinct": f"SELECT DISTINCT {column} AS c, CASE WHEN a > 1 THEN s || t END AS d {source}",
         "group": f"SELECT {column} AS g, COUNT(*) AS n, COUNT(DISTINCT {other}) AS d, "
         f"SUM(a) AS total, AVG(b) AS mean, MIN({other}) AS low, MAX(t) AS high {source} "
         f"GROUP BY {column} HAVING COUNT(*) > {rng.randint(0, 1)}",
@@ -98,7 +102,10 @@ def query(rng, one, two):
         f"FROM {one} x {join} {two} y ON {on} WHERE @",
         "subquery": f"SELECT pk, sk FROM {two} WHERE {column} IN (SELECT {column} {source})",
     }[form]
-    return text.replace("@", where[0]), text.replace("@", where[1]), "ORDER BY" in text
+    theirs = text.replace("@", where[1]).replace(
+        direction, direction + " NULLS LAST" * (direction == "DESC")
+    )
+    return text.replace("@", where[0]), theirs, "ORDER BY" in text
 
 
 def comparable(values):

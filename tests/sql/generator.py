@@ -3,12 +3,14 @@
 Every table and every query has the columns id, a, b and s, so any query can stand where a table
 does. A statement is one text, in which marks show where the dialects part:
 
-    «test»          a test, which the others must call false where they would say unknown
+    «test»          a test of an attribute against written values, which is false where the
+                    others would say unknown
     ⟦ours¦theirs⟧   two spellings
 """
 
 import random
 import re
+from datetime import UTC, datetime, timedelta, timezone
 from itertools import count
 
 COLUMNS = ("id", "a", "b", "s")
@@ -61,6 +63,8 @@ class Generator:
             "n": lambda: self.number(scope, depth - 1),
             "t": lambda: self.text(scope, depth - 1),
             "c": lambda: self.condition(scope, depth - 1),
+            "e": lambda: self.fill(scope, depth - 1, *self.computed(self.NUMBERS, depth)),
+            "x": lambda: self.fill(scope, depth - 1, *self.computed(self.TEXTS, depth)),
             "N": lambda: self.number_column(scope),
             "T": lambda: f"{self.rng.choice(scope)}.s",
             "k": lambda: str(self.rng.randint(0, 4)),
@@ -71,8 +75,13 @@ class Generator:
         }
         return re.sub(r"\$(.)", lambda found: parts[found[1]](), self.rng.choice(patterns))
 
+    def computed(self, patterns, depth):
+        """A test of what one of these gives is SQL's, since none is a bare attribute."""
+        return [pattern for pattern in patterns if depth > 0 or "$c" not in pattern]
+
     def direction(self):
-        return f"{self.pick('ASC', 'DESC')} NULLS {self.pick('FIRST', 'LAST')}"
+        nulls = self.pick("NULLS FIRST", "NULLS LAST", "⟦¦NULLS LAST⟧")
+        return f"{self.pick('ASC', 'DESC')} {nulls}"
 
     def alias(self):
         return f"x{next(self._numbers)}"
@@ -82,11 +91,14 @@ class Generator:
     NUMBERS = (
         *("($n + $n)", "($n - $k)", "($N * $k)", "abs($n)", "length($t)", "coalesce($n, $n)"),
         *("CASE WHEN $c THEN $n ELSE $n END", "CASE $N WHEN $k THEN $n END", "nullif($n, $k)"),
+        *("CASE $N WHEN $N THEN 1 ELSE 0 END", "CAST($c AS INT)"),
     )
     TEXTS = ("($t || $t)", "coalesce($t, $w)", "substr($t, $p, $p)", "CASE WHEN $c THEN $t END")
     TESTS = (
-        *("«$N = $k»", "«$n $o $n»", "«$T = $w»", "«$t $o $w»", "«$n IN ($k, $k)»"),
-        *("«$n BETWEEN $k AND $n»", "«$T LIKE 'a%'»", "$N IS NULL", "$t IS NOT NULL"),
+        *("«$N = $k»", "«$T = $w»", "«$T $o $w»", "«$N IN ($k, $k)»", "«$N BETWEEN $k AND $k»"),
+        *("($n $o $n)", "($n <> $n)", "($T <> $t)", "($e = $k)", "($x $o $w)", "($e IN ($k, $k))"),
+        *("($n NOT IN ($N, $k))", "($n NOT BETWEEN $k AND $n)", "($x NOT LIKE 'a%')"),
+        *("«$T LIKE 'a%'»", "$N IS NULL", "$t IS NOT NULL", "(($c) IS NULL)", "NOT ($c)"),
         *("$N ⟦<>¦IS DISTINCT FROM⟧ $k", "($c AND $c)", "($c OR $c)", "NOT ($c)"),
     )
     AGGREGATES = (
@@ -116,13 +128,13 @@ class Generator:
 
     def equality(self, one, others):
         if self.rng.random() < 0.2:
-            return f"«{one}.s = {self.rng.choice(others)}.s»"
+            return f"{one}.s = {self.rng.choice(others)}.s"
         sides = [self.number_column([one]), self.number_column(others) + self.pick("", "", " + 1")]
-        return "«{} = {}»".format(*self.rng.sample(sides, 2))
+        return "{} = {}".format(*self.rng.sample(sides, 2))
 
     def link(self, one, others, depth):
-        """Mostly an equality, written so that the others can use it for a join too."""
-        test = self.equality(one, others)[1:-1]
+        """Mostly an equality, which a join can use."""
+        test = self.equality(one, others)
         scope = [one, one, *others]
         return self.pick(
             *[test] * 3,
@@ -159,7 +171,7 @@ class Generator:
         rows += f" {alias} WHERE {self.link(alias, scope, 0)}"
         return self.pick(
             rows,
-            f"{rows} UNION SELECT id, a, b, s FROM tb2",
+            f"{rows} UNION SELECT u.id, u.a, u.b, u.s FROM tb2 u",
             f"WITH {name} AS ({rows}) SELECT p.id, q.a, p.b, q.s FROM {name} p, {name} q",
         )
 
@@ -174,9 +186,11 @@ class Generator:
 
     def subquery_test(self, scope, depth):
         body, alias = self.correlated(scope, depth)
+        member = self.number_column([alias])
+        known = f"⟦¦AND {member} IS NOT NULL⟧"  # Our IN ignores the NULLs of a subquery.
         return self.pick("", "NOT ") + self.pick(
             f"EXISTS (SELECT {self.pick('*', '1')} {body})",
-            f"«{self.number(scope, 0)} IN (SELECT {self.number([alias], 0)} {body})»",
+            f"({self.number(scope, 0)} IN (SELECT {member} {body} {known}))",
         )
 
     # Queries
@@ -208,9 +222,8 @@ class Generator:
         return f"SELECT {self.select_list(scope, depth)} {body}"
 
     def distinct(self, depth):
-        """Our DISTINCT tells an absent value from NULL, so it is given neither."""
         body, scope = self.sources(depth)
-        columns = "0 AS id, coalesce($N, 9) AS a, coalesce($n, 9) AS b, coalesce($T, '') AS s"
+        columns = "0 AS id, $N AS a, $n AS b, $T AS s"
         return f"SELECT DISTINCT {self.fill(scope, depth, columns)} {body}"
 
     def grouped(self, depth):
@@ -223,7 +236,7 @@ class Generator:
         if not keys:
             return text
         having = self.pick(
-            "", f" HAVING {tested} > 1", " HAVING count(*) > (SELECT min(b) FROM tb0)"
+            "", f" HAVING {tested} > 1", " HAVING count(*) > (SELECT min(m.b) FROM tb0 m)"
         )
         return f"{text} GROUP BY {self.group_by(list(keys.values()))}{having}"
 
@@ -286,9 +299,9 @@ class ExtendedGenerator(Generator):
     )
     TESTS = (
         *Generator.TESTS,
-        *("«$t ILIKE 'b%'»", "«regexp_matches($t, '^a.')»", "($n IS DISTINCT FROM $n)"),
-        *("($T IS NOT DISTINCT FROM $T)", "(«$N > $k» IS TRUE)", "(«$N > $k» IS NOT FALSE)"),
-        *("«($N, $T) IN (($k, $w), ($k, $w))»", "«$N = ⟦:two¦2⟧»", "«$t $o ⟦:word¦'ab'⟧»"),
+        *("«$T ILIKE 'b%'»", "regexp_matches($t, '^a.')", "($n IS DISTINCT FROM $n)"),
+        *("($T IS NOT DISTINCT FROM $T)", "(($c) IS TRUE)", "(($c) IS NOT FALSE)"),
+        *("«($N, $T) IN (($k, $w), ($k, $w))»", "«$N = ⟦:two¦2⟧»", "«$T $o ⟦:word¦'ab'⟧»"),
     )
     FRAMED = (
         *("count(*)", "sum($n)", "min($n)", "max($N)", "count($T)", "count(DISTINCT $N)"),
@@ -318,15 +331,20 @@ class ExtendedGenerator(Generator):
         return text
 
     def group_by(self, keys):
-        return self.pick("ALL", ", ".join(keys))
+        listed = ", ".join(keys)
+        return self.pick("ALL", listed, f"ROLLUP ({listed})", f"CUBE ({listed})")
 
     def subquery_test(self, scope, depth):
         if self.rng.random() < 0.8:
             return super().subquery_test(scope, depth)
         alias = self.alias()
+        if self.rng.random() < 0.6:
+            members = f"SELECT {self.number_column([alias])} FROM {self.relation(0)} {alias}"
+            members += f" WHERE {self.condition([alias], 0)}"
+            return self.fill(scope, 0, "($N $o ALL", "($N $o ANY") + f" ({members}))"
         rows = f"SELECT {alias}.b, {alias}.s FROM {self.relation(depth - 1)} {alias}"
         known = f"WHERE {alias}.b IS NOT NULL AND {alias}.s IS NOT NULL"
-        return self.fill(scope, 0, "«($N, $T) IN (") + f"{rows} ⟦¦{known}⟧)»"
+        return self.fill(scope, 0, "((($N, $T) IN (") + f"{rows} ⟦¦{known}⟧)) IS TRUE)"
 
     def join(self, alias, scope, depth):
         if self.rng.random() < 0.85:
@@ -374,7 +392,7 @@ class ExtendedGenerator(Generator):
             few = "SELECT 0 AS id, $N AS a, $N % 2 AS b, $T AS s"
             return self.pick(
                 f"{self.fill([alias], 0, few)} FROM {self.relation(depth - 1)} {alias}",
-                f"SELECT 0 AS id, a, b % 2 AS b, s FROM {self.relation(0)}",
+                f"SELECT 0 AS id, u.a, u.b % 2 AS b, u.s FROM {self.relation(0)} u",
                 lambda: f"({self.query(depth - 1)})",
             )
 
@@ -456,3 +474,150 @@ class ExtendedGenerator(Generator):
             f"WHERE {self.condition(['tb0', 'excluded'], 0)}",
             f"CREATE TABLE made ⟦(id NUMBER PRIMARY KEY)¦⟧ AS SELECT * FROM {source} {other}",
         )
+
+
+EVENT_KEYS = {
+    "ev0": "id NUMBER PRIMARY KEY, GLOBAL INDEX by_iso (n NUMBER, iso STRING), "
+    "GLOBAL INDEX by_day (n, day STRING), GLOBAL INDEX by_secs (n, secs NUMBER)",
+    "ev1": "id NUMBER PRIMARY KEY",
+}
+STORED_TIMES = ("iso", "day", "secs", "mixed")
+
+
+def random_moment(rng):
+    """They are few, so that they often meet, and lie around the end of a month."""
+    hours, milliseconds = rng.choice([-24, -3, 0, 0, 1, 21, 24]), rng.choice([0, 0, 0, 250])
+    return datetime(2024, 3, 1, tzinfo=UTC) + timedelta(hours=hours, milliseconds=milliseconds)
+
+
+def as_text(rng, moment):
+    local = moment.astimezone(timezone(timedelta(hours=rng.choice([0, 0, 9, -8, 5.5]))))
+    places = "milliseconds" if moment.microsecond or rng.random() < 0.2 else "seconds"
+    text = local.isoformat(rng.choice("TTT "), places)
+    return text.replace("+00:00", rng.choice(["Z", "Z", "+00:00", ""]))
+
+
+def random_event(rng, table, number):
+    """An item, and the instants that its STORED_TIMES stand for. Only ev1 may hold a NULL."""
+    item, moments = {"id": number, "n": number % 2}, []
+    for name in STORED_TIMES:
+        form, moment = rng.choice(STORED_TIMES[:3]) if name == "mixed" else name, random_moment(rng)
+        if number > 1 and rng.random() < 0.2:
+            moment = None
+            item |= {name: None} if table == "ev1" and rng.random() < 0.5 else {}
+        elif form == "day":
+            moment = moment.replace(hour=0, microsecond=0)
+            item[name] = moment.date().isoformat()
+        else:
+            item[name] = as_text(rng, moment) if form == "iso" else moment.timestamp()
+        moments.append(moment)
+    return item, moments
+
+
+class TimeGenerator(Generator):
+    """Our tables hold times as text and as numbers, and DuckDB's hold the same as timestamps.
+
+    Every inner query has the columns id and t, where t is a time. A stored value is compared only
+    with a time, since two stored texts compare as text.
+    """
+
+    def stored(self, alias):
+        return f"{alias}.{self.rng.choice(STORED_TIMES)}"
+
+    def literal(self):
+        moment = random_moment(self.rng)
+        in_utc = f"TIMESTAMP '{moment:%Y-%m-%d %H:%M:%S.%f}'"
+        return self.pick(
+            f"DATE '{moment:%Y-%m-%d}'⟦¦::TIMESTAMP⟧",
+            in_utc,
+            f"⟦TIMESTAMPTZ '{as_text(self.rng, moment)}'¦{in_utc}⟧",
+        )
+
+    def written(self):
+        """Text or a number that stands for a time."""
+        moment = random_moment(self.rng)
+        given = self.pick(repr(as_text(self.rng, moment)), moment.timestamp())
+        return f"⟦{given}¦TIMESTAMP '{moment:%Y-%m-%d %H:%M:%S.%f}'⟧"
+
+    def time(self, alias, depth=1):
+        """A time made from an item of an event table."""
+        stored, unit = self.stored(alias), self.pick("hour", "day", "week", "month")
+        if depth and self.rng.random() < 0.4:
+            one, two = self.time(alias, depth - 1), self.time(alias, depth - 1)
+            return self.pick(
+                f"coalesce({one}, {two}, {self.literal()})",
+                f"{self.pick('greatest', 'least', 'nullif')}({one}, {two})",
+                f"CASE WHEN {self.test(one, alias)} THEN {one} ELSE {two} END",
+                f"CASE {stored} WHEN {one} THEN {two} ELSE {one} END",
+            )
+        return self.pick(
+            f"{stored}⟦::TIMESTAMPTZ¦⟧",
+            f"{stored}::DATE⟦¦::TIMESTAMP⟧",
+            f"date_trunc('{unit}', {stored})⟦¦::TIMESTAMP⟧",
+            f"({stored} {self.pick('+', '-')} INTERVAL '{self.pick('3 hours', '1 day')}')",
+            f"⟦to_timestamp¦⟧({alias}.secs)",
+            f"⟦epoch_ms({alias}.secs * 1000)¦{alias}.secs⟧",
+        )
+
+    def test(self, time, alias):
+        stored, symbol = self.stored(alias), self.pick("=", "<>", "<", "<=", ">", ">=")
+        negation = self.pick("", "NOT ")
+        return self.pick(
+            f"{stored} {symbol} {time}",
+            f"{stored} {symbol} {self.literal()}",
+            f"{alias}.n = 1 AND {stored} {symbol} {self.literal()}",
+            f"{alias}.n = 0 AND {stored} BETWEEN {self.literal()} AND {self.literal()}",
+            f"{time} {symbol} {self.written()}",
+            f"{time} {negation}IN ({self.written()}, {self.written()})",
+            f"{stored} {negation}IN ({time}, {self.literal()})",
+            f"{stored} {negation}BETWEEN {time} AND {self.literal()}",
+            f"{stored} IS {negation}DISTINCT FROM {time}",
+            f"{time} - TIMESTAMP '2024-03-01 00:00:00' {symbol} INTERVAL '3 hours'",
+        )
+
+    def of_events(self):
+        alias = self.alias()
+        where = self.pick("true", lambda: self.test(self.time(alias), alias))
+        table = self.pick(*EVENT_KEYS)
+        return f"SELECT {alias}.id, {self.time(alias)} AS t FROM {table} {alias} WHERE {where}"
+
+    def calendar(self):
+        days = "generate_series(DATE '2024-02-28', DATE '2024-03-02', INTERVAL '1 day')"
+        return f"SELECT 0 AS id, t FROM {days} {self.alias()}(t)"
+
+    def rows(self, depth):
+        if depth == 0:
+            return self.pick(*[self.of_events] * 5, self.calendar)
+        one, two, table = self.rows(depth - 1), self.rows(0), self.pick(*EVENT_KEYS)
+        stored, way = self.stored("e"), self.direction()
+        join = self.pick("JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN")
+        operator = self.pick("UNION", "UNION ALL", "INTERSECT", "EXCEPT", "EXCEPT ALL")
+        negation = self.pick("", "NOT")
+        return self.pick(
+            f"SELECT e.id, p.t FROM ({one}) p {join} {table} e ON {stored} = p.t",
+            f"SELECT e.id, p.t FROM ({one}) p JOIN ev0 e ON e.n = p.id % 2 AND {stored} >= p.t",
+            f"SELECT e.id, p.t FROM ({one}) p {join} {table} e ON {self.time('e')} = p.t",
+            f"SELECT q.id, t FROM ({one}) p {join} ({two}) q USING (t)",
+            f"SELECT q.id, p.t FROM ({one}) p {join} "
+            f"(SELECT id, {stored} AS t FROM {table} e) q USING (t)",
+            f"SELECT count(*) AS id, t FROM ({one}) p GROUP BY t",
+            f"SELECT count(DISTINCT t) AS id, {self.pick('min', 'max')}(t) AS t "
+            f"FROM ({one}) p GROUP BY p.id % 2",
+            f"SELECT DISTINCT 0 AS id, t FROM ({one}) p",
+            f"SELECT 0 AS id, t FROM ({one}) p {operator} SELECT 0, t FROM ({two}) q",
+            f"SELECT id, t FROM ({one}) p ORDER BY t {way}, id NULLS LAST LIMIT 4",
+            f"SELECT rank() OVER (ORDER BY t {way}) AS id, t FROM ({one}) p",
+            f"SELECT count(*) OVER (PARTITION BY t) AS id, t FROM ({one}) p",
+            f"SELECT id, lag(t) OVER (ORDER BY t {way}, id NULLS LAST) AS t FROM ({one}) p",
+            f"SELECT id, t FROM ({one}) p WHERE t {negation} IN "
+            f"(SELECT {stored} FROM {table} e WHERE n = 1 ⟦¦AND {stored} IS NOT NULL⟧)",
+            f"SELECT id, {self.time('e')} AS t FROM {table} e WHERE {stored} {negation} IN "
+            f"(SELECT t FROM ({one}) p ⟦¦WHERE t IS NOT NULL⟧)",
+            f"SELECT (SELECT count(*) FROM {table} e WHERE {stored} = p.t) AS id, t FROM ({one}) p",
+            f"SELECT id, t FROM ({one}) p WHERE «t {self.pick('=', '<', '>=')} {self.written()}»",
+        )
+
+    def query(self, depth=2):
+        columns = "id, epoch(t) AS a, NULL AS b, strftime(t, '%Y-%m-%d %H') AS s"
+        order = self.pick("", f" ORDER BY t {self.direction()}, id NULLS LAST LIMIT 99")
+        return f"SELECT {columns} FROM ({self.rows(depth)}) r{order}"

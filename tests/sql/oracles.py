@@ -6,7 +6,18 @@ from decimal import Decimal
 import duckdb
 
 import partiql
-from tests.sql.generator import COLUMNS, KEYS, ExtendedGenerator, ours, random_items, theirs
+from tests.sql.generator import (
+    COLUMNS,
+    EVENT_KEYS,
+    KEYS,
+    STORED_TIMES,
+    ExtendedGenerator,
+    TimeGenerator,
+    ours,
+    random_event,
+    random_items,
+    theirs,
+)
 
 
 def sqlite():
@@ -32,6 +43,21 @@ def create_tables(rng, db, oracle, sizes=(0, 4, 9, 9, 14, 14)):
         rows = ", ".join(repr(tuple(map(item.get, COLUMNS))) for item in items)
         if rows:
             oracle.execute(f"INSERT INTO {table} VALUES {rows.replace('None', 'NULL')}")
+
+
+def create_events(rng, db, oracle):
+    columns = ", ".join(f"{name} TIMESTAMP" for name in STORED_TIMES)
+    for table, key in EVENT_KEYS.items():
+        events = [random_event(rng, table, number) for number in range(12)]
+        db.sql(f"DROP TABLE IF EXISTS {table}")
+        db.sql(f"CREATE TABLE {table} ({key})")
+        db.sql(f"INSERT INTO {table} VALUE ?", [[item for item, _ in events]])
+        rows = ", ".join(
+            repr((item["id"], item["n"], *(m and f"{m:%Y-%m-%d %H:%M:%S.%f}" for m in moments)))
+            for item, moments in events
+        )
+        oracle.execute(f"CREATE OR REPLACE TABLE {table} (id INT, n INT, {columns})")
+        oracle.execute(f"INSERT INTO {table} VALUES {rows.replace('None', 'NULL')}")
 
 
 def comparable(rows, is_ordered=False):
@@ -86,3 +112,16 @@ def check_against_duckdb(db, oracle, seed, queries=12, writes=4):
         check_query(db, oracle, generator.query(1 + number % 2))
     for _ in range(writes):
         check_write(db, oracle, generator.write())
+
+
+def check_times_against_duckdb(db, oracle, seed, queries=25):
+    generator = TimeGenerator(seed)
+    create_events(generator.rng, db, oracle)
+    found = [check_query(db, oracle, generator.query(number % 3)) for number in range(queries)]
+    assert any(found)
+
+
+def turn_off(db, passes):
+    """From now on, plan without the optimizer's passes of these names."""
+    db._workspace.passes_off = frozenset(passes)
+    db._workspace.plans.clear()

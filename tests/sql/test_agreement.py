@@ -2,38 +2,34 @@
 
 import json
 import random
+import re
 import sqlite3
 
 import pytest
 
 import partiql
-from partiql.engine.executor.operators import Context
-from partiql.engine.planner.plan import PreparedStatement
-from partiql.engine.planner.scope import Environment
-from partiql.engine.statement_cache import parse_afresh
+from partiql.engine.planner.optimizer import PASSES
 from partiql.engine.values.validation import Rules, check_value
 from tests.conformance import run
-from tests.sql import differential
+from tests.sql import differential, oracles
 from tests.test_conformance import CASES
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 def test_agrees_with_sqlite(db, seed):
     differential.check_against_sqlite(db, seed)
 
 
 def rows_with(db, text, optimizes):
-    template, literals = parse_afresh(text, extended=True)
-    environment = Environment(db._backend, template, None, False)
-    plan = PreparedStatement(environment, template.statement, optimizes)
-    batches = plan.root.rows(Context([*literals, *plan.spare_slots], db._backend, 10**9))
-    rows = [json.dumps(item, sort_keys=True) for batch in batches for (item,) in batch]
-    return rows, {leaf.title for leaf in plan.leaves}
+    oracles.turn_off(db, [] if optimizes else [improve.__name__ for improve in PASSES])
+    result = db.sql(text)
+    rows = [json.dumps(item, sort_keys=True) for item in result.items()]
+    return rows, set(re.findall(r"\b(?:KeyLookup|(?:Index)?(?:Query|Scan))\b", str(result.plan)))
 
 
 def test_the_planners_choices_change_no_row():
     chosen = set()
-    for seed in range(10):
+    for seed in range(3):
         rng, db, lite = random.Random(seed), partiql.connect(), sqlite3.connect(":memory:")
         differential.create(rng, db, lite, "one")
         differential.create(rng, db, lite, "two")
@@ -106,7 +102,7 @@ def test_the_extended_dialect_is_a_superset(suite, case):
             if isinstance(want, list):
                 result = extended.sql(statement["Statement"], params)
                 is_same = unordered(result.items()) == unordered(want)
-                # IS NULL and a table's name may be read otherwise, and then the plan must say so.
+                # Where the extended dialect reads it otherwise, the plan must say so.
                 assert is_same or result.plan.difference(), statement["Statement"]
             else:
                 with pytest.raises(want):

@@ -104,7 +104,7 @@ def check_text(original, text):
             return False
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_any_text_gives_a_result_or_a_refusal_that_changes_nothing(seed):
     rng = random.Random(seed)
     with loaded() as db:

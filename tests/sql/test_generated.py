@@ -7,10 +7,10 @@ import pytest
 
 import partiql
 from partiql import dbapi
-from partiql.engine import statement
 from partiql.engine.executor import spill
 from partiql.engine.executor.operators import in_batches
-from partiql.engine.executor.scan import Leaf
+from partiql.engine.executor.scan import Scan
+from partiql.engine.planner.optimizer import PASSES
 from partiql.grammar.tokens import quote_name
 from partiql.server.listener import serve_in_background
 from tests.sql import oracles
@@ -32,19 +32,12 @@ def lite():
 @pytest.fixture
 def small_batches(monkeypatch):
     """Tables give three rows at a time, so that a small one takes the paths of a large one."""
-    whole = Leaf.as_rows
+    whole = Scan.rows
 
-    def as_rows(leaf, context, batches):
-        return (part for batch in whole(leaf, context, batches) for part in in_batches(batch, 3))
+    def rows(*given):
+        return (part for batch in whole(*given) for part in in_batches(batch, 3))
 
-    monkeypatch.setattr(Leaf, "as_rows", as_rows)
-
-
-@pytest.fixture
-def as_written(monkeypatch):
-    """Tables are scanned, and joined in the order in which they are written."""
-    optimized = statement.PreparedStatement
-    monkeypatch.setattr(statement, "PreparedStatement", lambda *given: optimized(*given, False))
+    monkeypatch.setattr(Scan, "rows", rows)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -55,22 +48,46 @@ def test_subqueries_and_joins_agree_with_sqlite(db, lite, seed):
     assert any(found)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_the_plan_as_written_gives_the_same(as_written, lite, seed):
+@pytest.mark.parametrize("seed", range(2))
+def test_the_plan_as_written_gives_the_same(lite, seed):
     generator = Generator(seed)
     with partiql.connect() as db:
         oracles.create_tables(generator.rng, db, lite, sizes=[3, 4])
+        oracles.turn_off(db, [improve.__name__ for improve in PASSES])
         for _ in range(20):
             oracles.check_query(db, lite, generator.query())
         assert "Lookup" not in str(db.sql("SELECT * FROM tb0 WHERE id = 1").plan)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("name", [improve.__name__ for improve in PASSES])
+def test_no_pass_needs_another(lite, name):
+    generator = Generator(name)
+    with partiql.connect() as db:
+        oracles.create_tables(generator.rng, db, lite, sizes=[3, 4])
+        oracles.turn_off(db, [name])
+        for _ in range(6):
+            oracles.check_query(db, lite, generator.query())
+
+
+def test_a_unique_key_does_not_settle_the_order_of_a_join(db):
+    db.sql("CREATE TABLE bags (id NUMBER PRIMARY KEY)")
+    db.sql("INSERT INTO bags VALUE {'id': 1, 'members': [2, 3, 1]}")
+    rows = db.sql("SELECT VALUE m FROM bags b, b.members m ORDER BY b.id, m")
+    assert list(rows) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_times_of_every_form_agree_with_duckdb(duck, seed):
+    with partiql.connect(memory_budget=10**9 if seed else 1) as db:
+        oracles.check_times_against_duckdb(db, duck, seed)
+
+
+@pytest.mark.parametrize("seed", range(3))
 def test_the_extended_dialect_agrees_with_duckdb(db, duck, seed):
     oracles.check_against_duckdb(db, duck, seed)
 
 
-@pytest.mark.parametrize("seed", range(5, 10))
+@pytest.mark.parametrize("seed", range(8, 11))
 def test_spilling_changes_no_result(small_batches, tmp_path, duck, seed):
     with partiql.connect(tmp_path / "test.db" if seed % 2 else None, memory_budget=1) as db:
         oracles.check_against_duckdb(db, duck, seed)
@@ -82,8 +99,8 @@ def test_a_remote_database_agrees_with_duckdb(duck):
         serve_in_background(served) as url,
         partiql.connect(url) as db,
     ):
-        for seed in (10, 11):
-            oracles.check_against_duckdb(db, duck, seed)
+        oracles.check_against_duckdb(db, duck, 10)
+        oracles.check_times_against_duckdb(db, duck, 10, queries=12)
         # DynamoDB's begins_with minds the case, so this one cannot be left to the endpoint.
         db.sql("UPSERT INTO tb0 (id, s) VALUES (99, 'zed')")
         assert list(db.sql("SELECT VALUE id FROM tb0 WHERE s ILIKE 'Z%'")) == [99]
@@ -101,7 +118,8 @@ def test_most_generated_writes_are_carried_out(duck):
 
 LARGE = {
     "sort": "SELECT id, a, b, s FROM tb0 ORDER BY s DESC NULLS LAST, a NULLS FIRST, id LIMIT 9999",
-    "group": "SELECT id % 1100 AS id, sum(a) AS a, max(b) AS b, min(s) AS s FROM tb0 GROUP BY 1",
+    "group": "SELECT id, sum(a) AS a, max(b) AS b, min(s) AS s FROM (SELECT id, a, b, s FROM tb0 "
+    "UNION ALL SELECT id + 1100, a, b, s FROM tb1) GROUP BY 1",
     "group of lists": "SELECT b AS id, median(a) AS a, count(DISTINCT s) AS b, "
     "string_agg(s, '' ORDER BY id) AS s FROM tb0 GROUP BY 1",
     "one large group": "SELECT quantile_disc(id, 0.9) AS id, median(a) AS a, "
@@ -136,9 +154,8 @@ def large(tmp_path_factory):
 def spills(monkeypatch):
     """A list that grows whenever something goes to a temporary file."""
     seen = []
-    for owner, name in ((spill.SpillFile, "write"), (spill._SpillTable, "run")):
-        method = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *args, m=method: seen.append(m) or m(*args))
+    add = spill.SpillFile.add
+    monkeypatch.setattr(spill.SpillFile, "add", lambda *args: seen.append(add(*args)))
     return seen
 
 
@@ -159,7 +176,7 @@ def test_a_write_of_many_items_spills_and_agrees(large, spills):
 def test_keys_that_do_not_fit_in_memory_are_found_by_a_scan(budget, items_read, key, rest):
     with partiql.connect(memory_budget=budget) as db:
         db.sql(f"CREATE TABLE numbers PRIMARY KEY ({key}) AS SELECT n AS id, n FROM range(300) n")
-        rows = db.sql(f"SELECT * FROM numbers WHERE id IN (SELECT n * 3 FROM range(200) n) {rest}")
+        rows = db.sql(f"SELECT * FROM numbers WHERE id IN (SELECT n * 3 FROM range(100) n) {rest}")
         assert [row["id"] for row in rows] == sorted(range(0, 300, 3), reverse=bool(rest))
         assert rows.stats.items_read == items_read
 

@@ -29,6 +29,8 @@ ANSWERED = {
     "each joined twice": chained(40, "SELECT id FROM $ a JOIN $ b USING (id)", "SELECT * FROM"),
     "each united twice": chained(40, "SELECT * FROM $ UNION SELECT * FROM $", "SELECT * FROM"),
     "backtracking": "SELECT * FROM few WHERE NOT regexp_matches(repeat('a', 999) || id, '^(a+)+$')",
+    "negations in CASE": "SELECT id FROM few WHERE "
+    + nested(25, "(id <> 7 AND CASE WHEN $ THEN true END)", "true"),
     "a far frame": "SELECT id FROM few QUALIFY count(*) OVER (ORDER BY id ROWS 1e99 PRECEDING) > 0",
 }
 REFUSED = {
@@ -39,7 +41,7 @@ REFUSED = {
     "nested too deeply": nested(500, "SELECT * FROM ($)", "SELECT id FROM few"),
     "at most 100 sources": "SELECT 1 FROM " + ", ".join(f"few t{n}" for n in range(101)),
     "comparison of rows": f"SELECT {nested(25, '((id, $) IN ((1, 2), (3, 4)))', 'id')} FROM few",
-    "at most 8 deep": f"DELETE FROM few WHERE NOT {nested(25, '($ BETWEEN 1 AND 2)', 'id')}",
+    "needs a number": f"DELETE FROM few WHERE NOT {nested(25, '($ BETWEEN 1 AND 2)', 'id')}",
 }
 
 

@@ -92,12 +92,12 @@ def test_ddl(docs):
     [
         ("ORDER BY [1, 0] <=> v, id DESC LIMIT 3 OFFSET 1", "vector search docs.near"),
         ("WHERE lang IN ('en', 'fr') ORDER BY v <-> [1, 0] LIMIT 3", "vector search docs.by_lang"),
-        ("ORDER BY dot_product(v, [1, 0]) DESC NULLS LAST LIMIT 3", "vector search docs.dots"),
+        ("ORDER BY dot_product(v, [1, 0]) DESC LIMIT 3", "vector search docs.dots"),
         (
             "WHERE v IS NOT NULL ORDER BY cosine_similarity(v, [1, 0]) DESC LIMIT 3",
             "vector search docs.near",
         ),
-        ("ORDER BY dot_product(v, [1, 0]) DESC LIMIT 3", "scan docs"),
+        ("ORDER BY dot_product(v, [1, 0]) DESC NULLS FIRST LIMIT 3", "scan docs"),
         ("ORDER BY v <-> [1, 0] LIMIT 3", "scan docs"),
         ("ORDER BY v <=> [1, 0] DESC NULLS LAST LIMIT 3", "scan docs"),
         ("ORDER BY v <=> [1, 0]", "scan docs"),
@@ -116,7 +116,7 @@ def test_explain_shows_the_search_or_says_why_there_is_none(docs):
         return "\n".join(text for line in lines for text in line.values())
 
     assert "VectorSearch docs.near\n" in explained("v <=> [1, 0]")
-    assert "items without v would come first" in explained("dot_product(v, [1, 0]) DESC")
+    assert "items without v would come first" in explained("v <=> [1, 0] NULLS FIRST")
     assert "by_lang is not used: WHERE must give lang a value" in explained("v <-> [1, 0]")
 
 

@@ -1,10 +1,12 @@
-"""A write takes exactly the items that the same SELECT shows, or is refused.
+"""A write takes exactly the items that the same SELECT shows, and none by default, or is refused.
 
-The model here reads a condition in three ways: ours, with SQL's three values, and with DynamoDB's
-IS NULL. A write must be refused if and only if we would take an item that one of the others leaves.
+The model here reads a condition in two ways. For an absent, NULL or mistyped value, a test of
+DynamoDB's kind is false as we read it, and unknown as SQL does. An item matches by default if we
+would take it and SQL would not.
 """
 
 import random
+from collections import Counter
 from contextlib import suppress
 
 import pytest
@@ -14,7 +16,7 @@ import partiql
 ABSENT = ...
 UNMATCHED = {}
 """The item on the side of an outer join that has no match."""
-READINGS = ("ours", "SQL", "DynamoDB")
+READINGS = ("ours", "SQL")
 VALUES = [ABSENT, None, 1, 1, 2, 2, "a", "b", True, False, [1]]
 
 
@@ -39,24 +41,32 @@ def disjunction(*truths):
     return negation(conjunction(*map(negation, truths)))
 
 
-TESTS = {
+def differs_in_sql(value, other):
+    """In SQL's kind of test, values of two types are simply unequal."""
+    return None if value in (None, ABSENT) else not equal(value, other)
+
+
+DYNAMODB_TESTS = {
     "@ = 1": lambda v: equal(v, 1),
     "@ = 'a'": lambda v: equal(v, "a"),
     "@ < 2": lambda v: compared(v, 2, int.__lt__),
     "'b' <= @": lambda v: compared(v, "b", str.__ge__),
     "@ BETWEEN 2 AND 5": lambda v: compared(v, 2, int.__ge__),
     "@ IN (1, 3)": lambda v: equal(v, 1),
-    "@ IN (2, 'a')": lambda v: disjunction(equal(v, 2), equal(v, "a")),
-    "@ IN (SELECT 2)": lambda v: equal(v, 2),
-    "(@, 1) IN (SELECT 2, 1 UNION SELECT NULL, 0)": lambda v: equal(v, 2),
-    "(@, 1) IN (SELECT 2, NULL)": lambda v: conjunction(equal(v, 2), None),
+    "@ IN (2, 'a')": lambda v: v in (2, "a") if type(v) in (int, str) else None,
     "@ LIKE 'a%'": lambda v: equal(v, "a"),
     "@ ILIKE 'B'": lambda v: equal(v, "b"),
     "begins_with(@, 'b')": lambda v: equal(v, "b"),
+    "@": lambda v: equal(v, True),
+}
+OTHER_TESTS = {
+    "@ IN (SELECT 2 UNION SELECT NULL)": lambda v: negation(differs_in_sql(v, 2)),
+    "@ <> (SELECT 2)": lambda v: differs_in_sql(v, 2),
+    "@ = (SELECT 2 WHERE false)": lambda v: None,
     "regexp_matches(@, '^a')": lambda v: equal(v, "a"),
     "@ * 2 > 2": lambda v: equal(v, 2),
     "upper(@) = 'A'": lambda v: equal(v, "a"),
-    "@": lambda v: equal(v, True),
+    "@ IS NULL": lambda v: v in (None, ABSENT),
     "@ IS MISSING": lambda v: v is ABSENT,
     "attribute_exists(@)": lambda v: v is not ABSENT,
     "@ IS STRING": lambda v: type(v) is str,
@@ -66,26 +76,22 @@ TESTS = {
 
 def condition(rng, depth=2):
     """Its text, with @ before each name, and its truth as a function of an item and a reading."""
-    form = rng.choice(["test", "<>", "null"] + ["NOT", "AND", "OR", "CASE", "IS TRUE"] * depth)
+    connectives = ["NOT", "NOT", "NOT", "AND", "AND", "OR", "OR", "CASE", "IS TRUE"]
+    form = rng.choice(["dynamodb", "dynamodb", "other", "<>"] + connectives * min(depth, 1))
     name = rng.choice("xy")
 
     def test(text, truth):
         def read(item, reading):
             found = truth(item.get(name, ABSENT))
-            return found if reading == "SQL" else bool(found)
+            return bool(found) if reading == "ours" and text in DYNAMODB_TESTS else found
 
         return f"({text.replace('@', '@' + name)})", read
 
-    def is_null(item, reading):
-        is_enough = reading != "DynamoDB" or item is UNMATCHED
-        return item.get(name, ABSENT) is None or (name not in item and is_enough)
-
-    if form == "test":
-        return test(*rng.choice(list(TESTS.items())))
-    if form == "null":
-        return f"@{name} IS NULL", is_null
+    if form in ("dynamodb", "other"):
+        tests = DYNAMODB_TESTS if form == "dynamodb" else OTHER_TESTS
+        return test(*rng.choice(list(tests.items())))
     if form == "<>":
-        same = test("", TESTS["@ = 1"])[1]
+        same = test("@ = 1", DYNAMODB_TESTS["@ = 1"])[1]
         return f"@{name} <> 1", lambda *given: negation(same(*given))
     (one, first), (two, second) = condition(rng, depth - 1), condition(rng, depth - 1)
     return {
@@ -93,12 +99,16 @@ def condition(rng, depth=2):
         "AND": (f"({one} AND {two})", lambda *given: conjunction(first(*given), second(*given))),
         "OR": (f"({one} OR {two})", lambda *given: disjunction(first(*given), second(*given))),
         "CASE": (f"CASE WHEN {one} THEN false ELSE true END", lambda *given: not first(*given)),
-        "IS TRUE": (f"(({one}) IS TRUE)", lambda *given: first(*given) is True),
+        "IS TRUE": (f"(({one}) IS TRUE)", lambda item, _: first(item, "ours") is True),
     }[form]
 
 
 def holds(truth, own, other):
     return truth(own) is True
+
+
+def fails(truth, own, other):
+    return truth(own) is False
 
 
 def other_holds(truth, own, other):
@@ -136,9 +146,18 @@ PLACES = {
     "m.id IN (SELECT o.id FROM (SELECT id, x, y FROM other) o WHERE $)": other_holds,
     "m.id IN (WITH c AS (SELECT * FROM other) SELECT o.id FROM c o WHERE $)": other_holds,
     "m.id IN (SELECT id FROM (SELECT o.id, $ AS ok FROM other o) WHERE ok = true)": other_holds,
-    "m.id IN (SELECT id FROM (SELECT o.id, ($) = false AS n FROM other o) WHERE n)": other_fails,
+    "m.id IN (SELECT id FROM (SELECT o.id, ($ OR false) = false AS n FROM other o) WHERE n)": (
+        other_fails
+    ),
+    "NOT CASE WHEN m.id > 0 THEN ($ OR false) END": fails,
+    "false = ($ OR false)": fails,
+    "NOT (SELECT $ OR false)": fails,
+    "m.id IN (SELECT id FROM (SELECT o.id, $ OR false AS ok FROM other o) WHERE ok = false)": (
+        other_fails
+    ),
+    "m.id IN (SELECT o.id FROM other o GROUP BY o.id HAVING NOT bool_or($ OR false))": other_fails,
     "m.id IN (SELECT o.id FROM other o LET ($) AS ok WHERE ok = true)": other_holds,
-    "m.id IN (SELECT o.id FROM other o GROUP BY o.id HAVING count_if($) > 0)": other_holds,
+    "m.id IN (SELECT o.id FROM other o GROUP BY o.id HAVING count_if($ OR false) > 0)": other_holds,
     "m.id IN (SELECT o.id FROM other o GROUP BY o.id HAVING $)": group_holds,
     "m.id IN (SELECT o.id FROM other o QUALIFY count(*) OVER () > 0 AND $)": other_holds,
     f"m.id IN (SELECT p.id {OUTER} AND $ WHERE o.id IS NULL)": no_other_holds,
@@ -205,7 +224,7 @@ def check_write(db, rng, place):
     """Returns what became of the write."""
     tables, (text, truth) = random_tables(rng), condition(rng)
     load(db, tables)
-    where = place.replace("$", text.replace("@", "m." if PLACES[place] is holds else "o."))
+    where = place.replace("$", text.replace("@", "m." if PLACES[place] in (holds, fails) else "o."))
     others = {item["id"]: item for item in tables["other"]}
 
     def chosen(reading):
@@ -215,30 +234,67 @@ def check_write(db, rng, place):
             if PLACES[place](lambda i: truth(i, reading), item, others.get(item["id"], UNMATCHED))
         }
 
-    ours, by_sql, by_dynamodb = map(chosen, READINGS)
+    ours, by_sql = map(chosen, READINGS)
     write, taken = rng.choice(list(WRITES.items()))
     write = write.replace("$", where)
     case = f"{write}\n{tables}"
-    has_slip = True
+    # A read warns of a default only where the test and its negation are in one condition.
+    is_doubted = True
     with suppress(partiql.ValidationException):  # a name that no item has, but an outer one does
         shown = db.sql(f"SELECT VALUE m.id FROM mine m WHERE {where}")
         assert set(shown) == ours, case
-        has_slip = bool(shown.warnings)
+        assert ours <= by_sql or shown.warnings or PLACES[place] in (fails, other_fails), case
+        is_doubted = any("by default" not in warning for warning in shown.warnings)
     try:
         db.sql(write)
     except partiql.ValidationException as error:
-        assert contents(db) == tables, case
-        assert has_slip or not ours <= by_sql & by_dynamodb, f"{case}\n{error}"
-        return "slip" if has_slip else "refused"
-    assert ours <= by_sql & by_dynamodb, case
-    assert set(db.sql(taken)) == ours, case
-    return "written" if ours else "no match"
+        refusal = error
+    else:
+        assert ours <= by_sql, case
+        assert set(db.sql(taken)) == ours, case
+        return "written" if ours else "no match"
+
+    case += f"\n{refusal.message}\n{refusal.hint}"
+    assert contents(db) == tables, case
+    if "by default" not in refusal.message:
+        assert is_doubted, case
+        return "slip"
+    # In a subquery or a CASE, a default is counted even where the outcome does not hang on it.
+    is_direct = PLACES[place] is holds and "CASE" not in text
+    assert not (is_direct and ours <= by_sql), case
+    taking, leaving = (
+        taken_by(db, tables, line, taken, case) for line in refusal.hint.splitlines()[1:]
+    )
+    assert taking == ours, case
+    assert leaving == ours & by_sql if is_direct else leaving.isdisjoint(ours - by_sql), case
+    return "refused"
+
+
+def taken_by(db, tables, write, taken, case):
+    load(db, tables)
+    try:
+        db.sql(write)
+    except partiql.ValidationException as error:
+        pytest.fail(f"The hint does not run: {error}\n{case}")
+    return set(db.sql(taken))
 
 
 @pytest.mark.parametrize("place", PLACES)
-def test_a_write_takes_what_all_readings_agree_on_or_nothing(place):
+def test_a_write_takes_nothing_by_default_and_both_statements_of_its_hint_run(place):
     rng = random.Random(place)
     with partiql.connect() as db:
-        outcomes = {check_write(db, rng, place) for _ in range(100 if place == "$" else 15)}
-    assert "written" in outcomes
-    assert "refused" in outcomes or place != "$"
+        outcomes = Counter(check_write(db, rng, place) for _ in range(100 if place == "$" else 8))
+        while not outcomes["written"] and outcomes.total() < 60:
+            outcomes[check_write(db, rng, place)] += 1
+    assert outcomes["written"]
+    assert outcomes["refused"] > 10 or place != "$"
+
+
+@pytest.mark.parametrize("test", ["(x = 1) = ?", "(x = 1)::INT = 0", "(x = 1) = (id = 9)"])
+def test_a_test_that_is_compared_as_a_value_may_be_a_default(test):
+    db = partiql.connect()
+    db.sql("CREATE TABLE few (id NUMBER PRIMARY KEY)")
+    db.sql("INSERT INTO few VALUE [{'id': 1, 'x': 1}, {'id': 2, 'x': 2}, {'id': 3}]")
+    with pytest.raises(partiql.ValidationException, match="only by default, such as id = 3"):
+        db.sql(f"DELETE FROM few WHERE {test}", [False] * test.count("?"))
+    assert db.sql("SELECT id FROM few").rowcount == 3

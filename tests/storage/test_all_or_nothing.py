@@ -7,7 +7,7 @@ import pytest
 
 from partiql import ConditionalCheckFailedException, Database, StorageError
 from partiql.engine.dynamodb.operations.registry import find_operation
-from partiql.engine.statement import Settings
+from partiql.engine.executor.run import Workspace
 from partiql.engine.tables.local import LocalBackend
 from tests.storage.helpers import contents, elsewhere, interrupted_at
 from tests.storage.version_1 import ITEMS, WRITTEN_AT, clock_at, fill, item
@@ -53,7 +53,7 @@ WRITES = {
 
 @pytest.fixture
 def db(store):
-    database = Database(LocalBackend(store, find_operation), None, Settings())
+    database = Database(LocalBackend(store, find_operation), None, Workspace())
     with clock_at(WRITTEN_AT):
         fill(database)
     with clock_at(WRITTEN_AT + 120):

@@ -30,6 +30,16 @@ def test_an_empty_key_or_value_is_not_an_absent_one(store):
     assert store.range("s", b"", None, False, 1) == ([b""], [b""], False)
 
 
+def test_a_rough_count_follows_a_transaction(store):
+    write(store, **{str(number): b"" for number in range(300)})
+    assert (store.rough_count("s"), store.rough_count("other")) == (300, 0)
+    store.transactions.begin()
+    store.put("s", b"new", b"")
+    assert store.rough_count("s") == store.snapshot().rough_count("s") == 301
+    store.drop("s")
+    assert store.rough_count("s") == 0
+
+
 @pytest.mark.parametrize("use", ["put", "delete", "drop", "commit"])
 def test_writing_needs_a_transaction_of_this_thread(store, use):
     write(store, a=b"1")

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from partiql.engine.storage.keys import after_all, encode_key, encode_prefix
 from partiql.engine.values.numbers import check_number
 from partiql.engine.values.order import sort_key
+from partiql.engine.values.plain import load
 
 # Few letters make shared prefixes likely; the last two sort the other way round in UTF-16.
 texts = st.text("\0\x01a\x7f\xff\uffff\U0001f600", max_size=4) | st.text(max_size=4)
@@ -38,7 +39,7 @@ def dynamodb_order(value):
 @example([({"N": text},) for text in ["-1.01", "-1", "-0.1", "0", "1", "1.01", "10", "9" * 38]])
 @example([({"B": b"a"}, {"B": b"\xff"}), ({"B": b"a\0"}, {"B": b"\0"})])
 def test_composite_keys_compare_as_their_values(keys):
-    for order in (dynamodb_order, sort_key):
+    for order in (dynamodb_order, lambda value: sort_key(load(value))):
         pairs = [(b"".join(map(encode_key, key)), list(map(order, key))) for key in keys]
         for encoded, values in pairs:
             for other_encoded, other_values in pairs:

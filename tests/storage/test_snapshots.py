@@ -250,6 +250,17 @@ def test_a_complete_result_holds_no_connection(path):
         assert not any(connection.txn_state() for connection in connections_to(path))
 
 
+def test_a_dropped_result_releases_its_connection_without_a_collection(path):
+    with partiql.connect(path) as db:
+        fill(db)
+        gc.disable()
+        try:
+            next(db.sql("SELECT id FROM orders WHERE note IS NULL"))
+            assert not any(connection.txn_state() for connection in connections_to(path))
+        finally:
+            gc.enable()
+
+
 def test_a_dump_has_all_its_tables_as_they_were_at_its_start(db):
     for name in ("payer", "payee"):
         create_table(db, name)

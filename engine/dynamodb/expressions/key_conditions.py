@@ -1,7 +1,7 @@
 """The key condition of a Query: its form, then the range that it selects in an index."""
 
 from partiql.engine.errors import ValidationException, invalid
-from partiql.engine.expressions.evaluate import MIRRORED
+from partiql.engine.expressions.operators import MIRRORED
 from partiql.engine.limits import MAX_SORT_BYTES
 from partiql.engine.tables.ranges import KeyRange, KeyTest, key_range
 from partiql.engine.tables.schema import Index, KeyAttribute, empty_key_error

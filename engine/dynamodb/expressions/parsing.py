@@ -6,7 +6,7 @@ from pathlib import Path as File
 from typing import Any
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.expressions.evaluate import constant
+from partiql.engine.expressions.analysis import constant
 from partiql.engine.expressions.functions.dynamodb import (
     CONDITION_FUNCTIONS,
     PREDICATES,

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from itertools import islice, product
 from typing import NamedTuple
 
-from partiql.engine.expressions.evaluate import Predicate, constant
+from partiql.engine.expressions.analysis import constant, is_written_value
+from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.expressions.key_predicates import (
     KeyCondition,
     WholeKey,
-    is_written_value,
     key_condition,
     whole_key,
 )

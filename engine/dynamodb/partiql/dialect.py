@@ -22,7 +22,7 @@ from partiql.engine.dynamodb.partiql.first_pass import (
 )
 from partiql.engine.dynamodb.shapes import NAME_PATTERN
 from partiql.engine.errors import refuse
-from partiql.engine.expressions.evaluate import constant, is_predicate
+from partiql.engine.expressions.analysis import constant, is_predicate
 from partiql.engine.expressions.functions.dynamodb import CONDITION_FUNCTIONS, UPDATE_FUNCTIONS
 from partiql.engine.expressions.operands import (
     TOO_MANY_OPERATORS,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from partiql.engine.errors import INVALID, Reason, ValidationException, refuse
-from partiql.engine.expressions.evaluate import is_predicate
+from partiql.engine.expressions.analysis import is_predicate
 from partiql.engine.expressions.functions.dynamodb import CONDITION_FUNCTIONS
 from partiql.engine.expressions.operands import Check
 from partiql.engine.limits import MAX_DEPTH

@@ -13,7 +13,8 @@ from partiql.engine.dynamodb.partiql.read_plan import (
 )
 from partiql.engine.dynamodb.responses import wants_old_on_failure
 from partiql.engine.errors import ValidationException, refuse
-from partiql.engine.expressions.evaluate import Predicate, constant
+from partiql.engine.expressions.analysis import constant
+from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.expressions.key_predicates import whole_key
 from partiql.engine.expressions.paths import compile_projection
 from partiql.engine.expressions.updates import Update, target_of

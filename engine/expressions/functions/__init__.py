@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from copy import copy
 from typing import NamedTuple
 
 from partiql.engine.expressions.aggregates import AGGREGATES
@@ -19,7 +18,6 @@ from partiql.engine.expressions.functions.numbers import NUMBER_FUNCTIONS
 from partiql.engine.expressions.functions.patterns import PATTERN_FUNCTIONS
 from partiql.engine.expressions.functions.text import TEXT_FUNCTIONS
 from partiql.engine.expressions.functions.vectors import VECTOR_FUNCTIONS
-from partiql.engine.expressions.operators import bounded
 from partiql.engine.expressions.signatures import Declaration, by_name
 from partiql.engine.expressions.windows import WINDOW_FUNCTIONS
 from partiql.grammar.syntax_errors import near_miss
@@ -37,18 +35,8 @@ __all__ = [
 ]
 
 
-def _with_bounded_result(function: Function) -> Function:
-    limited = copy(function)
-    limited.apply = lambda *values: (result := function.apply(*values)) and bounded(result)
-    return limited
-
-
-# DynamoDB limits `list_append` by the size of the item, which a query's results do not have.
-_DYNAMODB = CONDITION_FUNCTIONS | UPDATE_FUNCTIONS
-_DYNAMODB["list_append"] = _with_bounded_result(_DYNAMODB["list_append"])
-
 _SCALAR_FAMILIES = {
-    "DynamoDB's own": _DYNAMODB,
+    "DynamoDB's own": CONDITION_FUNCTIONS | UPDATE_FUNCTIONS,
     "Any type": by_name(GENERAL_FUNCTIONS),
     "Strings": by_name(TEXT_FUNCTIONS),
     "Regular expressions": by_name(PATTERN_FUNCTIONS),

@@ -2,23 +2,35 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.expressions import times
-from partiql.engine.expressions.aggregates import AGGREGATES, sorted_values
-from partiql.engine.expressions.functions.function import Function, Operand, typed
-from partiql.engine.expressions.operators import check_value_count, join, whole
-from partiql.engine.values.model import NULL, Item, Value, members_of
-from partiql.engine.values.order import identity
+from partiql.engine.expressions.aggregates import AGGREGATES
+from partiql.engine.expressions.functions.function import Function, typed
+from partiql.engine.expressions.operators import (
+    Mistyped,
+    bounded,
+    check_value_count,
+    is_unknown,
+    join,
+    make_set,
+    members_of,
+    whole_number,
+)
+from partiql.engine.values import times
+from partiql.engine.values.order import member_keys, sorted_values
+from partiql.engine.values.plain import MISSING, NUMBERS, dump
+from partiql.engine.values.times import Interval, Time
 from partiql.engine.values.validation import check_item
 
 
-def _cardinality(value: Value) -> int | None:
-    members = value.get("M", members_of(value))
-    return None if members is None else len(members)
+def _cardinality(value: Any) -> int:
+    if type(value) not in (list, frozenset, dict):
+        raise Mistyped(0, "a list, a set or a map")
+    return len(value)
 
 
-def _aggregate(name: str, members: list[Value]) -> Value:
+def _aggregate(name: str, members: list[Any]) -> Any:
     accumulator = AGGREGATES[name].start()
     accumulator.add(members)
     return accumulator.result()
@@ -26,110 +38,131 @@ def _aggregate(name: str, members: list[Value]) -> Value:
 
 def _over_members(name: str, aggregate: str, aliases: str) -> Function:
     help = f"`{aggregate}` of the members."
-    function = typed(f"{name}(l: list)", help, partial(_aggregate, aggregate), aliases)
-    function.result = AGGREGATES[aggregate].result
-    return function
+    return typed(f"{name}(l: list)", help, partial(_aggregate, aggregate), aliases)
 
 
-def _distinct(members: Sequence[Value]) -> list[Value]:
-    return list({identity(member): member for member in members if member != NULL}.values())
+def _distinct(members: Sequence[Any]) -> list[Any]:
+    pairs = zip(member_keys(members), members, strict=True)
+    return list({key: member for key, member in pairs if member is not None}.values())
 
 
-def _shared(first: list[Value], second: list[Value]) -> list[Value]:
-    others = set(map(identity, second))
-    return [member for member in _distinct(first) if identity(member) in others]
+def _shared(first: list[Any], second: list[Any]) -> list[Any]:
+    keys = member_keys(first + second)
+    others = set(keys[len(first) :])
+    return _distinct([member for member, key in zip(first, keys, strict=False) if key in others])
 
 
-def _extract(members: list[Value], position: int) -> Value:
-    return members[position - (position > 0)] if 0 < abs(position) <= len(members) else NULL
+def _position(members: list[Any], wanted: Any) -> int | None:
+    *keys, key = member_keys([*members, wanted])
+    return keys.index(key) + 1 if key in keys else None
 
 
-def _slice(members: list[Value], first: int, last: int) -> list[Value]:
+def _extract(members: list[Any], position: int) -> Any:
+    return members[position - (position > 0)] if 0 < abs(position) <= len(members) else None
+
+
+def _slice(members: list[Any], first: int, last: int) -> list[Any]:
     return members[first - (first > 0) : (last + 1 or None) if last < 0 else last]
 
 
-def _sort(members: list[Value], direction: str = "ASC") -> list[Value]:
+def _sort(members: list[Any], direction: str = "ASC") -> list[Any]:
     if direction.upper() not in ("ASC", "DESC"):
         raise ValidationException("A list is sorted 'ASC' or 'DESC'")
-    known = sorted_values([member for member in members if member != NULL])
-    return known[:: 1 if direction.upper() == "ASC" else -1] + [NULL] * (len(members) - len(known))
+    known = sorted_values([member for member in members if member is not None])
+    return known[:: 1 if direction.upper() == "ASC" else -1] + [None] * (len(members) - len(known))
 
 
-def _flatten(members: list[Value]) -> list[Value]:
-    inner = ([m] if (own := members_of(m)) is None else own for m in members if m != NULL)
-    return [member for each in inner for member in each]
+def _flatten(members: Sequence[Any]) -> Any:
+    inner = ([m] if (own := members_of(m)) is None else own for m in members if m is not None)
+    return bounded([member for each in inner for member in each])
 
 
-def _series(inclusive: bool, *bounds: Value) -> list[Value] | None:
-    if len(bounds) == 3 and "S" in bounds[2]:
-        return _times(inclusive, bounds[0], bounds[1], times.parse_interval(bounds[2]["S"]))
-    if any("." in bound.get("N", ".") for bound in bounds):
-        raise ValidationException("A series takes whole numbers, or two times and an INTERVAL")
-    return _numbers(inclusive, *(int(bound["N"]) for bound in bounds))
+def _to_set(members: list[Any]) -> Any:
+    known = [member for member in members if member is not None]
+    return make_set(known) if known else None
 
 
-def _times(inclusive: bool, start: Value, stop: Value, step: times.Interval) -> list[Value] | None:
-    moment, end = times.read_time(start), times.read_time(stop)
-    if moment is None or end is None:
-        return None
-    following = times.add_interval(moment, step)
-    if following == moment:
+def _merge(*maps: Any) -> Any:
+    merged: dict[str, Any] = {}
+    for position, one in enumerate(maps):
+        if type(one) is dict:
+            merged |= one
+        elif not is_unknown(one):
+            raise Mistyped(position, "a map")
+    return None if all(map(is_unknown, maps)) else bounded(merged)
+
+
+def _series(inclusive: bool, *bounds: Any) -> list[Any]:
+    if len(bounds) == 3 and type(bounds[2]) not in NUMBERS:
+        start, stop, step = *map(times.read_time, bounds[:2]), times.read_interval(bounds[2])
+        if start and stop and step:
+            return _times(inclusive, start, stop, step)
+    elif None not in (whole := list(map(whole_number, bounds))):
+        return _numbers(inclusive, *whole)  # type: ignore[arg-type]
+    raise ValidationException("A series takes whole numbers, or two times and an INTERVAL")
+
+
+def _times(inclusive: bool, time: Time, stop: Time, step: Interval) -> list[Time]:
+    end, following = stop.moment, time.plus(step).moment
+    if following == time.moment:
         return []
-    check_value_count((end - moment) // (following - moment))
-    rises, found, value = following > moment, [], start
-    while (inclusive and moment == end) or (moment < end if rises else moment > end):
-        found.append(value)
-        value, moment = times.shift(value, step) or value, times.add_interval(moment, step)
+    check_value_count((end - time.moment) // (following - time.moment))
+    rises, found = following > time.moment, []
+    while (inclusive and time.moment == end) or (time.moment < end if rises else time.moment > end):
+        found.append(time)
+        time = time.plus(step)
         check_value_count(len(found))
     return found
 
 
-def _numbers(inclusive: bool, start: int, stop: int | None = None, step: int = 1) -> list[Value]:
+def _numbers(inclusive: bool, start: int, stop: int | None = None, step: int = 1) -> list[int]:
     if stop is None:
         start, stop = 0, start
     if not step:
         return []
     stop += inclusive * (1 if step > 0 else -1)
     check_value_count((stop - start) // step)
-    return list(map(whole, range(start, stop, step)))
+    return list(range(start, stop, step))
 
 
-def _entries(attributes: Item) -> list[Value]:
-    return [{"M": {"key": {"S": name}, "value": attributes[name]}} for name in sorted(attributes)]
-
-
-def _exists(value: Operand) -> bool:
-    return bool(value and _cardinality(value))
+def _exists(value: Any) -> bool:
+    return value is not MISSING and type(value) in (list, frozenset, dict) and bool(value)
 
 
 COLLECTION_FUNCTIONS = [
     typed("cardinality(x) -> int", "The members of a list, set or map.", _cardinality,
         "array_length"),
     Function("exists(x) -> boolean", "Whether a subquery, list, set or map has any members.",
-        _exists, is_known=lambda value: bool(value) and _cardinality(value) is not None),
-    typed("keys(m: map) -> list of text", "The names in a map or an item, in order.",
-        lambda m: [{"S": name} for name in sorted(m)], "map_keys json_keys"),
+        _exists),
+    typed("keys(m: map) -> list of text", "The names in a map or an item, in order.", sorted,
+        "map_keys json_keys"),
     typed("map_values(m: map) -> list", "Its values, in the order of their names.",
         lambda m: [m[name] for name in sorted(m)]),
-    typed("map_entries(m: map) -> list", "A map with `key` and `value` for each name.", _entries),
+    typed("map_entries(m: map) -> list", "A map with `key` and `value` for each name.",
+        lambda m: bounded([{"key": name, "value": m[name]} for name in sorted(m)])),
+    Function("map_merge(m: map, ...) -> map",
+        "The maps as one, where a later one's member wins. It skips NULL and absent ones.", _merge,
+        "map_concat", handles_absence=True),
     typed("item_size(m: map) -> int", "The bytes that DynamoDB counts for an item.",
-        lambda m: check_item(m)[1]),
+        lambda m: check_item(dump(m)["M"])[1]),
+    typed("to_set(l: list)", "As a set, without repeats and NULL; NULL if no member is left.",
+        _to_set),
     typed("list_contains(l: list, x) -> boolean", "Whether `x` is a member.",
-        lambda members, x: x in members, "array_contains list_has array_has"),
+        lambda members, x: bool(_position(members, x)), "array_contains list_has array_has"),
     typed("list_has_any(a: list, b: list) -> boolean", "Whether they share a member.",
-        _shared, "array_has_any"),
+        lambda a, b: bool(_shared(a, b)), "array_has_any"),
     typed("list_has_all(a: list, b: list) -> boolean", "Whether `a` has every member of `b`.",
         lambda a, b: len(_shared(b, a)) == len(_distinct(b)), "array_has_all"),
-    typed("list_position(l: list, x) -> int", "Where `x` first is, from 1, or NULL.",
-        lambda members, x: members.index(x) + 1 if x in members else NULL, "array_position"),
+    typed("list_position(l: list, x) -> int", "Where `x` first is, from 1, or NULL.", _position,
+        "array_position"),
     typed("list_extract(l: list, n: int)", "Member `n`, from 1, or from the end if negative.",
         _extract, "list_element array_extract"),
     typed("list_slice(l: list, first: int, last: int) -> list", "Those members, counted likewise.",
         _slice, "array_slice"),
     typed("list_concat(l: list, ...) -> list", "The lists, one after another.",
-        lambda *lists: _flatten([{"L": members} for members in lists]), "array_concat array_cat"),
+        lambda *lists: _flatten(lists), "array_concat array_cat"),
     typed("array_append(l: list, x) -> list", "With one more member at the end.",
-        lambda members, x: [*members, x]),
+        lambda members, x: bounded([*members, x])),
     typed("list_distinct(l: list) -> list", "Without repeats and NULL.", _distinct,
         "array_distinct"),
     typed("list_intersect(a: list, b: list) -> list", "The members that they share.", _shared,

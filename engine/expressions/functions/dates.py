@@ -1,24 +1,24 @@
-"""Functions of dates and times, which are ISO 8601 text or epoch seconds, and are read in UTC."""
+"""Functions of dates and times. Each takes ISO 8601 text or epoch seconds too, in UTC."""
 
 from collections.abc import Callable
-from datetime import UTC, date, datetime, timedelta, tzinfo
-from decimal import Decimal
+from datetime import UTC, datetime, tzinfo
 from functools import partial
 from operator import attrgetter
+from typing import Any
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.expressions import times
 from partiql.engine.expressions.functions import time_formats
-from partiql.engine.expressions.functions.function import Function, Operand, overloaded, typed
-from partiql.engine.expressions.operators import cast, text, whole
-from partiql.engine.expressions.times import MICROSECOND, MICROSECONDS_IN, MONTHS_IN, Interval
-from partiql.engine.values.model import NULL, Value
-from partiql.engine.values.numbers import EXACT
+from partiql.engine.expressions.functions.function import Function, overloaded, typed
+from partiql.engine.expressions.operators import Mistyped, as_stored
+from partiql.engine.values import times
+from partiql.engine.values.numbers import EXACT, Number
+from partiql.engine.values.plain import NUMBERS
+from partiql.engine.values.times import MICROSECOND, MICROSECONDS_IN, MONTHS_IN, Interval, Time
 
 _MONDAY = datetime(2000, 1, 3, tzinfo=UTC)
 """Where DuckDB starts its buckets, so that weeks start on Mondays."""
 
-_PARTS: dict[str, Callable[[datetime], int | Decimal]] = {
+_PARTS: dict[str, Callable[[datetime], Number]] = {
     "millennium": lambda t: (t.year + 999) // 1000,
     "century": lambda t: (t.year + 99) // 100,
     "decade": lambda t: t.year // 10,
@@ -37,11 +37,39 @@ _PARTS: dict[str, Callable[[datetime], int | Decimal]] = {
 }
 
 
-def _date_part(name: str, moment: datetime) -> Decimal:
-    if not (part := _PARTS.get(name) or _PARTS.get(times.unit_named(name) or name.lower())):
-        hint = f"The parts are {', '.join(_PARTS)}."
+_INTERVAL_PARTS: dict[str, Callable[[Interval], Number]] = {
+    "year": lambda i: _towards_zero(i.months, 12),
+    "month": lambda i: i.months - 12 * _towards_zero(i.months, 12),
+    "day": lambda i: _towards_zero(i.microseconds, times.DAY),
+    "hour": lambda i: _count_within(i, "hour", 24),
+    "minute": lambda i: _count_within(i, "minute", 60),
+    "second": lambda i: _count_within(i, "second", 60),
+    "epoch": lambda i: times.in_seconds(i.length() + _towards_zero(i.months, 12) * _YEAR_EXCESS),
+}
+_YEAR_EXCESS: int = 21 * times.DAY // 4
+"""In `epoch`, a year has 365.25 days, which is this much more than twelve months of 30."""
+
+
+def _count_within(interval: Interval, unit: str, cycle: int) -> int:
+    count = _towards_zero(interval.microseconds, MICROSECONDS_IN[unit])
+    return count - cycle * _towards_zero(count, cycle)
+
+
+def _time(value: Any, position: int) -> Time:
+    """For a function that needs a time's form as well as its instant."""
+    if (time := times.read_time(value)) is None:
+        raise Mistyped(position, "a time")
+    return time
+
+
+def _date_part(name: str, value: Any, position: int = 1) -> Number:
+    parts: dict[str, Any] = _INTERVAL_PARTS if type(value) is Interval else _PARTS
+    if not (part := parts.get(name) or parts.get(times.unit_named(name) or name.lower())):
+        hint = f"The parts are {', '.join(parts)}."
         raise ValidationException(f"{name[:40]!r} is not a part of a time").at(None, hint)
-    return Decimal(part(moment))
+    if (subject := value if type(value) is Interval else times.read_moment(value)) is None:
+        raise Mistyped(position, "a time")
+    return part(subject)  # type: ignore[no-any-return]
 
 
 def _part(name: str, help: str, aliases: str = "") -> Function:
@@ -59,6 +87,17 @@ def _month_start(month_number: int) -> datetime:
     return datetime(year, month + 1, 1, tzinfo=UTC)
 
 
+def _date_trunc(unit: str, value: Any, zone: tzinfo | None = None) -> Time:
+    """The start of a day on some local clock is still a reading of that clock."""
+    if type(value) is str:  # Its layout does not matter here, and takes long to read.
+        moment = times.parse_time(value)
+        has_zone = moment.tzinfo is not None
+    else:
+        time = _time(value, 1)
+        moment, has_zone = time.moment, time.form.has_zone
+    return times.timestamp(_truncate(unit, times.to_utc(moment), zone), has_zone or bool(zone))
+
+
 def _truncate(unit: str, moment: datetime, zone: tzinfo | None = None) -> datetime:
     if zone:
         local = _wall_clock(moment, zone)
@@ -71,14 +110,14 @@ def _truncate(unit: str, moment: datetime, zone: tzinfo | None = None) -> dateti
     return moment - (moment - _MONDAY) % (MICROSECONDS_IN[unit] * MICROSECOND)
 
 
-def _bucket(width: Interval, moment: datetime, origin: datetime = _MONDAY) -> datetime:
-    if min(width) != 0 or max(width) == 0:
+def _bucket(width: Interval, moment: datetime, origin: datetime = _MONDAY) -> Time:
+    if min(width.months, width.microseconds) != 0 or not width.length():
         raise ValidationException("A bucket is a positive number of months, or of shorter units")
     if width.months:
         own = _month_number(moment)
-        return _month_start(own - (own - _month_number(origin)) % width.months)
+        return Time(_month_start(own - (own - _month_number(origin)) % width.months))
     excess = (moment - origin) // MICROSECOND % width.microseconds
-    return times.add_interval(moment, Interval(0, -excess))
+    return Time(times.add_interval(moment, Interval(0, -excess)))
 
 
 def _towards_zero(amount: int, size: int) -> int:
@@ -110,98 +149,116 @@ def _wall_clock(moment: datetime, zone: tzinfo) -> datetime:
         raise times.outside_calendar() from None
 
 
-def _at_time_zone(zone: tzinfo, value: Value) -> datetime | None:
-    moment = times.parse_time(value["S"]) if "S" in value else times.read_time(value)
-    if moment is None:
-        return None
-    if moment.tzinfo:
-        # UTC keeps its Z, so that `AT TIME ZONE 'UTC' AT TIME ZONE z` suits every form.
-        return times.to_utc(moment) if zone is UTC else _wall_clock(moment, zone)
-    # Like DuckDB, take the later of two readings when the clocks skip or repeat an hour.
-    return max(times.to_utc(moment.replace(tzinfo=zone, fold=fold)) for fold in (0, 1))
+def _at_time_zone(zone: tzinfo, value: Any) -> Time:
+    time = _time(value, 1)
+    if not time.form.has_zone:
+        # Like PostgreSQL, take the later of two readings when the clocks skip or repeat an hour.
+        readings = (time.moment.replace(tzinfo=zone, fold=fold) for fold in (0, 1))
+        return Time(max(map(times.to_utc, readings)))
+    if zone is UTC:  # It keeps its Z, so that `AT TIME ZONE 'UTC' AT TIME ZONE z` suits every form.
+        return times.timestamp(time.moment)
+    return Time(times.to_utc(_wall_clock(time.moment, zone)), times.WALL_CLOCK)
 
 
-def _epoch_in(places: int, value: Value) -> Operand:
-    """From text to a count of small units, or from such a count to text."""
-    if "N" in value:
-        moment = times.from_epoch(EXACT.scaleb(Decimal(value["N"]), -places))
-        return text(times.timestamp_text(moment))
-    if not (written := times.read_time(value)):
-        return None
-    return whole(times.epoch_microseconds(written) // 10 ** (6 - places))
+def _epoch_in(places: int, value: Any) -> Time | int:
+    """From a count of small units to a time, or from a time or an interval to such a count."""
+    if type(stored := as_stored(value)) in NUMBERS:
+        return Time(times.from_epoch(EXACT.scaleb(stored, -places)))
+    return int(EXACT.scaleb(_date_part("epoch", value, 0), 6)) // 10 ** (6 - places)  # type: ignore[no-any-return]
 
 
-def _make(*fields: int | Decimal) -> datetime:
+def _make(form: times.Form, *fields: Number) -> Time:
     try:
         moment = datetime(*map(int, fields), tzinfo=UTC)  # type: ignore[misc,arg-type]
     except (ValueError, OverflowError):
         raise ValidationException(f"There is no time {', '.join(map(str, fields))}") from None
-    return moment + int(EXACT.remainder(fields[-1], 1) * times.SECOND) * MICROSECOND
+    fraction = int(EXACT.multiply(EXACT.remainder(fields[-1], 1), times.SECOND))
+    return Time(moment + fraction * MICROSECOND, form)
 
 
-def _strftime(value: Value, layout: Value) -> str | None:
-    if "%" in value.get("S", ""):  # DuckDB also takes SQLite's order
-        value, layout = layout, value
-    moment = times.read_time(value)
-    return time_formats.write(moment, layout["S"]) if moment and "S" in layout else None
+def _strftime(*operands: Any) -> str:
+    # DuckDB also takes SQLite's order, with the format first.
+    place = int(type(operands[0]) is str and "%" in operands[0])
+    if type(layout := operands[1 - place]) is not str:
+        raise Mistyped(1 - place, "text")
+    if (moment := times.read_moment(operands[place])) is None:
+        raise Mistyped(place, "a time")
+    return time_formats.write(moment, time_formats.from_format(layout))
 
 
-def _try_strptime(written: str, layouts: Value) -> datetime | Operand:
-    for layout in layouts.get("L", [layouts]):
-        if "S" not in layout:
-            return None
-        if moment := time_formats.read(written, layout["S"]):
-            return moment
-    return NULL
+def _try_strptime(written: str, formats: Any) -> Time | None:
+    for one in formats if type(formats) is list else [formats]:
+        if type(one) is not str:
+            raise Mistyped(1, "text, or a list of texts")
+        if time := time_formats.read(written, time_formats.from_format(one)):
+            return time
+    return None
 
 
-def _strptime(written: str, layouts: Value) -> datetime | Operand:
-    if (moment := _try_strptime(written, layouts)) is NULL:
-        hint = "try_strptime gives NULL instead."
+def _strptime(written: str, formats: Any) -> Time:
+    return _fitting(written, _try_strptime(written, formats), "try_strptime gives NULL instead.")
+
+
+def _read_template(written: str, template: str) -> Time:
+    return _fitting(written, time_formats.read(written, time_formats.from_template(template)))
+
+
+def _fitting(written: str, time: Time | None, hint: str | None = None) -> Time:
+    if time is None:
         raise ValidationException(f"{written[:40]!r} does not fit the format").at(None, hint)
-    return moment
+    return time
 
 
-def _read_template(written: str, template: str) -> datetime | Operand:
-    return _strptime(written, text(time_formats.from_template(template)))
+def _subtract(value: Any, interval: Interval) -> Time:
+    return _time(value, 0).plus(interval.negated())
 
 
-def _subtract(value: Value, interval: Interval) -> Operand:
-    return times.shift(value, interval.times(-1))
+def _last_day(moment: datetime) -> Time:
+    return times.date_of(moment.replace(day=times.last_day_of(moment.year, moment.month)))
 
 
-def _last_day(moment: datetime) -> date:
-    return moment.date() + timedelta(times.last_day_of(moment.year, moment.month) - moment.day)
+def _interval(amount: Any, unit: str) -> Interval:
+    """`INTERVAL amount unit`, where the amount may be a number or its text."""
+    if type(amount) is str:
+        return times.parse_interval(f"{amount} {unit}")
+    if type(amount) not in NUMBERS:
+        raise Mistyped(0, "a number")
+    return times.interval_of(amount, unit)
 
 
 DATE_FUNCTIONS = [
-    Function("now() -> int", "When the statement began, in whole epoch seconds.",
-        lambda clock: cast(clock, "INT"), reads_clock=True),
-    Function("current_timestamp() -> timestamp", "The same moment as text. Needs no brackets.",
-        lambda clock: cast(cast(clock, "INT"), "TIMESTAMP"), "utcnow", reads_clock=True),
+    Function("now() -> time", "When the statement began. In a result, it is epoch seconds.",
+        lambda clock: Time(clock.moment, times.EPOCH_SECONDS), reads_clock=True),
+    Function("current_timestamp() -> timestamp", "The same, as a timestamp. Needs no brackets.",
+        lambda clock: clock, "utcnow", reads_clock=True),
     Function("current_date() -> date", "Its date in UTC. Needs no brackets.",
-        lambda clock: cast(clock, "DATE"), "today", reads_clock=True),
+        lambda clock: times.date_of(clock.moment), "today", reads_clock=True),
     overloaded(
-        typed("to_timestamp(t: time) -> timestamp", "Epoch seconds, or other text, as text in UTC.",
-            lambda t: t, "to_iso from_unixtime"),
+        typed("to_timestamp(t: time) -> timestamp", "Epoch seconds or text as a timestamp in UTC.",
+            Time, "from_unixtime"),
         typed("to_timestamp(s: text, template: text) -> timestamp", "Or read as by `to_date`.",
-            _read_template)),
-    typed("epoch(t: time) -> number", "As epoch seconds.", times.epoch_seconds,
-        "to_epoch unix_timestamp"),
-    typed("epoch_ms(x)", "Epoch milliseconds as text, or text as epoch milliseconds.",
+            lambda s, template: times.timestamp(_read_template(s, template).moment))),
+    typed("to_iso(t: time) -> text", "As ISO 8601 text in UTC, which compares as text does.",
+        lambda t: Time(t).stored()),
+    typed("epoch(t) -> number", "A time as epoch seconds, or an interval as seconds.",
+        lambda t: _date_part("epoch", t, 0), "to_epoch unix_timestamp"),
+    typed("epoch_ms(x) -> time", "Epoch milliseconds as a timestamp, or a time as milliseconds.",
         partial(_epoch_in, 3)),
-    typed("epoch_us(x)", "Likewise for microseconds.", partial(_epoch_in, 6)),
-    typed("date(t: time) -> date", "The date alone, as `CAST(t AS DATE)`.", lambda t: t),
-    typed("make_date(year: int, month: int, day: int) -> date", "A date from its parts.", _make),
+    typed("epoch_us(x) -> time", "Likewise for microseconds.", partial(_epoch_in, 6)),
+    typed("date(t: time) -> date", "The date alone, as `CAST(t AS DATE)`.", times.date_of),
+    typed("make_date(year: int, month: int, day: int) -> date", "A date from its parts.",
+        partial(_make, times.DATE)),
     typed("make_timestamp(year: int, month: int, day: int, hour: int, minute: int, second: number)"
-        " -> timestamp", "A time from its parts.", _make),
-    typed("date_trunc(unit: unit, t: time, zone?: zone) -> timestamp",
+        " -> timestamp", "A time from its parts.", partial(_make, times.ZONELESS)),
+    typed("to_interval(n, unit: unit) -> interval", "`INTERVAL n unit`.", _interval),
+    typed("date_trunc(unit: unit, t, zone?: zone) -> timestamp",
         "The start of the year, week, hour and so on, by the clocks of UTC or of a zone.",
-        _truncate, "datetrunc"),
+        _date_trunc, "datetrunc"),
     typed("time_bucket(width: interval, t: time, origin?: time) -> timestamp",
         "The start of the bucket, such as of `'15 minutes'`.", _bucket, "date_bin"),
     typed("last_day(t: time) -> date", "The last day of the month.", _last_day),
-    typed("date_part(part: text, t: time) -> number", "One part, as `EXTRACT(part FROM t)`.",
+    typed("date_part(part: text, t) -> number",
+        "One part of a time or an interval, as `EXTRACT(part FROM t)`.",
         _date_part, "datepart"),
     _part("year", "The year."),
     _part("quarter", "The quarter, 1 to 4."),
@@ -216,17 +273,18 @@ DATE_FUNCTIONS = [
     _part("hour", "0 to 23."),
     _part("minute", "0 to 59."),
     _part("second", "0 to 59, without the fraction."),
-    typed("dayname(t: time) -> text", "Such as `Monday`.", lambda t: time_formats.write(t, "%A")),
-    typed("monthname(t: time) -> text", "Such as `March`.", lambda t: time_formats.write(t, "%B")),
+    typed("dayname(t: time) -> text", "Such as `Monday`.", lambda t: _strftime(Time(t), "%A")),
+    typed("monthname(t: time) -> text", "Such as `March`.", lambda t: _strftime(Time(t), "%B")),
     overloaded(
-        typed("date_add(t, by: interval)", "`t + INTERVAL`.", times.shift, "dateadd"),
-        typed("date_add(unit: unit, n: number, t)", "Or `t` plus `n` units.",
-            lambda unit, n, t: times.shift(t, times.interval_of(n, unit)))),
-    typed("date_subtract(t, by: interval)", "`t - INTERVAL`.", _subtract),
+        typed("date_add(t, by: interval) -> time", "`t + INTERVAL`.",
+            lambda t, by: _time(t, 0).plus(by), "dateadd"),
+        typed("date_add(unit: unit, n: number, t) -> time", "Or `t` plus `n` units.",
+            lambda unit, n, t: _time(t, 2).plus(times.interval_of(n, unit)))),
+    typed("date_subtract(t, by: interval) -> time", "`t - INTERVAL`.", _subtract),
     typed("date_diff(unit: unit, start: time, end: time) -> int",
         "How many boundaries of the unit lie between them.", _boundaries_between, "datediff"),
     overloaded(
-        typed("date_sub(t, by: interval)", "`t - INTERVAL`.", _subtract, "datesub"),
+        typed("date_sub(t, by: interval) -> time", "`t - INTERVAL`.", _subtract, "datesub"),
         typed("date_sub(unit: unit, start: time, end: time) -> int",
             "Or how many whole units fit between two times.", _units_between)),
     typed("timezone(zone: zone, t) -> timestamp", "`t AT TIME ZONE zone`.", _at_time_zone),
@@ -238,5 +296,6 @@ DATE_FUNCTIONS = [
     typed("to_char(t: time, template: text) -> text",
         "Written in a PostgreSQL template such as `'YYYY-MM-DD HH24:MI'`.",
         lambda t, template: time_formats.write(t, time_formats.from_template(template))),
-    typed("to_date(s: text, template: text) -> date", "Read in such a template.", _read_template),
+    typed("to_date(s: text, template: text) -> date", "Read in such a template.",
+        lambda s, template: times.date_of(_read_template(s, template).moment)),
 ]  # fmt: skip

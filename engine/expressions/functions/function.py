@@ -1,27 +1,63 @@
 """How a function of values is declared."""
 
 from collections.abc import Callable
-from decimal import Decimal, DecimalException
-from typing import Any
+from typing import Any, NamedTuple
 
-from partiql.engine.errors import ValidationException
-from partiql.engine.expressions import times
-from partiql.engine.expressions.operators import bounded, text, whole
+from partiql.engine.expressions.operators import Mistyped, as_stored, members_of, whole_number
 from partiql.engine.expressions.signatures import Declaration
+from partiql.engine.values import times
 from partiql.engine.values.distances import vector_of
-from partiql.engine.values.model import NULL, Value, members_of
-from partiql.engine.values.numbers import OVERFLOW, number_text
+from partiql.engine.values.plain import MISSING, NUMBERS
+from partiql.engine.values.times import Interval, Time
 
-Operand = Value | None
+
+class ParameterKind(NamedTuple):
+    """What a type in a signature takes, and what the Python function then gets."""
+
+    noun: str
+    types: frozenset[type]
+    """Values of these types are passed as they are."""
+    read: Callable[[Any], Any]
+    """Converts any other known value, or gives None if it will not do."""
+
+
+def _stored_as(*kinds: type) -> Callable[[Any], Any]:
+    """A time stands for its text or its number, so `substring(current_date, 1, 7)` is a month."""
+    return lambda value: stored if type(stored := as_stored(value)) in kinds else None
+
+
+def _from_text(read: Callable[[str], Any]) -> Callable[[Any], Any]:
+    return lambda value: read(text) if type(text := as_stored(value)) is str else None
+
+
+_ANY = frozenset([str, bytes, bool, list, dict, frozenset, Time, Interval]) | NUMBERS
+_NONE: frozenset[type] = frozenset()
+PARAMETER_KINDS = {
+    "any": ParameterKind("", _ANY, lambda value: value),
+    "text": ParameterKind("text", frozenset([str]), _stored_as(str)),
+    "binary": ParameterKind("binary or text", frozenset([bytes]), _from_text(str.encode)),
+    "boolean": ParameterKind("a boolean", frozenset([bool]), _stored_as()),
+    "number": ParameterKind("a number", NUMBERS, _stored_as(*NUMBERS)),
+    "amount": ParameterKind("a number", NUMBERS | {bool, Interval}, _stored_as(*NUMBERS)),
+    "int": ParameterKind("a whole number", frozenset([int]), lambda v: whole_number(as_stored(v))),
+    "list": ParameterKind("a list or a set", frozenset([list]), members_of),
+    "map": ParameterKind("a map", frozenset([dict]), _stored_as()),
+    "vector": ParameterKind("a list of numbers", _NONE, vector_of),
+    "time": ParameterKind("a time", _NONE, times.read_moment),
+    "interval": ParameterKind("an interval", frozenset([Interval]), times.read_interval),
+    "unit": ParameterKind("a unit of time", _NONE, _from_text(times.read_unit)),
+    "zone": ParameterKind("a time zone", _NONE, _from_text(times.read_zone)),
+}
 
 
 class Function(Declaration):
-    """`apply` takes a value for each argument, or None for an absent one.
+    """`apply` takes each argument's value, even NULL or MISSING. It may raise `Mistyped`.
 
-    A function that returns `boolean` is a predicate: `apply` gives a bool, which is false for an
-    absent, NULL or mistyped operand. `is_known` takes the same operands, and is false where SQL's
-    three-valued logic would have said unknown.
+    A function that returns `boolean` is a test, and gives None where it cannot tell.
     """
+
+    compute: Callable[..., Any] | None = None
+    """What `apply` calls once the arguments have their declared types."""
 
     def __init__(
         self,
@@ -30,7 +66,7 @@ class Function(Declaration):
         apply: Callable[..., Any],
         aliases: str = "",
         *,
-        is_known: Callable[..., bool] = lambda *values: True,
+        has_two_values: bool = False,
         reads_clock: bool = False,
         is_volatile: bool = False,
         handles_absence: bool = False,
@@ -38,82 +74,56 @@ class Function(Declaration):
         super().__init__(signature, help, aliases)
         self.apply = apply
         self.is_predicate = self.result_type == "boolean"
-        self.is_known = is_known
+        self.has_two_values = has_two_values
+        """Whether it is one of DynamoDB's tests, for which None means false."""
         self.reads_clock = reads_clock
-        """Whether `apply` first takes the statement's time, in epoch seconds."""
+        """Whether `apply` takes the statement's time."""
         self.is_volatile = is_volatile
         """Whether each call may give another result."""
         self.handles_absence = handles_absence
         """Whether it is meant for attributes that may be absent."""
 
+    def kinds(self, count: int) -> list[ParameterKind]:
+        names = self.types + self.types[-1:] * (count - len(self.types))
+        return [PARAMETER_KINDS[name] for name in names[:count]]
 
-# For each type in a signature, what a Python function gets; None if the value has another type.
-_READERS: dict[str, Callable[[Value], Any]] = {
-    "any": lambda value: None if "NULL" in value else value,
-    "text": lambda value: value.get("S"),
-    "binary": lambda value: value["S"].encode() if "S" in value else value.get("B"),
-    "number": lambda value: Decimal(value["N"]) if "N" in value else None,
-    "int": lambda value: None if "." in value.get("N", ".") else int(value["N"]),
-    "list": members_of,
-    "vector": vector_of,
-    "map": lambda value: value.get("M"),
-    "time": times.read_time,
-    "interval": times.read_interval,
-    "unit": lambda value: times.read_unit(value["S"]) if "S" in value else None,
-    "zone": lambda value: times.read_zone(value["S"]) if "S" in value else None,
-}
-# And how its result becomes a value.
-_WRITERS: dict[str, Callable[[Any], Any]] = {
-    "text": text,
-    "binary": lambda content: {"B": content},
-    "number": lambda result: {"N": number_text(result)},
-    "int": whole,
-    "boolean": bool,
-    "list": lambda members: bounded({"L": members}),
-    "date": lambda moment: {"S": moment.isoformat()[:10]},
-    "timestamp": lambda moment: {"S": times.timestamp_text(moment)},
-}
+    def direct_types(self, count: int) -> list[frozenset[type]]:
+        """For each argument, the types with which compiled code may call `compute` itself."""
+        types = [kind.types for kind in self.kinds(count)] if self.compute else []
+        return types if all(types) else []
 
 
 def typed(signature: str, help: str, compute: Callable[..., Any], aliases: str = "") -> Function:
-    """A function that `compute` works out on Python values of the signature's types.
+    """A function that `compute` works out on values of the signature's types.
 
-    It is NULL if an argument is NULL, and absent if one is absent or has another type. `compute`
-    may also return a finished value, or None for an absent one.
+    It is absent if an argument is absent, and else NULL if one is NULL.
     """
 
-    def apply(*values: Operand) -> Any:
-        operands = []
-        for read, value in zip(readers, values):  # noqa: B905 (the keyword doubles zip's cost)
-            if value is None or (operand := read(value)) is None:
-                if function.is_predicate:
-                    return False
-                return NULL if NULL in values and None not in values else None
-            operands.append(operand)
-        try:
-            result = compute(*operands)
-        except DecimalException:
-            raise ValidationException(OVERFLOW) from None
-        return result if result is None or type(result) is dict else write(result)
+    def apply(*values: Any) -> Any:
+        operands = list(values)
+        for position, value in enumerate(values):
+            kind = kinds[position]
+            if type(value) not in kind.types:
+                if value is None or value is MISSING:
+                    is_absent = not function.is_predicate and any(v is MISSING for v in values)
+                    return MISSING if is_absent else None
+                if (operand := kind.read(value)) is None:
+                    raise Mistyped(position, kind.noun)
+                operands[position] = operand
+        return compute(*operands)
 
-    def is_known(*values: Operand) -> bool:
-        return all(v and read(v) is not None for read, v in zip(readers, values, strict=False))
-
-    function = Function(signature, help, apply, aliases, is_known=is_known)
-    readers = [_READERS[name] for name in function.types]
-    readers += readers[-1:] * (function.most - len(readers))
-    write = _WRITERS.get(function.result_type, bounded)
+    function = Function(signature, help, apply, aliases)
+    function.compute, kinds = compute, function.kinds(function.most)
     return function
 
 
 def overloaded(shorter: Function, longer: Function) -> Function:
     """One name for two functions, which the number of arguments tells apart."""
 
-    def apply(*values: Operand) -> Any:
+    def apply(*values: Any) -> Any:
         return (shorter if len(values) <= shorter.most else longer).apply(*values)
 
     function = Function(shorter.signature, f"{shorter.help} {longer.help}", apply)
     function.signature += f" or {longer.signature}"
     function.names, function.most = shorter.names, longer.most
-    function.result = shorter.result if shorter.result == longer.result else None
     return function

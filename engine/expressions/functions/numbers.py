@@ -6,8 +6,7 @@ from decimal import ROUND_CEILING, ROUND_DOWN, ROUND_FLOOR, ROUND_HALF_EVEN, ROU
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.functions.function import Function, overloaded, typed
 from partiql.engine.expressions.operators import calculate, round_to
-from partiql.engine.values.model import Value
-from partiql.engine.values.numbers import EXACT, ROUNDED, number_text
+from partiql.engine.values.numbers import EXACT, ROUNDED, Number
 
 _PI = Decimal("3.1415926535897932384626433832795028842")
 # A quotient of rounded logarithms needs spare digits, for log(2, 8) to come out as 3.
@@ -20,62 +19,65 @@ def _rounding(name: str, help: str, mode: str, aliases: str = "") -> Function:
     return typed(signature, help, lambda n, places=0: round_to(n, places, mode), aliases)
 
 
-def _power(base: Decimal, exponent: Decimal) -> Decimal:
+def _power(base: Number, exponent: Number) -> Decimal:
     if not base and exponent <= 0:
         raise ValidationException("Zero has only positive powers")
-    if base < 0 and exponent != exponent.to_integral_value():
+    if base < 0 and exponent != int(exponent):
         raise ValidationException("A negative number has no real root")
     return ROUNDED.power(base, exponent)
 
 
-def _square_root(value: Decimal) -> Decimal:
+def _square_root(value: Number) -> Decimal:
     if value < 0:
         raise ValidationException("A negative number has no real root")
     return ROUNDED.sqrt(value)
 
 
-def _positive(value: Decimal) -> Decimal:
+def _positive(value: Number) -> Number:
     if value <= 0:
         raise ValidationException("Only a positive number has a logarithm")
     return value
 
 
-def _common_logarithm(value: Decimal) -> Decimal:
+def _common_logarithm(value: Number) -> Decimal:
     return ROUNDED.log10(_positive(value))
 
 
-def _logarithm(base: Decimal, value: Decimal) -> Decimal:
+def _logarithm(base: Number, value: Number) -> Decimal:
     if base == 1:
         raise ValidationException("A logarithm cannot have the base 1")
     return ROUNDED.divide(_GUARDED.ln(_positive(value)), _GUARDED.ln(_positive(base)))
 
 
 def _trigonometric(name: str, help: str, parameters: str = "n: number") -> Function:
-    def compute(*operands: Decimal) -> Decimal:
+    def compute(*operands: Number) -> Decimal:
         try:
             return Decimal(repr(getattr(math, name)(*operands)))
-        except ValueError:
-            raise ValidationException(f"{name} is not defined for {operands[0]:.6g}") from None
+        except (ValueError, OverflowError):
+            raise ValidationException(
+                f"{name} is not defined for {Decimal(operands[0]):.6g}"
+            ) from None
 
     return typed(f"{name}({parameters}) -> number", f"{help}, to about 16 digits.", compute)
 
 
-def _random() -> Value:
-    from random import random
+def _random() -> Decimal:
+    import random
 
-    return {"N": number_text(Decimal(repr(random())))}
+    return Decimal(repr(random.random()))
 
 
 NUMBER_FUNCTIONS = [
-    typed("abs(n: number) -> number", "Without its sign.", EXACT.abs),
+    typed("abs(n: number) -> number", "Without its sign.",
+        lambda n: abs(n) if type(n) is int else EXACT.abs(n)),
     typed("sign(n: number) -> int", "-1, 0 or 1.", lambda n: (n > 0) - (n < 0)),
     _rounding("round", "To the nearest, and a half away from zero.", ROUND_HALF_UP),
     _rounding("round_even", "To the nearest, and a half to the even digit.", ROUND_HALF_EVEN),
     _rounding("floor", "Rounded down.", ROUND_FLOOR),
     _rounding("ceil", "Rounded up.", ROUND_CEILING, "ceiling"),
     _rounding("trunc", "Rounded towards zero.", ROUND_DOWN),
-    Function("mod(a: number, b: number) -> number", "The remainder, as `a % b`.",
-        lambda left, right: calculate(left, "%", right)),
+    typed("mod(a: number, b: number) -> number", "The remainder, as `a % b`.",
+        lambda left, right: calculate("%", left, right)),
     typed("power(base: number, exponent: number) -> number", "The base to a power.", _power, "pow"),
     typed("sqrt(n: number) -> number", "The square root.", _square_root),
     typed("exp(n: number) -> number", "e to the power `n`.", ROUNDED.exp),

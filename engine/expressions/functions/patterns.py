@@ -8,8 +8,7 @@ from typing import Any
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.functions.function import typed
-from partiql.engine.expressions.operators import check_text_length, check_value_count
-from partiql.engine.values.model import Value
+from partiql.engine.expressions.operators import bounded_text, check_text_length, check_value_count
 
 MAX_PATTERN = 10_000
 MAX_SEARCH_STEPS = 200_000_000
@@ -79,9 +78,8 @@ def _extract(content: str, pattern: str, group: int = 0, flags: str = "") -> str
     return (match and _group(match, group)) or ""
 
 
-def _extract_all(content: str, pattern: str, group: int = 0, flags: str = "") -> list[Value]:
-    found = (_group(match, group) for match in _matches(content, pattern, flags))
-    return [{"NULL": True} if part is None else {"S": part} for part in found]
+def _extract_all(content: str, pattern: str, group: int = 0, flags: str = "") -> list[str | None]:
+    return [_group(match, group) for match in _matches(content, pattern, flags)]
 
 
 def _replace(content: str, pattern: str, replacement: str, flags: str = "") -> str:
@@ -99,21 +97,21 @@ def _replace(content: str, pattern: str, replacement: str, flags: str = "") -> s
         end = match.end()
         if "g" not in flags:
             break
-    return "".join(pieces) + content[end:]
+    return bounded_text("".join(pieces) + content[end:])
 
 
-def _split(content: str, pattern: str, flags: str = "") -> list[Value]:
+def _split(content: str, pattern: str, flags: str = "") -> list[str]:
     parts, end = [], 0
     for match in _matches(content, pattern, flags):
         if match.end() > match.start() or end < match.start() < len(content):
             parts.append(content[end : match.start()])
             end = match.end()
-    return [{"S": part} for part in (*parts, content[end:])] if content or pattern else []
+    return [*parts, content[end:]] if content or pattern else []
 
 
 PATTERN_FUNCTIONS = [
     typed("regexp_matches(s: text, pattern: text, flags?: text) -> boolean",
-        "Whether the pattern matches anywhere.",
+        "Whether the pattern matches anywhere. Also written `s ~ pattern`.",
         lambda s, pattern, flags="": bool(_regex(s, pattern, flags).search(s)), "regexp_like"),
     typed("regexp_full_match(s: text, pattern: text, flags?: text) -> boolean",
         "Whether it matches the whole string.",

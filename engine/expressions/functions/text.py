@@ -2,30 +2,38 @@
 
 import binascii
 import re
+import zlib
 from collections.abc import Callable
 from decimal import Decimal
-from functools import partial, reduce
+from functools import partial
+from typing import Any
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.expressions.functions.function import Function, Operand, typed
+from partiql.engine.expressions.functions.function import Function, typed
 from partiql.engine.expressions.operators import (
+    MAX_TEXT,
+    Mistyped,
+    as_stored,
     as_text,
-    calculate,
+    bounded_text,
     check_text_length,
     check_value_count,
+    is_unknown,
     join,
     round_to,
-    text,
+    whole_number,
 )
-from partiql.engine.values.model import NULL, Value, members_of
+from partiql.engine.values.plain import MISSING, NUMBERS
 
 MAX_EDIT_CELLS = 1_000_000
 """The product of the lengths of two strings that `levenshtein` compares."""
+_GZIP = zlib.MAX_WBITS | 16
 
 
-def _length(value: Value) -> int | None:
-    content = value.get("S", members_of(value))
-    return None if content is None else len(content)
+def _length(value: Any) -> int:
+    if type(value := as_stored(value)) not in (str, list, frozenset):
+        raise Mistyped(0, "text, a list or a set")
+    return len(value)
 
 
 def _substring(content: str, start: int, length: int | None = None) -> str:
@@ -41,14 +49,14 @@ def _trim(strip: Callable[[str, str], str], content: str, characters: str = " ")
 
 def _overlay(content: str, new: str, start: int, length: int | None = None) -> str:
     rest = start + (len(new) if length is None else length)
-    return _substring(content, 1, max(start - 1, 0)) + new + _substring(content, rest)
+    return bounded_text(_substring(content, 1, max(start - 1, 0)) + new + _substring(content, rest))
 
 
 def _replace(content: str, old: str, new: str) -> str:
     if not old:
         return content
     check_text_length(content.count(old) * len(new))
-    return content.replace(old, new)
+    return bounded_text(content.replace(old, new))
 
 
 def _translate(content: str, old: str, new: str) -> str:
@@ -75,29 +83,52 @@ def _parts(content: str, separator: str) -> list[str]:
     return content.split(separator) if separator else [content]
 
 
-def _split(content: str, separator: str) -> list[Value]:
+def _split(content: str, separator: str) -> list[str]:
     check_value_count(len(parts := _parts(content, separator)))
-    return [{"S": part} for part in parts]
+    return parts
 
 
-def _split_part(content: str, separator: str, position: int) -> str | None:
+def _split_part(content: str, separator: str, position: int) -> Any:
     parts = _parts(content, separator)
-    return parts[position - (position > 0)] if 0 < abs(position) <= len(parts) else None
+    return parts[position - (position > 0)] if 0 < abs(position) <= len(parts) else MISSING
 
 
-def _concat(*values: Operand) -> Operand:
-    empty: Operand = text("")
-    return reduce(lambda joined, value: calculate(joined, "||", value), values, empty)
+def _concat(*values: Any) -> str:
+    for position, value in enumerate(values):
+        if type(value) in (list, dict, frozenset, bytes):
+            raise Mistyped(position, "text")
+    return join(values, "")
 
 
-def _concat_ws(separator: Operand, *values: Operand) -> Operand:
-    if separator and "S" in separator:
-        return join(values, separator["S"])
-    return NULL if separator == NULL else None
+def _concat_ws(separator: Any, *values: Any) -> Any:
+    if type(separator) is not str and not is_unknown(separator):
+        raise Mistyped(0, "text")
+    return separator if is_unknown(separator) else join(values, separator)
 
 
-def _printf(layout: str, *values: Value) -> str:
-    check_text_length(sum(len(value.get("S", "")) for value in values))
+def _unpack(name: str, window: int, packed: bytes) -> str | bytes:
+    """The limit stops a small input that would fill the memory. A gzip file may have parts."""
+    whole = b""
+    while True:
+        reader = zlib.decompressobj(window)
+        try:
+            whole += reader.decompress(packed, MAX_TEXT + 1 - len(whole))
+        except zlib.error:
+            break
+        if len(whole) > MAX_TEXT:
+            raise ValidationException(f"{name} unpacks at most {MAX_TEXT:,} bytes")
+        if not reader.eof:
+            break
+        if not (packed := reader.unused_data):
+            try:
+                return whole.decode()
+            except UnicodeDecodeError:
+                return whole
+    raise ValidationException(f"{name} met bytes that are damaged or in another format")
+
+
+def _printf(layout: str, *values: Any) -> str:
+    check_text_length(sum(len(value) for value in values if type(value) is str))
     remaining = iter(values)
 
     def fill(directive: re.Match[str]) -> str:
@@ -110,11 +141,13 @@ def _printf(layout: str, *values: Value) -> str:
             raise ValidationException("printf has more directives than values")
         if kind == "s":
             return format(as_text(value), ("<" if "-" in flags else ">") + width + places)
-        if "N" not in value or (kind == "d" and "." in value["N"]):
+        if type(value := as_stored(value)) not in NUMBERS or (
+            kind == "d" and whole_number(value) is None
+        ):
             raise ValidationException(f"%{kind} takes a {'whole ' * (kind == 'd')}number")
         digits = 0 if kind == "d" else int(places[1:] or 6)
         start = "<" * ("-" in flags) + "+" * ("+" in flags) + "0" * ("0" in flags)
-        rounded = round_to(Decimal(value["N"]), digits)
+        rounded = round_to(Decimal(value), digits)
         return format(rounded, f"{start}{width}{',' * (',' in flags)}f")
 
     return re.sub(r"%%|%(?:([-+0,]{0,4})([1-9][0-9]{0,2})?(\.[0-9]{1,2})?([sdf]))?", fill, layout)
@@ -203,9 +236,9 @@ TEXT_FUNCTIONS = [
         _split, "string_split str_split string_to_array"),
     typed("split_part(s: text, separator: text, n: int) -> text",
         "Part `n`, from the end if negative; absent if there is none.", _split_part),
-    Function("concat(x, ...) -> text", "Strings and numbers joined; NULL if one is NULL.", _concat),
+    Function("concat(x, ...) -> text", "The values joined, without NULL and absent ones.", _concat),
     Function("concat_ws(separator: text, x, ...) -> text",
-        "The values joined, without NULL and absent ones.", _concat_ws, handles_absence=True),
+        "Likewise, with a separator between them.", _concat_ws, handles_absence=True),
     typed("printf(format: text, x, ...) -> text", "Fills in directives, as in `'%-8s %05d %,.2f'`.",
         _printf),
     typed("ascii(s: text) -> int", "The code point of the first character.",
@@ -215,8 +248,13 @@ TEXT_FUNCTIONS = [
         _levenshtein),
     typed("md5(s: binary) -> text", "The MD5 digest, in hexadecimal.", partial(_digest, "md5")),
     typed("sha256(s: binary) -> text", "The SHA-256 digest, likewise.", partial(_digest, "sha256")),
-    typed("hex(s: binary) -> text", "The bytes in hexadecimal.", lambda s: s.hex().upper()),
+    typed("hex(s: binary) -> text", "The bytes in hexadecimal.",
+        lambda s: bounded_text(s.hex().upper())),
     typed("to_base64(s: binary) -> text", "The bytes in base64.",
-        lambda s: binascii.b2a_base64(s, newline=False).decode(), "base64"),
+        lambda s: bounded_text(binascii.b2a_base64(s, newline=False).decode()), "base64"),
     typed("from_base64(s: text) -> binary", "The bytes that base64 stands for.", _from_base64),
+    typed("gunzip(b: binary)", "Unpacks gzip: to text if that is UTF-8, and else to binary.",
+        partial(_unpack, "gunzip", _GZIP)),
+    typed("zlib_decompress(b: binary)", "Likewise for zlib's format.",
+        partial(_unpack, "zlib_decompress", zlib.MAX_WBITS)),
 ]  # fmt: skip

@@ -197,7 +197,7 @@ def test_writes_and_sizes_count_four_bytes_a_dimension(db):
     table = db.describe_table(TableName="shops")["Table"]
     assert table["TableSizeBytes"] == table["VectorIndexes"][0]["IndexSizeBytes"] == size
     read = {"TableName": "shops", "Key": {"pk": {"S": "a"}}, "ReturnConsumedCapacity": "TOTAL"}
-    assert db.get_item(**read, ConsistentRead=True)["ConsumedCapacity"]["CapacityUnits"] == 3
+    assert db.get_item(**read, ConsistentRead=True)["ConsumedCapacity"]["CapacityUnits"] == 1
 
 
 def test_backups_keep_the_indexes_or_those_that_are_listed(shops):

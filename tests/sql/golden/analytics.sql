@@ -100,33 +100,30 @@
 > SELECT COUNT(*) AS n FROM sales WHERE "at" + INTERVAL 1000 YEARS > now()
 {'n': 5}
 > SELECT COUNT(*) AS n FROM sales WHERE "at" > now() - INTERVAL 1000 YEARS
-{'n': 0}
-? "at" is a string in every item read, but "at" > now() - INTERVAL '1000' years takes it for a number. now() is epoch seconds. For ISO 8601 text, use current_timestamp.
+{'n': 5}
 > SELECT COUNT(*) AS n FROM sales WHERE "at"::DATE + 1 = TIMESTAMP '2026-02-01 00:00:00' OR "at"::DATE = NULL
 {'n': 1}
 > SELECT COUNT(*) AS n FROM sales WHERE "at"::DATE = 'soon'
-! ValidationException: 'soon' is not an ISO 8601 time
-! Read other layouts with strptime, or pass over them with TRY_CAST.
+{'n': 0}
+? 'soon' is text, but CAST("at" AS DATE) = 'soon' needs an ISO 8601 time.
 > SELECT n FROM sales WHERE now() - 5 > INTERVAL '1 day'
-! ValidationException: An INTERVAL is no value: it is only added to a time, or taken from one (column 39)
-! Move it to the other side, as in createdAt < now() - INTERVAL 1 DAY.
+no rows
+? now() - 5 is a number, but now() - 5 > CAST('1 day' AS INTERVAL) needs an interval.
 > SELECT INTERVAL 1 DAY
-! ValidationException: An INTERVAL is no value: it is only added to a time, or taken from one (column 8)
-! Move it to the other side, as in createdAt < now() - INTERVAL 1 DAY.
+{'_1': '1 day'}
 > SELECT '1 day'::INTERVAL
-! ValidationException: An INTERVAL is no value: it is only added to a time, or taken from one (column 8)
-! Move it to the other side, as in createdAt < now() - INTERVAL 1 DAY.
+{'_1': '1 day'}
 > SELECT INTERVAL 1 DAY * 2
-! ValidationException: An INTERVAL is no value: it is only added to a time, or taken from one (column 8)
-! Move it to the other side, as in createdAt < now() - INTERVAL 1 DAY.
+{'_1': '2 days'}
 
 -- What we lack is refused by its name.
 > SELECT * FROM sales NATURAL JOIN shops
 ! ValidationException: Statement wasn't well formed, can't be processed: NATURAL JOIN is not supported (column 21)
 ! Name the attributes: JOIN t USING (id).
 > SELECT shop FROM sales GROUP BY ROLLUP (shop)
-! ValidationException: ROLLUP is not supported here (column 33)
-! Join one GROUP BY for each level with UNION ALL.
+{'shop': 'a'}
+{'shop': 'b'}
+{'shop': NULL}
 > SELECT TIME '10:00:00'
 ! ValidationException: Statement wasn't well formed, can't be processed: A time without a date is not supported (column 8)
 ! Use a TIMESTAMP, and strftime(t, '%H:%M:%S') for its time of day.

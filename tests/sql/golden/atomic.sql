@@ -6,7 +6,8 @@
 > INSERT INTO pots (id) VALUES (3), (1)
 ! DuplicateItemException: Duplicate primary key exists in table
 > UPDATE pots SET n = n + 1
-! ValidationException: An operand in the update expression has an incorrect data type
+! ValidationException: Nothing was changed. n is text in the item with id = 2, but n + 1 needs a number. (column 21)
+! Convert it with CAST, or leave such items out with IS NUMBER or the like.
 > SELECT * FROM pots
 {'id': 1, 'n': 1}
 {'id': 2, 'n': 'two'}

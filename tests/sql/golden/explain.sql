@@ -21,8 +21,7 @@ DynamoDB: scan app
 Scan app
     filter: state = 'open'
 DynamoDB: scan app
-  To avoid a scan: CREATE INDEX by_state_all ON app (state STRING); then write FROM "app"."by_state_all".
-  by_state is not chosen: it leaves out items without due.
+  To avoid a scan, write FROM "app"."by_state". by_state is not chosen unless it is named, since it leaves out items without due.
 > EXPLAIN SELECT * FROM app WHERE state = 'open' AND due < 5 AND title <> 'x'
 IndexQuery app.by_state
     key: state = 'open' AND due < 5
@@ -30,8 +29,8 @@ IndexQuery app.by_state
 DynamoDB: scan app
   To avoid a scan, write FROM "app"."by_state".
 > EXPLAIN SELECT title FROM app WHERE pk = 'a' AND price > 5 ORDER BY price DESC LIMIT 3
-Limit 3
-  Project title
+Project title
+  Limit 3
     IndexQuery app.by_price
         key: pk = 'a' AND price > 5
         fetch: each item from the table, as the index lacks attributes
@@ -83,8 +82,8 @@ Scan app
 DynamoDB: scan app
   To avoid a scan: CREATE INDEX by_email_age ON app (email STRING, age NUMBER); then write FROM "app"."by_email_age".
 > EXPLAIN SELECT kind, COUNT(*) AS n FROM app GROUP BY kind HAVING n > 1 ORDER BY n DESC LIMIT 5
-Limit 5
-  Project kind, count(*) AS n
+Project kind, count(*) AS n
+  Limit 5
     TopN count(*) DESC
       Filter count(*) > 1
         Aggregate count(*)
@@ -115,8 +114,8 @@ Subquery 1:
         key: sk = 'profile'
 DynamoDB: refuses: Unsupported token in expression: SELECT at 1:32:6
   It would also scan.
-  To avoid a scan, write FROM "app"."inverse".
   To avoid a scan, test pk once, with = or a written IN list.
+  To avoid a scan, write FROM "app"."inverse".
 
 > EXPLAIN UPDATE app SET n = n + 1 WHERE pk = 'a' AND sk = 'b' AND version = 3
 Update app

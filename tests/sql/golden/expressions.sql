@@ -11,7 +11,8 @@
 -- NULL passes through; a wrong type gives nothing.
 > SELECT 1 + NULL AS a, 1 + 'x' AS b, lower(NULL) AS c, lower(1) AS d, coalesce(MISSING, NULL, 3) AS e, nullif(1, 1) AS f
 {'a': NULL, 'c': NULL, 'e': 3, 'f': NULL}
-? 1 is a number, but lower(1) takes it for a string. Convert one side with CAST, or a time with epoch() or to_iso().
+? 'x' is text, but 1 + 'x' needs a number.
+? 1 is a number, but lower(1) needs text.
 
 > SELECT 'a' || 'b' || 1, concat('x', 'y'), upper('ab'), length('日本語'), octet_length('日本語'), size('😀'), trim('  a '), ltrim('xxa', 'x')
 {'_1': 'ab1', '_2': 'xy', '_3': 'AB', '_4': 3, '_5': 9, '_6': 2, '_7': 'a', '_8': 'a'}
@@ -28,8 +29,8 @@
 > SELECT to_iso(1798761600), to_iso(0.25), to_epoch('2027-01-01'), to_epoch('2027-01-01T09:00:00.5+09:00')
 {'_1': '2027-01-01T00:00:00Z', '_2': '1970-01-01T00:00:00.250Z', '_3': 1798761600, '_4': 1798761600.5}
 > SELECT to_iso(1798761600000)
-! ValidationException: 1.79876e+12 seconds is outside the years 1 to 9999; divide milliseconds by 1000
-! epoch_ms(x) reads milliseconds.
+! ValidationException: 1.79876e+12 seconds is outside the years 1 to 9999. Are they milliseconds?
+! For milliseconds, use epoch_ms(x).
 > SELECT [10, 20][1], {'a': {'b': 1}}.a.b, type_of(<<'a'>>), 1 = true, 1 IN (true), [1] = [1.0]
 {'_1': 20, '_2': 1, '_3': 'SS', '_4': false, '_5': false, '_6': true}
 ? 1 is a number, but 1 = true takes it for a boolean.

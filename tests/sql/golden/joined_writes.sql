@@ -33,7 +33,7 @@ CREATE TABLE sums (
 {'qty': 16, 'sku': 'tea'}
 1 written
 > DELETE FROM moves m USING stock s WHERE s.sku = m.sku AND s.note <> 'kept'
-! ValidationException: Nothing was changed. No item read from stock has s.note. 2 of 2 items would match only by default, such as n = 1: a negated test, or IS NULL, met an absent, NULL or mistyped value. To take such items, add OR s.note IS MISSING. To leave them, add AND s.note IS NOT MISSING. (column 59)
+! ValidationException: Nothing was changed. No item read from stock has s.note. If you mean it, test it with IS MISSING. (column 59)
 > DELETE FROM moves m USING stock s WHERE s.sku = m.sku
 2 written
 

@@ -28,11 +28,10 @@ no rows
 ! ValidationException: Statement wasn't well formed, can't be processed: ARRAY[...] is not supported (column 45)
 ! A list is written [1, 2].
 > SELECT tags->>0 FROM people
-! ValidationException: Statement wasn't well formed, can't be processed: The operator ->> is not supported (column 13)
-! Use a path such as m.name or l[*].name, or (SELECT VALUE ... FROM t.l x).
+{'_1': 'a'}
+{'_1': NULL}
 > SELECT list_transform(tags, x -> x) FROM people
-! ValidationException: Statement wasn't well formed, can't be processed: A lambda, comprehension or -> is not supported (column 32)
-! Use a path such as m.name or l[*].name, or (SELECT VALUE ... FROM t.l x).
+! ValidationException: Unrecognized function: list_transform (column 8)
 > SELECT tags[1:2] FROM people
 ! ValidationException: Statement wasn't well formed, can't be processed: A slice is not supported (column 14)
 ! Use list_slice(list, first, last) or substring.

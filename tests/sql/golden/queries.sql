@@ -19,8 +19,8 @@ no rows
 {'cook': 'cy', 'price': 10}
 {'cook': 'bob', 'price': NULL}
 > SELECT cook, price FROM dishes ORDER BY 2 DESC LIMIT 2
-{'cook': 'bob', 'price': NULL}
 {'cook': 'cy', 'price': 10}
+{'cook': 'bob', 'price': 6}
 > SELECT cook, price AS p FROM dishes ORDER BY p DESC NULLS LAST LIMIT 1
 {'cook': 'cy', 'p': 10}
 > SELECT VALUE x FROM [{'a': 1}, 'b', 10, [1], NULL, 9, true, x'00', <<1>>] x ORDER BY x
@@ -33,6 +33,7 @@ no rows
 {'a': 1}
 {'_1': <<1>>}
 {'_1': NULL}
+? x is a map or text or a list or a boolean or binary or a set in 6 rows, but ORDER BY x needs one type, and most have a number.
 > SELECT n FROM dishes ORDER BY 'price'
 ! ValidationException: ORDER BY a constant does nothing (column 31)
 ! A name takes double quotes.
@@ -42,7 +43,6 @@ no rows
 {'kind': 'cake'}
 {'kind': 'soup'}
 {'kind': NULL}
-{}
 > SELECT VALUE kind FROM dishes
 {'_1': 'cake'}
 {'_1': 'soup'}
@@ -81,19 +81,21 @@ no rows
 ! ValidationException: COUNT cannot stand in WHERE (column 28)
 ! To test a group, use HAVING.
 > SELECT SUM(kind) FROM dishes
-! ValidationException: SUM needs numbers, but met a value of type S (column 8)
-! Convert with CAST, or keep to x IS NUMBER.
+! ValidationException: kind is text in the item with cook = 'ann' AND n = 1, but sum(kind) needs a number. (column 8)
+! Convert it with CAST, or leave such items out with IS NUMBER or the like.
 
 -- Conditions have two values.
 > SELECT cook, n FROM dishes WHERE kind <> 'soup'
 {'cook': 'ann', 'n': 2}
 {'cook': 'bob', 'n': 2}
 {'cook': 'cy', 'n': 1}
+? 2 items match only by default, such as cook = 'bob' AND n = 2, whose kind is NULL. To leave such items out, write (kind <> 'soup' AND kind IS NOT NULL) for kind <> 'soup'.
 > SELECT cook, n FROM dishes WHERE kind = NULL
 {'cook': 'bob', 'n': 2}
 > SELECT cook, n FROM dishes WHERE kind NOT LIKE 's%' AND price IS NUMBER
 {'cook': 'ann', 'n': 2}
 {'cook': 'cy', 'n': 1}
+? 1 item matches only by default, such as cook = 'cy' AND n = 1, which has no kind. To leave such items out, write (NOT kind LIKE 's%' AND kind IS NOT NULL) for NOT kind LIKE 's%'.
 > SELECT n FROM dishes WHERE kind = "soup"
 no rows
 ? No item read from dishes has "soup". Strings take single quotes: 'soup'.
@@ -102,7 +104,7 @@ no rows
 ? No item read from dishes has pricee. Did you mean price?
 > SELECT n FROM dishes WHERE cook = 1
 no rows
-? cook is a string in every item read, but cook = 1 takes it for a number. Strings take single quotes, and numbers none.
+? cook is text in every item read, but cook = 1 takes it for a number. Strings take single quotes, and numbers none.
 
 -- Subqueries
 > SELECT cook, n FROM dishes WHERE cook IN (SELECT cook FROM dishes WHERE kind = 'cake')

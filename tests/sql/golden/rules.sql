@@ -52,19 +52,29 @@
 
 -- Rule 4: a write takes no item that matches only by default.
 > DELETE FROM orders WHERE NOT (createdAt > now() - 86400)
-! ValidationException: Nothing was changed. createdAt is a string in every item read, but createdAt > now() - 86400 takes it for a number. now() is epoch seconds. For ISO 8601 text, use current_timestamp. 7 of 7 items would match only by default, such as orderId = 1, whose createdAt is '2026-01-01', which the test cannot compare. Test its type as well, as in AND createdAt IS NUMBER. To take items without it, add OR createdAt IS MISSING. To leave them, add AND createdAt IS NOT MISSING. (column 31)
+0 written
+? createdAt is text in 7 items, such as orderId = 1, but createdAt > now() - 86400 needs a number. now() - 86400 is a number. To compare times, write now() - INTERVAL '1 day'.
 > DELETE FROM orders WHERE ttl NOT BETWEEN 'a' AND 'b'
-! ValidationException: Nothing was changed. ttl is a number in every item read, but ttl BETWEEN 'a' AND 'b' takes it for a string. Strings take single quotes, and numbers none. 7 of 7 items would match only by default, such as orderId = 1, whose ttl is 5, which the test cannot compare. Test its type as well, as in AND ttl IS STRING. To take items without it, add OR ttl IS MISSING. To leave them, add AND ttl IS NOT MISSING. (column 26)
+! ValidationException: Nothing was changed. ttl is a number in every item read, but ttl BETWEEN 'a' AND 'b' takes it for text. Strings take single quotes, and numbers none. (column 26)
 > DELETE FROM orders WHERE orderId NOT LIKE '1%'
-! ValidationException: Nothing was changed. orderId is a number in every item read, but orderId LIKE '1%' takes it for a string. Convert one side with CAST, or a time with epoch() or to_iso(). 7 of 7 items would match only by default, such as orderId = 1, whose orderId is 1, which the test cannot compare. Test its type as well, as in AND orderId IS STRING. To take items without it, add OR orderId IS MISSING. To leave them, add AND orderId IS NOT MISSING. (column 26)
+! ValidationException: Nothing was changed. orderId is a number in every item read, but orderId LIKE '1%' takes it for text. Strings take single quotes, and numbers none. (column 26)
 > DELETE FROM orders WHERE state <> 'paid'
-! ValidationException: Nothing was changed. 1 of 4 items would match only by default, such as orderId = 7, which has no state. To take such items, add OR state IS MISSING. To leave them, add AND state IS NOT MISSING. (column 26)
+! ValidationException: Nothing was changed. 1 of 4 items would match only by default, such as orderId = 7, which has no state. (column 26)
+! The first of these statements takes such items, and the second leaves them:
+DELETE FROM orders WHERE state <> 'paid' OR state IS NULL;
+DELETE FROM orders WHERE state <> 'paid' AND state IS NOT NULL;
 > DELETE FROM orders WHERE buyer NOT IN ('ann', 'bo')
-! ValidationException: Nothing was changed. 1 of 1 items would match only by default, such as orderId = 6, whose buyer is NULL. To take such items, add OR buyer = NULL OR buyer IS MISSING. To leave them, add AND buyer IS NOT NULL. (column 26)
+! ValidationException: Nothing was changed. 1 of 1 items would match only by default, such as orderId = 6, whose buyer is NULL. (column 26)
+! The first of these statements takes such items, and the second leaves them:
+DELETE FROM orders WHERE buyer NOT IN ['ann', 'bo'] OR buyer IS NULL;
+DELETE FROM orders WHERE buyer NOT IN ['ann', 'bo'] AND buyer IS NOT NULL;
 > UPDATE orders SET live = true WHERE deletedAt IS NULL
-! ValidationException: Nothing was changed. 6 of 6 items would match only by default, such as orderId = 1, which has no deletedAt. To take such items, add OR deletedAt IS MISSING. To leave them, add AND deletedAt IS NOT MISSING. (column 37)
+6 written
 > DELETE FROM people WHERE id IN (SELECT buyer FROM orders WHERE state <> 'open' AND total < 5)
-! ValidationException: Nothing was changed. 1 of 1 items would match only by default, such as id = 'ann': a negated test, or IS NULL, met an absent, NULL or mistyped value. To take such items, add OR state IS MISSING. To leave them, add AND state IS NOT MISSING. (column 64)
+! ValidationException: Nothing was changed. 1 of 1 items would match only by default, such as orderId = 7, which has no state. (column 64)
+! The first of these statements takes such items, and the second leaves them:
+DELETE FROM people WHERE id IN (SELECT buyer FROM orders WHERE (state <> 'open' OR state IS NULL) AND total < 5);
+DELETE FROM people WHERE id IN (SELECT buyer FROM orders WHERE (state <> 'open' AND state IS NOT NULL) AND total < 5);
 > BEGIN
 > DELETE FROM orders WHERE state <> 'paid' AND state IS NOT MISSING
 3 written
@@ -81,11 +91,9 @@
 > UPDATE orders SET n = 1 WHERE orderId = 7 AND state <> 'paid'
 1 written
 > UPDATE orders SET n = 1 WHERE orderId = 1 AND deletedAt IS NULL
-! ConditionalCheckFailedException: The conditional request failed
-! In a write of one item, an absent attribute passes neither IS NULL nor IS NOT NULL. Test for it with IS MISSING.
+1 written
 > UPDATE orders SET n = 1 WHERE orderId = 1 AND deletedAt IS NOT NULL
 ! ConditionalCheckFailedException: The conditional request failed
-! In a write of one item, an absent attribute passes neither IS NULL nor IS NOT NULL. Test for it with IS MISSING.
 > ROLLBACK
 
 -- Rule 5: where SQL would bind a name differently, the statement is refused.
@@ -100,7 +108,7 @@
 > SELECT total * 2 AS gross FROM orders WHERE gross > 50
 ! ValidationException: No item read from orders has gross. gross is an alias of the select list. Repeat its expression here, or put the query in a subquery and use it outside. (column 45)
 > SELECT State, COUNT(*) FROM orders GROUP BY State
-! ValidationException: No item read from orders has State. Did you mean state? (column 45)
+! ValidationException: No item read from orders has State. Did you mean state? (column 8)
 > SELECT orderId FROM orders WHERE State = 'open'
 no rows
 ? No item read from orders has State. Did you mean state?
@@ -110,16 +118,17 @@ no rows
 {'_1': 0}
 ? No item read from orders has stauts.
 > SELECT COUNT(*) FROM orders WHERE state <> "paid"
-{'_1': 7}
+{'_1': 0}
 ? No item read from orders has "paid". Strings take single quotes: 'paid'.
 > SELECT COUNT(*) FROM orders WHERE total > '50'
 {'_1': 0}
-? total is a number in every item read, but total > '50' takes it for a string. Strings take single quotes, and numbers none.
+? total is a number in every item read, but total > '50' takes it for text. Strings take single quotes, and numbers none.
 > SELECT COUNT(*) FROM people WHERE id = $1
 {'_1': 0}
 ? No item read from people has $1. A parameter is written ? or :name.
 > UPDATE orders SET n = 1 WHERE stauts = 'paid' OR total > 50
-! ValidationException: Nothing was changed. No item read from orders has stauts. (column 31)
+2 written
+? No item read from orders has stauts.
 > SELECT deletedAt FROM orders WHERE orderId = 1
 {}
 > SELECT COUNT(*) FROM orders WHERE gone IS MISSING AND coalesce(lost, 1) = 1
@@ -171,7 +180,7 @@ no rows
 1 written
 ? No item read has Name. Did you mean NAME? To add it anyway, use the condition Name IS MISSING.
 > DELETE FROM people WHERE id NOT IN (SELECT buyer FROM orders)
-! ValidationException: Nothing was changed. 1 of 1 items would match only by default, such as id = 'cy': a negated test, or IS NULL, met an absent, NULL or mistyped value. In the subquery, keep to buyer IS NOT NULL. (column 26)
+1 written
 > SELECT COUNT(*) FROM people WHERE name
 {'_1': 0}
-? name is a string in every item read, but name takes it for a boolean.
+? name is text in every item read, but name takes it for a boolean.

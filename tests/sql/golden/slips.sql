@@ -11,7 +11,7 @@
 > UPDATE orders SET note = (SELECT name FROM people WHERE id = buyer)
 ! ValidationException: Nothing was changed. No item read from people has buyer. The enclosing query has it: write orders.buyer. (column 62)
 > DELETE FROM people WHERE id NOT IN (SELECT buyr FROM orders)
-! ValidationException: Nothing was changed. No item read from orders has buyr. Did you mean buyer? 2 of 2 items would match only by default, such as id = 'ann': a negated test, or IS NULL, met an absent, NULL or mistyped value. In the subquery, keep to buyr IS NOT NULL. (column 44)
+! ValidationException: Nothing was changed. No item read from orders has buyr. Did you mean buyer? (column 44)
 > DELETE FROM orders WHERE buyer NOT IN (SELECT id FROM people WHERE name = "Ann")
 ! ValidationException: Nothing was changed. No item read from people has "Ann". Strings take single quotes: 'Ann'. (column 75)
 > DELETE FROM orders WHERE buyer NOT IN (SELECT people.id FROM people)
@@ -19,9 +19,9 @@
 > DELETE FROM orders WHERE orders.state IS MISSING
 0 written
 > DELETE FROM orders WHERE n NOT IN ('1', '2')
-! ValidationException: Nothing was changed. n is a number in every item read, but n IN ['1', '2'] takes it for a string. Strings take single quotes, and numbers none. 2 of 2 items would match only by default, such as buyer = 'ann' AND n = 1, whose n is 1, which the test cannot compare. Test its type as well, as in AND n IS STRING. To take items without it, add OR n IS MISSING. To leave them, add AND n IS NOT MISSING. (column 26)
+! ValidationException: Nothing was changed. n is a number in every item read, but n IN ['1', '2'] takes it for text. Strings take single quotes, and numbers none. (column 26)
 > DELETE FROM orders WHERE buyer NOT IN (['ann', 'bo'])
-! ValidationException: Nothing was changed. buyer is a string in every item read, but buyer IN [['ann', 'bo']] takes it for a list. For the members of a list, write IN ? without parentheses. 2 of 2 items would match only by default, such as buyer = 'ann' AND n = 1, whose buyer is 'ann', which the test cannot compare. Test its type as well, as in AND buyer IS NUMBER. To take items without it, add OR buyer IS MISSING. To leave them, add AND buyer IS NOT MISSING. (column 26)
+! ValidationException: Nothing was changed. buyer is text in every item read, but buyer IN [['ann', 'bo']] takes it for a list. For the members of a list, write IN ? without parentheses. (column 26)
 > UPSERT INTO people SELECT id, nam AS name FROM people
 ! ValidationException: Nothing was changed. No item read from people has nam. Did you mean name? (column 31)
 
@@ -29,7 +29,10 @@
 > UPDATE orders SET v = 1 WHERE v IS MISSING OR v < 1
 2 written
 > UPDATE orders SET w = 1 WHERE coalesce(w, 0) = 0 AND state <> NULL
-! ValidationException: Nothing was changed. 2 of 2 items would match only by default, such as buyer = 'ann' AND n = 1: in SQL, nothing differs from NULL. Write state IS NOT NULL. (column 54)
+! ValidationException: Nothing was changed. 2 of 2 items would match only by default, such as buyer = 'ann' AND n = 1, whose state is text. (column 54)
+! The first of these statements takes such items, and the second leaves them:
+UPDATE orders SET w = 1 WHERE coalesce(w, 0) = 0 AND (state <> NULL OR state IS STRING);
+UPDATE orders SET w = 1 WHERE coalesce(w, 0) = 0 AND (state <> NULL AND state IS NOT STRING);
 > DELETE FROM orders WHERE buyer NOT IN (SELECT p.id FROM people p)
 0 written
 

@@ -46,11 +46,15 @@
 
 -- A slip must not empty the table.
 > DELETE FROM tasks WHERE state <> "done"
-! ValidationException: Nothing was changed. No item read from tasks has "done". Strings take single quotes: 'done'. 7 of 7 items would match only by default, such as id = 1, which has no done. To take such items, add OR done IS MISSING. To leave them, add AND done IS NOT MISSING. (column 34)
+0 written
+? No item read from tasks has "done". Strings take single quotes: 'done'.
 > DELETE FROM tasks WHERE NOT stat = 'done'
-! ValidationException: Nothing was changed. No item read from tasks has stat. Did you mean state? 7 of 7 items would match only by default, such as id = 1, which has no stat. To take such items, add OR stat IS MISSING. To leave them, add AND stat IS NOT MISSING. (column 29)
+! ValidationException: Nothing was changed. No item read from tasks has stat. Did you mean state? (column 29)
 > UPDATE tasks SET rank = 0 WHERE tasks.state <> 'done'
-! ValidationException: Nothing was changed. 1 of 5 items would match only by default, such as id = 21, which has no tasks.state. To take such items, add OR tasks.state IS MISSING. To leave them, add AND tasks.state IS NOT MISSING. (column 33)
+! ValidationException: Nothing was changed. 1 of 5 items would match only by default, such as id = 21, which has no tasks.state. (column 33)
+! The first of these statements takes such items, and the second leaves them:
+UPDATE tasks SET rank = 0 WHERE tasks.state <> 'done' OR tasks.state IS NULL;
+UPDATE tasks SET rank = 0 WHERE tasks.state <> 'done' AND tasks.state IS NOT NULL;
 > DELETE FROM tasks WHERE stat = 'done'
 0 written
 ? No item read from tasks has stat. Did you mean state?

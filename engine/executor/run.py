@@ -1,0 +1,158 @@
+"""One run of a plan, and what a `Database` keeps for the extended dialect between runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Protocol
+
+from partiql.engine.errors import ValidationException
+from partiql.engine.executor.findings import Findings, Glimpse
+from partiql.engine.executor.kept import KeptColumns
+from partiql.engine.executor.spill import DEFAULT_BUDGET, Budget
+from partiql.engine.expressions.bound import Arguments, Default, Field, Slip
+from partiql.engine.tables.backend import Backend, Stats
+from partiql.engine.values.model import Item
+
+WriteListener = Callable[[str, Item | None, Item | None], object]
+
+MAIN = ""
+"""The name of the database that a statement was given to, among the attached ones."""
+TEMP = "temp"
+ROW_NUMBER = "#row"
+"""The key of a temporary table that was given none. No statement sees it."""
+
+
+class Outside(Protocol):
+    """How statements reach files and other databases. The engine itself opens neither."""
+
+    def read(
+        self,
+        location: str,
+        attributes: frozenset[str] | None,
+        warn: Callable[[str], None],
+        options: Mapping[str, Any],
+    ) -> Iterator[list[Item]]: ...
+
+    def version(self, location: str) -> Hashable | None:
+        """Another value whenever the files at this location may have changed; None if unknown."""
+
+    def size(self, location: str) -> int:
+        """Their bytes."""
+
+    def write(
+        self,
+        items: Iterable[Item],
+        location: str,
+        columns: Sequence[str] | None,
+        key_names: Sequence[str],
+        warn: Callable[[str], None],
+        options: Mapping[str, Any],
+    ) -> int: ...
+
+    def attach(self, name: str, location: str, read_only: bool) -> None: ...
+
+    def detach(self, name: str) -> None: ...
+
+
+class Workspace:
+    def __init__(self, outside: Outside | None = None, memory_budget: int = DEFAULT_BUDGET) -> None:
+        self.outside = outside
+        """None unless statements may name files."""
+        self.memory_budget = memory_budget
+        self.plans: dict[object, Any] = {}
+        self.profiles: dict[Hashable, Any] = {}
+        self.attached: dict[str, Backend] = {}
+        """By name. The temporary tables are a database in memory, under TEMP."""
+        self.passes_off: frozenset[str] = frozenset()
+        """Passes of the optimizer to leave out, so that a test can compare the plain way."""
+        self.views: dict[str, Any] = {}
+
+    @cached_property
+    def kept(self) -> KeptColumns:
+        return KeptColumns(self.memory_budget)
+
+
+class Run(Arguments):
+    """Its arguments, where it reads, and what it has done so far."""
+
+    on_write: WriteListener | None = None
+    subplans: Mapping[int, Any] = {}
+    """By number, the plans of the subqueries and of the common tables."""
+    refusals: Mapping[int, str] = {}
+    """The slips that end the run, by the `id` of their node's span, each with its first words."""
+    unobserved: tuple[Sequence[Field], Sequence[Any], Glimpse] | None = None
+    unread: tuple[Any, list[Item]] | None = None
+    """Items that were met without a scan, and the scan that must see them before any warning."""
+    sizes: Mapping[int, int] = {}
+    """By their `id`, the sizes of the items among the parameters, which are checked already."""
+
+    def __init__(self, slots: Iterable[Any], backend: Backend, workspace: Workspace) -> None:
+        self[:] = slots
+        self.derived = {}
+        self.backend = backend
+        self.workspace = workspace
+        self.stats = Stats()
+
+    @cached_property
+    def budget(self) -> Budget:
+        return Budget(self.workspace.memory_budget, self.workspace.kept.shrink)
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """Warnings that reading has given rise to."""
+        return []
+
+    def backend_of(self, database: str) -> Backend:
+        return self.workspace.attached[database] if database else self.backend
+
+    @cached_property
+    def _findings(self) -> Findings:
+        return Findings()
+
+    @property
+    def findings(self) -> Findings:
+        if self.unobserved:
+            pending, self.unobserved = self.unobserved, None
+            self._findings.observe(*pending)
+        return self._findings
+
+    def observe(self, fields: Sequence[Field], columns: Sequence[Any], glimpse: Glimpse) -> None:
+        """Hear what was read. Most statements read one batch and are never asked for warnings, so
+        a batch is looked at only when the next one comes."""
+        if self.unobserved and (findings := self.findings).doubted != set():
+            findings.batches += 1
+            if findings.batches.bit_count() == 1:  # Most doubts are settled at once, or never.
+                findings.doubted = self.doubted_fields()
+        self.unobserved = fields, columns, glimpse
+
+    def doubted_fields(self) -> set[Field]:
+        """Those for which what has been read so far would give a warning."""
+        return set()
+
+    def may_be_refused(self) -> bool:
+        """Whether a write of one item must be looked at before it is made."""
+        return False
+
+    def check_write(self, count: int) -> None:
+        """Raise if what has been counted refuses a write of this many items."""
+
+    def report(self, finding: Slip | Default, count: int = 1) -> None:
+        slips = self._findings.add(finding, self, count)
+        if slips and (opening := self.refusals.get(id(finding.node.span))) is not None:
+            hint = "Convert it with CAST, or leave such items out with IS NUMBER or the like."
+            raise ValidationException(opening + slips.message(self, False)).at(
+                finding.node.span, hint
+            )
+
+    def quietly(self) -> Run:
+        """The same run for a test that is repeated later, so that its slips count only once."""
+        twin = Run(self, self.backend, self.workspace)
+        twin.backend_of = self.backend_of  # type: ignore[method-assign]
+        twin.derived, twin.subplans, twin.stats = self.derived, self.subplans, self.stats
+        return twin
+
+    def forget(self) -> None:
+        """Start again, as if nothing had been read."""
+        self.derived, self.unobserved, self.unread = {}, None, None
+        vars(self).pop("_findings", None)

@@ -1,0 +1,195 @@
+"""Where rows come from: a table of any database, or a file, behind one interface."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import cached_property
+from itertools import chain, islice
+from typing import Any
+
+from partiql.engine.errors import AccessDeniedException
+from partiql.engine.executor.run import TEMP, Run
+from partiql.engine.storage.keys import decode_keys
+from partiql.engine.storage.records import decode_record
+from partiql.engine.tables.backend import Estimate, Read
+from partiql.engine.tables.chunks import Chunk
+from partiql.engine.tables.sampling import SAMPLE_ITEMS
+from partiql.engine.tables.schema import Index, Table, VectorIndex
+from partiql.engine.values.model import Item
+from partiql.engine.values.plain import load_item
+from partiql.grammar.printer import value_to_sql
+from partiql.grammar.tokens import quote_name
+
+_PROFILE_SECONDS = 10
+"""How long the profile of a large source outlives a change to it."""
+_MOST_PROFILES = 256
+_SHORTEST_NAME = 3
+
+
+class Profile:
+    """A sample of a source's items. It is a guess: a run checks what a plan took from it."""
+
+    def __init__(self, items: list[Item], is_whole: bool) -> None:
+        self.items = items
+        self.is_whole = is_whole
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset().union(*self.items)
+
+    @cached_property
+    def plain(self) -> list[dict[str, Any]]:
+        return list(map(load_item, self.items))
+
+
+class Source:
+    name: str
+    """What messages and plans call it."""
+    table: Table | None = None
+    index: Index | None = None
+    """The index that the statement names."""
+    vector_index: VectorIndex | None = None
+
+    @property
+    def own_index(self) -> Index | None:
+        """What a plain scan of it reads. A file has none."""
+        return self.index or (self.table.primary if self.table else None)
+
+    def identity(self, index: Index | None) -> Hashable:
+        """What its profile and its kept columns are filed under."""
+        raise NotImplementedError
+
+    def version(self, run: Run, index: Index | None) -> Hashable | None:
+        """Equal for two runs only if the contents are. None if that cannot be told."""
+        raise NotImplementedError
+
+    def estimate(self, run: Run) -> Estimate:
+        raise NotImplementedError
+
+    def describe(self, run: Run, origin: Any) -> str:
+        """Words for the item that a chunk gave this origin."""
+        raise NotImplementedError
+
+    def _sample(self, run: Run) -> Profile:
+        raise NotImplementedError
+
+    def profile(self, run: Run) -> Profile:
+        def sample() -> tuple[Profile, bool]:
+            profile = self._sample(run)
+            return profile, profile.is_whole
+
+        return self._remembered(run, Profile, sample)  # type: ignore[no-any-return]
+
+    def _remembered(self, run: Run, kind: type, make: Callable[[], tuple[Any, bool]]) -> Any:
+        """`make` also says whether the source is small enough to ask again after each change."""
+        known, key = run.workspace.profiles, (kind, self.identity(None))
+        version, now = self.version(run, None), time.monotonic()
+        if version is None and key in run.derived:  # One statement asks an endpoint only once.
+            return run.derived[key]
+        if entry := known.get(key):
+            value, old_version, expiry = entry
+            if now < expiry or (version is not None and version == old_version):
+                return value
+        value, is_small = make()
+        run.derived[key] = value
+        if len(known) > _MOST_PROFILES:
+            known.clear()
+        known[key] = value, version, now if is_small else now + _PROFILE_SECONDS
+        return value
+
+
+def stored_name(database: str, name: str) -> str:
+    """DynamoDB wants three characters in a name, which a temporary table need not have."""
+    return name.ljust(_SHORTEST_NAME, "-") if database == TEMP else name
+
+
+def given_name(database: str, name: str) -> str:
+    """The reverse of `stored_name`."""
+    return name.rstrip("-") if database == TEMP and len(name) == _SHORTEST_NAME else name
+
+
+class TableSource(Source):
+    table: Table
+
+    def __init__(self, database: str, table: Table) -> None:
+        self.database = database
+        self.table = table
+        self.own_name = given_name(database, table.name)
+        self.name = f"{database}.{self.own_name}" if database else self.own_name
+
+    def identity(self, index: Index | None) -> Hashable:
+        return self.database, (index or self.table.primary).space
+
+    def version(self, run: Run, index: Index | None) -> Hashable | None:
+        return run.backend_of(self.database).version(index or self.table.primary)
+
+    def estimate(self, run: Run) -> Estimate:
+        def measure() -> tuple[Estimate, bool]:
+            estimate = run.backend_of(self.database).estimate(self.table)
+            return estimate, estimate.items <= SAMPLE_ITEMS
+
+        return self._remembered(run, Estimate, measure)  # type: ignore[no-any-return]
+
+    def _sample(self, run: Run) -> Profile:
+        try:
+            return Profile(*run.backend_of(self.database).sample(self.table))
+        except AccessDeniedException:  # Without the right to scan, nothing can be told.
+            return Profile([], False)
+
+    def read(self, run: Run, read: Read) -> Iterator[Chunk]:
+        return run.backend_of(self.database).read(read, run.stats)
+
+    def describe(self, run: Run, origin: Any) -> str:
+        table = self.table
+        if isinstance(origin, bytes):  # its encoded key
+            key = table.primary.key
+            values = decode_keys(origin, [attribute.type for attribute in key])
+            origin = {attribute.name: value for attribute, value in zip(key, values, strict=True)}
+        if type(origin) is tuple:  # the record of an index entry
+            origin = decode_record(origin[0])[1]
+        return key_text(table.key_of(origin))
+
+
+class FileSource(Source):
+    def __init__(self, location: str, options: Mapping[str, Any]) -> None:
+        self.name = location
+        self._options = options
+
+    def identity(self, index: Index | None) -> Hashable:
+        return self.name, repr(sorted(self._options.items()))
+
+    def version(self, run: Run, index: Index | None) -> Hashable | None:
+        assert run.workspace.outside
+        return run.workspace.outside.version(self.name)
+
+    def estimate(self, run: Run) -> Estimate:
+        assert run.workspace.outside
+        profile = self.profile(run)
+        length = len(repr(profile.items[:20])) // 2 // max(len(profile.items[:20]), 1)
+        guess = run.workspace.outside.size(self.name) // max(length, 1)
+        return Estimate(len(profile.items) if profile.is_whole else max(guess, SAMPLE_ITEMS))
+
+    def _sample(self, run: Run) -> Profile:
+        batches = self._batches(run, None, lambda note: None)
+        items = list(islice(chain.from_iterable(batches), SAMPLE_ITEMS + 1))
+        return Profile(items[:SAMPLE_ITEMS], len(items) <= SAMPLE_ITEMS)
+
+    def _batches(
+        self, run: Run, attributes: frozenset[str] | None, warn: Callable[[str], None]
+    ) -> Iterator[list[Item]]:
+        assert run.workspace.outside
+        return run.workspace.outside.read(self.name, attributes, warn, self._options)
+
+    def scan(self, run: Run, attributes: frozenset[str] | None) -> Iterator[Chunk]:
+        count = 0
+        for items in self._batches(run, attributes, run.notes.append):
+            run.stats.items_read += len(items)
+            yield Chunk(items, range(count + 1, (count := count + len(items)) + 1))
+
+    def describe(self, run: Run, origin: Any) -> str:
+        return f"item {origin:,} of {self.name}"
+
+
+def key_text(key: Item) -> str:
+    return " AND ".join(f"{quote_name(name)} = {value_to_sql(v)}" for name, v in key.items())

@@ -1,0 +1,107 @@
+"""A row as a map: how the columns and the stars of a select list make up its members."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+
+from partiql.engine.errors import ValidationException
+from partiql.engine.expressions.bound import Applied, Aside
+from partiql.engine.expressions.operators import bounded
+from partiql.engine.values.order import hash_key
+from partiql.engine.values.plain import MISSING
+from partiql.grammar.nodes import Expr
+from partiql.grammar.printer import to_sql
+from partiql.grammar.tokens import quote_name
+
+
+class Output(Struct):
+    """One entry of a select list."""
+
+    name: str
+    expr: Expr
+    typed: Expr
+    is_generated: bool = False
+    """Whether we made the name up, as with `_2`."""
+    spreads: bool = False
+    """A star: it gives a map's members, and `name` goes in front of one whose name is taken."""
+    excluded: frozenset[str] = frozenset()
+    is_replaced: bool = False
+    """A star's column whose own name a listed column has taken."""
+
+
+class RowLayout(Struct):
+    outputs: Sequence[Output]
+    is_stored: bool = False
+    """Whether the map will be written to a table, so that no name may be made up."""
+
+
+class RowMap(Applied, frozen=True):
+    """Its operands are the values of the outputs in `layout`."""
+
+    layout: Aside
+
+    def shown(self) -> str:
+        texts = []
+        for output, operand in zip(self.layout.value.outputs, self.operands, strict=True):
+            text = to_sql(operand)
+            if output.spreads:
+                text = f"{output.name}.*" if output.name else "*"
+            elif not (output.is_generated or text.endswith(quote_name(output.name))):
+                text += f" AS {quote_name(output.name)}"
+            texts.append(text)
+        return ", ".join(texts)
+
+    def function(self) -> Callable[..., Any]:
+        layout: RowLayout = self.layout.value
+        named = {output.name for output in layout.outputs if not output.spreads}
+        return partial(_row_map, layout, named)
+
+
+def row_map(outputs: Sequence[Output]) -> RowMap:
+    operands = tuple(output.expr for output in outputs)
+    return RowMap(operands, Aside(RowLayout(outputs)), span=outputs[0].typed.span)
+
+
+def _row_map(layout: RowLayout, named: set[str], run: Any, *values: Any) -> dict[str, Any]:
+    row: dict[str, Any] = {}
+    is_nested = False
+    for output, value in zip(layout.outputs, values, strict=True):
+        if value is MISSING or (output.is_replaced and layout.is_stored):
+            continue
+        if not output.spreads:
+            row[output.name] = value
+            is_nested |= type(value) is dict
+        elif type(value) is not dict:
+            if layout.is_stored:
+                message = f"{output.name} is no map, so * has no names to store"
+                raise ValidationException(message).at(output.expr.span, "Name it with AS.")
+            if output.name not in named:
+                row[output.name] = value
+        elif not output.excluded and named.isdisjoint(value) and row.keys().isdisjoint(value):
+            row |= value
+        else:
+            _spread(row, value, output, named, layout.is_stored)
+    return bounded(row) if is_nested else row
+
+
+def _spread(
+    row: dict[str, Any], members: dict[str, Any], star: Output, named: set[str], is_stored: bool
+) -> None:
+    """A named column replaces a star's member. Between two stars, neither may be lost."""
+    for name, member in members.items():
+        if name in star.excluded:
+            continue
+        if name not in row and name not in named:
+            row[name] = member
+        elif not is_stored:
+            if star.name:
+                row[f"{star.name}.{name}"] = member
+        elif name not in named and hash_key(row[name]) != hash_key(member):
+            hint = f"Leave one out with {star.name}.* EXCLUDE ({quote_name(name)})."
+            raise ValidationException(
+                f"Nothing was changed: two sources give different values for {name}"
+            ).at(star.expr.span, hint)

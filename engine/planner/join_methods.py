@@ -1,0 +1,135 @@
+"""Chooses how each join finds its matches: by hashing, by intervals, or by the keys of a table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from partiql.engine.executor.joins import Join, LookupJoin, RangeJoin
+from partiql.engine.executor.operators import Operator
+from partiql.engine.executor.scan import Scan
+from partiql.engine.expressions import bound
+from partiql.engine.expressions.analysis import is_volatile, may_be_time
+from partiql.engine.expressions.operators import MIRRORED
+from partiql.engine.planner.access_paths import best_candidate
+from partiql.engine.planner.scope import Binding, outer_values
+from partiql.grammar import nodes
+from partiql.grammar.nodes import Expr, Path, walk
+
+
+def choose_joins(plan: Operator, binding: Binding) -> Operator:
+    plan = plan.with_inputs(partial(choose_joins, binding=binding))
+    if type(plan) is not Join:
+        return plan
+    join = _with_keys(plan)
+    return _by_lookup(join, binding) or _by_range(join) or join
+
+
+def _across(join: Join, term: Expr) -> Iterator[tuple[Expr, str, Expr]]:
+    """What a term says in the form: a value of the left side, an operator, a value of the right."""
+    match term:
+        case bound.SqlCompare(symbol, one, two) if symbol != "<>":
+            tests = [(one, symbol, two), (two, MIRRORED[symbol], one)]
+        case nodes.Same(one, two):
+            tests = [(one, "same", two), (two, "same", one)]
+        case bound.SqlBetween(one, low, high):
+            tests = [(one, ">=", low), (low, "<=", one), (one, "<=", high), (high, ">=", one)]
+        case bound.SqlIn(one, choices, False) if type(choices) in (
+            bound.Column,
+            bound.Outer,
+            nodes.ListExpr,
+        ):
+            tests = [(choices, "has", one)]
+        case _:
+            tests = []
+    for left, symbol, right in () if is_volatile(term) else tests:
+        own, other = bound.fields_in(left), bound.fields_in(right)
+        is_left = set(join.left.layout).issuperset(own) and (own or _is_outer(left))
+        if is_left and other and set(join.right.layout).issuperset(other) and not _is_outer(right):
+            yield left, symbol, right
+
+
+def _is_outer(expr: Expr) -> bool:
+    return any(type(node) is bound.Outer for node in walk(expr))
+
+
+def _with_keys(join: Join) -> Join:
+    keys: list[tuple[Expr, str, Expr]] = []
+    rest = []
+    for term in join.terms:
+        key = next((test for test in _across(join, term) if test[1] in ("=", "same")), None)
+        if key and may_be_time(nodes.ListExpr(key[::2])):
+            # Text is hashed as the time that it spells. Two texts may still differ, as texts.
+            left, right = (bound.Instant(side, "join", span=side.span) for side in key[::2])
+            keys.append((left, key[1], right))
+            rest.append(term)
+        elif key:
+            keys.append(key)
+        else:
+            rest.append(term)
+    for term in () if keys else rest:
+        keys = [
+            t for t in _across(join, term) if t[1] == "has" and not any(map(may_be_time, t[::2]))
+        ]
+        if keys:
+            break
+    return replace(
+        join,
+        terms=rest,
+        left_keys=[left for left, _, _ in keys],
+        right_keys=[right for _, _, right in keys],
+        null_matches=[symbol == "same" for _, symbol, _ in keys],
+        by_members=any(symbol == "has" for _, symbol, _ in keys),
+    )
+
+
+def _by_range(join: Join) -> Join | None:
+    ends: list[Any] = [None] * 4
+    for left, symbol, right in (test for term in join.terms for test in _across(join, term)):
+        if symbol[0] in "<>" and not (may_be_time(left) or may_be_time(right)):
+            own, other = (0, 3) if symbol[0] == "<" else (1, 2)
+            ends[own], ends[other] = left, right
+    if (
+        join.by_members
+        or join.kind in ("RIGHT", "FULL")
+        or not (all(ends) if join.left_keys else any(ends))
+    ):
+        return None
+    return RangeJoin(**asdict(join), ends=tuple(ends))
+
+
+def _by_lookup(join: Join, binding: Binding) -> Join | None:
+    """How many keys the left side has is not guessed: the join turns to a scan if they are many."""
+    scan = join.right
+    if not (type(scan) is Scan and scan.index and join.kind in ("INNER", "LEFT")):
+        return None
+    given: dict[str, tuple[int, bound.Outer]] = {}
+    for place, path in enumerate(map(scan.read.with_paths, join.right_keys)):
+        if type(path) is Path and not (
+            path.steps or join.null_matches[place] or path.name in given
+        ):
+            given[path.name] = place, binding.new_slot(join.left_keys[place])
+    tests = {name: nodes.Compare("=", Path(name), slot) for name, (_, slot) in given.items()}
+    used = [
+        name for name in best_candidate(scan, binding, list(tests.values())).used if name in given
+    ]
+    if not used or best_candidate(scan, binding).is_lookup:
+        return None
+    access = best_candidate(scan, binding, [tests[name] for name in used]).access()
+    slots = {place: slot.slot for place, slot in map(given.__getitem__, used)}
+    members: dict[str, Any] = asdict(join) | {"right": access}
+    return LookupJoin(**members, slots=[slots.get(place) for place in range(len(join.left_keys))])
+
+
+def note_dependencies(plan: Operator) -> Operator:
+    """Tell each join which outer values its right side reads. This is no pass: none may lack it."""
+    plan = plan.with_inputs(note_dependencies)
+    if isinstance(plan, Join):
+        own = getattr(plan, "slots", ())
+        plan.depends_on = [
+            outer.slot for outer in outer_values(plan.right) if outer.slot not in own
+        ]
+    return plan
