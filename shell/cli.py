@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from importlib import import_module
-from os.path import lexists
+from os.path import expanduser, lexists
 from pathlib import Path
 from typing import NoReturn, cast
 
@@ -218,7 +218,13 @@ def _run(options: Namespace) -> None:
     with ExitStack() as cleanup:
         if options.undo_file and not options.dry_run:
             safeguards.undo_file = cleanup.enter_context(_undo_file(options))
-        connect = partial(_connect, options, safeguards, cleanup)
+        opener = partial(_connect, options, safeguards, cleanup)
+
+        def connect(location: str | None) -> partiql.Database:
+            db = opener(location, False)
+            db.opener = opener  # So that the options also hold for what ATTACH opens.
+            return db
+
         output = Output(options.format, interactive, options.formula_guard)
         shell = Shell(connect, options.database, output, COMMANDS.run, options.strict, safeguards)
         if safeguards.undo_file:
@@ -239,22 +245,27 @@ def _run(options: Namespace) -> None:
 
 
 def _connect(
-    options: Namespace, safeguards: Safeguards, cleanup: ExitStack, location: str | None
+    options: Namespace,
+    safeguards: Safeguards,
+    cleanup: ExitStack,
+    location: str | None,
+    read_only: bool,
 ) -> partiql.Database:
     """Open a database under the options of the command line."""
     if location and "://" in location:
-        undo_file, read_only = safeguards.undo_file, options.read_only or options.dry_run
+        undo_file = safeguards.undo_file
         db: partiql.Database = open_database(
             location,
             options,
-            read_only,
+            read_only or options.read_only or options.dry_run,
             meter=safeguards.budget,
             before_writes=undo_file and (lambda *writes: undo_file.save(db.location, *writes)),
         )
         return db
     if location is None or location == ":memory:":
         return open_database(location, options, options.read_only)
-    if options.dry_run:
+    location = expanduser(location)
+    if options.dry_run and not read_only:
         # A copy in memory takes the writes, so that each statement sees those before it.
         exists = lexists(location) or options.read_only
         with open_database(location if exists else None, options, read_only=exists) as original:
@@ -262,7 +273,7 @@ def _connect(
         copy.location = location
         return copy
     cleanup.enter_context(leaving_no_empty_file(location))
-    return open_database(location, options, options.read_only)
+    return open_database(location, options, read_only or options.read_only)
 
 
 @contextmanager

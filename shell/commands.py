@@ -76,8 +76,13 @@ def show_help(shell: Shell, line: str) -> None:
 def show_tables(shell: Shell, pattern: str | None = None) -> None:
     """List the tables."""
     glob = (pattern or "*").lower().replace("%", "*")  # sqlite3 takes %, and psql *.
-    names = [name for name in shell.db.table_names() if fnmatchcase(name.lower(), glob)]
-    rows = (_table_row(shell.db, name) for name in names)
+    db = shell.db
+    others = [
+        f"{name}.{table}" for name, other in db.attached.items() for table in other.table_names()
+    ]
+    every = [*db.table_names(), *db.temporary_names(), *db.view_names(), *others]
+    names = [name for name in every if fnmatchcase(name.lower(), glob)]
+    rows = (_table_row(db, name) for name in names)
     shell.output.rows(rows, ("name", "key", "indexes", "items"), open_columns=False)
     if not names:
         note(f"No table matches {pattern}." if pattern else "There are no tables.")
@@ -87,6 +92,9 @@ def show_tables(shell: Shell, pattern: str | None = None) -> None:
 
 def _table_row(db: Database, name: str) -> Item:
     row: dict[str, object] = {"name": name}
+    if name in db.view_names():
+        return {"name": {"S": name}, "key": {"S": "(view)"}}
+    db, name = db.locate(name)
     with suppress(AccessDeniedException):  # A role may list tables that it may not describe.
         schema = db.schema(name)
         row["key"] = ", ".join(schema.primary.key_names)
@@ -282,7 +290,8 @@ def set_next_output(shell: Shell, file: Path, append: bool, replace: bool, bom: 
 def _open_output(shell: Shell, path: Path, append: bool, replace: bool, bom: bool) -> Redirect:
     from partiql.formats.exporting import format_by_name
 
-    refuse_database(path, shell.db.location)
+    for db in (shell.db, *shell.db.attached.values()):
+        refuse_database(path, db.location)
     if append and replace:
         raise ShellError("Give --append or --replace, not both")
     if path.is_file() and not (append or replace):

@@ -51,12 +51,12 @@ STATEMENTS = {
     "UPDATE": StatementHelp(
         "Set or remove attributes",
         "UPDATE table [SET path = value, …] [REMOVE path, …] [FROM source]\n"
-        "[WHERE condition] [RETURNING …]",
+        "[WHERE condition] [LIMIT n] [RETURNING …]",
         "UPDATE orders SET state = upper(state) REMOVE note WHERE total > 10;",
     ),
     "DELETE": StatementHelp(
         "Delete items",
-        "DELETE FROM table [USING source] [WHERE condition] [RETURNING …]",
+        "DELETE FROM table [USING source] [WHERE condition] [LIMIT n] [RETURNING …]",
         "DELETE FROM orders WHERE buyer = 'bo' RETURNING ALL OLD *;",
     ),
     "EXPLAIN": StatementHelp(
@@ -72,7 +72,8 @@ STATEMENTS = {
     "CREATE TABLE": StatementHelp(
         "Make a table",
         "CREATE TABLE [IF NOT EXISTS] table (name type, …, PRIMARY KEY (pk[, sk]), index, …)\n"
-        "CREATE TABLE table [PRIMARY KEY (pk[, sk])] AS query",
+        "CREATE [TEMP] TABLE table [PRIMARY KEY (pk[, sk])] AS query\n"
+        "CREATE TABLE table LIKE table",
         "CREATE TABLE events (day STRING, seq NUMBER, PRIMARY KEY (day, seq));\n"
         "CREATE TABLE sums AS SELECT buyer, SUM(total) AS total FROM orders GROUP BY buyer;",
     ),
@@ -82,9 +83,30 @@ STATEMENTS = {
         "[PROJECT ALL | KEYS | (names)]",
         "CREATE INDEX by_day ON orders (day STRING) PROJECT KEYS;",
     ),
+    "CREATE VIEW": StatementHelp(
+        "Name a query for this session",
+        "CREATE [OR REPLACE] VIEW name AS query",
+        "CREATE VIEW unpaid AS SELECT * FROM orders WHERE state = 'open';",
+    ),
+    "ALTER TABLE": StatementHelp(
+        "Set the time to live or the stream",
+        "ALTER TABLE table SET (ttl = 'attribute', stream = 'view type')",
+        "ALTER TABLE orders SET (ttl = 'expires', stream = 'NEW_AND_OLD_IMAGES');",
+    ),
+    "TRUNCATE": StatementHelp("Delete every item", "TRUNCATE table", "TRUNCATE orders;"),
+    "ATTACH": StatementHelp(
+        "Use another database's tables, until DETACH",
+        "ATTACH 'location' AS name [(READ_ONLY)]\nDETACH name",
+        "ATTACH 'staging.db' AS staging;\nCREATE TABLE staging.orders LIKE orders;",
+    ),
+    "COPY": StatementHelp(
+        "Write a table or a result to a file",
+        "COPY table | (query) TO 'file'",
+        "COPY orders TO 'orders.csv';",
+    ),
     "DROP": StatementHelp(
-        "Delete a table or an index",
-        "DROP TABLE [IF EXISTS] table\nDROP INDEX [IF EXISTS] index ON table",
+        "Delete a table, a view or an index",
+        "DROP TABLE | VIEW [IF EXISTS] name\nDROP INDEX [IF EXISTS] index ON table",
         "DROP INDEX IF EXISTS by_day ON orders;",
     ),
     "SHOW": StatementHelp(
@@ -93,7 +115,13 @@ STATEMENTS = {
         "SHOW CREATE TABLE orders;",
     ),
 }
-_SEE = {"COMMIT": "BEGIN", "ROLLBACK": "BEGIN", "DESCRIBE": "SHOW", "WITH": "SELECT"}
+_SEE = {
+    "DETACH": "ATTACH",
+    "COMMIT": "BEGIN",
+    "ROLLBACK": "BEGIN",
+    "DESCRIBE": "SHOW",
+    "WITH": "SELECT",
+}
 
 
 def topics(commands: Registry) -> list[str]:

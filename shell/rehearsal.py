@@ -29,7 +29,8 @@ class Rehearsal:
         self._paths: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._keys: tuple[str, ...] = ()
         with suppress(ResourceNotFoundException):  # CREATE TABLE AS has no table yet.
-            self._keys = db.schema(preview.table or "").primary.key_names
+            holder, name = db.locate(preview.table or "")
+            self._keys = holder.schema(name).primary.key_names
         for old, new in preview.changes():
             self._add(old, new)
             STATUS.report("checking", preview.table or "", self.count, None)

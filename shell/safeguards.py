@@ -26,12 +26,23 @@ from partiql.shell.render.terminal import (
 )
 from partiql.shell.undo import MAX_UNDO_ITEMS, UndoFile
 
-HARMLESS = (*READS, "BEGIN", "COMMIT", "ROLLBACK")
-"""How the kinds of statement that change no table begin."""
+HARMLESS = (
+    *READS,
+    "BEGIN",
+    "COMMIT",
+    "ROLLBACK",
+    "ATTACH",
+    "DETACH",
+    "CREATE VIEW",
+    "DROP VIEW",
+    "CREATE TEMP",
+)
+"""How the kinds of statement that change no stored table begin."""
 
 _VERBS = {
     "UPDATE": "Update",
     "DELETE": "Delete",
+    "TRUNCATE": "Delete",
     "UPSERT": "Upsert",
     "INSERT": "Insert",
 }
@@ -105,7 +116,7 @@ class Safeguards:
 
     def needs_preview(self, db: Database, text: str) -> bool:
         """Most of a long script is harmless, and not worth a preview for each statement."""
-        if db.is_remote or self.dry_run or self.budget:
+        if reaches_remote(db) or self.dry_run or self.budget:
             return True
         if not (self.ask or self.undo_file):
             return False
@@ -120,9 +131,10 @@ class Safeguards:
     def review_scans(self, db: Database, text: str, preview: Preview) -> None:
         """Give the cost of each large remote scan. The prompt also asks."""
         for table in () if _is_glance(text) else dict.fromkeys(preview.scans):
-            if not db.is_remote:
+            source, name = db.locate(table)
+            if not source.is_remote:
                 continue
-            count, size = _size(db, table)
+            count, size = _size(source, name)
             STATUS.expected["reading"] = STATUS.expected.get("reading", 0) + count
             if size < _LARGE_BYTES:
                 continue
@@ -137,13 +149,14 @@ class Safeguards:
         kind, table = preview.kind, preview.table
         if kind == "DROP TABLE" and table:
             self.require_old_values(kind)
+        target = _target(db, preview)
         no_undo = "There will be no undo. " * has_undo
         if kind in _VERBS or (kind == "CREATE TABLE" and table):
             self._review_items(db, text, preview, no_undo)
-        elif kind == "DROP TABLE" and table and self.asks(db):
-            self.confirm(db, f"{no_undo}Drop table {table} and its {_contents(db, preview)}?")
-        elif kind == "DROP INDEX" and db.is_remote:
-            self.confirm(db, f"{no_undo}Run {' '.join(text.split())}?")
+        elif kind == "DROP TABLE" and table and self.asks(target):
+            self.confirm(target, f"{no_undo}Drop table {table} and its {_contents(db, preview)}?")
+        elif kind in ("DROP INDEX", "ALTER TABLE") and target.is_remote:
+            self.confirm(target, f"{no_undo}Run {' '.join(text.split())}?")
 
     def rehearse(self, db: Database, text: str, preview: Preview, output: Output) -> bool:
         """Show what a write would do. True if a local copy should now take it."""
@@ -164,8 +177,8 @@ class Safeguards:
             output.lines([[(one_line(title), Color.BOLD)], *lines])
         else:
             output.rows(iter([row]), list(row), open_columns=False)
-        if not db.is_remote:
-            return True
+        if kind == "COPY" or not _target(db, preview).is_remote:
+            return kind != "COPY"
         if table in self._unwritten:
             advise(
                 "note", f"This counts {table} as it is now, without the script's earlier writes."
@@ -181,11 +194,11 @@ class Safeguards:
         return rehearsal
 
     def _review_items(self, db: Database, text: str, preview: Preview, no_undo: str) -> None:
-        kind = preview.kind
+        kind, target = preview.kind, _target(db, preview)
         overwrites = _updates_on_conflict(text) if kind == "INSERT" else kind in _VERBS
-        asks = overwrites and not preview.whole_key and self.asks(db)
+        asks = overwrites and not preview.whole_key and self.asks(target)
         # A local write has no meter to stop it, so its cost is worked out beforehand.
-        if not (asks or (self.budget and not db.is_remote)):
+        if not (asks or (self.budget and not target.is_remote)):
             return
         rehearsal = self._rehearsal(db, preview)
         STATUS.expected["writing"] = count = rehearsal.count
@@ -195,7 +208,18 @@ class Safeguards:
             verb = "Insert or update" if kind == "INSERT" else _VERBS[kind]
             is_final = count > MAX_UNDO_ITEMS and not self.undo_file
             question = f"{verb} {counted(count, 'item')} in {preview.table}?"
-            self.confirm(db, no_undo * is_final + question)
+            self.confirm(target, no_undo * is_final + question)
+
+
+def reaches_remote(db: Database) -> bool:
+    return db.is_remote or any(other.is_remote for other in db.attached.values())
+
+
+def _target(db: Database, preview: Preview) -> Database:
+    """The database that a write goes to. Where the preview names no table, assume a remote one."""
+    if preview.table:
+        return db.locate(preview.table)[0]
+    return next((each for each in db.attached.values() if each.is_remote), db)
 
 
 def _size(db: Database, table: str) -> tuple[int, int]:
@@ -205,7 +229,8 @@ def _size(db: Database, table: str) -> tuple[int, int]:
 
 
 def _contents(db: Database, preview: Preview) -> str:
-    count, size = _size(db, preview.table) if db.is_remote and preview.table else (0, 0)
+    holder, name = db.locate(preview.table or "")
+    count, size = _size(holder, name) if holder.is_remote else (0, 0)
     if size < _LARGE_BYTES:
         return counted(preview.count(), "item")
     return f"roughly {counted(count, 'item')} ({size / 1e6:,.0f} MB)"

@@ -10,6 +10,8 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import NamedTuple
 
+from platformdirs import user_config_path
+
 from partiql import Database, DynamoDBError, StorageError, ValidationException
 from partiql.formats.files import refuse_database
 from partiql.grammar.scripts import Piece
@@ -32,6 +34,10 @@ class Script(NamedTuple):
     chunks: Iterable[str]
     name: str | None = None
     """None for what was typed at the prompt."""
+
+
+def start_up_file() -> Path:
+    return user_config_path("partiql") / "init.sql"
 
 
 def read_script(path: Path, db: Database) -> Script:

@@ -23,15 +23,22 @@ from partiql.shell.render.results import (
     written,
 )
 from partiql.shell.render.terminal import STATUS, Color, advise, note
-from partiql.shell.safeguards import HARMLESS, Safeguards
-from partiql.shell.scripts import GroupCommit, Script, insert_start, insert_together, read_script
+from partiql.shell.safeguards import HARMLESS, Safeguards, reaches_remote
+from partiql.shell.scripts import (
+    GroupCommit,
+    Script,
+    insert_start,
+    insert_together,
+    read_script,
+    start_up_file,
+)
 from partiql.shell.undo import ChangeLog, OnWrite, Undo, restore
 
 Arguments = tuple[str, Parameters | list[object], bool]
 """Those of `db.sql` and `db.preview`."""
 
 _SLOW_SECONDS = 0.1
-_FINAL = ("DROP TABLE", "DROP INDEX")
+_FINAL = ("DROP TABLE", "DROP INDEX", "ALTER TABLE")
 
 
 class Quit(Exception):
@@ -64,6 +71,10 @@ class Shell:
         self.last_query: str | None = None
         self.to_restore: ChangeLog | None = None
         """What the `.restore` commands of the running script have given."""
+        self._start_up_file: Path | None = None
+        self._tells_of_views = True
+        self._has_several_databases = False
+        """A transaction writes to one database, so writes cannot then share a commit."""
         self.block: Block | None = None
         self._running: list[str | None] = []
         """The names of the scripts that are running, the outermost first."""
@@ -121,22 +132,28 @@ class Shell:
 
     def start_up(self, path: Path) -> None:
         """Run the start-up file, which leaves nothing to undo or to save."""
-        self.run_whole(read_script(path, self.db))
+        self._start_up_file, self._tells_of_views = path, False
+        try:
+            self.run_whole(read_script(path, self.db))
+        finally:
+            self._tells_of_views = True
         self.saved_changes = self.changes
 
     @contextmanager
     def recording(self, text: str) -> Iterator[OnWrite]:
         """For one write. It gives the listener that serves `.undo`, `--undo-file` and progress."""
         undo, undo_file, counter = self.undo, self.safeguards.undo_file, count(1)
+        locate = cache(self.db.locate)
 
         def on_write(table: str, old: Item | None, new: Item | None) -> None:
+            target, name = locate(table)
             if undo:
-                undo.record(table, old, new)
+                undo.record(table, old, new, target.is_remote)
             # A remote database reports by itself, and earlier: before it sends a write.
-            if not self.db.is_remote:
+            if not target.is_remote:
                 STATUS.report("writing", table, next(counter), None)
-                if undo_file:
-                    undo_file.save(self.db.location, table, [(old, new)])
+                if undo_file and (target.location or target is self.db):
+                    undo_file.save(target.location, name, [(old, new)])
 
         with undo.watching(self.db, text) if undo else nullcontext():
             yield on_write
@@ -241,16 +258,27 @@ class Shell:
                 self.changes += 1
             elif result.kind.startswith(READS):
                 self.last_query = text
+            else:
+                self._after_definition(result.kind, text)
             if with_footer:
                 self._show_with_footer(result, perf_counter() - started)
             else:
                 self._show_in_script(result, group)
         if show_warnings(result):
             self._fail_if_told()
-        elif preview and preview.scans and self.db.is_remote:
+        elif preview and any(self.db.locate(table)[0].is_remote for table in preview.scans):
             # Advice is not checked against remote items, so after a slip it would mislead.
             for advice in preview.plan.advice():
                 advise("hint", advice)
+
+    def _after_definition(self, kind: str, text: str) -> None:
+        if kind.startswith(("ATTACH", "CREATE TEMP")):
+            self._has_several_databases = True
+        is_view = kind == "CREATE VIEW" and not text.split()[1].upper().startswith("TEMP")
+        if is_view and self.db.location and self._tells_of_views:
+            place = self._start_up_file or start_up_file()
+            note(f"The view lasts for this session. To keep it, add the statement to {place}.")
+            self._tells_of_views = self.is_typing  # Once is enough for a script.
 
     def _arguments(self, text: str, strict: bool) -> Arguments:
         if strict and self.parameters:
@@ -294,9 +322,9 @@ class Shell:
         try:
             show_rows(result, iter(timed), self.output, self.db)
         except KeyboardInterrupt:
-            show_footer(result, timed, self.timer is not False, self.db.is_remote)
+            show_footer(result, timed, self.timer is not False, reaches_remote(self.db))
             raise
-        show_footer(result, timed, self.timer is not False, self.db.is_remote)
+        show_footer(result, timed, self.timer is not False, reaches_remote(self.db))
 
     def _show_in_script(self, result: Result, group: GroupCommit | None) -> None:
         has_rows = show_rows(result, self._items(result), self.output, self.db)
@@ -331,6 +359,8 @@ class Shell:
 
     def _is_grouped(self) -> bool:
         """Whether a write now goes to a local database, with no question and no footer."""
+        if self._has_several_databases:
+            return False
         return not (self.undo or self.timer or self.echo or self.block or self.db.is_remote)
 
     def _may_merge(self) -> bool:

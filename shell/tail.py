@@ -14,6 +14,7 @@ from partiql import (
     TrimmedDataAccessException,
 )
 from partiql.formats.exporting import find_table
+from partiql.grammar.tokens import quote_name
 from partiql.shell.arguments import LOCATIONS, Parser, open_database, positive_number
 from partiql.shell.errors import ShellError
 from partiql.shell.render.changes import ChangeRow, show_changes
@@ -64,8 +65,8 @@ def _stream_of(db: Database, table: str) -> str:
     description = db.describe_table(TableName=find_table(db, table).name)["Table"]
     stream = description.get("StreamSpecification", {})
     if not stream.get("StreamEnabled"):
-        hint = "Start one with UpdateTable, giving it the view type NEW_AND_OLD_IMAGES."
-        raise ShellError(f"{table} has no stream", hint)
+        statement = f"ALTER TABLE {quote_name(table)} SET (stream = 'NEW_AND_OLD_IMAGES');"
+        raise ShellError(f"{table} has no stream", f"To start one:\n{statement}")
     if (view := stream["StreamViewType"]) != "NEW_AND_OLD_IMAGES":
         advise("note", f"The stream is {view}, so it lacks the old values or the new ones.")
     return str(description["LatestStreamArn"])

@@ -50,6 +50,7 @@ class ChangeLog:
         self.name = name
         self.obstacle: str | None = None
         """Why the writes cannot be taken back."""
+        self.is_remote = False
         self._file = SpooledTemporaryFile(_MEMORY_BYTES)  # noqa: SIM115
         self._offsets = [0]
         """Where each change starts, and where the next one will."""
@@ -107,7 +108,7 @@ class Undo:
             # What has reached a remote database stays written. All else was rolled back.
             if db.in_transaction:
                 log.truncate(earlier)
-            elif not (is_alone and db.is_remote):
+            elif not (is_alone and log.is_remote):
                 self.roll_back()
             raise
         finally:
@@ -117,9 +118,10 @@ class Undo:
                 self.forget()
                 self._last = log
 
-    def record(self, table: str, old: Item | None, new: Item | None) -> None:
+    def record(self, table: str, old: Item | None, new: Item | None, is_remote: bool) -> None:
         """Trouble with the log must not fail the write."""
         with self._lock:
+            self._current.is_remote = is_remote
             if self._current.count == MAX_UNDO_ITEMS:
                 self.rule_out(f"it wrote more than {counted(MAX_UNDO_ITEMS, 'item')}")
             if not self._current.obstacle and (old or new):
@@ -253,7 +255,7 @@ def restore(log: ChangeLog, database_at: Callable[[str | None], Database]) -> Ou
     def history(changes: list[Change]) -> _History:
         first = changes[0]
         if (place := (first.database, first.table)) not in tables:
-            db, table = database_at(first.database), first.table
+            db, table = database_at(first.database).locate(first.table)
             tables[place] = db, table, db.schema(table).primary.key_names
         db, table, key_names = tables[place]
         item = first.old or first.new or {}

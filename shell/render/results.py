@@ -17,6 +17,7 @@ ITEM_WRITES = {
     "UPSERT": "upserted",
     "UPDATE": "updated",
     "DELETE": "deleted",
+    "TRUNCATE": "deleted",
 }
 READS = ("SELECT", "SUMMARIZE", "EXPLAIN", "SHOW", "DESCRIBE")
 """How the kinds of statement that always answer with rows begin."""
@@ -69,21 +70,25 @@ def show_rows(result: Result, items: Iterator[Item], output: Output, db: Databas
 
 
 def _show_summary(result: Result, rows: list[Item], output: Output, db: Database) -> None:
-    from partiql.shell.render.summary import entity_queries, summary
+    from partiql.shell.render.summary import entity_views, summary
 
-    queries = []
+    views = []
     if any(row["type"]["S"] == "entity" for row in rows):
         table = result.plan.access_paths[0].table
-        keys = db.schema(table).primary.key_names
-        queries = entity_queries(rows, quote_name(table), keys)
-    output.draw(partial(summary, rows, queries))
+        holder, name = db.locate(table)
+        prefix = table.removesuffix(name) if holder in db.attached.values() else ""
+        source = ".".join(map(quote_name, [prefix[:-1], name] if prefix else [table]))
+        keys = holder.schema(name).primary.key_names
+        views = entity_views(rows, source, keys, {table, *db.view_names(), *db.attached})
+    output.draw(partial(summary, rows, views))
 
 
 def _key_names(result: Result, db: Database) -> list[str]:
     names: list[str] = []
     with suppress(DynamoDBError):
         for path in result.plan.access_paths:
-            table = db.schema(path.table)
+            holder, name = db.locate(path.table)
+            table = holder.schema(name)
             names += table.entry_key_names(table.index(path.index or "") or table.primary)
     return names
 

@@ -13,7 +13,7 @@ from rich.text import Text
 from partiql import Item
 from partiql.formats.errors import counted
 from partiql.grammar.printer import value_to_sql
-from partiql.grammar.tokens import quote_name, quote_string
+from partiql.grammar.tokens import RESERVED, quote_name, quote_string
 from partiql.shell.render.grids import NARROWEST_CUT, cell, grid_width, new_grid
 from partiql.shell.render.terminal import Color, key_text, one_line
 
@@ -27,7 +27,7 @@ _Cells = dict[str, list[Text]]
 """By the headings of their columns."""
 
 
-def summary(rows: list[Item], queries: list[str], width: int) -> Iterator[RenderableType]:
+def summary(rows: list[Item], views: list[str], width: int) -> Iterator[RenderableType]:
     totals = _of_type(rows, "total")
     items, size = (sum(_count(row, name) for row in totals) for name in ("items", "bytes"))
     yield Text(f"{counted(items, 'item')}, {_size(size)}", Color.BOLD)
@@ -47,14 +47,14 @@ def summary(rows: list[Item], queries: list[str], width: int) -> Iterator[Render
     for index, group in groupby(_of_type(rows, "partition"), lambda row: row.get("index")):
         title = "largest partitions" + (f" of {index['S']}" if index else "")
         yield _largest(title, list(group), width)
-    if queries:
-        yield Text("To read one entity:", Color.DIM)
+    if views:
+        yield Text("To query one entity by name:", Color.DIM)
         # rich wraps no bare segment, so each statement can be copied as one line.
-        yield from (Segments([Segment(one_line(query) + "\n")]) for query in queries)
+        yield from (Segments([Segment(one_line(view) + "\n")]) for view in views)
 
 
-def entity_queries(rows: list[Item], source: str, keys: Sequence[str]) -> list[str]:
-    """A SELECT for each entity, which gives exactly its items."""
+def entity_views(rows: list[Item], source: str, keys: Sequence[str], taken: set[str]) -> list[str]:
+    """A CREATE VIEW for each entity, which gives exactly its items. `taken` are names in use."""
     patterns = [row["key"]["S"].split(" / ") for row in _of_type(rows, "entity")]
     statements = []
     for pattern in patterns if len(patterns) > 1 else ():
@@ -64,7 +64,13 @@ def entity_queries(rows: list[Item], source: str, keys: Sequence[str]) -> list[s
             if other != pattern and all(map(_covers, pattern, other)):
                 further = [test for test in _tests(keys, other) if test not in tests]
                 tests.append(f"NOT ({' AND '.join(further)})")
-        statements.append(f"SELECT * FROM {source} WHERE {' AND '.join(tests)};")
+        labels = re.findall(r"[^\W_]+", " ".join(pattern).lower())
+        name = "_".join(dict.fromkeys(labels)) or "other"
+        while name in taken or name in RESERVED:
+            name += "_items"
+        taken.add(name)
+        query = f"SELECT * FROM {source} WHERE {' AND '.join(tests)}"
+        statements.append(f"CREATE VIEW {quote_name(name)} AS {query};")
     return statements
 
 

@@ -1,15 +1,13 @@
 """What completion knows of the database: tables, indexes, and attributes seen in a sample."""
 
-import re
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from partiql import Database, DynamoDBError, Item, Table
+from partiql import DynamoDBError
 from partiql.grammar.printer import TYPE_NOUNS
+from partiql.shell.safeguards import reaches_remote
 from partiql.shell.session import Shell
 
-SAMPLE_ITEMS = 200
 ANY_ELEMENT = None
 """The step of a path into a list."""
 
@@ -18,8 +16,6 @@ Members = dict[str, str]
 """The names at one place in the items, each with a word on what it is."""
 
 _SAMPLE_ELEMENTS = 10
-_LOCAL_PAGES = 25
-_label_of = re.compile(r"[^\d#|:]{0,40}.?", re.DOTALL).findall
 
 
 class Catalog:
@@ -29,22 +25,39 @@ class Catalog:
         self._shell = shell
         self._samples: dict[str, dict[Path, Members]] = {}
         self._tables: list[str] | None = None
-        self._sampled_at = shell.changes
+        self._sampled_at = self._state()
 
     def tables(self) -> list[str]:
-        """A remote database is not asked again at every key, even if it refused."""
+        """With views and `prod.orders`. A remote database is asked once, even if it refuses."""
         self._forget_if_changed()
-        if self._tables is None or not self._shell.db.is_remote:
-            self._tables = []
-            with suppress(DynamoDBError):
-                self._tables = self._shell.db.table_names()
+        db = self._shell.db
+        if self._tables is None or not reaches_remote(db):
+            self._tables = [*db.view_names(), *db.temporary_names()]
+            others = {f"{name}.": each for name, each in db.attached.items()}
+            for prefix, each in {"": db, **others}.items():
+                with suppress(DynamoDBError):
+                    self._tables += [prefix + name for name in each.table_names()]
         return self._tables
+
+    def after_dot(self, name: str) -> Members:
+        """The tables of an attached database, or the indexes of a table."""
+        if name in self._shell.db.attached:
+            own = (table for table in self.tables() if table.startswith(f"{name}."))
+            return {table.removeprefix(f"{name}."): "table" for table in own}
+        return dict.fromkeys(self.indexes(name), "index")
+
+    def first_names(self) -> Members:
+        """What may follow FROM."""
+        attached = self._shell.db.attached
+        own = (name for name in self.tables() if name.partition(".")[0] not in attached)
+        return dict.fromkeys(own, "table") | dict.fromkeys(attached, "database")
 
     def indexes(self, table: str) -> list[str]:
         if table not in self.tables():
             return []
+        db, name = self._shell.db.locate(table)
         try:
-            return [index.name for index in self._shell.db.schema(table).all_indexes if index.name]
+            return [index.name for index in db.schema(name).all_indexes if index.name]
         except DynamoDBError:
             return []
 
@@ -59,37 +72,24 @@ class Catalog:
         return self._samples[table].get(path, {})
 
     def _forget_if_changed(self) -> None:
-        if self._sampled_at != self._shell.changes:
-            self._samples, self._tables, self._sampled_at = {}, None, self._shell.changes
+        if self._sampled_at != (now := self._state()):
+            self._samples, self._tables, self._sampled_at = {}, None, now
+
+    def _state(self) -> tuple[object, ...]:
+        db = self._shell.db
+        return self._shell.changes, db.attached, db.view_names(), db.temporary_names()
 
     def _sample(self, table: str) -> dict[Path, Members]:
-        db = self._shell.db
-        schema = db.schema(table)
+        db, own_name = self._shell.db.locate(table)
+        schema = db.schema(own_name)
         keys = {key.name: "partition key" for key in schema.primary.partition}
         keys |= {key.name: "sort key" for key in schema.primary.sort}
         for index in schema.indexes:
             keys |= {name: "index key" for name in index.key_names if name not in keys}
         places: dict[Path, Members] = {(): keys}
-        for item in _spread_items(db, schema):
+        for item in self._shell.db.profile(table):
             _record({"M": item}, (), places)
         return places
-
-
-def _spread_items(db: Database, table: Table) -> Iterator[Item]:
-    """A local table is in key order, so its first items may all be of one entity. After each page
-    this skips the remaining keys with the same label, as from `ORDER#17` to beyond `ORDER#…`."""
-    request: dict[str, Any] = {"TableName": table.name, "Limit": SAMPLE_ITEMS}
-    partition, sort = table.primary.key_names[0], table.primary.key_names[-1]
-    for _ in range(1 if db.is_remote else _LOCAL_PAGES):
-        page = db.scan(**request)
-        yield from page["Items"]
-        if not (last := page.get("LastEvaluatedKey")):
-            return
-        name = sort if page["Items"][0][partition] == last[partition] else partition
-        if "S" not in last[name]:
-            return
-        beyond = _label_of(last[name]["S"])[0] + "\U0010ffff"
-        request["ExclusiveStartKey"] = last | {name: {"S": beyond}}
 
 
 def _record(value: dict[str, Any], path: Path, places: dict[Path, Members]) -> None:

@@ -9,7 +9,10 @@ from partiql.grammar.tokens import RESERVED, quote_name, quote_string, unquote
 from partiql.shell.repl.catalog import ANY_ELEMENT, Catalog, Path
 from partiql.shell.repl.lexing import KEY_TYPES, Token
 
-_BEFORE_TABLE = ("FROM", "JOIN", "INTO", "UPDATE", "TABLE", "DESCRIBE", "SUMMARIZE", "USING")
+_BEFORE_TABLE = (
+    *("FROM", "JOIN", "INTO", "UPDATE", "TABLE", "DESCRIBE", "SUMMARIZE", "USING"),
+    *("TRUNCATE", "COPY", "VIEW"),
+)
 _COMMON = """
     SELECT SUMMARIZE INSERT UPDATE DELETE EXPLAIN FROM WHERE AND OR ORDER GROUP LIMIT SET REMOVE
     VALUE JOIN LEFT ON AS DESC RETURNING MISSING NULL NOT
@@ -45,7 +48,7 @@ def candidates(before: list[Token], after: list[Token], catalog: Catalog) -> lis
         operands = expected_after("NOT")
         return [each for each in keywords if operands and each.name not in operands.keywords]
     if _expects_table(words) and expected.name:
-        tables = _names(dict.fromkeys(catalog.tables(), "table"))
+        tables = _names(catalog.first_names())
         return tables if expected.expression else tables + keywords
     if words == ["DROP", "INDEX"]:
         return _names({i: f"index of {t}" for t in catalog.tables() for i in catalog.indexes(t)})
@@ -108,9 +111,13 @@ def _source_at(tokens: list[Token], place: int) -> Iterator[_Source]:
     keyword, *rest = tokens[place : place + 6]
     is_index_ddl = keyword.upper == "ON" and tokens[0].upper == "CREATE"
     if (keyword.upper in _BEFORE_TABLE or is_index_ddl) and rest and (table := _name_of(rest[0])):
+        second = _name_of(rest[2]) if len(rest) > 2 and rest[1].text == "." else None
         rest = rest[3:] if len(rest) > 1 and rest[1].text == "." else rest[1:]
         rest = [token for token in rest if token.upper != "AS"]
-        yield _Source(table, _name_of(rest[0]) if rest else None)
+        alias = _name_of(rest[0]) if rest else None
+        yield _Source(table, alias)
+        if second:  # It may be `prod.orders` as well as `orders.by_state`.
+            yield _Source(f"{table}.{second}", alias or second)
 
 
 def _attributes(sources: list[_Source], catalog: Catalog, path: Path = ()) -> dict[str, str]:
@@ -126,9 +133,9 @@ def _after_dot(before: list[Token], sources: list[_Source], catalog: Catalog) ->
     if not path or path[0] is None:
         return []
     if rest and rest[-1].upper in _BEFORE_TABLE:
-        return _names(dict.fromkeys(catalog.indexes(path[0]), "index"))
+        return _names(catalog.after_dot(".".join(filter(None, path))))
     for source in sources:
-        if path[0] == (source.alias or source.table):
+        if path[0] == (source.alias or source.table) and source.table in catalog.tables():
             return _names(catalog.members(source.table, path[1:]))
     return _names(_attributes(sources, catalog, path))
 

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
-from platformdirs import user_config_path, user_state_path
+from platformdirs import user_state_path
 from prompt_toolkit import PromptSession
 from prompt_toolkit.auto_suggest import AutoSuggestFromHistory
 from prompt_toolkit.buffer import CompletionState
@@ -29,7 +29,7 @@ from partiql.shell.render.terminal import Color, mask_credentials, note, one_lin
 from partiql.shell.repl.catalog import Catalog
 from partiql.shell.repl.completion import ShellCompleter
 from partiql.shell.repl.lexing import Highlighter, tokenize
-from partiql.shell.scripts import Script
+from partiql.shell.scripts import Script, start_up_file
 from partiql.shell.session import Quit, Shell
 from partiql.shell.undo import Undo
 
@@ -82,12 +82,12 @@ class Repl:
             bottom_toolbar=self._status,
         )
 
-    def run(self, start_up_file: Path | None) -> None:
+    def run(self, given: Path | None) -> None:
         with suppress(AccessDeniedException):  # A role may read tables that it may not list.
             self._greet()
-        usual = user_config_path("partiql") / "init.sql"
-        if start_up_file or usual.is_file():
-            _outliving_errors(partial(self._shell.start_up, start_up_file or usual))
+        usual = start_up_file()
+        if given or usual.is_file():
+            _outliving_errors(partial(self._shell.start_up, given or usual))
         self._shell.undo = Undo()
         self._shell.db.preview("SHOW TABLES")  # Or the first footer would time loading the parser.
         while True:

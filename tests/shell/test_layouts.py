@@ -11,7 +11,7 @@ import partiql
 from partiql import from_python
 from partiql.shell.render import grids, plain
 from partiql.shell.render.plain import MEASURED_ROWS, Columns
-from partiql.shell.render.summary import entity_queries, summary
+from partiql.shell.render.summary import entity_views, summary
 from partiql.shell.render.terminal import drawn
 
 
@@ -250,9 +250,10 @@ def test_a_summary_leads_with_the_entities_and_keeps_names_whole(single_table, w
     assert re.search(r"│ marketingPreferences.preferredContactChannel │.* email ", text)
 
 
-def test_the_query_of_each_entity_gives_exactly_its_items(single_table):
+def test_the_view_of_each_entity_gives_exactly_its_items(single_table):
     rows = list(single_table.sql("SUMMARIZE app").items())
-    queries = entity_queries(rows, "app", ["pk", "sk"])
-    counts = [single_table.sql(query).rowcount for query in queries]
+    views = entity_views(rows, "app", ["pk", "sk"], {"app", "user_order"})
+    counts = [single_table.sql(view.partition(" AS ")[2]).rowcount for view in views]
     assert counts == [int(row["items"]["N"]) for row in rows if row["type"]["S"] == "entity"]
-    assert len(counts) > 10
+    names = [view.split()[2] for view in views]
+    assert len(set(names)) == len(names) > 10 and {"user_profile", "user_order_items"} <= {*names}

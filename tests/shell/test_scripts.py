@@ -68,8 +68,8 @@ def test_a_long_line_is_cut_around_the_caret(run):
     ],
 )
 def test_hints_are_shown(run, shop, arguments, hint):
-    last = run(shop, *arguments).err.splitlines()[-1]
-    assert last.startswith(("hint: ", "warning: ")) and hint in last
+    lines = run(shop, *arguments).err.splitlines()
+    assert any(line.startswith(("hint: ", "warning: ")) and hint in line for line in lines)
 
 
 def test_errors_carry_no_controls(run):

@@ -1,0 +1,42 @@
+"""The shell's safeguards reach the databases that ATTACH opens."""
+
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def attach(orders):
+    return f"ATTACH '{orders.location}' AS prod;\n"
+
+
+@pytest.mark.parametrize("write", ["DELETE FROM prod.orders", "TRUNCATE prod.orders"])
+def test_no_option_is_got_round_by_attaching(run, shop, orders, attach, write):
+    assert "ReadOnlyError" in run(shop, "--read-only", "-c", attach + write).err
+    assert "Would delete 10 items in prod.orders." in run("--dry-run", "-c", attach + write).out
+    assert "--max-units" in run("-y", "--max-units", "0.5", "-c", attach + write).err
+    if "://" in orders.location:
+        assert "Delete 10 items in prod.orders?" in run("-c", attach + write).err
+    assert len(orders.items()) == 10
+
+
+def test_an_undo_file_restores_every_database(run, shop, keys_in, orders, attach):
+    before = orders.items()
+    script = "CREATE TEMP TABLE kept AS SELECT * FROM app; DELETE FROM app; DELETE FROM prod.orders"
+    assert run(shop, "-y", "--undo-file", "back.sql", "-c", attach + script).status == 0
+    assert run(shop, "back.sql").err == "Restored 13 items.\n"
+    assert orders.items() == before and len(keys_in(shop)) == 3
+
+
+def test_a_view_says_how_to_keep_it_and_the_offered_ones_run(run, shop):
+    views = [line for line in run(shop, "-c", "SUMMARIZE app").out.splitlines() if "VIEW" in line]
+    Path("mine.sql").write_text("\n".join(views))
+    assert run(shop, "mine.sql").err.count("lasts for this session") == 1
+    done = run(shop, "--init", "mine.sql", "--format", "jsonl", "-c", "SELECT * FROM recipes_info")
+    assert (len(done.rows), done.err) == (2, "")
+
+
+def test_a_dry_run_copies_nothing_and_a_misspelt_name_leaves_no_file(run, shop):
+    assert run(shop, "--dry-run", "-c", "COPY app TO 'app.csv'").status == 0
+    assert run("-c", "ATTACH 'shpo.db' AS shop; SELECT * FROM shop.app").status == 1
+    assert not Path("app.csv").exists() and not Path("shpo.db").exists()
