@@ -312,7 +312,7 @@ class Scan(Operator):
         if self.fetches:
             details.append("fetch: each item from the table, as the index lacks attributes")
         index = self.index.name if self.index else None
-        names = ".".join(map(quote_name, filter(None, (source.database, self.table.name, index))))
+        names = ".".join(map(quote_name, filter(None, (source.database, source.own_name, index))))
         lines = self._described(f"{'Index' * bool(index)}{self.title} {names}", details, args)
         if self.in_order:
             lines.append(f"order: by key{', backwards' * self.reverse}, so no sort is needed")

@@ -199,7 +199,7 @@ class Writer(Operator, kw_only=True):
 
     def explain(self, args: Args) -> list[str]:
         actions = [action_to_sql(action, args) for action in self.assignments.shown]
-        names = filter(None, (self.target.database, self.target.table.name))
+        names = filter(None, (self.target.database, self.target.own_name))
         return [f"{self.verb.title()} {'.'.join(map(quote_name, names))}", *actions]
 
 

@@ -325,3 +325,11 @@ def test_copy_writes_by_the_name_and_the_options(both):
     assert "bom and" in refusal(both, "COPY orders TO 'b.csv' (header => true)")
     assert "database" in refusal(both, "COPY orders TO 'staging.db' (format => 'csv')")
     assert values(both, "SELECT count(*) FROM staging.orders") == [2]
+
+
+@pytest.mark.parametrize("statement", ["SELECT * FROM t", "DELETE FROM t WHERE total > 10"])
+def test_a_plan_gives_a_short_temporary_name_as_it_was_written(db, statement):
+    db.sql("CREATE TEMP TABLE t AS SELECT total FROM orders")
+    plan = str(rows(db, f"EXPLAIN {statement}"))
+    assert re.search(r'temp"?\.t\b', plan)
+    assert "t--" not in plan
