@@ -12,7 +12,7 @@ setup: .venv/.dev
 	touch $@
 
 .venv/.dev: .venv/.product
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.[dev]'
 	touch $@
 
 demo: .venv/.product

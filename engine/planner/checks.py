@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from partiql.engine.errors import refuse
-from partiql.engine.executor.run import Run
+from partiql.engine.executor.run import ROW_NUMBER, Run
 from partiql.engine.executor.scan import Scan, SourceRead
 from partiql.engine.executor.sources import TableSource
 from partiql.engine.executor.subqueries import Subquery
@@ -316,7 +316,7 @@ def _neighbours(
             maps = (value for item in items if type(value := _at(item, path[:depth])) is dict)
             found.setdefault(len(path) - depth, set()).update(*maps)
     return {
-        n: names
+        n: names - {ROW_NUMBER}
         for n, names in sorted(found.items())
         if n <= len(parts) and isinstance(parts[-n], str)
     }

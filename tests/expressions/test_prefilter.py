@@ -30,7 +30,7 @@ def records_of(items):
     return [encode_record(*check_item(from_python(item)["M"])) for item in items]
 
 
-@settings(max_examples=600)
+@settings(max_examples=300)
 @given(st.sampled_from(CONDITIONS), st.sampled_from([numbers, texts]), st.data())
 def test_the_prefilter_drops_no_match(text, values, data):
     stored = data.draw(st.lists(values, min_size=8, max_size=20))

@@ -1,3 +1,4 @@
+import os
 import threading
 from datetime import date
 from decimal import Decimal
@@ -310,3 +311,25 @@ def test_a_long_or_matches_what_its_terms_match(db):
     assert 10 < len(expected) < 30
     assert keys(" OR ".join(terms)) == expected
     assert keys(f"NOT ({' OR '.join(terms)})") == keys("TRUE") - expected
+
+
+def test_a_closed_result_never_looks_complete(db):
+    db.sql("CREATE TABLE many (id NUMBER PRIMARY KEY)")
+    db.sql("INSERT INTO many SELECT n AS id FROM range(3000) n")
+    with db.sql("SELECT id FROM many") as result:
+        assert next(result) == {"id": 0}
+    with pytest.raises(partiql.ValidationException, match="The result is closed"):
+        list(result)
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="it counts descriptors there")
+def test_unfinished_results_of_many_states_hold_few_descriptors(tmp_path):
+    with partiql.connect(tmp_path / "many.db") as db:
+        db.sql("CREATE TABLE many (id NUMBER PRIMARY KEY)")
+        db.sql("INSERT INTO many SELECT n AS id FROM range(1100) n")
+        before, results = len(os.listdir("/dev/fd")), []
+        for number in range(125):
+            results.append(db.sql("SELECT id FROM many"))
+            db.sql("INSERT INTO many VALUE {'id': ?}", [2000 + number])
+        assert len(os.listdir("/dev/fd")) - before < 125
+        assert [len(list(result)) for result in results] == list(range(1100, 1225))

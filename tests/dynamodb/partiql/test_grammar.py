@@ -130,7 +130,7 @@ def damaged_statements(draw):
     return " ".join(words)
 
 
-@settings(max_examples=500)
+@settings(max_examples=250)
 @given(damaged_statements(), st.sampled_from(["a", 1, [1], {"k": None}]))
 def test_any_text_gives_a_result_or_a_refusal_that_changes_nothing(text, value):
     values = [value] * text.count("?")

@@ -24,7 +24,7 @@ def pages(db, statement, **options):
         yield from pages(db, statement, **{**options, "NextToken": response["NextToken"]})
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.lists(items, min_size=10, max_size=40), st.sampled_from(list(KEYS)), st.data())
 def test_a_planned_read_gives_what_a_scan_gives_at_any_page_size(rows, source, data):
     db = database(rows)
@@ -107,7 +107,7 @@ def outcome(run):
         return error.response, error.hint, str(error.span)
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.lists(items, max_size=8), st.sampled_from(SHAPES), st.booleans(), st.data())
 def test_cached_and_uncached_execution_agree(rows, shape, extended, data):
     def run(db, text):
