@@ -93,6 +93,8 @@ class ExpressionBinder:
                 term = self.condition(written, clause)
             if isinstance(term, bound.Audited):
                 audits.append(replace(term, has_passed=True))
+                if clause.effect.rows == 1:
+                    self.uses.widening_defaults.add(id(term.negations))
                 term = term.condition
             terms += conjuncts(term)
         return terms, audits

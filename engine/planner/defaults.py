@@ -60,6 +60,9 @@ def default_refusal(
         statement_to_sql(_settled(statement, met, uses, takes), run) for takes in (True, False)
     )
     hint = "The first of these statements takes such items, and the second leaves them:"
+    if not all(id(found.first.node.negations) in uses.widening_defaults for found in harmful):
+        # In `x <> 1 AS ok ... WHERE NOT ok`, it is a false test that takes the item.
+        hint = "These decide the test for such items, each the other way. Preview one first:"
     hint += f"\n{taking};\n{leaving};"
     if taking == leaving:
         hint = "The test is in a view. There, say with IS NULL what becomes of such items."

@@ -49,6 +49,8 @@ class Uses:
         """Each alias that stands for a source's item, and so would hide an attribute."""
         self.harmless_defaults: set[int] = set()
         """The audited conditions whose defaults only narrow a write, or that nothing negates."""
+        self.widening_defaults: set[int] = set()
+        """Those whose defaults can only make it take more. Any other may work either way."""
         self.lowered: dict[int, Expr] = {}
         """By the `id` of a comparison of rows, the single comparisons that it stands for."""
         self.differences: dict[str, None] = {}

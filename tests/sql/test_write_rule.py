@@ -298,3 +298,24 @@ def test_a_test_that_is_compared_as_a_value_may_be_a_default(test):
     with pytest.raises(partiql.ValidationException, match="only by default, such as id = 3"):
         db.sql(f"DELETE FROM few WHERE {test}", [False] * test.count("?"))
     assert db.sql("SELECT id FROM few").rowcount == 3
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "x <> 1",
+        "(x <> 1)::INT = 0",
+        "CASE WHEN x <> 1 THEN false ELSE true END",
+        "id IN (SELECT id FROM (SELECT id, x <> 1 AS ok FROM few) s WHERE NOT ok)",
+    ],
+)
+def test_a_hint_says_which_statement_leaves_the_items_only_if_it_does(condition):
+    db = partiql.connect()
+    db.sql("CREATE TABLE few (id NUMBER PRIMARY KEY)")
+    db.sql("INSERT INTO few VALUE [{'id': 1, 'x': 1}, {'id': 2, 'x': 2}, {'id': 3}]")
+    with pytest.raises(partiql.ValidationException) as refusal:
+        db.sql(f"DELETE FROM few WHERE {condition} RETURNING id")
+    words, *statements = refusal.value.hint.splitlines()
+    takes = [{"id": 3} in list(db.copy().sql(statement)) for statement in statements]
+    assert sorted(takes) == [False, True]
+    assert ("the second leaves them" in words) == takes[0]
