@@ -242,9 +242,8 @@ class Statement(Run):
 
         if refusal := checks.write_refusal(self, count, is_dynamodbs):
             raise refusal
-        self.warnings = checks.warnings(
-            self, is_write=True
-        )  # Later, a sample would show the write.
+        # They are worked out now, since a later sample would show the write itself.
+        self.warnings = checks.warnings(self, is_write=True)
 
     def all_warnings(self) -> list[str]:
         """Those of a read are worked out only now."""

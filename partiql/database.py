@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 from partiql.engine import errors
 from partiql.engine.dynamodb.operations.registry import find_operation
-from partiql.engine.executor.run import MAIN, TEMP, Run, Workspace, WriteListener
+from partiql.engine.executor.run import MAIN, TEMP, Run, Workspace
 from partiql.engine.executor.sources import TableSource, stored_name
 from partiql.engine.executor.spill import DEFAULT_BUDGET
 from partiql.engine.explain import Preview, preview
@@ -23,7 +23,7 @@ from partiql.engine.statement import Parameters, Statement
 from partiql.engine.storage.blocks import Block
 from partiql.engine.storage.memory import MemoryStore
 from partiql.engine.storage.transactions import DEFAULT_TIMEOUT, Ticket
-from partiql.engine.tables.backend import Backend, Read, Stats
+from partiql.engine.tables.backend import Backend, Read, Stats, WriteListener
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import Item, Json

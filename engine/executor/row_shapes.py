@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from partiql.engine.expressions.bound import VALUE
 from partiql.engine.expressions.evaluate import Row
-from partiql.engine.storage.records import copy_item, decode_record
+from partiql.engine.storage.records import as_item, copy_item
 from partiql.engine.values.model import Item
 from partiql.engine.values.plain import MISSING, UNSHARED, dump, export, item_to_python
 
@@ -31,7 +31,7 @@ class RowShape(Struct):
 
     def to_python(self, rows: Iterable[Row]) -> Iterator[Any]:
         if self.form == ITEM:
-            return (item_to_python(decode_record(v)[1] if type(v) is bytes else v) for (v,) in rows)
+            return map(item_to_python, map(as_item, map(_first, rows)))
         if self.form != COLUMNS:
             return map(export, map(_first, rows))
         names = self.columns
@@ -46,7 +46,7 @@ class RowShape(Struct):
 
     def to_items(self, rows: Iterable[Row]) -> Iterator[Item]:
         if self.form == ITEM:
-            return (decode_record(v)[1] if type(v) is bytes else copy_item(v) for (v,) in rows)
+            return (as_item(v) if type(v) is bytes else copy_item(v) for (v,) in rows)
         if self.form != COLUMNS:
             return (value.get("M", {VALUE: value}) for value in map(dump, map(_first, rows)))
         pairs = (zip(self.columns, row, strict=False) for row in rows)
@@ -56,7 +56,7 @@ class RowShape(Struct):
         """Those that these rows have, in order."""
         names: dict[str, Any] = {}
         for (value,) in rows:
-            row = decode_record(value)[1] if self.form == ITEM and type(value) is bytes else value
+            row = as_item(value) if self.form == ITEM else value
             names.update(row if type(row) is dict else {VALUE: None})
         return dict.fromkeys(names)
 

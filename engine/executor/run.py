@@ -11,10 +11,8 @@ from partiql.engine.executor.findings import Findings, Glimpse
 from partiql.engine.executor.kept import KeptColumns
 from partiql.engine.executor.spill import DEFAULT_BUDGET, Budget
 from partiql.engine.expressions.bound import Arguments, Default, Field, Slip
-from partiql.engine.tables.backend import Backend, Stats
+from partiql.engine.tables.backend import Backend, Stats, WriteListener
 from partiql.engine.values.model import Item
-
-WriteListener = Callable[[str, Item | None, Item | None], object]
 
 MAIN = ""
 """The name of the database that a statement was given to, among the attached ones."""

@@ -67,6 +67,10 @@ class Source:
     def estimate(self, run: Run) -> Estimate:
         raise NotImplementedError
 
+    def samples_freely(self, run: Run) -> bool:
+        """Whether a sample of it costs no capacity."""
+        return True
+
     def describe(self, run: Run, origin: Any) -> str:
         """Words for the item that a chunk gave this origin."""
         raise NotImplementedError
@@ -136,6 +140,9 @@ class TableSource(Source):
             return Profile(*run.backend_of(self.database).sample(self.table))
         except AccessDeniedException:  # Without the right to scan, nothing can be told.
             return Profile([], False)
+
+    def samples_freely(self, run: Run) -> bool:
+        return run.backend_of(self.database).samples_freely
 
     def read(self, run: Run, read: Read) -> Iterator[Chunk]:
         return run.backend_of(self.database).read(read, run.stats)

@@ -35,7 +35,7 @@ from partiql.engine.expressions.functions.function import PARAMETER_KINDS
 from partiql.engine.expressions.membership import Members
 from partiql.engine.expressions.operators import Mistyped
 from partiql.engine.expressions.paths import follow
-from partiql.engine.storage.records import decode_record
+from partiql.engine.storage.records import as_item
 from partiql.engine.values import times
 from partiql.engine.values.numbers import OVERFLOW
 from partiql.engine.values.order import OWN_KEYS, as_instant, hash_key
@@ -593,7 +593,7 @@ def _argument(args: Any, slot: int) -> Any:
 def _decode(stored: Any) -> Any:
     if operators.is_unknown(stored):
         return MISSING
-    return load_item(decode_record(stored)[1] if type(stored) is bytes else stored)
+    return load_item(as_item(stored))
 
 
 def _clock(args: Any) -> times.Time:

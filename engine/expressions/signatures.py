@@ -15,9 +15,7 @@ class Declaration:
 
     def __init__(self, signature: str, help: str, aliases: str = "") -> None:
         call, _, result = signature.partition(" -> ")
-        self.result_type, _, members = result.partition(" of ")
-        self.lists_scalars = bool(members)
-        """Whether it gives a list of scalars, as in `-> list of text`."""
+        self.result_type = result.partition(" of ")[0]
         name, _, listed = call.removesuffix(")").partition("(")
         parameters = listed.removesuffix(", ...").split(", ") if listed else []
         self.signature = signature

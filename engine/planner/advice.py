@@ -36,7 +36,7 @@ def advice(scan: Scan, run: Run, classic: bool = False) -> list[str]:
         return [f"To avoid a scan, {steps(best)}."]
     unsafe = [candidate for candidate in others if candidate.keyed]
     lines = [_why_not(candidate, steps(candidate)) for candidate in unsafe]
-    is_sampled = run.backend_of(scan.read.source.database).samples_freely  # type: ignore[attr-defined]
+    is_sampled = scan.read.source.samples_freely(run)
     if not unsafe and (new := next(_new_indexes(scan, first.condition, run, is_sampled), None)):
         lines.append(_create(new, steps(new)) + _UNCHECKED * (not is_sampled))
     return lines

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from partiql.engine.errors import refuse
 from partiql.engine.executor.run import ROW_NUMBER, Run
 from partiql.engine.executor.scan import Scan, SourceRead
-from partiql.engine.executor.sources import TableSource
+from partiql.engine.executor.sources import Source, TableSource
 from partiql.engine.executor.subqueries import Subquery
 from partiql.engine.expressions.analysis import (
     constant,
@@ -270,11 +270,10 @@ def _was_read(field: Field, run: Run) -> bool:
     return run.backend_of(source.database).takes_filters and run.stats.items_read > 1 and not is_key
 
 
-def _profiled(source: Any, run: Run) -> list[Any]:
+def _profiled(source: Source, run: Run) -> list[Any]:
     """A statement about one remote item is not worth a scan, unless it would be refused."""
-    is_free = not isinstance(source, TableSource) or run.backend_of(source.database).samples_freely
     is_worth_it = run.stats.items_read > 1 or _WORTH_A_SAMPLE in run.derived
-    return source.profile(run).items if is_free or is_worth_it else []
+    return source.profile(run).items if source.samples_freely(run) or is_worth_it else []
 
 
 def _sample(field: Field, run: Run) -> list[Any]:
@@ -290,7 +289,7 @@ def _any_has(field: Field, run: Run) -> bool:
     if not field.read:
         return False
     source, path = field.read.source, field.path or ()
-    if isinstance(source, TableSource) and not run.backend_of(source.database).samples_freely:
+    if not source.samples_freely(run):
         return any(_at(item, path) is not MISSING for item in source.profile(run).plain)
     read, aside = SourceRead(source, None), run.quietly()
     aside.stats = Stats()

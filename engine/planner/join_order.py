@@ -12,7 +12,7 @@ from partiql.engine.executor.aggregate import Aggregate
 from partiql.engine.executor.joins import Join
 from partiql.engine.executor.operators import Filter, OneRow, Operator, Values
 from partiql.engine.executor.scan import Scan
-from partiql.engine.executor.sources import Source, TableSource
+from partiql.engine.executor.sources import Source
 from partiql.engine.executor.subqueries import Subquery
 from partiql.engine.expressions.analysis import is_volatile
 from partiql.engine.expressions.bound import Column, Outer, SqlCompare, SqlIn, fields_in
@@ -183,11 +183,7 @@ def _items(source: Source, binding: Binding) -> int:
 
 def _sample(source: Source, binding: Binding) -> Chunk:
     """It is empty where a sample would cost capacity."""
-    is_free = (
-        not isinstance(source, TableSource)
-        or binding.run.backend_of(source.database).samples_freely
-    )
-    items = source.profile(binding.run).items if is_free else []
+    items = source.profile(binding.run).items if source.samples_freely(binding.run) else []
     return Chunk(items, items)
 
 

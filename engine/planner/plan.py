@@ -173,9 +173,7 @@ def _summary(statement: ast.Summarize, binder: Binder) -> Operator:
     by = [expressions.bind(statement.by, Clause("BY", scope))] if statement.by else []
     limit = statement.limit and expressions.bind(statement.limit, Clause("LIMIT", Scope(None)))
     run, source = binder.binding.run, relation.read and relation.read.source
-    is_sampled = not limit and not all(
-        run.backend_of(t.database).samples_freely for t in binder.binding.tables
-    )
+    is_sampled = not limit and not all(t.samples_freely(run) for t in binder.binding.tables)
     if limit := nodes.Constant({"N": str(REMOTE_SAMPLE)}) if is_sampled else limit:
         plan = Limit(plan, limit)
     item = relation.whole(Path(relation.alias))

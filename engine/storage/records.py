@@ -40,6 +40,11 @@ def record_sizes(records: Sequence[bytes]) -> tuple[int, ...]:
     return struct.unpack(">" + "2xI" * len(records), headers)
 
 
+def as_item(stored: bytes | Item) -> Item:
+    """A local table gives an item as its record, and any other source gives the item itself."""
+    return decode_record(stored)[1] if isinstance(stored, bytes) else stored
+
+
 def decode_items(records: Sequence[bytes], only: frozenset[str] | None = None) -> list[Item]:
     """Decode records. Attributes outside `only` may be left out, which is quicker."""
     if only is not None and not only:

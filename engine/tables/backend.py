@@ -20,10 +20,10 @@ from partiql.engine.values.model import Args, Item, Json
 T = TypeVar("T")
 Chosen = tuple[Write, Item | None]
 """A write, with the item that it was chosen by, if any."""
+WriteListener = Callable[[str, Item | None, Item | None], object]
+"""Hears of a write: the name of the table, the old item and the new one."""
 Reconsider = Callable[[Item | None, Write], Write | None]
 """Given an item as it now is and the write that lost a race for it, the write that it deserves."""
-OnWrite = Callable[[str, Item | None, Item | None], object]
-"""Told a table's name, and an item before and after a write."""
 
 
 class Stats(Struct):
@@ -178,7 +178,7 @@ class Backend(Protocol):
         name: str,
         items: Iterable[tuple[Item, int]],
         replace: bool,
-        on_write: OnWrite | None = None,
+        on_write: WriteListener | None = None,
     ) -> int:
         """Put many items, as `check_item` gives them, and return their number."""
 

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 from partiql.engine.storage.memory import MemoryStore
 from partiql.engine.storage.records import decode_items
 from partiql.engine.storage.store import Store, WritableStore
-from partiql.engine.tables.backend import Chosen, Estimate, OnWrite, Read, Reconsider, Stats
+from partiql.engine.tables.backend import Chosen, Estimate, Read, Reconsider, Stats, WriteListener
 from partiql.engine.tables.capacity import Meter, write_charges
 from partiql.engine.tables.catalog import load_table, table_names
 from partiql.engine.tables.chunks import Chunk
@@ -233,7 +233,7 @@ class LocalBackend:
         name: str,
         items: Iterable[tuple[Item, int]],
         replace: bool,
-        on_write: OnWrite | None = None,
+        on_write: WriteListener | None = None,
     ) -> int:
         def put_all() -> int:
             table, count = self.describe(name), 0

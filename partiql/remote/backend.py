@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 from partiql.engine.errors import ResourceInUseException, TransactionConflictException
 from partiql.engine.limits import MAX_TRANSACTION_ACTIONS
 from partiql.engine.storage.transactions import Transactions
-from partiql.engine.tables.backend import Chosen, Estimate, OnWrite, Read, Reconsider, Stats
+from partiql.engine.tables.backend import Chosen, Estimate, Read, Reconsider, Stats, WriteListener
 from partiql.engine.tables.capacity import write_units
 from partiql.engine.tables.chunks import Chunk
 from partiql.engine.tables.schema import Index, Table
@@ -184,7 +184,7 @@ class RemoteBackend:
         name: str,
         items: Iterable[tuple[Item, int]],
         replace: bool,
-        on_write: OnWrite | None = None,
+        on_write: WriteListener | None = None,
     ) -> int:
         self._client.check_writable()
         table = self.describe(name)

@@ -13,7 +13,7 @@ from partiql.engine.errors import (
     OutcomeUnknownError,
 )
 from partiql.engine.limits import MAX_BATCH_WRITES
-from partiql.engine.tables.backend import Chosen, Reconsider, Stats
+from partiql.engine.tables.backend import Chosen, Reconsider, Stats, WriteListener
 from partiql.engine.tables.schema import Table
 from partiql.engine.tables.writes import CONDITION_FAILED, DUPLICATE_KEY, Change, Write
 from partiql.engine.values.model import Item, Json
@@ -137,7 +137,7 @@ class Writer:
         self,
         table: Table,
         puts: Iterable[Write],
-        on_write: Callable[[str, Item | None, Item | None], object] | None,
+        on_write: WriteListener | None,
     ) -> int:
         stats = Stats()
         for wave in _waves(map(PendingWrite, puts)):
