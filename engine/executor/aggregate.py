@@ -26,12 +26,12 @@ from partiql.engine.executor.spill import (
     spelled,
 )
 from partiql.engine.expressions.aggregates import AGGREGATES, Accumulator, Values
-from partiql.engine.expressions.analysis import as_key
+from partiql.engine.expressions.analysis import as_key, may_be_time
 from partiql.engine.expressions.bound import Field, SetCall
 from partiql.engine.expressions.compiler import Program
 from partiql.engine.expressions.evaluate import Row
 from partiql.engine.values.model import Args
-from partiql.engine.values.order import hash_keys
+from partiql.engine.values.order import distinct_keys
 from partiql.engine.values.plain import MISSING
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr
@@ -84,6 +84,7 @@ class _Call:
         self.call = call
         self.aggregate = AGGREGATES[call.name]
         self.arity = len(call.arguments)
+        self.is_timed = call.distinct and any(map(may_be_time, call.arguments))
         terms = [Ordering(call.arguments[0])] if self.aggregate.of_sorted else call.order_by
         first = 0 if self.aggregate.of_sorted else self.arity
         self.order = [
@@ -141,7 +142,8 @@ class _Groups:
         return call.aggregate.start() if call.arity else 0
 
     def _distinct(self, number: int, group: Hashable, columns: Any, is_only_part: bool) -> Any:
-        keys = hash_keys(columns[: self._calls[number].arity], len(columns[0]))
+        call = self._calls[number]
+        keys = distinct_keys(columns[: call.arity], call.is_timed)
         if is_only_part:
             places = sorted(
                 dict(zip(reversed(keys), range(len(keys) - 1, -1, -1), strict=True)).values()

@@ -13,6 +13,7 @@ from partiql.engine.executor.run import Run
 from partiql.engine.executor.sort import Sorter, sort_terms
 from partiql.engine.executor.spill import BATCH, Spool, footprint, rows_per_chunk
 from partiql.engine.expressions import windows
+from partiql.engine.expressions.analysis import may_be_time
 from partiql.engine.expressions.bound import Field, SetCall
 from partiql.engine.expressions.evaluate import OverBatch, Row, compile_column, compile_fixed
 from partiql.engine.values.model import TRUE, Args
@@ -132,6 +133,7 @@ def _located(
             distinct=call.distinct,
             included=included,
             ignore_nulls=call.ignore_nulls,
+            is_timed=call.distinct and any(map(may_be_time, call.arguments)),
         )
     except DynamoDBError as error:
         raise error.at(call.span) from None

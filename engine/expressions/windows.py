@@ -19,7 +19,7 @@ from partiql.engine.expressions.operators import is_unknown, whole_number
 from partiql.engine.expressions.signatures import Declaration, by_name
 from partiql.engine.values import times
 from partiql.engine.values.numbers import EXACT, ROUNDED
-from partiql.engine.values.order import hash_keys
+from partiql.engine.values.order import distinct_keys, hash_keys
 from partiql.engine.values.plain import MISSING, NUMBERS, noun
 
 MAX_WINDOW_WORK = 10_000_000
@@ -53,6 +53,8 @@ class _Window(NamedTuple):
     frame: Extent
     length: int
     ignore_nulls: bool
+    is_timed: bool
+    """Whether there may be times among the values of `columns`."""
 
 
 class WindowFunction(Declaration):
@@ -73,12 +75,13 @@ def evaluate_window(
     distinct: bool = False,
     included: Sequence[bool] | None = None,
     ignore_nulls: bool = False,
+    is_timed: bool = False,
 ) -> Iterator[Any]:
     """A value for each row, of a window function or an aggregate.
 
     `order` pairs each sort column with whether it descends, and `included` holds FILTER's answers.
     """
-    window = _Window(columns, order, frame or _DEFAULT_FRAME, length, ignore_nulls)
+    window = _Window(columns, order, frame or _DEFAULT_FRAME, length, ignore_nulls, is_timed)
     if ignore_nulls and name in ("first", "last"):
         name += "_value"
     if name in WINDOW_FUNCTIONS:
@@ -209,8 +212,9 @@ def _range_edges(window: _Window, offset: Any, sign: int, is_end: bool) -> Itera
 class _Distinct(Sliding):
     """Passes on a value when its first copy comes, and takes it back when its last copy goes."""
 
-    def __init__(self, inner: Any) -> None:
+    def __init__(self, inner: Any, is_timed: bool) -> None:
         self.inner: Sliding = inner
+        self.is_timed = is_timed
         self.copies: Counter[Hashable] = Counter()
 
     def add(self, *columns: Values) -> None:
@@ -221,7 +225,7 @@ class _Distinct(Sliding):
 
     def _changed(self, columns: Sequence[Values], step: int) -> list[Values]:
         changed = []
-        for key in _row_keys(columns):
+        for key in distinct_keys(columns, self.is_timed):
             before = self.copies[key]
             self.copies[key] = before + step
             changed.append(not before or not before + step)
@@ -243,7 +247,7 @@ def _aggregate(
     can_remove = only_grows or not distinct or aggregate.slide().removes_any_row
 
     def start() -> Any:
-        return _Distinct(make()) if distinct else make()
+        return _Distinct(make(), window.is_timed) if distinct else make()
 
     def feed(take: Callable[..., None], first: int, last: int) -> None:
         for part in _chunks(first, last):

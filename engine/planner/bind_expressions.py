@@ -16,7 +16,6 @@ from partiql.engine.executor.subqueries import Subquery
 from partiql.engine.expressions import bound
 from partiql.engine.expressions.aggregates import AGGREGATES
 from partiql.engine.expressions.analysis import (
-    as_key,
     derivation,
     is_fixed,
     is_volatile,
@@ -593,8 +592,6 @@ class ExpressionBinder:
         if not whole.over:
             inner = changed(inner, name="another aggregate", takes_aggregates=False, aliases={})
         operands = tuple(self._set_operands(call, inner))
-        if call.distinct and name == "count":
-            operands = tuple(map(as_key, operands))
         is_outer = any(isinstance(node, Outer) for node in walk(*operands))
         if is_outer and not (whole.over or fields_in(*operands)):
             # SQL would aggregate over the enclosing query's rows, and PartiQL over the subquery's.

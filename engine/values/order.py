@@ -47,6 +47,13 @@ def as_instant(value: Any) -> Any:
     return value
 
 
+def distinct_keys(columns: Sequence[Sequence[Any]], are_timed: bool) -> Sequence[Hashable]:
+    """What tells an aggregate's rows apart. Among times, text counts as the time that it spells."""
+    if are_timed:
+        columns = [list(map(as_instant, column)) for column in columns]
+    return hash_keys(columns, len(columns[0]))
+
+
 def member_keys(members: Sequence[Any]) -> list[Hashable]:
     """The `hash_key` of each. If there is a time among them, ISO 8601 text is read as one too."""
     return list(map(hash_key, map(as_instant, members) if Time in map(type, members) else members))

@@ -792,3 +792,11 @@ def test_editing_a_returned_row_changes_nothing_in_the_engine(tmp_path, query, f
             assert found == expected
             spoil(found)
         assert (value(db, "true"), value(db, "NULL")) == (True, None)
+
+
+@pytest.mark.parametrize("over", ["", " OVER ()"])
+def test_every_distinct_aggregate_takes_a_time_and_its_text_for_one(over):
+    days = "SELECT '2026-03-01' AS d UNION ALL SELECT DATE '2026-03-01' UNION ALL SELECT 'soon'"
+    calls = f"array_agg(DISTINCT d){over} AS days, count(DISTINCT d){over} AS n"
+    row = next(partiql.connect().sql(f"SELECT {calls} FROM ({days}) t"))
+    assert row == {"days": ["2026-03-01", "soon"], "n": 2}
