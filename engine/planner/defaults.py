@@ -27,8 +27,10 @@ def default_warnings(run: Run) -> Iterator[str]:
         negation, tags = next(iter(found.met.values()))
         count = "1 item matches" if found.count == 1 else f"{found.count:,} items match"
         test = to_sql(_decided(negation, tags, takes=False), run)
+        # A test that is used as a value may be negated later, so being false may take the item.
+        aim = "leave such items out" if found.first.node.has_passed else "decide it for such items"
         yield (
-            f"{count} only by default{_example(found)}. To leave such items out, write "
+            f"{count} only by default{_example(found)}. To {aim}, write "
             f"({test}) for {to_sql(negation.written, run)}."
         )
 
