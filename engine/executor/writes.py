@@ -366,13 +366,20 @@ class _Change(Writer):
 class WriteMany(_Change):
     read: SourceRead
     is_joined: bool
-    untied: str | None
-    """A source that no condition ties to the target."""
+    untied: dict[str, int]
+    """For each source that no condition ties to the target, the number of the plan of its rows."""
     limit: Aside
     must_match: bool
     """Whether it names a whole key, and so fails if it finds no item to take."""
 
     def choose(self, run: Run) -> Spool[Chosen]:
+        for alias, number in self.untied.items():
+            rows = chain.from_iterable(run.subplans[number].rows(run.quietly(), 2))
+            if len(list(islice(rows, 2))) > 1:
+                raise ValidationException(
+                    f"Nothing was changed. No condition ties {alias} to {self.target.table.name}, "
+                    "and it has several rows"
+                ).at(None, "Compare an attribute of each in WHERE, or test it with EXISTS.")
         limit = compile_count("LIMIT", self.limit.value)(run)
         batches = self.matches(run, limit)
         matches = chain.from_iterable(self._each_once(batches, run) if self.is_joined else batches)
@@ -399,11 +406,6 @@ class WriteMany(_Change):
             for one, is_first, is_new in zip(
                 chosen, items.add_new(keys), outcomes.add_new(pairs), strict=True
             ):
-                if self.untied and not is_first:
-                    raise ValidationException(
-                        f"Nothing was changed. No condition ties {self.untied} to {table.name}, "
-                        "and it has several rows"
-                    ).at(None, "Compare an attribute of each in WHERE, or test it with EXISTS.")
                 if is_new and not is_first:
                     raise ValidationException(
                         f"Nothing was changed: the item with {key_text(table.key_of(one[0]))} "

@@ -105,6 +105,7 @@ class SourceBinder:
             tie.add(relation)
             pairing = _top(joined)
             is_lateral = isinstance(pairing, LateralJoin | Unnest) and pairing.left is plan
+            relation.plan = None if is_lateral else joined
             follows_comma |= entry.after_comma and len(tie) == 1
             if kind in ("RIGHT", "FULL"):
                 _check_right_join(entry, is_lateral, follows_comma)

@@ -174,6 +174,8 @@ class Relation:
         self.is_open = True
         """Whether it may have other names too, which only the data can tell."""
         self.is_value = False
+        self.plan: Operator | None = None
+        """What gives its own rows, unless those depend on the sources before it."""
         self.position: str | None = None
         self.inner: Relation | None = None
         """For a subquery with one star, the source of that star."""

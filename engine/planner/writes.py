@@ -221,7 +221,11 @@ class WriteBinder:
         where = Clause("WHERE", scope)
         plan, audits = self._binder.sources.bind_all(statement.sources, where, scan)
         terms, own_audits = self._expressions.terms(statement.where, where)
-        untied = _untied(scope)
+        untied = {
+            relation.alias: self._binding.add_subplan(Project(relation.plan, []))
+            for relation in _untied(scope)
+            if relation.plan and not _is_one_item(relation, terms)
+        }
         assignments = self._assignments(getattr(statement, "actions", ()), scope, read)
         limit = statement.limit and self._expressions.operand(
             statement.limit, Clause("LIMIT", Scope(None), Effect(0, 0, WIDENS))
@@ -301,8 +305,16 @@ def _deciding(read: SourceRead, terms: list[Any], assignments: Assignments) -> f
     )
 
 
-def _untied(scope: Scope) -> str | None:
-    """A source that no chain of conditions ties to the target. It may have one row at most."""
+def _is_one_item(relation: Relation, terms: list[Expr]) -> bool:
+    """Whether the conditions name a whole key of a table, as `s.name = 'rate'` may."""
+    if not ((read := relation.read) and read.source.table):
+        return False
+    condition = all_of(list(map(read.with_paths, terms)))
+    return bool(whole_key(condition, read.source.table.primary.key_names, _is_key_value))
+
+
+def _untied(scope: Scope) -> list[Relation]:
+    """The sources that no chain of conditions ties to the target. Each may have one row at most."""
     target, *others = scope.relations
     tied = {target}
     for _ in others:
@@ -317,7 +329,7 @@ def _untied(scope: Scope) -> str | None:
                 "The table that is written need not be named again. "
                 "Leave it out of FROM or USING, or compare the keys of the two.",
             )
-    return loose[0].alias if loose else None
+    return loose
 
 
 def _items(row: Expr, names: tuple[str, ...]) -> tuple[Expr, ...]:

@@ -319,3 +319,28 @@ def test_a_hint_says_which_statement_leaves_the_items_only_if_it_does(condition)
     takes = [{"id": 3} in list(db.copy().sql(statement)) for statement in statements]
     assert sorted(takes) == [False, True]
     assert ("the second leaves them" in words) == takes[0]
+
+
+@pytest.mark.parametrize(
+    ("rest", "written"),
+    [
+        ("FROM rates r WHERE r.rate = 5", 0),
+        ("FROM (SELECT * FROM rates) r WHERE r.rate = 5 LIMIT 1", 0),
+        ("FROM rates r WHERE r.name = 'a'", 2),
+        ("FROM (SELECT rate FROM rates WHERE rate = 5) r", 2),
+        ("FROM rates r, rates s WHERE r.name = 'a' AND s.rate > few.id", 2),
+    ],
+)
+def test_an_untied_source_is_judged_by_its_own_rows_and_not_by_what_happens_to_match(rest, written):
+    db = partiql.connect()
+    db.sql("CREATE TABLE few (id NUMBER PRIMARY KEY)")
+    db.sql("CREATE TABLE rates (name STRING PRIMARY KEY)")
+    db.sql("INSERT INTO few VALUE [{'id': 1}, {'id': 2}]")
+    db.sql("INSERT INTO rates VALUE [{'name': 'a', 'rate': 5}, {'name': 'b', 'rate': 6}]")
+    statement = f"UPDATE few SET total = r.rate {rest}"
+    if written:
+        db.sql(statement)
+    else:
+        with pytest.raises(partiql.ValidationException, match="No condition ties r to few"):
+            db.sql(statement)
+    assert db.sql("SELECT id FROM few WHERE total = 5").rowcount == written
