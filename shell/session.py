@@ -32,7 +32,7 @@ from partiql.shell.scripts import (
     read_script,
     start_up_file,
 )
-from partiql.shell.undo import ChangeLog, Undo, WriteListener, restore
+from partiql.shell.undo import ChangeLog, OnWrite, Undo, restore
 
 Arguments = tuple[str, Parameters | list[object], bool]
 """Those of `db.sql` and `db.preview`."""
@@ -140,7 +140,7 @@ class Shell:
         self.saved_changes = self.changes
 
     @contextmanager
-    def recording(self, text: str) -> Iterator[WriteListener]:
+    def recording(self, text: str) -> Iterator[OnWrite]:
         """For one write. It gives the listener that serves `.undo`, `--undo-file` and progress."""
         undo, undo_file, counter = self.undo, self.safeguards.undo_file, count(1)
         locate = cache(self.db.locate)

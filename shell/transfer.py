@@ -10,9 +10,8 @@ from itertools import chain
 from os.path import expanduser
 
 import partiql
-from partiql.engine.tables.backend import WriteListener
 from partiql.formats.copying import Copy, Written
-from partiql.formats.datasets import Confirm, has_table
+from partiql.formats.datasets import Confirm, OnWrite, has_table
 from partiql.formats.errors import TransferError, counted
 from partiql.formats.exporting import (
     FORMATS,
@@ -95,7 +94,7 @@ def run_import(
     db: partiql.Database,
     words: Sequence[str],
     confirm: Confirm,
-    on_write: WriteListener | None = None,
+    on_write: OnWrite | None = None,
     asks: bool = False,
 ) -> str:
     """Import as the words after `.import` say, and return a summary.

@@ -32,7 +32,7 @@ _HEADER = b"""\
 -- To restore the items that have not changed since: partiql DATABASE THIS_FILE
 """
 
-WriteListener = Callable[[str, Item | None, Item | None], None]
+OnWrite = Callable[[str, Item | None, Item | None], None]
 
 
 class Change(Struct, omit_defaults=True, forbid_unknown_fields=True):

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from partiql.engine.errors import DynamoDBError, ResourceNotFoundException, ValidationException
-from partiql.engine.tables.backend import WriteListener
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import Item, Json
 from partiql.engine.values.validation import check_item
@@ -26,6 +25,9 @@ Check = Callable[[Any], tuple[Item, int]]
 
 Confirm = Callable[[str], None]
 """Puts a question to the user, and raises unless the answer is yes."""
+
+OnWrite = Callable[[str, Item | None, Item | None], None]
+"""Hears of each write: the table, the old item and the new one."""
 
 
 class Database(Protocol):
@@ -49,9 +51,7 @@ class Database(Protocol):
 
     def schema(self, table: str) -> Table: ...
 
-    def load(
-        self, table: str, items: Any, replace: bool, *, on_write: WriteListener | None
-    ) -> int: ...
+    def load(self, table: str, items: Any, replace: bool, *, on_write: OnWrite | None) -> int: ...
 
     def items(self, table: str) -> Iterator[Item]: ...
 

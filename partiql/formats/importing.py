@@ -16,7 +16,6 @@ from msgspec import Struct
 from partiql.engine.dynamodb.definitions import key_types
 from partiql.engine.errors import DuplicateItemException, DynamoDBError, Reason, ValidationException
 from partiql.engine.planner.ddl import create_table_sql
-from partiql.engine.tables.backend import WriteListener
 from partiql.engine.values.model import KEY_TYPES, Item
 from partiql.engine.values.validation import CheckedItems
 from partiql.formats import migration
@@ -29,6 +28,7 @@ from partiql.formats.datasets import (
     Dataset,
     Definition,
     Keys,
+    OnWrite,
     has_table,
 )
 from partiql.formats.definitions import key_definition
@@ -50,7 +50,7 @@ class User(NamedTuple):
     confirm: Confirm | None = None
     is_at_prompt: bool = False
     """Whether to ask before overwriting items of a local database too."""
-    on_write: WriteListener | None = None
+    on_write: OnWrite | None = None
 
 
 _NOBODY = User()
@@ -231,7 +231,7 @@ class Loader(Struct):
     """It has the table's present items, where `db` has only an empty likeness of the table."""
     table: Imported
     options: Options
-    on_write: WriteListener | None = None
+    on_write: OnWrite | None = None
 
     def load(self) -> Written:
         written = []
