@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 from partiql.engine.storage.keys import just_after
 from partiql.engine.storage.store import Batch, Store
@@ -77,6 +77,10 @@ class Overlay(Store):
                 passed = self._add_gap(space, min(gap_edge, end), just_after(max(gap_edge, end)))
             low, high = (low, passed[0]) if reverse else (passed[1], high)
             wanted = max(wanted, min(4 * wanted, _MOST_AT_ONCE))
+
+    def values(self, space: str) -> Iterator[list[bytes]]:
+        is_changed = space in {*self.dropped, *self.spilled, *self.recent.spaces()}
+        return super().values(space) if is_changed else self.base.values(space)
 
     def spaces(self) -> list[str]:
         kept = set(self.base.spaces()) - self.dropped

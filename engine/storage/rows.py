@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import chain, islice, repeat
 from typing import Any
 
@@ -10,9 +10,12 @@ import apsw
 
 from partiql.engine.storage.connections import DatabaseFile
 from partiql.engine.storage.overlay import BATCH_BYTES
-from partiql.engine.storage.store import Batch, Store, batches
+from partiql.engine.storage.store import BATCH, Batch, Store, batches
 
 _GET = "SELECT value FROM entries WHERE space = ? AND key = ?"
+_FROM_KEY = "FROM entries WHERE space = ? AND key >= ? ORDER BY key"
+_NEXT_BATCH = f"SELECT key {_FROM_KEY} LIMIT 1 OFFSET {BATCH}"
+_SMALL_VALUES = f"SELECT iif(length(value) <= 2048, value, NULL) {_FROM_KEY} LIMIT {BATCH}"
 # Counting reads every page of a space, so it stops at a number that takes some milliseconds.
 _COUNT = "SELECT count(*) FROM (SELECT 1 FROM entries WHERE space = ? LIMIT 200000)"
 # One seek for each space, where DISTINCT might read every key.
@@ -57,6 +60,18 @@ class Rows(Store):
         bounds = (space, low) if high is None else (space, low, high)
         batch: Batch = self._run(_fetch_batch, statement, bounds, limit)
         return batch
+
+    def values(self, space: str) -> Iterator[list[bytes]]:
+        low = b""
+        while low is not None:
+            if high := self._run(_query, _NEXT_BATCH, (space, low)):
+                self.pin()
+            values = self._run(_query, _SMALL_VALUES, (space, low))
+            if isinstance(values, list) and all(values):
+                yield values
+            else:  # Large values come in smaller batches.
+                yield from (values for _, values in batches(self, space, low, high))
+            low = high
 
     def rough_count(self, space: str) -> int:
         count: int = self._run(_query, _COUNT, (space,))

@@ -13,7 +13,7 @@ from partiql.engine.storage.tree import Batch
 
 __all__ = ["CLOSED_STORE", "Batch", "Store", "StoreDraft", "WritableStore", "batches", "entries"]
 
-_BATCH = 256
+BATCH = 1024
 FORMAT_SPACE = "format"
 
 
@@ -47,6 +47,10 @@ class Store(ABC):
 
         It holds up nobody. Close it or drop it to release it.
         """
+
+    def values(self, space: str) -> Iterator[list[bytes]]:
+        """All of a space's values in batches, in key order. A file is quicker without keys."""
+        return (values for _, values in batches(self, space))
 
     def version(self, space: str) -> Hashable | None:
         """A small token for a space's contents, or None if that is unknown.
@@ -101,6 +105,7 @@ class StoreDraft(Draft, Protocol):
     ) -> Batch: ...
     def spaces(self) -> list[str]: ...
     def snapshot(self) -> Store: ...
+    def values(self, space: str) -> Iterator[list[bytes]]: ...
     def version(self, space: str) -> Hashable | None: ...
     def rough_count(self, space: str) -> int: ...
     def memory_used(self, space: str) -> int: ...
@@ -131,6 +136,9 @@ class WritableStore(Store):
 
     def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
         return (self._current() or self._head.state).range(space, low, high, reverse, limit)
+
+    def values(self, space: str) -> Iterator[list[bytes]]:
+        return (self._current() or self._head.state).values(space)
 
     def spaces(self) -> list[str]:
         return (self._current() or self._head.state).spaces()
@@ -195,7 +203,7 @@ def batches(
     """The keys and values of a range, in order. The store may be written to meanwhile."""
     more = True
     while more:
-        keys, values, more = store.range(space, low, high, False, _BATCH)
+        keys, values, more = store.range(space, low, high, False, BATCH)
         if not keys:
             return
         yield keys, values

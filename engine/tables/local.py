@@ -6,10 +6,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, Self, TypeVar
 
 from partiql.engine.storage.memory import MemoryStore
-from partiql.engine.storage.records import decode_items
+from partiql.engine.storage.records import decode_items, record_sizes
 from partiql.engine.storage.store import Store, WritableStore
 from partiql.engine.tables.backend import Chosen, Estimate, Read, Reconsider, Stats, WriteListener
-from partiql.engine.tables.capacity import Meter, write_charges
+from partiql.engine.tables.capacity import Meter, read_units, write_charges
 from partiql.engine.tables.catalog import load_table, table_names
 from partiql.engine.tables.chunks import Chunk
 from partiql.engine.tables.clock import Clock
@@ -140,6 +140,17 @@ class LocalBackend:
                 return
             batch.after, batch.limit = page.keys[-1], min(batch.limit * 4, _BATCH)
             batch.carried += page.size
+
+    def scan(self, index: Index, stats: Stats) -> Iterator[list[bytes]]:
+        """All of an index's records, in batches. No meter or simulation hears of this read."""
+        size, consistent = 0, not index.is_global
+        stats.read_units += (units := read_units(size, consistent))
+        for records in self.store.values(index.space):
+            size += sum(record_sizes(records))
+            charged, units = units, read_units(size, consistent)
+            stats.items_read += len(records)
+            stats.read_units += units - charged
+            yield records
 
     def version(self, index: Index) -> Hashable | None:
         """Meters and simulations must see every read, so none may be saved while there are any."""

@@ -2,7 +2,7 @@
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
+from itertools import chain, count
 from threading import Event
 
 import pytest
@@ -28,6 +28,17 @@ def test_an_empty_key_or_value_is_not_an_absent_one(store):
     assert store.get("s", b"\0") is None
     assert store.get("other", b"") is None
     assert store.range("s", b"", None, False, 1) == ([b""], [b""], False)
+
+
+@pytest.mark.parametrize("count", [0, 1, 1024, 1025, 2100])
+def test_the_values_of_a_space_are_those_of_its_range(store, count):
+    stored = {f"{n:04}": b"%d" % n * (100_000 if 1500 < n < 1520 else 1) for n in range(count)}
+    write(store, **stored)
+    store.transactions.begin()
+    for reader in (store, store.snapshot()):
+        assert list(chain(*reader.values("s"))) == list(stored.values())
+    store.put("s", b"last", b"new")
+    assert list(chain(*store.values("s"))) == [*stored.values(), b"new"]
 
 
 def test_a_rough_count_follows_a_transaction(store):
