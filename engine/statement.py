@@ -12,7 +12,6 @@ from partiql.engine.dynamodb.partiql.dry_run import DryRun, dry_run
 from partiql.engine.dynamodb.partiql.prepare import check_parameters, wrong_parameter_count
 from partiql.engine.errors import DynamoDBError, StorageError, ValidationException
 from partiql.engine.executor.run import MAIN, Run, Workspace
-from partiql.engine.expressions.bound import Field
 from partiql.engine.limits import MAX_DIGITS
 from partiql.engine.planner.plan import PreparedStatement, is_read
 from partiql.engine.planner.scope import Binding
@@ -209,9 +208,6 @@ class Statement(Run):
             is_core = self.template.is_core and is_main
             self.plan.was_accepted = is_core and self.dry_run().refusal is None
         return self.plan.was_accepted
-
-    def doubted_fields(self) -> set[Field]:
-        return self.plan.checks.doubted_fields(self) if self.plan else set()
 
     def read_refusal(self) -> Exception | None:
         """For a name that SQL would bind otherwise, going by the items read so far."""

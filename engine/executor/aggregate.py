@@ -6,14 +6,13 @@ that `sum` and `min` run in C.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import compress, groupby, islice
+from itertools import accumulate, chain, compress, groupby, islice, repeat
 from operator import itemgetter
 from typing import Any
 
-from partiql.engine.errors import DynamoDBError
-from partiql.engine.executor.operators import Batches, Operator, listed
+from partiql.engine.executor.operators import Batches, Operator, listed, located
 from partiql.engine.executor.run import Run
 from partiql.engine.executor.sort import Sorter, SortTerm, sorted_rows
 from partiql.engine.executor.spill import (
@@ -30,7 +29,7 @@ from partiql.engine.expressions.analysis import as_key, may_be_time
 from partiql.engine.expressions.bound import Field, SetCall
 from partiql.engine.expressions.compiler import Program
 from partiql.engine.expressions.evaluate import Row
-from partiql.engine.values.model import Args
+from partiql.engine.values.model import TRUE, Args
 from partiql.engine.values.order import distinct_keys
 from partiql.engine.values.plain import MISSING
 from partiql.grammar import nodes
@@ -38,9 +37,8 @@ from partiql.grammar.nodes import Expr
 from partiql.grammar.statements import Ordering
 
 Group = list[Any]
-"""A tuple of its key values, its accumulators or None, and then its rows' arguments in a row."""
+"""A tuple of its key values, and then its rows' arguments, one after another."""
 
-_FIRST = 2
 _WAITING_ROWS = 128 * BATCH
 
 
@@ -83,7 +81,8 @@ class _Call:
     def __init__(self, call: SetCall) -> None:
         self.call = call
         self.aggregate = AGGREGATES[call.name]
-        self.arity = len(call.arguments)
+        arguments = call.arguments or (nodes.Constant(TRUE),)  # COUNT(*) counts a constant.
+        self.arity = len(arguments)
         self.is_timed = call.distinct and any(map(may_be_time, call.arguments))
         terms = [Ordering(call.arguments[0])] if self.aggregate.of_sorted else call.order_by
         first = 0 if self.aggregate.of_sorted else self.arity
@@ -91,7 +90,7 @@ class _Call:
             SortTerm(first + n, term.descending, bool(term.nulls_first))
             for n, term in enumerate(terms)
         ]
-        self.exprs = [*call.arguments, *(as_key(term.expr) for term in terms if first)]
+        self.exprs = [*arguments, *(as_key(term.expr) for term in terms if first)]
         self.width = len(self.exprs) + bool(call.filter)
 
     def code(self, program: Program) -> list[str]:
@@ -102,65 +101,66 @@ class _Call:
         return [first, *(f"({program.value(e)} if {passes} else None)" for e in self.exprs)]
 
 
-class _Groups:
-    """Turns what groups have collected into the state of their aggregates, and that into rows."""
+class _Folder:
+    """Turns what groups have collected into the state of one aggregate, and that into results."""
 
-    def __init__(self, calls: list[_Call], budget: Budget) -> None:
-        self._calls = calls
+    def __init__(self, call: _Call, place: int, width: int, budget: Budget) -> None:
+        self._call, self.span = call, call.call.span
+        self._slices = [slice(n, None, width) for n in range(place, place + call.width)]
         self._budget = budget
-        self.width = max(1, sum(call.width for call in calls))
-        self._seen: dict[int, Tally] = {}
+        self._seen = Tally(budget)
+        self.states: dict[Hashable, Accumulator] = {}
 
-    def fold(self, key: Hashable, group: Group, is_last: bool = False) -> list[Any]:
-        """Feed a group's arguments to its accumulators, and give those. COUNT(*) has an int."""
-        is_only_part = is_last and group[1] is None
-        states = group[1] = group[1] or list(map(self._start, self._calls))
-        place, width = _FIRST, self.width
-        for number, call in enumerate(self._calls):
-            columns: Any = [group[n::width] for n in range(place, place + call.width)]
-            place += call.width
-            count = (len(group) - _FIRST) // width
-            if call.call.filter:
-                passes, *columns = columns
-                columns = [list(compress(column, passes)) for column in columns]
-                count = sum(map(bool, passes))
-            if call.call.distinct:
-                columns = self._distinct(number, key, columns, is_only_part)
-            if not call.arity:
-                states[number] += count
-            elif count:
-                try:
-                    states[number].add(*columns)
-                except DynamoDBError as error:
-                    raise error.at(call.call.span) from None
-        del group[_FIRST:]
-        return states
+    def fold(self, key: Hashable, group: Group, is_last: bool = False) -> Accumulator:
+        """Feed the arguments that a group has collected to its accumulator."""
+        call, state = self._call, self.states.pop(key, None)
+        columns: Any = [group[part] for part in self._slices]
+        if call.call.filter:
+            passes, *columns = columns
+            columns = [list(compress(column, passes)) for column in columns]
+        if call.call.distinct:
+            keys = distinct_keys(columns[: call.arity], call.is_timed)
+            if is_last and not state:  # Going backwards, each key ends up with its first place.
+                places = dict(zip(reversed(keys), reversed(range(len(keys))), strict=True))
+                columns = [[column[n] for n in sorted(places.values())] for column in columns]
+            else:
+                firsts = self._seen.add_new([(key, own) for own in keys])
+                columns = [list(compress(column, firsts)) for column in columns]
+        state = state or (_InOrder(call, self._budget) if call.order else call.aggregate.start())
+        if columns[0]:
+            state.add(*columns)
+        if not is_last:
+            self.states[key] = state
+        return state
 
-    def _start(self, call: _Call) -> Any:
-        if call.order:
-            return _InOrder(call, self._budget)
-        return call.aggregate.start() if call.arity else 0
+    def results(self, keys: Sequence[Hashable], groups: Sequence[Group]) -> Iterable[Any]:
+        call, at_once = self._call.call, self._call.aggregate.at_once
+        if at_once and not (self.states or call.filter or call.distinct or call.order_by):
+            columns = list(map(itemgetter(self._slices[0]), groups))
+            if all(columns) and (results := at_once(columns)) is not None:
+                return results
+        with located(call.span):
+            return [state.result() for state in map(self.fold, keys, groups, repeat(True))]
 
-    def _distinct(self, number: int, group: Hashable, columns: Any, is_only_part: bool) -> Any:
-        call = self._calls[number]
-        keys = distinct_keys(columns[: call.arity], call.is_timed)
-        if is_only_part:
-            places = sorted(
-                dict(zip(reversed(keys), range(len(keys) - 1, -1, -1), strict=True)).values()
-            )
-            return [[column[place] for place in places] for column in columns]
-        seen = self._seen.get(number) or self._seen.setdefault(number, Tally(self._budget))
-        firsts = seen.add_new([(group, key) for key in keys])
-        return [list(compress(column, firsts)) for column in columns]
 
-    def row(self, key: Hashable, group: Group) -> Row:
-        row = [None if value is MISSING else value for value in group[0]]
-        for call, state in zip(self._calls, self.fold(key, group, True), strict=True):
-            try:
-                row.append(state.result() if call.arity else state)
-            except DynamoDBError as error:
-                raise error.at(call.call.span) from None
-        return tuple(row)
+def _fold(entries: Collection[tuple[Hashable, Group]], folders: list[_Folder]) -> None:
+    for folder in folders:
+        with located(folder.span):
+            for key, group in entries:
+                folder.fold(key, group)
+    for _, group in entries:
+        del group[1:]
+
+
+def _merged(late: Sorter, folders: list[_Folder]) -> Iterator[tuple[Hashable, Group]]:
+    """The groups that found no room in memory. Each of their rows is a group of its own so far."""
+    for text, parts in groupby(chain.from_iterable(late.batches()), itemgetter(0)):
+        key, group = (MISSING, text), next(parts)[1]  # No group in memory has such a key.
+        for _, part in parts:  # noqa: B031
+            group += part[1:]
+            if len(group) > BATCH:
+                _fold([(key, group)], folders)
+        yield key, group
 
 
 class Aggregate(Operator):
@@ -203,24 +203,23 @@ class Aggregate(Operator):
         ]
         key = hashed[0] if len(keys) == 1 else f"({''.join(code + ', ' for code in hashed)})"
         values = f"({''.join(name + ', ' for _, name in named)})"
-        codes = [code for call in self._calls for code in call.code(program)] or ["None"]
-        arguments = f"({', '.join(codes)},)"
+        codes = [code for call in self._calls for code in call.code(program)]
         return program.function(
             "rows, args, groups, overflow",
             "find = groups.get",
             f"for {program.row} in rows:",
             f" if (group := find(key := {key})) is None:",
-            f"  group = [{values}, None]",
+            f"  group = [{values}]",
             "  if overflow is None: groups[key] = group",
             "  else: overflow.append((key, group))",
-            f" group.append({codes[0]})" if len(codes) == 1 else f" group += {arguments}",
+            f" group.append({codes[0]})" if len(codes) == 1 else f" group += [{', '.join(codes)}]",
         )
 
     def rows(self, run: Run, wanted: int | None = None) -> Batches:
-        folder, memory = _Groups(self._calls, run.budget), Reservation(run.budget)
+        *places, end = accumulate([1, *(call.width for call in self._calls)])
+        folders = list(map(_Folder, self._calls, places, repeat(end - 1), repeat(run.budget)))
         groups: dict[Hashable, Group] = {}
-        late: Sorter | None = None
-        waiting = 0
+        memory, late, waiting = Reservation(run.budget), None, 0
         for batch in filter(None, self.input.rows(run)):
             overflow: Any = [] if late else None
             count = len(groups)
@@ -233,35 +232,26 @@ class Aggregate(Operator):
             size = footprint(batch) + 300 * (len(groups) - count) if count else 0
             is_full = size and not memory.grow(size) and waiting > len(groups) // 8
             if is_full or waiting > _WAITING_ROWS + 8 * len(groups):
-                for key, group in groups.items():
-                    folder.fold(key, group)
+                _fold(groups.items(), folders)
                 waiting = 0
                 memory.release()
-                sample = list(islice(groups.values(), 0, None, len(groups) // 64 + 1))
+                keys = islice(groups, 0, None, len(groups) // 64 + 1)
+                sample = [[groups[key], *(f.states[key] for f in folders)] for key in keys]
                 if not memory.grow(2 * footprint(sample, len(groups))):
                     late = late or Sorter([SortTerm(0)], run.budget)
-        rows = (folder.row(key, group) for key, group in self._with_totals(groups, late, folder))
-        while batch := list(islice(rows, late.chunk_rows if late else BATCH)):
-            yield batch
+        entries = chain((groups or self._totals()).items(), _merged(late, folders) if late else ())
+        while some := list(islice(entries, late.chunk_rows if late else BATCH)):
+            names, members = zip(*some, strict=True)
+            labels = zip(*map(itemgetter(0), members), strict=True)
+            columns = [[None if value is MISSING else value for value in own] for own in labels]
+            results = [folder.results(names, members) for folder in folders]
+            yield list(zip(*columns, *results, strict=True)) or [()]
 
-    def _with_totals(
-        self, groups: dict[Hashable, Group], late: Sorter | None, folder: _Groups
-    ) -> Iterator[tuple[Hashable, Group]]:
+    def _totals(self) -> dict[Hashable, Group]:
         """A grouping without keys has its one row even if there is no input."""
-        if not groups and self.sets is None and not self.keys:
-            yield (), [(), None]
-        for number, own in enumerate(() if groups else self.sets or ()):
-            if not own:
-                yield number, [(*[None] * len(self.keys), number), None]
-        yield from groups.items()
-        entries = (entry for batch in (late.batches() if late else ()) for entry in batch)
-        for key, parts in groupby(entries, itemgetter(0)):
-            group = next(parts)[1]
-            for _, part in parts:  # noqa: B031
-                group += part[_FIRST:]
-                if len(group) > BATCH:
-                    folder.fold(key, group)
-            yield key, group
+        if self.sets is None:
+            return {} if self.keys else {(): [()]}
+        return {n: [(*[None] * len(self.keys), n)] for n, own in enumerate(self.sets) if not own}
 
     def explain(self, args: Args) -> list[str]:
         lines = [f"Aggregate {listed(self.calls, args)}".strip()]

@@ -57,9 +57,6 @@ class Findings:
         self.types: dict[Field, set[type]] = {}
         """For each field that was read from items, the types that it had there."""
         self.glimpses: dict[Field, Glimpse] = {}
-        self.batches = 0
-        self.doubted: set[Field] | None = None
-        """The fields whose types still matter to some check. None stands for all."""
 
     def add(self, finding: Slip | Default, run: Any, count: int = 1) -> SlipCount | None:
         """An item is named now, since what tells it apart may not outlive the snapshot."""
@@ -81,8 +78,9 @@ class Findings:
             defaults.met.setdefault(id(negation), (negation, set()))[1].add(tag_of(value))
         return None
 
-    def observe(self, fields: Sequence[Field], columns: Sequence[Any], glimpse: Glimpse) -> None:
-        for field, column in zip(fields, columns, strict=False):
-            if field.path and (self.doubted is None or field in self.doubted):
-                self.types.setdefault(field, set()).update(map(type, column))
-                self.glimpses.setdefault(field, glimpse)
+    def observe(self, field: Field, types: set[type], glimpse: Glimpse) -> None:
+        """Hear of the types in a batch of a field's values, before any operator gets that batch."""
+        if field in self.types:
+            self.types[field] |= types
+        else:
+            self.types[field], self.glimpses[field] = set(types), glimpse

@@ -5,13 +5,15 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate, chain, count
+from itertools import accumulate, chain, count, repeat
 from operator import itemgetter
 from typing import Any
 
+from msgspec import Struct
+
 from partiql.engine.executor.operators import Batches, Operator, condition_text
 from partiql.engine.executor.run import Run
-from partiql.engine.executor.scan import Query
+from partiql.engine.executor.scan import Query, Sought
 from partiql.engine.executor.spill import BATCH, HashTable, Spool
 from partiql.engine.expressions.bound import VALUE, Field
 from partiql.engine.expressions.compiler import Program
@@ -22,10 +24,11 @@ from partiql.engine.expressions.evaluate import (
     compile_join_keys,
     compile_rows,
     once_per_run,
+    remembered,
 )
 from partiql.engine.expressions.operators import is_unknown, members_of
 from partiql.engine.values.model import Args
-from partiql.engine.values.order import hash_key, sort_key
+from partiql.engine.values.order import hash_key, hash_keys, sort_key
 from partiql.engine.values.plain import MISSING
 from partiql.grammar.nodes import Expr
 from partiql.grammar.printer import to_sql
@@ -33,7 +36,9 @@ from partiql.grammar.tokens import quote_name
 
 Candidates = Iterable[Iterable[Row] | None]
 """For each row of a batch, the rows of the other side that it may match."""
+WithTables = Iterator[tuple[list[Row], HashTable[Row]]]
 
+_READ_AHEAD = 32 * BATCH
 _NUMBER = Field()
 """In a RIGHT or FULL join, each row of the right side is numbered, so that matches can be noted."""
 _LOWEST, _HIGHEST = (-1,), (99,)
@@ -60,7 +65,7 @@ class Pairing(Operator, kw_only=True):
     def _pair(self) -> Callable[..., Batches]:
         own, added = self.left.layout, self.added()
         added = [*added, _NUMBER] if self.kind in ("RIGHT", "FULL") else added
-        program = Program([*own, *added])
+        program = Program([*own, *added], yields=True)
         test = " and ".join(map(program.truth, self.terms)) or "True"
         emit = f"found.append({program.variables(self.layout)})"
         keeps_unmatched = self.kind in ("LEFT", "FULL")
@@ -169,6 +174,8 @@ class Join(Pairing, kw_only=True):
     """For each key, whether it is compared with IS NOT DISTINCT FROM."""
     by_members: bool = False
     """Whether its one left key is a list, each member of which is looked for."""
+    sieve: int | None = None
+    """The key by which the left side's values may thin out the scan on the right."""
 
     def added(self) -> list[Field]:
         return self.right.layout
@@ -182,10 +189,6 @@ class Join(Pairing, kw_only=True):
     @cached_property
     def _right_keys(self) -> OverBatch:
         return compile_join_keys(self.right_keys, self.null_matches, self.right.layout)
-
-    @cached_property
-    def _table(self) -> Callable[[Run], HashTable[Row]]:
-        return once_per_run(lambda run: self._filled(self.right.rows(run), run), self.depends_on)
 
     def _filled(self, batches: Batches, run: Run, numbers: Any = None) -> HashTable[Row]:
         table: HashTable[Row] = HashTable(run.budget)
@@ -205,11 +208,35 @@ class Join(Pairing, kw_only=True):
         if self.kind in ("RIGHT", "FULL"):
             yield from self._rows_with_unmatched(run)
             return
-        for batch in filter(None, self.left.rows(run, wanted)):
-            table = self._table(run)
-            yield from self._pair(
-                batch, self._candidates(table, batch, run), run, table.batch_size, None
-            )
+        batches, only = filter(None, self.left.rows(run, wanted)), None
+        if self.sieve is not None and wanted is None:
+            batches, only = self._read_ahead(batches, self.sieve, run)
+        for batch, table in self._with_tables(batches, only, run):
+            candidates = self._candidates(table, batch, run)
+            yield from self._pair(batch, candidates, run, table.batch_size, None)
+
+    def _read_ahead(self, batches: Batches, key: int, run: Run) -> tuple[Any, Sought | None]:
+        """The left side's rows and, if they are few enough to hold, their values of a key."""
+        held: Spool[Row] = Spool(run.budget)
+        left, right = (keys[key].field for keys in (self.left_keys, self.right_keys))  # type: ignore[attr-defined]
+        for batch in batches:
+            held.extend(batch)
+            if len(held) > _READ_AHEAD or held.is_spilled:
+                return chain(held.batches(), batches), None
+        values = list(map(itemgetter(self.left.layout.index(left)), held))
+        return held.batches(), Sought(right.path, set(hash_keys([values], len(values))))
+
+    def _with_tables(self, batches: Batches, only: Sought | None, run: Run) -> WithTables:
+        """Each batch of the left side, with a table in which its matches are."""
+        return self._with_table_of(self.right, batches, only, run)
+
+    def _with_table_of(self, right: Any, batches: Any, only: Sought | None, run: Run) -> WithTables:
+        def fill() -> HashTable[Row]:
+            return self._filled(right.rows(run, None, only) if only else right.rows(run), run)
+
+        if first := next(batches, None):  # Without a row on the left, the right is never read.
+            table = fill() if only else remembered(run, self, self.depends_on, fill)
+            yield from zip(chain([first], batches), repeat(table))
 
     def _rows_with_unmatched(self, run: Run) -> Batches:
         others = Spool(run.budget, self.right.rows(run))
@@ -275,6 +302,12 @@ class RangeJoin(Join, kw_only=True):
         return list(map(itemgetter(2), entries)), list(map(itemgetter(0), entries)), reach
 
 
+class _Lookups(Struct):
+    found: HashTable[Row]
+    keys: set[Hashable] | None
+    """Those that have been looked for; None once the join has turned to a scan."""
+
+
 class LookupJoin(Join, kw_only=True):
     """Reads only the keys or ranges of the right side that the left rows name.
 
@@ -286,44 +319,43 @@ class LookupJoin(Join, kw_only=True):
 
     @cached_property
     def _key_values(self) -> OverBatch:
-        return compile_rows(self.left_keys, self.left.layout)
+        """The values that the right side takes in its slots."""
+        pairs = zip(self.left_keys, self.slots, strict=True)
+        return compile_rows([key for key, slot in pairs if slot is not None], self.left.layout)
 
     @cached_property
-    def _state(self) -> Callable[[Run], list[Any]]:
-        """The rows that were found, and the keys that were looked for; None after a scan."""
-        return once_per_run(lambda run: [HashTable(run.budget), set()], self.depends_on)
+    def _progress(self) -> Callable[[Run], _Lookups]:
+        return once_per_run(lambda run: _Lookups(HashTable(run.budget), set()), self.depends_on)
 
-    def rows(self, run: Run, wanted: int | None = None) -> Batches:
-        for batch in filter(None, self.left.rows(run, wanted)):
-            state = self._state(run)
-            if state[1] is not None:
-                self._look_up(state, batch, run)
-            table = state[0]
-            yield from self._pair(
-                batch, self._candidates(table, batch, run), run, table.batch_size, None
-            )
-
-    def _look_up(self, state: list[Any], batch: list[Row], run: Run) -> None:
-        access, (table, done) = self.right, state
+    def _with_tables(self, batches: Batches, only: Sought | None, run: Run) -> WithTables:
+        access, progress = self.right, self._progress(run)
         assert isinstance(access, Query)
+        for batch in batches:
+            if progress.keys is not None:
+                new = self._new_keys(batch, progress.keys, run)
+                progress.keys.update(new)
+                count = max(len(progress.keys), len(only.values) if only else 0)
+                if run.derived.get(access.read) is None and not access.are_too_many(count, run):
+                    self._look_up(access, new.values(), progress.found, run)
+                    yield batch, progress.found
+                    continue
+                progress.keys, progress.found = None, HashTable(run.budget)
+            yield from self._with_table_of(access.whole_scan, chain([batch], batches), only, run)
+
+    def _new_keys(self, batch: list[Row], done: set[Hashable], run: Run) -> dict[Hashable, Row]:
         rows = self._key_values(batch, run)
         if self.by_members:
             rows = [(member,) for (value,) in rows for member in members_of(value) or ()]
-        places = [place for place, slot in enumerate(self.slots) if slot is not None]
-        new = {tuple([hash_key(row[n]) for n in places]): row for row in rows}
-        new = {key: row for key, row in new.items() if key not in done}
-        if run.derived.get(access.read) is not None or access.are_too_many(
-            len(done) + len(new), run
-        ):
-            state[:] = self._filled(access.whole_scan.rows(run), run), None
-            return
-        done.update(new)
+        keys = hash_keys(list(zip(*rows, strict=True)), len(rows))
+        return {key: row for key, row in zip(keys, rows, strict=True) if key not in done}
 
+    def _look_up(self, access: Query, keys: Iterable[Row], found: HashTable[Row], run: Run) -> None:
         def bindings() -> Iterator[Run]:
-            for row in new.values():
-                for place in places:
-                    run[self.slots[place]] = row[place]  # type: ignore[index]
+            for key in keys:
+                for slot, value in zip(slots, key, strict=True):
+                    run[slot] = value
                 yield run
 
-        for found in filter(None, access.rows_in(run, access.chunks_for(run, bindings(), None))):
-            table.add(self._right_keys(found, run), found)
+        slots = [slot for slot in self.slots if slot is not None]
+        for rows in filter(None, access.rows_in(run, access.chunks_for(run, bindings(), None))):
+            found.add(self._right_keys(rows, run), rows)

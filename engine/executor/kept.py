@@ -5,26 +5,66 @@ They are filed under the version of their table or file, so a write from anywher
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from threading import Lock
 from typing import Any
 
 from msgspec import Struct
 
+from partiql.engine.executor.spill import BATCH, footprint
 from partiql.engine.tables.backend import Stats
-from partiql.engine.tables.chunks import Steps
+from partiql.engine.tables.chunks import Chunk, Steps
+
+
+class KeptColumn(Struct):
+    values: Any = []
+    """A list while it is filled, and then a tuple, which the garbage collector soon passes over."""
+    types: set[type] = set()
+    size: int = 0
+
+    def add(self, chunk: Chunk, path: Steps) -> None:
+        self.values += chunk.decoded[path]
+        self.types |= chunk.types[path]
+        self.size += footprint(chunk.decoded[path])
 
 
 class KeptSource(Struct):
     """It is never changed, so that a scan can go on with it while another thread adds columns."""
 
     version: Hashable
-    columns: dict[Steps | None, list[Sequence[Any]]]
-    """For each path, its values in each chunk. None is for the items' origins."""
-    sizes: dict[Steps | None, int]
-    costs: list[Stats]
-    """What reading each chunk was charged. It is charged again for each use."""
-    notes: list[str]
+    columns: dict[Steps, KeptColumn] = {}
+    cost: Stats | None = None
+    """What the scan was charged, which each use is charged again. None if there has been none."""
+    notes: list[str] = []
+    """The warnings that reading gave, which each use gives again."""
+
+    @property
+    def size(self) -> int:
+        return sum(column.size for column in self.columns.values())
+
+    def has(self, paths: Sequence[Steps]) -> bool:
+        return self.cost is not None and all(path in self.columns for path in paths)
+
+    def chunks(self, paths: Sequence[Steps], stats: Stats) -> Iterator[Chunk]:
+        """A scan that reads nothing. One that is given up early is charged its share."""
+        assert self.cost
+        count, units, charged = self.cost.items_read, self.cost.read_units, 0.0
+        for start in range(0, max(count, 1), BATCH):
+            stop = min(start + BATCH, count)
+            due = units if stop == count else units * stop // count
+            stats.add_reads(Stats(items_read=stop - start, read_units=due - charged))
+            charged = due
+            yield self.fill(Chunk((), range(start + 1, stop + 1)), paths)
+
+    def fill(self, chunk: Chunk, paths: Sequence[Steps]) -> Chunk:
+        """Give a chunk of a full scan, whose origins count from 1, its part of the kept columns."""
+        numbers: Any = chunk.origins
+        for path in paths:
+            column = self.columns.get(path)
+            if column and numbers.stop - 1 <= len(column.values):  # A file may be growing.
+                chunk.decoded[path] = column.values[numbers.start - 1 : numbers.stop - 1]
+                chunk.types[path] = column.types
+        return chunk
 
 
 class KeptColumns:
@@ -35,32 +75,25 @@ class KeptColumns:
         """The one that was used last is at the end."""
         self._lock = Lock()
 
-    def find(self, name: Hashable, version: Hashable) -> KeptSource | None:
-        with self._lock:
-            kept = self._pop(name)
-            if kept is None or kept.version != version:
-                return None
-            self._put(name, kept)
-            return kept
+    def find(self, name: Hashable, version: Hashable) -> KeptSource:
+        """What is kept of this version of a source, which may be nothing."""
+        kept = self._sources.get(name)
+        kept = kept if kept and kept.version == version else None
+        self._file(name, kept)
+        return kept or KeptSource(version)
 
     def keep(self, name: Hashable, kept: KeptSource) -> None:
-        with self._lock:
-            self._pop(name)
-            self._put(name, kept)
+        self._file(name, kept)
         self.shrink(self.limit)
 
     def shrink(self, limit: int) -> None:
         """Drop the sources that were used longest ago, until the rest take no more than this."""
         while self.size > max(limit, 0):
-            with self._lock:
-                if self._sources:
-                    self._pop(next(iter(self._sources)))
+            self._file(next(iter(list(self._sources)), None), None)
 
-    def _put(self, name: Hashable, kept: KeptSource) -> None:
-        self._sources[name] = kept
-        self.size = sum(sum(source.sizes.values()) for source in self._sources.values())
-
-    def _pop(self, name: Hashable) -> KeptSource | None:
-        kept = self._sources.pop(name, None)
-        self.size = sum(sum(source.sizes.values()) for source in self._sources.values())
-        return kept
+    def _file(self, name: Hashable, kept: KeptSource | None) -> None:
+        with self._lock:
+            self._sources.pop(name, None)
+            if kept:
+                self._sources[name] = kept
+            self.size = sum(source.size for source in self._sources.values())

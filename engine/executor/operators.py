@@ -9,15 +9,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any, Self
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from partiql.engine.errors import ValidationException
+from partiql.engine.errors import DynamoDBError, ValidationException
 from partiql.engine.executor.run import Run
-from partiql.engine.executor.spill import BATCH
+from partiql.engine.executor.spill import BATCH, footprint
 from partiql.engine.expressions import bound
 from partiql.engine.expressions.bound import Column, Field, Origin, Slip, column
 from partiql.engine.expressions.evaluate import (
@@ -33,11 +34,13 @@ from partiql.engine.values.model import Args
 from partiql.engine.values.plain import MISSING, NUMBERS, UNKNOWNS, noun
 from partiql.engine.values.times import Time
 from partiql.grammar import nodes
-from partiql.grammar.nodes import Expr, Node, all_of
+from partiql.grammar.nodes import Expr, Node, Span, all_of, walk
 from partiql.grammar.printer import to_sql
 from partiql.grammar.tokens import quote_name
 
 Batches = Iterator[list[Row]]
+
+_FEW = 16
 
 
 class Operator(Struct, dict=True, eq=False):
@@ -88,6 +91,34 @@ def operators_in(root: Operator) -> Iterator[Operator]:
 
 def in_batches(rows: Sequence[Any], size: int = BATCH) -> Iterator[Any]:
     return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+@contextmanager
+def located(span: Span) -> Iterator[None]:
+    """Point the errors of a block, such as those of an accumulator, at their place in the text."""
+    try:
+        yield
+    except DynamoDBError as error:
+        raise error.at(span) from None
+
+
+def _projection(exprs: list[Expr], layout: list[Field]) -> Callable[[Batches, Run], Batches]:
+    """A function that turns batches of rows into batches of these expressions' values."""
+    compute = compile_rows(exprs, layout)
+    if not any(isinstance(node, bound.Applied) for node in walk(*exprs)):
+        return lambda batches, run: (compute(batch, run) for batch in batches if batch)
+
+    def in_pieces(batches: Batches, run: Run) -> Batches:
+        # A subquery can give a large item for each small row, so a whole batch may not fit.
+        step = _FEW
+        for batch in batches:
+            while batch:
+                rows, batch = compute(batch[:step], run), batch[step:]
+                yield rows
+                if batch:
+                    step = run.budget.rows_per_chunk(len(rows), footprint(rows))
+
+    return in_pieces
 
 
 def listed(exprs: Iterable[Node], args: Args) -> str:
@@ -158,16 +189,14 @@ class Project(Operator):
         return []  # Its reader goes by position.
 
     @cached_property
-    def project(self) -> OverBatch | None:
-        """None if its input's rows will do as they are."""
+    def _project(self) -> Callable[[Batches, Run], Batches]:
         given = self.input.layout
         if [type(expr) is Column and expr.field for expr in self.exprs] == given:
-            return None
-        return compile_rows(self.exprs, given)
+            return lambda batches, run: batches
+        return _projection(self.exprs, given)
 
     def rows(self, run: Run, wanted: int | None = None) -> Batches:
-        batches, project = self.input.rows(run, wanted), self.project
-        return (project(batch, run) for batch in batches) if project else batches
+        return self._project(self.input.rows(run, wanted), run)
 
     def explain(self, args: Args) -> list[str]:
         texts = [to_sql(expr, args) for expr in self.exprs]
@@ -194,23 +223,29 @@ class Extend(Operator):
         return [field.definitions[0] for field in self.added]
 
     @cached_property
-    def _extend(self) -> OverBatch:
+    def _extend(self) -> Callable[[Batches, Run], Batches]:
         exprs = [f.definitions[0] if f in self.added else column(f) for f in self.layout]
-        return compile_rows(exprs, self.input.layout)
+        return _projection(exprs, self.input.layout)
 
     @cached_property
     def _paths(self) -> list[tuple[int, Field]]:
         return [(n, f) for n, f in enumerate(self.layout) if f.path and f in self.added]
 
     def rows(self, run: Run, wanted: int | None = None) -> Batches:
-        for batch in filter(None, self.input.rows(run, wanted)):
-            rows = self._extend(batch, run)
+        first: list[Row] = []
+
+        def noting_first(batch: list[Row]) -> list[Row]:
+            first[:] = first or batch[:_FEW]
+            return batch
+
+        for rows in self._extend(map(noting_first, self.input.rows(run, wanted)), run):
             for place, field in self._paths:
-                glimpse = partial(self._bases, field, batch[:16])
-                run.observe([field], [[row[place] for row in rows]], glimpse)
+                examples = partial(self._bases, field, first)
+                run.findings.observe(field, {type(row[place]) for row in rows}, examples)
             yield rows
 
     def _bases(self, field: Field, rows: list[Row]) -> list[Any]:
+        """For a path such as `line.price`, the values that it starts from, such as `line`."""
         base: Any = field.definitions[0]
         for _ in field.path or ():
             base = base.base

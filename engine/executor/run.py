@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.executor.findings import Findings, Glimpse
+from partiql.engine.executor.findings import Findings
 from partiql.engine.executor.kept import KeptColumns
 from partiql.engine.executor.spill import DEFAULT_BUDGET, Budget
-from partiql.engine.expressions.bound import Arguments, Default, Field, Slip
+from partiql.engine.expressions.bound import Arguments, Default, Slip
 from partiql.engine.tables.backend import Backend, Stats, WriteListener
 from partiql.engine.values.model import Item
 
@@ -79,7 +79,6 @@ class Run(Arguments):
     """By number, the plans of the subqueries and of the common tables."""
     refusals: Mapping[int, str] = {}
     """The slips that end the run, by the `id` of their node's span, each with its first words."""
-    unobserved: tuple[Sequence[Field], Sequence[Any], Glimpse] | None = None
     unread: tuple[Any, list[Item]] | None = None
     """Items that were met without a scan, and the scan that must see them before any warning."""
     sizes: Mapping[int, int] = {}
@@ -105,28 +104,8 @@ class Run(Arguments):
         return self.workspace.attached[database] if database else self.backend
 
     @cached_property
-    def _findings(self) -> Findings:
-        return Findings()
-
-    @property
     def findings(self) -> Findings:
-        if self.unobserved:
-            pending, self.unobserved = self.unobserved, None
-            self._findings.observe(*pending)
-        return self._findings
-
-    def observe(self, fields: Sequence[Field], columns: Sequence[Any], glimpse: Glimpse) -> None:
-        """Hear what was read. Most statements read one batch and are never asked for warnings, so
-        a batch is looked at only when the next one comes."""
-        if self.unobserved and (findings := self.findings).doubted != set():
-            findings.batches += 1
-            if findings.batches.bit_count() == 1:  # Most doubts are settled at once, or never.
-                findings.doubted = self.doubted_fields()
-        self.unobserved = fields, columns, glimpse
-
-    def doubted_fields(self) -> set[Field]:
-        """Those for which what has been read so far would give a warning."""
-        return set()
+        return Findings()
 
     def may_be_refused(self) -> bool:
         """Whether a write of one item must be looked at before it is made."""
@@ -136,7 +115,7 @@ class Run(Arguments):
         """Raise if what has been counted refuses a write of this many items."""
 
     def report(self, finding: Slip | Default, count: int = 1) -> None:
-        slips = self._findings.add(finding, self, count)
+        slips = self.findings.add(finding, self, count)
         if slips and (opening := self.refusals.get(id(finding.node.span))) is not None:
             hint = "Convert it with CAST, or leave such items out with IS NUMBER or the like."
             raise ValidationException(opening + slips.message(self, False)).at(
@@ -152,5 +131,5 @@ class Run(Arguments):
 
     def forget(self) -> None:
         """Start again, as if nothing had been read."""
-        self.derived, self.unobserved, self.unread = {}, None, None
-        vars(self).pop("_findings", None)
+        self.derived, self.unread = {}, None
+        vars(self).pop("findings", None)

@@ -2,35 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
 from functools import cached_property, partial
-from itertools import repeat
+from itertools import chain, compress, repeat
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from partiql.engine.errors import ValidationException, refuse
-from partiql.engine.executor.kept import KeptSource
+from partiql.engine.executor.kept import KeptColumn, KeptSource
 from partiql.engine.executor.key_ranges import Branch, KeyFinder
 from partiql.engine.executor.operators import Batches, Operator, compile_count, condition_text
 from partiql.engine.executor.pushdown import pushable_part
 from partiql.engine.executor.run import Run
-from partiql.engine.executor.sources import FileSource, Source, TableSource, key_text
-from partiql.engine.executor.spill import footprint
+from partiql.engine.executor.sources import Source, TableSource, key_text
 from partiql.engine.executor.subqueries import Subquery
 from partiql.engine.expressions import bound
 from partiql.engine.expressions.analysis import may_fail
 from partiql.engine.expressions.bound import Field, fields_in
 from partiql.engine.expressions.evaluate import Predicate, Row, Selection, compile_fixed
 from partiql.engine.tables.backend import Read, Stats
-from partiql.engine.tables.chunks import Chunk, Steps
+from partiql.engine.tables.chunks import Chunk, Steps, joined
 from partiql.engine.tables.ranges import KeyRange, key_range, merge_ranges
 from partiql.engine.tables.schema import Index, Table, VectorIndex
 from partiql.engine.tables.vector_search import Search
 from partiql.engine.values.distances import vector_of
 from partiql.engine.values.model import Args, Item
-from partiql.engine.values.plain import MISSING, load_item
+from partiql.engine.values.order import OWN_KEYS
+from partiql.engine.values.plain import UNKNOWNS, MissingType, load_item
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Node, Path, all_of, rewrite, walk
 from partiql.grammar.printer import to_sql, value_to_sql
@@ -42,10 +42,10 @@ _LOOKUPS = 100
 _GLIMPSED = 16
 _KEPT_GAIN = 8
 """About how many times as fast a scan is if its columns are kept."""
+_SIFTED = OWN_KEYS | UNKNOWNS
+"""Other values, such as lists, are not what a set of hash keys holds."""
 _NO_KEY = ["key: none can match"]
 _EVERYTHING = Predicate(None)
-
-Columns = list[Sequence[Any]]
 
 
 class Guard(Struct):
@@ -55,11 +55,16 @@ class Guard(Struct):
     error: Callable[[], ValidationException]
     only_maps: bool = False
 
-    def check(self, values: Sequence[Any]) -> None:
-        if values.count(MISSING) < len(values) and (
-            not self.only_maps or dict in map(type, values)
-        ):
+    def check(self, types: set[type]) -> None:
+        if dict in types if self.only_maps else types - {MissingType}:
             raise self.error()
+
+
+class Sought(Struct):
+    """The values that a join can match at one path. A scan may leave out the other items."""
+
+    path: Steps
+    values: Set[Hashable]
 
 
 class SourceRead:
@@ -183,49 +188,75 @@ class Scan(Operator):
     def fetches(self) -> bool:
         return self.fetch or self.read.needs_fetch
 
-    def rows(self, run: Run, wanted: int | None = None) -> Batches:
-        if self.read.target and (given := run.derived.get(self.read)) is not None:
-            return self.whole_scan.rows_in(run, [Chunk(given, given)])
-        return self._own_rows(run, wanted)
-
-    def _own_rows(self, run: Run, wanted: int | None) -> Batches:
-        version = self.read.source.version(run, self.index)
-        if version is None or self.read.target or self.fetches or self.reverse:
-            return self.rows_in(run, self._chunks(run, None, wanted))
-        return (self._selected(run, *batch) for batch in self._kept_columns(run, version, wanted))
-
-    def rows_in(self, run: Run, chunks: Iterable[Chunk]) -> Batches:
-        for chunk in chunks:
-            if chunk.stored:
-                yield self.rows_of(run, chunk)
-
-    def rows_of(self, run: Run, chunk: Chunk) -> list[Row]:
-        return self._selected(run, self.columns_of(chunk), len(chunk.stored), chunk)
-
-    def columns_of(self, chunk: Chunk) -> Columns:
-        found = iter(chunk.columns(self._paths))
-        return [chunk.origins if field.path is None else next(found) for field in self.loaded]
-
     @cached_property
     def _paths(self) -> list[Steps]:
         return [field.path for field in self.loaded if field.path is not None]
 
-    def _selected(self, run: Run, columns: Columns, count: int, chunk: Chunk | None) -> list[Row]:
+    def rows(self, run: Run, wanted: int | None = None, only: Sought | None = None) -> Batches:
+        if self.read.target and (given := run.derived.get(self.read)) is not None:
+            return self.whole_scan.rows_in(run, [Chunk(given, given)])
+        return self._own_rows(run, wanted, only)
+
+    def _own_rows(self, run: Run, wanted: int | None, only: Sought | None) -> Batches:
+        source = self.read.source
+        is_plain = self.index is source.own_index and not (self.fetches or self.reverse)
+        if is_plain and not self.read.target and (version := source.version(run)) is not None:
+            kept = run.workspace.kept.find(source.identity, version)
+            if kept.has(self._paths):
+                run.notes.extend(kept.notes)
+                return self.rows_in(run, kept.chunks(self._paths, run.stats), only)
+            if wanted is None:  # Otherwise the caller stops early, and wants small batches.
+                return self.rows_in(run, self._keeping(run, kept), only)
+        return self.rows_in(run, self._chunks(run, None, wanted), only)
+
+    def rows_in(self, run: Run, chunks: Iterable[Chunk], only: Sought | None = None) -> Batches:
+        return (self.rows_of(run, chunk, only) for chunk in chunks if chunk.origins)
+
+    def rows_of(self, run: Run, chunk: Chunk, only: Sought | None = None) -> list[Row]:
+        found = iter(chunk.columns(self._paths))
+        columns = [chunk.origins if field.path is None else next(found) for field in self.loaded]
         for guard in self.read.guards:
-            guard.check(columns[self.loaded.index(guard.field)])
-        run.observe(self.loaded, columns, partial(glimpse, chunk))
-        if self._select:
-            return self._select(zip(*columns) if columns else repeat((), count), run)  # noqa: B905
-        return list(zip(*columns[: len(self.layout)])) if self.layout else [()] * count  # noqa: B905
+            guard.check(chunk.types[guard.field.path or ()])
+        for field in self.loaded:
+            if field.path:
+                run.findings.observe(field, chunk.types[field.path], partial(_glimpse, chunk))
+        columns = columns if self._select else columns[: len(self.layout)]
+        rows: Iterable[Row] = zip(*columns) if columns else repeat((), len(chunk.origins))  # noqa: B905
+        if only and chunk.types[only.path] <= _SIFTED:
+            rows = compress(rows, map(only.values.__contains__, chunk.decoded[only.path]))
+        return self._select(rows, run) if self._select else list(rows)
+
+    def _keeping(self, run: Run, kept: KeptSource) -> Iterator[Chunk]:
+        """A full scan that decodes the columns which are not kept, and at its end keeps them."""
+        source, paths, cache = self.read.source, self._paths, run.workspace.kept
+        new = {path: KeptColumn() for path in paths if path not in kept.columns}
+        cost, notes, room = Stats(), len(run.notes), cache.limit // 2 - kept.size
+        fits, before = True, replace(run.stats)
+        for chunk in source.scan(run, self.attributes):
+            cost.items_read += run.stats.items_read - before.items_read
+            cost.read_units += run.stats.read_units - before.read_units
+            kept.fill(chunk, paths).columns(paths)
+            for path, column in new.items():
+                column.add(chunk, path)
+            if sum(column.size for column in new.values()) > room:
+                fits, new = False, {}
+            yield chunk
+            before = replace(run.stats)  # Meanwhile the statement may have read other sources.
+        if fits and source.version(run) == kept.version:
+            for column in new.values():
+                column.values = tuple(column.values)
+            given = list(dict.fromkeys(kept.notes + run.notes[notes:]))
+            cache.keep(source.identity, KeptSource(kept.version, kept.columns | new, cost, given))
 
     def _chunks(self, run: Run, keys: KeyRange | None, wanted: int | None) -> Iterator[Chunk]:
         source = self.read.source
-        if isinstance(source, FileSource):
+        if not isinstance(source, TableSource):
             return source.scan(run, self.attributes)
-        assert isinstance(source, TableSource) and self.index
-        hint = self._hint(run) if run.backend_of(source.database).takes_filters else _EVERYTHING
+        assert self.index
+        backend = run.backend_of(source.database)
+        hint = self._hint(run) if backend.takes_filters else _EVERYTHING
         fields = self.table, self.index, hint, (), keys, self.reverse, self.fetches
-        return source.read(run, Read(*fields, self.attributes, wanted))
+        return backend.read(Read(*fields, self.attributes, wanted), run.stats)
 
     def _hint(self, run: Run) -> Predicate:
         condition = pushable_part(list(map(self.read.with_paths, self.terms)), run)
@@ -235,61 +266,6 @@ class Scan(Operator):
                 (condition, *(nodes.Call("attribute_exists", (p,)) for p in paths))
             )
         return Predicate(condition)
-
-    def _kept_columns(
-        self, run: Run, version: object, wanted: int | None
-    ) -> Iterator[tuple[Columns, int, Chunk | None]]:
-        """Its columns from those that are kept. Those that are not are decoded, and then kept."""
-        name, cache = self.read.source.identity(self.index), run.workspace.kept
-        paths = [field.path for field in self.loaded]
-        kept = cache.find(name, version) or KeptSource(version, {}, {}, [], [])
-        lacking = [path for path in dict.fromkeys([None, *paths]) if path not in kept.columns]
-        if not lacking:
-            run.notes.extend(kept.notes)
-            for number, cost in enumerate(kept.costs):
-                run.stats.add_reads(cost)
-                count = len(kept.columns[None][number])
-                yield [kept.columns[path][number] for path in paths], count, None
-            return
-        if wanted is not None:  # The caller will probably stop early, and wants small batches.
-            chunks = (chunk for chunk in self._chunks(run, None, wanted) if chunk.stored)
-            yield from ((self.columns_of(chunk), len(chunk.stored), chunk) for chunk in chunks)
-            return
-        found: dict[Steps | None, list[Sequence[Any]]] = {path: [] for path in lacking}
-        sizes, costs, notes = dict.fromkeys(lacking, 0), list[Stats](), len(run.notes)
-        to_decode = [path for path in lacking if path is not None]
-        before = replace(run.stats)
-        for chunk in self._chunks(run, None, None):
-            cost = Stats(
-                items_read=run.stats.items_read - before.items_read,
-                read_units=run.stats.read_units - before.read_units,
-            )
-            number = len(costs)
-            fits = number < len(kept.costs) and len(kept.columns[None][number]) == len(chunk.stored)
-            if kept.costs and not fits:  # A file's reader may cut other batches for other names.
-                kept, found, to_decode = KeptSource(version, {}, {}, [], []), {}, self._paths
-                cache.keep(name, kept)
-            own: dict[Any, Sequence[Any]] = {
-                None: chunk.origins,
-                **dict(zip(to_decode, chunk.columns(to_decode), strict=True)),
-            }
-            costs.append(cost)
-            for path in found:
-                # The collector stops looking into a tuple of strings and numbers. Not so a list.
-                found[path].append(own[path] if type(own[path]) is range else tuple(own[path]))
-                sizes[path] += footprint(own[path]) if type(own[path]) is not range else 0
-            if found and sum(sizes.values()) + sum(kept.sizes.values()) > cache.limit // 2:
-                found = {}
-            if chunk.stored:
-                columns = [own[p] if p in own else kept.columns[p][number] for p in paths]
-                yield columns, len(chunk.stored), chunk
-            before = replace(run.stats)
-        if found and self.read.source.version(run, self.index) == version:
-            notes_given = kept.notes + [n for n in run.notes[notes:] if n not in kept.notes]
-            whole = KeptSource(
-                version, kept.columns | found, kept.sizes | sizes, costs, notes_given
-            )
-            cache.keep(name, whole)
 
     @property
     def summary(self) -> str:
@@ -340,8 +316,8 @@ class Scan(Operator):
         ]
 
 
-def glimpse(chunk: Chunk | None) -> list[Any]:
-    return list(map(load_item, Chunk(chunk.stored[:_GLIMPSED], ()).items())) if chunk else []
+def _glimpse(chunk: Chunk) -> list[Any]:
+    return list(map(load_item, Chunk(chunk.stored[:_GLIMPSED], ()).items()))
 
 
 class Query(Scan):
@@ -357,12 +333,12 @@ class Query(Scan):
         found = (node for node in walk(*self._key_exprs()) if isinstance(node, Subquery))
         return [subquery for subquery in found if subquery.use == "choices"]
 
-    def _own_rows(self, run: Run, wanted: int | None) -> Batches:
+    def _own_rows(self, run: Run, wanted: int | None, only: Sought | None) -> Batches:
         for subquery in self._key_subqueries:
             choices = self.finder.value(subquery, run).values
             if choices.is_spilled or self.are_too_many(len(choices), run):
-                return self.whole_scan.rows(run, wanted)
-        return self.rows_in(run, self.chunks_for(run, [run], wanted))
+                return self.whole_scan.rows(run, wanted, only)
+        return self.rows_in(run, self.chunks_for(run, [run], wanted), only)
 
     def are_too_many(self, count: int, run: Run) -> bool:
         """Whether one scan is cheaper than reading this many keys or ranges."""
@@ -370,15 +346,16 @@ class Query(Scan):
             return False
         if self.in_order and not run.backend_of(self.read.source.database).scans_in_order:  # type: ignore[attr-defined]
             return False
-        source, index = self.read.source, self.whole_scan.index
-        estimate, kept = source.estimate(run), run.workspace.kept
-        is_kept = kept.size and kept.find(source.identity(index), source.version(run, index))
+        source = self.read.source
+        estimate = source.estimate(run)
+        is_kept = run.workspace.kept.find(source.identity, source.version(run)).columns
         return count * estimate.lookup_cost * (_KEPT_GAIN if is_kept else 1) > estimate.items
 
     def chunks_for(self, run: Run, bindings: Iterable[Args], wanted: int | None) -> Iterator[Chunk]:
         """The items that any of several sets of arguments selects, each once."""
-        for keys in self._ranges(bindings)[:: -1 if self.reverse else 1]:
-            yield from self._chunks(run, keys, wanted)
+        ranges = self._ranges(bindings)[:: -1 if self.reverse else 1]
+        chunks = chain.from_iterable(self._chunks(run, keys, wanted) for keys in ranges)
+        return joined(chunks) if len(ranges) > _LOOKUPS and wanted is None else chunks
 
     def _ranges(self, bindings: Iterable[Args]) -> list[KeyRange]:
         ranges = [key_range(*found) for args in bindings for found in self.finder.keys(args)]
@@ -451,7 +428,7 @@ class VectorSearch(Scan, kw_only=True):
             KeyFinder(self.branches, self.vector_index),
         )
 
-    def _own_rows(self, run: Run, wanted: int | None) -> Batches:
+    def _own_rows(self, run: Run, wanted: int | None, only: Sought | None) -> Batches:
         (limit, offset), get_vector, predicate, finder = self._compiled
         index, vector, count = self.vector_index, vector_of(get_vector(run)), limit(run)
         if count and vector and len(vector) == index.dimensions:

@@ -18,13 +18,12 @@ from partiql.engine.executor.spill import (
     Reservation,
     SpillFile,
     footprint,
-    rows_per_chunk,
 )
 from partiql.engine.expressions.bound import Column, Field
 from partiql.engine.expressions.evaluate import Row
 from partiql.engine.expressions.operators import ORDERED_WITH
 from partiql.engine.values.model import Args
-from partiql.engine.values.order import sort_key, sort_keys
+from partiql.engine.values.order import are_own_sort_keys, sort_key, sort_keys
 from partiql.engine.values.plain import UNKNOWNS
 from partiql.grammar.nodes import Expr
 from partiql.grammar.statements import Ordering
@@ -51,25 +50,26 @@ def sort_terms(terms: Sequence[Ordering], layout: list[Field]) -> list[SortTerm]
 
 def sorted_rows(rows: list[Row], terms: Sequence[SortTerm]) -> list[Row]:
     """Rows that tie keep their order, so sorting by each term, the last first, sorts by all."""
-    if len(terms) > 1 and len(rows) > BATCH and (groups := _few_groups(rows, terms[0].place)):
-        keys = sorted(groups, reverse=terms[0].descending)
-        return [row for key in keys for row in sorted_rows(groups[key], terms[1:])]
-    for place, descending, nulls_first in reversed(terms):
-        pick, nulls = itemgetter(place), []
+    groups = [rows]
+    if len(terms) > 1 and len(rows) > BATCH and (few := _few_groups(rows, terms[0].place)):
+        groups, terms = [few[key] for key in sorted(few, reverse=terms[0].descending)], terms[1:]
+    for term in reversed(terms):
+        pick = itemgetter(term.place)
         kinds = set(map(type, map(pick, rows)))
-        if not kinds.isdisjoint(UNKNOWNS):
-            nulls = [row for row in rows if type(row[place]) in UNKNOWNS]
-            rows, kinds = (
-                [row for row in rows if type(row[place]) not in UNKNOWNS],
-                kinds - UNKNOWNS,
-            )
-        values = list(map(pick, rows))
-        if (own := sort_keys(values, kinds)) is not values:
-            following = iter(own)  # Python asks for each row's key once, in order.
-            pick = lambda row, following=following: next(following)  # type: ignore[assignment]  # noqa: E731
-        rows = sorted(rows, key=pick, reverse=descending)
-        rows = nulls + rows if nulls_first else rows + nulls if nulls else rows
-    return rows
+        if are_own_sort_keys(kinds):
+            groups = [sorted(group, key=pick, reverse=term.descending) for group in groups]
+        else:
+            groups = [_sorted_by_keys(group, term, kinds - UNKNOWNS) for group in groups]
+    return groups[0] if len(groups) == 1 else list(chain.from_iterable(groups))
+
+
+def _sorted_by_keys(rows: list[Row], term: SortTerm, kinds: set[type]) -> list[Row]:
+    nulls = [row for row in rows if type(row[term.place]) in UNKNOWNS]
+    rows = [row for row in rows if type(row[term.place]) not in UNKNOWNS] if nulls else rows
+    keys = sort_keys([row[term.place] for row in rows], kinds)
+    order = sorted(range(len(rows)), key=keys.__getitem__, reverse=term.descending)
+    rows = list(map(rows.__getitem__, order))
+    return nulls + rows if term.nulls_first else rows + nulls
 
 
 def _few_groups(rows: list[Row], place: int) -> dict[Any, list[Row]] | None:
@@ -111,7 +111,7 @@ class Sorter:
 
     def add(self, rows: list[Row]) -> None:
         if self.rows and not self._reservation.grow(size := footprint(rows)):
-            self.chunk_rows = rows_per_chunk(len(rows), size)
+            self.chunk_rows = self._reservation.budget.rows_per_chunk(len(rows), size)
             self._write_run()
         self.rows += rows
 

@@ -6,14 +6,15 @@ import time
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import cached_property
 from itertools import chain, islice
-from typing import Any
+from typing import Any, cast
 
 from partiql.engine.errors import AccessDeniedException
 from partiql.engine.executor.run import TEMP, Run
 from partiql.engine.storage.keys import decode_keys
 from partiql.engine.storage.records import decode_record
-from partiql.engine.tables.backend import Estimate, Read
+from partiql.engine.tables.backend import Estimate, Stats
 from partiql.engine.tables.chunks import Chunk
+from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.sampling import SAMPLE_ITEMS
 from partiql.engine.tables.schema import Index, Table, VectorIndex
 from partiql.engine.values.model import Item
@@ -56,12 +57,17 @@ class Source:
         """What a plain scan of it reads. A file has none."""
         return self.index or (self.table.primary if self.table else None)
 
-    def identity(self, index: Index | None) -> Hashable:
+    @property
+    def identity(self) -> Hashable:
         """What its profile and its kept columns are filed under."""
         raise NotImplementedError
 
-    def version(self, run: Run, index: Index | None) -> Hashable | None:
+    def version(self, run: Run) -> Hashable | None:
         """Equal for two runs only if the contents are. None if that cannot be told."""
+        raise NotImplementedError
+
+    def scan(self, run: Run, attributes: frozenset[str] | None) -> Iterator[Chunk]:
+        """All the items of a file, or of a table that has a version. Their origins count from 1."""
         raise NotImplementedError
 
     def estimate(self, run: Run) -> Estimate:
@@ -85,10 +91,14 @@ class Source:
 
         return self._remembered(run, Profile, sample)  # type: ignore[no-any-return]
 
+    def _without_index(self) -> Source:
+        return self
+
     def _remembered(self, run: Run, kind: type, make: Callable[[], tuple[Any, bool]]) -> Any:
         """`make` also says whether the source is small enough to ask again after each change."""
-        known, key = run.workspace.profiles, (kind, self.identity(None))
-        version, now = self.version(run, None), time.monotonic()
+        whole = self._without_index()
+        known, key = run.workspace.profiles, (kind, whole.identity)
+        version, now = whole.version(run), time.monotonic()
         if version is None and key in run.derived:  # One statement asks an endpoint only once.
             return run.derived[key]
         if entry := known.get(key):
@@ -122,11 +132,22 @@ class TableSource(Source):
         self.own_name = given_name(database, table.name)
         self.name = f"{database}.{self.own_name}" if database else self.own_name
 
-    def identity(self, index: Index | None) -> Hashable:
-        return self.database, (index or self.table.primary).space
+    @property
+    def identity(self) -> Hashable:
+        return self.database, (self.index or self.table.primary).space
 
-    def version(self, run: Run, index: Index | None) -> Hashable | None:
-        return run.backend_of(self.database).version(index or self.table.primary)
+    def version(self, run: Run) -> Hashable | None:
+        return run.backend_of(self.database).version(self.index or self.table.primary)
+
+    def _without_index(self) -> Source:
+        return TableSource(self.database, self.table) if self.index else self
+
+    def scan(self, run: Run, attributes: frozenset[str] | None) -> Iterator[Chunk]:
+        return _numbered(self._records(run, run.stats))
+
+    def _records(self, run: Run, stats: Stats) -> Iterator[list[bytes]]:
+        backend = cast(LocalBackend, run.backend_of(self.database))
+        return backend.scan(self.index or self.table.primary, stats)
 
     def estimate(self, run: Run) -> Estimate:
         def measure() -> tuple[Estimate, bool]:
@@ -144,16 +165,17 @@ class TableSource(Source):
     def samples_freely(self, run: Run) -> bool:
         return run.backend_of(self.database).samples_freely
 
-    def read(self, run: Run, read: Read) -> Iterator[Chunk]:
-        return run.backend_of(self.database).read(read, run.stats)
-
     def describe(self, run: Run, origin: Any) -> str:
         table = self.table
+        if type(origin) is int:  # A full scan is quicker without keys, so we look for this one.
+            records = chain.from_iterable(self._records(run, Stats()))
+            if not (origin := tuple(islice(records, origin - 1, origin))):
+                return "a key that the statement has deleted"
         if isinstance(origin, bytes):  # its encoded key
             key = table.primary.key
             values = decode_keys(origin, [attribute.type for attribute in key])
             origin = {attribute.name: value for attribute, value in zip(key, values, strict=True)}
-        if type(origin) is tuple:  # the record of an index entry
+        if type(origin) is tuple:  # its record, or that of its index entry
             origin = decode_record(origin[0])[1]
         return key_text(table.key_of(origin))
 
@@ -163,10 +185,11 @@ class FileSource(Source):
         self.name = location
         self._options = options
 
-    def identity(self, index: Index | None) -> Hashable:
+    @property
+    def identity(self) -> Hashable:
         return self.name, repr(sorted(self._options.items()))
 
-    def version(self, run: Run, index: Index | None) -> Hashable | None:
+    def version(self, run: Run) -> Hashable | None:
         assert run.workspace.outside
         return run.workspace.outside.version(self.name)
 
@@ -189,13 +212,18 @@ class FileSource(Source):
         return run.workspace.outside.read(self.name, attributes, warn, self._options)
 
     def scan(self, run: Run, attributes: frozenset[str] | None) -> Iterator[Chunk]:
-        count = 0
-        for items in self._batches(run, attributes, run.notes.append):
-            run.stats.items_read += len(items)
-            yield Chunk(items, range(count + 1, (count := count + len(items)) + 1))
+        for chunk in _numbered(self._batches(run, attributes, run.notes.append)):
+            run.stats.items_read += len(chunk.origins)
+            yield chunk
 
     def describe(self, run: Run, origin: Any) -> str:
         return f"item {origin:,} of {self.name}"
+
+
+def _numbered(batches: Iterator[list[Any]]) -> Iterator[Chunk]:
+    count = 0
+    for items in batches:
+        yield Chunk(items, range(count + 1, (count := count + len(items)) + 1))
 
 
 def key_text(key: Item) -> str:

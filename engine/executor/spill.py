@@ -23,8 +23,7 @@ T = TypeVar("T")
 DEFAULT_BUDGET = 256 * 1024 * 1024
 BATCH = 1024
 
-_CHUNK_BYTES = 2 * 1024 * 1024
-"""How much memory one piece of a file takes when it is read back."""
+_SMALLEST_CHUNK, _LARGEST_CHUNK = 256 * 1024, 2 * 1024 * 1024
 _SAMPLE = 8
 _FEW = 16
 _SIZES: dict[type, int] = {int: 32, Decimal: 104, bool: 0, type(None): 0, type(...): 0}
@@ -60,11 +59,6 @@ def footprint(values: Sequence[Any], length: int | None = None) -> int:
     return 8 * length + sum(map(size_of, sample)) * length // max(len(sample), 1)
 
 
-def rows_per_chunk(count: int, size: int) -> int:
-    """How many rows to handle at once, given the footprint of `count` of them."""
-    return max(1, min(BATCH, _CHUNK_BYTES * count // max(size, 1)))
-
-
 class Budget:
     """The memory that all operators of one statement may hold together.
 
@@ -78,29 +72,37 @@ class Budget:
         self.make_room = make_room
         self.shares: dict[ref[Reservation], int] = {}
 
+    def rows_per_chunk(self, count: int, size: int) -> int:
+        """How many rows to read back from a file at once, if `count` of them take `size` bytes.
+
+        No reservation covers those rows, so they must be a small part of the budget.
+        """
+        room = max(_SMALLEST_CHUNK, min(self.limit // 32, _LARGEST_CHUNK))
+        return max(1, min(BATCH, room * count // max(size, 1)))
+
 
 class Reservation:
     """One operator's part of the budget. It is given back when this object is dropped."""
 
-    __slots__ = ("__weakref__", "_budget", "size")
+    __slots__ = ("__weakref__", "budget", "size")
 
     def __init__(self, budget: Budget) -> None:
-        self._budget = budget
+        self.budget = budget
         self.size = 0
 
     def grow(self, size: int) -> bool:
         """Note that more is held. False means that it is time to spill."""
-        limit, shares = self._budget.limit, self._budget.shares
+        limit, shares = self.budget.limit, self.budget.shares
         if size:
             self.size += size
             # Python ignores a Ctrl-C that lands in a `__del__`. None can land in `dict.pop`.
             shares[ref(self, shares.pop)] = self.size
-        self._budget.make_room(left := limit - sum(shares.values()))
+        self.budget.make_room(left := limit - sum(shares.values()))
         # An operator that comes late may keep a small share, or it would spill every batch.
         return left >= 0 or self.size <= limit // 16
 
     def release(self) -> None:
-        self._budget.shares.pop(ref(self), None)
+        self.budget.shares.pop(ref(self), None)
         self.size = 0
 
 
@@ -180,7 +182,7 @@ class Spool(Generic[T]):
             self._append(batch, len(batch))
             return
         self._file = self._file or SpillFile()
-        step = rows_per_chunk(len(batch), size)
+        step = self._reservation.budget.rows_per_chunk(len(batch), size)
         for start in range(0, len(batch), step):
             self._file.add([(len(self._chunks), chunk := batch[start : start + step])])
             self._append(None, len(chunk))
@@ -249,7 +251,8 @@ class HashTable(Generic[T]):
             self._reservation.release()
             self.find = self._file.find
         if self._file:
-            self.batch_size = min(self.batch_size, 8 * rows_per_chunk(len(rows), size))
+            fitting = self._reservation.budget.rows_per_chunk(len(rows), size)
+            self.batch_size = min(self.batch_size, 8 * fitting)
             self._file.add(pair for pair in zip(keys, rows, strict=True) if pair[0] is not None)
             return
         for key, row in zip(keys, rows, strict=True):

@@ -11,7 +11,7 @@ from partiql.engine.errors import DynamoDBError
 from partiql.engine.executor.operators import Batches, Operator, listed
 from partiql.engine.executor.run import Run
 from partiql.engine.executor.sort import Sorter, sort_terms
-from partiql.engine.executor.spill import BATCH, Spool, footprint, rows_per_chunk
+from partiql.engine.executor.spill import BATCH, Spool, footprint
 from partiql.engine.expressions import windows
 from partiql.engine.expressions.analysis import may_be_time
 from partiql.engine.expressions.bound import Field, SetCall
@@ -56,7 +56,7 @@ class Window(Operator):
             # A spooled partition's rows may be large, so they go on in the spool's own batches.
             for some in [rows] if type(rows) is list else rows.batches():
                 if not batch:
-                    enough = rows_per_chunk(len(some), footprint(some))
+                    enough = run.budget.rows_per_chunk(len(some), footprint(some))
                 batch += map(tuple.__add__, some, islice(results, len(some)))
                 if type(rows) is not list or len(batch) >= enough:
                     yield batch

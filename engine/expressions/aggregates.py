@@ -5,6 +5,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Hashable, Sequence
 from decimal import Decimal, localcontext
 from functools import partial, reduce
+from itertools import chain
 from math import ceil
 from operator import mul
 from typing import Any
@@ -23,7 +24,13 @@ from partiql.engine.expressions.operators import (
 )
 from partiql.engine.expressions.signatures import Declaration, by_name
 from partiql.engine.values.numbers import EXACT, ROUNDED, Number
-from partiql.engine.values.order import hash_key, sort_key, sort_keys, sorted_values
+from partiql.engine.values.order import (
+    are_own_sort_keys,
+    hash_key,
+    sort_key,
+    sort_keys,
+    sorted_values,
+)
 from partiql.engine.values.plain import MISSING, NUMBERS, UNKNOWNS, noun
 from partiql.engine.values.times import Interval
 
@@ -66,6 +73,38 @@ class Sliding(Accumulator):
         return 0
 
 
+def _types(groups: list[Values]) -> set[type]:
+    return set(map(type, chain.from_iterable(groups)))
+
+
+def _counts(groups: list[Values]) -> list[int]:
+    return list(map(len, groups if _types(groups).isdisjoint(UNKNOWNS) else map(_known, groups)))
+
+
+def _sums(groups: list[Values]) -> list[Any] | None:
+    with localcontext(EXACT):
+        return list(map(sum, groups)) if _types(groups) <= NUMBERS else None
+
+
+def _means(groups: list[Values]) -> list[Any] | None:
+    return (sums := _sums(groups)) and list(map(ROUNDED.divide, sums, map(len, groups)))
+
+
+def _extremes(choose: Callable[..., Any], groups: list[Values]) -> list[Any] | None:
+    return list(map(choose, groups)) if are_own_sort_keys(_types(groups)) else None
+
+
+_AT_ONCE: dict[str, Callable[[list[Values]], list[Any] | None]] = {
+    "count": _counts,
+    "sum": _sums,
+    "avg": _means,
+    "min": partial(_extremes, min),
+    "max": partial(_extremes, max),
+}
+"""The results for many groups, each with all its values. An accumulator for each would cost more
+than a small group's values do. None leaves it to the accumulators, as when a value is NULL."""
+
+
 class Aggregate(Declaration):
     """`slide` makes the accumulator for a moving frame, where that of `start` will not do."""
 
@@ -86,6 +125,7 @@ class Aggregate(Declaration):
         """Whether the state grows with the number of rows."""
         self.of_sorted = of_sorted
         """For a quantile: its result, from the values in ascending order."""
+        self.at_once = _AT_ONCE.get(self.names[0])
 
     def start_sorted(self, store: Any) -> Accumulator:
         """For rows that come sorted. A quantile keeps them in `store`, a list or one on file."""

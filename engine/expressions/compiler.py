@@ -15,7 +15,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from decimal import DecimalException
+from decimal import DecimalException, localcontext
 from functools import lru_cache, partial
 from itertools import count
 from typing import Any
@@ -37,7 +37,7 @@ from partiql.engine.expressions.operators import Mistyped
 from partiql.engine.expressions.paths import follow
 from partiql.engine.storage.records import as_item
 from partiql.engine.values import times
-from partiql.engine.values.numbers import OVERFLOW
+from partiql.engine.values.numbers import EXACT, OVERFLOW
 from partiql.engine.values.order import OWN_KEYS, as_instant, hash_key
 from partiql.engine.values.plain import MISSING, NUMBERS, UNKNOWNS, load, load_item
 from partiql.grammar import nodes
@@ -46,7 +46,7 @@ from partiql.grammar.printer import to_sql
 
 _MAX_NESTING = 16
 """Python parses only 200 brackets inside each other, so deeper code goes in another function."""
-_SYMBOLS = {"=": "==", "<": "<", "<=": "<=", ">": ">", ">=": ">=", "+": "+", "-": "-"}
+_SYMBOLS = {"=": "==", "<": "<", "<=": "<=", ">": ">", ">=": ">=", "+": "+", "-": "-", "*": "*"}
 _NEEDS_NO_CACHE = (nodes.Slot, nodes.Constant, nodes.Missing)
 
 
@@ -67,7 +67,12 @@ class Program:
     attributes `Path` nodes read. With `reports` off, it tells of no slip and no default.
     """
 
-    def __init__(self, layout: Sequence[Field] | None, reports: bool = True) -> None:
+    def __init__(
+        self, layout: Sequence[Field] | None, reports: bool = True, yields: bool = False
+    ) -> None:
+        # Decimal's operators are twice as quick as a context's methods, but use the thread's
+        # context. Setting that pays for a batch of rows. A generator would leave it set.
+        self._may_set_context, self._sets_context = bool(layout) and not yields, False
         self._places = {field: place for place, field in enumerate(layout or ())}
         self._layout = layout
         self.row = "item" if layout is None else self.variables(layout)
@@ -100,6 +105,8 @@ class Program:
         if "report" not in parameters and any("(report," in line for line in (*lines, *body)):
             lines.append("report = getattr(args, 'report', None)")
         row = self.row if self._layout else "()"
+        if self._sets_context:
+            body = "with localcontext(EXACT):", *(f" {line}" for line in body)
         lines += ["try:", *(f" {line}" for line in body), "except FAILURES as error:"]
         lines += [f" try: row = {row}", " except NameError: row = None"]
         lines += [f" raise {blame}(error, row, args) from None"]
@@ -440,16 +447,21 @@ class Program:
         (one, left), (two, right) = map(self.named, operands)
         slow = self._checked(expr, partial(operators.calculate, symbol), operands, left, right)
         exact = f"{self.constant(operators.ARITHMETIC[symbol])}({left}, {right})"
-        are_numbers = f"type({left}) in NUMBERS and type({right}) in NUMBERS"
-        are_numbers += f" and {right}" * (symbol in "/%")
-        # A product of ints could grow without bound. EXACT refuses one of over 600 digits.
-        is_small = {"*": f" and -SMALL < {left} < SMALL > {right} > -SMALL"}.get(symbol, "")
-        is_small += f" and {left} >= 0 < {right}" * (symbol == "%") + " and False" * (symbol == "/")
-        python = _SYMBOLS.get(symbol) or ("*" if symbol == "*" else "%")
-        return (
-            f"({left} {python} {right} if type({one}) is type({two}) is int{is_small}"
-            f" else {exact} if {are_numbers} else {slow})"
-        )
+        # Both operands are evaluated, whatever the type of the first proves to be.
+        both = " & " if one != left and two != right else " and "
+        tests = f"(type({one}) in NUMBERS)", f"(type({two}) in NUMBERS)"
+        are_numbers = both.join(tests if two == right else reversed(tests))
+        if symbol in "/%":
+            return f"({exact} if {are_numbers} and {right} else {slow})"
+        code = f"{left} {_SYMBOLS[symbol]} {right}"
+        if symbol == "*":  # Ints could grow without bound. EXACT refuses over 600 digits.
+            first, name = self.held(code)
+            code = f"({name} if type({first}) is not int or -SMALL < {name} < SMALL else {exact})"
+        if self._may_set_context:
+            self._sets_context = True
+        else:
+            code = f"({code} if type({left}) is type({right}) is int else {exact})"
+        return f"({code} if {are_numbers} else {slow})"
 
     def _sign(self, expr: nodes.Sign) -> str:
         signed = partial(operators.signed, expr.operator)
@@ -703,6 +715,7 @@ def _fails(expr: Any, layout: Sequence[Field], row: Any, args: Any) -> bool:
 _GLOBALS = {
     "UNSET": object(),
     "MISSING": MISSING,
+    "EXACT": EXACT,
     "SMALL": 10**30,
     "FAILURES": (DynamoDBError, DecimalException),
     "NUMBERS": NUMBERS,
@@ -712,7 +725,7 @@ _GLOBALS = {
     "EQUATED": operators.EQUATED_WITH,
     "argument": _argument,
     "clock": _clock,
-    **{f.__name__: f for f in (as_instant, constant, follow, hash_key, load)},
+    **{f.__name__: f for f in (as_instant, constant, follow, hash_key, load, localcontext)},
     **{f.__name__: f for f in (operators.make_list, operators.make_map, operators.make_set)},
 }
 

@@ -124,6 +124,23 @@ def _by_lookup(join: Join, binding: Binding) -> Join | None:
     return LookupJoin(**members, slots=[slots.get(place) for place in range(len(join.left_keys))])
 
 
+def sieve_joins(plan: Operator, binding: Binding) -> Operator:
+    """A scan that is to be hashed drops the items whose key no row on the left side has.
+
+    A join that runs again for each outer row is left alone, since it keeps its whole table.
+    """
+    plan = plan.with_inputs(partial(sieve_joins, binding=binding))
+    if not (isinstance(plan, Join) and type(plan) in (Join, LookupJoin)):
+        return plan
+    if not isinstance(plan.right, Scan) or plan.by_members or outer_values(plan):
+        return plan
+    for number, (left, right) in enumerate(zip(plan.left_keys, plan.right_keys, strict=True)):
+        is_plain = type(left) is bound.Column and type(right) is bound.Column and right.field.path
+        if is_plain and not plan.null_matches[number]:
+            return replace(plan, sieve=number)
+    return plan
+
+
 def note_dependencies(plan: Operator) -> Operator:
     """Tell each join which outer values its right side reads. This is no pass: none may lack it."""
     plan = plan.with_inputs(note_dependencies)

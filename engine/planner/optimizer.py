@@ -29,7 +29,7 @@ from partiql.engine.executor.window import Window
 from partiql.engine.expressions.analysis import is_volatile, may_fail
 from partiql.engine.expressions.bound import Audited, Column, Field, Outer, fields_in
 from partiql.engine.planner.access_paths import best_candidate, choose_access_paths, drop_sorts
-from partiql.engine.planner.join_methods import choose_joins, note_dependencies
+from partiql.engine.planner.join_methods import choose_joins, note_dependencies, sieve_joins
 from partiql.engine.planner.join_order import order_joins
 from partiql.engine.planner.nearest import check_searches, choose_searches
 from partiql.engine.planner.scope import Binding
@@ -239,6 +239,7 @@ PASSES: list[Callable[[Operator, Binding], Operator]] = [
     choose_joins,
     choose_access_paths,
     choose_searches,
+    sieve_joins,
     drop_sorts,
     make_top_n,
 ]

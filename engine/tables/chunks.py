@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -11,20 +11,26 @@ from msgspec import Struct
 from partiql.engine.expressions.paths import follow
 from partiql.engine.storage.records import NO_CELL, Cell, decode_cells, decode_items
 from partiql.engine.values.model import Item
-from partiql.engine.values.plain import MISSING, load, load_item
+from partiql.engine.values.plain import MISSING, load
 from partiql.grammar.nodes import Step
 
 Steps = tuple[Step, ...]
 
 _FEW = 8
 """So few records are quicker decoded whole."""
+_SAMPLE = 32
+_JOINED = 128
 
 
 class Chunk(Struct):
     stored: Sequence[Any]
     """The items: records from a local table, and else wire items."""
     origins: Sequence[Any]
-    """For each, something from which its source can tell a user which item it is."""
+    """For each item, something from which its source can tell a user which item it is."""
+    decoded: dict[Steps, Sequence[Any]] = {}
+    """By path, the columns so far. If all that are needed were kept, `stored` is empty."""
+    types: dict[Steps, set[type]] = {}
+    """For each of those columns, the types that its values may have."""
 
     def items(self, only: frozenset[str] | None = None) -> list[Item]:
         """As wire items. Attributes outside `only` may be left out."""
@@ -33,6 +39,12 @@ class Chunk(Struct):
 
     def columns(self, paths: Sequence[Steps]) -> list[Sequence[Any]]:
         """For each path, its value in each item. The empty path gives the stored items."""
+        if lacking := [path for path in paths if path not in self.decoded]:
+            for path, values in zip(lacking, self._decode(lacking), strict=True):
+                self.decoded[path], self.types[path] = values, set(map(type, values))
+        return [self.decoded[path] for path in paths]
+
+    def _decode(self, paths: Sequence[Steps]) -> list[Sequence[Any]]:
         stored = self.stored
         names = tuple(dict.fromkeys([str(path[0]) for path in paths if path]))
         are_many_records = len(stored) > _FEW and type(stored[0]) is bytes
@@ -41,6 +53,19 @@ class Chunk(Struct):
             return [_of_cells(cells[str(p[0])], p[1:]) if p else stored for p in paths]
         items = self.items() if names else []
         return [_of_items(items, path) if path else stored for path in paths]
+
+
+def joined(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Fewer and larger chunks, since each has a fixed cost as high as that of twenty items."""
+    stored: list[Any] = []
+    origins: list[Any] = []
+    for chunk in chunks:
+        stored += chunk.stored
+        origins += chunk.origins
+        if len(stored) >= _JOINED:
+            yield Chunk(stored, origins)
+            stored, origins = [], []
+    yield Chunk(stored, origins)
 
 
 def _of_items(items: list[Item], path: Steps) -> list[Any]:
@@ -58,22 +83,25 @@ def _of_cells(cells: list[Cell], steps: Steps) -> list[Any]:
         return [load(follow(value or None, steps[1:])) for value in values]
     if steps:
         return [load(follow(cell.value(), steps)) for cell in cells]
-    if cells.count(NO_CELL) == len(cells) if cells[0] is NO_CELL is cells[-1] else False:
-        return [MISSING] * len(cells)
-    if next(cell for cell in cells if cell is not NO_CELL).N is None:
+    if next((cell for cell in cells if cell is not NO_CELL), NO_CELL).N is None:
         return [
             text if (text := cell.S) is not None else MISSING if cell is NO_CELL else _plain(cell)
             for cell in cells
         ]
-    return [
-        (Decimal(text) if "." in text else int(text))
-        if (text := cell.N)
-        else (MISSING if cell is NO_CELL else _plain(cell))
-        for cell in cells
-    ]
+    if all(texts := [cell.N for cell in cells]):
+        return _numbers(texts)
+    numbers = iter(_numbers(list(filter(None, texts))))
+    return [next(numbers) if c.N else MISSING if c is NO_CELL else _plain(c) for c in cells]
+
+
+def _numbers(texts: list[str]) -> list[Any]:
+    """Quantities and rates repeat, and then each is converted, and later hashed, only once."""
+    convert: Callable[[str], Any] = Decimal if "." in "".join(texts) else int
+    if len(set(texts[:_SAMPLE])) > _SAMPLE * 7 // 8:
+        return list(map(convert, texts))
+    known = {text: convert(text) for text in set(texts)}
+    return list(map(known.__getitem__, texts))
 
 
 def _plain(cell: Cell) -> Any:
-    if cell.BOOL is not None:
-        return cell.BOOL
-    return load(cell.value()) if cell.M is None else load_item(cell.M)
+    return load(cell.value()) if cell.BOOL is None else cell.BOOL

@@ -34,7 +34,7 @@ def hash_key(value: Any) -> Hashable:
 
 def hash_keys(columns: Sequence[Sequence[Any]], length: int) -> Sequence[Hashable]:
     """For each row, a key that is equal exactly where the values of all its columns are."""
-    keys = [[v if type(v) in OWN_KEYS else hash_key(v) for v in column] for column in columns]
+    keys = [c if OWN_KEYS.issuperset(map(type, c)) else list(map(hash_key, c)) for c in columns]
     if len(keys) == 1:
         return keys[0]
     return list(zip(*keys, strict=True)) if keys else [()] * length
@@ -76,13 +76,15 @@ def sort_key(value: Any) -> tuple[int, Any]:
     return rank, 0 if value is None or value is MISSING else value
 
 
-def sort_keys(column: Sequence[Any], kinds: set[type] | None = None) -> Sequence[Any]:
-    """Keys that order these values among themselves. `kinds` are their types, if known.
+def are_own_sort_keys(kinds: set[type]) -> bool:
+    """Python compares such values in our order, and several times as fast as their `sort_key`."""
+    return kinds <= NUMBERS or kinds == {str} or kinds == {bytes}
 
-    Values of one type are their own keys, which Python compares several times as fast as pairs.
-    """
+
+def sort_keys(column: Sequence[Any], kinds: set[type] | None = None) -> Sequence[Any]:
+    """Keys that order these values among themselves. `kinds` are their types, if known."""
     kinds = kinds or set(map(type, column))
-    if kinds <= NUMBERS or kinds == {str} or kinds == {bytes}:
+    if are_own_sort_keys(kinds):
         return column
     if kinds == {Time}:
         return [time.moment for time in column]

@@ -25,7 +25,7 @@ def kept_answer(monkeypatch):
     def answer(db, text=TOTAL):
         first = list(db.sql(text))
         with monkeypatch.context() as patch:
-            patch.delattr(Chunk, "columns")
+            patch.delattr(Chunk, "_decode")
             assert list(db.sql(text)) == first
         return first
 
@@ -141,3 +141,20 @@ def test_kept_columns_stay_within_the_budget():
         db.sql(f"INSERT INTO tab{number} SELECT i AS id, 1 AS n FROM range(300) i")
         assert list(db.sql(f"SELECT VALUE SUM(n) FROM tab{number}")) == [300]
         assert 0 < db._workspace.kept.size <= budget
+
+
+def test_a_warning_names_the_same_item_from_a_scan_and_from_kept_columns(db):
+    fill(db, 3000)
+    db.sql("UPDATE app SET n = 'x' WHERE id = 2500")
+    for _ in range(2):
+        result = db.sql("SELECT id FROM app WHERE n * 2 > 1")
+        assert result.rowcount == 2999
+        assert "in 1 item: id = 2500," in result.warnings[0]
+
+
+def test_a_scan_of_kept_columns_is_charged_as_the_first_was(db):
+    fill(db, 3000)
+    first, later = (db.sql(TOTAL).stats for _ in range(2))
+    paged = db.sql("SELECT n FROM app LIMIT 5000")
+    assert paged.rowcount == first.items_read == later.items_read == 3000
+    assert first.read_units == later.read_units == paged.stats.read_units > 1

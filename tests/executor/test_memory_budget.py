@@ -45,4 +45,4 @@ def test_large_values_are_not_all_held(db, query):
     finally:
         tracemalloc.stop()
     assert total == [DATA]
-    assert peak < DATA // 2  # Each spool may also hold a few chunks of 2 MB, whatever the budget.
+    assert peak < DATA // 3

@@ -227,3 +227,15 @@ def test_the_two_sides_of_the_comparison_really_differ(keeping, not_keeping):
         rows(db, text, without)
         assert ("HashJoin" in str(db.sql(text).plan)) == (db is keeping)
         assert bool(db._workspace.kept.size) == (db is keeping)
+
+
+@pytest.mark.parametrize("kind", ["INNER", "LEFT"])
+@pytest.mark.parametrize("values", ["[1, 'a']", "[true, 2.0]", "[[1], null]", "[{'a': 1}, 1.5]"])
+def test_a_scan_that_a_join_thins_out_keeps_every_match(db, kind, values):
+    db.sql("CREATE TABLE mixed (k NUMBER PRIMARY KEY)")
+    held = [1, 2, 1.5, "a", "1", True, None, [1], [True], {"a": 1}]
+    text = f"SELECT v AS a, m.k FROM {values} v {kind} JOIN mixed m ON v = m.a"
+    for k, a in enumerate(held):  # With each new type, the scan must choose again what to compare.
+        db.sql("INSERT INTO mixed VALUE ?", [{"k": k, "a": a}])
+        assert rows(db, text) == rows(db, text, ["sieve_joins"])
+    assert any(k is not None for k, _, _ in rows(db, text))
