@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from time import perf_counter
@@ -18,7 +18,8 @@ from partiql.engine.errors import (
     StorageError,
     ValidationException,
 )
-from partiql.engine.executor.operators import Batches, Operator
+from partiql.engine.execution import Execution
+from partiql.engine.executor.operators import Operator
 from partiql.engine.executor.scan import KeyLookup, Query, Scan, SourceRead, VectorSearch
 from partiql.engine.executor.writes import CreateTableAs, Insert, WriteOne, Writer
 from partiql.engine.expressions.bound import Outer
@@ -26,8 +27,9 @@ from partiql.engine.limits import MAX_BATCH_GETS
 from partiql.engine.planner.advice import advice
 from partiql.engine.planner.ddl import kind_of, named_table
 from partiql.engine.planner.plan import PreparedStatement
-from partiql.engine.statement import Statement
+from partiql.engine.request import FAILURES
 from partiql.engine.storage.records import copy_item, encode_record
+from partiql.engine.strict import accepted, start_strictly
 from partiql.engine.tables.backend import Stats
 from partiql.engine.tables.capacity import write_charges
 from partiql.engine.tables.writes import evaluate
@@ -50,25 +52,25 @@ class AccessPath(Struct, frozen=True):
 class Plan:
     """How a statement runs. `str()` gives its operators. All is worked out when it is asked for."""
 
-    def __init__(self, statement: Statement | None = None) -> None:
-        self._statement = statement
+    def __init__(self, run: Execution | None = None) -> None:
+        self._run = run
 
     @property
     def _prepared(self) -> PreparedStatement | None:
         """A strict statement runs without one, but borrows advice from it."""
-        statement = self._statement
-        if statement is not None and statement.strict and not statement.plan:
+        run = self._run
+        if run is not None and run.request.strict and not run.plan:
             with suppress(ValidationException):
-                unread = statement.unread
-                statement.prepare()
-                statement.unread = unread
-        return None if statement is None else statement.plan
+                unread = run.unread
+                run.prepare()
+                run.unread = unread
+        return None if run is None else run.plan
 
     @property
     def access(self) -> str:
         """The access paths in a few words, such as `index query app.inverse`."""
-        if self._statement is not None and self._statement.strict:
-            return self._statement.dry_run().action
+        if self._run is not None and self._run.request.strict:
+            return self._run.dry_run().action
         if not (plan := self._prepared):
             return ""
         paths = [leaf.summary for leaf in plan.leaves]
@@ -91,11 +93,11 @@ class Plan:
         return paths
 
     def __str__(self) -> str:
-        if self._statement is not None and self._statement.strict:
+        if self._run is not None and self._run.request.strict:
             return f"ExecuteStatement {self.access}".strip()
         if not (plan := self._prepared):
             return ""
-        args = self._statement or ()
+        args = self._run or ()
         lines = list(_tree(plan.root, args))
         for number, operator in sorted(plan.subplans.items()):
             lines += [f"Subquery {number}:", *_tree(operator, args, "  ")]
@@ -103,12 +105,12 @@ class Plan:
 
     def refusal(self) -> DynamoDBError | None:
         """The error that DynamoDB would answer the same text with, if any."""
-        return None if self._statement is None else self._statement.dry_run().refusal
+        return None if self._run is None else self._run.dry_run().refusal
 
     def difference(self) -> str | None:
         """Why DynamoDB, which accepts the same text, might answer otherwise."""
-        statement = self._statement
-        if statement is None or statement.strict or not (plan := statement.plan):
+        run = self._run
+        if run is None or run.request.strict or not (plan := run.plan):
             return None
         reasons = list(plan.checks.uses.differences)
         if path := plan.qualifier:
@@ -122,7 +124,7 @@ class Plan:
 
         A write's own items cannot be found by any index.
         """
-        if self._statement is None or not (plan := self._prepared):
+        if self._run is None or not (plan := self._prepared):
             return []
         scans = (
             leaf
@@ -131,7 +133,7 @@ class Plan:
         )
         lines: list[str] = []
         with suppress(StorageError):  # The snapshot or transaction that it ran in has ended.
-            lines += (line for scan in scans for line in advice(scan, self._statement, classic))
+            lines += (line for scan in scans for line in advice(scan, self._run, classic))
         return list(dict.fromkeys(lines))
 
 
@@ -161,15 +163,15 @@ def _tree(operator: Operator, args: Args, indent: str = "") -> Iterator[str]:
         yield from _tree(child, args, indent)
 
 
-def explain(statement: Statement, run_strictly: Callable[[Statement], Batches]) -> list[str]:
-    """The lines of EXPLAIN. `run_strictly` gives the rows of a read in DynamoDB's dialect."""
-    node = statement.template.statement
+def explain(run: Execution) -> list[str]:
+    """The lines of EXPLAIN."""
+    node = run.request.template.statement
     assert isinstance(node, ast.Explain)
-    verdict, plan = statement.dry_run(), Plan(statement)
-    prepared = None if statement.strict and verdict.refusal else statement.prepare()
+    verdict, plan = run.dry_run(), Plan(run)
+    prepared = None if run.request.strict and verdict.refusal else run.prepare()
     lines = str(plan).splitlines()
     if node.analyze and prepared:
-        lines += ["", _analysis(statement, prepared, run_strictly)]
+        lines += ["", _analysis(run, prepared)]
     lines += ["", f"DynamoDB: {verdict}"]
     advised = plan.advice()
     hints = [verdict.refusal.hint, advised and "It would also scan."] if verdict.refusal else []
@@ -177,12 +179,10 @@ def explain(statement: Statement, run_strictly: Callable[[Statement], Batches]) 
     return lines + [f"  {note}" for note in notes if note and note != EXTENSION]
 
 
-def _analysis(
-    statement: Statement, plan: PreparedStatement, run_strictly: Callable[[Statement], Batches]
-) -> str:
-    stats, started = statement.stats, perf_counter()
-    is_forwarded = statement.strict and not plan.writer
-    count = sum(map(len, run_strictly(statement))) if is_forwarded else _count(statement, plan)
+def _analysis(run: Execution, plan: PreparedStatement) -> str:
+    stats, started = run.stats, perf_counter()
+    is_forwarded = run.request.strict and not plan.writer
+    count = sum(map(len, start_strictly(run)[2])) if is_forwarded else _count(run, plan)
     stats.seconds = perf_counter() - started
     outcome = "items that would be written" if plan.writer else "items returned"
     # ExecuteStatement does not say how many items it read.
@@ -191,13 +191,13 @@ def _analysis(
     return f"Ran: {', '.join(figures)}, time: {stats.seconds * 1000:,.2f} ms"
 
 
-def _count(statement: Statement, plan: PreparedStatement) -> int:
+def _count(run: Execution, plan: PreparedStatement) -> int:
     if isinstance(plan.writer, Writer):
-        return len(plan.writer.checked(statement))
+        return len(plan.writer.checked(run))
     if isinstance(plan.writer, CreateTableAs):
-        return len(plan.writer.checked(statement)[1])
-    count = sum(map(len, plan.root.rows(statement)))
-    if refusal := statement.read_refusal():
+        return len(plan.writer.checked(run)[1])
+    count = sum(map(len, plan.root.rows(run)))
+    if refusal := run.read_refusal():
         raise refusal
     return count
 
@@ -230,26 +230,27 @@ class Preview(Struct):
         return self._changes() if count is None else list(islice(self._changes(), count))
 
 
-def preview(statement: Statement) -> Preview:
-    node = statement.template.statement
+def preview(run: Execution) -> Preview:
+    try:
+        return _preview(run)
+    except FAILURES as error:
+        raise run.request.located(error) from None
+
+
+def _preview(run: Execution) -> Preview:
+    node = run.request.template.statement
     if isinstance(node, ast.DropTable):
         with suppress(ResourceNotFoundException):
-            statement.is_done = True  # Its count needs no snapshot.
-            source = named_table(statement, node.table)
+            source = named_table(run, node.table)
             scan = Scan(SourceRead(source, None), output=[], index=source.table.primary)
-            return Preview(
-                "DROP TABLE", source.name, count=lambda: sum(map(len, scan.rows(statement)))
-            )
+            return Preview("DROP TABLE", source.name, count=lambda: sum(map(len, scan.rows(run))))
     if isinstance(node, ast.Definition):
         return Preview(kind_of(node))
     if isinstance(node, ast.Control | ast.Explain):
         return Preview(node.verb if isinstance(node, ast.Control) else "EXPLAIN")
 
-    verdict = statement.dry_run() if statement.strict else None
-    if verdict and verdict.refusal:
-        raise verdict.refusal
-    plan = statement.database.unmetered().with_current_schema(statement.prepare)
-    statement.finish()
+    verdict = accepted(run) if run.request.strict else None
+    plan = run.database.unmetered().with_current_schema(run.prepare)
     scans = [leaf.read.source.name for leaf in plan.leaves if type(leaf) is Scan and leaf.index]
     if verdict:
         scans = [plan.tables[0].name] if verdict.action.startswith("scan") else []
@@ -263,45 +264,35 @@ def preview(statement: Statement) -> Preview:
         name,
         isinstance(plan.writer, WriteOne),
         tuple(scans),
-        partial(_count_on_snapshot, statement),
-        Plan(statement),
-        statement.stats,
-        statement.all_warnings,
-        partial(_changes, statement),
+        partial(_count_on_snapshot, run),
+        Plan(run),
+        run.stats,
+        run.all_warnings,
+        partial(_changes, run),
     )
 
 
-@contextmanager
-def _on_snapshot(statement: Statement) -> Iterator[PreparedStatement]:
-    try:
-        statement.backend, statement.is_done = statement.database.snapshot(), False
-        yield statement.prepare()
-    except (DynamoDBError, RecursionError, MemoryError) as error:
-        raise statement.located(error) from None
-    finally:
-        statement.finish()
+def _count_on_snapshot(run: Execution) -> int:
+    with run.on_snapshot():
+        return _count(run, run.prepare())
 
 
-def _count_on_snapshot(statement: Statement) -> int:
-    with _on_snapshot(statement) as plan:
-        return _count(statement, plan)
-
-
-def _changes(statement: Statement) -> Iterator[OldAndNew]:
-    stats = statement.stats
+def _changes(run: Execution) -> Iterator[OldAndNew]:
+    stats = run.stats
     stats.items_read = stats.items_written = 0
     stats.read_units = stats.write_units = 0.0
-    with _on_snapshot(statement) as plan:
+    with run.on_snapshot():
+        plan = run.prepare()
         writer: Writer
         if isinstance(plan.writer, CreateTableAs):
-            writer, chosen, _ = plan.writer.checked(statement)
+            writer, chosen, _ = plan.writer.checked(run)
         elif isinstance(plan.writer, Writer):
-            writer, chosen = plan.writer, plan.writer.checked(statement)
+            writer, chosen = plan.writer, plan.writer.checked(run)
         else:
             return
         if isinstance(writer, WriteOne):
             stats.read_units = 0.0  # The write itself reads nothing.
-        table, writes = writer.target.table, (writer.write_of(one, statement)[0] for one in chosen)
+        table, writes = writer.target.table, (writer.write_of(one, run)[0] for one in chosen)
         while batch := list(islice(writes, MAX_BATCH_GETS)):
             # The items were chosen by a few of their attributes, so they are fetched whole here.
             keys = list({write.key: table.key_of(write.item) for write in batch}.values())
@@ -309,7 +300,7 @@ def _changes(statement: Statement) -> Iterator[OldAndNew]:
             found = (
                 []
                 if is_new
-                else statement.backend_of(writer.target.database).lookup(table, keys, Stats())
+                else run.backend_of(writer.target.database).lookup(table, keys, Stats())
             )
             stored: dict[bytes, Item | None] = {table.encode_item_key(i): i for i in found}
             for write in batch:

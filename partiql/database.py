@@ -12,14 +12,15 @@ from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 from partiql.engine import errors
 from partiql.engine.dynamodb.operations.registry import find_operation
+from partiql.engine.execution import Execution
 from partiql.engine.executor.run import MAIN, TEMP, Run, Workspace
 from partiql.engine.executor.sources import TableSource, stored_name
 from partiql.engine.executor.spill import DEFAULT_BUDGET
 from partiql.engine.explain import Preview, preview
 from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.planner.catalog import temporary_names
-from partiql.engine.session import run
-from partiql.engine.statement import Parameters, Statement
+from partiql.engine.request import Parameters, read_request
+from partiql.engine.session import execute
 from partiql.engine.storage.blocks import Block
 from partiql.engine.storage.memory import MemoryStore
 from partiql.engine.storage.transactions import DEFAULT_TIMEOUT, Ticket
@@ -142,21 +143,19 @@ class Database(Operations):
 
         `on_write(table, old, new)` hears of each item as it is written, even if it is rolled back.
         """
-        statement = Statement(self._backend, self._workspace, text, params, strict)
-        statement.on_write = on_write
+        run = Execution(read_request(text, params, strict), self._backend, self._workspace)
+        if on_write:
+            run.on_write = on_write
         if self._recorders and not strict:  # A strict statement is an ExecuteStatement.
             from partiql.recording import record_statement
 
-            return record_statement(self._recorders, text, partial(run, statement, Result))
-        return run(statement, Result)
+            return record_statement(self._recorders, text, lambda: Result(execute(run)))
+        return Result(execute(run))
 
     def preview(self, text: str, params: Parameters = (), strict: bool = False) -> Preview:
         """What a statement would do, without doing it."""
-        statement = Statement(self._backend, self._workspace, text, params, strict)
-        try:
-            return preview(statement)
-        except (errors.DynamoDBError, RecursionError) as error:
-            raise statement.located(error) from None
+        request = read_request(text, params, strict)
+        return preview(Execution(request, self._backend, self._workspace))
 
     def transaction(self) -> Block[Database]:
         """For a `with` block or a function: commit its writes together, or none if it raises.

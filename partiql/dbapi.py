@@ -12,8 +12,8 @@ from partiql import database
 from partiql.engine import errors
 from partiql.engine.expressions.bound import VALUE
 from partiql.engine.planner.plan import is_read
+from partiql.engine.request import Parameters
 from partiql.engine.result import WRITES
-from partiql.engine.statement import Parameters
 from partiql.engine.statement_cache import lookup
 from partiql.engine.storage.transactions import Session
 from partiql.engine.values.plain import item_to_python

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from partiql.engine.result import Rows
+from partiql.engine.result import BaseResult
 
 
-class Result(Rows):
+class Result(BaseResult):
     """The rows of a statement, as an iterator of dicts. They are read as they are asked for."""
 
     def to_arrow(self) -> Any:

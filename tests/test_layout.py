@@ -18,7 +18,8 @@ ROOT = Path(__file__).parent.parent
 FOLDERS = ("grammar", "engine", "partiql", "shell")
 ENGINE = (
     *("errors", "limits", "values", "storage", "expressions", "tables", "statement_cache"),
-    *("dynamodb", "executor", "planner", "statement", "explain", "result", "session"),
+    *("dynamodb", "executor", "planner", "request", "execution", "strict", "explain"),
+    *("result", "session"),
 )
 
 

@@ -10,16 +10,16 @@ from msgspec import Struct
 
 from partiql.engine.expressions.bound import VALUE
 from partiql.engine.expressions.evaluate import Row
-from partiql.engine.storage.records import as_item, copy_item
+from partiql.engine.storage.records import as_item, copy_item, load_stored
 from partiql.engine.values.model import Item
-from partiql.engine.values.plain import MISSING, UNSHARED, dump, export, item_to_python
+from partiql.engine.values.plain import MISSING, UNSHARED, dump, export
 
 COLUMNS, ITEM, MAP, BARE = "columns", "item", "map", "bare"
 
 _first = itemgetter(0)
 
 
-class RowShape(Struct):
+class RowShape(Struct, frozen=True, eq=False):
     """Nothing that it gives shares state with the engine."""
 
     form: str = ITEM
@@ -31,7 +31,7 @@ class RowShape(Struct):
 
     def to_python(self, rows: Iterable[Row]) -> Iterator[Any]:
         if self.form == ITEM:
-            return map(item_to_python, map(as_item, map(_first, rows)))
+            return map(load_stored, map(_first, rows))
         if self.form != COLUMNS:
             return map(export, map(_first, rows))
         names = self.columns

@@ -74,6 +74,8 @@ class Workspace:
 class Run(Arguments):
     """Its arguments, where it reads, and what it has done so far."""
 
+    __slots__ = ("__dict__", "backend", "stats", "workspace")
+
     on_write: WriteListener | None = None
     subplans: Mapping[int, Any] = {}
     """By number, the plans of the subqueries and of the common tables."""

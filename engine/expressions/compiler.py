@@ -35,11 +35,11 @@ from partiql.engine.expressions.functions.function import PARAMETER_KINDS
 from partiql.engine.expressions.membership import Members
 from partiql.engine.expressions.operators import Mistyped
 from partiql.engine.expressions.paths import follow
-from partiql.engine.storage.records import as_item
+from partiql.engine.storage.records import load_stored
 from partiql.engine.values import times
 from partiql.engine.values.numbers import EXACT, OVERFLOW
 from partiql.engine.values.order import OWN_KEYS, as_instant, hash_key
-from partiql.engine.values.plain import MISSING, NUMBERS, UNKNOWNS, load, load_item
+from partiql.engine.values.plain import MISSING, NUMBERS, UNKNOWNS, load
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr
 from partiql.grammar.printer import to_sql
@@ -605,7 +605,7 @@ def _argument(args: Any, slot: int) -> Any:
 def _decode(stored: Any) -> Any:
     if operators.is_unknown(stored):
         return MISSING
-    return load_item(as_item(stored))
+    return load_stored(stored, frozenset)
 
 
 def _clock(args: Any) -> times.Time:

@@ -78,7 +78,7 @@ class PreparedStatement:
         }
         given = binding.template.parameter_count + len(binding.template.literals)
         self.spare_slots = (None,) * (binding.slot_count - given)
-        self.was_accepted: bool | None = None
+        self.is_valid_on_dynamodb: bool | None = None
         """Whether DynamoDB would have run it, when that was last asked; None until then."""
 
         is_alone = len(self.tables) == 1 and not (
@@ -89,6 +89,7 @@ class PreparedStatement:
         """Set if it reads one key and nothing else, and so needs no snapshot."""
         self.lone_writer = self.root if is_alone and isinstance(self.root, Writer) else None
         """Set if nothing after its write can fail, so that one write needs no transaction."""
+        self.is_of_one_item = bool(self.get or self.lone_writer)
         # The binders refer to each other, so they would hold the run's snapshot until a collection.
         del binding.run
 
@@ -105,9 +106,10 @@ class PreparedStatement:
         keys = table.entry_key_names(source.index or table.primary) if source and table else ()
         hidden = {ROW_NUMBER}.union(*(output.excluded for output in query.outputs))
         keys = tuple(key for key in keys if key not in hidden)
-        self.shape = RowShape(BARE if query.is_value else MAP, (), True, keys, headings)
+        form = BARE if query.is_value else MAP
         if isinstance(row, Decode) and isinstance(row.stored, Column) and not query.is_value:
-            self.shape.form, row = ITEM, row.stored  # It is decoded once, as the caller wants it.
+            form, row = ITEM, row.stored  # It is decoded once, in the form that the caller wants.
+        self.shape = RowShape(form, (), True, keys, headings)
         return Project(query.plan, [row], ["*"] * (not query.is_value))
 
     def _write(self, statement: Node, binder: WriteBinder) -> Operator:

@@ -18,8 +18,9 @@ class PointRead:
         self._get = PreparedGet(scan.table, slots)
         self._row = compile_for_item(columns) if columns else None
 
-    def rows(self, run: Run, backend: LocalBackend) -> list[Row] | None:
+    def rows(self, run: Run) -> list[Row] | None:
         """None if the key is unusual, and needs the general way."""
+        backend: LocalBackend = run.backend  # type: ignore[assignment]
         if not (key := self._get.key(run)):
             return None
         if not (item := backend.reader.get(backend.store, self._get.table, key, run.stats)[1]):

@@ -4,17 +4,20 @@ Records are immutable and the same in memory and on file. The size has a fixed w
 is measured without decoding, and a page of records is decoded in one call, whole or in part.
 """
 
+from __future__ import annotations
+
 import re
 import struct
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from functools import lru_cache
 from operator import attrgetter, itemgetter
 from typing import Any, TypedDict
 
 from msgspec import Raw, Struct, defstruct, msgpack
-from msgspec.structs import astuple
 
 from partiql.engine.values.model import Item, Value
+from partiql.engine.values.plain import MISSING, load, load_item
 
 _encode = msgpack.Encoder().encode
 _pack_header = struct.Struct(">HI").pack
@@ -57,24 +60,65 @@ class Cell(Struct, frozen=True, gc=False):
 
     S: Any = None
     N: Any = None
-    B: Any = None
     BOOL: Any = None
+    M: dict[str, Cell] | None = None
+    L: list[Cell] | None = None
     NULL: Any = None
-    L: Any = None
-    M: Any = None
+    B: Any = None
     SS: Any = None
     NS: Any = None
     BS: Any = None
 
-    def value(self) -> Value | None:
-        for tag, content in zip(self.__struct_fields__, astuple(self), strict=True):
-            if content is not None:
-                return {tag: content}
-        return None
-
 
 NO_CELL = Cell()
 """Stands for an attribute that the item lacks."""
+
+
+class _CellRecord(Struct, array_like=True, gc=False):
+    size: int
+    item: dict[str, Cell]
+
+
+_decode_to_cells = msgpack.Decoder(_CellRecord).decode
+
+
+def load_stored(stored: bytes | Item, sets: type = set) -> dict[str, Any]:
+    """A stored item as plain values. A record skips the wire form, which is quicker."""
+    if type(stored) is bytes:
+        return _load_cells(_decode_to_cells(stored).item, sets)
+    return load_item(stored, sets)  # type: ignore[arg-type]
+
+
+def _load_cells(cells: dict[str, Any], sets: type) -> dict[str, Any]:
+    """Replaces each cell of the map by its plain value."""
+    for name, cell in cells.items():
+        if (text := cell.S) is not None:
+            cells[name] = text
+        elif text := cell.N:
+            cells[name] = Decimal(text) if "." in text else int(text)
+        elif (flag := cell.BOOL) is not None:
+            cells[name] = flag
+        elif members := cell.M:
+            cells[name] = _load_cells(members.copy(), sets)
+        else:
+            cells[name] = load_cell(cell, sets)
+    return cells
+
+
+def load_cell(cell: Cell, sets: type = frozenset) -> Any:
+    if (elements := cell.L) is not None:
+        values = []
+        for element in elements:  # Before Python 3.12, a comprehension costs a call.
+            values.append(element.S or load_cell(element, sets))
+        return values
+    if (members := cell.M) is not None:
+        return _load_cells(members.copy(), sets)
+    if cell is NO_CELL or cell.NULL:
+        return None if cell.NULL else MISSING
+    for tag in Cell.__struct_fields__:
+        if (content := getattr(cell, tag)) is not None:
+            break
+    return load({tag: content}, sets)
 
 
 def decode_cells(records: Sequence[bytes], names: tuple[str, ...]) -> list[list[Cell]] | None:

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from partiql.engine.expressions.paths import follow
-from partiql.engine.storage.records import NO_CELL, Cell, decode_cells, decode_items
+from partiql.engine.storage.records import NO_CELL, Cell, decode_cells, decode_items, load_cell
 from partiql.engine.values.model import Item
 from partiql.engine.values.plain import MISSING, load
 from partiql.grammar.nodes import Step
@@ -77,21 +77,21 @@ def _of_items(items: list[Item], path: Steps) -> list[Any]:
 
 
 def _of_cells(cells: list[Cell], steps: Steps) -> list[Any]:
-    """Most attributes have one type, so the loop is chosen by the first value."""
-    if steps and isinstance(first := steps[0], str):
-        values = [cell.M and cell.M.get(first) for cell in cells]
-        return [load(follow(value or None, steps[1:])) for value in values]
-    if steps:
-        return [load(follow(cell.value(), steps)) for cell in cells]
-    if next((cell for cell in cells if cell is not NO_CELL), NO_CELL).N is None:
-        return [
-            text if (text := cell.S) is not None else MISSING if cell is NO_CELL else _plain(cell)
-            for cell in cells
-        ]
+    """Most attributes have one type, so the first value chooses the quickest loop."""
+    for step in steps:
+        if isinstance(step, str):
+            cells = [cell.M.get(step, NO_CELL) if cell.M else NO_CELL for cell in cells]
+        else:
+            cells = [c.L[step] if c.L and 0 <= step < len(c.L) else NO_CELL for c in cells]
+    first = next((cell for cell in cells if cell is not NO_CELL), NO_CELL)
+    if first.BOOL is not None:
+        return [load_cell(cell) if (flag := cell.BOOL) is None else flag for cell in cells]
+    if first.N is None:
+        return [cell.S or (MISSING if cell is NO_CELL else load_cell(cell)) for cell in cells]
     if all(texts := [cell.N for cell in cells]):
         return _numbers(texts)
     numbers = iter(_numbers(list(filter(None, texts))))
-    return [next(numbers) if c.N else MISSING if c is NO_CELL else _plain(c) for c in cells]
+    return [next(numbers) if c.N else MISSING if c is NO_CELL else load_cell(c) for c in cells]
 
 
 def _numbers(texts: list[str]) -> list[Any]:
@@ -101,7 +101,3 @@ def _numbers(texts: list[str]) -> list[Any]:
         return list(map(convert, texts))
     known = {text: convert(text) for text in set(texts)}
     return list(map(known.__getitem__, texts))
-
-
-def _plain(cell: Cell) -> Any:
-    return load(cell.value()) if cell.BOOL is None else cell.BOOL

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 import partiql
-from partiql.engine import statement
+from partiql.engine import execution
 from partiql.grammar import parser
 
 
@@ -129,6 +129,6 @@ def test_a_strict_statement_keeps_a_plan_of_its_own_for_its_warnings(monkeypatch
     db, text = shop(5), "SELECT people.code FROM people WHERE id = 1"
     assert db.sql(text, strict=True).warnings == ["No item read from people has people.code."]
     assert list(db.sql(text)) == [{"code": 1}]
-    monkeypatch.delattr(statement, "PreparedStatement")
+    monkeypatch.delattr(execution, "PreparedStatement")
     result = db.sql(text, strict=True)
     assert list(result) == [{}] and result.warnings
