@@ -20,8 +20,15 @@ import apsw
 
 from partiql.engine.errors import StorageError
 from partiql.engine.storage.layout import prepare
-from partiql.engine.storage.location import FAILURES, LOG, OpenLocation, temporary_failure
-from partiql.engine.storage.locks import STATE_BYTES, FileLocks, after_fork, holding, locks_of
+from partiql.engine.storage.location import FAILURES, LOG, OpenLocation
+from partiql.engine.storage.locks import (
+    STATE_BYTES,
+    FileLocks,
+    after_fork,
+    holding,
+    locks_of,
+    never_close,
+)
 from partiql.engine.storage.transactions import CLOSED, PAUSE
 
 T = TypeVar("T")
@@ -32,15 +39,15 @@ _FORKED = "this process was forked in the middle of a transaction on it"
 _RELEASED = "The snapshot or transaction has ended"
 
 
-class Connection:
+class PooledConnection:
     """Every call into SQLite holds `lock`, so that a close or a fork falls between calls."""
 
     cursor: apsw.Cursor | None = None
-    locks: FileLocks | None = None
-    """None for a temporary database."""
+    """None once it is closed."""
+    locks: FileLocks
     is_leased = False
     state = b""
-    """While it reads a snapshot: how the -shm file started just before that began."""
+    """While it reads a snapshot: the first bytes of the -shm file, from just before that began."""
     thread = 0
     """The thread that began the snapshot."""
 
@@ -65,7 +72,7 @@ class Connection:
 
     def end_transaction(self) -> None:
         self.state = b""
-        if self.cursor and self.locks:
+        if self.cursor:
             self.locks.end_transaction(self.cursor)
 
     def close(self, is_quiet: bool = False) -> None:
@@ -76,10 +83,8 @@ class Connection:
             self.end_transaction()
         finally:
             cursor, self.cursor = self.cursor, None
-            if cursor and self.locks:
+            if cursor:
                 self.locks.leave(cursor.connection, partial(_close, cursor.connection, is_quiet))
-            elif cursor:
-                _close(cursor.connection, is_quiet)
 
     def leave_to_parent(self, is_idle: bool) -> None:
         """In a forked child, be rid of the parent's connection without touching the file.
@@ -89,35 +94,36 @@ class Connection:
         nothing before its commit, so an idle connection can be closed even if it has one open.
         """
         cursor, self.cursor, self.lock = self.cursor, None, RLock()
-        if cursor and is_idle and self.locks:
+        if cursor and is_idle:
             _close(cursor.connection, is_quiet=True)
         elif cursor:
-            import ctypes
-
-            # Closing would undo work in a file that the parent shares, so never, even at exit.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(cursor))
+            never_close(cursor)
             _unusable.append(self.locks)
 
 
 class Lease:
     """The use of one connection, until it is released or dropped."""
 
-    def __init__(self, file: DatabaseFile, connection: Connection) -> None:
-        self.file, self.connection = file, connection
-        self.ref: ref[Lease] | None = ref(self, partial(file.take_back, connection))
+    def __init__(self, pool: ConnectionPool, connection: PooledConnection) -> None:
+        self.pool, self.connection = pool, connection
+        self.ref: ref[Lease] | None = ref(self, partial(pool.take_back, connection))
         connection.leases.add(self.ref)
         connection.is_leased = True
 
     def run(self, work: Callable[..., T], *arguments: Any) -> T:
-        return self.file.run_on(self.connection, self, work, arguments)
+        return self.pool.run_on(self.connection, self, work, arguments)
+
+    def check(self) -> None:
+        """Raise if the lease has ended, the file is closed, or this process is a forked child."""
+        self.pool.run_on(self.connection, self, bool, ())
 
     def release(self) -> None:
         if lease := self.ref:
-            self.file.take_back(self.connection, lease)
-            self.ref = None  # The reference goes, and its callback is never called.
+            self.pool.take_back(self.connection, lease)
+            self.ref = None  # A weak reference that is dropped first never calls its callback.
 
 
-class DatabaseFile:
+class ConnectionPool:
     """An open file and its connections."""
 
     locks: FileLocks
@@ -125,16 +131,16 @@ class DatabaseFile:
     def __init__(self, location: OpenLocation, timeout: float) -> None:
         self.location, self.timeout = location, timeout
         self.is_closed = False
-        self.connections: set[ref[Connection]] = set()
-        """Weak, so that a connection which Ctrl-C keeps from its way back is closed."""
-        self._idle: list[Connection] = []
-        self._last_reader: Connection | None = None
+        self.connections: set[ref[PooledConnection]] = set()
+        """Weak, so that a connection is closed if Ctrl-C keeps it from being put back."""
+        self._idle: list[PooledConnection] = []
+        self._last_reader: PooledConnection | None = None
 
     def lease(self) -> Lease:
         return Lease(self, self._idle_connection())
 
     def lease_snapshot(self) -> Lease:
-        """A connection that reads the latest state. It is the last one, if that still does."""
+        """A connection that reads the latest state: the last snapshot's, if nothing has changed."""
         state, last = self.locks.read(STATE_BYTES), self._last_reader
         if state and last and last.state == state:
             shared = holding(last.lock, lambda: last.state == state and Lease(self, last))
@@ -154,7 +160,11 @@ class DatabaseFile:
             self._idle.append(connection)
 
     def run_on(
-        self, connection: Connection, lease: Lease | None, work: Callable[..., T], arguments: Any
+        self,
+        connection: PooledConnection,
+        lease: Lease | None,
+        work: Callable[..., T],
+        arguments: Any,
     ) -> T:
         """Call `work` with a cursor, and again for as long as SQLite says that the file is busy."""
         lock, since = connection.lock, None
@@ -172,22 +182,14 @@ class DatabaseFile:
             except FAILURES as error:
                 since = since or time.monotonic()
                 if not (isinstance(error, apsw.BusyError) and self.wait(since + self.timeout)):
-                    raise self._failure(error, connection) from error
+                    raise self._failure(error) from error
             finally:
                 try:  # noqa: SIM105
                     lock.release()
                 except RuntimeError:
                     pass
 
-    def lease_temporary(self, schema: str) -> Lease:
-        """A private database on disk, which SQLite deletes when the lease is dropped."""
-
-        def connect(connection: Connection) -> None:
-            connection.cursor = apsw.Connection("").execute(schema)
-
-        return Lease(self, self._new_connection(connect))
-
-    def take_back(self, connection: Connection, lease: ref[Lease]) -> None:
+    def take_back(self, connection: PooledConnection, lease: ref[Lease]) -> None:
         connection.leases.discard(lease)
         try:
             if not connection.leases:
@@ -214,61 +216,55 @@ class DatabaseFile:
         except FAILURES as error:
             raise self.location.failure(error) from error
 
-    def _failure(self, error: Exception, connection: Connection) -> StorageError:
+    def _failure(self, error: Exception) -> StorageError:
         if self.is_closed and isinstance(error, apsw.BusyError):
             return StorageError(CLOSED)
-        if connection.cursor and not connection.locks:
-            return temporary_failure(error)
         return self.location.failure(error, self.timeout)
 
-    def _idle_connection(self) -> Connection:
+    def _idle_connection(self) -> PooledConnection:
         try:
             while not (connection := self._idle.pop()).cursor:
                 pass  # A fork has closed it.
             return connection
         except IndexError:
-            pass
-        return self._new_connection(self._connect)
-
-    def _take_back(self, connection: Connection) -> None:
-        if connection.leases or not connection.is_leased or connection.process != os.getpid():
-            return
-        connection.end_transaction()
-        connection.is_leased = False
-        if connection.locks and len(self._idle) < _MOST_IDLE:
-            self._idle.append(connection)
-        else:
-            connection.close()
-
-    def _new_connection(self, connect: Callable[[Connection], None]) -> Connection:
-        connection = Connection()
+            connection = PooledConnection()
         try:
-            holding(connection.lock, connect, connection)
+            holding(connection.lock, self._connect, connection)
         except FAILURES as error:
-            raise self._failure(error, connection) from error
+            raise self._failure(error) from error
         self.connections.add(ref(connection, self.connections.discard))
         if self.is_closed:
             connection.close()
             raise StorageError(CLOSED)
         return connection
 
-    def _connect(self, into: Connection) -> None:
+    def _take_back(self, connection: PooledConnection) -> None:
+        if connection.leases or not connection.is_leased or connection.process != os.getpid():
+            return
+        connection.end_transaction()
+        connection.is_leased = False
+        if len(self._idle) < _MOST_IDLE:
+            self._idle.append(connection)
+        else:
+            connection.close()
+
+    def _connect(self, into: PooledConnection) -> None:
         location = self.location
         if self.is_closed:
             raise StorageError(CLOSED)
         if locks_of(location.file_identity) in _unusable:
             raise location.refusal(_FORKED)
-        if not any(other.cursor and other.locks for other in _alive(self.connections)):
+        if not any(other.cursor for other in _alive(self.connections)):
             location.log_identity = None  # With no connection open, the log may rightly have gone.
         location.check_log()
         location.check_file()
         had_log = location.log_size() is not None
         flags = apsw.SQLITE_OPEN_URI | apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
         connection = apsw.Connection(location.uri(), flags)
+        location.file_identity = location.file_identity or location.identity()
+        into.locks = self.locks = locks_of(location.file_identity)
         try:
             into.cursor = connection.cursor()
-            location.file_identity = location.file_identity or location.identity()
-            into.locks = self.locks = locks_of(location.file_identity)
             self.locks.join(connection)
             prepare(connection, location, partial(self.wait, time.monotonic() + self.timeout))
             location.check_file()
@@ -280,7 +276,7 @@ class DatabaseFile:
             raise
 
 
-def _alive(references: set[ref[Connection]]) -> list[Connection]:
+def _alive(references: set[ref[PooledConnection]]) -> list[PooledConnection]:
     """Unlike a loop over a WeakSet, this is safe while other threads add to the set."""
     return [connection for reference in list(references) if (connection := reference())]
 
@@ -291,13 +287,13 @@ def _close(connection: apsw.Connection, is_quiet: bool) -> None:
     connection.close(True)
 
 
-_connections: set[ref[Connection]] = set()
+_connections: set[ref[PooledConnection]] = set()
 _one_fork = RLock()
-_forking: dict[Connection | None, bool] = {}
+_forking: dict[PooledConnection | None, bool] = {}
 """During a fork: every connection, and whether it was stopped between two calls. While this is
 not empty, no new connection is opened."""
-_unusable: list[FileLocks | None] = []
-"""In a forked child: the files that another thread was inside at the fork."""
+_unusable: list[FileLocks] = []
+"""In a forked child: the files on which another thread was inside an SQLite call at the fork."""
 
 
 def _before_fork() -> None:

@@ -1,17 +1,15 @@
-"""The SQLite file: its marks, its one table, and the settings that make commits durable."""
+"""The SQLite file: its format, its one table, and the settings that make commits durable."""
 
 import os
 from collections.abc import Callable
-from functools import lru_cache
 
 import apsw
 
-from partiql.engine.storage.location import Location, OpenLocation
-from partiql.engine.storage.store import Store, format_version
+from partiql.engine.storage.location import OpenLocation
 
 APPLICATION_ID = int.from_bytes(b"PtQL")
 FORMAT_VERSION = 2
-"""The newest that can be read. A file has the oldest version that can hold its contents."""
+"""The newest version that can be read. A file has the oldest version that can hold its contents."""
 
 LOG_BYTES = 8 * 1024 * 1024
 """SQLite starts the log again at about half of this, unless readers are in its way."""
@@ -36,34 +34,23 @@ SCHEMA = f"""
 """
 
 
-def put_rows(cursor: apsw.Cursor, space: str, keys: list[bytes], values: list[bytes]) -> None:
-    """Store a batch of entries in one statement, at less than half the cost of one for each."""
-    if keys:
-        cursor.execute(_put_statement(len(keys)), (space, *keys, *values))
-
-
-@lru_cache(maxsize=32)
-def _put_statement(count: int) -> str:
-    rows = ", ".join(f"(?1, ?{n}, ?{n + count})" for n in range(2, count + 2))
-    return f"INSERT INTO entries VALUES {rows} ON CONFLICT DO UPDATE SET value = excluded.value"
-
-
 def prepare(connection: apsw.Connection, location: OpenLocation, wait: Callable[[], bool]) -> None:
     """Give an empty file the layout, and refuse any other that lacks it before changing it."""
     connection.set_busy_handler(lambda tries: wait())
     while True:
         try:
             connection.execute(SETTINGS).fetchall()
-            _prepare(connection, location, not location.why_read_only)
+            _prepare(connection, location)
             break
         except apsw.BusyError:
             # SQLite does not wait for a change of journal mode, when first opens race.
             if connection.in_transaction or not wait():
                 raise
-    connection.set_busy_handler(None)  # Later waits are ours, and hold no lock.
+    connection.set_busy_handler(None)  # Later, the pool waits by itself, without a lock.
 
 
-def _prepare(connection: apsw.Connection, location: Location, writable: bool) -> None:
+def _prepare(connection: apsw.Connection, location: OpenLocation) -> None:
+    writable = not location.why_read_only
     if writable and not connection.pragma("page_count"):
         connection.execute("BEGIN IMMEDIATE")
         # Another process may have won the race. SQLite also takes a file of one byte for empty.
@@ -77,12 +64,7 @@ def _prepare(connection: apsw.Connection, location: Location, writable: bool) ->
     connection.pragma("schema_version")  # The first read with a log marks the file as in use.
 
 
-def mark_version(connection: apsw.Connection, contents: Store) -> None:
-    """Give the file the version that its contents need, as part of the open transaction."""
-    connection.pragma("user_version", format_version(contents))
-
-
-def _check(connection: apsw.Connection, location: Location) -> None:
+def _check(connection: apsw.Connection, location: OpenLocation) -> None:
     if connection.pragma("application_id") != APPLICATION_ID:
         if connection.pragma("page_count"):
             raise location.refusal("it is another program's SQLite file, not a partiql database")
@@ -93,6 +75,7 @@ def _check(connection: apsw.Connection, location: Location) -> None:
             f"it has format version {version}, and this partiql reads 1 to {FORMAT_VERSION}"
             + (". Upgrade partiql" if version > FORMAT_VERSION else "")
         )
-    # SQLite misses a cut within the last page. With a log, that page may be about to be rewritten.
+    # SQLite does not notice a file that is cut within its last page. While there is a log, such a
+    # page may be half way through a checkpoint, and is no fault.
     if not location.log_size() and os.path.getsize(location.path) % connection.pragma("page_size"):
         raise apsw.CorruptError

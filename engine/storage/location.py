@@ -22,15 +22,10 @@ _FAULTS: dict[type[Exception], str] = {
 }
 
 
-def temporary_failure(error: Exception) -> StorageError:
-    """A failure of SQLite's temporary file, which is seldom on the database's disk."""
-    # SQLite takes the first of these that it can write to.
-    folders = [*map(os.getenv, ("SQLITE_TMPDIR", "TMPDIR")), "/var/tmp", "/usr/tmp", "/tmp"]
-    folder = next((each for each in folders if each and os.access(each, os.W_OK)), "TMP")
-    reason = _FAULTS.get(type(error), error)
-    return StorageError(f"Cannot keep a large transaction's changes in {folder}: {reason}").at(
-        None, "Make room there, or start again with another folder in SQLITE_TMPDIR."
-    )
+def reason_of(error: Exception) -> str:
+    """One of `FAILURES` in a user's words."""
+    reason = error.strerror if isinstance(error, OSError) else _FAULTS.get(type(error))
+    return reason or str(error)
 
 
 class Location:
@@ -63,7 +58,7 @@ class Location:
             return None
 
     def identity(self, suffix: str = "") -> tuple[int, int] | None:
-        """What tells this file from another that takes its name."""
+        """The device and inode, which tell this file from another that takes its name."""
         return (status.st_dev, status.st_ino) if (status := self.status(suffix)) else None
 
     def log_size(self) -> int | None:
@@ -81,8 +76,7 @@ class Location:
             return BusyError(f"Another writer still holds {self.name} after {timeout:g} s")
         if isinstance(error, apsw.ReadOnlyError):
             return self.read_only("the file, its log or its folder is read-only")
-        reason = error.strerror if isinstance(error, OSError) else _FAULTS.get(type(error))
-        return self.refusal(reason or str(error))
+        return self.refusal(reason_of(error))
 
 
 class OpenLocation(Location):
@@ -100,7 +94,8 @@ class OpenLocation(Location):
             raise self.refusal("there is no such file")
         if self.file_identity is None and obstacle:
             raise self.read_only(obstacle)
-        # Without the right to make a log, SQLite can read only a file that it takes for frozen.
+        # Without the right to make a log, SQLite can read a file only as `immutable`, and then sees
+        # no other process's writes. So each read checks that the file's time and size are the same.
         self.frozen_at = self._stamp() if obstacle and self.log_size() is None else None
 
     def uri(self) -> str:

@@ -4,8 +4,9 @@ SQLite takes POSIX locks, and a process loses all of those on a file when it clo
 descriptor of that file, as `shutil.copytree` does. Another process would then take itself for the
 only user: it would reset or delete the log that we are writing to, or write at the same time.
 
-Linux also has locks that belong to one open descriptor. SQLite's locks respect them, so each one
-that matters is doubled here. The offsets are from sqlite.org/lockingv3.html and walformat.html.
+Linux also has locks that belong to one open descriptor, and SQLite's locks respect them. So this
+module takes such a lock beside each of SQLite's that matters. The offsets are from
+sqlite.org/lockingv3.html and walformat.html.
 """
 
 from __future__ import annotations
@@ -29,10 +30,12 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 _IN_USE = {"": 0x40000002, SHARED_MEMORY: 128}
-# The rest are bytes of the -shm file.
+"""By the suffix of a file's name, the byte whose lock tells SQLite that somebody has it open."""
+# The rest are bytes of the -shm file. A reader locks one of five "read marks", and so keeps the
+# log's frames up to that mark from being overwritten.
 _FIRST_READ_MARK = 123
-_WANTED = 120  # SQLite locks this byte, and never reads or writes it.
-_WRITER = 1024  # SQLite locks nothing there.
+_WANTED = 120  # Holds `is_wanted`. SQLite locks this byte, but never reads or writes it.
+_WRITER = 1024  # Our writers lock this byte, which SQLite does not use.
 # The -shm file starts with two copies of a header that every commit changes. Then come the number
 # of the log's frames that are in the database too, and the frame at which each read mark stands.
 COMMIT_BYTES, STATE_BYTES = 96, 100
@@ -50,7 +53,8 @@ def _request(kind: int, byte: int) -> bytes:
 
 
 def holding(lock: RLock, work: Callable[..., T], *arguments: Any) -> T:
-    """`with lock` will not do: since Python 3.14, Ctrl-C can land before its block is entered."""
+    """Call `work` under a lock. Since Python 3.14, `with lock` can leave the lock held, if Ctrl-C
+    lands between taking it and entering the block."""
     try:
         lock.acquire()
         return work(*arguments)
@@ -58,7 +62,7 @@ def holding(lock: RLock, work: Callable[..., T], *arguments: Any) -> T:
         try:  # noqa: SIM105
             lock.release()
         except RuntimeError:
-            pass  # Ctrl-C ended the wait for it.
+            pass  # Ctrl-C came before the lock was taken.
 
 
 def synchronized(method: F) -> F:
@@ -70,6 +74,14 @@ def synchronized(method: F) -> F:
         return holding(self._lock, work, self, *arguments)
 
     return cast(F, locked)
+
+
+def never_close(inherited: object) -> None:
+    """In a forked child, keep an SQLite connection from being closed, even at exit. Closing would
+    roll back unfinished work in a file that the parent still uses."""
+    import ctypes
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
 
 
 class FileLocks(Turns):
@@ -87,7 +99,7 @@ class FileLocks(Turns):
         self.start_afresh()
 
     def start_afresh(self) -> None:
-        """A forked child must, since its descriptors share the parent's locks."""
+        """Forget all locks. In a forked child, the inherited descriptors hold the parent's."""
         self._lock = RLock()
         self._marks: dict[Connection, set[int]] = {}
         """Each open connection, with the read marks that are locked for it."""
@@ -100,7 +112,7 @@ class FileLocks(Turns):
 
     @synchronized
     def mark_in_use(self, location: Location) -> None:
-        """Call this when a connection has the log open."""
+        """Keep other processes from deleting the log. Call it once a connection has that open."""
         for suffix, byte in _IN_USE.items():
             path = location.path + suffix
             if suffix not in self._descriptors and os.path.exists(path) and os.name == "posix":
@@ -132,10 +144,11 @@ class FileLocks(Turns):
 
     @synchronized
     def pin(self, cursor: Cursor, state: bytes) -> bool:
-        """Double the lock of a snapshot that began when the -shm file started with `state`.
+        """Take a second lock for a snapshot that began when the -shm file started with `state`.
 
-        It should be on the very read mark that SQLite holds. Any other keeps the log from being
-        emptied, and readers that overlap would keep it so for ever.
+        The lock should be on the very read mark that SQLite holds. A lock on another keeps the log
+        from being emptied, so overlapping readers would let it grow for ever. That is the last
+        resort, for when the file has changed and SQLite's mark cannot be worked out.
         """
         marks = [0, 1]  # A checkpoint needs the first, and a restart of the log the second.
         if state and (index := self.read(_INDEX.size)).startswith(state):
@@ -164,7 +177,7 @@ class FileLocks(Turns):
 
     @property
     def is_wanted(self) -> bool:
-        """It is kept in the -shm file, so that writers of other processes see it."""
+        """The flag is kept in the -shm file, so that the writers of other processes see it."""
         return (self.read(1, _WANTED) or self._wanted) == b"\1"
 
     @is_wanted.setter
@@ -191,7 +204,8 @@ class FileLocks(Turns):
 
     def _close_descriptors(self) -> None:
         self.epoch = object()
-        """While this stays, the -shm file never shows one header for two states."""
+        """Part of a version. With its descriptors closed, the -shm file may be made anew, and
+        then repeat a header for another state."""
         while self._descriptors:
             os.close(self._descriptors.popitem()[1])
 

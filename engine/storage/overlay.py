@@ -3,38 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
 
 from partiql.engine.storage.keys import just_after
+from partiql.engine.storage.spill import SpilledChanges
+from partiql.engine.storage.sqlite import BATCH_BYTES
 from partiql.engine.storage.store import Batch, Store
-from partiql.engine.storage.tree import EMPTY, Node, assign, scan
+from partiql.engine.storage.tree import EMPTY, TreeNode, assign, scan
 
-BATCH_BYTES = 1024 * 1024
 DELETED = ""
 """The value that marks a deleted key. Every real value is bytes."""
 
 _MOST_AT_ONCE = 2048
 
 
+@dataclass(eq=False)
 class Overlay(Store):
     """`recent` changes lie over those that were `spilled` to disk, which lie over the `base`."""
 
-    def __init__(
-        self,
-        base: Store,
-        recent: Store,
-        spilled: dict[str, Store],
-        dropped: frozenset[str],
-        gaps: dict[str, Node],
-    ) -> None:
-        self.base = base
-        self.recent = recent
-        self.spilled = spilled
-        self.dropped = dropped
-        """The spaces in which the base no longer shows."""
-        self.gaps = gaps
-        """By space, an ordered map from the end to the start of ranges that reads have found to
-        hold only deleted keys. Without it, a loop that takes the first item and deletes it would
-        pass over all its earlier deletions each time. Overlays of equal contents share the dict."""
+    base: Store
+    recent: Store
+    spilled: dict[str, SpilledChanges]
+    dropped: frozenset[str]
+    """The spaces in which the base no longer shows."""
+    gaps: dict[str, TreeNode]
+    """By space, the ranges that reads have found to hold only deleted keys, as a map from end to
+    start. Without them, a loop that takes the first item and deletes it would pass over all its
+    earlier deletions each time. Overlays of equal contents share the dict."""
 
     def get(self, space: str, key: bytes) -> bytes | None:
         value = self.recent.get(space, key)
@@ -45,17 +40,15 @@ class Overlay(Store):
         return value if isinstance(value, bytes) else None
 
     def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
-        layers = [] if space in self.dropped else [self.base]
-        if space in self.spilled:
-            layers.append(self.spilled[space])
-        if self.recent.range(space, low, high, reverse, 1)[0]:
-            layers.append(self.recent)
+        layers = self._layers(space)
+        if layers[-1] is self.recent and not self.recent.range(space, low, high, reverse, 1)[0]:
+            layers.pop()
         if layers == [self.base]:
             return self.base.range(space, low, high, reverse, limit)
         keys: list[bytes] = []
         values: list[bytes] = []
         wanted = limit + 1  # Only an entry past the last one proves that there are more.
-        gap_edge = None
+        gap_edge = None  # The first of the deleted keys that have been met since the last entry.
         while True:
             found, end = _merge(
                 [each.range(space, low, high, reverse, wanted) for each in layers], reverse
@@ -79,25 +72,24 @@ class Overlay(Store):
             wanted = max(wanted, min(4 * wanted, _MOST_AT_ONCE))
 
     def values(self, space: str) -> Iterator[list[bytes]]:
-        is_changed = space in {*self.dropped, *self.spilled, *self.recent.spaces()}
-        return super().values(space) if is_changed else self.base.values(space)
+        is_unchanged = self._layers(space) == [self.base]
+        return self.base.values(space) if is_unchanged else super().values(space)
 
     def spaces(self) -> list[str]:
         kept = set(self.base.spaces()) - self.dropped
         return list(kept.union(self.spilled, self.recent.spaces()))
 
-    def snapshot(self) -> Store:
-        return Overlay(self.base.snapshot(), self.recent, self.spilled, self.dropped, self.gaps)
-
-    def version(self, space: str) -> Hashable | None:
-        if space in self.recent.spaces():
-            return self.recent.version(space)  # A spill or a drop starts the space afresh there.
-        return None if space in self.spilled or space in self.dropped else self.base.version(space)
-
     def rough_count(self, space: str) -> int:
         """A changed or deleted entry counts once more."""
-        layers = self.recent, self.spilled.get(space), None if space in self.dropped else self.base
-        return sum(layer.rough_count(space) for layer in layers if layer)
+        return sum(layer.rough_count(space) for layer in self._layers(space))
+
+    def snapshot(self) -> Store:
+        base, recent = self.base.snapshot(), self.recent.snapshot()
+        return Overlay(base, recent, self.spilled.copy(), self.dropped, self.gaps)
+
+    def version(self, space: str) -> Hashable | None:
+        # The top layer's is enough, since a spill or a drop empties the space in `recent`.
+        return self._layers(space)[-1].version(space)
 
     def pin(self) -> bool:
         return self.base.pin()
@@ -105,7 +97,27 @@ class Overlay(Store):
     def close(self) -> None:
         self.base.close()
 
-    def split_gap(self, space: str, key: bytes) -> None:
+    def _layers(self, space: str) -> list[Store]:
+        """Those that have a say in the space, from the bottom up. There is at least one."""
+        layers = [] if space in self.dropped else [self.base]
+        if space in self.spilled:
+            layers.append(self.spilled[space])
+        if not layers or space in self.recent.spaces():
+            layers.append(self.recent)
+        return layers
+
+    def _add_gap(self, space: str, start: bytes, end: bytes) -> tuple[bytes, bytes]:
+        """Note a gap, joined with the known ones that it touches. Returns its start and end."""
+        root, edit = self.gaps.get(space, EMPTY), object()
+        while True:
+            ends, starts, _ = scan(root, start, None, False, 1)
+            if not ends or starts[0] > end:
+                self.gaps[space] = assign(root, end, start, edit)
+                return start, end
+            start, end = min(start, starts[0]), max(end, ends[0])
+            root = assign(root, ends[0], None, edit)
+
+    def _split_gap(self, space: str, key: bytes) -> None:
         """Take a key that is being put out of the gap that holds it, if any."""
         root, edit = self.gaps[space], object()
         ends, starts, _ = scan(root, after := just_after(key), None, False, 1)
@@ -113,19 +125,13 @@ class Overlay(Store):
             root = assign(root, ends[0], after if after < ends[0] else None, edit)
             self.gaps[space] = assign(root, key, starts[0], edit) if starts[0] < key else root
 
-    def _add_gap(self, space: str, start: bytes, end: bytes) -> tuple[bytes, bytes]:
-        """Returns the gap as it is once those that touch it have been joined to it."""
-        root, edit = self.gaps.get(space, EMPTY), object()
-        while (near := scan(root, start, None, False, 1))[0] and near[1][0] <= end:
-            start, end = min(start, near[1][0]), max(end, near[0][0])
-            root = assign(root, near[0][0], None, edit)
-        self.gaps[space] = assign(root, end, start, edit)
-        return start, end
-
 
 def _merge(layers: list[Batch], reverse: bool) -> tuple[list[tuple[bytes, bytes]], bytes | None]:
-    """The entries of batches in order, the last layer's for each key, as far as all the batches
-    reach. Also the key at which that is, or None if they all reach the end of the range."""
+    """Merge a batch of each layer, where the last layer's value for a key wins.
+
+    Past the end of an unfinished batch, its layer may hide an entry. So the result stops at the
+    first such end, whose key comes with it; None if every batch reaches the end of the range.
+    """
     merged: dict[bytes, bytes] = {}
     for keys, values, _ in layers:
         merged.update(zip(keys, values, strict=True))

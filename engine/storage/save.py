@@ -8,8 +8,9 @@ from pathlib import Path
 
 import apsw
 
-from partiql.engine.storage.layout import SCHEMA, SETTINGS, mark_version, put_rows
+from partiql.engine.storage.layout import SCHEMA, SETTINGS
 from partiql.engine.storage.location import FAILURES, SIDE_FILES, Location
+from partiql.engine.storage.sqlite import SqliteWriter
 from partiql.engine.storage.store import Store, batches
 
 _EXISTS = "it already exists, and overwriting was not asked for"
@@ -42,10 +43,8 @@ def _write_draft(store: Store, draft: str, target: Location) -> None:
             shutil.copymode(target.path, draft)  # A private file stays private.
         connection.execute(f"{SETTINGS} PRAGMA journal_mode = OFF; BEGIN; {SCHEMA}").fetchall()
         with store.snapshot() as state:
-            mark_version(connection, state)
             for space in sorted(state.spaces()):
-                for keys, values in batches(state, space):
-                    put_rows(connection.cursor(), space, keys, values)
+                SqliteWriter(connection.cursor()).write(space, batches(state, space))
         connection.execute("COMMIT; PRAGMA journal_mode = WAL").fetchall()
 
 

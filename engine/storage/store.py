@@ -1,23 +1,23 @@
-"""What the engine asks of a store, and what the two stores have in common."""
+"""What the engine asks of a store, and what the stores in memory and on file have in common."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
-from typing import Any, NoReturn, Protocol, Self
+from typing import Any, NoReturn, Self
 
 from partiql.engine.errors import ReadOnlyError, StorageError
 from partiql.engine.storage.keys import just_after
-from partiql.engine.storage.transactions import CLOSED, NO_TRANSACTION, Draft, Transactions
-from partiql.engine.storage.tree import Batch
+from partiql.engine.storage.transactions import CLOSED, NO_TRANSACTION, Transactions
 
-__all__ = ["CLOSED_STORE", "Batch", "Store", "StoreDraft", "WritableStore", "batches", "entries"]
+Batch = tuple[list[bytes], list[bytes], bool]
+"""Keys, their values, and whether the range holds more."""
 
 BATCH = 1024
 FORMAT_SPACE = "format"
 
 
-def refuse_write() -> NoReturn:
+def _refuse_transaction() -> NoReturn:
     raise ReadOnlyError("A snapshot is read-only")
 
 
@@ -27,7 +27,7 @@ class Store(ABC):
     This base class is read-only, as a snapshot is.
     """
 
-    transactions: Transactions[Any] = Transactions(refuse_write, exclusive=False)
+    transactions: Transactions[Any] = Transactions(_refuse_transaction, exclusive=False)
 
     @abstractmethod
     def get(self, space: str, key: bytes) -> bytes | None: ...
@@ -37,20 +37,28 @@ class Store(ABC):
         """Up to `limit` entries with `low <= key < high`; fewer if they are large, but never
         none while one is left."""
 
+    def values(self, space: str) -> Iterator[list[bytes]]:
+        """All of a space's values in batches, in key order. A file is quicker without keys."""
+        return (values for _, values in batches(self, space))
+
     @abstractmethod
     def spaces(self) -> list[str]:
         """The names of at least those spaces that hold something."""
 
     @abstractmethod
+    def rough_count(self, space: str) -> int:
+        """About how many entries a space has, found quickly. A huge one may be understated."""
+
+    def memory_used(self, space: str) -> int:
+        """About how many bytes of memory a space takes for as long as it exists."""
+        return 0
+
     def snapshot(self) -> Store:
         """What the caller sees now, as a store that never changes and that any thread may read.
 
-        It holds up nobody. Close it or drop it to release it.
+        It holds up no writer. Close it or drop it to release it.
         """
-
-    def values(self, space: str) -> Iterator[list[bytes]]:
-        """All of a space's values in batches, in key order. A file is quicker without keys."""
-        return (values for _, values in batches(self, space))
+        return self
 
     def version(self, space: str) -> Hashable | None:
         """A small token for a space's contents, or None if that is unknown.
@@ -61,30 +69,21 @@ class Store(ABC):
         return None
 
     def pin(self) -> bool:
-        """Prepare a snapshot to last while the application runs. See `locks`.
+        """Prepare a snapshot to stay open while the application runs its own code. See `locks`.
 
-        False asks the caller to finish with it soon, since too many others hold descriptors.
+        False asks the caller to close it soon, since too many others hold file descriptors.
         """
         return True
 
-    def rough_count(self, space: str) -> int:
-        """About how many entries a space has, found quickly. A huge one may be understated."""
-        return sum(len(keys) for keys, _ in batches(self, space))
-
-    def memory_used(self, space: str) -> int:
-        """About how many bytes of memory a space takes for as long as it exists."""
-        return 0
-
     def put(self, space: str, key: bytes, value: bytes) -> None:
-        """Like `delete` and `drop`, this needs a transaction, which must be rolled back if it
-        raises."""
-        refuse_write()
+        """Like `delete` and `drop`, this needs a transaction. If it raises, roll that back."""
+        raise ReadOnlyError(NO_TRANSACTION)
 
     def delete(self, space: str, key: bytes) -> None:
-        refuse_write()
+        raise ReadOnlyError(NO_TRANSACTION)
 
     def drop(self, space: str) -> None:
-        refuse_write()
+        raise ReadOnlyError(NO_TRANSACTION)
 
     def close(self) -> None:  # noqa: B027
         """Discard what is not committed, and release the store."""
@@ -96,94 +95,59 @@ class Store(ABC):
         self.close()
 
 
-class StoreDraft(Draft, Protocol):
-    """A store as one transaction sees it."""
-
-    def get(self, space: str, key: bytes) -> bytes | None: ...
-    def range(
-        self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int
-    ) -> Batch: ...
-    def spaces(self) -> list[str]: ...
-    def snapshot(self) -> Store: ...
-    def values(self, space: str) -> Iterator[list[bytes]]: ...
-    def version(self, space: str) -> Hashable | None: ...
-    def rough_count(self, space: str) -> int: ...
-    def memory_used(self, space: str) -> int: ...
-    def put(self, space: str, key: bytes, value: bytes) -> None: ...
-    def delete(self, space: str, key: bytes) -> None: ...
-    def drop(self, space: str) -> None: ...
-
-
-class Head:
-    """Where the committed state is read. A commit in memory replaces `state`."""
-
-    def __init__(self, state: Store) -> None:
-        self.state = state
-
-
 class WritableStore(Store):
-    """A transaction's owner reads its draft. Everyone else reads committed state, at once."""
+    """Passes each call to the draft of the caller's transaction, or else to the committed state."""
 
-    transactions: Transactions[StoreDraft]
-
-    def __init__(self, head: Head, transactions: Transactions[Any]) -> None:
-        self._head = head
-        self.transactions = transactions
-        self._current = transactions.current
+    def __init__(self, committed: Store, transactions: Transactions[Any]) -> None:
+        self.transactions: Transactions[Any] = transactions
+        self._committed = committed
+        self._draft = transactions.current
 
     def get(self, space: str, key: bytes) -> bytes | None:
-        return (self._current() or self._head.state).get(space, key)
+        return (self._draft() or self._committed).get(space, key)
 
     def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
-        return (self._current() or self._head.state).range(space, low, high, reverse, limit)
+        return (self._draft() or self._committed).range(space, low, high, reverse, limit)
 
     def values(self, space: str) -> Iterator[list[bytes]]:
-        return (self._current() or self._head.state).values(space)
+        return (self._draft() or self._committed).values(space)
 
     def spaces(self) -> list[str]:
-        return (self._current() or self._head.state).spaces()
+        return (self._draft() or self._committed).spaces()
+
+    def rough_count(self, space: str) -> int:
+        return (self._draft() or self._committed).rough_count(space)
+
+    def memory_used(self, space: str) -> int:
+        return (self._draft() or self._committed).memory_used(space)
 
     def snapshot(self) -> Store:
-        return (self._current() or self._head.state).snapshot()
+        return (self._draft() or self._committed).snapshot()
 
     def version(self, space: str) -> Hashable | None:
         # Outside a transaction, another writer could commit between this call and the next read.
-        return draft.version(space) if (draft := self._current()) else None
-
-    def rough_count(self, space: str) -> int:
-        return (self._current() or self._head.state).rough_count(space)
-
-    def memory_used(self, space: str) -> int:
-        return (self._current() or self._head.state).memory_used(space)
+        return draft.version(space) if (draft := self._draft()) else None
 
     def put(self, space: str, key: bytes, value: bytes) -> None:
-        (self._current() or self._no_draft()).put(space, key, value)
+        (self._draft() or self._committed).put(space, key, value)
 
     def delete(self, space: str, key: bytes) -> None:
-        (self._current() or self._no_draft()).delete(space, key)
+        (self._draft() or self._committed).delete(space, key)
 
     def drop(self, space: str) -> None:
-        (self._current() or self._no_draft()).drop(space)
+        (self._draft() or self._committed).drop(space)
 
     def close(self) -> None:
-        state, self._head.state = self._head.state, CLOSED_STORE
-        try:
+        committed, self._committed = self._committed, _ClosedStore()
+        with committed:
             self.transactions.close()
-        finally:
-            state.close()
-
-    def _no_draft(self) -> NoReturn:
-        raise StorageError(CLOSED if self._head.state is CLOSED_STORE else NO_TRANSACTION)
 
 
 class _ClosedStore(Store):
     def _refuse(self, *_: object) -> NoReturn:
         raise StorageError(CLOSED)
 
-    get = range = spaces = snapshot = _refuse  # type: ignore[assignment]
-
-
-CLOSED_STORE: Store = _ClosedStore()
+    get = range = spaces = rough_count = snapshot = put = delete = drop = _refuse  # type: ignore[assignment]
 
 
 def format_version(store: Store) -> int:
@@ -215,3 +179,8 @@ def entries(
 ) -> Iterator[tuple[bytes, bytes]]:
     for keys, values in batches(store, space, low, high):
         yield from zip(keys, values, strict=True)
+
+
+def last_key(store: Store, space: str) -> bytes | None:
+    keys, _, _ = store.range(space, b"", None, True, 1)
+    return keys[0] if keys else None

@@ -1,4 +1,4 @@
-"""Who owns a transaction, how transactions nest, and how writers take turns.
+"""Who is in a transaction, how transactions nest, and how writers take turns.
 
 Every backend uses this, and supplies only a `Draft`: the changes of one transaction. A *level* is
 a transaction, a block that is nested in it, or one writing statement. A caller is in a level if
@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, Token, copy_context
+from functools import partial
 from threading import current_thread, local, main_thread
 from typing import Any, Generic, Protocol, Self, TypeVar, cast
 from weakref import ref
@@ -35,8 +36,9 @@ class Draft(Protocol):
     """The uncommitted changes of a transaction."""
 
     def claim(self) -> bool:
-        """Try to lock other processes out. This is apart from making the draft so that there is
-        always a draft to discard, wherever Ctrl-C lands."""
+        """Try to lock other processes out. A new draft holds no lock until this is called, so
+        wherever Ctrl-C lands, a lock that was taken has a draft whose `discard` releases it."""
+        return True
 
     def branch(self) -> Self:
         """A copy for a nested level. It takes this draft's place if that level commits."""
@@ -46,13 +48,18 @@ class Draft(Protocol):
 
     def discard(self) -> None:
         """Release what the transaction holds, committed or not. It may be called again."""
+        return
+
+
+class TurnTakenError(Exception):
+    """Another process is writing, so `autocommit` must wait as a transaction does."""
 
 
 D = TypeVar("D", bound=Draft)
 T = TypeVar("T")
-Handler = Callable[[list[Any]], Callable[[], None] | None]
-"""Is given its events when the outermost level has committed, before the next writer's turn. If it
-returns a function, that is called after the turn."""
+CommitListener = Callable[[list[Any]], Callable[[], None] | None]
+"""Is given its events when the outermost level has committed, before the next writer's turn. It may
+return a follow-up, such as a call of the user's handlers, which runs once the turn is given up."""
 
 
 class Session:
@@ -68,7 +75,8 @@ class Session:
 
 
 class _Thread(ref[Session]):
-    """Names a thread, and dies with it. An id would not do: a later thread may get the same."""
+    """Refers to a thread's session until the thread ends. A thread's id would not do, since a later
+    thread may get the same one."""
 
     process: int
 
@@ -98,11 +106,13 @@ def no_waiting() -> Iterator[None]:
 
 
 class Ticket(Struct, eq=False):
-    """Admits a context to a level. A task starts with a copy of its creator's tickets."""
+    """Puts a `contextvars` context in a level. A task starts with its creator's tickets."""
 
     level: Level[Any]
     session: ref[Session] | None = None
+    """The PEP 249 connection that the ticket is for, if any."""
     origin: Token[None] | None = None
+    """A token of the context that began the level."""
     is_binding: bool = False
     """Whether its holders' statements fail once the level has ended. When one task of a `gather`
     raises and the block rolls back, the others run on, and must not commit their half."""
@@ -122,27 +132,31 @@ class Ticket(Struct, eq=False):
 
 
 class Turns:
-    """All the databases that a process has open on one file share these."""
+    """Whose turn it is to write. All the databases that a process has open on one file share it."""
 
     is_wanted = False
-    """Whether a writer has polled for long. Back-to-back transactions would starve it."""
+    """Whether a writer has waited for long. The next transaction then pauses first, since
+    back-to-back transactions would starve one that polls."""
 
     def __init__(self) -> None:
         self.slots: dict[object, Level[Any]] = {}
-        """The open levels. A nested level's slot is its parent, so each has one at a time."""
+        """The open levels, each under its `slot`. To have the turn is to be in a slot."""
 
 
 class Level(Struct, Generic[D], eq=False, gc=False):
     database: ref[Transactions[D]]
     slots: dict[object, Level[Any]]
     thread: _Thread
+    """The thread that opened the level."""
     slot: object = None
+    """A nested level's parent, so that a level has one child at a time. For an outermost level it
+    is None, or a key of its own if transactions need not take turns."""
     owner: ref[Session] | None = None
     ticket: Ticket | None = None
     task: ref[Any] | None = None
     """The task that ran BEGIN, until that task ends."""
     holders: tuple[ref[Any], ...] = ()
-    """When any of these is gone, nobody is left to commit the level."""
+    """Weak references to those who could commit the level. It ends when one of them is dropped."""
     on_write: Callable[[], None] | None = None
 
     parent: Level[D] | None = None
@@ -150,8 +164,8 @@ class Level(Struct, Generic[D], eq=False, gc=False):
     draft: D | None = None
     """None once the level has ended, or a level around it has been rolled back."""
     first_draft: D | None = None
-    """Of an outermost level: what must be discarded at its end."""
-    events: dict[Handler, list[Any]] | None = None
+    """The draft that an outermost level began with, which must be discarded at its end."""
+    events: dict[CommitListener, list[Any]] | None = None
     is_committed: bool = False
     is_ended: bool = False
 
@@ -172,9 +186,9 @@ class Level(Struct, Generic[D], eq=False, gc=False):
             else:
                 self.owner, self.task = self.thread, None
 
-    def add_events(self, handler: Handler, events: list[Any]) -> None:
+    def add_events(self, listener: CommitListener, events: list[Any]) -> None:
         self.events = self.events or {}
-        self.events.setdefault(handler, []).extend(events)
+        self.events.setdefault(listener, []).extend(events)
 
     def note_write(self) -> None:
         level: Level[D] | None = self
@@ -186,7 +200,7 @@ class Level(Struct, Generic[D], eq=False, gc=False):
     def leave(self) -> None:
         """End the level for a caller that was in it, and take that caller's ticket."""
         if ticket := self.ticket:
-            # This comes before the end, so that no worker ever finds itself in no level.
+            # The ticket binds before the level ends, or a worker could commit on its own meanwhile.
             ticket.is_binding = not self.is_committed and ticket.was_issued_here()
             self.end()
         tickets.set(tuple([each for each in tickets.get() if each.level is not self]))
@@ -215,7 +229,7 @@ class Level(Struct, Generic[D], eq=False, gc=False):
                 del slots[slot]
 
     def is_stuck_behind_caller(self) -> bool:
-        """Whether the level could not go on while the caller waits for it."""
+        """Whether the level needs the caller's thread, so that a wait for it would never end."""
         if self.thread is not this_thread.ref:
             return False
         # A pool's thread can enter a block, and go on to other jobs while the block's handle is in
@@ -228,8 +242,8 @@ class Transactions(Generic[D]):
     """The open transactions of one database.
 
     `start` gives a new transaction's draft. With `exclusive`, one transaction is open at a time.
-    `write_alone` does and commits some work for `autocommit`, and gives its result in a list. That
-    is empty if another process has the turn.
+    `write_directly` does and commits the work of `autocommit`, if there is a quicker way than a
+    draft, or raises TurnTakenError.
     """
 
     def __init__(
@@ -238,14 +252,14 @@ class Transactions(Generic[D]):
         exclusive: bool = True,
         timeout: float = DEFAULT_TIMEOUT,
         name: str = "the database",
-        write_alone: Callable[[Callable[[Any], Any]], list[Any]] = lambda work: [],
+        write_directly: Callable[[Callable[[Any], Any]], Any] | None = None,
     ) -> None:
         if not timeout >= 0:
             raise ValueError(f"The timeout must be zero or more seconds: got {timeout}")
         self.timeout = timeout
         self.turns = Turns()
         self._start = start
-        self._write_alone: Callable[[Callable[[D], Any]], list[Any]] = write_alone
+        self._write_directly = write_directly or partial(_write_in_draft, start)
         self._exclusive = exclusive
         self._name = name
         self._ref = ref(self)
@@ -290,10 +304,11 @@ class Transactions(Generic[D]):
         return result
 
     def autocommit(self, work: Callable[[D], T]) -> T:
-        """As `atomically`, for a few puts and deletes on the store that `work` is given.
+        """As `atomically`, but quicker, for a few puts and deletes on the store that `work` gets.
 
-        `work` must reach nothing else. Nothing can then nest in it or take a snapshot of it, so if
-        the turn is free, it needs only that.
+        `work` must not reach the database in any other way. Nothing can then nest in it or take a
+        snapshot of it, so it only takes the turn. If that is not free, it falls back on
+        `atomically`, which waits.
         """
         slots = self.turns.slots
         parent = self._own() if slots or tickets.get() else None
@@ -302,9 +317,8 @@ class Transactions(Generic[D]):
             if slots.setdefault(parent, turn) is not turn:
                 pass
             elif parent is None:
-                if not self.turns.is_wanted and (done := self._write_alone(work)):
-                    result: T = done[0]
-                    return result
+                if not (self.turns.is_wanted or self._is_closed):
+                    return self._write_directly(work)
             elif outer := parent.draft:
                 result = work(draft := outer.branch())
                 if parent.draft is not outer:
@@ -312,6 +326,8 @@ class Transactions(Generic[D]):
                 parent.draft = draft
                 parent.note_write()
                 return result
+        except TurnTakenError:
+            pass
         finally:
             # With no call here, Ctrl-C cannot keep the turn from being given up.
             if parent in slots and slots[parent] is turn:
@@ -349,10 +365,10 @@ class Transactions(Generic[D]):
         while (level := self._own()) and level.depth > depth:
             level.leave()
 
-    def after_commit(self, handler: Handler, event: object) -> None:
+    def after_commit(self, listener: CommitListener, event: object) -> None:
         level = self._own()
         assert level, "events come from writes"
-        level.add_events(handler, [event])
+        level.add_events(listener, [event])
 
     def close(self) -> None:
         """Roll everything back. Other callers stay in their levels, so that their commits fail."""
@@ -409,17 +425,17 @@ class Transactions(Generic[D]):
             draft.commit()
         level.is_committed = True
         follow_ups = []
-        for handler, its_events in events.items() if events else ():
+        for listener, its_events in events.items() if events else ():
             if parent:
-                parent.add_events(handler, its_events)
-            elif follow_up := handler(its_events):
+                parent.add_events(listener, its_events)
+            elif follow_up := listener(its_events):
                 follow_ups.append(follow_up)
         level.end()
         for follow_up in follow_ups:
             follow_up()
 
     def _own(self, unopened: Level[D] | None = None) -> Level[D] | None:
-        """The caller's innermost level."""
+        """The caller's innermost level, other than one that it is still trying to open."""
         slots, held, session = self.turns.slots, tickets.get(), _session.get()
         caller, own = session or this_thread.ref, None
         for level in list(slots.values()):
@@ -464,6 +480,12 @@ class Transactions(Generic[D]):
         end = "committed" if level.is_committed else "rolled back"
         lost = f"The transaction that this belongs to has been {end}"
         return StorageError(CLOSED if self._is_closed else lost)
+
+
+def _write_in_draft(start: Callable[[], D], work: Callable[[D], T]) -> T:
+    result = work(draft := start())
+    draft.commit()
+    return result
 
 
 def current_task() -> Any:

@@ -1,9 +1,9 @@
 """A copy-on-write B+tree of byte keys.
 
-A writer names itself with an `edit` token. It changes in place the nodes that carry its token,
-and copies any other node before changing it. So a root that no writer's token can reach is an
-immutable version of the tree, which any thread may read without a lock. The token that such a root
-carries also names that version.
+Each writer has an `edit` token, which is any new object. It changes in place the nodes that carry
+its token, and copies any other node before changing it. So once a writer has given up its token,
+the root is an immutable version of the tree, which any thread may read without a lock. The root's
+token then also serves as the name of that version.
 """
 
 from bisect import bisect_left, bisect_right
@@ -12,8 +12,7 @@ from typing import Any
 
 from msgspec import Struct
 
-Batch = tuple[list[bytes], list[bytes], bool]
-"""Keys, their values, and whether the range holds more."""
+from partiql.engine.storage.store import Batch
 
 # A write copies one node on each level, so wider nodes make single writes slower.
 MAX_CHILDREN = 64
@@ -21,7 +20,7 @@ MAX_CHILDREN = 64
 ENTRY_OVERHEAD = 82
 
 
-class Node(Struct, gc=False):
+class TreeNode(Struct, gc=False):
     """A leaf has a value for each key. A branch has one more child than keys, and each of its
     keys is the lowest that the following child may hold."""
 
@@ -35,10 +34,10 @@ class Node(Struct, gc=False):
     """Most writes leave a node's keys alone, so a copy borrows the list until it must change it."""
 
 
-EMPTY = Node([], [], False, object())
+EMPTY = TreeNode([], [], False, object())
 
 
-def build(batches: Iterable[tuple[list[bytes], list[bytes]]]) -> Node:
+def build(batches: Iterable[tuple[list[bytes], list[bytes]]]) -> TreeNode:
     """A tree of keys and values that come in key order."""
     keys: list[bytes] = []
     children: list[Any] = []
@@ -52,26 +51,26 @@ def build(batches: Iterable[tuple[list[bytes], list[bytes]]]) -> Node:
         starts = range(0, len(children), width)
         # A branch leaves out the lowest key of its first child.
         children = [
-            Node(keys[at + is_branch : end], children[at:end], is_branch, None)
+            TreeNode(keys[at + is_branch : end], children[at:end], is_branch, None)
             for at in starts
             for end in [at + width]
         ]
         keys, is_branch = keys[::width], True
-    return Node(keys[is_branch:], children, is_branch, object(), size)
+    return TreeNode(keys[is_branch:], children, is_branch, object(), size)
 
 
-def find(node: Node, key: bytes) -> bytes | None:
+def find(node: TreeNode, key: bytes) -> bytes | None:
     while node.is_branch:
         node = node.children[bisect_right(node.keys, key)]
     at = bisect_right(keys := node.keys, key) - 1
     return node.children[at] if at >= 0 and keys[at] == key else None
 
 
-def count(node: Node) -> int:
+def count(node: TreeNode) -> int:
     return sum(map(count, node.children)) if node.is_branch else len(node.keys)
 
 
-def scan(root: Node, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
+def scan(root: TreeNode, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
     """The first `limit` entries with `low <= key < high`."""
     keys: list[bytes] = []
     values: list[bytes] = []
@@ -92,20 +91,22 @@ def scan(root: Node, low: bytes, high: bytes | None, reverse: bool, limit: int) 
     return keys, values, more
 
 
-def assign(root: Node, key: bytes, value: Any, edit: object) -> Node:
+def assign(root: TreeNode, key: bytes, value: Any, edit: object) -> TreeNode:
     """Set a key's value, or remove the key if the value is None. Returns the new root.
 
     If this raises, the nodes that carry `edit` may be damaged. No other node is touched.
     """
     if root.edit is not edit:
-        root = Node(root.keys, root.children[:], root.is_branch, edit, root.size, True)
+        root = TreeNode(root.keys, root.children[:], root.is_branch, edit, root.size, True)
     node = root
     while node.is_branch:
         at = bisect_right(node.keys, key)
         siblings = node.children
         node = siblings[at]
         if node.edit is not edit:
-            node = siblings[at] = Node(node.keys, node.children[:], node.is_branch, edit, 0, True)
+            node = siblings[at] = TreeNode(
+                node.keys, node.children[:], node.is_branch, edit, 0, True
+            )
     keys, values = node.keys, node.children
     at = bisect_left(keys, key)
     if at == len(keys) or keys[at] != key:
@@ -124,7 +125,7 @@ def assign(root: Node, key: bytes, value: Any, edit: object) -> Node:
     return root if values else _prune(root, _path(root, key))
 
 
-def _path(node: Node, key: bytes) -> list[tuple[Node, int]]:
+def _path(node: TreeNode, key: bytes) -> list[tuple[TreeNode, int]]:
     """Each branch above a key's leaf, with the position of the child that leads to it."""
     path = []
     while node.is_branch:
@@ -133,30 +134,30 @@ def _path(node: Node, key: bytes) -> list[tuple[Node, int]]:
     return path
 
 
-def _own_keys(node: Node) -> list[bytes]:
+def _own_keys(node: TreeNode) -> list[bytes]:
     if node.shares_keys:
         node.keys, node.shares_keys = node.keys[:], False
     return node.keys
 
 
-def _split(root: Node, node: Node, path: list[tuple[Node, int]]) -> Node:
+def _split(root: TreeNode, node: TreeNode, path: list[tuple[TreeNode, int]]) -> TreeNode:
     """Halve a node that is too full, and then each ancestor that overflows in turn."""
     half = MAX_CHILDREN // 2
     while len(node.children) > MAX_CHILDREN:
         keys = node.keys
-        right = Node(keys[half:], node.children[half:], node.is_branch, node.edit)
+        right = TreeNode(keys[half:], node.children[half:], node.is_branch, node.edit)
         cut = half - 1 if node.is_branch else half
         divider = keys[cut]
         del keys[cut:], node.children[half:]
         if not path:
-            return Node([divider], [node, right], True, node.edit, root.size)
+            return TreeNode([divider], [node, right], True, node.edit, root.size)
         node, at = path.pop()
         _own_keys(node).insert(at, divider)
         node.children.insert(at + 1, right)
     return root
 
 
-def _prune(root: Node, path: list[tuple[Node, int]]) -> Node:
+def _prune(root: TreeNode, path: list[tuple[TreeNode, int]]) -> TreeNode:
     """Unlink an empty leaf. As in most databases, nodes that are only sparse are not merged."""
     for node, at in reversed(path):
         del node.children[at]

@@ -13,7 +13,7 @@ import pytest
 import partiql
 from partiql import ReadOnlyError, StorageError
 from partiql.engine.storage.file import FileStore
-from partiql.engine.storage.overlay import BATCH_BYTES
+from partiql.engine.storage.sqlite import BATCH_BYTES
 from tests.storage.helpers import (
     connections_to,
     contents,

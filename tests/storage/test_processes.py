@@ -17,7 +17,7 @@ import pytest
 import partiql
 from partiql import BusyError, ResourceNotFoundException, StorageError
 from partiql.engine.storage import file
-from partiql.engine.storage.connections import DatabaseFile
+from partiql.engine.storage.connections import ConnectionPool
 from partiql.engine.storage.file import FileStore
 from partiql.engine.storage.layout import LOG_BYTES
 from tests.storage.helpers import (
@@ -328,7 +328,7 @@ def test_an_open_result_holds_a_writer_up_only_as_the_log_doubles(path, monkeypa
     monkeypatch.setattr(file, "LOG_BYTES", 100_000)
     with closing(FileStore(str(path))) as store:
         state, waits = store.snapshot() if is_own else elsewhere(store.snapshot), []
-        monkeypatch.setattr(DatabaseFile, "wait", lambda _, deadline: waits.append(deadline))
+        monkeypatch.setattr(ConnectionPool, "wait", lambda _, deadline: waits.append(deadline))
         for n in range(60):
             write(store, a=bytes([n]) * 10_000)
         assert len(waits) in ([0] if is_own else range(1, 6))
