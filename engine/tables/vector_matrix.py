@@ -1,4 +1,4 @@
-"""A vector index in memory, as matrices that narrow a search down to a few entries.
+"""Vectors in memory, as a matrix that narrows a search down to a few entries. This needs numpy.
 
 A product in 32 bits is quick but inexact. So each row gets bounds on its true distance, and the
 shortlist has every row that may be among the nearest. The caller ranks those exactly.
@@ -7,22 +7,16 @@ shortlist has every row that may be among the nearest. The caller ranks those ex
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from partiql.engine.storage.keys import after_all
-from partiql.engine.storage.records import decode_items
-from partiql.engine.storage.store import Store, batches
-from partiql.engine.tables.schema import VectorIndex
-from partiql.engine.tables.vectors import LOG_LENGTH, filters_of, logged_key, read_log
 from partiql.engine.values.distances import Vector
 from partiql.engine.values.model import Item
 
 Floats = NDArray[np.float64]
-Rows = NDArray[np.intp]
+RowNumbers = NDArray[np.intp]
 Accept = Callable[[list[bytes], list[Item]], Iterable[bool]]
 """Given the keys of entries and their inline filters, says which count for the search."""
 
@@ -37,26 +31,23 @@ _ROWS_AT_ONCE = 8192
 class Matrix:
     """The vectors of one partition, in no order, with spare rows at the end."""
 
-    def __init__(self, index: VectorIndex) -> None:
-        self._index = index
+    def __init__(self, dimensions: int, distance: str) -> None:
+        self._distance = distance
         self._rows: dict[bytes, int] = {}
-        self._vectors = np.empty((0, index.dimensions), np.float32)
+        self._vectors = np.empty((0, dimensions), np.float32)
         self._lengths: Floats = np.empty(0)
         self._filters: list[Item] = []
         self.keys: list[bytes] = []
 
-    def add(self, keys: Sequence[bytes], records: Sequence[bytes]) -> None:
-        index, start, end = self._index, len(self.keys), len(self.keys) + len(keys)
-        names = [attribute.name for attribute in index.filters]
-        entries = decode_items(records, frozenset([index.attribute, *names]))
-        packed = b"".join([entry[index.attribute]["B"] for entry in entries])
-        vectors = np.frombuffer(packed, "<f4").reshape(len(keys), index.dimensions)
+    def add(self, keys: Sequence[bytes], packed: Iterable[bytes], filters: list[Item]) -> None:
+        start, end = len(self.keys), len(self.keys) + len(keys)
+        vectors = np.frombuffer(b"".join(packed), "<f4").reshape(len(keys), -1)
         if end > len(self._vectors):
             self._vectors = _grown(self._vectors[:start], 2 * end)
             self._lengths = _grown(self._lengths[:start], 2 * end)
         self._vectors[start:end] = vectors
         self._lengths[start:end] = np.linalg.norm(vectors.astype(np.float64), axis=1)
-        self._filters += [filters_of(index, entry) for entry in entries]
+        self._filters += filters
         self._rows.update(zip(keys, range(start, end), strict=True))
         self.keys += keys
 
@@ -96,19 +87,21 @@ class Matrix:
         for start in range(0, len(products), _ROWS_AT_ONCE):
             part = slice(start, start + _ROWS_AT_ONCE)
             lower[part], upper[part] = _distance_range(
-                self._index.distance, products[part].astype(float), lengths[part], length, summing
+                self._distance, products[part].astype(float), lengths[part], length, summing
             )
         # A product that overflowed, or the cosine of a zero vector, tells nothing.
         unknown = np.flatnonzero(~np.isfinite(upper))
         lower[unknown], upper[unknown] = -np.inf, np.inf
         return lower, upper
 
-    def _accepted(self, lower: Floats, upper: Floats, count: int, accept: Accept | None) -> Rows:
+    def _accepted(
+        self, lower: Floats, upper: Floats, count: int, accept: Accept | None
+    ) -> RowNumbers:
         """The shortlist's rows. A condition is tested on the nearest rows first, and on no more
         than it takes to settle the search."""
         if accept is None:
             return np.flatnonzero(lower <= _cutoff(upper, count))
-        found: Rows = np.empty(0, np.intp)
+        found: RowNumbers = np.empty(0, np.intp)
         untested, reach = np.ones(len(lower), bool), count
         while True:
             is_settled = len(found) >= count or not untested.any()
@@ -148,50 +141,6 @@ def _grown(array: NDArray[Any], size: int) -> NDArray[Any]:
     grown = np.empty((size, *array.shape[1:]), array.dtype)
     grown[: len(array)] = array
     return grown
-
-
-class LoadedIndex:
-    """The matrices of the partitions that have been searched, as of one state of the store."""
-
-    def __init__(self, index: VectorIndex) -> None:
-        self._index = index
-        self._matrices: dict[bytes, Matrix] = {}
-        self._log: dict[bytes, None] = {}
-        """The log records that led to that state, oldest first."""
-
-    def matrix(self, store: Store, partition: bytes) -> Matrix:
-        """A partition as it is in this store, which may be ahead, behind or on another branch."""
-        self._follow(store)
-        if (matrix := self._matrices.get(partition)) is None:
-            matrix = Matrix(self._index)
-            for keys, records in batches(store, self._index.space, partition, after_all(partition)):
-                matrix.add(keys, records)
-            if matrix.keys:
-                self._matrices[partition] = matrix
-        return matrix
-
-    def _follow(self, store: Store) -> None:
-        """Read again the entries that either side has changed since the last record they share."""
-        index, log = self._index, self._log
-        newer: list[bytes] = []
-        undone: list[bytes] = []
-        for record in read_log(store, index):
-            if record in log:
-                while next(reversed(log)) != record:
-                    undone.append(log.popitem()[0])
-                break
-            newer.append(record)
-        else:
-            log.clear()
-            self._matrices.clear()
-        for key in set(map(logged_key, newer + undone)):
-            if matrix := self._matrices.get(index.partition_of(key)):
-                matrix.discard(key)
-                if entry := store.get(index.space, key):
-                    matrix.add([key], [entry])
-        log.update(dict.fromkeys(reversed(newer)))
-        if len(log) > 2 * LOG_LENGTH:
-            self._log = dict.fromkeys(islice(log, len(log) - LOG_LENGTH, None))
 
 
 def shortest_decimals(packed: bytes) -> list[str]:
