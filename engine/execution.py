@@ -97,7 +97,7 @@ class Execution(Run):
 
     def adopt(self, plan: PreparedStatement) -> None:
         self.plan, self.subplans, self.refusals = plan, plan.subplans, plan.refusals
-        self.sizes = self.request.sizes
+        self.sizes, self.scans = self.request.sizes, plan.leaves
         self += plan.spare_slots
 
     def _make_plan(self) -> PreparedStatement:

@@ -45,13 +45,16 @@ class KeptSource(Struct):
     def has(self, paths: Sequence[Steps]) -> bool:
         return self.cost is not None and all(path in self.columns for path in paths)
 
-    def chunks(self, paths: Sequence[Steps], stats: Stats) -> Iterator[Chunk]:
-        """A scan that reads nothing. One that is given up early is charged its share."""
+    def chunks(self, paths: Sequence[Steps], stats: Stats, done: Stats) -> Iterator[Chunk]:
+        """The rest of a scan that has been charged for `done`, without reading anything.
+
+        Each chunk is charged its share, so a query with a LIMIT does not pay for the whole table.
+        """
         assert self.cost
-        count, units, charged = self.cost.items_read, self.cost.read_units, 0.0
-        for start in range(0, max(count, 1), BATCH):
+        count, units, charged = self.cost.items_read, self.cost.read_units, done.read_units
+        for start in range(done.items_read, max(count, 1), BATCH):
             stop = min(start + BATCH, count)
-            due = units if stop == count else units * stop // count
+            due = max(charged, units if stop == count else units * stop // count)
             stats.add_reads(Stats(items_read=stop - start, read_units=due - charged))
             charged = due
             yield self.fill(Chunk((), range(start + 1, stop + 1)), paths)

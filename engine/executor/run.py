@@ -79,6 +79,8 @@ class Run(Arguments):
     on_write: WriteListener | None = None
     subplans: Mapping[int, Any] = {}
     """By number, the plans of the subqueries and of the common tables."""
+    scans: Sequence[Any] = ()
+    """The leaves of all its plans."""
     refusals: Mapping[int, str] = {}
     """The slips that end the run, by the `id` of their node's span, each with its first words."""
     unread: tuple[Any, list[Item]] | None = None

@@ -204,7 +204,7 @@ class Scan(Operator):
             kept = run.workspace.kept.find(source.identity, version)
             if kept.has(self._paths):
                 run.notes.extend(kept.notes)
-                return self.rows_in(run, kept.chunks(self._paths, run.stats), only)
+                return self.rows_in(run, kept.chunks(self._paths, run.stats, Stats()), only)
             if wanted is None:  # Otherwise the caller stops early, and wants small batches.
                 return self.rows_in(run, self._keeping(run, kept), only)
         return self.rows_in(run, self._chunks(run, None, wanted), only)
@@ -228,11 +228,16 @@ class Scan(Operator):
 
     def _keeping(self, run: Run, kept: KeptSource) -> Iterator[Chunk]:
         """A full scan that decodes the columns which are not kept, and at its end keeps them."""
-        source, paths, cache = self.read.source, self._paths, run.workspace.kept
+        source, cache = self.read.source, run.workspace.kept
+        # The plan's other scans of this source will then find their columns kept too.
+        twins = [scan for scan in run.scans if scan.read.source.identity == source.identity]
+        scans = [self, *(scan for scan in twins if type(scan) is Scan)]
+        paths = list(dict.fromkeys(path for scan in scans for path in scan._paths))
+        names = None if () in paths else frozenset(str(path[0]) for path in paths)
         new = {path: KeptColumn() for path in paths if path not in kept.columns}
         cost, notes, room = Stats(), len(run.notes), cache.limit // 2 - kept.size
         fits, before = True, replace(run.stats)
-        for chunk in source.scan(run, self.attributes):
+        for chunk in source.scan(run, names):
             cost.items_read += run.stats.items_read - before.items_read
             cost.read_units += run.stats.read_units - before.read_units
             kept.fill(chunk, paths).columns(paths)
@@ -241,12 +246,17 @@ class Scan(Operator):
             if sum(column.size for column in new.values()) > room:
                 fits, new = False, {}
             yield chunk
-            before = replace(run.stats)  # Meanwhile the statement may have read other sources.
+            # In a self-join, the other side may have read and kept the whole table meanwhile.
+            if (latest := cache.find(source.identity, kept.version)).has(self._paths):
+                yield from latest.chunks(self._paths, run.stats, cost)
+                return
+            before = replace(run.stats)  # The statement may also have read other sources.
         if fits and source.version(run) == kept.version:
             for column in new.values():
                 column.values = tuple(column.values)
+            columns = cache.find(source.identity, kept.version).columns | new
             given = list(dict.fromkeys(kept.notes + run.notes[notes:]))
-            cache.keep(source.identity, KeptSource(kept.version, kept.columns | new, cost, given))
+            cache.keep(source.identity, KeptSource(kept.version, columns, cost, given))
 
     def _chunks(self, run: Run, keys: KeyRange | None, wanted: int | None) -> Iterator[Chunk]:
         source = self.read.source

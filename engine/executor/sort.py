@@ -75,12 +75,16 @@ def _sorted_by_keys(rows: list[Row], term: SortTerm, kinds: set[type]) -> list[R
 def _few_groups(rows: list[Row], place: int) -> dict[Any, list[Row]] | None:
     """The rows by one column, if it has one plain type and few values, as a window's partitions
     do. Many small sorts then take far fewer comparisons than one for each term."""
-    values = list(map(itemgetter(place), rows))
-    if set(map(type, values)) not in ({str}, {int}) or len(set(values)) > len(rows) // _GROUP_ROWS:
-        return None
     groups: dict[Any, list[Row]] = defaultdict(list)
-    for value, row in zip(values, rows, strict=True):
-        groups[value].append(row)
+    kind = type(rows[0][place])
+    for batch in in_batches(rows):
+        values = [row[place] for row in batch]
+        if kind not in (str, int) or set(map(type, values)) != {kind}:
+            return None
+        for value, row in zip(values, batch, strict=True):
+            groups[value].append(row)
+        if len(groups) > len(rows) // _GROUP_ROWS:
+            return None
     return groups
 
 

@@ -13,6 +13,8 @@ from functools import lru_cache, partial
 from itertools import chain, compress, groupby, repeat
 from typing import Any, Literal, NamedTuple
 
+from msgspec import Struct
+
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.aggregates import AGGREGATES, Aggregate, Sliding, Values
 from partiql.engine.expressions.operators import is_unknown, whole_number
@@ -44,49 +46,41 @@ class Extent(NamedTuple):
     end: Edge
 
 
-_DEFAULT_FRAME = Extent("RANGE", Edge("UNBOUNDED PRECEDING"), Edge("CURRENT ROW"))
+DEFAULT_FRAME = Extent("RANGE", Edge("UNBOUNDED PRECEDING"), Edge("CURRENT ROW"))
 
 
-class _Window(NamedTuple):
-    columns: Sequence[Values]
-    order: Sequence[tuple[Values, bool]]
-    frame: Extent
+class Partition(Struct, gc=False):
+    """The sorted rows of one partition, as one call of a window function sees them."""
+
     length: int
-    ignore_nulls: bool
-    is_timed: bool
+    columns: Sequence[Values]
+    """One for each of the call's arguments."""
+    order: Callable[[], Sequence[tuple[Values, bool]]]
+    """Gives each ORDER BY column, and whether it descends. Many functions never need those."""
+    frame: Extent = DEFAULT_FRAME
+    included: Sequence[bool] | None = None
+    """For each row, whether it passes the call's FILTER."""
+    distinct: bool = False
+    ignore_nulls: bool = False
+    is_timed: bool = False
     """Whether there may be times among the values of `columns`."""
 
 
 class WindowFunction(Declaration):
     def __init__(
-        self, signature: str, help: str, evaluate: Callable[[_Window], Iterator[Any]]
+        self, signature: str, help: str, evaluate: Callable[[Partition], Iterator[Any]]
     ) -> None:
         super().__init__(signature, help)
         self.evaluate = evaluate
 
 
-def evaluate_window(
-    name: str,
-    columns: Sequence[Values],
-    order: Sequence[tuple[Values, bool]],
-    frame: Extent | None,
-    length: int,
-    *,
-    distinct: bool = False,
-    included: Sequence[bool] | None = None,
-    ignore_nulls: bool = False,
-    is_timed: bool = False,
-) -> Iterator[Any]:
-    """A value for each row, of a window function or an aggregate.
-
-    `order` pairs each sort column with whether it descends, and `included` holds FILTER's answers.
-    """
-    window = _Window(columns, order, frame or _DEFAULT_FRAME, length, ignore_nulls, is_timed)
+def window_function(name: str, ignore_nulls: bool) -> Callable[[Partition], Iterator[Any]]:
+    """What gives a value for each row of a partition, for a window function or an aggregate."""
     if ignore_nulls and name in ("first", "last"):
         name += "_value"
     if name in WINDOW_FUNCTIONS:
-        return WINDOW_FUNCTIONS[name].evaluate(window)
-    return _aggregate(AGGREGATES[name], window, distinct, included)
+        return WINDOW_FUNCTIONS[name].evaluate
+    return partial(_aggregate, AGGREGATES[name])
 
 
 def _chunks(start: int, end: int) -> Iterable[slice]:
@@ -104,13 +98,13 @@ def _row_keys(columns: Sequence[Values]) -> Sequence[Hashable]:
     return hash_keys(columns, len(columns[0]))
 
 
-def _peer_groups(window: _Window) -> Iterator[tuple[int, int]]:
+def _peer_groups(partition: Partition) -> Iterator[tuple[int, int]]:
     """Where each run of rows that sort alike starts and ends."""
-    if not window.order:
-        yield 0, window.length
+    if not (order := partition.order()):
+        yield 0, partition.length
         return
-    parts = _chunks(0, window.length)
-    keys = (_row_keys([column[part] for column, _ in window.order]) for part in parts)
+    parts = _chunks(0, partition.length)
+    keys = (_row_keys([column[part] for column, _ in order]) for part in parts)
     end = 0
     for _, peers in groupby(chain.from_iterable(keys)):
         start = end
@@ -119,27 +113,27 @@ def _peer_groups(window: _Window) -> Iterator[tuple[int, int]]:
         yield start, end
 
 
-def _frames(window: _Window) -> Iterator[tuple[int, int]]:
-    starts = _edges(window, window.frame.start, is_end=False)
-    return zip(starts, _edges(window, window.frame.end, is_end=True), strict=True)
+def _frames(partition: Partition) -> Iterator[tuple[int, int]]:
+    starts = _edges(partition, partition.frame.start, is_end=False)
+    return zip(starts, _edges(partition, partition.frame.end, is_end=True), strict=True)
 
 
-def _edges(window: _Window, bound: Edge, is_end: bool) -> Iterable[int]:
+def _edges(partition: Partition, bound: Edge, is_end: bool) -> Iterable[int]:
     """One side of each row's frame."""
-    length, unit = window.length, window.frame.unit
+    length, unit = partition.length, partition.frame.unit
     if bound.kind.startswith("UNBOUNDED"):
         return repeat(0 if bound.kind == "UNBOUNDED PRECEDING" else length, length)
     sign = -1 if bound.kind == "PRECEDING" else 1
     if bound.kind == "CURRENT ROW":
         steps = 0
     elif unit == "RANGE":
-        return _range_edges(window, bound.offset, sign, is_end)
+        return _range_edges(partition, bound.offset, sign, is_end)
     else:
         steps = sign * min(_count(bound.offset, f"The offset of a {unit} frame", 0), length)
     if unit == "ROWS":
         first = steps + is_end
         return (0 if n < 0 else length if n > length else n for n in range(first, first + length))
-    return _group_edges(window, steps, is_end)
+    return _group_edges(partition, steps, is_end)
 
 
 def _count(value: Any, subject: str, least: int) -> int:
@@ -152,22 +146,22 @@ def _null_if_absent(value: Any) -> Any:
     return None if value is MISSING else value
 
 
-def _group_edges(window: _Window, steps: int, is_end: bool) -> Iterator[int]:
+def _group_edges(partition: Partition, steps: int, is_end: bool) -> Iterator[int]:
     if not steps:
-        for start, end in _peer_groups(window):
+        for start, end in _peer_groups(partition):
             yield from repeat(end if is_end else start, end - start)
         return
-    edges = array("q", chain([0], (end for _, end in _peer_groups(window))))
+    edges = array("q", chain([0], (end for _, end in _peer_groups(partition))))
     for n in range(len(edges) - 1):
         edge = edges[max(0, min(n + steps + is_end, len(edges) - 1))]
         yield from repeat(edge, edges[n + 1] - edges[n])
 
 
-def _range_edges(window: _Window, offset: Any, sign: int, is_end: bool) -> Iterator[int]:
+def _range_edges(partition: Partition, offset: Any, sign: int, is_end: bool) -> Iterator[int]:
     """Lays the rows on a rising number line, with NULL at an infinity, and walks along it."""
-    if len(window.order) != 1:
+    if len(order := partition.order()) != 1:
         raise ValidationException("A RANGE frame with an offset needs exactly one ORDER BY term")
-    ((column, descending),), length = window.order, window.length
+    ((column, descending),), length = order, partition.length
     direction = -1 if descending else 1
     is_number, interval = type(offset) in NUMBERS, times.read_interval
     if is_number:
@@ -209,7 +203,7 @@ def _range_edges(window: _Window, offset: Any, sign: int, is_end: bool) -> Itera
         yield edge
 
 
-class _Distinct(Sliding):
+class _DistinctValues(Sliding):
     """Passes on a value when its first copy comes, and takes it back when its last copy goes."""
 
     def __init__(self, inner: Any, is_timed: bool) -> None:
@@ -238,27 +232,28 @@ class _Distinct(Sliding):
         return self.inner.result()
 
 
-def _aggregate(
-    aggregate: Aggregate, window: _Window, distinct: bool, included: Sequence[bool] | None
-) -> Iterator[Any]:
+def _aggregate(aggregate: Aggregate, partition: Partition) -> Iterator[Any]:
     """Adds the rows that enter the frame and removes those that leave it."""
-    only_grows = window.frame.start.kind == "UNBOUNDED PRECEDING"
+    distinct, included = partition.distinct, partition.included
+    only_grows = partition.frame.start.kind == "UNBOUNDED PRECEDING"
     make = aggregate.start if only_grows and not aggregate.keeps_values else aggregate.slide
     can_remove = only_grows or not distinct or aggregate.slide().removes_any_row
 
     def start() -> Any:
-        return _Distinct(make(), window.is_timed) if distinct else make()
+        return _DistinctValues(make(), partition.is_timed) if distinct else make()
 
     def feed(take: Callable[..., None], first: int, last: int) -> None:
         for part in _chunks(first, last):
             if included is None:
-                take(*[column[part] for column in window.columns])
+                take(*[column[part] for column in partition.columns])
             else:
-                take(*[list(compress(column[part], included[part])) for column in window.columns])
+                take(
+                    *[list(compress(column[part], included[part])) for column in partition.columns]
+                )
 
     state, low, high, work = start(), 0, 0, 0
     result = MISSING
-    for first, last in _frames(window):
+    for first, last in _frames(partition):
         last = max(first, last)
         if result is MISSING or first != low or last != high:
             if first < low or last < high or first > high or (first > low and not can_remove):
@@ -279,33 +274,33 @@ def _aggregate(
         yield result
 
 
-def _by_peers(rank: Callable[[int, int, int, int], Any], window: _Window) -> Iterator[Any]:
+def _by_peers(rank: Callable[[int, int, int, int], Any], partition: Partition) -> Iterator[Any]:
     """`rank` gets the number of a group of peers, its start, its end and the partition's length."""
-    for n, (start, end) in enumerate(_peer_groups(window) if window.length else ()):
-        yield from repeat(rank(n, start, end, window.length), end - start)
+    for n, (start, end) in enumerate(_peer_groups(partition) if partition.length else ()):
+        yield from repeat(rank(n, start, end, partition.length), end - start)
 
 
-def _ntile(window: _Window) -> Iterator[Any]:
-    for row, wanted in enumerate(_values(window.columns[0], window.length)):
+def _ntile(partition: Partition) -> Iterator[Any]:
+    for row, wanted in enumerate(_values(partition.columns[0], partition.length)):
         if is_unknown(wanted):
             yield None
             continue
-        size, larger = divmod(window.length, _count(wanted, "The argument of ntile", 1))
+        size, larger = divmod(partition.length, _count(wanted, "The argument of ntile", 1))
         in_larger = row < larger * (size + 1)
         yield 1 + (row // (size + 1) if in_larger else (row - larger) // size)
 
 
-def _counted_rows(window: _Window) -> Sequence[int]:
+def _counted_rows(partition: Partition) -> Sequence[int]:
     """The positions of the rows that count: under IGNORE NULLS, only those with a value."""
-    if not window.ignore_nulls:
-        return range(window.length)
-    values = _values(window.columns[0], window.length)
+    if not partition.ignore_nulls:
+        return range(partition.length)
+    values = _values(partition.columns[0], partition.length)
     return array("q", (row for row, value in enumerate(values) if not is_unknown(value)))
 
 
-def _neighbour(sign: int, window: _Window) -> Iterator[Any]:
-    column, length, rows = window.columns[0], window.length, _counted_rows(window)
-    given = [_values(other, length) for other in window.columns[1:]]
+def _neighbour(sign: int, partition: Partition) -> Iterator[Any]:
+    column, length, rows = partition.columns[0], partition.length, _counted_rows(partition)
+    given = [_values(other, length) for other in partition.columns[1:]]
     fallbacks: list[Any] = [repeat(1), repeat(None)]
     offsets, defaults = given + fallbacks[len(given) :]
     for row, offset, default in zip(range(length), offsets, defaults, strict=False):
@@ -318,18 +313,18 @@ def _neighbour(sign: int, window: _Window) -> Iterator[Any]:
         if not steps:
             yield _null_if_absent(column[row])
             continue
-        if window.ignore_nulls:
+        if partition.ignore_nulls:
             row = bisect_left(rows, row) if steps < 0 else bisect_right(rows, row) - 1
         yield _null_if_absent(
             column[rows[row + steps]] if 0 <= row + steps < len(rows) else default
         )
 
 
-def _in_frame(window: _Window, indexes: Iterable[int | None]) -> Iterator[Any]:
+def _in_frame(partition: Partition, indexes: Iterable[int | None]) -> Iterator[Any]:
     """For each row, the value at an index into its frame."""
-    column, rows = window.columns[0], _counted_rows(window)
-    for (first, last), index in zip(_frames(window), indexes, strict=False):
-        if window.ignore_nulls:
+    column, rows = partition.columns[0], _counted_rows(partition)
+    for (first, last), index in zip(_frames(partition), indexes, strict=False):
+        if partition.ignore_nulls:
             first, last = bisect_left(rows, first), bisect_left(rows, last)
         if index is None or not first <= (at := index + (last if index < 0 else first)) < last:
             yield None
@@ -337,15 +332,17 @@ def _in_frame(window: _Window, indexes: Iterable[int | None]) -> Iterator[Any]:
             yield _null_if_absent(column[rows[at]])
 
 
-def _nth_value(window: _Window) -> Iterator[Any]:
-    places = _values(window.columns[1], window.length)
+def _nth_value(partition: Partition) -> Iterator[Any]:
+    places = _values(partition.columns[1], partition.length)
     subject = "The position in nth_value"
-    return _in_frame(window, (None if is_unknown(n) else _count(n, subject, 1) - 1 for n in places))
+    return _in_frame(
+        partition, (None if is_unknown(n) else _count(n, subject, 1) - 1 for n in places)
+    )
 
 
 WINDOW_FUNCTIONS = by_name([
     WindowFunction("row_number() -> int", "The row's place in its partition, from 1.",
-        lambda window: iter(range(1, window.length + 1))),
+        lambda partition: iter(range(1, partition.length + 1))),
     WindowFunction("rank() -> int", "The place of the row's first peer, so ties leave gaps.",
         partial(_by_peers, lambda n, start, end, length: start + 1)),
     WindowFunction("dense_rank() -> int", "The rank without gaps.",
@@ -361,8 +358,8 @@ WINDOW_FUNCTIONS = by_name([
     WindowFunction("lead(x, rows?: int, default?)", "`x` of a later row, by default the next.",
         partial(_neighbour, 1)),
     WindowFunction("first_value(x)", "`x` of the frame's first row.",
-        lambda window: _in_frame(window, repeat(0))),
+        lambda partition: _in_frame(partition, repeat(0))),
     WindowFunction("last_value(x)", "`x` of the frame's last row.",
-        lambda window: _in_frame(window, repeat(-1))),
+        lambda partition: _in_frame(partition, repeat(-1))),
     WindowFunction("nth_value(x, n: int)", "`x` of the frame's row `n`, from 1.", _nth_value),
 ])  # fmt: skip

@@ -11,13 +11,13 @@ import struct
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from functools import lru_cache
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import Any, TypedDict
 
 from msgspec import Raw, Struct, defstruct, msgpack
 
 from partiql.engine.values.model import Item, Value
-from partiql.engine.values.plain import MISSING, load, load_item
+from partiql.engine.values.plain import load, load_item
 
 _encode = msgpack.Encoder().encode
 _pack_header = struct.Struct(">HI").pack
@@ -113,20 +113,36 @@ def load_cell(cell: Cell, sets: type = frozenset) -> Any:
         return values
     if (members := cell.M) is not None:
         return _load_cells(members.copy(), sets)
-    if cell is NO_CELL or cell.NULL:
-        return None if cell.NULL else MISSING
+    if cell.NULL or cell.BOOL is not None:
+        return cell.BOOL
     for tag in Cell.__struct_fields__:
         if (content := getattr(cell, tag)) is not None:
             break
     return load({tag: content}, sets)
 
 
-def decode_cells(records: Sequence[bytes], names: tuple[str, ...]) -> list[list[Cell]] | None:
-    """For each of some distinct names, its value in each record. None if a name is too odd."""
-    if not (decode := _cell_decoder(names)):
-        return None
-    parts = list(map(attrgetter("item"), decode(_as_array(records))))
-    return [list(map(attrgetter(f"a{number}"), parts)) for number in range(len(names))]
+class CellBatch:
+    """Some attributes of some records, as cells. ValueError means that a name is too odd."""
+
+    def __init__(self, records: Sequence[bytes], names: tuple[str, ...]) -> None:
+        self._records = _cell_decoder(names)(_as_array(records))
+        self._numbers = {name: number for number, name in enumerate(names)}
+
+    def cells(self, name: str) -> list[Cell]:
+        return _picker(self._numbers[name], "")(self._records)
+
+    def contents(self, name: str) -> tuple[str, list[Any]]:
+        """The tag of the first record's cell, if that is N, or else S. Then the content under that
+        tag in each cell, which is None for a value of another type."""
+        number = self._numbers[name]
+        tag = "N" if _picker(number, ".N")(self._records[:1])[0] else "S"
+        return tag, _picker(number, f".{tag}")(self._records)
+
+
+@lru_cache(maxsize=256)
+def _picker(number: int, tag: str) -> Callable[[Any], list[Any]]:
+    """Python 3.11 reads a slot that source code names three times as fast as `attrgetter` does."""
+    return eval(f"lambda records: [record.item.a{number:d}{tag} for record in records]")  # type: ignore[no-any-return]
 
 
 def decode_except(record: bytes, skipped: set[str]) -> Item:
@@ -157,13 +173,10 @@ def _as_array(records: Sequence[bytes]) -> bytes:
 
 
 @lru_cache(maxsize=256)
-def _cell_decoder(names: tuple[str, ...]) -> Callable[[bytes], Any] | None:
-    """None if a name has a character, such as a quote, that msgspec allows in no field's name."""
+def _cell_decoder(names: tuple[str, ...]) -> Callable[[bytes], Any]:
+    """Raises ValueError for a name with a character that msgspec forbids, such as a quote."""
     fields = {f"a{number}": name for number, name in enumerate(names)}
-    try:
-        item = defstruct("item", [(f, Cell, NO_CELL) for f in fields], rename=fields, gc=False)
-    except ValueError:
-        return None
+    item = defstruct("item", [(f, Cell, NO_CELL) for f in fields], rename=fields, gc=False)
     record = defstruct("record", [("size", int), ("item", item)], array_like=True, gc=False)
     return msgpack.Decoder(list[record]).decode  # type: ignore[valid-type]
 

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
 from msgspec import Struct
 
 from partiql.engine.expressions.paths import follow
-from partiql.engine.storage.records import NO_CELL, Cell, decode_cells, decode_items, load_cell
+from partiql.engine.storage.records import NO_CELL, CellBatch, decode_items, load_cell
 from partiql.engine.values.model import Item
-from partiql.engine.values.plain import MISSING, load
+from partiql.engine.values.plain import MISSING, MissingType, load
 from partiql.grammar.nodes import Step
 
 Steps = tuple[Step, ...]
+_Decoded = tuple[Sequence[Any], type | None]
+"""A column, and the type of all its values if that is known."""
 
 _FEW = 8
 """So few records are quicker decoded whole."""
@@ -40,19 +43,21 @@ class Chunk(Struct):
     def columns(self, paths: Sequence[Steps]) -> list[Sequence[Any]]:
         """For each path, its value in each item. The empty path gives the stored items."""
         if lacking := [path for path in paths if path not in self.decoded]:
-            for path, values in zip(lacking, self._decode(lacking), strict=True):
-                self.decoded[path], self.types[path] = values, set(map(type, values))
+            for path, (values, kind) in zip(lacking, self._decode(lacking), strict=True):
+                self.decoded[path] = values
+                self.types[path] = {kind} if kind else set(map(type, values))
         return [self.decoded[path] for path in paths]
 
-    def _decode(self, paths: Sequence[Steps]) -> list[Sequence[Any]]:
+    def _decode(self, paths: Sequence[Steps]) -> list[_Decoded]:
         stored = self.stored
         names = tuple(dict.fromkeys([str(path[0]) for path in paths if path]))
-        are_many_records = len(stored) > _FEW and type(stored[0]) is bytes
-        if names and are_many_records and (decoded := decode_cells(stored, names)):
-            cells = dict(zip(names, decoded, strict=True))
-            return [_of_cells(cells[str(p[0])], p[1:]) if p else stored for p in paths]
+        whole = stored, type(stored[0]) if stored else None
+        if names and len(stored) > _FEW and type(stored[0]) is bytes:
+            with suppress(ValueError):
+                batch = CellBatch(stored, names)
+                return [_of_batch(batch, path) if path else whole for path in paths]
         items = self.items() if names else []
-        return [_of_items(items, path) if path else stored for path in paths]
+        return [(_of_items(items, path), None) if path else whole for path in paths]
 
 
 def joined(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -76,28 +81,32 @@ def _of_items(items: list[Item], path: Steps) -> list[Any]:
     return [MISSING if v is None else v["S"] if "S" in v else load(v) for v in values]
 
 
-def _of_cells(cells: list[Cell], steps: Steps) -> list[Any]:
-    """Most attributes have one type, so the first value chooses the quickest loop."""
+def _of_batch(batch: CellBatch, path: Steps) -> _Decoded:
+    """Most attributes are all text or all numbers, and then no cell is looked at twice."""
+    name, steps = str(path[0]), path[1:]
+    if not steps:
+        tag, texts = batch.contents(name)
+        if all(texts):
+            return _numbers(texts) if tag == "N" else (texts, str)
+    cells = batch.cells(name)
+    if cells[0] is NO_CELL and not [cell for cell in cells if cell is not NO_CELL]:
+        return [MISSING] * len(cells), MissingType  # as for a name that another table owns
     for step in steps:
         if isinstance(step, str):
             cells = [cell.M.get(step, NO_CELL) if cell.M else NO_CELL for cell in cells]
         else:
             cells = [c.L[step] if c.L and 0 <= step < len(c.L) else NO_CELL for c in cells]
-    first = next((cell for cell in cells if cell is not NO_CELL), NO_CELL)
-    if first.BOOL is not None:
-        return [load_cell(cell) if (flag := cell.BOOL) is None else flag for cell in cells]
-    if first.N is None:
-        return [cell.S or (MISSING if cell is NO_CELL else load_cell(cell)) for cell in cells]
-    if all(texts := [cell.N for cell in cells]):
-        return _numbers(texts)
-    numbers = iter(_numbers(list(filter(None, texts))))
-    return [next(numbers) if c.N else MISSING if c is NO_CELL else load_cell(c) for c in cells]
+    numbers = iter(_numbers([cell.N for cell in cells if cell.N])[0])
+    return [
+        MISSING if c is NO_CELL else c.S or (next(numbers) if c.N else c.BOOL or load_cell(c))
+        for c in cells
+    ], None
 
 
-def _numbers(texts: list[str]) -> list[Any]:
+def _numbers(texts: list[str]) -> _Decoded:
     """Quantities and rates repeat, and then each is converted, and later hashed, only once."""
-    convert: Callable[[str], Any] = Decimal if "." in "".join(texts) else int
+    kind = Decimal if "." in "".join(texts) else int
     if len(set(texts[:_SAMPLE])) > _SAMPLE * 7 // 8:
-        return list(map(convert, texts))
-    known = {text: convert(text) for text in set(texts)}
-    return list(map(known.__getitem__, texts))
+        return list(map(kind, texts)), kind
+    known = {text: kind(text) for text in set(texts)}
+    return [known[text] for text in texts], kind

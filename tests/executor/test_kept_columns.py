@@ -158,3 +158,18 @@ def test_a_scan_of_kept_columns_is_charged_as_the_first_was(db):
     paged = db.sql("SELECT n FROM app LIMIT 5000")
     assert paged.rowcount == first.items_read == later.items_read == 3000
     assert first.read_units == later.read_units == paged.stats.read_units > 1
+
+
+def test_a_self_join_decodes_its_table_once_and_is_charged_for_both_sides(db, monkeypatch):
+    fill(db, 5000)
+    decoded, decode = [], Chunk._decode
+    text = "SELECT VALUE count(*) FROM app a JOIN (SELECT DISTINCT n FROM app) b ON a.m + 2 = b.n"
+    db.profile("app")
+    with monkeypatch.context() as patch:
+        patch.setattr(Chunk, "_decode", lambda c, p: decoded.extend(c.origins) or decode(c, p))
+        first = db.sql(text)
+    later = db.sql(text)
+    assert list(first) == list(later) == [1]
+    assert len(decoded) < 7000
+    assert first.stats.items_read == later.stats.items_read == 10_000
+    assert first.stats.read_units == later.stats.read_units

@@ -10,7 +10,13 @@ import pytest
 from partiql import ValidationException, connect
 from partiql.engine.expressions import windows
 from partiql.engine.expressions.aggregates import AGGREGATES
-from partiql.engine.expressions.windows import Edge, Extent, evaluate_window
+from partiql.engine.expressions.windows import (
+    DEFAULT_FRAME,
+    Edge,
+    Extent,
+    Partition,
+    window_function,
+)
 from tests.expressions.oracle import ABSENT, comparable, duck, literal, plain, value
 
 ROUNDS = int(os.environ.get("PARTIQL_TEST_ROUNDS", "30")) // 3
@@ -33,6 +39,11 @@ ORDERED += ["first(n)", "last(n)"]
 RANKING = ["rank()", "dense_rank()", "percent_rank()", "cume_dist()"]
 OF_VALUES = ["lag(n)", "lead(s)", "lag(n; 2; u)", "lead(n; -1)", "lag(n; 0)", "first_value(n)"]
 OF_VALUES += ["last_value(s)", "nth_value(n; 2)"]
+
+
+def evaluate_window(name, columns, order, frame, length, **options):
+    partition = Partition(length, columns, lambda: order, frame or DEFAULT_FRAME, **options)
+    return window_function(name, partition.ignore_nulls)(partition)
 
 
 def random_table(random):
