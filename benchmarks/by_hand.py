@@ -36,7 +36,7 @@ class ByHand:
         self.db = sqlite3.connect(path or ":memory:", isolation_level=None)
         if path:
             # Imported late, since a baseline's worker loads this module too, and may lack it.
-            from partiql.engine.storage.layout import SETTINGS
+            from partiql.engine.storage.sqlite import SETTINGS
 
             self.name += ", on file"
             self.db.executescript(f"PRAGMA journal_mode = WAL; {SETTINGS}")

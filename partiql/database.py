@@ -21,7 +21,7 @@ from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.planner.catalog import temporary_names
 from partiql.engine.request import Parameters, read_request
 from partiql.engine.session import execute
-from partiql.engine.storage.blocks import Block
+from partiql.engine.storage.blocks import TransactionBlock
 from partiql.engine.storage.memory import MemoryStore
 from partiql.engine.storage.transactions import DEFAULT_TIMEOUT, Ticket
 from partiql.engine.tables.backend import Backend, Read, Stats, WriteListener
@@ -157,13 +157,13 @@ class Database(Operations):
         request = read_request(text, params, strict)
         return preview(Execution(request, self._backend, self._workspace))
 
-    def transaction(self) -> Block[Database]:
+    def transaction(self) -> TransactionBlock[Database]:
         """For a `with` block or a function: commit its writes together, or none if it raises.
 
         The transaction belongs to this thread or task, and to the tasks started inside the block.
         Any other can join it through the `Database` that the `with` gives. Blocks nest.
         """
-        return Block(self._backend.transactions, partial(_Handle, self))
+        return TransactionBlock(self._backend.transactions, partial(_Handle, self))
 
     @property
     def in_transaction(self) -> bool:
@@ -451,8 +451,8 @@ class _Handle(Database):
     def __init__(self, db: Database, ticket: Ticket) -> None:
         self.__dict__, self._ticket = db.__dict__, ticket
 
-    def transaction(self) -> Block[Database]:
-        return Block(self._backend.transactions, partial(_Handle, self), self._ticket)
+    def transaction(self) -> TransactionBlock[Database]:
+        return TransactionBlock(self._backend.transactions, partial(_Handle, self), self._ticket)
 
     @property
     def in_transaction(self) -> bool:

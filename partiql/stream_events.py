@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from msgspec import json
 
 from partiql.engine.dynamodb.settings import with_settings
-from partiql.engine.tables.catalog import save_table
+from partiql.engine.tables.schema import save_table
 from partiql.engine.tables.triggers import STREAM_EVENTS
 from partiql.engine.values.model import Json
 

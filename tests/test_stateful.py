@@ -24,7 +24,7 @@ from hypothesis.stateful import (
 
 import partiql
 from partiql import dbapi
-from partiql.engine.storage import file, layout
+from partiql.engine.storage import file, sqlite
 from partiql.engine.storage.transactions import no_waiting
 from partiql.engine.values.plain import from_python, item_to_python
 from tests.dynamodb.builders import defined, index, stream, table
@@ -428,8 +428,8 @@ class Machine(RuleBasedStateMachine):
 def test_database_agrees_with_dicts(store, tmp_path, monkeypatch):
     monkeypatch.setattr(file, "LOG_BYTES", LOG_BYTES)
     monkeypatch.setattr(file, "_LOG_PATIENCE", 0)
-    small_log = layout.SETTINGS.replace(str(layout.LOG_BYTES), str(LOG_BYTES))
-    monkeypatch.setattr(layout, "SETTINGS", small_log)
+    small_log = sqlite.SETTINGS.replace(str(sqlite.LOG_BYTES), str(LOG_BYTES))
+    monkeypatch.setattr(sqlite, "SETTINGS", small_log)
     paths = (tmp_path / f"{n}.db" if store == "file" else None for n in itertools.count())
     with child_processes() as process:
         process.submit(int).result()  # It is forked now, while no file is open.

@@ -26,8 +26,7 @@ from partiql.engine.limits import (
     MAX_VECTOR_INDEXES,
 )
 from partiql.engine.tables.arns import table_arn_fault
-from partiql.engine.tables.catalog import new_space
-from partiql.engine.tables.schema import Index, KeyAttribute, Table, VectorIndex
+from partiql.engine.tables.schema import Index, KeyAttribute, Table, VectorIndex, new_space
 from partiql.engine.values.distances import SCORES
 from partiql.engine.values.model import Json
 from partiql.engine.values.validation import text_size

@@ -26,10 +26,9 @@ from partiql.engine.dynamodb.settings import (
 )
 from partiql.engine.errors import ResourceNotFoundException
 from partiql.engine.tables.arns import ACCOUNT, current_region, stream_arn, table_arn
-from partiql.engine.tables.catalog import NOT_FOUND
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.reads import Page, all_pages
-from partiql.engine.tables.schema import Index, Table, VectorIndex
+from partiql.engine.tables.schema import NOT_FOUND, Index, Table, VectorIndex
 from partiql.engine.tables.vectors import billed_bytes
 from partiql.engine.values.model import Json
 

@@ -25,9 +25,8 @@ from partiql.engine.errors import (
 )
 from partiql.engine.limits import MAX_CAPACITY_UNITS
 from partiql.engine.storage.store import Store
-from partiql.engine.tables.catalog import CATALOG
 from partiql.engine.tables.local import LocalBackend
-from partiql.engine.tables.schema import Index, Table
+from partiql.engine.tables.schema import CATALOG, Index, Table
 from partiql.engine.values.model import Json
 
 PROVISIONED, ON_DEMAND, WARM = "ProvisionedThroughput", "OnDemandThroughput", "WarmThroughput"

@@ -20,8 +20,7 @@ from partiql.engine.expressions.compiler import members_in
 from partiql.engine.expressions.evaluate import compile_fixed
 from partiql.engine.expressions.key_predicates import KeyCondition, key_condition
 from partiql.engine.expressions.operators import as_stored, subscript
-from partiql.engine.storage.keys import encode_key
-from partiql.engine.tables.ranges import KeyTest, key_range
+from partiql.engine.storage.keys import KeyTest, encode_key, key_range
 from partiql.engine.tables.schema import Index, KeyAttribute
 from partiql.engine.values.model import Args, Value
 from partiql.engine.values.order import OWN_KEYS

@@ -22,11 +22,11 @@ from partiql.engine.expressions import bound
 from partiql.engine.expressions.analysis import may_fail
 from partiql.engine.expressions.bound import Field, fields_in
 from partiql.engine.expressions.evaluate import Predicate, Row, Selection, compile_fixed
+from partiql.engine.storage.keys import KeyRange, key_range, merge_ranges
 from partiql.engine.tables.backend import Read, Stats
 from partiql.engine.tables.chunks import Chunk, Steps, joined
-from partiql.engine.tables.ranges import KeyRange, key_range, merge_ranges
 from partiql.engine.tables.schema import Index, Table, VectorIndex
-from partiql.engine.tables.vector_search import Search
+from partiql.engine.tables.vectors import Search
 from partiql.engine.values.distances import vector_of
 from partiql.engine.values.model import Args, Item
 from partiql.engine.values.order import OWN_KEYS

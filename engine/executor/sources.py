@@ -15,7 +15,7 @@ from partiql.engine.storage.records import decode_record
 from partiql.engine.tables.backend import Estimate, Stats
 from partiql.engine.tables.chunks import Chunk
 from partiql.engine.tables.local import LocalBackend
-from partiql.engine.tables.sampling import SAMPLE_ITEMS
+from partiql.engine.tables.reads import SAMPLE_ITEMS
 from partiql.engine.tables.schema import Index, Table, VectorIndex
 from partiql.engine.values.model import Item
 from partiql.engine.values.plain import load_item

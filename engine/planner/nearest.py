@@ -19,7 +19,7 @@ from partiql.engine.expressions.functions.vectors import NEAREST_FIRST
 from partiql.engine.planner.access_paths import Candidate, backend_of
 from partiql.engine.planner.scope import Binding
 from partiql.engine.tables.schema import VectorIndex
-from partiql.engine.tables.vector_search import NEEDS_NUMPY, can_search
+from partiql.engine.tables.vectors import NEEDS_NUMPY, can_search
 from partiql.grammar.nodes import Call, Expr
 from partiql.grammar.statements import Ordering
 from partiql.grammar.tokens import quote_name

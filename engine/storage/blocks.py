@@ -38,15 +38,17 @@ class _Exit:
     fetch gives a new object, and the transaction lasts no longer than that object does.
     """
 
-    def __get__(self, block: Block[Any] | None, kind: type | None = None) -> Callable[..., None]:
+    def __get__(
+        self, block: TransactionBlock[Any] | None, kind: type | None = None
+    ) -> Callable[..., None]:
         if block is None:
-            return Block._leave  # ExitStack looks on the class.
-        leave = partial(Block._leave, block)
+            return TransactionBlock._leave  # ExitStack looks on the class.
+        leave = partial(TransactionBlock._leave, block)
         block._exit = ref(leave)
         return leave
 
 
-class Block(Generic[T]):
+class TransactionBlock(Generic[T]):
     """`handle` makes the value of the `with` from a ticket. `outer` is a level to nest in."""
 
     _exit: ref[Any] | None = None
@@ -62,7 +64,7 @@ class Block(Generic[T]):
     def __call__(self, function: F) -> F:
         if getattr(function, "__code__", None) and function.__code__.co_flags & _YIELDS:
             raise TypeError("Write `with db.transaction():` inside a generator, not above it")
-        block = partial(Block, self._database, self._handle, self._outer)
+        block = partial(TransactionBlock, self._database, self._handle, self._outer)
 
         def call(*arguments: Any, **named: Any) -> Any:
             with block():

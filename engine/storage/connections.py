@@ -19,7 +19,6 @@ from weakref import ref
 import apsw
 
 from partiql.engine.errors import StorageError
-from partiql.engine.storage.layout import prepare
 from partiql.engine.storage.location import FAILURES, LOG, OpenLocation
 from partiql.engine.storage.locks import (
     STATE_BYTES,
@@ -29,6 +28,7 @@ from partiql.engine.storage.locks import (
     locks_of,
     never_close,
 )
+from partiql.engine.storage.sqlite import prepare
 from partiql.engine.storage.transactions import CLOSED, PAUSE
 
 T = TypeVar("T")

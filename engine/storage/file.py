@@ -17,14 +17,13 @@ from apsw import Cursor
 
 from partiql.engine.storage.connections import ConnectionPool, Lease
 from partiql.engine.storage.keys import just_after
-from partiql.engine.storage.layout import LOG_BYTES
 from partiql.engine.storage.location import FAILURES, Location, OpenLocation
 from partiql.engine.storage.locks import COMMIT_BYTES
 from partiql.engine.storage.memory import MemoryDraft, Trees
 from partiql.engine.storage.overlay import DELETED, Overlay
 from partiql.engine.storage.spill import SpilledChanges
-from partiql.engine.storage.sqlite import SqliteStore, SqliteWriter
-from partiql.engine.storage.store import Batch, Store, WritableStore, batches, last_key
+from partiql.engine.storage.sqlite import LOG_BYTES, SqliteStore, SqliteWriter
+from partiql.engine.storage.store import EntryBatch, Store, WritableStore, batches, last_key
 from partiql.engine.storage.transactions import DEFAULT_TIMEOUT, Transactions, TurnTakenError
 from partiql.engine.storage.tree import ENTRY_OVERHEAD
 
@@ -80,7 +79,9 @@ class _Snapshot(SqliteStore):
         self._lease, self._run = lease, lease.run
         self._version, self._is_pinned = version, is_pinned
 
-    def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
+    def range(
+        self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int
+    ) -> EntryBatch:
         batch = SqliteStore.range(self, space, low, high, reverse, limit)
         if batch[2] and not self._is_pinned:
             self.pin()

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterable
 from functools import partial
 from typing import Any
 
-from partiql.engine.storage.store import Batch, Store, WritableStore, batches
+from partiql.engine.storage.store import EntryBatch, Store, WritableStore, batches
 from partiql.engine.storage.transactions import DEFAULT_TIMEOUT, Draft, Transactions
 from partiql.engine.storage.tree import EMPTY, TreeNode, assign, build, count, find, scan
 
@@ -26,7 +26,9 @@ class Trees(Store):
     def get(self, space: str, key: bytes) -> bytes | None:
         return find(self.roots.get(space, EMPTY), key)
 
-    def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
+    def range(
+        self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int
+    ) -> EntryBatch:
         return scan(self._root(space), low, high, reverse, limit)
 
     def spaces(self) -> list[str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from partiql.engine.storage.keys import just_after
 from partiql.engine.storage.spill import SpilledChanges
 from partiql.engine.storage.sqlite import BATCH_BYTES
-from partiql.engine.storage.store import Batch, Store
+from partiql.engine.storage.store import EntryBatch, Store
 from partiql.engine.storage.tree import EMPTY, TreeNode, assign, scan
 
 DELETED = ""
@@ -39,7 +39,9 @@ class Overlay(Store):
             return self.base.get(space, key)
         return value if isinstance(value, bytes) else None
 
-    def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
+    def range(
+        self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int
+    ) -> EntryBatch:
         layers = self._layers(space)
         if layers[-1] is self.recent and not self.recent.range(space, low, high, reverse, 1)[0]:
             layers.pop()
@@ -126,7 +128,9 @@ class Overlay(Store):
             self.gaps[space] = assign(root, key, starts[0], edit) if starts[0] < key else root
 
 
-def _merge(layers: list[Batch], reverse: bool) -> tuple[list[tuple[bytes, bytes]], bytes | None]:
+def _merge(
+    layers: list[EntryBatch], reverse: bool
+) -> tuple[list[tuple[bytes, bytes]], bytes | None]:
     """Merge a batch of each layer, where the last layer's value for a key wins.
 
     Past the end of an unfinished batch, its layer may hide an entry. So the result stops at the

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import apsw
 
-from partiql.engine.storage.layout import SCHEMA, SETTINGS
 from partiql.engine.storage.location import FAILURES, SIDE_FILES, Location
-from partiql.engine.storage.sqlite import SqliteWriter
+from partiql.engine.storage.sqlite import SCHEMA, SETTINGS, SqliteWriter
 from partiql.engine.storage.store import Store, batches
 
 _EXISTS = "it already exists, and overwriting was not asked for"

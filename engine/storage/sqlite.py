@@ -2,13 +2,97 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
+import apsw
 from apsw import Cursor
 
-from partiql.engine.storage.store import BATCH, FORMAT_SPACE, Batch, Store, batches, format_version
+from partiql.engine.storage.location import OpenLocation
+from partiql.engine.storage.store import (
+    BATCH,
+    FORMAT_SPACE,
+    EntryBatch,
+    Store,
+    batches,
+    format_version,
+)
+
+APPLICATION_ID = int.from_bytes(b"PtQL")
+FORMAT_VERSION = 2
+"""The newest version that can be read. A file has the oldest version that can hold its contents."""
+
+LOG_BYTES = 8 * 1024 * 1024
+"""SQLite starts the log again at about half of this, unless readers are in its way."""
+
+# SQLite's own temporary files would hold one statement's undo log, and could fill another disk.
+SETTINGS = f"""
+    PRAGMA synchronous = FULL;
+    PRAGMA fullfsync = ON;
+    PRAGMA cache_size = -16384;
+    PRAGMA journal_size_limit = {LOG_BYTES};
+    PRAGMA temp_store = MEMORY;
+    PRAGMA trusted_schema = OFF;
+"""
+
+# With a rowid, a search compares keys only; WITHOUT ROWID would load each large value on its way.
+SCHEMA = f"""
+    PRAGMA application_id = {APPLICATION_ID};
+    PRAGMA user_version = 1;
+    CREATE TABLE entries (
+        space TEXT NOT NULL, key BLOB NOT NULL, value BLOB NOT NULL, UNIQUE (space, key)
+    ) STRICT;
+"""
+
+
+def prepare(connection: apsw.Connection, location: OpenLocation, wait: Callable[[], bool]) -> None:
+    """Give an empty file the layout, and refuse any other that lacks it before changing it."""
+    connection.set_busy_handler(lambda tries: wait())
+    while True:
+        try:
+            connection.execute(SETTINGS).fetchall()
+            _prepare(connection, location)
+            break
+        except apsw.BusyError:
+            # SQLite does not wait for a change of journal mode, when first opens race.
+            if connection.in_transaction or not wait():
+                raise
+    connection.set_busy_handler(None)  # Later, the pool waits by itself, without a lock.
+
+
+def _prepare(connection: apsw.Connection, location: OpenLocation) -> None:
+    writable = not location.why_read_only
+    if writable and not connection.pragma("page_count"):
+        connection.execute("BEGIN IMMEDIATE")
+        # Another process may have won the race. SQLite also takes a file of one byte for empty.
+        is_empty = not os.path.getsize(location.path)
+        connection.execute(f"{SCHEMA} COMMIT" if is_empty else "ROLLBACK")
+    connection.execute("BEGIN")
+    _check(connection, location)
+    connection.execute("COMMIT")
+    if writable and connection.pragma("journal_mode", "wal") != "wal":
+        raise location.refusal("its file system cannot hold a write-ahead log")
+    connection.pragma("schema_version")  # The first read with a log marks the file as in use.
+
+
+def _check(connection: apsw.Connection, location: OpenLocation) -> None:
+    if connection.pragma("application_id") != APPLICATION_ID:
+        if connection.pragma("page_count"):
+            raise location.refusal("it is another program's SQLite file, not a partiql database")
+        raise location.refusal("it is not a partiql database")
+    version = connection.pragma("user_version")
+    if not 1 <= version <= FORMAT_VERSION:
+        raise location.refusal(
+            f"it has format version {version}, and this partiql reads 1 to {FORMAT_VERSION}"
+            + (". Upgrade partiql" if version > FORMAT_VERSION else "")
+        )
+    # SQLite does not notice a file that is cut within its last page. While there is a log, such a
+    # page may be half way through a checkpoint, and is no fault.
+    if not location.log_size() and os.path.getsize(location.path) % connection.pragma("page_size"):
+        raise apsw.CorruptError
+
 
 Batches = Iterable[tuple[list[bytes], list[bytes]]]
 
@@ -46,14 +130,16 @@ class SqliteStore(Store):
         value: bytes | None = self._run(_query, _GET + self._condition, (space, key))
         return value
 
-    def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
+    def range(
+        self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int
+    ) -> EntryBatch:
         statement = (
             "SELECT key, value FROM entries WHERE space = ? AND key >= ?"
             f"{'' if high is None else ' AND key < ?'}{self._condition}"
             f" ORDER BY key{' DESC' if reverse else ''}"
         )
         bounds = (space, low) if high is None else (space, low, high)
-        batch: Batch = self._run(_fetch_batch, statement, bounds, limit)
+        batch: EntryBatch = self._run(_fetch_batch, statement, bounds, limit)
         return batch
 
     def values(self, space: str) -> Iterator[list[bytes]]:
@@ -81,7 +167,7 @@ def _query(cursor: Cursor, statement: str, values: tuple[Any, ...] = ()) -> Any:
     return cursor.execute(statement, values).get
 
 
-def _fetch_batch(cursor: Cursor, statement: str, bounds: tuple[Any, ...], limit: int) -> Batch:
+def _fetch_batch(cursor: Cursor, statement: str, bounds: tuple[Any, ...], limit: int) -> EntryBatch:
     keys: list[bytes] = []
     values: list[bytes] = []
     room = BATCH_BYTES

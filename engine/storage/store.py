@@ -10,7 +10,7 @@ from partiql.engine.errors import ReadOnlyError, StorageError
 from partiql.engine.storage.keys import just_after
 from partiql.engine.storage.transactions import CLOSED, NO_TRANSACTION, Transactions
 
-Batch = tuple[list[bytes], list[bytes], bool]
+EntryBatch = tuple[list[bytes], list[bytes], bool]
 """Keys, their values, and whether the range holds more."""
 
 BATCH = 1024
@@ -33,7 +33,9 @@ class Store(ABC):
     def get(self, space: str, key: bytes) -> bytes | None: ...
 
     @abstractmethod
-    def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
+    def range(
+        self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int
+    ) -> EntryBatch:
         """Up to `limit` entries with `low <= key < high`; fewer if they are large, but never
         none while one is left."""
 
@@ -106,7 +108,9 @@ class WritableStore(Store):
     def get(self, space: str, key: bytes) -> bytes | None:
         return (self._draft() or self._committed).get(space, key)
 
-    def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
+    def range(
+        self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int
+    ) -> EntryBatch:
         return (self._draft() or self._committed).range(space, low, high, reverse, limit)
 
     def values(self, space: str) -> Iterator[list[bytes]]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from partiql.engine.storage.store import Batch
+from partiql.engine.storage.store import EntryBatch
 
 # A write copies one node on each level, so wider nodes make single writes slower.
 MAX_CHILDREN = 64
@@ -70,7 +70,7 @@ def count(node: TreeNode) -> int:
     return sum(map(count, node.children)) if node.is_branch else len(node.keys)
 
 
-def scan(root: TreeNode, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
+def scan(root: TreeNode, low: bytes, high: bytes | None, reverse: bool, limit: int) -> EntryBatch:
     """The first `limit` entries with `low <= key < high`."""
     keys: list[bytes] = []
     values: list[bytes] = []

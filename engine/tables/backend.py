@@ -8,12 +8,12 @@ from typing import Any, Protocol, Self, TypeVar
 from msgspec import Struct
 
 from partiql.engine.expressions.evaluate import Predicate
+from partiql.engine.storage.keys import KeyRange
 from partiql.engine.storage.transactions import Transactions
 from partiql.engine.tables.capacity import Charge
 from partiql.engine.tables.chunks import Chunk
-from partiql.engine.tables.ranges import KeyRange
 from partiql.engine.tables.schema import Index, Table
-from partiql.engine.tables.vector_search import Search
+from partiql.engine.tables.vectors import Search
 from partiql.engine.tables.writes import Change, Write
 from partiql.engine.values.model import Args, Item, Json
 

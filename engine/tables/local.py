@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, Self, TypeVar
 
@@ -10,16 +11,37 @@ from partiql.engine.storage.records import decode_items, record_sizes
 from partiql.engine.storage.store import Store, WritableStore
 from partiql.engine.tables.backend import Chosen, Estimate, Read, Reconsider, Stats, WriteListener
 from partiql.engine.tables.capacity import Meter, read_units, write_charges
-from partiql.engine.tables.catalog import load_table, table_names
 from partiql.engine.tables.chunks import Chunk
-from partiql.engine.tables.clock import Clock
-from partiql.engine.tables.feed import Feed, append_change
-from partiql.engine.tables.reads import PageRead, Reader
-from partiql.engine.tables.sampling import sample_records
-from partiql.engine.tables.schema import Index, Table
-from partiql.engine.tables.vector_search import Search, VectorCache
+from partiql.engine.tables.reads import PageRead, Reader, sample_records
+from partiql.engine.tables.schema import Index, Table, load_table, table_names
+from partiql.engine.tables.triggers import Feed, append_change
+from partiql.engine.tables.vectors import Search, VectorCache
 from partiql.engine.tables.writes import Change, Write, evaluate, put_write, store_change
 from partiql.engine.values.model import Item, Json
+
+_MOST_SECONDS = 10**10
+
+
+class Clock:
+    def __init__(self) -> None:
+        self.skipped = self._elapsed = self._last_reading = 0.0
+
+    def pass_time(self, seconds: float) -> None:
+        if not 0 <= seconds <= _MOST_SECONDS:
+            raise ValueError(f"seconds must be from 0 to {_MOST_SECONDS:,}: got {seconds!r}")
+        self.skipped += float(seconds)
+
+    def now(self) -> float:
+        """Epoch seconds, for a time that is stored, or compared with a time to live."""
+        return time.time() + self.skipped
+
+    def monotonic(self) -> float:
+        """Seconds for measuring a wait. They never go back, even if a test freezes the clock."""
+        reading = time.monotonic()
+        self._elapsed += max(reading - self._last_reading, 0)
+        self._last_reading = reading
+        return self._elapsed + self.skipped
+
 
 T = TypeVar("T")
 Operation = Callable[["LocalBackend", Json], Json]

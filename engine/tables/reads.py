@@ -4,6 +4,7 @@ Both are metered: they tell a `Meter` what DynamoDB would charge.
 """
 
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import accumulate, compress
@@ -17,11 +18,17 @@ from partiql.engine.expressions.prefilter import prefilter
 from partiql.engine.limits import PAGE_BYTES
 from partiql.engine.storage.keys import just_after
 from partiql.engine.storage.records import decode_items, decode_record, record_sizes
-from partiql.engine.storage.store import Batch, Store
+from partiql.engine.storage.store import EntryBatch, Store
 from partiql.engine.tables.capacity import Access, Charge, Meter, read_units
 from partiql.engine.tables.schema import Index, Table
-from partiql.engine.tables.vector_search import Match, Search, VectorCache, best_matches, candidates
-from partiql.engine.tables.vectors import billed_size
+from partiql.engine.tables.vectors import (
+    Match,
+    Search,
+    VectorCache,
+    best_matches,
+    billed_size,
+    candidates,
+)
 from partiql.engine.values.model import Args, Item
 from partiql.grammar.nodes import Expr
 
@@ -32,7 +39,7 @@ _BATCH = 2048
 # Preparing a partial decoder, or a prefilter, pays only past these numbers of records.
 _FEW, _MANY = 32, 256
 
-_Ranges = Callable[[str, bytes, bytes | None, bool, int], Batch]
+_Ranges = Callable[[str, bytes, bytes | None, bool, int], EntryBatch]
 
 
 class Segment:
@@ -47,7 +54,7 @@ class Segment:
 
     def range(
         self, store: Store, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int
-    ) -> Batch:
+    ) -> EntryBatch:
         """As `Store.range`, for the entries of this segment alone."""
         wanted = min(limit * self.total, _BATCH // 2)
         while True:
@@ -279,3 +286,41 @@ def all_pages(store: Store, space: str) -> Iterator[Page]:
     while (page := _load_page(store.range, space, low, None, False, 1000, PAGE_BYTES)).keys:
         yield page
         low = just_after(page.keys[-1])
+
+
+SAMPLE_ITEMS = 240
+_RUN = 3
+"""How many neighbours are taken at each place, since a partition often holds several entities."""
+
+
+def sample_records(store: Store, space: str) -> tuple[list[bytes], bool]:
+    """Some records in key order, and whether they are all that there are.
+
+    It halves the gaps between the keys that it has. So each prefix of a single-table design, such
+    as `USER#` or `ORDER#`, is soon found, however few items it has.
+    """
+    keys, records, more = store.range(space, b"", None, False, SAMPLE_ITEMS)
+    if not (more and keys):
+        return records, True
+    found = dict(zip(keys[:_RUN], records, strict=False))
+
+    def take(low: bytes, high: bytes | None, reverse: bool) -> list[bytes]:
+        keys, records, _ = store.range(space, low, high, reverse, _RUN)
+        found.update(zip(keys, records, strict=True))
+        return sorted(keys)
+
+    gaps = deque([(max(found), take(b"", None, True)[0])])
+    while gaps and len(found) < SAMPLE_ITEMS:
+        low, high = gaps.popleft()
+        middle = max(_halfway(low, high), just_after(low))
+        if before := take(just_after(low), middle, True):
+            gaps.append((low, before[0]))
+        if after := take(middle, high, False):
+            gaps.append((after[-1], high))
+    return [found[key] for key in sorted(found)], False
+
+
+def _halfway(low: bytes, high: bytes) -> bytes:
+    width = max(len(low), len(high)) + 1
+    total = sum(int.from_bytes(key.ljust(width, b"\0")) for key in (low, high))
+    return (total // 2).to_bytes(width)

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
-from partiql.engine.errors import INVALID, Reason, ValidationException, invalid
+from partiql.engine.errors import (
+    INVALID,
+    Reason,
+    ResourceNotFoundException,
+    ValidationException,
+    invalid,
+)
 from partiql.engine.limits import MAX_PARTITION_BYTES, MAX_SORT_BYTES
 from partiql.engine.storage.keys import ENCODED_PATTERNS, ENCODERS, encode_key
+from partiql.engine.storage.store import Store, entries, require_format
 from partiql.engine.values.model import Item, Value, type_of
 from partiql.engine.values.validation import check_value
 
@@ -305,3 +313,53 @@ def index_key_error(
         f"{_NOT_VALID}A value specified for a secondary index key is not supported. {fault} "
         f"IndexName: {index.name}, IndexKey: {attribute.name}"
     ).because(Reason.EMPTY_KEY)
+
+
+CATALOG = "catalog"
+NOT_FOUND = "Requested resource not found"
+
+_VECTOR_FORMAT = 2
+# A release that knows only version 1 may have opened the file before it became version 2. It cannot
+# decode a table that is stored in an array, so it cannot write to it and miss its vector indexes.
+_ARRAY_OF_ONE = b"\x91"
+
+
+# A table is the same object for as long as its stored form is, whichever process last wrote it.
+# Cached plans rely on that to notice DDL.
+@lru_cache(maxsize=1024)
+def _decode_table(stored: bytes) -> Table:
+    return msgpack.decode(stored.removeprefix(_ARRAY_OF_ONE), type=Table)
+
+
+def new_space() -> str:
+    """A name for a space that no table, index or stream has had."""
+    return os.urandom(8).hex()
+
+
+def load_table(store: Store, name: str) -> Table:
+    stored = store.get(CATALOG, name.encode("utf-8", "replace"))
+    if stored is None:
+        raise ResourceNotFoundException(NOT_FOUND)
+    return _decode_table(stored)
+
+
+def save_table(store: Store, table: Table) -> None:
+    if table.vector_indexes:
+        require_format(store, _VECTOR_FORMAT)
+    stored = msgpack.encode([table] if table.vector_indexes else table)
+    store.put(CATALOG, table.name.encode(), stored)
+
+
+def remove_table(store: Store, table: Table) -> None:
+    store.delete(CATALOG, table.name.encode())
+    for index in (table.primary, *table.all_indexes):
+        drop_index(store, index)
+
+
+def drop_index(store: Store, index: Index) -> None:
+    for space in index.spaces:
+        store.drop(space)
+
+
+def table_names(store: Store) -> list[str]:
+    return [key.decode() for key, _ in entries(store, CATALOG)]

@@ -40,7 +40,7 @@ _PARTIQL_UPDATE = Rules(max_bytes=MAX_ITEM_BYTES, too_deep=NESTING)
 _ALWAYS_FITS = MAX_ITEM_BYTES // (1 + MAX_LOCAL_INDEXES)
 
 AnyIndex = TypeVar("AnyIndex", bound=Index)
-Kind = Literal["put", "update", "delete", "check"]
+WriteKind = Literal["put", "update", "delete", "check"]
 Existence = Literal["any", "required", "forbidden", "skip"]
 
 
@@ -50,7 +50,7 @@ class Write(Struct):
     Make one with `put_write` or `key_write`.
     """
 
-    kind: Kind
+    kind: WriteKind
     table: Table
     key: bytes
     item: Item
@@ -126,7 +126,7 @@ def item_too_large() -> ValidationException:
 
 
 def key_write(
-    kind: Kind,
+    kind: WriteKind,
     table: Table,
     key: Item,
     existence: Existence = "any",

@@ -18,8 +18,7 @@ from partiql.engine.storage.store import (
     format_version,
     require_format,
 )
-from partiql.engine.tables.catalog import load_table, remove_table, table_names
-from partiql.engine.tables.schema import Table
+from partiql.engine.tables.schema import Table, load_table, remove_table, table_names
 from partiql.engine.tables.vectors import start_log
 from partiql.engine.tables.writes import Change, store_change
 

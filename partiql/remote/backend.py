@@ -16,7 +16,7 @@ from partiql.engine.tables.backend import Chosen, Estimate, Read, Reconsider, St
 from partiql.engine.tables.capacity import write_units
 from partiql.engine.tables.chunks import Chunk
 from partiql.engine.tables.schema import Index, Table
-from partiql.engine.tables.vector_search import Search
+from partiql.engine.tables.vectors import Search
 from partiql.engine.tables.writes import Change, Existence, Write, put_write
 from partiql.engine.values.model import Item, Json
 from partiql.remote.catalog import Catalog, Progress

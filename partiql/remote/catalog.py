@@ -10,8 +10,7 @@ from msgspec.structs import replace
 
 from partiql.engine.dynamodb.definitions import GLOBAL, VECTOR, table_from_description
 from partiql.engine.errors import EndpointError, ResourceNotFoundException, ValidationException
-from partiql.engine.tables.catalog import NOT_FOUND
-from partiql.engine.tables.schema import Table
+from partiql.engine.tables.schema import NOT_FOUND, Table
 from partiql.engine.values.model import Json
 from partiql.remote.client import Client
 from partiql.remote.rate_limit import back_off

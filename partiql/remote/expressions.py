@@ -23,8 +23,7 @@ from partiql.engine.limits import (
     MAX_ITEM_BYTES,
     MAX_OPERATORS,
 )
-from partiql.engine.storage.keys import after_all
-from partiql.engine.tables.ranges import KeyRange, KeyTest
+from partiql.engine.storage.keys import KeyRange, KeyTest, after_all
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.values.model import KEY_TYPES, TRUE, TYPES, Args, Json, Value, type_of
 from partiql.engine.values.order import comparable

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.limits import MAX_TOP_K
-from partiql.engine.tables.vector_search import Search
+from partiql.engine.tables.vectors import Search
 from partiql.engine.values.model import Item, Json
 from partiql.engine.values.numbers import number_text
 from partiql.engine.values.validation import check_item

@@ -22,7 +22,7 @@ from typing import Any, TextIO
 from partiql.database import Database
 from partiql.engine.errors import BusyError, OutcomeUnknownError
 from partiql.engine.storage.transactions import no_waiting
-from partiql.engine.tables.feed import postponing_delivery
+from partiql.engine.tables.triggers import postponing_delivery
 from partiql.server.connection import Connection, Limits
 from partiql.server.routes import Guard, Request, Router, is_loopback
 from partiql.server.workspaces import Workspaces

@@ -14,7 +14,7 @@ import boto3
 import pytest
 
 import partiql
-from partiql.engine.tables import feed
+from partiql.engine.tables import triggers as engine_triggers
 from partiql.server.triggers import Triggers
 from partiql.server.workspaces import Workspaces
 from tests.server.support import (
@@ -116,7 +116,7 @@ def lambda_endpoint(answer):
 @pytest.fixture
 def invoking(monkeypatch):
     """Runs a write on a copy whose trigger is a URL, and gives the requests that were made."""
-    monkeypatch.setattr(feed, "RETRY_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(engine_triggers, "RETRY_PAUSES", (0, 0, 0))
 
     def run(db, answer, write):
         with lambda_endpoint(answer) as (url, requests), Triggers(db, "", []) as triggers:

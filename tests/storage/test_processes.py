@@ -19,7 +19,7 @@ from partiql import BusyError, ResourceNotFoundException, StorageError
 from partiql.engine.storage import file
 from partiql.engine.storage.connections import ConnectionPool
 from partiql.engine.storage.file import FileStore
-from partiql.engine.storage.layout import LOG_BYTES
+from partiql.engine.storage.sqlite import LOG_BYTES
 from tests.storage.helpers import (
     child_processes,
     connections_to,

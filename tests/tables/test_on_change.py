@@ -10,7 +10,7 @@ import pytest
 
 import partiql
 from partiql.engine.tables.event_patterns import compile_pattern
-from partiql.engine.tables.feed import Feed
+from partiql.engine.tables.triggers import Feed
 from tests.dynamodb.builders import ARN, item, put, refusal, scan, stream, table
 
 

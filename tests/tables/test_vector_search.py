@@ -10,7 +10,7 @@ from random import Random
 import pytest
 
 import partiql
-from partiql.engine.tables import vector_search, vectors
+from partiql.engine.tables import vectors
 from partiql.pytest_plugin.layers import replay_changes
 from tests.dynamodb.operations.test_vectors import create, found, index, put, search
 
@@ -58,7 +58,6 @@ def check(db, model, random, vector):
 def test_random_writes_rollbacks_snapshots_and_copies(db, seed, monkeypatch):
     if seed % 3 == 2:  # The log is too short for the matrix to follow every time.
         monkeypatch.setattr(vectors, "LOG_LENGTH", 3)
-        monkeypatch.setattr(vector_search, "LOG_LENGTH", 3)
     random, element = Random(seed), ELEMENTS[seed % len(ELEMENTS)]
     schema = {"town": "HASH", "price": "INLINE_FILTER"}
     create(db, *(index(d, 3, distance=d, schema=schema) for d in DISTANCES), town="S", price="N")

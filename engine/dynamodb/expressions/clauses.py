@@ -12,7 +12,7 @@ from partiql.engine.expressions.paths import compile_projection
 from partiql.engine.expressions.updates import Update, target_of
 from partiql.engine.limits import MAX_ITEM_BYTES
 from partiql.engine.tables.schema import Table
-from partiql.engine.tables.writes import Kind, Write, key_write, put_write
+from partiql.engine.tables.writes import Write, WriteKind, key_write, put_write
 from partiql.engine.values.model import Args, Item, Json
 from partiql.engine.values.validation import UPDATE_TOO_LARGE, text_size
 from partiql.grammar.nodes import Action, Arithmetic, Call, Expr, Node, Path, Slot, walk
@@ -80,7 +80,7 @@ NO_CLAUSES = Clauses()
 
 
 def make_write(
-    kind: Kind, item: Item, size: int, clauses: Clauses, request: Json, table: Table
+    kind: WriteKind, item: Item, size: int, clauses: Clauses, request: Json, table: Table
 ) -> Write:
     """`item` is the whole item of a put, and otherwise a key."""
     if kind == "put":

@@ -3,7 +3,7 @@
 from partiql.engine.errors import ValidationException, invalid
 from partiql.engine.expressions.operators import MIRRORED
 from partiql.engine.limits import MAX_SORT_BYTES
-from partiql.engine.tables.ranges import KeyRange, KeyTest, key_range
+from partiql.engine.storage.keys import KeyRange, KeyTest, key_range
 from partiql.engine.tables.schema import Index, KeyAttribute, empty_key_error
 from partiql.engine.values.model import Args, Item
 from partiql.grammar import nodes

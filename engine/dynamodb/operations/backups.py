@@ -72,10 +72,9 @@ from partiql.engine.errors import (
 from partiql.engine.storage.keys import just_after
 from partiql.engine.storage.store import Store, entries
 from partiql.engine.tables.arns import Arn, parse_arn, table_arn, table_name_of
-from partiql.engine.tables.catalog import new_space, save_table
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.reads import all_pages
-from partiql.engine.tables.schema import Table
+from partiql.engine.tables.schema import Table, new_space, save_table
 from partiql.engine.tables.writes import filled_index
 from partiql.engine.values.model import Json
 

@@ -37,9 +37,8 @@ from partiql.engine.dynamodb.shapes import (
 )
 from partiql.engine.errors import ResourceNotFoundException, ValidationException, invalid
 from partiql.engine.tables.arns import parse_arn
-from partiql.engine.tables.catalog import NOT_FOUND, save_table
 from partiql.engine.tables.local import LocalBackend
-from partiql.engine.tables.schema import Index, Table
+from partiql.engine.tables.schema import NOT_FOUND, Index, Table, save_table
 from partiql.engine.values.model import Json
 
 # Fixed replies

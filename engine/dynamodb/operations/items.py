@@ -21,9 +21,9 @@ from partiql.engine.statement_cache import keep_plan
 from partiql.engine.storage.records import copy_item
 from partiql.engine.tables.arns import table_name_of
 from partiql.engine.tables.capacity import Capacity
-from partiql.engine.tables.catalog import load_table
 from partiql.engine.tables.local import LocalBackend
-from partiql.engine.tables.writes import Change, Kind
+from partiql.engine.tables.schema import load_table
+from partiql.engine.tables.writes import Change, WriteKind
 from partiql.engine.values.model import Item, Json
 
 _TABLE_BYTES = 10_000
@@ -87,7 +87,7 @@ def get_item(backend: LocalBackend, request: Json) -> Json:
     return response
 
 
-def _write_item(kind: Kind, shape: Shape, backend: LocalBackend, request: Json) -> Json:
+def _write_item(kind: WriteKind, shape: Shape, backend: LocalBackend, request: Json) -> Json:
     name = None
     try:
         name = table_name_of(check_request(shape, request)["TableName"])

@@ -24,12 +24,11 @@ from partiql.engine.dynamodb.shapes import (
 from partiql.engine.errors import ONE_ERROR, ValidationException, invalid
 from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.limits import MAX_SEGMENTS
-from partiql.engine.storage.keys import encode_key
+from partiql.engine.storage.keys import KeyRange, encode_key
 from partiql.engine.storage.records import decode_record
 from partiql.engine.tables.arns import table_name_of
 from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalBackend
-from partiql.engine.tables.ranges import KeyRange
 from partiql.engine.tables.reads import NO_LIMIT, PageRead, Segment, matching_items
 from partiql.engine.tables.schema import Index, Table, empty_key_error, index_key_error
 from partiql.engine.tables.vectors import check_not_vector_index

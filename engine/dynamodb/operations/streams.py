@@ -36,9 +36,8 @@ from partiql.engine.limits import MAX_LISTED_STREAMS, MAX_STREAM_RECORDS, PAGE_B
 from partiql.engine.storage.keys import after_all, just_after
 from partiql.engine.storage.store import Store, entries
 from partiql.engine.tables.arns import Arn, parse_arn, stream_arn
-from partiql.engine.tables.catalog import NOT_FOUND, new_space
 from partiql.engine.tables.local import LocalBackend
-from partiql.engine.tables.schema import Stream, Table
+from partiql.engine.tables.schema import NOT_FOUND, Stream, Table, new_space
 from partiql.engine.tables.stream_log import (
     SECOND,
     SEQUENCE_BASE,

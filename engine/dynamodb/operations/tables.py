@@ -78,9 +78,16 @@ from partiql.engine.errors import (
 from partiql.engine.limits import MAX_GLOBAL_INDEXES
 from partiql.engine.storage.keys import just_after
 from partiql.engine.storage.store import Store, entries
-from partiql.engine.tables.catalog import CATALOG, NOT_FOUND, drop_index, remove_table, save_table
 from partiql.engine.tables.local import LocalBackend
-from partiql.engine.tables.schema import Index, Table
+from partiql.engine.tables.schema import (
+    CATALOG,
+    NOT_FOUND,
+    Index,
+    Table,
+    drop_index,
+    remove_table,
+    save_table,
+)
 from partiql.engine.tables.writes import filled_index
 from partiql.engine.values.model import Json
 

@@ -17,8 +17,8 @@ from partiql.engine.errors import ResourceNotFoundException, ValidationException
 from partiql.engine.limits import MAX_TAGS
 from partiql.engine.storage.store import Store
 from partiql.engine.tables.arns import Arn, parse_arn
-from partiql.engine.tables.catalog import NOT_FOUND, load_table
 from partiql.engine.tables.local import LocalBackend
+from partiql.engine.tables.schema import NOT_FOUND, load_table
 from partiql.engine.tables.stream_log import find_stream
 from partiql.engine.values.model import Json
 

@@ -19,10 +19,9 @@ from partiql.engine.dynamodb.shapes import (
 )
 from partiql.engine.errors import ResourceNotFoundException, ValidationException
 from partiql.engine.storage.records import decode_items
-from partiql.engine.tables.catalog import save_table
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.reads import all_pages
-from partiql.engine.tables.schema import Table
+from partiql.engine.tables.schema import Table, save_table
 from partiql.engine.tables.writes import key_write
 from partiql.engine.values.model import Item, Json
 

@@ -30,14 +30,14 @@ from partiql.engine.tables.arns import current_region, table_arn_fault
 from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table
-from partiql.engine.tables.writes import Kind, Write, item_too_large
+from partiql.engine.tables.writes import Write, WriteKind, item_too_large
 from partiql.engine.values.model import Item, Json
 from partiql.engine.values.validation import check_item
 
 T = TypeVar("T")
 
 
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, WriteKind] = {
     "ConditionCheck": "check",
     "Put": "put",
     "Delete": "delete",
@@ -94,7 +94,7 @@ TRANSACT_WRITE_ITEMS = structure(
 class _Action(Struct):
     """An action that has passed the checks that need no table."""
 
-    kind: Kind
+    kind: WriteKind
     request: Json
     item: Item
     size: int
@@ -173,11 +173,11 @@ def transact_write_items(backend: LocalBackend, request: Json) -> Json:
     return response
 
 
-def _operations(action: Json) -> list[tuple[Kind, Json]]:
+def _operations(action: Json) -> list[tuple[WriteKind, Json]]:
     return [(kind, action[name]) for name, kind in _KINDS.items() if action.get(name) is not None]
 
 
-def _operation(action: Json) -> tuple[Kind, Json]:
+def _operation(action: Json) -> tuple[WriteKind, Json]:
     if not (given := _operations(action)):
         raise constraint_error([_EMPTY_ACTION])
     if len(given) > 1:
@@ -187,7 +187,7 @@ def _operation(action: Json) -> tuple[Kind, Json]:
     return given[0]
 
 
-def _check_action(kind: Kind, request: Json) -> _Action:
+def _check_action(kind: WriteKind, request: Json) -> _Action:
     """AWS checks a put's item before the expressions, and a key after them (recorded)."""
     if kind != "put":
         clauses = read_action_clauses(request)

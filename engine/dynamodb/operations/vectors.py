@@ -26,8 +26,7 @@ from partiql.engine.limits import (
 from partiql.engine.tables.arns import table_name_of
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table, VectorIndex
-from partiql.engine.tables.vector_search import Match, Search
-from partiql.engine.tables.vectors import as_compared, pack, unpack
+from partiql.engine.tables.vectors import Match, Search, as_compared, pack, unpack
 from partiql.engine.values.model import Args, Item, Json, Value, type_of
 from partiql.engine.values.validation import STORED, check_item, check_values
 from partiql.grammar import nodes

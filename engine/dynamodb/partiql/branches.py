@@ -17,7 +17,7 @@ from partiql.engine.expressions.key_predicates import (
     key_condition,
     whole_key,
 )
-from partiql.engine.tables.ranges import KeyTest
+from partiql.engine.storage.keys import KeyTest
 from partiql.engine.tables.schema import Index
 from partiql.engine.values.model import Args
 from partiql.grammar import nodes

@@ -27,9 +27,8 @@ from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.expressions.key_predicates import WholeKey
 from partiql.engine.expressions.paths import flat_name, value_at
 from partiql.engine.limits import MAX_BRANCHES
-from partiql.engine.storage.keys import encode_key
+from partiql.engine.storage.keys import KeyRange, KeyTest, encode_key, key_range
 from partiql.engine.tables.backend import Backend
-from partiql.engine.tables.ranges import KeyRange, KeyTest, key_range
 from partiql.engine.tables.schema import TYPE_WORDS, Index, KeyAttribute, Table, empty_key_error
 from partiql.engine.values.model import KEY_TYPES, Args, Item, type_of
 from partiql.grammar import nodes

@@ -21,13 +21,13 @@ from partiql.engine.expressions.updates import Update, target_of
 from partiql.engine.storage.records import copy_item
 from partiql.engine.tables.backend import Backend
 from partiql.engine.tables.schema import KEY_MISMATCH, Table
-from partiql.engine.tables.writes import Change, Existence, Kind, Write, key_write, put_write
+from partiql.engine.tables.writes import Change, Existence, Write, WriteKind, key_write, put_write
 from partiql.engine.values.model import NULL, Args, Item, Json
 from partiql.engine.values.validation import NESTING, Rules, check_item
 from partiql.grammar.nodes import Action, MapExpr, Parameter, Path, walk
 from partiql.grammar.statements import Returning
 
-AS_WRITE: dict[str, tuple[Kind, Existence]] = {
+AS_WRITE: dict[str, tuple[WriteKind, Existence]] = {
     "UPDATE": ("update", "required"),
     "DELETE": ("delete", "skip"),
     "EXISTS": ("check", "required"),

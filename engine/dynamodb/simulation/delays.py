@@ -20,8 +20,7 @@ from partiql.engine.errors import (
     TableNotFoundException,
     ValidationException,
 )
-from partiql.engine.tables.clock import Clock
-from partiql.engine.tables.local import LocalBackend
+from partiql.engine.tables.local import Clock, LocalBackend
 from partiql.engine.values.model import Json
 
 _STATUS_AFTER = {

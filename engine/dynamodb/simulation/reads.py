@@ -14,7 +14,7 @@ from sortedcontainers import SortedDict
 from partiql.engine.storage.keys import ENCODED_PATTERNS, just_after
 from partiql.engine.storage.locks import synchronized
 from partiql.engine.storage.records import encode_record
-from partiql.engine.storage.store import Batch, Store, entries
+from partiql.engine.storage.store import EntryBatch, Store, entries
 from partiql.engine.tables.reads import PageRead, resume
 from partiql.engine.tables.schema import Index, KeyAttribute
 from partiql.engine.tables.writes import Change, index_changes
@@ -115,7 +115,9 @@ class StaleView:
         record = self._store.get(space, key)
         return self._lag.stale_records(space, key, just_after(key)).get(key, record)
 
-    def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
+    def range(
+        self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int
+    ) -> EntryBatch:
         while True:
             keys, records, more = self._store.range(space, low, high, reverse, limit)
             covered = low, high
@@ -170,7 +172,9 @@ class ShuffledView:
     def is_reordered(self) -> bool:
         return list(self.keys) != self._positions  # The dict was filled in the order of the keys.
 
-    def range(self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int) -> Batch:
+    def range(
+        self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int
+    ) -> EntryBatch:
         positions = self._positions
         numbers = range(bisect_left(positions, low), bisect_left(positions, high or self.END))
         wanted = map(positions.__getitem__, numbers[::-1] if reverse else numbers)
@@ -239,6 +243,6 @@ def _prefix_finder(attributes: tuple[KeyAttribute, ...]) -> Callable[[bytes], by
     return lambda key: found[0] if (found := pattern.match(key)) else key
 
 
-def _batch(found: Iterator[tuple[bytes, bytes]], limit: int, more: bool) -> Batch:
+def _batch(found: Iterator[tuple[bytes, bytes]], limit: int, more: bool) -> EntryBatch:
     taken = dict(islice(found, limit))
     return list(taken), list(taken.values()), more or next(found, None) is not None

@@ -26,11 +26,10 @@ from partiql.engine.limits import MAX_BRANCHES_PER_PAGE
 from partiql.engine.storage.keys import after_all, just_after
 from partiql.engine.storage.store import Store
 from partiql.engine.tables.capacity import Meter
-from partiql.engine.tables.clock import Clock
-from partiql.engine.tables.local import LocalBackend
+from partiql.engine.tables.local import Clock, LocalBackend
 from partiql.engine.tables.reads import NO_LIMIT, Page, PageRead, Reader
 from partiql.engine.tables.schema import Index, Table
-from partiql.engine.tables.vector_search import Match, Search, VectorCache, best_matches, candidates
+from partiql.engine.tables.vectors import Match, Search, VectorCache, best_matches, candidates
 from partiql.engine.tables.writes import Change
 from partiql.engine.values.model import Item, Json
 

@@ -8,7 +8,7 @@ from partiql.engine.errors import DynamoDBError
 from partiql.engine.statement_cache import lookup
 from partiql.engine.tables.arns import parse_arn
 from partiql.engine.tables.capacity import Charge
-from partiql.engine.tables.writes import Kind
+from partiql.engine.tables.writes import WriteKind
 from partiql.engine.values.model import Json
 from partiql.grammar.nodes import Path, walk
 from partiql.grammar.statements import Delete, Insert, Select, Update
@@ -46,7 +46,7 @@ class Trace(Struct):
     request: Json
     targets: list[Target]
     charges: list[Charge] = []
-    writes: set[Kind] = set()
+    writes: set[WriteKind] = set()
     disturbances: set[Disturbance] = set()
     """The ways in which a simulation changed its answer."""
     response: Json = {}
