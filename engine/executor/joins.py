@@ -38,7 +38,8 @@ Candidates = Iterable[Iterable[Row] | None]
 """For each row of a batch, the rows of the other side that it may match."""
 WithTables = Iterator[tuple[list[Row], HashTable[Row]]]
 
-_READ_AHEAD = 32 * BATCH
+READ_AHEAD = 32 * BATCH
+"""How many rows of the left side a join may hold, to learn which keys it needs of the right."""
 _NUMBER = Field()
 """In a RIGHT or FULL join, each row of the right side is numbered, so that matches can be noted."""
 _LOWEST, _HIGHEST = (-1,), (99,)
@@ -221,7 +222,7 @@ class Join(Pairing, kw_only=True):
         left, right = (keys[key].field for keys in (self.left_keys, self.right_keys))  # type: ignore[attr-defined]
         for batch in batches:
             held.extend(batch)
-            if len(held) > _READ_AHEAD or held.is_spilled:
+            if len(held) > READ_AHEAD or held.is_spilled:
                 return chain(held.batches(), batches), None
         values = list(map(itemgetter(self.left.layout.index(left)), held))
         return held.batches(), Sought(right.path, set(hash_keys([values], len(values))))

@@ -365,7 +365,7 @@ class Query(Scan):
         """The items that any of several sets of arguments selects, each once."""
         ranges = self._ranges(bindings)[:: -1 if self.reverse else 1]
         chunks = chain.from_iterable(self._chunks(run, keys, wanted) for keys in ranges)
-        return joined(chunks) if len(ranges) > _LOOKUPS and wanted is None else chunks
+        return joined(chunks) if len(ranges) > 1 and wanted is None else chunks
 
     def _ranges(self, bindings: Iterable[Args]) -> list[KeyRange]:
         ranges = [key_range(*found) for args in bindings for found in self.finder.keys(args)]

@@ -15,7 +15,6 @@ from itertools import chain, count, islice
 from typing import Any, Generic, TypeVar
 from weakref import ref
 
-from partiql.engine.errors import StorageError
 from partiql.engine.values.numbers import number_text
 
 T = TypeVar("T")
@@ -24,6 +23,10 @@ DEFAULT_BUDGET = 256 * 1024 * 1024
 BATCH = 1024
 
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 256 * 1024, 2 * 1024 * 1024
+_SCHEMA = """
+    PRAGMA journal_mode=OFF; PRAGMA cache_size=-4096; BEGIN;
+    CREATE TABLE t (key BLOB, value BLOB); CREATE INDEX i ON t (key)
+"""
 _SAMPLE = 8
 _FEW = 16
 _SIZES: dict[type, int] = {int: 32, Decimal: 104, bool: 0, type(None): 0, type(...): 0}
@@ -53,7 +56,7 @@ def footprint(values: Sequence[Any], length: int | None = None) -> int:
     """
     sample = values
     if len(values) > _FEW:
-        step = len(values) // _SAMPLE
+        step = len(values) // min(2 + len(values) // 256, _SAMPLE)
         sample = values[next(_sample_starts) * 7919 % step :: step]
     length = len(values) if length is None else length
     return 8 * length + sum(map(size_of, sample)) * length // max(len(sample), 1)
@@ -119,41 +122,30 @@ class SpillFile:
     """Objects under hash keys. A key may have many, which are found in the order added."""
 
     def __init__(self) -> None:
+        # Most processes never spill, and these two would add to every start.
         from hashlib import blake2b
 
-        import apsw
+        from partiql.engine.storage.spill import TemporaryDatabase
 
         self._hash = blake2b
-        self._errors = (apsw.FullError, apsw.IOError, apsw.CantOpenError)
-        self._connection = apsw.Connection("")
-        self._run(
-            "PRAGMA journal_mode=OFF; PRAGMA cache_size=-4096; BEGIN;"
-            "CREATE TABLE t (key BLOB, value BLOB); CREATE INDEX i ON t (key)",
-            [()],
-        )
+        self._run = TemporaryDatabase(_SCHEMA, "the rows of a large statement").run
 
     def add(self, pairs: Iterable[tuple[Hashable, object]]) -> None:
         rows = ((self._digest(key), pickle.dumps(value, -1)) for key, value in pairs)
-        self._run("INSERT INTO t VALUES (?, ?)", rows)
+        self._run(lambda cursor: cursor.executemany("INSERT INTO t VALUES (?, ?)", rows).get)
 
     def remove_one(self, key: Hashable) -> bool:
         sql = "DELETE FROM t WHERE rowid = (SELECT rowid FROM t WHERE key = ?) RETURNING 1"
-        return bool(self._run(sql, [(self._digest(key),)]))
+        return bool(self._run(lambda cursor: cursor.execute(sql, (self._digest(key),)).get))
 
     def find(self, key: Hashable) -> Iterator[Any]:
+        """Each search has a cursor of its own, since a merge reads many keys' values at once."""
         sql = "SELECT value FROM t WHERE key = ? ORDER BY rowid"
-        return (pickle.loads(v) for (v,) in self._connection.execute(sql, (self._digest(key),)))
+        rows = self._run(lambda cursor: cursor.connection.execute(sql, (self._digest(key),)))
+        return (pickle.loads(value) for (value,) in rows)
 
     def _digest(self, key: Hashable) -> bytes:
         return self._hash(spelled(key).encode(), digest_size=20).digest()
-
-    def _run(self, sql: str, rows: Iterable[tuple[Any, ...]]) -> list[Any]:
-        try:
-            return list(self._connection.executemany(sql, rows))
-        except self._errors as error:
-            raise StorageError(f"The statement needs a temporary file, which failed: {error}").at(
-                None, "Set TMPDIR to a folder with more room."
-            ) from None
 
 
 class Spool(Generic[T]):

@@ -9,7 +9,7 @@ from math import prod
 
 from partiql.engine.errors import DynamoDBError
 from partiql.engine.executor.aggregate import Aggregate
-from partiql.engine.executor.joins import Join
+from partiql.engine.executor.joins import READ_AHEAD, Join
 from partiql.engine.executor.operators import Filter, OneRow, Operator, Values
 from partiql.engine.executor.scan import Scan
 from partiql.engine.executor.sources import Source
@@ -118,13 +118,16 @@ class _Graph:
         for place, number in enumerate(order[1:], 1):
             done, own = set(order[:place]), self.inputs[number]
             equalities = [t for t in self.joining(done, number) if _is_equality(t)]
-            joining = self._reading(number) + _HASHED * self._rows[number]
+            hashed, after = self._rows[number], self._after(rows, done, number)
+            if equalities and isinstance(own, Scan) and rows <= READ_AHEAD:
+                hashed = min(hashed, after)  # The pass `sieve_joins` will drop the others.
+            joining = self._reading(number) + _HASHED * hashed
             if isinstance(own, Scan) and own.index and self._is_keyed(own, equalities):
                 lookup = own.read.source.estimate(self._binding.run).lookup_cost
                 joining = min(joining, rows * lookup * _SCANNED)
             is_hashed = equalities or any(_is_sought(own, t) for t in self.joining(done, number))
             cost += joining + rows * (1 if is_hashed else self._rows[number])
-            rows = self._after(rows, done, number)
+            rows = after
         return cost + rows
 
     def _reading(self, number: int) -> float:
