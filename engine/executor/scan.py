@@ -23,7 +23,7 @@ from partiql.engine.expressions.analysis import may_fail
 from partiql.engine.expressions.bound import Field, fields_in
 from partiql.engine.expressions.evaluate import Predicate, Row, Selection, compile_fixed
 from partiql.engine.storage.keys import KeyRange, key_range, merge_ranges
-from partiql.engine.tables.backend import Read, Stats
+from partiql.engine.tables.backend import Backend, Read, Stats
 from partiql.engine.tables.chunks import Chunk, Steps, joined
 from partiql.engine.tables.schema import Index, Table, VectorIndex
 from partiql.engine.tables.vectors import Search
@@ -38,7 +38,8 @@ from partiql.grammar.tokens import quote_name, quote_string
 
 _SHOWN = 5
 _SHOWN_CHARACTERS = 60
-_LOOKUPS = 100
+_LOOKUPS, _REQUESTS = 100, 16
+"""So few are never worth the time that it takes to compare their cost with that of a scan."""
 _GLIMPSED = 16
 _KEPT_GAIN = 8
 """About how many times as fast a scan is if its columns are kept."""
@@ -142,6 +143,10 @@ class Scan(Operator):
     def table(self) -> Table:
         assert self.read.source.table
         return self.read.source.table
+
+    def backend(self, run: Run) -> Backend:
+        assert isinstance(self.read.source, TableSource)
+        return run.backend_of(self.read.source.database)
 
     def fields(self) -> list[Field]:
         read = self.read
@@ -263,7 +268,7 @@ class Scan(Operator):
         if not isinstance(source, TableSource):
             return source.scan(run, self.attributes)
         assert self.index
-        backend = run.backend_of(source.database)
+        backend = self.backend(run)
         hint = self._hint(run) if backend.takes_filters else _EVERYTHING
         fields = self.table, self.index, hint, (), keys, self.reverse, self.fetches
         return backend.read(Read(*fields, self.attributes, wanted), run.stats)
@@ -352,11 +357,13 @@ class Query(Scan):
 
     def are_too_many(self, count: int, run: Run) -> bool:
         """Whether one scan is cheaper than reading this many keys or ranges."""
-        if count <= _LOOKUPS:
+        source, backend = self.read.source, self.backend(run)
+        # Each range of a remote table is a request, where a hundred keys go in one.
+        is_cheap = backend.is_exact or isinstance(self, KeyLookup)
+        if count <= (_LOOKUPS if is_cheap else _REQUESTS):
             return False
-        if self.in_order and not run.backend_of(self.read.source.database).scans_in_order:  # type: ignore[attr-defined]
+        if self.in_order and not backend.scans_in_order:
             return False
-        source = self.read.source
         estimate = source.estimate(run)
         is_kept = run.workspace.kept.find(source.identity, source.version(run)).columns
         return count * estimate.lookup_cost * (_KEPT_GAIN if is_kept else 1) > estimate.items
@@ -382,7 +389,7 @@ class KeyLookup(Query):
 
     def chunks_for(self, run: Run, bindings: Iterable[Args], wanted: int | None) -> Iterator[Chunk]:
         keys = self._keys(bindings)
-        backend = run.backend_of(self.read.source.database)  # type: ignore[attr-defined]
+        backend = self.backend(run)
         start, size = 0, min(wanted or _LOOKUPS, _LOOKUPS)
         while start < len(keys):
             items = backend.lookup(
@@ -443,7 +450,7 @@ class VectorSearch(Scan, kw_only=True):
         index, vector, count = self.vector_index, vector_of(get_vector(run)), limit(run)
         if count and vector and len(vector) == index.dimensions:
             count += offset(run) or 0
-            backend = run.backend_of(self.read.source.database)  # type: ignore[attr-defined]
+            backend = self.backend(run)
             quiet, found = run.quietly(), {}
             keys = (
                 dict(zip(index.key_names, values, strict=True)) for values, _ in finder.keys(run)

@@ -32,6 +32,8 @@ _TAGS |= {NoneType: "NULL", list: "L", dict: "M", MissingType: "MISSING"}
 _NOUNS: dict[type, str] = {str: "text", int: "a number", Decimal: "a number", bytes: "binary"}
 _NOUNS |= {bool: "a boolean", NoneType: "NULL", list: "a list", dict: "a map", frozenset: "a set"}
 _NOUNS |= {MissingType: "absent", Time: "a time", Interval: "an interval"}
+_LONG = 16
+"""A longer list may be a vector, whose numbers are then converted without a call for each."""
 _EXACT = 10**MAX_DIGITS
 _SMALL = 10**200  # `str` refuses a very long int, which `Decimal` takes
 
@@ -60,6 +62,8 @@ def load(value: Value | None, sets: type = frozenset) -> Any:
     if tag == "M":
         return load_item(content, sets)
     if tag == "L":
+        if len(content) > _LONG and all(texts := [member.get("N") for member in content]):
+            return [Decimal(text) if "." in text else int(text) for text in texts]
         return [member["S"] if "S" in member else load(member, sets) for member in content]
     if tag == "NS":
         return sets([Decimal(text) if "." in text else int(text) for text in content])
