@@ -21,7 +21,7 @@ from partiql.engine.errors import (
 from partiql.engine.execution import Execution
 from partiql.engine.executor.operators import Operator
 from partiql.engine.executor.scan import KeyLookup, Query, Scan, SourceRead, VectorSearch
-from partiql.engine.executor.writes import CreateTableAs, Insert, WriteOne, Writer
+from partiql.engine.executor.writes import CreateAndFill, InsertItems, WriteOne, WriteOperator
 from partiql.engine.expressions.bound import Outer
 from partiql.engine.limits import MAX_BATCH_GETS
 from partiql.engine.planner.advice import advice
@@ -76,7 +76,7 @@ class Plan:
         paths = [leaf.summary for leaf in plan.leaves]
         if isinstance(plan.writer, WriteOne):
             paths.insert(0, f"key lookup {plan.writer.target.name}")
-        elif isinstance(plan.writer, Writer) and not paths:
+        elif isinstance(plan.writer, WriteOperator) and not paths:
             paths.append(f"put {plan.writer.target.name}")
         return ", ".join(dict.fromkeys(paths))
 
@@ -88,7 +88,7 @@ class Plan:
         paths = [_access_path(leaf) for leaf in plan.leaves if leaf.index]
         if isinstance(plan.writer, WriteOne):
             paths.insert(0, AccessPath("get", plan.writer.target.name))
-        elif isinstance(plan.writer, Writer) and not paths:
+        elif isinstance(plan.writer, WriteOperator) and not paths:
             paths.append(AccessPath("put", plan.writer.target.name))
         return paths
 
@@ -155,9 +155,9 @@ def _tree(operator: Operator, args: Args, indent: str = "") -> Iterator[str]:
         yield indent + lines[0]
         yield from (f"{indent}    {detail}" for detail in lines[1:])
         indent += "  "
-    if isinstance(operator, Writer | CreateTableAs):  # Its own lines say what it computes.
+    if isinstance(operator, WriteOperator | CreateAndFill):  # Its own lines say what it computes.
         inputs = [] if isinstance(operator, WriteOne) else inputs[:1]
-        if not isinstance(operator, Insert | CreateTableAs):
+        if not isinstance(operator, InsertItems | CreateAndFill):
             inputs = [child for own in inputs for child in own.inputs()]
     for child in inputs:
         yield from _tree(child, args, indent)
@@ -192,9 +192,9 @@ def _analysis(run: Execution, plan: PreparedStatement) -> str:
 
 
 def _count(run: Execution, plan: PreparedStatement) -> int:
-    if isinstance(plan.writer, Writer):
+    if isinstance(plan.writer, WriteOperator):
         return len(plan.writer.checked(run))
-    if isinstance(plan.writer, CreateTableAs):
+    if isinstance(plan.writer, CreateAndFill):
         return len(plan.writer.checked(run)[1])
     count = sum(map(len, plan.root.rows(run)))
     if refusal := run.read_refusal():
@@ -255,7 +255,7 @@ def _preview(run: Execution) -> Preview:
     if verdict:
         scans = [plan.tables[0].name] if verdict.action.startswith("scan") else []
     name = plan.tables[0].name if plan.tables else None
-    if isinstance(plan.writer, Writer):
+    if isinstance(plan.writer, WriteOperator):
         name = plan.writer.target.name
     elif plan.writer:
         name = ".".join(filter(None, (plan.writer.database, plan.writer.name)))
@@ -283,10 +283,10 @@ def _changes(run: Execution) -> Iterator[OldAndNew]:
     stats.read_units = stats.write_units = 0.0
     with run.on_snapshot():
         plan = run.prepare()
-        writer: Writer
-        if isinstance(plan.writer, CreateTableAs):
+        writer: WriteOperator
+        if isinstance(plan.writer, CreateAndFill):
             writer, chosen, _ = plan.writer.checked(run)
-        elif isinstance(plan.writer, Writer):
+        elif isinstance(plan.writer, WriteOperator):
             writer, chosen = plan.writer, plan.writer.checked(run)
         else:
             return

@@ -79,12 +79,12 @@ def _one_get(run: Execution, plan: PreparedStatement) -> list[Row] | None:
 
 
 def _one_write(run: Execution, plan: PreparedStatement) -> list[Row] | None:
-    writer = plan.lone_writer
+    writer = plan.single_writer
     if writer is None or run.on_write:
         return None
     run.adopt(plan)
     try:
-        write = writer.lone_write(run)
+        write = writer.single_write(run)
         return writer.write_one(write, run) if write else None
     except SchemaChangedError:
         return None

@@ -122,7 +122,7 @@ class Assignments:
 NO_ASSIGNMENTS = Assignments()
 
 
-class Writer(Operator, kw_only=True):
+class WriteOperator(Operator, kw_only=True):
     verb: str
     target: TableSource
     returning: Aside | None = None
@@ -152,11 +152,11 @@ class Writer(Operator, kw_only=True):
         return chosen
 
     def rows(self, run: Run, wanted: int | None = None) -> Batches:
-        if write := self.lone_write(run):
+        if write := self.single_write(run):
             return iter([self.write_one(write, run)])
         return self.write_all(self.checked(run), run)
 
-    def lone_write(self, run: Run) -> Write | None:
+    def single_write(self, run: Run) -> Write | None:
         """The one write of this run, if it can do without a transaction."""
         return None
 
@@ -224,7 +224,7 @@ def _as_item(value: Value, written: Expr | None) -> Item:
     return value["M"]  # type: ignore[no-any-return]
 
 
-class Insert(Writer):
+class InsertItems(WriteOperator):
     """INSERT or UPSERT. It chooses each item with its size."""
 
     input: Operator
@@ -256,7 +256,7 @@ class Insert(Writer):
         (row,) = self.input.exprs[0].members  # type: ignore[attr-defined]
         return row if is_written_value(row) else None
 
-    def lone_write(self, run: Run) -> Write | None:
+    def single_write(self, run: Run) -> Write | None:
         value = self._written_row and constant(self._written_row, run)
         return (
             self.write_of(self._checked(value["M"], run), run)[0]
@@ -286,7 +286,7 @@ class Conflicts(Operator):
         return []
 
 
-class Merge(Insert):
+class Merge(InsertItems):
     """INSERT ... ON CONFLICT. For a key that is taken, it chooses the stored item, the values for
     it, and the proposed item."""
 
@@ -350,7 +350,7 @@ class Merge(Insert):
         return [title, f"on conflict: {'update' if actions else 'nothing'}", *actions, *test]
 
 
-class _Change(Writer):
+class _Change(WriteOperator):
     """UPDATE or DELETE. Its input gives each stored item, then the values for its actions."""
 
     input: Operator
@@ -465,14 +465,14 @@ class WriteOne(_Change):
     def write_of(self, chosen: Chosen, run: Run) -> tuple[Write, Item | None]:
         return self._write(run), chosen[0]
 
-    def lone_write(self, run: Run) -> Write | None:
+    def single_write(self, run: Run) -> Write | None:
         if self.scan.value.read.guards or run.may_be_refused():
             return None
         self.assignments.check(self.target.table, run)
         return self._write(run)
 
     def rows(self, run: Run, wanted: int | None = None) -> Batches:
-        if not (write := self.lone_write(run)):
+        if not (write := self.single_write(run)):
             self.checked(run)
         return iter([self.write_one(write or self._write(run), run)])
 
@@ -515,14 +515,14 @@ class NewTable(Protocol):
         """None if it is there already, and may be."""
 
 
-class _Fill(Insert):
+class _Fill(InsertItems):
     """An INSERT into a new table. Its keys are known to be free, so no backend need look."""
 
     def reconsider(self, run: Run, item: Item | None, write: Write) -> Write | None:
         return write
 
 
-class CreateTableAs(Operator):
+class CreateAndFill(Operator):
     """Reads its rows first, since they decide the types of the key, and then makes the table."""
 
     input: Operator
@@ -531,7 +531,7 @@ class CreateTableAs(Operator):
     define: Callable[[Item | None], NewTable]
     """Takes the first row."""
 
-    def checked(self, run: Run) -> tuple[Insert, Spool[Chosen], NewTable]:
+    def checked(self, run: Run) -> tuple[InsertItems, Spool[Chosen], NewTable]:
         items = Spool(run.budget, proposed_items(self.input, run))
         new = self.define(items[0] if len(items) else None)
         table = new.table

@@ -10,7 +10,7 @@ from partiql.engine.executor.operators import Limit, Operator, Project, operator
 from partiql.engine.executor.row_shapes import BARE, COLUMNS, ITEM, MAP, NO_ROWS, RowShape
 from partiql.engine.executor.run import ROW_NUMBER, TEMP, Run
 from partiql.engine.executor.scan import Scan
-from partiql.engine.executor.writes import CreateTableAs, Returned, WriteOne, Writer
+from partiql.engine.executor.writes import CreateAndFill, Returned, WriteOne, WriteOperator
 from partiql.engine.expressions.bound import Aside, Column, Decode
 from partiql.engine.planner.binder import Binder, filtered
 from partiql.engine.planner.checks import Checks
@@ -66,7 +66,8 @@ class PreparedStatement:
             n: optimize(plan, binding, without) for n, plan in binding.subplans.items()
         }
         self.writer = next(
-            (o for o in operators_in(self.root) if isinstance(o, Writer | CreateTableAs)), None
+            (o for o in operators_in(self.root) if isinstance(o, WriteOperator | CreateAndFill)),
+            None,
         )
         self.checks = Checks(binder.expressions.uses, statement)
         self.refusals, self.qualifier = binding.refusals, binding.qualifier
@@ -87,9 +88,11 @@ class PreparedStatement:
         is_alone = is_alone and binding.run.backend.is_exact
         self.get = point_read(self.root, self.shape.form == ITEM) if is_alone else None
         """Set if it reads one key and nothing else, and so needs no snapshot."""
-        self.lone_writer = self.root if is_alone and isinstance(self.root, Writer) else None
+        self.single_writer = (
+            self.root if is_alone and isinstance(self.root, WriteOperator) else None
+        )
         """Set if nothing after its write can fail, so that one write needs no transaction."""
-        self.is_of_one_item = bool(self.get or self.lone_writer)
+        self.is_of_one_item = bool(self.get or self.single_writer)
         # The binders refer to each other, so they would hold the run's snapshot until a collection.
         del binding.run
 
@@ -115,7 +118,7 @@ class PreparedStatement:
     def _write(self, statement: Node, binder: WriteBinder) -> Operator:
         writer = binder.writer(statement)
         body = statement.body if isinstance(statement, ast.With) else statement
-        if isinstance(writer, CreateTableAs):
+        if isinstance(writer, CreateAndFill):
             self.kind = "CREATE TEMP TABLE" if writer.database == TEMP else "CREATE TABLE"
             return writer
         self.kind = "TRUNCATE" if isinstance(body, ast.Truncate) else writer.verb

@@ -55,7 +55,7 @@ class WriteBinder:
         self._binding = binder.binding
         self._expressions = binder.expressions
 
-    def writer(self, statement: Any) -> writes.Writer | writes.CreateTableAs:
+    def writer(self, statement: Any) -> writes.WriteOperator | writes.CreateAndFill:
         if isinstance(statement, ast.With):
             with self._binder.common_tables(statement, None):
                 return self.writer(statement.body)
@@ -101,7 +101,7 @@ class WriteBinder:
 
     # INSERT
 
-    def _insert(self, insert: ast.Insert) -> writes.Writer:
+    def _insert(self, insert: ast.Insert) -> writes.WriteOperator:
         relation, scan = self._target(insert.table, insert.alias)
         if len(set(insert.names)) < len(insert.names):
             raise refuse("An attribute is named twice", insert.table.span)
@@ -116,7 +116,7 @@ class WriteBinder:
             items = Values([nodes.ListExpr((row,)) for row in rows], [Field()])
         if insert.on_conflict:
             return self._merge(insert, insert.on_conflict, relation, scan, items)
-        return writes.Insert(
+        return writes.InsertItems(
             items, verb="UPSERT" if insert.upsert else "INSERT", target=_source(scan)
         )
 
@@ -166,11 +166,11 @@ class WriteBinder:
             reads=_deciding(scan.read, terms, assignments),
         )
 
-    def _create_table_as(self, statement: ast.CreateTableAs) -> writes.CreateTableAs:
+    def _create_table_as(self, statement: ast.CreateTableAs) -> writes.CreateAndFill:
         query = self._selected(statement.query, ())
         database, definition = ddl.placed(self._binding.run, statement.definition)
         define = partial(ddl.NewTable, ddl.with_key(definition, _natural_key(query)))
-        return writes.CreateTableAs(
+        return writes.CreateAndFill(
             _items_of(query), database, ddl.table_name(definition.table), define
         )
 
@@ -212,7 +212,7 @@ class WriteBinder:
         given = replace(action, value=nodes.Parameter(slot=slot, span=value.span))
         return Assignment(action, given, computed, slot, may_leave)
 
-    def _change(self, statement: ast.Update | ast.Delete) -> writes.Writer:
+    def _change(self, statement: ast.Update | ast.Delete) -> writes.WriteOperator:
         verb = type(statement).__name__.upper()
         check_returning(verb, statement.returning)
         relation, scan = self._target(statement.table, statement.alias, not statement.sources)
