@@ -19,11 +19,12 @@ from partiql.engine.values.model import Args, Item, Json
 
 T = TypeVar("T")
 Chosen = tuple[Write, Item | None]
-"""A write, with the item that it was chosen by, if any."""
+"""A write, with the stored item as it was when the statement selected it, if it did."""
 WriteListener = Callable[[str, Item | None, Item | None], object]
-"""Hears of a write: the name of the table, the old item and the new one."""
+"""Is called for each write, with the name of the table, the old item and the new one."""
 Reconsider = Callable[[Item | None, Write], Write | None]
-"""Given an item as it now is and the write that lost a race for it, the write that it deserves."""
+"""Decides about an item that another writer changed after the statement selected it. It is given
+the item as it now is and the write that failed, and returns the write to try, or None to skip."""
 
 
 class Stats(Struct):
@@ -78,6 +79,8 @@ class Read(Struct):
 
 
 class Backend(Protocol):
+    """A local or remote database. The methods that have a body are right for a local one."""
+
     scans_in_order: bool
     """Whether a scan gives the items in key order."""
     takes_filters: bool
@@ -88,25 +91,25 @@ class Backend(Protocol):
     """Whether a sample costs nothing, so that even advice may take one."""
     plans: dict[object, Any]
     """The plans that have been made for this database."""
+    transactions: Transactions[Any]
 
     def unmetered(self) -> Backend:
-        """This backend for reads of our own, such as the sample behind a warning. No meter or
-        simulation hears of them, and they are no condition of a remote write."""
-
-    @property
-    def transactions(self) -> Transactions[Any]: ...
+        """This backend for the engine's own reads, such as the sample behind a warning. Meters and
+        simulations do not see them, and a remote transaction does not check them at its commit."""
 
     def snapshot(self) -> Backend:
         """A read-only backend that sees what the caller sees now, for as long as it lives, on any
         thread. Close it or drop it to release it. A remote backend cannot hold a state still."""
 
     def pin(self) -> bool:
-        """Prepare a snapshot to last while the application runs. False asks the caller to finish
-        with it soon."""
+        """Prepare a snapshot to stay open while the application runs its own code. False asks the
+        caller to close it soon."""
 
-    def __enter__(self) -> Self: ...
+    def __enter__(self) -> Self:
+        return self
 
-    def __exit__(self, *_: object) -> None: ...
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def call(self, operation: str, request: Json) -> Json:
         """Run one of DynamoDB's operations."""
@@ -121,9 +124,11 @@ class Backend(Protocol):
 
     def may_choose(self, index: Index, for_write: bool) -> bool:
         """Whether a planner may use a complete index that the statement does not name."""
+        return True
 
     def with_current_schema(self, work: Callable[[], T]) -> T:
         """Plan a read and take its first rows: again, if a cached schema proves to be stale."""
+        return work()
 
     def lookup(
         self, table: Table, keys: list[Item], stats: Stats, attributes: frozenset[str] | None = None
@@ -137,7 +142,7 @@ class Backend(Protocol):
         """The items, a chunk at a time. Nothing is held between chunks."""
 
     def version(self, index: Index) -> Hashable | None:
-        """Equal at two times only if the index holds the same; None if that cannot be told."""
+        """A token that changes whenever the index's contents do; None if that cannot be told."""
 
     def estimate(self, table: Table) -> Estimate: ...
 
@@ -155,7 +160,8 @@ class Backend(Protocol):
     def write(self, write: Write, stats: Stats, needs_old: bool = False) -> Change:
         """Apply one write, or raise because its condition fails. Call it inside `atomically`.
 
-        Without `needs_old`, a put may be sent twice, and so give itself as the old item.
+        Without `needs_old`, the change's old item may be wrong. A remote put that was sent twice,
+        for example, finds the item that it has itself written.
         """
 
     def write_many(
@@ -180,10 +186,11 @@ class Backend(Protocol):
         replace: bool,
         on_write: WriteListener | None = None,
     ) -> int:
-        """Put many items, as `check_item` gives them, and return their number."""
+        """Put many items, each with its size from `check_item`, and return their number."""
 
     def atomically(self, work: Callable[[], T]) -> T:
         """Run one writing statement: all or nothing, where the backend can promise that. A remote
         backend runs `work` again if what it read changes before its first write."""
+        return self.transactions.atomically(work)
 
     def close(self) -> None: ...

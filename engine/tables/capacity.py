@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import Literal, Protocol
 
 from msgspec import Struct
@@ -14,6 +15,7 @@ from partiql.engine.values.model import Json
 
 Access = Literal["get", "query", "scan", "search", "fetch", "write"]
 """A fetch reads the table's items behind the entries of an index."""
+_VECTORS = "VectorIndexes"
 
 
 class Charge(Struct):
@@ -63,23 +65,20 @@ def write_charges(change: Change, transactional: bool = False) -> list[Charge]:
     return charges
 
 
-class _Account:
-    def __init__(self) -> None:
-        self.table = 0.0
-        self.indexes: dict[Index, float] = {}
-        self.vector_bytes: dict[str, float] = {}
-        self.unlisted = 0.0
+class _Account(Struct):
+    """The charges of one table."""
 
-    @property
-    def total(self) -> float:
-        return self.table + sum(self.indexes.values()) + self.unlisted
+    total: float = 0.0
+    table: float = 0.0
+    indexes: dict[tuple[str, str], float] = {}
+    """By a kind such as `GlobalSecondaryIndexes` and a name: units, or a vector index's bytes."""
 
 
 class Capacity:
     """The units of one request, by table and index, in order of first use."""
 
     def __init__(self) -> None:
-        self._accounts: dict[str, _Account] = {}
+        self._accounts: dict[str, _Account] = defaultdict(_Account)
 
     @classmethod
     def if_wanted(cls, request: Json) -> Capacity | None:
@@ -90,21 +89,24 @@ class Capacity:
         return sum(account.total for account in self._accounts.values())
 
     def charge(self, charge: Charge) -> None:
-        account = self._accounts.setdefault(charge.table.name, _Account())
-        if (index := charge.index).name is None:
+        account, index = self._accounts[charge.table.name], charge.index
+        account.total += charge.units
+        if index.name is None:
             account.table += charge.units
-        elif size := charge.vector_bytes:
-            account.vector_bytes[index.name] = account.vector_bytes.get(index.name, 0.0) + size
         else:
-            account.indexes[index] = account.indexes.get(index, 0.0) + charge.units
+            kind = "LocalSecondaryIndexes" if index.local else "GlobalSecondaryIndexes"
+            part = _VECTORS if charge.vector_bytes else kind, index.name
+            amount = charge.vector_bytes or charge.units
+            account.indexes[part] = account.indexes.get(part, 0.0) + amount
 
     def charge_unlisted(self, table: Table, units: float) -> None:
-        """Units that count towards the total of a table that has other charges, and no part."""
+        """Add to the total of a table that has other charges, but to none of its parts."""
         if account := self._accounts.get(table.name):
-            account.unlisted += units
+            account.total += units
 
     def report(self, request: Json, also_as: str | None = None) -> list[Json]:
-        """`ConsumedCapacity`, an entry a table. Transactions repeat each figure `also_as`."""
+        """`ConsumedCapacity`, with an entry for each table. A transaction repeats each figure
+        under the name `also_as`, such as `WriteCapacityUnits`."""
 
         def figure(units: float) -> Json:
             return {"CapacityUnits": units, **({also_as: units} if also_as else {})}
@@ -114,11 +116,9 @@ class Capacity:
             report = {"TableName": name, **figure(account.total)}
             if request["ReturnConsumedCapacity"] == "INDEXES":
                 report["Table"] = figure(account.table)
-                for index, units in account.indexes.items():
-                    kind = "LocalSecondaryIndexes" if index.local else "GlobalSecondaryIndexes"
-                    report.setdefault(kind, {})[index.name] = figure(units)
-                for vector_index, size in account.vector_bytes.items():
-                    written = {"VectorWriteRequestBytes": size}
-                    report.setdefault("VectorIndexes", {})[vector_index] = written
+                for (kind, index), amount in account.indexes.items():
+                    written = {"VectorWriteRequestBytes": amount}
+                    figures = written if kind == _VECTORS else figure(amount)
+                    report.setdefault(kind, {})[index] = figures
             reports.append(report)
         return reports

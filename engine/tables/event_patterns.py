@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec import DecodeError, json
 
-Test = Callable[[Any], bool]
+Matcher = Callable[[Any], bool]
 
 _ABSENT = object()
 _COMPARISONS = {
@@ -24,21 +24,21 @@ _COMPARISONS = {
 _TEXT_RULES = {"prefix": "{}.*", "suffix": ".*{}", "equals-ignore-case": "(?i:{})"}
 
 
-def compile_pattern(text: str) -> Test:
+def compile_pattern(text: str) -> Matcher:
     try:
         return _object_test(json.decode(text))
     except (DecodeError, RecursionError) as error:
         raise ValueError(f"the Pattern {text} is not JSON: {error}") from None
 
 
-def _object_test(pattern: Any) -> Test:
+def _object_test(pattern: Any) -> Matcher:
     if not isinstance(pattern, dict):
         raise ValueError(f"a Pattern needs an object or a list in place of {pattern!r}")
     tests = [_member_test(name, wanted) for name, wanted in pattern.items()]
     return lambda value: all(test(value) for test in tests)
 
 
-def _member_test(name: str, wanted: Any) -> Test:
+def _member_test(name: str, wanted: Any) -> Matcher:
     if name == "$or" and isinstance(wanted, list):
         return _any_of(list(map(_object_test, wanted)))
     test = _any_of(list(map(_rule, wanted))) if isinstance(wanted, list) else _object_test(wanted)
@@ -51,7 +51,7 @@ def _member_test(name: str, wanted: Any) -> Test:
     return passes
 
 
-def _rule(rule: Any) -> Test:
+def _rule(rule: Any) -> Matcher:
     match rule:
         case str() | int() | float() | None:
             return lambda value: value == rule and (type(value) is bool) == (type(rule) is bool)
@@ -81,7 +81,7 @@ def _regular_expression(rule: dict[str, Any]) -> str | None:
     return None
 
 
-def _any_of(tests: list[Test]) -> Test:
+def _any_of(tests: list[Matcher]) -> Matcher:
     return lambda value: any(test(value) for test in tests)
 
 

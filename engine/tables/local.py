@@ -1,28 +1,49 @@
-"""The backend that sits on a store."""
+"""The backend that sits on a store, and its clock."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
+from partiql.engine.errors import DuplicateItemException
+from partiql.engine.limits import MAX_ITEM_BYTES
 from partiql.engine.storage.memory import MemoryStore
-from partiql.engine.storage.records import decode_items, record_sizes
+from partiql.engine.storage.records import decode_items, encode_record, record_sizes
 from partiql.engine.storage.store import Store, WritableStore
-from partiql.engine.tables.backend import Chosen, Estimate, Read, Reconsider, Stats, WriteListener
-from partiql.engine.tables.capacity import Meter, read_units, write_charges
+from partiql.engine.tables.backend import (
+    Backend,
+    Chosen,
+    Estimate,
+    Read,
+    Reconsider,
+    Stats,
+    WriteListener,
+)
+from partiql.engine.tables.capacity import Charge, Meter, read_units, write_charges, write_units
 from partiql.engine.tables.chunks import Chunk
 from partiql.engine.tables.reads import PageRead, Reader, sample_records
 from partiql.engine.tables.schema import Index, Table, load_table, table_names
-from partiql.engine.tables.triggers import Feed, append_change
+from partiql.engine.tables.stream_log import append_change
+from partiql.engine.tables.triggers import Feed
 from partiql.engine.tables.vectors import Search, VectorCache
-from partiql.engine.tables.writes import Change, Write, evaluate, put_write, store_change
+from partiql.engine.tables.writes import (
+    DUPLICATE_KEY,
+    Change,
+    Write,
+    evaluate,
+    item_too_large,
+    put_write,
+    store_change,
+)
 from partiql.engine.values.model import Item, Json
 
 _MOST_SECONDS = 10**10
 
 
 class Clock:
+    """The system's time, plus the seconds that `pass_time` has skipped in one database."""
+
     def __init__(self) -> None:
         self.skipped = self._elapsed = self._last_reading = 0.0
 
@@ -44,7 +65,6 @@ class Clock:
 
 
 T = TypeVar("T")
-Operation = Callable[["LocalBackend", Json], Json]
 _BATCH = 1024
 _LOOKUP_COST = 30
 
@@ -53,21 +73,21 @@ class SchemaChangedError(Exception):
     """A write was made for a table that has changed since. Nothing was written."""
 
 
-class LocalBackend:
+class LocalBackend(Backend):
     """A database on a store. DynamoDB's operations use its store and write path directly."""
 
     scans_in_order = is_exact = samples_freely = True
     takes_filters = False
 
-    def __init__(self, store: Store, operations: Callable[[str], Operation]) -> None:
+    def __init__(self, store: Store, operations: Callable[[str], Callable[..., Json]]) -> None:
         self.store = store
         self._operations = operations
         self.transactions = store.transactions
         self.meters: list[Meter] = []
-        """Each hears of the charge for every read and write."""
+        """Each is given the charge for every read and write."""
         self.reader = Reader(self.meters)
         self.is_waiting: Callable[[float], bool] | None = None
-        """Whether a waiting period that began then still runs. Only a simulation has any."""
+        """Whether a simulated delay, such as a table's creation, that began at a time goes on."""
         self.interceptor: Callable[[LocalBackend, str, Json], Json] | None = None
         """Runs the operations in the backend's place, while they are simulated or recorded."""
         self.watcher: Callable[[list[Change]], None] | None = None
@@ -77,7 +97,7 @@ class LocalBackend:
         self.counts: dict[str, Any] = {}
         """DescribeTable's counts of large spaces."""
         self.transaction_depth = store.transactions.depth
-        """A snapshot keeps this, and so can tell that what it shows may be rolled back."""
+        """Asks the original store even in a snapshot, whose contents may yet be rolled back."""
         self.vector_cache = VectorCache()
         self.plans: dict[object, Any] = {}
 
@@ -105,12 +125,6 @@ class LocalBackend:
             copy.feed.listeners.update(self.feed.listeners)
         return copy
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def close(self) -> None:
         if isinstance(self.store, WritableStore):  # A snapshot only borrows the cache.
             self.vector_cache.clear()
@@ -130,20 +144,11 @@ class LocalBackend:
     def table_names(self) -> list[str]:
         return table_names(self.store)
 
-    def may_choose(self, index: Index, for_write: bool) -> bool:
-        return True
-
-    def with_current_schema(self, work: Callable[[], T]) -> T:
-        return work()
-
     def lookup(
         self, table: Table, keys: list[Item], stats: Stats, attributes: frozenset[str] | None = None
     ) -> list[Item]:
-        items = []
-        for key in keys:
-            if item := self.reader.get(self.store, table, table.encode_key(key), stats)[1]:
-                items.append(item)
-        return items
+        found = (self.reader.get(self.store, table, table.encode_key(key), stats) for key in keys)
+        return [item for _, item in found if item]
 
     def nearest(
         self, search: Search, stats: Stats, attributes: frozenset[str] | None = None
@@ -156,7 +161,7 @@ class LocalBackend:
         batch.limit, batch.consistent = min(read.wanted or _BATCH, _BATCH), not read.index.is_global
         while True:
             page = self.reader.page(self.store, batch, stats)
-            # An index's keys are not the table's, so there the record itself tells the item.
+            # Messages name an item by its key in the table. In an index, only the record has that.
             yield Chunk(page.records, list(zip(page.records)) if read.index.name else page.keys)
             if not page.more:
                 return
@@ -164,7 +169,7 @@ class LocalBackend:
             batch.carried += page.size
 
     def scan(self, index: Index, stats: Stats) -> Iterator[list[bytes]]:
-        """All of an index's records, in batches. No meter or simulation hears of this read."""
+        """All of an index's records, in batches. Meters and simulations do not see this read."""
         size, consistent = 0, not index.is_global
         stats.read_units += (units := read_units(size, consistent))
         for records in self.store.values(index.space):
@@ -175,7 +180,8 @@ class LocalBackend:
             yield records
 
     def version(self, index: Index) -> Hashable | None:
-        """Meters and simulations must see every read, so none may be saved while there are any."""
+        """None while there are meters or simulations, since they must see every read, and a caller
+        who knows the version may answer from a cache."""
         is_observed = self.meters or type(self.reader) is not Reader
         return None if is_observed else self.store.version(index.space)
 
@@ -211,7 +217,8 @@ class LocalBackend:
         return change
 
     def write(self, write: Write, stats: Stats, needs_old: bool = False) -> Change:
-        """It needs no `atomically`, but without one it may raise SchemaChangedError."""
+        """Here it needs no `atomically`. Without one, another writer may have changed the table
+        since the write was made, which raises SchemaChangedError."""
 
         def unless_changed(table: Table) -> Write:
             if table is not write.table and table != write.table:
@@ -228,7 +235,7 @@ class LocalBackend:
         Without `needs_old`, the change may lack the old item.
         """
         if self.meters or self.watcher or self.feed.listeners:
-            # These may refuse the write, or wait for its commit, so it needs a whole level.
+            # A meter may refuse the write, and the others wait for its commit, which needs a level.
             return self.atomically(
                 lambda: self.apply(self.evaluate(make(self.describe(name))), meter)
             )
@@ -267,12 +274,18 @@ class LocalBackend:
         items: Iterable[tuple[Item, int]],
         replace: bool,
         on_write: WriteListener | None = None,
+        stats: Stats | None = None,
     ) -> int:
+        """With `stats`, the writes are charged to it."""
+
         def put_all() -> int:
             table, count = self.describe(name), 0
+            is_observed = on_write or self.meters or self.watcher or self.feed.listeners
+            if not (is_observed or table.all_indexes or table.stream):
+                return self._put_records(table, items, replace, stats)
             for item, size in items:
                 write = put_write(table, item, size, "any" if replace else "forbidden")
-                change = self.apply(self.evaluate(write))
+                change = self.apply(self.evaluate(write), stats)
                 if on_write:
                     on_write(table.name, change.old, change.new)
                 count += 1
@@ -280,5 +293,25 @@ class LocalBackend:
 
         return self.atomically(put_all)
 
-    def atomically(self, work: Callable[[], T]) -> T:
-        return self.transactions.atomically(work)
+    def _put_records(
+        self, table: Table, items: Iterable[tuple[Item, int]], replace: bool, stats: Stats | None
+    ) -> int:
+        """Where nothing needs the old items, a load makes no `Write`, `Change` or `Charge`."""
+        space, draft, count, units = table.primary.space, self.transactions.current, 0, 0.0
+        for item, size in items:
+            # The draft is fetched anew, since the code that yields the items may write too.
+            key, store = table.encode_item_key(item), draft() or self.store
+            if size > MAX_ITEM_BYTES:
+                raise item_too_large()
+            record = encode_record(item, size)
+            if old := store.get(space, key):
+                if not replace:
+                    raise DuplicateItemException(DUPLICATE_KEY)
+                size = max(size, *record_sizes([old]))
+            if record != old:
+                store.put(space, key, record)
+            count += 1
+            units += write_units(size)
+        if stats:
+            stats.charge(Charge(table, table.primary, "write", count, units))
+        return count

@@ -1,6 +1,6 @@
-"""The one get and the one page read, through which every front end reaches items.
+"""How every front end reads items: one by its key, a page of a range, or a sample.
 
-Both are metered: they tell a `Meter` what DynamoDB would charge.
+The get and the page are metered: they tell a `Meter` what DynamoDB would charge.
 """
 
 from bisect import bisect_left
@@ -26,6 +26,7 @@ from partiql.engine.tables.vectors import (
     Search,
     VectorCache,
     best_matches,
+    billed_bytes,
     billed_size,
     candidates,
 )
@@ -106,7 +107,7 @@ class Reader:
 
     def __init__(self, meters: list[Meter]) -> None:
         self.meters = meters
-        """These hear of every charge, beside the meter of the request."""
+        """These are given every charge, as well as the meter of the request."""
 
     def get(
         self,
@@ -131,6 +132,13 @@ class Reader:
             units = read_units(billed, consistent) * (2 if transactional else 1)
             self.charge(meter, Charge(table, table.primary, "get", int(item is not None), units))
         return found
+
+    def record(self, store: Store, table: Table, key: bytes, meter: Meter) -> bytes | None:
+        """As a consistent `get`, but undecoded. It is for `db.sql()`, which is never simulated."""
+        record = store.get(table.primary.space, key)
+        units = read_units(billed_bytes(table, [record]) if record else 0, True)
+        self.charge(meter, Charge(table, table.primary, "get", 1 if record else 0, units))
+        return record
 
     def page(self, store: Store, read: PageRead, meter: Meter | None) -> Page:
         """Call it inside a snapshot."""

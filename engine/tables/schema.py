@@ -1,4 +1,7 @@
-"""Tables and indexes: their keys, and the rules for the values that go in them."""
+"""Tables and indexes: their keys, the rules for the values that go in them, and their catalog.
+
+The catalog is a space of the store, so definitions commit and roll back with the items.
+"""
 
 from __future__ import annotations
 
@@ -31,9 +34,11 @@ PARTITION_TOO_LARGE = f"{INVALID}Size of hashkey has exceeded the maximum size l
 SORT_TOO_LARGE = (
     f"{INVALID}Aggregated size of all range keys has exceeded the size limit of 1024 bytes"
 )
+NOT_FOUND = "Requested resource not found"
+CATALOG = "catalog"
 _NOT_VALID = "One or more parameter values are not valid. "
 _SHORT = MAX_SORT_BYTES // 4
-"""So few characters are within every limit on keys, and need not be measured."""
+"""A key value with at most this many characters is within every limit, and is not measured."""
 
 
 class KeyAttribute(Struct, frozen=True):
@@ -42,7 +47,7 @@ class KeyAttribute(Struct, frozen=True):
 
 
 class Index(Struct, frozen=True, dict=True):
-    """An ordering of items in one space of the store. A table's own has no name."""
+    """An ordering of items in one space of the store. A table's primary index has no name."""
 
     name: str | None
     space: str
@@ -78,7 +83,7 @@ class Index(Struct, frozen=True, dict=True):
 
     @property
     def held_names(self) -> tuple[str, ...]:
-        """What it holds beside the table's key, unless it holds every attribute."""
+        """The attributes that it holds besides the table's key, unless its projection is ALL."""
         return self.key_names + self.included
 
     @property
@@ -91,7 +96,7 @@ class Index(Struct, frozen=True, dict=True):
         return len(self.partition) > 1 or len(self.sort) > 1
 
     def encode(self, item: Item) -> bytes | None:
-        """The item's key here; None if an attribute is absent, mistyped, empty or too long."""
+        """The item's key here. None if a key attribute is absent, mistyped, empty or too long."""
         key = b""
         try:
             for name, tag, encode in self._encoders:
@@ -103,7 +108,7 @@ class Index(Struct, frozen=True, dict=True):
         return None if len(key) > MAX_SORT_BYTES and self.size_fault(item) else key
 
     def partition_of(self, position: bytes) -> bytes:
-        """The leading bytes of a position here that encode its partition key."""
+        """The leading bytes of an entry's encoded key, which encode its partition key."""
         found = self._partition_pattern.match(position)
         return found[0] if found else position
 
@@ -174,13 +179,18 @@ class Table(Struct, frozen=True, dict=True):
     indexes: tuple[Index, ...] = ()
     stream: Stream | None = None
     settings: dict[str, Any] = {}
-    """What reads and writes do not depend on, such as billing. Never changed in place."""
+    """What reads and writes do not depend on, such as billing. The dict is never changed."""
     vector_indexes: tuple[VectorIndex, ...] = ()
 
     @cached_property
     def all_indexes(self) -> tuple[Index, ...]:
-        """Those that writes keep up to date: `indexes`, which are read by key, and the rest."""
+        """The secondary indexes, which writes keep up to date."""
         return self.indexes + self.vector_indexes
+
+    @cached_property
+    def projections(self) -> list[tuple[Index, frozenset[str] | None]]:
+        """Each secondary index, with the attributes that it holds."""
+        return [(index, self.projected(index)) for index in self.all_indexes]
 
     @cached_property
     def constrained_names(self) -> frozenset[str]:
@@ -232,16 +242,12 @@ class Table(Struct, frozen=True, dict=True):
         if (encoded := self.primary.encode(item)) is not None:
             return encoded
         for attribute in self.primary.key:
-            name = attribute.name
+            name, expected = attribute.name, attribute.type
             if name not in item:
-                raise ValidationException(f"{INVALID}Missing the key {name} in the item").because(
-                    Reason.KEY_TYPE
-                )
-            if (actual := type_of(item[name])) != attribute.type:
-                raise ValidationException(
-                    f"{INVALID}Type mismatch for key {name} expected: {attribute.type} "
-                    f"actual: {actual}"
-                ).because(Reason.KEY_TYPE)
+                raise invalid(f"Missing the key {name} in the item").because(Reason.KEY_TYPE)
+            if (actual := type_of(item[name])) != expected:
+                fault = f"Type mismatch for key {name} expected: {expected} actual: {actual}"
+                raise invalid(fault).because(Reason.KEY_TYPE)
         for name in self.primary.key_names:
             if error := empty_key_error(name, item[name]):
                 raise error
@@ -255,17 +261,13 @@ class Table(Struct, frozen=True, dict=True):
 
 def empty_key_error(name: str, value: Value) -> ValidationException | None:
     """The refusal of an empty string or binary as the key attribute `name`."""
-    if fault := _empty_key_fault(value):
-        return ValidationException(f"{_NOT_VALID}{fault} Key: {name}").because(Reason.EMPTY_KEY)
-    return None
+    return None if value[type_of(value)] else _empty_key(value, after=f" Key: {name}")
 
 
-def _empty_key_fault(value: Value) -> str | None:
-    ((tag, content),) = value.items()
-    if content:
-        return None
-    kind = "string" if tag == "S" else "binary"
-    return f"The AttributeValue for a key attribute cannot contain an empty {kind} value."
+def _empty_key(value: Value, before: str = "", after: str = "") -> ValidationException:
+    kind = "string" if "S" in value else "binary"
+    fault = f"The AttributeValue for a key attribute cannot contain an empty {kind} value."
+    return ValidationException(f"{_NOT_VALID}{before}{fault}{after}").because(Reason.EMPTY_KEY)
 
 
 def wrong_key_type(index: Index, attribute: KeyAttribute, value: Value) -> ValidationException:
@@ -303,24 +305,19 @@ def index_key_error(
     """The refusal of a value that is mistyped or empty."""
     if attribute.type not in value:
         return wrong_key_type(index, attribute, value)
-    fault = _empty_key_fault(value)
     if update:
-        return ValidationException(
-            f"{_NOT_VALID}The update expression attempted to update a secondary index key to a "
-            f"value that is not supported. {fault}"
-        ).because(Reason.EMPTY_KEY)
-    return ValidationException(
-        f"{_NOT_VALID}A value specified for a secondary index key is not supported. {fault} "
-        f"IndexName: {index.name}, IndexKey: {attribute.name}"
-    ).because(Reason.EMPTY_KEY)
+        return _empty_key(
+            value,
+            "The update expression attempted to update a secondary index key to a value that is "
+            "not supported. ",
+        )
+    before = "A value specified for a secondary index key is not supported. "
+    return _empty_key(value, before, f" IndexName: {index.name}, IndexKey: {attribute.name}")
 
-
-CATALOG = "catalog"
-NOT_FOUND = "Requested resource not found"
 
 _VECTOR_FORMAT = 2
-# A release that knows only version 1 may have opened the file before it became version 2. It cannot
-# decode a table that is stored in an array, so it cannot write to it and miss its vector indexes.
+# A table with a vector index is stored inside an array, which starts with this byte. An older
+# release that already has the file open cannot decode that, so it cannot write and miss the index.
 _ARRAY_OF_ONE = b"\x91"
 
 

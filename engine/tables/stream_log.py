@@ -1,8 +1,8 @@
 """Streams in the store: the list of them, and the records of each.
 
 A record's key is its position: the time of the write in nanoseconds, moved on if need be to
-exceed the one before. Trimming leaves an empty value at the last position that it removed, so a
-reader can tell what it missed, and positions never repeat.
+exceed the one before. Trimming leaves an empty value as a marker at the last position that it
+removed, so a reader can tell what it missed, and positions never repeat.
 """
 
 import time
@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 
 from msgspec import Struct, msgpack
 
-from partiql.engine.storage.store import Store, entries
+from partiql.engine.storage.store import Store, entries, last_key
 from partiql.engine.tables.arns import current_region
 from partiql.engine.tables.schema import Stream
 from partiql.engine.tables.writes import Change
@@ -101,8 +101,7 @@ def encode_change(change: Change, view_type: str, expired: bool) -> bytes:
 
 def last_position(store: Store, space: str) -> int:
     """Zero if nothing was ever written."""
-    keys, _, _ = store.range(space, b"", None, True, 1)
-    return int.from_bytes(keys[0]) if keys else 0
+    return int.from_bytes(last_key(store, space) or b"")
 
 
 def oldest_position(store: Store, space: str) -> int:
@@ -111,8 +110,11 @@ def oldest_position(store: Store, space: str) -> int:
     return max(horizon(), int.from_bytes(keys[0]) + 1 if records == [b""] else 0)
 
 
-def append(store: Store, space: str, record: bytes) -> int:
-    """Add a record and return its position. It trims too, so old records never pile up."""
+def append_change(
+    store: Store, stream: Stream, change: Change, expired: bool = False
+) -> tuple[int, bytes]:
+    """Add a record, and return its position and stored form. This also trims the stream."""
+    space, record = stream.space, encode_change(change, stream.view_type, expired)
     last = last_position(store, space)
     position = max(time.time_ns(), last + 1)
     store.put(space, position_key(position), record)
@@ -120,11 +122,11 @@ def append(store: Store, space: str, record: bytes) -> int:
         trim(store, space, _TRIM_BATCH)
     while store.memory_used(space) > MAX_MEMORY:
         _remove_first(store, space, store.range(space, b"", None, False, 2)[0])
-    return position
+    return position, record
 
 
 def overdue(store: Store, space: str, limit: int) -> list[bytes]:
-    """The first keys past the retention, if a record is among them and not only the mark."""
+    """The first keys that are past the retention; none if that is only the last trim's marker."""
     keys, records, _ = store.range(space, b"", position_key(horizon()), False, limit)
     return keys if any(records) else []
 
@@ -135,6 +137,7 @@ def trim(store: Store, space: str, limit: int) -> None:
 
 
 def _remove_first(store: Store, space: str, keys: list[bytes]) -> None:
+    """Remove the stream's first records, and leave the marker in place of the last of them."""
     for key in keys[:-1]:
         store.delete(space, key)
     store.put(space, keys[-1], b"")

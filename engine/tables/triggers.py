@@ -1,4 +1,9 @@
-"""A trigger, as Lambda has them: which records a handler gets, its context, and what it replies."""
+"""Triggers, as Lambda has them: the handlers of `on_change` and of the server, and their delivery.
+
+A commit adds its records to a backlog before the next writer gets its turn, and one thread at a
+time delivers a backlog. So a handler gets changes in the order of their commits, whichever threads
+made them, and no writer waits for a handler that another thread is running.
+"""
 
 import os
 import sys
@@ -17,9 +22,15 @@ from msgspec.structs import replace
 
 from partiql.engine.storage.store import Store
 from partiql.engine.tables.arns import ACCOUNT, current_region, stream_arn, table_name_of
-from partiql.engine.tables.event_patterns import Test, compile_pattern
+from partiql.engine.tables.event_patterns import Matcher, compile_pattern
 from partiql.engine.tables.schema import Stream, Table, load_table
-from partiql.engine.tables.stream_log import SECOND, append, encode_change, label_at, stream_record
+from partiql.engine.tables.stream_log import (
+    SECOND,
+    append_change,
+    encode_change,
+    label_at,
+    stream_record,
+)
 from partiql.engine.tables.writes import Change
 from partiql.engine.values.model import Json
 
@@ -30,8 +41,12 @@ MAX_BATCH_SIZE = 10_000
 DEFAULT_BATCH_SIZE = 100
 STREAM_EVENTS = "StreamEvents"
 """The setting of a table that holds the events which its template declares on its stream."""
+RETRY_PAUSES: Sequence[float] = (0.1, 0.2, 0.4, 0.8)
+MAX_BACKLOG = 100_000
 
 _LONGEST_RUN_MS = 900_000
+_EVENT = b'{"Records":[%s]}'
+_is_postponed = ContextVar("partiql_is_postponed", default=False)
 
 
 class InvocationError(Exception):
@@ -46,7 +61,7 @@ class Trigger(Struct, frozen=True, eq=False):
     table: str
     handler: Handler
     batch_size: int = MAX_BATCH_SIZE
-    filters: tuple[Test, ...] = ()
+    filters: tuple[Matcher, ...] = ()
     """A record must pass one of them, if there are any."""
     in_background: bool = False
     """Whether it runs on a thread of its own and is retried, or else before the write returns."""
@@ -158,13 +173,6 @@ def _expects_context(function: Callable[..., Any], outer: tuple[object, ...] = (
     return not inner or any(_expects_context(each, (function, *outer)) for each in inner)
 
 
-RETRY_PAUSES: Sequence[float] = (0.1, 0.2, 0.4, 0.8)
-MAX_BACKLOG = 100_000
-
-_EVENT = b'{"Records":[%s]}'
-_is_postponed = ContextVar("partiql_is_postponed", default=False)
-
-
 class _Event(Struct):
     table: str
     stream: Stream
@@ -172,7 +180,7 @@ class _Event(Struct):
     record: bytes
 
 
-class _Batch(Struct):
+class _Invocation(Struct):
     """The records for one call of a handler, as JSON, since a handler may change its event."""
 
     trigger: Trigger
@@ -190,14 +198,14 @@ class _Backlog:
     def __init__(self) -> None:
         self.is_unattended = False
         """Whether batches wait and no thread is delivering them."""
-        self._batches: deque[_Batch] = deque()
+        self._batches: deque[_Invocation] = deque()
         self._count = 0
         self._is_skipping = self._is_delivering = False
         self._lock = Lock()
         self._changed = Condition(self._lock)
 
     def add(self, trigger: Trigger, records: list[bytes]) -> None:
-        """In the background they may join an earlier commit's batch, as they do on Lambda."""
+        """In the background, records may join an earlier commit's batch, as they do on Lambda."""
         with self._lock:
             was_skipping = self._is_skipping
             self._is_skipping = trigger.in_background and self._count >= MAX_BACKLOG
@@ -208,14 +216,15 @@ class _Backlog:
             batch = self._batches[-1] if trigger.in_background and self._batches else None
             for record in records:
                 if batch is None or not batch.has_room_for(record):
-                    self._batches.append(batch := _Batch(trigger))
+                    self._batches.append(batch := _Invocation(trigger))
                 batch.records.append(record)
                 batch.size += len(record) + 1
             self._count += len(records)
             self.is_unattended = not self._is_delivering
 
-    def deliver(self, send: Callable[[_Batch], None]) -> None:
-        """Returns at once if a thread is delivering already, such as the caller's own handler."""
+    def deliver(self, send: Callable[[_Invocation], None]) -> None:
+        """Send the batches, unless a thread is doing that already. That may be the caller's own, if
+        a handler writes."""
         with self._lock:
             if not self.is_unattended:
                 return
@@ -245,6 +254,8 @@ class _Backlog:
 
 
 class Feed:
+    """Takes the changes of a database to their tables' streams and triggers."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._position = 0
@@ -256,7 +267,7 @@ class Feed:
     def listen(
         self, table: str, callback: Callable[..., object], must_exist: bool
     ) -> Callable[[], None]:
-        """Follow a table, and any later one of its name. Returns what ends that."""
+        """Call back for a table's changes, also if it is made again. Returns a function to stop."""
         trigger = Trigger(table_name_of(table), with_context(callback))
         if must_exist:
             declared = declared_for_function(load_table(self._store, trigger.table), callback)
@@ -321,7 +332,7 @@ class Feed:
         else:
             self.deliver(Exception)
 
-    def _send(self, batch: _Batch, caught: type[BaseException] = BaseException) -> None:
+    def _send(self, batch: _Invocation, caught: type[BaseException] = BaseException) -> None:
         """Call the handler. In the background, try again from the first record that failed."""
         trigger, records, failures = batch.trigger, batch.records, 0
         while trigger in self.listeners:
@@ -340,7 +351,7 @@ class Feed:
             time.sleep(RETRY_PAUSES[failures - 1])
 
     def _report(self, message: str, error: BaseException) -> None:
-        """The write stands, so its caller must not get this error and take it for a refusal."""
+        """A handler's error is not raised, or the writer would think that its write had failed."""
         if self.on_error:
             self.on_error(error)
         else:
@@ -357,16 +368,8 @@ def postponing_delivery() -> Iterator[None]:
         _is_postponed.reset(token)
 
 
-def append_change(
-    store: Store, stream: Stream, change: Change, expired: bool = False
-) -> tuple[int, bytes]:
-    """Add a change to a stream. Returns the position and the stored form of its record."""
-    record = encode_change(change, stream.view_type, expired)
-    return append(store, stream.space, record), record
-
-
 def _stand_in_stream(table: Table) -> Stream:
-    """For the events of a table that has no stream."""
+    """The stream that the events of a table name if the table has none."""
     created = int(table.settings["CreationDateTime"] * SECOND)
     return Stream(table.primary.space, label_at(created), "NEW_AND_OLD_IMAGES")
 

@@ -39,8 +39,10 @@ class Matrix:
         self._filters: list[Item] = []
         self.keys: list[bytes] = []
 
-    def add(self, keys: Sequence[bytes], packed: Iterable[bytes], filters: list[Item]) -> None:
+    def add(self, keys: Sequence[bytes], rows: Sequence[tuple[bytes, Item]]) -> None:
+        """A row is a packed vector, and the values of the inline filters."""
         start, end = len(self.keys), len(self.keys) + len(keys)
+        packed, filters = zip(*rows, strict=True)
         vectors = np.frombuffer(b"".join(packed), "<f4").reshape(len(keys), -1)
         if end > len(self._vectors):
             self._vectors = _grown(self._vectors[:start], 2 * end)

@@ -1,7 +1,7 @@
-"""What a vector index stores: its entries, and a log of the latest changes to them.
+"""Vector indexes: what they store, and their exact search.
 
 An entry is the projected item, with the vector as a binary of 32-bit floats. That is also how
-DynamoDB sizes it. Nothing here needs numpy, so any installation can keep an index up to date.
+DynamoDB sizes it. Only a search needs numpy, so any installation can keep an index up to date.
 """
 
 from __future__ import annotations
@@ -21,8 +21,8 @@ from partiql.engine.errors import INVALID, ValidationException
 from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.storage.keys import after_all
 from partiql.engine.storage.locks import holding
-from partiql.engine.storage.records import decode_except, decode_items, decode_record
-from partiql.engine.storage.store import Store, batches
+from partiql.engine.storage.records import decode_except, decode_items, decode_record, record_sizes
+from partiql.engine.storage.store import Store, batches, last_key
 from partiql.engine.tables.schema import Table, VectorIndex, wrong_key_type
 from partiql.engine.values.distances import SCORES, Vector, floats
 from partiql.engine.values.model import Args, Item, Value, type_of
@@ -34,7 +34,10 @@ if TYPE_CHECKING:
 
 LOG_LENGTH = 10_000
 """A matrix in memory that has fallen further behind than this is loaded again."""
+NEEDS_NUMPY = 'needs the extra "vectors": run pip install numpy'
 _TOKEN_BYTES = 8
+_FLOAT32 = struct.Struct("<f")
+_LARGEST: float = _FLOAT32.unpack(b"\xff\xff\x7f\x7f")[0]
 _FLOAT_BYTES = 4
 # Recorded on AWS: these messages have a full stop where all others have a colon.
 _INVALID = INVALID.replace(":", ".")
@@ -68,7 +71,8 @@ def partition_key(index: VectorIndex, item: Item) -> bytes | None:
 
 
 def check_not_vector_index(table: Table, name: str, operation: str, end: str = "") -> None:
-    """AWS calls a PartiQL SELECT a scan. For Query and Scan its message ends in a full stop."""
+    """Refuse to read a vector index by key. AWS calls a PartiQL SELECT a scan here, and only for
+    Query and Scan does its message `end` in a full stop."""
     if table.vector_index(name):
         message = f"{operation} operation not supported on this index type{end}"
         raise ValidationException(message).at(
@@ -137,6 +141,8 @@ def billed_size(table: Table, item: Item) -> int:
 
 def billed_bytes(table: Table, records: list[bytes]) -> int:
     """The billed size of these records together, without the cost of decoding their vectors."""
+    if not table.vector_indexes:
+        return sum(record_sizes(records))
     vectors = {index.attribute for index in table.vector_indexes}
     return sum(billed_size(table, decode_except(record, vectors)) for record in records)
 
@@ -153,8 +159,7 @@ def start_log(store: Store, index: VectorIndex) -> None:
 
 
 def log_change(store: Store, index: VectorIndex, key: bytes) -> None:
-    last, _, _ = store.range(index.log_space, b"", None, True, 1)
-    number = int.from_bytes(last[0]) + 1 if last else 0
+    number = int.from_bytes(last_key(store, index.log_space) or b"") + 1
     store.put(index.log_space, number.to_bytes(8), os.urandom(_TOKEN_BYTES) + key)
     if number >= LOG_LENGTH:
         store.delete(index.log_space, (number - LOG_LENGTH).to_bytes(8))
@@ -167,15 +172,6 @@ def read_log(store: Store, index: VectorIndex) -> Iterator[bytes]:
         numbers, records, more = store.range(index.log_space, b"", high, True, limit)
         yield from records
         high, limit = numbers[-1] if numbers else None, limit * 8
-
-
-def logged_key(record: bytes) -> bytes:
-    return record[_TOKEN_BYTES:]
-
-
-NEEDS_NUMPY = 'needs the extra "vectors": run pip install numpy'
-_FLOAT32 = struct.Struct("<f")
-_LARGEST: float = _FLOAT32.unpack(b"\xff\xff\x7f\x7f")[0]
 
 
 class Search(Struct):
@@ -220,7 +216,7 @@ class _LoadedIndex:
         """The log records that led to that state, oldest first."""
 
     def matrix(self, store: Store, partition: bytes) -> Matrix:
-        """A partition as it is in this store, which may be ahead, behind or on another branch."""
+        """A partition as it is in this store. That may be an old snapshot, or follow a rollback."""
         from partiql.engine.tables.vector_matrix import Matrix
 
         self._follow(store)
@@ -235,12 +231,12 @@ class _LoadedIndex:
     def _add(self, matrix: Matrix, keys: list[bytes], records: list[bytes]) -> None:
         index = self._index
         names = frozenset([index.attribute, *(attribute.name for attribute in index.filters)])
-        entries = decode_items(records, names)
-        vectors = [entry[index.attribute]["B"] for entry in entries]
-        matrix.add(keys, vectors, [filters_of(index, entry) for entry in entries])
+        found = decode_items(records, names)
+        matrix.add(keys, [(each[index.attribute]["B"], filters_of(index, each)) for each in found])
 
     def _follow(self, store: Store) -> None:
-        """Read again the entries that either side has changed since the last record they share."""
+        """Bring the matrices to the store's state. Find the last log record that the two share, and
+        read again the entries that either has changed since."""
         index, log = self._index, self._log
         newer: list[bytes] = []
         undone: list[bytes] = []
@@ -253,7 +249,7 @@ class _LoadedIndex:
         else:
             log.clear()
             self._matrices.clear()
-        for key in set(map(logged_key, newer + undone)):
+        for key in {record[_TOKEN_BYTES:] for record in newer + undone}:
             if matrix := self._matrices.get(index.partition_of(key)):
                 matrix.discard(key)
                 if entry := store.get(index.space, key):
@@ -280,7 +276,7 @@ class VectorCache:
             return []
 
         def search_matrix() -> list[bytes]:
-            # It is put back only once it is whole, so Ctrl-C cannot leave it half up to date.
+            # The index is out of the cache while it is updated, so Ctrl-C leaves no half of one.
             if (loaded := self._loaded.pop(search.index, None)) is None:
                 self.forget_dropped(store)
                 loaded = _LoadedIndex(search.index)
@@ -291,8 +287,9 @@ class VectorCache:
         return holding(self._locks.setdefault(os.getpid(), RLock()), search_matrix)
 
     def forget_dropped(self, store: Store) -> None:
+        """Free the indexes that are gone. Every index that exists has a log."""
         for index in list(self._loaded):
-            if not store.range(index.log_space, b"", None, False, 1)[0]:
+            if last_key(store, index.log_space) is None:
                 self._loaded.pop(index, None)
 
     def clear(self) -> None:

@@ -38,6 +38,7 @@ DUPLICATE_KEY = "Duplicate primary key exists in table"
 _CLASSIC_UPDATE = Rules(max_bytes=MAX_ITEM_BYTES)
 _PARTIQL_UPDATE = Rules(max_bytes=MAX_ITEM_BYTES, too_deep=NESTING)
 _ALWAYS_FITS = MAX_ITEM_BYTES // (1 + MAX_LOCAL_INDEXES)
+"""An item of this size is within the limit even with a whole copy in each local index."""
 
 AnyIndex = TypeVar("AnyIndex", bound=Index)
 WriteKind = Literal["put", "update", "delete", "check"]
@@ -65,7 +66,7 @@ class Write(Struct):
 
     @property
     def is_blind(self) -> bool:
-        """Whether it does the same to the store whatever item it replaces."""
+        """Whether it can be made without reading the item that it replaces."""
         is_conditional = self.kind != "put" or self.existence != "any" or self.predicate
         return not (is_conditional or self.table.all_indexes or self.table.stream)
 
@@ -87,15 +88,24 @@ class Change(Struct):
     old_size: int
     new: Item | None
     new_size: int
-    entries: list[tuple[Index, Entry | None, Entry | None]] | None = None
+    entries: list[IndexChange] | None = None
+    """What `index_changes` has worked out, if it has been asked."""
 
 
-class Entry(Struct):
+class IndexEntry(Struct):
     """What an index holds of one item."""
 
     key: bytes
     item: Item
     size: int
+
+    def record(self, item: Item | None, its_record: bytes) -> bytes:
+        """An entry that holds the whole item shares the table's record, which saves memory."""
+        return its_record if self.item is item else encode_record(self.item, self.size)
+
+
+IndexChange = tuple[Index, IndexEntry | None, IndexEntry | None]
+"""An index, with an item's old and new entry in it."""
 
 
 def put_write(table: Table, item: Item, size: int, existence: Existence = "any") -> Write:
@@ -110,7 +120,7 @@ def put_write(table: Table, item: Item, size: int, existence: Existence = "any")
 
 def _is_too_large(table: Table, item: Item, size: int) -> bool:
     """An item shares the size limit with its entries in local indexes (AWS-checked tests)."""
-    local = (_entry(i, table.projected(i), b"", item, size) for i in table.indexes if i.local)
+    local = (_entry(i, held, b"", item, size) for i, held in table.projections if i.local)
     return size + sum(entry.size for entry in local if entry) > MAX_ITEM_BYTES
 
 
@@ -216,33 +226,28 @@ def _updated(write: Write, old: Item | None, size: int) -> tuple[Item, int]:
 
 
 def store_change(store: Store, change: Change) -> None:
+    """Write a change to its table and the indexes, but not to the stream."""
     table = change.table
     if change.new is None:
         store.delete(table.primary.space, change.key)
     else:
         record = encode_record(change.new, change.new_size)
         store.put(table.primary.space, change.key, record)
-    if not table.all_indexes:
-        return
-    for index, old, new in index_changes(change):
+    for index, old, new in index_changes(change) if table.all_indexes else ():
         if old and not (new and new.key == old.key):
             store.delete(index.space, old.key)
         if new:
-            # In memory, an index of whole items shares the table's record.
-            whole = new.item is change.new
-            store.put(index.space, new.key, record if whole else encode_record(new.item, new.size))
+            store.put(index.space, new.key, new.record(change.new, record))
         if type(index) is VectorIndex:
             for key in {entry.key for entry in (old, new) if entry}:
                 log_change(store, index, key)
 
 
-def index_changes(change: Change) -> list[tuple[Index, Entry | None, Entry | None]]:
-    """The indexes whose entry differs after the change, with the old and the new one."""
+def index_changes(change: Change) -> list[IndexChange]:
+    """The indexes whose entry differs after the change."""
     if change.entries is None:
-        table, change.entries = change.table, []
-        before, after = change.old, change.new
-        for index in table.all_indexes:
-            held = table.projected(index)
+        before, after, change.entries = change.old, change.new, []
+        for index, held in change.table.projections:
             if held and before and after and [*map(before.get, held)] == [*map(after.get, held)]:
                 continue
             old = _entry(index, held, change.key, before, change.old_size) if before else None
@@ -253,15 +258,13 @@ def index_changes(change: Change) -> list[tuple[Index, Entry | None, Entry | Non
 
 
 def filled_index(store: Store, table: Table, index: AnyIndex) -> AnyIndex:
-    """Enter the existing items. The index is incomplete if it cannot hold a value of one."""
+    """Enter a table's items in a new index. That comes back marked as incomplete if an item has a
+    value that it cannot hold, such as a number for a string key."""
     complete, held = True, table.projected(index)
     for key, record in entries(store, table.primary.space):
         size, item = decode_record(record)
         if entry := _entry(index, held, key, item, size):
-            whole = entry.item is item
-            store.put(
-                index.space, entry.key, record if whole else encode_record(entry.item, entry.size)
-            )
+            store.put(index.space, entry.key, entry.record(item, record))
         elif not _can_hold(index, item):
             complete = False
     if isinstance(index, VectorIndex):
@@ -278,8 +281,8 @@ def _can_hold(index: Index, item: Item) -> bool:
 
 def _entry(
     index: Index, held: frozenset[str] | None, key: bytes, item: Item, size: int
-) -> Entry | None:
-    """`held` is what the index projects."""
+) -> IndexEntry | None:
+    """None if the item is not in the index. `held` names the attributes that the index projects."""
     if type(index) is VectorIndex:
         if (found := entry_of(index, item)) is None:
             return None
@@ -291,4 +294,4 @@ def _entry(
         index_key = encoded
     if held is not None:
         item, size = check_item({name: value for name, value in item.items() if name in held})
-    return Entry(index_key + key, item, size)
+    return IndexEntry(index_key + key, item, size)
