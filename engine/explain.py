@@ -50,14 +50,14 @@ class AccessPath(Struct, frozen=True):
 
 
 class Plan:
-    """How a statement runs. `str()` gives its operators. All is worked out when it is asked for."""
+    """How a statement runs. `str()` gives the tree of operators."""
 
     def __init__(self, run: Execution | None = None) -> None:
         self._run = run
 
     @property
     def _prepared(self) -> PreparedStatement | None:
-        """A strict statement runs without one, but borrows advice from it."""
+        """A strict statement runs without a plan, so one is made here for the advice."""
         run = self._run
         if run is not None and run.request.strict and not run.plan:
             with suppress(ValidationException):
@@ -122,7 +122,7 @@ class Plan:
     def advice(self, classic: bool = False) -> list[str]:
         """How to spare DynamoDB each scan; with `classic`, by a Query in place of a statement.
 
-        A write's own items cannot be found by any index.
+        The scan that chooses a write's items gets no advice, since no index could serve it.
         """
         if self._run is None or not (plan := self._prepared):
             return []
@@ -138,7 +138,7 @@ class Plan:
 
 
 def _is_joined(scan: Scan) -> bool:
-    """Whether a join gives it its keys."""
+    """Whether the scan takes its keys from the other side of a join."""
     return any(type(node) is Outer for node in walk(*scan.expressions()))
 
 
@@ -155,7 +155,7 @@ def _tree(operator: Operator, args: Args, indent: str = "") -> Iterator[str]:
         yield indent + lines[0]
         yield from (f"{indent}    {detail}" for detail in lines[1:])
         indent += "  "
-    if isinstance(operator, WriteOperator | CreateAndFill):  # Its own lines say what it computes.
+    if isinstance(operator, WriteOperator | CreateAndFill):  # Its lines show the Project below it.
         inputs = [] if isinstance(operator, WriteOne) else inputs[:1]
         if not isinstance(operator, InsertItems | CreateAndFill):
             inputs = [child for own in inputs for child in own.inputs()]
@@ -208,7 +208,7 @@ class Preview(Struct):
     table: str | None = None
     """The table that it writes or drops; for a SELECT, the first one that it reads."""
     whole_key: bool = False
-    """Whether it is a write that names one item."""
+    """Whether the statement is a write that names one item."""
     scans: tuple[str, ...] = ()
     """The tables that it would scan."""
     count: Callable[[], int] = int
@@ -217,7 +217,7 @@ class Preview(Struct):
     stats: Stats = field(default_factory=Stats)
     """Once all of `changes()` are taken, what the write would use."""
     warnings: Callable[[], list[str]] = list
-    """Those that the write would give, once all of `changes()` are taken."""
+    """The warnings that the write would give, once all of `changes()` are taken."""
     _changes: Callable[[], Iterator[OldAndNew]] = lambda: iter(())
 
     @overload

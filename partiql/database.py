@@ -424,12 +424,13 @@ class Database(Operations):
         return self._view(self._backend.unmetered())
 
     def _sibling(self, backend: Backend, location: str | None) -> Database:
-        """Another database with the settings of this one, and nothing else of it."""
+        """A `Database` on another backend, with this one's settings but not its views or caches."""
         workspace = Workspace(memory_budget=self._workspace.memory_budget)
         return Database(backend, location, workspace, bool(self._workspace.outside), self.opener)
 
     def _view(self, backend: Backend) -> Database:
-        """This database through another backend. Names mean there what they now mean here."""
+        """The same data through another backend, such as a snapshot, with the views and
+        attachments."""
         view = self._sibling(backend, self.location)
         view._workspace.kept = self._workspace.kept
         view._workspace.views.update(self._workspace.views)
@@ -468,7 +469,7 @@ def _with_ticket(method: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-# A public method that `Database` gains is bound here too, with no further work.
+# Wrapping the public methods in a loop means that a new one cannot be forgotten here.
 for _name, _method in getmembers(Database, isfunction):
     if not _name.startswith("_") and _name not in vars(_Handle):
         setattr(_Handle, _name, _with_ticket(_method))

@@ -43,14 +43,15 @@ _WAITING_ROWS = 128 * BATCH
 
 
 class _InOrder(Accumulator):
-    """Holds a group's rows back, and gives them to the real accumulator sorted."""
+    """For `array_agg(x ORDER BY y)` and quantiles: sorts a group's rows for the real
+    accumulator."""
 
     def __init__(self, call: _Call, budget: Budget) -> None:
         self._call = call
         self._budget = budget
         self._rows: list[Row] = []
         self._sorter: Sorter | None = None
-        """Only a large group gets one. Most are small, and there may be very many."""
+        """Only a large group gets a sorter. Most groups are small, and there may be very many."""
 
     def add(self, *columns: Values) -> None:
         self._rows += zip(*columns, strict=True)
@@ -153,7 +154,7 @@ def _fold(entries: Collection[tuple[Hashable, Group]], folders: list[_Folder]) -
 
 
 def _merged(late: Sorter, folders: list[_Folder]) -> Iterator[tuple[Hashable, Group]]:
-    """The groups that found no room in memory. Each of their rows is a group of its own so far."""
+    """Puts together the groups that found no room in memory, from their rows in key order."""
     for text, parts in groupby(chain.from_iterable(late.batches()), itemgetter(0)):
         key, group = (MISSING, text), next(parts)[1]  # No group in memory has such a key.
         for _, part in parts:  # noqa: B031
@@ -164,7 +165,7 @@ def _merged(late: Sorter, folders: list[_Folder]) -> Iterator[tuple[Hashable, Gr
 
 
 class Aggregate(Operator):
-    """Its fields are the keys, then the number of the grouping set, if any, and then the calls."""
+    """The output has the keys, then the number of the grouping set, if any, and then the calls."""
 
     input: Operator
     keys: list[Expr]
@@ -219,6 +220,8 @@ class Aggregate(Operator):
         *places, end = accumulate([1, *(call.width for call in self._calls)])
         folders = list(map(_Folder, self._calls, places, repeat(end - 1), repeat(run.budget)))
         groups: dict[Hashable, Group] = {}
+        # `waiting` counts the rows that no accumulator has seen. Once memory is full, the rows of
+        # new groups go to the sorter `late`.
         memory, late, waiting = Reservation(run.budget), None, 0
         for batch in filter(None, self.input.rows(run)):
             overflow: Any = [] if late else None

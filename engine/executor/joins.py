@@ -43,7 +43,7 @@ READ_AHEAD = 32 * BATCH
 _NUMBER = Field()
 """In a RIGHT or FULL join, each row of the right side is numbered, so that matches can be noted."""
 _LOWEST, _HIGHEST = (-1,), (99,)
-"""Beyond every `sort_key`."""
+"""These sort before and after every `sort_key`, and stand for the open end of an interval."""
 
 
 class Pairing(Operator, kw_only=True):
@@ -176,7 +176,7 @@ class Join(Pairing, kw_only=True):
     by_members: bool = False
     """Whether its one left key is a list, each member of which is looked for."""
     sieve: int | None = None
-    """The key by which the left side's values may thin out the scan on the right."""
+    """If set, the scan on the right drops each item whose value for this key no left row has."""
 
     def added(self) -> list[Field]:
         return self.right.layout
@@ -263,8 +263,11 @@ class Join(Pairing, kw_only=True):
 
 
 class RangeJoin(Join, kw_only=True):
-    """A join on BETWEEN or `<`. Each row of either side spans an interval, which may be a point or
-    be open at one end. A row's candidates are those whose interval meets its own."""
+    """A join on BETWEEN or `<`, by binary search.
+
+    In `e.at BETWEEN s.start AND s.stop`, each `s` spans an interval and each `e` a point. With `<`,
+    an interval is open at one end. A row's candidates are the rows whose interval meets its own.
+    """
 
     ends: tuple[Expr | None, Expr | None, Expr | None, Expr | None]
     """The low and the high end on the left, and then on the right."""
@@ -306,7 +309,7 @@ class RangeJoin(Join, kw_only=True):
 class _Lookups(Struct):
     found: HashTable[Row]
     keys: set[Hashable] | None
-    """Those that have been looked for; None once the join has turned to a scan."""
+    """The keys that have been looked up; None once the join has turned to a scan."""
 
 
 class LookupJoin(Join, kw_only=True):
@@ -316,7 +319,8 @@ class LookupJoin(Join, kw_only=True):
     """
 
     slots: Sequence[int | None]
-    """For each key, the slot in which the right side takes its value, if it does."""
+    """For each join key, the slot that hands its value to the lookup. None if it is only
+    compared."""
 
     @cached_property
     def _key_values(self) -> OverBatch:

@@ -18,7 +18,8 @@ from partiql.engine.tables.chunks import Chunk, Steps
 
 class KeptColumn(Struct):
     values: Any = []
-    """A list while it is filled, and then a tuple, which the garbage collector soon passes over."""
+    """A list during the scan. Then it becomes a tuple, which the garbage collector stops
+    visiting."""
     types: set[type] = set()
     size: int = 0
 
@@ -29,14 +30,17 @@ class KeptColumn(Struct):
 
 
 class KeptSource(Struct):
-    """It is never changed, so that a scan can go on with it while another thread adds columns."""
+    """The kept columns of one version of a source.
+
+    Adding a column makes a new object, so a scan in another thread can go on with the old one.
+    """
 
     version: Hashable
     columns: dict[Steps, KeptColumn] = {}
     cost: Stats | None = None
-    """What the scan was charged, which each use is charged again. None if there has been none."""
+    """The capacity of a full scan, which each later query is charged too. None before the first."""
     notes: list[str] = []
-    """The warnings that reading gave, which each use gives again."""
+    """Warnings from reading a file, such as for a skipped line. Each later query repeats them."""
 
     @property
     def size(self) -> int:
@@ -75,26 +79,26 @@ class KeptColumns:
         self.limit = limit
         self.size = 0
         self._sources: dict[Hashable, KeptSource] = {}
-        """The one that was used last is at the end."""
+        """In order of use, with the most recently used source last."""
         self._lock = Lock()
 
     def find(self, name: Hashable, version: Hashable) -> KeptSource:
         """What is kept of this version of a source, which may be nothing."""
         kept = self._sources.get(name)
         kept = kept if kept and kept.version == version else None
-        self._file(name, kept)
+        self._put(name, kept)
         return kept or KeptSource(version)
 
     def keep(self, name: Hashable, kept: KeptSource) -> None:
-        self._file(name, kept)
+        self._put(name, kept)
         self.shrink(self.limit)
 
     def shrink(self, limit: int) -> None:
         """Drop the sources that were used longest ago, until the rest take no more than this."""
         while self.size > max(limit, 0):
-            self._file(next(iter(list(self._sources)), None), None)
+            self._put(next(iter(list(self._sources)), None), None)
 
-    def _file(self, name: Hashable, kept: KeptSource | None) -> None:
+    def _put(self, name: Hashable, kept: KeptSource | None) -> None:
         with self._lock:
             self._sources.pop(name, None)
             if kept:

@@ -44,7 +44,7 @@ _FEW = 16
 
 
 class Operator(Struct, dict=True, eq=False):
-    """A node of a plan. It compiles its expressions on first use, and keeps them."""
+    """A node of a plan. Its expressions are compiled on first use, and kept for later runs."""
 
     def rows(self, run: Run, wanted: int | None = None) -> Batches:
         """`wanted` is how many rows the caller expects to take, if known. Batches may be empty."""
@@ -55,7 +55,7 @@ class Operator(Struct, dict=True, eq=False):
         raise NotImplementedError
 
     def fields(self) -> list[Field]:
-        """Those of its rows, in order. Unless it says otherwise, they are its input's."""
+        """The fields of the operator's rows, in order. By default they are those of its input."""
         return self.inputs()[0].layout
 
     @cached_property
@@ -186,7 +186,7 @@ class Project(Operator):
     """What EXPLAIN calls each column, if not just its expression."""
 
     def fields(self) -> list[Field]:
-        return []  # Its reader goes by position.
+        return []  # Whoever reads these rows takes the columns by position.
 
     @cached_property
     def _project(self) -> Callable[[Batches, Run], Batches]:
@@ -257,10 +257,11 @@ class Extend(Operator):
 
 
 class Audit(Operator):
-    """Passes its rows on, and counts what a warning may have to tell of them.
+    """Passes its rows on unchanged, and counts what the warnings need.
 
-    `defaults` are conditions that the rows have passed. `ordered` are values that will be put in
-    order, by the clause or function beside each in `purposes`, and so should have one type.
+    `defaults` are conditions that the rows have passed, perhaps only by default, as an item without
+    `state` passes `state <> 'done'`. `ordered` are values that will be sorted or compared, and so
+    should have one type. `purposes` has the clause or function, such as MAX, for each of those.
     """
 
     input: Operator
@@ -277,7 +278,7 @@ class Audit(Operator):
         return [compile_column(expr, self.layout, reports=False) for expr in self.ordered]
 
     def rows(self, run: Run, wanted: int | None = None) -> Batches:
-        censuses = [_Census(expr, self.layout) for expr in self.ordered]
+        censuses = [_TypeCounts(expr, self.layout) for expr in self.ordered]
         for batch in filter(None, self.input.rows(run, wanted)):
             if self.defaults:
                 self._check_defaults(batch, run)
@@ -291,7 +292,7 @@ class Audit(Operator):
         return []
 
 
-class _Census:
+class _TypeCounts:
     """Counts the types in a column. All but the commonest are slips."""
 
     def __init__(self, expr: Expr, layout: list[Field]) -> None:

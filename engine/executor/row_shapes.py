@@ -20,7 +20,7 @@ _first = itemgetter(0)
 
 
 class RowShape(Struct, frozen=True, eq=False):
-    """Nothing that it gives shares state with the engine."""
+    """The columns of a result. The converted rows are copies, which a caller may change."""
 
     form: str = ITEM
     """A row has a value for each of the COLUMNS, or one: a stored ITEM, a MAP or a BARE value."""
@@ -53,7 +53,7 @@ class RowShape(Struct, frozen=True, eq=False):
         return ({name: dump(v) for name, v in row if v is not MISSING} for row in pairs)
 
     def names(self, rows: Iterable[Row]) -> dict[str, Any]:
-        """Those that these rows have, in order."""
+        """For `SELECT *`: the attribute names in these rows, in order of first appearance."""
         names: dict[str, Any] = {}
         for (value,) in rows:
             row = as_item(value) if self.form == ITEM else value

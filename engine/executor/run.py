@@ -36,7 +36,7 @@ class Outside(Protocol):
         """Another value whenever the files at this location may have changed; None if unknown."""
 
     def size(self, location: str) -> int:
-        """Their bytes."""
+        """The size in bytes of the files at this location."""
 
     def write(
         self,
@@ -54,6 +54,8 @@ class Outside(Protocol):
 
 
 class Workspace:
+    """What one `Database` keeps between statements: caches, views and attached databases."""
+
     def __init__(self, outside: Outside | None = None, memory_budget: int = DEFAULT_BUDGET) -> None:
         self.outside = outside
         """None unless statements may name files."""
@@ -72,7 +74,8 @@ class Workspace:
 
 
 class Run(Arguments):
-    """Its arguments, where it reads, and what it has done so far."""
+    """One run of a plan. Operators get it for the arguments, the backend, the budget and
+    the counts."""
 
     __slots__ = ("__dict__", "backend", "stats", "workspace")
 
@@ -80,13 +83,15 @@ class Run(Arguments):
     subplans: Mapping[int, Any] = {}
     """By number, the plans of the subqueries and of the common tables."""
     scans: Sequence[Any] = ()
-    """The leaves of all its plans."""
+    """The scans of the plan and of its subplans."""
     refusals: Mapping[int, str] = {}
-    """The slips that end the run, by the `id` of their node's span, each with its first words."""
+    """The places where a slip is an error, such as inside SUM, by the `id` of the node's span. Each
+    has the words that the error starts with."""
     unread: tuple[Any, list[Item]] | None = None
-    """Items that were met without a scan, and the scan that must see them before any warning."""
+    """Items that a get or a keyed write met without a scan. Warnings are based on them, if
+    asked for."""
     sizes: Mapping[int, int] = {}
-    """By their `id`, the sizes of the items among the parameters, which are checked already."""
+    """The request's `sizes`."""
 
     def __init__(self, slots: Iterable[Any], backend: Backend, workspace: Workspace) -> None:
         self[:] = slots
@@ -101,7 +106,7 @@ class Run(Arguments):
 
     @cached_property
     def notes(self) -> list[str]:
-        """Warnings that reading has given rise to."""
+        """Warnings from reading or writing files."""
         return []
 
     def backend_of(self, database: str) -> Backend:
@@ -112,11 +117,11 @@ class Run(Arguments):
         return Findings()
 
     def may_be_refused(self) -> bool:
-        """Whether a write of one item must be looked at before it is made."""
+        """Whether a keyed write must read its item first, since a misspelt name could refuse it."""
         return False
 
     def check_write(self, count: int) -> None:
-        """Raise if what has been counted refuses a write of this many items."""
+        """Raise if a slip or a match by default forbids this write of `count` items."""
 
     def report(self, finding: Slip | Default, count: int = 1) -> None:
         slips = self.findings.add(finding, self, count)
@@ -127,7 +132,7 @@ class Run(Arguments):
             )
 
     def quietly(self) -> Run:
-        """The same run for a test that is repeated later, so that its slips count only once."""
+        """A twin whose slips are not reported, for a condition that will be tested again later."""
         twin = Run(self, self.backend, self.workspace)
         twin.backend_of = self.backend_of  # type: ignore[method-assign]
         twin.derived, twin.subplans, twin.stats = self.derived, self.subplans, self.stats

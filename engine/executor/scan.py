@@ -44,13 +44,17 @@ _GLIMPSED = 16
 _KEPT_GAIN = 8
 """About how many times as fast a scan is if its columns are kept."""
 _SIFTED = OWN_KEYS | UNKNOWNS
-"""Other values, such as lists, are not what a set of hash keys holds."""
+"""The types that can be looked up in `Sought.values` as they are. A list or a boolean cannot."""
 _NO_KEY = ["key: none can match"]
 _EVERYTHING = Predicate(None)
 
 
 class Guard(Struct):
-    """An attribute that the binder took to be absent, or to be no map. The scan checks that."""
+    """A guess that the binder took from a profile, which the scan checks on each item.
+
+    Say `total` was bound to `orders` since the sample of `people` had none. A `total` in `people`
+    then raises the error for an ambiguous name. With `only_maps`, only a map there does.
+    """
 
     field: Field
     error: Callable[[], ValidationException]
@@ -74,13 +78,13 @@ class SourceRead:
     def __init__(self, source: Source, alias: str | None) -> None:
         self.source = source
         self.alias = alias
-        """None if a plan need not show it."""
+        """The alias for EXPLAIN to show, if the statement needs one."""
         self.origin = Field()
         self.origin.describe = source.describe
         self.attributes: dict[Steps, Field] = {}
         self.guards: list[Guard] = []
         self.watched: list[Field] = []
-        """Fields that are read only to check their names, as after EXCLUDE."""
+        """Fields that are read only to warn of a misspelt name, as in `* EXCLUDE (totl)`."""
         self.target: Field | None = None
         """For a write: the stored item, which need only have the attributes in use."""
         self.target_names: frozenset[str] = frozenset()
@@ -106,7 +110,7 @@ class SourceRead:
         return self.attributes[path]
 
     def with_paths(self, expr: Any) -> Any:
-        """The expression as it reads a wire item of this source."""
+        """The expression with paths in place of this source's fields, to run on a wire item."""
 
         def as_path(node: Node) -> Path | None:
             if (
@@ -125,17 +129,17 @@ class Scan(Operator):
 
     read: SourceRead
     terms: list[Expr] = []  # noqa: RUF012
-    """The conditions that it tests."""
+    """The conditions that each row is tested for."""
     output: list[Field] | None = None
-    """The fields that it gives; None for all."""
+    """The fields of the rows that go up the plan; None for all."""
     index: Index | None = None
     answered: list[Expr] = []  # noqa: RUF012
-    """The conditions that its keys settle."""
+    """Conditions that need no test, since every item in the key ranges meets them."""
     branches: Sequence[Branch] = ()
     fetch: bool = False
     reverse: bool = False
     in_order: bool = False
-    """Whether a sort has been dropped, because its key order is the one wanted."""
+    """Whether the plan relies on getting the items in key order, in place of a sort."""
 
     title = "Scan"
 
@@ -161,7 +165,7 @@ class Scan(Operator):
 
     @cached_property
     def loaded(self) -> list[Field]:
-        """The fields that it decodes: its output, and then those for its conditions and checks."""
+        """The fields to decode: the output first, then those that conditions and checks need."""
         read = self.read
         checked = [*read.watched, *(guard.field for guard in read.guards)]
         origin = [read.origin] if may_fail(*self.terms) else []
@@ -169,7 +173,7 @@ class Scan(Operator):
 
     @cached_property
     def attributes(self) -> frozenset[str] | None:
-        """The top-level attributes that it decodes; None for whole items."""
+        """The top-level attributes to decode; None for whole items."""
         if self.read.attributes.get(()) in self.loaded:
             return None
         names = (str(field.path[0]) for field in self.loaded if field.path)
@@ -198,6 +202,7 @@ class Scan(Operator):
         return [field.path for field in self.loaded if field.path is not None]
 
     def rows(self, run: Run, wanted: int | None = None, only: Sought | None = None) -> Batches:
+        # After losing a race, a remote write tests its condition again on just the changed item.
         if self.read.target and (given := run.derived.get(self.read)) is not None:
             return self.whole_scan.rows_in(run, [Chunk(given, given)])
         return self._own_rows(run, wanted, only)
@@ -369,7 +374,8 @@ class Query(Scan):
         return count * estimate.lookup_cost * (_KEPT_GAIN if is_kept else 1) > estimate.items
 
     def chunks_for(self, run: Run, bindings: Iterable[Args], wanted: int | None) -> Iterator[Chunk]:
-        """The items that any of several sets of arguments selects, each once."""
+        """The items in the key ranges, each once. A join gives one set of arguments for
+        each key."""
         ranges = self._ranges(bindings)[:: -1 if self.reverse else 1]
         chunks = chain.from_iterable(self._chunks(run, keys, wanted) for keys in ranges)
         return joined(chunks) if len(ranges) > 1 and wanted is None else chunks
@@ -413,20 +419,20 @@ class KeyLookup(Query):
 
 
 class VectorSearch(Scan, kw_only=True):
-    """Gives a few of the table's items, among which are all that the sort above it will keep.
+    """Asks a vector index for the candidates of `ORDER BY distance LIMIT n`.
 
-    So the sort alone decides the order and the ties, from the table's own exact numbers.
+    The sort above still decides the order and the ties, from the table's own exact numbers.
     `branches` choose the partitions of the vector index.
     """
 
     vector_index: VectorIndex
     vector: Expr
     counts: tuple[bound.Aside, ...]
-    """The LIMIT and the OFFSET, which together say how many are needed."""
+    """The LIMIT and the OFFSET, whose sum is the number of candidates needed."""
     fallback: bound.Aside
-    """The scan to use if the index cannot settle the answer. None if the statement names it."""
+    """The scan to use if the search finds too few. None if FROM names the vector index."""
     takes_unindexed: bool
-    """Whether items without the vector count. They sort last, so they matter only to fill up."""
+    """Whether the query also wants items without a vector. Those sort last."""
 
     title = "VectorSearch"
 

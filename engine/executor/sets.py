@@ -63,11 +63,11 @@ class Distinct(Operator):
 
 
 class _OfWholeRows(Operator, kw_only=True):
-    """Its inputs are projections, whose columns become its own fields by position."""
+    """An operator that compares whole rows. Its inputs' columns become its fields by position."""
 
     output: list[Field]
     is_open: bool
-    """Whether its one column is the map of a `*`."""
+    """Whether the rows come from `SELECT *`, and so have one column that holds a map."""
     keeps_duplicates: bool
 
     def fields(self) -> list[Field]:
@@ -154,7 +154,7 @@ class Recursion(_OfWholeRows, kw_only=True):
     start: Operator
     step: Operator
     slots: Sequence[int]
-    """The one in which `step` finds the last round."""
+    """The one slot from which `step` reads the rows of the last round."""
     span: Span
 
     def rows(self, run: Run, wanted: int | None = None) -> Batches:

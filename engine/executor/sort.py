@@ -36,7 +36,7 @@ _RUN_SHARE = 8
 
 class SortTerm(NamedTuple):
     place: int
-    """Where its value is in a row."""
+    """The position of the sorted value in a row."""
     descending: bool = False
     nulls_first: bool = False
 
@@ -73,8 +73,10 @@ def _sorted_by_keys(rows: list[Row], term: SortTerm, kinds: set[type]) -> list[R
 
 
 def _few_groups(rows: list[Row], place: int) -> dict[Any, list[Row]] | None:
-    """The rows by one column, if it has one plain type and few values, as a window's partitions
-    do. Many small sorts then take far fewer comparisons than one for each term."""
+    """The rows grouped by one column, or None unless that has few values, all text or all ints.
+
+    Sorting each group, such as each buyer's orders, takes far fewer comparisons than one big sort.
+    """
     groups: dict[Any, list[Row]] = defaultdict(list)
     kind = type(rows[0][place])
     for batch in in_batches(rows):
@@ -110,7 +112,7 @@ class Sorter:
         self._file: SpillFile | None = None
         self._runs = 0
         self.chunk_rows = BATCH
-        """How many of its rows may be held at once, going by their size."""
+        """How many rows a merge may hold at once, going by their size."""
         self.rows: list[Row] = []
 
     def add(self, rows: list[Row]) -> None:

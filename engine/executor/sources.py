@@ -23,7 +23,7 @@ from partiql.grammar.printer import value_to_sql
 from partiql.grammar.tokens import quote_name
 
 _PROFILE_SECONDS = 10
-"""How long the profile of a large source outlives a change to it."""
+"""After a write, a large source keeps its old profile for this long, since sampling takes time."""
 _MOST_PROFILES = 256
 _SHORTEST_NAME = 3
 
@@ -46,7 +46,7 @@ class Profile:
 
 class Source:
     name: str
-    """What messages and plans call it."""
+    """The name in messages and plans, such as `prod.orders` or `data.csv`."""
     table: Table | None = None
     index: Index | None = None
     """The index that the statement names."""
@@ -54,16 +54,16 @@ class Source:
 
     @property
     def own_index(self) -> Index | None:
-        """What a plain scan of it reads. A file has none."""
+        """The index that the statement names, or else the table's own order. A file has neither."""
         return self.index or (self.table.primary if self.table else None)
 
     @property
     def identity(self) -> Hashable:
-        """What its profile and its kept columns are filed under."""
+        """The key under which this source's profile and kept columns are cached."""
         raise NotImplementedError
 
     def version(self, run: Run) -> Hashable | None:
-        """Equal for two runs only if the contents are. None if that cannot be told."""
+        """A token that changes whenever the contents do. A remote table has none."""
         raise NotImplementedError
 
     def scan(self, run: Run, attributes: frozenset[str] | None) -> Iterator[Chunk]:
@@ -74,11 +74,11 @@ class Source:
         raise NotImplementedError
 
     def samples_freely(self, run: Run) -> bool:
-        """Whether a sample of it costs no capacity."""
+        """False for a remote table, where a sample costs capacity."""
         return True
 
     def describe(self, run: Run, origin: Any) -> str:
-        """Words for the item that a chunk gave this origin."""
+        """Words for the item with this origin, such as `id = 7` or `item 12 of a.csv`."""
         raise NotImplementedError
 
     def _sample(self, run: Run) -> Profile:
@@ -95,7 +95,10 @@ class Source:
         return self
 
     def _remembered(self, run: Run, kind: type, make: Callable[[], tuple[Any, bool]]) -> Any:
-        """`make` also says whether the source is small enough to ask again after each change."""
+        """The cached profile or estimate, or else a new one from `make`.
+
+        `make` also says whether the source is small. Then any write ends the cached value's use.
+        """
         whole = self._without_index()
         known, key = run.workspace.profiles, (kind, whole.identity)
         version, now = whole.version(run), time.monotonic()
@@ -171,11 +174,11 @@ class TableSource(Source):
             records = chain.from_iterable(self._records(run, Stats()))
             if not (origin := tuple(islice(records, origin - 1, origin))):
                 return "a key that the statement has deleted"
-        if isinstance(origin, bytes):  # its encoded key
+        if isinstance(origin, bytes):  # an encoded key, from a query of the table
             key = table.primary.key
             values = decode_keys(origin, [attribute.type for attribute in key])
             origin = {attribute.name: value for attribute, value in zip(key, values, strict=True)}
-        if type(origin) is tuple:  # its record, or that of its index entry
+        if type(origin) is tuple:  # a record, from a query of an index or the search above
             origin = decode_record(origin[0])[1]
         return key_text(table.key_of(origin))
 

@@ -1,7 +1,7 @@
 """The memory budget, and containers that go on in a temporary file once it is used up.
 
-Each file is a private SQLite database without a name, so nobody else can open it and it vanishes
-with the process. That is also why it is safe to keep pickles in it.
+Each file is a `TemporaryDatabase`, which no other process can open. So it is safe to keep pickles
+in it.
 """
 
 from __future__ import annotations
@@ -155,7 +155,7 @@ class Spool(Generic[T]):
         self._reservation = Reservation(budget)
         self._file: SpillFile | None = None
         self._chunks: list[list[T] | None] = []
-        """None for one that is on file, under its number."""
+        """None stands for a chunk that is in the file, under its position in this list."""
         self._ends: list[int] = []
         self._recent: dict[int, list[T]] = {}
         for batch in batches:
@@ -227,7 +227,7 @@ class HashTable(Generic[T]):
         self._file: SpillFile | None = None
         self.find: Callable[[Hashable], Iterable[T] | None] = self.in_memory.get
         self.batch_size = BATCH
-        """How many of its rows may be held at once."""
+        """How many joined rows may be held at once. Large rows from the file make it smaller."""
 
     @property
     def is_spilled(self) -> bool:
@@ -268,7 +268,7 @@ class Tally:
         return self._file is not None
 
     def add_new(self, keys: Sequence[Hashable]) -> list[bool]:
-        """Add the keys that it lacks, and say of each whether this is its first time."""
+        """Add the keys that are not yet there, and say for each key whether it was new."""
         if self._file is None:
             held, before = self.in_memory, len(self.in_memory)
             firsts = [key not in held and held.setdefault(key, 1) == 1 for key in keys]

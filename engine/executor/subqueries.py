@@ -25,8 +25,8 @@ _UNKNOWN = object()
 class Subquery(Applied, frozen=True):
     """A query as a value. It runs when a row needs it, once for each set of outer values.
 
-    Its operands are the outer values that it refers to. It puts the first of them in `slots`, and
-    a query further out has set the rest.
+    The operands are the outer values that it refers to, such as `o.id`. Before each run, those of
+    the query just outside go into `slots`. The others were put in theirs by a query further out.
     """
 
     use: str
@@ -34,7 +34,7 @@ class Subquery(Applied, frozen=True):
     number: int
     slots: tuple[int, ...]
     columns: Aside
-    """The expressions of its columns."""
+    """The expressions of the subquery's SELECT list."""
     is_random: bool = False
     """Whether it may give another answer for the same outer values, as one with `uuid()` does."""
 
@@ -65,7 +65,7 @@ class Subquery(Applied, frozen=True):
 
 
 def _exactly(value: Any) -> Hashable:
-    """A subquery can tell NULL from an absent value, and one form of a time from another."""
+    """A cache key that, unlike `hash_key`, tells NULL from an absent value, as a subquery can."""
     return value if type(value) is Time else (type(value), hash_key(value))  # type: ignore[return-value]
 
 

@@ -69,7 +69,7 @@ class Sliding(Accumulator):
     def remove(self, *columns: Values) -> None: ...
 
     def cost(self) -> int:
-        """How many values `result` has to go through."""
+        """How many values `result` has to go through, which counts towards MAX_WINDOW_WORK."""
         return 0
 
 
@@ -101,12 +101,15 @@ _AT_ONCE: dict[str, Callable[[list[Values]], list[Any] | None]] = {
     "min": partial(_extremes, min),
     "max": partial(_extremes, max),
 }
-"""The results for many groups, each with all its values. An accumulator for each would cost more
-than a small group's values do. None leaves it to the accumulators, as when a value is NULL."""
+"""Shortcuts that take all the values of many groups, and give each group's result.
+
+For small groups, making an accumulator costs more than the arithmetic does. A shortcut gives None
+for anything unusual, such as a NULL in a sum, and the accumulators then do the work.
+"""
 
 
 class Aggregate(Declaration):
-    """`slide` makes the accumulator for a moving frame, where that of `start` will not do."""
+    """`start` makes an accumulator. If that cannot remove rows, `slide` makes one for a window."""
 
     def __init__(
         self,
@@ -268,7 +271,8 @@ def _statistic(
 
 
 class _Extreme(Accumulator):
-    """The first column's value in the first row whose last column is the least, or the greatest."""
+    """For `min_by(x, by)`, the `x` of the first row with the least `by`. `min(x)` has one
+    column."""
 
     __slots__ = ("best", "choose")
 
@@ -327,7 +331,8 @@ def _with_nulls(column: Values) -> list[Any]:
 
 
 class _Collected(Sliding):
-    """Keeps the values in order. A second argument is a setting, which the first row gives."""
+    """Keeps the values in order. A second argument, such as a separator, comes from the
+    first row."""
 
     __slots__ = ("finish", "select", "setting", "values")
     removes_any_row = False
@@ -463,7 +468,7 @@ def _middle(ordered: Values, fraction: Decimal) -> Any:
     return (_continuous if _are_amounts(ordered) else _discrete)(ordered, fraction)
 
 
-class _Tally(Sliding):
+class _Frequencies(Sliding):
     """How often each value occurs."""
 
     __slots__ = ("counts", "finish", "values")
@@ -550,10 +555,11 @@ AGGREGATES = by_name([
         "percentile_cont"),
     _quantiles("quantile_disc(x, share)", "Likewise, but always one of the values.", _discrete,
         "percentile_disc quantile approx_quantile"),
-    _keeping("mode(x)", "The most frequent value.", partial(_Tally, _mode)),
-    _keeping("histogram(x) -> map", "How often each value occurs.", partial(_Tally, _histogram)),
+    _keeping("mode(x)", "The most frequent value.", partial(_Frequencies, _mode)),
+    _keeping("histogram(x) -> map", "How often each value occurs.",
+        partial(_Frequencies, _histogram)),
     _keeping("approx_count_distinct(x) -> int", "The same as `count(DISTINCT x)`.",
-        partial(_Tally, len)),
+        partial(_Frequencies, len)),
     _statistic("var_samp(x: number) -> number", "The variance of a sample.",
         lambda n, yy, xx, xy: (yy, n * (n - 1)), "variance"),
     _statistic("var_pop(x: number) -> number", "The variance of a population.",

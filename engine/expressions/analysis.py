@@ -48,7 +48,7 @@ def constant(expr: Expr, args: Args) -> Value | None:
 
 
 def is_written_value(expr: Expr) -> bool:
-    """Whether it is a literal or a parameter, or a container of those."""
+    """True for a literal, a parameter, or a list, map or set of those, such as `[1, ?]`."""
     return all(
         type(node) in _WRITTEN and (type(node) is not nodes.MapExpr or node.plain_names is not None)
         for node in walk(expr)
@@ -67,7 +67,7 @@ def is_fixed(expr: Expr) -> bool:
 
 
 def is_volatile(*roots: Node | None) -> bool:
-    """Whether one of them has a call that gives another value each time, such as `uuid()`."""
+    """Whether an expression has a call that gives another value each time, such as `uuid()`."""
     return any(map(_is_volatile, walk(*roots)))
 
 
@@ -78,7 +78,8 @@ def _is_volatile(node: Node) -> bool:
 
 
 def may_fail(*roots: Node | None) -> bool:
-    """Whether one of them can slip or raise, so that a message may have to name the item."""
+    """Whether an expression can slip or raise. Then rows must carry their item's key for
+    the message."""
     return any(not isinstance(node, _SAFE) or _is_ordering(node) for node in walk(*roots))
 
 
@@ -106,7 +107,8 @@ def declared_type(expr: Expr) -> str | None:
 
 
 def has_one_type(expr: Expr) -> bool:
-    """Whether its known values surely have one type, so that putting them in order is no slip."""
+    """Whether the values surely have one type, as a key or a sum has. Sorting then needs no
+    check."""
     while isinstance(expr, bound.Column) and len(expr.field.definitions) == 1:
         expr = expr.field.definitions[0]
     if isinstance(expr, bound.Column):
@@ -143,7 +145,8 @@ def _gives_times(node: Node) -> bool:
 
 
 def derivation(expr: Expr) -> Iterator[Node]:
-    """All that its value is computed from, through columns and subqueries."""
+    """Every node that the expression's value is computed from, also through columns and
+    subqueries."""
     pending: list[Node] = [expr]
     seen: set[bound.Field] = set()
     while pending:

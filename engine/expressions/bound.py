@@ -25,9 +25,10 @@ class Field:
         origin: Field | None = None,
     ) -> None:
         self.definitions = list(definitions)
-        """What its values are computed from. A union has one for each side, and a scan none."""
+        """The expressions that compute its values: one for each side of a UNION, and none
+        in a scan."""
         self.path = path
-        """For a field that is read from an item, where. An empty path is the stored item."""
+        """For a field that is read from an item, the attribute's path. `()` is the whole item."""
         self.origin = origin
         """The field that tells which item a value came from, so that a message can name it."""
         self.read: Any = None
@@ -35,7 +36,8 @@ class Field:
         self.describe: Callable[[Any, Any], str] | None = None
         """For an origin: given the run and a value of it, words such as `id = 7`."""
         self.is_member = False
-        """Whether its values are members of what it is computed from, as after unnesting."""
+        """True for `t` in `FROM orders o, o.tags t`, whose values are members of its
+        definition's."""
         self.key_type: str | None = None
         """For an attribute of a table's key, the tag that every item has there."""
 
@@ -55,7 +57,10 @@ class Origin(Struct):
 
 
 class Aside:
-    """Something that travels with a node, but never tells two nodes apart."""
+    """Wraps a member of a node or an operator so that comparisons and tree walks skip it.
+
+    So `o.total` and `total` are equal once bound, although each keeps how it was typed.
+    """
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -106,8 +111,11 @@ def ancestors(fields: Iterable[Field]) -> Iterator[Field]:
 
 
 class Outer(nodes.Slot, frozen=True):
-    """A value of an enclosing query's current row. Its slot changes in a run, and holds a plain
-    value where that of a literal or a parameter holds a wire value."""
+    """In a subquery, a value of the enclosing query's current row, such as `o.id`.
+
+    Its slot is set again for each such row. It holds a plain value, unlike the slot of a literal or
+    a parameter, which holds a wire value.
+    """
 
     written: Aside
     """The enclosing query's expression."""
@@ -155,7 +163,8 @@ class Instant(Expr, frozen=True):
 
     operand: Expr
     purpose: str = "key"
-    """Or `join`, which also refuses milliseconds, or `written`, which takes more spellings."""
+    """`key` for grouping and sorting. `join` also refuses a number that can only be milliseconds.
+    `written` is for a literal or a parameter, which may be spelt as `2026/3/1` too."""
 
     def shown(self) -> Expr:
         return self.operand
@@ -193,8 +202,10 @@ class AnyOf(Expr, frozen=True):
 
 
 class When(Expr, frozen=True):
-    """A test of `CASE subject WHEN value`. It leaves the subject out, since each copy of that
-    would multiply the size of nested cases."""
+    """A test of `CASE subject WHEN value`.
+
+    The subject is left out, since a copy in each test would multiply the size of nested cases.
+    """
 
     value: Expr
     is_sql: bool
@@ -221,12 +232,12 @@ class IsNull(Expr, frozen=True):
 
 
 class Negation(Struct):
-    """A test of DynamoDB's kind whose falsehood can make its condition true, as it was typed."""
+    """A test such as `state <> 'done'`, as typed, by which an item without `state` can match."""
 
     written: Expr
     path: Expr
     is_inverted: bool
-    """False if `written` holds its own negation, as `a <> 1` does. True if one is around it."""
+    """True for the `a = 1` in `NOT (a = 1 OR b = 2)`. False for `a <> 1`, which negates itself."""
 
 
 class Audited(Expr, frozen=True):
@@ -294,7 +305,7 @@ class Each(Expr, frozen=True):
 
 
 class Applied(Expr, frozen=True):
-    """A node whose meaning a later layer gives, such as a subquery or the row of a `*`."""
+    """A node that the executor defines and the compiler only calls, such as a subquery."""
 
     operands: tuple[Expr, ...]
 
@@ -303,7 +314,7 @@ class Applied(Expr, frozen=True):
         raise NotImplementedError
 
     def results(self) -> Sequence[Expr]:
-        """The expressions whose values end up in its own."""
+        """The expressions whose values become this node's value, such as a subquery's columns."""
         return self.operands
 
     @property
@@ -332,7 +343,10 @@ class Default(Struct):
 
 
 class Arguments(list[Any]):
-    """The slots of one run of a plan, and what has been worked out from them in that run."""
+    """The values that compiled code reads by number: parameters, literals and outer values.
+
+    `derived` holds what is worked out only once in a run, such as the set for `x IN ?`.
+    """
 
     __slots__ = ("derived",)
 

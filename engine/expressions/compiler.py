@@ -61,17 +61,18 @@ class _Held(Expr, frozen=True):
 
 
 class Program:
-    """The source of one function, as it is put together.
+    """Builds the source of one function.
 
     Its rows are tuples with the fields of `layout`. Without a layout, a row is a wire item, whose
-    attributes `Path` nodes read. With `reports` off, it tells of no slip and no default.
+    attributes `Path` nodes read. With `reports` off, it reports no slip and no default.
     """
 
     def __init__(
         self, layout: Sequence[Field] | None, reports: bool = True, yields: bool = False
     ) -> None:
-        # Decimal's operators are twice as quick as a context's methods, but use the thread's
-        # context. Setting that pays for a batch of rows. A generator would leave it set.
+        # `a * b` on Decimals is twice as quick as `EXACT.multiply(a, b)`, but rounds as the
+        # thread's context says. A loop over a batch therefore sets that context. A generator must
+        # not, since the context would stay set for its caller after each `yield`.
         self._may_set_context, self._sets_context = bool(layout) and not yields, False
         self._places = {field: place for place, field in enumerate(layout or ())}
         self._layout = layout
@@ -84,8 +85,9 @@ class Program:
         self._numbers = count()
         self._depth = 0
         self._subjects: list[str] = []
-        """The variables of the enclosing cases, which a function that is set apart needs."""
+        """The variables with the subjects of the enclosing CASEs, which `_apart` must pass on."""
         self._in_sql = False
+        """Whether DynamoDB's tests are being compiled with SQL's three values, for `_audited`."""
         self._compiled: list[Expr] = []
 
     def variables(self, fields: Sequence[Field]) -> str:
@@ -175,6 +177,7 @@ class Program:
         return self.held(self.value(expr))
 
     def held(self, code: str) -> tuple[str, str]:
+        """As `named`, for code: `f(c0)` gives `(t1 := f(c0))` for the first use, and `t1`."""
         if code.isidentifier():
             return code, code
         name = f"t{next(self._numbers)}"
@@ -195,6 +198,7 @@ class Program:
         return f"({name} if {name} is not UNSET else ({name} := {code}))"
 
     def _apart(self, write: Callable[[], str]) -> str:
+        """Code that calls a nested function, whose body is the code that `write` gives."""
         outside = self._cached, self._depth
         self._cached, self._depth = [], 1
         code, name = write(), f"part{next(self._numbers)}"
@@ -205,7 +209,10 @@ class Program:
         return call
 
     def _beside(self, table: str, first: str, name: str) -> str:
-        """Code for the types that suit a value. For an argument they are looked up only once."""
+        """Code for the types that Python can compare with a value, by ORDERED or EQUATED.
+
+        For a literal or a parameter they are looked up once, and not for each row.
+        """
         if name not in self._prelude:
             return f"{table}[type({first})]"
         self._prelude[f"{name}_{table}"] = f"{table}[type({name})]"
@@ -415,7 +422,10 @@ class Program:
         return f"({decisive} if {decides} else {not decisive} if {are_known} else None)"
 
     def _audited(self, expr: bound.Audited) -> str:
-        """If it has that outcome, it is evaluated again with DynamoDB's tests read as SQL's."""
+        """Code that finds a match by default, by testing the row again with SQL's three values.
+
+        Without `state`, `state <> 'done'` is true as DynamoDB reads it, and unknown as SQL does.
+        """
         first, name = ("True", "True") if expr.has_passed else self.named(expr.condition)
         if not self._reports:
             return first
@@ -486,7 +496,7 @@ class Program:
         fit = " & ".join(f"(type({first}) in {self.constant(kinds)})" for first, kinds in pairs)
         slow = self._checked(call, function.apply, arguments, *names)
         fast = f"{self.constant(function.compute)}({', '.join(names)})"
-        if function.compute and "any" in function.types:  # Then it checks that argument itself.
+        if function.compute and "any" in function.types:  # Then `compute` may raise Mistyped.
             fast = self._checked(call, function.compute, arguments, *names)
         return f"({fast} if {fit} else {slow})"
 
@@ -538,7 +548,7 @@ class Program:
     def _instant(self, expr: bound.Instant) -> str:
         return self._applied(_INSTANT_READERS[expr.purpose], expr.operand)
 
-    def _later_layer(self, expr: bound.Applied) -> str:
+    def _executor_node(self, expr: bound.Applied) -> str:
         return f"{self.constant(expr.function())}(args, *{self.values(expr.operands)})"
 
 
@@ -574,12 +584,12 @@ _VALUES: dict[type, Callable[[Program, Any], str]] = {
     bound.Each: Program._each,
     bound.Unqualified: Program._unqualified,
     bound.Instant: Program._instant,
-    bound.Applied: Program._later_layer,
+    bound.Applied: Program._executor_node,
 }
 
 
 def _kind(expr: Expr) -> type:
-    """The class under which the tables above have it."""
+    """The expression's key in _TESTS or _VALUES. `SqlCompare`, say, is listed as `Compare`."""
     kind = type(expr)
     return kind if kind in _VALUES or kind in _TESTS else kind.__mro__[1]
 
@@ -674,7 +684,7 @@ def _reached(steps: tuple[Expr, ...], start: Any, *indexes: Any) -> Any:
 
 
 def _origin(places: dict[Field, int], row: Any, *exprs: Expr) -> Origin | None:
-    """The item that the first of these expressions takes a value from, if the row still tells."""
+    """The item that these expressions read. After GROUP BY, a row no longer has one."""
     for field in bound.fields_in(*exprs):
         if field.origin in places and row[places[field.origin]] is not MISSING:
             return Origin(field.origin, row[places[field.origin]])

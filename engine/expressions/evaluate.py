@@ -147,23 +147,23 @@ class Selection:
         return kept
 
     def _report_if_alone(self, row: Row, args: Any) -> None:
-        """Report the findings in a row, unless a term that has none rejects it."""
+        """Report a row's slips, unless another term rejects the row without any slip."""
         findings: list[bound.Slip | bound.Default] = []
         for keep in self._each_term:
             before = len(findings)
             try:
                 if not keep((row,), args, findings.append) and len(findings) == before:
                     return
-            except DynamoDBError:  # An earlier term has guarded this one.
+            except DynamoDBError:  # As for `1 / n` after `n <> 0`, which has rejected the row.
                 return
         for finding in findings:
             args.report(finding)
 
 
 def remembered(args: Any, name: object, slots: Sequence[int], derive: Callable[[], T]) -> T:
-    """What `derive` gives, once for a run, or until the outer value in one of `slots` changes.
+    """Calls `derive` once in a run, and again only if the outer value in one of `slots` changes.
 
-    It is kept with the run, so a plan holds nothing of any run.
+    The value is kept in the run under `name`, since threads share the plan.
     """
     current = [args[slot] for slot in slots]
     known: tuple[list[Any], T] | None = args.derived.get(name)
@@ -178,7 +178,7 @@ def once_per_run(derive: Callable[[Any], T], slots: Sequence[int] = ()) -> Calla
 
 
 def _differs(old: Any, new: Any) -> bool:
-    """Python's `==` takes `[1]` for `[True]`, so two containers differ unless they are one."""
+    """Python's `==` takes `[1]` for `[True]`, so lists and maps are compared by identity."""
     return old is not new and (
         type(old) is not type(new) or type(old) in (list, dict) or old != new
     )

@@ -1,4 +1,4 @@
-"""The right side of IN, ANY and ALL, arranged once so that each row takes one look."""
+"""The right side of IN, ANY and ALL, arranged once so that each row takes one lookup."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ KeySet = Callable[[Iterable[Hashable]], Container[Hashable]]
 
 
 class Members:
-    """Values that can be read many times. With `keys` and `make_set`, they may be on file."""
+    """The members of a list, a set or a subquery.
+
+    A subquery brings its own `keys` and `make_set`, whose sets can spill to a file.
+    """
 
     def __init__(self, values: Any, keys: Any = None, make_set: KeySet = set) -> None:
         self.values = values
@@ -91,7 +94,7 @@ class Members:
         """The least and the greatest member of each type, which settle any ALL or ANY."""
         ends: dict[type, list[Any]] = {}
         for member in self.values:
-            for own in (member, as_instant(member)):  # Text has one order alone, and one as times.
+            for own in (member, as_instant(member)):  # Text sorts as text, and also as times.
                 pair = ends.setdefault(type(own), [member, member])
                 rank = (lambda v: sort_key(as_instant(v))) if own is not member else sort_key
                 pair[:] = min(pair[0], member, key=rank), max(pair[1], member, key=rank)

@@ -65,7 +65,7 @@ ORDERED_WITH: dict[type, frozenset[type]] = {
     str: frozenset([str]),
     bytes: frozenset([bytes]),
 }
-"""For each type, those beside which Python's own `<` is ours."""
+"""For each type, the types with which Python's own `<` gives the right answer."""
 EQUATED_WITH = ORDERED_WITH | {bool: frozenset([bool])}
 """Likewise for `==`."""
 
@@ -104,7 +104,7 @@ def equal(left: Any, right: Any) -> bool | None:
 
 
 def equal_as_stored(left: Any, right: Any) -> bool | None:
-    """DynamoDB's `=`, where NULL equals NULL. None means false by default."""
+    """DynamoDB's `=`, where NULL equals NULL. None means false for an absent or mistyped value."""
     if type(left) in TIMES or type(right) in TIMES:
         return equal(left, right)
     if left is MISSING or tag_of(left) != tag_of(right):
@@ -352,7 +352,7 @@ def make_set(members: Iterable[Any]) -> frozenset[Any]:
 
 
 def bounded(container: Any) -> Any:
-    """Refuse a computed list or map that has grown past all use, as one that repeats itself can."""
+    """Refuse a huge computed list or map. A recursion on `[x, x]` doubles one in each round."""
     level, count = [container], 0
     for _ in range(MAX_NESTING + 1):
         inner: list[Any] = []

@@ -62,7 +62,8 @@ def _with_keys(join: Join) -> Join:
     for term in join.terms:
         key = next((test for test in _across(join, term) if test[1] in ("=", "same")), None)
         if key and may_be_time(nodes.ListExpr(key[::2])):
-            # Text is hashed as the time that it spells. Two texts may still differ, as texts.
+            # Text is hashed as the time that it spells. The term stays too, since two spellings of
+            # one instant have the same hash but are not equal as text.
             left, right = (bound.Instant(side, "join", span=side.span) for side in key[::2])
             keys.append((left, key[1], right))
             rest.append(term)
@@ -102,7 +103,8 @@ def _by_range(join: Join) -> Join | None:
 
 
 def _by_lookup(join: Join, binding: Binding) -> Join | None:
-    """How many keys the left side has is not guessed: the join turns to a scan if they are many."""
+    """A lookup join, if the join's keys fit a key of the table. It turns to a scan if they
+    are many."""
     scan = join.right
     if not (type(scan) is Scan and scan.index and join.kind in ("INNER", "LEFT")):
         return None
@@ -142,7 +144,10 @@ def sieve_joins(plan: Operator, binding: Binding) -> Operator:
 
 
 def note_dependencies(plan: Operator) -> Operator:
-    """Tell each join which outer values its right side reads. This is no pass: none may lack it."""
+    """Tell each join which outer values its right side reads.
+
+    This is not one of the passes, since a plan without it would reuse a stale hash table.
+    """
     plan = plan.with_inputs(note_dependencies)
     if isinstance(plan, Join):
         own = getattr(plan, "slots", ())

@@ -29,7 +29,7 @@ _UNKNOWN_SHARE = 0.3
 _SCANNED, _HASHED = 0.5, 2
 """What it costs to scan a row, and to put it in a hash table."""
 _TRIFLE = 500
-"""A saving below this is not worth a departure from the written order."""
+"""The joins stay in their written order unless another order saves more than this."""
 _MOST_STARTS = 10
 
 
@@ -185,7 +185,7 @@ def _items(source: Source, binding: Binding) -> int:
 
 
 def _sample(source: Source, binding: Binding) -> Chunk:
-    """It is empty where a sample would cost capacity."""
+    """The items of the source's profile. A remote table gives none, since they cost capacity."""
     items = source.profile(binding.run).items if source.samples_freely(binding.run) else []
     return Chunk(items, items)
 

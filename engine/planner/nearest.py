@@ -58,7 +58,7 @@ def _nearest_first(scan: Scan, term: Ordering) -> Iterator[tuple[VectorIndex, Ex
 def _search(plain: Scan, term: Ordering, limit: Limit, binding: Binding) -> VectorSearch | None:
     """A search in place of the `plain` read, if it gives the same rows and is likely to be quicker.
 
-    An index that the statement names is its source, so the items outside it do not count.
+    With `FROM docs.by_vector`, only the indexed items count, so a search is always right.
     """
     read = plain.read
     is_named = read.source.vector_index is not None

@@ -63,7 +63,7 @@ def _factored(term: Expr) -> list[Expr]:
 
 
 def _has(terms: Collection[Expr], term: Expr) -> bool:
-    """`a = b` counts as `b = a`."""
+    """Whether a term is among `terms`, where `a = b` counts as `b = a`."""
     if isinstance(term, nodes.Compare) and term.operator == "=" and term not in terms:
         term = replace(term, left=term.right, right=term.left)
     return term in terms
@@ -152,7 +152,7 @@ def _pushed_into_union(union: SetOperation, terms: list[Expr]) -> Operator:
 
 
 def _can_move(term: Expr) -> bool:
-    """A subquery for each row is dear, so it waits until the joins have removed what they can."""
+    """A correlated subquery is slow, so it stays above the joins, which leave it fewer rows."""
     return not is_volatile(term) and not any(
         isinstance(node, Audited) or (isinstance(node, Subquery) and fields_in(node))
         for node in walk(term)

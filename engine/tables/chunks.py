@@ -20,7 +20,8 @@ _Decoded = tuple[Sequence[Any], type | None]
 """A column, and the type of all its values if that is known."""
 
 _FEW = 8
-"""So few records are quicker decoded whole."""
+"""Up to this many records are decoded whole, which is quicker than building a decoder for a
+part."""
 _SAMPLE = 32
 _JOINED = 128
 
@@ -29,9 +30,10 @@ class Chunk(Struct):
     stored: Sequence[Any]
     """The items: records from a local table, and else wire items."""
     origins: Sequence[Any]
-    """For each item, something from which its source can tell a user which item it is."""
+    """For each item, its key, its record or its number in a scan, by which a warning can
+    name it."""
     decoded: dict[Steps, Sequence[Any]] = {}
-    """By path, the columns so far. If all that are needed were kept, `stored` is empty."""
+    """The columns that have been decoded, by path. If they are kept ones, `stored` may be empty."""
     types: dict[Steps, set[type]] = {}
     """For each of those columns, the types that its values may have."""
 
@@ -61,7 +63,7 @@ class Chunk(Struct):
 
 
 def joined(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    """Fewer and larger chunks, since each has a fixed cost as high as that of twenty items."""
+    """Joins small chunks, since each chunk has a fixed cost as high as that of twenty items."""
     stored: list[Any] = []
     origins: list[Any] = []
     for chunk in chunks:

@@ -48,7 +48,7 @@ def as_instant(value: Any) -> Any:
 
 
 def distinct_keys(columns: Sequence[Sequence[Any]], are_timed: bool) -> Sequence[Hashable]:
-    """What tells an aggregate's rows apart. Among times, text counts as the time that it spells."""
+    """The keys for `count(DISTINCT x)` and its like. With `are_timed`, ISO 8601 text is a time."""
     if are_timed:
         columns = [list(map(as_instant, column)) for column in columns]
     return hash_keys(columns, len(columns[0]))

@@ -184,14 +184,14 @@ def _from_numpy(value: Any, depth: int) -> Value:
 
 
 def check_plain_item(attributes: dict[str, Any], depth: int = 0) -> tuple[Item, int]:
-    """What `check_item` would make of `from_python`'s values, in one walk."""
+    """A Python dict as a checked item with its size: `from_python` and `check_item` in one walk."""
     try:
         names = "".join(attributes)
     except TypeError:
         return check_item(attributes)  # It refuses a name that is no string.
     size = len(names) if names.isascii() else text_size(names)
     if "" in attributes or size > MAX_NAME_BYTES:
-        check_item(dict.fromkeys(attributes, NULL))  # It knows which names are refused, and how.
+        check_item(dict.fromkeys(attributes, NULL))  # This raises DynamoDB's error for the name.
     item = attributes.copy()
     return item, _check_members(item, attributes.items(), depth, size)
 
@@ -206,7 +206,7 @@ def check_plain(value: Any) -> tuple[Value, int]:
 def _check_members(container: Any, members: Iterable[Any], depth: int, size: int) -> int:
     """Make the members of our own copy of a map or list canonical, and add up their sizes.
 
-    What JSON holds is converted here, and all else by the two walks.
+    The types of JSON are converted here. Others go through `from_python` and `check_value`.
     """
     for place, value in members:
         kind = type(value)
