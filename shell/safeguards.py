@@ -74,7 +74,7 @@ class Budget:
     def reset(self) -> None:
         self._used = 0.0
 
-    def charge(self, units: float) -> None:
+    def charge(self, units: float, is_write: bool = False) -> None:
         with self._lock:
             self._used += units
 
