@@ -1,7 +1,7 @@
 """The part of a filter that a remote source can apply, so that it sends fewer items.
 
 The scan still applies the whole filter. So this part may let too much through, and it does so on
-purpose: a value of another type must arrive, or it could not be counted as a slip.
+purpose: for `total > 5`, an item whose `total` is text must arrive, or no warning could count it.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from partiql.engine.expressions.analysis import is_fixed, may_be_time
 from partiql.engine.expressions.compiler import members_in
 from partiql.engine.expressions.evaluate import compile_fixed
 from partiql.engine.limits import MAX_IN_OPERANDS
-from partiql.engine.values.model import Args, type_of
+from partiql.engine.values.model import Args, Item, type_of
 from partiql.engine.values.plain import MISSING, dump
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Path, all_of
@@ -23,7 +23,7 @@ class _NotPushable(Exception):
 
 
 def pushable_part(terms: Sequence[Expr], args: Args) -> Expr | None:
-    """A condition of DynamoDB's, on paths and constants, that all items pass which pass `terms`."""
+    """A condition that DynamoDB can test, and that is true of every item that passes `terms`."""
     parts = []
     for term in terms:
         try:
@@ -33,18 +33,43 @@ def pushable_part(terms: Sequence[Expr], args: Args) -> Expr | None:
     return all_of(parts)
 
 
-def _implied(test: Expr, args: Args, is_plain: bool) -> Expr:
-    """`is_plain` is false under a NOT. There, SQL's unknown is not DynamoDB's false."""
+def only_counts(terms: Sequence[Expr], args: Args) -> bool:
+    """Whether a source can count the matches of these terms, in place of sending them."""
+    condition = pushable_part(terms, args)
+    is_whole = all(pushable_part([term], args) for term in terms)
+    return is_whole and example_match(condition) is not None
+
+
+def example_match(condition: Expr | None) -> Item | None:
+    """An item that can stand for every match: `{'kind': 'a'}` for `kind IN ('a', 'b')`.
+
+    There is one only for `=` and IN, whose matches cannot give rise to a warning.
+    """
+    item: Item = {}
+    for term in nodes.conjuncts(condition):
+        match term:
+            case nodes.Compare("=", Path(name, ()), nodes.Constant(value)) | nodes.In(
+                Path(name, ()), nodes.ListExpr((nodes.Constant(value), *_))
+            ) if name not in item:
+                item[name] = value
+            case _:
+                return None
+    return item
+
+
+def _implied(test: Expr, args: Args, is_positive: bool) -> Expr:
+    """`is_positive` is false under a NOT. A test of SQL's cannot be pushed there: if it is unknown
+    the item is left out, where DynamoDB would take it for false and keep the item."""
     match test:
         case nodes.And(terms) | nodes.Or(terms):
-            return type(test)(tuple([_implied(term, args, is_plain) for term in terms]))
+            return type(test)(tuple([_implied(term, args, is_positive) for term in terms]))
         case nodes.Not(operand, times):
-            return nodes.Not(_implied(operand, args, is_plain and not times % 2), times)
+            return nodes.Not(_implied(operand, args, is_positive and not times % 2), times)
         case nodes.Is(Path()) | bound.IsNull(Path()):
             return test
         case bound.AnyOf() | bound.SqlCompare("<>"):
             raise _NotPushable
-    if isinstance(test, bound.SQL_TESTS) and not is_plain:
+    if isinstance(test, bound.SQL_TESTS) and not is_positive:
         raise _NotPushable
     match test:
         case nodes.In(Path() as path, choices) if _is_known(choices):
@@ -66,7 +91,7 @@ def _implied(test: Expr, args: Args, is_plain: bool) -> Expr:
                 return plain
         case _:
             raise _NotPushable
-    return _or_mistyped(plain) if is_plain else plain
+    return _or_mistyped(plain) if is_positive else plain
 
 
 def _is_known(expr: Expr) -> bool:
@@ -82,6 +107,7 @@ def _operand(expr: Expr, args: Args) -> Expr:
 
 
 def _or_mistyped(test: Expr) -> Expr:
+    """Widens `total > 5` to also match an item whose `total` is there but is no number."""
     operands = sorted(nodes.children(test), key=lambda node: type(node) is not Path)
     path, value = operands[:2]
     if not (isinstance(path, Path) and isinstance(value, nodes.Constant)):

@@ -9,8 +9,7 @@ from partiql.engine.errors import EndpointError
 
 if TYPE_CHECKING:
     from partiql.remote.backend import RemoteBackend
-    from partiql.remote.catalog import Progress
-    from partiql.remote.client import BeforeWrites, UnitMeter
+    from partiql.remote.client import BeforeWrites, ProgressListener, UnitMeter
 
 
 def open_remote(
@@ -21,7 +20,7 @@ def open_remote(
     eventual: bool = False,
     max_rcu: float | None = None,
     max_wcu: float | None = None,
-    progress: Progress = lambda activity, table, done, total: None,
+    progress: ProgressListener = lambda activity, table, done, total: None,
     meter: UnitMeter | None = None,
     before_writes: BeforeWrites | None = None,
 ) -> RemoteBackend:
@@ -34,5 +33,5 @@ def open_remote(
     from partiql.remote.rate_limit import RateLimiter
 
     limiters = RateLimiter("max_rcu", max_rcu), RateLimiter("max_wcu", max_wcu)
-    client = Client(Endpoint(url, profile), read_only, *limiters, meter, before_writes)
-    return RemoteBackend(client, eventual, progress)
+    client = Client(Endpoint(url, profile), *limiters, read_only, progress, meter, before_writes)
+    return RemoteBackend(client, eventual)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from copy import copy
 from functools import partial
 from itertools import count, islice
@@ -19,37 +20,38 @@ from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.vectors import Search
 from partiql.engine.tables.writes import Change, Existence, Write, put_write
 from partiql.engine.values.model import Item, Json
-from partiql.remote.catalog import Catalog, Progress
+from partiql.remote.catalog import RemoteCatalog
 from partiql.remote.client import Client, is_on_items, is_plain_put, is_write, wire_size
-from partiql.remote.rate_limit import back_off
-from partiql.remote.reads import Reader
+from partiql.remote.rate_limit import back_off, pause_after_race
+from partiql.remote.read_set import ReadSet
+from partiql.remote.reads import RemoteReader, first_passing, search_request
 from partiql.remote.transactions import Transaction, cannot
-from partiql.remote.vectors import first_passing, search_request
-from partiql.remote.writes import Conflict, Writer, pause_after_race
+from partiql.remote.writes import Conflict, WriteLog, WriteSender
 
 T = TypeVar("T")
 _CREATE_ATTEMPTS = 8
 
 
 class _Running(threading.local):
-    writer: Writer | None = None
-    """Set while this thread runs a statement that writes, outside a transaction."""
+    """These are set while this thread runs a statement that writes, outside a transaction."""
+
+    read_set: ReadSet | None = None
+    log: WriteLog | None = None
 
 
 class RemoteBackend:
     scans_in_order = is_exact = samples_freely = False
     takes_filters = True
 
-    def __init__(self, client: Client, eventual: bool, progress: Progress) -> None:
+    def __init__(self, client: Client, eventual: bool) -> None:
         self.location = client.endpoint.location
         self._client = client
         self._eventual = eventual
-        self._progress = progress
-        self._catalog = Catalog(client, progress)
+        self._catalog = RemoteCatalog(client)
         self._running = _Running()
-        self._is_view = self._is_aside = False
+        self._is_view = self._is_unmetered = False
         self.plans: dict[object, Any] = {}
-        reader = self._fresh_reader = Reader(client, self._catalog, progress)
+        reader = self._fresh_reader = RemoteReader(client, self._catalog)
         self.transactions = Transactions(
             lambda: Transaction(client, reader), exclusive=False, name=self.location
         )
@@ -74,7 +76,7 @@ class RemoteBackend:
     def unmetered(self) -> Self:
         view = copy(self)
         view._transaction, view._running = (lambda: None), _Running()
-        view._is_view = view._is_aside = True
+        view._is_view = view._is_unmetered = True
         view._eventual = False
         return view
 
@@ -121,7 +123,7 @@ class RemoteBackend:
         return self._catalog.describe(name)
 
     def with_current_schema(self, work: Callable[[], T]) -> T:
-        return self._catalog.with_current_schema(work, verify=not self._is_aside)
+        return self._catalog.with_current_schema(work, verify=not self._is_unmetered)
 
     def may_choose(self, index: Index, for_write: bool) -> bool:
         return not index.is_global or (self._eventual and not for_write)
@@ -149,7 +151,7 @@ class RemoteBackend:
         return self._reader().read(read, stats)
 
     def version(self, index: Index) -> None:
-        """Others may write at any time."""
+        """A remote table has no version, since others may write to it at any time."""
 
     def estimate(self, table: Table) -> Estimate:
         return self._fresh_reader.estimate(table)
@@ -161,7 +163,7 @@ class RemoteBackend:
         self._check_schemas(write)
         if transaction := self._transaction():
             return transaction.hold([(write, None)], stats, needs_old)[0]
-        return self._writer().write(write, stats, needs_old)
+        return self._sender(stats, needs_old).write(write)
 
     def write_many(
         self,
@@ -177,7 +179,7 @@ class RemoteBackend:
             self._check_schemas(chosen[0][0])
         if transaction:
             return iter(transaction.hold(chosen, stats, needs_old))
-        return self._writer().write_many(chosen, reads, stats, reconsider, needs_old)
+        return self._sender(stats, needs_old, reads, reconsider).write_many(chosen)
 
     def load(
         self,
@@ -197,12 +199,9 @@ class RemoteBackend:
                 if on_write:
                     on_write(table.name, change.old, change.new)
             return len(chosen)
-        writer = self._new_writer()
-        try:
-            return writer.load(table, puts, on_write)
-        except BaseException as error:
-            writer.log.explain(error)
-            raise
+        with self._writing() as log:
+            self._sender(Stats(), bool(on_write)).load(puts, on_write)
+        return log.written
 
     def atomically(self, work: Callable[[], T]) -> T:
         """Outside a transaction this is not atomic: an error says how far the statement got. But
@@ -210,46 +209,48 @@ class RemoteBackend:
         self._client.check_writable()
         if self._transaction():
             return self.with_current_schema(lambda: self.transactions.atomically(work))
-        running, outer = self._running, self._running.writer
+        with self._writing() as log:
 
-        def run() -> T:
-            running.writer = self._new_writer()
-            return work()
+            def run() -> T:
+                log.restart()
+                self._running.read_set = ReadSet()
+                return work()
 
-        def may_repeat() -> bool:
-            return not self._writer().log.has_effects
-
-        try:
             races = 0
             while True:
                 try:
-                    return self._catalog.with_current_schema(run, may_repeat)
+                    return self._catalog.with_current_schema(run, lambda: not log.has_effects)
                 except Conflict as conflict:
-                    if (races := races + 1) >= conflict.tries or not may_repeat():
+                    if (races := races + 1) >= conflict.tries or log.has_effects:
                         raise TransactionConflictException(str(conflict)) from None
                 pause_after_race(races - 1)
+
+    @contextmanager
+    def _writing(self) -> Iterator[WriteLog]:
+        """Give this thread a log of its writes, from which an error learns how far they got."""
+        running, log = self._running, WriteLog()
+        outer = running.read_set, running.log
+        try:
+            running.log = log
+            yield log
         except BaseException as error:
-            if running.writer and running.writer is not outer:
-                running.writer.log.explain(error)
+            log.explain(error)
             raise
         finally:
-            running.writer = outer
+            running.read_set, running.log = outer
 
-    def _reader(self) -> Reader:
+    def _reader(self) -> RemoteReader:
         """What a write may depend on is always read consistently, and is recorded."""
-        owner = self._transaction() or self._running.writer
-        read_set = owner.read_set if owner else None
-        consistent = bool(owner) or not self._eventual
-        return Reader(self._client, self._catalog, self._progress, consistent, read_set)
+        read_set = (self._transaction() or self._running).read_set
+        consistent = bool(read_set) or not self._eventual
+        return RemoteReader(self._client, self._catalog, consistent, read_set)
 
-    def _new_writer(self) -> Writer:
-        return Writer(self._client, self._fresh_reader, self._progress)
-
-    def _writer(self) -> Writer:
-        assert self._running.writer, "writes are made inside atomically()"
-        return self._running.writer
+    def _sender(self, stats: Stats, *options: Any) -> WriteSender:
+        log, read_set = self._running.log, self._running.read_set or ReadSet()
+        assert log, "writes are made inside atomically()"
+        return WriteSender(self._client, self._fresh_reader, read_set, log, stats, *options)
 
     def _check_schemas(self, write: Write) -> None:
-        """The last moment at which the statement can be planned again."""
+        """Check the cached schemas now, since after a write the statement cannot start again."""
         self._catalog.confirm(write.table.name)
         self._catalog.check_unconfirmed()

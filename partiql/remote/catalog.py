@@ -16,8 +16,6 @@ from partiql.remote.client import Client
 from partiql.remote.rate_limit import back_off
 
 T = TypeVar("T")
-Progress = Callable[[str, str, int, int | None], object]
-"""Told the activity (reading, writing or waiting), the table, the items done and their total."""
 
 FRESH_SECONDS = 5.0
 SCHEMA_CHANGED = "A table was replaced or changed while the statement ran"
@@ -26,23 +24,23 @@ _PATIENCE = 8
 """DescribeTable is eventually consistent: for this many polls it may not show a change at all."""
 
 
-class _Entry(NamedTuple):
+class _CachedTable(NamedTuple):
     table: Table
     description: Json
     fresh_until: float
 
 
-class _Statement(local):
+class _PlannedSchemas(local):
     """The schemas that this thread's statement was planned with."""
 
     def __init__(self) -> None:
         self.schemas: dict[str, Table] | None = None
         """None outside a statement, where the cache is not used."""
         self.unconfirmed: dict[str, Table] = {}
-        """Those from the cache that no reply has yet shown to be right."""
+        """The cached schemas that no reply has yet shown to be right."""
 
 
-class Catalog:
+class RemoteCatalog:
     """A statement is planned with cached schemas, which someone may have changed since.
 
     The endpoint refuses a request that has the wrong keys, so most mistakes show. But a planner
@@ -50,11 +48,10 @@ class Catalog:
     fails, or that never reached one of its tables, has its schemas checked and may run again.
     """
 
-    def __init__(self, client: Client, progress: Progress) -> None:
+    def __init__(self, client: Client) -> None:
         self._client = client
-        self._progress = progress
-        self._entries: dict[str, _Entry] = {}
-        self._statement = _Statement()
+        self._entries: dict[str, _CachedTable] = {}
+        self._statement = _PlannedSchemas()
 
     def table_names(self) -> list[str]:
         names: list[str] = []
@@ -87,7 +84,8 @@ class Catalog:
     ) -> T:
         """Do a statement's work, and again if it turns out to have relied on a stale schema.
 
-        Without `verify`, only a failure makes it look. That is enough for advice.
+        Without `verify`, the schemas are checked only if the work fails. That saves a request
+        where the work only makes a warning or a hint.
         """
         statement = self._statement
         outer = statement.schemas, statement.unconfirmed
@@ -115,7 +113,7 @@ class Catalog:
         self._statement.unconfirmed.pop(name, None)
 
     def confirm_all(self) -> None:
-        """The endpoint plans a forwarded statement itself."""
+        """For a forwarded request, which uses the endpoint's own schemas and none of ours."""
         self._statement.unconfirmed.clear()
 
     def check_unconfirmed(self) -> None:
@@ -124,7 +122,7 @@ class Catalog:
             raise ValidationException(SCHEMA_CHANGED)
 
     def size(self, table: Table) -> tuple[int, int]:
-        """Its bytes and items, as last described. DynamoDB counts them only every six hours."""
+        """A table's bytes and items, as last described. DynamoDB counts them every six hours."""
         description = self._entries[table.name].description
         return description.get("TableSizeBytes", 0), description.get("ItemCount", 0)
 
@@ -176,7 +174,7 @@ class Catalog:
         table = replace(table, name=name, primary=replace(table.primary, space=space))
         if entry and _layout(entry.table) == _layout(table):
             table = entry.table
-        self._entries[name] = _Entry(table, description, time.monotonic() + FRESH_SECONDS)
+        self._entries[name] = _CachedTable(table, description, time.monotonic() + FRESH_SECONDS)
         return table
 
     def _has_any_changed(self, tables: dict[str, Table]) -> bool:
@@ -197,7 +195,7 @@ class Catalog:
                     raise EndpointError(
                         f"The endpoint took a change to {name} but does not show it"
                     )
-            self._progress("waiting", name, 0, None)
+            self._client.progress("waiting", name, 0, None)
             back_off(next(polls))
 
     def _description(self, name: str) -> Json:

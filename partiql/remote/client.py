@@ -5,9 +5,10 @@ import secrets
 from base64 import b64encode
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from botocore import exceptions as sdk
 
@@ -22,7 +23,6 @@ from partiql.remote.rate_limit import Backoff, RateLimiter, RequestGroup, back_o
 
 T = TypeVar("T")
 
-WITH_UNITS = {"ReturnConsumedCapacity": "TOTAL"}
 MAX_WIRE_BYTES = 15_900_000
 """DynamoDB's 16 MB for one request, less room for what surrounds the items."""
 
@@ -33,33 +33,33 @@ _ON_ITEMS = ("Item", "Items", "Query", "Scan", "Vectors", "Statement", "Transact
 _WITH_TOKEN = ("TransactWriteItems", "ExecuteTransaction")
 
 
-class _Failure(Enum):
+class _FailureKind(Enum):
     """What a failure says about its request."""
 
     REFUSED = auto()
     THROTTLED = auto()
     BUSY = auto()
-    """It was not applied, because of other work that will end."""
+    """The request was not applied, because of other work that will end, such as a transaction."""
     EXPIRED = auto()
     UNSENT = auto()
     LOST = auto()
-    """It may have been applied."""
+    """No proper reply came, so the request may have been applied."""
 
 
 # Error codes, and the shorter codes of a cancelled transaction's reasons.
 _FAILURES = {
-    "ProvisionedThroughputExceededException": _Failure.THROTTLED,
-    "ProvisionedThroughputExceeded": _Failure.THROTTLED,
-    "ThrottlingException": _Failure.THROTTLED,
-    "ThrottlingError": _Failure.THROTTLED,
-    "RequestLimitExceeded": _Failure.THROTTLED,
-    "LimitExceededException": _Failure.BUSY,
-    "ReplicatedWriteConflictException": _Failure.BUSY,
-    "TransactionConflictException": _Failure.BUSY,
-    "TransactionConflict": _Failure.BUSY,
-    "TransactionInProgressException": _Failure.BUSY,
-    "ExpiredTokenException": _Failure.EXPIRED,
-    "ExpiredToken": _Failure.EXPIRED,
+    "ProvisionedThroughputExceededException": _FailureKind.THROTTLED,
+    "ProvisionedThroughputExceeded": _FailureKind.THROTTLED,
+    "ThrottlingException": _FailureKind.THROTTLED,
+    "ThrottlingError": _FailureKind.THROTTLED,
+    "RequestLimitExceeded": _FailureKind.THROTTLED,
+    "LimitExceededException": _FailureKind.BUSY,
+    "ReplicatedWriteConflictException": _FailureKind.BUSY,
+    "TransactionConflictException": _FailureKind.BUSY,
+    "TransactionConflict": _FailureKind.BUSY,
+    "TransactionInProgressException": _FailureKind.BUSY,
+    "ExpiredTokenException": _FailureKind.EXPIRED,
+    "ExpiredToken": _FailureKind.EXPIRED,
 }
 _NEVER_CONNECTED = (sdk.EndpointConnectionError, sdk.ConnectTimeoutError, sdk.ProxyConnectionError)
 _BROKEN = (sdk.ConnectionError, sdk.HTTPClientError, sdk.ChecksumError, sdk.IncompleteReadError)
@@ -80,26 +80,25 @@ class UnitMeter(Protocol):
 
 BeforeWrites = Callable[[str, list[tuple[Item | None, Item | None]]], object]
 """Is given a table's name, and each old and new item, just before the writes are sent. If it
-raises, they are not. A write that it has heard of may still fail."""
+raises, nothing is sent. A write that it has heard of may still fail."""
+
+ProgressListener = Callable[[str, str, int, int | None], object]
+"""Is told the activity (reading, writing or waiting), the table, the items done and their total."""
 
 
+@dataclass
 class Client:
-    def __init__(
-        self,
-        endpoint: Endpoint,
-        read_only: bool,
-        reads: RateLimiter,
-        writes: RateLimiter,
-        meter: UnitMeter | None = None,
-        before_writes: BeforeWrites | None = None,
-    ) -> None:
-        self.before_writes = before_writes
-        self._meter = meter
-        self.endpoint = endpoint
-        self.reads = reads
-        self.writes = writes
+    endpoint: Endpoint
+    reads: RateLimiter
+    writes: RateLimiter
+    read_only: bool
+    progress: ProgressListener
+    meter: UnitMeter | None
+    before_writes: BeforeWrites | None
+
+    def __post_init__(self) -> None:
         self._control = RateLimiter()
-        self._read_only = read_only
+        """For the operations on tables, which use no capacity but can be throttled."""
         self._has_answered = False
         self._is_closed = False
 
@@ -127,7 +126,7 @@ class Client:
             request, repeatable = {"ClientRequestToken": secrets.token_hex(16), **request}, True
         limiter, meter = self._control, None
         if is_on_items(operation):
-            limiter, meter = self.writes if writes else self.reads, self._meter
+            limiter, meter = self.writes if writes else self.reads, self.meter
         if meter:
             meter.check()
         group = group or RequestGroup()
@@ -150,6 +149,10 @@ class Client:
             group.progress += 1
         return response
 
+    def send_charged(self, operation: str, request: Json, *args: Any, **options: Any) -> Json:
+        """As `send`, for a request of our own, whose reply must say what it has cost."""
+        return self.send(operation, request | {"ReturnConsumedCapacity": "TOTAL"}, *args, **options)
+
     def send_batch(
         self,
         entries: list[T],
@@ -168,7 +171,7 @@ class Client:
                 )
 
     def check_writable(self) -> None:
-        if self._read_only:
+        if self.read_only:
             raise errors.ReadOnlyError(f"{self.endpoint.location} is open read-only")
 
     def close(self) -> None:
@@ -184,8 +187,8 @@ class Client:
         limiter: RateLimiter,
         group: RequestGroup,
     ) -> Json:
-        counts: Counter[_Failure] = Counter()
-        backoff, in_doubt = Backoff(limiter, group), False
+        counts: Counter[_FailureKind] = Counter()
+        backoff, may_be_applied = Backoff(limiter, group), False
         try:
             while True:
                 session = self.endpoint.session
@@ -195,26 +198,26 @@ class Client:
                 except (sdk.BotoCoreError, sdk.ClientError, _ForeignReply) as cause:
                     failure, error = _classify(cause), _our_error(cause, operation, self.endpoint)
                 counts[failure] += 1
-                in_doubt |= writes and failure is _Failure.LOST
-                if failure is _Failure.THROTTLED:
+                may_be_applied |= writes and failure is _FailureKind.LOST
+                if failure is _FailureKind.THROTTLED:
                     limiter.slow_down()
-                if failure in (_Failure.THROTTLED, _Failure.BUSY):
+                if failure in (_FailureKind.THROTTLED, _FailureKind.BUSY):
                     if not backoff.wait():
                         raise error
-                elif failure is _Failure.EXPIRED:
+                elif failure is _FailureKind.EXPIRED:
                     if counts[failure] > 1:
                         raise error.at(None, RENEW_CREDENTIALS)
                     self.endpoint.renew(session)
-                elif failure is _Failure.REFUSED:
+                elif failure is _FailureKind.REFUSED:
                     # Had an earlier try with this token been applied, this one would succeed.
-                    in_doubt &= not isinstance(error, errors.TransactionCanceledException)
+                    may_be_applied &= not isinstance(error, errors.TransactionCanceledException)
                     raise error
-                elif (in_doubt and not repeatable) or counts[failure] >= self._attempts():
+                elif (may_be_applied and not repeatable) or counts[failure] >= self._attempts():
                     raise error
                 else:
                     back_off(counts[failure] - 1, group.stop)
         except Exception as last:
-            if not in_doubt:
+            if not may_be_applied:
                 raise
             reason = str(last) or str(error)
         raise OutcomeUnknownError(f"The outcome of {operation} is unknown: {reason}").at(
@@ -240,7 +243,7 @@ def units_of(response: Json) -> float:
 
 
 def wire_size(part: object) -> int:
-    """Its bytes as botocore sends it, in JSON where a letter outside ASCII takes 6 or 12."""
+    """The bytes of the JSON that botocore sends, where a letter outside ASCII takes 6 or 12."""
     return len(_to_json(part))
 
 
@@ -265,7 +268,7 @@ def is_write(operation: str, request: Json) -> bool:
 
 
 def is_plain_put(operation: str, request: Json) -> bool:
-    """Whether sending it twice leaves the same data, and gives the same reply, as sending once."""
+    """Whether a request leaves the same data, and gives the same reply, if it is sent twice."""
     return operation == "BatchWriteItem" or (
         operation == "PutItem"
         and request.keys().isdisjoint(("ConditionExpression", "Expected"))
@@ -281,22 +284,24 @@ def _is_select(entry: object) -> bool:
         return False
 
 
-def _classify(cause: Exception) -> _Failure:
+def _classify(cause: Exception) -> _FailureKind:
     if isinstance(cause, _NEVER_CONNECTED):
-        return _Failure.UNSENT
+        return _FailureKind.UNSENT
     if isinstance(cause, (*_BROKEN, _ForeignReply)):
-        return _Failure.LOST
+        return _FailureKind.LOST
     if not isinstance(cause, sdk.ClientError):
-        return _Failure.REFUSED
+        return _FailureKind.REFUSED
     response = cause.response
     status = response["ResponseMetadata"]["HTTPStatusCode"]
     codes = {reason.get("Code") for reason in response.get("CancellationReasons", ())} - {"None"}
     failures = {_FAILURES.get(code) for code in codes or [response["Error"].get("Code", "")]}
     if None not in failures:
-        return _Failure.THROTTLED if len(failures) > 1 else failures.pop() or _Failure.REFUSED
+        return (
+            _FailureKind.THROTTLED if len(failures) > 1 else failures.pop() or _FailureKind.REFUSED
+        )
     if status == 429:
-        return _Failure.THROTTLED
-    return _Failure.LOST if status >= 500 else _Failure.REFUSED
+        return _FailureKind.THROTTLED
+    return _FailureKind.LOST if status >= 500 else _FailureKind.REFUSED
 
 
 def _our_error(cause: Exception, operation: str, endpoint: Endpoint) -> DynamoDBError:

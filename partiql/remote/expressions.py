@@ -7,7 +7,6 @@ Every name and value travels as a placeholder, so no text of a user is ever in a
 import re
 import sys
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions import bound
@@ -59,7 +58,7 @@ def checked(expression: str) -> str:
     return expression
 
 
-class Translator:
+class ExpressionWriter:
     """Writes the expressions of one request, and keeps their placeholders."""
 
     def __init__(self, table: Table, args: Args = ()) -> None:
@@ -189,7 +188,7 @@ class Translator:
         return f"attribute_type({self._tested(operand)}, {self.value({'S': tag})})"
 
     def _tested(self, expr: Expr) -> str:
-        """A path to read. `size()` is none, as endpoints differ on the size of a string."""
+        """The text of a path. `size(a)` is not sent, as endpoints differ on a string's size."""
         if (
             not isinstance(expr, Path)
             or "" in expr.parts
@@ -201,8 +200,8 @@ class Translator:
         return self.path(expr)
 
     def _compared(self, expr: Expr, types: tuple[str, ...]) -> Value:
-        """The one value that an operand has for the whole statement. A time is none, since it
-        compares as an instant with both text and numbers."""
+        """The value of an operand that is the same for every item. A time cannot be sent, since
+        we compare it as an instant with both text and numbers, and DynamoDB would not."""
         if not is_fixed(expr) or may_be_time(expr):
             raise Inexpressible
         try:
@@ -214,7 +213,7 @@ class Translator:
         return _of_type(value, types)
 
     def _sent(self, value: Value) -> str:
-        """A computed value may have more digits, levels or bytes than a request can carry."""
+        """A placeholder for a value, unless it has more digits, levels or bytes than allowed."""
         try:
             size = check_value(value)[1]
         except ValidationException:
@@ -236,24 +235,21 @@ def _is_comparable(value: Value) -> bool:
     return value not in ({"S": ""}, {"B": b""})
 
 
-class KeyCondition(NamedTuple):
-    expression: str
-    is_exact: bool
-    """If not, it also selects keys outside the range, which the reader must drop."""
+def key_condition(index: Index, key_range: KeyRange, writer: ExpressionWriter) -> tuple[str, bool]:
+    """The tightest key condition for a range that DynamoDB can express, and whether it is exact.
 
-
-def key_condition(index: Index, key_range: KeyRange, translator: Translator) -> KeyCondition:
-    """The tightest key condition for a range that DynamoDB can express."""
+    For `sk > 1 AND sk < 9` it is a BETWEEN, so the reader must drop the keys 1 and 9.
+    """
     tests = [
-        f"{translator.name(name)} = {translator.value(value)}"
+        f"{writer.name(name)} = {writer.value(value)}"
         for name, value in zip(index.key_names, key_range.equal, strict=False)
     ]
     ends = _ends(key_range)
     if not ends:
-        return KeyCondition(" AND ".join(tests), True)
+        return " AND ".join(tests), True
     attribute = index.key[len(key_range.equal)]
     sendable = [end for end in ends if index.can_hold(attribute, end[1])]
-    name, values = translator.name(attribute.name), [translator.value(v) for _, v in sendable]
+    name, values = writer.name(attribute.name), [writer.value(v) for _, v in sendable]
     is_exact = sendable == ends
     match [operator for operator, _ in sendable]:
         case ["begins_with"]:
@@ -263,7 +259,7 @@ def key_condition(index: Index, key_range: KeyRange, translator: Translator) -> 
         case [lower, upper]:
             tests.append(f"{name} BETWEEN {values[0]} AND {values[1]}")
             is_exact = (lower, upper) == (">=", "<=")
-    return KeyCondition(" AND ".join(tests), is_exact)
+    return " AND ".join(tests), is_exact
 
 
 def _ends(key_range: KeyRange) -> list[KeyTest]:

@@ -15,6 +15,7 @@ WORKERS = 16
 
 _FIRST_DELAY = 0.05
 _LONGEST_DELAY = 5.0
+_LONGEST_RACE_DELAY = 0.5
 _FULL_PAGE_UNITS, _SMALL_PAGE_UNITS = 256, 16
 _PATIENCE = 30.0
 _BURST_SECONDS = 300.0
@@ -31,7 +32,15 @@ class RequestGroup:
     def __init__(self) -> None:
         self.stop = Event()
         self.progress = 0
-        """It changes whenever one of them gets something done."""
+        """A count that grows whenever one of the requests gets something done."""
+
+    @contextmanager
+    def stopped_by_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.stop.set()
+            raise
 
 
 def pause(seconds: float, stop: Event | None = None) -> None:
@@ -44,6 +53,11 @@ def back_off(failures: int, stop: Event | None = None, longest: float = _LONGEST
     delay = min(_FIRST_DELAY * 2 ** min(failures, 16), longest) * random.uniform(0.5, 1)
     pause(delay, stop)
     return delay
+
+
+def pause_after_race(races: int) -> None:
+    """The wait is short, since the other writer has finished. It only keeps two out of step."""
+    back_off(races, longest=_LONGEST_RACE_DELAY)
 
 
 class RateLimiter:
@@ -62,6 +76,7 @@ class RateLimiter:
         self._refusals = 0
         self._paid_until = self._recovered_at = time.monotonic()
         self._underpaid = 0.0
+        """The seconds by which requests have cost more than was booked. It only grows."""
         self._senders: set[int] = set()
         self._lock = RLock()
         self._changed = Condition(self._lock)
@@ -87,6 +102,7 @@ class RateLimiter:
             return
         wait, underpaid = self._book(units / self.rate)
         pause(wait, stop)
+        # If an earlier request proved dearer than expected meanwhile, this one waits for that too.
         while (more := self._underpaid - underpaid) > 0:
             underpaid = self._underpaid
             pause(more, stop)
@@ -114,7 +130,8 @@ class RateLimiter:
         self._share, self._refusals = min(1.0, self._share * 1.5), 0
 
     def slow_down(self) -> None:
-        """Tiny pages waste requests and round their cost up, so they are the last resort."""
+        """Halve the share. A page below 16 units wastes requests and rounds its cost up, so pages
+        shrink further only when more requests in a row are throttled than there are workers."""
         self._refusals += 1
         least = _SMALL_PAGE_UNITS if self._refusals <= WORKERS else 1
         if self._share * _FULL_PAGE_UNITS > least:
@@ -126,7 +143,7 @@ class RateLimiter:
         now = time.monotonic()
         start = max(now, self._paid_until)
         self._paid_until = start + seconds
-        # What it costs beyond one second's worth is paid before it goes.
+        # A request that costs three seconds' worth waits two of them before it is sent.
         return start - now + max(0.0, seconds - 1), self._underpaid
 
     @synchronized

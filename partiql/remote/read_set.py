@@ -17,9 +17,10 @@ from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.storage.keys import encode_key
 from partiql.engine.tables.backend import Read
 from partiql.engine.tables.schema import Index, Table
+from partiql.engine.tables.writes import Write
 from partiql.engine.values.model import Item, Value
 
-Names = frozenset[str] | None
+AttributeNames = frozenset[str] | None
 """Some attributes of an item, or with None all of them."""
 
 _encode = msgpack.Encoder(order="deterministic").encode
@@ -32,11 +33,11 @@ def fingerprint(value: object) -> int:
 class Observation(NamedTuple):
     """What one read learned of one item."""
 
-    names: Names
+    names: AttributeNames
     holds: Callable[[Item | None], bool]
     """Whether the read would learn the same from this state of the item."""
     is_direct: bool
-    """False if it only learned that the item is not among those that a query or scan selects."""
+    """False if the read was a query or a scan that only learned that the item does not match."""
 
 
 class RangeRead:
@@ -66,8 +67,8 @@ class RangeRead:
         self._is_complete = True
 
     def passed_over(self, key: bytes, position: bytes) -> bool:
-        """Whether it went by this place without returning the item. A scan has no known order,
-        so that is only known of one that ran to its end."""
+        """Whether the read covered this position in the index without returning the item. A scan
+        has no known order, so it counts only once it has run to its end."""
         reached = self._low <= position < self._high if self.range else self._is_complete
         return reached and key not in self.returned
 
@@ -79,7 +80,7 @@ class _IndexReads:
         self._table, self._index = table, index
         self._by_partition: dict[bytes | None, list[RangeRead]] = {}
         self.names = frozenset(index.key_names)
-        """The attributes that decide whether they select an item."""
+        """The attributes that decide whether these reads select an item."""
 
     def add(self, read: RangeRead) -> None:
         partition = self._partition(read.range.equal) if read.range else None
@@ -94,7 +95,7 @@ class _IndexReads:
         return any(key not in read.returned for read in reads)
 
     def still_exclude(self, key: bytes, item: Item | None) -> bool:
-        """Whether those that did not return the item would not return it in this state."""
+        """Whether the reads that did not return the item would not return this new state of it."""
         if item is None or self._index.encode(item) is None:
             return True
         position = self._table.position(self._index, item)
@@ -114,7 +115,8 @@ class _IndexReads:
 
 class _TableReads:
     def __init__(self) -> None:
-        self.items: dict[bytes, tuple[tuple[Names, int | None], ...]] = {}
+        self.items: dict[bytes, tuple[tuple[AttributeNames, int | None], ...]] = {}
+        """By key, for each read of the item: the attributes read, and their fingerprint."""
         self.ranges: dict[str | None, _IndexReads] = {}
 
 
@@ -124,7 +126,7 @@ class ReadSet:
         self.last_get: dict[tuple[str, bytes], Item | None] = {}
         """The one item that was last got by its key, whole. Its write need not get it again."""
 
-    def add_item(self, table: Table, key: bytes, item: Item | None, names: Names) -> None:
+    def add_item(self, table: Table, key: bytes, item: Item | None, names: AttributeNames) -> None:
         items = self._of(table).items
         items[key] = (*items.get(key, ()), (names, _fingerprint_of(item, names)))
 
@@ -132,20 +134,20 @@ class ReadSet:
         ranges = self._of(read.table).ranges
         ranges.setdefault(read.index.name, _IndexReads(read.table, read.index)).add(read)
 
-    def observations(self, table: Table, key: bytes, key_item: Item) -> list[Observation]:
-        """All that has been learned of one item."""
-        reads = self._of(table)
+    def observations(self, write: Write) -> list[Observation]:
+        """All that has been learned of the item that a write is for."""
+        reads, key = self._of(write.table), write.key
         found = [
             Observation(names, partial(_is_unchanged, names, seen), True)
             for names, seen in reads.items.get(key, ())
         ]
         for ranges in reads.ranges.values():
-            if ranges.may_have_passed_over(key, key_item):
+            if ranges.may_have_passed_over(key, write.item):
                 found.append(Observation(ranges.names, partial(ranges.still_exclude, key), False))
         return found
 
     def _of(self, table: Table) -> _TableReads:
-        """By the table's space, which is the same under its name and under its ARN."""
+        """A table's `space` is the same whether a statement gives its name or its ARN."""
         return self._tables[table.primary.space]
 
 
@@ -159,11 +161,11 @@ def all_hold(observations: Iterable[Observation], item: Item | None) -> bool:
     return all(observation.holds(item) for observation in observations)
 
 
-def _fingerprint_of(item: Item | None, names: Names) -> int | None:
+def _fingerprint_of(item: Item | None, names: AttributeNames) -> int | None:
     if item is None:
         return None
     return fingerprint(item if names is None else {n: item[n] for n in names if n in item})
 
 
-def _is_unchanged(names: Names, seen: int | None, item: Item | None) -> bool:
+def _is_unchanged(names: AttributeNames, seen: int | None, item: Item | None) -> bool:
     return _fingerprint_of(item, names) == seen

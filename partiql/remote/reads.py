@@ -1,33 +1,31 @@
-"""Reading: keys in batches, queries page by page, and scans in parallel segments."""
+"""Reading: keys in batches, queries by the page, scans in parallel segments, vector searches."""
 
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
 
 from partiql.engine.errors import ValidationException
+from partiql.engine.executor.pushdown import example_match
 from partiql.engine.expressions.evaluate import Predicate
-from partiql.engine.limits import MAX_BATCH_GETS, READ_UNIT_BYTES
+from partiql.engine.limits import MAX_BATCH_GETS, MAX_TOP_K, READ_UNIT_BYTES
 from partiql.engine.tables.backend import Estimate, Read, Stats
 from partiql.engine.tables.capacity import read_units
 from partiql.engine.tables.chunks import Chunk
 from partiql.engine.tables.schema import Table
+from partiql.engine.tables.vectors import Search
 from partiql.engine.values.model import Item, Json
+from partiql.engine.values.numbers import number_text
 from partiql.engine.values.validation import Rules, check_item
 from partiql.grammar.nodes import Expr, all_of, attribute_names, conjuncts
-from partiql.remote.catalog import SCHEMA_CHANGED, Catalog, Progress
-from partiql.remote.client import WITH_UNITS, Client, units_of
-from partiql.remote.expressions import (
-    Inexpressible,
-    KeyCondition,
-    Translator,
-    checked,
-    fits,
-    key_condition,
-)
+from partiql.remote.catalog import SCHEMA_CHANGED, RemoteCatalog
+from partiql.remote.client import Client, units_of
+from partiql.remote.expressions import ExpressionWriter, Inexpressible, checked, fits, key_condition
 from partiql.remote.rate_limit import WORKERS, RequestGroup
-from partiql.remote.read_set import Names, RangeRead, ReadSet
+from partiql.remote.read_set import AttributeNames, RangeRead, ReadSet
 
 _LEAST_SEGMENTS = 4
 _SEGMENT_BYTES = 64 * 2**20
@@ -40,6 +38,7 @@ _AS_STORED = Rules(max_depth=100)
 
 
 def canonical(item: Item) -> Item:
+    """An item of a reply in the form that we store, such as the number 1.50 as 1.5."""
     return check_item(item, _AS_STORED)[0]
 
 
@@ -50,58 +49,50 @@ def key_bytes(table: Table, item: Item) -> bytes:
     return key
 
 
-class Reader:
+@dataclass
+class RemoteReader:
     """Makes the reads of one statement. With a `read_set`, it records there what they learn."""
 
-    def __init__(
-        self,
-        client: Client,
-        catalog: Catalog,
-        progress: Progress,
-        consistent: bool = True,
-        read_set: ReadSet | None = None,
-    ) -> None:
-        self._client = client
-        self._catalog = catalog
-        self._progress = progress
-        self._consistent = consistent
-        self._read_set = read_set
+    client: Client
+    catalog: RemoteCatalog
+    consistent: bool = True
+    read_set: ReadSet | None = None
 
     def lookup(
-        self, table: Table, keys: list[Item], stats: Stats, names: Names = None
+        self, table: Table, keys: list[Item], stats: Stats, names: AttributeNames = None
     ) -> dict[bytes, Item]:
         """The items that exist, by their encoded keys and in the order of `keys`."""
         wanted = list(map(table.encode_key, keys))  # An invalid key is refused before it is sent.
         found = {key_bytes(table, item): item for item in self._get(table, keys, stats, names)}
         stats.items_read += len(found)
-        if self._read_set is not None:
+        if self.read_set is not None:
             for key in wanted:
-                self._read_set.add_item(table, key, found.get(key), names)
+                self.read_set.add_item(table, key, found.get(key), names)
             if len(wanted) == 1:
-                self._read_set.last_get = {(table.name, wanted[0]): found.get(wanted[0])}
+                self.read_set.last_get = {(table.name, wanted[0]): found.get(wanted[0])}
         return {key: found[key] for key in wanted if key in found}
 
     def read(self, read: Read, stats: Stats) -> Iterator[Chunk]:
         table, tracked = read.table, None
         request = _ReadRequest(
             read,
-            self._consistent,
-            may_count=self._read_set is None,
+            self.consistent,
+            may_count=self.read_set is None,
             may_project=self._may_project(),
         )
-        if self._read_set is not None:
+        if self.read_set is not None:
             tracked = RangeRead(read, Predicate(request.pushed))
-            self._read_set.add_range(tracked)
+            self.read_set.add_range(tracked)
         met: set[bytes] = set()
-        for page in self._pages(read, request):
+        for page in self._all_pages(read, request):
             if read.range or read.index.name is None:
-                self._catalog.confirm(table.name)
+                self.catalog.confirm(table.name)
             stats.items_read += page["ScannedCount"]
             stats.read_units += units_of(page)
-            self._progress("reading", table.name, stats.items_read, None)
-            if request.only_counts:
-                blanks: list[Item] = [{}] * page["Count"]
-                yield Chunk(blanks, blanks)
+            self.client.progress("reading", table.name, stats.items_read, None)
+            if request.counted_item is not None:
+                matches = [request.counted_item] * page["Count"]
+                yield Chunk(matches, matches)
                 continue
             items = {key_bytes(table, item): item for item in map(canonical, page["Items"])}
             if read.index.name:
@@ -117,9 +108,9 @@ class Reader:
                 keys = list(map(table.key_of, items.values()))
                 items = self.lookup(table, keys, fetched, request.names)
                 stats.read_units += fetched.read_units
-            elif self._read_set is not None:
+            elif self.read_set is not None:
                 for key, item in items.items():
-                    self._read_set.add_item(table, key, item, request.names)
+                    self.read_set.add_item(table, key, item, request.names)
             found = request.in_range(list(items.values()))
             yield Chunk(found, found)
         if tracked:
@@ -127,42 +118,44 @@ class Reader:
 
     def estimate(self, table: Table) -> Estimate:
         """A lookup is charged whole read units, where a scan is charged for its bytes."""
-        size, count = self._catalog.size(table)
+        size, count = self.catalog.size(table)
         if not (size and count):
             return Estimate(_UNCOUNTED_ITEMS)
         return Estimate(count, self._units_per_item(table) * READ_UNIT_BYTES * count / size)
 
     def sample(self, table: Table) -> tuple[list[Item], bool]:
         """The start of a scan, whose order is that of a hash and so is spread over the keys."""
-        request = {"TableName": table.name, "ConsistentRead": True, **WITH_UNITS}
-        units = self._units_per_item(table)
-        page = next(
-            _Pager(self._client, "Scan", request, RequestGroup(), _SAMPLE_ITEMS, units).pages()
-        )
+        request = {"TableName": table.name, "ConsistentRead": True}
+        page = next(self._pages(table, "Scan", request, RequestGroup(), _SAMPLE_ITEMS))
         return list(map(canonical, page["Items"])), "LastEvaluatedKey" not in page
 
     def _may_project(self) -> bool:
         """A write's cost depends on its whole item, and `max_wcu` needs that cost beforehand."""
-        return self._read_set is None or self._client.writes.rate is None
+        return self.read_set is None or self.client.writes.rate is None
 
-    def _get(self, table: Table, keys: list[Item], stats: Stats, names: Names) -> list[Item]:
-        members: Json = {"ConsistentRead": self._consistent}
-        if names is not None and len(keys) > 1 and self._may_project():
-            translator = Translator(table)
-            projection = _projection(translator, names.union(table.primary.key_names))
-            members |= translator.members(ProjectionExpression=projection)
-        items: list[Item] = []
-        limiter, group = self._client.reads, RequestGroup()
-
-        def get_item(key: Item) -> None:
-            request = {"TableName": table.name, "Key": key, **members, **WITH_UNITS}
-            response = self._client.send("GetItem", request)
+    def _get(
+        self, table: Table, keys: list[Item], stats: Stats, names: AttributeNames
+    ) -> list[Item]:
+        """The items in any order. One key gives its whole item, so that a write can use it."""
+        members: Json = {"ConsistentRead": self.consistent}
+        if len(keys) == 1:
+            self.catalog.confirm(table.name)
+            members |= {"TableName": table.name, "Key": keys[0]}
+            response = self.client.send_charged("GetItem", members)
             stats.read_units += units_of(response)
-            items.extend([response["Item"]] if "Item" in response else [])
+            return [canonical(response["Item"])] if "Item" in response else []
+        if names is not None and self._may_project():
+            writer = ExpressionWriter(table)
+            projection = _projection(writer, names.union(table.primary.key_names))
+            members |= writer.members(ProjectionExpression=projection)
+        items: list[Item] = []
+        limiter, group = self.client.reads, RequestGroup()
 
         def get_batch(keys: list[Item]) -> list[Item]:
-            request = {"RequestItems": {table.name: {"Keys": keys, **members}}, **WITH_UNITS}
-            response = self._client.send("BatchGetItem", request, group, len(keys) * units_each)
+            request = {"RequestItems": {table.name: {"Keys": keys, **members}}}
+            response = self.client.send_charged(
+                "BatchGetItem", request, group, len(keys) * units_each
+            )
             stats.read_units += units_of(response)
             # The reply may give the table's name where the request gave its ARN.
             for found in response["Responses"].values():
@@ -173,32 +166,49 @@ class Reader:
 
         start, units_each = 0, self._units_per_item(table)
         while start < len(keys):
-            self._catalog.confirm(table.name)
+            self.catalog.confirm(table.name)
             size = max(1, int(min(MAX_BATCH_GETS, limiter.budget / units_each)))
-            if len(keys) == 1:
-                get_item(keys[0])
-            else:
-                self._client.send_batch(keys[start : start + size], get_batch, limiter, group)
+            self.client.send_batch(keys[start : start + size], get_batch, limiter, group)
             start += size
         return list(map(canonical, items))
 
     def _units_per_item(self, table: Table) -> float:
-        size, count = self._catalog.size(table)
+        size, count = self.catalog.size(table)
         return read_units(size // max(1, count), True)
 
-    def _pages(self, read: Read, request: "_ReadRequest") -> Iterator[Json]:
-        wanted = read.wanted if read.wanted and read.wanted < _WHOLE_PAGE else None
-        group, units = RequestGroup(), self._units_per_item(read.table)
+    def _pages(
+        self, table: Table, operation: str, members: Json, group: RequestGroup, wanted: int
+    ) -> Iterator[Json]:
+        """The pages of a query, or of a segment of a scan, each as large as the limiter allows."""
+        units_per_item = self._units_per_item(table)
+
+        def limit() -> Json:
+            items = min(wanted, self.client.reads.budget / units_per_item)
+            return {"Limit": max(1, math.floor(items))} if items < _WHOLE_PAGE else {}
+
+        while True:
+            page = self.client.send_charged(operation, members, group, sizing=limit)
+            yield page
+            if "LastEvaluatedKey" not in page:
+                return
+            members = members | {"ExclusiveStartKey": page["LastEvaluatedKey"]}
+            # Limit counts the items read, not the matches, so it grows until the caller is done.
+            wanted = min(wanted * 4, _WHOLE_PAGE)
+            if page["ScannedCount"] and (units := units_of(page)):
+                units_per_item = units / page["ScannedCount"]
+
+    def _all_pages(self, read: Read, request: "_ReadRequest") -> Iterator[Json]:
+        wanted, group = min(read.wanted or _WHOLE_PAGE, _WHOLE_PAGE), RequestGroup()
 
         def pages(**segment: int) -> Iterator[Json]:
             members = request.members | segment
-            return _Pager(self._client, request.operation, members, group, wanted, units).pages()
+            return self._pages(read.table, request.operation, members, group, wanted)
 
-        if read.range or wanted or self._client.reads.rate:
+        if read.range or wanted < _WHOLE_PAGE or self.client.reads.rate:
             yield from pages()
             return
         # The segments take turns, so the order is repeatable. Each reads one page ahead.
-        total = min(_LEAST_SEGMENTS + self._catalog.size(read.table)[0] // _SEGMENT_BYTES, WORKERS)
+        total = min(_LEAST_SEGMENTS + self.catalog.size(read.table)[0] // _SEGMENT_BYTES, WORKERS)
         pool = ThreadPoolExecutor(total)
         try:
             segments = [pages(Segment=number, TotalSegments=total) for number in range(total)]
@@ -214,76 +224,42 @@ class Reader:
             pool.shutdown(wait=False)
 
 
-class _Pager:
-    """The pages of a query, or of one segment of a scan, each as large as the limiter allows."""
-
-    def __init__(
-        self,
-        client: Client,
-        operation: str,
-        members: Json,
-        group: RequestGroup,
-        wanted: int | None,
-        units_per_item: float,
-    ) -> None:
-        self._client = client
-        self._operation = operation
-        self._members = members
-        self._group = group
-        self._wanted = wanted or _WHOLE_PAGE
-        self._units_per_item = units_per_item
-
-    def pages(self) -> Iterator[Json]:
-        members = self._members
-        while True:
-            page = self._client.send(self._operation, members, self._group, sizing=self._limit)
-            yield page
-            if "LastEvaluatedKey" not in page:
-                return
-            members = members | {"ExclusiveStartKey": page["LastEvaluatedKey"]}
-            # Limit counts the items read, not the matches, so it grows until the caller is done.
-            self._wanted = min(self._wanted * 4, _WHOLE_PAGE)
-            if page["ScannedCount"] and (units := units_of(page)):
-                self._units_per_item = units / page["ScannedCount"]
-
-    def _limit(self) -> Json:
-        limit = min(self._wanted, self._client.reads.budget / self._units_per_item)
-        return {"Limit": max(1, math.floor(limit))} if limit < _WHOLE_PAGE else {}
-
-
 class _ReadRequest:
     """The request for a read. It leaves out the tests that the endpoint cannot make."""
 
     def __init__(self, read: Read, consistent: bool, may_count: bool, may_project: bool) -> None:
         self._read = read
-        self._translator = translator = Translator(read.table, read.args)
-        keys = KeyCondition("", True)
+        self._writer = writer = ExpressionWriter(read.table, read.args)
+        key_text, is_exact = "", True
         if read.range:
-            keys = key_condition(read.index, read.range, translator)
+            key_text, is_exact = key_condition(read.index, read.range, writer)
         filter_text, self.pushed = self._filter()
-        self._must_trim = read.fetch or not keys.is_exact
+        self._must_trim = read.fetch or not is_exact
         self.names = self._names_read()
         """The attributes that the read depends on."""
-        is_bare = read.attributes == frozenset() and not self._must_trim
-        self.only_counts = may_count and is_bare
+        self.counted_item: Item | None = None
+        """If the endpoint only counts, the item that stands for each match."""
+        is_all_pushed = conjuncts(self.pushed) == conjuncts(read.predicate.condition)
+        if may_count and read.attributes == frozenset() and is_all_pushed and not self._must_trim:
+            self.counted_item = example_match(self.pushed)
+        only_counts = self.counted_item is not None
         projection = ""
         if read.fetch:
-            projection = _projection(translator, read.table.primary.key_names)
-        elif self.names is not None and read.attributes is not None and not self.only_counts:
-            # What only the filter names comes too: writes depend on it, and warnings look for it.
-            projection = _projection(translator, self.names) if may_project else ""
+            projection = _projection(writer, read.table.primary.key_names)
+        elif self.names is not None and read.attributes is not None and not only_counts:
+            # The attributes of the filter come too, since the scan tests the filter again.
+            projection = _projection(writer, self.names) if may_project else ""
         self.operation = "Query" if read.range else "Scan"
         self.members: Json = {
             "TableName": read.table.name,
             "ConsistentRead": consistent and not read.index.is_global,
-            **WITH_UNITS,
-            **translator.members(
-                KeyConditionExpression=keys.expression,
+            **writer.members(
+                KeyConditionExpression=key_text,
                 FilterExpression=filter_text,
                 ProjectionExpression=projection,
             ),
         }
-        if self.only_counts:
+        if only_counts:
             self.members["Select"] = "COUNT"
         if read.index.name:
             self.members["IndexName"] = read.index.name
@@ -302,7 +278,7 @@ class _ReadRequest:
     def _key_names(self) -> tuple[str, ...]:
         return self._read.table.entry_key_names(self._read.index)
 
-    def _names_read(self) -> Names:
+    def _names_read(self) -> AttributeNames:
         read = self._read
         held = None if read.fetch else read.table.projected(read.index)
         if read.attributes is None:
@@ -316,7 +292,7 @@ class _ReadRequest:
         for term in conjuncts(self._read.predicate.condition):
             with suppress(Inexpressible):
                 if self._may_filter_on(attribute_names(term)):
-                    test = self._translator.condition(term)
+                    test = self._writer.condition(term)
                     text = checked(f"{text} AND {test}" if text else test)
                     pushed.append(term)
         return text, all_of(pushed)
@@ -328,7 +304,43 @@ class _ReadRequest:
         return set(names).isdisjoint(keys) and not read.table.unprojected(read.index, names)
 
 
-def _projection(translator: Translator, names: Iterable[str]) -> str:
-    """Empty, which asks for whole items, if there are too many names."""
-    projection = ", ".join(map(translator.name, sorted(filter(None, names))))
+def _projection(writer: ExpressionWriter, names: Iterable[str]) -> str:
+    """The expression. With too many names it is empty, which asks for whole items."""
+    projection = ", ".join(map(writer.name, sorted(filter(None, names))))
     return projection if fits(projection) else ""
+
+
+def search_request(search: Search) -> Json:
+    """A SearchVectors for keys alone, since an index holds no exact vector and may lack names."""
+    names = {f"#k{n}": name for n, name in enumerate(search.table.primary.key_names)}
+    request: Json = {
+        "TableName": search.table.name,
+        "IndexName": search.index.name,
+        "SearchVector": [{"N": number_text(Decimal(repr(each)))} for each in search.vector],
+        "TopK": MAX_TOP_K,
+        "ProjectionExpression": ", ".join(names),
+        "ExpressionAttributeNames": names,
+    }
+    for name, value in search.partition.items():
+        names["#hash"] = name
+        request["SearchConditionExpression"] = "#hash = :hash"
+        request["ExpressionAttributeValues"] = {":hash": value}
+    return request
+
+
+def first_passing(
+    search: Search, response: Json, lookup: Callable[[list[Item]], list[Item]]
+) -> list[Item]:
+    """Fetch the results in order, until enough of them pass the statement's condition."""
+    keys = [check_item(result["Item"])[0] for result in response["SearchResults"]]
+    found: list[Item] = []
+    for start in range(0, len(keys), search.count):
+        found += search.predicate.passing(lookup(keys[start : start + search.count]), search.args)
+        if len(found) >= search.count:
+            return found
+    if len(keys) == MAX_TOP_K:
+        raise ValidationException(
+            f"A remote vector index gives only its {MAX_TOP_K} nearest items. {len(found)} of them "
+            f"match, and {search.count} are wanted"
+        ).at(None, "Lower the LIMIT, or read the table instead of the index.")
+    return found

@@ -14,23 +14,18 @@ from typing import NamedTuple, Self
 from partiql.engine.errors import TransactionCanceledException, ValidationException
 from partiql.engine.limits import MAX_TRANSACTION_ACTIONS, MAX_TRANSACTION_BYTES
 from partiql.engine.statement_cache import lookup
+from partiql.engine.storage.transactions import Draft
 from partiql.engine.tables.backend import Chosen, Read, Stats
 from partiql.engine.tables.schema import Table
 from partiql.engine.tables.writes import CONDITION_FAILED, Change, Write
 from partiql.engine.values.model import Item, Json
 from partiql.grammar.nodes import attribute_names
-from partiql.remote.client import MAX_WIRE_BYTES, WITH_UNITS, Client, wire_size
+from partiql.remote import write_requests
+from partiql.remote.client import MAX_WIRE_BYTES, Client, wire_size
 from partiql.remote.expressions import Inexpressible
 from partiql.remote.read_set import ReadSet, all_hold, fingerprint, names_read
-from partiql.remote.reads import Reader
-from partiql.remote.write_requests import (
-    computed_request,
-    key_of,
-    key_text,
-    predict,
-    targets,
-    units_for,
-)
+from partiql.remote.reads import RemoteReader
+from partiql.remote.write_requests import key_of, key_text, predict, targets, units_for
 
 
 class _HeldWrite(NamedTuple):
@@ -50,6 +45,7 @@ class _ForwardedRead(NamedTuple):
     request: Json
     tables: frozenset[str]
     answer: int
+    """The fingerprint of its reply."""
 
 
 def cannot(what: str) -> ValidationException:
@@ -58,25 +54,19 @@ def cannot(what: str) -> ValidationException:
     )
 
 
-class Transaction:
+class Transaction(Draft):
     """The writes that an open transaction holds back, and what it has read."""
 
-    def __init__(self, client: Client, reader: Reader) -> None:
+    def __init__(self, client: Client, reader: RemoteReader) -> None:
         self._client = client
         self._reader = reader
         self._held: tuple[_HeldWrite, ...] = ()
-        # Branches share these two, since a rollback does not make the caller forget a read.
+        # Nested levels share these two: the caller still knows what a rolled-back level read.
         self.read_set = ReadSet()
         self._forwarded: list[_ForwardedRead] = []
 
-    def claim(self) -> bool:
-        return True
-
     def branch(self) -> Self:
         return copy(self)
-
-    def discard(self) -> None:
-        """The endpoint holds nothing for it."""
 
     def commit(self) -> None:
         held = self._held
@@ -93,9 +83,9 @@ class Transaction:
             for change in (each.change for each in held):
                 listener(change.table.name, [(change.old, change.new)])
         units = sum(units_for(each.change, transactional=True) for each in held)
-        request = {"TransactItems": [each.action for each in held], **WITH_UNITS}
+        request = {"TransactItems": [each.action for each in held]}
         try:
-            self._client.send("TransactWriteItems", request, units=units)
+            self._client.send_charged("TransactWriteItems", request, units=units)
         except TransactionCanceledException as error:
             given = error.members.get("CancellationReasons", ())
             for each, reason in zip(held, given, strict=False):
@@ -148,17 +138,17 @@ class Transaction:
 
     def _try(self, write: Write, item: Item | None, is_returned: bool) -> _HeldWrite:
         predict(write, item)
-        observations = self.read_set.observations(write.table, write.key, write.item)
+        observations = self.read_set.observations(write)
         names, is_whole = names_read(observations)
         if is_returned:  # The caller reads what the write replaces.
             names, is_whole = names | targets(write), is_whole or write.kind != "update"
         is_whole |= any(_is_named(write, read) for read in self._forwarded)
         try:
-            request = computed_request(write, item, names, is_whole)
+            request = write_requests.computed_request(write, item, names, is_whole)
         except Inexpressible:
             raise cannot(f"read or set so many attributes of {key_text(write)}") from None
         sent = request.write
-        # DynamoDB takes no Update without an expression, which a put of the same item comes to.
+        # A put of an unchanged item has become an update without actions, which DynamoDB refuses.
         kind = "ConditionCheck" if sent.kind == "update" and not sent.actions else sent.kind.title()
         return _HeldWrite(
             write,
@@ -183,7 +173,7 @@ class Transaction:
             yield from (h for h in its if fingerprint(now.get(h.write.key)) != h.whole_item)
 
     def _repeat(self, read: _ForwardedRead) -> Json:
-        """Consistently, unless that is refused, as it is on a global index."""
+        """Send a read again, strongly consistent unless that is refused, as on a global index."""
         request = deepcopy(read.request)
         for part in (
             request,

@@ -4,7 +4,7 @@ Where a write depends on what was read of its item, the request "pins" those att
 condition is that each still has the value that was read, or is still absent.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -18,7 +18,9 @@ from partiql.engine.values.model import Item, Json
 from partiql.engine.values.validation import check_item, check_value
 from partiql.grammar.nodes import Action, Constant, Path, attribute_names
 from partiql.grammar.printer import value_to_sql
-from partiql.remote.expressions import Inexpressible, Translator, checked, fits
+from partiql.remote.expressions import ExpressionWriter, Inexpressible, checked, fits
+from partiql.remote.read_set import Observation, names_read
+from partiql.remote.reads import canonical
 
 
 class WriteRequest(NamedTuple):
@@ -30,6 +32,15 @@ class WriteRequest(NamedTuple):
     def operation(self) -> str:
         return f"{self.write.kind.title()}Item"
 
+    def change(self, reply: Json) -> Change:
+        """What it did. The reply holds the old item, and the new one follows from that."""
+        write = self.write
+        old = canonical(reply["Attributes"]) if reply.get("Attributes") else None
+        new = write.item if write.kind == "put" else None
+        if write.update:
+            new = write.update.apply(old or write.item, write.args)
+        return Change(write.table, write.key, old, 0, new, 0)
+
 
 def key_of(write: Write) -> Item:
     return write.table.key_of(write.item)
@@ -37,6 +48,16 @@ def key_of(write: Write) -> Item:
 
 def key_text(write: Write) -> str:
     return value_to_sql({"M": key_of(write)})
+
+
+def operands(write: Write) -> set[str]:
+    """The attributes that its actions read: `b` in `SET a = b + 1`."""
+    return set(attribute_names(*(action.value for action in write.actions)))
+
+
+def targets(write: Write) -> set[str]:
+    """The attributes that its actions change: `a` in `SET a.x = b + 1`."""
+    return {target_of(action).name for action in write.actions}
 
 
 def predict(write: Write, old: Item | None) -> Change:
@@ -50,72 +71,69 @@ def units_for(change: Change, transactional: bool = False) -> float:
 
 def direct_request(write: Write) -> WriteRequest:
     """The write for the endpoint to test and compute. Raises Inexpressible if it cannot."""
-    translator = Translator(write.table, write.args)
-    test = translator.condition(write.condition) if write.condition else ""
+    writer = ExpressionWriter(write.table, write.args)
+    test = writer.condition(write.condition) if write.condition else ""
     if write.existence == "skip":
-        condition = test and f"{_presence(write, False, translator)} OR {test}"
-    elif write.existence == "any":
-        condition = test
-    else:
-        presence = _presence(write, write.existence == "required", translator)
-        condition = f"{presence} AND {test}" if test else presence
-    return _request(write, translator, condition, map(translator.assigned, write.actions))
+        test = test and f"{_presence(write, False, writer)} OR {test}"
+    elif write.existence != "any":
+        presence = _presence(write, write.existence == "required", writer)
+        test = f"{presence} AND {test}" if test else presence
+    return _request(write, writer, test, map(writer.assigned, write.actions))
 
 
 def pinned_request(
-    write: Write, seen: Item | None, reads: frozenset[str], is_whole: bool = False
+    write: Write, seen: Item | None, observations: Sequence[Observation], reads: frozenset[str]
 ) -> WriteRequest:
-    """The write, on condition that the attributes in `reads`, or with `is_whole` all of them, are
-    still as in `seen`. The caller has had `predict` test the write's own condition on `seen`."""
+    """The write, on condition that the observed attributes and those in `reads` are still as in
+    `seen`. The caller has had `predict` test the write's own condition on `seen`."""
+    names, is_whole = names_read(observations)
+    names = names.union(reads, attribute_names(write.condition))
     if is_whole and seen:
         write = _as_update(write, seen)
-        reads = reads.union(seen, targets(write))
-    reads = reads.union(attribute_names(write.condition))
-    if not _operands(write) <= reads:
-        # What the endpoint computes from its own copy of the item needs no pin, and never races.
+        names = names.union(seen, targets(write))
+    if not operands(write) <= names:
+        # If the endpoint computes `n + 1` from its own item, `n` needs no pin and never races.
         with suppress(Inexpressible):
-            translator = Translator(write.table, write.args)
-            condition = " AND ".join(_pins(write, seen, sorted(reads), translator))
-            return _request(write, translator, condition, map(translator.assigned, write.actions))
+            writer = ExpressionWriter(write.table, write.args)
+            condition = _pins(write, seen, names, writer)
+            return _request(write, writer, condition, map(writer.assigned, write.actions))
     try:
-        return computed_request(write, seen, reads)
+        return computed_request(write, seen, names)
     except Inexpressible:
-        return _legacy_request(write, seen, reads)
+        return _legacy_request(write, seen, names)
 
 
 def computed_request(
-    write: Write, seen: Item | None, reads: frozenset[str], is_whole: bool = False
+    write: Write, seen: Item | None, names: frozenset[str], is_whole: bool = False
 ) -> WriteRequest:
-    """As `pinned_request`, but all is computed here, and only expressions are used.
+    """The write with every value computed here, and with `names` and its operands pinned.
 
-    Raises Inexpressible if `reads` are too many for one. For `is_whole`, it pins as many more
-    attributes as there is room for.
+    Raises Inexpressible if those are too many for one expression. For an item that was read
+    whole, it pins as many of the other attributes as there is room for.
     """
-    translator = Translator(write.table)
+    writer = ExpressionWriter(write.table)
     if is_whole and seen:
         write = _as_update(write, seen)
-    reads = reads.union(attribute_names(write.condition), _operands(write))
-    if is_whole:
-        reads = reads.union(targets(write))
-    condition = " AND ".join(_pins(write, seen, sorted(reads), translator))
-    if is_whole and seen:
-        for pin in _pins(write, seen, sorted(seen.keys() - reads), translator)[1:]:
-            if not fits(longer := f"{condition} AND {pin}"):
-                break
-            condition = longer
+        names = names.union(targets(write))
+    names = names.union(attribute_names(write.condition), operands(write))
+    condition = _pins(write, seen, names, writer)
+    for name in _pinnable(write, seen.keys() - names) if is_whole and seen else ():
+        if not fits(longer := f"{condition} AND {_pin(name, seen or {}, writer)}"):
+            break
+        condition = longer
     write = _computed(write, seen)
     values = (
-        translator.value(action.value.value) if isinstance(action.value, Constant) else ""
+        writer.value(action.value.value) if isinstance(action.value, Constant) else ""
         for action in write.actions
     )
-    return _request(write, translator, condition, values)
+    return _request(write, writer, condition, values)
 
 
-def _legacy_request(write: Write, seen: Item | None, reads: frozenset[str]) -> WriteRequest:
+def _legacy_request(write: Write, seen: Item | None, names: frozenset[str]) -> WriteRequest:
     """For more attributes than an expression can name. The older parameters have no such limit,
     but they replace whole attributes, so the targets are pinned too."""
     old, members = seen or {}, _address(write)
-    names = reads.union(_operands(write), targets(write), key_of(write)).difference([""])
+    names = names.union(operands(write), targets(write), key_of(write)).difference([""])
     members["Expected"] = {
         name: {"Value": old[name]} if name in old else {"Exists": False} for name in sorted(names)
     }
@@ -130,8 +148,11 @@ def _legacy_request(write: Write, seen: Item | None, reads: frozenset[str]) -> W
 
 
 def _as_update(put: Write, seen: Item) -> Write:
-    """No condition can say that an item has gained no attribute. A put would wipe out such an
-    attribute unseen, and the same change as an update leaves it."""
+    """A put as an update of its differences from `seen`.
+
+    No condition can say that an item has gained no attribute. If another writer adds one, a put
+    would wipe it out unseen, and the update leaves it.
+    """
     if put.kind != "put":
         return put
     actions = [Action("REMOVE", Path(name)) for name in seen if name not in put.item]
@@ -156,37 +177,34 @@ def _computed(write: Write, seen: Item | None) -> Write:
     return replace(write, predicate=None, update=update)
 
 
-def _operands(write: Write) -> set[str]:
-    return set(attribute_names(*(action.value for action in write.actions)))
-
-
-def targets(write: Write) -> set[str]:
-    return {target_of(action).name for action in write.actions}
-
-
-def _pins(write: Write, seen: Item | None, names: list[str], translator: Translator) -> list[str]:
+def _pins(write: Write, seen: Item | None, names: Iterable[str], writer: ExpressionWriter) -> str:
     """A test of whether the item exists, and then one for each attribute."""
-    pins = [_presence(write, seen is not None, translator)]
-    for name in names if seen else ():
-        if not name or name in write.table.primary.key_names:
-            continue
-        if seen and name in seen:
-            pins.append(f"{translator.name(name)} = {translator.value(seen[name])}")
-        else:
-            pins.append(f"attribute_not_exists({translator.name(name)})")
-    return pins
+    presence = _presence(write, seen is not None, writer)
+    pins = [_pin(name, seen, writer) for name in _pinnable(write, names)] if seen else []
+    return " AND ".join([presence, *pins])
 
 
-def _presence(write: Write, exists: bool, translator: Translator) -> str:
+def _pinnable(write: Write, names: Iterable[str]) -> list[str]:
+    """A key cannot change, and an expression cannot have the empty name."""
+    return sorted(set(names).difference(write.table.primary.key_names, [""]))
+
+
+def _pin(name: str, seen: Item, writer: ExpressionWriter) -> str:
+    if name in seen:
+        return f"{writer.name(name)} = {writer.value(seen[name])}"
+    return f"attribute_not_exists({writer.name(name)})"
+
+
+def _presence(write: Write, exists: bool, writer: ExpressionWriter) -> str:
     function = "attribute_exists" if exists else "attribute_not_exists"
-    return f"{function}({translator.name(write.table.primary.key_names[0])})"
+    return f"{function}({writer.name(write.table.primary.key_names[0])})"
 
 
 def _request(
-    write: Write, translator: Translator, condition: str, values: Iterable[str]
+    write: Write, writer: ExpressionWriter, condition: str, values: Iterable[str]
 ) -> WriteRequest:
-    update = translator.update(zip(write.actions, values, strict=True))
-    members = translator.members(
+    update = writer.update(zip(write.actions, values, strict=True))
+    members = writer.members(
         ConditionExpression=checked(condition), UpdateExpression=checked(update)
     )
     return WriteRequest(write, _address(write) | members)

@@ -1,319 +1,383 @@
-"""Writing outside a transaction: one item, the many of a statement, or a bulk load."""
+"""Writing outside a transaction: one item, the many items of a statement, or a bulk load.
+
+Each write is a `PendingWrite`, and takes the same steps:
+
+1. `_request_for` builds its request, on condition that what was read of its item still holds.
+2. `_send` sends it, and keeps the `WriteLog` true in case the statement stops.
+3. If another writer changed the item first, the write has "lost a race". One of many writes is
+   then decided again from a fresh read. A single write raises `Conflict`, to restart its statement.
+
+The one shortcut is a load that replaces items, whose puts have no condition and go in batches.
+"""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import partial
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from threading import RLock
 from typing import TypeVar
 
-from partiql.engine.errors import (
-    ConditionalCheckFailedException,
-    DuplicateItemException,
-    OutcomeUnknownError,
-)
+from partiql.engine import errors
 from partiql.engine.limits import MAX_BATCH_WRITES
+from partiql.engine.storage.locks import synchronized
 from partiql.engine.tables.backend import Chosen, Reconsider, Stats, WriteListener
-from partiql.engine.tables.schema import Table
 from partiql.engine.tables.writes import CONDITION_FAILED, DUPLICATE_KEY, Change, Write
 from partiql.engine.values.model import Item, Json
-from partiql.grammar.nodes import attribute_names
-from partiql.remote.catalog import Progress
-from partiql.remote.client import (
-    MAX_WIRE_BYTES,
-    WITH_UNITS,
-    Client,
-    is_plain_put,
-    units_of,
-    wire_size,
-)
+from partiql.remote import write_requests
+from partiql.remote.client import MAX_WIRE_BYTES, Client, is_plain_put, units_of, wire_size
 from partiql.remote.expressions import Inexpressible
-from partiql.remote.rate_limit import WORKERS, Cancelled, back_off
-from partiql.remote.read_set import Observation, ReadSet, all_hold, names_read
-from partiql.remote.reads import Reader, canonical, key_bytes
-from partiql.remote.write_log import PendingWrite, WriteLog
-from partiql.remote.write_requests import (
-    WriteRequest,
-    direct_request,
-    key_of,
-    key_text,
-    pinned_request,
-    predict,
-    units_for,
-)
+from partiql.remote.rate_limit import WORKERS, Cancelled, RequestGroup, pause_after_race
+from partiql.remote.read_set import Observation, ReadSet, all_hold
+from partiql.remote.reads import RemoteReader, canonical, key_bytes
+from partiql.remote.write_requests import WriteRequest, key_of, key_text, predict, units_for
 
 T = TypeVar("T")
 
-RACES = 20
+_MOST_RACES = 20
 """How often in a row a write may lose to another writer before it gives up."""
-_LONGEST_RACE_DELAY = 0.5
 _WAVE = WORKERS * MAX_BATCH_WRITES
+"""How many writes are prepared together: a full batch for each worker thread."""
+_KEYS_SHOWN = 3
+_FAILED_CONDITION = (errors.ConditionalCheckFailedException, errors.DuplicateItemException)
 
 
 class Conflict(Exception):
     """An item changed after the statement read it, so the statement must start again or fail."""
 
-    def __init__(self, message: str, tries: int) -> None:
+    def __init__(self, message: str, writes: int = 1) -> None:
         super().__init__(message)
-        self.tries = tries
+        # A statement of many writes is costly to run again, and no likelier to succeed then.
+        self.tries = max(2, min(_MOST_RACES, _WAVE // writes))
 
 
-def pause_after_race(races: int) -> None:
-    back_off(races, longest=_LONGEST_RACE_DELAY)
+@dataclass(eq=False, slots=True)
+class PendingWrite:
+    """One item's write, from when it is chosen until it is done. A race may replace `write`."""
+
+    write: Write
+    seen: Item | None = None
+    """The stored item as it was last read; None if it was absent or has not been read."""
+    can_reconsider: bool = False
+    """Whether the statement can decide again, if the item changes, what to write."""
+    observations: Sequence[Observation] = ()
+    """The reads of the item that cannot be repeated, such as a subquery's. They must still hold."""
+
+    @property
+    def is_plain_insert(self) -> bool:
+        """An INSERT without ON CONFLICT, or a load that must not replace."""
+        return self.write.existence == "forbidden" and not self.can_reconsider
 
 
-class Writer:
-    """Makes the writes of one run of a statement.
+class WriteLog:
+    """How far a statement's writes have got, kept so that it is true whenever the statement stops.
+
+    The outcome of a write is unknown from just before it is sent until its reply arrives.
+    """
+
+    def __init__(self) -> None:
+        self._lock = RLock()
+        self.restart()
+
+    def restart(self) -> None:
+        self.requests = RequestGroup()
+        self.total: int | None = None
+        self.written = self.skipped = 0
+        # These two are sets that keep their order.
+        self._unwritten: dict[PendingWrite, None] = {}
+        self._unknown: dict[PendingWrite, None] = {}
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether anything may have been written, so that the statement cannot start again."""
+        return bool(self.written or self._unknown)
+
+    def expect(self, writes: list[PendingWrite]) -> None:
+        self._unwritten = dict.fromkeys(writes)
+        self.total = len(writes) + self.skipped
+
+    @contextmanager
+    def sending(self, writes: list[PendingWrite]) -> Iterator[None]:
+        """The outcome of the writes stays unknown if the reply is lost, or Ctrl-C is pressed."""
+        with self._lock:
+            if self.requests.stop.is_set():
+                raise Cancelled
+            self._unknown |= dict.fromkeys(writes)
+        try:
+            yield
+        except errors.OutcomeUnknownError:
+            raise
+        except (errors.DynamoDBError, Cancelled):
+            self._mark_known(writes)
+            raise
+        self._mark_known(writes)
+
+    @synchronized
+    def finish(self, writes: list[PendingWrite], stats: Stats, done: Stats) -> None:
+        """Count writes that were made or skipped, here and in the statement's `stats`."""
+        self._mark_known(writes)
+        for write in writes:
+            self._unwritten.pop(write, None)
+        self.written += done.items_written
+        self.skipped += done.items_skipped
+        stats.items_written += done.items_written
+        stats.items_skipped += done.items_skipped
+        stats.write_units += done.write_units
+
+    @synchronized
+    def explain(self, error: BaseException) -> None:
+        """Stop any further write, and add to the error how far the statement got."""
+        self.requests.stop.set()
+        unknown = [each.write for each in self._unknown]
+        unwritten = [each.write for each in self._unwritten if each not in self._unknown]
+        if not (self.written or unknown or unwritten):
+            return
+        of_total = "" if self.total is None else f" of {self.total:,}"
+        parts = [f"Items written: {self.written:,}{of_total}"]
+        parts += [f"skipped: {self.skipped:,}"] * bool(self.skipped)
+        parts += [f"outcome unknown: {_listed(unknown)}"] * bool(unknown)
+        parts += [f"not written: {_listed(unwritten)}"] * bool(unwritten)
+        account = f"{'; '.join(parts)}."
+        if not isinstance(error, errors.DynamoDBError):
+            error.add_note(account)
+            return
+        error.message = f"{error.message.rstrip('.')}. {account}"
+        error.args = (error.message,)
+        error.members["Stopped"] = {
+            "Written": self.written,
+            "Skipped": self.skipped,
+            "UnknownKeys": list(map(key_of, unknown)),
+            "UnwrittenKeys": list(map(key_of, unwritten)),
+        }
+
+    @synchronized
+    def _mark_known(self, writes: list[PendingWrite]) -> None:
+        for write in writes:
+            self._unknown.pop(write, None)
+
+
+@dataclass
+class WriteSender:
+    """Makes the writes of one call of the backend. Its last four fields are that call's arguments.
 
     Only requests go to the worker threads. Whatever evaluates an expression stays on the
     statement's thread, because a subquery in it reads through that thread's read set.
     """
 
-    def __init__(self, client: Client, reader: Reader, progress: Progress) -> None:
-        self.log = WriteLog()
-        self.read_set = ReadSet()
-        self._client = client
-        self._reader = reader
-        self._progress = progress
+    client: Client
+    reader: RemoteReader
+    read_set: ReadSet
+    log: WriteLog
+    stats: Stats
+    needs_old: bool
+    reads: frozenset[str] = frozenset()
+    reconsider: Reconsider | None = None
 
-    def write(self, write: Write, stats: Stats, needs_old: bool) -> Change:
-        pending = PendingWrite(write)
-        self._announce([pending], stats)
+    def write(self, write: Write) -> Change:
+        """One request if the endpoint can test and compute it all. Otherwise, a read first."""
+        pending, request = PendingWrite(write), None
+        self._announce([pending])
         with suppress(Inexpressible):
-            request = direct_request(write)
-            if not self._observations(write):
-                units = self._units(write, None) if write.kind == "put" else 1
-                repeatable = _may_repeat(request, needs_old)
-                return _change(request, self._send(pending, request, units, repeatable, stats))
+            request = write_requests.direct_request(write)
+        if request and not self.read_set.observations(write):
+            return request.change(self._send(pending, request, self._units(pending)))
         if (place := (write.table.name, write.key)) in self.read_set.last_get:
-            seen = self.read_set.last_get[place]
+            pending.seen = self.read_set.last_get[place]
         else:
-            seen = self._reader.lookup(write.table, [key_of(write)], stats).get(write.key)
-        if not all_hold(self._observations(write), seen):
-            raise _conflict(write)
-        change = predict(write, seen)  # A subquery in the write may read the item again here.
-        observations = self._observations(write)
-        if not all_hold(observations, seen):
-            raise _conflict(write)
+            pending.seen = self._read_now([pending], self.stats).get(write.key)
+        self._check_reads_hold(pending)
+        change = predict(write, pending.seen)
+        self._check_reads_hold(pending)  # A subquery in the write may have read the item again.
         if change.new is change.old:
             return change
-        request = pinned_request(write, seen, *names_read(observations))
+        request = self._request_for(pending)
         try:
-            return _change(request, self._send(pending, request, units_for(change), False, stats))
-        except (ConditionalCheckFailedException, DuplicateItemException):
-            raise _conflict(write) from None
+            return request.change(self._send(pending, request, units_for(change)))
+        except _FAILED_CONDITION:
+            raise Conflict(_changed_message(pending)) from None
 
-    def write_many(
-        self,
-        chosen: list[Chosen],
-        reads: frozenset[str],
-        stats: Stats,
-        reconsider: Reconsider | None,
-        needs_old: bool,
-    ) -> Iterator[Change]:
-        """Each write is pinned to the item that it was chosen by. One that loses a race is made
-        again from a fresh read, for as long as any of them gets through."""
-        stats.items_skipped = 0  # An earlier run of the statement may have counted some.
-        writes = self._prepare(chosen, reads, stats, reconsider)
+    def write_many(self, chosen: list[Chosen]) -> Iterator[Change]:
+        """A write that loses a race is decided again, for as long as any write gets through."""
+        self.stats.items_skipped = 0  # An earlier run of the statement may have counted some.
+        writes = self._prepare(chosen)
         self.log.expect(writes)
-        refused: set[bytes] = set()
+        given_up: set[bytes] = set()
         for wave in _waves(writes):
-            wave, races = [each for each in wave if each.write.key not in refused], 0
+            wave, races = [each for each in wave if each.write.key not in given_up], 0
             while wave:
                 lost: list[PendingWrite] = []
-                yield from self._send_wave(wave, reads, stats, needs_old, lost)
+                yield from self._send_wave(wave, lost)
                 races = races + 1 if len(lost) == len(wave) else 0
-                if lost and races < RACES:
+                wave = []
+                if lost and races < _MOST_RACES:
                     pause_after_race(races)
-                    wave, lost = self._reread(lost, stats, reconsider)
-                else:
-                    wave = []
-                refused.update(each.write.key for each in lost)
-        if refused:
+                    wave, lost = self._decide_again(lost)
+                given_up.update(each.write.key for each in lost)
+        if given_up:
             message = "Some items changed after they were read, and could not be written"
-            raise Conflict(message, _tries(writes))
+            raise Conflict(message, len(writes))
 
-    def load(
-        self,
-        table: Table,
-        puts: Iterable[Write],
-        on_write: WriteListener | None,
-    ) -> int:
-        stats = Stats()
+    def load(self, puts: Iterable[Write], on_write: WriteListener | None) -> None:
         for wave in _waves(map(PendingWrite, puts)):
-            if on_write:  # A batch does not return the items that it replaces.
-                taken: list[PendingWrite] = []
-                for change in self._send_wave(wave, frozenset(), stats, True, taken):
-                    on_write(table.name, change.old, change.new)
-                if taken:
-                    raise DuplicateItemException(DUPLICATE_KEY, Key=key_of(taken[0].write))
-                continue
-            self._announce(wave, stats)
-            if wave[0].write.existence == "forbidden":  # A batch can have no conditions.
-                self._in_parallel(table, partial(self._insert, stats), wave)
+            # A batch can have no conditions, and does not return the items that it replaces.
+            if on_write or wave[0].is_plain_insert:
+                for change in self._send_wave(wave, lost=None):
+                    if on_write:
+                        on_write(change.table.name, change.old, change.new)
             else:
-                self._in_parallel(table, partial(self._put_batch, stats), self._batches(wave))
-        return stats.items_written
+                self._announce(wave)
+                self._in_parallel(wave, self._send_batch, self._batches(wave))
 
-    def _announce(self, wave: list[PendingWrite], stats: Stats) -> None:
-        """Tell `before_writes` what these writes will do to the items as they are now."""
-        if listener := self._client.before_writes:
-            changes = []
-            for each, item in self._fresh(wave, stats):
-                with suppress(ConditionalCheckFailedException, DuplicateItemException):
-                    change = predict(each.write, item)
-                    changes.append((change.old, change.new))
-            listener(wave[0].write.table.name, changes)
+    # Deciding what to send
 
-    def _prepare(
-        self,
-        chosen: list[Chosen],
-        reads: frozenset[str],
-        stats: Stats,
-        reconsider: Reconsider | None,
-    ) -> list[PendingWrite]:
+    def _check_reads_hold(self, pending: PendingWrite) -> None:
+        pending.observations = self.read_set.observations(pending.write)
+        if not all_hold(pending.observations, pending.seen):
+            raise Conflict(_changed_message(pending))
+
+    def _prepare(self, chosen: list[Chosen]) -> list[PendingWrite]:
         """Do every check that needs no write, while the statement can still fail cleanly."""
         writes, keys = [], set()
         for write, seen in chosen:
             if write.kind == "update":
                 predict(write, seen)
-            is_chosen = bool(reconsider) and (seen is not None or write.existence == "forbidden")
-            writes.append(PendingWrite(write, seen, is_chosen))
+            was_looked_up = seen is not None or write.existence == "forbidden"
+            writes.append(PendingWrite(write, seen, bool(self.reconsider) and was_looked_up))
         for each in writes:
-            # A later write to one key follows our own, which has made the earlier reads stale.
+            # A second write to one key follows our first, which makes the earlier reads stale.
             if each.write.key not in keys:
-                each.observations = self._other_observations(each, reads)
+                each.observations = self._unrepeatable_reads(each)
             elif each.write.existence == "forbidden":
-                raise DuplicateItemException(DUPLICATE_KEY)
+                raise errors.DuplicateItemException(DUPLICATE_KEY)
             keys.add(each.write.key)
-        unsure = [
-            each
-            for each in writes
-            if (each.write.existence == "forbidden" and not each.is_chosen)
-            or not all_hold(each.observations, each.seen)
-        ]
-        again, refused = self._reread(unsure, stats, reconsider)
-        if refused:
-            raise _conflict(refused[0].write, _tries(writes))
-        skipped = set(unsure).difference(again)
+        unsure = [w for w in writes if w.is_plain_insert or not all_hold(w.observations, w.seen)]
+        confirmed, stale = self._decide_again(unsure)
+        if stale:
+            raise Conflict(_changed_message(stale[0]), len(writes))
+        skipped = set(unsure).difference(confirmed)
         return [each for each in writes if each not in skipped]
 
-    def _observations(self, write: Write) -> list[Observation]:
-        return self.read_set.observations(write.table, write.key, write.item)
-
-    def _other_observations(self, each: PendingWrite, reads: frozenset[str]) -> list[Observation]:
+    def _unrepeatable_reads(self, pending: PendingWrite) -> list[Observation]:
         """The reads of an item, less the one that chose it, which `reconsider` can repeat.
 
-        That one looked at all that the write uses. If a subquery did too, there is no telling
-        them apart, and both are kept.
+        The choosing read is known by having read every attribute that the write uses. If a
+        subquery read those too, the two cannot be told apart, and both are kept.
         """
-        write, observations = each.write, self._observations(each.write)
-        used = reads.union(attribute_names(*(action.value for action in write.actions)))
+        observations = self.read_set.observations(pending.write)
+        used = self.reads.union(write_requests.operands(pending.write))
         choosers = [o for o in observations if o.is_direct and (o.names is None or used <= o.names)]
-        if each.is_chosen and len(choosers) == 1:
+        if pending.can_reconsider and len(choosers) == 1:
             observations.remove(choosers[0])
         return observations
 
+    def _decide_again(
+        self, writes: list[PendingWrite]
+    ) -> tuple[list[PendingWrite], list[PendingWrite]]:
+        """Read the items again, and skip those that no longer match. Returns the writes to send,
+        and the stale ones, which depend on a read that no longer holds and cannot be repeated."""
+        to_send, stale = [], []
+        for wave in _waves(writes):
+            items = self._read_now(wave, self.stats)
+            for each in wave:
+                item = items.get(each.write.key)
+                reads_hold = all_hold(each.observations, item)
+                write: Write | None = each.write
+                if self.reconsider and each.can_reconsider and (reads_hold or item is None):
+                    write = self.reconsider(item, each.write)
+                if write is None:
+                    self.log.finish([each], self.stats, Stats(items_skipped=1))
+                elif reads_hold and (each.can_reconsider or write.kind == "put"):
+                    predict(write, item)
+                    each.write, each.seen = write, item
+                    to_send.append(each)
+                else:
+                    stale.append(each)
+        return to_send, stale
+
+    def _read_now(self, wave: list[PendingWrite], stats: Stats) -> dict[bytes, Item]:
+        return self.reader.lookup(wave[0].write.table, [key_of(w.write) for w in wave], stats)
+
+    def _request_for(self, pending: PendingWrite) -> WriteRequest:
+        write, seen = pending.write, pending.seen
+        if seen is None and not (pending.observations or pending.can_reconsider):
+            return write_requests.direct_request(write)
+        return write_requests.pinned_request(write, seen, pending.observations, self.reads)
+
+    def _units(self, pending: PendingWrite) -> float:
+        """What a write will cost. That takes time to work out, and only `max_wcu` needs it."""
+        is_known = pending.seen is not None or pending.write.kind == "put"
+        if not (is_known and self.client.writes.rate):
+            return 1
+        return units_for(predict(pending.write, pending.seen))
+
+    def _announce(self, wave: list[PendingWrite]) -> None:
+        """Tell `before_writes` what these writes will do to the items as they are now."""
+        if listener := self.client.before_writes:
+            items, changes = self._read_now(wave, self.stats), []
+            for each in wave:
+                with suppress(*_FAILED_CONDITION):
+                    change = predict(each.write, items.get(each.write.key))
+                    changes.append((change.old, change.new))
+            listener(wave[0].write.table.name, changes)
+
+    # Sending
+
     def _send_wave(
-        self,
-        wave: list[PendingWrite],
-        reads: frozenset[str],
-        stats: Stats,
-        needs_old: bool,
-        lost: list[PendingWrite],
+        self, wave: list[PendingWrite], lost: list[PendingWrite] | None
     ) -> Iterator[Change]:
-        """Send each write once, and add those whose item has changed to `lost`."""
-        self._announce(wave, stats)
-        requests = {each: _request_for(each, reads) for each in wave}
-        units = {each: self._units(each.write, each.seen) for each in wave}
+        """Send each write once. One whose condition fails joins `lost`, or with None it raises."""
+        self._announce(wave)
+        requests = {each: self._request_for(each) for each in wave}
+        units = {each: self._units(each) for each in wave}
         replies: dict[PendingWrite, Json] = {}
 
         def send(each: PendingWrite) -> None:
-            request = requests[each]
-            repeatable = _may_repeat(request, needs_old)
             try:
-                if each.write.existence == "forbidden" and not each.is_chosen:
-                    replies[each] = self._insert(stats, each)
-                else:
-                    replies[each] = self._send(each, request, units[each], repeatable, stats)
-            except (ConditionalCheckFailedException, DuplicateItemException):
+                replies[each] = self._send(each, requests[each], units[each], each.is_plain_insert)
+            except _FAILED_CONDITION:
+                if lost is None:
+                    raise
                 lost.append(each)
 
         try:
-            self._in_parallel(wave[0].write.table, send, wave)
+            self._in_parallel(wave, send, wave)
         finally:
             # The caller hears of every change that was made, even if another write failed.
-            yield from (_change(requests[each], replies[each]) for each in wave if each in replies)
-
-    def _reread(
-        self, lost: list[PendingWrite], stats: Stats, reconsider: Reconsider | None
-    ) -> tuple[list[PendingWrite], list[PendingWrite]]:
-        """The writes to send again, and those that depend on a read which cannot be repeated."""
-        again, refused = [], []
-        for each, fresh in self._fresh(lost, stats):
-            is_current = all_hold(each.observations, fresh)
-            write: Write | None = each.write
-            if reconsider and each.is_chosen and (is_current or fresh is None):
-                write = reconsider(fresh, each.write)
-            if write is None:
-                self.log.settle([each], stats, skipped=1)
-            elif is_current and (each.is_chosen or write.kind == "put"):
-                predict(write, fresh)
-                each.write, each.seen = write, fresh
-                again.append(each)
-            else:
-                refused.append(each)
-        return again, refused
-
-    def _fresh(
-        self, writes: list[PendingWrite], stats: Stats
-    ) -> Iterator[tuple[PendingWrite, Item | None]]:
-        for wave in _waves(writes):
-            keys = [key_of(each.write) for each in wave]
-            found = self._reader.lookup(wave[0].write.table, keys, stats)
-            yield from ((each, found.get(each.write.key)) for each in wave)
-
-    def _units(self, write: Write, seen: Item | None) -> float:
-        """What a write will cost. That takes time to work out, and only `max_wcu` needs it."""
-        return units_for(predict(write, seen)) if self._client.writes.rate else 1
+            yield from (requests[each].change(replies[each]) for each in wave if each in replies)
 
     def _send(
-        self,
-        pending: PendingWrite,
-        request: WriteRequest,
-        units: float,
-        repeatable: bool,
-        stats: Stats,
+        self, pending: PendingWrite, request: WriteRequest, units: float, may_verify: bool = False
     ) -> Json:
-        write = request.write
-        operation = request.operation
-        members = request.members | WITH_UNITS | {"ReturnValues": "ALL_OLD"}
-        with self.log.sending([pending]):
-            try:
-                reply = self._client.send(operation, members, self.log.requests, units, repeatable)
-            except ConditionalCheckFailedException:
-                if write.existence == "forbidden":
-                    raise DuplicateItemException(DUPLICATE_KEY, Key=key_of(write)) from None
-                raise ConditionalCheckFailedException(CONDITION_FAILED) from None
-            did_write = write.kind != "delete" or bool(reply.get("Attributes"))
-            self.log.settle([pending], stats, units_of(reply), written=did_write)
-        return reply
-
-    def _insert(self, stats: Stats, each: PendingWrite) -> Json:
-        """One of many new items. It only has to be there, so reading it settles a lost reply."""
-        put = each.write
+        """`may_verify` is for one of many new items, which only has to be there. If the reply to
+        its put is lost, the put is repeated, and a read tells whether the item is ours."""
+        write, operation = request.write, request.operation
+        is_repeatable = may_verify or (
+            is_plain_put(operation, request.members) and not self.needs_old
+        )
+        members = request.members | {"ReturnValues": "ALL_OLD"}
         try:
-            return self._send(each, direct_request(put), self._units(put, None), True, stats)
-        except OutcomeUnknownError:
-            if self._reader.lookup(put.table, [key_of(put)], Stats()).get(put.key) != put.item:
+            with self.log.sending([pending]):
+                reply = self.client.send_charged(
+                    operation, members, self.log.requests, units, is_repeatable
+                )
+                written = write.kind != "delete" or bool(reply.get("Attributes"))
+                done = Stats(items_written=int(written), write_units=units_of(reply))
+                self.log.finish([pending], self.stats, done)
+            return reply
+        except errors.ConditionalCheckFailedException:
+            if write.existence == "forbidden":
+                raise errors.DuplicateItemException(DUPLICATE_KEY, Key=key_of(write)) from None
+            raise errors.ConditionalCheckFailedException(CONDITION_FAILED) from None
+        except errors.OutcomeUnknownError:
+            if not may_verify or self._read_now([pending], Stats()).get(write.key) != write.item:
                 raise
-            self.log.settle([each], stats, written=1)
+            self.log.finish([pending], self.stats, Stats(items_written=1))
             return {}
 
     def _batches(self, puts: list[PendingWrite]) -> list[dict[PendingWrite, float]]:
         """The puts with their costs, cut by number, by bytes on the wire and by the budget."""
         batches: list[dict[PendingWrite, float]] = []
-        size, units, budget = 0, 0.0, self._client.writes.budget
+        size, units, budget = 0, 0.0, self.client.writes.budget
         for each in puts:
             its_size = wire_size(each.write.item)
             its_units = units_for(predict(each.write, None)) if budget < math.inf else 1
@@ -325,74 +389,49 @@ class Writer:
             batches[-1][each] = its_units
         return batches
 
-    def _put_batch(self, stats: Stats, units: dict[PendingWrite, float]) -> None:
+    def _send_batch(self, units: dict[PendingWrite, float]) -> None:
+        group = self.log.requests
+
         def send(puts: list[PendingWrite]) -> list[PendingWrite]:
             table, cost = puts[0].write.table, sum(units[each] for each in puts)
             entries = [{"PutRequest": {"Item": each.write.item}} for each in puts]
-            request = {"RequestItems": {table.name: entries}, **WITH_UNITS}
+            request = {"RequestItems": {table.name: entries}}
             with self.log.sending(puts):
-                reply = self._client.send("BatchWriteItem", request, self.log.requests, cost, True)
+                reply = self.client.send_charged("BatchWriteItem", request, group, cost, True)
                 left = {
                     key_bytes(table, canonical(entry["PutRequest"]["Item"]))
                     for unprocessed in reply.get("UnprocessedItems", {}).values()
                     for entry in unprocessed
                 }
-                done = [each for each in puts if each.write.key not in left]
-                self.log.settle(done, stats, units_of(reply), written=len(done))
+                made = [each for each in puts if each.write.key not in left]
+                done = Stats(items_written=len(made), write_units=units_of(reply))
+                self.log.finish(made, self.stats, done)
             return [each for each in puts if each.write.key in left]
 
-        self._client.send_batch(list(units), send, self._client.writes, self.log.requests)
+        self.client.send_batch(list(units), send, self.client.writes, group)
 
-    def _in_parallel(self, table: Table, work: Callable[[T], object], jobs: list[T]) -> None:
+    def _in_parallel(
+        self, wave: list[PendingWrite], send: Callable[[T], None], jobs: list[T]
+    ) -> None:
         """After a failure or Ctrl-C no job starts, and those under way get to hear their reply."""
-        log = self.log
+        log, table = self.log, wave[0].write.table
 
         def run(job: T) -> None:
-            try:
-                work(job)
-            except Cancelled:
-                pass
-            except BaseException:
-                log.requests.stop.set()
-                raise
+            with suppress(Cancelled), log.requests.stopped_by_failure():
+                send(job)
 
-        with ThreadPoolExecutor(WORKERS) as pool:
-            try:
-                for _ in pool.map(run, jobs):
-                    self._progress("writing", table.name, log.written + log.skipped, log.total)
-            except BaseException:
-                log.requests.stop.set()
-                raise
+        with ThreadPoolExecutor(WORKERS) as pool, log.requests.stopped_by_failure():
+            for _ in pool.map(run, jobs):
+                self.client.progress("writing", table.name, log.written + log.skipped, log.total)
 
 
-def _conflict(write: Write, tries: int = RACES) -> Conflict:
-    return Conflict(f"{key_text(write)} changed after it was read, and was not written", tries)
+def _changed_message(pending: PendingWrite) -> str:
+    return f"{key_text(pending.write)} changed after it was read, and was not written"
 
 
-def _tries(writes: list[PendingWrite]) -> int:
-    """A statement of many items is costly to run again, and no likelier to succeed then."""
-    return max(2, min(RACES, _WAVE // len(writes)))
-
-
-def _request_for(each: PendingWrite, reads: frozenset[str]) -> WriteRequest:
-    if each.seen is None and not (each.observations or each.is_chosen):
-        return direct_request(each.write)
-    names, is_whole = names_read(each.observations)
-    return pinned_request(each.write, each.seen, names | reads, is_whole)
-
-
-def _may_repeat(request: WriteRequest, needs_old: bool) -> bool:
-    return is_plain_put(request.operation, request.members) and not needs_old
-
-
-def _change(request: WriteRequest, reply: Json) -> Change:
-    """A reply holds the old item, and the new one follows from it."""
-    write = request.write
-    old = canonical(reply["Attributes"]) if reply.get("Attributes") else None
-    new = write.item if write.kind == "put" else None
-    if write.update:
-        new = write.update.apply(old or write.item, write.args)
-    return Change(write.table, write.key, old, 0, new, 0)
+def _listed(writes: list[Write]) -> str:
+    keys = [*map(key_text, writes[:_KEYS_SHOWN]), *["..."] * (len(writes) > _KEYS_SHOWN)]
+    return f"{len(writes):,} ({', '.join(keys)})"
 
 
 def _waves(writes: Iterable[PendingWrite]) -> Iterator[list[PendingWrite]]:

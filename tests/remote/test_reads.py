@@ -150,3 +150,21 @@ def test_a_keyed_write_is_refused_only_for_a_name_that_a_sample_lacks_too(remote
     assert remote.sql(text.format("gone")).rowcount == 1
     with pytest.raises(partiql.ValidationException, match="Did you mean gone"):
         remote.sql(text.format("gnoe"))
+
+
+@pytest.mark.parametrize(
+    ("outer_rows", "item_bytes", "operation", "requests", "units"),
+    [(3, 0, "Query", 3, 3), (300, 0, "Scan", 4, 4), (110, 3000, "Query", 110, 110)],
+)
+def test_a_join_reads_by_partition_only_while_that_takes_less_capacity(
+    remote, backend, traffic, outer_rows, item_bytes, operation, requests, units
+):
+    backend.sql("CREATE TABLE lines (id NUMBER, line NUMBER, PRIMARY KEY (id, line))")
+    lines = [{"id": n, "line": 1, "text": "x" * item_bytes} for n in range(600)]
+    backend.sql("INSERT INTO lines VALUE ?", [lines])
+    wanted = [{"id": n} for n in range(outer_rows)]
+    result = remote.sql("SELECT l.line FROM ? w JOIN lines l ON l.id = w.id", [wanted])
+    assert len(list(result)) == outer_rows
+
+    assert traffic.operations() == [operation] * requests
+    assert result.stats.read_units == units
