@@ -11,7 +11,7 @@ from os.path import expanduser
 
 import partiql
 from partiql.formats.copying import Copy, Written
-from partiql.formats.datasets import Confirm, OnWrite, has_table
+from partiql.formats.datasets import Confirm, has_table
 from partiql.formats.errors import TransferError, counted
 from partiql.formats.exporting import (
     FORMATS,
@@ -94,7 +94,7 @@ def run_import(
     db: partiql.Database,
     words: Sequence[str],
     confirm: Confirm,
-    on_write: OnWrite | None = None,
+    on_write: Callable[..., object] | None = None,
     asks: bool = False,
 ) -> str:
     """Import as the words after `.import` say, and return a summary.

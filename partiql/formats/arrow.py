@@ -1,26 +1,29 @@
-"""Items as Arrow tables and pandas frames.
+"""Writes items as Arrow tables, Parquet files and pandas frames.
 
-An Arrow column has one type, so all the items are surveyed first. What no Arrow type holds exactly
-becomes JSON text. A field's metadata marks such text, and sets, so that both can be read back.
+An Arrow column has one type, so we look at all the items first. What no Arrow type holds exactly
+becomes JSON text. A field's metadata marks such text and sets, so that an import restores them.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from functools import cached_property
 from importlib import import_module
-from typing import Any
+from tempfile import TemporaryFile
+from typing import Any, BinaryIO
 
 from partiql.engine.values.model import NULL, SET_TYPES, Item, Value, members_of
 from partiql.engine.values.plain import to_python
 from partiql.formats.errors import TransferError
 from partiql.formats.files import MAX_COLUMNS
-from partiql.formats.writers import json_text
+from partiql.formats.writers import BatchFile, batches, json_text
 
 MAX_FIELDS = 1000
 """A map with more names than this is data rather than a structure, and becomes JSON text."""
 
 _USES = {"pyarrow": "Parquet and Arrow need", "pandas": "A data frame, or its periods, needs"}
 MARK, JSON_TEXT, SET = b"partiql", b"json", b"set"
+_BATCH_ROWS = 512
+_GROUP_ROWS, _GROUP_BYTES = 100_000, 64 << 20
 _INT64 = range(-(2**63), 2**63)
 _DECIMAL128_DIGITS, _DECIMAL256_DIGITS = 38, 76
 
@@ -36,9 +39,37 @@ def library(name: str) -> Any:
 
 def to_arrow(columns: Sequence[str], items: Iterable[Item]) -> Any:
     """A `pyarrow.Table` with these columns, and then any others that the items have."""
-    survey, rows = Survey(columns), list(items)
-    survey.add(rows)
-    return survey.table(rows)
+    builder, rows = _ArrowBuilder(columns), list(items)
+    builder.add(rows)
+    return builder.table(rows)
+
+
+def write_parquet(items: Iterable[Item], out: BinaryIO, columns: Sequence[str]) -> int:
+    """The schema depends on every item, so they wait in a temporary file. Returns their number."""
+    pa, parquet = library("pyarrow"), library("pyarrow.parquet")
+    builder, count = _ArrowBuilder(columns), 0
+    with TemporaryFile() as file:
+        spool = BatchFile[list[Item]](file)
+        for batch in batches(items, _BATCH_ROWS):
+            builder.add(batch)
+            spool.add(batch)
+            count += len(batch)
+        with parquet.ParquetWriter(out, builder.schema, compression="zstd") as writer:
+            for group in _row_groups(map(builder.table, spool)):
+                writer.write_table(pa.concat_tables(group))
+    return count
+
+
+def _row_groups(tables: Iterable[Any]) -> Iterator[list[Any]]:
+    group, rows, size = [], 0, 0
+    for table in tables:
+        group.append(table)
+        rows, size = rows + table.num_rows, size + table.nbytes
+        if rows >= _GROUP_ROWS or size >= _GROUP_BYTES:
+            yield group
+            group, rows, size = [], 0, 0
+    if group:
+        yield group
 
 
 def to_pandas(columns: Sequence[str], items: Iterable[Item]) -> Any:
@@ -63,12 +94,12 @@ def to_pandas(columns: Sequence[str], items: Iterable[Item]) -> Any:
     return pandas.DataFrame(series, index=pandas.RangeIndex(len(rows)))
 
 
-class Survey:
+class _ArrowBuilder:
     """Finds the Arrow schema that holds a run of items, and then converts them."""
 
     def __init__(self, columns: Sequence[str]) -> None:
         self._arrow = library("pyarrow")
-        self._columns = {name: _Shape() for name in columns}
+        self._columns = {name: _ArrowType() for name in columns}
 
     def add(self, items: list[Item]) -> None:
         _add_members(self._columns, items)
@@ -82,28 +113,28 @@ class Survey:
     def schema(self) -> Any:
         """Ask for it once every item has been added."""
         pa = self._arrow
-        return pa.schema([shape.field(pa, name) for name, shape in self._columns.items()])
+        return pa.schema([kind.field(pa, name) for name, kind in self._columns.items()])
 
     def table(self, items: list[Item]) -> Any:
         pa = self._arrow
         arrays = [
-            pa.array([_cell(item.get(name, NULL), shape) for item in items], field.type)
-            for field, (name, shape) in zip(self.schema, self._columns.items(), strict=True)
+            pa.array([_cell(item.get(name, NULL), kind) for item in items], field.type)
+            for field, (name, kind) in zip(self.schema, self._columns.items(), strict=True)
         ]
         return pa.Table.from_arrays(arrays, schema=self.schema)
 
 
-class _Shape:
-    """What the values at one path have in common."""
+class _ArrowType:
+    """Finds the Arrow type for the values of a column, a struct's member or a list's elements."""
 
     def __init__(self) -> None:
         self.tags: set[str] = set()
         self.whole_digits = self.scale = 0
         self.fits_int64 = True
-        self.members: dict[str, _Shape] = {}
-        self.element: _Shape | None = None
+        self.members: dict[str, _ArrowType] = {}
+        self.element: _ArrowType | None = None
         self.tag: str | None = None
-        """The one type of the values, once `field` has settled it; None for JSON text."""
+        """The one type of the values, once `field` has chosen it; None for JSON text."""
 
     def add(self, values: list[Value]) -> None:
         values = [value for value in values if "NULL" not in value]
@@ -120,7 +151,7 @@ class _Shape:
         elif "M" in self.tags and len(self.members) <= MAX_FIELDS:
             _add_members(self.members, [value["M"] for value in values])
         elif self.tags <= {"L", *SET_TYPES}:
-            self.element = self.element or _Shape()
+            self.element = self.element or _ArrowType()
             self.element.add([each for value in values for each in members_of(value) or ()])
 
     def field(self, pa: Any, name: str) -> Any:
@@ -139,7 +170,7 @@ class _Shape:
             # Parquet has no struct without fields.
             if not 0 < len(self.members) <= MAX_FIELDS:
                 return None
-            return pa.struct([shape.field(pa, name) for name, shape in self.members.items()])
+            return pa.struct([kind.field(pa, name) for name, kind in self.members.items()])
         if "N" not in self.tags:
             return {"S": pa.string, "B": pa.binary, "BOOL": pa.bool_}[next(iter(self.tags))]()
         digits = self.whole_digits + self.scale
@@ -150,25 +181,25 @@ class _Shape:
         return pa.decimal256(digits, self.scale) if digits <= _DECIMAL256_DIGITS else None
 
 
-def _add_members(shapes: dict[str, _Shape], maps: list[Item]) -> None:
+def _add_members(types: dict[str, _ArrowType], maps: list[Item]) -> None:
     columns: dict[str, list[Value]] = {}
     for members in maps:
         for name, value in members.items():
             columns.setdefault(name, []).append(value)
     for name, values in columns.items():
-        shapes.setdefault(name, _Shape()).add(values)
+        types.setdefault(name, _ArrowType()).add(values)
 
 
-def _cell(value: Value, shape: _Shape) -> Any:
+def _cell(value: Value, kind: _ArrowType) -> Any:
     if "NULL" in value:
         return None
-    if shape.tag is None:
+    if kind.tag is None:
         return json_text(value)
-    content = value[shape.tag]
-    if shape.tag == "N":
-        return int(content) if shape.fits_int64 else Decimal(content)
-    if shape.tag == "M":
-        return {name: _cell(member, shape.members[name]) for name, member in content.items()}
-    if shape.element:
-        return [_cell(each, shape.element) for each in members_of(value) or ()]
+    content = value[kind.tag]
+    if kind.tag == "N":
+        return int(content) if kind.fits_int64 else Decimal(content)
+    if kind.tag == "M":
+        return {name: _cell(member, kind.members[name]) for name, member in content.items()}
+    if kind.element:
+        return [_cell(each, kind.element) for each in members_of(value) or ()]
     return content

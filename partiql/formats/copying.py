@@ -11,11 +11,12 @@ from msgspec.structs import replace
 
 from partiql.engine.errors import DuplicateItemException, ValidationException
 from partiql.engine.planner.ddl import create_table_sql
+from partiql.engine.tables.backend import WriteListener
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import Item
 from partiql.engine.values.plain import item_to_python
 from partiql.engine.values.validation import CheckedItems
-from partiql.formats.datasets import Confirm, Database, OnWrite, has_table
+from partiql.formats.datasets import Confirm, DatabaseLike, has_table
 from partiql.formats.errors import TransferError, counted
 from partiql.formats.exporting import find_table, late_indexes
 from partiql.formats.options import Overwrite
@@ -36,11 +37,11 @@ class Written(NamedTuple):
 
 
 def put_items(
-    db: Database,
+    db: DatabaseLike,
     table: str,
     items: Iterable[Item] | CheckedItems,
     overwrite: Overwrite,
-    on_write: OnWrite | None = None,
+    on_write: WriteListener | None = None,
 ) -> Written:
     """Locally an error concerns the last item that was taken. Remotely it counts no old items."""
     overwritten = 0
@@ -63,7 +64,7 @@ def put_items(
         return Written(sum(merged), overwritten)
 
 
-def _merge(db: Database, table: Table, on_write: OnWrite | None, item: Item) -> int:
+def _merge(db: DatabaseLike, table: Table, on_write: WriteListener | None, item: Item) -> int:
     """One UpdateItem, so that what another writer does to the other attributes is never lost."""
     key = {name: item[name] for name in table.primary.key_names if name in item}
     request = {"TableName": table.name, "Key": key, "ReturnValues": "ALL_OLD"}
@@ -80,8 +81,8 @@ class Copy:
 
     def __init__(
         self,
-        source: Database,
-        target: Database,
+        source: DatabaseLike,
+        target: DatabaseLike,
         names: Sequence[str],
         overwrite: Overwrite,
         confirm: Confirm,
@@ -115,7 +116,7 @@ class Copy:
                 confirm(f"{verb} {counted(taken, 'item')} in {table.name}?")
             self._taken[name] = taken
 
-    def run(self, on_write: OnWrite | None = None) -> dict[str, Written]:
+    def run(self, on_write: WriteListener | None = None) -> dict[str, Written]:
         """What was copied of each table. To a local target it is all or nothing."""
         written: dict[str, Written] = {}
         with nullcontext() if self._target.is_remote else self._target.transaction():
@@ -147,7 +148,7 @@ class Copy:
         for batch in batches(self._select(name, ", ".join(columns)), _KEYS_AT_ONCE):
             yield next(self._target.sql(count, [list(map(item_to_python, batch))]))
 
-    def _copy(self, name: str, table: Table, on_write: OnWrite | None) -> Written:
+    def _copy(self, name: str, table: Table, on_write: WriteListener | None) -> Written:
         target, is_new, overwrite = self._target, name not in self._taken, self._overwrite
         items = self._source.items(name) if self._where is None else self._select(name)
         items = chain([*islice(items, 1)], items)  # A wrong condition fails before a table is made.
@@ -170,7 +171,7 @@ class Copy:
         return Written(written.items, written.overwritten or self._taken.get(name, 0))
 
 
-def _announced(table: str, items: Iterable[Item], on_write: OnWrite) -> Iterator[Item]:
+def _announced(table: str, items: Iterable[Item], on_write: WriteListener) -> Iterator[Item]:
     for item in items:
         on_write(table, None, item)
         yield item

@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from partiql.engine.errors import DynamoDBError
 
+CHANGES = "holds changes rather than items"
+INCREMENTAL = f"this is an incremental export, which {CHANGES}; import a full export"
+
 _SHOWN_CHARACTERS = 60
 _SHOWN_NAMES = 12
 
@@ -21,7 +24,7 @@ class UnusedParameterError(TransferError):
 
 
 class Fix(NamedTuple):
-    """An option that settles a fault. `Options.advice` spells it for an import or a query."""
+    """An option that would mend an error. `Options.advice` spells it for an import or a query."""
 
     option: str
     value: object
@@ -29,7 +32,7 @@ class Fix(NamedTuple):
 
 
 class ContentError(Exception):
-    """A fault in the file being read. `Source.blamed` adds the file and the line."""
+    """An error in the file being read. `InputFile.locating_errors` adds the file and the line."""
 
     def __init__(self, message: str, attribute: str | None = None, fixes: Iterable[Fix] = ()):
         super().__init__(message)

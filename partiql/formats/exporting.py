@@ -15,7 +15,7 @@ from partiql.engine.errors import AccessDeniedException
 from partiql.engine.planner.ddl import create_index_sql, create_table_sql
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import Item
-from partiql.formats.datasets import Database, has_table
+from partiql.formats.datasets import DatabaseLike, has_table
 from partiql.formats.errors import TransferError, listed, shown
 from partiql.formats.escapes import escape_controls
 from partiql.formats.files import COMPRESSORS, plain_name, refuse_database
@@ -67,13 +67,13 @@ def write_items(
         refuse_database(path, database)
     try:
         if chosen == "parquet":
-            from partiql.formats import parquet
+            from partiql.formats.arrow import write_parquet
 
             if to_stdout and sys.stdout.isatty():
                 raise TransferError("Parquet is not for a terminal; name a file")
             # Parquet compresses its own pages, and its readers do not unpack a file.
             with nullcontext(sys.stdout.buffer) if to_stdout else _binary_file(path) as binary:
-                return parquet.write(items, binary, first)
+                return write_parquet(items, binary, first)
         with nullcontext(sys.stdout) if to_stdout else _text_file(path) as out:
             count = WRITERS[chosen](items, out, first, columns is None, style)
             out.flush()
@@ -104,7 +104,7 @@ def copy_options(given: Mapping[str, Any]) -> dict[str, Any]:
     return {**given, "spelling": "(format => '{}')"}
 
 
-def find_table(db: Database, name: str) -> Table:
+def find_table(db: DatabaseLike, name: str) -> Table:
     if has_table(db, name):
         return db.schema(name)
     message = f"there is no table {shown(name)}"
@@ -156,7 +156,7 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
 
 
-def dump(db: Database, out: TextIO, tables: Sequence[str] = ()) -> None:
+def dump(db: DatabaseLike, out: TextIO, tables: Sequence[str] = ()) -> None:
     """Dump these tables, or all. The script is one transaction, so half a dump loads nothing."""
     is_terminal = out.isatty()
     with db.snapshot() as frozen:
@@ -179,7 +179,7 @@ def late_indexes(table: Table) -> tuple[list[str], list[str]]:
     return drops, [create_index_sql(table, index) for index in late]
 
 
-def _statements(db: Database, table: Table) -> Iterator[str]:
+def _statements(db: DatabaseLike, table: Table) -> Iterator[str]:
     name, (drops, creations) = quote_name(table.name), late_indexes(table)
     yield create_table_sql(table)
     yield from drops

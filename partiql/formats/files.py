@@ -18,6 +18,7 @@ from partiql.formats.options import Options
 
 MAX_RECORD_CHARACTERS = 8 << 20
 MAX_COLUMNS = 20_000
+ION_RECORD_START = re.compile(r"\$ion_1_0\b|\{\s*Item\s*:")
 
 _MAX_RECORD_VALUES = 500_000
 """Each comma or bracket, in a string or not, stands for about a byte of the item at least."""
@@ -34,7 +35,7 @@ _LOOK_AHEAD_BYTES = 32 << 20
 _BUFFER_BYTES = 1 << 16
 _MAX_MESSAGE = 500
 
-Progress = Callable[[str, int, int], None]
+ReadProgress = Callable[[str, int, int], None]
 """Takes a file's name, the bytes read and its size."""
 
 
@@ -60,10 +61,10 @@ class RecordMeter:
             raise RecordTooLong
 
 
-class Source:
+class InputFile:
     """A file that can be read more than once."""
 
-    def __init__(self, path: Path, name: str, options: Options, progress: Progress) -> None:
+    def __init__(self, path: Path, name: str, options: Options, progress: ReadProgress) -> None:
         self.path = path
         self.name = name
         self.options = options
@@ -105,7 +106,7 @@ class Source:
         self.notes.append(f"{choice} ({self.options.advice(fixes)})" if fixes else choice)
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def locating_errors(self) -> Iterator[None]:
         """Report whatever goes wrong in the block as a fault of this file."""
         self.line = 0
         try:
@@ -155,7 +156,7 @@ def plain_name(path: Path) -> Path:
 class _Unpacked(io.RawIOBase):
     """A file's bytes, unpacked if need be. Reading them reports progress."""
 
-    def __init__(self, source: Source, file: BinaryIO) -> None:
+    def __init__(self, source: InputFile, file: BinaryIO) -> None:
         self._source = source
         self._file = self._content = file
         self._size = source.path.stat().st_size

@@ -2,8 +2,8 @@
 
 import shutil
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from itertools import chain
 from operator import length_hint
@@ -16,29 +16,29 @@ from msgspec import Struct
 from partiql.engine.dynamodb.definitions import key_types
 from partiql.engine.errors import DuplicateItemException, DynamoDBError, Reason, ValidationException
 from partiql.engine.planner.ddl import create_table_sql
+from partiql.engine.tables.backend import WriteListener
 from partiql.engine.values.model import KEY_TYPES, Item
 from partiql.engine.values.validation import CheckedItems
 from partiql.formats import migration
 from partiql.formats.copying import WAYS_TO_OVERWRITE, Copy, Written, layout, put_items
 from partiql.formats.datasets import (
-    Batch,
     Confirm,
-    Connect,
-    Database,
+    DatabaseLike,
     Dataset,
-    Definition,
+    ItemBatch,
     Keys,
-    OnWrite,
+    TableDefinition,
     has_table,
 )
 from partiql.formats.definitions import key_definition
 from partiql.formats.errors import ContentError, TransferError, UnusedParameterError, listed, shown
-from partiql.formats.files import Progress, Source, no_progress, plain_name, refuse_database
+from partiql.formats.files import InputFile, ReadProgress, no_progress, plain_name, refuse_database
 from partiql.formats.options import Options
 from partiql.formats.readers import read_locations
 from partiql.grammar.printer import value_to_sql
 from partiql.stream_events import save_stream_events
 
+Connect = Callable[[Path | None], AbstractContextManager[DatabaseLike]]
 _MAX_KEY_SHOWN = 200
 _SAMPLE = 100
 
@@ -46,11 +46,11 @@ _SAMPLE = 100
 class User(NamedTuple):
     """How an import reaches the person who started it."""
 
-    progress: Progress = no_progress
+    progress: ReadProgress = no_progress
     confirm: Confirm | None = None
     is_at_prompt: bool = False
     """Whether to ask before overwriting items of a local database too."""
-    on_write: OnWrite | None = None
+    on_write: WriteListener | None = None
 
 
 _NOBODY = User()
@@ -78,7 +78,7 @@ class ImportResult(dict[str, int]):
 
 
 def import_files(
-    db: Database, names: Sequence[str], options: Options, connect: Connect, user: User = _NOBODY
+    db: DatabaseLike, names: Sequence[str], options: Options, connect: Connect, user: User = _NOBODY
 ) -> list[Imported]:
     """Import every file or, locally, none. All questions come before the first write."""
     with ExitStack() as cleanup:
@@ -111,8 +111,8 @@ def import_files(
 
 
 def _source(
-    db: Database, options: Options, progress: Progress, cleanup: ExitStack, path: Path
-) -> Source:
+    db: DatabaseLike, options: Options, progress: ReadProgress, cleanup: ExitStack, path: Path
+) -> InputFile:
     name = "<stdin>" if str(path) == "-" else str(path)
     if name == "<stdin>" or (path.exists() and not path.is_file()):
         # Readers make several passes, which a pipe does not allow.
@@ -121,10 +121,10 @@ def _source(
         with path.open("wb") as out:
             shutil.copyfileobj(pipe, out)
     refuse_database(path, db.location)
-    return Source(path, name, options, progress)
+    return InputFile(path, name, options, progress)
 
 
-def _by_table(db: Database, files: list[list[Dataset]], options: Options) -> list[Imported]:
+def _by_table(db: DatabaseLike, files: list[list[Dataset]], options: Options) -> list[Imported]:
     taken = {name for datasets in files for each in datasets for name in each.parameters}
     if unused := [name for name in options.parameters if name not in taken]:
         raise UnusedParameterError(unused)
@@ -164,7 +164,7 @@ def _own_name(dataset: Dataset) -> str | None:
         return dataset.table
     if not dataset.resource:
         raise TransferError(f"{dataset.source.name} does not name its table; give --table")
-    fix = "".join(f" --parameter {name}=VALUE" for name in dataset.name_waits_for) or " --table"
+    fix = "".join(f" --parameter {name}=VALUE" for name in dataset.name_parameters) or " --table"
     dataset.source.note(
         f"the name of {dataset.resource} is a variable, so it took its logical ID; to set it, "
         f"give{fix}"
@@ -172,11 +172,13 @@ def _own_name(dataset: Dataset) -> str | None:
     return dataset.resource
 
 
-def _plan_changes(db: Database, table: Imported, options: Options, confirm: Confirm | None) -> None:
+def _plan_changes(
+    db: DatabaseLike, table: Imported, options: Options, confirm: Confirm | None
+) -> None:
     first = None
     for dataset in table.datasets:
         if dataset.definition:
-            with dataset.source.blamed(), _creating(table.name):
+            with dataset.source.locating_errors(), _creating(table.name):
                 wanted = layout(migration.schema_of(table.name, dataset.definition))
                 if not (first or table.is_new):
                     table.changes = migration.differences(db, table.name, dataset.definition)
@@ -193,7 +195,9 @@ def _plan_changes(db: Database, table: Imported, options: Options, confirm: Conf
     table.notes.append(f"Changed {changes}.")
 
 
-def _stage(db: Database, staged: Database, tables: list[Imported], options: Options) -> None:
+def _stage(
+    db: DatabaseLike, staged: DatabaseLike, tables: list[Imported], options: Options
+) -> None:
     with staged.transaction():
         for table in tables:
             _define(staged, Imported(table.name, True, table.datasets))
@@ -202,12 +206,12 @@ def _stage(db: Database, staged: Database, tables: list[Imported], options: Opti
             Loader(staged, staged if table.is_new else db, table, options).load()
 
 
-def _define(db: Database, table: Imported) -> list[str]:
+def _define(db: DatabaseLike, table: Imported) -> list[str]:
     """Create or change the table, if a file defines it. Returns what the endpoint cannot do."""
     dataset = next((each for each in table.datasets if each.definition), None)
     if not (dataset and dataset.definition):
         return []
-    with nullcontext() if db.is_remote else dataset.source.blamed():
+    with nullcontext() if db.is_remote else dataset.source.locating_errors():
         later = migration.create(db, table.name, dataset.definition) if table.is_new else []
         if dataset.stream_events is not None:
             save_stream_events(db, table.name, dataset.stream_events)
@@ -226,17 +230,17 @@ def _creating(table: str) -> Iterator[None]:
 class Loader(Struct):
     """Loads items into one table, which `--key` may create, and explains a refused item."""
 
-    db: Database
-    original: Database
+    db: DatabaseLike
+    original: DatabaseLike
     """It has the table's present items, where `db` has only an empty likeness of the table."""
     table: Imported
     options: Options
-    on_write: OnWrite | None = None
+    on_write: WriteListener | None = None
 
     def load(self) -> Written:
         written = []
         for dataset in self.table.datasets:
-            with dataset.source.blamed():
+            with dataset.source.locating_errors():
                 written.append(self._put(dataset) if dataset.batches else Written(0))
         if not has_table(self.db, self.table.name):
             raise TransferError(
@@ -256,9 +260,9 @@ class Loader(Struct):
             key = [(name, keys.types.get(name) or _key_type(name, item)) for name in keys.primary]
             source.line = 0
             with _creating(self.table.name):
-                migration.create(self.db, self.table.name, Definition(key_definition(key), {}))
+                migration.create(self.db, self.table.name, TableDefinition(key_definition(key), {}))
             batches = chain([first] if first else [], batches)
-        batch, untaken = Batch([], [], []), iter(list[Item]())
+        batch, untaken = ItemBatch([], [], []), iter(list[Item]())
 
         def checked() -> Iterator[Iterator[tuple[Item, int]]]:
             nonlocal batch, untaken

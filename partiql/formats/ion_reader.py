@@ -8,9 +8,8 @@ from partiql.engine.values.model import Item, Value
 from partiql.engine.values.plain import from_python
 from partiql.engine.values.validation import check_item
 from partiql.formats.datasets import Dataset, batched
-from partiql.formats.errors import ContentError, TransferError, shown
-from partiql.formats.files import RecordMeter, Source, lines_of
-from partiql.formats.records import INCREMENTAL, converted, starts_ion_record
+from partiql.formats.errors import INCREMENTAL, ContentError, TransferError, shown
+from partiql.formats.files import ION_RECORD_START, InputFile, RecordMeter, lines_of
 
 try:
     from amazon.ion import simpleion
@@ -25,14 +24,16 @@ _has_endless_number = re.compile(r"\b[0-9]\w{300}").search
 _SETS = {f"$dynamodb_{tag}S": tag for tag in "SNB"}
 
 
-def read(source: Source) -> list[Dataset]:
+def read(source: InputFile) -> list[Dataset]:
     first: Any = next(_records(source), None)
     if _is_struct(first) and _is_struct(change := first.get("Record")) and "Keys" in change:
         raise ContentError(INCREMENTAL)
-    return [Dataset(source, lambda keys: batched(source, map(_item, _records(source)), check_item))]
+    return [
+        Dataset(source, lambda keys: batched(source, map(_unwrapped, _records(source)), _check))
+    ]
 
 
-def _records(source: Source) -> Iterator[Any]:
+def _records(source: InputFile) -> Iterator[Any]:
     for text in _record_texts(source):
         # The library takes minutes to refuse a very long integer.
         if _has_endless_number(text) and _has_endless_number(_STRING_OR_BLOB.sub("", text)):
@@ -45,13 +46,13 @@ def _records(source: Source) -> Iterator[Any]:
             raise ContentError(f"not valid Ion: {str(error).strip()}") from None
 
 
-def _record_texts(source: Source) -> Iterator[str]:
+def _record_texts(source: InputFile) -> Iterator[str]:
     """The file, cut where a line starts a record, since the library tells no line numbers."""
     lines: list[str] = []
     meter, source.line = RecordMeter(), 1
     with source.text() as text:
         for number, line in enumerate(lines_of(text), 1):
-            if lines and starts_ion_record(line):
+            if lines and ION_RECORD_START.match(line):
                 yield "".join(lines)
                 lines, meter, source.line = [], RecordMeter(), number
             lines.append(line)
@@ -59,15 +60,16 @@ def _record_texts(source: Source) -> Iterator[str]:
     yield "".join(lines)
 
 
-def _item(record: Any) -> Item:
+def _unwrapped(record: Any) -> dict[str, Any]:
     if not _is_struct(record):
         raise ContentError("an item must be a struct, such as {Item:{id:1.}}")
     members = _members(record)
-    return converted(_members(record["Item"]) if _is_wrapper(members) else members, _value)
+    is_wrapper = members.keys() == {"Item"} and _is_struct(members["Item"])
+    return _members(members["Item"]) if is_wrapper else members
 
 
-def _is_wrapper(members: dict[str, Any]) -> bool:
-    return members.keys() == {"Item"} and _is_struct(members["Item"])
+def _check(members: dict[str, Any]) -> tuple[Item, int]:
+    return check_item({name: _value(member) for name, member in members.items()})
 
 
 def _is_struct(ion: Any) -> bool:

@@ -1,115 +1,96 @@
-"""Tells what a JSON file holds, and finds the records in it."""
+"""Reads JSON files: tells what one holds, finds its records, and decodes them in blocks."""
 
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
-from dataclasses import replace
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from decimal import Decimal
 from functools import partial
-from itertools import islice
-from typing import Any
+from itertools import islice, repeat
+from operator import attrgetter, is_
+from typing import Any, TypedDict
 
-import msgspec
-from msgspec import Struct
+from msgspec import Raw, defstruct
+from msgspec.json import Decoder, encode
+from msgspec.structs import replace
 
+from partiql.engine.errors import DynamoDBError
 from partiql.engine.values.model import Item, Json, Value
-from partiql.engine.values.plain import from_python
-from partiql.engine.values.validation import check_item
-from partiql.formats.datasets import Batch, Dataset, Keys, batched
-from partiql.formats.definitions import description_in, key_definition, table_from, tables_in
-from partiql.formats.errors import ContentError, shown
-from partiql.formats.files import RecordTooLong, Source
-from partiql.formats.json_blocks import read_array, read_lines
-from partiql.formats.json_cursor import Cursor, Step, open_json
-from partiql.formats.records import (
-    RESPONSE_MEMBERS,
-    choose_check,
-    converted,
-    refuse_other_than_items,
+from partiql.engine.values.plain import MISSING, check_plain_item, from_python, load
+from partiql.engine.values.validation import STORED, check_item, check_values
+from partiql.formats.datasets import (
+    Batches,
+    ColumnBatch,
+    Dataset,
+    ItemBatch,
+    ItemCheck,
+    Keys,
+    batched,
+    check_record,
+    check_records,
+    is_storable,
+)
+from partiql.formats.definitions import description_in, model_description, table_from
+from partiql.formats.errors import CHANGES, INCREMENTAL, ContentError, shown
+from partiql.formats.files import InputFile, RecordTooLong
+from partiql.formats.json_values import (
+    PIPELINE_TAGS,
+    TAGS,
+    JsonCursor,
+    JsonStep,
+    binary,
+    looks_typed,
+    open_json,
     typed_value,
-    unwrapped,
 )
 
-Finder = Callable[[Cursor], Iterator[Any]]
+Finder = Callable[[JsonCursor], Iterator[Any]]
 """Consumes one of a file's top-level values, and gives the records in it."""
 
+_WRAPPERS = frozenset({"Item", "PutRequest", "DeleteRequest"})
+"""The members that can stand around a record's attributes."""
+_RESPONSE_MEMBERS = {"ConsumedCapacity", "ResponseMetadata", "$metadata"}
+"""What the AWS CLI and the SDKs put beside the data of a response."""
 _PAGE_MEMBERS = {"Items", "Count", "ScannedCount", "LastEvaluatedKey", "NextToken"}
-_PAGE_MEMBERS |= RESPONSE_MEMBERS
+_PAGE_MEMBERS |= _RESPONSE_MEMBERS
+_TEMPLATE_MEMBERS = {"AWSTemplateFormatVersion", "Resources", "resources"}
 
 
-def read(source: Source) -> list[Dataset]:
-    def dataset(find: Finder | None, table: str | None = None) -> Dataset:
+def read(source: InputFile) -> list[Dataset]:
+    def dataset(find: Finder | None = None, table: str | None = None) -> Dataset:
         return Dataset(source, partial(_batches, source, find), table)
 
     def defined(description: Json, find: Finder) -> Dataset:
         return replace(table_from(source, description), batches=dataset(find).batches)
 
     if source.options.format == "jsonl":
-        return [dataset(None)]
-    first, is_alone = _first_value(source)
+        return [dataset()]
+    first, is_whole_file = _first_value(source)
     match first:
         case [record, *_]:
-            refuse_other_than_items(record)
+            _refuse_other_than_items(record)
         case dict() if _is_page(first):
             return [dataset(_page)]
-        case {"RequestItems": dict(requests)} if _is_batch(requests):
-            names = _table_names(source, "RequestItems")
-            return [dataset(_at(["RequestItems", name, ...]), name) for name in names]
-        case dict() if _is_batch(first):
-            return [dataset(_at([name, ...]), name) for name in _table_names(source)]
-        case dict() if is_alone and is_model(first):
-            return tables_in_model(source, first)
+        case {"RequestItems": dict(requests)} if _is_batch_write(requests):
+            names = _table_names(source, _tables_of_request)
+            return [dataset(_at("RequestItems", name, ...), name) for name in names]
+        case dict() if _is_batch_write(first):
+            return [dataset(_at(name, ...), name) for name in _table_names(source, _member_names)]
+        case {"ModelName": _, "DataModel": list(tables)} if is_whole_file:
+            return [_model_table(source, n, table) for n, table in enumerate(tables)]
         case {"Items": list()} if description := description_in(first):
-            return [defined(description, _at(["Items", ...]))]
-        case dict() if is_alone and (tables := tables_in(source, first)):
-            return tables
-        case dict() if (description := description_in(first)) and (find := _rest(source)):
+            return [defined(description, _at("Items", ...))]
+        case dict() if is_whole_file and (description := description_in(first)):
+            return [table_from(source, description)]
+        case dict() if is_whole_file and (datasets := _template_tables(source, first)):
+            return datasets
+        case dict() if (description := description_in(first)) and (find := _later_items(source)):
             return [defined(description, find)]
         case _:
-            refuse_other_than_items(first)
-    return [dataset(None)]
+            _refuse_other_than_items(first)
+    return [dataset()]
 
 
-def _batches(source: Source, find: Finder | None, keys: Keys) -> Iterator[Batch]:
-    """Without `find`, the file is a run of records or of arrays of them."""
-    with closing(_records(source, find or Cursor.elements)) as records:
-        first: Json = next((record for record in records if unwrapped(record)), {})
-    check = choose_check(unwrapped(first), keys, source.options.format == "dynamodb-json")
-    line: int | None = 1
-    given: int | None = 0
-    if find is None:
-        arguments = source, unwrapped(first) is not first, check
-        with open_json(source) as cursor:
-            is_array = cursor.peek() == "["
-        if is_array:
-            given = yield from read_array(*arguments)
-        else:
-            line = yield from read_lines(*arguments)
-    if line is not None and given is not None:
-        rest = islice(_records(source, find or Cursor.elements, line), given, None)
-        yield from batched(source, map(unwrapped, rest), check)
-
-
-def _rest(source: Source) -> Finder | None:
-    """Finds the items after a definition. If another follows, they are items themselves."""
-    with open_json(source) as cursor:
-        cursor.skip()
-        try:
-            second = cursor.value() if cursor.peek() == "{" else {}
-        except RecordTooLong:
-            second = {"Items": []}  # Only a page can be so long.
-    if description_in(second):
-        return None
-    find = _page if isinstance(second, dict) and _is_page(second) else Cursor.elements
-
-    def after_definition(cursor: Cursor) -> Iterator[Any]:
-        cursor.skip()
-        while cursor.peek():
-            yield from find(cursor)
-
-    return after_definition
-
-
-def _first_value(source: Source) -> tuple[Any, bool]:
-    """Enough of the first value to know the file by, and whether that is all of the file."""
+def _first_value(source: InputFile) -> tuple[Any, bool]:
+    """Enough of the first value to tell the kind of file, and whether it is the whole file."""
     try:
         with open_json(source) as cursor:
             if cursor.peek() != "{":
@@ -122,13 +103,43 @@ def _first_value(source: Source) -> tuple[Any, bool]:
             return cursor.beginning(), False
 
 
-def _records(source: Source, find: Finder, line: int = 1) -> Generator[Any, None, None]:
+def _refuse_other_than_items(record: Any) -> None:
+    """Refuse the kinds of file whose records could be mistaken for items."""
+    match record:
+        case {"Keys": dict(), "Metadata": dict()} if _has_only_maps(record):
+            raise ContentError(INCREMENTAL)
+        case {"Records": [{"dynamodb": {"Keys": _}}, *_]} | {"eventID": _, "dynamodb": {"Keys": _}}:
+            raise ContentError(f"this is a stream's output, which {CHANGES}")
+        case {"DeleteRequest": dict(), **rest} if not rest:
+            raise ContentError(f"this is a DeleteRequest, so the file {CHANGES}")
+        case {"Statement": str(), **rest} if rest.keys() <= {"Parameters"}:
+            raise ContentError("this file holds PartiQL statements rather than items")
+        case {"TransactItems": list(), **rest} if not rest:
+            raise ContentError(f"this is a transaction, which {CHANGES}")
+
+
+def _has_only_maps(record: Json) -> bool:
+    return all(isinstance(value, dict) for value in record.values())
+
+
+def _template_tables(source: InputFile, document: Json) -> list[Dataset]:
+    if _TEMPLATE_MEMBERS.isdisjoint(document):
+        return []
+    from partiql.formats.templates import tables_in_template
+
+    return tables_in_template(source, document)
+
+
+# Finding the records.
+
+
+def _records(source: InputFile, find: Finder, line: int = 1) -> Generator[Any, None, None]:
     with open_json(source, line) as cursor:
         while cursor.peek():
             yield from find(cursor)
 
 
-def _at(path: list[Step]) -> Finder:
+def _at(*path: JsonStep) -> Finder:
     return lambda cursor: cursor.values_at(path)
 
 
@@ -136,7 +147,7 @@ def _is_page(value: Json) -> bool:
     return isinstance(value.get("Items"), list) and value.keys() <= _PAGE_MEMBERS
 
 
-def _page(cursor: Cursor) -> Iterator[Any]:
+def _page(cursor: JsonCursor) -> Iterator[Any]:
     for name in cursor.entries():
         if name == "Items":
             yield from cursor.values_at([...])
@@ -146,121 +157,301 @@ def _page(cursor: Cursor) -> Iterator[Any]:
             raise ContentError(f"the file began as scan output, which has no {shown(str(name))}")
 
 
-def _is_batch(requests: Json) -> bool:
-    if not all(isinstance(listed, list) for listed in requests.values()):
-        return False
-    return any(
+def _later_items(source: InputFile) -> Finder | None:
+    """Finds the items that follow a table's definition.
+
+    None if a second definition follows, since the file is then a list of definitions to be queried.
+    """
+    with open_json(source) as cursor:
+        cursor.skip()
+        try:
+            second = cursor.value() if cursor.peek() == "{" else {}
+        except RecordTooLong:
+            second = {"Items": []}  # Only a page of scan output can be so long.
+    find = _page if isinstance(second, dict) and _is_page(second) else JsonCursor.elements
+
+    def after_definition(cursor: JsonCursor) -> Iterator[Any]:
+        cursor.skip()
+        while cursor.peek():
+            yield from find(cursor)
+
+    return None if description_in(second) else after_definition
+
+
+def _is_batch_write(requests: Json) -> bool:
+    return all(isinstance(listed, list) for listed in requests.values()) and any(
         isinstance(request, dict) and request.keys() & {"PutRequest", "DeleteRequest"}
         for listed in requests.values()
         for request in listed[:1]
     )
 
 
-def _table_names(source: Source, wrapper: str | None = None) -> list[str]:
-    """The tables of all the batch-write-item requests in the file."""
-
-    def tables(cursor: Cursor) -> Iterator[str]:
-        for name in cursor.entries():
-            cursor.skip()
-            yield str(name)
-
-    def wrapped_tables(cursor: Cursor) -> Iterator[str]:
-        for name in cursor.entries():
-            if name == wrapper:
-                yield from tables(cursor)
-            elif not isinstance(cursor.value(), str):
-                raise ContentError(f"a request's tables belong in {wrapper}")
-
-    return list(dict.fromkeys(_records(source, wrapped_tables if wrapper else tables)))
+def _table_names(source: InputFile, find: Finder) -> list[str]:
+    return list(dict.fromkeys(_records(source, find)))
 
 
-# A NoSQL Workbench model holds tables, with the items of each and of its facets.
+def _member_names(cursor: JsonCursor) -> Iterator[str]:
+    for name in cursor.entries():
+        cursor.skip()
+        yield str(name)
 
 
-class _Attribute(Struct):
-    AttributeName: str
-    AttributeType: str
+def _tables_of_request(cursor: JsonCursor) -> Iterator[str]:
+    for name in cursor.entries():
+        if name == "RequestItems":
+            yield from _member_names(cursor)
+        elif not isinstance(cursor.value(), str):
+            raise ContentError("a request's tables belong in RequestItems")
 
 
-class _KeyAttributes(Struct):
-    PartitionKey: _Attribute
-    SortKey: _Attribute | None = None
-
-    def definition(self) -> Json:
-        parts = filter(None, (self.PartitionKey, self.SortKey))
-        return key_definition((part.AttributeName, part.AttributeType) for part in parts)
+# Making items of the records.
 
 
-class _Index(Struct):
-    IndexName: str
-    KeyAttributes: _KeyAttributes
-    Projection: Json = msgspec.field(default_factory=lambda: {"ProjectionType": "ALL"})
+def _batches(source: InputFile, find: Finder | None, keys: Keys) -> Batches:
+    """Without `find`, the file is a series of records, or of arrays of records."""
+    with closing(_records(source, find or JsonCursor.elements)) as records:
+        first: Json = next(filter(_unwrapped, records), {})
+    tags = _type_tags(_unwrapped(first), keys, source.options.format == "dynamodb-json")
+    binary_keys = [name for name, kind in keys.types.items() if kind == "B"]
+    check: ItemCheck = partial(_check_plain, binary_keys) if binary_keys else check_plain_item
+    check = partial(_check_typed, tags) if tags else check
+    rest: tuple[int, int] | None = 1, 0
+    if find is None and source.is_utf8:
+        with open_json(source) as cursor:
+            is_array = cursor.peek() == "["
+        reader = _BlockReader(source, _unwrapped(first) is not first, tags, check)
+        rest = yield from reader.array() if is_array else reader.lines()
+    if rest:
+        line, skipped = rest
+        remaining = islice(_records(source, find or JsonCursor.elements, line), skipped, None)
+        yield from batched(source, map(_unwrapped, remaining), check)
 
 
-class _Table(Struct):
-    TableName: str
-    KeyAttributes: _KeyAttributes
-    GlobalSecondaryIndexes: list[_Index] = []
-    BillingMode: str | None = None
-    ProvisionedCapacitySettings: Json = {}
+def _unwrapped(record: Any) -> Any:
+    """A record's attributes, without any `Item` or `PutRequest` around them."""
+    if not isinstance(record, dict):
+        raise ContentError('an item must be an object, such as {"id": 1}')
+    if len(record) == 1 and isinstance(request := record.get("PutRequest"), dict):
+        record = request
+    item = record.get("Item")
+    if isinstance(item, dict) and record.keys() - _RESPONSE_MEMBERS == {"Item"}:
+        # {"Item": {"S": "a"}} is a whole item, whose key happens to be named Item.
+        is_key = len(item) == 1 and any(type(item.get(tag)) is str for tag in "SNB")
+        return record if is_key else item
+    if len(record) == 1 and "DeleteRequest" in record:
+        _refuse_other_than_items(record)
+    return record
 
 
-def is_model(document: Json) -> bool:
-    return "ModelName" in document and isinstance(document.get("DataModel"), list)
+def _type_tags(first: Json, keys: Keys, is_typed: bool) -> Mapping[str, str] | None:
+    """How the file spells DynamoDB's types, or None if it is plain JSON. The first item decides.
+
+    In an import that is certain: a key is never a map, and a typed item has only maps.
+    A query knows no key, so each of the maps must also name a type.
+    """
+    for tags in (TAGS, PIPELINE_TAGS):
+        if all(looks_typed(value, tags) for value in first.values()):
+            return tags
+    return TAGS if is_typed or (keys.primary and _has_only_maps(first)) else None
 
 
-def tables_in_model(source: Source, model: Json) -> list[Dataset]:
+def _check_typed(tags: Mapping[str, str], attributes: Json) -> tuple[Item, int]:
+    return check_item({name: typed_value(value, tags) for name, value in attributes.items()})
+
+
+def _check_plain(binary_keys: list[str], attributes: Json) -> tuple[Item, int]:
+    """Plain JSON can only spell a binary key as base64 text."""
+    texts = (name for name in binary_keys if type(attributes.get(name)) is str)
+    return check_plain_item(attributes | {name: binary(attributes[name]) for name in texts})
+
+
+# The shortcut for JSON lines and arrays.
+
+_BLOCK_BYTES = 1 << 15
+_QUERY_BLOCK_BYTES = 120_000
+"""A query keeps little of each line, and its operators work best on many rows at once."""
+_LONGEST_LINE = 1 << 19
+_FAILURES = (ValueError, ArithmeticError, RecursionError, ContentError, DynamoDBError)
+_NODE_BUFFER = b'"Buffer"'
+_decode_lines = Decoder(dict, float_hook=Decimal).decode_lines
+_split_array = Decoder(list[Raw]).decode
+
+
+class _TypedValue(TypedDict, total=False):
+    """Given this type, msgspec does the work of `typed_value`, base64 included."""
+
+    S: str
+    N: str
+    B: bytes
+    BOOL: bool
+    NULL: bool
+    L: list["_TypedValue"]
+    M: dict[str, "_TypedValue"]
+    SS: list[str]
+    NS: list[str]
+    BS: list[bytes]
+
+
+class _BlockReader:
+    """Decodes many records in one call of msgspec, which is several times as fast as the cursor.
+
+    But msgspec tells no line numbers, overlooks repeated names, and knows neither NaN nor Node's
+    buffers. So at the first block that it refuses or might misread, the cursor takes over.
+    `lines` and `array` then return the line for it to start at, and how many records to skip.
+    """
+
+    def __init__(
+        self, source: InputFile, is_wrapped: bool, tags: Mapping[str, str] | None, check: ItemCheck
+    ) -> None:
+        self._source = source
+        self._is_wrapped = is_wrapped
+        self._tags = tags
+        self._check = check
+        typed: Any = dict[str, dict[str, _TypedValue]] if is_wrapped else dict[str, _TypedValue]
+        self._decode_typed = Decoder(typed).decode_lines if tags is TAGS else None
+        self._fields = {f"a{n}": name for n, name in enumerate(source.options.attributes or ())}
+        self._decode_wanted = None
+        # msgspec raises ValueError for a field whose name JSON has to escape.
+        with suppress(ValueError):
+            if source.options.attributes is not None:
+                self._decode_wanted = Decoder(self._wanted_type(), float_hook=Decimal).decode_lines
+
+    def _wanted_type(self) -> Any:
+        """A Struct of the attributes that a query wants. msgspec skips the others."""
+        fields: list[Any] = [(field, Any, MISSING) for field in self._fields]
+        # A wrapper where none is expected fails to decode, since its value is not null.
+        fields += [(name, None, None) for name in _WRAPPERS]
+        record = defstruct("record", fields, rename=self._fields, gc=False)
+        wrapper = defstruct("wrapper", [("Item", record)], forbid_unknown_fields=True, gc=False)
+        return wrapper if self._is_wrapped else record
+
+    def lines(self) -> Generator[ItemBatch | ColumnBatch, None, tuple[int, int] | None]:
+        line, size = 1, _QUERY_BLOCK_BYTES if self._decode_wanted else _BLOCK_BYTES
+        with self._source.content() as content:
+            while block := content.read(size):
+                block += (rest := content.readline(_LONGEST_LINE))
+                lines = range(line, line + block.count(b"\n") + (not block.endswith(b"\n")))
+                if len(rest) == _LONGEST_LINE:
+                    return line, 0
+                if not (batch := self._columns(block) or self._items(block, lines)):
+                    return line, 0
+                yield batch
+                line = lines.stop
+        return None
+
+    def array(self) -> Generator[ColumnBatch, None, tuple[int, int] | None]:
+        """Only a query that names its attributes gains, since items need their line numbers."""
+        count = 0
+        with self._source.content() as content:
+            block = content.read(_QUERY_BLOCK_BYTES)
+            while block:
+                if more := content.read(_QUERY_BLOCK_BYTES):
+                    # Close the array before its last element, which starts the next array.
+                    cut = _last_element(block)
+                    before, comma, gap = block[:cut].rpartition(b",")
+                    if not comma or gap.strip():
+                        return 1, count
+                    block, more = before + b"]", b"[" + block[cut:] + more
+                if not (batch := self._columns(block, is_array=True)):
+                    return 1, count
+                yield batch
+                count, block = count + len(batch), more
+        return None
+
+    def _columns(self, block: bytes, is_array: bool = False) -> ColumnBatch | None:
+        if not self._decode_wanted:
+            return None
+        try:
+            records = self._decode_wanted(b"\n".join(_split_array(block)) if is_array else block)
+            records = list(map(attrgetter("Item"), records)) if self._is_wrapped else records
+            columns = {}
+            for field, name in self._fields.items():
+                values = list(map(attrgetter(field), records))
+                present = len(values) - sum(map(is_, values, repeat(MISSING)))
+                if block.count(encode(name)) > present:
+                    return None  # A record may have this name twice.
+                if not {dict, list}.isdisjoint(map(type, values)) and _NODE_BUFFER in block:
+                    return None
+                if self._tags:
+                    values = _plain_values(values, self._tags)
+                elif not is_storable(values):
+                    return None
+                columns[name] = values
+        except _FAILURES:
+            return None
+        return ColumnBatch(len(records), columns)
+
+    def _items(self, block: bytes, lines: Sequence[int]) -> ItemBatch | None:
+        check: ItemCheck = check_item
+        records = self._decode_typed and _all_records(self._decode_typed, block)
+        if not records:
+            records, check = _all_records(_decode_lines, block), self._check
+        if len(records) != len(lines):
+            texts = block.split(b"\n")
+            lines = [line for line, text in zip(lines, texts, strict=False) if text.strip()]
+        if len(records) != len(lines):
+            return None
+        return check_records(self._source, records, lines, check)
+
+
+def _all_records(decode: Callable[[bytes], list[Json]], block: bytes) -> list[Json]:
+    """The unwrapped records of a block of lines; none if the cursor might read them otherwise."""
+    with suppress(*_FAILURES):
+        records = decode(block)
+        # Each member has a colon. If msgspec has dropped one, such as a repeated name, it is gone.
+        if _NODE_BUFFER not in block and encode(records).count(b":") == block.count(b":"):
+            is_wrapped = not _WRAPPERS.isdisjoint(set().union(*records))
+            return list(map(_unwrapped, records)) if is_wrapped else records
+    return []
+
+
+def _plain_values(values: list[Any], tags: Mapping[str, str]) -> list[Any]:
+    typed = [typed_value(value, tags) for value in values if value is not MISSING]
+    plain = map(load, check_values(typed, STORED)[0])
+    return [MISSING if value is MISSING else next(plain) for value in values]
+
+
+def _last_element(block: bytes) -> int:
+    """Where the last object starts, in an array that is cut short.
+
+    Braces in strings can mislead this, but then the text before that place fails to decode.
+    """
+    depth, end = block.count(b"{") - block.count(b"}"), len(block)
+    while (start := block.rfind(b"{", 0, end)) > 0:
+        depth, end = depth + block.count(b"}", start, end) - 1, start
+        if depth == 0:
+            return start
+    return 0
+
+
+# A NoSQL Workbench model holds tables, with the items of each table and of its facets.
+
+
+def _model_table(source: InputFile, position: int, table: Any) -> Dataset:
+    def items() -> Iterator[Item]:
+        """An item that several facets show is given once."""
+        seen = set()
+        for facets in ((), ("TableFacets", ...)):
+            for record in _records(source, _at("DataModel", position, *facets, "TableData", ...)):
+                item = check_record(_unwrapped(record), _check_model_item)[0]
+                if (text := repr(sorted(item.items()))) not in seen:
+                    seen.add(text)
+                    yield item
+
     source.line = 0
-    try:
-        tables = msgspec.convert(model["DataModel"], list[_Table])
-    except msgspec.ValidationError as error:
-        raise ContentError(f"cannot read a table's definition: {error}") from None
-    return [
-        replace(table_from(source, _description(table)), batches=partial(_model_batches, source, n))
-        for n, table in enumerate(tables)
-    ]
+    dataset = table_from(source, model_description(table))
+    return replace(dataset, batches=lambda keys: batched(source, items(), check_item))
 
 
-def _description(table: _Table) -> Json:
-    """The table as create-table takes it. A model gives its indexes the table's capacity."""
-    capacity = {
-        "ProvisionedThroughput": table.ProvisionedCapacitySettings.get("ProvisionedThroughput")
-    }
-    own = table.KeyAttributes.definition() | capacity
-    indexes: list[Json] = [
-        index.KeyAttributes.definition()
-        | {"IndexName": index.IndexName, "Projection": index.Projection, **capacity}
-        for index in table.GlobalSecondaryIndexes
-    ]
-    attributes = {
-        tuple(attribute.values()): attribute
-        for part in (own, *indexes)
-        for attribute in part["AttributeDefinitions"]
-    }
-    return own | {
-        "TableName": table.TableName,
-        "BillingMode": table.BillingMode,
-        "AttributeDefinitions": list(attributes.values()),
-        "GlobalSecondaryIndexes": indexes,
-    }
+def _check_model_item(attributes: Json) -> tuple[Item, int]:
+    return check_item({name: _model_value(value) for name, value in attributes.items()})
 
 
-def _model_batches(source: Source, position: int, keys: Keys) -> Iterator[Batch]:
-    return batched(source, _model_items(source, position), check_item)
+def _model_value(value: Any, may_be_plain: bool = False) -> Value:
+    """Workbench saves a map or list as it was typed in.
 
-
-def _model_items(source: Source, position: int) -> Iterator[Item]:
-    """An item that several facets show is given once."""
-    seen = set()
-    for record in _model_records(source, position):
-        item = converted(unwrapped(record), _model_value)
-        if (spelling := repr(sorted(item.items()))) not in seen:
-            seen.add(spelling)
-            yield item
-
-
-def _model_value(value: Any) -> Value:
-    """Workbench saves a map or a list as it was typed in: with types, without, or with its own."""
+    So its members may be plain, or its type may be given twice, as in `{"M": {"M": {...}}}`.
+    """
     try:
         return typed_value(value)
     except ContentError:
@@ -268,21 +459,9 @@ def _model_value(value: Any) -> Value:
             case {"M": {"M": dict()} as inner} | {"L": {"L": list()} as inner} if len(inner) == 1:
                 return _model_value(inner)
             case {"M": dict(members)} if len(value) == 1:
-                return {"M": {name: _model_member(member) for name, member in members.items()}}
+                return {"M": {name: _model_value(v, True) for name, v in members.items()}}
             case {"L": list(elements)} if len(value) == 1:
-                return {"L": list(map(_model_member, elements))}
+                return {"L": [_model_value(element, True) for element in elements]}
+        if may_be_plain:
+            return from_python(value)
         raise
-
-
-def _model_member(value: Any) -> Value:
-    try:
-        return _model_value(value)
-    except ContentError:
-        return from_python(value)
-
-
-def _model_records(source: Source, position: int) -> Iterator[Any]:
-    holders: list[list[Step]] = [[], ["TableFacets", ...]]
-    for holder in holders:
-        with open_json(source) as cursor:
-            yield from cursor.values_at(["DataModel", position, *holder, "TableData", ...])

@@ -11,7 +11,7 @@ from partiql.engine.dynamodb.shapes import check_request
 from partiql.engine.errors import AccessDeniedException, UnknownOperationException
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import Json
-from partiql.formats.datasets import Database, Definition
+from partiql.formats.datasets import DatabaseLike, TableDefinition
 from partiql.formats.definitions import (
     EXPIRY,
     GLOBAL,
@@ -38,12 +38,12 @@ class Change(NamedTuple):
     drops_index: bool = False
 
 
-def schema_of(name: str, definition: Definition) -> Table:
+def schema_of(name: str, definition: TableDefinition) -> Table:
     request = {"TableName": name, "BillingMode": "PAY_PER_REQUEST", **definition.layout}
     return new_table(check_request(CREATE_TABLE, request))
 
 
-def create(db: Database, name: str, definition: Definition) -> list[Change]:
+def create(db: DatabaseLike, name: str, definition: TableDefinition) -> list[Change]:
     """Returns the changes that are left to apply, for settings that CreateTable does not take."""
     capacity = definition.settings.get("Capacity", {None: {}})
     request = {"TableName": name, **definition.layout, **capacity[None], **_billing(capacity)}
@@ -59,7 +59,7 @@ def create(db: Database, name: str, definition: Definition) -> list[Change]:
     return later
 
 
-def differences(db: Database, name: str, definition: Definition) -> list[Change]:
+def differences(db: DatabaseLike, name: str, definition: TableDefinition) -> list[Change]:
     """What would make a table agree with a definition, in the order in which to apply it."""
     present, wanted = db.schema(name), schema_of(name, definition)
     old, new = ({i.definition: i for i in table.all_indexes} for table in (present, wanted))
@@ -89,7 +89,7 @@ def differences(db: Database, name: str, definition: Definition) -> list[Change]
     return [*changes, *_setting_changes(settings, definition.settings)]
 
 
-def apply(db: Database, name: str, changes: list[Change]) -> list[str]:
+def apply(db: DatabaseLike, name: str, changes: list[Change]) -> list[str]:
     """Returns what the endpoint has no operation for, as DynamoDB Local has none for backups."""
     lacking = []
     for change in changes:
@@ -108,7 +108,7 @@ def apply(db: Database, name: str, changes: list[Change]) -> list[str]:
     return lacking
 
 
-def _present_settings(db: Database, name: str, wanted: Json) -> Json:
+def _present_settings(db: DatabaseLike, name: str, wanted: Json) -> Json:
     """A role need not be allowed to read a setting that the definition does not turn on."""
     table = {"TableName": name}
     found = dict.fromkeys(SETTINGS) | db.call("DescribeTable", table)["Table"]
@@ -130,7 +130,7 @@ def _present_settings(db: Database, name: str, wanted: Json) -> Json:
     return settings_of(found)
 
 
-def _tags(db: Database, request: Json) -> Iterator[Json]:
+def _tags(db: DatabaseLike, request: Json) -> Iterator[Json]:
     """Those that start with `aws:` are CloudFormation's own."""
     page = db.call("ListTagsOfResource", request)
     yield from (tag for tag in page.get("Tags", ()) if not tag["Key"].startswith("aws:"))

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from partiql.engine.values.model import Item
-from partiql.formats.datasets import Keys
+from partiql.engine.values.plain import MISSING, dump
+from partiql.formats.datasets import ColumnBatch, ItemBatch, Keys, records_of
 from partiql.formats.errors import TransferError, listed
-from partiql.formats.files import Source, no_progress, read_errors, refuse_database
-from partiql.formats.locations import glob, matches
+from partiql.formats.files import InputFile, no_progress, read_errors, refuse_database
 from partiql.formats.options import query_options
-from partiql.formats.readers import is_manifest, read_locations
+from partiql.formats.readers import glob, is_manifest, matches, read_locations
 
 _FINE_TICK_NS = 50_000_000
 _COARSE_TICK_NS = 2_000_000_000
@@ -29,15 +29,40 @@ def read_items(
 
     `warn` is told of the readers' choices. Every fault is a TransferError.
     """
+    for batch in _batches(location, attributes, warn, options):
+        if isinstance(batch, ItemBatch):
+            yield batch.items
+        else:
+            columns = [[v if v is MISSING else dump(v) for v in c] for c in batch.columns.values()]
+            yield records_of(list(batch.columns), columns, batch.count)
+
+
+def read_columns(
+    location: str,
+    names: frozenset[str],
+    warn: Callable[[str], object] | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Iterator[tuple[int, dict[str, list[Any]]]]:
+    """For each batch, its number of items and the plain values of these attributes."""
+    for batch in _batches(location, names, warn, options):
+        yield len(batch), {name: batch.column(name) for name in names}
+
+
+def _batches(
+    location: str,
+    attributes: frozenset[str] | None,
+    warn: Callable[[str], object] | None,
+    options: Mapping[str, Any] | None,
+) -> Iterator[ItemBatch | ColumnBatch]:
     checked = query_options(location, attributes, options or {})
 
-    def source_of(path: Path) -> Source:
+    def open_input(path: Path) -> InputFile:
         if path.exists() and not path.is_file():
             raise TransferError(f"{path} is no regular file; save what it gives, or import it")
         refuse_database(path)
-        return Source(path, str(path), checked, no_progress)
+        return InputFile(path, str(path), checked, no_progress)
 
-    for datasets in read_locations([location], source_of):
+    for datasets in read_locations([location], open_input):
         if datasets and not any(dataset.batches for dataset in datasets):
             raise TransferError(f"{datasets[0].source.name} defines a table, but holds no items")
         if len(tables := {dataset.table: None for dataset in datasets}) > 1:
@@ -47,11 +72,11 @@ def read_items(
             )
         for dataset in datasets:
             source = dataset.source
-            with source.blamed():
+            with source.locating_errors():
                 for batch in dataset.read(Keys()):
                     while warn and source.notes:
                         warn(f"In {source.name}, {source.notes.pop(0)}.")
-                    yield batch.items
+                    yield batch
 
 
 def file_version(location: str) -> Hashable | None:

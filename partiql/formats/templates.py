@@ -1,17 +1,46 @@
-"""Evaluates the variables and conditions of a CloudFormation, SAM or Serverless template."""
+"""Finds the tables of a CloudFormation, SAM or Serverless template, and evaluates its variables."""
 
 import os
 import re
+from collections.abc import Iterator
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from partiql.engine.values.model import Json
-from partiql.formats.errors import ContentError, shown
-from partiql.formats.files import Source
+import yaml
 
+from partiql.engine.values.model import Json
+from partiql.formats.datasets import Dataset
+from partiql.formats.definitions import (
+    CAPACITY,
+    EXPIRY,
+    GLOBAL,
+    LAYOUT,
+    LAYOUT_PARTS,
+    ON_DEMAND,
+    PROVISIONED,
+    SETTINGS,
+    STREAM,
+    as_boolean,
+    as_text,
+    description_in,
+    is_resolved,
+    key_definition,
+    layout_of,
+    lookup,
+    maps_in,
+    table_from,
+)
+from partiql.formats.errors import ContentError, listed, shown
+from partiql.formats.files import InputFile
+from partiql.stream_events import stream_events
+
+_GLOBAL_TABLE, _SIMPLE_TABLE = "AWS::DynamoDB::GlobalTable", "AWS::Serverless::SimpleTable"
+_TABLE_TYPES = ("AWS::DynamoDB::Table", _GLOBAL_TABLE, _SIMPLE_TABLE)
+_NESTED_TYPES = ("AWS::CloudFormation::Stack", "AWS::Serverless::Application")
 _MAX_WORK = 1_000_000
+"""The values and characters that evaluating may visit, since variables can refer to each other."""
 _INNERMOST_VARIABLE = re.compile(r"\$\{([^${}]*+)\}")
 _file_variable = re.compile(r"file\(\s*['\"]?(.+?)['\"]?\s*\)(?::(.*))?").fullmatch
 _PROVIDER_DEFAULTS = {"stage": "dev", "region": "us-east-1"}
@@ -25,30 +54,13 @@ _NO_VALUE = object()
 """`AWS::NoValue`, which removes the property or the element that it stands for."""
 
 
-def lookup(data: Any, *path: str) -> Any:
-    """What nested maps hold at a path, or None."""
-    for name in path:
-        data = data.get(name) if isinstance(data, dict) else None
-    return data
-
-
-def is_settled(value: Any) -> bool:
-    """Whether no variable or function is left in a value."""
-    if isinstance(value, dict):
-        is_call = any(name == "Ref" or name.startswith("Fn::") for name in value)
-        return not is_call and is_settled(list(value.values()))
-    if isinstance(value, list):
-        return all(map(is_settled, value))
-    return not (isinstance(value, str) and "${" in value)
-
-
-class Template:
-    """What it cannot settle stays as it is.
+class StackTemplate:
+    """Evaluates variables, conditions and functions. One that has no known value stays as written.
 
     It reads no environment variable, and no file outside the template's folder.
     """
 
-    def __init__(self, source: Source, document: Any) -> None:
+    def __init__(self, source: InputFile, document: Any) -> None:
         self._source = source
         self._document = document
         self._is_serverless = bool(lookup(document, "provider"))
@@ -57,7 +69,7 @@ class Template:
         self._unknown: dict[str, None] = {}
         self._properties: dict[int, Any] = {}
         self._files: dict[str, Any] = {}
-        # Each section may use those above it.
+        # Reading a section can look into any of them, so they all start empty.
         self._declared = self._mappings = self._conditions = dict[str, Any]()
         self._declared = self._section("Parameters")
         self._mappings = self._section("Mappings")
@@ -74,19 +86,19 @@ class Template:
         return re.search(mention, str([self._document, self._files])) is not None
 
     def properties(self, resource: Json) -> Any:
-        """Each resource is resolved once, since every table asks about every function."""
+        """They are cached, since the stream events of each table look at every Lambda function."""
         if (key := id(resource)) not in self._properties:
             self._properties[key] = self._resolve(resource.get("Properties") or {})
         return {} if self._properties[key] is _NO_VALUE else self._properties[key]
 
     def exists(self, resource: Json) -> bool | None:
-        """Whether its condition holds; None if that cannot be settled."""
+        """Whether its condition holds; None if that depends on an unknown variable."""
         return (
             self._holds({"Condition": resource["Condition"]}) if "Condition" in resource else True
         )
 
     def missing_in(self, value: Any) -> list[str]:
-        """The parameters that a value waits for."""
+        """The parameters that the user must give before a value can be resolved."""
         self._unknown = {}
         self._resolve(value)
         return list(self._unknown)
@@ -101,8 +113,8 @@ class Template:
         return {name: self._part(value) for name, value in self._expanded(members).items()}
 
     def _part(self, value: Any) -> Any:
-        """A part of the template, which may be given as a variable."""
-        if isinstance(value := self._at(value), str) and not is_settled(value):
+        """A section or a resource, which may be given as a variable, such as `${file(db.yml)}`."""
+        if isinstance(value := self._at(value), str) and not is_resolved(value):
             self._source.note(f"left out {shown(value)}, which has no known value")
         return value
 
@@ -114,13 +126,13 @@ class Template:
         return self._at(lookup(data, path[0]), *path[1:]) if path else data
 
     def _expanded(self, members: Json) -> Json:
-        """With each `Fn::ForEach` whose collection is known replaced by what it gives."""
+        """The members, with each `Fn::ForEach` over a known list replaced by its results."""
         pairs: list[tuple[str, Any]] = []
         for name, value in members.items():
             is_loop = name.startswith("Fn::ForEach::") and isinstance(value, list)
             match [*value[:1], self._resolve(value[1:2]), *value[2:]] if is_loop else None:
-                case [str(identifier), [list(values)], dict(body)] if is_settled(values):
-                    for each in map(spelt, values):
+                case [str(identifier), [list(values)], dict(body)] if is_resolved(values):
+                    for each in map(as_text, values):
                         pairs += self._expanded(self._filled(body, identifier, each)).items()
                 case _:
                     pairs.append((name, value))
@@ -172,19 +184,19 @@ class Template:
         match value:
             case {"Fn::Join": [str(separator), list(parts)]} if all(map(_is_scalar, parts)):
                 self._spend(len(separator) * len(parts))
-                return separator.join(map(spelt, parts))
-            case {"Fn::Split": [str(separator), str(text)]} if separator and is_settled(text):
+                return separator.join(map(as_text, parts))
+            case {"Fn::Split": [str(separator), str(text)]} if separator and is_resolved(text):
                 return text.split(separator)
             case {"Fn::Select": [position, list(choices)]} if _is_scalar(position):
                 return {str(n): each for n, each in enumerate(choices)}.get(str(position), value)
-            case {"Fn::FindInMap": [name, top, second, *rest]} if is_settled([name, top, second]):
-                found = lookup(self._mappings, *map(spelt, (name, top, second)))
+            case {"Fn::FindInMap": [name, top, second, *rest]} if is_resolved([name, top, second]):
+                found = lookup(self._mappings, *map(as_text, (name, top, second)))
                 found = lookup(rest[0], "DefaultValue") if found is None and rest else found
                 return value if found is None else found
         return value
 
     def _holds(self, condition: Any) -> bool | None:
-        """In three-valued logic, so that an unknown part matters only where it decides."""
+        """None if it is unknown. As in SQL, `unknown OR true` is true."""
         self._spend(1)
         match condition:
             case {"Condition": str(name)} | {"Fn::Condition": str(name)}:
@@ -198,8 +210,8 @@ class Template:
                 return None if None in results else not deciding
             case {"Fn::Equals": [left, right]}:
                 sides = [self._resolve(left), self._resolve(right)]
-                return spelt(sides[0]) == spelt(sides[1]) if is_settled(sides) else None
-        return {"true": True, "false": False}.get(spelt(self._resolve(condition)))
+                return as_text(sides[0]) == as_text(sides[1]) if is_resolved(sides) else None
+        return {"true": True, "false": False}.get(as_text(self._resolve(condition)))
 
     def _spend(self, work: int) -> None:
         self._work += work
@@ -207,7 +219,10 @@ class Template:
             raise ContentError("the template's variables expand without end")
 
     def _interpolate(self, text: str, local: Json) -> Any:
-        """Text with its variables filled in. A map or a list that it stands for is not resolved."""
+        """Text with its variables filled in.
+
+        Text that is just one variable may give a map or a list, which is still to be resolved.
+        """
         self._spend(len(text))
         whole = _INNERMOST_VARIABLE.fullmatch(text)
         if whole and (value := self.variable(whole[1], local)) is not None:
@@ -215,7 +230,7 @@ class Template:
 
         def fill(variable: re.Match[str]) -> str:
             value = self._resolve(self.variable(variable[1], local))
-            return spelt(value) if _is_scalar(value) else variable[0]
+            return as_text(value) if _is_scalar(value) else variable[0]
 
         filled = text if whole else _INNERMOST_VARIABLE.sub(fill, text)
         return filled if filled == text else self._interpolate(filled, {})
@@ -233,7 +248,7 @@ class Template:
                 value = self._at(content, *filter(None, (file[2] or "").split(".")))
             else:
                 value = self._at(local[choice] if choice in local else self._named(choice))
-            if value is not None and (is_settled(value) or not isinstance(value, str)):
+            if value is not None and (is_resolved(value) or not isinstance(value, str)):
                 return value
         if value is None and not (file or choice.startswith("self:")):
             self._unknown[_parameter_name(choice)] = None
@@ -260,16 +275,14 @@ class Template:
 
     def _stage_parameter(self, name: str) -> Any:
         """Version 3 of Serverless keeps these under `params`, and version 4 under `stages`."""
-        for stage in (spelt(self.variable("sls:stage", {})), "default"):
+        for stage in (as_text(self.variable("sls:stage", {})), "default"):
             for path in (("params", stage, name), ("stages", stage, "params", name)):
                 if (value := self._at(self._document, *path)) is not None:
                     return value
         return None
 
     def _file(self, name: str) -> Any:
-        """What a YAML or JSON file holds: None if it is missing, and no value if it is not read."""
-        from partiql.formats.yaml_reader import load_yaml
-
+        """What a YAML or JSON file holds; None if it is missing, `_NO_VALUE` if it is refused."""
         if name not in self._files:
             own = self._source
             path = own.path.parent / name.replace("\0", "")
@@ -278,8 +291,10 @@ class Template:
                 own.note(f"did not read {shown(name)}, as it is no YAML or JSON in this folder")
                 self._files[name] = _NO_VALUE
             elif path.is_file():
-                with (source := Source(path, str(path), own.options, own.progress)).blamed():
-                    self._files[name] = load_yaml(source)
+                with (
+                    source := InputFile(path, str(path), own.options, own.progress)
+                ).locating_errors():
+                    self._files[name] = _load_yaml(source)
         return self._files.get(name)
 
 
@@ -292,7 +307,212 @@ def _is_scalar(value: Any) -> bool:
     return isinstance(value, str | Decimal | bool)
 
 
-def spelt(value: Any) -> str:
-    """CloudFormation compares and joins values as text, in which a boolean is lower case."""
-    text = str(value)
-    return text.lower() if text in ("True", "False") else text
+# The tables of a template.
+
+
+def read(source: InputFile) -> list[Dataset]:
+    """The tables of a YAML file."""
+    document = _load_yaml(source)
+    if description := description_in(document):
+        return [table_from(source, description)]
+    if not (tables := tables_in_template(source, document)):
+        raise ContentError("; ".join(["this YAML defines no DynamoDB table", *source.notes]))
+    return tables
+
+
+def tables_in_template(source: InputFile, document: Any) -> list[Dataset]:
+    """Gives no tables if the document is not a template."""
+    source.line = 0
+    template, resources = StackTemplate(source, document), {}
+    for name, resource in template.resources.items():
+        if lookup(resource, "Type") in _TABLE_TYPES:
+            resources[name] = resource
+        elif name.startswith("Fn::ForEach") and any(kind in str(resource) for kind in _TABLE_TYPES):
+            raise _unresolved(name, template.missing_in({name: resource}))
+        elif name == "Fn::Transform" or lookup(resource, "Type") in _NESTED_TYPES:
+            source.note(f"left out any tables of {shown(name)}; import its own template")
+    if not resources and lookup(document, "AWSTemplateFormatVersion"):
+        raise ContentError("; ".join(["this template defines no DynamoDB table", *source.notes]))
+    tables = [
+        _table_in_template(source, template, name, resource)
+        for name, resource in resources.items()
+        if template.exists(resource) is not False
+    ]
+    if resources and not tables:
+        raise ContentError(
+            f"the condition of each table ({listed(resources)}) is false; change that with "
+            "--parameter"
+        )
+    for table in tables:
+        table.parameters = frozenset(filter(template.takes, source.options.parameters))
+    return tables
+
+
+def _table_in_template(
+    source: InputFile, template: StackTemplate, name: str, resource: Json
+) -> Dataset:
+    properties = template.properties(resource)
+    if not (isinstance(properties, dict) and is_resolved(dict.fromkeys(properties))):
+        raise _unresolved(f"the properties of {name}", template.missing_in(properties))
+    properties = dict(properties)
+    if as_boolean(lookup(properties, EXPIRY, "Enabled")) is False:
+        del properties[EXPIRY]
+    if lookup(properties, STREAM, "ResourcePolicy"):
+        properties["StreamSpecification.ResourcePolicy"] = properties[STREAM].pop("ResourcePolicy")
+    deciding = {member: properties.get(member) for member in ("PrimaryKey", STREAM, EXPIRY)}
+    for member, value in (deciding | layout_of(properties)).items():
+        if not is_resolved(value):
+            raise _unresolved(f"{member} of {name}", template.missing_in(value))
+    if resource["Type"] == _SIMPLE_TABLE:
+        properties |= _simple_key(properties.pop("PrimaryKey", {}))
+    elif resource["Type"] == _GLOBAL_TABLE:
+        properties = _in_one_region(properties, template.variable("AWS::Region", {}))
+    # A setting that a template does not mention is off. An unknown one stays as the table has it.
+    description = {"TableName": name, **dict.fromkeys(SETTINGS), **properties}
+    table = table_from(source, description)
+    table.resource, table.stream_events = name, stream_events(template, name, table.table)
+    if table.table is None:
+        table.name_parameters = template.missing_in(lookup(resource, "Properties", "TableName"))
+    if template.exists(resource) is None:
+        source.note(f"the condition of {name} has no known value, and was taken as true")
+    understood = ("TableName", *LAYOUT, *CAPACITY, *SETTINGS)
+    for owner in (properties, *maps_in(properties.get(GLOBAL))):
+        if others := [member for member in owner if member not in (*understood, *LAYOUT_PARTS)]:
+            source.note(f"left out {listed(others)} of {name}")
+        if unknown := [m for m in (*CAPACITY, *SETTINGS) if not is_resolved(owner.get(m))]:
+            source.note(f"left out what has no known value in {listed(unknown)} of {name}")
+    return table
+
+
+def _unresolved(what: str, parameters: list[str]) -> ContentError:
+    if not parameters:
+        return ContentError(f"{what} depends on a variable or function that cannot be evaluated")
+    options = " ".join(f"--parameter {name}=VALUE" for name in parameters)
+    return ContentError(f"{what} depends on a variable that has no default; give {options}")
+
+
+def _simple_key(key: Any) -> Json:
+    if (kind := lookup(key, "Type") or "String") not in ("String", "Number", "Binary"):
+        raise ContentError(f"{shown(str(kind))} is not a type for a key")
+    return key_definition([(lookup(key, "Name") or "id", kind[0])])
+
+
+def _in_one_region(table: Json, region: Any) -> Json:
+    """A global table's properties as those of a plain one, in this region or else its first."""
+    replicas = maps_in(table.get("Replicas")) or [{}]
+    replica = next((each for each in replicas if each.get("Region") == region), replicas[0])
+    own = {str(index.get("IndexName")): index for index in maps_in(replica.get(GLOBAL))}
+    indexes = [
+        each | own.get(str(each.get("IndexName")), {}) for each in maps_in(table.get(GLOBAL))
+    ]
+    plain = _with_throughput(table | replica) | {GLOBAL: list(map(_with_throughput, indexes))}
+    spent = ("Region", "Replicas") if len(replicas) == 1 and "Region" in replica else ("Region",)
+    return {member: value for member, value in plain.items() if member not in spent}
+
+
+def _with_throughput(owner: Json) -> Json:
+    """A global table gives reads and writes apart. Capacity that scales starts at its minimum."""
+    plain, units, ceilings = dict(owner), {}, {}
+    for side in ("Read", "Write"):
+        if given := plain.pop(f"{side}{PROVISIONED}Settings", None):
+            least = lookup(given, f"{side}CapacityAutoScalingSettings", "MinCapacity")
+            units[f"{side}CapacityUnits"] = lookup(given, f"{side}CapacityUnits") or least or given
+        if given := plain.pop(f"{side}{ON_DEMAND}Settings", None):
+            ceilings[f"Max{side}RequestUnits"] = lookup(given, f"Max{side}RequestUnits") or given
+    return {PROVISIONED: units, ON_DEMAND: ceilings} | plain
+
+
+# YAML, as CloudFormation and Serverless write it.
+
+_MAX_CHARACTERS = 1 << 20
+"""CloudFormation's own limit."""
+_MAX_VALUES = 500_000
+_CHARACTERS_PER_VALUE = 100
+"""Long text counts for more, since aliases can repeat it."""
+_NULLS = ("", "~", "null", "Null", "NULL")
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+"""The parser in C is many times as fast, but PyYAML may be built without it."""
+
+
+def _load_yaml(source: InputFile) -> Any:
+    with source.text() as file:
+        text = file.read(_MAX_CHARACTERS + 1)
+    if len(text) > _MAX_CHARACTERS:
+        raise ContentError("a YAML file may be at most 1 MB long")
+    try:
+        documents = list(_YamlBuilder(yaml.parse(text, _LOADER)).values())
+    except yaml.MarkedYAMLError as error:
+        source.line = error.problem_mark.line + 1 if error.problem_mark else 0
+        if error.problem == "exceeded maximum nesting depth":  # Newer libyaml gives up first.
+            raise RecursionError from None
+        raise ContentError(f"not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
+        raise ContentError(f"not valid YAML: {str(error).splitlines()[0]}") from None
+    if len(documents) > 1:
+        raise ContentError("it holds several YAML documents; put each in a file of its own")
+    return documents[0] if documents else None
+
+
+class _YamlBuilder:
+    """Builds data in which `!Ref x` is `{Ref: x}`, and every scalar but null stays text.
+
+    So an attribute named `on` or `007` keeps its name. The builder works from the parser's events,
+    because PyYAML's composer in C overflows its stack on deep input.
+    """
+
+    def __init__(self, events: Iterator[yaml.Event]) -> None:
+        self._events = events
+        self._count = 0
+        self._anchors: dict[str | None, tuple[Any, int]] = {}
+        """Each anchor's value, and how many values that holds."""
+
+    def values(self) -> Iterator[Any]:
+        """Each value up to the end of the present collection, or of the file."""
+        for event in self._events:
+            if isinstance(event, yaml.CollectionEndEvent):
+                return
+            if isinstance(event, yaml.AliasEvent):
+                yield self._aliased(event)
+            elif isinstance(event, yaml.NodeEvent):
+                yield self._value(event)
+
+    def _value(self, event: Any) -> Any:
+        start = self._count
+        self._add(1)
+        if isinstance(event, yaml.ScalarEvent):
+            value: Any = event.value
+            self._add(len(value) // _CHARACTERS_PER_VALUE)
+            value = None if value in _NULLS and not (event.style or event.tag) else value
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = list(self.values())
+        else:
+            value = _mapping(list(self.values()))
+        if (tag := event.tag or "").startswith("!") and tag != "!":
+            value = {"Ref" if tag == "!Ref" else f"Fn::{tag[1:]}": value}
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._count - start
+        return value
+
+    def _aliased(self, event: Any) -> Any:
+        if event.anchor not in self._anchors:
+            problem = f"the alias {shown(event.anchor)} has no complete anchor above it"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+        value, size = self._anchors[event.anchor]
+        self._add(size)
+        return value
+
+    def _add(self, count: int) -> None:
+        self._count += count
+        if self._count > _MAX_VALUES:
+            raise ContentError(f"it has over {_MAX_VALUES:,} values once its aliases expand")
+
+
+def _mapping(names_and_values: list[Any]) -> dict[str, Any]:
+    """A name that is not text, as in the placeholder `{{stage}}`, becomes `?` and is never used."""
+    pairs = zip(names_and_values[::2], names_and_values[1::2], strict=True)
+    members = {name if isinstance(name, str) else "?": value for name, value in pairs}
+    merged = members.pop("<<", [])
+    for inherited in merged if isinstance(merged, list) else [merged]:
+        if isinstance(inherited, dict):
+            members = inherited | members
+    return members

@@ -18,7 +18,7 @@ from partiql.formats.errors import ContentError, shown
 from partiql.formats.escapes import escape_controls, escape_json, guard_formula
 
 T = TypeVar("T")
-_Block = tuple[int, dict[str, list[str]]]
+_CsvBatch = tuple[int, dict[str, list[str]]]
 """A number of CSV rows, and their cells by column."""
 
 TOTAL = r"(?:grand )?totals?:?"
@@ -82,7 +82,9 @@ def write(
 ) -> int:
     """Returns the number of items. `columns` come first; if open, the items bring more."""
     if format in _SEPARATORS:
-        return _write_csv(items, out, _Survey(columns, style), open_columns, _SEPARATORS[format])
+        return _write_csv(
+            items, out, _CsvRenderer(columns, style), open_columns, _SEPARATORS[format]
+        )
     count = 0
     for batch in batches(items):
         if format == "dynamodb-json":
@@ -157,7 +159,7 @@ def _plain(container: Any, members: Iterable[tuple[Any, Value]], keep_types: boo
 
 
 def _write_csv(
-    items: Iterable[Item], out: TextIO, survey: "_Survey", open_columns: bool, separator: str
+    items: Iterable[Item], out: TextIO, renderer: "_CsvRenderer", open_columns: bool, separator: str
 ) -> int:
     """Quotes mean nothing to other readers, so they can tell an import which cells are text.
 
@@ -166,21 +168,21 @@ def _write_csv(
     """
     from tempfile import SpooledTemporaryFile
 
-    blocks, count = map(survey.render, batches(items)), 0
+    blocks, count = map(renderer.render, batches(items)), 0
     with SpooledTemporaryFile(_SPOOL_BYTES) as file:
         # The header has to wait for the last item or, if the columns are known, until each has
         # shown a value.
-        spool = Spool[_Block](file)
+        spool = BatchFile[_CsvBatch](file)
         for block in blocks:
             spool.add(block)
-            if not (open_columns or survey.empty):
+            if not (open_columns or renderer.empty):
                 break
-        out.write("\ufeff" * survey.style.bom)
-        if survey.names and survey.style.header:
-            out.write(_csv_lines([survey.headings()], separator, out))
+        out.write("\ufeff" * renderer.style.bom)
+        if renderer.names and renderer.style.header:
+            out.write(_csv_lines([renderer.headings()], separator, out))
         for size, cells in chain(spool, blocks):
             blank = [""] * size
-            rows = zip(*[cells.get(name, blank) for name in survey.names] or [blank], strict=True)
+            rows = zip(*[cells.get(name, blank) for name in renderer.names] or [blank], strict=True)
             out.write(_csv_lines(rows, separator, out))
             count += size
     return count
@@ -195,7 +197,7 @@ def is_quoted_as_text(text: str) -> bool:
     return needs_quotes(text) or _may_be_misread(text) is not None
 
 
-class _Survey:
+class _CsvRenderer:
     """Renders cells, and learns from them what the header must say."""
 
     def __init__(self, columns: Sequence[str], style: Style) -> None:
@@ -209,7 +211,7 @@ class _Survey:
         self._evident: set[str] = set()
         """The columns with text that can be nothing else."""
 
-    def render(self, batch: list[Item]) -> _Block:
+    def render(self, batch: list[Item]) -> _CsvBatch:
         cells = {}
         for name in dict.fromkeys(chain.from_iterable(batch)):
             values = [item.get(name, NULL) for item in batch]
@@ -236,7 +238,7 @@ class _Survey:
         return [(_quoted if name in marked else _field)(self._guard(name)) for name in self.names]
 
 
-class Spool(Generic[T]):
+class BatchFile(Generic[T]):
     """Keeps batches in a file, for a format whose header depends on them all."""
 
     def __init__(self, file: IO[bytes]) -> None:

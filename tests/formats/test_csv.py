@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from partiql.formats import csv_reader, csv_rows
+from partiql.formats import csv_layout, csv_reader
 from partiql.formats.errors import TransferError
 from partiql.formats.scanning import read_items
 
@@ -349,9 +349,9 @@ def test_the_shortcuts_agree_with_the_csv_module(work, monkeypatch, rows, end, s
 
     work.write("data", "".join(",".join(row) + end for row in [["x", "y"], ["0", "0"], *rows]))
     with monkeypatch.context() as patch:
-        patch.setattr(csv_rows, "_split", lambda *_: None)
+        patch.setattr(csv_layout, "_split", lambda *_: None)
         patch.setattr(csv_reader, "_MAX_KEPT_BYTES", 0)
         plain = outcome(null="unused")  # With a mark to look for, each cell goes to its parser.
     with monkeypatch.context() as patch:
-        patch.setattr(csv_rows, "_BLOCK_CHARACTERS", size)
+        patch.setattr(csv_layout, "_BLOCK_CHARACTERS", size)
         assert outcome() == plain

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from partiql.formats import files, json_cursor
+from partiql.formats import files, json_values
 
 PLAIN = [{"id": "a", "n": 1}, {"id": "b", "n": 2}]
 TYPED = [{"id": {"S": "a"}, "n": {"N": "1"}}, {"id": {"S": "b"}, "n": {"N": "2"}}]
@@ -42,7 +42,7 @@ def test_every_form_gives_the_same_items(work, form):
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("chunk", [1, 3, 7])
 def test_a_buffer_may_end_anywhere(work, form, chunk, monkeypatch):
-    monkeypatch.setattr(json_cursor, "_CHUNK", chunk)
+    monkeypatch.setattr(json_values, "_CHUNK", chunk)
     assert work.load(FORMS[form]) == PLAIN
 
 
@@ -57,7 +57,7 @@ def test_a_buffer_may_end_anywhere(work, form, chunk, monkeypatch):
 )
 def test_a_document_may_be_longer_than_a_record(work, wrap, monkeypatch):
     monkeypatch.setattr(files, "MAX_RECORD_CHARACTERS", 300)
-    monkeypatch.setattr(json_cursor, "_CHUNK", 50)
+    monkeypatch.setattr(json_values, "_CHUNK", 50)
     assert len(work.load(wrap([{"id": {"N": str(n)}} for n in range(100)]))) == 100
 
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 
 import partiql
-from partiql.formats import arrow, arrow_values, parquet
+from partiql.formats import arrow, parquet
 from partiql.formats.scanning import read_items
 from partiql.shell.transfer import run_export
 from tests.formats.test_round_trips import fill, numbers, tables, texts, through_file
@@ -130,7 +130,7 @@ def test_a_file_past_a_limit_is_refused_by_its_metadata(work, monkeypatch, limit
 @pytest.mark.parametrize("limit", ["_MAX_BATCH_BYTES", "_MAX_BATCH_VALUES"])
 def test_a_row_is_measured_before_it_is_unpacked(work, monkeypatch, limit):
     pq.write_table(pa.table({"id": [1], "l": [["text"] * 100]}), "data")
-    monkeypatch.setattr(arrow_values, limit, 99)
+    monkeypatch.setattr(parquet, limit, 99)
     assert "attribute 'l': this record is far too large" in work.refused("data", "--key", "id")
 
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import partiql
-from partiql.formats import json_blocks, locations, scanning
+from partiql.formats import json_reader, readers, scanning
 from partiql.formats.scanning import read_items
 from tests.formats.test_csv import ROWS, SAVED_AS
 from tests.formats.test_json import FORMS, PLAIN, lines
@@ -124,8 +124,8 @@ values = st.recursive(
 @settings(max_examples=70)
 @given(st.lists(st.dictionaries(names, values)), st.sets(names), st.booleans(), st.booleans())
 def test_blocks_and_the_cursor_agree(work, monkeypatch, records, wanted, is_wrapped, is_ascii):
-    monkeypatch.setattr(json_blocks, "_BLOCK_BYTES", 20)
-    monkeypatch.setattr(json_blocks, "_QUERY_BLOCK_BYTES", 40)
+    monkeypatch.setattr(json_reader, "_BLOCK_BYTES", 20)
+    monkeypatch.setattr(json_reader, "_QUERY_BLOCK_BYTES", 40)
     records = [{"id": 1} | record for record in records]
     records = [{"Item": record} for record in records] if is_wrapped else records
     work.write("lines", lines(records, ensure_ascii=is_ascii))
@@ -148,7 +148,7 @@ def test_a_glob_reads_each_match_in_order(work):
 
 @pytest.mark.parametrize("limit", ["MAX_GLOB_FILES", "MAX_GLOB_ENTRIES"])
 def test_a_glob_has_limits(work, monkeypatch, limit):
-    monkeypatch.setattr(locations, limit, 2)
+    monkeypatch.setattr(readers, limit, 2)
     for name in "abc":
         work.write(name, {"id": 1})
     assert "over 2 " in refusal("*")
@@ -297,7 +297,7 @@ def test_a_column_that_is_not_used_still_settles_the_decimal_mark(work):
     st.integers(20, 200),
 )
 def test_an_array_reads_the_same_in_blocks_of_any_size(work, monkeypatch, records, indent, size):
-    monkeypatch.setattr(json_blocks, "_QUERY_BLOCK_BYTES", size)
+    monkeypatch.setattr(json_reader, "_QUERY_BLOCK_BYTES", size)
     text = json.dumps(records, indent=indent)
     assert rows(work.write("data", text), "a") == [{"a": record["a"]} for record in records]
     assert "not valid JSON" in refusal(work.write("data", text[:-1]), "a")

@@ -1,29 +1,42 @@
-"""Reads JSON of any size a value at a time, with exact numbers and line numbers."""
+"""Decodes JSON values exactly: from a file of any size, and from DynamoDB JSON."""
 
 import json
 import re
+from base64 import b64decode
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from decimal import Decimal, InvalidOperation
 from itertools import islice
 from types import EllipsisType
 from typing import Any, TextIO
 
+from partiql.engine.values.model import TYPES, Value
 from partiql.formats.errors import ContentError, shown
-from partiql.formats.files import MAX_RECORD_CHARACTERS, RecordMeter, Source
+from partiql.formats.files import MAX_RECORD_CHARACTERS, InputFile, RecordMeter
 
-Step = str | int | EllipsisType
-"""A member's name, an element's position, or `...` for each of them."""
+JsonStep = str | int | EllipsisType
+"""A member's name, an element's position, or `...` for every member or element."""
 
-BUFFER_TYPE = "Buffer"
-"""Node writes binary as `{"type": "Buffer", "data": [104, 105]}`."""
-
+TAGS = {tag: tag for tag in TYPES}
+"""How a file spells each of DynamoDB's types."""
+PIPELINE_TAGS = {
+    **{tag[0].lower() + tag[1:]: tag for tag in TYPES},
+    **{tag.lower(): tag for tag in TYPES},
+    **dict.fromkeys(("nULLValue", "nullValue"), "NULL"),
+}
+"""AWS Data Pipeline and EMR write the Java SDK's field names: `s`, `sS`, `bOOL`, `nULLValue`."""
+_CONTENT_TYPES: dict[str, type] = {
+    **dict.fromkeys(("S", "N", "B"), str),
+    **dict.fromkeys(("L", "SS", "NS", "BS"), list),
+    **dict.fromkeys(("BOOL", "NULL"), bool),
+    "M": dict,
+}
 _BYTES = frozenset(range(256))
 _CHUNK = 1 << 16
 _MEMBERS_SEEN = 20
 _LONGEST_TOKEN_TAIL = 16
-"""A fault or a number this near the end of the buffer may be a token that was cut in two."""
+"""A syntax error or a number this near the end of the buffer may be a token that was cut in two."""
 _next_token = re.compile(r"[^ \t\r\n]").search
 
 
@@ -33,7 +46,8 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any] | bytes:
         for name, value in pairs:
             if value is not members[name] and repr(value) != repr(members[name]):
                 raise ContentError("it appears twice in one object, with different values", name)
-    if members.get("type") == BUFFER_TYPE and members.keys() == {"type", "data"}:
+    # Node writes binary as {"type": "Buffer", "data": [104, 105]}.
+    if members.get("type") == "Buffer" and members.keys() == {"type", "data"}:
         data = members["data"]
         if isinstance(data, list) and all(type(n) is Decimal and n in _BYTES for n in data):
             return bytes(map(int, data))
@@ -50,22 +64,73 @@ DECODER = json.JSONDecoder(
 )
 
 
+def typed_value(value: Any, tags: Mapping[str, str] = TAGS) -> Value:
+    """A value of DynamoDB JSON, with its base64 decoded. It has yet to pass `check_item`."""
+    try:
+        ((spelling, content),) = value.items()
+    except (AttributeError, ValueError):
+        raise ContentError(
+            'in DynamoDB JSON, which this file is, a value names one type, as in {"S": "text"}'
+        ) from None
+    if (tag := tags.get(spelling)) is None:
+        raise ContentError(f"{shown(spelling)} is none of the types {', '.join(TYPES)}")
+    if _CONTENT_TYPES[tag] is not (content_type := type(content)):
+        if tag == "N" and content_type in (int, Decimal):
+            return {"N": str(content)}
+        if tag == "B" and content_type is bytes:
+            return {"B": content}
+        raise ContentError(f"this is no valid value of the type {tag}")
+    match tag:
+        case "S" | "N":
+            pass
+        case "M":
+            content = {name: typed_value(member, tags) for name, member in content.items()}
+        case "L":
+            content = [typed_value(element, tags) for element in content]
+        case "B":
+            content = binary(content)
+        case "BS" | "NS":
+            content = [typed_value({tag[0]: member})[tag[0]] for member in content]
+    return {tag: content}
+
+
+def looks_typed(value: Any, tags: Mapping[str, str]) -> bool:
+    """Whether a value has the outer form of DynamoDB JSON, as `{"S": "a"}` has."""
+    if not isinstance(value, dict) or len(value) != 1:
+        return False
+    ((spelling, content),) = value.items()
+    # People write {"N": 1} by hand, but {"n": 1} is far more likely to be a map.
+    is_loose = (spelling, type(content)) in (("N", Decimal), ("B", bytes))
+    return spelling in tags and (is_loose or type(content) is _CONTENT_TYPES[tags[spelling]])
+
+
+def binary(text: str) -> bytes:
+    try:
+        return b64decode(text, validate=True)
+    except ValueError:
+        raise ContentError(f"binary must be base64, and {shown(text)} is not") from None
+
+
 @contextmanager
-def open_json(source: Source, line: int = 1) -> Iterator["Cursor"]:
+def open_json(source: InputFile, line: int = 1) -> Iterator["JsonCursor"]:
     with source.text(line) as text:
-        yield Cursor(text, source, line)
+        yield JsonCursor(text, source, line)
 
 
-class Cursor:
-    """Steps through the outer arrays and objects; `json` decodes what is inside them."""
+class JsonCursor:
+    """Reads a file a value at a time, and keeps `source.line` on the value that it last read.
 
-    def __init__(self, text: TextIO, source: Source, line: int) -> None:
+    It can step into an array or object that is too large to hold, and decode its parts one by one.
+    """
+
+    def __init__(self, text: TextIO, source: InputFile, line: int) -> None:
         self._text = text
         self._source = source
         self._buffer = ""
         self._at = 0
         self._line = line
         self._line_at = 0
+        """The position in the buffer that `_line` is the line of."""
 
     def peek(self) -> str:
         """The next character that is not white space; empty at the end of the file."""
@@ -109,7 +174,7 @@ class Cursor:
             if self._take("," + closer) == closer:
                 return
 
-    def values_at(self, path: Sequence[Step]) -> Iterator[Any]:
+    def values_at(self, path: Sequence[JsonStep]) -> Iterator[Any]:
         """Consume the next value, and give what it holds at `path`."""
         if not path:
             yield self.value()
@@ -132,7 +197,7 @@ class Cursor:
     def beginning(self, depth: int = 2) -> dict[str, Any]:
         """The members of the object that comes next, up to the first element of an array.
 
-        That is enough to tell what a file of any size holds. The cursor is of no use afterwards.
+        That is enough to tell what a file of any size holds. The cursor cannot go on afterwards.
         """
         members: dict[str, Any] = {}
         for name in islice(map(str, self.entries()), _MEMBERS_SEEN):
@@ -168,21 +233,17 @@ class Cursor:
         RecordMeter().add(self._buffer[self._at :])
         more = self._text.read(min(max(held, _CHUNK), MAX_RECORD_CHARACTERS + 1 - held))
         if more:
-            self._count_lines(self._at)
+            self._line += self._buffer.count("\n", self._line_at, self._at)
             self._buffer = self._buffer[self._at :] + more
             self._at = self._line_at = 0
         return bool(more)
 
-    def _count_lines(self, position: int) -> None:
-        self._line += self._buffer.count("\n", self._line_at, position)
-        self._line_at = position
-
     def _mark(self, position: int) -> None:
-        self._count_lines(position)
-        self._source.line = self._line
+        self._line += self._buffer.count("\n", self._line_at, position)
+        self._source.line, self._line_at = self._line, position
 
     def _invalid(self, reason: str, position: int) -> ContentError:
-        if reason.startswith("Illegal trailing comma"):  # From Python 3.13, which points at it.
+        if reason.startswith("Illegal trailing comma"):  # Python 3.13 points at the comma.
             closer = _next_token(self._buffer, position + 1)
             position = closer.start() if closer else position
         self._mark(position)
