@@ -1,15 +1,17 @@
 """A small test through boto3, beside moto. Its clients can reach nothing but loopback."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
+from operator import itemgetter
 from typing import Any
 from unittest.mock import patch
 
 import partiql
 from benchmarks.data import CREATE_TABLE, Dataset, Row, key_of, to_item
-from benchmarks.measure import Job, Side, race
+from benchmarks.measure import Job, Side, race, timed
 from benchmarks.report import Line, comparison
 
 ENVIRONMENT = {
@@ -46,23 +48,32 @@ def moto_client() -> Iterator[Any]:
         yield client
 
 
+ROWS = list(Dataset(50).rows())
+ITEMS, KEYS = list(map(to_item, ROWS)), list(map(key_of, ROWS))
+
+
+def small_test(client: Any) -> list[Row]:
+    client.create_table(**CREATE_TABLE)
+    for item in ITEMS:
+        client.put_item(TableName="app", Item=item)
+    return [client.get_item(TableName="app", Key=key)["Item"] for key in KEYS]
+
+
+def attached() -> list[Row]:
+    with partiql.connect() as db:
+        return small_test(db.boto3_client())
+
+
+def trial(number: int) -> tuple[float, list[Row]]:
+    """The best of a few runs, since the first one in a process loads botocore's model."""
+    with offline():
+        return min((timed(attached, time.process_time) for _ in range(5)), key=itemgetter(0))
+
+
 def beside_moto(rounds: int, target: float) -> Iterator[Line]:
     import boto3
 
     from partiql.sdk import intercept_boto3
-
-    rows = list(Dataset(50).rows())
-    items, keys = list(map(to_item, rows)), list(map(key_of, rows))
-
-    def small_test(client: Any) -> list[Row]:
-        client.create_table(**CREATE_TABLE)
-        for item in items:
-            client.put_item(TableName="app", Item=item)
-        return [client.get_item(TableName="app", Key=key)["Item"] for key in keys]
-
-    def attached() -> list[Row]:
-        with partiql.connect() as db:
-            return small_test(db.boto3_client())
 
     def intercepted() -> list[Row]:
         with partiql.connect() as db, intercept_boto3(db):

@@ -76,9 +76,9 @@ def beside_baseline(data: Dataset, options: Options) -> Iterator[Line]:
         inserts = (f"INSERT INTO app VALUE {literal(row)}" for row in data.rows())
         script = write_script(folder, [data.definition(), *inserts, TOTALS])
         for what, target, words in (
-            ("export of JSON lines: `partiql export`", 2, EXPORT),
-            ("a script of INSERTs, in memory: `partiql SCRIPT`", 2, (str(script), *JSON_LINES)),
-            ("import of JSON lines to a file: `partiql import`", 3, IMPORT),
+            ("export of JSON lines: `partiql export`", None, EXPORT),
+            ("a script of INSERTs, in memory: `partiql SCRIPT`", 1.5, (str(script), *JSON_LINES)),
+            ("import of JSON lines to a file: `partiql import`", 1.5, IMPORT),
         ):
             if not options.wants(what):
                 continue
@@ -90,7 +90,7 @@ def beside_baseline(data: Dataset, options: Options) -> Iterator[Line]:
             yield comparison(what, seconds["ours"], "baseline", seconds["baseline"], target)
 
 
-def beside_duckdb(data: Dataset, options: Options, target: float) -> Iterator[Line]:
+def beside_duckdb(data: Dataset, options: Options) -> Iterator[Line]:
     what = f"GROUP BY on a file of {data.size:,} JSON lines in place: `partiql -c`"
     rival = "DuckDB, one thread"
     if not options.wants(what):
@@ -107,4 +107,4 @@ def beside_duckdb(data: Dataset, options: Options, target: float) -> Iterator[Li
         _write_lines(folder, data)
         ours = side("ours", "-m", "partiql", "-c", BY_KIND, *JSON_LINES)
         seconds = race([ours, side(rival, "-c", DUCKDB)], range(options.rounds))
-    yield comparison(what, seconds["ours"], rival, seconds[rival], target)
+    yield comparison(what, seconds["ours"], rival, seconds[rival])

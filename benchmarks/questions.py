@@ -31,6 +31,8 @@ QUESTIONS = {
     "join": "SELECT count(*) AS n FROM t JOIN (SELECT buyer AS who, max(total) AS most FROM t"
     " GROUP BY buyer) best ON buyer = who AND total = most",
 }
+PEERS = ("`sqlite3`", "DuckDB", "DuckDB, types given")
+DUCKDB_SCHEMAS = ("detected", "given")
 _NAMES = ("id", "buyer", "state", "city", "total", "qty")
 
 
@@ -53,6 +55,21 @@ def orders(count: int) -> Iterator[dict[str, Any]]:
         }
 
 
+def add_json_views(duck: Any, name: str, path: Path) -> None:
+    """One view is what `FROM 'file.jsonl'` does, which detects the file's types for each query. The
+    other has the types that were detected once, as if the user had written them out."""
+    types = duck.execute("DESCRIBE FROM read_json(?)", [str(path)]).fetchall()
+    columns = ", ".join(f"{column}: '{kind}'" for column, kind, *_ in types)
+    given = f", columns = {{{columns}}}, format = 'newline_delimited'"
+    for schema, options in zip(DUCKDB_SCHEMAS, ("", given), strict=True):
+        duck.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")
+        duck.execute(f"CREATE VIEW {schema}.{name} AS FROM read_json('{path}'{options})")
+
+
+def ask_duckdb(duck: Any, schema: str, text: str) -> list[Any]:
+    return duck.execute(f"SET schema = '{schema}'; {text}").fetchall()
+
+
 def _timed(ask: Callable[[], Iterable[Any]]) -> tuple[float, list[tuple[Any, ...]]]:
     started = time.process_time()
     rows = list(ask())
@@ -64,7 +81,7 @@ def _timed(ask: Callable[[], Iterable[Any]]) -> tuple[float, list[tuple[Any, ...
 
 
 def measure(folder: Path, count: int, rounds: int = 3) -> Iterator[tuple[str, list[float]]]:
-    """For each question, the best CPU seconds of: ours first, ours later, sqlite3 and DuckDB."""
+    """For each question, the best CPU seconds of: ours first, ours later, and the three PEERS."""
     items, ours, lines = list(orders(count)), folder / "orders.db", folder / "orders.jsonl"
     with partiql.connect(ours) as db:
         db.sql("CREATE TABLE orders (id STRING PRIMARY KEY)")
@@ -76,14 +93,15 @@ def measure(folder: Path, count: int, rounds: int = 3) -> Iterator[tuple[str, li
     columns = ", ".join(f"json_extract(doc, '$.{name}') AS {name}" for name in _NAMES[1:])
     lite.execute(f"CREATE VIEW orders AS SELECT id, {columns} FROM docs")
     lite.commit()
-    duck.read_json(str(lines)).create_view("orders")
+    add_json_views(duck, "orders", lines)
     del items
     for name, question in QUESTIONS.items():
         text, runs = question.replace("FROM t", "FROM orders"), []
         for _ in range(rounds):
             with partiql.connect(ours) as db:
                 asks = [partial(db.sql, text)] * 2 + [partial(lite.execute, text)]
-                runs.append([*map(_timed, asks), _timed(lambda: duck.execute(text).fetchall())])  # noqa: B023
+                asks += [partial(ask_duckdb, duck, schema, text) for schema in DUCKDB_SCHEMAS]
+                runs.append(list(map(_timed, asks)))
         if any(rows != runs[0][0][1] for _, rows in runs[0]):
             raise SystemExit(f"The engines disagree on: {name}")
         yield name, [min(seconds for seconds, _ in own) for own in zip(*runs, strict=True)]
@@ -91,16 +109,15 @@ def measure(folder: Path, count: int, rounds: int = 3) -> Iterator[tuple[str, li
 
 
 def main(count: int) -> None:
-    print(
-        "| question | first, ms | later, ms | `sqlite3`, ms | DuckDB, ms |\n" + "| --- " * 5 + "|"
-    )
+    print(f"| question, ms | first | later | {' | '.join(PEERS)} |\n" + "| --- " * 6 + "|")
     with TemporaryDirectory() as folder:
         results = dict(measure(Path(folder), count))
     for name, times in results.items():
         print(f"| {name} | {' | '.join(f'{seconds * 1000:.0f}' for seconds in times)} |")
     for own, label in enumerate(("first", "later")):
-        lite, duck = (geometric_mean(t[peer] / t[own] for t in results.values()) for peer in (2, 3))
-        print(f"{label}: {lite:.2f}x sqlite3, {duck:.2f}x DuckDB")
+        for place, peer in enumerate(PEERS, 2):
+            ratio = geometric_mean(times[place] / times[own] for times in results.values())
+            print(f"{label}: {ratio:.2f}x {peer}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Servers on loopback, each with a client that holds one keep-alive connection."""
 
+import os
 import socket
 import subprocess
 import time
@@ -31,11 +32,19 @@ class Server:
 
 
 @contextmanager
-def serving(command: list[str], data: Dataset) -> Iterator[Server]:
+def serving(
+    command: list[str],
+    data: Dataset,
+    settings: dict[str, str] | None = None,
+    folder: Path | None = None,
+) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [*command, "--host", "127.0.0.1", "--port", str(port)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    env = os.environ | (settings or {})
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env=env, cwd=folder
+    ) as process:
         try:
             assert process.stdout and process.stdout.readline(), f"{command[0]} did not start"
             with endpoint(f"http://127.0.0.1:{port}") as call:

@@ -11,6 +11,7 @@ import sys
 import time
 from datetime import date
 from decimal import Decimal
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from statistics import geometric_mean
@@ -20,6 +21,7 @@ import duckdb
 
 import partiql
 from benchmarks.measure import WrongAnswerError, timed
+from benchmarks.questions import DUCKDB_SCHEMAS, PEERS, add_json_views, ask_duckdb
 
 KEYS = {
     "lineitem": ("l_orderkey", "l_linenumber"),
@@ -63,25 +65,28 @@ def main(folder: Path) -> None:
         loaded.sql(f"CREATE TABLE {table} ({typed}, PRIMARY KEY ({', '.join(key)}))")
         items = [json.loads(line, parse_float=Decimal) for line in path.read_text().splitlines()]
         loaded.sql(f"INSERT INTO {table} VALUE ?", [items])
-        duck.read_json(str(path)).create_view(table)
-    ratios = []
+        add_json_views(duck, table, path)
+    times = []
+    print(f"| query, ms | first | later | {' | '.join(PEERS[1:])} |\n" + "| --- " * 5 + "|")
     for number, text in enumerate(json.loads((folder / "queries.json").read_text()), 1):
         for name in _OUTER_NAMES.get(number, "").split():
             text = re.sub(rf"\b{name.partition('.')[2]}\b", name, text)
         db = loaded.copy()  # A copy has kept no columns.
-        jobs = [lambda: list(db.sql(text))] * 2 + [lambda: duck.execute(text).fetchall()] * 2  # noqa: B023
-        (first, rows), (later, again), (one, _), (two, expected) = (
-            timed(job, time.process_time) for job in jobs
-        )
+        jobs = [lambda: list(db.sql(text))] * 2  # noqa: B023
+        jobs += [partial(ask_duckdb, duck, schema, text) for schema in DUCKDB_SCHEMAS] * 2
+        seconds, answers = zip(*(timed(job, time.process_time) for job in jobs), strict=True)
+        rows, again, expected, *_ = answers
         pairs = (
             zip(row.values(), own, strict=True) for row, own in zip(rows, expected, strict=True)
         )
         if rows != again or not all(_is_same(*pair) for row in pairs for pair in row):
             raise WrongAnswerError(f"query {number}")
-        ratios.append((min(one, two) / first, min(one, two) / later))
-        print(f"{number:2}: first {ratios[-1][0]:.2f}x, later {ratios[-1][1]:.2f}x")
-    first, later = map(geometric_mean, zip(*ratios, strict=True))
-    print(f"All agree. Geometric mean: first {first:.2f}x, later {later:.2f}x")
+        times.append([*seconds[:2], *map(min, seconds[2:4], seconds[4:])])
+        print(f"| {number} | {' | '.join(f'{own * 1000:.0f}' for own in times[-1])} |")
+    first, later, *theirs = map(geometric_mean, zip(*times, strict=True))
+    print("All agree.")
+    for peer, own in zip(PEERS[1:], theirs, strict=True):
+        print(f"Geometric mean against {peer}: first {own / first:.2f}x, later {own / later:.2f}x")
 
 
 if __name__ == "__main__":

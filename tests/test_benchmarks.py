@@ -24,8 +24,8 @@ def test_a_suite_runs(suite, capsys):
 def test_every_target_is_measured_beside_another_checkout(capsys):
     targets.run(replace(TINY, baseline=str(CHECKOUT), dynalite="not-installed"))
     rows = capsys.readouterr().out.splitlines()[5:]
-    unmeasured = [row for row in rows if not row.endswith((": met |", ": **missed** |"))]
-    assert len(rows) == 22
+    unmeasured = [row for row in rows if "x |" not in row]
+    assert len(rows) == 25
     assert all("dynalite" in row or "pip install duckdb" in row for row in unmeasured)
 
 
