@@ -11,7 +11,7 @@ from typing import overload
 
 from msgspec import Struct, field
 
-from partiql.engine.dynamodb.partiql.first_pass import EXTENSION
+from partiql.engine.dynamodb.partiql.dialect import EXTENSION
 from partiql.engine.errors import (
     DynamoDBError,
     ResourceNotFoundException,

@@ -1,107 +1,18 @@
-"""Tables and indexes as requests define them: members, rules, and the schema that they make."""
+"""The keys and indexes that a request defines: the rules for them, and the schema they make."""
 
 from collections.abc import Collection
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
-from partiql.engine.dynamodb.shapes import (
-    FLAG,
-    NAME,
-    enum,
-    first_repeat,
-    integer,
-    list_of,
-    required,
-    structure,
-    text,
-)
+from partiql.engine import limits
+from partiql.engine.dynamodb.shapes import first_repeat
 from partiql.engine.errors import ValidationException, invalid
-from partiql.engine.limits import (
-    MAX_DIMENSIONS,
-    MAX_GLOBAL_INDEXES,
-    MAX_INLINE_FILTERS,
-    MAX_KEYS_OF_A_KIND,
-    MAX_LOCAL_INDEXES,
-    MAX_PROJECTED_ATTRIBUTES,
-    MAX_VECTOR_INDEXES,
-)
-from partiql.engine.tables.arns import table_arn_fault
 from partiql.engine.tables.schema import Index, KeyAttribute, Table, VectorIndex, new_space
-from partiql.engine.values.distances import SCORES
 from partiql.engine.values.model import Json
-from partiql.engine.values.validation import text_size
 
 GLOBAL, LOCAL = "GlobalSecondaryIndexes", "LocalSecondaryIndexes"
 VECTOR = "VectorIndexes"
 _FIRST_NOT_HASH = "Invalid KeySchema: The first KeySchemaElement is not a HASH key type"
-
-
-def _utf16_length(name: str) -> int:
-    """Create, Describe, Update and DeleteTable measure a name in UTF-16 units."""
-    return len(name.encode("utf-16-le")) // 2
-
-
-def _echo_key(elements: list[Json]) -> str:
-    shown = (
-        f"KeySchemaElement(attributeName={element.get('AttributeName', 'null')}, "
-        f"keyType={element.get('KeyType', 'null')})"
-        for element in elements
-        if isinstance(element, dict)
-    )
-    return f"[{', '.join(shown)}]"
-
-
-TABLE_NAME = required(replace(NAME, length=_utf16_length, arn_fault=table_arn_fault))
-ATTRIBUTE_NAME = text(1, 255)
-DEFINITIONS = list_of(
-    structure(AttributeName=required(ATTRIBUTE_NAME), AttributeType=required(enum("B", "N", "S")))
-)
-_KEY_ELEMENT = structure(
-    AttributeName=required(replace(ATTRIBUTE_NAME, length=text_size)),
-    KeyType=required(enum("HASH", "RANGE")),
-)
-KEY_PAIR = required(list_of(_KEY_ELEMENT, 1, 2, echo=_echo_key))
-_PROJECTION = structure(
-    ProjectionType=enum("ALL", "INCLUDE", "KEYS_ONLY"),
-    NonKeyAttributes=list_of(
-        ATTRIBUTE_NAME, 1, 20, echo=lambda names: f"[{', '.join(map(str, names))}]"
-    ),
-)
-TABLE_CLASSES = ("STANDARD", "STANDARD_INFREQUENT_ACCESS")
-BILLING_MODE = enum("PROVISIONED", "PAY_PER_REQUEST")
-THROUGHPUTS = {
-    "ProvisionedThroughput": structure(
-        WriteCapacityUnits=required(integer(1)), ReadCapacityUnits=required(integer(1))
-    ),
-    "OnDemandThroughput": structure(MaxReadRequestUnits=integer(), MaxWriteRequestUnits=integer()),
-    "WarmThroughput": structure(ReadUnitsPerSecond=integer(1), WriteUnitsPerSecond=integer(1)),
-}
-LOCAL_INDEX = structure(
-    IndexName=required(NAME), KeySchema=KEY_PAIR, Projection=required(_PROJECTION)
-)
-GLOBAL_INDEX = structure(
-    IndexName=required(NAME),
-    KeySchema=required(list_of(_KEY_ELEMENT, 1, echo=_echo_key)),
-    Projection=required(_PROJECTION),
-    **THROUGHPUTS,
-)
-_SEARCH_ELEMENT = structure(
-    AttributeName=required(text(most=65_535)),
-    SearchSchemaElementType=required(enum("HASH", "INLINE_FILTER")),
-)
-VECTOR_INDEX = structure(
-    IndexName=required(NAME),
-    VectorAttribute=required(structure(AttributeName=required(ATTRIBUTE_NAME))),
-    SearchSchema=list_of(_SEARCH_ELEMENT, 1),
-    Projection=required(_PROJECTION),
-    Dimensions=required(integer(1)),
-    DistanceFunction=required(enum(*SCORES)),
-)
-STREAM = structure(
-    StreamEnabled=required(FLAG),
-    StreamViewType=enum("OLD_IMAGE", "KEYS_ONLY", "NEW_AND_OLD_IMAGES", "NEW_IMAGE"),
-)
-ENCRYPTION = structure(Enabled=FLAG, SSEType=enum("AES256", "KMS"), KMSMasterKeyId=text(most=2048))
 
 
 def check_schema(definition: Json) -> None:
@@ -131,11 +42,11 @@ def check_schema(definition: Json) -> None:
         check_projection(index["Projection"])
     if name := first_repeat(index["IndexName"] for index in indexes):
         raise invalid(f"Duplicate index name: {name}")
-    if len(local) > MAX_LOCAL_INDEXES:
-        raise invalid(f"Number of {LOCAL} exceeds per-table limit of {MAX_LOCAL_INDEXES}")
-    if len(global_) > MAX_GLOBAL_INDEXES:
+    if len(local) > limits.MAX_LOCAL_INDEXES:
+        raise invalid(f"Number of {LOCAL} exceeds per-table limit of {limits.MAX_LOCAL_INDEXES}")
+    if len(global_) > limits.MAX_GLOBAL_INDEXES:
         raise invalid(
-            f"GlobalSecondaryIndex count exceeds the per-table limit of {MAX_GLOBAL_INDEXES}"
+            f"GlobalSecondaryIndex count exceeds the per-table limit of {limits.MAX_GLOBAL_INDEXES}"
         )
 
 
@@ -160,7 +71,7 @@ def check_global_key(key: list[Json]) -> None:
     if kinds[0] != "HASH":
         raise ValidationException(_FIRST_NOT_HASH)
     for kind in ("HASH", "RANGE"):
-        if kinds.count(kind) > MAX_KEYS_OF_A_KIND:
+        if kinds.count(kind) > limits.MAX_KEYS_OF_A_KIND:
             raise invalid(
                 f"The KeySchema exceeds the maximum allowed number of {kind} key attributes"
             )
@@ -186,15 +97,17 @@ def check_projection(projection: Json) -> None:
 
 
 def check_vector_index(index: Json, defined: Collection[str]) -> None:
-    """Check one definition. The message for a repeated attribute is ours."""
-    if index["Dimensions"] > MAX_DIMENSIONS:
-        raise invalid(f"Number of dimensions must be between 1 and {MAX_DIMENSIONS} inclusive.")
+    """Check one vector index. What AWS says of a repeated attribute is unknown."""
+    if index["Dimensions"] > limits.MAX_DIMENSIONS:
+        raise invalid(
+            f"Number of dimensions must be between 1 and {limits.MAX_DIMENSIONS} inclusive."
+        )
     if not all(name in defined for name in defined_names(index)):
         raise invalid("One element in SearchSchema is not defined in attribute definitions")
     if name := first_repeat(defined_names(index)):
         raise invalid(f"Duplicate attribute in SearchSchema: {name}")
     kinds = [element["SearchSchemaElementType"] for element in index.get("SearchSchema", ())]
-    for kind, most in (("HASH", 1), ("INLINE_FILTER", MAX_INLINE_FILTERS)):
+    for kind, most in (("HASH", 1), ("INLINE_FILTER", limits.MAX_INLINE_FILTERS)):
         if kinds.count(kind) > most:
             raise invalid(
                 f"Value '{kinds.count(kind)}' at 'SearchSchema' failed to satisfy constraint: "
@@ -206,8 +119,10 @@ def check_vector_indexes(table: Table, mode: str) -> None:
     """Check the vector indexes together, and against the rest of the table."""
     if table.vector_indexes and mode != "PAY_PER_REQUEST":
         raise invalid("Vector indexes are only supported for PAY_PER_REQUEST tables")
-    if len(table.vector_indexes) > MAX_VECTOR_INDEXES:
-        raise invalid(f"VectorIndex count exceeds the per-table limit of {MAX_VECTOR_INDEXES}")
+    if len(table.vector_indexes) > limits.MAX_VECTOR_INDEXES:
+        raise invalid(
+            f"VectorIndex count exceeds the per-table limit of {limits.MAX_VECTOR_INDEXES}"
+        )
     dimensions: dict[str, int] = {}
     for index in table.vector_indexes:
         conflict = f"Conflicting attribute definition for '{index.attribute}'. "
@@ -221,13 +136,13 @@ def check_vector_indexes(table: Table, mode: str) -> None:
 
 
 def check_included(table: Table) -> None:
-    """AWS documents that a vector and each inline filter count as a projected attribute."""
+    """Limit the projected attributes. AWS documents that vectors and inline filters count too."""
     count = sum(len(index.included) for index in table.all_indexes)
     count += sum(1 + len(index.filters) for index in table.vector_indexes)
-    if count > MAX_PROJECTED_ATTRIBUTES:
+    if count > limits.MAX_PROJECTED_ATTRIBUTES:
         raise invalid(
-            f"Number of projected attributes in all indexes exceeds limit of "
-            f"{MAX_PROJECTED_ATTRIBUTES}, number of projected attributes:{count}"
+            "Number of projected attributes in all indexes exceeds limit of "
+            f"{limits.MAX_PROJECTED_ATTRIBUTES}, number of projected attributes:{count}"
         )
 
 

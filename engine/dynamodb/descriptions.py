@@ -1,4 +1,4 @@
-"""Tables and indexes as responses describe them. No part is shared with the catalog."""
+"""Tables and indexes as responses describe them. Each part is a copy for the caller."""
 
 import time
 from collections.abc import Callable
@@ -6,24 +6,10 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
 
+from partiql.engine.dynamodb import settings
 from partiql.engine.dynamodb.definitions import GLOBAL, LOCAL, VECTOR, key_types
 from partiql.engine.dynamodb.replicas import regional_settings, replication_description
-from partiql.engine.dynamodb.settings import (
-    CLASS_CHANGED,
-    ON_DEMAND,
-    PROVISIONED,
-    READ,
-    SWITCHED,
-    TTL_ATTRIBUTE,
-    WARM,
-    WRITE,
-    billing_mode,
-    decreases_today,
-    index_settings,
-    is_waiting,
-    requested_throughput,
-    warm_throughput,
-)
+from partiql.engine.dynamodb.settings import ON_DEMAND, PROVISIONED, SWITCHED, index_settings
 from partiql.engine.errors import ResourceNotFoundException
 from partiql.engine.tables.arns import ACCOUNT, current_region, stream_arn, table_arn
 from partiql.engine.tables.local import LocalBackend
@@ -46,37 +32,37 @@ def moment(seconds: float) -> datetime:
 
 
 def table_description(backend: LocalBackend, table: Table) -> Json:
-    """Call it inside a snapshot or a transaction."""
-    settings, size = table.settings, measure(backend, table, table.primary)
+    """What DescribeTable gives. It counts items, so it needs a snapshot or a transaction."""
+    stored, size = table.settings, measure(backend, table, table.primary)
     description = {
         "TableName": table.name,
         "TableArn": table_arn(table.name),
-        "TableId": settings["TableId"],
+        "TableId": stored["TableId"],
         "TableStatus": "ACTIVE",
-        "CreationDateTime": moment(settings["CreationDateTime"]),
+        "CreationDateTime": moment(stored["CreationDateTime"]),
         "KeySchema": key_schema(table.primary),
         "AttributeDefinitions": attribute_definitions(table),
         "ItemCount": size.items,
         "TableSizeBytes": size.bytes,
         "DeletionProtectionEnabled": "DeletionProtectionEnabled" in regional_settings(table),
-        **_throughput(settings, backend.clock.now()),
+        **_throughput(stored, backend.clock.now()),
         **encryption_description(table),
         **replication_description(backend, table),
     }
-    if SWITCHED in settings:
+    if SWITCHED in stored:
         description["BillingModeSummary"] = {
-            "BillingMode": billing_mode(settings),
-            SWITCHED: moment(settings[SWITCHED]),
+            "BillingMode": settings.billing_mode(stored),
+            SWITCHED: moment(stored[SWITCHED]),
         }
-    if "TableClass" in settings:
-        description["TableClassSummary"] = {"TableClass": settings["TableClass"]}
-        if CLASS_CHANGED in settings:
-            description["TableClassSummary"]["LastUpdateDateTime"] = moment(settings[CLASS_CHANGED])
-    if "RestoreSummary" in settings and is_waiting(backend, settings["CreationDateTime"]):
+    if "TableClass" in stored:
+        description["TableClassSummary"] = {"TableClass": stored["TableClass"]}
+        if (changed := stored.get(settings.CLASS_CHANGED)) is not None:
+            description["TableClassSummary"]["LastUpdateDateTime"] = moment(changed)
+    if "RestoreSummary" in stored and settings.is_waiting(backend, stored["CreationDateTime"]):
         description["RestoreSummary"] = restore_summary(table)
     if table.stream:
         description["StreamSpecification"] = stream_specification(table.stream.view_type)
-    if label := settings.get("LatestStreamLabel"):
+    if label := stored.get("LatestStreamLabel"):
         description["LatestStreamLabel"] = label
         description["LatestStreamArn"] = stream_arn(table.name, label)
     return description | _by_kind(table, partial(_index_description, backend, table))
@@ -114,7 +100,7 @@ def stream_specification(view_type: str) -> Json:
 
 
 def time_to_live_description(table: Table) -> Json:
-    if attribute := table.settings.get(TTL_ATTRIBUTE):
+    if attribute := table.settings.get(settings.TTL_ATTRIBUTE):
         return {"TimeToLiveStatus": "ENABLED", "AttributeName": attribute}
     return {"TimeToLiveStatus": "DISABLED"}
 
@@ -146,7 +132,7 @@ def _index_definition(table: Table, index: Index) -> Json:
         "IndexName": index.name,
         "KeySchema": key_schema(index),
         "Projection": projection,
-        **requested_throughput(index_settings(table, index)),
+        **settings.requested_throughput(index_settings(table, index)),
     }
 
 
@@ -174,27 +160,28 @@ def _index_description(backend: LocalBackend, table: Table, index: Index) -> Jso
         "ItemCount": size.items,
         "IndexSizeBytes": size.bytes,
     }
-    if isinstance(index, VectorIndex):
-        description["IndexStatus"] = "ACTIVE"
-    elif index.is_global:
-        throughput = _throughput(index_settings(table, index), backend.clock.now())
-        description |= {"IndexStatus": "ACTIVE", **throughput}
-    return description
+    if index.local:
+        return description
+    if not isinstance(index, VectorIndex):
+        description |= _throughput(index_settings(table, index), backend.clock.now())
+    return description | {"IndexStatus": "ACTIVE"}
 
 
-def _throughput(settings: Json, now: float) -> Json:
-    units = settings.get(PROVISIONED, {READ: 0, WRITE: 0})
+def _throughput(stored: Json, now: float) -> Json:
+    units = stored.get(PROVISIONED, {settings.READ: 0, settings.WRITE: 0})
     times = {name: moment(at) for name, at in units.items() if name.endswith("DateTime")}
+    decreases = settings.decreases_today(units, now)
     description = {
-        PROVISIONED: units | times | {"NumberOfDecreasesToday": decreases_today(units, now)},
-        WARM: warm_throughput(settings) | {"Status": "ACTIVE"},
+        PROVISIONED: units | times | {"NumberOfDecreasesToday": decreases},
+        settings.WARM: settings.warm_throughput(stored) | {"Status": "ACTIVE"},
     }
-    if ON_DEMAND in settings:
-        description[ON_DEMAND] = dict(settings[ON_DEMAND])
+    if ON_DEMAND in stored:
+        description[ON_DEMAND] = dict(stored[ON_DEMAND])
     return description
 
 
 def find_table(backend: LocalBackend, name: str) -> Table:
+    """The control plane names a missing table in its message, which the data plane does not."""
     try:
         return backend.describe(name)
     except ResourceNotFoundException:
@@ -211,19 +198,16 @@ class Size(NamedTuple):
 
 def measure(backend: LocalBackend, table: Table, index: Index) -> Size:
     """Count a table or an index. A large one may get a cached count. Needs a snapshot."""
-    space = index.space
-    now = time.monotonic()
-    known: dict[str, tuple[float, Size]] = {
-        name: entry for name, entry in backend.counts.copy().items() if entry[0] > now
-    }
+    space, now = index.space, time.monotonic()
+    expiry, cached = backend.counts.get(space, (now, None))
     size, scale = Size(0, 0), 0.0
     for page in all_pages(backend.store, space):
         if table.vector_indexes and index is table.primary:
             page.size = billed_bytes(table, page.records)
         size = size.plus(page)
         scale = max(size.items / EXACT_ITEMS, size.bytes / EXACT_BYTES)
-        if scale > 1 and space in known:
-            return known[space][1]
+        if scale > 1 and expiry > now:
+            return Size(*cached)
     if not backend.transaction_depth():  # A count that is made in a transaction may be rolled back.
         backend.counts.pop(space, None)
         if scale > 1:

@@ -9,26 +9,9 @@ import re
 from collections.abc import Iterator
 from copy import deepcopy
 
-from partiql.engine.dynamodb.definitions import TABLE_CLASSES
-from partiql.engine.dynamodb.settings import (
-    ON_DEMAND,
-    PROVISIONED,
-    TTL_ATTRIBUTE,
-    billing_mode,
-    is_waiting,
-    with_settings,
-)
-from partiql.engine.dynamodb.shapes import (
-    FLAG,
-    NAME,
-    enum,
-    first_repeat,
-    integer,
-    list_of,
-    required,
-    structure,
-    text,
-)
+from partiql.engine.dynamodb.requests import REPLICA_OVERRIDES
+from partiql.engine.dynamodb.settings import TTL_ATTRIBUTE, billing_mode, is_waiting, with_settings
+from partiql.engine.dynamodb.shapes import first_repeat
 from partiql.engine.errors import INVALID, ValidationException, invalid
 from partiql.engine.tables.arns import current_region, table_arn
 from partiql.engine.tables.local import LocalBackend
@@ -50,48 +33,19 @@ _ALL_AT_ONCE = (
     "replicas and its witness in one request"
 )
 
-_Actions = list[tuple[str, Json]]
+_ReplicaActions = list[tuple[str, Json]]
 """Each verb, such as `Create`, with its members."""
-
-_REGION = {"RegionName": required(text())}
-_THROUGHPUT_OVERRIDES = {
-    f"{PROVISIONED}Override": structure(ReadCapacityUnits=integer(1)),
-    f"{ON_DEMAND}Override": structure(MaxReadRequestUnits=integer()),
-}
-_OVERRIDES = {
-    "KMSMasterKeyId": text(),
-    **_THROUGHPUT_OVERRIDES,
-    "GlobalSecondaryIndexes": list_of(
-        structure(IndexName=required(NAME), **_THROUGHPUT_OVERRIDES), 1
-    ),
-    "TableClassOverride": enum(*TABLE_CLASSES),
-}
-_REPLICA_UPDATE = structure(
-    Create=structure(**_REGION, **_OVERRIDES),
-    Update=structure(**_REGION, **_OVERRIDES),
-    Delete=structure(**_REGION),
-    Disassociate=structure(**_REGION, DisassociationMode=required(enum("WAIT_FOR_REPLICATION"))),
-)
-GROUP_CHANGES = {
-    "ReplicaUpdates": list_of(_REPLICA_UPDATE, 1),
-    _CONSISTENCY: enum("EVENTUAL", "STRONG"),
-    "GlobalTableWitnessUpdates": list_of(
-        structure(Create=structure(**_REGION), Delete=structure(**_REGION)), 1, 1
-    ),
-}
-"""The members of UpdateTable that change the group. They go together, and with no others."""
-DISASSOCIATION_PROTECTION = {_PROTECTION: FLAG}
 
 
 def replica_region(table: Table) -> str | None:
-    """The caller's region, if it has a replica. Any other caller sees the original table."""
+    """The caller's region, if it has a replica. In any other region one sees the original table."""
     region = current_region.get()
     is_replica = region in table.settings.get(REPLICAS, ()) and region != table.settings[_HOME]
     return region if is_replica else None
 
 
 def regional_settings(table: Table) -> Json:
-    """Where the caller's region keeps what AWS does not replicate: protection and recovery."""
+    """The settings that each region has for itself, such as deletion protection and recovery."""
     return _settings_in(table, _own_region(table))
 
 
@@ -111,7 +65,7 @@ def with_disassociation_protection(table: Table, enabled: bool) -> Table:
 
 
 def with_group_changes(table: Table, request: Json, now: float) -> Table:
-    """The table after a request's `GROUP_CHANGES`. A first replica's stream is the caller's job."""
+    """The table after UpdateTable has changed its regions. The caller opens the stream."""
     updates = _single_actions(request.get("ReplicaUpdates", []))
     witnesses = _single_actions(request.get("GlobalTableWitnessUpdates", []))
     if fault := next(_faults(table, request.get(_CONSISTENCY), updates, witnesses), None):
@@ -120,7 +74,7 @@ def with_group_changes(table: Table, request: Json, now: float) -> Table:
     group = dict(table.settings.get(REPLICAS) or {home: {}})
     for _, action in updates:
         region = action["RegionName"]
-        overrides = {name: action[name] for name in _OVERRIDES if name in action}
+        overrides = {name: action[name] for name in REPLICA_OVERRIDES if name in action}
         group[region] = group.get(region, {"Created": now}) | overrides
     table = with_settings(table, Replicas=group, HomeRegion=home)
     if request.get(_CONSISTENCY) == "STRONG":
@@ -173,7 +127,7 @@ def _replica_description(backend: LocalBackend, table: Table, region: str) -> Js
         "RegionName": region,
         "ReplicaStatus": "CREATING" if is_waiting(backend, replica.get("Created")) else "ACTIVE",
         "ReplicaArn": table_arn(table.name, region),
-        **deepcopy({name: replica[name] for name in _OVERRIDES if name in replica}),
+        **deepcopy({name: replica[name] for name in REPLICA_OVERRIDES if name in replica}),
     }
     if table_class := description.pop("TableClassOverride", None):
         description["ReplicaTableClassSummary"] = {"TableClass": table_class}
@@ -213,16 +167,16 @@ def _without(table: Table, region: str) -> Table:
     )
 
 
-def _single_actions(updates: list[Json]) -> _Actions:
+def _single_actions(updates: list[Json]) -> _ReplicaActions:
     if any(len(update) != 1 for update in updates):
         raise invalid("Each replica or witness update must hold exactly one action")
     return [pair for update in updates for pair in update.items()]
 
 
 def _faults(
-    table: Table, consistency: str | None, updates: _Actions, witnesses: _Actions
+    table: Table, consistency: str | None, updates: _ReplicaActions, witnesses: _ReplicaActions
 ) -> Iterator[str]:
-    """Why the group cannot change so, in the order that the faults are reported."""
+    """The reasons to refuse these updates, in the order that AWS reports them."""
     if not updates:
         yield f"{INVALID}{_CONSISTENCY} and GlobalTableWitnessUpdates need ReplicaUpdates"
     if region := first_repeat(action["RegionName"] for _, action in updates + witnesses):

@@ -1,7 +1,8 @@
-"""The optional parts of a response: consumed capacity, item collection metrics, the old item."""
+"""The parts that the responses of several operations have, such as the consumed capacity."""
 
 from collections.abc import Iterable
-from typing import Any
+from itertools import islice
+from typing import TypeVar
 
 from partiql.engine.storage.records import copy_item
 from partiql.engine.tables.arns import table_name_of
@@ -11,65 +12,55 @@ from partiql.engine.tables.writes import Write
 from partiql.engine.values.model import Item, Json
 from partiql.engine.values.order import identity
 
+T = TypeVar("T")
+
+
+def first_page(entries: Iterable[T], limit: int) -> tuple[list[T], T | None]:
+    """One page of a listing, and its last entry if more entries follow."""
+    found = list(islice(entries, limit + 1))
+    return found[:limit], found[limit - 1] if len(found) > limit else None
+
 
 def wants_old_on_failure(request: Json) -> bool:
     return request.get("ReturnValuesOnConditionCheckFailure") == "ALL_OLD"
 
 
-def wanted_reports(request: Json) -> list[Any]:
-    """A token that is sent again must ask for the same ones (AWS-checked tests)."""
-    options = map(request.get, ("ReturnConsumedCapacity", "ReturnItemCollectionMetrics"))
-    return [option for option in options if option not in (None, "NONE")]
-
-
-def add_capacity(response: Json, request: Json, capacity: Capacity) -> None:
-    """Complete the response of an operation on one table."""
+def with_capacity(response: Json, request: Json, capacity: Capacity) -> Json:
+    """For an operation on one table, which is reported by its ARN if the request gave that."""
     (report,) = capacity.report(request)
-    response["ConsumedCapacity"] = {**report, "TableName": request["TableName"]}
+    report["TableName"] = request.get("TableName", report["TableName"])
+    return response | {"ConsumedCapacity": report}
 
 
-def add_capacities(
+def with_capacities(
     response: Json,
     request: Json,
-    capacity: Capacity,
-    tables: Iterable[str],
+    capacity: Capacity | None,
+    spelled: Iterable[str],
     also_as: str | None = None,
-) -> None:
-    """Complete the response of a batch or transaction. A table given by ARN is reported by it."""
-    spelled = {table_name_of(given): given for given in tables}
-    response["ConsumedCapacity"] = [
-        {**report, "TableName": spelled[report["TableName"]]}
-        for report in capacity.report(request, also_as)
-    ]
+) -> Json:
+    """For a batch or a transaction. `spelled` has the names or ARNs that the request gave."""
+    if capacity is None:
+        return response
+    given = {table_name_of(name): name for name in spelled}
+    reports = [r | {"TableName": given[r["TableName"]]} for r in capacity.report(request, also_as)]
+    return response | {"ConsumedCapacity": reports}
 
 
-def collection_metrics(request: Json, table: Table, key: Item) -> Json | None:
-    """The metrics of the written item's collection, if they are wanted and it has any."""
-    if request.get("ReturnItemCollectionMetrics") != "SIZE":
-        return None
+def collection_metrics(table: Table, key: Item) -> Json | None:
+    """The metrics of an item's collection. Only a table with a local index has collections."""
     if not any(index.local for index in table.indexes):
         return None
     name = table.primary.key_names[0]
-    return {
-        "ItemCollectionKey": copy_item({name: key[name]}),
-        "SizeEstimateRangeGB": [0.0, 1.0],
-    }
+    return {"ItemCollectionKey": copy_item({name: key[name]}), "SizeEstimateRangeGB": [0.0, 1.0]}
 
 
-def add_collection_metrics(
-    response: Json, request: Json, writes: Iterable[tuple[str, Write]]
-) -> None:
-    """Complete the response of a batch or transaction, given each write's table as spelled."""
-    if request.get("ReturnItemCollectionMetrics") != "SIZE":
-        return
-    seen = set()
-    for table, write in writes:
-        if write.kind != "check" and (
-            metrics := collection_metrics(request, write.table, write.item)
-        ):
-            collection = table, *map(identity, metrics["ItemCollectionKey"].values())
-            if collection not in seen:
-                seen.add(collection)
-                response.setdefault("ItemCollectionMetrics", {}).setdefault(table, []).append(
-                    metrics
-                )
+def all_collection_metrics(request: Json, writes: Iterable[tuple[str, Write]]) -> Json:
+    """For a batch or a transaction. Each write comes with the name or ARN given for its table."""
+    found: dict[str, dict[object, Json]] = {}
+    for table, write in writes if request.get("ReturnItemCollectionMetrics") == "SIZE" else ():
+        if write.kind != "check" and (metrics := collection_metrics(write.table, write.item)):
+            (partition,) = metrics["ItemCollectionKey"].values()
+            found.setdefault(table, {})[identity(partition)] = metrics
+    listed = {table: list(collections.values()) for table, collections in found.items()}
+    return {"ItemCollectionMetrics": listed} if listed else {}

@@ -9,24 +9,12 @@ from uuid import UUID
 
 from msgspec.structs import replace
 
-from partiql.engine.dynamodb.definitions import (
-    GLOBAL,
-    TABLE_CLASSES,
-    check_included,
-    check_schema,
-    check_vector_indexes,
-    table_from_description,
-)
-from partiql.engine.errors import (
-    DynamoDBError,
-    LimitExceededException,
-    ValidationException,
-    invalid,
-)
+from partiql.engine.dynamodb import definitions
+from partiql.engine.dynamodb.requests import TABLE_CLASSES
+from partiql.engine.errors import LimitExceededException, ValidationException, invalid
 from partiql.engine.limits import MAX_CAPACITY_UNITS
-from partiql.engine.storage.store import Store
 from partiql.engine.tables.local import LocalBackend
-from partiql.engine.tables.schema import CATALOG, Index, Table
+from partiql.engine.tables.schema import Index, Table
 from partiql.engine.values.model import Json
 
 PROVISIONED, ON_DEMAND, WARM = "ProvisionedThroughput", "OnDemandThroughput", "WarmThroughput"
@@ -42,7 +30,7 @@ _FREE_DECREASES = 4
 
 
 def is_waiting(backend: LocalBackend, since: float | None) -> bool:
-    """Whether one of AWS's waiting periods still runs. There are none outside a simulation."""
+    """Whether a change made at `since` is still pending. Only a simulation makes changes wait."""
     return bool(backend.is_waiting and since is not None and backend.is_waiting(since))
 
 
@@ -68,7 +56,7 @@ def check_index_units(index: Json, mode: str, is_new: bool = True) -> None:
 
 
 def check_ceilings(request: Json, mode: str, is_new: bool) -> None:
-    """Check the `OnDemandThroughput` of a table or an index."""
+    """Check the `OnDemandThroughput` of a table or an index. In an update, -1 removes a ceiling."""
     ceilings = request.get(ON_DEMAND, {})
     for member in filter(ceilings.__contains__, _CEILINGS):
         if mode == "PROVISIONED":
@@ -82,6 +70,7 @@ def check_ceilings(request: Json, mode: str, is_new: bool) -> None:
 
 
 def check_units_change(settings: Json, request: Json) -> None:
+    """Refuse an update that asks for the units that the table or index already has."""
     old, new = settings.get(PROVISIONED), request.get(PROVISIONED)
     if not (old and new and all(old[unit] == new[unit] for unit in UNITS)):
         return
@@ -129,7 +118,7 @@ def _with_throughput(settings: Json, request: Json, mode: str, is_new: bool, now
 
 
 def warm_throughput(settings: Json) -> dict[str, int]:
-    """Of a table or a global index. It is at least the provisioned or the on-demand default."""
+    """For a table or a global index: at least its provisioned units, or the on-demand default."""
     start = _WARM_ON_DEMAND
     if units := settings.get(PROVISIONED):
         start = dict(zip(_WARM_ON_DEMAND, (units[unit] for unit in UNITS), strict=True))
@@ -138,12 +127,10 @@ def warm_throughput(settings: Json) -> dict[str, int]:
 
 def check_decrease(backend: LocalBackend, settings: Json, request: Json) -> None:
     """AWS allows four decreases in a UTC day, and after them one an hour (recorded)."""
-    old, new = settings.get(PROVISIONED), request.get(PROVISIONED)
+    old, new = settings.get(PROVISIONED, {}), request.get(PROVISIONED)
     is_decrease = old and new and any(new[unit] < old[unit] for unit in UNITS)
-    is_rationed = (
-        old and is_decrease and decreases_today(old, backend.clock.now()) >= _FREE_DECREASES
-    )
-    if old and is_rationed and is_waiting(backend, old["LastDecreaseDateTime"]):
+    is_rationed = decreases_today(old, backend.clock.now()) >= _FREE_DECREASES
+    if is_decrease and is_rationed and is_waiting(backend, old["LastDecreaseDateTime"]):
         raise LimitExceededException(
             "Subscriber limit exceeded: Provisioned throughput decreases are limited within a "
             f"given UTC day. After the first {_FREE_DECREASES} decreases, each subsequent decrease "
@@ -202,7 +189,8 @@ def configured(
 ) -> Table:
     """The table with the billing, class and encryption of a checked request.
 
-    Its indexes must be the final ones. `before` is the table as it was, unless it is new.
+    `table` already has the indexes that the request adds, and lacks those that it drops. `before`
+    is the table before the request, or None if the request creates it.
     """
     requests = {index["IndexName"]: index for index in index_requests}
     indexes = {
@@ -247,14 +235,14 @@ def with_index_settings(table: Table, index: Index, **changes: object) -> Table:
 def new_table(request: Json, now: float = 0) -> Table:
     """Check a CreateTable request as a whole and make its table, without a stream or tags."""
     mode = request.get("BillingMode", "PROVISIONED")
-    indexes = request.get(GLOBAL, [])
+    indexes = request.get(definitions.GLOBAL, [])
     check_no_units(request, mode)
     if mode == "PROVISIONED" and PROVISIONED not in request:
         raise invalid(f"{READ} and {WRITE} must both be specified when BillingMode is {mode}")
-    check_schema(request)
-    table = table_from_description(request)
-    check_vector_indexes(table, mode)
-    check_included(table)
+    definitions.check_schema(request)
+    table = definitions.table_from_description(request)
+    definitions.check_vector_indexes(table, mode)
+    definitions.check_included(table)
     for index in indexes:
         check_index_units(index, mode)
     _check_stream(request.get("StreamSpecification", {}))
@@ -268,11 +256,6 @@ def new_table(request: Json, now: float = 0) -> Table:
         DeletionProtectionEnabled=request.get("DeletionProtectionEnabled") or None,
     )
     return configured(table, request, mode, indexes, None, now)
-
-
-def check_name_free(store: Store, name: str, refusal: type[DynamoDBError]) -> None:
-    if store.get(CATALOG, name.encode()) is not None:
-        raise refusal(f"Table already exists: {name}")
 
 
 def _check_stream(stream: Json) -> None:

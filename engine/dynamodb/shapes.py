@@ -1,4 +1,8 @@
-"""Request members and their constraints as data, and `check_request`, which enforces them."""
+"""Shapes, which are AWS's word for the type and the constraints of a request or of a member.
+
+`requests.py` declares them. This module finds the constraints that a request breaks, and words
+them as AWS does.
+"""
 
 from __future__ import annotations
 
@@ -7,17 +11,13 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cached_property
 from math import isfinite
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from msgspec import Struct, json
 from msgspec.structs import replace
 
-from partiql.engine.errors import (
-    Reason,
-    SerializationException,
-    UnknownOperationException,
-    ValidationException,
-)
+from partiql.engine import errors
+from partiql.engine.errors import Reason, SerializationException, ValidationException
 from partiql.engine.tables.arns import table_name_of
 from partiql.engine.values.model import Json
 from partiql.engine.values.validation import text_size
@@ -44,7 +44,8 @@ class Violation(Struct, frozen=True):
     value: Any
     constraint: str
     path: tuple[str, ...] = ()
-    """From the request to the value. A step that starts with a dot is no member's name."""
+    """From the request to the value. A list index or map key has a dot in front, so that it keeps
+    its letter case: `("RequestItems", ".Orders", ".member", "Keys")`."""
 
     @property
     def member(self) -> str:
@@ -57,7 +58,7 @@ class Violation(Struct, frozen=True):
             return self.shape.wording
         shown, path = "", self.path
         if self.value is None or not self.shape.terse:
-            shown = " null" if self.value is None else f" '{shorten(self.shape.echo(self.value))}'"
+            shown = " null" if self.value is None else f" '{_short(self.shape.echo(self.value))}'"
             path = tuple(step[0].lower() + step[1:] for step in path)
         place = ".".join(step.removeprefix(".") for step in path)
         return f"Value{shown} at '{place}' failed to satisfy constraint: {self.constraint}"
@@ -86,19 +87,27 @@ class Shape(Struct, frozen=True, dict=True):
     terse: bool = False
     """Report a given value in the newer form, `Value at 'Member'`, which does not echo it."""
     echo: Callable[[Any], str] = str
+    """How a message quotes the value."""
     wording: str | None = None
     """The whole text of its violation, where that names neither the value nor the member."""
     unsupported: str | None = None
     """Why a request that uses this member is refused, whatever it holds."""
-    refusal: Refusal | None = None
-    """For a whole request: the error for its violations, unless that simply lists them all."""
-    stored: bool = False
-    """For a whole request: parts of it may be stored, so the operation gets a plain copy."""
 
     @cached_property
     def violations(self) -> Callable[[Any], Violations]:
-        """Lists every constraint that a value breaks. It raises for a wrong type or member."""
-        return _Compiler().function(self)
+        """Lists the constraints that a value breaks. A wrong type or an unknown member raises."""
+        return _ShapeCompiler().function(self)
+
+
+def _list_all(faults: Violations, request: Json) -> ValidationException:
+    return constraint_error(faults)
+
+
+class RequestShape(Shape, frozen=True):
+    refusal: Refusal = _list_all
+    """Makes the error for a request's violations. Some operations report only one of them."""
+    control: Literal["reads", "writes"] | None = None
+    """Set for the control plane, which works on tables and their settings rather than on items."""
 
 
 def text(least: int | None = None, most: int | None = None, **more: Any) -> Shape:
@@ -123,59 +132,50 @@ def map_of(element: Shape, least: int | None = None, most: int | None = None, **
     return Shape("Map", least, most, element=element, **more)
 
 
-def structure(refusal: Refusal | None = None, /, **members: Shape) -> Shape:
-    """Members in the order that their violations are reported."""
-    return Shape("Structure", members=members, refusal=refusal)
-
-
-def control_request(refusal: Refusal | None = None, /, **members: Shape) -> Shape:
-    """The request of a control-plane operation: one on tables or their settings, not on items."""
-    return Shape("Structure", members=members, refusal=refusal, stored=True)
-
-
-def unsupported(shape: Shape, why: str) -> Shape:
-    return replace(shape, unsupported=why)
+def structure(**members: Shape) -> Shape:
+    return Shape("Structure", members=members)
 
 
 def required(shape: Shape) -> Shape:
     return replace(shape, required=True)
 
 
-FLAG = Shape("Boolean")
-TIMESTAMP = Shape("Timestamp")
-VALUE = Shape("AttributeValue")
-"""Left to `check_value`, which each operation calls at its own point in the order of checks."""
-IGNORED = Shape("Ignored")
-"""For a member of a request that is refused whatever the member holds."""
-ITEM = map_of(VALUE)
-NAME = text(3, 255, pattern=NAME_PATTERN)
-RETURN_CAPACITY = enum("INDEXES", "TOTAL", "NONE")
-RETURN_ON_FAILURE = enum("ALL_OLD", "NONE")
+def on_items(refusal: Refusal = _list_all, /, **members: Shape) -> RequestShape:
+    return RequestShape("Structure", members=members, refusal=refusal)
 
 
-def check_request(shape: Shape, request: Json) -> Json:
+def reads(refusal: Refusal = _list_all, /, **members: Shape) -> RequestShape:
+    return RequestShape("Structure", members=members, refusal=refusal, control="reads")
+
+
+def writes(refusal: Refusal = _list_all, /, **members: Shape) -> RequestShape:
+    return RequestShape("Structure", members=members, refusal=refusal, control="writes")
+
+
+def check_request(shape: RequestShape, request: Json) -> Json:
     """Refuse a request that breaks its shape's constraints, and otherwise return it.
 
-    A control-plane request comes back as a plain copy whose `TableName` is not an ARN.
+    Parts of a control-plane request get stored, so it comes back as a copy made of plain types,
+    without nulls, and with a name in `TableName` where it had an ARN.
     """
-    if shape.stored:
+    if shape.control:
         request = _plain(shape, request)
         if isinstance(request.get("TableName"), str):
             request["TableName"] = table_name_of(request["TableName"])
     if faults := shape.violations(request):
-        raise shape.refusal(faults, request) if shape.refusal else constraint_error(faults)
+        raise shape.refusal(faults, request)
     return request
 
 
 def constraint_error(faults: Violations) -> ValidationException:
-    errors = "error" if len(faults) == 1 else "errors"
+    noun = "error" if len(faults) == 1 else "errors"
     listed = "; ".join(fault.text for fault in faults)
-    error = ValidationException(f"{len(faults)} validation {errors} detected: {listed}")
+    error = ValidationException(f"{len(faults)} validation {noun} detected: {listed}")
     is_bad_name = any(fault.member == "TableName" for fault in faults)
     return error.because(Reason.TABLE_NAME if is_bad_name else None)
 
 
-class _Compiler:
+class _ShapeCompiler:
     """Writes the checks of a shape as one Python function, since every request pays for them.
 
     A loop over the shape would take three times as long. Only shapes become source, and never
@@ -226,7 +226,7 @@ class _Compiler:
         yield from rules
         if shape.kind == "Structure":
             yield from self._members(shape, v, path)
-        elif shape.element and shape.element is not VALUE:
+        elif shape.element and shape.element.kind in _TYPE_TESTS:
             yield from self._elements(shape, shape.element, v, path)
 
     def _rules(self, shape: Shape, v: str) -> Iterator[tuple[str, str]]:
@@ -251,7 +251,7 @@ class _Compiler:
             yield f"if {name!r} in {v} and ({v}v := {v}[{name!r}]) is not None:"
             if member.required or not (member.element or member).members:
                 yield from _indented(self._value(member, f"{v}v", f"{path}{name!r},"))
-            else:  # Most of these are never given, so each is compiled when it first is.
+            else:  # An optional structure is seldom given, so it is compiled on first use.
                 yield f"    if own := {self._name_of(member)}.violations({v}v):"
                 yield f"        found += under(({path}{name!r},), own)"
             if member.required:
@@ -309,7 +309,7 @@ def _key_violations(keys: Shape, given: Json, path: tuple[str, ...]) -> Violatio
     return [Violation(keys, echo, constraint, path)]
 
 
-def shorten(echo: str) -> str:
+def _short(echo: str) -> str:
     """Keep a refusal small, however large the value that it quotes."""
     return echo if len(echo) <= 20_000 else f"{echo[:200]}..."
 
@@ -338,12 +338,12 @@ def first_repeat(values: Iterable[T]) -> T | None:
 
 
 def _plain(shape: Shape | None, value: Any) -> Any:
-    """A copy without nulls or subclasses, and with timestamps as epoch seconds.
+    """A copy without nulls or subclasses such as enums, and with timestamps as epoch seconds.
 
     What has the wrong type or no shape is left as it is, for `violations` to refuse.
     """
     if shape and shape.unsupported and value:
-        raise UnknownOperationException(shape.unsupported)
+        raise errors.UnknownOperationException(shape.unsupported)
     match shape and shape.kind, value:
         case "Structure", dict() if shape:
             return {

@@ -18,7 +18,7 @@ from partiql.engine.expressions.analysis import is_fixed, may_be_time
 from partiql.engine.expressions.bound import IsNull
 from partiql.engine.expressions.compiler import members_in
 from partiql.engine.expressions.evaluate import compile_fixed
-from partiql.engine.expressions.key_predicates import KeyCondition, key_condition
+from partiql.engine.expressions.key_predicates import KeyCondition, key_condition, split
 from partiql.engine.expressions.operators import as_stored, subscript
 from partiql.engine.storage.keys import KeyTest, encode_key, key_range
 from partiql.engine.tables.schema import Index, KeyAttribute
@@ -35,7 +35,6 @@ and `before`, for a value that may be a time; and `row`, for one part of `(pk, s
 
 _MAX_PRODUCT = 256
 _MAX_COMBINATIONS = 250_000
-_ANYTHING: list[Branch] = [()]
 _LISTING = {"=", "in", "row"}
 _AROUND_A_TIME = {">": ["after"], ">=": ["after"], "<": ["before"], "<=": ["before"]}
 _AROUND_A_TIME["="] = ["after", "before"]
@@ -43,20 +42,24 @@ _NEVER = {("begins_with", "N"), ("like", "N"), ("like", "B")}
 
 
 def cover(condition: Expr | None, names: tuple[str, ...]) -> list[Branch]:
-    if isinstance(condition, nodes.Or):
-        branches = [branch for term in condition.terms for branch in cover(term, names)]
-        return branches if all(branches) else _ANYTHING
-    if isinstance(condition, nodes.And):
-        branches = _ANYTHING
-        for term in condition.terms:
-            own = cover(term, names)
-            if min(len(own), len(branches)) == 1 or len(own) * len(branches) <= _MAX_PRODUCT:
-                branches = [one + two for one, two in product(branches, own)]
-        return branches
-    return [tuple(found for found in _conditions(condition) if found.name in names)]
+    """Branches of conditions on the key attributes `names`. One without any holds every item."""
+
+    def on_key(term: Expr) -> list[KeyCondition]:
+        return [found for found in _conditions(term) if found.name in names]
+
+    def narrows(term: Expr) -> bool:
+        if isinstance(term, nodes.And | nodes.Or):
+            return (any if isinstance(term, nodes.And) else all)(map(narrows, term.terms))
+        return bool(on_key(term))
+
+    def alternatives(term: Expr) -> Sequence[Expr] | None:
+        """An OR is worth splitting only if each of its sides says something about the key."""
+        return term.terms if isinstance(term, nodes.Or) and narrows(term) else None
+
+    return [b.conditions for b in split(condition, on_key, alternatives, most=_MAX_PRODUCT)]
 
 
-def _conditions(term: Expr | None) -> Iterator[KeyCondition]:
+def _conditions(term: Expr) -> Iterator[KeyCondition]:
     match term:
         case nodes.In(operand, choices) if is_fixed(choices) and not may_be_time(choices):
             if isinstance(operand, Path) and not operand.steps:
@@ -71,7 +74,7 @@ def _conditions(term: Expr | None) -> Iterator[KeyCondition]:
             nodes.Is(Path(name, ()), "MISSING") | IsNull(Path(name, ())), 1
         ):
             yield KeyCondition(name, (("exists", term),))
-        case Expr() if found := key_condition(term, is_fixed):
+        case _ if found := key_condition(term, is_fixed):
             tests = [
                 (own, value)
                 for symbol, value in found.tests

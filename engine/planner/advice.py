@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from partiql.engine.dynamodb.partiql.branches import is_keyed
+from partiql.engine.dynamodb.key_rules import is_keyed
 from partiql.engine.executor.key_ranges import cover
 from partiql.engine.executor.run import Run
 from partiql.engine.executor.scan import Scan

@@ -15,7 +15,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from partiql.engine.dynamodb.partiql.branches import keyed_branches
+from partiql.engine.dynamodb.key_rules import keyed_branches
 from partiql.engine.errors import refuse
 from partiql.engine.executor import sets
 from partiql.engine.executor.joins import Unnest

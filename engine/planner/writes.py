@@ -8,8 +8,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from partiql.engine.dynamodb.partiql.dialect import NOT_ON_INDEX, as_set_action, dotted_name_hint
-from partiql.engine.dynamodb.partiql.first_pass import check_path
+from partiql.engine.dynamodb.partiql.dialect import (
+    NOT_ON_INDEX,
+    as_set_action,
+    check_path,
+    dotted_name_hint,
+)
 from partiql.engine.dynamodb.partiql.write_plan import check_returning
 from partiql.engine.errors import refuse
 from partiql.engine.executor import writes

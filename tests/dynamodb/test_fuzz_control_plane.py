@@ -29,7 +29,7 @@ from tests.dynamodb.builders import (
 pytestmark = pytest.mark.usefixtures("responses_fit_the_service_model")
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "60"))
-CONTROL_PLANE = [name for name in OPERATIONS if request_shape(name).stored]
+CONTROL_PLANE = [name for name in OPERATIONS if request_shape(name).control]
 NEVER_SUCCEED = [
     name
     for name in CONTROL_PLANE

@@ -1,38 +1,29 @@
-"""Translates the legacy parameters into the trees that expressions give."""
+"""Translates the legacy parameters, such as `Expected`, into the trees that expressions give."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-from msgspec.structs import replace
-
-from partiql.engine.dynamodb.expressions.clauses import (
-    NO_CLAUSES,
-    Clauses,
-    Projection,
-    UpdateClause,
-)
 from partiql.engine.dynamodb.shapes import first_repeat
 from partiql.engine.errors import ValidationException, invalid
-from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.values.model import KEY_TYPES, SET_TYPES, TYPES, Json, Value, type_of
 from partiql.engine.values.order import comparable
 from partiql.engine.values.validation import check_name_size, check_value, text_size
 from partiql.grammar import nodes
-from partiql.grammar.nodes import Action, Call, Expr, Parameter, Path
+from partiql.grammar.nodes import Action, Call, Expr, Node, Parameter, Path
 
 
-class _Operator(NamedTuple):
+class _LegacyOperator(NamedTuple):
     build: Callable[..., Expr]
     arity: int | None = 1
     """How many values it takes; None for one or more."""
     types: tuple[str, ...] = KEY_TYPES
     indexable: bool = False
+    """Whether `KeyConditions` may use it."""
 
 
-def _comparison(symbol: str, types: tuple[str, ...] = KEY_TYPES) -> _Operator:
-    return _Operator(
-        lambda path, value: nodes.Compare(symbol, path, value), 1, types, symbol != "<>"
-    )
+def _comparison(symbol: str, types: tuple[str, ...] = KEY_TYPES) -> _LegacyOperator:
+    return _LegacyOperator(partial(nodes.Compare, symbol), 1, types, symbol != "<>")
 
 
 def _function(name: str) -> Callable[..., Expr]:
@@ -54,22 +45,30 @@ _OPERATORS = {
     "LE": _comparison("<="),
     "GT": _comparison(">"),
     "GE": _comparison(">="),
-    "NOT_NULL": _Operator(_function("attribute_exists"), 0),
-    "NULL": _Operator(_function("attribute_not_exists"), 0),
-    "CONTAINS": _Operator(_function("contains"), 1, _SCALARS),
-    "NOT_CONTAINS": _Operator(_not_contains, 1, _SCALARS),
-    "BEGINS_WITH": _Operator(_function("begins_with"), 1, ("S", "B"), indexable=True),
-    "IN": _Operator(lambda path, *values: nodes.In(path, nodes.ListExpr(values)), None),
-    "BETWEEN": _Operator(nodes.Between, 2, indexable=True),
+    "NOT_NULL": _LegacyOperator(_function("attribute_exists"), 0),
+    "NULL": _LegacyOperator(_function("attribute_not_exists"), 0),
+    "CONTAINS": _LegacyOperator(_function("contains"), 1, _SCALARS),
+    "NOT_CONTAINS": _LegacyOperator(_not_contains, 1, _SCALARS),
+    "BEGINS_WITH": _LegacyOperator(_function("begins_with"), 1, ("S", "B"), indexable=True),
+    "IN": _LegacyOperator(lambda path, *values: nodes.In(path, nodes.ListExpr(values)), None),
+    "BETWEEN": _LegacyOperator(nodes.Between, 2, indexable=True),
 }
 
 
-def translate_legacy(request: Json) -> Clauses:
-    translator = _Translator(NO_CLAUSES)
-    projection = _projection(names) if (names := request.get("AttributesToGet")) else None
-    actions = tuple(translator.action(*entry) for entry in _entries(request, "AttributeUpdates"))
-    terms = [translator.expectation(*entry) for entry in _entries(request, "Expected")]
-    terms += [translator.test(*entry) for entry in _entries(request, "QueryFilter", "ScanFilter")]
+def translate_legacy(request: Json, args: list[Value]) -> dict[str, tuple[Node, ...]]:
+    """The trees, each under the name of the expression that would give it.
+
+    Their values are appended to `args`.
+    """
+    trees: dict[str, tuple[Node, ...]] = {}
+    if names := request.get("AttributesToGet"):
+        trees["ProjectionExpression"] = tuple(map(_attribute, names))
+        if name := first_repeat(names):
+            raise invalid(f"Duplicate value in attribute name: {name}")
+    if entries := _entries(request, "AttributeUpdates"):
+        trees["UpdateExpression"] = tuple(_action(*entry, args) for entry in entries)
+    terms = [_expectation(*entry, args) for entry in _entries(request, "Expected")]
+    terms += [_test(*entry, args) for entry in _entries(request, "QueryFilter", "ScanFilter")]
     joiner = request.get("ConditionalOperator")
     if joiner and not terms:
         raise ValidationException("ConditionalOperator cannot be used without Filter or Expected")
@@ -77,27 +76,13 @@ def translate_legacy(request: Json) -> Clauses:
         raise ValidationException(
             "ConditionalOperator can only be used when Filter or Expected has two or more elements"
         )
-    condition = nodes.Or(tuple(terms)) if joiner == "OR" else nodes.all_of(terms)
-    clauses = Clauses(
-        update=UpdateClause(actions) if actions else None,
-        condition=Predicate(condition) if condition else None,
-        projection=projection,
-        args=translator.args,
-        sizes=translator.sizes,
-        legacy=True,
-    )
-    return with_key_conditions(clauses, request)
-
-
-def with_key_conditions(clauses: Clauses, request: Json) -> Clauses:
-    """Add a request's `KeyConditions`, if it has any, to its other clauses."""
-    if not (entries := _entries(request, "KeyConditions")):
-        return clauses
-    translator = _Translator(clauses)
-    condition = nodes.all_of([translator.test(*entry) for entry in entries])
-    if not all(_OPERATORS[test["ComparisonOperator"]].indexable for _, test in entries):
-        raise invalid("Attempted conditional constraint is not an indexable operation")
-    return replace(clauses, key_condition=condition, args=translator.args, sizes=translator.sizes)
+    if condition := nodes.Or(tuple(terms)) if joiner == "OR" else nodes.all_of(terms):
+        trees["ConditionExpression"] = (condition,)
+    if entries := _entries(request, "KeyConditions"):
+        trees["KeyConditionExpression"] = (nodes.And(tuple(_test(*e, args) for e in entries)),)
+        if not all(_OPERATORS[test["ComparisonOperator"]].indexable for _, test in entries):
+            raise invalid("Attempted conditional constraint is not an indexable operation")
+    return trees
 
 
 def _entries(request: Json, *members: str) -> list[tuple[Path, Json]]:
@@ -112,54 +97,40 @@ def _attribute(name: str) -> Path:
     return Path(name)
 
 
-def _projection(names: list[str]) -> Projection:
-    paths = list(map(_attribute, names))
-    if name := first_repeat(names):
-        raise invalid(f"Duplicate value in attribute name: {name}")
-    return Projection(paths)
+def _action(target: Path, update: Json, args: list[Value]) -> Action:
+    verb = update.get("Action") or "PUT"
+    if update.get("Value") is None:
+        if verb != "DELETE":
+            raise invalid("Only DELETE action is allowed when no attribute value is specified")
+        return Action("REMOVE", target)
+    operand = _operand(update["Value"], args)
+    tag = type_of(args[operand.slot])
+    if verb == "DELETE" and tag not in SET_TYPES:
+        raise invalid(f"DELETE action with value is not supported for the type {tag}")
+    if verb == "ADD" and tag not in ("N", "L", *SET_TYPES):
+        raise invalid(f"ADD action is not supported for the type {tag}")
+    return Action("SET" if verb == "PUT" else verb, target, operand)
 
 
-class _Translator:
-    """Gathers the values of the entries that it translates, as the arguments of their trees."""
+def _expectation(path: Path, expected: Json, args: list[Value]) -> Expr:
+    if fault := _expectation_fault(expected):
+        raise invalid(f"{fault} for Attribute: {path.name}")
+    value = expected.get("Value")
+    values = expected.get("AttributeValueList") if value is None else [value]
+    operator = expected.get("ComparisonOperator") or ("NULL" if value is None else "EQ")
+    return _test(path, {"ComparisonOperator": operator, "AttributeValueList": values}, args)
 
-    def __init__(self, earlier: Clauses) -> None:
-        self.args = [*earlier.args]
-        self.sizes = [*earlier.sizes]
 
-    def action(self, target: Path, update: Json) -> Action:
-        verb = update.get("Action") or "PUT"
-        if update.get("Value") is None:
-            if verb != "DELETE":
-                raise invalid("Only DELETE action is allowed when no attribute value is specified")
-            return Action("REMOVE", target)
-        operand = self._operand(update["Value"])
-        tag = type_of(self.args[operand.slot])
-        if verb == "DELETE" and tag not in SET_TYPES:
-            raise invalid(f"DELETE action with value is not supported for the type {tag}")
-        if verb == "ADD" and tag not in ("N", "L", *SET_TYPES):
-            raise invalid(f"ADD action is not supported for the type {tag}")
-        return Action("SET" if verb == "PUT" else verb, target, operand)
+def _test(path: Path, condition: Json, args: list[Value]) -> Expr:
+    operands = [_operand(value, args) for value in condition.get("AttributeValueList") or ()]
+    name = condition["ComparisonOperator"]
+    _check_values(name, [args[operand.slot] for operand in operands])
+    return _OPERATORS[name].build(path, *operands)
 
-    def expectation(self, path: Path, expected: Json) -> Expr:
-        if fault := _expectation_fault(expected):
-            raise invalid(f"{fault} for Attribute: {path.name}")
-        value = expected.get("Value")
-        implied = "NULL" if value is None else "EQ"
-        values = expected.get("AttributeValueList") if value is None else [value]
-        operator = expected.get("ComparisonOperator") or implied
-        return self.test(path, {"ComparisonOperator": operator, "AttributeValueList": values})
 
-    def test(self, path: Path, condition: Json) -> Expr:
-        operands = [self._operand(value) for value in condition.get("AttributeValueList") or ()]
-        name = condition["ComparisonOperator"]
-        _check_values(name, [self.args[operand.slot] for operand in operands])
-        return _OPERATORS[name].build(path, *operands)
-
-    def _operand(self, sent: Any) -> Parameter:
-        value, size = check_value(sent)
-        self.args.append(value)
-        self.sizes.append(size)
-        return Parameter(slot=len(self.args) - 1)
+def _operand(sent: Any, args: list[Value]) -> Parameter:
+    args.append(check_value(sent)[0])
+    return Parameter(slot=len(args) - 1)
 
 
 def _expectation_fault(expected: Json) -> str | None:

@@ -1,36 +1,35 @@
-"""Reads the expression parameters of a request, or the legacy ones in their place."""
+"""What the expression parameters of a request ask for, or the legacy parameters in their place.
+
+`read_clauses` checks them and gives `RequestClauses`. The trees are cached by their texts and
+placeholder names, so a repeated request pays only for the checks of its values.
+"""
 
 import re
-from collections.abc import Hashable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from partiql.engine.dynamodb.expressions.clauses import (
-    NO_CLAUSES,
-    Clauses,
-    Projection,
-    UpdateClause,
-)
-from partiql.engine.dynamodb.expressions.legacy import translate_legacy, with_key_conditions
-from partiql.engine.dynamodb.expressions.parsing import Binder, parse_expression
+from partiql.engine import limits
+from partiql.engine.dynamodb.expressions.legacy import translate_legacy
+from partiql.engine.dynamodb.expressions.parsing import PlaceholderBinder, parse_expression
+from partiql.engine.dynamodb.key_rules import check_not_stepped_into, query_conditions
+from partiql.engine.dynamodb.responses import wants_old_on_failure
 from partiql.engine.dynamodb.shapes import wrong_type
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.evaluate import Predicate
+from partiql.engine.expressions.key_predicates import KeyCondition
 from partiql.engine.expressions.operands import Check
-from partiql.engine.limits import (
-    MAX_EXPRESSION_BYTES,
-    MAX_PLACEHOLDER_BYTES,
-    MAX_SUBSTITUTION_BYTES,
-)
-from partiql.engine.values.model import Args, Item, Json
-from partiql.engine.values.validation import (
-    check_item,
-    check_name_size,
-    check_value,
-    text_size,
-)
+from partiql.engine.expressions.paths import compile_projection
+from partiql.engine.expressions.updates import Update, target_of
+from partiql.engine.tables.schema import Table
+from partiql.engine.tables.writes import Write, WriteKind, key_write, put_write
+from partiql.engine.values import validation
+from partiql.engine.values.model import Args, Item, Json, Value
+from partiql.engine.values.validation import check_item, check_name_size, check_value, text_size
 from partiql.grammar.classic import Start
+from partiql.grammar.nodes import Action, Arithmetic, Call, Node, Path, Slot, walk
 
 MAX_CACHED = 512
 
@@ -49,6 +48,7 @@ _LISTED_EXPRESSIONS = (
     *("ProjectionExpression", "FilterExpression", "KeyConditionExpression"),
     *("UpdateExpression", "ConditionExpression"),
 )
+"""The expressions in the order that a message lists them."""
 _LEGACY = (
     *("AttributesToGet", "AttributeUpdates", "Expected", "QueryFilter", "ScanFilter"),
     *("ConditionalOperator", "KeyConditions"),
@@ -59,27 +59,94 @@ _has_no_legacy = frozenset(_LEGACY).isdisjoint
 _is_word = re.compile(r"\w+", re.ASCII).fullmatch
 
 
-_Checks = list[tuple[str, Check]]
-"""Each with the member whose expression it checks."""
+class ProjectionClause:
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.names = list(dict.fromkeys(path.name for path in paths))
+        self.apply = compile_projection(paths)
 
 
-class _Prepared(NamedTuple):
-    clauses: Clauses
-    checks: _Checks
-    names_size: int
+class UpdateClause(Update):
+    """An update, with what UpdateItem needs to size it and to return its targets."""
+
+    def __init__(self, actions: tuple[Action, ...]) -> None:
+        super().__init__(actions)
+        self.targets = ProjectionClause([target_of(action) for action in actions])
+        stored = [action for action in actions if action.verb in ("SET", "ADD")]
+        self._slots = [node.slot for node in walk(*stored) if isinstance(node, Slot)]
+        self._overhead = 3 + sum(map(_expression_bytes, walk(*actions)))
+
+    def check_size(self, sizes: Sequence[int]) -> None:
+        """AWS applies the item size limit to the expression with its values, as to the result."""
+        if self._overhead + sum(map(sizes.__getitem__, self._slots)) > limits.MAX_ITEM_BYTES:
+            raise ValidationException(validation.UPDATE_TOO_LARGE)
 
 
-_cache: dict[Hashable, _Prepared] = {}
+def _expression_bytes(node: Node) -> int:
+    """The bytes that a part of an update expression counts for, inferred from AWS-checked tests."""
+    match node:
+        case Action(verb):
+            return 19 if verb in ("SET", "ADD") else 1
+        case Path(_, steps):
+            return 4 * len(steps) + sum(text_size(p) for p in node.parts if isinstance(p, str))
+        case Arithmetic():
+            return 49
+        case Call():
+            return 54
+    return 0
 
 
-def read_clauses(request: Json) -> Clauses:
-    """Check all that can be checked without the table. The members have the right types."""
+class RequestClauses(Struct, frozen=True):
+    """Requests may share the trees. `args`, which holds the values, and `sizes` belong to one."""
+
+    update: UpdateClause | None = None
+    condition: Predicate | None = None
+    """The condition of a write, or the filter of a read."""
+    key_conditions: dict[str, KeyCondition] = {}
+    projection: ProjectionClause | None = None
+    args: Args = ()
+    sizes: Sequence[int] = ()
+    legacy: bool = False
+    containers: Collection[str] = ()
+    """The attributes that a path steps into, as `a.b` and `a[0]` do into `a`."""
+    checks: Sequence[tuple[str, Check]] = ()
+    """The rules that depend on values, each with the member whose expression it checks."""
+    names_size: int = 0
+
+    def check_paths(self, table: Table) -> None:
+        if self.containers:
+            check_not_stepped_into(table, self.containers)
+
+    def project(self, item: Item) -> Item:
+        return self.projection.apply(item) if self.projection else item
+
+    def write(self, kind: WriteKind, item: Item, size: int, request: Json, table: Table) -> Write:
+        """The write with these clauses. `item` is the whole item of a put, and otherwise a key."""
+        if kind == "put":
+            write = put_write(table, item, size)
+            write.predicate, write.args = self.condition, self.args
+        else:
+            write = key_write(kind, table, item, "any", self.condition, self.args, self.update)
+            if self.update and not self.legacy:
+                self.update.check_size(self.sizes)
+        self.check_paths(table)
+        write.return_old_on_failure = wants_old_on_failure(request)
+        return write
+
+
+_NO_CLAUSES = RequestClauses()
+_cache: dict[Hashable, RequestClauses] = {}
+
+
+def read_clauses(request: Json) -> RequestClauses:
+    """Check all that can be checked without the table. The request's shape has been checked."""
     if _has_none(request):
-        return NO_CLAUSES
+        return _NO_CLAUSES
     texts = tuple(map(request.get, _STARTS))
+    args: list[Value] = []
+    sizes = []
     if texts == _NO_TEXTS:
         _check_combination(request)
-        return translate_legacy(request)
+        return _with_trees(_NO_CLAUSES, translate_legacy(request, args), args=args, legacy=True)
     if has_legacy := not _has_no_legacy(request):
         check_not_mixed([request])
 
@@ -88,30 +155,35 @@ def read_clauses(request: Json) -> Clauses:
         raise ValidationException(f"{_NAMES if names == {} else _VALUES} must not be empty")
     names, values = names or {}, values or {}
     key = texts, tuple(names.items()), tuple(values)
-    prepared = _cache.get(key)
-    names_size = prepared.names_size if prepared else _check_placeholders(names, values)
-    args, sizes = [], []
+    cached = _cache.get(key)
+    names_size = cached.names_size if cached else _check_placeholders(names, values)
     for sent in values.values():
         value, size = check_value(sent)
         args.append(value)
         sizes.append(size)
-    if names_size + sum(sizes) > MAX_SUBSTITUTION_BYTES:
+    if names_size + sum(sizes) > limits.MAX_SUBSTITUTION_BYTES:
         raise ValidationException(f"{_VALUES} exceeds max size")
-    if prepared is None:
-        binder = Binder(names, values, args)
-        prepared = _Prepared(*_bind(request, binder), names_size)
-        if sum(map(len, names.values())) <= MAX_EXPRESSION_BYTES:
-            _remember(key, prepared)
-    elif prepared.checks:
-        _check_again(prepared.checks, args)
-    clauses = replace(prepared.clauses, args=args, sizes=sizes)
-    return with_key_conditions(clauses, request) if has_legacy else clauses
+    if cached is None:
+        cached = _bind(request, PlaceholderBinder(names, values, args), names_size)
+        # A full cache is emptied. Unlike evicting the oldest, that needs no lock or work on a hit.
+        if len(_cache) >= MAX_CACHED:
+            _cache.clear()
+        if sum(map(len, names.values())) <= limits.MAX_EXPRESSION_BYTES:
+            _cache[key] = cached
+    else:
+        for member, check in cached.checks:
+            try:
+                check(args)
+            except ValidationException as error:
+                raise _invalid(member, error) from None
+    clauses = replace(cached, args=args, sizes=sizes)
+    return _with_trees(clauses, translate_legacy(request, args)) if has_legacy else clauses
 
 
-def read_action_clauses(action: Json) -> Clauses:
-    """An action of a transaction that has no expression may have any placeholders."""
+def read_action_clauses(action: Json) -> RequestClauses:
+    """For an action of a transaction. Without an expression, its placeholders are ignored."""
     if _has_none(action) or tuple(map(action.get, _STARTS)) == _NO_TEXTS:
-        return NO_CLAUSES
+        return _NO_CLAUSES
     return read_clauses(action)
 
 
@@ -124,7 +196,7 @@ def _check_combination(request: Json) -> None:
 
 
 def read_attributes(request: Json, member: str) -> tuple[Item, int]:
-    """A checked item or key, and its size. A clash of parameters is reported before its faults."""
+    """A checked item or key, and its size. Parameters that clash come before its faults."""
     try:
         return check_item(request[member])
     except ValidationException:
@@ -148,12 +220,12 @@ def check_not_mixed(parts: Iterable[Json]) -> None:
 
 
 def _check_placeholders(names: dict[str, str], values: Json) -> int:
-    """Returns the bytes of the placeholders, and of the names that they stand for."""
+    """Returns how many bytes the placeholders take, with the names that they stand for."""
     for member, mark, keys in ((_NAMES, "#", names), (_VALUES, ":", values)):
         for key in keys:
             if not isinstance(key, str):
                 raise wrong_type("Map", keys)
-            if (size := text_size(key)) > MAX_PLACEHOLDER_BYTES:
+            if (size := text_size(key)) > limits.MAX_PLACEHOLDER_BYTES:
                 raise ValidationException(
                     f"{member} contains invalid key: The expression attribute map contains a key "
                     f"that is too long; size of key: {size}"
@@ -171,42 +243,33 @@ def _check_placeholders(names: dict[str, str], values: Json) -> int:
     return sum(map(text_size, (*names, *names.values(), *values)))
 
 
-def _bind(request: Json, binder: Binder) -> tuple[Clauses, _Checks]:
-    fields: dict[str, Any] = {}
-    checks = []
+def _bind(request: Json, binder: PlaceholderBinder, names_size: int) -> RequestClauses:
+    trees, checks = {}, []
     for member, start in _STARTS.items():
-        if (text := request.get(member)) is None:
-            continue
-        try:
-            roots, passed = binder.bind(parse_expression(text, start))
-        except ValidationException as error:
-            raise _invalid(member, error) from None
-        checks += [(member, check) for check in passed]
-        if start == "update":
+        if (text := request.get(member)) is not None:
+            try:
+                trees[member], passed = binder.bind(parse_expression(text, start))
+            except ValidationException as error:
+                raise _invalid(member, error) from None
+            checks += [(member, check) for check in passed]
+    binder.check_all_used()
+    shared = RequestClauses(containers=binder.containers, checks=checks, names_size=names_size)
+    return _with_trees(shared, trees)
+
+
+def _with_trees(
+    clauses: RequestClauses, trees: dict[str, tuple[Any, ...]], **fields: Any
+) -> RequestClauses:
+    for member, roots in trees.items():
+        if member == "UpdateExpression":
             fields["update"] = UpdateClause(roots)
-        elif start == "projection":
-            fields["projection"] = Projection(roots)
+        elif member == "ProjectionExpression":
+            fields["projection"] = ProjectionClause(roots)
         elif member == "KeyConditionExpression":
-            fields["key_condition"] = roots[0]
+            fields["key_conditions"] = query_conditions(roots[0])
         else:
             fields["condition"] = Predicate(roots[0])
-    binder.check_all_used()
-    return Clauses(**fields, containers=frozenset(binder.containers)), checks
-
-
-def _check_again(checks: _Checks, args: Args) -> None:
-    for member, check in checks:
-        try:
-            check(args)
-        except ValidationException as error:
-            raise _invalid(member, error) from None
-
-
-def _remember(key: Hashable, prepared: _Prepared) -> None:
-    # A full cache is emptied. Unlike evicting the oldest, that needs no lock and no work on a hit.
-    if len(_cache) >= MAX_CACHED:
-        _cache.clear()
-    _cache[key] = prepared
+    return replace(clauses, **fields)
 
 
 def _invalid(member: str, error: ValidationException) -> ValidationException:

@@ -6,19 +6,10 @@ from pathlib import Path as File
 from typing import Any
 
 from partiql.engine.errors import ValidationException
+from partiql.engine.expressions import operands
 from partiql.engine.expressions.analysis import constant
-from partiql.engine.expressions.functions.dynamodb import (
-    CONDITION_FUNCTIONS,
-    PREDICATES,
-    UPDATE_FUNCTIONS,
-)
-from partiql.engine.expressions.operands import (
-    CLASSIC_TYPE_LIST,
-    TOO_MANY_OPERATORS,
-    Check,
-    operand_checks,
-    operator_count,
-)
+from partiql.engine.expressions.functions import dynamodb as functions
+from partiql.engine.expressions.operands import Check
 from partiql.engine.expressions.paths import check_disjoint
 from partiql.engine.expressions.updates import target_of
 from partiql.engine.limits import MAX_DEPTH, MAX_EXPRESSION_BYTES, MAX_LIST_INDEX, MAX_OPERATORS
@@ -30,7 +21,7 @@ from partiql.grammar.nodes import Action, Call, Node, Parameter, Path, children,
 
 MAX_PATH_LEVELS = MAX_DEPTH + 1
 MAX_EXPRESSION_DEPTH = 205
-"""Ours, not DynamoDB's: the evaluator recurses. No condition of 300 operators is this deep."""
+"""Our own limit, since the evaluator recurses. No condition of 300 operators is this deep."""
 
 _MISUSED = "The function is not allowed to be used this way in an expression; function: "
 _ALLOWED_OPERANDS = {"ADD": ("N", *SET_TYPES), "DELETE": SET_TYPES}
@@ -45,7 +36,8 @@ _LONG_TYPE_NAMES = {
 }
 
 
-@lru_cache(maxsize=128)  # One text may come with ever new names for its placeholders.
+# `parameters.py` caches a text with its names, but a client may send one text with many names.
+@lru_cache(maxsize=128)
 def parse_expression(text: str, start: Start) -> tuple[Node, ...]:
     """The tree of a condition, the paths of a projection, or the actions of an update."""
     if not text:
@@ -62,18 +54,19 @@ def parse_expression(text: str, start: Start) -> tuple[Node, ...]:
 
 
 def _faults(roots: tuple[Node, ...], start: Start) -> Iterator[str]:
+    """What is wrong with an expression as written, in the order that AWS reports it."""
     every = list(walk(*roots))
     calls = [node for node in every if isinstance(node, Call)]
     paths = [node for node in every if isinstance(node, Path)]
-    if sum(map(operator_count, every)) > MAX_OPERATORS:
-        yield TOO_MANY_OPERATORS
+    if sum(map(operands.operator_count, every)) > MAX_OPERATORS:
+        yield operands.TOO_MANY_OPERATORS
     for step in (step for path in paths for step in path.steps):
         if isinstance(step, int) and step > MAX_LIST_INDEX:
             yield f"List index is not within the allowable range; index: [{step}]"
     if any(isinstance(node, Group) for node in every):
         yield "The expression has redundant parentheses;"
     for call in calls:
-        if call.name not in CONDITION_FUNCTIONS and call.name not in UPDATE_FUNCTIONS:
+        if call.name not in (*functions.CONDITION_FUNCTIONS, *functions.UPDATE_FUNCTIONS):
             yield f"Invalid function name; function: {call.name}"
     yield from _misplaced_calls(calls, every, start)
     for path in paths:
@@ -93,7 +86,7 @@ def _faults(roots: tuple[Node, ...], start: Start) -> Iterator[str]:
 def _misplaced_calls(calls: list[Call], every: list[Node], start: Start) -> Iterator[str]:
     if start == "update":
         for call in calls:
-            if call.name not in UPDATE_FUNCTIONS:
+            if call.name not in functions.UPDATE_FUNCTIONS:
                 yield f"The function is not allowed in an update expression; function: {call.name}"
         # AWS-checked tests show that AWS takes no `list_append` as an argument of a function.
         for argument in (argument for call in calls for argument in call.arguments):
@@ -103,7 +96,7 @@ def _misplaced_calls(calls: list[Call], every: list[Node], start: Start) -> Iter
     connectives = [node for node in every if isinstance(node, nodes.And | nodes.Or | nodes.Not)]
     tests = {id(every[0])} | {id(term) for node in connectives for term in children(node)}
     for call in calls:
-        if call.name not in (PREDICATES if id(call) in tests else ("size",)):
+        if call.name not in (functions.PREDICATES if id(call) in tests else ("size",)):
             yield _MISUSED + call.name
 
 
@@ -120,7 +113,7 @@ def _reserved_words() -> frozenset[str]:
     return frozenset(words.upper().split())
 
 
-class Binder:
+class PlaceholderBinder:
     """Binds the expressions of one request, and notes which placeholders they use."""
 
     def __init__(self, names: dict[str, str], value_keys: Iterable[str], args: Args) -> None:
@@ -155,7 +148,7 @@ class Binder:
                 )
 
     def _substitute(self, node: Node) -> Node | None:
-        """A node with an undefined placeholder stays, to be refused when its turn comes."""
+        """An undefined placeholder is only noted, since a fault further left is reported first."""
         if isinstance(node, Placeholder):
             self._used.add(node.name)
             if node.name in self._slots:
@@ -190,19 +183,19 @@ def _in_reading_order(nodes: Iterable[Node]) -> Iterator[Node]:
 
 
 def _checks(node: Node) -> Iterator[Check]:
-    yield from operand_checks(node, CLASSIC_TYPE_LIST)
+    yield from operands.operand_checks(node, operands.CLASSIC_TYPE_LIST)
     match node:
         case Action("ADD" | "DELETE"):
-            yield partial(_check_adjustment, node)
+            yield partial(_check_add_or_delete, node)
         case Call("attribute_type", (_, Path())):
-            # AWS refuses this (AWS-checked tests); its words are unrecorded.
+            # AWS refuses this (AWS-checked tests), but its message is unknown.
             raise ValidationException(
                 "The second operand must be an expression attribute value; "
                 "operator or function: attribute_type"
             )
 
 
-def _check_adjustment(action: Action, args: Args) -> None:
+def _check_add_or_delete(action: Action, args: Args) -> None:
     value = action.value and constant(action.value, args)
     if value and (tag := type_of(value)) not in _ALLOWED_OPERANDS[action.verb]:
         raise ValidationException(

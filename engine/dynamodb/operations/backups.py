@@ -5,93 +5,28 @@ No history is kept, so the only point in time that can be restored is the presen
 
 import time
 from functools import partial
-from itertools import islice
 from math import inf
 
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
-from partiql.engine.dynamodb.definitions import (
-    BILLING_MODE,
-    ENCRYPTION,
-    GLOBAL,
-    GLOBAL_INDEX,
-    LOCAL,
-    LOCAL_INDEX,
-    THROUGHPUTS,
-    VECTOR,
-    VECTOR_INDEX,
-    defined_names,
-)
-from partiql.engine.dynamodb.descriptions import (
-    Size,
-    attribute_definitions,
-    encryption_description,
-    index_definitions,
-    key_schema,
-    moment,
-    restore_summary,
-    stream_specification,
-    table_description,
-    time_to_live_description,
-)
-from partiql.engine.dynamodb.operations.control import reads, writes
+from partiql.engine import errors
+from partiql.engine.dynamodb import descriptions, settings
+from partiql.engine.dynamodb.definitions import GLOBAL, LOCAL, VECTOR, defined_names
+from partiql.engine.dynamodb.descriptions import Size, key_schema, moment
 from partiql.engine.dynamodb.replicas import regional_settings, with_regional_settings
-from partiql.engine.dynamodb.settings import (
-    ON_DEMAND,
-    PROVISIONED,
-    READ,
-    WRITE,
-    billing_mode,
-    check_name_free,
-    new_table,
-    requested_throughput,
-    with_settings,
-)
-from partiql.engine.dynamodb.shapes import (
-    FLAG,
-    NAME,
-    TIMESTAMP,
-    enum,
-    integer,
-    list_of,
-    required,
-    structure,
-    text,
-)
-from partiql.engine.errors import (
-    BackupNotFoundException,
-    InvalidRestoreTimeException,
-    PointInTimeRecoveryUnavailableException,
-    ResourceNotFoundException,
-    TableAlreadyExistsException,
-    TableNotFoundException,
-    ValidationException,
-    invalid,
-)
+from partiql.engine.dynamodb.requests import MAX_RECOVERY_DAYS, RESTORE_OVERRIDES
+from partiql.engine.dynamodb.responses import first_page
+from partiql.engine.dynamodb.settings import ON_DEMAND, PROVISIONED, READ, WRITE, billing_mode
+from partiql.engine.errors import ValidationException, invalid
 from partiql.engine.storage.keys import just_after
 from partiql.engine.storage.store import Store, entries
 from partiql.engine.tables.arns import Arn, parse_arn, table_arn, table_name_of
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.reads import all_pages
-from partiql.engine.tables.schema import Table, new_space, save_table
+from partiql.engine.tables.schema import CATALOG, Table, new_space, save_table
 from partiql.engine.tables.writes import filled_index
 from partiql.engine.values.model import Json
-
-# Each override, with the member of CreateTable that it stands for.
-_OVERRIDES = {
-    "BillingModeOverride": ("BillingMode", BILLING_MODE),
-    "GlobalSecondaryIndexOverride": (GLOBAL, list_of(GLOBAL_INDEX)),
-    "LocalSecondaryIndexOverride": (LOCAL, list_of(LOCAL_INDEX)),
-    "VectorIndexOverride": (VECTOR, list_of(VECTOR_INDEX)),
-    "ProvisionedThroughputOverride": (PROVISIONED, THROUGHPUTS[PROVISIONED]),
-    "OnDemandThroughputOverride": (ON_DEMAND, THROUGHPUTS[ON_DEMAND]),
-    "SSESpecificationOverride": ("SSESpecification", ENCRYPTION),
-}
-_RESTORE_TARGET = {
-    "TargetTableName": required(NAME),
-    **{name: shape for name, (_, shape) in _OVERRIDES.items()},
-}
 
 _IDENTIFYING = (
     *("IndexName", "KeySchema"),
@@ -101,14 +36,8 @@ _IDENTIFYING = (
 
 _BACKUPS = "backups"
 _PERIOD = "RecoveryPeriodInDays"
-_LONGEST_PERIOD = 35
 _LAST_SECOND = 253_402_300_799
-"""Of the year 9999, past which Python has no dates."""
-
-_BACKUP_ARN = text(37, 1024)
-_RECOVERY = structure(
-    PointInTimeRecoveryEnabled=required(FLAG), RecoveryPeriodInDays=integer(1, _LONGEST_PERIOD)
-)
+"""The end of the year 9999, past which Python has no dates."""
 
 
 class Backup(Struct, frozen=True):
@@ -149,7 +78,7 @@ def create_backup(backend: LocalBackend, request: Json) -> Json:
 def back_up_deleted_table(store: Store, table: Table) -> None:
     """If the table has point-in-time recovery, keep a system backup for 35 days (recorded)."""
     if _PERIOD in table.settings:
-        expires = int(time.time()) + _LONGEST_PERIOD * 86_400
+        expires = int(time.time()) + MAX_RECOVERY_DAYS * 86_400
         _back_up(store, table, f"{table.name}$DeletedTableBackup", expires)
 
 
@@ -160,7 +89,7 @@ def drop_expired_backups(backend: LocalBackend) -> None:
 
 
 def _back_up(store: Store, table: Table, name: str, expires: float | None = None) -> Backup:
-    # Whole milliseconds, so that a time from a response is an exact bound for ListBackups.
+    # The time is in whole milliseconds, so that a caller can pass it back to ListBackups exactly.
     space, milliseconds = new_space(), time.time_ns() // 10**6
     size = _copy_items(store, table.primary.space, space)
     backup_id = f"{milliseconds:014}-{space[:8]}"
@@ -191,12 +120,9 @@ def list_backups(backend: LocalBackend, request: Json) -> Json:
     limit, start = request.get("Limit", 100), request.get("ExclusiveStartBackupArn")
     low = just_after(_parse_backup_arn(start).name.encode()) if start else b""
     backups = (_decode_backup(stored) for _, stored in entries(backend.store, _BACKUPS, low))
-    found = list(islice((each for each in backups if _is_wanted(each, request)), limit + 1))
-    summaries = [_identity(each.table) | _details(each, "AVAILABLE") for each in found[:limit]]
-    response: Json = {"BackupSummaries": summaries}
-    if len(found) > limit:
-        response["LastEvaluatedBackupArn"] = found[limit - 1].arn
-    return response
+    found, last = first_page((each for each in backups if _is_wanted(each, request)), limit)
+    summaries = [_identity(each.table) | _details(each, "AVAILABLE") for each in found]
+    return {"BackupSummaries": summaries} | ({"LastEvaluatedBackupArn": last.arn} if last else {})
 
 
 def restore_table_from_backup(backend: LocalBackend, request: Json) -> Json:
@@ -211,12 +137,12 @@ def restore_table_to_point_in_time(backend: LocalBackend, request: Json) -> Json
     name = request.get("SourceTableName") or table_name_of(request["SourceTableArn"])
     table = _find_table(backend, name)
     if _PERIOD not in regional_settings(table):
-        raise PointInTimeRecoveryUnavailableException(
+        raise errors.PointInTimeRecoveryUnavailableException(
             f"Point in time recovery is not enabled for table '{name}'"
         )
     earliest, now = table.settings["CreationDateTime"], backend.clock.now()
     if (wanted := request.get("RestoreDateTime")) is not None and not earliest <= wanted <= now:
-        raise InvalidRestoreTimeException(
+        raise errors.InvalidRestoreTimeException(
             f"RestoreDateTime '{_shown(wanted)}' must be within EarliestRestorableDateTime "
             f"'{_shown(earliest)}' and LatestRestorableDateTime '{_shown(now)}' for table "
             f"'{name}'"
@@ -242,59 +168,26 @@ def update_continuous_backups(backend: LocalBackend, request: Json) -> Json:
     wanted = request["PointInTimeRecoverySpecification"]
     if _PERIOD in wanted and not wanted["PointInTimeRecoveryEnabled"]:
         raise invalid(f"{_PERIOD} cannot be specified when disabling point-in-time recovery")
-    days = wanted.get(_PERIOD, _LONGEST_PERIOD) if wanted["PointInTimeRecoveryEnabled"] else None
+    days = wanted.get(_PERIOD, MAX_RECOVERY_DAYS) if wanted["PointInTimeRecoveryEnabled"] else None
     table = _find_table(backend, request["TableName"])
     table = with_regional_settings(table, RecoveryPeriodInDays=days)
     save_table(backend.store, table)
     return _continuous_backups(table, backend.clock.now())
 
 
-OPERATIONS = {
-    "CreateBackup": writes(create_backup, TableName=required(NAME), BackupName=required(NAME)),
-    "DescribeBackup": reads(describe_backup, BackupArn=required(_BACKUP_ARN)),
-    "DeleteBackup": writes(delete_backup, BackupArn=required(_BACKUP_ARN)),
-    "ListBackups": reads(
-        list_backups,
-        TableName=NAME,
-        Limit=integer(1, 100),
-        TimeRangeLowerBound=TIMESTAMP,
-        TimeRangeUpperBound=TIMESTAMP,
-        ExclusiveStartBackupArn=_BACKUP_ARN,
-        BackupType=enum("USER", "SYSTEM", "AWS_BACKUP", "ALL"),
-    ),
-    "RestoreTableFromBackup": writes(
-        restore_table_from_backup, BackupArn=required(_BACKUP_ARN), **_RESTORE_TARGET
-    ),
-    "RestoreTableToPointInTime": writes(
-        restore_table_to_point_in_time,
-        SourceTableArn=text(1, 1024),
-        SourceTableName=NAME,
-        UseLatestRestorableTime=FLAG,
-        RestoreDateTime=TIMESTAMP,
-        **_RESTORE_TARGET,
-    ),
-    "DescribeContinuousBackups": reads(describe_continuous_backups, TableName=required(NAME)),
-    "UpdateContinuousBackups": writes(
-        update_continuous_backups,
-        TableName=required(NAME),
-        PointInTimeRecoverySpecification=required(_RECOVERY),
-    ),
-}
-
-
 def _find_table(backend: LocalBackend, name: str) -> Table:
     """Backup operations have a code of their own for a missing table."""
     try:
         return backend.describe(name)
-    except ResourceNotFoundException:
-        raise TableNotFoundException(f"Table not found: {name}") from None
+    except errors.ResourceNotFoundException:
+        raise errors.TableNotFoundException(f"Table not found: {name}") from None
 
 
 def _find_backup(store: Store, arn: str) -> Backup:
     stored = store.get(_BACKUPS, _parse_backup_arn(arn).name.encode())
     if stored and (backup := _decode_backup(stored)).arn == arn and not backup.has_expired:
         return backup
-    raise BackupNotFoundException(f"Backup not found: {arn}")
+    raise errors.BackupNotFoundException(f"Backup not found: {arn}")
 
 
 def _parse_backup_arn(written: str) -> Arn:
@@ -335,10 +228,10 @@ def _details(backup: Backup, status: str) -> Json:
 
 def _description(backup: Backup, status: str) -> Json:
     table = backup.table
-    features = index_definitions(table) | encryption_description(table)
+    features = descriptions.index_definitions(table) | descriptions.encryption_description(table)
     if table.stream:
-        features["StreamDescription"] = stream_specification(table.stream.view_type)
-    if "AttributeName" in (time_to_live := time_to_live_description(table)):
+        features["StreamDescription"] = descriptions.stream_specification(table.stream.view_type)
+    if "AttributeName" in (time_to_live := descriptions.time_to_live_description(table)):
         features["TimeToLiveDescription"] = time_to_live
     return {
         "BackupDetails": _details(backup, status),
@@ -350,7 +243,7 @@ def _description(backup: Backup, status: str) -> Json:
             "TableCreationDateTime": moment(table.settings["CreationDateTime"]),
             "BillingMode": billing_mode(table.settings),
             PROVISIONED: {READ: 0, WRITE: 0},
-            **requested_throughput(table.settings),
+            **settings.requested_throughput(table.settings),
         },
         "SourceTableFeatureDetails": features,
     }
@@ -382,33 +275,36 @@ def _copy_items(store: Store, origin: str, target: str) -> Size:
 def _restore_table(
     backend: LocalBackend, origin: Table, space: str, request: Json, summary: Json
 ) -> Json:
-    """Make the target like `origin`, with the items in `space`. Needs a transaction."""
+    """Make the target like `origin`, with the items in `space`."""
     store = backend.store
-    check_name_free(store, request["TargetTableName"], TableAlreadyExistsException)
-    table = new_table(_definition(origin, request), backend.clock.now())
+    if store.get(CATALOG, (name := request["TargetTableName"]).encode()):
+        raise errors.TableAlreadyExistsException(f"Table already exists: {name}")
+    table = settings.new_table(_definition(origin, request), backend.clock.now())
     _copy_items(store, space, table.primary.space)
     table = replace(
         table,
         indexes=tuple(filled_index(store, table, index) for index in table.indexes),
         vector_indexes=tuple(filled_index(store, table, index) for index in table.vector_indexes),
     )
-    table = with_settings(
+    table = settings.with_settings(
         table, RestoreSummary=summary | {"SourceTableArn": table_arn(origin.name)}
     )
     save_table(store, table)
-    unfinished = {"TableStatus": "CREATING", "RestoreSummary": restore_summary(table)}
-    return {"TableDescription": table_description(backend, table) | unfinished}
+    unfinished = {"TableStatus": "CREATING", "RestoreSummary": descriptions.restore_summary(table)}
+    return {"TableDescription": descriptions.table_description(backend, table) | unfinished}
 
 
 def _definition(origin: Table, request: Json) -> Json:
     """The CreateTable request for a table like `origin`, with the overrides."""
-    overrides = {member: request[key] for key, (member, _) in _OVERRIDES.items() if key in request}
+    overrides = {
+        member: request[key] for key, member in RESTORE_OVERRIDES.items() if key in request
+    }
     definition = {
         "TableName": request["TargetTableName"],
         "KeySchema": key_schema(origin.primary),
         "BillingMode": billing_mode(origin.settings),
-        **requested_throughput(origin.settings),
-        **index_definitions(origin),
+        **settings.requested_throughput(origin.settings),
+        **descriptions.index_definitions(origin),
     }
     if key := origin.settings.get("KMSMasterKeyId"):
         definition["SSESpecification"] = {"Enabled": True, "KMSMasterKeyId": key}
@@ -422,7 +318,9 @@ def _definition(origin: Table, request: Json) -> Json:
 
     indexes = [index for kind in (GLOBAL, LOCAL, VECTOR) for index in definition.get(kind, ())]
     used = {name for owner in (definition, *indexes) for name in defined_names(owner)}
-    needed = [each for each in attribute_definitions(origin) if each["AttributeName"] in used]
+    needed = [
+        each for each in descriptions.attribute_definitions(origin) if each["AttributeName"] in used
+    ]
     return definition | {"AttributeDefinitions": needed}
 
 

@@ -1,6 +1,7 @@
-"""BatchGetItem and BatchWriteItem.
+"""BatchGetItem, BatchWriteItem and BatchExecuteStatement, whose entries fare one by one.
 
-A throttled entry is handed back as unprocessed. A batch fails only if all its entries are.
+The classic calls hand a throttled entry back as unprocessed, and fail only if all entries are
+throttled. A statement gets its error in its own response.
 """
 
 from collections.abc import Sized
@@ -8,90 +9,35 @@ from copy import deepcopy
 
 from msgspec import Struct, msgpack
 
-from partiql.engine.dynamodb import members
-from partiql.engine.dynamodb.atomic import DUPLICATE_KEYS, check_distinct, describe_all
+from partiql.engine import errors, limits
+from partiql.engine.dynamodb import atomic
 from partiql.engine.dynamodb.expressions.parameters import check_not_mixed, read_clauses
-from partiql.engine.dynamodb.responses import add_capacities, add_collection_metrics
-from partiql.engine.dynamodb.shapes import (
-    FLAG,
-    ITEM,
-    RETURN_CAPACITY,
-    Violations,
-    check_request,
-    constraint_error,
-    first_repeat,
-    list_of,
-    map_of,
-    required,
-    structure,
-)
-from partiql.engine.errors import THROTTLED, ResourceNotFoundException, ValidationException
-from partiql.engine.limits import (
-    MAX_BATCH_GETS,
-    MAX_BATCH_RESPONSE_BYTES,
-    MAX_BATCH_WRITES,
-    MAX_ITEM_BYTES,
-)
+from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
+from partiql.engine.dynamodb.partiql.prepare import check_parameters, prepare
+from partiql.engine.dynamodb.partiql.read_plan import plan_read
+from partiql.engine.dynamodb.partiql.write_plan import plan_write, returned_rows
+from partiql.engine.dynamodb.responses import all_collection_metrics, with_capacities
+from partiql.engine.dynamodb.shapes import first_repeat
+from partiql.engine.errors import REFUSALS, THROTTLED, DynamoDBError, ValidationException
 from partiql.engine.storage.records import copy_item
 from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table
 from partiql.engine.tables.writes import Write, item_too_large, key_write, put_write
-from partiql.engine.values.model import Item, Json
+from partiql.engine.values.model import Args, Item, Json
 from partiql.engine.values.validation import Rules, check_item
 
 _LEGACY_WORDING = Rules(legacy_wording=True)
-
-
-def _report_names_first(faults: Violations, request: Json) -> ValidationException:
-    """BatchGetItem lists the faults of `RequestItems` before a bad enum (recorded on AWS)."""
-    return constraint_error(sorted(faults, key=lambda fault: fault.member != "RequestItems"))
-
-
-def _report_enums_alone(faults: Violations, request: Json) -> ValidationException:
-    """BatchWriteItem looks at `RequestItems` only if its enums are sound (recorded on AWS)."""
-    return constraint_error([fault for fault in faults if fault.member != "RequestItems"] or faults)
-
-
-_GETS = structure(
-    Keys=required(list_of(ITEM, 1, MAX_BATCH_GETS, terse=True)),
-    ConsistentRead=FLAG,
-    AttributesToGet=members.ATTRIBUTES_TO_GET,
-    **members.PROJECTION,
+_DUPLICATE_KEYS = "Provided list of item keys contains duplicates"
+_KEY_NEEDED = (
+    "Select statements within BatchExecuteStatement must specify the primary key in the where "
+    "clause."
 )
-BATCH_GET_ITEM = structure(
-    _report_names_first,
-    ReturnConsumedCapacity=RETURN_CAPACITY,
-    RequestItems=required(map_of(_GETS, 1, MAX_BATCH_GETS, terse=True, keys=members.TABLE)),
-)
-_WRITE = structure(
-    PutRequest=structure(Item=members.ATTRIBUTES), DeleteRequest=structure(Key=members.ATTRIBUTES)
-)
-BATCH_WRITE_ITEM = structure(
-    _report_enums_alone,
-    ReturnConsumedCapacity=RETURN_CAPACITY,
-    ReturnItemCollectionMetrics=members.RETURN_METRICS,
-    RequestItems=required(
-        map_of(
-            list_of(_WRITE, 1, MAX_BATCH_WRITES, terse=True),
-            1,
-            MAX_BATCH_WRITES,
-            terse=True,
-            keys=members.TABLE,
-        )
-    ),
-)
-
-
-class _Entry(Struct):
-    is_put: bool
-    item: Item
-    size: int
 
 
 def batch_get_item(backend: LocalBackend, request: Json) -> Json:
-    asked: dict[str, Json] = check_request(BATCH_GET_ITEM, request)["RequestItems"]
-    _check_count([gets["Keys"] for gets in asked.values()], MAX_BATCH_GETS, "BatchGetItem")
+    asked: dict[str, Json] = request["RequestItems"]
+    _check_count([gets["Keys"] for gets in asked.values()], limits.MAX_BATCH_GETS, "BatchGetItem")
     check_not_mixed(asked.values())
     clauses = {given: read_clauses(gets) for given, gets in asked.items()}
     keys = [(given, check_item(key)[0]) for given, gets in asked.items() for key in gets["Keys"]]
@@ -101,17 +47,17 @@ def batch_get_item(backend: LocalBackend, request: Json) -> Json:
     capacity = Capacity.if_wanted(request)
     with backend.snapshot() as view:
         try:
-            tables = describe_all(view, asked)
-        except ResourceNotFoundException:
+            tables = atomic.describe_all(view, asked)
+        except errors.ResourceNotFoundException:
             # AWS finds a repeated key before it looks for the table (AWS-checked tests).
             if first_repeat(msgpack.encode(key, order="sorted") for key in keys):
-                raise ValidationException(DUPLICATE_KEYS) from None
+                raise ValidationException(_DUPLICATE_KEYS) from None
             raise
         places = [(tables[given], tables[given].encode_key(key)) for given, key in keys]
-        check_distinct(places, DUPLICATE_KEYS)
+        atomic.check_distinct(places, _DUPLICATE_KEYS)
         for given, table in tables.items():
             clauses[given].check_paths(table)
-        budget, throttled = MAX_BATCH_RESPONSE_BYTES, 0
+        budget, throttled = limits.MAX_BATCH_RESPONSE_BYTES, 0
         for (given, key), (table, place) in zip(keys, places, strict=True):
             is_read = False
             if budget >= 0:
@@ -131,25 +77,22 @@ def batch_get_item(backend: LocalBackend, request: Json) -> Json:
             elif item is not None:
                 found[given].append(clauses[given].project(item))
     response = {"Responses": found, "UnprocessedKeys": copy_item(unprocessed)}
-    if capacity:
-        add_capacities(response, request, capacity, asked)
-    return response
+    return with_capacities(response, request, capacity, asked)
 
 
 def batch_write_item(backend: LocalBackend, request: Json) -> Json:
-    asked: dict[str, list[Json]] = check_request(BATCH_WRITE_ITEM, request)["RequestItems"]
-    _check_count(list(asked.values()), MAX_BATCH_WRITES, "BatchWriteItem")
-    entries = [(given, _entry(entry)) for given, listed in asked.items() for entry in listed]
-    requests = [entry for listed in asked.values() for entry in listed]
+    asked: dict[str, list[Json]] = request["RequestItems"]
+    _check_count(list(asked.values()), limits.MAX_BATCH_WRITES, "BatchWriteItem")
+    entries = [(given, e, _checked_item(e)) for given, listed in asked.items() for e in listed]
     unprocessed: Json = {}
     capacity = Capacity.if_wanted(request)
 
     def write_all() -> list[tuple[str, Write]]:
-        tables = describe_all(backend, asked)
-        writes = [(given, _write(tables[given], entry)) for given, entry in entries]
-        check_distinct(((write.table, write.key) for _, write in writes), DUPLICATE_KEYS)
+        tables = atomic.describe_all(backend, asked)
+        writes = [(given, _write(tables[given], e, *item)) for given, e, item in entries]
+        atomic.check_distinct(((write.table, write.key) for _, write in writes), _DUPLICATE_KEYS)
         applied: list[tuple[str, Write]] = []
-        for (given, write), entry in zip(writes, requests, strict=True):
+        for (given, write), (_, entry, _) in zip(writes, entries, strict=True):
             try:
                 backend.apply(backend.evaluate(write), capacity)
                 applied.append((given, write))
@@ -159,11 +102,9 @@ def batch_write_item(backend: LocalBackend, request: Json) -> Json:
                 unprocessed.setdefault(given, []).append(deepcopy(entry))
         return applied
 
-    response: Json = {"UnprocessedItems": unprocessed}
-    add_collection_metrics(response, request, backend.atomically(write_all))
-    if capacity:
-        add_capacities(response, request, capacity, asked)
-    return response
+    metrics = all_collection_metrics(request, backend.atomically(write_all))
+    response = {"UnprocessedItems": unprocessed, **metrics}
+    return with_capacities(response, request, capacity, asked)
 
 
 def _check_count(lists: list[Sized], limit: int, operation: str) -> None:
@@ -171,26 +112,121 @@ def _check_count(lists: list[Sized], limit: int, operation: str) -> None:
         raise ValidationException(f"Too many items requested for the {operation} call")
 
 
-def _entry(entry: Json) -> _Entry:
+def _checked_item(entry: Json) -> tuple[Item, int]:
+    """The item of a put or the key of a delete, with its size."""
     put, delete = entry.get("PutRequest"), entry.get("DeleteRequest")
     if put is not None and delete is None:
         item, size = check_item(put["Item"], _LEGACY_WORDING)
-        if size > MAX_ITEM_BYTES:
+        if size > limits.MAX_ITEM_BYTES:
             raise item_too_large()
-        return _Entry(True, item, size)
+        return item, size
     if put is None and delete is not None:
-        return _Entry(False, *check_item(delete["Key"], _LEGACY_WORDING))
+        return check_item(delete["Key"], _LEGACY_WORDING)
     raise ValidationException(
         "A WriteRequest must contain exactly one of PutRequest and DeleteRequest"
     )
 
 
-def _write(table: Table, entry: _Entry) -> Write:
-    if not entry.is_put:
-        return key_write("delete", table, entry.item)
+def _write(table: Table, entry: Json, item: Item, size: int) -> Write:
+    if entry.get("PutRequest") is None:
+        return key_write("delete", table, item)
     try:
-        return put_write(table, entry.item, entry.size)
+        return put_write(table, item, size)
     except ValidationException:
-        # In a batch, AWS refuses the key of a put in the words for a `Key` (recorded).
-        table.encode_key({n: entry.item[n] for n in table.primary.key_names if n in entry.item})
+        # If the fault is in the item's key, a batch words it as GetItem would (recorded).
+        table.encode_key({n: item[n] for n in table.primary.key_names if n in item})
         raise
+
+
+class _BatchStatement(Struct):
+    """A statement that has passed the checks that need no table."""
+
+    request: Json
+    response: Json
+    statement: ValidatedStatement
+    args: Args
+    parameters_size: int
+    role: str | None = None
+    """Either "read" or "write", once its table and its key have passed their first checks."""
+    item: tuple[Table, bytes] | None = None
+    write: Write | None = None
+
+    def plan(self, backend: LocalBackend) -> None:
+        if self.statement.kind == "SELECT":
+            read = plan_read(backend, self.statement)
+            key, self.role = read.sole_key(self.args), "read"
+            if key is None:
+                raise ValidationException(_KEY_NEEDED)
+            self.response["TableName"] = read.table.name
+            if not isinstance(key, bytes):
+                raise key
+            self.item = read.table, key
+        else:
+            plan = plan_write(backend, self.statement)
+            subject = plan.subject(self.args)
+            self.role, self.response["TableName"] = "write", plan.table.name
+            self.write = plan.write(subject, self.args, self.parameters_size, self.request)
+            self.item = plan.table, self.write.key
+
+    def run(self, backend: LocalBackend, capacity: Capacity | None) -> None:
+        if self.write:
+            change = atomic.attempt(backend.evaluate, self.write)
+            if isinstance(change, DynamoDBError):
+                self.response["Error"] = atomic.cancellation_reason(change)
+                return
+            backend.apply(change, capacity)
+            for row in returned_rows(self.statement.returning, self.write.actions, change):
+                self.response["Item"] = row
+        elif self.item:
+            consistent = bool(self.request.get("ConsistentRead"))
+            if item := backend.reader.get(backend.store, *self.item, capacity, consistent)[1]:
+                project = self.statement.columns and plan_read(backend, self.statement).project
+                self.response["Item"] = project(item) if project else item
+
+
+def batch_execute_statement(backend: LocalBackend, request: Json) -> Json:
+    responses: list[Json] = [{} for _ in request["Statements"]]
+    entries = []
+    for sent, response in zip(request["Statements"], responses, strict=True):
+        try:
+            parameters, size = check_parameters(sent.get("Parameters"))
+            _, statement, args = prepare(backend, sent["Statement"], parameters)
+            entries.append(_BatchStatement(sent, response, statement, args, size))
+        except REFUSALS as error:
+            response["Error"] = atomic.cancellation_reason(error)
+    if any(entry.statement.kind != "SELECT" for entry in entries):
+        report = backend.atomically(lambda: _run_statements(backend, entries, request))
+    else:
+        with backend.snapshot() as view:
+            report = _run_statements(view, entries, request)
+    return {"Responses": responses} | ({"ConsumedCapacity": report} if report else {})
+
+
+def _run_statements(
+    backend: LocalBackend, entries: list[_BatchStatement], request: Json
+) -> list[Json]:
+    """Fill in the response of each. Returns the consumed capacity, if that was asked for."""
+    for entry in entries:
+        if error := atomic.attempt(entry.plan, backend):
+            entry.response["Error"] = atomic.cancellation_reason(error)
+    if {"read", "write"} <= {entry.role for entry in entries}:
+        raise ValidationException(
+            "Read and write requests together in the same batch is not supported."
+        )
+    atomic.check_distinct((entry.item for entry in entries if entry.item), _DUPLICATE_KEYS)
+
+    capacity = Capacity.if_wanted(request)
+    for entry in entries:
+        try:
+            entry.run(backend, capacity)
+        except (*THROTTLED, errors.TransactionConflictException) as fault:
+            code = fault.code.removesuffix("Exception").replace("Throttling", "ThrottlingError")
+            entry.response["Error"], entry.write = {"Code": code, "Message": fault.message}, None
+    if capacity is None:
+        return []
+    for entry in entries:
+        # AWS counts a failed write in its table's total, but not under `Table` (recorded).
+        if entry.write and "Error" in entry.response:
+            capacity.charge_unlisted(entry.write.table, atomic.failure_units(backend, entry.write))
+    used = [entry.response.get("TableName") for entry in entries]
+    return sorted(capacity.report(request), key=lambda table: used.index(table["TableName"]))

@@ -1,42 +1,23 @@
-"""The operations on what does nothing here, as one table.
+"""The operations on features that do nothing here.
 
-Policies, Contributor Insights and Kinesis destinations are checked, stored and described, so that
+Contributor Insights and Kinesis destinations are checked, stored and described, so that
 infrastructure tools work. What needs S3, and the global tables of 2017, which AWS has closed, have
 fixed replies. The states and refusals are those of AWS-checked tests and of the ack-api-quirks
 catalogue.
 """
 
-import re
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 
 from partiql.engine import errors
-from partiql.engine.dynamodb.definitions import BILLING_MODE
+from partiql.engine.dynamodb import settings
 from partiql.engine.dynamodb.descriptions import find_table, moment
-from partiql.engine.dynamodb.operations import policies
-from partiql.engine.dynamodb.operations.control import Answer, Control, reads, writes
-from partiql.engine.dynamodb.operations.tags import RESOURCE
+from partiql.engine.dynamodb.operations.registry import Operation
 from partiql.engine.dynamodb.replicas import REPLICAS
-from partiql.engine.dynamodb.settings import (
-    index_settings,
-    is_waiting,
-    with_index_settings,
-    with_settings,
-)
-from partiql.engine.dynamodb.shapes import (
-    FLAG,
-    IGNORED,
-    NAME,
-    enum,
-    integer,
-    list_of,
-    required,
-    structure,
-    text,
-)
+from partiql.engine.dynamodb.responses import first_page
+from partiql.engine.dynamodb.settings import index_settings, is_waiting, with_settings
 from partiql.engine.errors import ResourceNotFoundException, ValidationException, invalid
-from partiql.engine.tables.arns import parse_arn
+from partiql.engine.tables.arns import current_address, parse_arn
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import NOT_FOUND, Index, Table, save_table
 from partiql.engine.values.model import Json
@@ -50,8 +31,8 @@ _CLOSED = (
 )
 
 
-def _refuse(error: type[errors.DynamoDBError], message: str) -> Answer:
-    """The message may name members of the request in braces."""
+def _refuse(error: type[errors.DynamoDBError], message: str) -> Operation:
+    """An operation that always fails. `{GlobalTableName}` in the message stands for that member."""
 
     def answer(backend: LocalBackend, request: Json) -> Json:
         raise error(message.format_map(request))
@@ -59,12 +40,12 @@ def _refuse(error: type[errors.DynamoDBError], message: str) -> Answer:
     return answer
 
 
-def _needs_s3(operation: str, instead: str) -> dict[str, Control]:
+def _needs_s3(operation: str, instead: str) -> Operation:
     message = f"{operation} is not supported: it needs S3. {instead}."
-    return {operation: Control(IGNORED, _refuse(errors.UnknownOperationException, message))}
+    return _refuse(errors.UnknownOperationException, message)
 
 
-def _empty_list(member: str) -> Answer:
+def _empty_list(member: str) -> Operation:
     def answer(backend: LocalBackend, request: Json) -> Json:
         if "NextToken" in request:
             raise invalid("Invalid NextToken: the list is empty")
@@ -73,7 +54,7 @@ def _empty_list(member: str) -> Answer:
     return answer
 
 
-def _never_found(kind: str, error: type[errors.DynamoDBError]) -> Answer:
+def _never_found(kind: str, error: type[errors.DynamoDBError]) -> Operation:
     def answer(backend: LocalBackend, request: Json) -> Json:
         if (arn := parse_arn(request[f"{kind}Arn"])) is None or arn.kind != kind.lower():
             raise ValidationException(f"Invalid {kind} ARN")
@@ -82,22 +63,35 @@ def _never_found(kind: str, error: type[errors.DynamoDBError]) -> Answer:
     return answer
 
 
-_no_global_table = _refuse(
-    errors.GlobalTableNotFoundException, f"Global table not found: {_NO_GLOBAL_TABLE}"
+export_table_to_point_in_time = _needs_s3(
+    "ExportTableToPointInTime", "`partiql export` writes a table to a file"
 )
-_no_global_settings = _refuse(errors.GlobalTableNotFoundException, _NO_GLOBAL_TABLE)
-_no_bulk_operation = _refuse(
+describe_export = _never_found("Export", errors.ExportNotFoundException)
+list_exports = _empty_list("ExportSummaries")
+import_table = _needs_s3("ImportTable", "`partiql import` makes a table from files")
+describe_import = _never_found("Import", errors.ImportNotFoundException)
+list_imports = _empty_list("ImportSummaryList")
+start_bulk_put_items = _needs_s3("StartBulkPutItems", "`partiql import` loads files into a table")
+describe_bulk_operation = cancel_bulk_operation = _refuse(
     ResourceNotFoundException, f"{NOT_FOUND}: Bulk operation: {{BulkOperationArn}} not found"
 )
+list_bulk_operations = _empty_list("BulkOperationsSummaryList")
+create_global_table = _refuse(ValidationException, _CLOSED)
+describe_global_table = _refuse(
+    errors.GlobalTableNotFoundException, f"Global table not found: {_NO_GLOBAL_TABLE}"
+)
+describe_global_table_settings = _refuse(errors.GlobalTableNotFoundException, _NO_GLOBAL_TABLE)
+update_global_table_settings = describe_global_table_settings
+list_global_tables = _empty_list("GlobalTables")
 
 
-def _update_global_table(backend: LocalBackend, request: Json) -> Json:
+def update_global_table(backend: LocalBackend, request: Json) -> Json:
     if any("Create" in update for update in request["ReplicaUpdates"]):
         raise ValidationException(_CLOSED)
-    return _no_global_table(backend, request)
+    return describe_global_table(backend, request)
 
 
-def _describe_auto_scaling(backend: LocalBackend, request: Json) -> Json:
+def describe_table_replica_auto_scaling(backend: LocalBackend, request: Json) -> Json:
     name, regions = request["TableName"], ()
     with suppress(ResourceNotFoundException):
         regions = backend.describe(name).settings.get(REPLICAS, ())
@@ -116,11 +110,26 @@ def _describe_auto_scaling(backend: LocalBackend, request: Json) -> Json:
     return {"TableAutoScalingDescription": description}
 
 
-def _update_auto_scaling(backend: LocalBackend, request: Json) -> Json:
-    _describe_auto_scaling(backend, request)
+def update_table_replica_auto_scaling(backend: LocalBackend, request: Json) -> Json:
+    describe_table_replica_auto_scaling(backend, request)
     raise errors.UnknownOperationException(
         "UpdateTableReplicaAutoScaling is not supported: it needs Application Auto Scaling"
     )
+
+
+def describe_limits(backend: LocalBackend, request: Json) -> Json:
+    """The quotas of a new AWS account. None is enforced here."""
+    return {
+        "AccountMaxReadCapacityUnits": 80_000,
+        "AccountMaxWriteCapacityUnits": 80_000,
+        "TableMaxReadCapacityUnits": 40_000,
+        "TableMaxWriteCapacityUnits": 40_000,
+    }
+
+
+def describe_endpoints(backend: LocalBackend, request: Json) -> Json:
+    """Never an address of AWS: a client that discovers endpoints would send its writes there."""
+    return {"Endpoints": [{"Address": current_address.get(), "CachePeriodInMinutes": 1440}]}
 
 
 # Kinesis destinations
@@ -132,7 +141,7 @@ _ENABLE, _UPDATE = "EnableKinesisStreamingConfiguration", "UpdateKinesisStreamin
 _SETTLED = {"ENABLING": "ACTIVE", "UPDATING": "ACTIVE", "DISABLING": "DISABLED"}
 
 
-def _describe_destinations(backend: LocalBackend, request: Json) -> Json:
+def describe_kinesis_streaming_destination(backend: LocalBackend, request: Json) -> Json:
     table, destinations = find_table(backend, request["TableName"]), []
     for arn, stored in table.settings.get(_DESTINATIONS, {}).items():
         precision = {_PRECISION: stored[_PRECISION]} if stored[_PRECISION] else {}
@@ -147,7 +156,7 @@ def _destination_status(backend: LocalBackend, stored: Json) -> str:
 
 
 def _change_destination(verb: str, member: str, backend: LocalBackend, request: Json) -> Json:
-    """`member` holds the request's configuration."""
+    """Enable, update or disable a destination. `member` names the request's configuration."""
     configuration = request.get(member, {})
     if verb == "DISABLE" and configuration:
         raise invalid(f"{member} cannot be given when a destination is disabled")
@@ -184,10 +193,9 @@ def _destination_fault(verb: str, statuses: dict[str, str], arn: str, table: str
     return None
 
 
-def _destination_change(verb: str, member: str) -> Control:
-    configuration = {member: structure(**{_PRECISION: enum("MILLISECOND", "MICROSECOND")})}
-    answer = partial(_change_destination, verb, member)
-    return writes(answer, TableName=_TABLE, StreamArn=_ARN, **configuration)
+enable_kinesis_streaming_destination = partial(_change_destination, "ENABLE", _ENABLE)
+update_kinesis_streaming_destination = partial(_change_destination, "UPDATE", _UPDATE)
+disable_kinesis_streaming_destination = partial(_change_destination, "DISABLE", _ENABLE)
 
 
 # Contributor Insights
@@ -196,10 +204,9 @@ _INSIGHTS = "ContributorInsights"
 """In the settings of a table or an index: whether it is enabled, its mode, and the last change."""
 _STATUS, _MODE = "ContributorInsightsStatus", "ContributorInsightsMode"
 _ALL_KEYS = "ACCESSED_AND_THROTTLED_KEYS"
-_MOST_LISTED = 100
 
 
-def _update_insights(backend: LocalBackend, request: Json) -> Json:
+def update_contributor_insights(backend: LocalBackend, request: Json) -> Json:
     table, index, old = _find_insights(backend, request)
     summary = _insights_summary(backend, table, index)
     enabled = request["ContributorInsightsAction"] == "ENABLE"
@@ -212,11 +219,11 @@ def _update_insights(backend: LocalBackend, request: Json) -> Json:
     if (enabled, mode) == (old.get("Enabled", False), old.get("Mode")):
         return summary
     state = {"Enabled": enabled, "Mode": mode, "Changed": backend.clock.now()}
-    save_table(backend.store, with_index_settings(table, index, ContributorInsights=state))
+    save_table(backend.store, settings.with_index_settings(table, index, ContributorInsights=state))
     return summary | {_STATUS: "ENABLING" if enabled else "DISABLING", _MODE: mode}
 
 
-def _describe_insights(backend: LocalBackend, request: Json) -> Json:
+def describe_contributor_insights(backend: LocalBackend, request: Json) -> Json:
     table, index, state = _find_insights(backend, request)
     description = _insights_summary(backend, table, index)
     if state:
@@ -232,8 +239,8 @@ def _describe_insights(backend: LocalBackend, request: Json) -> Json:
     return description
 
 
-def _list_insights(backend: LocalBackend, request: Json) -> Json:
-    limit, start = request.get("MaxResults") or _MOST_LISTED, request.get("NextToken", "")
+def list_contributor_insights(backend: LocalBackend, request: Json) -> Json:
+    limit, start = request.get("MaxResults") or 100, request.get("NextToken", "")
     names = [request["TableName"]] if "TableName" in request else backend.table_names()
     # A space sorts before every character of a name, so a table comes before its indexes.
     enabled = {
@@ -242,9 +249,9 @@ def _list_insights(backend: LocalBackend, request: Json) -> Json:
         for index in (table.primary, *table.indexes)
         if index_settings(table, index).get(_INSIGHTS, {}).get("Enabled")
     }
-    found = list(islice((place for place in sorted(enabled) if place > start), limit + 1))
-    response: Json = {"ContributorInsightsSummaries": [enabled[place] for place in found[:limit]]}
-    return response | {"NextToken": found[limit - 1]} if len(found) > limit else response
+    found, last = first_page((place for place in sorted(enabled) if place > start), limit)
+    response: Json = {"ContributorInsightsSummaries": [enabled[place] for place in found]}
+    return response | {"NextToken": last} if last else response
 
 
 def _find_insights(backend: LocalBackend, request: Json) -> tuple[Table, Index, Json]:
@@ -261,97 +268,3 @@ def _insights_summary(backend: LocalBackend, table: Table, index: Index) -> Json
     status = verb + ("ING" if is_waiting(backend, state.get("Changed")) else "ED")
     summary = {"TableName": table.name, "IndexName": index.name, _STATUS: status}
     return {name: value for name, value in (summary | {_MODE: state.get("Mode")}).items() if value}
-
-
-_TABLE = required(NAME)
-_ARN = required(text(37, 1024))
-_REVISION = text(1, 255)
-_REGION = structure(RegionName=required(text()))
-_PAGE_SIZE = integer(1, 25)
-_hex_token = partial(text, most=1024, pattern=re.compile("([0-9a-f]{16})+"))
-
-OPERATIONS = {
-    "GetResourcePolicy": reads(policies.get_policy, ResourceArn=RESOURCE),
-    "PutResourcePolicy": writes(
-        policies.put_policy,
-        ResourceArn=RESOURCE,
-        Policy=required(text()),
-        ExpectedRevisionId=_REVISION,
-        ConfirmRemoveSelfResourceAccess=FLAG,
-    ),
-    "DeleteResourcePolicy": writes(
-        policies.delete_policy, ResourceArn=RESOURCE, ExpectedRevisionId=_REVISION
-    ),
-    "DescribeContributorInsights": reads(_describe_insights, TableName=_TABLE, IndexName=NAME),
-    "ListContributorInsights": reads(
-        _list_insights, TableName=NAME, NextToken=text(), MaxResults=integer(0, _MOST_LISTED)
-    ),
-    "UpdateContributorInsights": writes(
-        _update_insights,
-        TableName=_TABLE,
-        IndexName=NAME,
-        ContributorInsightsAction=required(enum("ENABLE", "DISABLE")),
-        ContributorInsightsMode=enum(_ALL_KEYS, "THROTTLED_KEYS"),
-    ),
-    "DescribeKinesisStreamingDestination": reads(_describe_destinations, TableName=_TABLE),
-    "EnableKinesisStreamingDestination": _destination_change("ENABLE", _ENABLE),
-    "UpdateKinesisStreamingDestination": _destination_change("UPDATE", _UPDATE),
-    "DisableKinesisStreamingDestination": _destination_change("DISABLE", _ENABLE),
-    "DescribeTableReplicaAutoScaling": reads(_describe_auto_scaling, TableName=_TABLE),
-    "UpdateTableReplicaAutoScaling": reads(
-        _update_auto_scaling,
-        TableName=_TABLE,
-        GlobalSecondaryIndexUpdates=IGNORED,
-        ProvisionedWriteCapacityAutoScalingUpdate=IGNORED,
-        ReplicaUpdates=IGNORED,
-    ),
-    "CreateGlobalTable": reads(
-        _refuse(ValidationException, _CLOSED),
-        GlobalTableName=_TABLE,
-        ReplicationGroup=required(list_of(structure(RegionName=text()))),
-    ),
-    "UpdateGlobalTable": reads(
-        _update_global_table,
-        GlobalTableName=_TABLE,
-        ReplicaUpdates=required(list_of(structure(Create=_REGION, Delete=_REGION))),
-    ),
-    "DescribeGlobalTable": reads(_no_global_table, GlobalTableName=_TABLE),
-    "DescribeGlobalTableSettings": reads(_no_global_settings, GlobalTableName=_TABLE),
-    "UpdateGlobalTableSettings": reads(
-        _no_global_settings,
-        GlobalTableName=_TABLE,
-        GlobalTableBillingMode=BILLING_MODE,
-        GlobalTableProvisionedWriteCapacityUnits=integer(1),
-        GlobalTableProvisionedWriteCapacityAutoScalingSettingsUpdate=IGNORED,
-        GlobalTableGlobalSecondaryIndexSettingsUpdate=IGNORED,
-        ReplicaSettingsUpdate=IGNORED,
-    ),
-    "ListGlobalTables": reads(
-        _empty_list("GlobalTables"),
-        ExclusiveStartGlobalTableName=NAME,
-        Limit=integer(1),
-        RegionName=text(),
-    ),
-    **_needs_s3("ExportTableToPointInTime", "`partiql export` writes a table to a file"),
-    "DescribeExport": reads(_never_found("Export", errors.ExportNotFoundException), ExportArn=_ARN),
-    "ListExports": reads(
-        _empty_list("ExportSummaries"),
-        TableArn=text(1, 1024),
-        MaxResults=_PAGE_SIZE,
-        NextToken=text(),
-    ),
-    **_needs_s3("ImportTable", "`partiql import` makes a table from files"),
-    "DescribeImport": reads(_never_found("Import", errors.ImportNotFoundException), ImportArn=_ARN),
-    "ListImports": reads(
-        _empty_list("ImportSummaryList"),
-        TableArn=text(1, 1024),
-        PageSize=_PAGE_SIZE,
-        NextToken=_hex_token(112),
-    ),
-    **_needs_s3("StartBulkPutItems", "`partiql import` loads files into a table"),
-    "DescribeBulkOperation": reads(_no_bulk_operation, BulkOperationArn=_ARN),
-    "CancelBulkOperation": reads(_no_bulk_operation, BulkOperationArn=_ARN),
-    "ListBulkOperations": reads(
-        _empty_list("BulkOperationsSummaryList"), MaxResults=_PAGE_SIZE, NextToken=_hex_token(1)
-    ),
-}

@@ -2,28 +2,15 @@
 
 from functools import partial
 
-from partiql.engine.dynamodb import members
-from partiql.engine.dynamodb.expressions.clauses import Clauses, Projection
-from partiql.engine.dynamodb.expressions.key_conditions import key_tests, selected_range
-from partiql.engine.dynamodb.expressions.parameters import read_attributes, read_clauses
-from partiql.engine.dynamodb.path_rules import key_in_filter, not_projected, unprojected_in_filter
-from partiql.engine.dynamodb.responses import add_capacity
-from partiql.engine.dynamodb.shapes import (
-    FLAG,
-    ITEM,
-    NAME,
-    RETURN_CAPACITY,
-    Violations,
-    check_request,
-    enum,
-    integer,
-    list_of,
-    structure,
-    text,
+from partiql.engine.dynamodb.expressions.parameters import (
+    RequestClauses,
+    read_attributes,
+    read_clauses,
 )
+from partiql.engine.dynamodb.key_rules import filter_fault, not_projected, query_range
+from partiql.engine.dynamodb.responses import with_capacity
 from partiql.engine.errors import ONE_ERROR, ValidationException, invalid
 from partiql.engine.expressions.evaluate import Predicate
-from partiql.engine.limits import MAX_SEGMENTS
 from partiql.engine.storage.keys import KeyRange, encode_key
 from partiql.engine.storage.records import decode_record
 from partiql.engine.tables.arns import table_name_of
@@ -35,51 +22,13 @@ from partiql.engine.tables.vectors import check_not_vector_index
 from partiql.engine.values.model import Item, Json
 from partiql.engine.values.validation import STORED, check_values
 
-
-def _refusal(faults: Violations, request: Json) -> ValidationException:
-    """Query and Scan give a bad `ConditionalOperator` without a prefix (recorded on AWS)."""
-    if faults[0].member == "ConditionalOperator":
-        return ValidationException(faults[0].text)
-    return members.report_first(faults, request)
-
-
-_READ = {
-    "TableName": members.TABLE,
-    "ConditionalOperator": members.CONDITIONAL_OPERATOR,
-    "ReturnConsumedCapacity": RETURN_CAPACITY,
-    "Select": enum("SPECIFIC_ATTRIBUTES", "COUNT", "ALL_ATTRIBUTES", "ALL_PROJECTED_ATTRIBUTES"),
-    "IndexName": NAME,
-    "Limit": integer(1, terse=True),
-    "ConsistentRead": FLAG,
-    "ExclusiveStartKey": ITEM,
-    "AttributesToGet": list_of(text(), 1, terse=True),
-    "FilterExpression": members.EXPRESSION,
-    **members.PROJECTION,
-    **members.PLACEHOLDERS,
-}
-QUERY = structure(
-    _refusal,
-    **_READ,
-    KeyConditionExpression=members.EXPRESSION,
-    KeyConditions=members.CONDITIONS,
-    QueryFilter=members.CONDITIONS,
-    ScanIndexForward=FLAG,
-)
-SCAN = structure(
-    _refusal,
-    **_READ,
-    Segment=integer(0, MAX_SEGMENTS - 1, terse=True),
-    TotalSegments=integer(1, MAX_SEGMENTS, terse=True),
-    ScanFilter=members.CONDITIONS,
-)
-
 _BAD_START = "The provided starting key is invalid"
 _EVERYTHING = Predicate(None)
 _PROJECTIONS = ("ProjectionExpression", "AttributesToGet")
 
 
 def query(backend: LocalBackend, request: Json) -> Json:
-    name = table_name_of(check_request(QUERY, request)["TableName"])
+    name = table_name_of(request["TableName"])
     _check_select(request, ONE_ERROR)
     start_key = _start_key(request)
     if request.get("KeyConditionExpression") is None and request.get("KeyConditions") is None:
@@ -90,14 +39,17 @@ def query(backend: LocalBackend, request: Json) -> Json:
             "request."
         )
     clauses = read_clauses(request)
-    tests = key_tests(clauses.key_condition, clauses.args)
     reverse = request.get("ScanIndexForward") is False
     with backend.snapshot() as view:
         table = view.describe(name)
         index = _named_index(table, request, "Query")
-        _check_filter(table, index, clauses)
+        if clauses.condition:
+            member = "QueryFilter" if clauses.legacy else "Filter Expression"
+            names = sorted(clauses.condition.names)
+            if fault := filter_fault(table, index, names, index.key_names, member):
+                raise ValidationException(fault)
         start = _start_position(table, index, start_key, "Query")
-        keys = selected_range(index, tests)
+        keys = query_range(index, clauses.key_conditions, clauses.args)
         last = _last_possible_key(index, keys, reverse)
         if start is not None:
             _check_start(index, keys, start, last, reverse)
@@ -106,12 +58,12 @@ def query(backend: LocalBackend, request: Json) -> Json:
 
 
 def scan(backend: LocalBackend, request: Json) -> Json:
-    name = table_name_of(check_request(SCAN, request)["TableName"])
+    name = table_name_of(request["TableName"])
     # AWS finds a bad value in a legacy filter before a bad segment (AWS-checked tests).
     for test in (request.get("ScanFilter") or {}).values():
         check_values(test.get("AttributeValueList") or (), STORED)
     parallel = _requested_segment(request)
-    _check_select(request, "")  # Scan lacks Query's prefix (moto's AWS-verified tests).
+    _check_select(request, "")  # Its messages lack Query's prefix (moto's AWS-verified tests).
     start_key = _start_key(request)
     clauses = read_clauses(request)
     with backend.snapshot() as view:
@@ -189,16 +141,6 @@ def _named_index(table: Table, request: Json, operation: str) -> Index:
     return index
 
 
-def _check_filter(table: Table, index: Index, clauses: Clauses) -> None:
-    """The filter of a Query may name only what the index holds, and none of its key."""
-    if (condition := clauses.condition) is None:
-        return
-    for key in filter(condition.names.__contains__, index.key_names):
-        raise key_in_filter(key, "QueryFilter" if clauses.legacy else "Filter Expression")
-    if error := unprojected_in_filter(table, index, sorted(condition.names)):
-        raise error
-
-
 def _start_position(table: Table, index: Index, key: Item | None, operation: str) -> bytes | None:
     if key is None:
         return None
@@ -218,10 +160,10 @@ def _start_position(table: Table, index: Index, key: Item | None, operation: str
 
 
 def _last_possible_key(index: Index, keys: KeyRange, reverse: bool) -> bytes | None:
-    """The position after which the key condition allows no other, if there is one.
+    """The last key that the condition allows, if it names one, as `sk <= 5` does.
 
-    AWS neither gives nor takes a start key there (AWS-checked tests). An index has no such
-    position, since its keys can repeat.
+    AWS neither gives nor takes that as a start key (AWS-checked tests). An index has no last key,
+    since its keys can repeat.
     """
     if index.name is not None:
         return None
@@ -236,12 +178,12 @@ def _last_possible_key(index: Index, keys: KeyRange, reverse: bool) -> bytes | N
 def _check_start(
     index: Index, keys: KeyRange, start: bytes, last: bytes | None, reverse: bool
 ) -> None:
-    """The messages and their order are those of AWS-checked tests."""
+    """Refuse a start key outside the query's range, in the words of AWS-checked tests."""
     if index.name is None and (not index.sort or (start == last and len(keys.equal) > 1)):
         raise ValidationException("The provided exclusive start key is invalid")
     partition = b"".join(map(encode_key, keys.equal[: len(index.partition)]))
     is_elsewhere = not start.startswith(partition)
-    # The sort condition is tested first, so it is tested whatever the start key's partition.
+    # AWS tests the sort condition first, even if the start key is in another partition.
     moved = partition + start.removeprefix(index.partition_of(start))
     is_prefix = reverse and keys.lower is not None and keys.lower[0] == "begins_with"
     if moved not in keys or (start == last and not is_prefix):
@@ -257,12 +199,18 @@ def _check_start(
 
 
 def _read_page(
-    view: LocalBackend, read: PageRead, request: Json, clauses: Clauses, last: bytes | None = None
+    view: LocalBackend,
+    read: PageRead,
+    request: Json,
+    clauses: RequestClauses,
+    last: bytes | None = None,
 ) -> Json:
     """The response for one page of the range in `read`. No page follows the position `last`."""
     clauses.check_paths(read.table)
     select, projection = request.get("Select"), clauses.projection
-    read.fetch = _needs_table(read.table, read.index, select, projection)
+    read.fetch = _needs_table(
+        read.table, read.index, select, projection.names if projection else []
+    )
     read.limit = int(request.get("Limit") or NO_LIMIT)
     read.consistent = bool(request.get("ConsistentRead"))
     capacity = Capacity.if_wanted(request)
@@ -280,18 +228,14 @@ def _read_page(
     if page.full and page.keys[-1] != last:
         _, item = decode_record(page.records[-1])
         response["LastEvaluatedKey"] = read.table.key_of(item, read.index)
-    if capacity:
-        add_capacity(response, request, capacity)
-    return response
+    return with_capacity(response, request, capacity) if capacity else response
 
 
-def _needs_table(
-    table: Table, index: Index, select: str | None, projection: Projection | None
-) -> bool:
-    """Whether the index's entries are not enough. Only a local index can then use the table."""
+def _needs_table(table: Table, index: Index, select: str | None, names: list[str]) -> bool:
+    """Whether a local index lacks wanted attributes. For a global index, that is refused."""
     if index.projection == "ALL":
         return False
-    lacking = table.unprojected(index, projection.names if projection else [])
+    lacking = table.unprojected(index, names)
     if index.local:
         return select == "ALL_ATTRIBUTES" or bool(lacking)
     if select == "ALL_ATTRIBUTES":

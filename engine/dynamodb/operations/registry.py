@@ -1,68 +1,53 @@
-"""The list of operations. Each module is imported when one of its operations is first called."""
+"""Runs an operation by its name: checks the request, and calls the function that answers it.
 
-from __future__ import annotations
+GetItem is answered by `get_item`, in the module that `REQUESTS` lists it under. A module is
+imported when one of its operations is first called, which keeps start-up short.
+"""
 
 import re
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 
-from partiql.engine.dynamodb.shapes import Shape
+from partiql.engine.dynamodb.requests import REQUESTS
+from partiql.engine.dynamodb.shapes import RequestShape, check_request
 from partiql.engine.errors import UnknownOperationException
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.values.model import Json
 
 Operation = Callable[[LocalBackend, Json], Json]
 
-_MODULES = {
-    "statements": "ExecuteStatement BatchExecuteStatement",
-    "statement_transactions": "ExecuteTransaction",
-    "items": "PutItem GetItem UpdateItem DeleteItem",
-    "queries": "Query Scan",
-    "vectors": "SearchVectors",
-    "batches": "BatchGetItem BatchWriteItem",
-    "transactions": "TransactGetItems TransactWriteItems",
-    "tables": "CreateTable DescribeTable ListTables DeleteTable UpdateTable",
-    "tags": "TagResource UntagResource ListTagsOfResource",
-    "time_to_live": "UpdateTimeToLive DescribeTimeToLive",
-    "streams": "ListStreams DescribeStream GetShardIterator GetRecords",
-    "backups": "CreateBackup DescribeBackup DeleteBackup ListBackups RestoreTableFromBackup "
-    "DescribeContinuousBackups UpdateContinuousBackups RestoreTableToPointInTime",
-    "inert": "PutResourcePolicy GetResourcePolicy DeleteResourcePolicy UpdateContributorInsights "
-    "DescribeContributorInsights ListContributorInsights EnableKinesisStreamingDestination "
-    "UpdateKinesisStreamingDestination DisableKinesisStreamingDestination "
-    "DescribeKinesisStreamingDestination CreateGlobalTable DescribeGlobalTable UpdateGlobalTable "
-    "ListGlobalTables DescribeGlobalTableSettings UpdateGlobalTableSettings "
-    "DescribeTableReplicaAutoScaling UpdateTableReplicaAutoScaling ExportTableToPointInTime "
-    "DescribeExport ListExports ImportTable DescribeImport ListImports StartBulkPutItems "
-    "DescribeBulkOperation CancelBulkOperation ListBulkOperations",
-    "account": "DescribeLimits DescribeEndpoints",
-}
-OPERATIONS = {name: module for module, names in _MODULES.items() for name in names.split()}
+OPERATIONS = {name: module for module, shapes in REQUESTS.items() for name in shapes}
 
 
 def method_name(operation: str) -> str:
     return re.sub(r"(?<!^)(?=[A-Z])", "_", operation).lower()
 
 
-@cache
-def find_operation(name: str) -> Operation:
-    return _load(name)[1]
-
-
-@cache
-def request_shape(name: str) -> Shape:
-    return _load(name)[0]
-
-
-def _load(name: str) -> tuple[Shape, Operation]:
-    """A module lists its operations in `OPERATIONS`, or has `get_item` and its shape `GET_ITEM`.
-
-    The operations on items do the latter, since each chooses when to check and how to lock.
-    """
+def request_shape(name: str) -> RequestShape:
     if name not in OPERATIONS:
         raise UnknownOperationException(f"{name} is not supported")
+    return REQUESTS[OPERATIONS[name]][name]
+
+
+@cache
+def find_operation(name: str) -> Operation:
+    shape = request_shape(name)
     module = import_module(f"partiql.engine.dynamodb.operations.{OPERATIONS[name]}")
-    if control := getattr(module, "OPERATIONS", {}).get(name):
-        return control.shape, control
-    return getattr(module, method_name(name).upper()), getattr(module, method_name(name))
+    answer: Operation = getattr(module, method_name(name))
+    violations = shape.violations
+
+    def on_items(backend: LocalBackend, request: Json) -> Json:
+        """These operations take their own snapshot or transaction, since many need neither."""
+        if faults := violations(request):
+            raise shape.refusal(faults, request)
+        return answer(backend, request)
+
+    def on_tables(backend: LocalBackend, request: Json) -> Json:
+        request = check_request(shape, request)
+        if shape.control == "writes":
+            return backend.atomically(lambda: answer(backend, request))
+        with backend.snapshot() as view:
+            return answer(view, request)
+
+    return on_tables if shape.control else on_items

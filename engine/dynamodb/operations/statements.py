@@ -1,240 +1,206 @@
-"""ExecuteStatement, and BatchExecuteStatement, whose statements succeed or fail one by one."""
+"""ExecuteStatement: one write, or one page of a SELECT with the token that leads to the next."""
 
-from typing import Any
+from base64 import b64decode, b64encode
+from decimal import Decimal
+from hashlib import sha256
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import DecodeError, Meta, Struct, msgpack
 
-from partiql.engine.dynamodb.atomic import (
-    DUPLICATE_KEYS,
-    attempt,
-    cancellation_reason,
-    check_distinct,
-    failure_units,
-)
 from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
-from partiql.engine.dynamodb.partiql.paging import Pager
-from partiql.engine.dynamodb.partiql.prepare import PARAMETERS, STATEMENT, check_parameters, prepare
-from partiql.engine.dynamodb.partiql.read_plan import ReadPlan, plan_read
+from partiql.engine.dynamodb.partiql.prepare import check_parameters, prepare
+from partiql.engine.dynamodb.partiql.read_plan import KeyedRead, ReadPlan, plan_read
 from partiql.engine.dynamodb.partiql.write_plan import WritePlan, plan_write, returned_rows
-from partiql.engine.dynamodb.shapes import (
-    FLAG,
-    RETURN_CAPACITY,
-    RETURN_ON_FAILURE,
-    check_request,
-    integer,
-    list_of,
-    required,
-    structure,
-    text,
-)
-from partiql.engine.errors import (
-    REFUSALS,
-    THROTTLED,
-    DynamoDBError,
-    ResourceNotFoundException,
-    TransactionConflictException,
-    ValidationException,
-)
-from partiql.engine.limits import MAX_BATCH_STATEMENTS
+from partiql.engine.dynamodb.responses import with_capacity
+from partiql.engine.errors import DynamoDBError, ResourceNotFoundException, ValidationException
+from partiql.engine.expressions.evaluate import Predicate
+from partiql.engine.limits import MAX_BRANCHES_PER_PAGE, PAGE_BYTES
 from partiql.engine.statement_cache import lookup
 from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalBackend
+from partiql.engine.tables.reads import NO_LIMIT, PageRead, matching_items
 from partiql.engine.tables.schema import Table
 from partiql.engine.tables.writes import Write
-from partiql.engine.values.model import Args, Json
+from partiql.engine.values.model import Args, Item, Json, Value
 
-EXECUTE_STATEMENT = structure(
-    Statement=STATEMENT,
-    Parameters=PARAMETERS,
-    Limit=integer(1),
-    ReturnConsumedCapacity=RETURN_CAPACITY,
-    ReturnValuesOnConditionCheckFailure=RETURN_ON_FAILURE,
-    ConsistentRead=FLAG,
-    NextToken=text(1, 32768),
-)
+_SCAN_PARTITIONS = 4
+"""A scan of a small table costs four empty reads (recorded on AWS; the cause is inferred)."""
+_Start = tuple[int, bytes | None]
+"""Where a page starts: in which branch, and after which key of it."""
 _is_unpaged = frozenset(("Limit", "NextToken")).isdisjoint
-
-_BATCH_KEY_NEEDED = (
-    "Select statements within BatchExecuteStatement must specify the primary key in the where "
-    "clause."
-)
 
 
 def execute_statement(backend: LocalBackend, request: Json) -> Json:
-    written = check_request(EXECUTE_STATEMENT, request)["Statement"]
-    given = request.get("Parameters") or ()
+    text, given = request["Statement"], request.get("Parameters") or ()
     try:
-        template, literals = parsed = lookup(written)
+        template, literals = parsed = lookup(text)
     except ValidationException:
         check_parameters(given)  # A bad parameter is reported before a syntax error.
         raise
-    plan = backend.plans.get(id(template.checked))
-    if type(plan) is ReadPlan and plan.get and _is_unpaged(request):
-        items = plan.get.items(backend, [*given, *literals] if literals else given, request)
+    last_plan = backend.plans.get(id(template.checked))
+    if type(last_plan) is ReadPlan and last_plan.get and _is_unpaged(request):
+        items = last_plan.get.items(backend, [*given, *literals] if literals else given, request)
         if items is not None:
-            return {"Items": list(map(plan.project, items)) if plan.project else items}
+            return {"Items": list(map(last_plan.project, items)) if last_plan.project else items}
 
     parameters, size = check_parameters(given)
-    template, statement, args = prepare(backend, written, parameters, False, parsed)
+    template, statement, args = prepare(backend, text, parameters, False, parsed)
     try:
         if statement.kind != "SELECT":
-            return _write(backend, statement, plan, args, size, request)
+            return _write(backend, statement, last_plan, args, size, request)
         with backend.snapshot() as view:
-            return Pager(view, plan_read(view, statement), args, request).page()
+            return _SelectPage(view, plan_read(view, statement), args, request).read()
     except DynamoDBError as error:
-        template.relocate(error, written)
+        template.relocate(error, text)
         raise
 
 
 def _write(
     backend: LocalBackend,
     statement: ValidatedStatement,
-    last: Any,
+    last_plan: Any,
     args: Args,
     size: int,
     request: Json,
 ) -> Json:
-    """`last` is the statement's last plan, if it has had one."""
-
     def make(table: Table) -> Write:
-        plan: WritePlan = (
-            last if last and last.table is table else plan_write(backend, statement, table)
-        )
+        is_current = last_plan and last_plan.table is table
+        plan: WritePlan = last_plan if is_current else plan_write(backend, statement, table)
         return plan.bind(args, size, request)
 
     capacity = Capacity.if_wanted(request)
     try:
         change = backend.write_item(statement.table, make, capacity, True)
     except ResourceNotFoundException:
-        plan_write(backend, statement)  # It reports other faults first, and adds a hint.
+        plan_write(backend, statement)  # This raises a bad RETURNING first, or adds a hint.
         raise
     response: Json = {"Items": returned_rows(statement.returning, statement.actions, change)}
-    if capacity:
-        (response["ConsumedCapacity"],) = capacity.report(request)
-    return response
+    return with_capacity(response, request, capacity) if capacity else response
 
 
-def _echo_batch(statements: list[Any]) -> str:
-    entries = (
-        f"BatchStatementRequest(statement={entry.get('Statement')}, parameters=null, "
-        "consistentRead=null, returnValuesOnConditionCheckFailure=null)"
-        for entry in statements
-        if isinstance(entry, dict)
-    )
-    return f"[{', '.join(entries)}]"
+class _NextToken(Struct, array_like=True):
+    fingerprint: bytes
+    """A hash of the statement and its parameters, which the next request must repeat."""
+    branch: Annotated[int, Meta(ge=0)] = 0
+    after: bytes | None = None
 
 
-_BATCH_ENTRY = structure(
-    Statement=STATEMENT,
-    Parameters=PARAMETERS,
-    ConsistentRead=FLAG,
-    ReturnValuesOnConditionCheckFailure=RETURN_ON_FAILURE,
-)
-BATCH_EXECUTE_STATEMENT = structure(
-    Statements=required(list_of(_BATCH_ENTRY, 1, MAX_BATCH_STATEMENTS, echo=_echo_batch)),
-    ReturnConsumedCapacity=RETURN_CAPACITY,
-)
+class _SelectPage:
+    """Gathers the items of one page, until its `Limit` or its megabyte is used up."""
 
+    def __init__(self, backend: LocalBackend, plan: ReadPlan, args: Args, request: Json) -> None:
+        self._store, self._reader = backend.store, backend.reader
+        self._plan = plan
+        self._args = args
+        self._request = request
+        self._consistent = bool(request.get("ConsistentRead"))
+        self._capacity = Capacity.if_wanted(request)
+        self._left = self._limit = int(min(request.get("Limit") or NO_LIMIT, NO_LIMIT))
+        self._budget = PAGE_BYTES
+        self._items: list[Item] = []
 
-class _BatchEntry(Struct):
-    """A statement, and how far it has come. It has a `role` once its table and key are sound."""
+    def read(self) -> Json:
+        plan = self._plan
+        if self._consistent and plan.index.is_global:
+            raise ValidationException(
+                "Strongly consistent read is not supported on Global Secondary Indexes"
+            )
+        reads = plan.keyed_reads(self._args)
+        branch, after = self._start()
+        if reads is None:
+            scan = PageRead(plan.table, plan.index, after=after, partitions=_SCAN_PARTITIONS)
+            following = self._take_page(scan, plan.filter, 0)
+        else:
+            following = self._read_branches(reads, branch, after)
 
-    request: Json
-    response: Json = {}
-    statement: ValidatedStatement | None = None
-    args: Args = ()
-    parameters_size: int = 0
-    role: str | None = None
-    item: tuple[Table, bytes] | None = None
-    write: Write | None = None
+        items = self._items
+        response: Json = {"Items": list(map(plan.project, items)) if plan.project else items}
+        if following:
+            position = _NextToken(self._fingerprint(), *following)
+            response["NextToken"] = b64encode(msgpack.encode(position)).decode()
+        if len(items) == self._limit:
+            key = plan.table.key_of(items[-1], plan.index)
+            response["LastEvaluatedKey"] = {name: dict(value) for name, value in key.items()}
+        capacity = self._capacity
+        return with_capacity(response, self._request, capacity) if capacity else response
 
+    def _read_branches(
+        self, reads: list[KeyedRead], start: int, after: bytes | None
+    ) -> _Start | None:
+        """Returns where the next page starts, if there is one."""
+        plan = self._plan
+        refusals = [read.refusal for read in reads if read.refusal]
+        reads, reverse = plan.in_order([read for read in reads if not read.refusal])
+        reads = self._reader.order_branches(reads)
+        if start >= len(reads):
+            raise refusals[-1] if refusals else ValidationException("Invalid NextToken")
+        number = start
+        for read in reads[start : start + MAX_BRANCHES_PER_PAGE]:
+            if not read.is_get:
+                keys = read.range
+                query = PageRead(plan.table, plan.index, keys.low, keys.high, reverse, after)
+                if following := self._take_page(query, read.filter, number):
+                    return following
+            elif not self._take_item(read):
+                break
+            number, after = number + 1, None
+            if self._left <= 0 or self._budget <= 0:
+                break
+        return (number, None) if number < len(reads) or refusals else None
 
-def batch_execute_statement(backend: LocalBackend, request: Json) -> Json:
-    check_request(BATCH_EXECUTE_STATEMENT, request)
-    entries = [_BatchEntry(entry) for entry in request["Statements"]]
-    for entry in entries:
-        try:
-            text = entry.request["Statement"]
-            parameters, entry.parameters_size = check_parameters(entry.request.get("Parameters"))
-            _, entry.statement, entry.args = prepare(backend, text, parameters)
-        except REFUSALS as error:
-            entry.response["Error"] = cancellation_reason(error)
-    if any(entry.statement and entry.statement.kind != "SELECT" for entry in entries):
-        return backend.atomically(lambda: _run_batch(backend, entries, request))
-    with backend.snapshot() as view:
-        return _run_batch(view, entries, request)
-
-
-def _run_batch(backend: LocalBackend, entries: list[_BatchEntry], request: Json) -> Json:
-    for entry in entries:
-        if entry.statement and (error := attempt(_plan_entry, backend, entry, entry.statement)):
-            entry.response["Error"] = cancellation_reason(error)
-    if {"read", "write"} <= {entry.role for entry in entries}:
-        raise ValidationException(
-            "Read and write requests together in the same batch is not supported."
+    def _take_item(self, get: KeyedRead) -> bool:
+        """False if the item does not fit in this page."""
+        table, key = self._plan.table, get.range.low
+        size, item = self._reader.get(
+            self._store, table, key, self._capacity, self._consistent, budget=self._budget
         )
-    check_distinct((entry.item for entry in entries if entry.item), DUPLICATE_KEYS)
+        self._budget -= size
+        if item is not None:
+            self._left -= 1
+            self._items += get.filter.passing([item], self._args)
+        return self._budget >= 0
 
-    capacity = Capacity.if_wanted(request)
-    for entry in entries:
+    def _take_page(self, read: PageRead, predicate: Predicate, branch: int) -> _Start | None:
+        """Returns where the next page starts, if this branch has more items."""
+        read.limit, read.budget = self._left, self._budget
+        read.consistent, read.fetch = self._consistent, self._plan.fetches
+        page = self._reader.page(self._store, read, self._capacity)
+        self._left -= len(page.keys)
+        self._budget -= page.size
+        self._items += matching_items(page, predicate, self._args, self._plan.attributes)
+        return (branch, page.keys[-1]) if page.more and page.keys else None
+
+    def _start(self) -> _Start:
+        if (token := self._request.get("NextToken")) is None:
+            return 0, None
         try:
-            if entry.write:
-                _write_entry(backend, entry, entry.write, capacity)
-            elif entry.item:
-                _read_entry(backend, entry, *entry.item, capacity)
-        except (*THROTTLED, TransactionConflictException) as error:
-            code = cancellation_reason(error)["Code"].replace("Throttling", "ThrottlingError")
-            entry.response["Error"], entry.write = {"Code": code, "Message": error.message}, None
-    response: Json = {"Responses": [entry.response for entry in entries]}
-    if capacity:
-        for entry in entries:
-            # AWS counts a failed write in its table's total, but in no part (recorded).
-            if entry.write and "Error" in entry.response:
-                capacity.charge_unlisted(entry.write.table, failure_units(backend, entry.write))
-        if report := capacity.report(request):
-            used = [entry.response.get("TableName") for entry in entries]
-            report.sort(key=lambda table: used.index(table["TableName"]))
-            response["ConsumedCapacity"] = report
-    return response
+            position = msgpack.decode(b64decode(token, validate=True), type=_NextToken)
+        except (ValueError, DecodeError, RecursionError):
+            raise ValidationException("Invalid NextToken") from None
+        # Recorded on AWS: a request with a list or a map as a parameter never matches its token.
+        has_document = any("L" in value or "M" in value for value in self._parameters())
+        if has_document or position.fingerprint != self._fingerprint():
+            raise ValidationException("NextToken does not match request")
+        return position.branch, position.after
+
+    def _parameters(self) -> list[Value]:
+        return [
+            {tag: content for tag, content in parameter.items() if content is not None}
+            for parameter in self._request.get("Parameters") or ()
+        ]
+
+    def _fingerprint(self) -> bytes:
+        content = [self._request["Statement"], *map(_token_form, self._parameters())]
+        return sha256(ascii(content).encode()).digest()[:16]
 
 
-def _plan_entry(backend: LocalBackend, entry: _BatchEntry, statement: ValidatedStatement) -> None:
-    if statement.kind == "SELECT":
-        read = plan_read(backend, statement)
-        key = read.sole_key(entry.args)
-        entry.role = "read"
-        if key is None:
-            raise ValidationException(_BATCH_KEY_NEEDED)
-        entry.response["TableName"] = read.table.name
-        if not isinstance(key, bytes):
-            raise key
-        entry.item = read.table, key
-        return
-    plan = plan_write(backend, statement)
-    subject = plan.subject(entry.args)
-    entry.role, entry.response["TableName"] = "write", plan.table.name
-    entry.write = plan.write(subject, entry.args, entry.parameters_size, entry.request)
-    entry.item = plan.table, entry.write.key
-
-
-def _read_entry(
-    backend: LocalBackend, entry: _BatchEntry, table: Table, key: bytes, capacity: Capacity | None
-) -> None:
-    assert entry.statement
-    consistent = bool(entry.request.get("ConsistentRead"))
-    if item := backend.reader.get(backend.store, table, key, capacity, consistent)[1]:
-        project = plan_read(backend, entry.statement).project
-        entry.response["Item"] = project(item) if project else item
-
-
-def _write_entry(
-    backend: LocalBackend, entry: _BatchEntry, write: Write, capacity: Capacity | None
-) -> None:
-    assert entry.statement
-    change = attempt(backend.evaluate, write)
-    if isinstance(change, DynamoDBError):
-        entry.response["Error"] = cancellation_reason(change)
-        return
-    backend.apply(change, capacity)
-    for row in returned_rows(entry.statement.returning, write.actions, change):
-        entry.response["Item"] = row
+def _token_form(parameter: Value) -> Any:
+    """Sets match in any order, but numbers only at the same scale (recorded on AWS)."""
+    if "N" in parameter:
+        return Decimal(parameter["N"])
+    if "NS" in parameter:
+        return sorted(map(Decimal, parameter["NS"]))
+    return [
+        (tag, sorted(map(ascii, content)) if tag in ("SS", "BS") else content)
+        for tag, content in parameter.items()
+    ]

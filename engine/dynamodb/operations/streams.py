@@ -6,87 +6,43 @@ A stream has one shard.
 import re
 import time
 from functools import partial
-from itertools import islice
 
 from msgspec import msgpack
 from msgspec.structs import replace
 
+from partiql.engine import errors
 from partiql.engine.dynamodb.descriptions import key_schema, moment
-from partiql.engine.dynamodb.operations.control import reads
-from partiql.engine.dynamodb.operations.policies import remove_policy
-from partiql.engine.dynamodb.operations.tags import save_tags
+from partiql.engine.dynamodb.operations.resources import detach
+from partiql.engine.dynamodb.responses import first_page
 from partiql.engine.dynamodb.settings import with_settings
-from partiql.engine.dynamodb.shapes import (
-    NAME,
-    TIMESTAMP,
-    enum,
-    integer,
-    required,
-    structure,
-    text,
-)
-from partiql.engine.errors import (
-    ExpiredIteratorException,
-    ResourceNotFoundException,
-    TrimmedDataAccessException,
-    ValidationException,
-    invalid,
-)
+from partiql.engine.errors import ResourceNotFoundException, ValidationException, invalid
 from partiql.engine.limits import MAX_LISTED_STREAMS, MAX_STREAM_RECORDS, PAGE_BYTES
 from partiql.engine.storage.keys import after_all, just_after
 from partiql.engine.storage.store import Store, entries
+from partiql.engine.tables import stream_log
 from partiql.engine.tables.arns import Arn, parse_arn, stream_arn
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import NOT_FOUND, Stream, Table, new_space
-from partiql.engine.tables.stream_log import (
-    SECOND,
-    SEQUENCE_BASE,
-    STREAMS,
-    StreamEntry,
-    entry_key,
-    find_stream,
-    horizon,
-    label_at,
-    last_position,
-    oldest_position,
-    overdue,
-    position_key,
-    stream_entries,
-    stream_record,
-    trim,
-)
+from partiql.engine.tables.stream_log import SECOND, SEQUENCE_BASE, STREAMS, StreamEntry, entry_key
 from partiql.engine.values.model import Json
 
 _ITERATOR_SECONDS = 15 * 60
 _OLDEST = 0
 """As an iterator's position: whichever record is the oldest when it is used."""
 _LAST_POSITION = 2**63
-
-_STREAM_ARN = text(37, 1024)
-_SHARD_ID = text(28, 65)
-_STARTS = enum(
-    "TRIM_HORIZON", "LATEST", "AT_SEQUENCE_NUMBER", "AFTER_SEQUENCE_NUMBER", "AT_TIMESTAMP"
-)
-
 _MILLISECOND = 10**6
 _TRIM_BATCH = 1000
 
 
 def list_streams(backend: LocalBackend, request: Json) -> Json:
-    if (limit := request.get("Limit", MAX_LISTED_STREAMS)) > MAX_LISTED_STREAMS:
-        raise invalid(
-            f"Limit cannot be greater than the maximum allowed size: {MAX_LISTED_STREAMS}"
-        )
+    limit = _limit(request, MAX_LISTED_STREAMS)
     low = prefix = entry_key(request["TableName"], "") if "TableName" in request else b""
     if "ExclusiveStartStreamArn" in request:
         start = _parse_stream_arn(request["ExclusiveStartStreamArn"])
         low = max(low, just_after(entry_key(start.table, start.name)))
-    found = stream_entries(backend.store, low, after_all(prefix))
-    streams = list(islice((_summary(each) for each in found if not each.is_gone), limit + 1))
-    response: Json = {"Streams": streams[:limit]}
-    if len(streams) > limit:
-        response["LastEvaluatedStreamArn"] = streams[limit - 1]["StreamArn"]
-    return response
+    found = stream_log.stream_entries(backend.store, low, after_all(prefix))
+    streams, last = first_page((_summary(each) for each in found if not each.is_gone), limit)
+    return {"Streams": streams} | ({"LastEvaluatedStreamArn": last["StreamArn"]} if last else {})
 
 
 def describe_stream(backend: LocalBackend, request: Json) -> Json:
@@ -121,29 +77,22 @@ def get_shard_iterator(backend: LocalBackend, request: Json) -> Json:
     if request["ShardId"] != _shard_id(entry):
         raise ResourceNotFoundException(f"{NOT_FOUND}: Shard does not exist")
     position = _starting_position(backend.store, entry, request)
-    _check_not_trimmed(
-        backend.store, entry, position, oldest_position(backend.store, entry.stream.space)
-    )
+    _first_readable(backend.store, entry, position)
     return {"ShardIterator": _iterator(entry, position)}
 
 
 def get_records(backend: LocalBackend, request: Json) -> Json:
-    if (limit := request.get("Limit", MAX_STREAM_RECORDS)) > MAX_STREAM_RECORDS:
-        raise invalid(
-            f"Limit cannot be greater than the maximum allowed size: {MAX_STREAM_RECORDS}"
-        )
+    limit = _limit(request, MAX_STREAM_RECORDS)
     arn, position = _parse_iterator(request["ShardIterator"])
     records: list[Json] = []
     size = 0
     entry = _find(backend.store, arn)
-    oldest = oldest_position(backend.store, entry.stream.space)
-    _check_not_trimmed(backend.store, entry, position, oldest)
     is_finished = entry.end is not None
-    low = position_key(max(position, oldest))
+    low = stream_log.position_key(_first_readable(backend.store, entry, position))
     for key, stored in entries(backend.store, entry.stream.space, low):
         if not stored:
             continue
-        record = stream_record(entry.stream, int.from_bytes(key), stored)
+        record = stream_log.stream_record(entry.stream, int.from_bytes(key), stored)
         size += record["dynamodb"]["SizeBytes"]
         if len(records) == limit or size > PAGE_BYTES:
             is_finished = False
@@ -155,27 +104,11 @@ def get_records(backend: LocalBackend, request: Json) -> Json:
     return {"Records": records, "NextShardIterator": _iterator(entry, position)}
 
 
-OPERATIONS = {
-    "ListStreams": reads(
-        list_streams, TableName=NAME, Limit=integer(1), ExclusiveStartStreamArn=_STREAM_ARN
-    ),
-    "DescribeStream": reads(
-        describe_stream,
-        StreamArn=required(_STREAM_ARN),
-        Limit=integer(1),
-        ExclusiveStartShardId=_SHARD_ID,
-        ShardFilter=structure(Type=required(enum("CHILD_SHARDS")), ShardId=required(_SHARD_ID)),
-    ),
-    "GetShardIterator": reads(
-        get_shard_iterator,
-        StreamArn=required(_STREAM_ARN),
-        ShardId=required(_SHARD_ID),
-        ShardIteratorType=required(_STARTS),
-        SequenceNumber=text(21, 40),
-        Timestamp=TIMESTAMP,
-    ),
-    "GetRecords": reads(get_records, ShardIterator=required(text(1, 2048)), Limit=integer(1)),
-}
+def _limit(request: Json, most: int) -> int:
+    limit: int = request.get("Limit", most)
+    if limit > most:
+        raise invalid(f"Limit cannot be greater than the maximum allowed size: {most}")
+    return limit
 
 
 def _parse_stream_arn(written: str) -> Arn:
@@ -186,18 +119,14 @@ def _parse_stream_arn(written: str) -> Arn:
 
 def _find(store: Store, written: str, absent: str = "") -> StreamEntry:
     arn = _parse_stream_arn(written)
-    if arn.is_ours and (entry := find_stream(store, arn.table, arn.name)):
+    if arn.is_ours and (entry := stream_log.find_stream(store, arn.table, arn.name)):
         return entry
     raise ResourceNotFoundException(f"{NOT_FOUND}: {absent or f'Stream: {written} not found'}")
 
 
 def _summary(entry: StreamEntry) -> Json:
-    label = entry.stream.label
-    return {
-        "StreamArn": stream_arn(entry.table, label),
-        "TableName": entry.table,
-        "StreamLabel": label,
-    }
+    table, label = entry.table, entry.stream.label
+    return {"StreamArn": stream_arn(table, label), "TableName": table, "StreamLabel": label}
 
 
 def _shard_id(entry: StreamEntry) -> str:
@@ -205,14 +134,14 @@ def _shard_id(entry: StreamEntry) -> str:
 
 
 def _starting_position(store: Store, entry: StreamEntry, request: Json) -> int:
-    kind, last = request["ShardIteratorType"], last_position(store, entry.stream.space)
+    kind, last = request["ShardIteratorType"], stream_log.last_position(store, entry.stream.space)
     if kind == "TRIM_HORIZON":
         return _OLDEST
     if kind == "LATEST":
         return last + 1
     if kind == "AT_TIMESTAMP":
         position = int(request["Timestamp"] * 1000) * SECOND // 1000
-        return min(position, _LAST_POSITION) if position > horizon() else _OLDEST
+        return min(position, _LAST_POSITION) if position > stream_log.horizon() else _OLDEST
     number = request["SequenceNumber"]
     position = int(number) - SEQUENCE_BASE if number.isascii() and number.isdigit() else -1
     if not entry.start <= position <= (entry.end or max(last, entry.start)):
@@ -220,18 +149,20 @@ def _starting_position(store: Store, entry: StreamEntry, request: Json) -> int:
     return position + 1 if kind == "AFTER_SEQUENCE_NUMBER" else position
 
 
-def _check_not_trimmed(store: Store, entry: StreamEntry, position: int, oldest: int) -> None:
-    """A record past the retention counts as trimmed, even while it is still stored."""
+def _first_readable(store: Store, entry: StreamEntry, position: int) -> int:
+    """Where a read from `position` starts. It is refused if that would skip an expired record."""
+    oldest = stream_log.oldest_position(store, entry.stream.space)
     if _OLDEST < position < oldest:
-        low, high = position_key(position), position_key(oldest)
+        low, high = stream_log.position_key(position), stream_log.position_key(oldest)
         if store.range(entry.stream.space, low, high, False, 1)[0]:
-            raise TrimmedDataAccessException(
+            raise errors.TrimmedDataAccessException(
                 "The operation attempted to read past the oldest stream record in a shard"
             )
+    return max(position, oldest)
 
 
 def _iterator(entry: StreamEntry, position: int) -> str:
-    """The last bar tells a whole iterator from one that was cut short."""
+    """It ends with a `|`, so that an iterator that was cut short is refused."""
     expiry = int(time.time()) + _ITERATOR_SECONDS
     return f"{stream_arn(entry.table, entry.stream.label)}|{position}|{expiry}|"
 
@@ -240,28 +171,29 @@ def _parse_iterator(iterator: str) -> tuple[str, int]:
     if not (match := re.fullmatch(r"(arn:[^|]+)\|([0-9]{1,19})\|([0-9]{1,19})\|", iterator)):
         raise ValidationException("Invalid ShardIterator")
     if int(match[3]) < time.time():
-        raise ExpiredIteratorException("Iterator expired: it is good for 15 minutes")
+        raise errors.ExpiredIteratorException("Iterator expired: it is good for 15 minutes")
     return match[1], int(match[2])
 
 
 def open_stream(store: Store, table: Table, view_type: str) -> Table:
     """Start a new stream and return the table with it, still to be saved."""
-    # A clock may be frozen at 0, and the mark below needs the position before the start.
+    # A test may freeze the clock at 0, and the empty record below needs a position before `start`.
     start = labelled = max(time.time_ns(), 1)
-    while store.get(STREAMS, entry_key(table.name, label_at(labelled))):
+    while store.get(STREAMS, entry_key(table.name, stream_log.label_at(labelled))):
         labelled += _MILLISECOND
     _drop_oldest(store, table.name)
-    stream = Stream(new_space(), label_at(labelled), view_type)
+    stream = Stream(new_space(), stream_log.label_at(labelled), view_type)
     _save(store, StreamEntry(table.name, stream, key_schema(table.primary), start))
-    # Positions only grow, so this empty record keeps later ones past `start` whatever the clock.
-    store.put(stream.space, position_key(start - 1), b"")
+    # Each record gets a position after the last, so this empty one keeps them all at or after
+    # `start`, even if the clock is set back.
+    store.put(stream.space, stream_log.position_key(start - 1), b"")
     return with_settings(replace(table, stream=stream), LatestStreamLabel=stream.label)
 
 
 def close_stream(store: Store, table: Table) -> Table:
     """End the table's stream, if it has one, and return the table without it."""
-    if table.stream and (entry := find_stream(store, table.name, table.stream.label)):
-        end = max(time.time_ns(), last_position(store, table.stream.space) + 1)
+    if table.stream and (entry := stream_log.find_stream(store, table.name, table.stream.label)):
+        end = max(time.time_ns(), stream_log.last_position(store, table.stream.space) + 1)
         _save(store, replace(entry, end=end))
     return replace(table, stream=None)
 
@@ -269,11 +201,11 @@ def close_stream(store: Store, table: Table) -> Table:
 def trim_streams(backend: LocalBackend) -> None:
     """Remove old records and streams. It writes only if there are some, a batch at a time."""
     store = backend.store
-    for entry in stream_entries(store):
+    for entry in stream_log.stream_entries(store):
         if entry.is_gone:
             backend.atomically(partial(_drop, store, entry))
-        while overdue(store, entry.stream.space, 2):
-            backend.atomically(partial(trim, store, entry.stream.space, _TRIM_BATCH))
+        while stream_log.overdue(store, entry.stream.space, 2):
+            backend.atomically(partial(stream_log.trim, store, entry.stream.space, _TRIM_BATCH))
 
 
 def _save(store: Store, entry: StreamEntry) -> None:
@@ -283,14 +215,13 @@ def _save(store: Store, entry: StreamEntry) -> None:
 def _drop(store: Store, entry: StreamEntry) -> None:
     store.delete(STREAMS, entry.key)
     store.drop(entry.stream.space)
-    save_tags(store, entry.stream.space, {})
-    remove_policy(store, entry.stream.space)
+    detach(store, entry.stream.space)
 
 
 def _drop_oldest(store: Store, table: str) -> None:
     """Drop a table's expired streams, which would pile up where `expire` is never called."""
     prefix = entry_key(table, "")
-    for entry in stream_entries(store, prefix, after_all(prefix)):
+    for entry in stream_log.stream_entries(store, prefix, after_all(prefix)):
         if not entry.is_gone:
             return
         _drop(store, entry)

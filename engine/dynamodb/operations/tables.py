@@ -1,80 +1,20 @@
 """CreateTable, DescribeTable, ListTables, DeleteTable and UpdateTable."""
 
-from itertools import islice
-
 from msgspec.structs import replace
 
-from partiql.engine.dynamodb import replicas
-from partiql.engine.dynamodb.definitions import (
-    BILLING_MODE,
-    DEFINITIONS,
-    ENCRYPTION,
-    GLOBAL,
-    GLOBAL_INDEX,
-    KEY_PAIR,
-    LOCAL,
-    LOCAL_INDEX,
-    STREAM,
-    TABLE_NAME,
-    THROUGHPUTS,
-    VECTOR,
-    VECTOR_INDEX,
-    check_defined,
-    check_global_key,
-    check_included,
-    check_projection,
-    check_vector_index,
-    check_vector_indexes,
-    declared_types,
-    defined_names,
-    key_types,
-    make_index,
-    make_vector_index,
-)
+from partiql.engine import errors
+from partiql.engine.dynamodb import definitions, replicas, settings
+from partiql.engine.dynamodb.definitions import GLOBAL, LOCAL, VECTOR, declared_types, key_types
 from partiql.engine.dynamodb.descriptions import find_table, table_description
+from partiql.engine.dynamodb.operations import resources
 from partiql.engine.dynamodb.operations.backups import back_up_deleted_table
-from partiql.engine.dynamodb.operations.control import Control, reads
-from partiql.engine.dynamodb.operations.policies import check_policy, remove_policy, save_policy
 from partiql.engine.dynamodb.operations.streams import close_stream, open_stream
-from partiql.engine.dynamodb.operations.tags import TAG_LIST, check_tags, save_tags
-from partiql.engine.dynamodb.settings import (
-    PROVISIONED,
-    READ,
-    WRITE,
-    billing_mode,
-    check_ceilings,
-    check_class_and_encryption,
-    check_decrease,
-    check_index_units,
-    check_name_free,
-    check_no_units,
-    check_units_change,
-    configured,
-    index_settings,
-    new_table,
-)
-from partiql.engine.dynamodb.shapes import (
-    FLAG,
-    NAME,
-    Shape,
-    Violations,
-    constraint_error,
-    control_request,
-    first_repeat,
-    integer,
-    list_of,
-    required,
-    structure,
-    text,
-    unsupported,
-)
-from partiql.engine.errors import (
-    LimitExceededException,
-    ResourceInUseException,
-    ResourceNotFoundException,
-    ValidationException,
-    invalid,
-)
+from partiql.engine.dynamodb.requests import CREATE_TABLE as CREATE_TABLE
+from partiql.engine.dynamodb.requests import GROUP_CHANGES, TABLE_CHANGES, THROUGHPUTS
+from partiql.engine.dynamodb.responses import first_page
+from partiql.engine.dynamodb.settings import PROVISIONED, READ, WRITE, billing_mode, index_settings
+from partiql.engine.dynamodb.shapes import first_repeat
+from partiql.engine.errors import ResourceNotFoundException, ValidationException, invalid
 from partiql.engine.limits import MAX_GLOBAL_INDEXES
 from partiql.engine.storage.keys import just_after
 from partiql.engine.storage.store import Store, entries
@@ -91,76 +31,10 @@ from partiql.engine.tables.schema import (
 from partiql.engine.tables.writes import filled_index
 from partiql.engine.values.model import Json
 
-
-def _across_accounts(*members: str) -> dict[str, Shape]:
-    why = "is not supported: it replicates across accounts, and a database is one account"
-    return {member: unsupported(text(), f"{member} {why}") for member in members}
-
-
-def _table_request(**members: Shape) -> Shape:
-    return control_request(_refusal, TableName=TABLE_NAME, **members)
-
-
-def _refusal(faults: Violations, request: Json) -> ValidationException:
-    """These operations have their own words for an absent name (recorded on AWS)."""
-    if "TableName" in request:
-        return constraint_error(faults)
-    return ValidationException(
-        "The parameter 'TableName' is required but was not present in the request"
-    )
-
-
-CREATE_TABLE = _table_request(
-    AttributeDefinitions=required(DEFINITIONS),
-    BillingMode=BILLING_MODE,
-    **THROUGHPUTS,
-    KeySchema=KEY_PAIR,
-    GlobalSecondaryIndexes=list_of(GLOBAL_INDEX),
-    LocalSecondaryIndexes=list_of(LOCAL_INDEX),
-    StreamSpecification=STREAM,
-    SSESpecification=ENCRYPTION,
-    Tags=TAG_LIST,
-    TableClass=text(),
-    DeletionProtectionEnabled=FLAG,
-    ResourcePolicy=text(),
-    **_across_accounts("GlobalTableSourceArn", "GlobalTableSettingsReplicationMode"),
-    VectorIndexes=list_of(VECTOR_INDEX),
-)
-
-_INDEX_UPDATE = structure(
-    Update=structure(IndexName=required(NAME), **THROUGHPUTS),
-    Create=GLOBAL_INDEX,
-    Delete=structure(IndexName=required(NAME)),
-)
-_VECTOR_UPDATES = "VectorIndexUpdates"
-_INDEX_LISTS = {"GlobalSecondaryIndexUpdates": GLOBAL, _VECTOR_UPDATES: VECTOR}
-_VECTOR_UPDATE = structure(Create=VECTOR_INDEX, Delete=structure(IndexName=required(NAME)))
-_CHANGES = {
-    "BillingMode": BILLING_MODE,
-    **THROUGHPUTS,
-    "GlobalSecondaryIndexUpdates": list_of(_INDEX_UPDATE),
-    _VECTOR_UPDATES: list_of(_VECTOR_UPDATE),
-    "StreamSpecification": STREAM,
-    "SSESpecification": ENCRYPTION,
-    "TableClass": text(),
-    "DeletionProtectionEnabled": FLAG,
-    **replicas.GROUP_CHANGES,
-    **replicas.DISASSOCIATION_PROTECTION,
-}
-UPDATE_TABLE = _table_request(
-    AttributeDefinitions=DEFINITIONS,
-    **_CHANGES,
-    **_across_accounts("GlobalTableSettingsReplicationMode"),
-)
-
-_NOT_IN_DELETE_REPLY = (
-    "KeySchema",
-    "AttributeDefinitions",
-    "CreationDateTime",
-    GLOBAL,
-    LOCAL,
-    VECTOR,
-)
+_GLOBAL_UPDATES, _VECTOR_UPDATES = "GlobalSecondaryIndexUpdates", "VectorIndexUpdates"
+_INDEX_LISTS = {_GLOBAL_UPDATES: GLOBAL, _VECTOR_UPDATES: VECTOR}
+_VERBS = ("Update", "Create", "Delete")
+_OMITTED = ("KeySchema", "AttributeDefinitions", "CreationDateTime", GLOBAL, LOCAL, VECTOR)
 """What the reply to DeleteTable lacks on AWS (AWS-checked tests)."""
 _ONLY_ALONE = {
     "DeletionProtectionEnabled": "DeletionProtection",
@@ -177,17 +51,16 @@ _NOTHING_TO_CHANGE = (
 
 
 def create_table(backend: LocalBackend, request: Json) -> Json:
-    table = new_table(request, backend.clock.now())
-    tags = check_tags(request.get("Tags", []))
-    policy = check_policy(request["ResourcePolicy"]) if "ResourcePolicy" in request else None
-    view_type = request.get("StreamSpecification", {}).get("StreamViewType")
-    check_name_free(backend.store, table.name, ResourceInUseException)
-    created = open_stream(backend.store, table, view_type) if view_type else table
-    save_table(backend.store, created)
-    save_tags(backend.store, table.primary.space, tags)
-    if policy:
-        save_policy(backend, table.primary.space, policy)
-    return {"TableDescription": table_description(backend, created)}
+    table = settings.new_table(request, backend.clock.now())
+    tags, policy = resources.check_tags(request.get("Tags", [])), request.get("ResourcePolicy")
+    policy = None if policy is None else resources.check_policy(policy)
+    if backend.store.get(CATALOG, table.name.encode()):
+        raise errors.ResourceInUseException(f"Table already exists: {table.name}")
+    if view_type := request.get("StreamSpecification", {}).get("StreamViewType"):
+        table = open_stream(backend.store, table, view_type)
+    save_table(backend.store, table)
+    resources.attach(backend, table.primary.space, tags, policy)
+    return {"TableDescription": table_description(backend, table)}
 
 
 def describe_table(backend: LocalBackend, request: Json) -> Json:
@@ -195,13 +68,10 @@ def describe_table(backend: LocalBackend, request: Json) -> Json:
 
 
 def list_tables(backend: LocalBackend, request: Json) -> Json:
-    limit = request.get("Limit", 100)
     low = just_after(request.get("ExclusiveStartTableName", "").encode())
-    names = [key.decode() for key, _ in islice(entries(backend.store, CATALOG, low), limit + 1)]
-    response: Json = {"TableNames": names[:limit]}
-    if len(names) > limit:
-        response["LastEvaluatedTableName"] = names[limit - 1]
-    return response
+    found = (key.decode() for key, _ in entries(backend.store, CATALOG, low))
+    names, last = first_page(found, request.get("Limit", 100))
+    return {"TableNames": names} | ({"LastEvaluatedTableName": last} if last else {})
 
 
 def delete_table(backend: LocalBackend, request: Json) -> Json:
@@ -212,26 +82,21 @@ def delete_table(backend: LocalBackend, request: Json) -> Json:
             "Disable deletion protection first."
         )
     whole = table_description(backend, table) | {"TableStatus": "DELETING"}
-    description = {name: part for name, part in whole.items() if name not in _NOT_IN_DELETE_REPLY}
+    description = {name: part for name, part in whole.items() if name not in _OMITTED}
     if region := replicas.replica_region(table):
         save_table(backend.store, replicas.without_replica(table, region))
     elif regions := replicas.other_regions(table):
-        # After a day AWS would leave the items to those regions, but here all share one copy.
+        # AWS allows this after a day, and the replicas keep the items. Here they have no copy.
         raise ValidationException(
             "Replica cannot be deleted because it has acted as a source region for new "
             "replica(s) being added to the table in the last 24 hours."
         ).at(None, f"Delete the replicas in {', '.join(regions)} first.")
     else:
-        _remove(backend.store, table)
+        back_up_deleted_table(backend.store, table)
+        resources.detach(backend.store, table.primary.space)
+        remove_table(backend.store, close_stream(backend.store, table))
         backend.vector_cache.forget_dropped(backend.store)
     return {"TableDescription": description}
-
-
-def _remove(store: Store, table: Table) -> None:
-    back_up_deleted_table(store, table)
-    save_tags(store, table.primary.space, {})
-    remove_policy(store, table.primary.space)
-    remove_table(store, close_stream(store, table))
 
 
 def update_table(backend: LocalBackend, request: Json) -> Json:
@@ -241,7 +106,7 @@ def update_table(backend: LocalBackend, request: Json) -> Json:
     table = _updated(backend, before, request)
     save_table(backend.store, table)
     description = table_description(backend, table)
-    # The change is complete, but the reply has the passing statuses of AWS's.
+    # The change is already complete, but the reply says that it is under way, as AWS's does.
     is_switched = billing_mode(table.settings) != billing_mode(before.settings)
     if is_switched or any(map(request.get, (PROVISIONED, *_INDEX_LISTS))):
         description["TableStatus"] = "UPDATING"
@@ -253,15 +118,6 @@ def update_table(backend: LocalBackend, request: Json) -> Json:
     for kind, index in dropped:
         description.setdefault(kind, []).append(index | {"IndexStatus": "DELETING"})
     return {"TableDescription": description}
-
-
-OPERATIONS = {
-    "CreateTable": Control(CREATE_TABLE, create_table, writes=True),
-    "DescribeTable": Control(_table_request(), describe_table),
-    "ListTables": reads(list_tables, Limit=integer(1, 100), ExclusiveStartTableName=NAME),
-    "DeleteTable": Control(_table_request(), delete_table, writes=True),
-    "UpdateTable": Control(UPDATE_TABLE, update_table, writes=True),
-}
 
 
 def _dropped_indexes(backend: LocalBackend, table: Table, request: Json) -> list[tuple[str, Json]]:
@@ -277,30 +133,30 @@ def _dropped_indexes(backend: LocalBackend, table: Table, request: Json) -> list
 
 
 def _check_update(request: Json) -> None:
-    """Refuse what is wrong for any table."""
-    changes = [member for member in _CHANGES if request.get(member, []) != []]
+    """The checks of an UpdateTable request that need no table."""
+    changes = [member for member in TABLE_CHANGES if request.get(member, []) != []]
     if not changes:
         raise ValidationException(_NOTHING_TO_CHANGE)
     for member, title in _ONLY_ALONE.items():
         if member in changes and len(changes) > 1:
             raise invalid(f"{title} modification must be the only operation in the request")
-    if 0 < len(replicas.GROUP_CHANGES.keys() & changes) < len(changes):
+    if 0 < len(GROUP_CHANGES.keys() & changes) < len(changes):
         raise invalid("Replica modification must be the only operation in the request")
-    check_class_and_encryption(request)
+    settings.check_class_and_encryption(request)
     if request.get("BillingMode") == "PAY_PER_REQUEST" and PROVISIONED in request:
         raise invalid(f"{PROVISIONED} cannot be specified when BillingMode is PAY_PER_REQUEST")
     if request.get("BillingMode") == "PROVISIONED" and PROVISIONED not in request:
         raise invalid(f"{PROVISIONED} must be specified when BillingMode is PROVISIONED")
 
-    if {} in request.get("GlobalSecondaryIndexUpdates", ()):
-        members = ", ".join(f"GlobalSecondaryIndexUpdate.{verb}" for verb in _INDEX_UPDATE.members)
+    if {} in request.get(_GLOBAL_UPDATES, ()):
+        members = ", ".join(f"GlobalSecondaryIndexUpdate.{verb}" for verb in _VERBS)
         raise invalid(f"One of {members} must not be null")
-    if any(len(update) > 1 for update in request.get("GlobalSecondaryIndexUpdates", ())):
+    if any(len(update) > 1 for update in request.get(_GLOBAL_UPDATES, ())):
         raise invalid(
             "Only one global secondary index action is allowed per "
             "GlobalSecondaryIndexUpdate object"
         )
-    actions = _actions(request, *_INDEX_UPDATE.members)
+    actions = _actions(request, *_VERBS)
     if name := first_repeat(action["IndexName"] for action in actions):
         raise invalid(
             "Only one global secondary index update per index is allowed simultaneously. "
@@ -320,13 +176,14 @@ def _check_update(request: Json) -> None:
 
 
 def _actions(request: Json, *verbs: str) -> list[Json]:
-    updates = request.get("GlobalSecondaryIndexUpdates", ())
+    """The request's actions of these kinds on global indexes."""
+    updates = request.get(_GLOBAL_UPDATES, ())
     return [update[verb] for update in updates for verb in verbs if verb in update]
 
 
 def _updated(backend: LocalBackend, before: Table, request: Json) -> Table:
     store, table, now = backend.store, before, backend.clock.now()
-    if not request.keys().isdisjoint(replicas.GROUP_CHANGES):
+    if not request.keys().isdisjoint(GROUP_CHANGES):
         table = replicas.with_group_changes(table, request, now)
         needs_stream = replicas.REPLICAS in table.settings and not table.stream
         return open_stream(store, table, "NEW_AND_OLD_IMAGES") if needs_stream else table
@@ -337,44 +194,46 @@ def _updated(backend: LocalBackend, before: Table, request: Json) -> Table:
 
     mode = request.get("BillingMode", billing_mode(table.settings))
     _check_throughput(table, request, mode)
-    check_decrease(backend, table.settings, request)
-    definitions = request.get("AttributeDefinitions", [])
+    settings.check_decrease(backend, table.settings, request)
+    defined = request.get("AttributeDefinitions", [])
     vector_updates = request.get(_VECTOR_UPDATES, [])
     if len(_actions(request, "Create", "Delete") + vector_updates) > 1:
-        raise LimitExceededException(
+        raise errors.LimitExceededException(
             "Subscriber limit exceeded: Only 1 online index can be created or deleted "
             "simultaneously per table"
         )
     for action in _actions(request, "Update"):
         _check_index_update(backend, table, action, mode)
     for action in _actions(request, "Create"):
-        _check_new_index(table, action, definitions, mode)
-        table = _add_index(store, table, action, definitions)
+        _check_new_index(table, action, defined, mode)
+        table = _add_index(store, table, action, defined)
     for action in _actions(request, "Delete"):
         index = _global_index(table, action["IndexName"], "delete")
         drop_index(store, index)
         table = replace(table, indexes=tuple(kept for kept in table.indexes if kept is not index))
     for update in vector_updates:
         if action := update.get("Create"):
-            table = _add_vector_index(store, table, action, definitions, mode)
+            table = _add_vector_index(store, table, action, defined, mode)
         else:
             table = _drop_vector_index(backend, table, update["Delete"]["IndexName"])
-    check_vector_indexes(table, mode)
+    definitions.check_vector_indexes(table, mode)
     if stream := request.get("StreamSpecification"):
         table = _switch_stream(store, table, stream.get("StreamViewType"))
-    return configured(table, request, mode, _actions(request, "Create", "Update"), before, now)
+    return settings.configured(
+        table, request, mode, _actions(request, "Create", "Update"), before, now
+    )
 
 
 def _check_throughput(table: Table, request: Json, mode: str) -> None:
-    check_no_units(request, mode)
+    settings.check_no_units(request, mode)
     if mode == "PROVISIONED" != billing_mode(table.settings):
         provisioned = [action for action in _actions(request, "Update") if PROVISIONED in action]
         settled = {action["IndexName"] for action in provisioned + _actions(request, "Delete")}
         for index in table.indexes:
             if index.is_global and index.name not in settled:
                 raise invalid(f"{PROVISIONED} must be specified for index: {index.name}")
-    check_units_change(table.settings, request)
-    check_ceilings(request, mode, is_new=False)
+    settings.check_units_change(table.settings, request)
+    settings.check_ceilings(request, mode, is_new=False)
 
 
 def _check_index_update(backend: LocalBackend, table: Table, action: Json, mode: str) -> None:
@@ -382,33 +241,33 @@ def _check_index_update(backend: LocalBackend, table: Table, action: Json, mode:
     index = _global_index(table, name, "update")
     if action.keys().isdisjoint(THROUGHPUTS):
         raise invalid(f"One of {', '.join(THROUGHPUTS)} must be specified for index: {name}")
-    check_index_units(action, mode, is_new=False)
-    check_units_change(index_settings(table, index), action)
-    check_decrease(backend, index_settings(table, index), action)
-    check_ceilings(action, mode, is_new=False)
+    settings.check_index_units(action, mode, is_new=False)
+    settings.check_units_change(index_settings(table, index), action)
+    settings.check_decrease(backend, index_settings(table, index), action)
+    settings.check_ceilings(action, mode, is_new=False)
 
 
-def _check_new_index(table: Table, action: Json, definitions: list[Json], mode: str) -> None:
-    if not definitions:
+def _check_new_index(table: Table, action: Json, defined: list[Json], mode: str) -> None:
+    if not defined:
         raise invalid(f"AttributeDefinitions is not specified for index: {action['IndexName']}")
-    check_defined([action], definitions)
-    check_global_key(action["KeySchema"])
-    check_projection(action["Projection"])
+    definitions.check_defined([action], defined)
+    definitions.check_global_key(action["KeySchema"])
+    definitions.check_projection(action["Projection"])
     if mode == "PROVISIONED" and PROVISIONED not in action:
         raise invalid(f"Both {READ} and {WRITE} must be specified for index: {action['IndexName']}")
-    check_index_units(action, mode)
-    check_ceilings(action, mode, is_new=True)
+    settings.check_index_units(action, mode)
+    settings.check_ceilings(action, mode, is_new=True)
     if sum(index.is_global for index in table.indexes) >= MAX_GLOBAL_INDEXES:
-        raise LimitExceededException(
+        raise errors.LimitExceededException(
             "Subscriber limit exceeded: Number of global secondary indexes exceeds per-table "
             f"limit of {MAX_GLOBAL_INDEXES}"
         )
-    _check_no_clash(table, action, declared_types(definitions))
+    _check_no_clash(table, action, declared_types(defined))
 
 
 def _check_no_clash(table: Table, action: Json, declared: dict[str, str]) -> None:
     existing = key_types(table)
-    for name in defined_names(action):
+    for name in definitions.defined_names(action):
         if existing.get(name, declared[name]) != declared[name]:
             raise invalid(
                 f"Attributes cannot be redefined. {name} is a key attribute of type "
@@ -418,23 +277,23 @@ def _check_no_clash(table: Table, action: Json, declared: dict[str, str]) -> Non
         raise ValidationException("Attempting to create an index which already exists")
 
 
-def _add_index(store: Store, table: Table, action: Json, definitions: list[Json]) -> Table:
-    index = make_index(action, declared_types(definitions))
-    check_included(replace(table, indexes=(*table.indexes, index)))
+def _add_index(store: Store, table: Table, action: Json, defined: list[Json]) -> Table:
+    index = definitions.make_index(action, declared_types(defined))
+    definitions.check_included(replace(table, indexes=(*table.indexes, index)))
     return replace(table, indexes=(*table.indexes, filled_index(store, table, index)))
 
 
 def _add_vector_index(
-    store: Store, table: Table, action: Json, definitions: list[Json], mode: str
+    store: Store, table: Table, action: Json, defined: list[Json], mode: str
 ) -> Table:
-    types = key_types(table) | declared_types(definitions)
-    check_vector_index(action, types)
-    check_projection(action["Projection"])
+    types = key_types(table) | declared_types(defined)
+    definitions.check_vector_index(action, types)
+    definitions.check_projection(action["Projection"])
     _check_no_clash(table, action, types)
-    index = make_vector_index(action, types)
+    index = definitions.make_vector_index(action, types)
     wanted = replace(table, vector_indexes=(*table.vector_indexes, index))
-    check_vector_indexes(wanted, mode)
-    check_included(wanted)
+    definitions.check_vector_indexes(wanted, mode)
+    definitions.check_included(wanted)
     return replace(table, vector_indexes=(*table.vector_indexes, filled_index(store, table, index)))
 
 

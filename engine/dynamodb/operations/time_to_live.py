@@ -3,20 +3,11 @@
 from contextlib import suppress
 from functools import partial
 
-from partiql.engine.dynamodb.definitions import ATTRIBUTE_NAME
 from partiql.engine.dynamodb.descriptions import find_table, time_to_live_description
 from partiql.engine.dynamodb.operations.backups import drop_expired_backups
 from partiql.engine.dynamodb.operations.streams import trim_streams
 from partiql.engine.dynamodb.replicas import check_can_expire
 from partiql.engine.dynamodb.settings import TTL_ATTRIBUTE, is_waiting, with_settings
-from partiql.engine.dynamodb.shapes import (
-    FLAG,
-    NAME,
-    check_request,
-    control_request,
-    required,
-    structure,
-)
 from partiql.engine.errors import ResourceNotFoundException, ValidationException
 from partiql.engine.storage.records import decode_items
 from partiql.engine.tables.local import LocalBackend
@@ -27,56 +18,42 @@ from partiql.engine.values.model import Item, Json
 
 _FIVE_YEARS = 5 * 365 * 86_400
 
-UPDATE_TIME_TO_LIVE = control_request(
-    TableName=required(NAME),
-    TimeToLiveSpecification=required(
-        structure(Enabled=required(FLAG), AttributeName=required(ATTRIBUTE_NAME))
-    ),
-)
-DESCRIBE_TIME_TO_LIVE = control_request(TableName=required(NAME))
-
 
 def update_time_to_live(backend: LocalBackend, request: Json) -> Json:
-    request = check_request(UPDATE_TIME_TO_LIVE, request)
     wanted = request["TimeToLiveSpecification"]
     attribute = wanted["AttributeName"] if wanted["Enabled"] else None
-
-    def update() -> Json:
-        table = find_table(backend, request["TableName"])
-        if attribute:
-            check_can_expire(table)
-        current = table.settings.get(TTL_ATTRIBUTE)
-        if current == attribute:
-            state = "enabled" if attribute else "disabled"
-            raise ValidationException(f"TimeToLive is already {state}")
-        if current not in (None, wanted["AttributeName"]):
-            raise ValidationException(
-                "TimeToLive is active on a different AttributeName: "
-                f"current AttributeName is {current}"
-            )
-        if is_waiting(backend, table.settings.get("TimeToLiveChanged")):
-            # AWS documents a wait of up to an hour; about 31 minutes were recorded.
-            raise ValidationException(
-                "Time to live has been modified multiple times within a fixed interval"
-            )
-        now = backend.clock.now()
-        table = with_settings(table, TimeToLiveAttribute=attribute, TimeToLiveChanged=now)
-        save_table(backend.store, table)
-        return {"TimeToLiveSpecification": wanted}
-
-    return backend.atomically(update)
+    table = find_table(backend, request["TableName"])
+    if attribute:
+        check_can_expire(table)
+    current = table.settings.get(TTL_ATTRIBUTE)
+    if current == attribute:
+        state = "enabled" if attribute else "disabled"
+        raise ValidationException(f"TimeToLive is already {state}")
+    if current not in (None, wanted["AttributeName"]):
+        raise ValidationException(
+            f"TimeToLive is active on a different AttributeName: current AttributeName is {current}"
+        )
+    if is_waiting(backend, table.settings.get("TimeToLiveChanged")):
+        # AWS documents a wait of up to an hour; about 31 minutes were recorded.
+        raise ValidationException(
+            "Time to live has been modified multiple times within a fixed interval"
+        )
+    now = backend.clock.now()
+    table = with_settings(table, TimeToLiveAttribute=attribute, TimeToLiveChanged=now)
+    save_table(backend.store, table)
+    return {"TimeToLiveSpecification": wanted}
 
 
 def describe_time_to_live(backend: LocalBackend, request: Json) -> Json:
-    name = check_request(DESCRIBE_TIME_TO_LIVE, request)["TableName"]
-    with backend.snapshot() as view:
-        return {"TimeToLiveDescription": time_to_live_description(find_table(view, name))}
+    table = find_table(backend, request["TableName"])
+    return {"TimeToLiveDescription": time_to_live_description(table)}
 
 
 def expire(backend: LocalBackend) -> int:
     """Delete the expired items and return their number; also drop old stream records and backups.
 
-    Each page that holds expired items is a transaction of its own. The others take no write lock.
+    Each page that holds expired items is deleted in a transaction of its own, so a sweep that
+    finds nothing never waits for a writer.
     """
     count = 0
     for name in backend.table_names():
@@ -110,6 +87,6 @@ def _delete_expired(backend: LocalBackend, seen: Table, due: list[Item], now: fl
 
 
 def _is_due(backend: LocalBackend, item: Item, attribute: str, now: float) -> bool:
-    seconds = item.get(attribute, {}).get("N")
-    has_expired = seconds is not None and now - _FIVE_YEARS <= float(seconds) < now
-    return has_expired and not is_waiting(backend, float(seconds or 0))
+    """AWS documents that it ignores a time more than five years ago."""
+    seconds = float(item.get(attribute, {}).get("N", "inf"))
+    return now - _FIVE_YEARS <= seconds < now and not is_waiting(backend, seconds)

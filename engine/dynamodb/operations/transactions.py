@@ -1,41 +1,146 @@
-"""TransactGetItems and TransactWriteItems."""
+"""TransactGetItems, TransactWriteItems and ExecuteTransaction.
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TypeVar
+Each turns its actions into keys or writes, with its own order of checks. `_read_all` and
+`_write_all` then do the rest alike for all three.
+"""
 
-from msgspec import Struct
-from msgspec.structs import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from hashlib import sha256
+from itertools import islice
+from typing import Any, TypeVar
 
-from partiql.engine.dynamodb import atomic, members
-from partiql.engine.dynamodb.expressions.clauses import Clauses, make_write
-from partiql.engine.dynamodb.expressions.parameters import read_action_clauses
-from partiql.engine.dynamodb.responses import add_capacities, add_collection_metrics, wanted_reports
-from partiql.engine.dynamodb.shapes import (
-    RETURN_CAPACITY,
-    RETURN_ON_FAILURE,
-    Shape,
-    Violation,
-    Violations,
-    check_request,
-    constraint_error,
-    list_of,
-    required,
-    structure,
-    text,
-)
+from msgspec import Struct, msgpack
+
+from partiql.engine import errors
+from partiql.engine.dynamodb.atomic import all_or_cancel, attempt, check_distinct, describe_all
+from partiql.engine.dynamodb.expressions.parameters import RequestClauses, read_action_clauses
+from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
+from partiql.engine.dynamodb.partiql.prepare import check_parameters, prepare
+from partiql.engine.dynamodb.partiql.read_plan import plan_read
+from partiql.engine.dynamodb.partiql.write_plan import WritePlan, check_returning, plan_write
+from partiql.engine.dynamodb.requests import EMPTY_ACTION
+from partiql.engine.dynamodb.responses import all_collection_metrics, with_capacities
+from partiql.engine.dynamodb.shapes import constraint_error
 from partiql.engine.errors import DynamoDBError, Reason, ValidationException
-from partiql.engine.limits import MAX_ITEM_BYTES, MAX_TRANSACTION_ACTIONS
-from partiql.engine.tables.arns import current_region, table_arn_fault
+from partiql.engine.expressions.paths import compile_projection
+from partiql.engine.limits import MAX_ITEM_BYTES, MAX_TRANSACTION_BYTES
+from partiql.engine.storage.store import Store, entries
+from partiql.engine.tables.arns import current_region
 from partiql.engine.tables.capacity import Capacity
 from partiql.engine.tables.local import LocalBackend
-from partiql.engine.tables.schema import Table
+from partiql.engine.tables.schema import KEY_MISMATCH, Table
 from partiql.engine.tables.writes import Write, WriteKind, item_too_large
-from partiql.engine.values.model import Item, Json
+from partiql.engine.values.model import Args, Item, Json, Value
 from partiql.engine.values.validation import check_item
 
 T = TypeVar("T")
 
+_SAME_ITEM_TWICE = "Transaction request cannot include multiple operations on one item"
+_TOKEN_SECONDS = 600
+_TOKENS, _TOKENS_BY_EXPIRY = "tokens", "tokens-by-expiry"
+
+
+def _read_all(
+    backend: LocalBackend,
+    request: Json,
+    keys: Sequence[tuple[Table, bytes]],
+    spelled: list[str],
+    too_large: str | None,
+) -> tuple[list[Item | None], Json]:
+    """The items, and the response's `ConsumedCapacity`. `spelled` has the tables as given."""
+    check_distinct(keys, _SAME_ITEM_TWICE)
+    get, store, capacity = backend.reader.get, backend.store, Capacity.if_wanted(request)
+    found = [get(store, table, key, capacity, transactional=True) for table, key in keys]
+    if too_large:
+        _check_total_size((size for size, _ in found), too_large)
+    consumed = with_capacities({}, request, capacity, spelled, "ReadCapacityUnits")
+    return [item for _, item in found], consumed
+
+
+def _write_all(
+    backend: LocalBackend,
+    request: Json,
+    writes: list[Write],
+    spelled: list[str],
+    too_large: str,
+    is_replay: bool,
+) -> Json:
+    """Evaluate every write against the state before any, then apply all.
+
+    A replay writes nothing. AWS documents that it is charged as a read of the items.
+    """
+    keys = [(write.table, write.key) for write in writes]
+    if is_replay:
+        return _read_all(backend, request, keys, spelled, None)[1]
+    check_distinct(keys, _SAME_ITEM_TWICE)
+    _check_total_size((write.size for write in writes), too_large)
+    changes = all_or_cancel([attempt(backend.evaluate, write) for write in writes])
+    _check_total_size((c.new_size for c in changes if c.new is not c.old), too_large)
+    capacity = Capacity.if_wanted(request)
+    for change in changes:
+        backend.apply(change, capacity, transactional=True)
+    response = all_collection_metrics(request, zip(spelled, writes, strict=True))
+    return with_capacities(response, request, capacity, spelled, "WriteCapacityUnits")
+
+
+def _check_total_size(sizes: Iterable[int], message: str) -> None:
+    if (total := sum(sizes)) > MAX_TRANSACTION_BYTES:
+        raise ValidationException(message.format(total))
+
+
+def _outcomes(
+    work: Callable[..., T], outright: tuple[Reason, ...], *arguments: Iterable[Any]
+) -> list[T | DynamoDBError]:
+    """As `map`, with errors for results. One of these reasons refuses the whole request instead."""
+    outcomes = [attempt(work, *own) for own in zip(*arguments, strict=True)]
+    for outcome in outcomes:
+        if isinstance(outcome, DynamoDBError) and outcome.reason in outright:
+            raise outcome
+    return outcomes
+
+
+def _is_replay(
+    backend: LocalBackend, operation: str, request: Json, content: Iterable[Any]
+) -> bool:
+    """Whether the request's token has already committed this content. If not, remember both.
+
+    Call it in the transaction that writes, so that the token of a cancelled one stays unused.
+    """
+    if (token := request.get("ClientRequestToken")) is None:
+        return False
+    store, now = backend.store, int(backend.clock.now())
+    # Each new token clears a few old ones, so they never pile up.
+    for key, _ in islice(entries(store, _TOKENS_BY_EXPIRY, high=now.to_bytes(8)), 8):
+        _forget(store, key)
+
+    name = f"{operation} {token}".encode(errors="surrogatepass")
+    # A replay must also ask for the same reports (AWS-checked tests).
+    options = map(request.get, ("ReturnConsumedCapacity", "ReturnItemCollectionMetrics"))
+    reports = [option for option in options if option not in (None, "NONE")]
+    digest = sha256(msgpack.encode([*content, *reports], order="sorted")).digest()
+    if stored := store.get(_TOKENS, name):
+        expiry, bound = stored[:8], stored[8:]
+        if int.from_bytes(expiry) < now:
+            _forget(store, expiry + name)
+        elif bound == digest:
+            return True
+        else:
+            raise errors.IdempotentParameterMismatchException(
+                "Specified idempotent token was used with different request parameters within "
+                "the idempotency window"
+            )
+    expiry = (now + _TOKEN_SECONDS).to_bytes(8)
+    store.put(_TOKENS, name, expiry + digest)
+    store.put(_TOKENS_BY_EXPIRY, expiry + name, b"")
+    return False
+
+
+def _forget(store: Store, expiry_key: bytes) -> None:
+    store.delete(_TOKENS_BY_EXPIRY, expiry_key)
+    store.delete(_TOKENS, expiry_key[8:])
+
+
+# The classic calls
 
 _KINDS: dict[str, WriteKind] = {
     "ConditionCheck": "check",
@@ -43,70 +148,46 @@ _KINDS: dict[str, WriteKind] = {
     "Delete": "delete",
     "Update": "update",
 }
-_TABLE = replace(members.TABLE, arn_fault=partial(table_arn_fault, other_regions=False))
-_KEYED = {"TableName": _TABLE, "Key": members.ATTRIBUTES}
-_CONDITIONAL = {
-    "ConditionExpression": members.EXPRESSION,
-    "ReturnValuesOnConditionCheckFailure": RETURN_ON_FAILURE,
-    **members.PLACEHOLDERS,
-}
-_MANDATORY = required(members.EXPRESSION)
-_EMPTY_ACTION = Violation(
-    text(),
-    "",
-    "TransactWriteRequest should contain Delete or Put or Update or ConditionCheck",
-    ("TransactItems",),
-)
-_REGIONS_THAT_WEIGH_FIRST = ("us-east-1", "us-west-2")
+_PAYLOAD_TOO_LARGE = "Transaction payload size cannot exceed 4MB. Payload Size: {}"
+_EMPTY_KEY = (Reason.EMPTY_KEY,)
+"""An empty key refuses the request. Other misfits with a table only cancel it (recorded)."""
+_REGIONS_THAT_CHECK_SIZE_FIRST = ("us-east-1", "us-west-2")
 """These refuse an update whose own values are too large. Others cancel its transaction."""
 
 
-def _actions(**operations: Shape) -> Shape:
-    return required(list_of(structure(**operations), 1, MAX_TRANSACTION_ACTIONS, terse=True))
+def transact_get_items(backend: LocalBackend, request: Json) -> Json:
+    gets = [action["Get"] for action in request["TransactItems"]]
+    asked = [(read_action_clauses(get), check_item(get["Key"])[0]) for get in gets]
+    spelled = [get["TableName"] for get in gets]
+    with backend.snapshot() as view:
+        tables = list(map(describe_all(view, spelled).__getitem__, spelled))
+        outcomes = _outcomes(Table.encode_key, _EMPTY_KEY, tables, [key for _, key in asked])
+        _cancel_at_mistyped_key(outcomes)
+        keys = list(zip(tables, all_or_cancel(outcomes), strict=True))
+        for table, (clauses, _) in zip(tables, asked, strict=True):
+            clauses.check_paths(table)
+        too_large = "Payload in response is too large."
+        items, consumed = _read_all(view, request, keys, spelled, too_large)
+    shown = (item and own.project(item) for item, (own, _) in zip(items, asked, strict=True))
+    return {"Responses": [{"Item": item} if item else {} for item in shown], **consumed}
 
 
-def _write_refusal(faults: Violations, request: Json) -> ValidationException:
-    """AWS reports a bad token by itself, and an empty action before the rest (recorded)."""
-    if token := [fault for fault in faults if fault.member == "ClientRequestToken"]:
-        return constraint_error(token)
-    has_empty = not all(map(_operations, request.get("TransactItems") or ()))
-    return constraint_error([_EMPTY_ACTION, *faults] if has_empty else faults)
-
-
-TRANSACT_GET_ITEMS = structure(
-    ReturnConsumedCapacity=RETURN_CAPACITY,
-    TransactItems=_actions(Get=required(structure(**_KEYED, **members.PROJECTION))),
-)
-TRANSACT_WRITE_ITEMS = structure(
-    _write_refusal,
-    ReturnConsumedCapacity=RETURN_CAPACITY,
-    ReturnItemCollectionMetrics=members.RETURN_METRICS,
-    ClientRequestToken=text(1, 36, terse=True),
-    TransactItems=_actions(
-        ConditionCheck=structure(**_KEYED, **_CONDITIONAL | {"ConditionExpression": _MANDATORY}),
-        Put=structure(TableName=_TABLE, Item=members.ATTRIBUTES, **_CONDITIONAL),
-        Delete=structure(**_KEYED, **_CONDITIONAL),
-        Update=structure(**_KEYED, UpdateExpression=_MANDATORY, **_CONDITIONAL),
-    ),
-)
-
-
-class _Action(Struct):
+class _ClassicAction(Struct):
     """An action that has passed the checks that need no table."""
 
     kind: WriteKind
     request: Json
     item: Item
     size: int
-    clauses: Clauses
+    clauses: RequestClauses
 
     def write(self, table: Table) -> Write:
-        return make_write(self.kind, self.item, self.size, self.clauses, self.request, table)
+        return self.clauses.write(self.kind, self.item, self.size, self.request, table)
 
     def check_size(self) -> None:
         if self.kind == "put" and self.size > MAX_ITEM_BYTES:
             raise item_too_large()
-        if self.clauses.update and current_region.get() in _REGIONS_THAT_WEIGH_FIRST:
+        if self.clauses.update and current_region.get() in _REGIONS_THAT_CHECK_SIZE_FIRST:
             self.clauses.update.check_size(self.clauses.sizes)
 
     def content(self) -> object:
@@ -118,68 +199,36 @@ class _Action(Struct):
         return self.kind, given, dict(values)
 
 
-def transact_get_items(backend: LocalBackend, request: Json) -> Json:
-    check_request(TRANSACT_GET_ITEMS, request)
-    gets = [action["Get"] for action in request["TransactItems"]]
-    asked = [(read_action_clauses(get), check_item(get["Key"])[0]) for get in gets]
-    spelled = [get["TableName"] for get in gets]
-    capacity = Capacity.if_wanted(request)
-    with backend.snapshot() as view:
-        tables = list(map(atomic.describe_all(view, spelled).__getitem__, spelled))
-        outcomes = [_against(t.encode_key, key) for t, (_, key) in zip(tables, asked, strict=True)]
-        _cancel_at_mistyped_key(outcomes)
-        keys = atomic.all_or_cancel(outcomes)
-        for table, (clauses, _) in zip(tables, asked, strict=True):
-            clauses.check_paths(table)
-        places = list(zip(tables, keys, strict=True))
-        items = atomic.read_all(view, places, capacity, "Payload in response is too large.")
-    shown = [
-        item and clauses.project(item) for item, (clauses, _) in zip(items, asked, strict=True)
-    ]
-    response = {"Responses": [{"Item": item} if item else {} for item in shown]}
-    if capacity:
-        add_capacities(response, request, capacity, spelled, "ReadCapacityUnits")
-    return response
-
-
 def transact_write_items(backend: LocalBackend, request: Json) -> Json:
-    check_request(TRANSACT_WRITE_ITEMS, request)
-    operations = [_operation(action) for action in request["TransactItems"]]
-    actions = [_check_action(*operation) for operation in operations]
+    parts = [_only_part(action) for action in request["TransactItems"]]
+    actions = [_check_action(kind, part) for kind, part in parts]
     for action in actions:
         action.check_size()
-    atomic.check_total_size(action.size + sum(action.clauses.sizes) for action in actions)
+    _check_total_size((a.size + sum(a.clauses.sizes) for a in actions), _PAYLOAD_TOO_LARGE)
     spelled = [action.request["TableName"] for action in actions]
-    token = request.get("ClientRequestToken")
-    content = token and [action.content() for action in actions] + wanted_reports(request)
-    capacity = Capacity.if_wanted(request)
-    response: Json = {}
 
-    def write_or_replay() -> str:
-        """Returns the kind of capacity that was consumed."""
-        tables = list(map(atomic.describe_all(backend, spelled).__getitem__, spelled))
-        is_replay = atomic.is_replay(backend, "TransactWriteItems", token, content)
-        writes = _writes(backend, actions, tables)
-        if is_replay:
-            atomic.read_all(backend, [(write.table, write.key) for write in writes], capacity)
-            return "ReadCapacityUnits"
-        atomic.write_all(backend, writes, capacity)
-        add_collection_metrics(response, request, zip(spelled, writes, strict=True))
-        return "WriteCapacityUnits"
+    def write() -> Json:
+        tables = list(map(describe_all(backend, spelled).__getitem__, spelled))
+        contents = map(_ClassicAction.content, actions)
+        is_replay = _is_replay(backend, "TransactWriteItems", request, contents)
+        outcomes = _outcomes(_ClassicAction.write, _EMPTY_KEY, actions, tables)
+        writes = [outcome for outcome in outcomes if isinstance(outcome, Write)]
+        if len(writes) < len(outcomes):
+            # An action does not fit its table. The others still report on their conditions.
+            check_distinct(((write.table, write.key) for write in writes), _SAME_ITEM_TWICE)
+            _cancel_at_mistyped_key(outcomes)
+            all_or_cancel(
+                [attempt(backend.evaluate, o) if isinstance(o, Write) else o for o in outcomes]
+            )
+        return _write_all(backend, request, writes, spelled, _PAYLOAD_TOO_LARGE, is_replay)
 
-    consumed = backend.atomically(write_or_replay)
-    if capacity:
-        add_capacities(response, request, capacity, spelled, consumed)
-    return response
+    return backend.atomically(write)
 
 
-def _operations(action: Json) -> list[tuple[WriteKind, Json]]:
-    return [(kind, action[name]) for name, kind in _KINDS.items() if action.get(name) is not None]
-
-
-def _operation(action: Json) -> tuple[WriteKind, Json]:
-    if not (given := _operations(action)):
-        raise constraint_error([_EMPTY_ACTION])
+def _only_part(action: Json) -> tuple[WriteKind, Json]:
+    given = [(_KINDS[name], part) for name, part in action.items() if part is not None]
+    if not given:
+        raise constraint_error([EMPTY_ACTION])
     if len(given) > 1:
         raise ValidationException(
             "TransactItems can only contain one of Check, Put, Update or Delete"
@@ -187,40 +236,134 @@ def _operation(action: Json) -> tuple[WriteKind, Json]:
     return given[0]
 
 
-def _check_action(kind: WriteKind, request: Json) -> _Action:
+def _check_action(kind: WriteKind, request: Json) -> _ClassicAction:
     """AWS checks a put's item before the expressions, and a key after them (recorded)."""
     if kind != "put":
         clauses = read_action_clauses(request)
-        return _Action(kind, request, *check_item(request["Key"]), clauses)
+        return _ClassicAction(kind, request, *check_item(request["Key"]), clauses)
     if "" in request["Item"]:
         raise ValidationException("Empty attribute name")
-    return _Action(kind, request, *check_item(request["Item"]), read_action_clauses(request))
-
-
-def _writes(backend: LocalBackend, actions: list[_Action], tables: list[Table]) -> list[Write]:
-    """If an action does not fit its table, cancel with the outcome of every action."""
-    outcomes = [_against(a.write, table) for a, table in zip(actions, tables, strict=True)]
-    writes = [outcome for outcome in outcomes if isinstance(outcome, Write)]
-    if len(writes) < len(outcomes):
-        atomic.check_distinct(((w.table, w.key) for w in writes), atomic.SAME_ITEM_TWICE)
-        _cancel_at_mistyped_key(outcomes)
-        atomic.all_or_cancel(
-            [atomic.attempt(backend.evaluate, o) if isinstance(o, Write) else o for o in outcomes]
-        )
-    return writes
+    return _ClassicAction(kind, request, *check_item(request["Item"]), read_action_clauses(request))
 
 
 def _cancel_at_mistyped_key(outcomes: Sequence[object]) -> None:
-    """The first mistyped key ends AWS's checks, so no other action gets a reason (AWS-checked
-    tests)."""
+    """AWS stops at the first mistyped key, and gives no other reason (AWS-checked tests)."""
     for outcome in outcomes:
         if isinstance(outcome, DynamoDBError) and outcome.reason is Reason.KEY_TYPE:
-            atomic.all_or_cancel([other if other is outcome else None for other in outcomes])
+            all_or_cancel([other if other is outcome else None for other in outcomes])
 
 
-def _against(schema_check: Callable[..., T], argument: object) -> T | DynamoDBError:
-    """An empty key refuses the whole request. Other misfits only cancel it (recorded on AWS)."""
-    outcome = atomic.attempt(schema_check, argument)
-    if isinstance(outcome, DynamoDBError) and outcome.reason is Reason.EMPTY_KEY:
-        raise outcome
-    return outcome
+# ExecuteTransaction: all reads, or all writes and EXISTS checks
+
+_KEY_NEEDED = (
+    "Select statements within ExecuteTransaction must specify the primary key in the where clause."
+)
+_TOO_LARGE = "Transaction request cannot be larger than 4 MB"
+_REFUSED_OUTRIGHT = (Reason.EMPTY_KEY, Reason.ITEM_TOO_LARGE)
+"""These refuse the request, where other faults cancel it (inferred from TransactWriteItems)."""
+
+
+class _StatementAction(Struct):
+    statement: ValidatedStatement
+    args: Args
+    parameters_size: int
+    request: Json
+
+    def write(self, backend: LocalBackend) -> Write:
+        plan = plan_write(backend, self.statement)
+        subject = plan.subject(self.args, in_transaction=True)
+        return plan.write(subject, self.args, self.parameters_size, self.request)
+
+    def key(self, backend: LocalBackend) -> tuple[Table, bytes]:
+        plan = plan_read(backend, self.statement)
+        try:
+            key = plan.sole_key(self.args)
+        except ValidationException as error:
+            if error.reason is Reason.KEY_TYPE:
+                raise ValidationException(KEY_MISMATCH) from None
+            raise
+        if not isinstance(key, bytes):
+            raise key or ValidationException(_KEY_NEEDED)
+        return plan.table, key
+
+    def response(self, item: Item | None) -> Json:
+        if item is not None and self.statement.columns:
+            item = compile_projection(self.statement.columns)(item)
+        return {} if item is None else {"Item": item}
+
+
+def execute_transaction(backend: LocalBackend, request: Json) -> Json:
+    sent = request["TransactStatements"]
+    checked = [check_parameters(entry.get("Parameters")) for entry in sent]
+    with backend.snapshot() as view:
+        actions = list(_statement_actions(view, sent, checked))
+        names = [action.statement.table for action in actions]
+        if actions[0].statement.kind == "SELECT":
+            keys = all_or_cancel(_outcomes(lambda a: a.key(view), _REFUSED_OUTRIGHT, actions))
+            items, consumed = _read_all(view, request, keys, names, _TOO_LARGE)
+            return {"Responses": list(map(_StatementAction.response, actions, items)), **consumed}
+
+    def write() -> Json:
+        writes = all_or_cancel(_outcomes(lambda a: a.write(backend), _REFUSED_OUTRIGHT, actions))
+        content = [entry["Statement"] for entry in sent], [values for values, _ in checked]
+        is_replay = _is_replay(backend, "ExecuteTransaction", request, content)
+        consumed = _write_all(backend, request, writes, names, _TOO_LARGE, is_replay)
+        return {"Responses": [], **consumed}
+
+    return backend.atomically(write)
+
+
+def _statement_actions(
+    backend: LocalBackend, sent: list[Json], checked: list[tuple[list[Value], int]]
+) -> Iterator[_StatementAction]:
+    reads = set()
+    for number, entry in enumerate(sent):
+        parameters, size = checked[number]
+        try:
+            _, statement, args = prepare(
+                backend, entry["Statement"], parameters, in_transaction=True
+            )
+            _check_form(backend, statement, args)
+        except ValidationException as error:
+            raise ValidationException(
+                f"Validation failed in TransactStatements[{number}]: {error.message}"
+            ).at(None, error.hint) from None
+        reads.add(statement.kind == "SELECT")
+        if len(reads) > 1:
+            raise ValidationException(
+                "ExecuteTransaction API does not support both read and write operations in the "
+                "same request."
+            )
+        yield _StatementAction(statement, args, size, entry)
+
+
+def _check_form(backend: LocalBackend, statement: ValidatedStatement, args: Args) -> None:
+    """Refuse what ExecuteStatement would run, but a transaction does not."""
+    if statement.kind in ("INSERT", "UPDATE", "DELETE") and not statement.returning:
+        return
+    if statement.kind == "EXISTS" and statement.index:
+        raise ValidationException("Operations on indices are not supported in transactions")
+    try:
+        backend.describe(statement.table)
+    except errors.ResourceNotFoundException:
+        return  # A missing table cancels the transaction later.
+    check_returning(statement.kind, statement.returning)
+    if statement.returning:
+        raise ValidationException("RETURNING clause is not supported in ExecuteTransaction.")
+    if statement.index:
+        raise ValidationException("Reads on indices are not supported within transactions.")
+    if statement.kind == "SELECT":
+        key = plan_read(backend, statement).key
+        if key is None or not key.is_consistent(args):
+            raise ValidationException(_KEY_NEEDED)
+    if statement.kind == "EXISTS" and not _is_item_check(plan_write(backend, statement), args):
+        raise ValidationException(
+            "EXISTS() must contain a single item read with additional condition"
+        )
+
+
+def _is_item_check(plan: WritePlan, args: Args) -> bool:
+    """EXISTS needs a whole key and a further condition. A second value for a key counts as one."""
+    if plan.statement.order_by or plan.key is None:
+        return False
+    return plan.key.rest is not None or not plan.key.is_consistent(args)

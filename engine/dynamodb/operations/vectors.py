@@ -2,27 +2,10 @@
 
 from collections.abc import Iterator
 
-from partiql.engine.dynamodb import members
-from partiql.engine.dynamodb.expressions.clauses import Clauses, Projection
-from partiql.engine.dynamodb.expressions.parameters import read_clauses
-from partiql.engine.dynamodb.shapes import (
-    NAME,
-    RETURN_CAPACITY,
-    VALUE,
-    check_request,
-    integer,
-    list_of,
-    required,
-    structure,
-)
+from partiql.engine.dynamodb.expressions.parameters import RequestClauses, read_clauses
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions.evaluate import Predicate
-from partiql.engine.limits import (
-    LEAST_VECTOR_BYTES,
-    MAX_BATCH_RESPONSE_BYTES,
-    MAX_DIMENSIONS,
-    MAX_TOP_K,
-)
+from partiql.engine.limits import LEAST_VECTOR_BYTES, MAX_BATCH_RESPONSE_BYTES, MAX_TOP_K
 from partiql.engine.tables.arns import table_name_of
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table, VectorIndex
@@ -33,22 +16,11 @@ from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Node, Parameter, Path, all_of, conjuncts, walk
 
 _CONDITION = "SearchConditionExpression"
-SEARCH_VECTORS = structure(
-    members.report_bare,
-    TableName=members.TABLE,
-    IndexName=required(NAME),
-    SearchVector=required(list_of(VALUE, 1, MAX_DIMENSIONS)),
-    TopK=required(integer(1)),
-    ReturnConsumedCapacity=RETURN_CAPACITY,
-    SearchConditionExpression=members.EXPRESSION,
-    ProjectionExpression=members.EXPRESSION,
-    **members.PLACEHOLDERS,
-)
 _TESTS = nodes.Compare | nodes.Between | nodes.In | nodes.Call
 
 
 def search_vectors(backend: LocalBackend, request: Json) -> Json:
-    name = table_name_of(check_request(SEARCH_VECTORS, request)["TableName"])
+    name = table_name_of(request["TableName"])
     if (count := int(request["TopK"])) > MAX_TOP_K:
         raise ValidationException(
             f"Provided TopK value '{count}' is out of valid range. The value must be between 1 "
@@ -62,7 +34,7 @@ def search_vectors(backend: LocalBackend, request: Json) -> Json:
     with backend.snapshot() as view:
         search = _plan(view.describe(name), request["IndexName"], vector, count, clauses)
         matches = view.reader.search(view.store, view.vector_cache, search)
-    items = [_result_item(search.index, match, clauses.projection) for match in matches]
+    items = [_result_item(search.index, match, clauses) for match in matches]
     size = sum(match.size for match in matches)
     if size > MAX_BATCH_RESPONSE_BYTES < sum(check_item(item)[1] for item in items):
         raise ValidationException(
@@ -71,7 +43,7 @@ def search_vectors(backend: LocalBackend, request: Json) -> Json:
     results = [{"Item": i, "Score": match.score} for i, match in zip(items, matches, strict=True)]
     response: Json = {"SearchResults": results}
     if request.get("ReturnConsumedCapacity") in ("TOTAL", "INDEXES"):
-        # AWS's own figure differs between equal calls (recorded).
+        # This is an estimate: AWS's own figure differs between equal calls (recorded).
         consumed = float(max(size, LEAST_VECTOR_BYTES))
         response["ConsumedCapacity"] = {"VectorSearchRequestBytes": consumed}
     return response
@@ -91,7 +63,7 @@ def _search_vector(elements: list[Value]) -> tuple[float, ...]:
 
 
 def _plan(
-    table: Table, name: str, vector: tuple[float, ...], count: int, clauses: Clauses
+    table: Table, name: str, vector: tuple[float, ...], count: int, clauses: RequestClauses
 ) -> Search:
     if (index := table.vector_index(name)) is None:
         raise ValidationException(f"The table does not have the specified index: {name}")
@@ -197,12 +169,12 @@ def _check_attribute(index: VectorIndex, test: Node, args: Args) -> None:
             )
 
 
-def _result_item(index: VectorIndex, match: Match, projection: Projection | None) -> Item:
+def _result_item(index: VectorIndex, match: Match, clauses: RequestClauses) -> Item:
     """The vector is left out unless it is asked for, and is then the 32-bit copy (recorded)."""
     item = dict(match.entry)
     packed = item.pop(index.attribute)["B"]
-    if projection and index.attribute in projection.names:
+    if clauses.projection and index.attribute in clauses.projection.names:
         from partiql.engine.tables.vector_matrix import shortest_decimals
 
         item[index.attribute] = {"L": [{"N": text} for text in shortest_decimals(packed)]}
-    return projection.apply(item) if projection else item
+    return clauses.project(item)

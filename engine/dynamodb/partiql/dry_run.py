@@ -5,20 +5,18 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import NamedTuple
 
-from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
-from partiql.engine.dynamodb.partiql.first_pass import EXTENSION
-from partiql.engine.dynamodb.partiql.prepare import STATEMENT, prepare
+from partiql.engine.dynamodb.partiql.dialect import EXTENSION, ValidatedStatement
+from partiql.engine.dynamodb.partiql.prepare import prepare
 from partiql.engine.dynamodb.partiql.read_plan import plan_read
-from partiql.engine.dynamodb.partiql.write_plan import check_returning, plan_write
-from partiql.engine.dynamodb.shapes import check_request, structure
+from partiql.engine.dynamodb.partiql.write_plan import plan_write
+from partiql.engine.dynamodb.requests import EXECUTE_STATEMENT
+from partiql.engine.dynamodb.shapes import check_request
 from partiql.engine.errors import REFUSALS, DynamoDBError, ValidationException
 from partiql.engine.limits import MAX_STATEMENT_LENGTH
 from partiql.engine.statement_cache import lookup
 from partiql.engine.tables.backend import Backend
 from partiql.engine.tables.writes import Write
 from partiql.engine.values.model import Args, Value
-
-_REQUEST = structure(Statement=STATEMENT)
 
 
 class DryRun(NamedTuple):
@@ -36,9 +34,9 @@ class DryRun(NamedTuple):
 def dry_run(backend: Backend, text: str, parameters: list[Value]) -> DryRun:
     template = None
     try:
-        check_request(_REQUEST, {"Statement": text})
+        check_request(EXECUTE_STATEMENT, {"Statement": text})
         template, statement, args = prepare(backend, text, parameters)
-        return _accepted(backend, statement, args)
+        return _planned(backend, statement, args)
     except REFUSALS as error:
         if template:
             template.relocate(error, text)
@@ -56,12 +54,10 @@ def _needs_extended_syntax(text: str) -> bool:
     return False
 
 
-def _accepted(backend: Backend, statement: ValidatedStatement, args: Args) -> DryRun:
+def _planned(backend: Backend, statement: ValidatedStatement, args: Args) -> DryRun:
     name = ".".join(filter(None, (statement.table, statement.index)))
     if statement.kind != "SELECT":
-        check_returning(statement.kind, statement.returning)
-        plan = plan_write(backend, statement)
-        write = plan.bind(args, 0, {})
+        write = plan_write(backend, statement).bind(args, 0, {})
         return DryRun(f"{statement.kind.lower()} one item of {name}", None, statement, write)
     reads = plan_read(backend, statement).keyed_reads(args)
     if reads is None:

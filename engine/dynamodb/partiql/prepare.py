@@ -7,28 +7,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from partiql.engine.dynamodb.partiql.dialect import (
-    EXISTS_ELSEWHERE,
-    ValidatedStatement,
-    check_statement,
-    dotted_name_hint,
-)
-from partiql.engine.dynamodb.shapes import VALUE, list_of, required, text
-from partiql.engine.errors import (
-    AccessDeniedException,
-    Reason,
-    ResourceNotFoundException,
-    ValidationException,
-)
-from partiql.engine.limits import MAX_DEPTH, MAX_STATEMENT_LENGTH
-from partiql.engine.statement_cache import (
-    WRONG_PARAMETER_COUNT,
-    Literals,
-    Template,
-    keep_plan,
-    lookup,
-    parse_afresh,
-)
+from partiql.engine import errors, statement_cache
+from partiql.engine.dynamodb.partiql import dialect
+from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
+from partiql.engine.errors import Reason, ResourceNotFoundException, ValidationException
+from partiql.engine.limits import MAX_DEPTH
+from partiql.engine.statement_cache import Literals, Template
 from partiql.engine.tables.backend import Backend
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.vectors import check_not_vector_index
@@ -38,9 +22,6 @@ from partiql.grammar.nodes import Call, Literal, Node, Span, walk
 from partiql.grammar.syntax_errors import near_miss
 
 T = TypeVar("T")
-
-STATEMENT = required(text(1, MAX_STATEMENT_LENGTH))
-PARAMETERS = list_of(VALUE, 1)
 
 _STORABLE = Rules(legacy_wording=True)
 _COMPARABLE = Rules(MAX_DEPTH + 1, legacy_wording=True)
@@ -68,10 +49,14 @@ def prepare(
     in_transaction: bool = False,
     parsed: tuple[Template, Literals] | None = None,
 ) -> tuple[Template, ValidatedStatement, Args]:
-    """`parsed` is what `lookup` gave for the text, if the caller has it."""
-    template, literals = parsed or lookup(text)
+    """Parse and check a statement. `parsed` is what `lookup` gave, if the caller has called it.
+
+    A template is checked in full once. After that, only the checks of values run. A refusal is
+    always made from a fresh parse, since its message may quote a position in this very text.
+    """
+    template, literals = parsed or statement_cache.lookup(text)
     if not in_transaction and type(template.statement) is Call:
-        raise ValidationException(EXISTS_ELSEWHERE)
+        raise ValidationException(dialect.EXISTS_ELSEWHERE)
     checked: ValidatedStatement | None = template.checked
     if checked is not None and len(parameters) == template.parameter_count:
         args = [*parameters, *literals] if literals else parameters
@@ -79,7 +64,7 @@ def prepare(
             for check in checked.checks:
                 check(args)
         except ValidationException:
-            pass  # the full check words it for this very text
+            pass  # The full check below finds the same fault.
         else:
             return template, checked, args
     try:
@@ -87,7 +72,7 @@ def prepare(
     except ValidationException:
         if template.text == text:
             raise
-    template, literals = parse_afresh(text)
+    template, literals = statement_cache.parse_afresh(text)
     return _check(backend, template, parameters, literals)
 
 
@@ -96,16 +81,16 @@ def _check(
 ) -> tuple[Template, ValidatedStatement, Args]:
     count = template.parameter_count
     args: list[Any] = [*parameters[:count], *[None] * (count - len(parameters)), *literals]
-    checked = check_statement(template, args, partial(_check_named_index, backend))
+    checked = dialect.check_statement(template, args, partial(_check_named_index, backend))
     if len(parameters) > count and checked.kind != "SELECT":
         raise wrong_parameter_count(template.statement)
-    if all(literals):  # a bad one can hide in ORDER BY, which is judged later
+    if all(literals):  # A number out of range is None. In ORDER BY, only the plan refuses it.
         template.checked = checked
     return template, checked, args
 
 
 def wrong_parameter_count(statement: Node) -> ValidationException:
-    error = ValidationException(WRONG_PARAMETER_COUNT)
+    error = ValidationException(statement_cache.WRONG_PARAMETER_COUNT)
     for node in walk(statement):
         if isinstance(node, Literal) and node.text == "'?'":
             return error.at(node.span, "'?' in quotes is a string. A parameter is a bare ?.")
@@ -121,11 +106,11 @@ def current_plan(
     """The statement's plan, made again if its table has changed. The caller may have the table."""
     if table is None:
         table = find_table(backend, statement.table, statement.table_span)
-    # The plan refers to its statement, so no other can come to have the same id.
+    # A cached plan keeps its statement alive, so Python cannot give that id to another one.
     plan = backend.plans.get(id(statement))
     if plan is None or plan.table is not table:
         plan = make(statement, table)
-        keep_plan(backend.plans, id(statement), plan, statement.size)
+        statement_cache.keep_plan(backend.plans, id(statement), plan, statement.size)
     return plan
 
 
@@ -134,7 +119,7 @@ def find_table(backend: Backend, name: str, span: Span, index: str | None = None
         return backend.describe(name)
     except ResourceNotFoundException as error:
         if index:
-            error.at(span, f"There is no table {name}. {dotted_name_hint((name, index))}")
+            error.at(span, f"There is no table {name}. {dialect.dotted_name_hint((name, index))}")
         raise error.at(span, _table_hint(backend, name)) from None
 
 
@@ -151,7 +136,7 @@ def find_index(table: Table, name: str | None, span: Span) -> Index:
     raise ValidationException("The table does not have the specified index").at(span, hint)
 
 
-def check_single_attribute_keys(index: Index | None) -> None:
+def check_not_composite(index: Index | None) -> None:
     if index and index.is_composite:
         raise ValidationException(
             "PartiQL statements cannot be executed on tables with multi-attribute HASH keys or "
@@ -161,12 +146,12 @@ def check_single_attribute_keys(index: Index | None) -> None:
 
 def _check_named_index(backend: Backend, table: str, index: str) -> None:
     with suppress(ResourceNotFoundException):
-        check_single_attribute_keys(backend.describe(table).index(index))
+        check_not_composite(backend.describe(table).index(index))
 
 
 def _table_hint(backend: Backend, name: str) -> str:
     names = []
-    with suppress(AccessDeniedException):  # Many roles may use tables but not list them.
+    with suppress(errors.AccessDeniedException):  # Many roles may use tables but not list them.
         names = backend.table_names()
     table, dot, index = name.partition(".")
     if dot and table in names:

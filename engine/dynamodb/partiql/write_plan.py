@@ -4,13 +4,9 @@ from __future__ import annotations
 
 from functools import cached_property
 
+from partiql.engine.dynamodb.key_rules import check_no_path_into_key, wrong_key_type
 from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
 from partiql.engine.dynamodb.partiql.prepare import current_plan
-from partiql.engine.dynamodb.partiql.read_plan import (
-    check_no_path_into_key,
-    key_slots,
-    wrong_key_type,
-)
 from partiql.engine.dynamodb.responses import wants_old_on_failure
 from partiql.engine.errors import ValidationException, refuse
 from partiql.engine.expressions.analysis import constant
@@ -62,15 +58,13 @@ class WritePlan:
         self._update = Update(statement.actions) if statement.actions else None
         paths = (node for node in walk(rest) if isinstance(node, Path) and node.steps)
         self._paths_into_key = [path for path in paths if path.name in table.primary.key_names]
-        is_unconstrained = table.constrained_names.isdisjoint(
-            self._update.names if self._update else ()
-        )
-        slots = key_slots(self.key) if is_unconstrained and not self._paths_into_key else None
-        self._slots = list(slots.items()) if slots else []
-        """Set if nothing but a bad key can make either stage refuse."""
+        changed = self._update.names if self._update else ()
+        needs_checks = self._paths_into_key or not table.constrained_names.isdisjoint(changed)
+        self._slots = list(self.key.slots().items()) if self.key and not needs_checks else []
+        """The argument for each key attribute, if nothing but a bad key can refuse the write."""
 
     def bind(self, args: Args, parameters_size: int, request: Json) -> Write:
-        """Both stages at once."""
+        """Both stages at once, for a statement that runs by itself."""
         key = {}
         for name, slot in self._slots:
             key[name] = args[slot]
@@ -83,7 +77,7 @@ class WritePlan:
         )  # fmt: skip
 
     def subject(self, args: Args, in_transaction: bool = False) -> Item:
-        """The item of an INSERT or the key of another write. A transaction has its own words."""
+        """The item of an INSERT, or the key of another write. A transaction's messages differ."""
         if self.statement.item:
             item: Item = (constant(self.statement.item, args) or {})["M"]
             if not in_transaction:
@@ -97,7 +91,7 @@ class WritePlan:
             raise
 
     def write(self, subject: Item, args: Args, parameters_size: int, request: Json) -> Write:
-        """With the size that `check_parameters` gave, an INSERT checks only its other values."""
+        """`parameters_size` is from `check_parameters`. It saves an INSERT checking them again."""
         statement = self.statement
         if statement.item:
             if not parameters_size:
@@ -137,11 +131,8 @@ class WritePlan:
             )
         for attribute, first, others in self._key_values:
             key[attribute.name] = value = constant(first, args) or {}
-            if (
-                others
-                and statement.kind != "EXISTS"
-                and any(constant(o, args) != value for o in others)
-            ):
+            differs = others and any(constant(other, args) != value for other in others)
+            if differs and statement.kind != "EXISTS":
                 raise refuse(
                     f"Multiple conditions on same key {attribute.name}. "
                     "Only single item Update/Insert/Delete are supported",
@@ -174,8 +165,7 @@ def check_returning(kind: str, returning: Returning | None) -> None:
 def returned_rows(
     returning: Returning | None, actions: tuple[Action, ...], change: Change
 ) -> list[Item]:
-    """The row of a RETURNING clause, if any. MODIFIED gives the update's targets, whether their
-    values changed or not (recorded on AWS)."""
+    """The row of a RETURNING clause. MODIFIED gives unchanged targets too (recorded)."""
     if returning is None:
         return []
     row = {"OLD": change.old, "NEW": change.new, None: change.new or change.old}[returning.age]
