@@ -33,13 +33,6 @@ def pushable_part(terms: Sequence[Expr], args: Args) -> Expr | None:
     return all_of(parts)
 
 
-def only_counts(terms: Sequence[Expr], args: Args) -> bool:
-    """Whether a source can count the matches of these terms, in place of sending them."""
-    condition = pushable_part(terms, args)
-    is_whole = all(pushable_part([term], args) for term in terms)
-    return is_whole and example_match(condition) is not None
-
-
 def example_match(condition: Expr | None) -> Item | None:
     """An item that can stand for every match: `{'kind': 'a'}` for `kind IN ('a', 'b')`.
 

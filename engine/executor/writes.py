@@ -7,14 +7,14 @@ its own changes, and a refusal leaves nothing behind even where there are no tra
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, count, islice
 from typing import Any, NamedTuple, Protocol
 
 from partiql.engine.dynamodb.partiql.dialect import check_set_operand
 from partiql.engine.dynamodb.partiql.read_plan import wrong_key_type
 from partiql.engine.dynamodb.partiql.write_plan import AS_WRITE, check_item_has_key, returned_rows
-from partiql.engine.errors import ValidationException
+from partiql.engine.errors import ConditionalCheckFailedException, ValidationException
 from partiql.engine.executor.operators import Batches, Operator, Values, compile_count, in_batches
 from partiql.engine.executor.run import ROW_NUMBER, Run
 from partiql.engine.executor.scan import Scan, SourceRead
@@ -28,17 +28,16 @@ from partiql.engine.tables.backend import Backend
 from partiql.engine.tables.chunks import Chunk
 from partiql.engine.tables.schema import Table
 from partiql.engine.tables.writes import (
+    CONDITION_FAILED,
     Change,
     Write,
     check_actions,
-    evaluate,
     key_write,
     put_write,
 )
-from partiql.engine.values.model import FALSE, NULL, Args, Item, Value
+from partiql.engine.values.model import NULL, Args, Item, Value
 from partiql.engine.values.plain import MISSING, dump
 from partiql.engine.values.validation import check_item
-from partiql.grammar import nodes
 from partiql.grammar.nodes import Action, Expr
 from partiql.grammar.printer import action_to_sql, to_sql
 from partiql.grammar.tokens import quote_name
@@ -48,21 +47,28 @@ _RETURNED = 64
 _NO_MAP = "Write {'a': 1}, or name the attributes: INSERT INTO t (a) VALUES (1)."
 _row_numbers = count(1)
 
-Chosen = tuple[Any, ...]
-"""What one write is made from. It starts with the item to be written, or with the stored one."""
+Choice = tuple[Any, ...]
+"""What one write is made from, as plain data that can be spilled to a file.
+
+For a put, it is the item and its size. For an update or a delete, it is the stored item and the
+values of the assignments. ON CONFLICT DO UPDATE adds the proposed item to those two."""
 
 
 class Assignment(NamedTuple):
+    """One action of an update, such as `SET total = price * 2`."""
+
     shown: Action
-    """As it was bound."""
+    """The action as it was bound, for plans and messages."""
     action: Action
-    """As it is applied to a wire item."""
+    """The action as it is applied to a wire item."""
     computed: Expr | None = None
-    """Its value, if that depends on the item. It is worked out when the item is chosen."""
+    """The value, if it depends on the item. It is worked out when the item is chosen."""
     slot: int | None = None
-    """Where `action` finds that value, unless it works the value out again by itself."""
+    """The argument in which `action` finds that value. None if `action` computes it again, as it
+    does for `n + 1`, which a remote endpoint can then do without a race."""
     may_leave: bool = False
-    """Whether its value may be the attribute itself. Then `computed` is a pair of the two."""
+    """Whether the value may be the attribute itself, as in `SET a = coalesce(b, a)`. Then
+    `computed` gives a pair of the value and the attribute, so that an absent one can stay so."""
 
 
 class Assignments:
@@ -78,7 +84,7 @@ class Assignments:
     def values(
         self, found: Sequence[Any], table: Table, item: Item, run: Run
     ) -> dict[int, Value | None]:
-        """By slot, the wire values of what `computed` gave. None leaves an absent attribute so."""
+        """By slot, the wire values of what `computed` gave. None keeps an attribute absent."""
         values: dict[int, Value | None] = {}
         for part, value in zip(self._computing, found, strict=True):
             value, own = value if part.may_leave else (value, None)
@@ -94,7 +100,7 @@ class Assignments:
         return values
 
     def check(self, table: Table, args: Args) -> None:
-        """Refuse what may be done to no item, even if none is chosen."""
+        """Refuse an action that no item allows, such as setting a key, even if none is chosen."""
         for part in self.parts:
             if part.action.verb in ("ADD", "DELETE") and part.slot is None:
                 check_set_operand(part.action, args)
@@ -102,6 +108,7 @@ class Assignments:
             check_actions(table, self.update, args)
 
     def write(self, verb: str, table: Table, item: Item, values: dict[int, Any], run: Run) -> Write:
+        """The write of one chosen item, with its own copy of the arguments to hold `values`."""
         own: Arguments = run
         update = self.update
         if values:
@@ -116,6 +123,7 @@ class Assignments:
         return key_write(kind, table, table.key_of(item), existence, None, own, update)
 
     def changes_something(self, values: dict[int, Any]) -> bool:
+        """False if every action only keeps an absent attribute absent."""
         return len(values) < len(self.parts) or not values or any(values.values())
 
 
@@ -133,19 +141,20 @@ class WriteOperator(Operator, kw_only=True):
     def fields(self) -> list[Field]:
         return []
 
-    def choose(self, run: Run) -> Spool[Chosen]:
+    def choose(self, run: Run) -> Spool[Choice]:
         raise NotImplementedError
 
-    def write_of(self, chosen: Chosen, run: Run) -> tuple[Write, Item | None]:
+    def write_of(self, chosen: Choice, run: Run) -> tuple[Write, Item | None]:
         """The write, and the stored item that it was chosen by."""
         raise NotImplementedError
 
     def reconsider(self, run: Run, item: Item | None, write: Write) -> Write | None:
-        """What an item deserves that somebody else has changed since it was chosen."""
-        raise NotImplementedError
+        """The write for a remote item that another writer changed after it was chosen, or None to
+        skip the item. It is asked for only if there are `reads`."""
+        return write
 
-    def checked(self, run: Run, chosen: Spool[Chosen] | None = None) -> Spool[Chosen]:
-        """What it would write. This only reads."""
+    def checked(self, run: Run, chosen: Spool[Choice] | None = None) -> Spool[Choice]:
+        """What the statement would write, after every check that needs no write."""
         self.assignments.check(self.target.table, run)
         chosen = self.choose(run) if chosen is None else chosen
         run.check_write(len(chosen))
@@ -157,7 +166,7 @@ class WriteOperator(Operator, kw_only=True):
         return self.write_all(self.checked(run), run)
 
     def single_write(self, run: Run) -> Write | None:
-        """The one write of this run, if it can do without a transaction."""
+        """The run's only write, if it is known without a read and so needs no transaction."""
         return None
 
     def write_one(self, write: Write, run: Run) -> list[Row]:
@@ -166,15 +175,12 @@ class WriteOperator(Operator, kw_only=True):
             run.backend_of(self.target.database).write(write, run.stats, needs_old), run
         )
 
-    def write_all(self, chosen: Spool[Chosen], run: Run) -> Batches:
-        def reconsider(item: Item | None, write: Write) -> Write | None:
-            return self.reconsider(run, item, write)
-
+    def write_all(self, chosen: Spool[Choice], run: Run) -> Batches:
         changes = run.backend_of(self.target.database).write_many(
             (self.write_of(one, run) for one in chosen),
             self.reads,
             run.stats,
-            reconsider if self.reads else None,
+            partial(self.reconsider, run) if self.reads else None,
             bool(self.returning or run.on_write),
         )
         batch: list[Row] = []
@@ -204,11 +210,11 @@ class WriteOperator(Operator, kw_only=True):
 
 
 def proposed_items(plan: Operator, run: Run) -> Iterator[list[Item]]:
-    """The items in a plan's one column. Among written values, a list stands for its members."""
+    """The items in a plan's one column. After VALUE, a list stands for its members."""
     if not isinstance(plan, Values):
         return ([_as_item(dump(value), None) for (value,) in batch] for batch in plan.rows(run))
     exprs = [row.members[0] for row in plan.exprs]  # type: ignore[attr-defined]
-    values = [constant(expr, run) for expr in exprs]  # A written value need not be loaded.
+    values = [constant(expr, run) for expr in exprs]  # These are wire values already.
     if not all(values):
         values = [NULL if v is MISSING else dump(v) for (v,) in chain.from_iterable(plan.rows(run))]
     pairs: Iterable[tuple[Any, Expr]] = zip(values, exprs, strict=True)
@@ -225,14 +231,14 @@ def _as_item(value: Value, written: Expr | None) -> Item:
 
 
 class InsertItems(WriteOperator):
-    """INSERT or UPSERT. It chooses each item with its size."""
+    """INSERT or UPSERT."""
 
     input: Operator
 
-    def choose(self, run: Run) -> Spool[Chosen]:
+    def choose(self, run: Run) -> Spool[Choice]:
         return self.proposed(proposed_items(self.input, run), run)
 
-    def proposed(self, batches: Iterable[list[Item]], run: Run) -> Spool[Chosen]:
+    def proposed(self, batches: Iterable[list[Item]], run: Run) -> Spool[Choice]:
         return Spool(
             run.budget, ([self._checked(item, run) for item in batch] for batch in batches)
         )
@@ -244,13 +250,21 @@ class InsertItems(WriteOperator):
         check_item_has_key(table, item)
         return (item, size) if (size := run.sizes.get(id(item))) else check_item(item)
 
-    def write_of(self, chosen: Chosen, run: Run) -> tuple[Write, Item | None]:
+    def write_of(self, chosen: Choice, run: Run) -> tuple[Write, Item | None]:
         existence: Any = "any" if self.verb == "UPSERT" else "forbidden"
         return put_write(self.target.table, chosen[0], chosen[1], existence), None
 
+    def write_all(self, chosen: Spool[Choice], run: Run) -> Batches:
+        backend = run.backend_of(self.target.database)
+        if type(self) is not InsertItems or self.returning or run.on_write or not backend.is_exact:
+            return super().write_all(chosen, run)
+        # Nobody looks at the changes, so the items can take the quicker path of an import.
+        backend.load(self.target.table.name, chosen, self.verb == "UPSERT", None, run.stats)
+        return iter(())
+
     @cached_property
     def _written_row(self) -> Expr | None:
-        """Its input, if that is one written value."""
+        """The input, if it is one literal or parameter, as in `INSERT INTO t VALUE ?`."""
         if self.reads or not isinstance(self.input, Values) or len(self.input.exprs) != 1:
             return None
         (row,) = self.input.exprs[0].members  # type: ignore[attr-defined]
@@ -258,11 +272,9 @@ class InsertItems(WriteOperator):
 
     def single_write(self, run: Run) -> Write | None:
         value = self._written_row and constant(self._written_row, run)
-        return (
-            self.write_of(self._checked(value["M"], run), run)[0]
-            if value and "M" in value
-            else None
-        )
+        if not (value and "M" in value):
+            return None
+        return self.write_of(self._checked(value["M"], run), run)[0]
 
 
 class Conflicts(Operator):
@@ -270,7 +282,7 @@ class Conflicts(Operator):
 
     stored: Aside
     proposed: Aside
-    """The scans that read each one's fields."""
+    """The scans that decode the fields of the stored item, and those of `excluded`."""
 
     def fields(self) -> list[Field]:
         return [*self.stored.value.layout, *self.proposed.value.layout]
@@ -287,15 +299,14 @@ class Conflicts(Operator):
 
 
 class Merge(InsertItems):
-    """INSERT ... ON CONFLICT. For a key that is taken, it chooses the stored item, the values for
-    it, and the proposed item."""
+    """INSERT ... ON CONFLICT. It looks up the keys, to choose a put, an update or nothing."""
 
     conflicts: Operator
     condition: Aside
 
-    def choose(self, run: Run) -> Spool[Chosen]:
+    def choose(self, run: Run) -> Spool[Choice]:
         table, seen = self.target.table, Tally(run.budget)
-        chosen: Spool[Chosen] = Spool(run.budget)
+        chosen: Spool[Choice] = Spool(run.budget)
         for batch in super().choose(run).batches():
             for some in in_batches(batch, _LOOKUPS):
                 keys = [table.encode_item_key(item) for item, _ in some]
@@ -317,8 +328,9 @@ class Merge(InsertItems):
             raise error.at(None, "Keep one row for each key, as with DISTINCT ON.")
         return False
 
-    def _decided(self, proposed: dict[bytes, Chosen], stored: list[Item], run: Run) -> list[Chosen]:
-        table, decided = self.target.table, dict[bytes, Chosen | None](proposed)
+    def _decided(self, proposed: dict[bytes, Choice], stored: list[Item], run: Run) -> list[Choice]:
+        """A put for each free key, and an update for each stored item that is to be changed."""
+        table, decided = self.target.table, dict[bytes, Choice | None](proposed)
         keys = list(map(table.encode_item_key, stored))
         decided.update(dict.fromkeys(keys))
         if stored and self.assignments.shown:
@@ -329,12 +341,12 @@ class Merge(InsertItems):
                     decided[table.encode_item_key(old)] = old, values, new
         return list(filter(None, decided.values()))
 
-    def write_of(self, chosen: Chosen, run: Run) -> tuple[Write, Item | None]:
+    def write_of(self, chosen: Choice, run: Run) -> tuple[Write, Item | None]:
         if len(chosen) == 2:
             return super().write_of(chosen, run)
         write = self.assignments.write("UPDATE", self.target.table, chosen[0], chosen[1], run)
         if not run.backend_of(self.target.database).is_exact:
-            run.derived[Merge, write.key] = chosen[2]
+            run.derived[Merge, write.key] = chosen[2]  # `reconsider` needs the proposed item.
         return write, chosen[0]
 
     def reconsider(self, run: Run, item: Item | None, write: Write) -> Write | None:
@@ -350,12 +362,12 @@ class Merge(InsertItems):
         return [title, f"on conflict: {'update' if actions else 'nothing'}", *actions, *test]
 
 
-class _Change(WriteOperator):
+class _UpdateOrDelete(WriteOperator):
     """UPDATE or DELETE. Its input gives each stored item, then the values for its actions."""
 
     input: Operator
 
-    def matches(self, run: Run, wanted: int | None = None) -> Iterator[list[Chosen]]:
+    def matches(self, run: Run, wanted: int | None = None) -> Iterator[list[Choice]]:
         table, values = self.target.table, self.assignments.values
         only = self.reads.union(table.primary.key_names)
         for batch in filter(None, self.input.rows(run, wanted)):
@@ -363,16 +375,19 @@ class _Change(WriteOperator):
             yield [(item, values(row[1:], table, item, run)) for item, row in pairs]
 
 
-class WriteMany(_Change):
+class WriteMany(_UpdateOrDelete):
+    """An UPDATE or DELETE that reads to find its items."""
+
     read: SourceRead
     is_joined: bool
     untied: dict[str, int]
-    """For each source that no condition ties to the target, the number of the plan of its rows."""
+    """By alias, the subplans of the sources in FROM or USING that no condition ties to the target.
+    Each may have at most one row."""
     limit: Aside
     must_match: bool
-    """Whether it names a whole key, and so fails if it finds no item to take."""
+    """Whether the statement names a whole key, and so fails if no item matches."""
 
-    def choose(self, run: Run) -> Spool[Chosen]:
+    def choose(self, run: Run) -> Spool[Choice]:
         for alias, number in self.untied.items():
             rows = chain.from_iterable(run.subplans[number].rows(run.quietly(), 2))
             if len(list(islice(rows, 2))) > 1:
@@ -384,20 +399,16 @@ class WriteMany(_Change):
         batches = self.matches(run, limit)
         matches = chain.from_iterable(self._each_once(batches, run) if self.is_joined else batches)
         if self.must_match:
-            matches = chain([next(matches, None) or self._fail(run)], matches)
+            if (first := next(matches, None)) is None:
+                raise ConditionalCheckFailedException(CONDITION_FAILED)
+            matches = chain([first], matches)
         taken = islice(
             (one for one in matches if self.assignments.changes_something(one[1])), limit
         )
         return Spool(run.budget, iter(lambda: list(islice(taken, BATCH)), []))
 
-    def _fail(self, run: Run) -> Any:
-        """Raise as a write whose condition is false does."""
-        write = Write(
-            "update", self.target.table, b"", {}, 0, "required", Predicate(nodes.Constant(FALSE))
-        )
-        return evaluate(write, None)
-
-    def _each_once(self, batches: Iterator[list[Chosen]], run: Run) -> Iterator[list[Chosen]]:
+    def _each_once(self, batches: Iterator[list[Choice]], run: Run) -> Iterator[list[Choice]]:
+        """A join may match an item several times, which is an error if the new values differ."""
         table, items, outcomes = self.target.table, Tally(run.budget), Tally(run.budget)
         for chosen in batches:
             keys = [table.encode_item_key(item) for item, _ in chosen]
@@ -414,12 +425,12 @@ class WriteMany(_Change):
                 kept += [one] * is_first
             yield kept
 
-    def write_of(self, chosen: Chosen, run: Run) -> tuple[Write, Item | None]:
+    def write_of(self, chosen: Choice, run: Run) -> tuple[Write, Item | None]:
         item, values = chosen
         return self.assignments.write(self.verb, self.target.table, item, values, run), item
 
     def reconsider(self, run: Run, item: Item | None, write: Write) -> Write | None:
-        run.derived[self.read] = [item] if item else []
+        run.derived[self.read] = [item] if item else []  # The scan now gives only this item.
         chosen = self.checked(run)
         return self.write_of(chosen[0], run)[0] if len(chosen) else None
 
@@ -428,15 +439,16 @@ class WriteMany(_Change):
         return [*super().explain(args), *limit]
 
 
-class WriteOne(_Change):
+class WriteOne(_UpdateOrDelete):
     """An UPDATE or DELETE that names a whole key: one conditional write, as on DynamoDB.
 
-    Its input is read only for a preview, or where a slip might have to refuse it.
+    Its input is read only for a preview, or where the item might give a reason to refuse the
+    write, such as a misspelt name under IS NULL.
     """
 
     scan: Aside
     request: Aside
-    """The values of its key, its condition and its actions, as they read a wire item."""
+    """The expressions of the key, the condition and the actions, in their form for a wire item."""
 
     @cached_property
     def _compiled(self) -> tuple[list[Any], Predicate | None, Update | None]:
@@ -458,11 +470,11 @@ class WriteOne(_Change):
         kind, existence = AS_WRITE[self.verb]
         return key_write(kind, self.target.table, key, existence, predicate, run, update)
 
-    def choose(self, run: Run) -> Spool[Chosen]:
-        self._write(run)
+    def choose(self, run: Run) -> Spool[Choice]:
+        self._write(run)  # This refuses a key of the wrong type.
         return Spool(run.budget, self.matches(run))
 
-    def write_of(self, chosen: Chosen, run: Run) -> tuple[Write, Item | None]:
+    def write_of(self, chosen: Choice, run: Run) -> tuple[Write, Item | None]:
         return self._write(run), chosen[0]
 
     def single_write(self, run: Run) -> Write | None:
@@ -477,7 +489,7 @@ class WriteOne(_Change):
         return iter([self.write_one(write or self._write(run), run)])
 
     def _report(self, change: Change, run: Run) -> list[Row]:
-        if change.old:  # Only a caller who asks for the warnings has this item looked at.
+        if change.old:  # The item is examined only if the caller asks for the warnings.
             run.unread = self.scan.value, [change.old]
         return super()._report(change, run)
 
@@ -507,36 +519,30 @@ class Returned(Operator):
         return []
 
 
-class NewTable(Protocol):
+class TableToCreate(Protocol):
     table: Table
-    """Its name and key, by which the rows can be checked before it is made."""
+    """The name and the key, by which the rows can be checked before the table is made."""
 
     def create(self, backend: Backend) -> Table | None:
-        """None if it is there already, and may be."""
-
-
-class _Fill(InsertItems):
-    """An INSERT into a new table. Its keys are known to be free, so no backend need look."""
-
-    def reconsider(self, run: Run, item: Item | None, write: Write) -> Write | None:
-        return write
+        """Returns None if the table exists and the statement says IF NOT EXISTS."""
 
 
 class CreateAndFill(Operator):
-    """Reads its rows first, since they decide the types of the key, and then makes the table."""
+    """CREATE TABLE AS. It reads its rows first, since they decide the types of the key."""
 
     input: Operator
     database: str
     name: str
-    define: Callable[[Item | None], NewTable]
-    """Takes the first row."""
+    define: Callable[[Item | None], TableToCreate]
+    """Defines the table from the first row, if there is one."""
 
-    def checked(self, run: Run) -> tuple[InsertItems, Spool[Chosen], NewTable]:
+    def checked(self, run: Run) -> tuple[InsertItems, Spool[Choice], TableToCreate]:
         items = Spool(run.budget, proposed_items(self.input, run))
         new = self.define(items[0] if len(items) else None)
         table = new.table
+        # With `reads`, a remote backend takes the keys to have been looked up, and sends no read.
         keys = frozenset(table.primary.key_names)
-        insert = _Fill(
+        insert = InsertItems(
             self.input, verb="INSERT", target=TableSource(self.database, table), reads=keys
         )
         chosen = insert.checked(run, insert.proposed(items.batches(), run))

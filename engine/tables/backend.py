@@ -185,6 +185,7 @@ class Backend(Protocol):
         items: Iterable[tuple[Item, int]],
         replace: bool,
         on_write: WriteListener | None = None,
+        stats: Stats | None = None,
     ) -> int:
         """Put many items, each with its size from `check_item`, and return their number."""
 

@@ -13,7 +13,15 @@ from typing import Any, Self, TypeVar
 from partiql.engine.errors import ResourceInUseException, TransactionConflictException
 from partiql.engine.limits import MAX_TRANSACTION_ACTIONS
 from partiql.engine.storage.transactions import Transactions
-from partiql.engine.tables.backend import Chosen, Estimate, Read, Reconsider, Stats, WriteListener
+from partiql.engine.tables.backend import (
+    Backend,
+    Chosen,
+    Estimate,
+    Read,
+    Reconsider,
+    Stats,
+    WriteListener,
+)
 from partiql.engine.tables.capacity import write_units
 from partiql.engine.tables.chunks import Chunk
 from partiql.engine.tables.schema import Index, Table
@@ -39,7 +47,7 @@ class _Running(threading.local):
     log: WriteLog | None = None
 
 
-class RemoteBackend:
+class RemoteBackend(Backend):
     scans_in_order = is_exact = samples_freely = False
     takes_filters = True
 
@@ -52,16 +60,10 @@ class RemoteBackend:
         self._is_view = self._is_unmetered = False
         self.plans: dict[object, Any] = {}
         reader = self._fresh_reader = RemoteReader(client, self._catalog)
-        self.transactions = Transactions(
+        self.transactions: Transactions[Transaction] = Transactions(
             lambda: Transaction(client, reader), exclusive=False, name=self.location
         )
         self._transaction = self.transactions.current
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def snapshot(self) -> Self:
         """An endpoint has no snapshots. This only ties a result to the caller's transaction, so
@@ -187,20 +189,21 @@ class RemoteBackend:
         items: Iterable[tuple[Item, int]],
         replace: bool,
         on_write: WriteListener | None = None,
+        stats: Stats | None = None,
     ) -> int:
         self._client.check_writable()
-        table = self.describe(name)
+        table, stats = self.describe(name), stats or Stats()
         existence: Existence = "any" if replace else "forbidden"
         puts = (put_write(table, item, size, existence) for item, size in items)
         if self._transaction():
             chosen = [(put, None) for put in islice(puts, MAX_TRANSACTION_ACTIONS + 1)]
-            hold = partial(self.write_many, chosen, frozenset(), Stats(), None, bool(on_write))
+            hold = partial(self.write_many, chosen, frozenset(), stats, None, bool(on_write))
             for change in self.atomically(hold):
                 if on_write:
                     on_write(table.name, change.old, change.new)
             return len(chosen)
         with self._writing() as log:
-            self._sender(Stats(), bool(on_write)).load(puts, on_write)
+            self._sender(stats, bool(on_write)).load(puts, on_write)
         return log.written
 
     def atomically(self, work: Callable[[], T]) -> T:

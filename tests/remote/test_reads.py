@@ -3,9 +3,7 @@
 import pytest
 
 import partiql
-from tests.remote.proxy import (
-    altered,
-)
+from tests.remote.proxy import altered
 
 pytestmark = pytest.mark.usefixtures("app")
 
@@ -154,7 +152,13 @@ def test_a_keyed_write_is_refused_only_for_a_name_that_a_sample_lacks_too(remote
 
 @pytest.mark.parametrize(
     ("outer_rows", "item_bytes", "operation", "requests", "units"),
-    [(3, 0, "Query", 3, 3), (300, 0, "Scan", 4, 4), (110, 3000, "Query", 110, 110)],
+    [
+        (3, 0, "Query", 3, 3),
+        (40, 0, "Scan", 4, 4),
+        (40, 500, "Query", 40, 40),
+        (110, 500, "Scan", 4, 77),
+        (110, 3000, "Query", 110, 110),
+    ],
 )
 def test_a_join_reads_by_partition_only_while_that_takes_less_capacity(
     remote, backend, traffic, outer_rows, item_bytes, operation, requests, units
