@@ -73,38 +73,30 @@ class Sliding(Accumulator):
         return 0
 
 
-def _types(groups: list[Values]) -> set[type]:
-    return set(map(type, chain.from_iterable(groups)))
-
-
-def _counts(groups: list[Values]) -> list[int]:
-    return list(map(len, groups if _types(groups).isdisjoint(UNKNOWNS) else map(_known, groups)))
-
-
-def _sums(groups: list[Values]) -> list[Any] | None:
+def _at_once(
+    takes: Callable[[set[type]], bool], compute: Callable[[Values], Any], groups: list[Values]
+) -> list[Any] | None:
+    kinds = set(map(type, chain.from_iterable(groups)))
+    if not takes(kinds - UNKNOWNS):
+        return None
     with localcontext(EXACT):
-        return list(map(sum, groups)) if _types(groups) <= NUMBERS else None
-
-
-def _means(groups: list[Values]) -> list[Any] | None:
-    return (sums := _sums(groups)) and list(map(ROUNDED.divide, sums, map(len, groups)))
-
-
-def _extremes(choose: Callable[..., Any], groups: list[Values]) -> list[Any] | None:
-    return list(map(choose, groups)) if are_own_sort_keys(_types(groups)) else None
+        if kinds.isdisjoint(UNKNOWNS):
+            return list(map(compute, groups))
+        empty = 0 if compute is len else None
+        return [compute(known) if known else empty for known in map(_known, groups)]
 
 
 _AT_ONCE: dict[str, Callable[[list[Values]], list[Any] | None]] = {
-    "count": _counts,
-    "sum": _sums,
-    "avg": _means,
-    "min": partial(_extremes, min),
-    "max": partial(_extremes, max),
+    "count": partial(_at_once, lambda kinds: True, len),
+    "sum": partial(_at_once, NUMBERS.issuperset, sum),
+    "avg": partial(_at_once, NUMBERS.issuperset, lambda own: ROUNDED.divide(sum(own), len(own))),
+    "min": partial(_at_once, are_own_sort_keys, min),
+    "max": partial(_at_once, are_own_sort_keys, max),
 }
 """Shortcuts that take all the values of many groups, and give each group's result.
 
 For small groups, making an accumulator costs more than the arithmetic does. A shortcut gives None
-for anything unusual, such as a NULL in a sum, and the accumulators then do the work.
+for anything unusual, such as text in a sum, and the accumulators then do the work.
 """
 
 

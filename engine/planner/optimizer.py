@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -20,6 +21,7 @@ from partiql.engine.executor.operators import (
     OneRow,
     Operator,
     Project,
+    operators_in,
 )
 from partiql.engine.executor.scan import Scan
 from partiql.engine.executor.sets import Distinct, SetOperation
@@ -34,7 +36,7 @@ from partiql.engine.planner.join_order import order_joins
 from partiql.engine.planner.nearest import check_searches, choose_searches
 from partiql.engine.planner.scope import Binding
 from partiql.grammar import nodes
-from partiql.grammar.nodes import Expr, conjuncts, rewrite, walk
+from partiql.grammar.nodes import Expr, children, conjuncts, rewrite, walk
 
 
 def factor_ors(plan: Operator, binding: Binding) -> Operator:
@@ -116,6 +118,8 @@ def _pushed(plan: Operator, terms: list[Expr]) -> Operator:
         return _pushed_into_join(plan, terms)
     if isinstance(plan, SetOperation) and plan.operator == "UNION" and plan.keeps_duplicates:
         return _pushed_into_union(plan, terms)
+    if isinstance(plan, Aggregate | Window | Distinct):
+        return _pushed_into_groups(plan, terms)
     return _filtered(plan.with_inputs(partial(_pushed, terms=[])), terms)
 
 
@@ -140,15 +144,46 @@ def _pushed_into_union(union: SetOperation, terms: list[Expr]) -> Operator:
     def is_passed_on(term: Expr) -> bool:
         return all(type(own[field]) is Column for own in columns for field in fields_in(term))
 
-    def restated(term: Expr, own: dict[Field, Expr]) -> Expr:
-        return rewrite(term, lambda node: own[node.field] if type(node) is Column else None)  # type: ignore[no-any-return]
-
     below, above = _divided(terms, is_passed_on)
     operands: list[Operator] = [
-        replace(side, input=_pushed(side.input, [restated(term, own) for term in below]))
+        replace(side, input=_pushed(side.input, [_restated(term, own) for term in below]))
         for side, own in zip(sides, columns, strict=True)
     ]
     return _filtered(replace(union, operands=operands), above)
+
+
+def _pushed_into_groups(plan: Aggregate | Window | Distinct, terms: list[Expr]) -> Operator:
+    """A test of the keys alone keeps or drops whole groups, so it can come before the grouping."""
+    if isinstance(plan, Aggregate):
+        keys = dict(zip(plan.output, plan.keys, strict=False)) if plan.sets is None else {}
+    else:
+        exprs = plan.partition if isinstance(plan, Window) else plan.keys
+        keys = {expr.field: expr for expr in exprs if type(expr) is Column}
+    has_padding = any(isinstance(o, Pairing) and o.kind != "INNER" for o in operators_in(plan))
+
+    def picks_groups(term: Expr) -> bool:
+        tested: list[Any] = [keys.get(field) for field in fields_in(term)]
+        if {type(key) for key in tested} != {Column}:
+            return False
+        # NULL and absent values form one group, which a test such as IS MISSING would split.
+        are_present = not has_padding and all(key.field.key_type for key in tested)
+        return are_present or _compares_with_literals(term)
+
+    below, above = _divided(terms, picks_groups)
+    inner = _pushed(plan.input, [_restated(term, keys) for term in below])
+    return _filtered(replace(plan, input=inner), above)
+
+
+def _compares_with_literals(term: Expr) -> bool:
+    """As `day > '2026'` or `n IN (1, 2)`. Such a test treats NULL and an absent value alike."""
+    return isinstance(term, nodes.Compare | nodes.Between | nodes.In) and all(
+        type(node) in (Column, nodes.Literal, nodes.ListExpr) for node in walk(*children(term))
+    )
+
+
+def _restated(term: Expr, sources: dict[Field, Expr]) -> Expr:
+    """The term, with each column replaced by the expression that it comes from."""
+    return rewrite(term, lambda node: sources[node.field] if type(node) is Column else None)  # type: ignore[no-any-return]
 
 
 def _can_move(term: Expr) -> bool:

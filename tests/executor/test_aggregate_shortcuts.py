@@ -11,6 +11,8 @@ COLUMNS = {
     "whole": [1, -7, 10**37],
     "fractions": [1, Decimal("0.1"), Decimal("1e-30"), Decimal("9" * 38)],
     "nulls": [3, None, Decimal("2.5")],
+    "mostly nulls": [None] * 9 + [4],
+    "only nulls": [None],
     "booleans": [True, False, 2],
     "text": ["a", "B", "é"],
     "mixed": [1, "a", b"b", [1], None],

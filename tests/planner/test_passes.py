@@ -212,6 +212,32 @@ def test_corners_that_generated_queries_seldom_reach(keeping, text):
     assert Counter(rows(keeping, text)) == Counter(rows(keeping, text, NAMES)) != Counter()
 
 
+GROUPINGS = [
+    "SELECT MIN(k) AS k, a, COUNT(*) AS b FROM {} GROUP BY a",
+    "SELECT k, a, COUNT(*) OVER (PARTITION BY a) AS b FROM {}",
+    "SELECT DISTINCT ON (a) k, a, b FROM {} ORDER BY a, k, b",
+]
+PADDED = "(SELECT x.k, y.k AS a, x.b FROM one x LEFT JOIN two y ON y.k = x.k * 2)"
+
+
+@pytest.mark.parametrize("grouping", GROUPINGS)
+@pytest.mark.parametrize("source", ["one", "pairs", PADDED])
+def test_a_test_of_the_keys_keeps_or_drops_whole_groups(keeping, grouping, source):
+    tests = ["a = 2", "a <> 2", "a > 1", "a IN (1, NULL)", "a = NULL", "a IS MISSING", "a IS NULL"]
+    for test in [*tests, "a IS NOT MISSING", "a = k", "1 = 0"]:
+        text = f"SELECT k, a, b FROM ({grouping.format(source)}) s WHERE {test}"
+        assert Counter(rows(keeping, text)) == Counter(rows(keeping, text, NAMES)), text
+
+
+@pytest.mark.parametrize("grouping", GROUPINGS)
+def test_one_group_of_a_view_reads_one_partition(grouping):
+    db = filled()
+    db.sql(f"CREATE VIEW groups AS {grouping.format('pairs')}")
+    result = db.sql("SELECT b FROM groups WHERE a = ?", [2])
+    assert list(result)
+    assert result.stats.items_read == db.sql("SELECT k FROM pairs WHERE a = 2").rowcount
+
+
 def test_a_term_that_can_slip_is_not_repeated(keeping):
     text = (
         "SELECT x.k FROM one x JOIN two y ON x.k = y.k"
