@@ -143,28 +143,23 @@ class Execution(Run):
         plan = self.plan
         if not (plan and plan.checks.may_refuse_read) or self._is_valid_on_dynamodb():
             return None
-        doubt = plan.checks.read_refusal(self)
-        if doubt is None or self._is_valid_on_dynamodb(ask_again=True):
-            return None
-        return ValidationException(doubt.message).at(doubt.span)
+        return plan.checks.read_refusal(self, lambda: self._is_valid_on_dynamodb(ask_again=True))
 
     def may_be_refused(self) -> bool:
         plan = self.plan
         if not (plan and plan.checks.may_refuse_write):
             return False
-        return bool(plan.checks.uses.differences) or not self._is_valid_on_dynamodb()
+        return bool(plan.checks.differences) or not self._is_valid_on_dynamodb()
 
     def check_write(self, count: int) -> None:
         assert self.plan
         checks = self.plan.checks
 
         def is_same_on_dynamodb() -> bool:
-            return not checks.uses.differences and self._is_valid_on_dynamodb(ask_again=True)
+            return not checks.differences and self._is_valid_on_dynamodb(ask_again=True)
 
-        if refusal := checks.write_refusal(self, count, is_same_on_dynamodb):
-            raise refusal
         # The warnings are worked out now, since a later sample would show the write itself.
-        self.warnings = checks.warnings(self, is_write=True)
+        self.warnings = checks.check_write(self, count, is_same_on_dynamodb)
 
     def all_warnings(self) -> list[str]:
         """Most callers never ask, so the warnings of a read are worked out only now."""
@@ -183,4 +178,4 @@ class Execution(Run):
             items = self.unread[1]
             scan = plan.writer.scan.value if isinstance(plan.writer, WriteOne) else plan.leaves[0]
             scan.rows_of(self, Chunk(items, items))
-        return plan.checks.warnings(self, is_write=bool(plan.writer))
+        return plan.checks.write_warnings(self) if plan.writer else plan.checks.read_warnings(self)

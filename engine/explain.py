@@ -112,7 +112,7 @@ class Plan:
         run = self._run
         if run is None or run.request.strict or not (plan := run.plan):
             return None
-        reasons = list(plan.checks.uses.differences)
+        reasons = list(plan.checks.differences)
         if path := plan.qualifier:
             reasons.append(f"there {to_sql(path)} is a member of an attribute called {path.name}")
         if not reasons or self.refusal():

@@ -16,7 +16,7 @@ from partiql.engine.values.plain import noun, tag_of
 from partiql.grammar.nodes import Call, attribute_names, walk
 from partiql.grammar.printer import to_sql
 
-Glimpse = Callable[[], Sequence[Any]]
+Examples = Callable[[], Sequence[Any]]
 """Gives a few of the items or values that some fields were read from, as plain values."""
 
 _SHOWN = 100
@@ -56,7 +56,7 @@ class Findings:
         self.defaults: dict[int, DefaultCount] = {}
         self.types: dict[Field, set[type]] = {}
         """For each field that was read from items, the types that it had there."""
-        self.glimpses: dict[Field, Glimpse] = {}
+        self.examples: dict[Field, Examples] = {}
 
     def add(self, finding: Slip | Default, run: Any, count: int = 1) -> SlipCount | None:
         """An item is named now, since what tells it apart may not outlive the snapshot."""
@@ -78,9 +78,9 @@ class Findings:
             defaults.met.setdefault(id(negation), (negation, set()))[1].add(tag_of(value))
         return None
 
-    def observe(self, field: Field, types: set[type], glimpse: Glimpse) -> None:
+    def observe(self, field: Field, types: set[type], examples: Examples) -> None:
         """Hear of the types in a batch of a field's values, before any operator gets that batch."""
         if field in self.types:
             self.types[field] |= types
         else:
-            self.types[field], self.glimpses[field] = set(types), glimpse
+            self.types[field], self.examples[field] = set(types), examples

@@ -18,15 +18,15 @@ from partiql.grammar.printer import to_sql
 from partiql.grammar.tokens import quote_name
 
 
-class Output(Struct):
+class SelectItem(Struct):
     """One entry of a select list."""
 
     name: str
     expr: Expr
-    typed: Expr
+    written: Expr
     is_generated: bool = False
     """Whether we made the name up, as with `_2`."""
-    spreads: bool = False
+    is_star: bool = False
     """A star: it gives a map's members, and `name` goes in front of one whose name is taken."""
     excluded: frozenset[str] = frozenset()
     is_replaced: bool = False
@@ -34,7 +34,7 @@ class Output(Struct):
 
 
 class RowLayout(Struct):
-    outputs: Sequence[Output]
+    outputs: Sequence[SelectItem]
     is_stored: bool = False
     """Whether the map will be written to a table, so that no name may be made up."""
 
@@ -48,7 +48,7 @@ class RowMap(Applied, frozen=True):
         texts = []
         for output, operand in zip(self.layout.value.outputs, self.operands, strict=True):
             text = to_sql(operand)
-            if output.spreads:
+            if output.is_star:
                 text = f"{output.name}.*" if output.name else "*"
             elif not (output.is_generated or text.endswith(quote_name(output.name))):
                 text += f" AS {quote_name(output.name)}"
@@ -57,13 +57,13 @@ class RowMap(Applied, frozen=True):
 
     def function(self) -> Callable[..., Any]:
         layout: RowLayout = self.layout.value
-        named = {output.name for output in layout.outputs if not output.spreads}
+        named = {output.name for output in layout.outputs if not output.is_star}
         return partial(_row_map, layout, named)
 
 
-def row_map(outputs: Sequence[Output]) -> RowMap:
+def row_map(outputs: Sequence[SelectItem]) -> RowMap:
     operands = tuple(output.expr for output in outputs)
-    return RowMap(operands, Aside(RowLayout(outputs)), span=outputs[0].typed.span)
+    return RowMap(operands, Aside(RowLayout(outputs)), span=outputs[0].written.span)
 
 
 def _row_map(layout: RowLayout, named: set[str], run: Any, *values: Any) -> dict[str, Any]:
@@ -72,7 +72,7 @@ def _row_map(layout: RowLayout, named: set[str], run: Any, *values: Any) -> dict
     for output, value in zip(layout.outputs, values, strict=True):
         if value is MISSING or (output.is_replaced and layout.is_stored):
             continue
-        if not output.spreads:
+        if not output.is_star:
             row[output.name] = value
             is_nested |= type(value) is dict
         elif type(value) is not dict:
@@ -89,7 +89,7 @@ def _row_map(layout: RowLayout, named: set[str], run: Any, *values: Any) -> dict
 
 
 def _spread(
-    row: dict[str, Any], members: dict[str, Any], star: Output, named: set[str], is_stored: bool
+    row: dict[str, Any], members: dict[str, Any], star: SelectItem, named: set[str], is_stored: bool
 ) -> None:
     """A named column replaces a star's member. Between two stars, neither may be lost."""
     for name, member in members.items():

@@ -144,22 +144,6 @@ def _gives_times(node: Node) -> bool:
     return is_series and len(node.arguments) == 3  # type: ignore[attr-defined]
 
 
-def derivation(expr: Expr) -> Iterator[Node]:
-    """Every node that the expression's value is computed from, also through columns and
-    subqueries."""
-    pending: list[Node] = [expr]
-    seen: set[bound.Field] = set()
-    while pending:
-        yield (node := pending.pop())
-        if isinstance(node, bound.Audited):
-            pending.append(node.condition)
-        elif not isinstance(node, bound.Column):
-            pending += _inputs(node)
-        elif node.field not in seen:
-            seen.add(node.field)
-            pending += node.field.definitions
-
-
 def _inputs(node: Node) -> Iterator[Node]:
     if isinstance(node, bound.Outer):
         yield node.written.value

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace as changed
 from typing import Any
 
 from msgspec.structs import replace
@@ -22,23 +21,21 @@ from partiql.engine.executor.operators import OneRow, Operator
 from partiql.engine.executor.run import ROW_NUMBER
 from partiql.engine.executor.scan import Scan, SourceRead
 from partiql.engine.executor.sources import FileSource, Source, TableSource
-from partiql.engine.executor.stars import Output
+from partiql.engine.executor.stars import SelectItem
 from partiql.engine.expressions.analysis import constant, is_written_value
-from partiql.engine.expressions.bound import Audited, Field, SqlCompare, column, computed
+from partiql.engine.expressions.bound import Field, SqlCompare, column, computed
 from partiql.engine.planner.bind_expressions import ExpressionBinder
 from partiql.engine.planner.catalog import find_source
+from partiql.engine.planner.checks import Checks, Comparison
 from partiql.engine.planner.scope import (
-    WIDENS,
     Binding,
     BoundQuery,
     Clause,
     Correlation,
-    Effect,
     Extension,
     Relation,
     Scope,
 )
-from partiql.engine.planner.uses import Comparison
 from partiql.engine.values.plain import to_python
 from partiql.grammar import nodes
 from partiql.grammar import statements as ast
@@ -53,18 +50,21 @@ MAX_SOURCES = 100
 _FILE_FORMATS = {f"read_{name}": name for name in ("csv", "json", "parquet", "ion")}
 _FILE_FORMATS |= {"read_csv_auto": "csv", "read_json_auto": "json"}
 
-NamedQueryBinder = Callable[
-    [ast.Query, tuple[str, ...], Correlation | None, str, Effect], BoundQuery
-]
+NamedQueryBinder = Callable[[ast.Query, tuple[str, ...], Correlation | None, str], BoundQuery]
 """Binds a subquery, and gives its first columns these names. Messages call it by the string."""
-CommonTables = dict[str, Callable[[Effect], BoundQuery]]
+CommonTables = dict[str, Callable[[], BoundQuery]]
 
 
 class SourceBinder:
     def __init__(
-        self, binding: Binding, expressions: ExpressionBinder, bind_query: NamedQueryBinder
+        self,
+        binding: Binding,
+        checks: Checks,
+        expressions: ExpressionBinder,
+        bind_query: NamedQueryBinder,
     ) -> None:
         self._binding = binding
+        self._checks = checks
         self._expressions = expressions
         self._bind_query = bind_query
         self.common: CommonTables = {}
@@ -85,23 +85,20 @@ class SourceBinder:
 
     def bind_all(
         self, written: tuple[ast.From, ...], clause: Clause, first: Operator | None = None
-    ) -> tuple[Operator, list[Audited]]:
+    ) -> tuple[Operator, list[Expr]]:
         """The joins in their written order, after `first`, which is the table of a write.
 
         It also gives the audits of inner joins, which wait for the rows that pass WHERE.
         """
         scope, plan = clause.scope, first
         scope.is_single = len(scope.relations) + len(written) == 1
-        follows_comma, audits = first is not None, []
+        follows_comma, audits, own = first is not None, [], replace(clause, name="ON")
         for entry in written:
             kind = "INNER" if entry.join == "CROSS" else entry.join
             is_filter = kind == "INNER" and not _has_right(written)
-            own = changed(
-                clause, name="ON", effect=clause.effect.of_rows(clause.effect.rows * is_filter)
-            )
-            with scope.tying() as tie:
-                relation, joined = self._source(entry, own, plan)
-                shared = {name: self._using(name, entry, own) for name in entry.using}
+            scope.ties.append(tie := set[Relation]())
+            relation, joined = self._source(entry, own, plan)
+            shared = {name: self._using(name, entry, own) for name in entry.using}
             tie.add(relation)
             pairing = _top(joined)
             is_lateral = isinstance(pairing, LateralJoin | Unnest) and pairing.left is plan
@@ -142,7 +139,7 @@ class SourceBinder:
             entry.unpivot or entry.position or isinstance(expr, ast.Pivot)
         ):
             way, subject = Correlation(scope.so_far()), entry.alias or "The subquery"
-            query = self._bind_query(expr, entry.names, way, subject, self._derived(clause))
+            query = self._bind_query(expr, entry.names, way, subject)
             relation, plan = derived(query, entry.alias or default, entry.span)
             if way.bindings:
                 slots = [slot.slot for slot in way.slots]
@@ -154,7 +151,7 @@ class SourceBinder:
             return self._unnested(entry, expr, default, clause, left)
         if entry.position:
             raise refuse("AT numbers the members of a list; a table has no order", entry.span)
-        if isinstance(expr, Path) and not expr.steps and (named := self._by_name(expr, clause)):
+        if isinstance(expr, Path) and not expr.steps and (named := self._by_name(expr)):
             if entry.names:
                 raise refuse(f"Name the columns of {expr.name} where it is defined", entry.span)
             relation, plan = derived(named, entry.alias or expr.name, entry.span)
@@ -173,14 +170,10 @@ class SourceBinder:
             raise
         return without_row_number(relation, scan)
 
-    def _derived(self, clause: Clause) -> Effect:
-        """Nothing tells what becomes of a subquery's columns, so any slip in them may do harm."""
-        return clause.effect._replace(risk=clause.effect.risk or WIDENS)
-
-    def _by_name(self, name: Path, clause: Clause) -> BoundQuery | None:
+    def _by_name(self, name: Path) -> BoundQuery | None:
         """A table of a WITH clause, or a view."""
         if name.name in self.common:
-            return self.common[name.name](self._derived(clause))
+            return self.common[name.name]()
         if (view := self._binding.run.workspace.views.get(name.name)) is None:
             return None
         if name.name in self._open_views:
@@ -188,7 +181,7 @@ class SourceBinder:
         outside, self.common = self.common, {}
         self._open_views.append(name.name)
         written = _placed_at(view.query, name.span)
-        query = self._bind_query(written, view.names, None, name.name, self._derived(clause))
+        query = self._bind_query(written, view.names, None, name.name)
         self._open_views.pop()
         self.common = outside
         return query
@@ -198,8 +191,7 @@ class SourceBinder:
     ) -> tuple[Relation, Operator]:
         scope = clause.scope
         name = "FROM" if scope.relations else "the first source"
-        effect = clause.effect.of_operand(clause.effect.rows)
-        value = self._expressions.collection(expr, Clause(name, scope, effect))
+        value = self._expressions.collection(expr, Clause(name, scope))
         alias = entry.alias or (str(expr.parts[-1]) if isinstance(expr, Path) else default)
         member, position = computed(value), Field()
         member.is_member = True
@@ -212,12 +204,8 @@ class SourceBinder:
             member=member,
             position=position,
         )
-        relation = Relation(alias, entry.span, column(member))
-        relation.is_value, relation.is_open, relation.paths = (
-            True,
-            not entry.names,
-            Extension(unnest),
-        )
+        relation = Relation(alias, entry.span, row=column(member), is_value=True)
+        relation.is_open, relation.paths = not entry.names, Extension(unnest)
         relation.columns = dict(zip(entry.names, map(column, (member, position)), strict=False))
         if relation.is_open and isinstance(entry.source, Call) and form == "Unnest":
             relation.columns[entry.source.name] = column(member)  # DuckDB's name for the column
@@ -241,7 +229,7 @@ class SourceBinder:
         if not isinstance(expr, Path):
             is_reader = isinstance(expr, Call) and expr.name in _FILE_FORMATS
             return not (is_reader or isinstance(expr, nodes.Arithmetic | nodes.Literal))
-        for outer, _ in scope.outwards():
+        for outer in scope.outwards():
             if expr.name in outer.variables:
                 return True
             if relation := outer.relation(expr.name):
@@ -298,7 +286,7 @@ class SourceBinder:
         path = Path(name, span=_at(entry.span, name))
         if (left := clause.scope.unqualified(path, self._binding)) is None:
             raise refuse(f"USING names {name}, which the left side lacks", entry.span)
-        self._expressions.note_name(path, clause)
+        self._expressions.check_name(path, clause)
         return left
 
     def _join_using(
@@ -309,9 +297,8 @@ class SourceBinder:
         if isinstance(right, nodes.Missing):
             raise refuse(f"USING names {name}, which {relation.alias} lacks", relation.span)
         equality = SqlCompare("=", left, right, span=relation.span)
-        self._expressions.note_name(path, clause)
-        risk = clause.effect.of_operand(clause.effect.rows).risk
-        self._expressions.uses.comparisons.append(Comparison(equality, left, right, risk))
+        self._expressions.check_name(path, clause)
+        self._checks.comparisons.append(Comparison(equality, left, right))
         both = Call("coalesce", (left, right), span=relation.span)
         clause.scope.merged[name] = {"RIGHT": right, "FULL": both}.get(kind, left)
         return equality
@@ -322,8 +309,7 @@ def _scanned(
 ) -> tuple[Relation, Scan]:
     is_obvious = is_alone or (isinstance(source, TableSource) and alias in (None, name))
     read = SourceRead(source, None if is_obvious else alias or name)
-    relation = Relation(alias or name, span, read)
-    relation.has_alias = alias is not None
+    relation = Relation(alias or name, span, read, source=source, has_alias=alias is not None)
     return relation, Scan(read, index=source.own_index)
 
 
@@ -331,11 +317,11 @@ def without_row_number(relation: Relation, plan: Operator) -> tuple[Relation, Op
     """A temporary table that has no key of its own is seen without the one that it was given."""
     if ROW_NUMBER not in relation.columns:
         return relation, plan
-    star = Output(
+    star = SelectItem(
         "",
         relation.whole(nodes.Star()),
         nodes.Star(),
-        spreads=True,
+        is_star=True,
         excluded=frozenset([ROW_NUMBER]),
     )
     outer, plan = derived(BoundQuery(plan, [star], star=relation), relation.alias, relation.span)
@@ -346,13 +332,17 @@ def without_row_number(relation: Relation, plan: Operator) -> tuple[Relation, Op
 def derived(query: BoundQuery, alias: str, span: Span) -> tuple[Relation, Operator]:
     """A subquery as a source. Its columns get fields, so that an outer join can pad them."""
     columns = Extension(query.plan)
-    outputs = [replace(output, expr=columns.column(output.expr)) for output in query.outputs]
+    outputs = [
+        replace(output, expr=columns.column_or_item(output.expr)) for output in query.outputs
+    ]
     row = Extension(columns.plan)
-    relation = Relation(alias, span, row.column(replace(query, outputs=outputs).whole()))
+    relation = Relation(
+        alias, span, row=row.column_or_item(replace(query, outputs=outputs).whole())
+    )
     relation.is_value, relation.is_open = query.is_value, query.is_open or query.is_value
     relation.inner, relation.paths = query.star, Extension(row.plan)
     for output in () if query.is_value else outputs:
-        if output.spreads:
+        if output.is_star:
             relation.excluded |= output.excluded if query.star else frozenset()
         else:
             relation.columns[output.name] = output.expr

@@ -7,9 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace as changed
 from functools import partial
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import Any
 
 from msgspec import Struct
@@ -21,8 +20,7 @@ from partiql.engine.executor import sets
 from partiql.engine.executor.joins import Unnest
 from partiql.engine.executor.operators import Audit, Filter, Limit, Operator, Values
 from partiql.engine.executor.sort import Sort
-from partiql.engine.executor.stars import Output
-from partiql.engine.expressions.aggregates import AGGREGATES
+from partiql.engine.executor.stars import SelectItem
 from partiql.engine.expressions.analysis import as_key, is_volatile
 from partiql.engine.expressions.bound import (
     VALUE,
@@ -30,7 +28,6 @@ from partiql.engine.expressions.bound import (
     Audited,
     Column,
     Field,
-    Phrase,
     SetCall,
     SqlCompare,
     column,
@@ -40,20 +37,20 @@ from partiql.engine.expressions.bound import (
 from partiql.engine.expressions.operators import is_unknown, members_of
 from partiql.engine.planner.bind_expressions import ExpressionBinder, Unnested, has_set_call
 from partiql.engine.planner.bind_sources import CommonTables, SourceBinder
+from partiql.engine.planner.checks import Checks
 from partiql.engine.planner.grouping import (
     Regrouper,
     WindowExtractor,
     grouping_sets,
+    order_phrase,
     sort_columns,
     with_census,
 )
 from partiql.engine.planner.scope import (
-    WIDENS,
     Binding,
     BoundQuery,
     Clause,
     Correlation,
-    Effect,
     Extension,
     Scope,
     outer_values,
@@ -68,7 +65,7 @@ from partiql.grammar.printer import to_sql
 class _Clauses(Struct):
     """What follows WHERE in a SELECT. It is bound over the sources, and then restated."""
 
-    outputs: list[Output]
+    outputs: list[SelectItem]
     having: list[Any] = []
     qualify: list[Any] = []
     order_by: list[ast.Ordering] = []
@@ -93,29 +90,29 @@ def filtered(plan: Operator, terms: list[Any]) -> Operator:
 
 
 class Binder:
-    def __init__(self, binding: Binding) -> None:
-        self.binding = binding
-        self.expressions = ExpressionBinder(binding, self.query)
-        self.sources = SourceBinder(binding, self.expressions, self._named)
+    def __init__(self, binding: Binding, checks: Checks) -> None:
+        self.binding, self.checks = binding, checks
+        self.expressions = ExpressionBinder(binding, checks, self.query)
+        self.sources = SourceBinder(binding, checks, self.expressions, self._named)
 
     def query(
-        self, written: ast.Query, way: Correlation | None, effect: Effect, is_renamed: bool = False
+        self, written: ast.Query, outer: Correlation | None, is_renamed: bool = False
     ) -> BoundQuery:
         """With `is_renamed`, the caller will name the columns, so theirs may repeat."""
         match written:
             case ast.Select():
-                query = self._select(written, way, effect)
+                query = self._select(written, outer)
             case ast.Pivot(pairs):
                 name, value = pairs.columns[0].expr.members  # type: ignore[attr-defined]
                 columns = (ast.Column(name, "name"), ast.Column(value, "value"))
-                query = self._select(replace(pairs, columns=columns, value=False), way, effect)
+                query = self._select(replace(pairs, columns=columns, value=False), outer)
             case ast.Values():
-                query = self._values(written, way, effect)
+                query = self._values(written, outer)
             case ast.SetOperation():
-                query = self._set_operation(written, way, effect, is_renamed)
+                query = self._set_operation(written, outer, is_renamed)
             case ast.With(body=ast.Query() as body):
-                with self.common_tables(written, way):
-                    query = self.rows_of(body, way, effect, is_renamed)
+                with self.common_tables(written, outer):
+                    query = self.rows_of(body, outer, is_renamed)
             case _:
                 raise refuse("A write cannot stand inside a query", written.span)
         if not is_renamed:
@@ -123,24 +120,23 @@ class Binder:
         return query
 
     def rows_of(
-        self, written: ast.Query, way: Correlation | None, effect: Effect, is_renamed: bool = False
+        self, written: ast.Query, outer: Correlation | None, is_renamed: bool = False
     ) -> BoundQuery:
         """Where rows are expected, PIVOT gives one: its map."""
         if isinstance(written, ast.Pivot):
             only = ast.Column(written, span=written.span)
             written = ast.Select((only,), value=True, span=written.span)
-        return self.query(written, way, effect, is_renamed)
+        return self.query(written, outer, is_renamed)
 
     def _named(
         self,
         written: ast.Query,
         names: tuple[str, ...],
-        way: Correlation | None,
+        outer: Correlation | None,
         subject: str,
-        effect: Effect,
     ) -> BoundQuery:
         """A query whose first columns get these names."""
-        query = self.rows_of(written, way, effect, is_renamed=bool(names))
+        query = self.rows_of(written, outer, is_renamed=bool(names))
         if names:
             whole = [*names, *query.names[len(names) :]]
             if len(set(whole)) < len(whole):
@@ -151,18 +147,18 @@ class Binder:
     # WITH, set operations and VALUES
 
     @contextmanager
-    def common_tables(self, clause: ast.With, way: Correlation | None) -> Iterator[None]:
+    def common_tables(self, clause: ast.With, outer: Correlation | None) -> Iterator[None]:
         """A table with one use is bound there, as a subquery. Any other is computed once."""
         outside = self.sources.common
         for number, table in enumerate(clause.tables):
             if any(table.name == other.name for other in clause.tables[:number]):
                 raise refuse(f"WITH names {table.name} twice", table.span)
             is_recursive = clause.recursive and _uses(table.query, table.name)
-            bind = partial(self._common_table, table, is_recursive, way, self.sources.common)
+            bind = partial(self._common_table, table, is_recursive, outer, self.sources.common)
             later = (*clause.tables[number + 1 :], clause.body)
             is_random = is_volatile(table.query)
             if is_random or sum(_uses(node, table.name) for node in later) != 1:
-                bind = self._shared(table.name, bind(Effect(0, 0, WIDENS)))
+                bind = self._shared(table.name, bind())
             self.sources.common = {**self.sources.common, table.name: bind}
         yield
         self.sources.common = outside
@@ -171,31 +167,28 @@ class Binder:
         self,
         table: ast.CommonTable,
         is_recursive: Any,
-        way: Any,
+        outer: Any,
         reach: CommonTables,
-        effect: Effect,
     ) -> BoundQuery:
         outside, self.sources.common = self.sources.common, reach
         if is_recursive:
-            query = self._recursive(table, way, effect)
+            query = self._recursive(table, outer)
         else:
-            query = self._named(table.query, table.names, way, table.name, effect)
+            query = self._named(table.query, table.names, outer, table.name)
         self.sources.common = outside
         return query
 
     def _shared(self, name: str, query: BoundQuery) -> Any:
         plan = query.projected()
-        number, outer = self.binding.add_subplan(plan), outer_values(plan)
+        number, depends_on = self.binding.add_subplan(plan), outer_values(plan)
 
-        def use(effect: Effect) -> BoundQuery:
+        def use() -> BoundQuery:
             fields = [Field(expr) for expr in plan.exprs]
-            return _over(sets.Shared(number, name, fields, outer), fields, query)
+            return _over(sets.Shared(number, name, fields, depends_on), fields, query)
 
         return use
 
-    def _recursive(
-        self, table: ast.CommonTable, way: Correlation | None, effect: Effect
-    ) -> BoundQuery:
+    def _recursive(self, table: ast.CommonTable, outer: Correlation | None) -> BoundQuery:
         union, name = table.query, table.name
         form = "A recursive query is a first query, then UNION [ALL], then one that refers to it"
         if not isinstance(union, ast.SetOperation) or union.operator != "UNION":
@@ -206,16 +199,16 @@ class Binder:
         starts = union.operands[: -len(steps)]
         if not starts or any(_uses(operand, name) for operand in starts):
             raise refuse(form, table.span)
-        start = self._named(_union_of(union, starts), table.names, way, name, effect)
+        start = self._named(_union_of(union, starts), table.names, outer, name)
         first, slot = start.projected(), self.binding.new_slot(Path(name))
         fields = [Field(expr) for expr in first.exprs]
 
-        def last_round(effect: Effect) -> BoundQuery:
+        def last_round() -> BoundQuery:
             own = [Field(column(field)) for field in fields]
             return _over(sets.Given(slot, own, f"LastRound {name}"), own, start)
 
         self.sources.common = {**self.sources.common, name: last_round}
-        later = self.rows_of(_union_of(union, tuple(steps)), way, effect, is_renamed=True)
+        later = self.rows_of(_union_of(union, tuple(steps)), outer, is_renamed=True)
         step = _matched(start, later, steps[0]).projected()
         for field, expr in zip(fields, step.exprs, strict=True):
             field.definitions.append(expr)
@@ -232,16 +225,14 @@ class Binder:
         return _over(recursion, fields, start)
 
     def _set_operation(
-        self, written: ast.SetOperation, way: Correlation | None, effect: Effect, is_renamed: bool
+        self, written: ast.SetOperation, outer: Correlation | None, is_renamed: bool
     ) -> BoundQuery:
         if written.order_by or written.limit or written.offset:
-            return self._sorted_set_operation(written, way, effect)
-        first = self.rows_of(written.operands[0], way, effect, is_renamed)
-        if written.operator == "EXCEPT":  # A row that the right side loses is one more here.
-            effect = Effect(-effect.rows, -effect.rows, effect.risk or WIDENS)
+            return self._sorted_set_operation(written, outer)
+        first = self.rows_of(written.operands[0], outer, is_renamed)
         operands = [first.projected()]
         for operand in written.operands[1:]:
-            other = self.rows_of(operand, way, effect, is_renamed=not first.is_open)
+            other = self.rows_of(operand, outer, is_renamed=not first.is_open)
             operands.append(_matched(first, other, operand).projected())
         fields = [Field(*exprs) for exprs in zip(*(o.exprs for o in operands), strict=True)]
         operation = sets.SetOperation(
@@ -254,7 +245,7 @@ class Binder:
         return _over(operation, fields, first)
 
     def _sorted_set_operation(
-        self, written: ast.SetOperation, way: Correlation | None, effect: Effect
+        self, written: ast.SetOperation, outer: Correlation | None
     ) -> BoundQuery:
         rows = replace(written, order_by=(), limit=None, offset=None)
         select = ast.Select(
@@ -265,14 +256,14 @@ class Binder:
             offset=written.offset,
             span=written.span,
         )
-        before = len(self.expressions.uses.names)
-        query = self._select(select, way, effect)
-        if query.outputs[0].spreads and query.outputs[0].name:  # Its rows are bare values.
+        before = len(self.checks.names)
+        query = self._select(select, outer)
+        if query.outputs[0].is_star and query.outputs[0].name:  # Its rows are bare values.
             query.outputs, query.is_value = (
-                [Output(VALUE, query.outputs[0].expr, Path(VALUE))],
+                [SelectItem(VALUE, query.outputs[0].expr, Path(VALUE))],
                 True,
             )
-        for use in self.expressions.uses.names[before:]:
+        for use in self.checks.names[before:]:
             if isinstance(use.bound, nodes.Missing) and any(
                 use.path is n for n in walk(*written.order_by)
             ):
@@ -280,58 +271,54 @@ class Binder:
                 raise refuse(message, use.path.span, f"The columns are {', '.join(query.names)}.")
         return query
 
-    def _values(self, written: ast.Values, way: Correlation | None, effect: Effect) -> BoundQuery:
+    def _values(self, written: ast.Values, outer: Correlation | None) -> BoundQuery:
         rows = [r if isinstance(r, nodes.ListExpr) else nodes.ListExpr((r,)) for r in written.rows]
-        clause, width = Clause("VALUES", Scope(way), effect), len(rows[0].members)
+        clause, width = Clause("VALUES", Scope(outer)), len(rows[0].members)
         if odd := next((row for row in rows if len(row.members) != width), None):
             raise refuse(f"Each row needs {width} values, in parentheses", odd.span)
         exprs = [self.expressions.bind(row, clause) for row in rows]
         fields = [Field(*values) for values in zip(*(row.members for row in exprs), strict=True)]
         names = [Path(f"col{number}", span=written.span) for number in range(width)]
         outputs = [
-            Output(n.name, column(f, n), n, True) for n, f in zip(names, fields, strict=True)
+            SelectItem(n.name, column(f, n), n, True) for n, f in zip(names, fields, strict=True)
         ]
         return BoundQuery(Values(exprs, fields), outputs)
 
     # SELECT
 
-    def _select(self, select: ast.Select, way: Correlation | None, effect: Effect) -> BoundQuery:
-        scope, binder = Scope(way), self.expressions
+    def _select(self, select: ast.Select, outer: Correlation | None) -> BoundQuery:
+        scope, binder = Scope(outer), self.expressions
         # With `upper(a) AS a`, an `a` can well mean the attribute, even if no item has it.
         hidden = frozenset(
             c.alias for c in select.columns if c.alias and c.alias not in attribute_names(c.expr)
         )
-        # A row that is lost before a count or a LIMIT can change the rest in any direction.
-        of_rows = effect if _maps_rows(select) else effect.of_rows(0)
-        where = Clause("WHERE", scope, of_rows._replace(risk=None), hidden_aliases=hidden)
+        where = Clause("WHERE", scope, hidden_aliases=hidden)
         plan, audits = self.sources.bind_all(select.sources, where)
         if select.sample:
-            plan = self._sampled(filtered(plan, audits), select, way)
+            plan = self._sampled(filtered(plan, audits), select, outer)
             audits = []
         for let in select.lets:
             extension = Extension(plan)
-            value = binder.bind(let.expr, Clause("LET", scope, Effect(0, 0, effect.risk or WIDENS)))
-            scope.define(let.alias or "", extension.column(value), let.span)
+            value = binder.bind(let.expr, Clause("LET", scope))
+            scope.define(let.alias or "", extension.column_or_item(value), let.span)
             plan = extension.plan
         terms, own_audits = binder.terms(select.where, where)
         plan = filtered(plan, [*terms, *audits, *own_audits])
-        clause = Clause(
-            "the select list", scope, effect, True, _windows(select), hidden_aliases=hidden
-        )
+        clause = Clause("the select list", scope, True, _windows(select), hidden_aliases=hidden)
         query = self._select_rest(select, plan, clause)
-        if way is None and _is_plain(select):
+        if outer is None and _is_plain(select):
             _keep_to_index(scope, terms, query)
         limit, offset = (
-            count and binder.operand(count, Clause(word, Scope(way), Effect(0, 0, WIDENS)))
+            count and binder.operand(count, Clause(word, Scope(outer)))
             for word, count in (("LIMIT", select.limit), ("OFFSET", select.offset))
         )
         query.plan = Limit(query.plan, limit, offset) if limit or offset else query.plan
         return query
 
-    def _sampled(self, plan: Operator, select: ast.Select, way: Correlation | None) -> Operator:
+    def _sampled(self, plan: Operator, select: ast.Select, outer: Correlation | None) -> Operator:
         """As in DuckDB, the sample is taken from the sources, before WHERE."""
         assert select.sample
-        amount = self.expressions.operand(select.sample, Clause("USING SAMPLE", Scope(way)))
+        amount = self.expressions.operand(select.sample, Clause("USING SAMPLE", Scope(outer)))
         chance = Call("random", ())
         if select.sample_is_percent:
             share = nodes.Arithmetic("/", amount, nodes.Constant({"N": "100"}), span=amount.span)
@@ -341,60 +328,49 @@ class Binder:
 
     def _select_rest(self, select: ast.Select, plan: Operator, clause: Clause) -> BoundQuery:
         """All that follows WHERE, but for LIMIT."""
-        scope, binder, effect = clause.scope, self.expressions, clause.effect
-        unknown = Effect(0, 0, effect.risk or WIDENS)
-        named_keys = self._name_groups(select, Clause("GROUP BY", scope, unknown))
+        scope, binder = clause.scope, self.expressions
+        named_keys = self._name_groups(select, Clause("GROUP BY", scope))
         columns = select.columns
         if select.group_by and columns[0].expr == Star() and (select.group_as or named_keys):
             names = filter(None, (*named_keys, select.group_as))
             columns = tuple(ast.Column(Path(name), name) for name in names)
         outputs, star = bind_outputs(columns, select.value, binder, clause)
         given = {column.alias for column in select.columns}
-        named = (o for o in outputs if o.name in given and not o.spreads)
-        aliases = {output.name: (output.typed, output.expr) for output in named}
-        clause = changed(clause, aliases=aliases, hidden_aliases=frozenset())
-        keys, grouping = self._keys(
-            select, outputs, Clause("GROUP BY", scope, unknown, aliases=aliases)
-        )
+        named = (o for o in outputs if o.name in given and not o.is_star)
+        aliases = {output.name: output for output in named}
+        clause = replace(clause, aliases=aliases, hidden_aliases=frozenset())
+        keys, grouping = self._keys(select, outputs, Clause("GROUP BY", scope, aliases=aliases))
         rest = _Clauses(outputs)
-        of_groups = changed(
-            clause, effect=effect.of_rows(0 if select.limit else effect.rows)._replace(risk=None)
+        rest.having += chain(
+            *binder.terms(select.having, replace(clause, name="HAVING", windows=None))
         )
-        for terms, name, condition in (
-            (rest.having, "HAVING", select.having),
-            (rest.qualify, "QUALIFY", select.qualify),
-        ):
-            own = changed(
-                of_groups, name=name, windows=None if name == "HAVING" else clause.windows
-            )
-            terms += (part for parts in binder.terms(condition, own) for part in parts)
-        decides = unknown if select.limit or select.offset or select.distinct_on else Effect()
-        ordering = changed(clause, name="ORDER BY", effect=decides)
+        rest.qualify += chain(*binder.terms(select.qualify, replace(clause, name="QUALIFY")))
+        ordering = replace(clause, name="ORDER BY")
         rest.order_by += self._orderings(select, outputs, ordering)
-        on = changed(ordering, name="DISTINCT ON")
+        on = replace(ordering, name="DISTINCT ON")
         rest.distinct_on += [self._column_or(key, outputs, on) for key in select.distinct_on]
 
         query = BoundQuery(plan, outputs, select.value, star, _table_key(scope))
         calls = (node for node in walk(*rest.expressions()) if isinstance(node, SetCall))
         if keys or grouping or rest.having or any(not call.over for call in calls):
             regrouper = Regrouper(keys, grouping, aliases)
-            query.star, query.key = None, [(field, None) for field in regrouper.key_fields]
+            query.star, query.key = None, list(regrouper.key_fields)
             rest.restate(regrouper.restate)
             plan = regrouper.operator(plan)
         if has_set_call(*rest.having):
             raise refuse("A window function cannot stand in HAVING", select.span, "Use QUALIFY.")
         windows = WindowExtractor()
         rest.restate(windows.extract)
-        plan = windows.operators(filtered(plan, rest.having), partial(self._order_phrase, clause))
+        plan = windows.operators(filtered(plan, rest.having))
         plan = _unnested(filtered(plan, rest.qualify), rest)
-        plan = self._sorted(plan, rest, ordering)
+        plan = self._sorted(plan, rest)
         query.plan, query.outputs = plan, rest.outputs
         if select.value or select.distinct:
             _deduplicate(query, select.distinct, scope)
         return query
 
     def _keys(
-        self, select: ast.Select, outputs: list[Output], clause: Clause
+        self, select: ast.Select, outputs: list[SelectItem], clause: Clause
     ) -> tuple[list[Expr], Any]:
         """The keys of GROUP BY and, if it has ROLLUP or the like, those of each grouping."""
         names = dict(zip(map(id, select.group_by), select.group_names, strict=False))
@@ -418,21 +394,14 @@ class Binder:
             )
         return [*keys, *(k for own in grouping or () for k in own)], grouping
 
-    def _order_phrase(self, clause: Clause, value: Expr) -> Expr:
-        phrase = Phrase(f"ORDER BY {to_sql(value)}", span=replace(value.span))
-        self.expressions.watch_slips(phrase, clause)
-        return phrase
-
-    def _sorted(self, plan: Operator, rest: _Clauses, clause: Clause) -> Operator:
+    def _sorted(self, plan: Operator, rest: _Clauses) -> Operator:
         if rest.order_by:
             plan, terms, values = sort_columns(plan, rest.order_by)
             for output in rest.outputs:  # What is sorted by and shown is computed only once.
                 output.expr = (
                     column(f, output.expr) if (f := values.find(output.expr)) else output.expr
                 )
-            ordered = [
-                (values.stored(t.expr), self._order_phrase(clause, t.expr)) for t in rest.order_by
-            ]
+            ordered = [(values.column(t.expr), order_phrase(t.expr)) for t in rest.order_by]
             plan = Sort(with_census(plan, [], ordered), terms)
         if rest.distinct_on:
             plan = sets.Distinct(plan, list(map(as_key, rest.distinct_on)), "DistinctOn")
@@ -452,27 +421,27 @@ class Binder:
         return list(named)
 
     def _orderings(
-        self, select: ast.Select, outputs: list[Output], clause: Clause
+        self, select: ast.Select, outputs: list[SelectItem], clause: Clause
     ) -> Iterator[ast.Ordering]:
         # A bare name may also be a column without an alias, even if several sources have it.
-        named = {o.name: (o.typed, o.expr) for o in outputs if not (o.spreads or o.is_generated)}
+        named = {o.name: o for o in outputs if not (o.is_star or o.is_generated)}
         for term in select.order_by:
             if term.expr == Star():
-                if any(output.spreads for output in outputs):
+                if any(output.is_star for output in outputs):
                     raise refuse("ORDER BY ALL needs the columns listed", term.span)
                 yield from (replace(term, expr=output.expr) for output in outputs)
                 continue
             is_name = isinstance(term.expr, Path) and not term.expr.steps and not select.value
-            own = changed(clause, aliases=named) if is_name else clause
+            own = replace(clause, aliases=named) if is_name else clause
             yield replace(term, expr=self._column_or(term.expr, outputs, own))
 
-    def _column_or(self, expr: Expr, outputs: list[Output], clause: Clause) -> Expr:
+    def _column_or(self, expr: Expr, outputs: list[SelectItem], clause: Clause) -> Expr:
         """The column with this number or alias, or else the expression itself."""
         if isinstance(expr, Path) and not expr.steps and expr.name in clause.aliases:
-            return clause.aliases[expr.name][1]
+            return clause.aliases[expr.name].expr
         if isinstance(expr, nodes.Literal) and expr.text.isdigit() and not expr.sign:
             number = int(expr.text[:9])
-            if not 1 <= number <= len(outputs) or any(o.spreads for o in outputs[:number]):
+            if not 1 <= number <= len(outputs) or any(o.is_star for o in outputs[:number]):
                 raise refuse(f"The select list has no column {number}", expr.span)
             return outputs[number - 1].expr
         if isinstance(expr, nodes.Slot):
@@ -538,7 +507,7 @@ def _deduplicate(query: BoundQuery, is_distinct: bool, scope: Scope) -> None:
         return
     extension = Extension(query.plan)
     query.outputs = [
-        replace(output, expr=extension.column(output.expr)) for output in query.outputs
+        replace(output, expr=extension.column_or_item(output.expr)) for output in query.outputs
     ]
     query.plan = extension.plan
     if may_be_absent:
@@ -551,7 +520,7 @@ def _deduplicate(query: BoundQuery, is_distinct: bool, scope: Scope) -> None:
 def _over(plan: Operator, fields: list[Field], like: BoundQuery) -> BoundQuery:
     """A query whose fields hold the projected columns of another."""
     if like.is_open:
-        return BoundQuery(plan, [Output("", column(fields[0]), Star(), spreads=True)])
+        return BoundQuery(plan, [SelectItem("", column(fields[0]), Star(), is_star=True)])
     pairs = zip(like.outputs, fields, strict=True)
     outputs = [replace(output, expr=column(field, Path(output.name))) for output, field in pairs]
     return BoundQuery(plan, outputs, like.is_value)
@@ -567,10 +536,10 @@ def _matched(first: BoundQuery, other: BoundQuery, written: ast.Query) -> BoundQ
     return other
 
 
-def _table_key(scope: Scope) -> list[tuple[Field, str | None]]:
+def _table_key(scope: Scope) -> list[Field]:
     relation = scope.relations[0] if len(scope.relations) == 1 else None
     keys = relation.columns.values() if relation and relation.read else ()
-    return [(field, field.key_type) for field in fields_in(*keys)]
+    return fields_in(*keys)
 
 
 def _keep_to_index(scope: Scope, terms: list[Expr], query: BoundQuery) -> None:
@@ -591,16 +560,6 @@ def _is_plain(select: ast.Select) -> bool:
     columns = tuple(ast.Column(c.expr) for c in select.columns if isinstance(c.expr, Path | Star))
     sources = tuple(ast.From(entry.source) for entry in select.sources[:1])
     return select == ast.Select(columns, sources, select.where)
-
-
-def _maps_rows(select: ast.Select) -> bool:
-    """Whether each row that passes WHERE gives its own row, whatever the others are."""
-    clauses = select.group_by, select.having, select.qualify, select.limit, select.offset
-    return not (any(clauses) or select.distinct_on or select.group_by_all) and not any(
-        isinstance(node, ast.CallWithClauses)
-        or (isinstance(node, Call) and node.name in AGGREGATES)
-        for node in walk(*select.columns, skip=ast.Query)
-    )
 
 
 def _uses(query: nodes.Node, name: str) -> int:

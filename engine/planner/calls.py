@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from msgspec.structs import replace
 
 from partiql.engine.errors import refuse
@@ -12,15 +10,11 @@ from partiql.engine.expressions.analysis import is_fixed
 from partiql.engine.expressions.functions import FUNCTIONS, Function, did_you_mean
 from partiql.engine.expressions.signatures import Declaration
 from partiql.engine.expressions.windows import WINDOW_FUNCTIONS
-from partiql.engine.planner.scope import (
-    Clause,
-)
+from partiql.engine.planner.scope import Clause
 from partiql.engine.values import times
 from partiql.grammar import nodes
 from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Call, Expr, Path
-
-TIME_TYPES = ("DATE", "TIMESTAMP", "TIMESTAMPTZ", "INTERVAL")
 
 _TAKE_A_UNIT = ("date_add", "date_diff", "date_trunc", "date_part", "date_sub")
 _NO_FUNCTIONS = {
@@ -37,20 +31,6 @@ _FRAME_SIDES = (
     "FOLLOWING",
     "UNBOUNDED FOLLOWING",
 )
-
-
-def is_test(call: Call) -> bool:
-    return call.name in FUNCTIONS and FUNCTIONS[call.name].is_predicate
-
-
-def attribute_in(operand: Expr) -> Expr:
-    """DynamoDB tests `size(tags)` as it tests an attribute."""
-    is_size = isinstance(operand, Call) and operand.name == "size" and len(operand.arguments) == 1
-    return operand.arguments[0] if is_size else operand  # type: ignore[attr-defined]
-
-
-def is_attribute(operand: Any) -> bool:
-    return isinstance(attribute_in(operand), Path)
 
 
 def without_shorthand(call: Call) -> Expr | None:

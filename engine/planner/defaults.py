@@ -1,4 +1,9 @@
-"""What a user is told of items that match only by default, under a test such as `state <> 1`."""
+"""Matches by default: which conditions count them, and what the user is then told.
+
+`state <> 'done'` is true of an item without `state`, as on DynamoDB, where SQL would leave that
+item out. Such an item matches only *by default*. A read warns of it. A write is refused, with two
+statements that say outright what becomes of such items.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +13,8 @@ from typing import Any
 from partiql.engine.errors import ValidationException, refuse
 from partiql.engine.executor.findings import DefaultCount
 from partiql.engine.executor.run import Run
-from partiql.engine.expressions.bound import Negation
-from partiql.engine.planner.bind_expressions import UNCHANGED
-from partiql.engine.planner.uses import Uses
+from partiql.engine.expressions.bound import Aside, Audited, Negation
+from partiql.engine.planner.scope import UNCHANGED
 from partiql.engine.values.plain import MISSING, noun
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Node, map_children
@@ -19,73 +23,157 @@ from partiql.grammar.printer import statement_to_sql, to_sql
 _TYPES = {"S": "STRING", "N": "NUMBER", "B": "BINARY", "BOOL": "BOOLEAN", "L": "LIST", "M": "MAP"}
 _TYPES |= {"MISSING": "NULL", "NULL": "NULL"}
 
-_Met = dict[int, tuple[Negation, set[str]]]
+
+class AttributeTest(Negation):
+    """A test of an attribute against written values. Like DynamoDB's, it is never unknown."""
+
+    bound: Expr
+    subject: Expr
+    """The attribute, as it was bound."""
+    condition: Expr | None = None
+    """The whole condition that the test is part of."""
+    outcome: bool = False
+    """What a default makes of that condition: false in `x = 1`, and true in `NOT x = 1`."""
+    signs: set[int] = set()  # noqa: RUF012
+    """For each place where a write would act on such a default: 1 if the write then takes more
+    items, and 0 if that cannot be told. `effects.py` fills it in."""
+
+
+class Defaults:
+    def __init__(self) -> None:
+        self._tests: dict[int, AttributeTest] = {}
+        """By the `id` of the bound test."""
+        self.lowered: dict[int, Expr] = {}
+        """By the `id` of shorthand such as `(a, b) <> (1, 2)`, the tests that it stands for."""
+
+    def add_test(self, bound: Expr, subject: Expr, written: Expr, path: Expr) -> None:
+        is_inverted = getattr(bound, "operator", "") != "<>"
+        self._tests[id(bound)] = AttributeTest(written, path, is_inverted, bound, subject)
+
+    def add_not(self, operand: Expr, written: nodes.Not) -> None:
+        """Hints should quote `x NOT IN (1, 2)` as it was typed, and not the IN inside it."""
+        test = self._tests.get(id(operand))
+        if test and test.written is written.operand and written.times % 2 and test.is_inverted:
+            test.written, test.is_inverted = written, False
+
+    def audited(self, condition: Expr, may_be_negated: bool = False) -> Expr:
+        """The condition, in a node that counts the rows for which it is true only by default.
+
+        A condition that is used as a value, as in `x = 1 AS ok`, may be negated later. For that
+        one, a second node counts the rows for which it is false only by default.
+        """
+        tests = list(self._tests_in(condition, condition, False))
+        for outcome in (True, False) if may_be_negated else (True,):
+            if causes := [test for test in tests if test.outcome == outcome]:
+                # A hint that turns a cause around can leave the outcome to another test's default,
+                # so the values that the other tests meet in those rows are noted too.
+                causes += [test for test in tests if may_be_negated and test.outcome != outcome]
+                bound, subjects = zip(*((test.bound, test.subject) for test in causes), strict=True)
+                span = bound[0].span
+                condition = Audited(
+                    condition, bound, subjects, Aside(causes), outcome=outcome, span=span
+                )
+        return condition
+
+    def _tests_in(self, part: Expr, condition: Expr, is_negated: bool) -> Iterator[AttributeTest]:
+        if test := self._tests.get(id(part)):
+            test.condition = condition
+            test.outcome = is_negated != (getattr(part, "operator", "") == "<>")
+            yield test
+        elif isinstance(part, nodes.Not):
+            yield from self._tests_in(part.operand, condition, is_negated != part.times % 2)
+        elif isinstance(part, nodes.And | nodes.Or):
+            for term in part.terms:
+                yield from self._tests_in(term, condition, is_negated)
+
+    def refusal(self, run: Run, statement: Node, count: int) -> ValidationException | None:
+        """The refusal of a write of `count` items, if it would act on a default."""
+        counts = [found for found in run.findings.defaults.values() if _signs(found)]
+        if not (counts and count):
+            return None
+        most = max(counts, key=lambda found: found.count)
+        share = f"{most.count:,} of {count:,}" if most.count <= count else f"{most.count:,}"
+        message = f"{UNCHANGED}{share} items would match only by default{_example(most)}."
+        same, opposite = (
+            statement_to_sql(self._rewritten(statement, self._decisions(counts, keeps)), run)
+            for keeps in (True, False)
+        )
+        if same == opposite:
+            hint = "The test is in a view. There, say with IS NULL what becomes of such items."
+        elif all(_signs(found) == {1} for found in counts):
+            hint = "The first of these statements takes such items, and the second leaves them:"
+        else:  # As in `CASE WHEN x <> 1 THEN ...`, where only the results say what is taken.
+            hint = (
+                "The first of these statements does the same as yours, and the second gives the "
+                "test its other outcome for such items:"
+            )
+        hint += f"\n{same};\n{opposite};" if same != opposite else ""
+        return refuse(message, most.first.causes[0][0].written.span, hint)
+
+    def _decisions(self, counts: list[DefaultCount], keeps: bool) -> dict[int, Expr]:
+        """By the `id` of each typed test that gave a default, the test to put in its place.
+
+        Equal conditions are evaluated once, as `x <> 1` is in the select list and in GROUP BY. So
+        the run has met only one of them, but all must be rewritten alike.
+        """
+        met: list[Any] = [pair for found in counts for pair in found.met.values()]
+        decisions = {}
+        for test in self._tests.values():
+            alike = [
+                (other, tags)
+                for other, tags in met
+                if (other.bound, other.condition) == (test.bound, test.condition)
+            ]
+            if any(other.signs for other, _ in alike):
+                tags = set().union(*(tags for _, tags in alike))
+                decisions[id(test.written)] = _decided(test, tags, keeps)
+        return decisions
+
+    def _rewritten(self, node: Any, decisions: dict[int, Expr]) -> Any:
+        if id(node) in decisions:
+            return decisions[id(node)]
+        if plain := self.lowered.get(id(node)):
+            rewritten = self._rewritten(plain, decisions)
+            return node if rewritten == plain else rewritten
+        return map_children(node, self._rewritten, decisions)
 
 
 def default_warnings(run: Run) -> Iterator[str]:
     for found in run.findings.defaults.values():
-        negation, tags = next(iter(found.met.values()))
+        test, tags = next(iter(found.met.values()))
         count = "1 item matches" if found.count == 1 else f"{found.count:,} items match"
-        test = to_sql(_decided(negation, tags, takes=False), run)
+        decided = to_sql(_decided(test, tags, keeps=False), run)
         # A test that is used as a value may be negated later, so being false may take the item.
         aim = "leave such items out" if found.first.node.has_passed else "decide it for such items"
         yield (
             f"{count} only by default{_example(found)}. To {aim}, write "
-            f"({test}) for {to_sql(negation.written, run)}."
+            f"({decided}) for {to_sql(test.written, run)}."
         )
 
 
+def _signs(found: DefaultCount) -> set[int]:
+    first: AttributeTest = found.first.node.negations.value[0]
+    return first.signs
+
+
 def _example(found: DefaultCount) -> str:
-    negation, value = found.first.causes[0]
-    name, item = to_sql(negation.path), found.item or "one"
+    test, value = found.first.causes[0]
+    name, item = to_sql(test.path), found.item or "one"
     return f", such as {item}, " + (
         f"which has no {name}" if value is MISSING else f"whose {name} is {noun(type(value))}"
     )
 
 
-def default_refusal(
-    run: Run, uses: Uses, statement: Node, count: int
-) -> ValidationException | None:
-    """The refusal of a write of `count` items, if any of them match only by default."""
-    harmful = [
-        d for place, d in run.findings.defaults.items() if place not in uses.harmless_defaults
-    ]
-    if not (harmful and count):
-        return None
-    first = max(harmful, key=lambda found: found.count)
-    share = f"{first.count:,} of {count:,}" if first.count <= count else f"{first.count:,}"
-    message = f"{UNCHANGED}{share} items would match only by default{_example(first)}."
-    met = {
-        id(negation.written): (negation, tags) for d in harmful for negation, tags in d.met.values()
-    }
-    taking, leaving = (
-        statement_to_sql(_settled(statement, met, uses, takes), run) for takes in (True, False)
-    )
-    hint = "The first of these statements takes such items, and the second leaves them:"
-    if not all(id(found.first.node.negations) in uses.widening_defaults for found in harmful):
-        # In `x <> 1 AS ok ... WHERE NOT ok`, it is a false test that takes the item.
-        hint = "These decide the test for such items, each the other way. Preview one first:"
-    hint += f"\n{taking};\n{leaving};"
-    if taking == leaving:
-        hint = "The test is in a view. There, say with IS NULL what becomes of such items."
-    return refuse(message, first.first.causes[0][0].written.span, hint)
+def _decided(test: Negation, tags: set[str], keeps: bool) -> Expr:
+    """The test with its outcome spelt out for values of these types: the default, or its opposite.
 
-
-def _settled(node: Any, met: _Met, uses: Uses, takes: bool) -> Any:
-    """The statement with each negation that gave a default decided in so many words."""
-    if id(node) in met:
-        return _decided(*met[id(node)], takes)
-    if plain := uses.lowered.get(id(node)):
-        settled = _settled(plain, met, uses, takes)
-        return node if settled == plain else settled
-    return map_children(node, _settled, met, uses, takes)
-
-
-def _decided(negation: Negation, tags: set[str], takes: bool) -> Expr:
-    tests = [_has_type(negation.path, name) for name in sorted({_TYPES.get(t, t) for t in tags})]
-    if takes == negation.is_inverted:
-        return nodes.And((negation.written, *map(nodes.Not, tests)))
-    return nodes.Or((negation.written, *tests))
+    `x <> 1` becomes `x <> 1 OR x IS NULL` if it `keeps` the default, and else
+    `x <> 1 AND x IS NOT NULL`.
+    """
+    has_types = [_has_type(test.path, name) for name in sorted({_TYPES.get(t, t) for t in tags})]
+    if keeps == test.is_inverted:
+        return nodes.And((test.written, *map(nodes.Not, has_types)))
+    return nodes.Or((test.written, *has_types))
 
 
 def _has_type(path: Expr, name: str) -> Expr:

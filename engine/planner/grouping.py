@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import combinations, product
 from typing import Any
+
+from msgspec.structs import replace
 
 from partiql.engine.errors import refuse
 from partiql.engine.executor.aggregate import Aggregate
 from partiql.engine.executor.operators import Audit, Operator
+from partiql.engine.executor.stars import SelectItem
 from partiql.engine.executor.window import Window
 from partiql.engine.expressions.aggregates import AGGREGATES
 from partiql.engine.expressions.analysis import as_key, has_one_type
@@ -16,6 +19,7 @@ from partiql.engine.expressions.bound import (
     Aside,
     Column,
     Field,
+    Phrase,
     SetCall,
     Unqualified,
     column,
@@ -75,7 +79,7 @@ class Regrouper:
     """Restates expressions over a query's sources as expressions over its groups."""
 
     def __init__(
-        self, keys: list[Expr], sets: _Sets | None, aliases: Mapping[str, tuple[Expr, Expr]]
+        self, keys: list[Expr], sets: _Sets | None, aliases: Mapping[str, SelectItem]
     ) -> None:
         self.keys: list[Expr] = []
         self.key_fields: list[Field] = []
@@ -141,7 +145,7 @@ class Regrouper:
         # An alias is the only thing that such a name can mean, as in `rank() OVER (ORDER BY n)`.
         is_name = isinstance(typed, Path) and not typed.steps
         if is_name and (alias := self._aliases.pop(typed.name, None)):
-            restated: Expr = self.restate(alias[1])
+            restated: Expr = self.restate(alias.expr)
             self._aliases[typed.name] = alias
             return restated
         hint = "Add it to GROUP BY, or put it in an aggregate such as MIN."
@@ -184,6 +188,10 @@ def with_census(plan: Operator, calls: list[SetCall], terms: Any = ()) -> Operat
     return Audit(plan, [], [value for value, _ in pairs], [Aside(purpose) for _, purpose in pairs])
 
 
+def order_phrase(value: Expr) -> Expr:
+    return Phrase(f"ORDER BY {to_sql(value)}", span=replace(value.span))
+
+
 def _filtered(value: Expr, call: SetCall) -> Expr:
     return nodes.Case(None, (call.filter,), (value,), None) if call.filter else value
 
@@ -194,7 +202,7 @@ def sort_columns(
     """Gives each term a field. Where there may be times, a second one reads text as times."""
     values = Extension(plan)
     keys = Extension(values.plan)
-    columns = [keys.stored(as_key(values.stored(term.expr))) for term in terms]
+    columns = [keys.column(as_key(values.column(term.expr))) for term in terms]
     sorted_by = [
         ast.Ordering(c, t.descending, t.nulls_first) for c, t in zip(columns, terms, strict=True)
     ]
@@ -218,7 +226,7 @@ class WindowExtractor:
             self._fields.append(computed(expr))
         return column(self._fields[self._calls.index(expr)], expr)
 
-    def operators(self, plan: Operator, purpose: Callable[[Expr], Expr]) -> Operator:
+    def operators(self, plan: Operator) -> Operator:
         """Functions with the same PARTITION BY and ORDER BY share one sort."""
         pending = list(zip(self._calls, self._fields, strict=True))
         while pending:
@@ -234,7 +242,8 @@ class WindowExtractor:
                 plan, [*map(ast.Ordering, over.partition), *over.order_by]
             )
             ordered = [
-                (t.expr, purpose(o.expr)) for t, o in zip(terms[count:], over.order_by, strict=True)
+                (t.expr, order_phrase(o.expr))
+                for t, o in zip(terms[count:], over.order_by, strict=True)
             ]
             partition = [term.expr for term in terms[:count]]
             plan = Window(

@@ -16,7 +16,7 @@ from partiql.engine.planner.binder import Binder, filtered
 from partiql.engine.planner.checks import Checks
 from partiql.engine.planner.optimizer import optimize
 from partiql.engine.planner.point_read import point_read
-from partiql.engine.planner.scope import Binding, BoundQuery, Clause, Effect, Scope
+from partiql.engine.planner.scope import Binding, BoundQuery, Clause, Scope
 from partiql.engine.planner.writes import WriteBinder
 from partiql.grammar import nodes
 from partiql.grammar import statements as ast
@@ -38,7 +38,8 @@ class PreparedStatement:
     """`without` names passes of the optimizer to leave out. It holds nothing of any run."""
 
     def __init__(self, binding: Binding, statement: Node, without: Collection[str] = ()) -> None:
-        binder = Binder(binding)
+        self.checks = Checks(statement)
+        binder = Binder(binding, self.checks)
         self.kind, self.shape = "SELECT", NO_ROWS
         self.copy: tuple[str, dict[str, object]] | None = None
         """For COPY, where its rows go, and with what options."""
@@ -52,7 +53,7 @@ class PreparedStatement:
             self.kind, self.shape = "SUMMARIZE", RowShape(open_columns=True)
             root = _summary(statement, binder)
         elif isinstance(statement, ast.Query) and is_read(statement):
-            root = self._result(binder.rows_of(statement, None, Effect()))
+            root = self._result(binder.rows_of(statement, None))
         elif isinstance(
             statement,
             ast.Insert | ast.Update | ast.Delete | ast.Truncate | ast.CreateTableAs | ast.With,
@@ -69,7 +70,6 @@ class PreparedStatement:
             (o for o in operators_in(self.root) if isinstance(o, WriteOperator | CreateAndFill)),
             None,
         )
-        self.checks = Checks(binder.expressions.uses, statement)
         self.refusals, self.qualifier = binding.refusals, binding.qualifier
         self.tables = list({source.name: source for source in binding.tables}.values())
         self._sizes = binding.sizes
@@ -100,7 +100,7 @@ class PreparedStatement:
         unnamed = (
             o for o in query.outputs if query.is_value or (o.is_generated and o.name[1:].isdigit())
         )
-        headings = {output.name: to_sql(output.typed) for output in unnamed}
+        headings = {output.name: to_sql(output.written) for output in unnamed}
         if not (query.is_open or query.is_value):
             self.shape = RowShape(COLUMNS, tuple(query.names), headings=headings)
             return query.projected()

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
 from copy import copy
-from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,7 +14,7 @@ from partiql.engine.executor.operators import Extend, Operator, Project, operato
 from partiql.engine.executor.run import Run
 from partiql.engine.executor.scan import Guard, SourceRead
 from partiql.engine.executor.sources import Source, TableSource
-from partiql.engine.executor.stars import Output, row_map
+from partiql.engine.executor.stars import SelectItem, row_map
 from partiql.engine.expressions.bound import (
     Aside,
     Column,
@@ -35,28 +32,8 @@ from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Expr, Path, Span, Step, walk
 from partiql.grammar.printer import to_sql
 
-WIDENS, STORES = "widens", "stores"
-
-
-class Effect(NamedTuple):
-    """What it would mean for a write if something went wrong at one place in it.
-
-    A sign is 1 if the write could then only take fewer items, -1 if only more, and else 0.
-    """
-
-    rows: int = 1
-    """The sign of losing a row here, as an unknown condition does."""
-    falsehood: int = 1
-    """The sign of a test here turning from true to false. It changes under each NOT."""
-    risk: str | None = None
-    """For a value that turns out absent: WIDENS or STORES, or None if that is harmless."""
-
-    def of_rows(self, sign: int) -> Effect:
-        return Effect(sign, sign, self.risk)
-
-    def of_operand(self, sign: int) -> Effect:
-        """For the operand of a test, which its absence decides in the direction of this sign."""
-        return Effect(0, 0, None if sign == 1 else self.risk or WIDENS)
+UNCHANGED = "Nothing was changed. "
+"""The first words of the refusal of a write."""
 
 
 class Binding:
@@ -73,12 +50,14 @@ class Binding:
         self.subplans: dict[int, Operator] = {}
         self.tables: list[TableSource] = []
         self.profiled: dict[Source, frozenset[str]] = {}
-        """For each source whose profile settled a bare name, the names that were asked about."""
+        """The bare names that were looked up in each source's profile, to find their owner."""
         self.sizes: dict[Source, int] = {}
-        """How many items the order of the joins took each source to have."""
+        """How many items each source was taken to have when the joins were ordered."""
         self.refusals: dict[int, str] = {}
+        """The expressions, by the `id` of their span, at which an operand of the wrong type ends
+        the run and does not just give a warning. Each has the first words of its error."""
         self.qualifier: Path | None = None
-        """The first path that used a table's own name as its alias."""
+        """The first path that starts with a table's own name, as `orders.total` does."""
 
     def new_slot(self, value: Expr) -> Outer:
         self.slot_count += 1
@@ -90,7 +69,7 @@ class Binding:
 
 
 def outer_values(plan: Operator) -> list[Outer]:
-    """The slots that a plan reads, and that something outside it must set."""
+    """The slots that a plan reads, and that an enclosing query must fill."""
     operators = list(operators_in(plan))
     own = {slot for operator in operators for slot in getattr(operator, "slots", ())}
     found = (node for operator in operators for node in walk(*operator.expressions()))
@@ -98,23 +77,22 @@ def outer_values(plan: Operator) -> list[Outer]:
 
 
 class Extension:
-    """Gives expressions fields of their own, in one operator above a plan."""
+    """Builds an Extend operator above a plan, with one field for each distinct expression."""
 
     def __init__(self, plan: Operator) -> None:
         self.plan = Extend(plan, [])
 
-    def column(self, expr: Expr) -> Expr:
-        """A whole item stays in its stored form, and is decoded only where it is looked into."""
-        if isinstance(expr, Column | Decode):
-            return expr
-        return self.stored(expr)
-
-    def stored(self, expr: Expr) -> Column:
+    def column(self, expr: Expr) -> Column:
+        """The column that holds the expression's values."""
         if isinstance(expr, Column):
             return expr
         if (known := self.find(expr)) is None:
             self.plan.added.append(known := computed(expr))
         return column(known, expr)
+
+    def column_or_item(self, expr: Expr) -> Expr:
+        """Likewise, but a whole item stays in its stored form, to be decoded only if needed."""
+        return expr if isinstance(expr, Decode) else self.column(expr)
 
     def find(self, expr: Expr) -> Field | None:
         return next((f for f in self.plan.added if f.definitions[0] == expr), None)
@@ -124,77 +102,83 @@ class BoundQuery(Struct, eq=False):
     """A plan, and the select list that is still to be computed from its rows."""
 
     plan: Operator
-    outputs: list[Output]
+    outputs: list[SelectItem]
     is_value: bool = False
     """Whether its rows are bare values, as those of SELECT VALUE are."""
     star: Relation | None = None
-    """The source of its one `*`, if a name that it does not list is simply that source's."""
-    key: list[tuple[Field, str | None]] = []
-    """The fields that tell its rows apart, each with its tag if that is known."""
+    """The source of its only `*`. An enclosing query finds the unlisted names in that source."""
+    key: list[Field] = []
+    """The fields that tell its rows apart: its table's key, or the keys of its groups."""
 
     @property
     def names(self) -> list[str]:
-        return [output.name for output in self.outputs if not output.spreads]
+        return [output.name for output in self.outputs if not output.is_star]
 
     @property
     def is_open(self) -> bool:
         """Whether a star lets the rows have more columns than `names`."""
-        return any(output.spreads for output in self.outputs)
+        return any(output.is_star for output in self.outputs)
 
     def whole(self) -> Expr:
         """Each row as one value."""
         first, *others = self.outputs
-        is_just_star = first.spreads and not (others or first.excluded or first.name)
+        is_just_star = first.is_star and not (others or first.excluded or first.name)
         return first.expr if self.is_value or is_just_star else row_map(self.outputs)
 
     def projected(self) -> Project:
-        """Its columns or, if the rows decide those, one map."""
+        """The plan with its columns computed. With a star, each row is one map."""
         if self.is_open:
             return Project(self.plan, [self.whole()])
         titles = [None if o.is_generated or self.is_value else o.name for o in self.outputs]
         return Project(self.plan, [output.expr for output in self.outputs], titles)
 
 
-class Relation:
-    """One source of a FROM clause, as names see it."""
+class Relation(Struct, eq=False):
+    """One source of a FROM clause: its alias, and the names that can be found in it."""
 
-    def __init__(self, alias: str, span: Span, whole: Expr | SourceRead) -> None:
-        self.alias = alias
-        self.span = span
-        self.has_alias = True
-        """False if `alias` is just the name of its table, file or common table."""
-        self._whole = whole
-        self.read = whole if isinstance(whole, SourceRead) else None
-        self.source = self.read.source if self.read else None
-        """Where a sample of its items can be had."""
-        self.columns: dict[str, Expr] = {}
-        """The names that it is sure to have."""
-        self.generated: set[str] = set()
-        """Those of them that we made up, such as `_2`."""
-        self.is_open = True
-        """Whether it may have other names too, which only the data can tell."""
-        self.is_value = False
-        self.plan: Operator | None = None
-        """What gives its own rows, unless those depend on the sources before it."""
-        self.position: str | None = None
-        self.inner: Relation | None = None
-        """For a subquery with one star, the source of that star."""
-        self.excluded: frozenset[str] = frozenset()
-        self.paths: Extension | None = None
-        """Where the paths into its computed values are read."""
+    alias: str
+    span: Span
+    read: SourceRead | None = None
+    """Set for a table or a file."""
+    row: Expr | None = None
+    """For any other source, each of its rows as one value."""
+    paths: Extension | None = None
+    """For any other source, the operator that follows paths into its rows, such as `line.sku`."""
+    source: Source | None = None
+    """The table or file that a sample of its items comes from."""
+    has_alias: bool = True
+    """False if `alias` is just the name of its table, file or common table."""
+    columns: dict[str, Expr] = {}
+    """The names that it is sure to have: a table's key, or a subquery's listed columns."""
+    generated: set[str] = set()
+    """The names of columns that we made up, such as `_2`."""
+    is_open: bool = True
+    """Whether it may have more names than `columns`, which only the data can tell."""
+    is_value: bool = False
+    """Whether its rows are bare values, such as the members of a list."""
+    plan: Operator | None = None
+    """The plan of its own rows. None if those depend on the sources before it."""
+    position: str | None = None
+    """The name after AT."""
+    inner: Relation | None = None
+    """For a subquery with one star, the source of that star."""
+    excluded: frozenset[str] = frozenset()
+    """The names that EXCLUDE takes out of that star."""
 
     @property
     def may_hide_attribute(self) -> bool:
-        """Whether its items might have an attribute with its name, which nobody chose as one."""
+        """In `SELECT city FROM city`, the name may mean an attribute, as nobody chose the alias."""
         return not self.has_alias and self.is_open and not self.is_value
 
     def whole(self, written: Expr) -> Expr:
-        if isinstance(self._whole, SourceRead):
-            return Decode(column(self._whole.field(()), written), span=written.span)
-        return rewritten(self._whole, written)
+        """Its whole item or row. Here and below, `written` is what messages will show for it."""
+        if self.read:
+            return Decode(column(self.read.field(()), written), span=written.span)
+        assert self.row
+        return _shown_as(self.row, written)
 
     def member(self, steps: tuple[Step, ...], written: Expr) -> Expr:
-        """A path into it. That is MISSING if it cannot have the path."""
+        """The value at a path in its rows; MISSING if they cannot have that path."""
         if not steps:
             return self.whole(written)
         if steps[0] in self.columns:
@@ -210,27 +194,27 @@ class Relation:
 
     def _into(self, value: Expr, steps: tuple[Step, ...], written: Expr) -> Expr:
         found = extended(value, steps, written)
-        if isinstance(found, nodes.Subscript) and self.paths:
-            found = rewritten(self.paths.stored(found), written)
-            found.field.path = steps  # type: ignore[attr-defined]
-        return found
+        if not (isinstance(found, nodes.Subscript) and self.paths):
+            return found
+        field = self.paths.column(found).field
+        field.path = steps  # So the run notes its types, and a misspelt step gives a warning.
+        return column(field, written)
 
     def innermost_read(self, name: str) -> SourceRead | None:
-        """The table or file that would give it an attribute of this name."""
+        """The table or file that an attribute of this name would come from, through any stars."""
         if name in self.excluded or name in self.columns:
             return None
         return self.inner.innermost_read(name) if self.inner else self.read
 
 
-def rewritten(value: Expr, written: Expr) -> Expr:
-    """The same value under another spelling."""
+def _shown_as(value: Expr, written: Expr) -> Expr:
     if isinstance(value, Decode):
-        return Decode(rewritten(value.stored, written), span=written.span)
+        return Decode(_shown_as(value.stored, written), span=written.span)
     return column(value.field, written) if isinstance(value, Column) else value
 
 
 def extended(value: Expr, steps: tuple[Step, ...], written: Expr) -> Expr:
-    """A bound expression followed by more steps."""
+    """A bound expression followed by more steps. A scan reads a path into its items directly."""
     base = value.stored if isinstance(value, Decode) else value
     if steps and isinstance(base, Column) and (read := base.field.read):
         path = (*(base.field.path or ()), *steps)
@@ -239,42 +223,39 @@ def extended(value: Expr, steps: tuple[Step, ...], written: Expr) -> Expr:
     for step in steps:
         index = {"S": step} if isinstance(step, str) else {"N": str(step)}
         value = nodes.Subscript(value, nodes.Constant(index), span=written.span)
-    return rewritten(value, written)
+    return _shown_as(value, written)
 
 
-@dataclass
-class Correlation:
-    """The way from a subquery to the scope around it, and the values that have come that way."""
+class Correlation(Struct):
+    """Links a subquery to the enclosing query's scope, and lists the values that it takes there."""
 
     scope: Scope
-    bindings: list[Expr] = field(default_factory=list)
-    slots: list[Outer] = field(default_factory=list)
+    bindings: list[Expr] = []
+    slots: list[Outer] = []
 
     def imported(self, value: Expr, binding: Binding) -> Outer:
-        """The slot in which the subquery finds a value of the query around it."""
+        """The slot in which the subquery finds a value of the enclosing query."""
         if value not in self.bindings:
             self.bindings.append(value)
             self.slots.append(binding.new_slot(value))
         return replace(self.slots[self.bindings.index(value)], span=value.span)
 
 
-class Scope:
+class Scope(Struct, eq=False):
     """The names of one query."""
 
-    def __init__(self, correlation: Correlation | None) -> None:
-        self.correlation = correlation
-        self.relations: list[Relation] = []
-        self.variables: dict[str, Expr] = {}
-        """What AT, LET and GROUP BY have named."""
-        self.merged: dict[str, Expr] = {}
-        """The columns of USING, which both sides of a join share."""
-        self.excluded: Relation | None = None
-        """In ON CONFLICT, the proposed item. Its name takes any case, and no bare name means it."""
-        self.is_single = False
-        """Whether the query has one source, so that a table's bare name is an attribute."""
-        self.ties: list[set[Relation]] = []
-        """For each condition, the sources that it names."""
-        self._named: list[Relation] = []
+    correlation: Correlation | None = None
+    relations: list[Relation] = []
+    is_single: bool = False
+    """Whether the query has one source. Then a table's bare name is an attribute, not its item."""
+    excluded: Relation | None = None
+    """In ON CONFLICT, the proposed item. Its alias takes any case, and no bare name means it."""
+    variables: dict[str, Expr] = {}
+    """The names that AT, LET and GROUP BY define."""
+    merged: dict[str, Expr] = {}
+    """The columns of USING, which both sides of a join share."""
+    ties: list[set[Relation]] = []
+    """For each condition, the sources that it names. Every name is added to the last set."""
 
     def add(self, relation: Relation) -> None:
         self._check_new(relation.alias, relation.span)
@@ -289,34 +270,52 @@ class Scope:
             raise refuse(f"Two sources are called {name}", span, "Give one an alias with AS.")
 
     def so_far(self) -> Scope:
-        """What a subquery in FROM sees: neither itself, nor the sources that follow."""
+        """The scope that a subquery in FROM sees: without itself and the sources that follow."""
         earlier = copy(self)
         earlier.relations = list(self.relations)
         return earlier
-
-    @contextmanager
-    def tying(self) -> Iterator[set[Relation]]:
-        start = len(self._named)
-        self.ties.append(tie := set[Relation]())
-        yield tie
-        tie.update(self._named[start:])
 
     def relation(self, alias: str) -> Relation | None:
         if self.excluded and alias.lower() == "excluded":
             return self.excluded
         return next((relation for relation in self.relations if relation.alias == alias), None)
 
-    def outwards(self) -> Iterator[tuple[Scope, Correlation | None]]:
-        """This scope and those around it, each with the correlation that leads into it."""
-        scope, way = self, None
-        while True:
-            yield scope, way
-            if (way := scope.correlation) is None:
-                return
-            scope = way.scope
+    def outwards(self) -> Iterator[Scope]:
+        """This scope, and then those of the enclosing queries."""
+        yield self
+        if self.correlation:
+            yield from self.correlation.scope.outwards()
+
+    def resolve(self, path: Path, binding: Binding) -> tuple[Expr | None, Scope, bool]:
+        """What a path means, the scope that has it, and whether it is bare: without an alias.
+
+        An alias of any enclosing query comes before an attribute, but not before a listed column.
+        """
+        is_column = not path.steps and any(path.name in r.columns for r in self.relations)
+        for scope in [self] if is_column else self.outwards():
+            if found := scope.qualified(path, binding, is_own=scope is self):
+                return found, scope, False
+        has_passed_items = False
+        for scope in self.outwards():
+            if found := scope.unqualified(path, binding):
+                if has_passed_items:
+                    raise _outer_name_without_alias(path, scope)
+                return found, scope, True
+            has_passed_items |= any(not relation.is_value for relation in scope.relations)
+        return None, self, True
+
+    def imported(self, value: Expr, owner: Scope, binding: Binding) -> Expr:
+        """A value of this scope or an enclosing one, as the expressions of this query read it."""
+        for scope in () if isinstance(value, nodes.Missing) else self.outwards():
+            if scope.correlation and scope.correlation.scope is owner:
+                return scope.correlation.imported(value, binding)
+        return value
 
     def qualified(self, path: Path, binding: Binding, is_own: bool) -> Expr | None:
-        """What a path means if it starts with an alias or a variable of this scope."""
+        """What a path means if it starts with an alias or a variable of this scope.
+
+        `is_own` is false if the path stands in a subquery.
+        """
         if path.name in self.variables:
             return extended(self.variables[path.name], path.steps, path)
         if (relation := self.relation(path.name)) is None:
@@ -330,7 +329,7 @@ class Scope:
             if has_member and (read := relation.read) and read.source.table:
                 binding.qualifier = binding.qualifier or path
                 _guard(read, path.name, partial(_table_or_map, path), only_maps=True)
-        self._named.append(relation)
+        self._tie(relation)
         return relation.member(path.steps, path)
 
     def unqualified(self, path: Path, binding: Binding) -> Expr | None:
@@ -346,15 +345,22 @@ class Scope:
         possible = keyed or [r for r in self.relations if r in sure or r.is_open]
         if len(possible) > 1:
             possible = _owners(path, possible, binding)
-        self._named += possible
+        self._tie(*possible)
         candidates = [relation.member(path.parts, path) for relation in possible]
         if len(candidates) > 1:
             return Unqualified(tuple(candidates), Aside(path), span=path.span)
         return candidates[0] if candidates else None
 
+    def _tie(self, *relations: Relation) -> None:
+        if self.ties:
+            self.ties[-1].update(relations)
+
 
 def _owners(path: Path, relations: list[Relation], binding: Binding) -> list[Relation]:
-    """Those that may have a bare name, going by their profiles. The others' scans check that."""
+    """The sources that may have a bare name, going by their profiles.
+
+    A profile is only a sample, so the scan of each other source fails if it meets the name.
+    """
     name, lacking = path.name, {}
     for relation in relations:
         if read := relation.innermost_read(name):
@@ -363,14 +369,14 @@ def _owners(path: Path, relations: list[Relation], binding: Binding) -> list[Rel
                 lacking[relation] = read
     owners = [relation for relation in relations if relation not in lacking]
     if not any(name in owner.columns or owner.innermost_read(name) for owner in owners):
-        return relations  # Nobody is known to have it, so each row decides.
+        return relations  # No source is known to have the name, so each row decides.
     for read in lacking.values():
         _guard(read, name, partial(ambiguous, path))
     return owners
 
 
 def _guard(
-    read: SourceRead, name: str, error: partial[ValidationException], only_maps: bool = False
+    read: SourceRead, name: str, error: Callable[[], ValidationException], only_maps: bool = False
 ) -> None:
     if not any(g.field.path == (name,) and g.only_maps == only_maps for g in read.guards):
         read.guards.append(Guard(Field(path=(name,)), error, only_maps))
@@ -386,22 +392,35 @@ def _table_or_map(path: Path) -> ValidationException:
     )
 
 
-@dataclass(frozen=True)
-class Clause:
-    """Where an expression stands, and so what it may hold."""
+def _outer_name_without_alias(path: Path, owner: Scope) -> ValidationException:
+    """SQL allows this, and then `id IN (SELECT id FROM t)` always holds if `t` has no `id`."""
+    likely = sorted(owner.relations, key=lambda r: (path.name not in r.columns, not r.is_open))
+    outer = to_sql(Path(likely[0].alias if likely else "alias", path.parts))
+    advice = f"For the enclosing query's, write {outer}."
+    return refuse(f"There is no column {as_typed(path)}. {advice}", path.span)
+
+
+def as_typed(path: Path) -> str:
+    """The path for a message, in double quotes if the user typed those."""
+    text = to_sql(path)
+    return f'"{text}"' if is_quoted(path) and text == path.name else text
+
+
+def is_quoted(path: Path) -> bool:
+    return path.span.length >= len(path.name) + 2
+
+
+class Clause(Struct, frozen=True):
+    """Where an expression stands, such as WHERE, and so what it may hold."""
 
     name: str
     scope: Scope
-    effect: Effect = Effect()  # noqa: RUF009  It is a tuple.
     takes_aggregates: bool = False
     windows: Mapping[str, ast.Window] | None = None
     """The named windows; None if no window function may stand here."""
-    aliases: Mapping[str, tuple[Expr, Expr]] = field(default_factory=dict)
-    """The select list's columns that it may name, each as typed and as bound."""
+    aliases: Mapping[str, SelectItem] = {}
+    """The select list's columns that it may name, as ORDER BY may."""
     hidden_aliases: frozenset[str] = frozenset()
-    """Those that it may not name."""
+    """The select list's aliases where they may not be named, as in WHERE."""
     expects_absence: bool = False
-    is_negated: bool | None = None
-    """Inside a condition, whether an odd number of NOTs are around it. None outside of one."""
-    is_summed: bool = False
-    """Whether its value goes into a SUM or its like, which must pass over nothing."""
+    """True under IS MISSING, `coalesce` and the like, where a name may be absent from all items."""

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from partiql.engine.errors import refuse
-from partiql.engine.executor.stars import Output, RowMap
+from partiql.engine.executor.stars import RowMap, SelectItem
 from partiql.engine.executor.subqueries import Subquery
 from partiql.engine.expressions.bound import VALUE, Column, Field, SetCall
 from partiql.engine.expressions.paths import flat_name
 from partiql.engine.planner.bind_expressions import ExpressionBinder
+from partiql.engine.planner.effects import STORES
 from partiql.engine.planner.scope import BoundQuery, Clause, Relation
 from partiql.grammar import nodes
 from partiql.grammar import statements as ast
@@ -22,7 +23,7 @@ from partiql.grammar.printer import to_sql
 
 def bind_outputs(
     columns: tuple[ast.Column, ...], is_value: bool, binder: ExpressionBinder, clause: Clause
-) -> tuple[list[Output], Relation | None]:
+) -> tuple[list[SelectItem], Relation | None]:
     """The outputs and, if they have just one star, its source.
 
     A column is named by its alias, by its path's last step, or else `_1`, `_2` by position.
@@ -30,10 +31,10 @@ def bind_outputs(
     if is_value:
         if len(columns) > 1 or columns[0].alias or columns[0].expr == Star():
             raise refuse("SELECT VALUE takes one expression, without an alias", columns[-1].span)
-        return [Output(VALUE, binder.bind(columns[0].expr, clause), columns[0].expr)], None
+        return [SelectItem(VALUE, binder.bind(columns[0].expr, clause), columns[0].expr)], None
     short = Counter(c.alias or flat_name(c.expr) for c in columns if isinstance(c.expr, Path))
     made_up = {name for relation in clause.scope.relations for name in relation.generated}
-    outputs: list[tuple[Output, Relation | None]] = []
+    outputs: list[tuple[SelectItem, Relation | None]] = []
     for number, column in enumerate(columns, 1):
         expr, name = column.expr, column.alias
         if isinstance(expr, Star) and not (expr.base and (name or _has_wildcard(expr))):
@@ -49,8 +50,8 @@ def bind_outputs(
         elif name is None and isinstance(expr, nodes.Subscript) and (name := _member_name(expr)):
             is_generated = False
         name = f"_{number}" if name is None else name
-        outputs.append((Output(name, binder.bind(expr, clause), expr, is_generated), None))
-    stars = [relation for output, relation in outputs if output.spreads]
+        outputs.append((SelectItem(name, binder.bind(expr, clause), expr, is_generated), None))
+    stars = [relation for output, relation in outputs if output.is_star]
     if all(relation and not relation.is_open for relation in stars):
         return _listed_one_by_one(outputs, clause), None
     only = stars[0] if len(stars) == 1 else None
@@ -75,39 +76,41 @@ def _member_name(expr: nodes.Subscript) -> str | None:
 
 def _star_outputs(
     column: ast.Column, star: Star, binder: ExpressionBinder, clause: Clause
-) -> Iterator[tuple[Output, Relation | None]]:
+) -> Iterator[tuple[SelectItem, Relation | None]]:
     scope = clause.scope
     excluded = frozenset((*column.excluded, *(entry.alias or "" for entry in column.replaced)))
-    for name in sorted(excluded):  # so that a misspelt one is told
+    for name in sorted(excluded):
         first, *steps = (*star.base.parts, name) if isinstance(star.base, Path) else (name,)
-        binder.note_name(Path(str(first), tuple(steps), span=star.span), clause)
+        path = Path(str(first), tuple(steps), span=replace(star.span))
+        # A write would store the very attribute that a misspelt EXCLUDE was meant to drop.
+        binder.check_name(path, clause, STORES)
     for entry in column.replaced:
-        yield Output(entry.alias or "", binder.bind(entry.expr, clause), entry.expr), None
+        yield SelectItem(entry.alias or "", binder.bind(entry.expr, clause), entry.expr), None
     if (base := star.base) is not None:
         own = scope.relation(base.name) if isinstance(base, Path) and not base.steps else None
         value = own.whole(base) if own else binder.bind(base, clause)
-        yield Output(to_sql(base), value, star, spreads=True, excluded=excluded), own
+        yield SelectItem(to_sql(base), value, star, is_star=True, excluded=excluded), own
         return
     for name, value in scope.merged.items():
         if name not in excluded:
-            yield Output(name, value, Path(name)), None
+            yield SelectItem(name, value, Path(name)), None
     for relation in scope.relations:
         name = relation.alias if len(scope.relations) > 1 or relation.is_value else ""
         whole = relation.whole(Star(span=star.span))
         yield (
-            Output(name, whole, star, spreads=True, excluded=excluded.union(scope.merged)),
+            SelectItem(name, whole, star, is_star=True, excluded=excluded.union(scope.merged)),
             relation,
         )
         if (position := relation.position) and position not in excluded:
-            yield Output(position, scope.variables[position], Path(position)), None
+            yield SelectItem(position, scope.variables[position], Path(position)), None
 
 
 def _listed_one_by_one(
-    outputs: list[tuple[Output, Relation | None]], clause: Clause
-) -> list[Output]:
+    outputs: list[tuple[SelectItem, Relation | None]], clause: Clause
+) -> list[SelectItem]:
     """The columns, where the source of every star has known ones."""
-    named = {output.name: output for output, _ in outputs if not output.spreads}
-    listed: dict[int, Output] = {}
+    named = {output.name: output for output, _ in outputs if not output.is_star}
+    listed: dict[int, SelectItem] = {}
     taken: set[str] = set()
     for output, relation in outputs:
         if relation is None:
@@ -120,7 +123,9 @@ def _listed_one_by_one(
                 continue
             path = Path(relation.alias, (name,), span=output.expr.span)
             typed = Path(name, span=output.expr.span)
-            entry = Output(name, relation.member((name,), path), typed, name in relation.generated)
+            entry = SelectItem(
+                name, relation.member((name,), path), typed, name in relation.generated
+            )
             if name in named and not output.name:
                 continue
             if name in named or name in taken:
@@ -133,10 +138,10 @@ def _listed_one_by_one(
 
 def check_names_differ(query: BoundQuery) -> None:
     names = set()
-    for output in (output for output in query.outputs if not output.spreads):
+    for output in (output for output in query.outputs if not output.is_star):
         if output.name in names:
             message = f"Duplicate identifiers in select clause: {output.name}"
-            raise refuse(message, output.typed.span, "Give one of them another name with AS.")
+            raise refuse(message, output.written.span, "Give one of them another name with AS.")
         names.add(output.name)
 
 
@@ -170,9 +175,11 @@ def prepare_to_store(value: Expr) -> None:
             pending += nodes.children(node)
 
 
-def _check_named(outputs: list[Output]) -> None:
+def _check_named(outputs: list[SelectItem]) -> None:
     for output in (output for output in outputs if output.is_generated and not output.is_replaced):
-        hint = f"Write {to_sql(output.typed)[:60]} AS name, or list the attributes after the table."
+        hint = (
+            f"Write {to_sql(output.written)[:60]} AS name, or list the attributes after the table."
+        )
         raise refuse(
-            f"Column {output.name} has no name to be stored under", output.typed.span, hint
+            f"Column {output.name} has no name to be stored under", output.written.span, hint
         )

@@ -26,15 +26,13 @@ from partiql.engine.expressions.bound import Aside, Column, Decode, Field, RowOf
 from partiql.engine.expressions.key_predicates import whole_key
 from partiql.engine.expressions.paths import check_disjoint
 from partiql.engine.planner import ddl
-from partiql.engine.planner.bind_expressions import UNCHANGED
 from partiql.engine.planner.binder import Binder, filtered
 from partiql.engine.planner.catalog import locate
+from partiql.engine.planner.effects import Effects
 from partiql.engine.planner.scope import (
-    STORES,
-    WIDENS,
+    UNCHANGED,
     BoundQuery,
     Clause,
-    Effect,
     Relation,
     Scope,
 )
@@ -50,14 +48,13 @@ from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Action, Expr, Path, all_of, walk
 from partiql.grammar.printer import to_sql
 
-_STORED = Effect(1, 1, STORES)
-
 
 class WriteBinder:
     def __init__(self, binder: Binder) -> None:
         self._binder = binder
         self._binding = binder.binding
         self._expressions = binder.expressions
+        self._effects = Effects(binder.binding, binder.checks.risks)
 
     def writer(self, statement: Any) -> writes.WriteOperator | writes.CreateAndFill:
         if isinstance(statement, ast.With):
@@ -113,11 +110,12 @@ class WriteBinder:
         if insert.keyword is None and isinstance(query := insert.rows[0], ast.Query):
             items = _items_of(self._selected(query, insert.names))
         else:
-            clause = Clause("INSERT", Scope(None), _STORED)
+            clause = Clause("INSERT", Scope(None))
             typed = [row for written in insert.rows for row in _items(written, insert.names)]
             rows = [self._expressions.collection(row, clause) for row in typed]
             prepare_to_store(nodes.ListExpr(tuple(rows)))
             items = Values([nodes.ListExpr((row,)) for row in rows], [Field()])
+        self._effects.trace_write(items)
         if insert.on_conflict:
             return self._merge(insert, insert.on_conflict, relation, scan, items)
         return writes.InsertItems(
@@ -125,7 +123,7 @@ class WriteBinder:
         )
 
     def _selected(self, written: ast.Query, names: tuple[str, ...]) -> BoundQuery:
-        query = self._binder.rows_of(written, None, _STORED, is_renamed=bool(names))
+        query = self._binder.rows_of(written, None, is_renamed=bool(names))
         if names:
             rename(query, list(names), written.span, "The SELECT")
         return query
@@ -160,9 +158,11 @@ class WriteBinder:
         assignments.shown = assignments.shown or conflict.actions
         pairs = writes.Conflicts(Aside(scan), Aside(proposed))
         values = [_stored(scan), *assignments.computed, _stored(proposed)]
+        merged = Project(filtered(pairs, [*terms, *audits]), values)
+        self._effects.trace_write(merged)
         return writes.Merge(
             items,
-            Project(filtered(pairs, [*terms, *audits]), values),
+            merged,
             Aside(all_of(terms)),
             verb="INSERT",
             target=_source(scan),
@@ -174,16 +174,15 @@ class WriteBinder:
         query = self._selected(statement.query, ())
         database, definition = ddl.placed(self._binding.run, statement.definition)
         define = partial(ddl.NewTable, ddl.with_key(definition, _natural_key(query)))
-        return writes.CreateAndFill(
-            _items_of(query), database, ddl.table_name(definition.table), define
-        )
+        self._effects.trace_write(items := _items_of(query))
+        return writes.CreateAndFill(items, database, ddl.table_name(definition.table), define)
 
     # UPDATE and DELETE
 
     def _assignments(
         self, written: Iterable[Action], scope: Scope, read: SourceRead
     ) -> Assignments:
-        uses, alias, parts = self._expressions.uses, scope.relations[0].alias, []
+        alias, parts = scope.relations[0].alias, []
         for action in map(as_set_action, written):
             path = check_path(action.target)
             if (
@@ -192,11 +191,9 @@ class WriteBinder:
                 and (own := scope.qualified(path, self._binding, True))
             ):
                 path = read.with_paths(own) if isinstance(own, Column) else path
-            uses.targets[path], uses.written = action.verb, read
+            self._binder.checks.targets[path] = action.verb, read
             read.watched.append(read.field((path.name,)))
-            value = action.value and self._expressions.bind(
-                action.value, Clause("SET", scope, _STORED)
-            )
+            value = action.value and self._expressions.bind(action.value, Clause("SET", scope))
             prepare_to_store(value or path)
             parts.append(self._assignment(replace(action, target=path, value=value), read))
         check_disjoint(check_path(part.shown.target) for part in parts)
@@ -232,7 +229,7 @@ class WriteBinder:
         }
         assignments = self._assignments(getattr(statement, "actions", ()), scope, read)
         limit = statement.limit and self._expressions.operand(
-            statement.limit, Clause("LIMIT", Scope(None), Effect(0, 0, WIDENS))
+            statement.limit, Clause("LIMIT", Scope(None))
         )
         values = [_stored(scan), *assignments.computed]
         members: dict[str, Any] = {
@@ -245,11 +242,12 @@ class WriteBinder:
         condition = all_of(list(map(read.with_paths, terms)))
         is_plain = not (statement.sources or limit or uses_whole_item)
         key = is_plain and whole_key(condition, scan.table.primary.key_names, _is_key_value)
-        if key:  # It keeps DynamoDB's rule for negations, and its condition just fails.
-            own_audits = []
-            for node in walk(*terms):
-                self._binding.refusals.pop(id(node.span), None)
-        chosen = Project(filtered(plan, [*terms, *audits, *own_audits]), values)
+        # A write of one key keeps DynamoDB's rule: its condition just fails for a mistyped value,
+        # and may be true by default.
+        chosen = Project(filtered(plan, [*terms, *audits, *([] if key else own_audits)]), values)
+        self._effects.trace_write(chosen, limit)
+        for node in walk(*terms) if key else ():
+            self._binding.refusals.pop(id(node.span), None)
         if key and not any(part.may_leave for part in assignments.parts):
             repeats = [
                 nodes.Compare("=", Path(n), v) for n, own in key.values.items() for v in own[1:]
@@ -349,12 +347,12 @@ def _natural_key(query: BoundQuery) -> list[ast.Attribute]:
     """The columns that tell a query's rows apart: its groups' keys, or its one table's key."""
     names: dict[Field, str] = {}
     for output in () if query.is_value else query.outputs:
-        if output.spreads:
+        if output.is_star:
             reads = [field.read for field in fields_in(output.expr) if field.path == ()]
-            own = {f: str(f.path[0]) for f, _ in query.key if f.path and f.read in reads}
+            own = {f: str(f.path[0]) for f in query.key if f.path and f.read in reads}
             names |= {field: name for field, name in own.items() if name not in output.excluded}
         elif isinstance(output.expr, Column):
             names[output.expr.field] = output.name
-    if len(query.key) > 2 or any(field not in names for field, _ in query.key):
+    if len(query.key) > 2 or any(field not in names for field in query.key):
         return []
-    return [ast.Attribute(names[field], tag and TYPE_WORDS[tag]) for field, tag in query.key]
+    return [ast.Attribute(names[f], f.key_type and TYPE_WORDS[f.key_type]) for f in query.key]

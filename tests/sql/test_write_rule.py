@@ -306,7 +306,8 @@ def test_a_test_that_is_compared_as_a_value_may_be_a_default(test):
         "x <> 1",
         "(x <> 1)::INT = 0",
         "CASE WHEN x <> 1 THEN false ELSE true END",
-        "id IN (SELECT id FROM (SELECT id, x <> 1 AS ok FROM few) s WHERE NOT ok)",
+        "id IN (SELECT id FROM (SELECT id, x = 1 AS ok FROM few) s WHERE NOT ok)",
+        "id IN (SELECT id FROM (SELECT id, x <> 1 AS ok FROM few) s WHERE ok::INT = 0)",
     ],
 )
 def test_a_hint_says_which_statement_leaves_the_items_only_if_it_does(condition):
@@ -319,6 +320,32 @@ def test_a_hint_says_which_statement_leaves_the_items_only_if_it_does(condition)
     takes = [{"id": 3} in list(db.copy().sql(statement)) for statement in statements]
     assert sorted(takes) == [False, True]
     assert ("the second leaves them" in words) == takes[0]
+
+
+@pytest.mark.parametrize(
+    ("query", "written"),
+    [
+        ("SELECT id FROM (SELECT id, x <> 1 AS ok FROM few) s WHERE NOT ok", 1),
+        ("SELECT id FROM (SELECT id, nope AS unused FROM few) s", 3),
+        ("SELECT id FROM few ORDER BY abs(nope)", 3),
+        ("SELECT id FROM few ORDER BY abs(nope) LIMIT 1", None),
+        ("SELECT * FROM (SELECT id, nope AS stored FROM few) s", None),
+        ("SELECT * EXCLUDE (nope) FROM few", None),
+        ("SELECT id FROM few EXCEPT SELECT id FROM few WHERE nope = 1", None),
+        ("SELECT id FROM few WHERE id NOT IN (SELECT a.id FROM few a JOIN few b USING (z))", None),
+        ("WITH c AS (SELECT * FROM few WHERE z = 1) SELECT id FROM c UNION SELECT id FROM c", 0),
+    ],
+)
+def test_a_mistake_is_judged_by_what_the_write_does_with_the_value(query, written):
+    db = partiql.connect()
+    db.sql("CREATE TABLE few (id NUMBER PRIMARY KEY)")
+    db.sql("CREATE TABLE other (id NUMBER PRIMARY KEY)")
+    db.sql("INSERT INTO few VALUE [{'id': 1, 'x': 1}, {'id': 2, 'x': 2}, {'id': 3}]")
+    if written is None:
+        with pytest.raises(partiql.ValidationException, match="No item read"):
+            db.sql(f"INSERT INTO other {query}")
+    else:
+        assert db.sql(f"INSERT INTO other {query}").rowcount == written
 
 
 @pytest.mark.parametrize(
