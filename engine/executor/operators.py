@@ -20,7 +20,7 @@ from partiql.engine.errors import DynamoDBError, ValidationException
 from partiql.engine.executor.run import Run
 from partiql.engine.executor.spill import BATCH, footprint
 from partiql.engine.expressions import bound
-from partiql.engine.expressions.bound import Column, Field, Origin, Slip, column
+from partiql.engine.expressions.bound import ColumnRef, Field, ItemRef, Slip, column
 from partiql.engine.expressions.evaluate import (
     OverBatch,
     Row,
@@ -191,7 +191,7 @@ class Project(Operator):
     @cached_property
     def _project(self) -> Callable[[Batches, Run], Batches]:
         given = self.input.layout
-        if [type(expr) is Column and expr.field for expr in self.exprs] == given:
+        if [type(expr) is ColumnRef and expr.field for expr in self.exprs] == given:
             return lambda batches, run: batches
         return _projection(self.exprs, given)
 
@@ -267,7 +267,7 @@ class Audit(Operator):
     input: Operator
     defaults: list[Expr] = []
     ordered: list[Expr] = []
-    purposes: Sequence[bound.Aside] = ()
+    purposes: Sequence[bound.Opaque] = ()
 
     @cached_property
     def _check_defaults(self) -> OverBatch:
@@ -322,7 +322,7 @@ class _TypeCounts:
         for kind in (kind for kind in kinds if noun(kind) != usual):
             value, row = self._examples[kind]
             has_item = self._origin and row[self._place] is not MISSING
-            item = Origin(self._origin, row[self._place]) if self._origin and has_item else None
+            item = ItemRef(self._origin, row[self._place]) if self._origin and has_item else None
             slip = Slip(purpose, self._expr, value, f"one type, and most have {usual}", item)
             run.report(slip, self._counts[kind])
 

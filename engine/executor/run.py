@@ -10,7 +10,7 @@ from partiql.engine.errors import ValidationException
 from partiql.engine.executor.findings import Findings
 from partiql.engine.executor.kept import KeptColumns
 from partiql.engine.executor.spill import DEFAULT_BUDGET, Budget
-from partiql.engine.expressions.bound import Arguments, Default, Slip
+from partiql.engine.expressions.bound import Default, Slip, SlotValues
 from partiql.engine.tables.backend import Backend, Stats, WriteListener
 from partiql.engine.values.model import Item
 
@@ -73,7 +73,7 @@ class Workspace:
         return KeptColumns(self.memory_budget)
 
 
-class Run(Arguments):
+class Run(SlotValues):
     """One run of a plan. Operators get it for the arguments, the backend, the budget and
     the counts."""
 

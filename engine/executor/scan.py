@@ -114,7 +114,7 @@ class SourceRead:
 
         def as_path(node: Node) -> Path | None:
             if (
-                isinstance(node, bound.Column)
+                isinstance(node, bound.ColumnRef)
                 and node.field.read is self
                 and (path := node.field.path)
             ):
@@ -427,9 +427,9 @@ class VectorSearch(Scan, kw_only=True):
 
     vector_index: VectorIndex
     vector: Expr
-    counts: tuple[bound.Aside, ...]
+    counts: tuple[bound.Opaque, ...]
     """The LIMIT and the OFFSET, whose sum is the number of candidates needed."""
-    fallback: bound.Aside
+    fallback: bound.Opaque
     """The scan to use if the search finds too few. None if FROM names the vector index."""
     takes_unindexed: bool
     """Whether the query also wants items without a vector. Those sort last."""

@@ -19,7 +19,7 @@ from partiql.engine.executor.spill import (
     SpillFile,
     footprint,
 )
-from partiql.engine.expressions.bound import Column, Field
+from partiql.engine.expressions.bound import ColumnRef, Field
 from partiql.engine.expressions.evaluate import Row
 from partiql.engine.expressions.operators import ORDERED_WITH
 from partiql.engine.values.model import Args
@@ -43,7 +43,7 @@ class SortTerm(NamedTuple):
 
 def sort_terms(terms: Sequence[Ordering], layout: list[Field]) -> list[SortTerm]:
     """The binder has made each term a column."""
-    places = [layout.index(term.expr.field) for term in terms if isinstance(term.expr, Column)]
+    places = [layout.index(term.expr.field) for term in terms if isinstance(term.expr, ColumnRef)]
     pairs = zip(places, terms, strict=True)
     return [SortTerm(place, term.descending, bool(term.nulls_first)) for place, term in pairs]
 

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.expressions.bound import Applied, Aside
+from partiql.engine.expressions.bound import Applied, Opaque
 from partiql.engine.expressions.operators import bounded
 from partiql.engine.values.order import hash_key
 from partiql.engine.values.plain import MISSING
@@ -42,7 +42,7 @@ class RowLayout(Struct):
 class RowMap(Applied, frozen=True):
     """Its operands are the values of the outputs in `layout`."""
 
-    layout: Aside
+    layout: Opaque
 
     def shown(self) -> str:
         texts = []
@@ -63,7 +63,7 @@ class RowMap(Applied, frozen=True):
 
 def row_map(outputs: Sequence[SelectItem]) -> RowMap:
     operands = tuple(output.expr for output in outputs)
-    return RowMap(operands, Aside(RowLayout(outputs)), span=outputs[0].written.span)
+    return RowMap(operands, Opaque(RowLayout(outputs)), span=outputs[0].written.span)
 
 
 def _row_map(layout: RowLayout, named: set[str], run: Any, *values: Any) -> dict[str, Any]:

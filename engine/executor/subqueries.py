@@ -10,7 +10,7 @@ from partiql.engine.errors import ValidationException
 from partiql.engine.executor.operators import Operator
 from partiql.engine.executor.run import Run
 from partiql.engine.executor.spill import BATCH, Reservation, Spool, Tally, size_of
-from partiql.engine.expressions.bound import Applied, Aside
+from partiql.engine.expressions.bound import Applied, Opaque
 from partiql.engine.expressions.evaluate import Row
 from partiql.engine.expressions.membership import Members
 from partiql.engine.expressions.operators import MAX_VALUES, is_unknown, make_list, make_map
@@ -33,7 +33,7 @@ class Subquery(Applied, frozen=True):
     """How its rows become a value: one of the keys of `_USES`."""
     number: int
     slots: tuple[int, ...]
-    columns: Aside
+    columns: Opaque
     """The expressions of the subquery's SELECT list."""
     is_random: bool = False
     """Whether it may give another answer for the same outer values, as one with `uuid()` does."""

@@ -21,7 +21,7 @@ from partiql.engine.executor.scan import Scan, SourceRead
 from partiql.engine.executor.sources import TableSource, key_text
 from partiql.engine.executor.spill import BATCH, Spool, Tally
 from partiql.engine.expressions.analysis import constant, is_written_value
-from partiql.engine.expressions.bound import Arguments, Aside, Field
+from partiql.engine.expressions.bound import Field, Opaque, SlotValues
 from partiql.engine.expressions.evaluate import Predicate, Row, compile_fixed
 from partiql.engine.expressions.updates import ABSENT_OPERAND, Update
 from partiql.engine.tables.backend import Backend
@@ -109,10 +109,10 @@ class Assignments:
 
     def write(self, verb: str, table: Table, item: Item, values: dict[int, Any], run: Run) -> Write:
         """The write of one chosen item, with its own copy of the arguments to hold `values`."""
-        own: Arguments = run
+        own: SlotValues = run
         update = self.update
         if values:
-            own = Arguments(run, run.derived)
+            own = SlotValues(run, run.derived)
             for slot, value in values.items():
                 own[slot] = value
             if not all(values.values()):
@@ -133,7 +133,7 @@ NO_ASSIGNMENTS = Assignments()
 class WriteOperator(Operator, kw_only=True):
     verb: str
     target: TableSource
-    returning: Aside | None = None
+    returning: Opaque | None = None
     assignments: Assignments = NO_ASSIGNMENTS
     reads: frozenset[str] = frozenset()
     """The attributes by which an item is chosen. If they change, it must be chosen again."""
@@ -280,8 +280,8 @@ class InsertItems(WriteOperator):
 class Conflicts(Operator):
     """Pairs of a stored item and the proposed one with its key, which a Merge puts in the run."""
 
-    stored: Aside
-    proposed: Aside
+    stored: Opaque
+    proposed: Opaque
     """The scans that decode the fields of the stored item, and those of `excluded`."""
 
     def fields(self) -> list[Field]:
@@ -302,7 +302,7 @@ class Merge(InsertItems):
     """INSERT ... ON CONFLICT. It looks up the keys, to choose a put, an update or nothing."""
 
     conflicts: Operator
-    condition: Aside
+    condition: Opaque
 
     def choose(self, run: Run) -> Spool[Choice]:
         table, seen = self.target.table, Tally(run.budget)
@@ -383,7 +383,7 @@ class WriteMany(_UpdateOrDelete):
     untied: dict[str, int]
     """By alias, the subplans of the sources in FROM or USING that no condition ties to the target.
     Each may have at most one row."""
-    limit: Aside
+    limit: Opaque
     must_match: bool
     """Whether the statement names a whole key, and so fails if no item matches."""
 
@@ -446,8 +446,8 @@ class WriteOne(_UpdateOrDelete):
     write, such as a misspelt name under IS NULL.
     """
 
-    scan: Aside
-    request: Aside
+    scan: Opaque
+    request: Opaque
     """The expressions of the key, the condition and the actions, in their form for a wire item."""
 
     @cached_property
@@ -505,7 +505,7 @@ class Returned(Operator):
     """The fields of the items that a write returns, for the columns of RETURNING."""
 
     input: Operator
-    scan: Aside
+    scan: Opaque
 
     def fields(self) -> list[Field]:
         return self.scan.value.layout  # type: ignore[no-any-return]

@@ -20,10 +20,10 @@ TESTS = (
 _CONTAINERS = (nodes.MapExpr, nodes.ListExpr, nodes.BagExpr)
 _WRITTEN = (nodes.Parameter, nodes.Literal, nodes.Constant, *_CONTAINERS)
 _SAFE = (
-    *(*_WRITTEN, nodes.Missing, bound.Outer, bound.Column, bound.Decode, bound.IsNull),
+    *(*_WRITTEN, nodes.Missing, bound.Outer, bound.ColumnRef, bound.Decode, bound.IsNull),
     *(nodes.Compare, nodes.In, nodes.Is, nodes.Not, nodes.And, nodes.Or, nodes.Subscript, Ordering),
 )
-_OF_A_ROW = (nodes.Path, bound.Column, bound.SetCall)
+_OF_A_ROW = (nodes.Path, bound.ColumnRef, bound.SetCall)
 _TIME_TYPES = ("date", "timestamp", "timestamptz", "time", "interval")
 
 
@@ -109,9 +109,9 @@ def declared_type(expr: Expr) -> str | None:
 def has_one_type(expr: Expr) -> bool:
     """Whether the values surely have one type, as a key or a sum has. Sorting then needs no
     check."""
-    while isinstance(expr, bound.Column) and len(expr.field.definitions) == 1:
+    while isinstance(expr, bound.ColumnRef) and len(expr.field.definitions) == 1:
         expr = expr.field.definitions[0]
-    if isinstance(expr, bound.Column):
+    if isinstance(expr, bound.ColumnRef):
         return bool(expr.field.key_type)
     is_sum = isinstance(expr, bound.SetCall) and isinstance(
         next(iter(expr.arguments), None), bound.Expect
@@ -130,7 +130,7 @@ def may_be_time(expr: Expr) -> bool:
         declared = declared_type(node) if isinstance(node, Expr) else None
         if declared in _TIME_TYPES or _gives_times(node):
             return True
-        if isinstance(node, bound.Column) and node.field not in seen:
+        if isinstance(node, bound.ColumnRef) and node.field not in seen:
             seen.add(node.field)
             pending += node.field.definitions
         elif declared in (None, "list", "map"):

@@ -45,7 +45,7 @@ class Field:
         return f"<Field {self.path or ''} {id(self) % 9973}>"
 
 
-class Origin(Struct):
+class ItemRef(Struct):
     """Which item a value came from: a field that tells so, and its value in the row."""
 
     field: Field
@@ -56,7 +56,7 @@ class Origin(Struct):
         return self.field.describe(run, self.token)
 
 
-class Aside:
+class Opaque:
     """Wraps a member of a node or an operator so that comparisons and tree walks skip it.
 
     So `o.total` and `total` are equal once bound, although each keeps how it was typed.
@@ -66,25 +66,25 @@ class Aside:
         self.value = value
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Aside)
+        return isinstance(other, Opaque)
 
     def __hash__(self) -> int:
         return 0
 
 
-class Column(Expr, frozen=True):
+class ColumnRef(Expr, frozen=True):
     """The value of a field in the row at hand. `written` is how it was typed."""
 
     field: Field
-    written: Aside
+    written: Opaque
 
     def shown(self) -> Expr:
         return self.written.value  # type: ignore[no-any-return]
 
 
-def column(field: Field, written: Expr | None = None) -> Column:
+def column(field: Field, written: Expr | None = None) -> ColumnRef:
     written = written or nodes.Star()
-    return Column(field, Aside(written), span=written.span)
+    return ColumnRef(field, Opaque(written), span=written.span)
 
 
 def computed(expr: Expr) -> Field:
@@ -93,7 +93,7 @@ def computed(expr: Expr) -> Field:
 
 
 def fields_in(*roots: Node | None) -> list[Field]:
-    return list(dict.fromkeys(node.field for node in walk(*roots) if type(node) is Column))
+    return list(dict.fromkeys(node.field for node in walk(*roots) if type(node) is ColumnRef))
 
 
 def origin_of(expr: Expr) -> Field | None:
@@ -117,7 +117,7 @@ class Outer(nodes.Slot, frozen=True):
     a parameter, which holds a wire value.
     """
 
-    written: Aside
+    written: Opaque
     """The enclosing query's expression."""
 
     def shown(self) -> Expr:
@@ -128,7 +128,7 @@ class Unqualified(Expr, frozen=True):
     """A bare name that several sources might have. It is an error if two of them do."""
 
     candidates: tuple[Expr, ...]
-    written: Aside
+    written: Opaque
 
     def shown(self) -> Expr:
         return self.written.value  # type: ignore[no-any-return]
@@ -249,7 +249,7 @@ class Audited(Expr, frozen=True):
     condition: Expr
     tests: tuple[Expr, ...]
     subjects: tuple[Expr, ...]
-    negations: Aside
+    negations: Opaque
     has_passed: bool = False
     """Whether a filter has already found the condition true."""
     outcome: bool = True
@@ -329,7 +329,7 @@ class Slip(Struct):
     operand: Expr
     value: Any
     needed: str
-    item: Origin | None
+    item: ItemRef | None
     row: Any = None
 
 
@@ -338,11 +338,11 @@ class Default(Struct):
 
     node: Audited
     causes: list[tuple[Negation, Any]]
-    item: Origin | None
+    item: ItemRef | None
     row: Any = None
 
 
-class Arguments(list[Any]):
+class SlotValues(list[Any]):
     """The values that compiled code reads by number: parameters, literals and outer values.
 
     `derived` holds what is worked out only once in a run, such as the set for `x IN ?`.

@@ -29,7 +29,7 @@ from partiql.engine.expressions.analysis import (
     is_written_value,
     may_be_time,
 )
-from partiql.engine.expressions.bound import Default, Field, Origin, Slip
+from partiql.engine.expressions.bound import Default, Field, ItemRef, Slip
 from partiql.engine.expressions.functions import FUNCTIONS
 from partiql.engine.expressions.functions.function import PARAMETER_KINDS
 from partiql.engine.expressions.membership import Members
@@ -127,7 +127,7 @@ class Program:
         """Code for the expression's value."""
         if not self._depth:
             self._compiled.append(expr)
-        if type(expr) is bound.Column:
+        if type(expr) is bound.ColumnRef:
             return self.variable(expr.field)
         if self._depth >= _MAX_NESTING:
             return self._apart(partial(self.value, expr))
@@ -683,11 +683,11 @@ def _reached(steps: tuple[Expr, ...], start: Any, *indexes: Any) -> Any:
     return values
 
 
-def _origin(places: dict[Field, int], row: Any, *exprs: Expr) -> Origin | None:
+def _origin(places: dict[Field, int], row: Any, *exprs: Expr) -> ItemRef | None:
     """The item that these expressions read. After GROUP BY, a row no longer has one."""
     for field in bound.fields_in(*exprs):
         if field.origin in places and row[places[field.origin]] is not MISSING:
-            return Origin(field.origin, row[places[field.origin]])
+            return ItemRef(field.origin, row[places[field.origin]])
     return None
 
 
@@ -703,9 +703,9 @@ def _blamed(
         return failure
     places = {field: place for place, field in enumerate(layout)}
     for node in reversed(list(nodes.walk(*exprs, skip=bound.Applied))):
-        is_value = isinstance(node, Expr) and not isinstance(node, bound.Column | bound.Applied)
+        is_value = isinstance(node, Expr) and not isinstance(node, bound.ColumnRef | bound.Applied)
         if is_value and (item := _origin(places, row, node)) and _fails(node, layout, row, args):  # type: ignore[arg-type]
-            name = to_sql(next(n for n in nodes.walk(node) if isinstance(n, bound.Column)))
+            name = to_sql(next(n for n in nodes.walk(node) if isinstance(n, bound.ColumnRef)))
             message = f"{failure.message} ({name} of {item.describe(args)})"
             return ValidationException(message).at(node.span, failure.hint)
     return failure

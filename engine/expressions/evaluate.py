@@ -71,7 +71,7 @@ def compile_fixed(expr: Expr) -> Callable[[Args], Any]:
 
 def compile_column(expr: Expr, layout: Sequence[Field], reports: bool = True) -> OverBatch:
     """A function that gives the expression's value for each row."""
-    if type(expr) is bound.Column:
+    if type(expr) is bound.ColumnRef:
         place = layout.index(expr.field)
         return lambda rows, args: [row[place] for row in rows]
     program = Program(layout, reports)

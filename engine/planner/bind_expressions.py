@@ -21,7 +21,7 @@ from partiql.engine.expressions.analysis import (
     is_written_value,
     may_be_time,
 )
-from partiql.engine.expressions.bound import Aside, Column, Outer, SetCall, fields_in
+from partiql.engine.expressions.bound import ColumnRef, Opaque, Outer, SetCall, fields_in
 from partiql.engine.expressions.functions import FUNCTIONS
 from partiql.engine.expressions.operators import TYPE_NAMES
 from partiql.engine.expressions.windows import WINDOW_FUNCTIONS
@@ -127,7 +127,7 @@ class ExpressionBinder:
         with suppress(ValidationException):  # Here it is no fault if several sources have it.
             fields = fields_in(self._path(path, clause))
             if risk and self._binding.is_write:
-                self._checks.risks |= dict.fromkeys(fields or [id(path.span)], risk)
+                self._checks.risks |= dict.fromkeys([*fields, id(path.span)], risk)
             for field in fields:
                 if field.read:
                     field.read.watched.append(field)
@@ -446,7 +446,7 @@ class ExpressionBinder:
         number = self._binding.add_subplan(plan)
         operands = (*correlation.bindings, *inherited)
         return Subquery(
-            operands, use, number, slots, Aside(list(plan.exprs)), is_random, span=written.span
+            operands, use, number, slots, Opaque(list(plan.exprs)), is_random, span=written.span
         )
 
 
@@ -522,7 +522,7 @@ def _as_instants(exprs: Any, are_timed: list[bool]) -> list[Expr]:
 def _is_constant(expr: Expr) -> bool:
     """Whether the statement's text alone decides the value."""
     return is_fixed(expr) and not any(
-        isinstance(node, nodes.Parameter | Outer | Subquery | Column)
+        isinstance(node, nodes.Parameter | Outer | Subquery | ColumnRef)
         or (isinstance(node, Call) and FUNCTIONS[node.name].reads_clock)
         for node in walk(expr)
     )

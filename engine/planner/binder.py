@@ -26,7 +26,7 @@ from partiql.engine.expressions.bound import (
     VALUE,
     Applied,
     Audited,
-    Column,
+    ColumnRef,
     Field,
     SetCall,
     SqlCompare,
@@ -499,7 +499,7 @@ def _unnested(plan: Operator, rest: _Clauses) -> Operator:
 def _deduplicate(query: BoundQuery, is_distinct: bool, scope: Scope) -> None:
     """SELECT VALUE gives no row for an absent value, and DISTINCT none for a repeated one."""
     value = query.outputs[0].expr
-    is_key = isinstance(value, Column) and value.field.key_type and len(scope.relations) == 1
+    is_key = isinstance(value, ColumnRef) and value.field.key_type and len(scope.relations) == 1
     may_be_absent = query.is_value and not (
         is_key or isinstance(value, nodes.MapExpr | nodes.ListExpr)
     )

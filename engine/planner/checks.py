@@ -23,7 +23,7 @@ from partiql.engine.expressions.analysis import (
     is_written_value,
     may_be_time,
 )
-from partiql.engine.expressions.bound import Column, Decode, Field, Outer, Unqualified, fields_in
+from partiql.engine.expressions.bound import ColumnRef, Decode, Field, Outer, Unqualified, fields_in
 from partiql.engine.expressions.operators import members_of, subscript
 from partiql.engine.planner.defaults import Defaults, default_warnings
 from partiql.engine.planner.effects import HARMLESS, WIDENS
@@ -122,7 +122,7 @@ class Checks:
     def may_refuse_write(self) -> bool:
         return bool(self.may_refuse_read or self.comparisons or self.targets)
 
-    def risk(self, node: Node, fields: Sequence[Field] = ()) -> int:
+    def risk(self, node: Node, fields: Sequence[object] = ()) -> int:
         return max(self.risks.get(key, HARMLESS) for key in fields or [id(node.span)])
 
     def read_refusal(self, run: Run, is_excused: Callable[[], bool]) -> Exception | None:
@@ -393,7 +393,7 @@ class _Review:
 
 def _attributes(expr: Expr) -> list[Field]:
     """The fields that a name was bound to, if they are read from items."""
-    fields = fields_in(expr) if isinstance(expr, Column | Unqualified) else []
+    fields = fields_in(expr) if isinstance(expr, ColumnRef | Unqualified) else []
     return fields if all(field.path for field in fields) else []
 
 
@@ -404,7 +404,7 @@ def _underlying(expr: Expr) -> Expr:
             return _underlying(expr.written.value)
         case Subquery() if expr.use != "list" and len(expr.results()) == 1:
             return _underlying(expr.results()[0])
-        case Column(Field(path=None | (), is_member=False, definitions=[definition])):
+        case ColumnRef(Field(path=None | (), is_member=False, definitions=[definition])):
             return _underlying(definition)
     return expr
 

@@ -13,7 +13,7 @@ from typing import Any
 from partiql.engine.errors import ValidationException, refuse
 from partiql.engine.executor.findings import DefaultCount
 from partiql.engine.executor.run import Run
-from partiql.engine.expressions.bound import Aside, Audited, Negation
+from partiql.engine.expressions.bound import Audited, Negation, Opaque
 from partiql.engine.planner.scope import UNCHANGED
 from partiql.engine.values.plain import MISSING, noun
 from partiql.grammar import nodes
@@ -71,7 +71,7 @@ class Defaults:
                 bound, subjects = zip(*((test.bound, test.subject) for test in causes), strict=True)
                 span = bound[0].span
                 condition = Audited(
-                    condition, bound, subjects, Aside(causes), outcome=outcome, span=span
+                    condition, bound, subjects, Opaque(causes), outcome=outcome, span=span
                 )
         return condition
 

@@ -18,7 +18,7 @@ from partiql.engine.executor.sort import Sort
 from partiql.engine.executor.subqueries import Subquery
 from partiql.engine.expressions import bound
 from partiql.engine.expressions.analysis import is_predicate, is_written_value
-from partiql.engine.expressions.bound import Audited, Column, Outer, column
+from partiql.engine.expressions.bound import Audited, ColumnRef, Outer, column
 from partiql.engine.expressions.functions import FUNCTIONS
 from partiql.engine.planner.scope import UNCHANGED, Binding
 from partiql.engine.values.model import FALSE, NULL, TRUE
@@ -131,7 +131,7 @@ class Effects:
         # The effect of an operand that is not itself the result, so that its sign is lost.
         indirect = Effect(0, effect.risk, effect.outcomes | _ONLY_TRUE)
         match expr:
-            case Column(field):
+            case ColumnRef(field):
                 self._note(field, effect.risk)
                 # An absent list gives no members, so it is no cause of an absent member.
                 of_source = indirect._replace(risk=HARMLESS) if field.is_member else effect
@@ -249,7 +249,7 @@ def _compared(value: Expr | None) -> frozenset[bool]:
     while True:
         if isinstance(value, nodes.Cast):
             value = value.operand
-        elif isinstance(value, Column) and len(value.field.definitions) == 1:
+        elif isinstance(value, ColumnRef) and len(value.field.definitions) == 1:
             value = value.field.definitions[0]
         else:
             return frozenset([True, False]) if isinstance(value, Audited) else _ONLY_TRUE

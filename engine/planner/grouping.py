@@ -16,9 +16,9 @@ from partiql.engine.executor.window import Window
 from partiql.engine.expressions.aggregates import AGGREGATES
 from partiql.engine.expressions.analysis import as_key, has_one_type
 from partiql.engine.expressions.bound import (
-    Aside,
-    Column,
+    ColumnRef,
     Field,
+    Opaque,
     Phrase,
     SetCall,
     Unqualified,
@@ -108,11 +108,11 @@ class Regrouper:
             return column(self._call_fields[self._calls.index(node)], node)
         if not isinstance(node, Expr) or isinstance(node, nodes.Constant):
             return None
-        if node not in self.keys and isinstance(node, Column | Unqualified):
+        if node not in self.keys and isinstance(node, ColumnRef | Unqualified):
             return self._from_key(node)
         return self._key(node) if node in self.keys else None
 
-    def _key(self, key: Expr) -> Column:
+    def _key(self, key: Expr) -> ColumnRef:
         if key not in self.keys:
             self.keys.append(key)
             self.key_fields.append(Field(key))
@@ -129,17 +129,17 @@ class Regrouper:
         table = nodes.Constant({"L": [{"N": str(mask)} for mask in masks]})
         return nodes.Subscript(table, column(self._set_number, call), span=call.span)
 
-    def _from_key(self, node: Column | Unqualified) -> Expr:
+    def _from_key(self, node: ColumnRef | Unqualified) -> Expr:
         for key in list(self.keys):
             for own, whole in product(_read_fields(node), _read_fields(key)):
                 length = len(whole.path or ())
                 if own.read is whole.read and (own.path or ())[:length] == whole.path:
-                    if isinstance(node, Unqualified) or isinstance(key, Column):
+                    if isinstance(node, Unqualified) or isinstance(key, ColumnRef):
                         return extended(
                             self._key(key), (own.path or ())[length:], node.written.value
                         )
                     return self._dependent(node, [key])
-        if isinstance(node, Column) and (determining := self._determining(node.field)):
+        if isinstance(node, ColumnRef) and (determining := self._determining(node.field)):
             return self._dependent(node, determining)
         typed = node.written.value
         # An alias is the only thing that such a name can mean, as in `rank() OVER (ORDER BY n)`.
@@ -153,11 +153,11 @@ class Regrouper:
 
     def _determining(self, field: Field) -> list[Expr]:
         """The keys that fix a field in a group: its table's key, or what it is a path into."""
-        by_field = {key.field: key for key in self.keys if isinstance(key, Column)}
+        by_field = {key.field: key for key in self.keys if isinstance(key, ColumnRef)}
         if field.read and (table := field.read.source.table):
             wanted = [field.read.attributes.get((name,)) for name in table.primary.key_names]
         else:
-            wanted = [n.field for n in nodes.walk(*field.definitions) if isinstance(n, Column)]
+            wanted = [n.field for n in nodes.walk(*field.definitions) if isinstance(n, ColumnRef)]
             wanted = wanted if field.path else []
         return [by_field[f] for f in wanted] if all(f in by_field for f in wanted) else []
 
@@ -170,7 +170,9 @@ class Regrouper:
 
 def _read_fields(expr: Expr) -> Iterator[Field]:
     candidates = expr.candidates if isinstance(expr, Unqualified) else (expr,)
-    return (c.field for c in candidates if isinstance(c, Column) and c.field.read and c.field.path)
+    return (
+        c.field for c in candidates if isinstance(c, ColumnRef) and c.field.read and c.field.path
+    )
 
 
 def with_census(plan: Operator, calls: list[SetCall], terms: Any = ()) -> Operator:
@@ -185,7 +187,7 @@ def with_census(plan: Operator, calls: list[SetCall], terms: Any = ()) -> Operat
     pairs = [(value, purpose) for value, purpose in (*pairs, *terms) if not has_one_type(value)]
     if not pairs:
         return plan
-    return Audit(plan, [], [value for value, _ in pairs], [Aside(purpose) for _, purpose in pairs])
+    return Audit(plan, [], [value for value, _ in pairs], [Opaque(purpose) for _, purpose in pairs])
 
 
 def order_phrase(value: Expr) -> Expr:

@@ -38,7 +38,7 @@ def _across(join: Join, term: Expr) -> Iterator[tuple[Expr, str, Expr]]:
         case bound.SqlBetween(one, low, high):
             tests = [(one, ">=", low), (low, "<=", one), (one, "<=", high), (high, ">=", one)]
         case bound.SqlIn(one, choices, False) if type(choices) in (
-            bound.Column,
+            bound.ColumnRef,
             bound.Outer,
             nodes.ListExpr,
         ):
@@ -137,7 +137,9 @@ def sieve_joins(plan: Operator, binding: Binding) -> Operator:
     if not isinstance(plan.right, Scan) or plan.by_members or outer_values(plan):
         return plan
     for number, (left, right) in enumerate(zip(plan.left_keys, plan.right_keys, strict=True)):
-        is_plain = type(left) is bound.Column and type(right) is bound.Column and right.field.path
+        is_plain = (
+            type(left) is bound.ColumnRef and type(right) is bound.ColumnRef and right.field.path
+        )
         if is_plain and not plan.null_matches[number]:
             return replace(plan, sieve=number)
     return plan

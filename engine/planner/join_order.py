@@ -15,7 +15,7 @@ from partiql.engine.executor.scan import Scan
 from partiql.engine.executor.sources import Source
 from partiql.engine.executor.subqueries import Subquery
 from partiql.engine.expressions.analysis import is_volatile
-from partiql.engine.expressions.bound import Column, Outer, SqlCompare, SqlIn, fields_in
+from partiql.engine.expressions.bound import ColumnRef, Outer, SqlCompare, SqlIn, fields_in
 from partiql.engine.planner.access_paths import best_candidate
 from partiql.engine.planner.scope import Binding, outer_values
 from partiql.engine.tables.chunks import Chunk
@@ -156,7 +156,9 @@ class _Graph:
         """One in how many pairs of rows passes a condition."""
         if not _is_equality(term):
             return 1 / _UNKNOWN_SHARE
-        sides = [side for side in nodes.children(term) if type(side) is Column and side.field.read]
+        sides = [
+            side for side in nodes.children(term) if type(side) is ColumnRef and side.field.read
+        ]
         counts = [_distinct_values(side, self._binding) for side in sides]
         keys = [count for count, is_key in counts if is_key]
         owners = next(needed for own, needed in self._terms if own is term)
@@ -190,7 +192,7 @@ def _sample(source: Source, binding: Binding) -> Chunk:
     return Chunk(items, items)
 
 
-def _distinct_values(side: Column, binding: Binding) -> tuple[float, bool]:
+def _distinct_values(side: ColumnRef, binding: Binding) -> tuple[float, bool]:
     """About how many values an attribute has, and whether it is its table's whole key."""
     source, path = side.field.read.source, side.field.path or ()
     items = _items(source, binding)

@@ -13,7 +13,7 @@ from partiql.engine.executor.operators import Audit, Extend, Limit, Operator, op
 from partiql.engine.executor.scan import KeyLookup, Query, Scan, VectorSearch
 from partiql.engine.executor.sort import Sort
 from partiql.engine.expressions.analysis import is_fixed
-from partiql.engine.expressions.bound import Aside, Column, fields_in
+from partiql.engine.expressions.bound import ColumnRef, Opaque, fields_in
 from partiql.engine.expressions.functions import FUNCTIONS
 from partiql.engine.expressions.functions.vectors import NEAREST_FIRST
 from partiql.engine.planner.access_paths import Candidate, backend_of
@@ -42,12 +42,12 @@ def choose_searches(plan: Operator, binding: Binding) -> Operator:
 def _nearest_first(scan: Scan, term: Ordering) -> Iterator[tuple[VectorIndex, Expr]]:
     """The indexes that have this order, each with the vector that the distance is taken to."""
     call = term.expr
-    while isinstance(call, Column) and len(call.field.definitions) == 1:
+    while isinstance(call, ColumnRef) and len(call.field.definitions) == 1:
         call = call.field.definitions[0]
     if not (isinstance(call, Call) and FUNCTIONS.get(call.name) in NEAREST_FIRST):
         return
     for stored, vector in (call.arguments, call.arguments[::-1]):
-        if isinstance(stored, Column) and stored.field.read is scan.read and is_fixed(vector):
+        if isinstance(stored, ColumnRef) and stored.field.read is scan.read and is_fixed(vector):
             for index in sorted(scan.table.vector_indexes, key=lambda index: not index.partition):
                 is_alike = NEAREST_FIRST[FUNCTIONS[call.name]] == (index.distance, term.descending)
                 is_allowed = scan.read.source.vector_index in (None, index)
@@ -85,8 +85,8 @@ def _search(plain: Scan, term: Ordering, limit: Limit, binding: Binding) -> Vect
                 branches=candidate.branches,
                 vector_index=index,
                 vector=vector,
-                counts=(Aside(limit.limit), Aside(limit.offset)),
-                fallback=Aside(None if is_named else plain),
+                counts=(Opaque(limit.limit), Opaque(limit.offset)),
+                fallback=Opaque(None if is_named else plain),
                 takes_unindexed=takes_unindexed,
             )
     return None

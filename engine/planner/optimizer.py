@@ -29,7 +29,7 @@ from partiql.engine.executor.sort import Sort, TopN
 from partiql.engine.executor.subqueries import Subquery
 from partiql.engine.executor.window import Window
 from partiql.engine.expressions.analysis import is_volatile, may_fail
-from partiql.engine.expressions.bound import Audited, Column, Field, Outer, fields_in
+from partiql.engine.expressions.bound import Audited, ColumnRef, Field, Outer, fields_in
 from partiql.engine.planner.access_paths import best_candidate, choose_access_paths, drop_sorts
 from partiql.engine.planner.join_methods import choose_joins, note_dependencies, sieve_joins
 from partiql.engine.planner.join_order import order_joins
@@ -142,7 +142,7 @@ def _pushed_into_union(union: SetOperation, terms: list[Expr]) -> Operator:
     columns = [dict(zip(union.output, side.exprs, strict=True)) for side in sides]
 
     def is_passed_on(term: Expr) -> bool:
-        return all(type(own[field]) is Column for own in columns for field in fields_in(term))
+        return all(type(own[field]) is ColumnRef for own in columns for field in fields_in(term))
 
     below, above = _divided(terms, is_passed_on)
     operands: list[Operator] = [
@@ -158,12 +158,12 @@ def _pushed_into_groups(plan: Aggregate | Window | Distinct, terms: list[Expr]) 
         keys = dict(zip(plan.output, plan.keys, strict=False)) if plan.sets is None else {}
     else:
         exprs = plan.partition if isinstance(plan, Window) else plan.keys
-        keys = {expr.field: expr for expr in exprs if type(expr) is Column}
+        keys = {expr.field: expr for expr in exprs if type(expr) is ColumnRef}
     has_padding = any(isinstance(o, Pairing) and o.kind != "INNER" for o in operators_in(plan))
 
     def picks_groups(term: Expr) -> bool:
         tested: list[Any] = [keys.get(field) for field in fields_in(term)]
-        if {type(key) for key in tested} != {Column}:
+        if {type(key) for key in tested} != {ColumnRef}:
             return False
         # NULL and absent values form one group, which a test such as IS MISSING would split.
         are_present = not has_padding and all(key.field.key_type for key in tested)
@@ -177,13 +177,13 @@ def _pushed_into_groups(plan: Aggregate | Window | Distinct, terms: list[Expr]) 
 def _compares_with_literals(term: Expr) -> bool:
     """As `day > '2026'` or `n IN (1, 2)`. Such a test treats NULL and an absent value alike."""
     return isinstance(term, nodes.Compare | nodes.Between | nodes.In) and all(
-        type(node) in (Column, nodes.Literal, nodes.ListExpr) for node in walk(*children(term))
+        type(node) in (ColumnRef, nodes.Literal, nodes.ListExpr) for node in walk(*children(term))
     )
 
 
 def _restated(term: Expr, sources: dict[Field, Expr]) -> Expr:
     """The term, with each column replaced by the expression that it comes from."""
-    return rewrite(term, lambda node: sources[node.field] if type(node) is Column else None)  # type: ignore[no-any-return]
+    return rewrite(term, lambda node: sources[node.field] if type(node) is ColumnRef else None)  # type: ignore[no-any-return]
 
 
 def _can_move(term: Expr) -> bool:

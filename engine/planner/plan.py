@@ -11,7 +11,7 @@ from partiql.engine.executor.row_shapes import BARE, COLUMNS, ITEM, MAP, NO_ROWS
 from partiql.engine.executor.run import ROW_NUMBER, TEMP, Run
 from partiql.engine.executor.scan import Scan
 from partiql.engine.executor.writes import CreateAndFill, Returned, WriteOne, WriteOperator
-from partiql.engine.expressions.bound import Aside, Column, Decode
+from partiql.engine.expressions.bound import ColumnRef, Decode, Opaque
 from partiql.engine.planner.binder import Binder, filtered
 from partiql.engine.planner.checks import Checks
 from partiql.engine.planner.optimizer import optimize
@@ -110,7 +110,7 @@ class PreparedStatement:
         hidden = {ROW_NUMBER}.union(*(output.excluded for output in query.outputs))
         keys = tuple(key for key in keys if key not in hidden)
         form = BARE if query.is_value else MAP
-        if isinstance(row, Decode) and isinstance(row.stored, Column) and not query.is_value:
+        if isinstance(row, Decode) and isinstance(row.stored, ColumnRef) and not query.is_value:
             form, row = ITEM, row.stored  # It is decoded once, in the form that the caller wants.
         self.shape = RowShape(form, (), True, keys, headings)
         return Project(query.plan, [row], ["*"] * (not query.is_value))
@@ -124,7 +124,7 @@ class PreparedStatement:
         self.kind = "TRUNCATE" if isinstance(body, ast.Truncate) else writer.verb
         if (returning := writer.returning and writer.returning.value) and returning.columns:
             scan, query = binder.returned(body)
-            query.plan = Returned(writer, Aside(scan))
+            query.plan = Returned(writer, Opaque(scan))
             return self._result(query)
         if returning:
             keys = writer.target.table.primary.key_names if returning.scope == "ALL" else ()

@@ -6,7 +6,7 @@ from partiql.engine.dynamodb.prepared_get import PreparedGet
 from partiql.engine.executor.operators import Operator, Project
 from partiql.engine.executor.run import Run
 from partiql.engine.executor.scan import KeyLookup
-from partiql.engine.expressions.bound import Column, RowOf
+from partiql.engine.expressions.bound import ColumnRef, RowOf
 from partiql.engine.expressions.evaluate import Row, compile_for_item
 from partiql.engine.tables.local import LocalBackend
 from partiql.grammar import nodes
@@ -40,6 +40,6 @@ def point_read(plan: Operator, is_whole_item: bool) -> PointRead | None:
         return None
     if is_whole_item:
         return PointRead(scan, slots, None)
-    if not all(type(expr) is Column and expr.field.path for expr in plan.exprs):
+    if not all(type(expr) is ColumnRef and expr.field.path for expr in plan.exprs):
         return None
     return PointRead(scan, slots, scan.read.with_paths(RowOf(tuple(plan.exprs))))

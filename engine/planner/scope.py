@@ -16,10 +16,10 @@ from partiql.engine.executor.scan import Guard, SourceRead
 from partiql.engine.executor.sources import Source, TableSource
 from partiql.engine.executor.stars import SelectItem, row_map
 from partiql.engine.expressions.bound import (
-    Aside,
-    Column,
+    ColumnRef,
     Decode,
     Field,
+    Opaque,
     Outer,
     Unqualified,
     column,
@@ -61,7 +61,7 @@ class Binding:
 
     def new_slot(self, value: Expr) -> Outer:
         self.slot_count += 1
-        return Outer(Aside(value), slot=self.slot_count - 1, span=value.span)
+        return Outer(Opaque(value), slot=self.slot_count - 1, span=value.span)
 
     def add_subplan(self, plan: Operator) -> int:
         self.subplans[number := len(self.subplans) + 1] = plan
@@ -82,9 +82,9 @@ class Extension:
     def __init__(self, plan: Operator) -> None:
         self.plan = Extend(plan, [])
 
-    def column(self, expr: Expr) -> Column:
+    def column(self, expr: Expr) -> ColumnRef:
         """The column that holds the expression's values."""
-        if isinstance(expr, Column):
+        if isinstance(expr, ColumnRef):
             return expr
         if (known := self.find(expr)) is None:
             self.plan.added.append(known := computed(expr))
@@ -210,13 +210,13 @@ class Relation(Struct, eq=False):
 def _shown_as(value: Expr, written: Expr) -> Expr:
     if isinstance(value, Decode):
         return Decode(_shown_as(value.stored, written), span=written.span)
-    return column(value.field, written) if isinstance(value, Column) else value
+    return column(value.field, written) if isinstance(value, ColumnRef) else value
 
 
 def extended(value: Expr, steps: tuple[Step, ...], written: Expr) -> Expr:
     """A bound expression followed by more steps. A scan reads a path into its items directly."""
     base = value.stored if isinstance(value, Decode) else value
-    if steps and isinstance(base, Column) and (read := base.field.read):
+    if steps and isinstance(base, ColumnRef) and (read := base.field.read):
         path = (*(base.field.path or ()), *steps)
         if isinstance(path[0], str):
             return column(read.field(path), written)
@@ -348,7 +348,7 @@ class Scope(Struct, eq=False):
         self._tie(*possible)
         candidates = [relation.member(path.parts, path) for relation in possible]
         if len(candidates) > 1:
-            return Unqualified(tuple(candidates), Aside(path), span=path.span)
+            return Unqualified(tuple(candidates), Opaque(path), span=path.span)
         return candidates[0] if candidates else None
 
     def _tie(self, *relations: Relation) -> None:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from partiql.engine.errors import refuse
 from partiql.engine.executor.stars import RowMap, SelectItem
 from partiql.engine.executor.subqueries import Subquery
-from partiql.engine.expressions.bound import VALUE, Column, Field, SetCall
+from partiql.engine.expressions.bound import VALUE, ColumnRef, Field, SetCall
 from partiql.engine.expressions.paths import flat_name
 from partiql.engine.planner.bind_expressions import ExpressionBinder
 from partiql.engine.planner.effects import STORES
@@ -166,7 +166,7 @@ def prepare_to_store(value: Expr) -> None:
         if isinstance(node, RowMap):
             node.layout.value.is_stored = True
             _check_named(node.layout.value.outputs)
-        if isinstance(node, Column) and node.field not in seen and not node.field.path:
+        if isinstance(node, ColumnRef) and node.field not in seen and not node.field.path:
             seen.add(node.field)
             pending += node.field.definitions
         elif isinstance(node, Subquery):

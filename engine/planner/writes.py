@@ -22,7 +22,15 @@ from partiql.engine.executor.scan import Scan, SourceRead
 from partiql.engine.executor.sources import TableSource
 from partiql.engine.executor.writes import Assignment, Assignments
 from partiql.engine.expressions.analysis import is_fixed, is_volatile, is_written_value, may_be_time
-from partiql.engine.expressions.bound import Aside, Column, Decode, Field, RowOf, column, fields_in
+from partiql.engine.expressions.bound import (
+    ColumnRef,
+    Decode,
+    Field,
+    Opaque,
+    RowOf,
+    column,
+    fields_in,
+)
 from partiql.engine.expressions.key_predicates import whole_key
 from partiql.engine.expressions.paths import check_disjoint
 from partiql.engine.planner import ddl
@@ -65,7 +73,7 @@ class WriteBinder:
         if isinstance(statement, ast.Truncate):
             statement = ast.Delete(statement.table, None, span=statement.span)
         writer = (self._insert if isinstance(statement, ast.Insert) else self._change)(statement)
-        writer.returning = statement.returning and Aside(statement.returning)
+        writer.returning = statement.returning and Opaque(statement.returning)
         return writer
 
     def returned(self, statement: Any) -> tuple[Scan, BoundQuery]:
@@ -156,14 +164,14 @@ class WriteBinder:
         actions = [action for action in conflict.actions if not sets_key_to_itself(action)]
         assignments = self._assignments(actions, scope, scan.read)
         assignments.shown = assignments.shown or conflict.actions
-        pairs = writes.Conflicts(Aside(scan), Aside(proposed))
+        pairs = writes.Conflicts(Opaque(scan), Opaque(proposed))
         values = [_stored(scan), *assignments.computed, _stored(proposed)]
         merged = Project(filtered(pairs, [*terms, *audits]), values)
         self._effects.trace_write(merged)
         return writes.Merge(
             items,
             merged,
-            Aside(all_of(terms)),
+            Opaque(all_of(terms)),
             verb="INSERT",
             target=_source(scan),
             assignments=assignments,
@@ -190,7 +198,7 @@ class WriteBinder:
                 and path.steps
                 and (own := scope.qualified(path, self._binding, True))
             ):
-                path = read.with_paths(own) if isinstance(own, Column) else path
+                path = read.with_paths(own) if isinstance(own, ColumnRef) else path
             self._binder.checks.targets[path] = action.verb, read
             read.watched.append(read.field((path.name,)))
             value = action.value and self._expressions.bind(action.value, Clause("SET", scope))
@@ -255,11 +263,11 @@ class WriteBinder:
             rest = all_of([*nodes.conjuncts(key.rest), *repeats])
             actions = tuple(read.with_paths(part.shown) for part in assignments.parts)
             first = [own[0] for own in key.values.values()]
-            return writes.WriteOne(chosen, Aside(scan), Aside((first, rest, actions)), **members)
+            return writes.WriteOne(chosen, Opaque(scan), Opaque((first, rest, actions)), **members)
         conditions = [e for operator in operators_in(chosen.input) for e in operator.expressions()]
         members["reads"] = _deciding(read, conditions, assignments)
         return writes.WriteMany(
-            chosen, read, bool(statement.sources), untied, Aside(limit), bool(key), **members
+            chosen, read, bool(statement.sources), untied, Opaque(limit), bool(key), **members
         )
 
 
@@ -283,7 +291,7 @@ def _is_key_value(expr: Expr) -> bool:
     return is_fixed(expr) and not (may_be_time(expr) or is_volatile(expr))
 
 
-def _hands_on(value: Expr, own: Column) -> bool:
+def _hands_on(value: Expr, own: ColumnRef) -> bool:
     """Whether a value may be just the attribute that it is assigned to."""
     if isinstance(value, nodes.Case):
         return any(_hands_on(result, own) for result in (*value.results, value.otherwise) if result)
@@ -351,7 +359,7 @@ def _natural_key(query: BoundQuery) -> list[ast.Attribute]:
             reads = [field.read for field in fields_in(output.expr) if field.path == ()]
             own = {f: str(f.path[0]) for f in query.key if f.path and f.read in reads}
             names |= {field: name for field, name in own.items() if name not in output.excluded}
-        elif isinstance(output.expr, Column):
+        elif isinstance(output.expr, ColumnRef):
             names[output.expr.field] = output.name
     if len(query.key) > 2 or any(field not in names for field in query.key):
         return []
