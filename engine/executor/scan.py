@@ -14,7 +14,6 @@ from partiql.engine.errors import ValidationException, refuse
 from partiql.engine.executor.kept import KeptColumn, KeptSource
 from partiql.engine.executor.key_ranges import Branch, KeyFinder
 from partiql.engine.executor.operators import Batches, Operator, compile_count, condition_text
-from partiql.engine.executor.pushdown import pushable_part
 from partiql.engine.executor.run import Run
 from partiql.engine.executor.sources import Source, TableSource, key_text
 from partiql.engine.executor.subqueries import Subquery
@@ -274,18 +273,19 @@ class Scan(Operator):
             return source.scan(run, self.attributes)
         assert self.index
         backend = self.backend(run)
-        hint = self._hint(run) if backend.takes_filters else _EVERYTHING
-        fields = self.table, self.index, hint, (), keys, self.reverse, self.fetches
-        return backend.read(Read(*fields, self.attributes, wanted), run.stats)
+        predicate = self._filter if backend.takes_filters else _EVERYTHING
+        fields = self.table, self.index, predicate, run, keys, self.reverse, self.fetches
+        only_counts = not (self.layout or self.read.guards or self.read.watched or self.read.target)
+        return backend.read(Read(*fields, self.attributes, wanted, only_counts), run.stats)
 
-    def _hint(self, run: Run) -> Predicate:
-        condition = pushable_part(list(map(self.read.with_paths, self.terms)), run)
-        if condition and self.read.guards:  # An item that fails a guard must arrive in any case.
-            paths = (Path(str((guard.field.path or "")[0])) for guard in self.read.guards)
-            condition = nodes.Or(
-                (condition, *(nodes.Call("attribute_exists", (p,)) for p in paths))
-            )
-        return Predicate(condition)
+    @cached_property
+    def _filter(self) -> Predicate:
+        """The terms on paths, for a backend to apply. An item that fails a guard passes them, since
+        it must arrive to raise the guard's error."""
+        paths = (Path(str((guard.field.path or "")[0])) for guard in self.read.guards)
+        guarded = [nodes.Call("attribute_exists", (path,)) for path in paths]
+        terms = map(self.read.with_paths, self.terms)
+        return Predicate(all_of([nodes.Or((t, *guarded)) if guarded else t for t in terms]))
 
     @property
     def summary(self) -> str:

@@ -76,6 +76,8 @@ class Read(Struct):
     """What the caller will look at; None for all. A backend may return more."""
     wanted: int | None = None
     """How many matches the caller expects to take. It only sizes the batches."""
+    only_counts: bool = False
+    """Whether the caller only tests the predicate on each item, so any match can stand for it."""
 
 
 class Backend(Protocol):

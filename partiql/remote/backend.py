@@ -1,4 +1,5 @@
-"""The backend that sits on an endpoint."""
+"""The `Backend` of a remote database, which passes each call to the reader, to the sender of
+writes, or to the caller's open transaction."""
 
 from __future__ import annotations
 
@@ -40,8 +41,8 @@ T = TypeVar("T")
 _CREATE_ATTEMPTS = 8
 
 
-class _Running(threading.local):
-    """These are set while this thread runs a statement that writes, outside a transaction."""
+class _WritingStatement(threading.local):
+    """What this thread's statement has read and written, if it writes outside a transaction."""
 
     read_set: ReadSet | None = None
     log: WriteLog | None = None
@@ -56,10 +57,11 @@ class RemoteBackend(Backend):
         self._client = client
         self._eventual = eventual
         self._catalog = RemoteCatalog(client)
-        self._running = _Running()
+        self._running = _WritingStatement()
         self._is_view = self._is_unmetered = False
         self.plans: dict[object, Any] = {}
-        reader = self._fresh_reader = RemoteReader(client, self._catalog)
+        reader = self._plain_reader = RemoteReader(client, self._catalog)
+        """Reads consistently, and records nothing in a read set."""
         self.transactions: Transactions[Transaction] = Transactions(
             lambda: Transaction(client, reader), exclusive=False, name=self.location
         )
@@ -77,7 +79,7 @@ class RemoteBackend(Backend):
 
     def unmetered(self) -> Self:
         view = copy(self)
-        view._transaction, view._running = (lambda: None), _Running()
+        view._transaction, view._running = (lambda: None), _WritingStatement()
         view._is_view = view._is_unmetered = True
         view._eventual = False
         return view
@@ -135,8 +137,7 @@ class RemoteBackend(Backend):
     ) -> list[Item]:
         if transaction := self._transaction():
             transaction.check_lookup(table, keys)
-        names = None if attributes is None else attributes.union(table.primary.key_names)
-        return list(self._reader().lookup(table, keys, stats, names).values())
+        return list(self._reader().lookup(table, keys, stats, attributes).values())
 
     def nearest(
         self, search: Search, stats: Stats, attributes: frozenset[str] | None = None
@@ -156,10 +157,10 @@ class RemoteBackend(Backend):
         """A remote table has no version, since others may write to it at any time."""
 
     def estimate(self, table: Table) -> Estimate:
-        return self._fresh_reader.estimate(table)
+        return self._plain_reader.estimate(table)
 
     def sample(self, table: Table) -> tuple[list[Item], bool]:
-        return self._fresh_reader.sample(table)
+        return self._plain_reader.sample(table)
 
     def write(self, write: Write, stats: Stats, needs_old: bool = False) -> Change:
         self._check_schemas(write)
@@ -230,7 +231,7 @@ class RemoteBackend(Backend):
 
     @contextmanager
     def _writing(self) -> Iterator[WriteLog]:
-        """Give this thread a log of its writes, from which an error learns how far they got."""
+        """Log this thread's writes, so that an error can say how far they got."""
         running, log = self._running, WriteLog()
         outer = running.read_set, running.log
         try:
@@ -243,7 +244,7 @@ class RemoteBackend(Backend):
             running.read_set, running.log = outer
 
     def _reader(self) -> RemoteReader:
-        """What a write may depend on is always read consistently, and is recorded."""
+        """A read that a write may depend on is always consistent, and joins the read set."""
         read_set = (self._transaction() or self._running).read_set
         consistent = bool(read_set) or not self._eventual
         return RemoteReader(self._client, self._catalog, consistent, read_set)
@@ -251,7 +252,7 @@ class RemoteBackend(Backend):
     def _sender(self, stats: Stats, *options: Any) -> WriteSender:
         log, read_set = self._running.log, self._running.read_set or ReadSet()
         assert log, "writes are made inside atomically()"
-        return WriteSender(self._client, self._fresh_reader, read_set, log, stats, *options)
+        return WriteSender(self._client, self._plain_reader, read_set, log, stats, *options)
 
     def _check_schemas(self, write: Write) -> None:
         """Check the cached schemas now, since after a write the statement cannot start again."""

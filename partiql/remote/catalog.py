@@ -109,14 +109,15 @@ class RemoteCatalog:
             statement.schemas, statement.unconfirmed = outer
 
     def confirm(self, name: str) -> None:
-        """Note that the statement sends a request which fails if this table's schema is wrong."""
+        """Spare this table its check: a request is being sent that fails if the schema is wrong."""
         self._statement.unconfirmed.pop(name, None)
 
     def confirm_all(self) -> None:
-        """For a forwarded request, which uses the endpoint's own schemas and none of ours."""
+        """Spare every check, for a forwarded request, which does not rely on our schemas."""
         self._statement.unconfirmed.clear()
 
     def check_unconfirmed(self) -> None:
+        """Describe the unconfirmed tables again, and raise if one has changed."""
         unconfirmed, self._statement.unconfirmed = self._statement.unconfirmed, {}
         if self._has_any_changed(unconfirmed):
             raise ValidationException(SCHEMA_CHANGED)
@@ -159,6 +160,7 @@ class RemoteCatalog:
             self.invalidate()
 
     def _fetch(self, name: str) -> Table:
+        """Describe a table now. An unchanged one keeps its object, and so its cached plans."""
         entry = self._entries.get(name)
         description = self._description(name)
         if description and description["TableStatus"] == "CREATING":
@@ -184,6 +186,7 @@ class RemoteCatalog:
             return True
 
     def _await(self, name: str, is_done: Callable[[Json], bool]) -> Json:
+        """Poll until the table and its indexes are at rest, and `is_done` is true."""
         polls, unchanged = count(), count(1)
         while True:
             description = self._description(name)
@@ -213,4 +216,5 @@ def _online_indexes(description: Json) -> list[Json]:
 
 
 def _layout(table: Table) -> set[object]:
+    """The keys and indexes, which are all of a table that a plan depends on."""
     return {replace(index, space="") for index in (table.primary, *table.all_indexes)}

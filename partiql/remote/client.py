@@ -1,14 +1,16 @@
-"""Sends requests: within the rate limits, again where that is safe, and with our own errors."""
+"""Sends requests within the rate limits, retries them where that is safe, and turns botocore's
+errors into ours.
+
+botocore's own retries are off. After a lost reply it would send `SET n = n + 1` twice.
+"""
 
 import json
 import secrets
 from base64 import b64encode
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
-from enum import Enum, auto
 from functools import cache
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 from botocore import exceptions as sdk
 
@@ -33,34 +35,26 @@ _ON_ITEMS = ("Item", "Items", "Query", "Scan", "Vectors", "Statement", "Transact
 _WITH_TOKEN = ("TransactWriteItems", "ExecuteTransaction")
 
 
-class _FailureKind(Enum):
-    """What a failure says about its request."""
+_FailureKind = Literal["refused", "throttled", "busy", "expired", "unsent", "lost"]
+"""A request is `busy` if other work that will end was in its way, such as a transaction. It is
+`lost` if no proper reply came. Only a lost request may have been applied."""
 
-    REFUSED = auto()
-    THROTTLED = auto()
-    BUSY = auto()
-    """The request was not applied, because of other work that will end, such as a transaction."""
-    EXPIRED = auto()
-    UNSENT = auto()
-    LOST = auto()
-    """No proper reply came, so the request may have been applied."""
-
-
-# Error codes, and the shorter codes of a cancelled transaction's reasons.
-_FAILURES = {
-    "ProvisionedThroughputExceededException": _FailureKind.THROTTLED,
-    "ProvisionedThroughputExceeded": _FailureKind.THROTTLED,
-    "ThrottlingException": _FailureKind.THROTTLED,
-    "ThrottlingError": _FailureKind.THROTTLED,
-    "RequestLimitExceeded": _FailureKind.THROTTLED,
-    "LimitExceededException": _FailureKind.BUSY,
-    "ReplicatedWriteConflictException": _FailureKind.BUSY,
-    "TransactionConflictException": _FailureKind.BUSY,
-    "TransactionConflict": _FailureKind.BUSY,
-    "TransactionInProgressException": _FailureKind.BUSY,
-    "ExpiredTokenException": _FailureKind.EXPIRED,
-    "ExpiredToken": _FailureKind.EXPIRED,
+# These are error codes, and the shorter codes that a cancelled transaction gives as reasons.
+_THROTTLED = {
+    "ProvisionedThroughputExceededException",
+    "ProvisionedThroughputExceeded",
+    "ThrottlingException",
+    "ThrottlingError",
+    "RequestLimitExceeded",
 }
+_BUSY = {
+    "LimitExceededException",
+    "ReplicatedWriteConflictException",
+    "TransactionConflictException",
+    "TransactionConflict",
+    "TransactionInProgressException",
+}
+_EXPIRED = {"ExpiredTokenException", "ExpiredToken"}
 _NEVER_CONNECTED = (sdk.EndpointConnectionError, sdk.ConnectTimeoutError, sdk.ProxyConnectionError)
 _BROKEN = (sdk.ConnectionError, sdk.HTTPClientError, sdk.ChecksumError, sdk.IncompleteReadError)
 
@@ -79,24 +73,32 @@ class UnitMeter(Protocol):
 
 
 BeforeWrites = Callable[[str, list[tuple[Item | None, Item | None]]], object]
-"""Is given a table's name, and each old and new item, just before the writes are sent. If it
-raises, nothing is sent. A write that it has heard of may still fail."""
+"""Is called with a table's name and each old and new item, just before the writes are sent. If it
+raises, they are not sent. A write may still fail after the call."""
 
 ProgressListener = Callable[[str, str, int, int | None], object]
-"""Is told the activity (reading, writing or waiting), the table, the items done and their total."""
+"""Is called with "reading", "writing" or "waiting", the table, the items done and their total."""
 
 
-@dataclass
 class Client:
-    endpoint: Endpoint
-    reads: RateLimiter
-    writes: RateLimiter
-    read_only: bool
-    progress: ProgressListener
-    meter: UnitMeter | None
-    before_writes: BeforeWrites | None
+    """One connection's way to its endpoint. docs/remote.md describes the options."""
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        url: str,
+        *,
+        read_only: bool = False,
+        profile: str | None = None,
+        max_rcu: float | None = None,
+        max_wcu: float | None = None,
+        progress: ProgressListener = lambda activity, table, done, total: None,
+        meter: UnitMeter | None = None,
+        before_writes: BeforeWrites | None = None,
+    ) -> None:
+        self.reads, self.writes = RateLimiter("max_rcu", max_rcu), RateLimiter("max_wcu", max_wcu)
+        self.endpoint = Endpoint(url, profile)
+        self.read_only, self.meter = read_only, meter
+        self.progress, self.before_writes = progress, before_writes
         self._control = RateLimiter()
         """For the operations on tables, which use no capacity but can be throttled."""
         self._has_answered = False
@@ -150,7 +152,7 @@ class Client:
         return response
 
     def send_charged(self, operation: str, request: Json, *args: Any, **options: Any) -> Json:
-        """As `send`, for a request of our own, whose reply must say what it has cost."""
+        """Like `send`, but asks the endpoint for the cost. A forwarded request must not do so."""
         return self.send(operation, request | {"ReturnConsumedCapacity": "TOTAL"}, *args, **options)
 
     def send_batch(
@@ -198,17 +200,17 @@ class Client:
                 except (sdk.BotoCoreError, sdk.ClientError, _ForeignReply) as cause:
                     failure, error = _classify(cause), _our_error(cause, operation, self.endpoint)
                 counts[failure] += 1
-                may_be_applied |= writes and failure is _FailureKind.LOST
-                if failure is _FailureKind.THROTTLED:
+                may_be_applied |= writes and failure == "lost"
+                if failure == "throttled":
                     limiter.slow_down()
-                if failure in (_FailureKind.THROTTLED, _FailureKind.BUSY):
+                if failure in ("throttled", "busy"):
                     if not backoff.wait():
                         raise error
-                elif failure is _FailureKind.EXPIRED:
+                elif failure == "expired":
                     if counts[failure] > 1:
                         raise error.at(None, RENEW_CREDENTIALS)
                     self.endpoint.renew(session)
-                elif failure is _FailureKind.REFUSED:
+                elif failure == "refused":
                     # Had an earlier try with this token been applied, this one would succeed.
                     may_be_applied &= not isinstance(error, errors.TransactionCanceledException)
                     raise error
@@ -237,6 +239,7 @@ class Client:
 
 
 def units_of(response: Json) -> float:
+    """The capacity that a reply says was consumed, or 0."""
     consumed = response.get("ConsumedCapacity", [])
     entries = consumed if isinstance(consumed, list) else [consumed]
     return float(sum(entry.get("CapacityUnits", 0) for entry in entries))
@@ -255,11 +258,12 @@ _to_json = json.JSONEncoder(default=_as_text).encode
 
 
 def is_on_items(operation: str) -> bool:
+    """True for GetItem, Query and the like, and false for the operations on tables."""
     return operation.endswith(_ON_ITEMS)
 
 
 def is_write(operation: str, request: Json) -> bool:
-    """Whatever is not known to be a read counts as a write."""
+    """An unknown operation or a statement that does not parse counts as a write, to be safe."""
     if "Execute" not in operation:
         return not operation.startswith(_READS)
     member = "TransactStatements" if operation == "ExecuteTransaction" else "Statements"
@@ -286,22 +290,20 @@ def _is_select(entry: object) -> bool:
 
 def _classify(cause: Exception) -> _FailureKind:
     if isinstance(cause, _NEVER_CONNECTED):
-        return _FailureKind.UNSENT
-    if isinstance(cause, (*_BROKEN, _ForeignReply)):
-        return _FailureKind.LOST
+        return "unsent"
     if not isinstance(cause, sdk.ClientError):
-        return _FailureKind.REFUSED
+        return "lost" if isinstance(cause, (*_BROKEN, _ForeignReply)) else "refused"
     response = cause.response
     status = response["ResponseMetadata"]["HTTPStatusCode"]
-    codes = {reason.get("Code") for reason in response.get("CancellationReasons", ())} - {"None"}
-    failures = {_FAILURES.get(code) for code in codes or [response["Error"].get("Code", "")]}
-    if None not in failures:
-        return (
-            _FailureKind.THROTTLED if len(failures) > 1 else failures.pop() or _FailureKind.REFUSED
-        )
-    if status == 429:
-        return _FailureKind.THROTTLED
-    return _FailureKind.LOST if status >= 500 else _FailureKind.REFUSED
+    reasons = {each.get("Code") for each in response.get("CancellationReasons", ())} - {"None"}
+    codes = reasons or {response["Error"].get("Code")}
+    if codes <= _EXPIRED:
+        return "expired"
+    if codes <= _BUSY:
+        return "busy"
+    if codes <= _THROTTLED | _BUSY or status == 429:
+        return "throttled"
+    return "lost" if status >= 500 else "refused"
 
 
 def _our_error(cause: Exception, operation: str, endpoint: Endpoint) -> DynamoDBError:
@@ -326,6 +328,7 @@ def _our_error(cause: Exception, operation: str, endpoint: Endpoint) -> DynamoDB
 
 @cache
 def _error_class(code: str) -> type[DynamoDBError]:
+    """A code that we have no class for gets a new one, so that `error.code` is right."""
     known = getattr(errors, code, None)
     if isinstance(known, type) and issubclass(known, DynamoDBError):
         return known

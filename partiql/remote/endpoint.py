@@ -1,4 +1,4 @@
-"""From a URL and a profile to boto3's clients, and the credentials that they sign with."""
+"""Makes boto3's clients for a URL and a profile, and finds the credentials that they sign with."""
 
 import re
 from collections.abc import Iterator
@@ -50,6 +50,7 @@ class Endpoint:
                 self.location = _without_keys(urlsplit(in_use))
 
     def method(self, operation: str) -> Any:
+        """The boto3 method of an operation, such as `put_item` for PutItem."""
         # botocore refreshes credentials as it signs. Done here, a failure to get them cannot be
         # taken for a failure of the request.
         with self._reporting("Cannot get credentials for", RENEW_CREDENTIALS):
@@ -91,7 +92,7 @@ class Endpoint:
             named = _REGION_IN_HOST.search(host)
             region = named[1] if named else session.get_config_variable("region")
             options |= {"endpoint_url": self.location, "region_name": region or _DEFAULT_REGION}
-        if _is_loopback(host):
+        if _is_loopback(host):  # A local server needs no proxy, real keys or metadata service.
             options["config"] = _CONFIG.merge(Config(proxies={}, defaults_mode="legacy"))
             session.get_component("credential_provider").remove("iam-role")
             if not (session.profile or url.username):

@@ -1,12 +1,15 @@
-"""Translates conditions, updates and key ranges into DynamoDB's expression strings, wherever
-DynamoDB accepts them and means the same by them.
+"""Translates conditions, updates and key ranges into DynamoDB's expression strings.
 
-Every name and value travels as a placeholder, so no text of a user is ever in an expression.
+A translation has two steps. `sendable` and `_sendable_value` rewrite a tree into the few forms that
+DynamoDB accepts and means the same by, with a constant for each fixed part. `text` then prints that
+tree. Every name and value travels as a placeholder, so no text of a user is ever in an expression.
 """
 
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.expressions import bound
@@ -26,12 +29,13 @@ from partiql.engine.storage.keys import KeyRange, KeyTest, after_all
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.values.model import KEY_TYPES, TRUE, TYPES, Args, Json, Value, type_of
 from partiql.engine.values.order import comparable
-from partiql.engine.values.plain import MISSING, dump, load
+from partiql.engine.values.plain import MISSING, dump
 from partiql.engine.values.validation import check_value
 from partiql.grammar import nodes
-from partiql.grammar.nodes import Action, Expr, Path
+from partiql.grammar.nodes import Action, Call, Constant, Expr, Path
 
 _BEFORE_SURROGATES, _AFTER_SURROGATES = 0xD7FF, 0xE000
+_NULLS = "MISSING", "NULL"
 _MAX_INDEX = 2**31 - 1
 _PLACEHOLDER = re.compile(r"[#:][nv][0-9]+")
 _OPERATOR = re.compile(r"[<=>+-]+|[A-Za-z_]{2,}")
@@ -53,6 +57,7 @@ def fits(expression: str) -> bool:
 
 
 def checked(expression: str) -> str:
+    """The expression, if it `fits`."""
     if not fits(expression):
         raise Inexpressible
     return expression
@@ -67,9 +72,10 @@ class ExpressionWriter:
         self._names: dict[str, str] = {}
         self._values: dict[str, Value] = {}
         self._room = MAX_ITEM_BYTES
+        """How many more bytes of the statement's values the request may carry."""
 
     def members(self, **expressions: str) -> Json:
-        """The request's members: the expressions that say something, and what those use."""
+        """The request's members: the expressions that are not empty, and their placeholders."""
         used = set(_PLACEHOLDER.findall(" ".join(expressions.values())))
         members = expressions | {
             "ExpressionAttributeNames": {p: name for name, p in self._names.items() if p in used},
@@ -85,110 +91,130 @@ class ExpressionWriter:
         self._values[placeholder] = value
         return placeholder
 
-    def path(self, path: Path) -> str:
-        steps = (f"[{s}]" if isinstance(s, int) else f".{self.name(s)}" for s in path.steps)
-        return self.name(path.name) + "".join(steps)
-
-    def condition(self, expr: Expr) -> str:
-        """A condition that may stand beside AND, OR or NOT as it is."""
-        if isinstance(expr, bound.SQL_TESTS):
-            raise Inexpressible
+    def text(self, expr: Expr) -> str:
+        """The text of a sendable tree. A condition may stand beside AND, OR or NOT as it is."""
         match expr:
+            case Path(name, steps):
+                rest = (f"[{s}]" if isinstance(s, int) else f".{self.name(s)}" for s in steps)
+                return self.name(name) + "".join(rest)
+            case Constant(value):
+                return self.value(value)
             case nodes.And(terms) | nodes.Or(terms):
                 word = " AND " if isinstance(expr, nodes.And) else " OR "
-                text = word.join(map(self.condition, terms))
+                text = word.join(map(self.text, terms))
                 return f"({text})" if len(terms) > 1 else text  # DynamoDB refuses `((a))`.
-            case nodes.Not(operand, times):
-                return f"(NOT {self.condition(operand)})" if times % 2 else self.condition(operand)
-            case nodes.Compare("<>", left, right):
-                return self.condition(nodes.Not(nodes.Compare("=", left, right)))
-            case nodes.Compare(symbol, left, Path() as right) if is_fixed(left):
-                return self.condition(nodes.Compare(MIRRORED[symbol], right, left))
-            case nodes.Compare(symbol, left, right):
-                value = self._compared(right, _EQUATABLE if symbol == "=" else KEY_TYPES)
-                return f"{self._tested(left)} {symbol} {self._sent(value)}"
+            case nodes.Not(operand):
+                return f"(NOT {self.text(operand)})"
+            case nodes.Compare(symbol, left, right) | nodes.Arithmetic(symbol, left, right):
+                return f"{self.text(left)} {symbol} {self.text(right)}"
             case nodes.Between(operand, low, high):
-                return self._between(operand, low, high)
-            case nodes.In(operand, choices):
-                return self._in(operand, choices)
-            case bound.IsNull(operand):
-                tests = nodes.Is(operand, "MISSING"), nodes.Is(operand, "NULL")
-                return self.condition(nodes.Or(tests))
-            case nodes.Is(operand, "MISSING"):
-                return f"attribute_not_exists({self._tested(operand)})"
-            case nodes.Is(operand, name):
-                return self._has_type(operand, TYPE_NAMES[name])
-            case nodes.Like(operand, pattern, None, False):
-                if prefix := _LIKE_PREFIX.fullmatch(self._compared(pattern, ("S",))["S"]):
-                    return f"begins_with({self._tested(operand)}, {self._sent({'S': prefix[1]})})"
-            case nodes.Call("attribute_exists" | "attribute_not_exists" as name, (operand,)):
-                return f"{name}({self._tested(operand)})"
-            case nodes.Call("attribute_type", (operand, tag)):
-                return self._has_type(operand, self._compared(tag, ("S",))["S"])
-            case nodes.Call("begins_with" | "contains" as name, (operand, part)):
-                value = self._compared(part, ("S", "N") if name == "contains" else ("S",))
-                return f"{name}({self._tested(operand)}, {self._sent(value)})"
-            case Path():
-                return f"{self._tested(expr)} = {self.value(TRUE)}"
-        raise Inexpressible
+                return f"{self.text(operand)} BETWEEN {self.text(low)} AND {self.text(high)}"
+            case nodes.In(operand, nodes.ListExpr(members)):
+                return f"{self.text(operand)} IN ({', '.join(map(self.text, members))})"
+        assert isinstance(expr, Call)
+        return f"{expr.name}({', '.join(map(self.text, expr.arguments))})"
 
-    def update(self, actions: Iterable[tuple[Action, str]]) -> str:
-        """An update expression, from each action and the text of its value."""
+    def update(self, actions: Iterable[Action]) -> str:
+        """An update expression, whose values the endpoint computes from the item that it holds."""
         sections: dict[str, list[str]] = {}
-        for action, value in actions:
-            words = [self.path(target_of(action)), "=" * (action.verb == "SET"), value]
-            sections.setdefault(action.verb, []).append(" ".join(filter(None, words)))
+        for action in actions:
+            text = self.text(target_of(action))
+            if action.value:
+                separator = " = " if action.verb == "SET" else " "
+                text += separator + self.text(self._sendable_value(action.value))
+            sections.setdefault(action.verb, []).append(text)
         return " ".join(f"{verb} {', '.join(parts)}" for verb, parts in sections.items())
 
-    def assigned(self, action: Action) -> str:
-        """The value of an action, for the endpoint to compute from the item that it holds."""
-        match action.value:
-            case None:
-                return ""
-            case nodes.Arithmetic("+" | "-" as symbol, left, right) if not is_fixed(action.value):
-                return f"{self._term(left, ('N',))} {symbol} {self._term(right, ('N',))}"
-        return self._term(action.value, TYPES)
+    def sendable(self, test: Expr, may_widen: bool = False) -> Expr:
+        """A condition in DynamoDB's forms that is true of the same items. Raises Inexpressible.
 
-    def _term(self, expr: Expr, types: tuple[str, ...]) -> str:
+        With `may_widen` it may be true of more, as suits a filter that we apply again. For
+        `total > 5` it then also passes an item whose `total` is text, so a warning can count it.
+        """
+        # Where a test of SQL's is unknown, DynamoDB takes it for false, and a NOT makes that true.
+        if isinstance(test, bound.SQL_TESTS) and not may_widen:
+            raise Inexpressible
+        match test:
+            case nodes.And(terms) | nodes.Or(terms):
+                return type(test)(tuple([self.sendable(term, may_widen) for term in terms]))
+            case nodes.Not(operand, times) if times % 2:
+                return nodes.Not(self.sendable(operand))
+            case nodes.Not(operand):
+                return self.sendable(operand, may_widen)
+            case nodes.Compare(symbol, left, Path() as right) if is_fixed(left):
+                return self.sendable(type(test)(MIRRORED[symbol], right, left), may_widen)
+            case bound.SqlCompare("<>"):
+                raise Inexpressible
+            case nodes.Compare("=" | "<>" as symbol, left, right):
+                equal = nodes.Compare("=", self._path(left), self._compared(right, _EQUATABLE))
+                return equal if symbol == "=" else nodes.Not(equal)
+            case nodes.In(operand, choices):
+                return nodes.In(self._path(operand), nodes.ListExpr(self._choices(choices)))
+            case bound.IsNull(operand):
+                return self.sendable(nodes.Or(tuple(nodes.Is(operand, name) for name in _NULLS)))
+            case nodes.Is(operand, "MISSING"):
+                return Call("attribute_not_exists", (self._path(operand),))
+            case nodes.Is(operand, name):
+                return _has_type(self._path(operand), TYPE_NAMES[name])
+            case Call("attribute_type", (operand, tag)):
+                return _has_type(self._path(operand), self._compared(tag, ("S",)).value["S"])
+            case Call("attribute_exists" | "attribute_not_exists" as name, (operand,)):
+                return Call(name, (self._path(operand),))
+            case Call("contains", (operand, part)):
+                return Call("contains", (self._path(operand), self._compared(part, ("S", "N"))))
+        exact, path, value = self._typed_test(test)
+        if not may_widen:
+            return exact
+        is_mistyped = Call("attribute_exists", (path,)), nodes.Not(_has_type(path, type_of(value)))
+        return nodes.Or((exact, nodes.And(is_mistyped)))
+
+    def _typed_test(self, test: Expr) -> tuple[Expr, Path, Value]:
+        """A test that suits only one type, with its path and a value of that type."""
+        match test:
+            case nodes.Compare(symbol, left, right):
+                path, limit = self._path(left), self._compared(right, KEY_TYPES)
+                return nodes.Compare(symbol, path, limit), path, limit.value
+            case nodes.Between(operand, low, high):
+                path, first = self._path(operand), self._compared(low, KEY_TYPES)
+                last = self._compared(high, (tag := type_of(first.value),))
+                if comparable(first.value, tag) <= comparable(last.value, tag):
+                    return nodes.Between(path, first, last), path, first.value
+            case nodes.Like(operand, pattern, None, False):
+                if like := _LIKE_PREFIX.fullmatch(self._compared(pattern, ("S",)).value["S"]):
+                    return self._typed_test(
+                        Call("begins_with", (operand, Constant({"S": like[1]})))
+                    )
+            case Call("begins_with", (operand, part)):
+                path, prefix = self._path(operand), self._compared(part, ("S",))
+                return Call("begins_with", (path, prefix)), path, prefix.value
+            case Path():
+                return nodes.Compare("=", self._path(test), Constant(TRUE)), test, TRUE
+        raise Inexpressible
+
+    def _sendable_value(self, expr: Expr) -> Expr:
+        """The value of an action. DynamoDB allows `+` and `-` only as its outermost operator."""
+        if (
+            isinstance(expr, nodes.Arithmetic)
+            and expr.operator in ("+", "-")
+            and not is_fixed(expr)
+        ):
+            left, right = (self._operand(side, ("N",)) for side in (expr.left, expr.right))
+            return nodes.Arithmetic(expr.operator, left, right)
+        return self._operand(expr, TYPES)
+
+    def _operand(self, expr: Expr, types: tuple[str, ...]) -> Expr:
         if is_fixed(expr):
-            try:
-                return self._sent(_of_type(compile_operand(expr)({}, self._args), types))
-            except ValidationException:
-                raise Inexpressible from None
+            with _unless_invalid():
+                return self._constant(compile_operand(expr)({}, self._args), types)
         match expr:
-            case nodes.Call("if_not_exists", (path, default)):
-                return f"if_not_exists({self._tested(path)}, {self._term(default, types)})"
-            case nodes.Call("list_append", (first, second)) if "L" in types:
-                return f"list_append({self._term(first, ('L',))}, {self._term(second, ('L',))})"
-        return self._tested(expr)
+            case Call("if_not_exists", (path, default)):
+                return Call(expr.name, (self._path(path), self._operand(default, types)))
+            case Call("list_append", lists) if "L" in types:
+                return Call(expr.name, tuple([self._operand(each, ("L",)) for each in lists]))
+        return self._path(expr)
 
-    def _between(self, operand: Expr, low: Expr, high: Expr) -> str:
-        first = self._compared(low, KEY_TYPES)
-        tag = type_of(first)
-        last = self._compared(high, (tag,))
-        if comparable(first, tag) > comparable(last, tag):
-            raise Inexpressible
-        return f"{self._tested(operand)} BETWEEN {self._sent(first)} AND {self._sent(last)}"
-
-    def _in(self, operand: Expr, choices: Expr) -> str:
-        if isinstance(choices, nodes.ListExpr | nodes.BagExpr):
-            values = [self._compared(member, TYPES) for member in choices.members]
-        else:
-            members = load(self._compared(choices, ("L", "SS", "NS", "BS")))
-            values = list(map(dump, members_in(choices, members).values))
-        if not 1 <= len(values) <= MAX_IN_OPERANDS or not all(map(_is_comparable, values)):
-            raise Inexpressible
-        tag = type_of(_of_type(values[0], _EQUATABLE))
-        listed = ", ".join(self._sent(_of_type(value, (tag,))) for value in values)
-        return f"{self._tested(operand)} IN ({listed})"
-
-    def _has_type(self, operand: Expr, tag: str) -> str:
-        if tag not in TYPES:
-            raise Inexpressible
-        return f"attribute_type({self._tested(operand)}, {self.value({'S': tag})})"
-
-    def _tested(self, expr: Expr) -> str:
-        """The text of a path. `size(a)` is not sent, as endpoints differ on a string's size."""
+    def _path(self, expr: Expr) -> Path:
+        """Only a path is sent. `size(a)` is not, as endpoints differ on the size of a text."""
         if (
             not isinstance(expr, Path)
             or "" in expr.parts
@@ -197,42 +223,58 @@ class ExpressionWriter:
             or any(isinstance(step, int) and step > _MAX_INDEX for step in expr.steps)
         ):
             raise Inexpressible
-        return self.path(expr)
+        return expr
 
-    def _compared(self, expr: Expr, types: tuple[str, ...]) -> Value:
-        """The value of an operand that is the same for every item. A time cannot be sent, since
-        we compare it as an instant with both text and numbers, and DynamoDB would not."""
+    def _choices(self, choices: Expr) -> tuple[Constant, ...]:
+        """The right side of IN, which must be 1 to 100 values of one type."""
+        with _unless_invalid():
+            values = members_in(choices, self._fixed(choices)).values
+        if not 1 <= len(values) <= MAX_IN_OPERANDS:
+            raise Inexpressible
+        constants = tuple([self._comparand(value, _EQUATABLE) for value in values])
+        if len({type_of(constant.value) for constant in constants}) > 1:
+            raise Inexpressible
+        return constants
+
+    def _compared(self, expr: Expr, types: tuple[str, ...]) -> Constant:
+        return self._comparand(self._fixed(expr), types)
+
+    def _fixed(self, expr: Expr) -> Any:
+        """The plain value of an operand that is the same for every item. A time cannot be sent,
+        since we compare it as an instant with both text and numbers, and DynamoDB would not."""
         if not is_fixed(expr) or may_be_time(expr):
             raise Inexpressible
-        try:
-            plain = compile_fixed(expr)(self._args)
-        except ValidationException:
-            raise Inexpressible from None
-        if plain is MISSING or not _is_comparable(value := dump(plain)):
-            raise Inexpressible
-        return _of_type(value, types)
+        with _unless_invalid():
+            return compile_fixed(expr)(self._args)
 
-    def _sent(self, value: Value) -> str:
-        """A placeholder for a value, unless it has more digits, levels or bytes than allowed."""
-        try:
-            size = check_value(value)[1]
-        except ValidationException:
-            raise Inexpressible from None
-        if size > self._room:
+    def _comparand(self, plain: Any, types: tuple[str, ...]) -> Constant:
+        if plain is MISSING or plain in ("", b""):  # DynamoDB refuses to compare a key with these.
+            raise Inexpressible
+        with _unless_invalid():
+            return self._constant(dump(plain), types)
+
+    def _constant(self, value: Value, types: tuple[str, ...]) -> Constant:
+        """`check_value` refuses a value with more digits or levels than DynamoDB allows."""
+        size = check_value(value)[1]
+        if type_of(value) not in types or size > self._room:
             raise Inexpressible
         self._room -= size
-        return self.value(value)
+        return Constant(value)
 
 
-def _of_type(value: Value, types: tuple[str, ...]) -> Value:
-    if type_of(value) not in types:
+@contextmanager
+def _unless_invalid() -> Iterator[None]:
+    """A part that fails, such as `1 / 0`, stays with us and fails only if an item gets that far."""
+    try:
+        yield
+    except ValidationException:
+        raise Inexpressible from None
+
+
+def _has_type(path: Path, tag: str) -> Expr:
+    if tag not in TYPES:
         raise Inexpressible
-    return value
-
-
-def _is_comparable(value: Value) -> bool:
-    """DynamoDB refuses to compare a key with an empty value."""
-    return value not in ({"S": ""}, {"B": b""})
+    return Call("attribute_type", (path, Constant({"S": tag})))
 
 
 def key_condition(index: Index, key_range: KeyRange, writer: ExpressionWriter) -> tuple[str, bool]:

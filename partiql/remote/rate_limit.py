@@ -56,7 +56,7 @@ def back_off(failures: int, stop: Event | None = None, longest: float = _LONGEST
 
 
 def pause_after_race(races: int) -> None:
-    """The wait is short, since the other writer has finished. It only keeps two out of step."""
+    """A short random wait, so that two writers who collided do not collide again."""
     back_off(races, longest=_LONGEST_RACE_DELAY)
 
 
@@ -74,9 +74,13 @@ class RateLimiter:
         self.rate = rate
         self._share = 1.0
         self._refusals = 0
-        self._paid_until = self._recovered_at = time.monotonic()
+        """How many requests in a row have been throttled."""
+        self._paid_until = time.monotonic()
+        """When the units that have been booked will have been earned, at `rate`."""
+        self._recovered_at = self._paid_until
+        """When a table that earns one unit a second would have earned back our requests."""
         self._underpaid = 0.0
-        """The seconds by which requests have cost more than was booked. It only grows."""
+        """What requests have cost beyond their bookings, in seconds at `rate`. It only grows."""
         self._senders: set[int] = set()
         self._lock = RLock()
         self._changed = Condition(self._lock)

@@ -41,7 +41,8 @@ class Observation(NamedTuple):
 
 
 class RangeRead:
-    """A query or scan. It also learns something of the items that it does not return."""
+    """A query or scan. It also depends on the items that it did not return: after `SELECT MAX(sk)`
+    gives 30, a write of 31 must fail if another writer has added that key meanwhile."""
 
     def __init__(self, read: Read, pushed_filter: Predicate) -> None:
         self.table, self.index = read.table, read.index
@@ -88,6 +89,7 @@ class _IndexReads:
         self.names |= read.filter.names
 
     def may_have_passed_over(self, key: bytes, key_item: Item) -> bool:
+        """Whether some state of the item with this key would have changed what a read returned."""
         if self._index.name is None:
             return any(read.passed_over(key, key) for read in self._near(key_item))
         # An update can move an item into any range of a secondary index.
@@ -124,7 +126,7 @@ class ReadSet:
     def __init__(self) -> None:
         self._tables: dict[str, _TableReads] = defaultdict(_TableReads)
         self.last_get: dict[tuple[str, bytes], Item | None] = {}
-        """The one item that was last got by its key, whole. Its write need not get it again."""
+        """The whole item from the last GetItem, so that a write of it need not get it again."""
 
     def add_item(self, table: Table, key: bytes, item: Item | None, names: AttributeNames) -> None:
         items = self._of(table).items
@@ -135,7 +137,7 @@ class ReadSet:
         ranges.setdefault(read.index.name, _IndexReads(read.table, read.index)).add(read)
 
     def observations(self, write: Write) -> list[Observation]:
-        """All that has been learned of the item that a write is for."""
+        """An observation for each read that depends on the item of this write."""
         reads, key = self._of(write.table), write.key
         found = [
             Observation(names, partial(_is_unchanged, names, seen), True)

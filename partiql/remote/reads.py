@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.executor.pushdown import example_match
 from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.limits import MAX_BATCH_GETS, MAX_TOP_K, READ_UNIT_BYTES
 from partiql.engine.tables.backend import Estimate, Read, Stats
@@ -20,7 +19,8 @@ from partiql.engine.tables.vectors import Search
 from partiql.engine.values.model import Item, Json
 from partiql.engine.values.numbers import number_text
 from partiql.engine.values.validation import Rules, check_item
-from partiql.grammar.nodes import Expr, all_of, attribute_names, conjuncts
+from partiql.grammar import nodes
+from partiql.grammar.nodes import Expr, Path, all_of, attribute_names, conjuncts
 from partiql.remote.catalog import SCHEMA_CHANGED, RemoteCatalog
 from partiql.remote.client import Client, units_of
 from partiql.remote.expressions import ExpressionWriter, Inexpressible, checked, fits, key_condition
@@ -51,7 +51,7 @@ def key_bytes(table: Table, item: Item) -> bytes:
 
 @dataclass
 class RemoteReader:
-    """Makes the reads of one statement. With a `read_set`, it records there what they learn."""
+    """Makes the reads of one statement, and records them in its `read_set` if it has one."""
 
     client: Client
     catalog: RemoteCatalog
@@ -63,6 +63,7 @@ class RemoteReader:
     ) -> dict[bytes, Item]:
         """The items that exist, by their encoded keys and in the order of `keys`."""
         wanted = list(map(table.encode_key, keys))  # An invalid key is refused before it is sent.
+        names = None if names is None else names.union(table.primary.key_names)
         found = {key_bytes(table, item): item for item in self._get(table, keys, stats, names)}
         stats.items_read += len(found)
         if self.read_set is not None:
@@ -73,15 +74,15 @@ class RemoteReader:
         return {key: found[key] for key in wanted if key in found}
 
     def read(self, read: Read, stats: Stats) -> Iterator[Chunk]:
+        # The request is made at once, since a correlated subquery will change `read.args`.
+        may_count = read.only_counts and self.read_set is None
+        request = _ReadRequest(read, self.consistent, may_count, self._may_project())
+        return self._chunks(read, request, stats)
+
+    def _chunks(self, read: Read, request: "_ReadRequest", stats: Stats) -> Iterator[Chunk]:
         table, tracked = read.table, None
-        request = _ReadRequest(
-            read,
-            self.consistent,
-            may_count=self.read_set is None,
-            may_project=self._may_project(),
-        )
         if self.read_set is not None:
-            tracked = RangeRead(read, Predicate(request.pushed))
+            tracked = RangeRead(read, Predicate(all_of(request.sent_terms)))
             self.read_set.add_range(tracked)
         met: set[bytes] = set()
         for page in self._all_pages(read, request):
@@ -117,14 +118,15 @@ class RemoteReader:
             tracked.complete()
 
     def estimate(self, table: Table) -> Estimate:
-        """A lookup is charged whole read units, where a scan is charged for its bytes."""
+        """A lookup is charged whole units of 4 KB, and a scan only for its bytes. So with items of
+        400 bytes, one lookup costs as much capacity as a scan of ten items."""
         size, count = self.catalog.size(table)
         if not (size and count):
             return Estimate(_UNCOUNTED_ITEMS)
         return Estimate(count, self._units_per_item(table) * READ_UNIT_BYTES * count / size)
 
     def sample(self, table: Table) -> tuple[list[Item], bool]:
-        """The start of a scan, whose order is that of a hash and so is spread over the keys."""
+        """The first items of a scan. They are in the order of a hash, so from all over the keys."""
         request = {"TableName": table.name, "ConsistentRead": True}
         page = next(self._pages(table, "Scan", request, RequestGroup(), _SAMPLE_ITEMS))
         return list(map(canonical, page["Items"])), "LastEvaluatedKey" not in page
@@ -146,8 +148,7 @@ class RemoteReader:
             return [canonical(response["Item"])] if "Item" in response else []
         if names is not None and self._may_project():
             writer = ExpressionWriter(table)
-            projection = _projection(writer, names.union(table.primary.key_names))
-            members |= writer.members(ProjectionExpression=projection)
+            members |= writer.members(ProjectionExpression=_projection(writer, names))
         items: list[Item] = []
         limiter, group = self.client.reads, RequestGroup()
 
@@ -233,21 +234,21 @@ class _ReadRequest:
         key_text, is_exact = "", True
         if read.range:
             key_text, is_exact = key_condition(read.index, read.range, writer)
-        filter_text, self.pushed = self._filter()
+        filter_text, self.sent_terms = self._filter()
         self._must_trim = read.fetch or not is_exact
+        """Whether an item may be outside the range, as one that changed before its fetch is."""
         self.names = self._names_read()
         """The attributes that the read depends on."""
         self.counted_item: Item | None = None
         """If the endpoint only counts, the item that stands for each match."""
-        is_all_pushed = conjuncts(self.pushed) == conjuncts(read.predicate.condition)
-        if may_count and read.attributes == frozenset() and is_all_pushed and not self._must_trim:
-            self.counted_item = example_match(self.pushed)
+        is_all_sent = len(self.sent_terms) == len(conjuncts(read.predicate.condition))
+        if may_count and is_all_sent and not self._must_trim:
+            self.counted_item = _example_match(self.sent_terms)
         only_counts = self.counted_item is not None
         projection = ""
         if read.fetch:
             projection = _projection(writer, read.table.primary.key_names)
         elif self.names is not None and read.attributes is not None and not only_counts:
-            # The attributes of the filter come too, since the scan tests the filter again.
             projection = _projection(writer, self.names) if may_project else ""
         self.operation = "Query" if read.range else "Scan"
         self.members: Json = {
@@ -279,29 +280,47 @@ class _ReadRequest:
         return self._read.table.entry_key_names(self._read.index)
 
     def _names_read(self) -> AttributeNames:
+        """The wanted attributes and the keys, less those that the index does not hold."""
         read = self._read
         held = None if read.fetch else read.table.projected(read.index)
         if read.attributes is None:
             return held
-        names = read.attributes.union(read.predicate.names, self._key_names())
+        names = read.attributes.union(self._key_names())
         return names if held is None else names & held
 
-    def _filter(self) -> tuple[str, Expr | None]:
-        """The filter expression, and the terms that it stands for."""
-        text, pushed = "", []
+    def _filter(self) -> tuple[str, list[Expr]]:
+        """The filter expression and its terms. It may pass too much, as the scan filters again."""
+        text, sent = "", []
         for term in conjuncts(self._read.predicate.condition):
             with suppress(Inexpressible):
                 if self._may_filter_on(attribute_names(term)):
-                    test = self._writer.condition(term)
+                    test = self._writer.text(sendable := self._writer.sendable(term, True))
                     text = checked(f"{text} AND {test}" if text else test)
-                    pushed.append(term)
-        return text, all_of(pushed)
+                    sent.append(sendable)
+        return text, sent
 
     def _may_filter_on(self, names: list[str]) -> bool:
-        """A filter sees only what the index holds, and that of a Query may name no key."""
+        """A filter sees only what the index holds, and DynamoDB refuses a key in a Query's."""
         read = self._read
         keys = self._key_names() if read.range else ()
         return set(names).isdisjoint(keys) and not read.table.unprojected(read.index, names)
+
+
+def _example_match(terms: list[Expr]) -> Item | None:
+    """An item that can stand for every match: `{'kind': 'a'}` for `kind IN ('a', 'b')`.
+
+    There is one only for `=` and IN, whose matches cannot give rise to a warning.
+    """
+    item: Item = {}
+    for term in terms:
+        match term:
+            case nodes.Compare("=", Path(name, ()), nodes.Constant(value)) | nodes.In(
+                Path(name, ()), nodes.ListExpr((nodes.Constant(value), *_))
+            ) if name not in item:
+                item[name] = value
+            case _:
+                return None
+    return item
 
 
 def _projection(writer: ExpressionWriter, names: Iterable[str]) -> str:

@@ -39,7 +39,8 @@ class _HeldWrite(NamedTuple):
 
 
 class _ForwardedRead(NamedTuple):
-    """One of DynamoDB's own reads. Which attributes it looked at is not known to us."""
+    """A call such as `db.get_item()`. We do not know which attributes it used, so before the
+    commit it is sent again and the answers are compared."""
 
     operation: str
     request: Json
@@ -132,11 +133,13 @@ class Transaction(Draft):
         )
 
     def _check_unseen(self, would_see: Callable[[Write], bool]) -> None:
+        """Refuse a read that ought to see a held write, since the endpoint does not have it yet."""
         for write in (each.write for each in self._held):
             if would_see(write):
                 raise cannot(f"read its own write of {key_text(write)} in {write.table.name}")
 
     def _try(self, write: Write, item: Item | None, is_returned: bool) -> _HeldWrite:
+        """Raise as the write would on this item, or else build its action for the commit."""
         predict(write, item)
         observations = self.read_set.observations(write)
         names, is_whole = names_read(observations)

@@ -72,13 +72,13 @@ def units_for(change: Change, transactional: bool = False) -> float:
 def direct_request(write: Write) -> WriteRequest:
     """The write for the endpoint to test and compute. Raises Inexpressible if it cannot."""
     writer = ExpressionWriter(write.table, write.args)
-    test = writer.condition(write.condition) if write.condition else ""
+    test = writer.text(writer.sendable(write.condition)) if write.condition else ""
     if write.existence == "skip":
         test = test and f"{_presence(write, False, writer)} OR {test}"
     elif write.existence != "any":
         presence = _presence(write, write.existence == "required", writer)
         test = f"{presence} AND {test}" if test else presence
-    return _request(write, writer, test, map(writer.assigned, write.actions))
+    return _request(write, writer, test)
 
 
 def pinned_request(
@@ -95,8 +95,7 @@ def pinned_request(
         # If the endpoint computes `n + 1` from its own item, `n` needs no pin and never races.
         with suppress(Inexpressible):
             writer = ExpressionWriter(write.table, write.args)
-            condition = _pins(write, seen, names, writer)
-            return _request(write, writer, condition, map(writer.assigned, write.actions))
+            return _request(write, writer, _pins(write, seen, names, writer))
     try:
         return computed_request(write, seen, names)
     except Inexpressible:
@@ -121,12 +120,7 @@ def computed_request(
         if not fits(longer := f"{condition} AND {_pin(name, seen or {}, writer)}"):
             break
         condition = longer
-    write = _computed(write, seen)
-    values = (
-        writer.value(action.value.value) if isinstance(action.value, Constant) else ""
-        for action in write.actions
-    )
-    return _request(write, writer, condition, values)
+    return _request(_computed(write, seen), writer, condition)
 
 
 def _legacy_request(write: Write, seen: Item | None, names: frozenset[str]) -> WriteRequest:
@@ -200,12 +194,10 @@ def _presence(write: Write, exists: bool, writer: ExpressionWriter) -> str:
     return f"{function}({writer.name(write.table.primary.key_names[0])})"
 
 
-def _request(
-    write: Write, writer: ExpressionWriter, condition: str, values: Iterable[str]
-) -> WriteRequest:
-    update = writer.update(zip(write.actions, values, strict=True))
+def _request(write: Write, writer: ExpressionWriter, condition: str) -> WriteRequest:
     members = writer.members(
-        ConditionExpression=checked(condition), UpdateExpression=checked(update)
+        ConditionExpression=checked(condition),
+        UpdateExpression=checked(writer.update(write.actions)),
     )
     return WriteRequest(write, _address(write) | members)
 

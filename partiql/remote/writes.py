@@ -37,7 +37,7 @@ T = TypeVar("T")
 _MOST_RACES = 20
 """How often in a row a write may lose to another writer before it gives up."""
 _WAVE = WORKERS * MAX_BATCH_WRITES
-"""How many writes are prepared together: a full batch for each worker thread."""
+"""A "wave" is the writes that are prepared and sent together: at most a batch for each thread."""
 _KEYS_SHOWN = 3
 _FAILED_CONDITION = (errors.ConditionalCheckFailedException, errors.DuplicateItemException)
 

@@ -49,7 +49,8 @@ def mixed_statements(seed, count, tests=TESTS, changes=CHANGES):
     ]
     yield f'INSERT INTO {table} (id, a, b, "size", "x.y") VALUES {", ".join(rows)}'
     for _ in range(count):
-        yield f"SELECT id FROM {table} WHERE {condition(rng, tests)}"
+        column = rng.choice(["id", "id", "COUNT(*)"])
+        yield f"SELECT {column} FROM {table} WHERE {condition(rng, tests)}"
     for _ in range(count):
         where = rng.choice(
             [f"id = {rng.randint(0, 16)}"] * 3 + [f"id IN (1, {rng.randint(2, 16)})"]

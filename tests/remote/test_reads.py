@@ -45,7 +45,11 @@ def test_filter_and_projection_are_pushed_as_placeholders(remote, traffic):
 
 def test_count_and_limit_are_pushed(remote, traffic):
     assert next(remote.sql("SELECT VALUE COUNT(*) FROM app WHERE pk = 'a' AND sk < 10")) == 10
-    assert [request["Select"] for request in traffic.sent("Query")] == ["COUNT"]
+    count = "SELECT VALUE COUNT(*) FROM app WHERE pk = 'a' AND "
+    assert next(remote.sql(count + "kind IN ('k0', 'k1') AND n = 0")) == 20
+    assert [request["Select"] for request in traffic.sent("Query")] == ["COUNT"] * 2
+    assert next(remote.sql(count + "kind = 'k0' AND upper(name) = 'A3'")) == 1
+    assert next(remote.sql(count + "kind IN ('k0', 'k1') AND kind = 'k1'")) == 10
     result = remote.sql("SELECT * FROM app LIMIT 3")
     assert (result.rowcount, result.stats.items_read, result.stats.read_units) == (3, 3, 1)
     assert [request["Limit"] for request in traffic.sent("Scan")] == [3]
