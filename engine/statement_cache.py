@@ -62,7 +62,7 @@ class Template:
         self.parameter_names = parsed.parameters
         self.parameter_count = len(parsed.parameters)
         self.has_named_parameters = any(parsed.parameters)
-        self.misreading = parsed.misreading
+        self.misreading = parsed.accidental_alias
         self.size = 4 * len(text) + _TOKEN_BYTES * (parsed.token_count + 10)
         self.fixed_literals: dict[int, Value] = {}
         """By slot, the literals that every text of this template has in common."""

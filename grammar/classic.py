@@ -3,7 +3,6 @@
 A `#name` stays in its path as typed. A `:name` becomes a `Placeholder`.
 """
 
-import re
 from functools import cache
 from typing import Any, Literal
 
@@ -11,7 +10,8 @@ from lark import Lark, Token, Transformer, UnexpectedToken, v_args
 
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Action, Expr, Node, Path
-from partiql.grammar.parsers import load_parser
+from partiql.grammar.parser import load_parser
+from partiql.grammar.tokens import grammar_text
 
 Start = Literal["condition", "projection", "update"]
 
@@ -61,9 +61,9 @@ def _syntax_error(text: str, offender: Token) -> ExpressionSyntaxError:
 def _parser() -> Lark:
     return load_parser(
         "classic",
+        grammar_text("classic"),
         start=["condition", "projection", "update", "stray"],
         transformer=_Builder(),
-        g_regex_flags=re.ASCII,
     )
 
 

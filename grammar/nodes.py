@@ -9,6 +9,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
+from partiql.grammar.tokens import unquote
+
 
 class Span(Struct, frozen=True):
     """Where a token stands. Lines and columns count from 1, the offset from 0."""
@@ -63,6 +65,11 @@ class Literal(Slot, frozen=True):
 
     text: str
     sign: str = ""
+
+    @property
+    def string(self) -> str | None:
+        """The content of a string, without its quotes. None for a number."""
+        return unquote(self.text) if self.text[0] == "'" else None
 
 
 class Constant(Expr, frozen=True):

@@ -132,15 +132,15 @@ class With(Query, frozen=True):
 
 class Summarize(Node, frozen=True):
     source: Expr
-    where: Expr | None
-    by: Expr | None
-    limit: Expr | None
+    where: Expr | None = None
+    by: Expr | None = None
+    limit: Expr | None = None
 
 
 class Returning(Node, frozen=True):
-    scope: str
+    scope: str = "ALL"
     """ALL or MODIFIED."""
-    age: str | None
+    age: str | None = None
     """OLD or NEW; None for the extension `RETURNING *`."""
     columns: tuple[Column, ...] = ()
 
@@ -168,8 +168,8 @@ class Insert(Node, frozen=True):
 
 class Update(Node, frozen=True):
     table: Path
-    alias: str | None
-    actions: tuple[Action, ...]
+    alias: str | None = None
+    actions: tuple[Action, ...] = ()
     where: Expr | None = None
     returning: Returning | None = None
     sources: tuple[From, ...] = ()
@@ -178,7 +178,7 @@ class Update(Node, frozen=True):
 
 class Delete(Node, frozen=True):
     table: Path
-    alias: str | None
+    alias: str | None = None
     where: Expr | None = None
     returning: Returning | None = None
     sources: tuple[From, ...] = ()

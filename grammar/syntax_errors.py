@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -29,12 +29,11 @@ _DATE_WORDS = {
     "found SYMBOL",
 }
 _DASHED_NAME = re.compile(r"\b(?![0-9]++-[0-9])\w++(?:-\w++)+")
-_LONG_KEYWORDS = {"UNION", "INTERSECT", "EXCEPT", "PARTITION", "QUALIFY", "SUMMARIZE", "RECURSIVE"}
 _NOT_EXISTS = "Use WHERE [NOT] EXISTS (SELECT ...)."
 _NO_CONSTRAINTS = "A table has only a primary key and indexes."
 _REGEXP = "Use LIKE, ILIKE or regexp_matches(text, pattern)."
 _NESTED = "Use a path such as m.name or l[*].name, or (SELECT VALUE ... FROM t.l x)."
-_LACKING = (
+_UNSUPPORTED = (
     ("NATURAL", "NATURAL JOIN", "Name the attributes: JOIN t USING (id)."),
     ("ANTI JOIN", "ANTI JOIN", _NOT_EXISTS),
     ("SEMI JOIN", "SEMI JOIN", _NOT_EXISTS),
@@ -164,6 +163,8 @@ _FORMS = {
 """Statements that each database spells in its own way, with an example of ours."""
 _CLAUSE_WORDS = {"FROM", "WHERE", "AND", "OR", "SET", "AS", "ON", "SELECT", "BY", "IN", "IS"}
 
+_Keywords = Callable[[str], Iterable[str]]
+
 
 class ParseError(Exception):
     is_too_deep = False
@@ -184,7 +185,23 @@ def too_deep(span: Span) -> ParseError:
     return error
 
 
-def lacking_syntax(tokens: Sequence[Token], place: int) -> ParseError | None:
+def check_exponent(token: Token) -> Token:
+    mantissa, _, exponent = token.lower().partition("e")
+    if exponent:
+        digits = exponent.lstrip("+-").lstrip("0")[:20] or "0"
+        shift = -int(digits) if exponent[0] == "-" else int(digits)
+        if shift >= 2**31 or len(mantissa.partition(".")[2]) - shift >= 2**31:
+            raise ParseError("", span_of(token), "This number's exponent is out of range.")
+    return token
+
+
+def check_closed(token: Token) -> Token:
+    if token.startswith("/*") and not token[2:].endswith("*/"):
+        raise ParseError("", span_of(token), "This comment is never closed.")
+    return token
+
+
+def unsupported_syntax(tokens: Sequence[Token], place: int) -> ParseError | None:
     """The refusal by name, if the token at `place` is in or next to syntax that we lack."""
     words = [token[:1] if token.type == "STRING" else token[:40].upper() for token in tokens]
     words.append("<END>")
@@ -192,7 +209,7 @@ def lacking_syntax(tokens: Sequence[Token], place: int) -> ParseError | None:
     near = words[max(place - 4, 2) : place]
     before = " ".join([*words[: min(place, 2)], *near, ""])
     text = before + " ".join(words[place : place + 3])
-    for pattern, name, hint in _LACKING if tokens else ():
+    for pattern, name, hint in _UNSUPPORTED if tokens else ():
         for found in re.finditer(rf"(?<!\S)(?:{pattern})(?!\S)", text):
             if found.start() <= len(before) <= found.end() + 1:
                 at = tokens[min(place, len(tokens) - 1)]
@@ -200,7 +217,7 @@ def lacking_syntax(tokens: Sequence[Token], place: int) -> ParseError | None:
     return None
 
 
-def misreading(tokens: Sequence[Token]) -> ParseError | None:
+def accidental_alias(tokens: Sequence[Token]) -> ParseError | None:
     """The error for a word that parses as an alias, but was not meant as one."""
     for number, token in enumerate(tokens):
         if token.type != "NAME" or not number:
@@ -216,7 +233,7 @@ def misreading(tokens: Sequence[Token]) -> ParseError | None:
         is_alias = word in _NOT_ALIASES and any(
             a == token and b == "." for a, b in pairwise(tokens)
         )
-        if word in _NOT_ALIASES and not is_alias and (error := lacking_syntax(tokens, number)):
+        if word in _NOT_ALIASES and not is_alias and (error := unsupported_syntax(tokens, number)):
             return error
     return None
 
@@ -254,8 +271,10 @@ def bad_character(text: str, span: Span, seen: Sequence[Token]) -> ParseError:
     return ParseError("", span, hint)
 
 
-def unexpected(text: str, token: Token, seen: Sequence[Token], expected: set[str]) -> ParseError:
-    """The error for `token`, which follows the tokens `seen`."""
+def unexpected(
+    text: str, token: Token, seen: Sequence[Token], expected: set[str], keywords_after: _Keywords
+) -> ParseError:
+    """The error for `token`, which follows the tokens `seen` where a type in `expected` was due."""
     previous = seen[-1] if seen else token.update("", "")
     if previous.type in ("BUILTIN", "EXISTS") and "LPAR" in expected:
         hint = dashed_name_hint(text, previous.start_pos or 0)
@@ -264,9 +283,11 @@ def unexpected(text: str, token: Token, seen: Sequence[Token], expected: set[str
     if token.type == "$END":
         span = Span(previous.end_line or 1, previous.end_column or 1, 1, previous.end_pos or 0)
     detail, hint = _detail(token, previous, seen, expected), _slip_hint(text, token, seen)
-    if not hint and (misspelt := _misspelt_keyword(token, seen)):
-        word, keyword = misspelt
-        return ParseError(detail, span_of(word), f"Did you mean {keyword} for {word}?")
+    # A misspelt keyword is read as a name, so the parser may stop only at the token after it.
+    for word in () if hint else (*seen[:1], *seen[-1:], token):
+        is_name = word.type == "NAME" and len(word) > 2 and word.upper() not in KEYWORDS
+        if is_name and (keyword := near_miss(word, keywords_after(text[: word.start_pos]))):
+            return ParseError(detail, span_of(word), f"Did you mean {keyword} for {word}?")
     return ParseError(detail, span, hint or _reserved_word_hint(token, previous, expected))
 
 
@@ -346,16 +367,6 @@ def _slip_hint(text: str, token: Token, seen: Sequence[Token]) -> str | None:
         return "Equality is a single =."
     if seen and seen[0].upper() in _FORMS and not any(word.type == "SELECT" for word in seen):
         return f"Write it as in {_FORMS[seen[0].upper()]}."
-    return None
-
-
-def _misspelt_keyword(token: Token, seen: Sequence[Token]) -> tuple[Token, str] | None:
-    is_table = len(seen) > 1 and seen[-2].type in ("FROM", "JOIN", "INTO", "UPDATE")
-    for suspect in (*seen[:1], *(() if is_table else seen[-1:]), token):
-        is_word = suspect.type == "NAME" and len(suspect) > 2
-        keyword = near_miss(suspect, KEYWORDS | _LONG_KEYWORDS) if is_word else None
-        if keyword and keyword.lower() != suspect.lower():
-            return suspect, keyword
     return None
 
 

@@ -1,6 +1,7 @@
 """PartiQL's words and quoting, for code that reads or writes text without parsing it."""
 
 import re
+from pathlib import Path
 
 # The same patterns as in partiql.lark. Unclosed forms run to the end, so that one pass finds them.
 STRING = r"'[^']*+(?:''[^']*+)*+(?:'|\Z)"
@@ -36,26 +37,21 @@ RESERVED = frozenset(
 )
 """The words that DynamoDB's PartiQL refuses as bare names."""
 
-KEYWORDS = frozenset(
-    """
-    ALL ANALYZE AND AS ASC AT BEGIN BETWEEN BY CASE CAST COMMIT CREATE CROSS DELETE DESC DESCRIBE
-    DISTINCT DROP ELSE END ESCAPE EXISTS EXPLAIN FALSE FIRST FROM FULL GLOBAL GROUP HAVING IF IN
-    INDEX INNER INSERT INTO IS JOIN KEY KEYS LAST LEFT LIKE LIMIT LOCAL MISSING MODIFIED NEW NOT
-    NULL NULLS OFFSET OLD ON OR ORDER OUTER PRIMARY PROJECT REMOVE RETURNING RIGHT ROLLBACK SELECT
-    SET SHOW TABLE TABLES THEN TRANSACTION TRUE UPDATE UPSERT VALUE VALUES WHEN WHERE
-    """.split()  # noqa: SIM905
-)
-"""The words that the grammar gives a meaning. A few are not reserved."""
 
-EXTENDED_KEYWORDS = frozenset(
-    """
-    ALTER ATTACH CONFLICT COPY CURRENT DETACH DO EXCEPT EXCLUDE FETCH FILTER FOLLOWING FOR GROUPING
-    GROUPS IGNORE ILIKE INTERSECT INTERVAL LATERAL LET MATERIALIZED NEXT NOTHING ONLY OVER PARTITION
-    PIVOT PLACING PRECEDING QUALIFY RANGE RECURSIVE REPLACE ROW ROWS SAMPLE SETS SUMMARIZE TEMP TO
-    TRUNCATE UNION UNPIVOT USING VECTOR VIEW WINDOW WITH WITHIN WITHOUT
-    """.split()  # noqa: SIM905
-)
-"""The words that the extended dialect adds. Each is a keyword only where no name could stand."""
+def grammar_text(name: str) -> str:
+    return Path(__file__).with_name(f"{name}.lark").read_text(encoding="utf-8")
+
+
+def _keywords_of(grammar: str) -> frozenset[str]:
+    """The words in capitals that a grammar uses and does not define. This is their only list."""
+    rules = re.sub(r"(?m)^//.*", "", grammar)
+    defined = " ".join(re.findall(r"(?m)^[A-Z]+(?=[:.])|^%declare.*", rules)).split()
+    return frozenset(re.findall(r"\b[A-Z]{2,}\b", rules)).difference(defined)
+
+
+KEYWORDS = _keywords_of(grammar_text("partiql") + grammar_text("extended"))
+EXTENDED_KEYWORDS = KEYWORDS - _keywords_of(grammar_text("partiql"))
+"""The keywords that the extended dialect adds. Each is one only where no name could stand."""
 
 _is_name = re.compile(NAME).fullmatch
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import partiql
-from partiql.engine import statement, statement_cache
+from partiql.engine import execution, statement_cache
 from partiql.engine.statement_cache import lookup
 from partiql.grammar.printer import value_to_sql
 
@@ -22,7 +22,7 @@ def test_each_database_keeps_its_own_plan():
     numbers, texts = shop(), shop("STRING")
     numbers.sql("INSERT INTO shop VALUE {'id': 1}")
     texts.sql("INSERT INTO shop VALUE {'id': 'a'}")
-    with patch.object(statement, "PreparedStatement", wraps=statement.PreparedStatement) as planned:
+    with patch.object(execution, "PreparedStatement", wraps=execution.PreparedStatement) as planned:
         for _ in range(5):
             for db, key in ((numbers, 1), (texts, "a")):
                 assert list(db.sql("SELECT id FROM shop WHERE id = ? LIMIT 3", [key])) == [

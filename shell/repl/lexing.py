@@ -11,16 +11,7 @@ from prompt_toolkit.lexers import Lexer
 
 from partiql import FUNCTION_NAMES
 from partiql.grammar.scripts import split_script
-from partiql.grammar.tokens import (
-    COMMENT,
-    EXTENDED_KEYWORDS,
-    ION,
-    KEYWORDS,
-    NAME,
-    NUMBER,
-    QUOTED_NAME,
-    STRING,
-)
+from partiql.grammar.tokens import COMMENT, ION, KEYWORDS, NAME, NUMBER, QUOTED_NAME, STRING
 
 KEY_TYPES = ("STRING", "NUMBER", "BINARY")
 
@@ -35,7 +26,7 @@ _PATTERNS = {
     "symbol": r"<<|>>|.",
 }
 _matches = re.compile("|".join(f"(?P<{kind}>{rule})" for kind, rule in _PATTERNS.items())).finditer
-_KEYWORDS = KEYWORDS | EXTENDED_KEYWORDS | set(KEY_TYPES)
+_KEYWORDS = KEYWORDS | set(KEY_TYPES)
 _FUNCTIONS = frozenset(name.upper() for name in FUNCTION_NAMES)
 
 
@@ -43,11 +34,7 @@ class Token(NamedTuple):
     kind: str
     """A key of `_PATTERNS`."""
     text: str
-    start: int
-
-    @property
-    def end(self) -> int:
-        return self.start + len(self.text)
+    end: int
 
     @property
     def upper(self) -> str:
@@ -56,7 +43,7 @@ class Token(NamedTuple):
 
 def tokenize(text: str) -> Iterator[Token]:
     """Every character is in exactly one token."""
-    return (Token(match.lastgroup or "", match[0], match.start()) for match in _matches(text))
+    return (Token(match.lastgroup or "", match[0], match.end()) for match in _matches(text))
 
 
 class Highlighter(Lexer):

@@ -26,8 +26,7 @@ from partiql.grammar.scripts import split_script
 from partiql.shell.errors import FORESEEN, Failure, Terminated, note_interrupt, show_error
 from partiql.shell.questions import is_yes
 from partiql.shell.render.terminal import Color, mask_credentials, note, one_line
-from partiql.shell.repl.catalog import Catalog
-from partiql.shell.repl.completion import ShellCompleter
+from partiql.shell.repl.completion import Catalog, ShellCompleter
 from partiql.shell.repl.lexing import Highlighter, tokenize
 from partiql.shell.scripts import Script, start_up_file
 from partiql.shell.session import Quit, Shell

@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 import partiql
 from partiql.shell.commands import COMMANDS
 from partiql.shell.render.output import Output
-from partiql.shell.repl.catalog import Catalog
-from partiql.shell.repl.completion import complete
+from partiql.shell.repl.completion import Catalog, complete
 from partiql.shell.repl.lexing import highlight
 from partiql.shell.repl.loop import is_ready
 from partiql.shell.scripts import Script

@@ -1,7 +1,8 @@
 import pytest
 
 from partiql.engine.dynamodb.expressions import parameters
-from partiql.grammar.parsers import load_parser
+from partiql.grammar.parser import load_parser
+from partiql.grammar.tokens import grammar_text
 from tests.dynamodb.app_table import KEY, ONE, STORED, nested, plain, refusal, stored, values
 
 VALUES = values(n=1, big=9, s="x", t=True, l=[1])["ExpressionAttributeValues"]
@@ -22,9 +23,10 @@ def syntax(token, near):
 
 
 def test_the_grammar_has_no_conflicts(monkeypatch):
-    monkeypatch.setattr("partiql.grammar.parsers._cache_file", lambda name: False)
+    monkeypatch.setattr("partiql.grammar.parser._cache_file", lambda name: False)
     starts = ["condition", "projection", "update"]
-    assert load_parser("classic", start=starts, strict=True).parse("a = b", "condition")
+    strict = load_parser("classic", grammar_text("classic"), start=starts, strict=True)
+    assert strict.parse("a = b", "condition")
 
 
 @pytest.mark.parametrize(

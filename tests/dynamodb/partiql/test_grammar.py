@@ -1,35 +1,33 @@
-import re
 from base64 import b64encode
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import partiql
-from partiql.grammar import parser, parsers
+from partiql.grammar import parser
 from partiql.grammar.printer import to_sql
-from partiql.grammar.tokens import KEYWORDS
+from partiql.grammar.tokens import EXTENDED_KEYWORDS, KEYWORDS
 from tests.dynamodb.partiql.strategies import database
 
 
 @pytest.mark.parametrize("extended", [False, True])
 def test_the_grammar_has_no_conflict(monkeypatch, extended):
-    monkeypatch.setattr(parsers, "_cache_file", lambda name: False)
-    strict = parser.build_parser(extended, strict=True)
+    monkeypatch.setattr(parser, "_cache_file", lambda name: False)
+    strict = parser._parser(extended, strict=True)
     assert strict.parse("SHOW TABLES") == parser.parse("show tables").statement
 
 
-def test_the_keyword_list_is_the_grammars():
-    grammar = Path(parser.__file__).with_name("partiql.lark").read_text()
-    assert set(re.findall(r'"([A-Z]+)"i', grammar)) == KEYWORDS
+def test_the_keywords_are_read_from_the_grammars():
+    assert {"SELECT", "WHERE", "QUALIFY", "ATTACH"} & EXTENDED_KEYWORDS == {"QUALIFY", "ATTACH"}
+    assert {"SELECT", "WHERE", "NAME", "STAR", "OPTION", "AST"} & KEYWORDS == {"SELECT", "WHERE"}
 
 
 def test_parser_tables_are_never_read_from_a_folder_that_others_can_write(tmp_path, monkeypatch):
-    monkeypatch.setattr(parsers, "user_cache_path", lambda name: tmp_path)
-    assert parsers._cache_file("partiql").startswith(str(tmp_path))
+    monkeypatch.setattr(parser, "user_cache_path", lambda name: tmp_path)
+    assert parser._cache_file("partiql").startswith(str(tmp_path))
     tmp_path.chmod(0o777)
-    assert parsers._cache_file("partiql") is False
+    assert parser._cache_file("partiql") is False
 
 
 FORMS = [
