@@ -8,7 +8,7 @@ from functools import cached_property
 
 from partiql.engine.dynamodb.partiql.dry_run import DryRun, dry_run
 from partiql.engine.errors import DynamoDBError, StorageError, ValidationException
-from partiql.engine.executor.run import MAIN, Run, Workspace
+from partiql.engine.executor.run import MAIN, TEMP, Run, Workspace
 from partiql.engine.executor.writes import WriteOne
 from partiql.engine.planner.plan import PreparedStatement, is_read
 from partiql.engine.planner.scope import Binding
@@ -90,10 +90,17 @@ class Execution(Run):
         plan: PreparedStatement | None = self.workspace.plans.get(key)
         if plan is None or not plan.is_current(self):
             plan = self._make_plan()
-            if request.template.is_shared:
+            if request.template.is_shared and not self._may_be_hidden(plan):
                 keep_plan(self.workspace.plans, key, plan, 2 * request.template.size)
         self.adopt(plan)
         return plan
+
+    def _may_be_hidden(self, plan: PreparedStatement) -> bool:
+        """Whether the end of a transaction could bring a temporary table that hides a table of the
+        plan, as ROLLBACK does after DROP TABLE. Such a plan must not be kept."""
+        temporary = self.workspace.attached.get(TEMP)
+        is_changing = temporary is not None and temporary.transactions.has_guest()
+        return is_changing and any(source.database == MAIN for source in plan.tables)
 
     def adopt(self, plan: PreparedStatement) -> None:
         self.plan, self.subplans, self.refusals = plan, plan.subplans, plan.refusals

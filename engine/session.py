@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from functools import partial
 from time import perf_counter
+from typing import Any
 
 from partiql.engine.errors import REFUSALS, refuse
 from partiql.engine.execution import Execution
@@ -17,7 +19,7 @@ from partiql.engine.planner.plan import PreparedStatement, is_read
 from partiql.engine.request import FAILURES
 from partiql.engine.result import Answer, BaseResult
 from partiql.engine.strict import accepted, start_strictly
-from partiql.engine.tables.local import SchemaChangedError
+from partiql.engine.tables.local import LocalBackend, SchemaChangedError
 from partiql.grammar import statements as ast
 from partiql.grammar.syntax_errors import MALFORMED
 
@@ -39,12 +41,16 @@ def execute(run: Execution) -> Answer:
             return _explain(run)
         if isinstance(statement, ast.Control):
             return Answer(_control(run, statement), [])
-        if isinstance(statement, ast.Definition):
-            run[:] = request.checked_slots()
-            columns, items = run_definition(run, statement)
-            return Answer(kind_of(statement), list(zip(items)), RowShape(columns=columns))
-        run.start(written := MAIN if request.strict else written_database(run, statement))
-        return run.backend_of(written).atomically(lambda: _write(run))
+        is_definition = isinstance(statement, ast.Definition)
+        written = MAIN if request.strict and not is_definition else written_database(run, statement)
+        work = partial(_define, run, statement) if is_definition else partial(_write, run, written)
+        if written == MAIN or not run.database.transactions.depth():
+            return work()
+        if not isinstance(attached := run.workspace.attached[written], LocalBackend):
+            hint = "ROLLBACK could not undo this. Run it before BEGIN or after COMMIT."
+            message = "A transaction cannot write to an attached remote database"
+            raise refuse(message, statement.span, hint)
+        return run.database.transactions.atomically(work, attached.transactions)
     except FAILURES as error:
         run.finish()
         raise request.located(error) from error.__cause__
@@ -153,7 +159,18 @@ def _later(run: Execution, batches: Batches) -> Batches:
         run.finish()
 
 
-def _write(run: Execution) -> Answer:
+def _define(run: Execution, statement: Any) -> Answer:
+    run[:] = run.request.checked_slots()
+    columns, items = run_definition(run, statement)
+    return Answer(kind_of(statement), list(zip(items)), RowShape(columns=columns))
+
+
+def _write(run: Execution, database: str) -> Answer:
+    run.start(database)
+    return run.backend_of(database).atomically(lambda: _write_rows(run))
+
+
+def _write_rows(run: Execution) -> Answer:
     started = perf_counter()
     kind, shape, batches = _started(run)
     returned = Spool(run.budget, batches).batches()

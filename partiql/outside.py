@@ -51,6 +51,12 @@ class Attachments(Generic[D]):
         if name not in self.databases:
             hint = f"The attached ones are {', '.join(self.databases)}." if self.databases else None
             raise ValidationException(f"No database is attached as {name}").at(None, hint)
+        if self._backends[name].transactions.has_guest():
+            message = f"{name} is a part of an open transaction"
+            raise ValidationException(message).at(None, "COMMIT or ROLLBACK first.")
+        self._remove(name)
+
+    def _remove(self, name: str) -> None:
         database = self.databases.pop(name)
         del self._backends[name]
         self._plans.clear()
@@ -60,7 +66,7 @@ class Attachments(Generic[D]):
 
     def close(self) -> None:
         for name in list(self.databases):
-            self.remove(name)
+            self._remove(name)
 
     def _check_free(self, name: str) -> None:
         if not name or name == TEMP:

@@ -179,14 +179,7 @@ def _refuse_view(run: Run, name: Path) -> None:
 
 def _changed_table(run: Run, name: Path) -> tuple[Backend, Table]:
     source = named_table(run, name)
-    _check_one_database(run, source.database, name)
     return run.backend_of(source.database), source.table
-
-
-def _check_one_database(run: Run, database: str, name: Path) -> None:
-    if database != MAIN and run.backend.transactions.depth():
-        hint = "ROLLBACK could not undo this. Run it before BEGIN or after COMMIT."
-        raise refuse("A transaction writes to one database", name.span, hint)
 
 
 def placed(run: Run, statement: ast.CreateTable) -> tuple[str, ast.CreateTable]:
@@ -205,7 +198,6 @@ def placed(run: Run, statement: ast.CreateTable) -> tuple[str, ast.CreateTable]:
     if statement.is_temporary and database != TEMP:
         hint = f"Leave out either TEMP or {database}."
         raise refuse("A temporary table is in no attached database", name.span, hint)
-    _check_one_database(run, database, written)
     return database, replace(statement, table=name, is_temporary=database == TEMP)
 
 
@@ -520,7 +512,8 @@ def written_database(run: Run, statement: object) -> str:
     body = statement.body if isinstance(statement, ast.With) else statement
     if isinstance(body, ast.CreateTableAs):
         return placed(run, body.definition)[0]
-    if not (run.workspace.attached and isinstance(name := getattr(body, "table", None), Path)):
+    if isinstance(body, ast.CreateTable):
+        return placed(run, body)[0]
+    if isinstance(body, ast.Describe | ast.ShowCreateTable) or not hasattr(body, "table"):
         return MAIN
-    _check_one_database(run, database := catalog.locate(run, name)[0], name)
-    return database
+    return catalog.locate(run, body.table)[0]

@@ -4,6 +4,9 @@ Every backend uses this, and supplies only a `Draft`: the changes of one transac
 a transaction, a block that is nested in it, or one writing statement. A caller is in a level if
 it is the level's `owner`, or if its context has a `Ticket` for the level.
 
+To write to an attached database, a level opens a *guest* level there, which ends when its *host*
+does. Two databases cannot commit as one, so a transaction may write to only one of them.
+
 There are no locks here, because Ctrl-C can leave a lock held. A writer takes its turn with one
 `dict.setdefault`, which is atomic, and polls while another writer has the turn.
 """
@@ -23,7 +26,7 @@ from weakref import ref
 
 from msgspec import Struct
 
-from partiql.engine.errors import BusyError, StorageError
+from partiql.engine.errors import BusyError, StorageError, ValidationException
 
 DEFAULT_TIMEOUT = 30.0
 PAUSE = 0.001
@@ -166,6 +169,11 @@ class Level(Struct, Generic[D], eq=False, gc=False):
     first_draft: D | None = None
     """The draft that an outermost level began with, which must be discarded at its end."""
     events: dict[CommitListener, list[Any]] | None = None
+    guests: tuple[Level[Any], ...] = ()
+    host: Level[Any] | None = None
+    """The level whose guest this is. Whoever is in the host is in this level too."""
+    written: ref[Transactions[Any]] | None = None
+    """The database that this level, or one around it, has written to."""
     is_committed: bool = False
     is_ended: bool = False
 
@@ -197,12 +205,28 @@ class Level(Struct, Generic[D], eq=False, gc=False):
                 on_write()
             level = level.parent
 
+    def write_to(self, database: ref[Transactions[Any]]) -> None:
+        """Note the database that the transaction writes to, or refuse a second one."""
+        if self.written and self.written is not database:
+            raise _one_database()
+        if self.host:
+            self.host.write_to(database)
+        self.written = database
+
+    def is_hosted_by_caller(self) -> bool:
+        """Whether this is a guest, and the caller is in its host or in a level nested in that."""
+        database = self.host and self.host.database()
+        level = database._own() if database else None
+        while level and level is not self.host:
+            level = level.parent
+        return level is not None
+
     def leave(self) -> None:
         """End the level for a caller that was in it, and take that caller's ticket."""
         if ticket := self.ticket:
             # The ticket binds before the level ends, or a worker could commit on its own meanwhile.
             ticket.is_binding = not self.is_committed and ticket.was_issued_here()
-            self.end()
+        self.end()
         tickets.set(tuple([each for each in tickets.get() if each.level is not self]))
 
     def end(self, *_: object) -> None:
@@ -212,7 +236,7 @@ class Level(Struct, Generic[D], eq=False, gc=False):
         if task := self.task and self.task():
             task.remove_done_callback(self.follow_task)
         self.ticket = self.task = self.on_write = self.first_draft = self.events = None
-        self.holders = ()
+        self.holders = self.guests = ()
 
     def release(self) -> None:
         """Give up the draft and the turn. The owners of inner levels learn of it at their next
@@ -223,6 +247,8 @@ class Level(Struct, Generic[D], eq=False, gc=False):
             inner, found.draft = found, None
         if first := self.first_draft:
             first.discard()
+        for guest in self.guests:
+            guest.end()
         for slot in (self, self.slot):
             # With no call between the test and the removal, no other thread can come between them.
             if slot in slots and slots[slot] is self:
@@ -230,6 +256,8 @@ class Level(Struct, Generic[D], eq=False, gc=False):
 
     def is_stuck_behind_caller(self) -> bool:
         """Whether the level needs the caller's thread, so that a wait for it would never end."""
+        if self.host:
+            return self.host.is_stuck_behind_caller()
         if self.thread is not this_thread.ref:
             return False
         # A pool's thread can enter a block, and go on to other jobs while the block's handle is in
@@ -283,13 +311,24 @@ class Transactions(Generic[D]):
         level = self._own()
         return level.depth if level else 0
 
-    def atomically(self, work: Callable[[], T]) -> T:
-        """Run one statement as a transaction of its own, or as a part of the caller's."""
+    def has_guest(self) -> bool:
+        """Whether a transaction of another database, on any thread, has the turn to write here."""
+        level = self.turns.slots.get(None)
+        return bool(level and level.host)
+
+    def atomically(self, work: Callable[[], T], attached: Transactions[Any] | None = None) -> T:
+        """Run one statement as a transaction of its own, or as a part of the caller's.
+
+        If the statement writes to an `attached` database, its writes there become a part of it.
+        """
         level = self.new_level()
         level.owner = _session.get() or level.thread
         try:
             try:
                 self.open(level)
+                level.write_to((attached or self)._ref)
+                if attached and attached is not self:
+                    attached._open_guest(level)
                 self._statement = level
                 result = work()
                 if level.parent:
@@ -323,6 +362,8 @@ class Transactions(Generic[D]):
                 result = work(draft := outer.branch())
                 if parent.draft is not outer:
                     raise self._lost(parent)
+                if parent.written is not self._ref:
+                    parent.write_to(self._ref)
                 parent.draft = draft
                 parent.note_write()
                 return result
@@ -403,7 +444,7 @@ class Transactions(Generic[D]):
                 level.release()
                 since = self._wait(since, None)
             elif outer := parent.draft:
-                level.draft = outer.branch()
+                level.draft, level.written = outer.branch(), parent.written
                 return
             else:
                 level.release()
@@ -411,28 +452,57 @@ class Transactions(Generic[D]):
                     raise self._lost(parent)
         raise StorageError(CLOSED)
 
+    def _open_guest(self, host: Level[Any]) -> None:
+        """Give a guest here to a level of another database, and to each level around it."""
+        if host.host:
+            raise _one_database()
+        if host.parent:
+            self._open_guest(host.parent)
+        guest = next((each for each in host.guests if each.database is self._ref), None)
+        if guest is None:
+            guest, others = self.new_level(), host.guests
+            try:
+                guest.host, host.guests = host, (*others, guest)
+                self.open(guest)
+            except BaseException:
+                guest.end()
+                host.guests = others
+                raise
+        if guest.draft is None or host.draft is None:
+            guest.end()
+            raise self._lost(guest)
+
     def commit_level(self, level: Level[D]) -> None:
-        since = None
+        follow_ups = self._commit(level)
+        level.end()
+        for follow_up in follow_ups:
+            follow_up()
+
+    def _commit(self, level: Level[D]) -> list[Callable[[], None]]:
+        """Returns the follow-ups of the listeners."""
+        since, is_shared = None, level.ticket or level.host
         # Taking the slot of its children keeps the level's other users from starting a write.
-        while level.ticket and (inner := self.turns.slots.setdefault(level, level)) is not level:
+        while is_shared and (inner := level.slots.setdefault(level, level)) is not level:
             since = self._wait(since, inner)
-        draft, parent, events = level.draft, level.parent, level.events
+        draft, parent, events, follow_ups = level.draft, level.parent, level.events, []
         if draft is None or (parent and parent.draft is None):
             raise self._lost(level)
+        if parent and level.written:
+            parent.write_to(level.written)
+        for guest in level.guests:
+            if guest.database is level.written:
+                follow_ups = (guest.database() or self)._commit(guest)
         if parent:
             parent.draft = draft
         else:
             draft.commit()
         level.is_committed = True
-        follow_ups = []
         for listener, its_events in events.items() if events else ():
             if parent:
                 parent.add_events(listener, its_events)
             elif follow_up := listener(its_events):
                 follow_ups.append(follow_up)
-        level.end()
-        for follow_up in follow_ups:
-            follow_up()
+        return follow_ups
 
     def _own(self, unopened: Level[D] | None = None) -> Level[D] | None:
         """The caller's innermost level, other than one that it is still trying to open."""
@@ -441,7 +511,9 @@ class Transactions(Generic[D]):
         for level in list(slots.values()):
             if level.task:
                 level.follow_task()  # A task that awaits it runs before our callback does.
-            if level.owner is caller and level.database is self._ref:
+            if level.database is not self._ref:
+                continue
+            if level.owner is caller or (level.host and level.is_hosted_by_caller()):
                 own = level
         for ticket in held:
             level = ticket.level
@@ -452,7 +524,7 @@ class Transactions(Generic[D]):
             elif (not level.is_ended or ticket.is_binding) and level is not unopened:
                 own = level
         while own and (inner := slots.get(own)) and inner is not own:
-            if inner.owner is not caller and inner.ticket not in held:
+            if not (inner.owner is caller or inner.ticket in held or inner.is_hosted_by_caller()):
                 break
             own = inner
         return own
@@ -480,6 +552,12 @@ class Transactions(Generic[D]):
         end = "committed" if level.is_committed else "rolled back"
         lost = f"The transaction that this belongs to has been {end}"
         return StorageError(CLOSED if self._is_closed else lost)
+
+
+def _one_database() -> ValidationException:
+    return ValidationException("A transaction writes to one database").at(
+        None, "This one has written to another database. COMMIT or ROLLBACK it first."
+    )
 
 
 def _write_in_draft(start: Callable[[], D], work: Callable[[D], T]) -> T:

@@ -128,6 +128,54 @@ def test_a_transaction_writes_to_one_database(both, write):
     assert values(both, "SELECT id FROM staging.orders ORDER BY id") == [3, 4]
 
 
+def staged(db):
+    return [(db.schema(name), list(db.items(name))) for name in db.table_names()]
+
+
+@pytest.mark.parametrize("end", ["COMMIT", "ROLLBACK"])
+@pytest.mark.parametrize("write", WRITES)
+def test_that_database_may_be_an_attached_one(both, write, end):
+    with partiql.connect("staging.db") as reader:
+        before = staged(reader)
+        both.sql("BEGIN")
+        both.sql(write)
+        assert staged(both.attached["staging"]) != before == staged(reader)
+        for second in "DELETE FROM orders WHERE id = 1", "CREATE TEMP TABLE t AS SELECT 1 AS n":
+            assert "writes to one database" in refusal(both, second)
+        assert "COMMIT or ROLLBACK first" in refusal(both, "DETACH staging")
+        both.sql(end)
+        assert (staged(reader) == before) == (end == "ROLLBACK")
+    assert rows(both, "SELECT * FROM orders ORDER BY id") == ORDERS
+    both.sql("DETACH staging")
+
+
+def test_a_transaction_reads_what_it_wrote_to_an_attached_database(both):
+    with both.transaction() as tx:
+        for n in range(5, 8):
+            tx.sql("INSERT INTO staging.orders VALUE {'id': ?}", [n])
+            assert values(tx, "SELECT count(*) FROM staging.orders") == [n - 2]
+        assert values(tx, "DESCRIBE orders")
+    assert values(both, "SELECT count(*) FROM staging.orders") == [5]
+
+
+def test_a_write_that_failed_does_not_choose_the_database(both):
+    with both.transaction():
+        assert "Duplicate" in refusal(both, "INSERT INTO staging.orders VALUE {'id': 3}")
+        assert "Duplicate" in refusal(both, "INSERT INTO orders VALUE {'id': 3}")
+        both.sql("CREATE TEMP TABLE t AS SELECT 1 AS n")
+    assert values(both, "SELECT n FROM t") == [1]
+
+
+def test_a_rollback_brings_back_the_temporary_table_that_hid_another(db):
+    count = "SELECT count(*) FROM orders"
+    db.sql("CREATE TEMP TABLE orders AS SELECT 1 AS id")
+    db.sql("BEGIN")
+    db.sql("DROP TABLE orders")
+    assert values(db, count) == [3]
+    db.sql("ROLLBACK")
+    assert values(db, count) == [1]
+
+
 def test_a_name_follows_what_is_attached_now(both):
     count = "SELECT count(*) FROM staging.orders"
     assert values(both, count) == [2]
