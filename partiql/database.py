@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from partiql.engine.dynamodb.simulation.interceptor import Interceptor
     from partiql.engine.dynamodb.simulation.simulation import Simulation
     from partiql.formats.importing import ImportResult
-    from partiql.recording import Call, Recorder
+    from partiql.recording import RecordedCall
 
 
 def connect(
@@ -108,7 +108,7 @@ class Database(Operations):
         self._attachments = Attachments(workspace, opener)
         if files:
             workspace.outside = Files(self._attachments, location)
-        self._recorders: list[Recorder] = []
+        self._recorders: list[Callable[[RecordedCall], None]] = []
         self.location = location
         """The path or URL that was opened; None in memory."""
 
@@ -378,20 +378,28 @@ class Database(Operations):
             self._local("pass_time").clock.pass_time(seconds)
 
     @contextmanager
-    def record(self, on_call: Callable[[Call], object] | None = None) -> Iterator[list[Call]]:
+    def record(
+        self, on_call: Callable[[RecordedCall], object] | None = None
+    ) -> Iterator[list[RecordedCall]]:
         """For a `with` block: a list that grows by each call, from any thread or client.
 
         `on_call` is given each call as it ends, in the thread that made it.
         """
-        from partiql.recording import Recorder
+        from partiql.recording import describe_operation
 
-        recorder = Recorder(self.preview, on_call)
-        with self._interceptor.observing(recorder.add_operation):
-            self._recorders.append(recorder)
+        calls: list[RecordedCall] = []
+
+        def add(call: RecordedCall) -> None:
+            calls.append(call)
+            if on_call:
+                on_call(call)
+
+        with self._interceptor.observing(lambda t: add(describe_operation(t, self.preview))):
+            self._recorders.append(add)
             try:
-                yield recorder.calls
+                yield calls
             finally:
-                self._recorders.remove(recorder)
+                self._recorders.remove(add)
 
     @cached_property
     def _interceptor(self) -> Interceptor:

@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from msgspec import Struct
+
 from partiql.engine.dynamodb.expressions.parameters import read_clauses
-from partiql.engine.dynamodb.simulation.targets import Target, Trace
+from partiql.engine.dynamodb.simulation.traces import Target, Trace
 from partiql.engine.errors import DynamoDBError
 from partiql.engine.explain import Preview
 from partiql.engine.tables.backend import Stats
@@ -23,11 +25,15 @@ _SHOWN = (
 )
 
 
-class Call:
+class RecordedCall(Struct, eq=False):
     """One operation of DynamoDB, or one `db.sql()`, whose figures grow as its rows are read."""
 
+    operation: str
+    request: Json
+    _stats: Stats
+    error: str | None = None
     table: str | None = None
-    """Of several, the one with the costliest access path, or else the first."""
+    """If there are several: the first, or for `db.sql()` the one read in the costliest way."""
     index: str | None = None
     access: str | None = None
     """`get`, `query`, `scan`, `search`, `put`, `update`, `delete`, or `write` for a mix."""
@@ -35,12 +41,6 @@ class Call:
     """For a scan: the index or the rewrite that would avoid it."""
     targets: Sequence[Target] = ()
     """The tables and indexes that it names: one for each entry of a batch or transaction."""
-
-    def __init__(self, operation: str, request: Json, stats: Stats, error: str | None) -> None:
-        self.operation = operation
-        self.request = request
-        self.error = error
-        self._stats = stats
 
     @property
     def items_read(self) -> int:
@@ -71,66 +71,47 @@ class Call:
         return f"Call({', '.join(f'{name}={value!r}' for name, value in values if value)})"
 
 
-class Recorder:
-    def __init__(
-        self,
-        preview: Callable[[str, list[Any]], Preview],
-        on_call: Callable[[Call], object] | None,
-    ) -> None:
-        self.calls: list[Call] = []
-        self._preview = preview
-        self._on_call = on_call
-
-    def add_operation(self, trace: Trace) -> None:
-        stats = Stats(items_returned=count_items(trace.response))
-        for charge in trace.charges:
-            stats.charge(charge)
-        call = Call(trace.operation, trace.request, stats, trace.error)
-        call.targets = trace.targets
-        if trace.targets:
-            call.table, call.index = trace.targets[0].table or None, trace.targets[0].index
-        accesses = {charge.access for charge in trace.charges}
-        if kinds := (trace.writes - {"check"}):
-            call.access = kinds.pop() if len(kinds) == 1 else "write"
-        else:
-            call.access = next((access for access in _COSTLIEST_FIRST if access in accesses), None)
-        if call.access == "scan":
-            with suppress(DynamoDBError):
-                plan = self._preview(*_as_statement(call)).plan
-                call.advice = " ".join(plan.advice(classic=call.operation == "Scan")) or None
-        self._add(call)
-
-    def add_statement(self, text: str, outcome: Result | DynamoDBError) -> None:
-        if isinstance(outcome, DynamoDBError):
-            self._add(Call("sql", {"Statement": text}, Stats(), outcome.code))
-            return
-        call = Call("sql", {"Statement": text}, outcome.stats, None)
-        paths = [] if outcome.kind.startswith("EXPLAIN") else outcome.plan.access_paths
-        if paths:
-            path = min(paths, key=lambda path: _COSTLIEST_FIRST.index(path.kind))
-            call.access, call.table, call.index = path.kind, path.table, path.index
-        if call.access == "scan":
-            call.advice = " ".join(outcome.plan.advice()) or None
-        elif call.access == "get":
-            call.access = _WRITES.get(outcome.kind, "get")
-        self._add(call)
-
-    def _add(self, call: Call) -> None:
-        self.calls.append(call)
-        if self._on_call:
-            self._on_call(call)
+def describe_operation(trace: Trace, preview: Callable[..., Preview]) -> RecordedCall:
+    """`preview` is the database's, whose planner gives the advice for a scan."""
+    stats = Stats(items_returned=count_items(trace.response))
+    for charge in trace.charges:
+        stats.charge(charge)
+    call = RecordedCall(trace.operation, trace.request, stats, trace.error, targets=trace.targets)
+    if trace.targets:
+        call.table, call.index = trace.targets[0].table or None, trace.targets[0].index
+    accesses = {charge.access for charge in trace.charges}
+    if kinds := (trace.writes - {"check"}):
+        call.access = kinds.pop() if len(kinds) == 1 else "write"
+    else:
+        call.access = next((access for access in _COSTLIEST_FIRST if access in accesses), None)
+    if call.access == "scan":
+        with suppress(DynamoDBError):
+            plan = preview(*_as_statement(call)).plan
+            call.advice = " ".join(plan.advice(classic=call.operation == "Scan")) or None
+    return call
 
 
-def record_statement(recorders: list[Recorder], text: str, run: Callable[[], Result]) -> Result:
+def record_statement(
+    recorders: list[Callable[[RecordedCall], None]], text: str, run: Callable[[], Result]
+) -> Result:
+    """Run a `db.sql()`, and give each recorder its call, also if the statement is refused."""
+    call = RecordedCall("sql", {"Statement": text}, Stats())
     try:
         result = run()
+        call._stats = result.stats
+        if not result.kind.startswith("EXPLAIN") and (paths := result.plan.access_paths):
+            path = min(paths, key=lambda path: _COSTLIEST_FIRST.index(path.kind))
+            call.table, call.index = path.table, path.index
+            call.access = _WRITES.get(result.kind, "get") if path.kind == "get" else path.kind
+        if call.access == "scan":
+            call.advice = " ".join(result.plan.advice()) or None
+        return result
     except DynamoDBError as error:
-        for recorder in list(recorders):
-            recorder.add_statement(text, error)
+        call.error = error.code
         raise
-    for recorder in list(recorders):
-        recorder.add_statement(text, result)
-    return result
+    finally:
+        for record in list(recorders):
+            record(call)
 
 
 def count_items(response: Json) -> int:
@@ -142,7 +123,7 @@ def count_items(response: Json) -> int:
     return sum("Item" in entry for entry in entries)
 
 
-def _as_statement(call: Call) -> tuple[str, list[Any]]:
+def _as_statement(call: RecordedCall) -> tuple[str, list[Any]]:
     """A scan as the SELECT that the planner can give advice on."""
     request = call.request
     if "Statement" in request:

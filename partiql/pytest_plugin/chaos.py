@@ -13,7 +13,7 @@ from zlib import crc32
 import pytest
 
 from partiql.database import Database
-from partiql.engine.dynamodb.simulation.targets import Disturbance, Trace
+from partiql.engine.dynamodb.simulation.traces import Disturbance, Trace
 from partiql.pytest_plugin.callers import Callers
 from partiql.pytest_plugin.databases import Databases, Wrapper
 

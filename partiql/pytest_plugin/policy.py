@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from partiql.engine.dynamodb.simulation.targets import Target
+from partiql.engine.dynamodb.simulation.traces import Target
 from partiql.engine.tables.arns import parse_arn
 from partiql.engine.values.model import Json
-from partiql.recording import Call
+from partiql.recording import RecordedCall
 
 Permission = tuple[str, str]
 """An action without its prefix, and a resource."""
@@ -31,7 +31,7 @@ _TO_FILL_A_TABLE = (
 )
 
 
-def permissions(call: Call) -> Iterator[Permission]:
+def permissions(call: RecordedCall) -> Iterator[Permission]:
     operation, request = call.operation, call.request
     if operation == "sql":
         return  # It is none of DynamoDB's operations.
@@ -61,7 +61,7 @@ def policy(needed: Iterable[Permission]) -> Json:
     return {"Version": "2012-10-17", "Statement": statements}
 
 
-def _actions(call: Call, target: Target) -> list[str]:
+def _actions(call: RecordedCall, target: Target) -> list[str]:
     """A transaction or a statement has no action of its own: each entry needs one."""
     if target.verb == "Exists":
         # AWS does not document which of the two an EXISTS statement is checked against.

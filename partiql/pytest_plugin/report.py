@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from partiql.pytest_plugin.callers import Callers
 from partiql.pytest_plugin.databases import Databases, Wrapper
 from partiql.pytest_plugin.policy import Permission, permissions, policy
-from partiql.recording import Call
+from partiql.recording import RecordedCall
 
 _COSTLIEST = 10
 _FINDINGS = "partiql_report"
@@ -42,7 +42,7 @@ class Total(msgspec.Struct):
     write_units: float = 0
 
     @classmethod
-    def of(cls, call: Call) -> Self:
+    def of(cls, call: RecordedCall) -> Self:
         return cls(1, call.items_read, call.items_returned, call.read_units, call.write_units)
 
     def add(self, other: Self) -> None:
@@ -69,7 +69,7 @@ class Report:
         self._config = config
         self._databases = databases
         self._callers = callers
-        self._calls: list[tuple[Site, Call]] = []
+        self._calls: list[tuple[Site, RecordedCall]] = []
         """Those of the current test, or of the imports."""
         self._may_scan = False
         self._totals: dict[Site, Total] = {}
@@ -131,7 +131,7 @@ class Report:
     def _start_recording(self) -> None:
         self._recording.enter_context(self._databases.watching(lambda db: db.record(self._note)))
 
-    def _note(self, call: Call) -> None:
+    def _note(self, call: RecordedCall) -> None:
         file, line, by_application, is_sql = self._callers.find()
         if by_application or not is_sql:
             kind = call.operation, call.table, call.index, call.access, call.advice

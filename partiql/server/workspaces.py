@@ -9,9 +9,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from partiql.database import Database
-from partiql.engine.dynamodb.simulation.targets import Trace
+from partiql.engine.dynamodb.simulation.traces import Trace
 from partiql.engine.errors import ValidationException
-from partiql.recording import Call, Recorder, count_items
+from partiql.recording import RecordedCall, count_items, describe_operation
 
 MAX_KEYS = 1000
 MAX_CALLS = 1000
@@ -38,12 +38,9 @@ class Workspace:
         self._simulating.close()
         return self._simulating.enter_context(block).seed if settings else None
 
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[RecordedCall]:
         if (traces := self._traces) is not None:
-            recorder = Recorder(self.db.preview, None)
-            for trace in list(traces):
-                recorder.add_operation(trace)
-            return recorder.calls
+            return [describe_operation(trace, self.db.preview) for trace in list(traces)]
         self._record()
         raise ValidationException(
             f"There were too many calls to list: over {MAX_CALLS:,}, or {MAX_RECORDED_BYTES:,} "

@@ -1,1 +1,4 @@
-"""What AWS may do to a caller: throttling, lag, short pages, other orders and waiting."""
+"""`db.fail_next()`, `db.simulate()` and the tracing behind `db.record()`.
+
+Start with `interceptor.py`, through which every operation passes while one of them is in use.
+"""

@@ -1,7 +1,7 @@
-"""The statuses that tables, indexes and backups pass through on AWS before they are ready.
+"""`simulate(delays=…)`: the time that tables, indexes and backups take to become ready on AWS.
 
-The change itself is made at once. This only reports it as unfinished, and refuses what AWS
-refuses meanwhile.
+The engine still makes each change at once. This file reports a status such as CREATING for a
+while afterwards, and refuses what AWS refuses in that status.
 """
 
 from collections.abc import Callable
@@ -11,15 +11,9 @@ from math import inf
 
 from msgspec import Struct
 
+from partiql.engine import errors
 from partiql.engine.dynamodb.simulation.faults import ERROR_CLASSES, service_error
-from partiql.engine.dynamodb.simulation.targets import Trace
-from partiql.engine.errors import (
-    DynamoDBError,
-    LimitExceededException,
-    ResourceInUseException,
-    TableNotFoundException,
-    ValidationException,
-)
+from partiql.engine.dynamodb.simulation.traces import Target, Trace
 from partiql.engine.tables.local import Clock, LocalBackend
 from partiql.engine.values.model import Json
 
@@ -35,13 +29,8 @@ _REFUSED_DURING = {
     "UPDATING": {"UpdateTable", "DeleteTable"},
     "DELETING": {"CreateTable", "UpdateTable", "DeleteTable"},
 }
-_ACTIVITIES = {
-    "CREATING": "Table is being created:",
-    "UPDATING": "Table is being updated:",
-    "DELETING": "Table is being deleted:",
-}
-_THROUGHPUT_ACTIVITY = "Table IOPS are currently being updated. Table:"
-_OF_BACKUPS = ("CreateBackup", "UpdateContinuousBackups")
+_ACTIVITIES = {"CREATING": "created", "UPDATING": "updated", "DELETING": "deleted"}
+_BACKUP_OPERATIONS = ("CreateBackup", "UpdateContinuousBackups")
 _INDEX_LISTS = ("GlobalSecondaryIndexes", "VectorIndexes")
 _INDEX_UPDATES = ("GlobalSecondaryIndexUpdates", "VectorIndexUpdates")
 _MAX_NAMES = 100
@@ -53,7 +42,7 @@ class _Transition(Struct):
     ends_at: float
     request: Json
     last_description: Json | None = None
-    """Of a table that is being deleted."""
+    """What DescribeTable gives for a table that is being deleted."""
 
 
 class Delays:
@@ -74,23 +63,22 @@ class Delays:
         self._settled_at = self._clock.now()
 
     def is_waiting(self, since: float) -> bool:
-        """Whether a waiting period still runs that began at these epoch seconds."""
+        """Whether a delay that began at these epoch seconds is still running."""
         # A start far in the future means that a test has since frozen its clock in the past.
         return since > self._settled_at and abs(self._clock.now() - since) < self._seconds
 
-    def check_ready(self, operation: str, table: str, index: str | None) -> None:
+    def check_ready(self, operation: str, target: Target) -> None:
         """Refuse a request on the items of a table or an index that is being created."""
-        if (transition := self._current(table)) and transition.status == "CREATING":
+        if self._status(target.table) == "CREATING":
             raise service_error("ResourceNotFoundException")
-        if index and index == self._new_index(table):
+        if target.index and target.index == self._new_index(target.table):
+            problem = "Cannot read from backfilling global secondary index"
             if operation == "SearchVectors":
-                raise ValidationException(f"The table does not have the specified index: {index}")
-            raise ValidationException(
-                f"Cannot read from backfilling global secondary index: {index}"
-            )
+                problem = "The table does not have the specified index"
+            raise errors.ValidationException(f"{problem}: {target.index}")
 
-    def call(self, backend: LocalBackend, trace: Trace, run: Callable[[], Json]) -> Json:
-        """Run an operation that is not on items."""
+    def call(self, backend: LocalBackend, trace: Trace, run: Callable[[Json], Json]) -> Json:
+        """Run an operation on a table, a backup or a stream."""
         operation, request = trace.operation, trace.request
         table = trace.targets[0].table if trace.targets else ""
         transition = self._current(table)
@@ -100,13 +88,13 @@ class Delays:
         self._check_backup(operation, str(request.get("BackupArn")))
         is_update = operation == "UpdateTable"
         class_changes = self._check_class_change(backend, table, request) if is_update else []
-        response = run()
+        response = run(request)
         class_changes.append(self._clock.monotonic())
         self._start_transition(operation, request, table, response)
         self._show_statuses(response)
-        return (
-            self._with_deleted_tables(request, response) if operation == "ListTables" else response
-        )
+        if operation == "ListTables":
+            return self._with_deleted_tables(request, response)
+        return response
 
     def _check_table(self, operation: str, request: Json, table: str) -> None:
         transition, index = self._current(table), self._new_index(table)
@@ -116,40 +104,38 @@ class Delays:
                 "Cannot delete table while indexes are being created, updated, or deleted."
             )
         if index and (_index_actions(request, "Create") or set(deleted) - {index}):
-            raise LimitExceededException(
+            raise errors.LimitExceededException(
                 "Subscriber limit exceeded: Only 1 online index can be created or deleted "
                 "simultaneously per table"
             )
         if transition is None:
             return
-        if index in deleted:  # A global index may go at once, but a vector index not yet.
+        if index in deleted:  # A new global index may be deleted at once, but no vector index.
             if request.get("VectorIndexUpdates"):
                 raise _in_use(
                     "Index creation is in resource allocation phase. Retry deletion during "
                     f"backfilling phase or when the index is active. Table: {table} Index: {index}"
                 )
-        elif transition.status == "CREATING" and operation in _OF_BACKUPS:
-            raise TableNotFoundException(f"Table not found: {table}")
+        elif transition.status == "CREATING" and operation in _BACKUP_OPERATIONS:
+            raise errors.TableNotFoundException(f"Table not found: {table}")
         elif operation in _REFUSED_DURING[transition.status]:
-            activity = _ACTIVITIES[transition.status]
             if transition.status == "UPDATING" and transition.request.get("ProvisionedThroughput"):
-                activity = _THROUGHPUT_ACTIVITY
-            raise _in_use(f"{activity} {table}")
+                raise _in_use(f"Table IOPS are currently being updated. Table: {table}")
+            raise _in_use(f"Table is being {_ACTIVITIES[transition.status]}: {table}")
 
     def _check_backup(self, operation: str, arn: str) -> None:
         if operation in ("DeleteBackup", "RestoreTableFromBackup") and self._current(arn):
             raise service_error("BackupInUseException")
         under_way = filter(None, map(self._current, list(self._transitions)))
-        if operation == "DeleteBackup" and any(
-            t.request.get("BackupArn") == arn for t in under_way
-        ):
+        if operation == "DeleteBackup" and arn in (t.request.get("BackupArn") for t in under_way):
             message = f"Backup is being used to restore table: {arn}"
             raise ERROR_CLASSES["BackupInUseException"](message)
 
     def _check_class_change(self, backend: LocalBackend, table: str, request: Json) -> list[float]:
-        """Returns the list to which the time of the change is to be added, if it is one."""
+        """Refuse one change of a table's class too many. If the request is such a change, return
+        the times of the earlier ones, for the caller to add to once it has succeeded."""
         settings: Json = {}
-        with suppress(DynamoDBError):
+        with suppress(errors.DynamoDBError):
             settings = backend.describe(table).settings
         present = settings.get("TableClass", "STANDARD")
         if not settings or request.get("TableClass") in (None, present):
@@ -157,7 +143,7 @@ class Delays:
         changes = self._class_changes.setdefault(settings["TableId"], [])
         earliest = self._clock.monotonic() - _CLASS_DAYS * 86_400
         if sum(changed > earliest for changed in changes) >= _CLASS_CHANGES:
-            raise LimitExceededException(
+            raise errors.LimitExceededException(
                 "Subscriber limit exceeded: Updates to TableClass are limited to "
                 f"{_CLASS_CHANGES} times in {_CLASS_DAYS} day(s)."
             )
@@ -165,13 +151,10 @@ class Delays:
 
     def _with_deleted_tables(self, request: Json, page: Json) -> Json:
         """A table is listed until its deletion ends."""
-        after, limit = (
-            request.get("ExclusiveStartTableName") or "",
-            request.get("Limit") or _MAX_NAMES,
-        )
-        current = ((name, self._current(name)) for name in list(self._transitions) if name > after)
-        deleting = (name for name, change in current if change and change.status == "DELETING")
-        names = sorted({*page["TableNames"], *deleting})
+        after = request.get("ExclusiveStartTableName") or ""
+        limit = request.get("Limit") or _MAX_NAMES
+        deleting = (name for name in list(self._transitions) if self._status(name) == "DELETING")
+        names = sorted(name for name in {*page["TableNames"], *deleting} if name > after)
         if len(names) <= limit:
             return page | {"TableNames": names}
         return {"TableNames": names[:limit], "LastEvaluatedTableName": names[limit - 1]}
@@ -179,6 +162,9 @@ class Delays:
     def _current(self, name: str) -> _Transition | None:
         transition = self._transitions.get(name)
         return transition if transition and self._clock.monotonic() < transition.ends_at else None
+
+    def _status(self, name: str) -> str | None:
+        return transition.status if (transition := self._current(name)) else None
 
     def _new_index(self, table: str) -> str | None:
         name, ready_at = self._new_indexes.get(table, (None, -inf))
@@ -206,11 +192,11 @@ class Delays:
         table = response.get("Table") or response.get("TableDescription")
         if not table:
             return
-        if transition := self._current(table["TableName"]):
-            table["TableStatus"] = transition.status
+        status = self._status(table["TableName"])
+        table["TableStatus"] = status or table["TableStatus"]
         for index in (index for kind in _INDEX_LISTS for index in table.get(kind, ())):
             if index["IndexName"] == self._new_index(table["TableName"]):
-                index |= {"IndexStatus": "CREATING", "Backfilling": transition is None}
+                index |= {"IndexStatus": "CREATING", "Backfilling": status is None}
             elif table["TableStatus"] == "CREATING":
                 index["IndexStatus"] = "CREATING"
 
@@ -221,8 +207,9 @@ def _index_actions(request: Json, verb: str) -> list[str]:
         updates = [update for member in _INDEX_UPDATES for update in request.get(member) or ()]
         return [str(update[verb]["IndexName"]) for update in updates if update.get(verb)]
     except (AttributeError, LookupError, TypeError):
-        return []  # The operation will refuse it in DynamoDB's words.
+        return []  # The operation itself refuses the request, with DynamoDB's message.
 
 
-def _in_use(why: str) -> ResourceInUseException:
-    return ResourceInUseException(f"Attempt to change a resource which is still in use: {why}")
+def _in_use(why: str) -> errors.DynamoDBError:
+    message = f"Attempt to change a resource which is still in use: {why}"
+    return errors.ResourceInUseException(message)

@@ -1,38 +1,43 @@
-"""The errors that AWS answers to sound requests, and the capacity whose lack causes some.
+"""The errors that AWS can answer to a valid request, and `fail_next`, which plans them.
 
 Codes, members and most messages are those of botocore's service model.
 """
 
-from collections.abc import Callable, Sequence
+from base64 import b64decode
+from collections.abc import Callable, Mapping
 from threading import RLock
-from typing import Literal
+from typing import Any
+
+from msgspec import Struct
 
 from partiql.engine import errors
 from partiql.engine.dynamodb.atomic import all_or_cancel
-from partiql.engine.dynamodb.settings import index_settings
-from partiql.engine.dynamodb.simulation.targets import Target
+from partiql.engine.dynamodb.operations.registry import OPERATIONS
+from partiql.engine.dynamodb.simulation.traces import ITEM_OPERATIONS, TRANSACTIONS, Target, Trace
 from partiql.engine.errors import DynamoDBError
+from partiql.engine.storage.keys import encode_key
 from partiql.engine.tables.arns import table_arn
-from partiql.engine.tables.capacity import Charge
-from partiql.engine.tables.schema import Index, Table
-from partiql.engine.values.model import Json
+from partiql.engine.tables.schema import Index
+from partiql.engine.values.model import Item, Json, type_of
+from partiql.engine.values.plain import from_python
+from partiql.engine.values.validation import check_item
+from partiql.grammar.syntax_errors import near_miss
 
-Usage = Literal["Read", "Write"]
-
-LOST_REPLY = errors.OutcomeUnknownError.__name__
-BURST_SECONDS = 300
-"""AWS keeps unused provisioned capacity for this long."""
+LOST_REPLY = "OutcomeUnknownError"
+OVER_CAPACITY = "ProvisionedThroughputExceededException"
+_CANCELED = "TransactionCanceledException"
+_CONDITION_FAILED = "ConditionalCheckFailedException"
 
 _MESSAGES = {
     "AccessDeniedException": "User is not authorized to perform this operation",
     "BackupInUseException": "Backup is being created",
-    "ConditionalCheckFailedException": "The conditional request failed",
+    _CONDITION_FAILED: "The conditional request failed",
     "DuplicateItemException": "Duplicate primary key exists in table",
     "ExpiredTokenException": "The security token included in the request is expired",
     "InternalServerError": "Internal server error",
     "ItemCollectionSizeLimitExceededException": "Collection size exceeded.",
     "LimitExceededException": "Too many operations for a given subscriber.",
-    "ProvisionedThroughputExceededException": (
+    OVER_CAPACITY: (
         "The level of configured provisioned throughput for the table was exceeded. Consider "
         "increasing your provisioning level with the UpdateTable API."
     ),
@@ -57,12 +62,9 @@ _INDEX_THROUGHPUT = (
     "the table was exceeded. Consider increasing your provisioning level for the "
     "under-provisioned global secondary indexes with the UpdateTable API."
 )
-# The member that says why, and the limit that it names. The model spells one in lower case.
+# For each throttling error: the member that lists its reasons, and the limit that a reason names.
 _THROTTLING = {
-    "ProvisionedThroughputExceededException": (
-        "ThrottlingReasons",
-        "ProvisionedThroughputExceeded",
-    ),
+    OVER_CAPACITY: ("ThrottlingReasons", "ProvisionedThroughputExceeded"),
     "RequestLimitExceeded": ("ThrottlingReasons", "AccountLimitExceeded"),
     "ThrottlingException": ("throttlingReasons", "MaxOnDemandThroughputExceeded"),
 }
@@ -74,7 +76,7 @@ _OTHER_CODES = (
 )
 
 ERROR_CLASSES: dict[str, type[DynamoDBError]] = {
-    # The engine has no class for the codes that only AWS has a cause to raise.
+    # `errors.py` has no class for a code that the engine never raises, such as an expired token.
     **{code: type(code, (DynamoDBError,), {}) for code in (*_MESSAGES, *_OTHER_CODES)},
     "ServiceUnavailable": type("ServiceUnavailable", (DynamoDBError,), {"status": 503}),
     **{
@@ -86,9 +88,12 @@ ERROR_CLASSES: dict[str, type[DynamoDBError]] = {
     LOST_REPLY: errors.OutcomeUnknownError,
 }
 
+_counting = RLock()
+"""Guards the counts of planned failures, since calls come from any thread."""
+
 
 def service_error(code: str, target: Target | None = None, **members: object) -> DynamoDBError:
-    """The error with this code, with the members that AWS gives it."""
+    """The error with this code, with the message and the members that AWS gives it."""
     message = _MESSAGES.get(code, f"A simulated {code}")
     if target and code in _THROTTLING:
         member, limit = _THROTTLING[code]
@@ -96,68 +101,171 @@ def service_error(code: str, target: Target | None = None, **members: object) ->
         owner, resource = "Table", table_arn(target.table)
         if target.index:
             owner, resource = "Index", f"{resource}/index/{target.index}"
-            message = _INDEX_THROUGHPUT if limit.startswith("Provisioned") else message
+            message = _INDEX_THROUGHPUT if code == OVER_CAPACITY else message
         members[member] = [{"reason": f"{owner}{usage}{limit}", "resource": resource}]
     return ERROR_CLASSES[code](message, **members)
 
 
 def cancel_for_conflict(entries: int, position: int) -> None:
-    """Cancel a transaction because another is at work on the item of one of its entries."""
-    outcomes: list[DynamoDBError | None] = [None] * entries
-    # As a reason, AWS's message has no full stop.
-    conflict = "TransactionConflictException"
-    outcomes[position] = ERROR_CLASSES[conflict](_MESSAGES[conflict].removesuffix("."))
-    all_or_cancel(outcomes)
+    """Cancel a transaction as if another were writing the item of the entry at `position`."""
+    # As a cancellation reason, AWS's message has no full stop.
+    conflict = errors.TransactionConflictException("Transaction is ongoing for the item")
+    all_or_cancel([conflict if each == position else None for each in range(entries)])
 
 
-class Throughput:
-    """A token bucket for the reads, and one for the writes, of each table and global index.
+class PlannedFailure(Struct, eq=False):
+    """The arguments of one `fail_next`, and how many calls have matched them so far."""
 
-    A bucket starts with one second of capacity. As on AWS, a request is let in while something
-    is left and pays afterwards, so a large one leaves a debt that later requests wait for.
+    operation: str
+    code: str
+    times: int
+    table: str | None
+    applied: bool
+    after: int
+    key: Item | None
+    matched: int = 0
+
+    def __post_init__(self) -> None:
+        _check_name(self.operation, OPERATIONS, "an operation")
+        _check_name(self.code, ERROR_CLASSES, "an error code")
+        if self.code == _CANCELED and (self.operation not in TRANSACTIONS or self.applied):
+            raise ValueError("Only a transaction can be canceled, and then it is not applied")
+        if type(self.times) is not int or self.times < 1:
+            raise ValueError(f"times must be a whole number above 0: got {self.times!r}")
+        if type(self.after) is not int or self.after < 0:
+            raise ValueError(f"after must be a whole number, 0 or more: got {self.after!r}")
+        if self.key is not None:
+            if self.operation not in ITEM_OPERATIONS - {"Scan", "SearchVectors"}:
+                raise ValueError(f"{self.operation} names no key")
+            self.key = _read_key(self.key)
+        self.applied = self.applied or self.code == LOST_REPLY
+
+    def __str__(self) -> str:
+        given = {"table": self.table, "after": self.after, "key": self.key}
+        more = "".join(f", {name}={value!r}" for name, value in given.items() if value)
+        return f"fail_next({self.operation!r}, {self.code!r}{more})"
+
+    @property
+    def has_fired(self) -> bool:
+        return self.matched > self.after
+
+    @property
+    def is_used_up(self) -> bool:
+        return self.matched >= self.after + self.times
+
+
+def _check_name(name: str, known: Mapping[str, object], what: str) -> None:
+    if name not in known:
+        hint = f". Did you mean {close}?" if (close := near_miss(str(name), known)) else ""
+        raise ValueError(f"{name!r} is not {what} of DynamoDB{hint}")
+
+
+def _read_key(given: Any) -> Item:
+    """Values may be plain, or in DynamoDB's JSON, where binary is in base64 if it came by HTTP."""
+    if not (isinstance(given, Mapping) and given):
+        raise ValueError(f"key must be a map of the key's attributes: got {given!r}")
+    try:
+        key = {name: v if isinstance(v, dict) else from_python(v) for name, v in given.items()}
+        for name, value in key.items():
+            if isinstance(value.get("B"), str):
+                key[name] = {"B": b64decode(value["B"], validate=True)}
+        return check_item(key)[0]
+    except DynamoDBError as error:
+        raise ValueError(f"key: {error.message}") from None
+
+
+def _is_prefix(key: Item, index: Index, encoded: bytes) -> bool:
+    """Whether `key` is the whole key, or the partition key, of an encoded key of this index."""
+    attributes = index.key[: len(key)]
+    if {a.name: a.type for a in attributes} != {name: type_of(v) for name, v in key.items()}:
+        return False
+    return encoded.startswith(b"".join(encode_key(key[a.name]) for a in attributes))
+
+
+class FailureInjector:
+    """Raises the planned failures that are due in one call.
+
+    Most are raised before the operation runs, and those with `applied` after it. A failure with a
+    key, or a failed condition, is raised when the operation reaches the item. The operation then
+    reports it as AWS would: as a transaction's reason, or as a batch's unprocessed entry.
     """
 
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock = clock
-        self._buckets: dict[tuple[str, Usage], tuple[float, float]] = {}
-        """The balance, and when it was last brought up to date."""
-        self._lock = RLock()
+    def __init__(self, planned: list[PlannedFailure], trace: Trace) -> None:
+        self._trace = trace
+        self._tables = [target.table for target in trace.targets]
+        self._planned = [
+            failure
+            for failure in planned
+            if failure.operation == trace.operation and failure.table in (None, *self._tables)
+        ]
+        self._counted: list[PlannedFailure] = []
+        self._due: list[PlannedFailure] = []
+        self._reached: set[tuple[str, bytes]] = set()
 
-    def admit(self, table: Table, indexes: Sequence[Index], usage: Usage) -> None:
-        smallest_charge = 1.0 if usage == "Write" else 0.5
-        for index in indexes:
-            if self._spend(table, index, usage, 0) < smallest_charge:
-                is_on_demand = not _throughput(table, index, "ProvisionedThroughput")
-                raise service_error(
-                    "ThrottlingException"
-                    if is_on_demand
-                    else "ProvisionedThroughputExceededException",
-                    Target(table.name, index.name if index.is_global else None, usage == "Write"),
-                )
+    def run(self, operation: Callable[[], Json]) -> Json:
+        if (due := self._count(lambda f: not self._needs_item(f))) and not due.applied:
+            self._raise(due)
+        try:
+            response = operation()
+        except DynamoDBError as error:
+            # A call that had no effect does not use up a failure with `applied`. One that found
+            # the database busy does not count at all, since the server tries it again.
+            with _counting:
+                for each in self._counted:
+                    if isinstance(error, errors.BusyError) or (each.applied and each in self._due):
+                        each.matched -= 1
+            raise
+        for due in self._due:
+            if due.applied:
+                self._raise(due)
+        return response
 
-    def charge(self, charge: Charge) -> None:
-        usage: Usage = "Write" if charge.access == "write" else "Read"
-        self._spend(charge.table, charge.index, usage, charge.units)
+    def reach(
+        self, table: str, index: Index, key: bytes, old: Callable[[], Item | None] | None = None
+    ) -> None:
+        """The call reaches an item or a partition. `old` gives the item for a failed condition."""
+        if not self._planned or (index.space, key) in self._reached:
+            return
+        self._reached.add((index.space, key))
 
-    def _spend(self, table: Table, index: Index, usage: Usage, units: float) -> float:
-        """Returns the balance."""
-        index = index if index.is_global else table.primary
-        provisioned = _throughput(table, index, "ProvisionedThroughput").get(
-            f"{usage}CapacityUnits"
-        )
-        maximum = _throughput(table, index, "OnDemandThroughput").get(f"Max{usage}RequestUnits", 0)
-        if (rate := provisioned or maximum) <= 0:
-            return float("inf")
-        most = rate * BURST_SECONDS if provisioned else rate
-        with self._lock:
-            now = self._clock()
-            balance, then = self._buckets.get((index.space, usage), (rate, now))
-            left: float = min(balance + rate * (now - then), most) - units
-            self._buckets[index.space, usage] = left, now
-        return left
+        def matches(failure: PlannedFailure) -> bool:
+            if failure.table not in (None, table):
+                return False
+            return _is_prefix(failure.key, index, key) if failure.key else self._needs_item(failure)
 
+        # A partition key may match several entries of one batch, which still counts as one call.
+        again = (failure for failure in self._due if failure.key and matches(failure))
+        if (due := next(again, None) or self._count(matches)) is None or due.applied:
+            return
+        if due.code == _CONDITION_FAILED and old and (stored := old()):
+            raise service_error(due.code, Item=stored)
+        self._raise(due, min(len(self._reached), len(self._tables)) - 1)
 
-def _throughput(table: Table, index: Index, kind: str) -> Json:
-    settings = index_settings(table, index) if index.is_global else table.settings
-    found: Json = settings.get(kind, {})
-    return found
+    def _needs_item(self, failure: PlannedFailure) -> bool:
+        return bool(failure.key) or (failure.code == _CONDITION_FAILED and self._trace.is_write)
+
+    def _count(self, matches: Callable[[PlannedFailure], bool]) -> PlannedFailure | None:
+        """Return the first matching failure that is due. The call counts for that one, and for
+        each that is still letting its `after` calls pass."""
+        due = None
+        with _counting:
+            for failure in self._planned:
+                if failure.is_used_up or failure in self._counted or not matches(failure):
+                    continue
+                if failure.matched >= failure.after:
+                    # Of two failures that are planned without a key, the second is for later.
+                    if due or (self._due and not failure.key):
+                        continue
+                    self._due.append(due := failure)
+                failure.matched += 1
+                self._counted.append(failure)
+        return due
+
+    def _raise(self, failure: PlannedFailure, position: int | None = None) -> None:
+        """`position` is the entry to blame. By default it is the first of the failure's table."""
+        targets = self._trace.targets
+        if position is None:
+            position = self._tables.index(failure.table) if failure.table else 0
+        if failure.code == _CANCELED:
+            cancel_for_conflict(len(targets) or 1, position)
+        raise service_error(failure.code, targets[position] if targets else None)

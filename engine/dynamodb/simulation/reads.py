@@ -1,4 +1,7 @@
-"""Views of a store as AWS may show it: some time ago, and in another order."""
+"""Views of a store for `simulate`: without its latest writes (lag), and in another order (shuffle).
+
+Each has the `get` and `range` of a store, so the usual page read works on it unchanged.
+"""
 
 import re
 from bisect import bisect_left
@@ -19,7 +22,6 @@ from partiql.engine.tables.reads import PageRead, resume
 from partiql.engine.tables.schema import Index, KeyAttribute
 from partiql.engine.tables.writes import Change, index_changes
 
-_HALF_OPEN = (True, False)
 _CACHED_ORDERS = 16
 _SALTS = 32
 
@@ -30,10 +32,10 @@ _Place = tuple[str, bytes]
 class _LaggingWrite(Struct, eq=False):
     item: _Place
     before: dict[_Place, bytes | None]
-    """The records that it replaced, in the table and in its indexes."""
+    """The records that the write replaced, in the table and in its indexes."""
     visible_at: float
     missed_in: set[str] = set()
-    """The spaces in which a read has missed it."""
+    """The spaces, of the table or of its indexes, in which a read has missed the write."""
 
 
 class Lag:
@@ -43,7 +45,7 @@ class Lag:
         self._seconds = seconds
         self._clock = clock
         self._oldest_first: OrderedDict[_LaggingWrite, None] = OrderedDict()
-        self._spaces: dict[str, SortedDict[bytes, list[_LaggingWrite]]] = {}
+        self._by_place: SortedDict[_Place, list[_LaggingWrite]] = SortedDict()
         self._lock = RLock()
 
     @synchronized
@@ -55,8 +57,8 @@ class Lag:
             item = change.table.primary.space, change.key
             write = _LaggingWrite(item, _replaced_records(change), visible_at)
             self._oldest_first[write] = None
-            for space, key in write.before:
-                self._spaces.setdefault(space, SortedDict()).setdefault(key, []).append(write)
+            for place in write.before:
+                self._by_place.setdefault(place, []).append(write)
 
     @synchronized
     def stale_records(
@@ -64,15 +66,15 @@ class Lag:
     ) -> dict[bytes, bytes | None]:
         """What to show in place of the stored records of a range. None hides one."""
         self._expire()
-        found = self._within(space, low, high)
-        return {key: writes[0].before[space, key] for key, writes in found}
+        places = self._places(space, low, high)
+        return {place[1]: self._by_place[place][0].before[place] for place in places}
 
     @synchronized
     def catch_up_if_repeated(self, space: str, low: bytes, high: bytes | None) -> None:
         """End the lag of the items that an earlier read missed here, so that polling is quick."""
-        found = [write for _, writes in self._within(space, low, high) for write in writes]
-        for table_space, key in {write.item for write in found if space in write.missed_in}:
-            for write in list(self._spaces[table_space][key]):
+        found = [w for place in self._places(space, low, high) for w in self._by_place[place]]
+        for item in {write.item for write in found if space in write.missed_in}:
+            for write in list(self._by_place[item]):
                 self._reveal(write)
         for write in found:
             write.missed_in.add(space)
@@ -80,14 +82,11 @@ class Lag:
     @synchronized
     def settle(self) -> None:
         self._oldest_first.clear()
-        self._spaces.clear()
+        self._by_place.clear()
 
-    def _within(
-        self, space: str, low: bytes, high: bytes | None
-    ) -> list[tuple[bytes, list[_LaggingWrite]]]:
-        if (keys := self._spaces.get(space)) is None:
-            return []
-        return [(key, keys[key]) for key in keys.irange(low, high, _HALF_OPEN)]
+    def _places(self, space: str, low: bytes, high: bytes | None) -> Iterator[_Place]:
+        end = (space + "\0", b"") if high is None else (space, high)
+        return self._by_place.irange((space, low), end, inclusive=(True, False))
 
     def _expire(self) -> None:
         now, writes = self._clock(), self._oldest_first
@@ -96,44 +95,41 @@ class Lag:
 
     def _reveal(self, write: _LaggingWrite) -> None:
         del self._oldest_first[write]
-        while write.before:
-            (space, key), _ = write.before.popitem()
-            keys = self._spaces[space]
-            keys[key].remove(write)
-            if not keys[key]:
-                del keys[key]
+        for place in write.before:
+            self._by_place[place].remove(write)
+            if not self._by_place[place]:
+                del self._by_place[place]
 
 
-class StaleView:
+class StaleView(Struct, eq=False):
     """A store without the writes that still lag."""
 
-    def __init__(self, store: Store, lag: Lag) -> None:
-        self._store = store
-        self._lag = lag
+    store: Store
+    lag: Lag
 
     def get(self, space: str, key: bytes) -> bytes | None:
-        record = self._store.get(space, key)
-        return self._lag.stale_records(space, key, just_after(key)).get(key, record)
+        record = self.store.get(space, key)
+        return self.lag.stale_records(space, key, just_after(key)).get(key, record)
 
     def range(
         self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int
     ) -> EntryBatch:
         while True:
-            keys, records, more = self._store.range(space, low, high, reverse, limit)
+            keys, records, more = self.store.range(space, low, high, reverse, limit)
             covered = low, high
             if more:
                 covered = (keys[-1], high) if reverse else (low, just_after(keys[-1]))
-            shown = dict(zip(keys, records, strict=True)) | self._lag.stale_records(space, *covered)
+            shown = dict(zip(keys, records, strict=True)) | self.lag.stale_records(space, *covered)
             found = sorted(((k, record) for k, record in shown.items() if record), reverse=reverse)
             if found or not more:
                 return _batch(iter(found), limit, more)
             low, high = resume(low, high, reverse, keys[-1])
 
 
-class Order:
-    """A fixed order for an index: partitions by a salted hash, and tied entries likewise.
+class HashOrder:
+    """An order for an index, in which a salted hash sorts the partitions and breaks ties.
 
-    A position depends on the key alone, so any key can serve as a page token.
+    An entry's position depends on its key alone, so any key can serve as a page token.
     """
 
     def __init__(self, index: Index, salt: bytes) -> None:
@@ -145,8 +141,8 @@ class Order:
         parts = self._hash(self._partition(key)), self._index_key(key), self._hash(key), key
         return b"\0" + b"".join(parts)
 
-    def leaves_a_choice(self, keys: list[bytes]) -> bool:
-        """Whether these keys, in ascending order, could rightly come in another."""
+    def can_reorder(self, keys: list[bytes]) -> bool:
+        """Whether these sorted keys have ties or several partitions, so AWS could reorder them."""
         has_ties = len(set(map(self._index_key, keys))) < len(keys)
         return bool(keys) and (has_ties or self._partition(keys[0]) != self._partition(keys[-1]))
 
@@ -154,28 +150,25 @@ class Order:
         return blake2b(self._salt + data, digest_size=8).digest()
 
 
-class ShuffledView:
-    """One range of a store, whose keys are replaced by their positions in an `Order`."""
+class ShuffledView(Struct):
+    """One range of a store, whose keys are replaced by their positions in a `HashOrder`."""
 
     END = b"\1"
     """Above every position."""
 
-    def __init__(
-        self, store: Store, order: Order, keys: dict[bytes, bytes], positions: list[bytes]
-    ) -> None:
-        self.get = store.get
-        self.order = order
-        self.keys = keys
-        """By position."""
-        self._positions = positions
+    get: Callable[[str, bytes], bytes | None]
+    order: HashOrder
+    keys: dict[bytes, bytes]
+    """The store's keys in their own order, by position."""
+    positions: list[bytes]
 
     def is_reordered(self) -> bool:
-        return list(self.keys) != self._positions  # The dict was filled in the order of the keys.
+        return list(self.keys) != self.positions
 
     def range(
         self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int
     ) -> EntryBatch:
-        positions = self._positions
+        positions = self.positions
         numbers = range(bisect_left(positions, low), bisect_left(positions, high or self.END))
         wanted = map(positions.__getitem__, numbers[::-1] if reverse else numbers)
         found = ((p, record) for p in wanted if (record := self.get(space, self.keys[p])))
@@ -187,15 +180,17 @@ class Shuffle:
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
-        self._orders: dict[str, Order] = {}
-        self._ranges: dict[object, tuple[Order, dict[bytes, bytes], list[bytes]]] = {}
+        self._orders: dict[str, HashOrder] = {}
+        self._ranges: dict[object, tuple[HashOrder, dict[bytes, bytes], list[bytes]]] = {}
 
     def note(self, changes: list[Change]) -> None:
+        """Forget the listed ranges if a commit may have added a key to one."""
         if self._ranges and any(c.old is None or index_changes(c) for c in changes):
             self._ranges.clear()
 
     def view(self, store: Store, current: Store, read: PageRead) -> ShuffledView:
-        """`store` is what the read sees. If it is stale, a later page may see `current`."""
+        """The range is listed for its first page. `store` may be a stale view of `current`, and
+        the lag may end before a later page, so the list has the keys of both."""
         space, low, high, segment = read.index.space, read.low, read.high, read.segment
         name = space, low, high, read.consistent, segment and (segment.number, segment.total)
         if read.after is None or (listed := self._ranges.get(name)) is None:
@@ -206,18 +201,18 @@ class Shuffle:
             if len(self._ranges) >= _CACHED_ORDERS:
                 self._ranges.clear()
             listed = self._ranges[name] = order, by_position, sorted(by_position)
-        return ShuffledView(store, *listed)
+        return ShuffledView(store.get, *listed)
 
-    def _order(self, index: Index, keys: list[bytes]) -> Order:
+    def _order(self, index: Index, keys: list[bytes]) -> HashOrder:
         """Picks an order that visibly differs from key order, and keeps it for the index.
 
         With a random one, two items would come in key order half the time, and a test that relies
-        on that order would pass. A read whose keys have only one right order settles nothing.
+        on that order would pass. Keys that cannot be reordered leave the choice for later.
         """
         if settled := self._orders.get(index.space):
             return settled
-        candidates = [Order(index, f"{self._seed} {n}".encode()) for n in range(_SALTS)]
-        if not candidates[0].leaves_a_choice(keys):
+        candidates = [HashOrder(index, f"{self._seed} {n}".encode()) for n in range(_SALTS)]
+        if not candidates[0].can_reorder(keys):
             return candidates[0]
         for order in candidates:
             shuffled = sorted(keys, key=order.position)

@@ -1,36 +1,38 @@
-"""A simulation: its settings, its state, and what it does to each request."""
+"""`db.simulate()`: its settings, its state, and what it does to each request."""
 
 import secrets
 from collections.abc import Callable
 from functools import partial
+from math import inf
 from random import Random
+from threading import RLock
 from typing import Annotated, Any, TypeVar, cast
 
 import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from partiql.engine.dynamodb.settings import index_settings
 from partiql.engine.dynamodb.simulation.delays import Delays
-from partiql.engine.dynamodb.simulation.failures import FailingCall
 from partiql.engine.dynamodb.simulation.faults import (
     LOST_REPLY,
-    Throughput,
-    Usage,
+    OVER_CAPACITY,
+    FailureInjector,
     cancel_for_conflict,
     service_error,
 )
 from partiql.engine.dynamodb.simulation.reads import Lag, Shuffle, ShuffledView, StaleView
-from partiql.engine.dynamodb.simulation.streams import Run, short_page, with_parent_shard
-from partiql.engine.dynamodb.simulation.targets import BATCHES, TRANSACTIONS, Trace
+from partiql.engine.dynamodb.simulation.traces import BATCHES, TRANSACTIONS, Target, Trace
+from partiql.engine.errors import ConditionalCheckFailedException, DuplicateItemException
 from partiql.engine.limits import MAX_BRANCHES_PER_PAGE
 from partiql.engine.storage.keys import after_all, just_after
 from partiql.engine.storage.store import Store
-from partiql.engine.tables.capacity import Meter
+from partiql.engine.tables.capacity import Charge, Meter
 from partiql.engine.tables.local import Clock, LocalBackend
 from partiql.engine.tables.reads import NO_LIMIT, Page, PageRead, Reader
 from partiql.engine.tables.schema import Index, Table
 from partiql.engine.tables.vectors import Match, Search, VectorCache, best_matches, candidates
-from partiql.engine.tables.writes import Change
+from partiql.engine.tables.writes import Change, Write, index_changes
 from partiql.engine.values.model import Item, Json
 
 T = TypeVar("T")
@@ -40,7 +42,11 @@ Seconds = Annotated[float, Meta(ge=0, le=10**9)]
 _CHAOS = {"unprocessed": 0.5, "lag": 0.5, "short_pages": True, "shuffle": True}
 _ORDERED_BRANCHES = 16
 """With more key branches, AWS reorders those after the first page, even under ORDER BY."""
-_UNMETERED = Reader([])
+_BURST_SECONDS = 300
+"""AWS keeps unused provisioned capacity for this long."""
+_PARENT_SHARD = "shardId-00000000000000000001-00000000"
+_PARENT_ITERATOR_SUFFIX = "|parent"
+_EMPTY_PAGE_SHARE = 0.25
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -55,8 +61,8 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     shuffle: bool = False
     capacity: bool = False
     chaos: bool = False
-    """Turns on all that AWS may do without an error. The first try at a read or a batch always
-    meets it, so faulty code always fails; the second never does, so correct code need not wait."""
+    """Turns on all that AWS may do without an error. The first try at a read or a batch is always
+    disturbed, so faulty code always fails. The second never is, so correct code need not wait."""
     seed: int | None = None
 
 
@@ -80,7 +86,7 @@ class Simulation:
     def __init__(self, settings: Settings, clock: Clock) -> None:
         self.settings = settings
         self.seed = secrets.randbelow(10**9) if settings.seed is None else settings.seed
-        """Give it to `simulate` to have the same calls meet the same fate."""
+        """With the same seed, the same calls get the same errors, pages and orders."""
         self.random = Random(self.seed)
         # Under chaos real time ends no lag, or else a stale read would be missed on a slow machine.
         self.lag = Lag(settings.lag, (lambda: clock.skipped) if settings.chaos else clock.monotonic)
@@ -88,31 +94,22 @@ class Simulation:
         self.throughput = Throughput(clock.monotonic)
         self.shuffle = Shuffle(self.seed)
         self.withheld: set[tuple[str, bytes]] = set()
-        """Under chaos, the items that a batch left unprocessed, and that the next will take."""
+        """Under chaos, the items that a batch left unprocessed. The next batch processes them."""
 
     def settle(self) -> None:
         """Make every write visible, and every table and index ready, now."""
         self.lag.settle()
         self.delays.settle()
 
-    def run(self, backend: LocalBackend, trace: Trace, operation: Run) -> Json:
-        """Run an operation that is not on items."""
-        settings = self.settings
-        if settings.short_pages and trace.operation == "GetRecords":
-            # Correct code may stop reading an open shard at the first empty page, so chaos
-            # gives none while records remain.
-            operation = partial(
-                short_page,
-                run=operation,
-                random=self.random,
-                may_be_empty=not settings.chaos,
-                trace=trace,
-            )
-        if settings.shuffle:
-            operation = partial(with_parent_shard, run=operation, trace=trace)
-        if settings.delays:
-            return self.delays.call(backend, trace, partial(operation, trace.request))
-        return operation(trace.request)
+    def run_control(self, backend: LocalBackend, trace: Trace, run: Callable[[Json], Json]) -> Json:
+        """Run an operation on a table, a backup or a stream."""
+        if self.settings.short_pages and trace.operation == "GetRecords":
+            run = partial(self._get_fewer_records, trace, run)
+        if self.settings.shuffle:
+            run = partial(_with_parent_shard, trace, run)
+        if self.settings.delays:
+            return self.delays.call(backend, trace, run)
+        return run(trace.request)
 
     def happens(self, share: float) -> bool:
         return share > 0 and self.random.random() < share
@@ -122,35 +119,119 @@ class Simulation:
             self.lag.note(changes)
         self.shuffle.note(changes)
 
+    def _get_fewer_records(self, trace: Trace, run: Callable[[Json], Json], request: Json) -> Json:
+        response = run(request)
+        count = len(response["Records"])
+        # Correct code may stop at the first empty page of an open shard, so chaos gives none.
+        if count and not self.settings.chaos and self.happens(_EMPTY_PAGE_SHARE):
+            response = {"Records": [], "NextShardIterator": request["ShardIterator"]}
+        elif count > 1:
+            response = run(request | {"Limit": self.random.randrange(1, count)})
+        if len(response["Records"]) < count:
+            trace.disturbances.add("pages")
+        return response
+
+
+def _with_parent_shard(trace: Trace, run: Callable[[Json], Json], request: Json) -> Json:
+    """AWS closes a shard every few hours, and goes on in a child. Here the stream's one shard
+    gets a closed parent without records, so code that reads only `Shards[0]` finds nothing."""
+    if request.get("ShardId") == _PARENT_SHARD:
+        return {"ShardIterator": f"{request.get('StreamArn')}{_PARENT_ITERATOR_SUFFIX}"}
+    if str(request.get("ShardIterator")).endswith(_PARENT_ITERATOR_SUFFIX):
+        return {"Records": []}
+    response = run(request)
+    if trace.operation != "DescribeStream":
+        return response
+    trace.disturbances.add("order")
+    description = run({"StreamArn": request["StreamArn"]})["StreamDescription"]
+    (child,) = description["Shards"]
+    before = str(int(child["SequenceNumberRange"]["StartingSequenceNumber"]) - 1)
+    numbers = {"StartingSequenceNumber": before, "EndingSequenceNumber": before}
+    parent = {"ShardId": _PARENT_SHARD, "SequenceNumberRange": numbers}
+    shards: list[Json] = [parent, child | {"ParentShardId": _PARENT_SHARD}]
+    shards = [s for s in shards if s["ShardId"] > (request.get("ExclusiveStartShardId") or "")]
+    if wanted := request.get("ShardFilter"):
+        shards = [s for s in shards if s.get("ParentShardId", "") == wanted.get("ShardId")]
+    description["Shards"] = shards[: request.get("Limit")]
+    if description["Shards"] != shards:
+        description["LastEvaluatedShardId"] = description["Shards"][-1]["ShardId"]
+    return {"StreamDescription": description}
+
+
+class Throughput:
+    """A token bucket for the reads, and one for the writes, of each table and global index.
+
+    A bucket starts with one second of capacity. As on AWS, a request is let in while something
+    is left and pays afterwards, so a large one leaves a debt that later requests wait for.
+    """
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._buckets: dict[tuple[str, bool], tuple[float, float]] = {}
+        """The balance, and when it was last brought up to date."""
+        self._lock = RLock()
+
+    def admit(self, table: Table, index: Index, is_write: bool) -> None:
+        """Raise a throttling error unless the bucket can pay the smallest charge."""
+        if self._spend(table, index, is_write, 0) < (1 if is_write else 0.5):
+            code = OVER_CAPACITY if _limits(table, index, is_write)[0] else "ThrottlingException"
+            name = index.name if index.is_global else None
+            raise service_error(code, Target(table.name, name, is_write))
+
+    def charge(self, charge: Charge) -> None:
+        self._spend(charge.table, charge.index, charge.access == "write", charge.units)
+
+    def _spend(self, table: Table, index: Index, is_write: bool, units: float) -> float:
+        """Returns the balance."""
+        provisioned, on_demand_maximum = _limits(table, index, is_write)
+        if (rate := provisioned or on_demand_maximum) <= 0:
+            return inf
+        bucket = (index if index.is_global else table.primary).space, is_write
+        with self._lock:
+            now = self._clock()
+            balance, then = self._buckets.get(bucket, (rate, now))
+            balance = min(balance + rate * (now - then), provisioned * _BURST_SECONDS or rate)
+            self._buckets[bucket] = balance - units, now
+        return balance - units
+
+
+def _limits(table: Table, index: Index, is_write: bool) -> tuple[float, float]:
+    """The provisioned units a second, and the on-demand maximum. Each is 0 if it is not set."""
+    settings = index_settings(table, index) if index.is_global else table.settings
+    usage = "Write" if is_write else "Read"
+    return (
+        settings.get("ProvisionedThroughput", {}).get(f"{usage}CapacityUnits", 0),
+        settings.get("OnDemandThroughput", {}).get(f"Max{usage}RequestUnits", 0),
+    )
+
 
 class SimulatedRequest(Reader):
-    """One request on items. It stands in for the reader, and is asked to admit each write."""
+    """One request on items. It reads through this `Reader`, and writes through `evaluate`."""
 
     def __init__(
-        self, simulation: Simulation, trace: Trace, failing: FailingCall, meters: list[Meter]
+        self, simulation: Simulation, trace: Trace, injector: FailureInjector, meters: list[Meter]
     ) -> None:
         self._simulation = simulation
         self._settings = settings = simulation.settings
         super().__init__([*meters, trace, *([simulation.throughput] if settings.capacity else [])])
-        self.trace = trace
-        self.failing = failing
-        self._operation = trace.operation
-        self._targets = targets = trace.targets
-        self._is_write = any(target.is_write for target in targets)
-        self._items: set[tuple[str, bytes]] = set()
+        self._injector = injector
+        self._operation, self._targets = trace.operation, trace.targets
+        self._is_write = trace.is_write
+        self._disturbances = trace.disturbances
+        self._admitted: set[tuple[str, bytes]] = set()
         self._has_read_page = False
-        self._withheld_positions = self._choose_unprocessed()
+        self._unprocessed_positions = self._choose_unprocessed()
         self._conflict_position = self._choose_conflict()
 
     def run(self, operation: Callable[[], Json]) -> Json:
         simulation, settings = self._simulation, self._settings
         for target in self._targets:
-            simulation.delays.check_ready(self._operation, target.table, target.index)
+            simulation.delays.check_ready(self._operation, target)
         if simulation.happens(settings.throttle):
-            # BatchExecuteStatement has the other code only for single statements.
-            is_of_statements = self._operation == "BatchExecuteStatement"
-            kind = "Throttling" if is_of_statements else "ProvisionedThroughputExceeded"
-            raise service_error(f"{kind}Exception", self._targets[0])
+            # BatchExecuteStatement reports a lack of capacity only for single statements.
+            is_statements = self._operation == "BatchExecuteStatement"
+            code = "ThrottlingException" if is_statements else OVER_CAPACITY
+            raise service_error(code, self._targets[0])
         if simulation.happens(settings.errors):
             raise service_error("InternalServerError")
         response = operation()
@@ -161,29 +242,45 @@ class SimulatedRequest(Reader):
                 self._shuffle_reply(items)
         return response
 
-    def admit(self, table: Table, key: bytes, indexes: list[Index], usage: Usage) -> None:
+    def evaluate(self, write: Write, evaluate: Callable[[Write], Change]) -> Change:
+        """As the backend's `evaluate`, but the write may be failed, throttled or withheld."""
+
+        def stored_item() -> Item | None:
+            return evaluate(Write("check", table, write.key, write.item)).old
+
+        table, old = write.table, stored_item if write.return_old_on_failure else None
+        try:
+            self._injector.reach(table.name, table.primary, write.key, old)
+            change = evaluate(write)
+        except (ConditionalCheckFailedException, DuplicateItemException):
+            self._admit(table, write.key, [table.primary], is_write=True)
+            raise
+        # A global index that lacks capacity holds up the writes that would change it.
+        indexes = [table.primary, *(index for index, _, _ in index_changes(change))]
+        self._admit(table, write.key, indexes, is_write=True)
+        return change
+
+    def _admit(self, table: Table, key: bytes, indexes: list[Index], is_write: bool) -> None:
         """Raise if this item is to be left unprocessed, is in a conflict, or lacks capacity."""
-        simulation, item, position = self._simulation, (table.name, key), len(self._items)
-        if item in self._items:
+        simulation, item, position = self._simulation, (table.name, key), len(self._admitted)
+        if item in self._admitted:
             return
-        self._items.add(item)
+        self._admitted.add(item)
         if item in simulation.withheld:
             simulation.withheld.discard(item)
-        elif position in self._withheld_positions:
+        elif position in self._unprocessed_positions:
             if self._settings.chaos:
                 simulation.withheld.add(item)
-            self.trace.disturbances.add("batches")
-            raise service_error("ProvisionedThroughputExceededException")
+            self._disturbances.add("batches")
+            raise service_error(OVER_CAPACITY)
         if position == self._conflict_position:
             if self._operation in TRANSACTIONS:
                 cancel_for_conflict(len(self._targets), position)
             raise service_error("TransactionConflictException")
-        # Capacity is checked for each write and each entry of a batch, but only at the first item
-        # of a read transaction, which AWS lets in or refuses as a whole.
-        if self._settings.capacity and (
-            usage == "Write" or self._operation in BATCHES or not position
-        ):
-            simulation.throughput.admit(table, indexes, usage)
+        # AWS admits a read transaction as a whole, so only its first item is checked.
+        is_checked = is_write or self._operation in BATCHES or position == 0
+        for index in indexes if self._settings.capacity and is_checked else ():
+            simulation.throughput.admit(table, index, is_write)
 
     def get(
         self,
@@ -195,11 +292,11 @@ class SimulatedRequest(Reader):
         transactional: bool = False,
         budget: int = NO_LIMIT,
     ) -> tuple[int, Item | None]:
-        # A write gets here only as a transaction that is sent again with its token. That has
-        # committed already, so it must not be refused.
+        # The only write that reads here is a transaction that is sent again with its token. It
+        # has committed already, so it must not be refused.
         if not self._is_write:
-            self.failing.visit(table.name, table.primary, key)
-            self.admit(table, key, [table.primary], "Read")
+            self._injector.reach(table.name, table.primary, key)
+            self._admit(table, key, [table.primary], is_write=False)
         if not consistent:
             store = self._stale(store, table.primary, key, just_after(key), is_first_page=True)
         return super().get(store, table, key, meter, consistent, transactional, budget)
@@ -207,18 +304,19 @@ class SimulatedRequest(Reader):
     def page(self, store: Store, read: PageRead, meter: Meter | None) -> Page:
         simulation, index, is_first_page = self._simulation, read.index, read.after is None
         if read.high is not None:
-            self.failing.visit(read.table.name, index, read.low)
+            self._injector.reach(read.table.name, index, read.low)
         if self._settings.capacity and not self._has_read_page:
-            simulation.throughput.admit(read.table, [index], "Read")
+            simulation.throughput.admit(read.table, index, is_write=False)
         self._has_read_page = True
         seen = store
         if not read.consistent:
             seen = self._stale(store, index, read.low, read.high, is_first_page)
-        if not self._settings.shuffle or (index.name is None and read.high is not None):
+        is_table_query = index.name is None and read.high is not None  # It has only one order.
+        if not self._settings.shuffle or is_table_query:
             return self._maybe_short_page(seen, read, meter)
         view = simulation.shuffle.view(seen, store, read)
         if is_first_page and view.is_reordered():
-            self.trace.disturbances.add("order")
+            self._disturbances.add("order")
         after = read.after and view.order.position(read.after)
         high = read.high and ShuffledView.END
         by_position = replace(read, low=b"", high=high, after=after, segment=None)
@@ -227,7 +325,7 @@ class SimulatedRequest(Reader):
         return page
 
     def find_matches(self, store: Store, cache: VectorCache, search: Search) -> list[Match]:
-        """The entries that still lag are scored as they were, beside the nearest of the rest."""
+        """A vector search, in which an item whose write still lags has its old vector."""
         index, low = search.index, search.prefix
         if low is None:
             return super().find_matches(store, cache, search)
@@ -239,7 +337,7 @@ class SimulatedRequest(Reader):
     def order_branches(self, branches: list[T]) -> list[T]:
         if not self._settings.shuffle or len(branches) <= _ORDERED_BRANCHES:
             return branches
-        self.trace.disturbances.add("order")
+        self._disturbances.add("order")
         later = branches[MAX_BRANCHES_PER_PAGE:]
         Random(self._simulation.seed).shuffle(later)  # The same order for each page.
         return branches[:MAX_BRANCHES_PER_PAGE] + later
@@ -247,6 +345,7 @@ class SimulatedRequest(Reader):
     def _stale(
         self, store: Store, index: Index, low: bytes, high: bytes | None, is_first_page: bool
     ) -> Store:
+        """The store as an eventually consistent read of this range sees it."""
         if not self._settings.lag:
             return store
         lag = self._simulation.lag
@@ -255,7 +354,7 @@ class SimulatedRequest(Reader):
                 lag.catch_up_if_repeated(index.space, low, high)
             shown = lag.stale_records(index.space, low, high).items()
             if any(record != store.get(index.space, key) for key, record in shown):
-                self.trace.disturbances.add("lag")
+                self._disturbances.add("lag")
         return cast(Store, StaleView(store, lag))
 
     def _maybe_short_page(self, store: Store, read: PageRead, meter: Meter | None) -> Page:
@@ -263,17 +362,17 @@ class SimulatedRequest(Reader):
         repeats. Empty pages still occur: after a filter, and after a token on the last entry."""
         if not self._settings.short_pages:
             return super().page(store, read, meter)
-        random, available = self._simulation.random, len(_UNMETERED.page(store, read, None).keys)
+        random, available = self._simulation.random, len(Reader([]).page(store, read, None).keys)
         if available > 1:
             # Sizes are even on a log scale: tiny pages are common, yet a large table needs few.
             is_surely_short = self._settings.chaos and read.after is None
             size = 1 if is_surely_short else int(available ** random.random())
             read = replace(read, limit=min(size, available - 1))
-            self.trace.disturbances.add("pages")
+            self._disturbances.add("pages")
         page = super().page(store, read, meter)
         if available == 1 and random.random() < 0.5:
             page.more = page.full = True
-            self.trace.disturbances.add("last_page")
+            self._disturbances.add("last_page")
         return page
 
     def _shuffle_reply(self, items: list[Item]) -> None:
@@ -282,7 +381,7 @@ class SimulatedRequest(Reader):
         if list(map(id, items)) == asked_order:
             items.reverse()
         if len(items) > 1:
-            self.trace.disturbances.add("order")
+            self._disturbances.add("order")
 
     def _choose_unprocessed(self) -> set[int]:
         """The positions of the entries to leave out of a batch. One is always processed."""
@@ -290,13 +389,13 @@ class SimulatedRequest(Reader):
         if not settings.unprocessed or self._operation not in BATCHES or count < 2:
             return set()
         if settings.chaos and self._operation == "BatchExecuteStatement":
-            return set()  # It can report them only as errors.
+            return set()  # It has no unprocessed entries, only errors, and chaos gives no error.
         _, *others = simulation.random.sample(range(count), count)
         chosen = {position for position in others if simulation.happens(settings.unprocessed)}
         return chosen | {others[0]} if settings.chaos else chosen
 
     def _choose_conflict(self) -> int | None:
-        """Plain reads never conflict, and BatchWriteItem has no error for it."""
+        """The entry, if any, that is in a conflict. Plain reads and BatchWriteItem never do."""
         can_conflict = self._operation in TRANSACTIONS or (
             self._is_write and self._operation != "BatchWriteItem"
         )

@@ -1,6 +1,7 @@
-"""What a request is aimed at, as far as can be told before it runs, and the trace of its run."""
+"""The trace of one call: its request, the tables that it names, its charges and its outcome."""
 
-from typing import Any, Literal
+from functools import cached_property
+from typing import Literal
 
 from msgspec import Struct
 
@@ -13,18 +14,17 @@ from partiql.engine.values.model import Json
 from partiql.grammar.nodes import Path, walk
 from partiql.grammar.statements import Delete, Insert, Select, Update
 
-BATCHES = frozenset({"BatchGetItem", "BatchWriteItem", "BatchExecuteStatement"})
-TRANSACTIONS = frozenset({"TransactGetItems", "TransactWriteItems", "ExecuteTransaction"})
-_WRITES = frozenset({"PutItem", "UpdateItem", "DeleteItem", "BatchWriteItem", "TransactWriteItems"})
-ITEM_OPERATIONS = (
-    BATCHES
-    | TRANSACTIONS
-    | _WRITES
-    | {"GetItem", "Query", "Scan", "ExecuteStatement", "SearchVectors"}
-)
+BATCHES = {"BatchGetItem", "BatchWriteItem", "BatchExecuteStatement"}
+TRANSACTIONS = {"TransactGetItems", "TransactWriteItems", "ExecuteTransaction"}
+_READS = {"GetItem", "Query", "Scan", "SearchVectors"}
+_WRITES = {"PutItem", "UpdateItem", "DeleteItem", "BatchWriteItem", "TransactWriteItems"}
+ITEM_OPERATIONS = BATCHES | TRANSACTIONS | _READS | _WRITES | {"ExecuteStatement"}
+"""The operations that read or write items. The others are about tables, backups or streams."""
+
 _TABLE_MEMBERS = (
     *("TableName", "TargetTableName", "TableArn", "ResourceArn", "StreamArn", "BackupArn"),
     *("SourceTableName", "SourceTableArn", "ExportArn", "ImportArn", "GlobalTableName"),
+    "ShardIterator",
 )
 
 Disturbance = Literal["lag", "pages", "batches", "order", "last_page"]
@@ -32,23 +32,22 @@ Disturbance = Literal["lag", "pages", "batches", "order", "last_page"]
 
 
 class Target(Struct, frozen=True):
+    """A table or an index that a request names."""
+
     table: str
     index: str | None = None
     is_write: bool = False
     verb: str | None = None
-    """Of a transaction's entry or a statement: `Put`, `ConditionCheck`, `Select` and so on."""
+    """For a transaction's entry or a statement: `Put`, `ConditionCheck`, `Select` and so on."""
 
 
-class Trace(Struct):
-    """What one call asked for, did and got."""
-
+class Trace(Struct, dict=True):
     operation: str
     request: Json
-    targets: list[Target]
     charges: list[Charge] = []
     writes: set[WriteKind] = set()
     disturbances: set[Disturbance] = set()
-    """The ways in which a simulation changed its answer."""
+    """The ways in which a simulation changed the response."""
     response: Json = {}
     error: str | None = None
     """The error's code."""
@@ -56,13 +55,17 @@ class Trace(Struct):
     def charge(self, charge: Charge) -> None:
         self.charges.append(charge)
 
+    @cached_property
+    def targets(self) -> list[Target]:
+        """One for each entry of a batch or transaction. A malformed request has none."""
+        try:
+            return _targets(self.operation, self.request)
+        except (DynamoDBError, AttributeError, LookupError, TypeError, ValueError):
+            return []  # The operation itself refuses the request, with DynamoDB's message.
 
-def find_targets(operation: str, request: Json) -> list[Target]:
-    """One for each entry of a batch or transaction. A malformed request may have none."""
-    try:
-        return _targets(operation, request)
-    except (DynamoDBError, AttributeError, LookupError, TypeError, ValueError):
-        return []  # The operation will refuse it in DynamoDB's words.
+    @property
+    def is_write(self) -> bool:
+        return any(target.is_write for target in self.targets)
 
 
 def _targets(operation: str, request: Json) -> list[Target]:
@@ -79,16 +82,14 @@ def _targets(operation: str, request: Json) -> list[Target]:
     if operation in TRANSACTIONS:
         actions = [pair for entry in request["TransactItems"] for pair in entry.items()]
         return [Target(_table_name(a["TableName"]), None, is_write, v) for v, a in actions if a]
-    if operation == "GetRecords":
-        return [Target(_table_name(request["ShardIterator"]))]
-    named = next(filter(None, map(request.get, _TABLE_MEMBERS)), None)
+    table = _table_name(request[next(filter(request.get, _TABLE_MEMBERS), "TableName")])
     index = request.get("IndexName")
-    return [Target(_table_name(named), index if isinstance(index, str) else None, is_write)]
+    return [Target(table, index if isinstance(index, str) else None, is_write)]
 
 
-def _table_name(given: Any) -> str:
-    arn = given.startswith("arn:") and parse_arn(given)
-    return arn.table if arn else str(given)
+def _table_name(name_or_arn: str) -> str:
+    arn = name_or_arn.startswith("arn:") and parse_arn(name_or_arn)
+    return arn.table if arn else str(name_or_arn)
 
 
 def _statement_target(text: str) -> Target:
