@@ -8,6 +8,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from partiql.engine.errors import ValidationException
 from partiql.engine.executor.run import TEMP, Workspace
 from partiql.engine.tables.backend import Backend
+from partiql.engine.tables.chunks import Chunk
 from partiql.engine.values.model import Item
 from partiql.grammar.tokens import quote_name
 
@@ -90,10 +91,10 @@ class Files:
         attributes: frozenset[str] | None,
         warn: Callable[[str], None],
         options: Mapping[str, Any],
-    ) -> Iterator[list[Item]]:
-        from partiql.formats.scanning import read_items
+    ) -> Iterator[Chunk]:
+        from partiql.formats.scanning import read_chunks
 
-        return read_items(location, attributes, warn, options)
+        return read_chunks(location, attributes, warn, options)
 
     def version(self, location: str) -> Hashable | None:
         from partiql.formats.scanning import file_version

@@ -168,7 +168,7 @@ def _import(db: partiql.Database, given: Namespace, user: User) -> str:
 
 
 def _summary(table: Imported, overwrite: Overwrite) -> Iterator[str]:
-    if any(dataset.batches for dataset in table.datasets):
+    if any(dataset.content for dataset in table.datasets):
         where = f"the new table {table.name}" if table.is_new else table.name
         imported = f"Imported {counted(table.written.items, 'item')} into {where}."
         yield imported + _overwritten(table.written, overwrite)

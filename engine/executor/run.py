@@ -12,6 +12,7 @@ from partiql.engine.executor.kept import KeptColumns
 from partiql.engine.executor.spill import DEFAULT_BUDGET, Budget
 from partiql.engine.expressions.bound import Default, Slip, SlotValues
 from partiql.engine.tables.backend import Backend, Stats, WriteListener
+from partiql.engine.tables.chunks import Chunk
 from partiql.engine.values.model import Item
 
 MAIN = ""
@@ -30,7 +31,7 @@ class Outside(Protocol):
         attributes: frozenset[str] | None,
         warn: Callable[[str], None],
         options: Mapping[str, Any],
-    ) -> Iterator[list[Item]]: ...
+    ) -> Iterator[Chunk]: ...
 
     def version(self, location: str) -> Hashable | None:
         """Another value whenever the files at this location may have changed; None if unknown."""

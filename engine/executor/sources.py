@@ -204,18 +204,18 @@ class FileSource(Source):
         return Estimate(len(profile.items) if profile.is_whole else max(guess, SAMPLE_ITEMS))
 
     def _sample(self, run: Run) -> Profile:
-        batches = self._batches(run, None, lambda note: None)
-        items = list(islice(chain.from_iterable(batches), SAMPLE_ITEMS + 1))
+        chunks = self._read(run, None, lambda note: None)
+        items = list(islice((item for chunk in chunks for item in chunk.stored), SAMPLE_ITEMS + 1))
         return Profile(items[:SAMPLE_ITEMS], len(items) <= SAMPLE_ITEMS)
 
-    def _batches(
+    def _read(
         self, run: Run, attributes: frozenset[str] | None, warn: Callable[[str], None]
-    ) -> Iterator[list[Item]]:
+    ) -> Iterator[Chunk]:
         assert run.workspace.outside
         return run.workspace.outside.read(self.name, attributes, warn, self._options)
 
     def scan(self, run: Run, attributes: frozenset[str] | None) -> Iterator[Chunk]:
-        for chunk in _numbered(self._batches(run, attributes, run.notes.append)):
+        for chunk in self._read(run, attributes, run.notes.append):
             run.stats.items_read += len(chunk.origins)
             yield chunk
 

@@ -36,6 +36,8 @@ class Chunk(Struct):
     """The columns that have been decoded, by path. If they are kept ones, `stored` may be empty."""
     types: dict[Steps, set[type]] = {}
     """For each of those columns, the types that its values may have."""
+    plain: dict[str, list[Any]] | None = None
+    """In place of `stored`, a file may give the plain values of the attributes in use."""
 
     def items(self, only: frozenset[str] | None = None) -> list[Item]:
         """As wire items. Attributes outside `only` may be left out."""
@@ -51,6 +53,8 @@ class Chunk(Struct):
         return [self.decoded[path] for path in paths]
 
     def _decode(self, paths: Sequence[Steps]) -> list[_Decoded]:
+        if self.plain is not None:
+            return [(_of_plain(self.plain[str(path[0])], path[1:]), None) for path in paths]
         stored = self.stored
         names = tuple(dict.fromkeys([str(path[0]) for path in paths if path]))
         whole = stored, type(stored[0]) if stored else None
@@ -81,6 +85,17 @@ def _of_items(items: list[Item], path: Steps) -> list[Any]:
     if steps:
         values = [follow(value, steps) for value in values]
     return [MISSING if v is None else v["S"] if "S" in v else load(v) for v in values]
+
+
+def _of_plain(values: list[Any], steps: Steps) -> list[Any]:
+    for step in steps:
+        if isinstance(step, str):
+            values = [v.get(step, MISSING) if type(v) is dict else MISSING for v in values]
+        else:
+            values = [
+                v[step] if type(v) is list and 0 <= step < len(v) else MISSING for v in values
+            ]
+    return values
 
 
 def _of_batch(batch: CellBatch, path: Steps) -> _Decoded:

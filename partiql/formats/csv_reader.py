@@ -15,7 +15,7 @@ from partiql.engine.values.numbers import check_number
 from partiql.engine.values.plain import MISSING, load, tag_of
 from partiql.engine.values.validation import check_value
 from partiql.formats.csv_layout import CellBlock, blocks, find_sheet, is_blank, unquoted
-from partiql.formats.datasets import Batches, Dataset, Keys, batch_of_columns
+from partiql.formats.datasets import Content, Dataset, Keys, from_columns
 from partiql.formats.errors import ContentError, Fix, counted, listed, shown
 from partiql.formats.escapes import unguard_formula
 from partiql.formats.files import InputFile
@@ -56,7 +56,7 @@ _is_odd_number = re.compile(
 
 
 def read(source: InputFile) -> list[Dataset]:
-    return [Dataset(source, lambda keys: _SheetReader(source, keys).batches())]
+    return [Dataset(source, lambda keys: _SheetReader(source, keys).content())]
 
 
 def _number_text(cell: str) -> str | None:
@@ -228,7 +228,7 @@ class _SheetReader:
         self._sheet = find_sheet(source, keys)
         self._separator = self._sheet.dialect.separator
 
-    def batches(self) -> Batches:
+    def content(self) -> Content:
         source, options, names = self._source, self._options, self._sheet.names
         if self._sheet.skipped:
             source.note(f"skipped {counted(self._sheet.skipped, 'row')} above the header")
@@ -239,7 +239,7 @@ class _SheetReader:
         names = [column.name for column in columns]
         for lines, cells in kept or self._cells(columns):
             values = list(map(partial(self._values, lines), cells, columns, parsers))
-            yield batch_of_columns(source, names, values, lines)
+            yield from from_columns(source, names, values, lines)
 
     def _cells(self, columns: list[_ColumnSurvey]) -> Iterable[_Cells]:
         block = None

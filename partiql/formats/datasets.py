@@ -1,41 +1,29 @@
-"""What the readers produce: a dataset for each table in a file, and its batches of items."""
+"""What the readers produce: a dataset for each table in a file, and its items or columns."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from decimal import Context, Decimal, DecimalException, Rounded, Subnormal
-from operator import itemgetter
-from types import NoneType
+from itertools import chain
 from typing import Any, Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from partiql.engine.errors import DynamoDBError, ResourceNotFoundException, ValidationException
-from partiql.engine.limits import MAX_DIGITS, MAX_EXPONENT, MIN_EXPONENT
+from partiql.engine.limits import MAX_DEPTH, MAX_DIGITS, MAX_EXPONENT, MIN_EXPONENT
 from partiql.engine.tables.backend import WriteListener
 from partiql.engine.tables.schema import Table
 from partiql.engine.values.model import Item, Json
-from partiql.engine.values.plain import (
-    MISSING,
-    NUMBERS,
-    MissingType,
-    check_plain,
-    check_plain_item,
-    load,
-)
+from partiql.engine.values.plain import MISSING, check_plain, check_plain_item, load
 from partiql.engine.values.validation import check_item
 from partiql.formats.errors import ContentError, Fix, counted
 from partiql.formats.files import InputFile
 
-_BATCH_ITEMS = 256
-_BATCH_BYTES = 1 << 20
-_ALWAYS_STORABLE = {str, bytes, bool, NoneType, MissingType}
 _STORABLE_NUMBER = Context(MAX_DIGITS, None, MIN_EXPONENT, MAX_EXPONENT, traps=[Rounded, Subnormal])
 
-ItemCheck = Callable[[Any], tuple[Item, int]]
-"""Turns a decoded record into a canonical item and its size, as `check_item` does."""
-
-
+SizedItem = tuple[Item, int]
+"""A canonical item and its size, as `check_item` gives them."""
+ItemCheck = Callable[[Json], SizedItem]
 Confirm = Callable[[str], None]
 """Puts a question to the user, and raises unless the answer is yes."""
 
@@ -92,34 +80,18 @@ class Keys(Struct, frozen=True):
     """Reads the attribute names of some of the table's items."""
 
 
-class ItemBatch(Struct):
-    """Canonical items, with the size of each and the line on which it starts."""
-
-    items: list[Item]
-    sizes: list[int]
-    lines: Sequence[int]
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def column(self, name: str) -> list[Any]:
-        return [load(item.get(name)) for item in self.items]
-
-
-class ColumnBatch(Struct):
-    """For a query that names its attributes: the plain values of each, or MISSING where absent."""
+class Columns(Struct):
+    """Some rows for a query: the plain values of each attribute, with MISSING where absent."""
 
     count: int
-    columns: dict[str, list[Any]]
-
-    def __len__(self) -> int:
-        return self.count
-
-    def column(self, name: str) -> list[Any]:
-        return self.columns.get(name) or [MISSING] * self.count
+    values: dict[str, list[Any]]
 
 
-Batches = Iterator[ItemBatch | ColumnBatch]
+Content = Iterator[SizedItem | Columns]
+"""What a reader gives. As it gives an item, `source.line` says where that item starts.
+
+Only a query that names its attributes gets Columns, which spare it making items.
+"""
 
 
 class TableDefinition(Struct):
@@ -133,7 +105,7 @@ class Dataset(Struct):
     """What a file holds for one table: a definition, items or both."""
 
     source: InputFile
-    batches: Callable[[Keys], Batches] | None = None
+    content: Callable[[Keys], Content] | None = None
     table: str | None = None
     """The name that the file gives the table."""
     definition: TableDefinition | None = None
@@ -151,9 +123,9 @@ class Dataset(Struct):
     """The attributes that folders such as `year=2026` give to each item that lacks them."""
 
     def read(self, keys: Keys) -> Iterator[Any]:
-        """The batches, of which none is empty. Call it inside `source.locating_errors()`.
+        """The content, with the attributes that the file's path adds to each item.
 
-        They are ItemBatches, unless the options name the attributes that a query wants.
+        Call it inside `source.locating_errors()`.
         """
         count, added = 0, dict(self.partition)
         for name, value in self.partition.items():
@@ -162,54 +134,61 @@ class Dataset(Struct):
         if filename := self.source.options.filename:
             added[filename] = {"S": self.source.name}
         own = replace(keys, primary=tuple(name for name in keys.primary if name not in added))
-        for batch in filter(None, self.batches(own) if self.batches else ()):
-            if filename and any(value is not MISSING for value in batch.column(filename)):
-                fix = Fix("filename", f"{filename}_", "to keep both")
-                raise ContentError("the file has such an attribute itself", filename, [fix])
-            count += len(batch)
-            yield self._with_defaults(batch, added) if added else batch
+        for part in self.content(own) if self.content else ():
+            count += part.count if type(part) is Columns else 1
+            yield _with_defaults(part, added, filename) if added else part
         if self.promised_items not in (None, count):
             self.source.line = 0
             raise ContentError(
                 f"it has {counted(count, 'item')}, but the manifest says {self.promised_items:,}"
             )
 
-    def _with_defaults(self, batch: ItemBatch | ColumnBatch, added: Item) -> Any:
-        if isinstance(batch, ItemBatch):
-            items = [item | added | item for item in batch.items]
-            return check_records(self.source, items, batch.lines, check_item)
+
+def _with_defaults(part: SizedItem | Columns, added: Item, filename: str | None) -> Any:
+    if isinstance(part, Columns):
+        names = {name for name, own in part.values.items() if any(v is not MISSING for v in own)}
         for name, default in zip(added, map(load, added.values()), strict=True):
-            batch.columns[name] = [default if v is MISSING else v for v in batch.column(name)]
-        return batch
+            column = part.values.get(name) or [MISSING] * part.count
+            part.values[name] = [default if value is MISSING else value for value in column]
+    else:
+        names, part = set(part[0]), check_record(part[0] | added | part[0], check_item)
+    if filename in names:
+        fix = Fix("filename", f"{filename}_", "to keep both")
+        raise ContentError("the file has such an attribute itself", filename, [fix])
+    return part
 
 
-def batch_of_columns(
+def from_columns(
     source: InputFile, names: Sequence[str], columns: list[list[Any]], lines: Sequence[int]
-) -> ItemBatch | ColumnBatch:
-    """A batch from a column of unchecked plain values for each name, as CSV and Parquet have."""
+) -> Content:
+    """The content of some rows of CSV or Parquet, given unchecked plain values for each name."""
     by_name = dict(zip(names, columns, strict=True))
     wants_columns = source.options.attributes is not None and len(by_name) == len(names)
     if wants_columns and all(map(is_storable, columns)):
-        return ColumnBatch(len(lines), by_name)
+        return iter([Columns(len(lines), by_name)])
     return check_records(source, records_of(names, columns, len(lines)), lines, check_plain_item)
 
 
-def is_storable(values: list[Any]) -> bool:
+def is_storable(values: list[Any], depth: int = 0) -> bool:
     """Whether DynamoDB would surely take all these plain values.
 
-    A query gives the values that an import would. This quick test lets it skip making items.
+    A query must refuse what an import would, such as 1e999. Testing a whole column by type, and
+    then the members of all its lists and maps together, is far quicker than making items.
     """
-    kinds = set(map(type, values))
-    if not (others := kinds - _ALWAYS_STORABLE):
-        return True
-    values = values if others == kinds else [value for value in values if type(value) in others]
+    kinds, members = set(map(type, values)), list[Any]()
     try:
-        if others <= NUMBERS:
-            return all(map(Decimal.is_finite, map(_STORABLE_NUMBER.plus, values)))
-        check_plain(values)
+        for kind in kinds & {int, Decimal, list, dict, frozenset, str if depth else None}:
+            some: Any = values if len(kinds) == 1 else [v for v in values if type(v) is kind]
+            if kind is list or kind is dict:
+                members += chain.from_iterable(some if kind is list else map(dict.values, some))
+                check_plain(dict.fromkeys(chain.from_iterable(some)) if kind is dict else None)
+            elif kind is str or kind is frozenset:  # A JSON escape can spell half a surrogate pair.
+                check_plain("".join(some) if kind is str else some)
+            elif not all(map(Decimal.is_finite, map(_STORABLE_NUMBER.plus, some))):
+                return False
     except (DecimalException, DynamoDBError):
         return False
-    return True
+    return not members or (depth + 2 < MAX_DEPTH and is_storable(members, depth + 1))
 
 
 def records_of(names: Sequence[str], columns: Iterable[list[Any]], count: int) -> list[Json]:
@@ -227,34 +206,13 @@ def records_of(names: Sequence[str], columns: Iterable[list[Any]], count: int) -
     return records
 
 
-def batched(source: InputFile, records: Iterable[Json], check: ItemCheck) -> Iterator[ItemBatch]:
-    """Check and batch the records of a reader that sets `source.line` as it gives each one."""
-    items, sizes, lines, total = [], [], [], 0
-    for record in records:
-        item, size = check_record(record, check)
-        items.append(item)
-        sizes.append(size)
-        lines.append(source.line)
-        if len(items) == _BATCH_ITEMS or (total := total + size) > _BATCH_BYTES:
-            yield ItemBatch(items, sizes, lines)
-            items, sizes, lines, total = [], [], [], 0
-    yield ItemBatch(items, sizes, lines)
-
-
 def check_records(
     source: InputFile, records: list[Json], lines: Sequence[int], check: ItemCheck
-) -> ItemBatch:
-    try:
-        checked = list(map(check, records))
-    except (ContentError, DynamoDBError, RecursionError):
-        # Check them again one by one, so that the error names the line and the attribute.
-        for record, source.line in zip(records, lines, strict=True):
-            check_record(record, check)
-        raise
-    return ItemBatch(list(map(itemgetter(0), checked)), list(map(itemgetter(1), checked)), lines)
+) -> Iterator[SizedItem]:
+    return (check_record(record, check) for record, source.line in zip(records, lines, strict=True))
 
 
-def check_record(record: Json, check: ItemCheck) -> tuple[Item, int]:
+def check_record(record: Json, check: ItemCheck) -> SizedItem:
     """DynamoDB's messages seldom name the attribute, so after an error we check each alone."""
     try:
         return check(record)

@@ -5,8 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
-from itertools import chain
-from operator import length_hint
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -25,8 +24,8 @@ from partiql.formats.datasets import (
     Confirm,
     DatabaseLike,
     Dataset,
-    ItemBatch,
     Keys,
+    SizedItem,
     TableDefinition,
     has_table,
 )
@@ -241,7 +240,7 @@ class Loader(Struct):
         written = []
         for dataset in self.table.datasets:
             with dataset.source.locating_errors():
-                written.append(self._put(dataset) if dataset.batches else Written(0))
+                written.append(self._put(dataset) if dataset.content else Written(0))
         if not has_table(self.db, self.table.name):
             raise TransferError(
                 f"{self.table.datasets[0].source.name}: it holds no item to take the key's types "
@@ -251,34 +250,31 @@ class Loader(Struct):
 
     def _put(self, dataset: Dataset) -> Written:
         keys, source = self._keys(), dataset.source
-        batches = dataset.read(keys)
+        content = dataset.read(keys)
+        item: Item | None = None
         if not has_table(self.db, self.table.name):
-            first = next(batches, None)
-            if first is None and len(keys.types) < len(keys.primary):
+            first = list(islice(content, 1))
+            if not first and len(keys.types) < len(keys.primary):
                 return Written(0)
-            item, source.line = (first.items[0], first.lines[0]) if first else ({}, 0)
-            key = [(name, keys.types.get(name) or _key_type(name, item)) for name in keys.primary]
-            source.line = 0
+            key = [(n, keys.types.get(n) or _key_type(n, first[0][0])) for n in keys.primary]
+            line, source.line = source.line, 0
             with _creating(self.table.name):
-                migration.create(self.db, self.table.name, TableDefinition(key_definition(key), {}))
-            batches = chain([first] if first else [], batches)
-        batch, untaken = ItemBatch([], [], []), iter(list[Item]())
+                migration.create(self.db, self.table.name, TableDefinition(key_definition(key)))
+            content, source.line = chain(first, content), line
 
-        def checked() -> Iterator[Iterator[tuple[Item, int]]]:
-            nonlocal batch, untaken
-            for batch in batches:
-                untaken = iter(batch.items)
-                yield zip(untaken, batch.sizes, strict=True)
+        def remembering() -> Iterator[SizedItem]:
+            """A load checks each item before it takes the next, so an error is about `item`."""
+            nonlocal item
+            for pair in content:
+                item = pair[0]
+                yield pair
 
         try:
-            items = CheckedItems(chain.from_iterable(checked()))
+            items = CheckedItems(remembering())
             return put_items(self.db, self.table.name, items, self.options.overwrite, self.on_write)
         except (DuplicateItemException, ValidationException) as error:
-            if not batch.items:
+            if item is None:
                 raise
-            # An error concerns the last item that was taken.
-            position = -1 - length_hint(untaken)
-            item, source.line = batch.items[position], batch.lines[position]
             if isinstance(error, DuplicateItemException):
                 raise _duplicate(item, keys, self.table.is_new) from None
             raise _explained(error, item, self._keys()) from None

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from partiql.engine.values.model import Item, Value
+from partiql.engine.values.model import Value
 from partiql.engine.values.plain import from_python
 from partiql.engine.values.validation import check_item
-from partiql.formats.datasets import Dataset, batched
+from partiql.formats.datasets import Dataset, SizedItem, check_record
 from partiql.formats.errors import INCREMENTAL, ContentError, TransferError, shown
 from partiql.formats.files import ION_RECORD_START, InputFile, RecordMeter, lines_of
 
@@ -28,9 +28,7 @@ def read(source: InputFile) -> list[Dataset]:
     first: Any = next(_records(source), None)
     if _is_struct(first) and _is_struct(change := first.get("Record")) and "Keys" in change:
         raise ContentError(INCREMENTAL)
-    return [
-        Dataset(source, lambda keys: batched(source, map(_unwrapped, _records(source)), _check))
-    ]
+    return [Dataset(source, lambda keys: map(_item, _records(source)))]
 
 
 def _records(source: InputFile) -> Iterator[Any]:
@@ -60,15 +58,15 @@ def _record_texts(source: InputFile) -> Iterator[str]:
     yield "".join(lines)
 
 
-def _unwrapped(record: Any) -> dict[str, Any]:
+def _item(record: Any) -> SizedItem:
     if not _is_struct(record):
         raise ContentError("an item must be a struct, such as {Item:{id:1.}}")
     members = _members(record)
     is_wrapper = members.keys() == {"Item"} and _is_struct(members["Item"])
-    return _members(members["Item"]) if is_wrapper else members
+    return check_record(_members(members["Item"]) if is_wrapper else members, _check)
 
 
-def _check(members: dict[str, Any]) -> tuple[Item, int]:
+def _check(members: dict[str, Any]) -> SizedItem:
     return check_item({name: _value(member) for name, member in members.items()})
 
 

@@ -13,17 +13,17 @@ from msgspec.json import Decoder, encode
 from msgspec.structs import replace
 
 from partiql.engine.errors import DynamoDBError
-from partiql.engine.values.model import Item, Json, Value
-from partiql.engine.values.plain import MISSING, check_plain_item, from_python, load
+from partiql.engine.values.model import Json, Value
+from partiql.engine.values.numbers import is_normal
+from partiql.engine.values.plain import MISSING, MissingType, check_plain_item, from_python, load
 from partiql.engine.values.validation import STORED, check_item, check_values
 from partiql.formats.datasets import (
-    Batches,
-    ColumnBatch,
+    Columns,
+    Content,
     Dataset,
-    ItemBatch,
     ItemCheck,
     Keys,
-    batched,
+    SizedItem,
     check_record,
     check_records,
     is_storable,
@@ -56,10 +56,10 @@ _TEMPLATE_MEMBERS = {"AWSTemplateFormatVersion", "Resources", "resources"}
 
 def read(source: InputFile) -> list[Dataset]:
     def dataset(find: Finder | None = None, table: str | None = None) -> Dataset:
-        return Dataset(source, partial(_batches, source, find), table)
+        return Dataset(source, partial(_content, source, find), table)
 
     def defined(description: Json, find: Finder) -> Dataset:
-        return replace(table_from(source, description), batches=dataset(find).batches)
+        return replace(table_from(source, description), content=dataset(find).content)
 
     if source.options.format == "jsonl":
         return [dataset()]
@@ -207,7 +207,7 @@ def _tables_of_request(cursor: JsonCursor) -> Iterator[str]:
 # Making items of the records.
 
 
-def _batches(source: InputFile, find: Finder | None, keys: Keys) -> Batches:
+def _content(source: InputFile, find: Finder | None, keys: Keys) -> Content:
     """Without `find`, the file is a series of records, or of arrays of records."""
     with closing(_records(source, find or JsonCursor.elements)) as records:
         first: Json = next(filter(_unwrapped, records), {})
@@ -224,7 +224,7 @@ def _batches(source: InputFile, find: Finder | None, keys: Keys) -> Batches:
     if rest:
         line, skipped = rest
         remaining = islice(_records(source, find or JsonCursor.elements, line), skipped, None)
-        yield from batched(source, map(_unwrapped, remaining), check)
+        yield from (check_record(_unwrapped(record), check) for record in remaining)
 
 
 def _unwrapped(record: Any) -> Any:
@@ -234,7 +234,7 @@ def _unwrapped(record: Any) -> Any:
     if len(record) == 1 and isinstance(request := record.get("PutRequest"), dict):
         record = request
     item = record.get("Item")
-    if isinstance(item, dict) and record.keys() - _RESPONSE_MEMBERS == {"Item"}:
+    if isinstance(item, dict) and (len(record) == 1 or len(record.keys() - _RESPONSE_MEMBERS) == 1):
         # {"Item": {"S": "a"}} is a whole item, whose key happens to be named Item.
         is_key = len(item) == 1 and any(type(item.get(tag)) is str for tag in "SNB")
         return record if is_key else item
@@ -255,11 +255,11 @@ def _type_tags(first: Json, keys: Keys, is_typed: bool) -> Mapping[str, str] | N
     return TAGS if is_typed or (keys.primary and _has_only_maps(first)) else None
 
 
-def _check_typed(tags: Mapping[str, str], attributes: Json) -> tuple[Item, int]:
+def _check_typed(tags: Mapping[str, str], attributes: Json) -> SizedItem:
     return check_item({name: typed_value(value, tags) for name, value in attributes.items()})
 
 
-def _check_plain(binary_keys: list[str], attributes: Json) -> tuple[Item, int]:
+def _check_plain(binary_keys: list[str], attributes: Json) -> SizedItem:
     """Plain JSON can only spell a binary key as base64 text."""
     texts = (name for name in binary_keys if type(attributes.get(name)) is str)
     return check_plain_item(attributes | {name: binary(attributes[name]) for name in texts})
@@ -325,7 +325,7 @@ class _BlockReader:
         wrapper = defstruct("wrapper", [("Item", record)], forbid_unknown_fields=True, gc=False)
         return wrapper if self._is_wrapped else record
 
-    def lines(self) -> Generator[ItemBatch | ColumnBatch, None, tuple[int, int] | None]:
+    def lines(self) -> Generator[SizedItem | Columns, None, tuple[int, int] | None]:
         line, size = 1, _QUERY_BLOCK_BYTES if self._decode_wanted else _BLOCK_BYTES
         with self._source.content() as content:
             while block := content.read(size):
@@ -333,13 +333,16 @@ class _BlockReader:
                 lines = range(line, line + block.count(b"\n") + (not block.endswith(b"\n")))
                 if len(rest) == _LONGEST_LINE:
                     return line, 0
-                if not (batch := self._columns(block) or self._items(block, lines)):
+                if columns := self._columns(block):
+                    yield columns
+                elif items := self._items(block, lines):
+                    yield from items
+                else:
                     return line, 0
-                yield batch
                 line = lines.stop
         return None
 
-    def array(self) -> Generator[ColumnBatch, None, tuple[int, int] | None]:
+    def array(self) -> Generator[Columns, None, tuple[int, int] | None]:
         """Only a query that names its attributes gains, since items need their line numbers."""
         count = 0
         with self._source.content() as content:
@@ -355,23 +358,24 @@ class _BlockReader:
                 if not (batch := self._columns(block, is_array=True)):
                     return 1, count
                 yield batch
-                count, block = count + len(batch), more
+                count, block = count + batch.count, more
         return None
 
-    def _columns(self, block: bytes, is_array: bool = False) -> ColumnBatch | None:
+    def _columns(self, block: bytes, is_array: bool = False) -> Columns | None:
         if not self._decode_wanted:
             return None
         try:
-            records = self._decode_wanted(b"\n".join(_split_array(block)) if is_array else block)
+            block = b"\n".join(_split_array(block)) if is_array else block
+            records = self._decode_wanted(block)
             records = list(map(attrgetter("Item"), records)) if self._is_wrapped else records
-            columns = {}
+            columns, needs_care = {}, False
             for field, name in self._fields.items():
                 values = list(map(attrgetter(field), records))
-                present = len(values) - sum(map(is_, values, repeat(MISSING)))
-                if block.count(encode(name)) > present:
-                    return None  # A record may have this name twice.
-                if not {dict, list}.isdisjoint(map(type, values)) and _NODE_BUFFER in block:
-                    return None
+                kinds = set(map(type, values))
+                absent = sum(map(is_, values, repeat(MISSING))) if MissingType in kinds else 0
+                # A name that is written more often than it was found may be twice in one record.
+                needs_care = needs_care or block.count(encode(name)) > len(values) - absent
+                needs_care = needs_care or bool(kinds & {dict, list} and _NODE_BUFFER in block)
                 if self._tags:
                     values = _plain_values(values, self._tags)
                 elif not is_storable(values):
@@ -379,9 +383,10 @@ class _BlockReader:
                 columns[name] = values
         except _FAILURES:
             return None
-        return ColumnBatch(len(records), columns)
+        is_sure = not needs_care or _all_records(_decode_lines, block)
+        return Columns(len(records), columns) if is_sure else None
 
-    def _items(self, block: bytes, lines: Sequence[int]) -> ItemBatch | None:
+    def _items(self, block: bytes, lines: Sequence[int]) -> Iterator[SizedItem] | None:
         check: ItemCheck = check_item
         records = self._decode_typed and _all_records(self._decode_typed, block)
         if not records:
@@ -406,6 +411,15 @@ def _all_records(decode: Callable[[bytes], list[Json]], block: bytes) -> list[Js
 
 
 def _plain_values(values: list[Any], tags: Mapping[str, str]) -> list[Any]:
+    """A column of DynamoDB JSON as plain values. Most columns have one type, and need no walk."""
+    with suppress(TypeError, ValueError):
+        (tag,) = set().union(*values)
+        contents = [value[tag] for value in values if value]
+        kinds = set(map(type, contents)) if len(contents) == len(values) else None
+        if (tag, kinds) in (("S", {str}), ("BOOL", {bool})) and tags is TAGS:
+            return contents
+        if (tag, kinds) == ("N", {str}) and tags is TAGS and all(map(is_normal, contents)):
+            return [Decimal(text) if "." in text else int(text) for text in contents]
     typed = [typed_value(value, tags) for value in values if value is not MISSING]
     plain = map(load, check_values(typed, STORED)[0])
     return [MISSING if value is MISSING else next(plain) for value in values]
@@ -428,22 +442,21 @@ def _last_element(block: bytes) -> int:
 
 
 def _model_table(source: InputFile, position: int, table: Any) -> Dataset:
-    def items() -> Iterator[Item]:
+    def items(keys: Keys) -> Content:
         """An item that several facets show is given once."""
         seen = set()
         for facets in ((), ("TableFacets", ...)):
             for record in _records(source, _at("DataModel", position, *facets, "TableData", ...)):
-                item = check_record(_unwrapped(record), _check_model_item)[0]
+                item, size = check_record(_unwrapped(record), _check_model_item)
                 if (text := repr(sorted(item.items()))) not in seen:
                     seen.add(text)
-                    yield item
+                    yield item, size
 
     source.line = 0
-    dataset = table_from(source, model_description(table))
-    return replace(dataset, batches=lambda keys: batched(source, items(), check_item))
+    return replace(table_from(source, model_description(table)), content=items)
 
 
-def _check_model_item(attributes: Json) -> tuple[Item, int]:
+def _check_model_item(attributes: Json) -> SizedItem:
     return check_item({name: _model_value(value) for name, value in attributes.items()})
 
 

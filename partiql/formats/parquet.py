@@ -14,7 +14,7 @@ from partiql.engine.values.model import Json
 from partiql.engine.values.numbers import number_text
 from partiql.engine.values.plain import MISSING
 from partiql.formats.arrow import JSON_TEXT, MARK, SET, library
-from partiql.formats.datasets import Batches, Dataset, batch_of_columns, records_of
+from partiql.formats.datasets import Content, Dataset, from_columns, records_of
 from partiql.formats.errors import ContentError, shown
 from partiql.formats.files import MAX_COLUMNS, InputFile, RecordTooLong
 from partiql.formats.json_values import DECODER
@@ -38,10 +38,10 @@ _LATEST_SECOND = 10**12
 
 def read(source: InputFile) -> list[Dataset]:
     source.unit = "row"
-    return [Dataset(source, lambda keys: _batches(source))]
+    return [Dataset(source, lambda keys: _content(source))]
 
 
-def _batches(source: InputFile) -> Batches:
+def _content(source: InputFile) -> Content:
     attributes, size, row = source.options.attributes, source.path.stat().st_size, 1
     with source.path.open("rb") as handle, _arrow_errors():
         open_file = _open(handle, size)
@@ -60,7 +60,7 @@ def _batches(source: InputFile) -> Batches:
                 source.line = 0
                 columns = reduce(_best_times, map(convert, same_batch))
                 rows = range(row, row := row + same_batch[0].num_rows)
-                yield batch_of_columns(source, same_batch[0].schema.names, columns, rows)
+                yield from from_columns(source, same_batch[0].schema.names, columns, rows)
                 source.progress(source.name, size * (row - 1) // max(total_rows, 1), size)
 
 

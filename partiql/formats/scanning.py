@@ -6,55 +6,32 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from partiql.engine.tables.chunks import Chunk
 from partiql.engine.values.model import Item
-from partiql.engine.values.plain import MISSING, dump
-from partiql.formats.datasets import ColumnBatch, ItemBatch, Keys, records_of
+from partiql.engine.values.plain import MISSING
+from partiql.formats.datasets import Columns, Content, Keys
 from partiql.formats.errors import TransferError, listed
 from partiql.formats.files import InputFile, no_progress, read_errors, refuse_database
 from partiql.formats.options import query_options
 from partiql.formats.readers import glob, is_manifest, matches, read_locations
 
+_CHUNK_ITEMS, _CHUNK_BYTES = 256, 1 << 20
 _FINE_TICK_NS = 50_000_000
 _COARSE_TICK_NS = 2_000_000_000
 """Some file systems keep whole seconds, and FAT only every other one."""
 
 
-def read_items(
+def read_chunks(
     location: str,
     attributes: frozenset[str] | None,
-    warn: Callable[[str], object] | None = None,
-    options: Mapping[str, Any] | None = None,
-) -> Iterator[list[Item]]:
-    """Batches of canonical items. Attributes other than `attributes` may be left out.
+    warn: Callable[[str], object],
+    options: Mapping[str, Any],
+) -> Iterator[Chunk]:
+    """The items at a location, numbered from 1. Others than `attributes` may be left out.
 
     `warn` is told of the readers' choices. Every fault is a TransferError.
     """
-    for batch in _batches(location, attributes, warn, options):
-        if isinstance(batch, ItemBatch):
-            yield batch.items
-        else:
-            columns = [[v if v is MISSING else dump(v) for v in c] for c in batch.columns.values()]
-            yield records_of(list(batch.columns), columns, batch.count)
-
-
-def read_columns(
-    location: str,
-    names: frozenset[str],
-    warn: Callable[[str], object] | None = None,
-    options: Mapping[str, Any] | None = None,
-) -> Iterator[tuple[int, dict[str, list[Any]]]]:
-    """For each batch, its number of items and the plain values of these attributes."""
-    for batch in _batches(location, names, warn, options):
-        yield len(batch), {name: batch.column(name) for name in names}
-
-
-def _batches(
-    location: str,
-    attributes: frozenset[str] | None,
-    warn: Callable[[str], object] | None,
-    options: Mapping[str, Any] | None,
-) -> Iterator[ItemBatch | ColumnBatch]:
-    checked = query_options(location, attributes, options or {})
+    checked, count = query_options(location, attributes, options), 0
 
     def open_input(path: Path) -> InputFile:
         if path.exists() and not path.is_file():
@@ -63,7 +40,7 @@ def _batches(
         return InputFile(path, str(path), checked, no_progress)
 
     for datasets in read_locations([location], open_input):
-        if datasets and not any(dataset.batches for dataset in datasets):
+        if datasets and not any(dataset.content for dataset in datasets):
             raise TransferError(f"{datasets[0].source.name} defines a table, but holds no items")
         if len(tables := {dataset.table: None for dataset in datasets}) > 1:
             raise TransferError(
@@ -73,14 +50,36 @@ def _batches(
         for dataset in datasets:
             source = dataset.source
             with source.locating_errors():
-                for batch in dataset.read(Keys()):
-                    while warn and source.notes:
+                for part in _gathered(dataset.read(Keys())):
+                    while source.notes:
                         warn(f"In {source.name}, {source.notes.pop(0)}.")
-                    yield batch
+                    size = part.count if isinstance(part, Columns) else len(part)
+                    numbers = range(count + 1, (count := count + size) + 1)
+                    if isinstance(part, Columns):
+                        absent = dict.fromkeys(attributes or (), [MISSING] * size)
+                        yield Chunk((), numbers, plain=absent | part.values)
+                    else:
+                        yield Chunk(part, numbers)
+
+
+def _gathered(content: Content) -> Iterator[list[Item] | Columns]:
+    """Columns as they come, and items in lists that take little memory."""
+    items, size = list[Item](), 0
+    for part in content:
+        if items and (type(part) is Columns or len(items) == _CHUNK_ITEMS or size > _CHUNK_BYTES):
+            yield items
+            items, size = [], 0
+        if isinstance(part, Columns):
+            yield part
+        else:
+            items.append(part[0])
+            size += part[1]
+    if items:
+        yield items
 
 
 def file_version(location: str) -> Hashable | None:
-    """A token that changes whenever what `read_items` gives may have; None if none can tell.
+    """A token that changes whenever what `read_chunks` gives may have; None if none can tell.
 
     A second write within one tick of the clock leaves a file's times as they are, so a file that
     has only just changed has no version.

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from partiql.formats import csv_layout, csv_reader
 from partiql.formats.errors import TransferError
-from partiql.formats.scanning import read_items
+from partiql.formats.scanning import read_chunks
 
 ROWS = [
     {"id": 1, "name": "Añn", "price": Decimal("1234.5"), "ok": True},
@@ -342,8 +342,8 @@ CELLS += ['"a""b"', '5"', '"x\n"', '"1,234.5"', "true", "[1]", '"', "1,2", "\r"]
 def test_the_shortcuts_agree_with_the_csv_module(work, monkeypatch, rows, end, size):
     def outcome(**options):
         try:
-            found = read_items("data", None, None, {"format": "csv", "header": True, **options})
-            return [item for batch in found for item in batch]
+            found = read_chunks("data", None, print, {"format": "csv", "header": True, **options})
+            return [item for chunk in found for item in chunk.stored]
         except TransferError as error:
             return str(error)
 

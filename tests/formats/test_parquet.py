@@ -9,7 +9,6 @@ from hypothesis import given, settings
 
 import partiql
 from partiql.formats import arrow, parquet
-from partiql.formats.scanning import read_items
 from partiql.shell.transfer import run_export
 from tests.formats.test_round_trips import fill, numbers, tables, texts, through_file
 from tests.formats.test_scanning import refusal, rows
@@ -105,8 +104,9 @@ def test_the_types_of_other_programs(work):
             "vector": [Decimal("1.5"), 2],
         }
     ]
-    assert list(read_items("data", frozenset({"kind", "absent"}))) == [[{"kind": {"S": "a"}}]]
-    assert list(read_items("data", frozenset())) == [[{}]]
+    db = partiql.connect(files=True)
+    assert list(db.sql("SELECT kind, absent FROM 'data'").items()) == [{"kind": {"S": "a"}}]
+    assert list(db.sql("SELECT VALUE count(*) FROM 'data'")) == [1]
 
 
 def test_a_fault_names_its_row(work):

@@ -1,4 +1,4 @@
-"""`read_items`, which is behind `FROM 'file'`."""
+"""`read_chunks`, which is behind `FROM 'file'`."""
 
 import gzip
 import json
@@ -11,8 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import partiql
+from partiql.engine.values.plain import MISSING
 from partiql.formats import json_reader, readers, scanning
-from partiql.formats.scanning import read_items
+from partiql.formats.scanning import read_chunks
 from tests.formats.test_csv import ROWS, SAVED_AS
 from tests.formats.test_json import FORMS, PLAIN, lines
 from tests.formats.test_s3_exports import FOLDER, export, line
@@ -20,11 +21,14 @@ from tests.formats.test_s3_exports import FOLDER, export, line
 ARRAY_VALUES = st.text('{}[],"', max_size=4) | st.sampled_from([1, [{"a": 1}, {}], {"c": {}}])
 
 
-def rows(location, *names, warn=None, **options):
+def rows(location, *names, warn=print, **options):
     """The rows of a file, cut down to `names` if there are any."""
-    batches = read_items(location, frozenset(names) or None, warn, options)
-    found = [partiql.item_to_python(item) for batch in batches for item in batch]
-    return [{name: row[name] for name in names or row if name in row} for row in found]
+    chunks = read_chunks(location, frozenset(names) or None, warn, options)
+    if not names:
+        return [partiql.item_to_python(item) for chunk in chunks for item in chunk.stored]
+    paths = [(name,) for name in names]
+    found = [row for chunk in chunks for row in zip(*chunk.columns(paths), strict=True)]
+    return [{n: v for n, v in zip(names, row, strict=True) if v is not MISSING} for row in found]
 
 
 def refusal(location, *names, **options):
@@ -109,8 +113,34 @@ def test_a_wanted_value_is_read_as_an_import_would(work):
 
 def test_only_what_is_wanted_is_decoded(work):
     work.write("data", '{"a": 1.50, "b": 1e999}\n')
-    assert list(read_items("data", frozenset("a"))) == [[{"a": {"N": "1.5"}}]]
-    assert list(read_items("data", frozenset())) == [[{}]]
+    assert rows("data", "a") == [{"a": Decimal("1.5")}]
+    assert list(partiql.connect(files=True).sql("SELECT VALUE count(*) FROM 'data'")) == [1]
+
+
+SPELLINGS = ["1.50", "-0.0", "1e2", "1e999", "7" * 39, '"a"', '"\\ud800"', "true", "null", "NaN"]
+SPELLINGS += ['{"": 1}', '{"a": 1, "a": 2}', "[" * 30 + "]" * 30, "[" * 40 + "]" * 40, "[]", "{}"]
+TYPED_SPELLINGS = ['{"S": "a"}', '{"S": 1}', '{"N": "1.50"}', '{"N": "7"}', '{"N": "x"}', '"S"']
+TYPED_SPELLINGS += ['{"BOOL": true}', '{"S": "a", "N": "1"}', "{}", '{"M": {"a": {"N": "1"}}}']
+
+
+@settings(max_examples=80)
+@given(st.data(), st.booleans())
+def test_columns_give_what_whole_items_give(work, data, is_typed):
+    def answer(query):
+        try:
+            return repr(list(partiql.connect(files=True).sql(query)))
+        except partiql.TransferError as error:
+            return str(error)
+
+    nestings = st.sampled_from(["%s"] if is_typed else ["%s", "[%s]", '{"a": %s}', '{"b": [%s]}'])
+    spelt = st.builds(
+        str.__mod__, nestings, st.sampled_from([SPELLINGS, TYPED_SPELLINGS][is_typed])
+    )
+    cells = data.draw(st.lists(spelt, min_size=1, max_size=2))
+    work.write("data", "".join(f'{{"a": {cell}}}\n' for cell in cells))
+    file = "read_json('data', format => 'dynamodb-json')" if is_typed else "'data'"
+    query = f"SELECT t.a, t.a.a AS b, t.a[0] AS c, t.a.b[0] AS d FROM {file} t"
+    assert answer(query) == answer(f"{query} WHERE size(t) >= 0")
 
 
 names = st.sampled_from(["a", "b", "Item", 'q"', "é", "Buffer"])
