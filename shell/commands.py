@@ -10,13 +10,13 @@ from typing import Literal
 
 from partiql import AccessDeniedException, Database, Item, from_python
 from partiql.formats.files import COMPRESSORS, refuse_database
-from partiql.grammar.tokens import quote_name
 from partiql.shell.arguments import positive_number
 from partiql.shell.blocks import Block
 from partiql.shell.errors import ShellError, Terminated
 from partiql.shell.parameters import parse_assignment
 from partiql.shell.registry import Argument, Names, Registry, split_words
-from partiql.shell.render.output import FORMATS, Redirect
+from partiql.shell.render.output import FORMATS, Output, Redirect
+from partiql.shell.render.results import quote_table
 from partiql.shell.render.terminal import Color, abridged, note
 from partiql.shell.scripts import STDIN, read_script
 from partiql.shell.session import Quit, Shell
@@ -64,7 +64,8 @@ def show_help(shell: Shell, line: str) -> None:
     from partiql.shell.help import help_on
 
     page = help_on(" ".join(split_words(line)), COMMANDS)
-    shell.output.draw(lambda width: page)
+    # Help is not a result, so it goes to the screen even after `.once` or `.output`.
+    Output("table", shell.output.paged).draw(lambda width: page)
 
 
 @command(
@@ -110,8 +111,8 @@ def _table_row(db: Database, name: str) -> Item:
 def show_schema(shell: Shell, tables: list[str]) -> None:
     """Show keys and indexes as CREATE TABLE."""
     results = [
-        shell.db.sql(f"SHOW CREATE TABLE {quote_name(table)}")
-        for table in tables or shell.db.table_names()
+        shell.db.sql(f"SHOW CREATE TABLE {quote_table(shell.db, table)}")
+        for table in tables or [*shell.db.table_names(), *shell.db.view_names()]
     ]
     shell.output.text(next(result)["statement"].removesuffix(";") + ";" for result in results)
 

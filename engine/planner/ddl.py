@@ -29,6 +29,7 @@ from partiql.engine.tables.schema import TYPE_WORDS, Index, KeyAttribute, Table,
 from partiql.engine.values.model import NULL, Item, Json, type_of
 from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Constant, Literal, Option, Parameter, Path, walk
+from partiql.grammar.printer import statement_to_sql
 from partiql.grammar.tokens import quote_name, unquote
 
 _KINDS: dict[type, str] = {
@@ -60,6 +61,8 @@ def run_definition(run: Run, statement: ast.Definition) -> tuple[tuple[str, ...]
     match statement:
         case ast.ShowTables():
             columns, rows = ("name",), zip(_all_names(run))
+        case ast.ShowCreateTable(name) if not name.steps and name.name in run.workspace.views:
+            columns, rows = ("statement",), [(_create_view_sql(run.workspace.views[name.name]),)]
         case ast.ShowCreateTable(name):
             columns, rows = ("statement",), [(create_table_sql(_shown_table(run, name)),)]
         case ast.Describe(name):
@@ -452,6 +455,11 @@ def create_table_sql(table: Table) -> str:
     ]
     body = ",\n".join(f"    {line}" for line in lines)
     return f"CREATE TABLE {quote_name(table.name)} (\n{body}\n)"
+
+
+def _create_view_sql(view: ast.CreateView) -> str:
+    names = f" ({', '.join(map(quote_name, view.names))})" if view.names else ""
+    return f"CREATE VIEW {quote_name(view.name)}{names} AS {statement_to_sql(view.query)}"
 
 
 def create_index_sql(table: Table, index: Index) -> str:

@@ -75,12 +75,16 @@ def _show_summary(result: Result, rows: list[Item], output: Output, db: Database
     views = []
     if any(row["type"]["S"] == "entity" for row in rows):
         table = result.plan.access_paths[0].table
-        holder, name = db.locate(table)
-        prefix = table.removesuffix(name) if holder in db.attached.values() else ""
-        source = ".".join(map(quote_name, [prefix[:-1], name] if prefix else [table]))
+        (holder, name), source = db.locate(table), quote_table(db, table)
         keys = holder.schema(name).primary.key_names
         views = entity_views(rows, source, keys, {table, *db.view_names(), *db.attached})
     output.draw(partial(summary, rows, views))
+
+
+def quote_table(db: Database, table: str) -> str:
+    """A table's name for a statement. A dot may follow a database's name, or be part of its own."""
+    parts = [table] if db.locate(table)[0] is db else table.split(".", 1)
+    return ".".join(map(quote_name, parts))
 
 
 def _key_names(result: Result, db: Database) -> list[str]:
@@ -123,6 +127,8 @@ def units_used(stats: Stats) -> list[str]:
 
 def written(result: Result) -> str:
     """What a write has done, such as `37 items updated`."""
+    if result.kind == "COPY":
+        return f"{counted(result.stats.items_returned, 'row')} copied"
     items = counted(result.stats.items_written, "item")
     if result.kind in ITEM_WRITES:
         return f"{items} {ITEM_WRITES[result.kind]}"

@@ -40,3 +40,19 @@ def test_a_dry_run_copies_nothing_and_a_misspelt_name_leaves_no_file(run, shop):
     assert run(shop, "--dry-run", "-c", "COPY app TO 'app.csv'").status == 0
     assert run("-c", "ATTACH 'shpo.db' AS shop; SELECT * FROM shop.app").status == 1
     assert not Path("app.csv").exists() and not Path("shpo.db").exists()
+
+
+def test_schema_shows_a_view_a_temporary_table_and_an_attached_one(run, shop, orders, attach):
+    view = "CREATE VIEW quick (dish) AS SELECT title FROM app WHERE minutes < 45 AND sk = 'info';\n"
+    script = f"{attach}{view}CREATE TEMP TABLE kept AS SELECT * FROM app;\n.schema "
+    assert run(shop, "-c", script + "quick").out == view
+    assert run(shop, "-c", script).out.endswith(");\n" + view)
+    assert run(shop, "-c", script + "kept temp.kept").out == "CREATE TEMP TABLE kept;\n" * 2
+    assert run(shop, "-c", script + "prod.orders").out == run(orders.location, "-c", ".schema").out
+
+
+def test_copy_gives_its_count(run, orders):
+    all_rows = "COPY orders TO 'all.json' (format => 'dynamodb-json')"
+    assert run(orders.location, "-c", all_rows).err == "10 rows copied\n"
+    one = ".timer on\nCOPY (SELECT id FROM orders WHERE id = 1) TO 'one.csv'"
+    assert run(orders.location, "-c", one).err.startswith("1 row copied · ")

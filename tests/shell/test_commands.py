@@ -254,3 +254,10 @@ def test_help_on_functions(run):
     assert {*partiql.FUNCTION_NAMES} <= {*re.findall(r"\w+", run("-c", ".help functions").out)}
     assert run("-c", ".help UPPER()").out.startswith(partiql.FUNCTION_HELP["upper"].signature)
     assert "Did you mean .help SUMMARIZE?" in run("-c", ".help sumarize").err
+
+
+@pytest.mark.parametrize("file", ["out.parquet", "out.csv"])
+def test_help_goes_to_the_screen_and_leaves_once_for_the_next_result(run, shop, file):
+    done = run(shop, stdin=f".once {file}\n.help .once\n{TITLE}")
+    assert done.out.startswith(".once ") and "Soup" not in done.out
+    assert run("--format", "jsonl", "-c", f"SELECT * FROM '{file}'").rows == [{"title": "Soup"}]
