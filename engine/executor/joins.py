@@ -5,7 +5,8 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate, chain, count, repeat
+from heapq import merge
+from itertools import accumulate, chain, count, groupby, repeat
 from operator import itemgetter
 from typing import Any
 
@@ -42,6 +43,8 @@ READ_AHEAD = 32 * BATCH
 """How many rows of the left side a join may hold, to learn which keys it needs of the right."""
 _NUMBER = Field()
 """In a RIGHT or FULL join, each row of the right side is numbered, so that matches can be noted."""
+_KEY_TEXTS = {"has": "{1} IN {0}", "in": "{0} IN {1}"}
+_serial_numbers = count()
 _LOWEST, _HIGHEST = (-1,), (99,)
 """These sort before and after every `sort_key`, and stand for the open end of an interval."""
 
@@ -171,10 +174,12 @@ class Join(Pairing, kw_only=True):
     correlated subquery that starts with this join reads its table once."""
     left_keys: list[Expr] = []  # noqa: RUF012
     right_keys: list[Expr] = []  # noqa: RUF012
-    null_matches: Sequence[bool] = ()
-    """For each key, whether it is compared with IS NOT DISTINCT FROM."""
-    by_members: bool = False
-    """Whether its one left key is a list, each member of which is looked for."""
+    key_tests: Sequence[str] = ()
+    """For each pair of keys, "=", "same" for IS NOT DISTINCT FROM, "has" if the left one is a list
+    with the right one among its members, or "in" for the reverse."""
+    by_any_key: bool = False
+    """Whether one pair of keys is enough to find a candidate, as for `a.email = b.email OR
+    a.phone = b.phone`. Only then may keys be lists."""
     sieve: int | None = None
     """If set, the scan on the right drops each item whose value for this key no left row has."""
 
@@ -183,27 +188,30 @@ class Join(Pairing, kw_only=True):
 
     @cached_property
     def _left_keys(self) -> OverBatch:
-        if self.by_members:
-            return compile_column(self.left_keys[0], self.left.layout)
-        return compile_join_keys(self.left_keys, self.null_matches, self.left.layout)
+        return self._compile_keys(self.left_keys, "has", self.left.layout)
 
     @cached_property
     def _right_keys(self) -> OverBatch:
-        return compile_join_keys(self.right_keys, self.null_matches, self.right.layout)
+        return self._compile_keys(self.right_keys, "in", self.right.layout)
 
-    def _filled(self, batches: Batches, run: Run, numbers: Any = None) -> HashTable[Row]:
-        table: HashTable[Row] = HashTable(run.budget)
+    def _compile_keys(self, keys: list[Expr], of_list: str, layout: list[Field]) -> OverBatch:
+        if self.by_any_key:
+            return _compile_all_keys(keys, [test == of_list for test in self.key_tests], layout)
+        return compile_join_keys(keys, [test == "same" for test in self.key_tests], layout)
+
+    def _fill(self, table: HashTable[Row], batches: Batches, run: Run, numbers: Any = None) -> Any:
         for batch in filter(None, batches):
+            keys = self._right_keys(batch, run)
             rows = [(*row, next(numbers)) for row in batch] if numbers else batch
-            table.add(self._right_keys(batch, run), rows)
+            if self.by_any_key:  # A row goes under all its keys, with a number for `_each_once`.
+                numbered = zip(keys, zip(_serial_numbers, rows, strict=False), strict=True)
+                keys, rows = [*chain.from_iterable(keys)], [r for own, r in numbered for _ in own]
+            table.add(keys, rows)
         return table
 
     def _candidates(self, table: HashTable[Row], batch: list[Row], run: Run) -> Candidates:
         keys, find = self._left_keys(batch, run), table.find
-        if not self.by_members:
-            return map(find, keys)
-        lists = (dict.fromkeys(map(hash_key, members_of(value) or ())) for value in keys)
-        return (chain.from_iterable(find(key) or () for key in some) for some in lists)
+        return (_each_once(map(find, own)) for own in keys) if self.by_any_key else map(find, keys)
 
     def rows(self, run: Run, wanted: int | None = None) -> Batches:
         if self.kind in ("RIGHT", "FULL"):
@@ -232,8 +240,9 @@ class Join(Pairing, kw_only=True):
         return self._with_table_of(self.right, batches, only, run)
 
     def _with_table_of(self, right: Any, batches: Any, only: Sought | None, run: Run) -> WithTables:
-        def fill() -> HashTable[Row]:
-            return self._filled(right.rows(run, None, only) if only else right.rows(run), run)
+        def fill() -> Any:
+            rows = right.rows(run, None, only) if only else right.rows(run)
+            return self._fill(HashTable(run.budget), rows, run)
 
         if first := next(batches, None):  # Without a row on the left, the right is never read.
             table = fill() if only else remembered(run, self, self.depends_on, fill)
@@ -241,7 +250,8 @@ class Join(Pairing, kw_only=True):
 
     def _rows_with_unmatched(self, run: Run) -> Batches:
         others = Spool(run.budget, self.right.rows(run))
-        table, matched = self._filled(others.batches(), run, count()), bytearray(len(others))
+        table = self._fill(HashTable(run.budget), others.batches(), run, count())
+        matched = bytearray(len(others))
         for batch in filter(None, self.left.rows(run)):
             candidates = self._candidates(table, batch, run)
             yield from self._pair(batch, candidates, run, table.batch_size, matched)
@@ -252,14 +262,35 @@ class Join(Pairing, kw_only=True):
             yield [tuple([MISSING if n is None else row[n] for n in places]) for row in unmatched]
 
     def explain(self, args: Args) -> list[str]:
-        pairs = zip(self.right_keys, self.left_keys, strict=True)
-        test = " IN " if self.by_members else " = "
-        on = " AND ".join(to_sql(right, args) + test + to_sql(left, args) for right, left in pairs)
-        title = "HashJoin" if type(self) is Join else type(self).__name__
-        is_plain = type(self) is Join and not on
-        return self._described(
-            "NestedLoopJoin" if is_plain else title + f" ON {on}" * bool(on), args
+        on = (" OR " if self.by_any_key else " AND ").join(
+            _KEY_TEXTS.get(test, "{1} = {0}").format(to_sql(left, args), to_sql(right, args))
+            for left, test, right in zip(self.left_keys, self.key_tests, self.right_keys)  # noqa: B905
         )
+        title = type(self).__name__
+        if type(self) is Join:
+            title = "HashJoin" if on else "NestedLoopJoin"
+        return self._described(title + f" ON {on}" * bool(on), args)
+
+
+def _compile_all_keys(exprs: list[Expr], are_lists: list[bool], layout: list[Field]) -> OverBatch:
+    """A function that gives each row a set of keys: one for each value, or member of a list."""
+    compute = compile_rows(exprs, layout)
+
+    def keys_of(row: Row) -> set[Hashable]:
+        return {
+            (place, hash_key(member))
+            for place, value in enumerate(row)
+            for member in (members_of(value) or () if are_lists[place] else (value,))
+            if not is_unknown(member)
+        }
+
+    return lambda rows, run: list(map(keys_of, compute(rows, run)))
+
+
+def _each_once(found: Iterable[Iterable[Any] | None]) -> Iterator[Row]:
+    """Merges the numbered rows that were found under several keys."""
+    merged = merge(*filter(None, found), key=itemgetter(0))
+    return (next(copies)[1] for _, copies in groupby(merged, itemgetter(0)))
 
 
 class RangeJoin(Join, kw_only=True):
@@ -349,7 +380,7 @@ class LookupJoin(Join, kw_only=True):
 
     def _new_keys(self, batch: list[Row], done: set[Hashable], run: Run) -> dict[Hashable, Row]:
         rows = self._key_values(batch, run)
-        if self.by_members:
+        if self.by_any_key:  # It has one key, which is a list.
             rows = [(member,) for (value,) in rows for member in members_of(value) or ()]
         keys = hash_keys(list(zip(*rows, strict=True)), len(rows))
         return {key: row for key, row in zip(keys, rows, strict=True) if key not in done}
@@ -362,5 +393,4 @@ class LookupJoin(Join, kw_only=True):
                 yield run
 
         slots = [slot for slot in self.slots if slot is not None]
-        for rows in filter(None, access.rows_in(run, access.chunks_for(run, bindings(), None))):
-            found.add(self._right_keys(rows, run), rows)
+        self._fill(found, access.rows_in(run, access.chunks_for(run, bindings(), None)), run)

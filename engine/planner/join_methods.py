@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from msgspec.structs import asdict, replace
@@ -12,12 +13,12 @@ from partiql.engine.executor.joins import Join, LookupJoin, RangeJoin
 from partiql.engine.executor.operators import Operator
 from partiql.engine.executor.scan import Scan
 from partiql.engine.expressions import bound
-from partiql.engine.expressions.analysis import is_volatile, may_be_time
+from partiql.engine.expressions.analysis import is_volatile, may_be_time, may_fail
 from partiql.engine.expressions.operators import MIRRORED
 from partiql.engine.planner.access_paths import best_candidate
 from partiql.engine.planner.scope import Binding, outer_values
 from partiql.grammar import nodes
-from partiql.grammar.nodes import Expr, Path, walk
+from partiql.grammar.nodes import Expr, Path, conjuncts, walk
 
 
 def choose_joins(plan: Operator, binding: Binding) -> Operator:
@@ -42,17 +43,22 @@ def _across(join: Join, term: Expr) -> Iterator[tuple[Expr, str, Expr]]:
             bound.Outer,
             nodes.ListExpr,
         ):
-            tests = [(choices, "has", one)]
+            tests = [(choices, "has", one), (one, "in", choices)]
         case _:
             tests = []
     for left, symbol, right in () if is_volatile(term) else tests:
         own, other = bound.fields_in(left), bound.fields_in(right)
-        is_left = set(join.left.layout).issuperset(own) and (own or _is_outer(left))
-        if is_left and other and set(join.right.layout).issuperset(other) and not _is_outer(right):
+        is_left = set(join.left.layout).issuperset(own) and (own or has_outer_value(left))
+        if (
+            is_left
+            and other
+            and set(join.right.layout).issuperset(other)
+            and not has_outer_value(right)
+        ):
             yield left, symbol, right
 
 
-def _is_outer(expr: Expr) -> bool:
+def has_outer_value(expr: Expr) -> bool:
     return any(type(node) is bound.Outer for node in walk(expr))
 
 
@@ -61,7 +67,7 @@ def _with_keys(join: Join) -> Join:
     rest = []
     for term in join.terms:
         key = next((test for test in _across(join, term) if test[1] in ("=", "same")), None)
-        if key and may_be_time(nodes.ListExpr(key[::2])):
+        if key and _has_time(*key[::2]):
             # Text is hashed as the time that it spells. The term stays too, since two spellings of
             # one instant have the same hash but are not equal as text.
             left, right = (bound.Instant(side, "join", span=side.span) for side in key[::2])
@@ -71,33 +77,45 @@ def _with_keys(join: Join) -> Join:
             keys.append(key)
         else:
             rest.append(term)
-    for term in () if keys else rest:
-        keys = [
-            t for t in _across(join, term) if t[1] == "has" and not any(map(may_be_time, t[::2]))
-        ]
-        if keys:
-            break
+    alternatives = [] if keys else next(filter(None, (_alternatives(join, t) for t in rest)), [])
+    keys = keys or alternatives
     return replace(
         join,
         terms=rest,
         left_keys=[left for left, _, _ in keys],
+        key_tests=[symbol for _, symbol, _ in keys],
         right_keys=[right for _, _, right in keys],
-        null_matches=[symbol == "same" for _, symbol, _ in keys],
-        by_members=any(symbol == "has" for _, symbol, _ in keys),
+        by_any_key=bool(alternatives),
     )
+
+
+def _alternatives(join: Join, term: Expr) -> list[tuple[Expr, str, Expr]]:
+    """A key for an IN, or one for each branch of an OR. Nothing, if some branch has none."""
+
+    def keys_in(branch: Expr) -> Iterator[tuple[Expr, str, Expr]]:
+        for place, part in enumerate(conjuncts(branch)):
+            for left, symbol, right in _across(join, part):
+                is_guarded = place and may_fail(left, right)  # as `1 / n` is after `n <> 0 AND`
+                if symbol in ("=", "has", "in") and not (is_guarded or _has_time(left, right)):
+                    yield left, symbol, right
+
+    branches = term.terms if isinstance(term, nodes.Or) else [term]
+    keys = [key for branch in branches for key in islice(keys_in(branch), 1)]
+    return keys if len(keys) == len(branches) else []
+
+
+def _has_time(*sides: Expr) -> bool:
+    return any(map(may_be_time, sides))
 
 
 def _by_range(join: Join) -> Join | None:
     ends: list[Any] = [None] * 4
     for left, symbol, right in (test for term in join.terms for test in _across(join, term)):
-        if symbol[0] in "<>" and not (may_be_time(left) or may_be_time(right)):
+        if symbol[0] in "<>" and not _has_time(left, right):
             own, other = (0, 3) if symbol[0] == "<" else (1, 2)
             ends[own], ends[other] = left, right
-    if (
-        join.by_members
-        or join.kind in ("RIGHT", "FULL")
-        or not (all(ends) if join.left_keys else any(ends))
-    ):
+    is_bounded = all(ends) if join.left_keys else any(ends)
+    if join.by_any_key or join.kind in ("RIGHT", "FULL") or not is_bounded:
         return None
     return RangeJoin(**asdict(join), ends=tuple(ends))
 
@@ -108,10 +126,12 @@ def _by_lookup(join: Join, binding: Binding) -> Join | None:
     scan = join.right
     if not (type(scan) is Scan and scan.index and join.kind in ("INNER", "LEFT")):
         return None
+    if join.by_any_key and join.key_tests != ["has"]:
+        return None
     given: dict[str, tuple[int, bound.Outer]] = {}
     for place, path in enumerate(map(scan.read.with_paths, join.right_keys)):
         if type(path) is Path and not (
-            path.steps or join.null_matches[place] or path.name in given
+            path.steps or join.key_tests[place] == "same" or path.name in given
         ):
             given[path.name] = place, binding.new_slot(join.left_keys[place])
     tests = {name: nodes.Compare("=", Path(name), slot) for name, (_, slot) in given.items()}
@@ -134,13 +154,13 @@ def sieve_joins(plan: Operator, binding: Binding) -> Operator:
     plan = plan.with_inputs(partial(sieve_joins, binding=binding))
     if not (isinstance(plan, Join) and type(plan) in (Join, LookupJoin)):
         return plan
-    if not isinstance(plan.right, Scan) or plan.by_members or outer_values(plan):
+    if not isinstance(plan.right, Scan) or plan.by_any_key or outer_values(plan):
         return plan
     for number, (left, right) in enumerate(zip(plan.left_keys, plan.right_keys, strict=True)):
         is_plain = (
             type(left) is bound.ColumnRef and type(right) is bound.ColumnRef and right.field.path
         )
-        if is_plain and not plan.null_matches[number]:
+        if is_plain and plan.key_tests[number] == "=":
             return replace(plan, sieve=number)
     return plan
 

@@ -125,7 +125,7 @@ class _Graph:
             if isinstance(own, Scan) and own.index and self._is_keyed(own, equalities):
                 lookup = own.read.source.estimate(self._binding.run).lookup_cost
                 joining = min(joining, rows * lookup * _SCANNED)
-            is_hashed = equalities or any(_is_sought(own, t) for t in self.joining(done, number))
+            is_hashed = any(map(_can_hash, self.joining(done, number)))
             cost += joining + rows * (1 if is_hashed else self._rows[number])
             rows = after
         return cost + rows
@@ -170,14 +170,10 @@ def _is_equality(term: Expr) -> bool:
     return type(term) is nodes.Same or (type(term) is SqlCompare and term.operator == "=")
 
 
-def _is_sought(right: Operator, term: Expr) -> bool:
-    """`x IN list` can be hashed only one way: with `x` on the right, and the list on the left."""
-    own = set(right.layout)
-    return (
-        type(term) is SqlIn
-        and own.isdisjoint(fields_in(term.choices))
-        and own.issuperset(fields_in(term.operand))
-    )
+def _can_hash(term: Expr) -> bool:
+    """Whether a hash join can serve the condition: an equality, an IN, or an OR of those."""
+    branches = map(nodes.conjuncts, term.terms if isinstance(term, nodes.Or) else [term])
+    return all(any(_is_equality(t) or type(t) is SqlIn for t in branch) for branch in branches)
 
 
 def _items(source: Source, binding: Binding) -> int:

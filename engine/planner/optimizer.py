@@ -29,12 +29,17 @@ from partiql.engine.executor.sort import Sort, TopN
 from partiql.engine.executor.subqueries import Subquery
 from partiql.engine.executor.window import Window
 from partiql.engine.expressions.analysis import is_volatile, may_fail
-from partiql.engine.expressions.bound import Audited, ColumnRef, Field, Outer, fields_in
+from partiql.engine.expressions.bound import Audited, ColumnRef, Field, fields_in
 from partiql.engine.planner.access_paths import best_candidate, choose_access_paths, drop_sorts
-from partiql.engine.planner.join_methods import choose_joins, note_dependencies, sieve_joins
+from partiql.engine.planner.join_methods import (
+    choose_joins,
+    has_outer_value,
+    note_dependencies,
+    sieve_joins,
+)
 from partiql.engine.planner.join_order import order_joins
 from partiql.engine.planner.nearest import check_searches, choose_searches
-from partiql.engine.planner.scope import Binding
+from partiql.engine.planner.scope import Binding, outer_values
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, children, conjuncts, rewrite, walk
 
@@ -211,23 +216,34 @@ def _filtered(plan: Operator, terms: list[Expr]) -> Operator:
 
 
 def decorrelate(plan: Operator, binding: Binding, is_limited: bool = False) -> Operator:
-    """A scan that tests an outer value becomes a join with it, whose table is read only once.
+    """In a subquery, a test of an outer value becomes a join, whose other side is read only once.
 
     Under a LIMIT, a read by key or a vector search stays, since it needs only its first items.
     """
-    if not isinstance(plan, Scan):
-        is_limited = isinstance(plan, Limit) or (is_limited and not isinstance(plan, Aggregate))
-        return plan.with_inputs(partial(decorrelate, binding=binding, is_limited=is_limited))
-    outer, steady = _divided(plan.terms, lambda t: any(type(node) is Outer for node in walk(t)))
-    if not outer or plan.read.source.vector_index:
-        return plan
-    if (
-        is_limited
-        and plan.index
-        and (plan.table.vector_indexes or best_candidate(plan, binding).keyed)
-    ):
-        return plan
-    return Join(left=OneRow(), right=replace(plan, terms=steady), terms=outer)
+    if isinstance(plan, Scan | Filter) or (isinstance(plan, Unnest) and plan.kind == "INNER"):
+        movable, staying = _divided(plan.terms, _can_move)
+        outer, steady = _divided(movable, has_outer_value)
+        rest = (
+            _filtered(plan.input, steady) if type(plan) is Filter else replace(plan, terms=steady)
+        )
+        if outer and _is_steady(rest) and not _is_read_by_key(plan, binding, is_limited):
+            return _filtered(Join(left=OneRow(), right=rest, terms=outer), staying)
+    is_limited = isinstance(plan, Limit) or (is_limited and not isinstance(plan, Aggregate))
+    return plan.with_inputs(partial(decorrelate, binding=binding, is_limited=is_limited))
+
+
+def _is_read_by_key(scan: Operator, binding: Binding, is_limited: bool) -> bool:
+    if not isinstance(scan, Scan):
+        return False
+    if is_limited and scan.index:
+        return bool(scan.table.vector_indexes) or best_candidate(scan, binding).keyed
+    return bool(scan.read.source.vector_index)
+
+
+def _is_steady(plan: Operator) -> bool:
+    """Whether the plan gives the same rows for each outer row."""
+    exprs = [expr for operator in operators_in(plan) for expr in operator.expressions()]
+    return not outer_values(plan) and not is_volatile(*exprs)
 
 
 def prune_columns(plan: Operator, binding: Binding) -> Operator:

@@ -61,6 +61,18 @@ SHAPES = {
         "SELECT k, a, (SELECT COUNT(*) FROM two z LEFT JOIN {y} y ON y.a = z.a AND y.k < x.k"
         " WHERE y.b = z.b) AS b FROM {x} x"
     ),
+    "correlated unnest": (
+        "SELECT k, a, (SELECT COUNT(*) FROM {y} y, [y.a, y.b] n WHERE n = x.a AND {q}) AS b"
+        " FROM {x} x"
+    ),
+    "correlated group": (
+        "SELECT k, a, (SELECT SUM(y.k) FROM (SELECT COUNT(*) AS k, z.a, MAX(z.b) AS b FROM {y} z"
+        " WHERE z.k < x.k OR {p} GROUP BY z.a) y WHERE {on}) AS b FROM {x} x"
+    ),
+    "correlated common table": (
+        "WITH c AS (SELECT k, a, b FROM {x} x)"
+        " SELECT k, a, (SELECT SUM(y.k) FROM c y WHERE {on} AND {q}) AS b FROM c x"
+    ),
     "lateral": (
         "SELECT x.k, x.a, l.k AS b FROM {x} x LEFT JOIN LATERAL"
         " (SELECT y.k FROM {y} y WHERE {on} ORDER BY y.k LIMIT 2) l ON l.k > 2"
@@ -82,6 +94,8 @@ JOINS = [
     *("x.a = y.a", "x.a = y.k", "x.k = y.k AND x.a = y.a", "x.a = y.a AND x.k < y.k"),
     *("x.b IS NOT DISTINCT FROM y.a", "y.k IN (x.a, x.b)", "x.k IN (y.a, y.b)", "x.k + 8 < y.k"),
     *("y.k BETWEEN x.a AND x.b", "x.k BETWEEN y.a AND y.b + 2", "(x.a = y.k OR x.k = y.b)"),
+    "((x.a = y.b AND x.k > 3) OR x.k IN (y.a, y.k) OR y.a = x.b + 1)",
+    "(x.a = y.a OR x.b = y.b) AND x.k <= y.k + 3 AND y.k <= x.k + 3",
     "x.a = y.a AND x.k <= y.k + 3 AND y.k <= x.k + 3",
 ]
 
@@ -199,12 +213,22 @@ def test_a_random_condition_is_tested_for_each_joined_row(keeping, condition):
     assert any(count % 18 for count in counts.values())
 
 
+def test_a_random_subquery_is_run_again_for_each_outer_row(keeping):
+    chosen = "(SELECT y.k, y.a FROM two y ORDER BY random() LIMIT 9)"
+    text = f"SELECT (SELECT SUM(s.k) FROM {chosen} s WHERE s.k >= x.k - 99) AS k FROM one x"
+    assert len(set(rows(keeping, text))) > 1
+
+
 @pytest.mark.parametrize(
     "text",
     [
         "SELECT x.k, y.b FROM one x JOIN two y ON x.a = y.a OR (x.a = y.a AND y.b = 1)",
         "SELECT x.k, y.k AS a FROM one x LEFT JOIN two y ON x.a IS NOT DISTINCT FROM y.b",
         "SELECT (SELECT COUNT(y.k) FROM two z LEFT JOIN one y ON z.k = y.a + x.k) AS k FROM one x",
+        "SELECT x.k, y.b FROM one x, two y WHERE x.k = y.k OR (y.b <> 0 AND x.a = 2 / y.b)",
+        "SELECT (SELECT COUNT(*) FROM two y LEFT JOIN [y.a] n ON n = x.a) AS k FROM one x",
+        "WITH c AS (SELECT b FROM two)"
+        " SELECT (SELECT COUNT(*) FROM c y WHERE y.b <> 0 AND 2 / y.b = x.b) AS k FROM c x",
         "SELECT n AS k FROM range(5000) n ORDER BY n % 1000, n LIMIT 3 OFFSET 4",
     ],
 )

@@ -54,6 +54,15 @@ def calls_of(db, text):
         "SELECT * FROM orders o JOIN people p ON o.buyer = ANY(p.bought)",
         "SELECT * FROM people p JOIN orders o ON o.buyer IN (p.id, p.code + 1)",
         "SELECT * FROM people p WHERE EXISTS (SELECT * FROM orders WHERE buyer IN p.bought)",
+        "SELECT * FROM orders o LEFT JOIN people p ON o.id IN p.bought",
+        "SELECT * FROM people p JOIN orders o ON o.buyer = p.code OR (o.id = p.id AND o.buyer > 1)",
+        "WITH c AS (SELECT buyer, id FROM orders)"
+        " SELECT * FROM c a WHERE id >= (SELECT MAX(id) FROM c b WHERE b.buyer = a.buyer)",
+        "WITH c AS (SELECT buyer, COUNT(*) AS n FROM orders GROUP BY buyer)"
+        " SELECT (SELECT n FROM c WHERE c.buyer = p.code) AS n FROM people p",
+        "SELECT * FROM orders o WHERE EXISTS (SELECT * FROM people p, p.bought b WHERE b = o.id)",
+        "SELECT * FROM people p WHERE EXISTS (SELECT * FROM"
+        " (SELECT abs(id) AS n FROM orders o WHERE o.buyer = p.code) s WHERE s.n <= p.id)",
         "SELECT MAX(id) OVER (ORDER BY code ROWS 500 PRECEDING) FROM people",
     ],
 )
@@ -75,6 +84,13 @@ def _is_in(value, choices):
     ("condition", "matches"),
     [
         ("b.x IN a.x", lambda a, b: _is_in(b.get("x"), a.get("x"))),
+        ("a.x IN b.x", lambda a, b: _is_in(a.get("x"), b.get("x"))),
+        (
+            "a.id = b.id + 1 OR a.id IN b.x OR b.id IN a.x",
+            lambda a, b: (
+                a["id"] == b["id"] + 1 or _is_in(a["id"], b.get("x")) or _is_in(b["id"], a.get("x"))
+            ),
+        ),
         ("b.id IN a.x", lambda a, b: _is_in(b["id"], a.get("x"))),
         ("b.id IN (a.x, a.id, 2)", lambda a, b: _is_in(b["id"], [a.get("x"), a["id"], 2])),
         (
