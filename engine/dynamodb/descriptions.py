@@ -162,9 +162,10 @@ def _index_description(backend: LocalBackend, table: Table, index: Index) -> Jso
     }
     if index.local:
         return description
+    description["IndexStatus"] = "ACTIVE"
     if not isinstance(index, VectorIndex):
         description |= _throughput(index_settings(table, index), backend.clock.now())
-    return description | {"IndexStatus": "ACTIVE"}
+    return description
 
 
 def _throughput(stored: Json, now: float) -> Json:
