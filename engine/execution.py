@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 
-from partiql.engine.dynamodb.partiql.dry_run import DryRun, dry_run
+from partiql.engine.dynamodb.partiql.plans import DryRun, dry_run
 from partiql.engine.errors import DynamoDBError, StorageError, ValidationException
 from partiql.engine.executor.run import MAIN, TEMP, Run, Workspace
 from partiql.engine.executor.writes import WriteOne

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from partiql.engine.dynamodb.partiql.prepare import check_parameters, wrong_parameter_count
+from partiql.engine.dynamodb.partiql.dialect import check_parameters, wrong_parameter_count
 from partiql.engine.errors import DynamoDBError, ValidationException
 from partiql.engine.planner.plan import is_read
 from partiql.engine.statement_cache import Template, literal_value, lookup, parse_afresh

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
-from partiql.engine.dynamodb.partiql.dry_run import DryRun
-from partiql.engine.dynamodb.partiql.write_plan import returned_rows
+from partiql.engine.dynamodb.partiql.plans import DryRun, returned_rows
 from partiql.engine.execution import Execution
 from partiql.engine.executor.operators import Batches
 from partiql.engine.executor.row_shapes import NO_ROWS, RowShape

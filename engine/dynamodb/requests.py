@@ -37,6 +37,9 @@ from partiql.engine.values.distances import SCORES
 from partiql.engine.values.model import Json
 from partiql.engine.values.validation import text_size
 
+REQUESTS: dict[str, dict[str, RequestShape]] = {}
+"""The operations, under the name of the module in `operations/` that answers them."""
+
 # Which faults an operation reports, where it does not simply list them all
 
 _LEGACY_DEPTH = 63
@@ -227,7 +230,7 @@ _WRITE = {
     "ConditionExpression": text(),
     **_PLACEHOLDERS,
 }
-_ITEMS = {
+REQUESTS["items"] = {
     "PutItem": on_items(_put_or_delete_refusal, **_WRITE, Item=required(ITEM)),
     "GetItem": on_items(_bad_name_alone, TableName=NAME_OR_ARN, **_CAPACITY, **_KEY, **_GET),
     "UpdateItem": on_items(
@@ -252,7 +255,7 @@ _PAGE = {
     **_PROJECTED,
     **_PLACEHOLDERS,
 }
-_QUERIES = {
+REQUESTS["queries"] = {
     "Query": on_items(
         _first_fault_alone,
         **_PAGE,
@@ -280,6 +283,7 @@ _SEARCH_VECTORS = on_items(
     ProjectionExpression=text(),
     **_PLACEHOLDERS,
 )
+REQUESTS["vectors"] = {"SearchVectors": _SEARCH_VECTORS}
 
 _STATEMENT = {
     "Statement": required(text(1, limits.MAX_STATEMENT_LENGTH)),
@@ -293,6 +297,7 @@ EXECUTE_STATEMENT = on_items(
     ConsistentRead=FLAG,
     NextToken=text(1, 32768),
 )
+REQUESTS["statements"] = {"ExecuteStatement": EXECUTE_STATEMENT}
 
 
 def _by_table(entry: Shape, most: int) -> Shape:
@@ -305,7 +310,7 @@ _PUT_OR_DELETE = structure(
 )
 _BATCH_WRITES = list_of(_PUT_OR_DELETE, 1, limits.MAX_BATCH_WRITES, terse=True)
 _BATCH_STATEMENT = structure(**_STATEMENT, ConsistentRead=FLAG, **_ON_FAILURE)
-_BATCHES = {
+REQUESTS["multi_item"] = {
     "BatchGetItem": on_items(
         _request_items_first,
         **_CAPACITY,
@@ -341,7 +346,7 @@ _WRITE_ACTIONS = {
     "Delete": structure(**_KEYED, **_CONDITIONAL),
     "Update": structure(**_KEYED, UpdateExpression=required(text()), **_CONDITIONAL),
 }
-_TRANSACTIONS = {
+REQUESTS["multi_item"] |= {
     "TransactGetItems": on_items(
         **_CAPACITY, TransactItems=_actions(True, Get=required(structure(**_KEYED, **_PROJECTED)))
     ),
@@ -473,7 +478,7 @@ CREATE_TABLE = writes(
     **_across_accounts("GlobalTableSourceArn", "GlobalTableSettingsReplicationMode"),
     VectorIndexes=list_of(_VECTOR_INDEX),
 )
-_TABLES = {
+REQUESTS["tables"] = {
     "CreateTable": CREATE_TABLE,
     "DescribeTable": reads(_absent_name_alone, TableName=_UTF16_NAME),
     "ListTables": reads(Limit=integer(1, 100), ExclusiveStartTableName=NAME),
@@ -488,7 +493,7 @@ _TABLES = {
 }
 
 _RESOURCE = {"ResourceArn": required(text(1, 1283))}
-_RESOURCES = {
+REQUESTS["resources"] = {
     "TagResource": writes(**_RESOURCE, Tags=required(_TAGS)),
     "UntagResource": writes(**_RESOURCE, TagKeys=required(list_of(text()))),
     "ListTagsOfResource": reads(**_RESOURCE, NextToken=text()),
@@ -501,7 +506,7 @@ _RESOURCES = {
     "GetResourcePolicy": reads(**_RESOURCE),
     "DeleteResourcePolicy": writes(**_RESOURCE, ExpectedRevisionId=text(1, 255)),
 }
-_TIME_TO_LIVE = {
+REQUESTS["time_to_live"] = {
     "UpdateTimeToLive": writes(
         **_TABLE, TimeToLiveSpecification=required(structure(Enabled=required(FLAG), **_ATTRIBUTE))
     ),
@@ -512,7 +517,7 @@ _OPTIONAL_ARN = text(37, 1024)
 _ARN = required(_OPTIONAL_ARN)
 _SHARD_ID = text(28, 65)
 _STARTS = ("TRIM_HORIZON", "LATEST", "AT_SEQUENCE_NUMBER", "AFTER_SEQUENCE_NUMBER", "AT_TIMESTAMP")
-_STREAMS = {
+REQUESTS["streams"] = {
     "ListStreams": reads(TableName=NAME, Limit=integer(1), ExclusiveStartStreamArn=_OPTIONAL_ARN),
     "DescribeStream": reads(
         StreamArn=_ARN,
@@ -548,7 +553,7 @@ MAX_RECOVERY_DAYS = 35
 _RECOVERY = structure(
     PointInTimeRecoveryEnabled=required(FLAG), RecoveryPeriodInDays=integer(1, MAX_RECOVERY_DAYS)
 )
-_BACKUPS = {
+REQUESTS["backups"] = {
     "CreateBackup": writes(**_TABLE, BackupName=required(NAME)),
     "DescribeBackup": reads(BackupArn=_ARN),
     "DeleteBackup": writes(BackupArn=_ARN),
@@ -579,7 +584,7 @@ _SWITCH_KINESIS = writes(**_TABLE, StreamArn=_ARN, EnableKinesisStreamingConfigu
 _GLOBAL_TABLE = {"GlobalTableName": required(NAME)}
 _NEEDS_S3 = RequestShape("Ignored")
 _hex_token = partial(text, most=1024, pattern=re.compile("([0-9a-f]{16})+"))
-_INERT = {
+REQUESTS["inert"] = {
     "UpdateContributorInsights": writes(
         **_TABLE,
         IndexName=NAME,
@@ -633,19 +638,3 @@ _INERT = {
     "DescribeLimits": reads(),
     "DescribeEndpoints": reads(),
 }
-
-REQUESTS: dict[str, dict[str, RequestShape]] = {
-    "statements": {"ExecuteStatement": EXECUTE_STATEMENT},
-    "items": _ITEMS,
-    "queries": _QUERIES,
-    "vectors": {"SearchVectors": _SEARCH_VECTORS},
-    "batches": _BATCHES,
-    "transactions": _TRANSACTIONS,
-    "tables": _TABLES,
-    "resources": _RESOURCES,
-    "time_to_live": _TIME_TO_LIVE,
-    "streams": _STREAMS,
-    "backups": _BACKUPS,
-    "inert": _INERT,
-}
-"""The operations, under the name of the module in `operations/` that answers them."""

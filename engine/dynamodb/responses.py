@@ -1,13 +1,16 @@
 """The parts that the responses of several operations have, such as the consumed capacity."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import TypeVar
 
+from partiql.engine.errors import DynamoDBError, TransactionCanceledException, ValidationException
 from partiql.engine.storage.records import copy_item
 from partiql.engine.tables.arns import table_name_of
-from partiql.engine.tables.capacity import Capacity
+from partiql.engine.tables.capacity import Capacity, write_units
+from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import Table
+from partiql.engine.tables.vectors import billed_size
 from partiql.engine.tables.writes import Write
 from partiql.engine.values.model import Item, Json
 from partiql.engine.values.order import identity
@@ -26,7 +29,7 @@ def wants_old_on_failure(request: Json) -> bool:
 
 
 def with_capacity(response: Json, request: Json, capacity: Capacity) -> Json:
-    """For an operation on one table, which is reported by its ARN if the request gave that."""
+    """Add `ConsumedCapacity` for one table, under its ARN if the request named it by that."""
     (report,) = capacity.report(request)
     report["TableName"] = request.get("TableName", report["TableName"])
     return response | {"ConsumedCapacity": report}
@@ -36,13 +39,13 @@ def with_capacities(
     response: Json,
     request: Json,
     capacity: Capacity | None,
-    spelled: Iterable[str],
+    table_names: Iterable[str],
     also_as: str | None = None,
 ) -> Json:
-    """For a batch or a transaction. `spelled` has the names or ARNs that the request gave."""
+    """For a batch or a transaction. Each table is reported by the name or ARN in `table_names`."""
     if capacity is None:
         return response
-    given = {table_name_of(name): name for name in spelled}
+    given = {table_name_of(name): name for name in table_names}
     reports = [r | {"TableName": given[r["TableName"]]} for r in capacity.report(request, also_as)]
     return response | {"ConsumedCapacity": reports}
 
@@ -64,3 +67,34 @@ def all_collection_metrics(request: Json, writes: Iterable[tuple[str, Write]]) -
             found.setdefault(table, {})[identity(partition)] = metrics
     listed = {table: list(collections.values()) for table, collections in found.items()}
     return {"ItemCollectionMetrics": listed} if listed else {}
+
+
+def cancellation_reason(error: DynamoDBError) -> Json:
+    """An error as a cancellation reason, or as the `Error` of a batch entry."""
+    is_invalid = isinstance(error, ValidationException)
+    code = "ValidationError" if is_invalid else error.code.removesuffix("Exception")
+    return {"Code": code, "Message": error.message, **error.members}
+
+
+def all_or_cancel(outcomes: Sequence[T | DynamoDBError]) -> list[T]:
+    """The outcomes if none is an error; otherwise cancel, with a reason for each."""
+    passed = [outcome for outcome in outcomes if not isinstance(outcome, DynamoDBError)]
+    if len(passed) == len(outcomes):
+        return passed
+    reasons = [
+        cancellation_reason(o) if isinstance(o, DynamoDBError) else {"Code": "None"}
+        for o in outcomes
+    ]
+    raise TransactionCanceledException(
+        "Transaction cancelled, please refer cancellation reasons for specific reasons "
+        f"[{', '.join(entry['Code'] for entry in reasons)}]",
+        CancellationReasons=reasons,
+    )
+
+
+def failure_units(backend: LocalBackend, write: Write) -> float:
+    """What a write costs that fails its condition."""
+    stored = backend.evaluate(Write("check", write.table, write.key, write.item))
+    if write.table.vector_indexes:
+        return write_units(max(billed_size(write.table, i or {}) for i in (stored.old, write.item)))
+    return write_units(max(stored.old_size, write.size))

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from math import isfinite
 from typing import Any, Literal, TypeVar
 
@@ -65,6 +65,7 @@ class Violation(Struct, frozen=True):
 
 
 Violations = list[Violation]
+Control = Literal["reads", "writes"] | None
 Refusal = Callable[[Violations, Json], ValidationException]
 
 
@@ -106,16 +107,12 @@ def _list_all(faults: Violations, request: Json) -> ValidationException:
 class RequestShape(Shape, frozen=True):
     refusal: Refusal = _list_all
     """Makes the error for a request's violations. Some operations report only one of them."""
-    control: Literal["reads", "writes"] | None = None
+    control: Control = None
     """Set for the control plane, which works on tables and their settings rather than on items."""
 
 
-def text(least: int | None = None, most: int | None = None, **more: Any) -> Shape:
-    return Shape("String", least, most, **more)
-
-
-def integer(least: int | None = None, most: int | None = None, **more: Any) -> Shape:
-    return Shape("Integer", least, most, **more)
+text = partial(Shape, "String")
+integer = partial(Shape, "Integer")
 
 
 def enum(*choices: str, **more: Any) -> Shape:
@@ -140,16 +137,13 @@ def required(shape: Shape) -> Shape:
     return replace(shape, required=True)
 
 
-def on_items(refusal: Refusal = _list_all, /, **members: Shape) -> RequestShape:
-    return RequestShape("Structure", members=members, refusal=refusal)
+def _request(control: Control, refusal: Refusal = _list_all, /, **members: Shape) -> RequestShape:
+    return RequestShape("Structure", members=members, refusal=refusal, control=control)
 
 
-def reads(refusal: Refusal = _list_all, /, **members: Shape) -> RequestShape:
-    return RequestShape("Structure", members=members, refusal=refusal, control="reads")
-
-
-def writes(refusal: Refusal = _list_all, /, **members: Shape) -> RequestShape:
-    return RequestShape("Structure", members=members, refusal=refusal, control="writes")
+on_items = partial(_request, None)
+reads = partial(_request, "reads")
+writes = partial(_request, "writes")
 
 
 def check_request(shape: RequestShape, request: Json) -> Json:

@@ -11,9 +11,9 @@ from functools import cached_property, partial
 from itertools import chain, count, islice
 from typing import Any, NamedTuple, Protocol
 
+from partiql.engine.dynamodb.key_rules import wrong_key_type
 from partiql.engine.dynamodb.partiql.dialect import check_set_operand
-from partiql.engine.dynamodb.partiql.read_plan import wrong_key_type
-from partiql.engine.dynamodb.partiql.write_plan import AS_WRITE, check_item_has_key, returned_rows
+from partiql.engine.dynamodb.partiql.plans import AS_WRITE, check_item_has_key, returned_rows
 from partiql.engine.errors import ConditionalCheckFailedException, ValidationException
 from partiql.engine.executor.operators import Batches, Operator, Values, compile_count, in_batches
 from partiql.engine.executor.run import ROW_NUMBER, Run

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from partiql.engine.dynamodb.partiql.dialect import table_and_index
-from partiql.engine.dynamodb.partiql.prepare import find_index, find_table
+from partiql.engine.dynamodb.partiql.plans import find_index, find_table
 from partiql.engine.errors import AccessDeniedException, refuse
 from partiql.engine.executor.run import MAIN, TEMP, Run, Workspace
 from partiql.engine.executor.sources import TableSource, given_name, stored_name

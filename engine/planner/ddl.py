@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from partiql.engine.dynamodb.definitions import VECTOR, key_types
 from partiql.engine.dynamodb.operations.registry import find_operation
 from partiql.engine.dynamodb.partiql.dialect import table_and_index
-from partiql.engine.dynamodb.partiql.prepare import find_index, find_table
+from partiql.engine.dynamodb.partiql.plans import find_index, find_table
 from partiql.engine.errors import (
     DynamoDBError,
     ResourceInUseException,

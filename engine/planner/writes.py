@@ -14,7 +14,7 @@ from partiql.engine.dynamodb.partiql.dialect import (
     check_path,
     dotted_name_hint,
 )
-from partiql.engine.dynamodb.partiql.write_plan import check_returning
+from partiql.engine.dynamodb.partiql.plans import check_returning
 from partiql.engine.errors import refuse
 from partiql.engine.executor import writes
 from partiql.engine.executor.operators import Operator, Project, Values, operators_in

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from partiql.engine.dynamodb.descriptions import attribute_definitions, index_definitions
-from partiql.engine.dynamodb.operations.tables import CREATE_TABLE
+from partiql.engine.dynamodb.requests import CREATE_TABLE
 from partiql.engine.dynamodb.settings import new_table
 from partiql.engine.dynamodb.shapes import check_request
 from partiql.engine.errors import AccessDeniedException, UnknownOperationException

@@ -7,10 +7,15 @@ from typing import Annotated, Any
 
 from msgspec import DecodeError, Meta, Struct, msgpack
 
-from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement
-from partiql.engine.dynamodb.partiql.prepare import check_parameters, prepare
-from partiql.engine.dynamodb.partiql.read_plan import KeyedRead, ReadPlan, plan_read
-from partiql.engine.dynamodb.partiql.write_plan import WritePlan, plan_write, returned_rows
+from partiql.engine.dynamodb.partiql.dialect import ValidatedStatement, check_parameters, prepare
+from partiql.engine.dynamodb.partiql.plans import (
+    KeyedRead,
+    ReadPlan,
+    WritePlan,
+    plan_read,
+    plan_write,
+    returned_rows,
+)
 from partiql.engine.dynamodb.responses import with_capacity
 from partiql.engine.errors import DynamoDBError, ResourceNotFoundException, ValidationException
 from partiql.engine.expressions.evaluate import Predicate

@@ -9,7 +9,6 @@ from partiql.engine.dynamodb.descriptions import find_table, table_description
 from partiql.engine.dynamodb.operations import resources
 from partiql.engine.dynamodb.operations.backups import back_up_deleted_table
 from partiql.engine.dynamodb.operations.streams import close_stream, open_stream
-from partiql.engine.dynamodb.requests import CREATE_TABLE as CREATE_TABLE
 from partiql.engine.dynamodb.requests import GROUP_CHANGES, TABLE_CHANGES, THROUGHPUTS
 from partiql.engine.dynamodb.responses import first_page
 from partiql.engine.dynamodb.settings import PROVISIONED, READ, WRITE, billing_mode, index_settings

@@ -1,15 +1,17 @@
-"""The DynamoDB dialect as a check over the tree: every refusal that needs no table.
+"""From a text and its parameters to a checked statement: every refusal that needs no table.
 
-The parser accepts more than DynamoDB runs. This module walks a statement from left to right, as
-DynamoDB does, so a statement with several faults gets the refusal that AWS would give.
+The parser accepts more than DynamoDB runs. `_DialectChecker` walks a statement from left to right,
+as DynamoDB does, so a statement with several faults gets the refusal that AWS would give.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from msgspec import Struct
 
-from partiql.engine import statement_cache
+from partiql.engine import errors, statement_cache
 from partiql.engine.dynamodb.shapes import NAME_PATTERN
 from partiql.engine.errors import INVALID, Reason, ValidationException, refuse
 from partiql.engine.expressions import operands
@@ -18,8 +20,11 @@ from partiql.engine.expressions.functions.dynamodb import CONDITION_FUNCTIONS, U
 from partiql.engine.expressions.operands import Check, operand_checks
 from partiql.engine.expressions.paths import check_disjoint, flat_name
 from partiql.engine.limits import MAX_DEPTH, MAX_OPERATORS
-from partiql.engine.values.model import SET_TYPES, Args, type_of
-from partiql.engine.values.validation import NESTING
+from partiql.engine.statement_cache import Literals, Template
+from partiql.engine.tables.backend import Backend
+from partiql.engine.tables.schema import Index
+from partiql.engine.values.model import SET_TYPES, Args, Value, type_of
+from partiql.engine.values.validation import NESTING, Rules, check_values
 from partiql.grammar import nodes
 from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Action, Expr, Node, Path, Span, walk
@@ -55,6 +60,8 @@ _OTHER_TYPES = {
     for name in names.split()
 }
 """The type names that DynamoDB parses after IS but does not run, with what it calls each."""
+_STORABLE = Rules(legacy_wording=True)
+_COMPARABLE = Rules(MAX_DEPTH + 1, legacy_wording=True)
 
 
 class ValidatedStatement(Struct):
@@ -78,16 +85,79 @@ class ValidatedStatement(Struct):
     """About how much memory a plan for it takes."""
 
 
-def check_statement(
-    template: statement_cache.Template, args: Args, check_index: Callable[[str, str], None]
-) -> ValidatedStatement:
-    """Refuse what DynamoDB refuses, in its order. `check_index` may refuse a named index."""
+def check_parameters(parameters: Sequence[Any] | None) -> tuple[list[Value], int]:
+    """The canonical parameters, and their total size, which saves an INSERT measuring them again.
+
+    A statement may compare with a value that is nested one level too deep to be stored. The size
+    is then 0, which tells an INSERT to check its item in full.
+    """
+    if not parameters:
+        return [], 0
+    try:
+        return check_values(parameters, _STORABLE)
+    except ValidationException as error:
+        if error.reason is not Reason.TOO_DEEP:
+            raise
+        return check_values(parameters, _COMPARABLE)[0], 0
+
+
+def prepare(
+    backend: Backend,
+    text: str,
+    parameters: list[Value],
+    in_transaction: bool = False,
+    parsed: tuple[Template, Literals] | None = None,
+) -> tuple[Template, ValidatedStatement, Args]:
+    """Parse and check a statement. `parsed` is what `lookup` gave, if the caller has called it.
+
+    A template is checked in full once. After that, only the checks of values run. A refusal is
+    always made from a fresh parse, since its message may quote a position in this very text.
+    """
+    template, literals = parsed or statement_cache.lookup(text)
+    if not in_transaction and type(template.statement) is nodes.Call:
+        raise ValidationException(EXISTS_ELSEWHERE)
+    checked: ValidatedStatement | None = template.checked
+    if checked is not None and len(parameters) == template.parameter_count:
+        args = [*parameters, *literals] if literals else parameters
+        try:
+            for check in checked.checks:
+                check(args)
+        except ValidationException:
+            pass  # The full check below finds the same fault.
+        else:
+            return template, checked, args
+    try:
+        return _check(backend, template, parameters, literals)
+    except ValidationException:
+        if template.text == text:
+            raise
+    template, literals = statement_cache.parse_afresh(text)
+    return _check(backend, template, parameters, literals)
+
+
+def _check(
+    backend: Backend, template: Template, parameters: list[Value], literals: Literals
+) -> tuple[Template, ValidatedStatement, Args]:
+    count = template.parameter_count
+    args: list[Any] = [*parameters[:count], *[None] * (count - len(parameters)), *literals]
     for node in walk(template.statement):
         _check_syntax(node)
-    checker = _DialectChecker(template.text, args, check_index)
+    checker = _DialectChecker(backend, template.text, args)
     checked = checker.statement(template.statement)
     checked.checks, checked.size = checker.checks, template.size
-    return checked
+    if len(parameters) > count and checked.kind != "SELECT":
+        raise wrong_parameter_count(template.statement)
+    if all(literals):  # A number out of range is None. In ORDER BY, only the plan refuses it.
+        template.checked = checked
+    return template, checked, args
+
+
+def wrong_parameter_count(statement: Node) -> ValidationException:
+    error = ValidationException(statement_cache.WRONG_PARAMETER_COUNT)
+    for node in walk(statement):
+        if isinstance(node, nodes.Literal) and node.text == "'?'":
+            return error.at(node.span, "'?' in quotes is a string. A parameter is a bare ?.")
+    return error
 
 
 def table_and_index(source: Expr, text: str) -> tuple[str, str | None]:
@@ -105,6 +175,14 @@ def table_and_index(source: Expr, text: str) -> tuple[str, str | None]:
     if not all(3 <= len(name) <= 255 and NAME_PATTERN.fullmatch(name) for name in names):
         raise refuse(BAD_NAME, source.span, dotted_name_hint(names) if source.steps else None)
     return names[0], names[1] if source.steps else None
+
+
+def check_not_composite(index: Index | None) -> None:
+    if index and index.is_composite:
+        raise ValidationException(
+            "PartiQL statements cannot be executed on tables with multi-attribute HASH keys or "
+            "multi-attribute RANGE keys."
+        )
 
 
 def dotted_name_hint(parts: Iterable[object]) -> str:
@@ -135,12 +213,15 @@ def check_set_operand(action: Action, args: Args) -> None:
 
 
 class _DialectChecker:
-    """Among `args`, None stands for a parameter that was not sent or a number out of range."""
+    """Checks one statement, and gathers the checks that each later run must repeat.
 
-    def __init__(self, text: str, args: Args, check_index: Callable[[str, str], None]) -> None:
+    Among `args`, None stands for a parameter that was not sent or a number out of range.
+    """
+
+    def __init__(self, backend: Backend, text: str, args: Args) -> None:
+        self._backend = backend
         self._text = text
         self._args = args
-        self._check_index = check_index
         self.checks: list[Check] = []
 
     def _on_every_run(self, checks: Iterable[Check]) -> None:
@@ -180,8 +261,9 @@ class _DialectChecker:
         for column in select.columns:
             _check_no_alias(column.alias, column.span)
         _check_clauses(select)
-        if index:
-            self._check_index(table, index)
+        if index:  # AWS makes this one check of the table before it looks at the rest.
+            with suppress(errors.ResourceNotFoundException):
+                check_not_composite(self._backend.describe(table).index(index))
 
         columns: tuple[Path, ...] = ()
         if select.columns[0].expr != nodes.Star():
@@ -457,7 +539,7 @@ def check_path(expr: Expr) -> nodes.Path:
 
 
 def _map_entries(expr: nodes.MapExpr, where: str) -> Iterator[tuple[str, Expr]]:
-    """A name is checked only when its entry is taken, so that faults come in written order."""
+    """Each name and value. Names are checked as they are yielded, so faults come in order."""
     names = set()
     for name, member in zip(expr.names, expr.members, strict=True):
         if not (isinstance(name, nodes.Constant) and "S" in name.value):
