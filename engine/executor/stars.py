@@ -19,18 +19,21 @@ from partiql.grammar.tokens import quote_name
 
 
 class SelectItem(Struct):
-    """One entry of a select list."""
+    """One entry of a select list: a column or a star."""
 
     name: str
+    """A column's name. For a star, the prefix of a member whose name is taken, as in `o.id`."""
     expr: Expr
     written: Expr
     is_generated: bool = False
     """Whether we made the name up, as with `_2`."""
     is_star: bool = False
-    """A star: it gives a map's members, and `name` goes in front of one whose name is taken."""
     excluded: frozenset[str] = frozenset()
+    """The members that a star leaves out."""
+    source: Any = None
+    """The binder's `Relation` whose members a star gives, if it has one."""
     is_replaced: bool = False
-    """A star's column whose own name a listed column has taken."""
+    """True for the `a` that the star gives in `SELECT s.*, 1 AS a`. It is never stored."""
 
 
 class RowLayout(Struct):
@@ -40,7 +43,7 @@ class RowLayout(Struct):
 
 
 class RowMap(Applied, frozen=True):
-    """Its operands are the values of the outputs in `layout`."""
+    """A whole row as one map. The operands are the values of the select items in `layout`."""
 
     layout: Opaque
 
@@ -91,7 +94,8 @@ def _row_map(layout: RowLayout, named: set[str], run: Any, *values: Any) -> dict
 def _spread(
     row: dict[str, Any], members: dict[str, Any], star: SelectItem, named: set[str], is_stored: bool
 ) -> None:
-    """A named column replaces a star's member. Between two stars, neither may be lost."""
+    """Adds a star's members to the row. If another star has given the same name, a result shows
+    both values, and a write is refused unless they are equal."""
     for name, member in members.items():
         if name in star.excluded:
             continue

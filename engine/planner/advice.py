@@ -1,9 +1,10 @@
-"""The rewrite or the index that would let DynamoDB read by key, where it would scan."""
+"""Advice for a statement that DynamoDB would answer by a scan: a rewrite, or else a new index."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from partiql.engine.dynamodb.key_rules import is_keyed
 from partiql.engine.executor.key_ranges import cover
@@ -21,7 +22,8 @@ _UNCHECKED = " Check these names and types with SUMMARIZE first: an index refuse
 
 
 def advice(scan: Scan, run: Run, classic: bool = False) -> list[str]:
-    """With `classic`, for a caller of the Scan operation, who has no FROM to change."""
+    """Indexes that exist are offered before a new one. With `classic`, the advice is for a caller
+    of the Scan operation, who has no FROM to change."""
     if scan.read.notes:
         return scan.read.notes
     current = scan.read.source.index or scan.table.primary
@@ -43,11 +45,13 @@ def advice(scan: Scan, run: Run, classic: bool = False) -> list[str]:
 
 
 def _steps(candidate: Candidate, current: Index, args: Args, classic: bool) -> Iterator[str]:
-    index, table = candidate.index, candidate.scan.table
+    """What the user must change for DynamoDB to read by the candidate's key."""
+    index = candidate.index
     if classic:
         yield f"Query the index {index.name}" if index.name else "Query the table"
     elif index != current:
-        yield "write FROM " + ".".join(f'"{name}"' for name in (table.name, index.name) if name)
+        names = filter(None, (*_table_name(candidate), index.name))
+        yield "write FROM " + ".".join(f'"{name}"' for name in names)
     if index != current and not candidate.covers:
         yield "keep to the attributes that it projects"
     if not is_keyed(candidate.condition, index, args):
@@ -60,8 +64,14 @@ def _steps(candidate: Candidate, current: Index, args: Args, classic: bool) -> I
         )
 
 
+def _table_name(candidate: Candidate) -> list[str]:
+    """The parts of the name by which a statement reaches the table, such as `prod.orders`."""
+    source: Any = candidate.scan.read.source
+    return [source.database, source.own_name] if source.database else [source.own_name]
+
+
 def _why_not(candidate: Candidate, steps: str) -> str:
-    """An index that fits the condition, but that no planner may choose."""
+    """The advice for an index that fits the condition, but might leave out matching items."""
     index = candidate.index
     if not index.complete:
         return (
@@ -77,9 +87,9 @@ def _why_not(candidate: Candidate, steps: str) -> str:
 
 
 def _create(candidate: Candidate, steps: str) -> str:
-    index, table = candidate.index, candidate.scan.table
+    index, table = candidate.index, ".".join(map(quote_name, _table_name(candidate)))
     columns = ", ".join(f"{quote_name(a.name)} {TYPE_WORDS[a.type]}" for a in index.key)
-    statement = f"CREATE INDEX {index.name} ON {quote_name(table.name)} ({columns})"
+    statement = f"CREATE INDEX {index.name} ON {table} ({columns})"
     return f"To avoid a scan: {statement}; then {steps}."
 
 
@@ -106,7 +116,7 @@ def _is_fit_for_key(attribute: KeyAttribute, sample: list[Item]) -> bool:
 
 
 def _typed_attributes(condition: Expr, args: Args) -> Iterator[KeyAttribute]:
-    """The attributes that the condition's first branch sets against a value that a key can be."""
+    """The attributes that the condition's first branch compares with a possible key value."""
     branch = cover(condition, tuple(attribute_names(condition)))[0]
     types: dict[str, str] = {}
     for found in branch:

@@ -234,9 +234,11 @@ class SourceBinder:
                 return True
             if relation := outer.relation(expr.name):
                 # After `FROM app`, `app.inverse` is that table's index, and not a list to unnest.
-                table = relation.source and relation.source.table
-                indexes = table.all_indexes if table and table.name == expr.name else ()
-                is_index = any(expr.steps == (index.name,) for index in indexes)
+                is_index = (
+                    isinstance(source := relation.source, TableSource)
+                    and source.own_name == expr.name
+                    and any(expr.steps == (index.name,) for index in source.table.all_indexes)
+                )
                 return not is_index and (bool(expr.steps) or isinstance(_top(relation), Unnest))
         return False
 
@@ -317,13 +319,8 @@ def without_row_number(relation: Relation, plan: Operator) -> tuple[Relation, Op
     """A temporary table that has no key of its own is seen without the one that it was given."""
     if ROW_NUMBER not in relation.columns:
         return relation, plan
-    star = SelectItem(
-        "",
-        relation.whole(nodes.Star()),
-        nodes.Star(),
-        is_star=True,
-        excluded=frozenset([ROW_NUMBER]),
-    )
+    star = SelectItem("", relation.whole(nodes.Star()), nodes.Star(), is_star=True)
+    star.source, star.excluded = relation, frozenset([ROW_NUMBER])
     outer, plan = derived(BoundQuery(plan, [star], star=relation), relation.alias, relation.span)
     outer.has_alias, outer.source = relation.has_alias, relation.source
     return outer, plan
@@ -341,12 +338,11 @@ def derived(query: BoundQuery, alias: str, span: Span) -> tuple[Relation, Operat
     )
     relation.is_value, relation.is_open = query.is_value, query.is_open or query.is_value
     relation.inner, relation.paths = query.star, Extension(row.plan)
-    for output in () if query.is_value else outputs:
-        if output.is_star:
-            relation.excluded |= output.excluded if query.star else frozenset()
-        else:
-            relation.columns[output.name] = output.expr
-            relation.generated |= {output.name} if output.is_generated else set()
+    if not query.is_value:
+        relation.outputs = outputs
+        relation.columns = {output.name: output.expr for output in outputs if not output.is_star}
+    if query.star:
+        relation.excluded = next(output.excluded for output in outputs if output.is_star)
     return relation, relation.paths.plan
 
 

@@ -42,9 +42,8 @@ from partiql.engine.planner.grouping import (
     Regrouper,
     WindowExtractor,
     grouping_sets,
-    order_phrase,
     sort_columns,
-    with_census,
+    with_type_counts,
 )
 from partiql.engine.planner.scope import (
     Binding,
@@ -52,13 +51,31 @@ from partiql.engine.planner.scope import (
     Clause,
     Correlation,
     Extension,
+    Relation,
     Scope,
+    find_field,
     outer_values,
 )
-from partiql.engine.planner.select_list import bind_outputs, check_names_differ, rename
+from partiql.engine.planner.select_list import (
+    bind_outputs,
+    bind_value,
+    check_names_differ,
+    only_star,
+    rename,
+)
 from partiql.grammar import nodes
 from partiql.grammar import statements as ast
-from partiql.grammar.nodes import Call, Expr, Path, Star, all_of, attribute_names, rewrite, walk
+from partiql.grammar.nodes import (
+    NOWHERE,
+    Call,
+    Expr,
+    Path,
+    Star,
+    all_of,
+    attribute_names,
+    rewrite,
+    walk,
+)
 from partiql.grammar.printer import to_sql
 
 
@@ -205,7 +222,9 @@ class Binder:
 
         def last_round() -> BoundQuery:
             own = [Field(column(field)) for field in fields]
-            return _over(sets.Given(slot, own, f"LastRound {name}"), own, start)
+            rows = _over(sets.Given(slot, own, f"LastRound {name}"), own, start)
+            rows.outputs[0].source = None  # Later rounds may have names that the first lacks.
+            return rows
 
         self.sources.common = {**self.sources.common, name: last_round}
         later = self.rows_of(_union_of(union, tuple(steps)), outer, is_renamed=True)
@@ -222,7 +241,7 @@ class Binder:
             slots=[slot.slot],
             span=table.span,
         )
-        return _over(recursion, fields, start)
+        return _over(recursion, fields, start, later)
 
     def _set_operation(
         self, written: ast.SetOperation, outer: Correlation | None, is_renamed: bool
@@ -230,10 +249,11 @@ class Binder:
         if written.order_by or written.limit or written.offset:
             return self._sorted_set_operation(written, outer)
         first = self.rows_of(written.operands[0], outer, is_renamed)
-        operands = [first.projected()]
+        queries = [first]
         for operand in written.operands[1:]:
             other = self.rows_of(operand, outer, is_renamed=not first.is_open)
-            operands.append(_matched(first, other, operand).projected())
+            queries.append(_matched(first, other, operand))
+        operands = [query.projected() for query in queries]
         fields = [Field(*exprs) for exprs in zip(*(o.exprs for o in operands), strict=True)]
         operation = sets.SetOperation(
             output=fields,
@@ -242,7 +262,7 @@ class Binder:
             operator=written.operator,
             operands=list(operands),
         )
-        return _over(operation, fields, first)
+        return _over(operation, fields, *queries)
 
     def _sorted_set_operation(
         self, written: ast.SetOperation, outer: Correlation | None
@@ -334,7 +354,7 @@ class Binder:
         if select.group_by and columns[0].expr == Star() and (select.group_as or named_keys):
             names = filter(None, (*named_keys, select.group_as))
             columns = tuple(ast.Column(Path(name), name) for name in names)
-        outputs, star = bind_outputs(columns, select.value, binder, clause)
+        outputs = (bind_value if select.value else bind_outputs)(columns, binder, clause)
         given = {column.alias for column in select.columns}
         named = (o for o in outputs if o.name in given and not o.is_star)
         aliases = {output.name: output for output in named}
@@ -350,7 +370,7 @@ class Binder:
         on = replace(ordering, name="DISTINCT ON")
         rest.distinct_on += [self._column_or(key, outputs, on) for key in select.distinct_on]
 
-        query = BoundQuery(plan, outputs, select.value, star, _table_key(scope))
+        query = BoundQuery(plan, outputs, select.value, only_star(outputs), _table_key(scope))
         calls = (node for node in walk(*rest.expressions()) if isinstance(node, SetCall))
         if keys or grouping or rest.having or any(not call.over for call in calls):
             regrouper = Regrouper(keys, grouping, aliases)
@@ -397,12 +417,11 @@ class Binder:
     def _sorted(self, plan: Operator, rest: _Clauses) -> Operator:
         if rest.order_by:
             plan, terms, values = sort_columns(plan, rest.order_by)
-            for output in rest.outputs:  # What is sorted by and shown is computed only once.
-                output.expr = (
-                    column(f, output.expr) if (f := values.find(output.expr)) else output.expr
-                )
-            ordered = [(values.column(t.expr), order_phrase(t.expr)) for t in rest.order_by]
-            plan = Sort(with_census(plan, [], ordered), terms)
+            for output in rest.outputs:  # What is both sorted by and shown is computed only once.
+                if field := find_field(values.plan.added, output.expr):
+                    output.expr = column(field, output.expr)
+            ordered = [(values.column(term.expr), term.expr) for term in rest.order_by]
+            plan = Sort(with_type_counts(plan, [], ordered), terms)
         if rest.distinct_on:
             plan = sets.Distinct(plan, list(map(as_key, rest.distinct_on)), "DistinctOn")
         return plan
@@ -517,10 +536,14 @@ def _deduplicate(query: BoundQuery, is_distinct: bool, scope: Scope) -> None:
         query.plan = sets.Distinct(query.plan, [sets.row_key(v, query.is_open) for v in values])
 
 
-def _over(plan: Operator, fields: list[Field], like: BoundQuery) -> BoundQuery:
-    """A query whose fields hold the projected columns of another."""
+def _over(plan: Operator, fields: list[Field], *queries: BoundQuery) -> BoundQuery:
+    """The rows of an operator, such as a union, that holds the columns of these queries in its
+    fields. The first query names the columns."""
+    like = queries[0]
     if like.is_open:
-        return BoundQuery(plan, [SelectItem("", column(fields[0]), Star(), is_star=True)])
+        source = Relation("", NOWHERE, outputs=[own for query in queries for own in query.outputs])
+        star = SelectItem("", column(fields[0]), Star(), is_star=True, source=source)
+        return BoundQuery(plan, [star])
     pairs = zip(like.outputs, fields, strict=True)
     outputs = [replace(output, expr=column(field, Path(output.name))) for output, field in pairs]
     return BoundQuery(plan, outputs, like.is_value)

@@ -1,4 +1,4 @@
-"""The forms that a call may take, which are settled before its arguments are bound."""
+"""Checks a call before its arguments are bound: its name, their number, and its clauses."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Call, Expr, Path
 
 _TAKE_A_UNIT = ("date_add", "date_diff", "date_trunc", "date_part", "date_sub")
+_ORDERED_SETS = ("percentile_", "quantile_", "mode")
 _NO_FUNCTIONS = {
     **dict.fromkeys(("rollup", "cube", "grouping sets"), "It belongs in GROUP BY."),
     "grouping": "It belongs in the select list, HAVING or ORDER BY of a query with GROUP BY.",
@@ -24,6 +25,8 @@ _NO_FUNCTIONS = {
     "columns": "Name the attributes, or use * EXCLUDE (...).",
     **dict.fromkeys(("any", "some", "all"), "It follows a comparison, as in x > ALL (SELECT ...)."),
 }
+"""For the words that look like functions where the binder does not expect them, a hint."""
+_TAKE_A_LAMBDA = ("list_transform", "list_filter", "array_transform", "array_filter", "list_apply")
 _FRAME_SIDES = (
     "UNBOUNDED PRECEDING",
     "PRECEDING",
@@ -34,7 +37,7 @@ _FRAME_SIDES = (
 
 
 def without_shorthand(call: Call) -> Expr | None:
-    """What a call stands for, if it is short for another expression."""
+    """Spells out `date_trunc(month, t)` and `coll_sum(DISTINCT l)`. None for any other call."""
     span = call.span
     match call.name, call.arguments:
         case name, (Path(unit, ()), _, *_) if name in _TAKE_A_UNIT and times.unit_named(unit):
@@ -47,7 +50,7 @@ def without_shorthand(call: Call) -> Expr | None:
 
 
 def function_of(call: Call) -> Function:
-    """The function of values that a call names. It must take that many arguments."""
+    """The scalar function that a call names. Refuses a wrong number of arguments."""
     if (function := FUNCTIONS.get(call.name)) is None:
         raise _unknown_function(call)
     if call.distinct:
@@ -59,15 +62,11 @@ def function_of(call: Call) -> Function:
 def checked_set_call(
     whole: ast.CallWithClauses, clause: Clause
 ) -> tuple[Call, tuple[ast.Ordering, ...]]:
-    """The call of an aggregate or a window function, and the order in which it takes its rows."""
+    """Checks the call of an aggregate or a window function. Gives it with its own ORDER BY."""
     call, order_by = whole.call, whole.order_by
     assert isinstance(call, Call)
     written = call
-    if (
-        whole.within_group
-        and order_by
-        and call.name.startswith(("percentile_", "quantile_", "mode"))
-    ):
+    if whole.within_group and order_by and call.name.startswith(_ORDERED_SETS):
         call, order_by = _ordered_set(call, order_by), ()
     name = call.name
     declared: Declaration | None = AGGREGATES.get(name) or WINDOW_FUNCTIONS.get(name)
@@ -83,7 +82,7 @@ def checked_set_call(
 
 
 def whole_window(window: ast.Window, clause: Clause) -> ast.Window:
-    """A window together with the named ones that it adds to."""
+    """`OVER (w ROWS 2 PRECEDING)` with the clauses of the named window `w` filled in."""
     named = dict(clause.windows or {})
     while window.base:
         if (base := named.pop(window.base, None)) is None:
@@ -96,7 +95,7 @@ def whole_window(window: ast.Window, clause: Clause) -> ast.Window:
 
 
 def check_frame(frame: ast.Frame) -> None:
-    """Its offsets must be bound."""
+    """Takes a frame whose offsets have been bound."""
     first, last = _FRAME_SIDES.index(frame.start.kind), _FRAME_SIDES.index(frame.end.kind)
     if first > last or first == 4 or last == 0:
         raise refuse("A frame cannot start after its end", frame.span)
@@ -123,11 +122,8 @@ def _check_set_call(whole: ast.CallWithClauses, name: str, clause: Clause) -> No
     if name in WINDOW_FUNCTIONS and not whole.over:
         raise refuse(f"{title} needs a window", span, f"Write {name}(...) OVER (ORDER BY ...).")
     if whole.over and clause.windows is None:
-        hint = (
-            "To test a window function, use QUALIFY."
-            if clause.name in ("WHERE", "HAVING")
-            else None
-        )
+        is_filter = clause.name in ("WHERE", "HAVING")
+        hint = "To test a window function, use QUALIFY." if is_filter else None
         raise refuse(f"A window function cannot stand in {clause.name}", span, hint)
     if not (whole.over or clause.takes_aggregates):
         hint = "To test a group, use HAVING." if clause.name == "WHERE" else None
@@ -151,11 +147,10 @@ def _check_count(call: Call, declared: Declaration) -> None:
 
 
 def _unknown_function(call: Call) -> Exception:
-    if call.name in _NO_FUNCTIONS:
-        return refuse(
-            f"{call.name.upper()} is not supported here", call.span, _NO_FUNCTIONS[call.name]
-        )
-    close = did_you_mean(call.name)
-    return refuse(
-        f"Unrecognized function: {call.name}", call.span, close and f"Did you mean {close}?"
-    )
+    if hint := _NO_FUNCTIONS.get(call.name):
+        return refuse(f"{call.name.upper()} is not supported here", call.span, hint)
+    if call.name in _TAKE_A_LAMBDA:
+        hint = "Use a path such as l[*].name, or (SELECT VALUE ... FROM t.l x WHERE ...)."
+    elif close := did_you_mean(call.name):
+        hint = f"Did you mean {close}?"
+    return refuse(f"Unrecognized function: {call.name}", call.span, hint)

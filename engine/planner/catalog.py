@@ -1,16 +1,22 @@
-"""Which table a name stands for: one of this database, of an attached one, or a temporary one."""
+"""Finds the table that a name stands for: in this database, an attached one, or the temporary one.
+
+A short temporary name such as `t` is stored padded, as `t--`. Messages show it as it was given.
+"""
 
 from __future__ import annotations
 
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from partiql.engine.dynamodb.partiql.dialect import table_and_index
 from partiql.engine.dynamodb.partiql.plans import find_index, find_table
-from partiql.engine.errors import AccessDeniedException, refuse
+from partiql.engine.errors import AccessDeniedException, ResourceNotFoundException, refuse
 from partiql.engine.executor.run import MAIN, TEMP, Run, Workspace
 from partiql.engine.executor.sources import TableSource, given_name, stored_name
 from partiql.engine.tables.backend import Backend
-from partiql.grammar.nodes import Expr, Path
+from partiql.engine.tables.schema import Table
+from partiql.grammar.nodes import Expr, Path, Span
 from partiql.grammar.tokens import quote_name
 
 
@@ -20,7 +26,7 @@ def temporary_names(workspace: Workspace) -> list[str]:
 
 
 def locate(run: Run, name: Expr) -> tuple[str, Expr]:
-    """The database that a name is in, and the rest of the name. A temporary table comes first."""
+    """The database that a name is in, and the rest of the name. A temporary table wins."""
     if not (run.workspace.attached and isinstance(name, Path)):
         return MAIN, name
     database, rest = qualified(run, name)
@@ -30,11 +36,11 @@ def locate(run: Run, name: Expr) -> tuple[str, Expr]:
 
 
 def qualified(run: Run, name: Path) -> tuple[str, Path]:
-    """The database that a name starts with, if any, and the rest of the name."""
+    """Splits `prod.orders` into the attached database and the rest. Other names are in MAIN."""
     if not (name.name in run.workspace.attached and name.steps and isinstance(name.steps[0], str)):
         return MAIN, name
     if name.name in temporary_names(run.workspace) or has_table(run.backend, name.name):
-        if name.name == TEMP:  # Nobody chose that name, so the table keeps it.
+        if name.name == TEMP:  # The user never attached it, so their table `temp` wins.
             return MAIN, name
         hint = f"Run DETACH {quote_name(name.name)}, and attach it under another name."
         raise refuse(f"{name.name} is both a table and an attached database", name.span, hint)
@@ -42,20 +48,35 @@ def qualified(run: Run, name: Path) -> tuple[str, Path]:
 
 
 def has_table(backend: Backend, name: str) -> bool:
-    """False too for a role that may not list the tables."""
+    """Also false if the AWS role may not list the tables."""
     with suppress(AccessDeniedException):
         return name in backend.table_names()
     return False
+
+
+def table_source(
+    run: Run, database: str, name: str, span: Span, index: str | None = None
+) -> TableSource:
+    """The table that has this stored name, and the index if one is named."""
+    given = given_name(database, name)
+    if database == TEMP and given not in (names := temporary_names(run.workspace)):
+        hint = f"There is no temporary table {given}{', only ' * bool(names)}{', '.join(names)}."
+        raise ResourceNotFoundException("Requested resource not found").at(span, hint)
+    source = TableSource(database, find_table(run.backend_of(database), name, span, index))
+    if index and (vector_index := source.table.vector_index(index)):
+        source.vector_index = vector_index
+    elif index:
+        source.index = find_index(as_given(source), index, span)
+    return source
 
 
 def find_source(run: Run, written: Expr, text: str) -> TableSource:
     """The table, and perhaps the index, that a name such as `prod.orders.by_state` stands for."""
     database, rest = locate(run, written)
     name, index = table_and_index(rest, text)
-    source = TableSource(database, find_table(run.backend_of(database), name, written.span, index))
-    if index:
-        source.vector_index = source.table.vector_index(index)
-        source.index = (
-            None if source.vector_index else find_index(source.table, index, written.span)
-        )
-    return source
+    return table_source(run, database, name, written.span, index)
+
+
+def as_given(source: TableSource) -> Table:
+    """The table's definition under the name that the user gave it, for a message."""
+    return replace(source.table, name=source.own_name)

@@ -443,8 +443,8 @@ def _alias_meant(path: Path, clause: Clause) -> str | None:
         aliases |= {name: name for name in scope.variables}
         for relation in scope.relations if path.steps else ():
             aliases[relation.alias] = relation.alias
-            if relation.source and relation.source.table:
-                aliases.setdefault(relation.source.table.name, relation.alias)
+            if isinstance(relation.source, TableSource):
+                aliases.setdefault(relation.source.own_name, relation.alias)
     alike = (alias for name, alias in aliases.items() if name.casefold() == path.name.casefold())
     return next((alias for alias in alike if alias != path.name), None)
 

@@ -1,16 +1,22 @@
-"""Statements about tables, views and attached databases. Tables change by DynamoDB's operations."""
+"""Runs the statements that define or describe tables, views and attached databases.
+
+A table is changed by DynamoDB's own operations, so CREATE TABLE becomes a CreateTable request. The
+end of the file goes the other way, and writes a table's definition as SQL.
+"""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from typing import Any
 
 from msgspec.structs import replace
 
-from partiql.engine.dynamodb.definitions import VECTOR, key_types
+from partiql.engine.dynamodb.definitions import VECTOR, key_types, table_from_description
 from partiql.engine.dynamodb.operations.registry import find_operation
 from partiql.engine.dynamodb.partiql.dialect import table_and_index
-from partiql.engine.dynamodb.partiql.plans import find_index, find_table
+from partiql.engine.dynamodb.partiql.plans import find_index
 from partiql.engine.errors import (
     DynamoDBError,
     ResourceInUseException,
@@ -18,7 +24,7 @@ from partiql.engine.errors import (
     refuse,
 )
 from partiql.engine.executor.run import MAIN, ROW_NUMBER, TEMP, Outside, Run
-from partiql.engine.executor.sources import TableSource, stored_name
+from partiql.engine.executor.sources import TableSource, given_name, stored_name
 from partiql.engine.expressions.operators import TYPE_NAMES
 from partiql.engine.planner import catalog
 from partiql.engine.storage.memory import MemoryStore
@@ -29,33 +35,22 @@ from partiql.engine.tables.schema import TYPE_WORDS, Index, KeyAttribute, Table,
 from partiql.engine.values.model import NULL, Item, Json, type_of
 from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Constant, Literal, Option, Parameter, Path, walk
+from partiql.grammar.parser import parse
 from partiql.grammar.printer import statement_to_sql
 from partiql.grammar.tokens import quote_name, unquote
 
-_KINDS: dict[type, str] = {
-    ast.CreateTable: "CREATE TABLE",
-    ast.CreateIndex: "CREATE INDEX",
-    ast.CreateView: "CREATE VIEW",
-    ast.AlterTable: "ALTER TABLE",
-    ast.DropTable: "DROP TABLE",
-    ast.DropIndex: "DROP INDEX",
-    ast.DropView: "DROP VIEW",
-    ast.ShowTables: "SHOW TABLES",
-    ast.ShowCreateTable: "SHOW CREATE TABLE",
-    ast.Describe: "DESCRIBE",
-    ast.Attach: "ATTACH",
-    ast.Detach: "DETACH",
-}
 _STREAM_VIEWS = ("NEW_AND_OLD_IMAGES", "NEW_IMAGE", "OLD_IMAGE", "KEYS_ONLY")
 
 
 def kind_of(statement: ast.Definition) -> str:
-    is_temporary = isinstance(statement, ast.CreateTable) and statement.is_temporary
-    return "CREATE TEMP TABLE" if is_temporary else _KINDS[type(statement)]
+    """The statement's first words, such as `DROP TABLE` for an `ast.DropTable`."""
+    if isinstance(statement, ast.CreateTable) and statement.is_temporary:
+        return "CREATE TEMP TABLE"
+    return " ".join(re.findall("[A-Z][a-z]+", type(statement).__name__)).upper()
 
 
 def run_definition(run: Run, statement: ast.Definition) -> tuple[tuple[str, ...], list[Item]]:
-    """Run it, and return the columns and rows of its result."""
+    """Runs the statement, and gives the columns and rows of its result."""
     columns: tuple[str, ...] = ()
     rows: Iterable[tuple[str, ...]] = ()
     match statement:
@@ -64,9 +59,12 @@ def run_definition(run: Run, statement: ast.Definition) -> tuple[tuple[str, ...]
         case ast.ShowCreateTable(name) if not name.steps and name.name in run.workspace.views:
             columns, rows = ("statement",), [(_create_view_sql(run.workspace.views[name.name]),)]
         case ast.ShowCreateTable(name):
-            columns, rows = ("statement",), [(create_table_sql(_shown_table(run, name)),)]
+            columns, rows = (
+                ("statement",),
+                [(create_table_sql(catalog.as_given(named_table(run, name))),)],
+            )
         case ast.Describe(name):
-            table = _shown_table(run, name)
+            table = catalog.as_given(named_table(run, name))
             columns = ("name", "kind", "partition_key", "sort_key", "projection")
             columns += ("vector", "filters") if table.vector_indexes else ()
             rows = [_describe(table, index) for index in (table.primary, *table.all_indexes)]
@@ -88,7 +86,8 @@ def _change(run: Run, statement: ast.Definition) -> None:
                 if _is_keyless(model) and not statement.is_temporary:
                     hint = "Write CREATE TEMP TABLE, or define the new table's key yourself."
                     raise refuse("That temporary table has no key", statement.like.span, hint)
-                statement = replace(statement, keys=_key_definitions(model))
+                copied: Any = parse(create_table_sql(model)).statement
+                statement = replace(statement, attributes=copied.attributes, keys=copied.keys)
             database, statement = placed(run, statement)
             statement = with_key(statement, []) if statement.is_temporary else statement
             _create_table(run.backend_of(database), statement)
@@ -105,7 +104,7 @@ def _change(run: Run, statement: ast.Definition) -> None:
             if table.vector_index(index):
                 _update_indexes(backend, table, "Vector", {"Delete": {"IndexName": index}})
             elif table.index(index) or not if_exists:
-                find_index(table, index, statement.span)
+                find_index(catalog.as_given(named_table(run, name)), index, statement.span)
                 _update_indexes(backend, table, "GlobalSecondary", {"Delete": {"IndexName": index}})
         case ast.CreateView():
             _create_view(run, statement)
@@ -162,15 +161,11 @@ def named_table(run: Run, name: Path) -> TableSource:
     _refuse_view(run, name)
     database, rest = catalog.locate(run, name)
     assert isinstance(rest, Path)
-    return TableSource(database, find_table(run.backend_of(database), table_name(rest), name.span))
-
-
-def _shown_table(run: Run, name: Path) -> Table:
-    source = named_table(run, name)
-    return replace(source.table, name=source.own_name)
+    return catalog.table_source(run, database, table_name(rest), name.span)
 
 
 def _is_keyless(table: Table) -> bool:
+    """True for a temporary table that was given no key, and so has a hidden row number."""
     return table.primary.key_names == (ROW_NUMBER,)
 
 
@@ -265,29 +260,6 @@ def _set_stream(backend: Backend, table: Table, view: str | None) -> None:
         backend.define("UpdateTable", request | {"StreamSpecification": specification})
 
 
-def _key_definitions(table: Table) -> tuple[ast.KeyDefinition, ...]:
-    """A table's key and indexes, as a statement would define them."""
-    return tuple(map(_key_definition, (table.primary, *table.all_indexes)))
-
-
-def _key_definition(index: Index) -> ast.KeyDefinition:
-    def typed(attributes: Iterable[KeyAttribute]) -> tuple[ast.Attribute, ...]:
-        return tuple(ast.Attribute(each.name, TYPE_WORDS[each.type]) for each in attributes)
-
-    parts = index.name, typed(index.partition), typed(index.sort), index.projection, index.included
-    if isinstance(index, VectorIndex):
-        return ast.VectorDefinition(
-            "VECTOR",
-            *parts,
-            attribute=index.attribute,
-            dimensions=index.dimensions,
-            distance=index.distance,
-            filters=typed(index.filters),
-        )
-    kind = "PRIMARY" if index.name is None else "LOCAL" if index.local else "GLOBAL"
-    return ast.KeyDefinition(kind, *parts)
-
-
 def table_name(name: Path) -> str:
     if name.steps:
         whole = ".".join(map(str, name.parts))
@@ -322,12 +294,14 @@ def _table_request(statement: ast.CreateTable) -> Json:
 
 
 def _create_table(backend: Backend, statement: ast.CreateTable) -> bool:
-    """False if the table was there already, and may be."""
+    """Gives False if the table exists already and the statement has IF NOT EXISTS."""
     try:
         backend.define("CreateTable", _table_request(statement))
     except ResourceInUseException as error:
         if not statement.if_not_exists:
-            raise error.at(statement.table.span) from None
+            name = given_name(TEMP if statement.is_temporary else MAIN, statement.table.name)
+            taken = ResourceInUseException(error.message.replace(statement.table.name, name))
+            raise taken.at(statement.table.span) from None
         return False
     return True
 
@@ -345,20 +319,12 @@ class NewTable:
         }
         self._statement = replace(statement, attributes=(*statement.attributes, *found.values()))
         request = _table_request(self._statement)
-        types = {
-            entry["AttributeName"]: entry["AttributeType"]
-            for entry in request["AttributeDefinitions"]
-        }
-        key = [
-            KeyAttribute(name := part["AttributeName"], types[name])
-            for part in request["KeySchema"]
-        ]
-        self.table = Table(request["TableName"], Index(None, "", tuple(key[:1]), tuple(key[1:])))
+        primary = {key: request[key] for key in ("TableName", "KeySchema", "AttributeDefinitions")}
+        self.table = table_from_description(primary)
 
     def create(self, backend: Backend) -> Table | None:
-        return (
-            backend.describe(self.table.name) if _create_table(backend, self._statement) else None
-        )
+        is_new = _create_table(backend, self._statement)
+        return backend.describe(self.table.name) if is_new else None
 
 
 def with_key(statement: ast.CreateTable, natural: list[ast.Attribute]) -> ast.CreateTable:
@@ -383,6 +349,7 @@ def _create_index(backend: Backend, table: Table, statement: ast.CreateIndex) ->
     if key.kind == "VECTOR":
         _update_indexes(backend, table, "Vector", update, AttributeDefinitions=definitions)
         return
+    # A provisioned table's index needs a throughput, so it gets the table's.
     units = backend.call("DescribeTable", {"TableName": table.name})["Table"]
     units = units.get("ProvisionedThroughput", {})
     if units.get("ReadCapacityUnits"):
@@ -399,6 +366,7 @@ def _update_indexes(
 
 
 def _definitions(attributes: list[ast.Attribute], known: dict[str, str]) -> list[Json]:
+    """The AttributeDefinitions of a request. `known` has the types that the table already has."""
     types = dict(known)
     for attribute in (attribute for attribute in attributes if attribute.type):
         tag = TYPE_NAMES.get(attribute.type or "", "").replace("INT", "N")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import combinations, product
 from typing import Any
 
@@ -25,7 +25,7 @@ from partiql.engine.expressions.bound import (
     column,
     computed,
 )
-from partiql.engine.planner.scope import Extension, extended
+from partiql.engine.planner.scope import Extension, add_column, extended
 from partiql.grammar import nodes
 from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Call, Expr, Node, Path, map_children, rewrite
@@ -37,7 +37,7 @@ _Sets = list[tuple[Expr, ...]]
 
 
 def grouping_sets(entries: tuple[Expr, ...]) -> _Sets | None:
-    """The groupings that a GROUP BY stands for; None if it has no ROLLUP or the like."""
+    """The grouping sets that a GROUP BY stands for; None if it has no ROLLUP or the like."""
     if not any(_is_grouping(entry) for entry in entries):
         return None
     sets: _Sets = [()]
@@ -76,24 +76,35 @@ def _check_count(count: int, entry: Expr) -> None:
 
 
 class Regrouper:
-    """Restates expressions over a query's sources as expressions over its groups."""
+    """Restates expressions over a query's sources as expressions over its groups.
+
+    In `SELECT state, COUNT(*) + 1 ... GROUP BY state`, `state` becomes a column of the groups, and
+    so does `COUNT(*)`. Any other attribute is refused, unless the keys determine it.
+    """
 
     def __init__(
         self, keys: list[Expr], sets: _Sets | None, aliases: Mapping[str, SelectItem]
     ) -> None:
-        self.keys: list[Expr] = []
         self.key_fields: list[Field] = []
         for key in keys:
             self._key(key)
-        self._sets = [frozenset(map(self.keys.index, own)) for own in sets] if sets else None
+        self._sets = [frozenset(map(self._keys.index, own)) for own in sets] if sets else None
+        """For each grouping set, the positions of its keys."""
         self._set_number = Field()
-        self._calls: list[SetCall] = []
         self._call_fields: list[Field] = []
         self._aliases = dict(aliases)
 
+    @property
+    def _keys(self) -> list[Expr]:
+        return _definitions(self.key_fields)
+
+    def _key(self, key: Expr) -> ColumnRef:
+        return add_column(self.key_fields, key, Field)
+
     def operator(self, plan: Operator) -> Operator:
         fields = [*self.key_fields, *([self._set_number] if self._sets else []), *self._call_fields]
-        return Aggregate(with_census(plan, self._calls), self.keys, self._calls, fields, self._sets)
+        calls = _definitions(self._call_fields)
+        return Aggregate(with_type_counts(plan, calls), self._keys, calls, fields, self._sets)
 
     def restate(self, expr: Any) -> Any:
         return expr and rewrite(expr, self._substitute)
@@ -102,35 +113,28 @@ class Regrouper:
         if isinstance(node, SetCall) and node.name == "grouping":
             return self._grouping(node)
         if isinstance(node, SetCall) and not node.over:
-            if node not in self._calls:
-                self._calls.append(node)
-                self._call_fields.append(Field(node))
-            return column(self._call_fields[self._calls.index(node)], node)
+            return add_column(self._call_fields, node, Field)
         if not isinstance(node, Expr) or isinstance(node, nodes.Constant):
             return None
-        if node not in self.keys and isinstance(node, ColumnRef | Unqualified):
-            return self._from_key(node)
-        return self._key(node) if node in self.keys else None
-
-    def _key(self, key: Expr) -> ColumnRef:
-        if key not in self.keys:
-            self.keys.append(key)
-            self.key_fields.append(Field(key))
-        return column(self.key_fields[self.keys.index(key)], key)
+        if node in self._keys:
+            return self._key(node)
+        return self._from_key(node) if isinstance(node, ColumnRef | Unqualified) else None
 
     def _grouping(self, call: SetCall) -> Expr:
-        """A bit for each argument, which is 1 where the row's grouping leaves that key out."""
-        if stray := next((key for key in call.arguments if key not in self.keys), None):
+        """GROUPING(a, b) has a bit for each argument: 1 if the row's grouping set leaves it out."""
+        if stray := next((key for key in call.arguments if key not in self._keys), None):
             raise refuse(f"GROUPING takes keys of GROUP BY, and {to_sql(stray)} is none", call.span)
         if not self._sets:
             return nodes.Constant({"N": "0"}, span=call.span)
-        places = list(map(self.keys.index, call.arguments))
+        places = list(map(self._keys.index, call.arguments))
         masks = (int("".join(str(int(n not in own)) for n in places), 2) for own in self._sets)
         table = nodes.Constant({"L": [{"N": str(mask)} for mask in masks]})
         return nodes.Subscript(table, column(self._set_number, call), span=call.span)
 
     def _from_key(self, node: ColumnRef | Unqualified) -> Expr:
-        for key in list(self.keys):
+        """An attribute that is no key may still have one value in a group, as `address.city` has
+        under GROUP BY address."""
+        for key in self._keys:
             for own, whole in product(_read_fields(node), _read_fields(key)):
                 length = len(whole.path or ())
                 if own.read is whole.read and (own.path or ())[:length] == whole.path:
@@ -152,8 +156,9 @@ class Regrouper:
         raise refuse(f"{to_sql(node)} has no single value in a group", node.span, hint)
 
     def _determining(self, field: Field) -> list[Expr]:
-        """The keys that fix a field in a group: its table's key, or what it is a path into."""
-        by_field = {key.field: key for key in self.keys if isinstance(key, ColumnRef)}
+        """The keys that determine a field: its table's whole key, or the value that it is a path
+        into. Empty unless the query groups by all of those."""
+        by_field = {key.field: key for key in self._keys if isinstance(key, ColumnRef)}
         if field.read and (table := field.read.source.table):
             wanted = [field.read.attributes.get((name,)) for name in table.primary.key_names]
         else:
@@ -162,9 +167,10 @@ class Regrouper:
         return [by_field[f] for f in wanted] if all(f in by_field for f in wanted) else []
 
     def _dependent(self, node: Expr, determining: list[Expr]) -> Expr:
-        found, needed = self._key(node), set(map(self.keys.index, determining))
+        """Makes a further key of an expression, in the grouping sets whose keys determine it."""
+        found, needed = self._key(node), set(map(self._keys.index, determining))
         if self._sets:
-            self._sets = [s | {self.keys.index(node)} if needed <= s else s for s in self._sets]
+            self._sets = [s | {self._keys.index(node)} if needed <= s else s for s in self._sets]
         return found
 
 
@@ -175,47 +181,45 @@ def _read_fields(expr: Expr) -> Iterator[Field]:
     )
 
 
-def with_census(plan: Operator, calls: list[SetCall], terms: Any = ()) -> Operator:
-    """Has the types counted of what MIN, MAX or a sort will order. `terms` pairs each further
-    value with what orders it."""
-    extremes = (
-        c
-        for c in calls
-        if c.name in AGGREGATES and AGGREGATES[c.name].names[0][:3] in ("min", "max")
-    )
-    pairs = [(_filtered(call.arguments[-1], call), call) for call in extremes]
-    pairs = [(value, purpose) for value, purpose in (*pairs, *terms) if not has_one_type(value)]
-    if not pairs:
-        return plan
-    return Audit(plan, [], [value for value, _ in pairs], [Opaque(purpose) for _, purpose in pairs])
+def _definitions(fields: list[Field]) -> list[Any]:
+    return [field.definitions[0] for field in fields]
 
 
-def order_phrase(value: Expr) -> Expr:
-    return Phrase(f"ORDER BY {to_sql(value)}", span=replace(value.span))
+def with_type_counts(
+    plan: Operator, calls: list[SetCall], sorted_by: Iterable[tuple[Expr, Expr]] = ()
+) -> Operator:
+    """Adds an operator that warns if MIN, MAX or a sort meets values of several types.
 
-
-def _filtered(value: Expr, call: SetCall) -> Expr:
-    return nodes.Case(None, (call.filter,), (value,), None) if call.filter else value
+    `sorted_by` pairs the column of each sort key with its expression, for the message.
+    """
+    pairs: list[tuple[Expr, Expr]] = []
+    for call in calls:
+        if call.name in AGGREGATES and AGGREGATES[call.name].names[0].startswith(("min", "max")):
+            value = call.arguments[-1]
+            counted = nodes.Case(None, (call.filter,), (value,), None) if call.filter else value
+            pairs.append((counted, call))
+    pairs += ((own, Phrase(f"ORDER BY {to_sql(e)}", span=replace(e.span))) for own, e in sorted_by)
+    if pairs := [pair for pair in pairs if not has_one_type(pair[0])]:
+        return Audit(plan, [], [value for value, _ in pairs], [Opaque(why) for _, why in pairs])
+    return plan
 
 
 def sort_columns(
     plan: Operator, terms: list[ast.Ordering]
 ) -> tuple[Operator, list[ast.Ordering], Extension]:
-    """Gives each term a field. Where there may be times, a second one reads text as times."""
+    """Computes each term of a sort as a column. Gives the plan, the terms over its columns, and the
+    extension that has their values. Where there may be times, a second column reads text as times.
+    """
     values = Extension(plan)
     keys = Extension(values.plan)
-    columns = [keys.column(as_key(values.column(term.expr))) for term in terms]
-    sorted_by = [
-        ast.Ordering(c, t.descending, t.nulls_first) for c, t in zip(columns, terms, strict=True)
-    ]
-    return keys.plan, sorted_by, values
+    columns = [replace(term, expr=keys.column(as_key(values.column(term.expr)))) for term in terms]
+    return keys.plan, columns, values
 
 
 class WindowExtractor:
     """Puts a column in place of each window function, and then makes the operators for them."""
 
     def __init__(self) -> None:
-        self._calls: list[SetCall] = []
         self._fields: list[Field] = []
 
     def extract(self, expr: Any) -> Any:
@@ -223,36 +227,23 @@ class WindowExtractor:
             return expr and map_children(expr, self.extract)
         if not expr.over:
             raise refuse("GROUPING needs a GROUP BY", expr.span)
-        if expr not in self._calls:
-            self._calls.append(expr)
-            self._fields.append(computed(expr))
-        return column(self._fields[self._calls.index(expr)], expr)
+        return add_column(self._fields, expr, computed)
 
     def operators(self, plan: Operator) -> Operator:
-        """Functions with the same PARTITION BY and ORDER BY share one sort."""
-        pending = list(zip(self._calls, self._fields, strict=True))
+        """Functions with the same PARTITION BY and ORDER BY share one operator, and so one sort."""
+        pending = self._fields
         while pending:
-            over = pending[0][0].over
-            assert over
-            sort = over.partition, over.order_by
-            own = [
-                (c, f) for c, f in pending if c.over and (c.over.partition, c.over.order_by) == sort
-            ]
-            pending = [pair for pair in pending if pair not in own]
-            calls, count = [call for call, _ in own], len(over.partition)
-            plan, terms, _ = sort_columns(
-                plan, [*map(ast.Ordering, over.partition), *over.order_by]
-            )
-            ordered = [
-                (t.expr, order_phrase(o.expr))
-                for t, o in zip(terms[count:], over.order_by, strict=True)
-            ]
-            partition = [term.expr for term in terms[:count]]
-            plan = Window(
-                with_census(plan, calls, ordered),
-                partition,
-                terms[count:],
-                calls,
-                [f for _, f in own],
-            )
+            partition, order = _sort_of(pending[0])
+            fields = [field for field in pending if _sort_of(field) == (partition, order)]
+            pending = [field for field in pending if field not in fields]
+            plan, terms, _ = sort_columns(plan, [*map(ast.Ordering, partition), *order])
+            calls, count = _definitions(fields), len(partition)
+            pairs = zip(terms[count:], order, strict=True)
+            plan = with_type_counts(plan, calls, [(own.expr, term.expr) for own, term in pairs])
+            plan = Window(plan, [term.expr for term in terms[:count]], terms[count:], calls, fields)
         return plan
+
+
+def _sort_of(field: Field) -> tuple[tuple[Expr, ...], tuple[ast.Ordering, ...]]:
+    call: Any = field.definitions[0]
+    return call.over.partition, call.over.order_by

@@ -76,6 +76,17 @@ def outer_values(plan: Operator) -> list[Outer]:
     return list({n.slot: n for n in found if isinstance(n, Outer) and n.slot not in own}.values())
 
 
+def find_field(fields: list[Field], expr: Expr) -> Field | None:
+    return next((field for field in fields if field.definitions[0] == expr), None)
+
+
+def add_column(fields: list[Field], expr: Expr, new: Callable[[Expr], Field]) -> ColumnRef:
+    """The column for an expression. It gets a `new` field unless an equal expression has one."""
+    if (field := find_field(fields, expr)) is None:
+        fields.append(field := new(expr))
+    return column(field, expr)
+
+
 class Extension:
     """Builds an Extend operator above a plan, with one field for each distinct expression."""
 
@@ -83,19 +94,11 @@ class Extension:
         self.plan = Extend(plan, [])
 
     def column(self, expr: Expr) -> ColumnRef:
-        """The column that holds the expression's values."""
-        if isinstance(expr, ColumnRef):
-            return expr
-        if (known := self.find(expr)) is None:
-            self.plan.added.append(known := computed(expr))
-        return column(known, expr)
+        return expr if type(expr) is ColumnRef else add_column(self.plan.added, expr, computed)
 
     def column_or_item(self, expr: Expr) -> Expr:
-        """Likewise, but a whole item stays in its stored form, to be decoded only if needed."""
+        """Like `column`, but a whole item stays in its stored form until it is needed."""
         return expr if isinstance(expr, Decode) else self.column(expr)
-
-    def find(self, expr: Expr) -> Field | None:
-        return next((f for f in self.plan.added if f.definitions[0] == expr), None)
 
 
 class BoundQuery(Struct, eq=False):
@@ -150,8 +153,8 @@ class Relation(Struct, eq=False):
     """False if `alias` is just the name of its table, file or common table."""
     columns: dict[str, Expr] = {}
     """The names that it is sure to have: a table's key, or a subquery's listed columns."""
-    generated: set[str] = set()
-    """The names of columns that we made up, such as `_2`."""
+    outputs: list[SelectItem] = []
+    """For a subquery, its select list."""
     is_open: bool = True
     """Whether it may have more names than `columns`, which only the data can tell."""
     is_value: bool = False
@@ -169,6 +172,11 @@ class Relation(Struct, eq=False):
     def may_hide_attribute(self) -> bool:
         """In `SELECT city FROM city`, the name may mean an attribute, as nobody chose the alias."""
         return not self.has_alias and self.is_open and not self.is_value
+
+    @property
+    def generated(self) -> set[str]:
+        """The names of columns that we made up, such as `_2`."""
+        return {output.name for output in self.outputs if output.is_generated}
 
     def whole(self, written: Expr) -> Expr:
         """Its whole item or row. Here and below, `written` is what messages will show for it."""
@@ -199,6 +207,26 @@ class Relation(Struct, eq=False):
         field = self.paths.column(found).field
         field.path = steps  # So the run notes its types, and a misspelt step gives a warning.
         return column(field, written)
+
+    def has(self, name: str, binding: Binding, lacking: list[SourceRead]) -> bool | None:
+        """Whether its rows have a name, going by the profiles of the sources under its stars. None
+        if only the rows can tell. Each source whose profile lacks the name joins `lacking`."""
+        if name in self.columns or not self.is_open:
+            return name in self.columns
+        if self.read:
+            source = self.read.source
+            binding.profiled[source] = binding.profiled.get(source, frozenset()) | {name}
+            if not (is_sampled := name in source.profile(binding.run).names):
+                lacking.append(self.read)
+            return is_sampled
+        answers = [
+            item.source and item.source.has(name, binding, lacking)
+            if item.is_star
+            else item.name == name
+            for item in self.outputs
+            if name not in item.excluded
+        ]
+        return any(answers) or (None if None in answers or not self.outputs else False)
 
     def innermost_read(self, name: str) -> SourceRead | None:
         """The table or file that an attribute of this name would come from, through any stars."""
@@ -361,18 +389,14 @@ def _owners(path: Path, relations: list[Relation], binding: Binding) -> list[Rel
 
     A profile is only a sample, so the scan of each other source fails if it meets the name.
     """
-    name, lacking = path.name, {}
-    for relation in relations:
-        if read := relation.innermost_read(name):
-            binding.profiled[read.source] = binding.profiled.get(read.source, frozenset()) | {name}
-            if name not in read.source.profile(binding.run).names:
-                lacking[relation] = read
-    owners = [relation for relation in relations if relation not in lacking]
-    if not any(name in owner.columns or owner.innermost_read(name) for owner in owners):
+    lacking: dict[Relation, list[SourceRead]] = {relation: [] for relation in relations}
+    answers = {own: own.has(path.name, binding, reads) for own, reads in lacking.items()}
+    if not any(answers.values()):
         return relations  # No source is known to have the name, so each row decides.
-    for read in lacking.values():
-        _guard(read, name, partial(ambiguous, path))
-    return owners
+    for relation, answer in answers.items():
+        for read in lacking[relation] if answer is False else ():
+            _guard(read, path.name, partial(ambiguous, path))
+    return [relation for relation, answer in answers.items() if answer is not False]
 
 
 def _guard(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -22,118 +23,115 @@ from partiql.grammar.printer import to_sql
 
 
 def bind_outputs(
-    columns: tuple[ast.Column, ...], is_value: bool, binder: ExpressionBinder, clause: Clause
-) -> tuple[list[SelectItem], Relation | None]:
-    """The outputs and, if they have just one star, its source.
-
-    A column is named by its alias, by its path's last step, or else `_1`, `_2` by position.
-    """
-    if is_value:
-        if len(columns) > 1 or columns[0].alias or columns[0].expr == Star():
-            raise refuse("SELECT VALUE takes one expression, without an alias", columns[-1].span)
-        return [SelectItem(VALUE, binder.bind(columns[0].expr, clause), columns[0].expr)], None
-    short = Counter(c.alias or flat_name(c.expr) for c in columns if isinstance(c.expr, Path))
+    columns: tuple[ast.Column, ...], binder: ExpressionBinder, clause: Clause
+) -> list[SelectItem]:
+    """Binds a select list. A column is named by its alias, by the last step of its path, or else
+    `_1`, `_2` by its position."""
+    short_names = Counter(c.alias or flat_name(c.expr) for c in columns if isinstance(c.expr, Path))
     made_up = {name for relation in clause.scope.relations for name in relation.generated}
-    outputs: list[tuple[SelectItem, Relation | None]] = []
+    outputs: list[SelectItem] = []
     for number, column in enumerate(columns, 1):
-        expr, name = column.expr, column.alias
-        if isinstance(expr, Star) and not (expr.base and (name or _has_wildcard(expr))):
+        expr, name, is_generated = column.expr, column.alias, False
+        # `lines[*]` and `m.* AS members` are single columns that hold lists.
+        if isinstance(expr, Star) and not (expr.base and (name or _is_list_of_matches(expr))):
             if name is not None:
                 raise refuse("* cannot have an alias", column.span)
             outputs += _star_outputs(column, expr, binder, clause)
             continue
-        is_generated = name is None
         if name is None and isinstance(expr, Path):
-            is_unique = short[flat_name(expr)] == 1
-            name = flat_name(expr) if is_unique else to_sql(expr)
+            name = flat_name(expr) if short_names[flat_name(expr)] == 1 else to_sql(expr)
             is_generated = name != expr.parts[-1] or name in made_up
-        elif name is None and isinstance(expr, nodes.Subscript) and (name := _member_name(expr)):
-            is_generated = False
-        name = f"_{number}" if name is None else name
-        outputs.append((SelectItem(name, binder.bind(expr, clause), expr, is_generated), None))
-    stars = [relation for output, relation in outputs if output.is_star]
-    if all(relation and not relation.is_open for relation in stars):
-        return _listed_one_by_one(outputs, clause), None
-    only = stars[0] if len(stars) == 1 else None
-    return [output for output, _ in outputs], None if only is None or only.is_value else only
+        elif name is None and (name := _member_name(expr)) is None:
+            name, is_generated = f"_{number}", True
+        outputs.append(SelectItem(name, binder.bind(expr, clause), expr, is_generated))
+    if all(output.source and not output.source.is_open for output in outputs if output.is_star):
+        return _with_stars_expanded(outputs, clause)
+    return outputs
 
 
-def _has_wildcard(star: Star) -> bool:
-    return star.in_brackets or any(
-        isinstance(node, Star) for node in walk(star.base, skip=ast.Query)
-    )
+def bind_value(
+    columns: tuple[ast.Column, ...], binder: ExpressionBinder, clause: Clause
+) -> list[SelectItem]:
+    """Binds the list of SELECT VALUE."""
+    if len(columns) > 1 or columns[0].alias or columns[0].expr == Star():
+        raise refuse("SELECT VALUE takes one expression, without an alias", columns[-1].span)
+    return [SelectItem(VALUE, binder.bind(columns[0].expr, clause), columns[0].expr)]
 
 
-def _member_name(expr: nodes.Subscript) -> str | None:
-    """As for a path, the last member names `lines[*].sku`."""
-    is_over_many = any(isinstance(node, Star) for node in walk(expr.base, skip=ast.Query))
-    return (
-        expr.index.value.get("S")
-        if is_over_many and isinstance(expr.index, nodes.Constant)
-        else None
-    )
+def _has_star(expr: Expr | None) -> bool:
+    return any(isinstance(node, Star) for node in walk(expr, skip=ast.Query))
+
+
+def _is_list_of_matches(star: Star) -> bool:
+    return star.in_brackets or _has_star(star.base)
+
+
+def _member_name(expr: Expr) -> str | None:
+    """The column `lines[*].sku` is called `sku`, as a plain path would be."""
+    match expr:
+        case nodes.Subscript(base, nodes.Constant({"S": str(name)})) if _has_star(base):
+            return name
+    return None
 
 
 def _star_outputs(
     column: ast.Column, star: Star, binder: ExpressionBinder, clause: Clause
-) -> Iterator[tuple[SelectItem, Relation | None]]:
-    scope = clause.scope
+) -> Iterator[SelectItem]:
+    """The columns of REPLACE, and then a star item for each source that the star covers."""
+    scope, base = clause.scope, star.base
     excluded = frozenset((*column.excluded, *(entry.alias or "" for entry in column.replaced)))
     for name in sorted(excluded):
-        first, *steps = (*star.base.parts, name) if isinstance(star.base, Path) else (name,)
-        path = Path(str(first), tuple(steps), span=replace(star.span))
+        first, *steps = (*base.parts, name) if isinstance(base, Path) else (name,)
         # A write would store the very attribute that a misspelt EXCLUDE was meant to drop.
-        binder.check_name(path, clause, STORES)
+        binder.check_name(Path(str(first), tuple(steps), span=replace(star.span)), clause, STORES)
     for entry in column.replaced:
-        yield SelectItem(entry.alias or "", binder.bind(entry.expr, clause), entry.expr), None
-    if (base := star.base) is not None:
+        yield SelectItem(entry.alias or "", binder.bind(entry.expr, clause), entry.expr)
+    star_item = partial(SelectItem, written=star, is_star=True, excluded=excluded)
+    if base is not None:
         own = scope.relation(base.name) if isinstance(base, Path) and not base.steps else None
         value = own.whole(base) if own else binder.bind(base, clause)
-        yield SelectItem(to_sql(base), value, star, is_star=True, excluded=excluded), own
+        yield star_item(to_sql(base), value, source=own)
         return
     for name, value in scope.merged.items():
         if name not in excluded:
-            yield SelectItem(name, value, Path(name)), None
+            yield SelectItem(name, value, Path(name))
     for relation in scope.relations:
-        name = relation.alias if len(scope.relations) > 1 or relation.is_value else ""
+        prefix = relation.alias if len(scope.relations) > 1 or relation.is_value else ""
         whole = relation.whole(Star(span=star.span))
-        yield (
-            SelectItem(name, whole, star, is_star=True, excluded=excluded.union(scope.merged)),
-            relation,
-        )
+        yield star_item(prefix, whole, source=relation, excluded=excluded.union(scope.merged))
         if (position := relation.position) and position not in excluded:
-            yield SelectItem(position, scope.variables[position], Path(position)), None
+            yield SelectItem(position, scope.variables[position], Path(position))
 
 
-def _listed_one_by_one(
-    outputs: list[tuple[SelectItem, Relation | None]], clause: Clause
-) -> list[SelectItem]:
-    """The columns, where the source of every star has known ones."""
-    named = {output.name: output for output, _ in outputs if not output.is_star}
-    listed: dict[int, SelectItem] = {}
-    taken: set[str] = set()
-    for output, relation in outputs:
-        if relation is None:
-            listed.setdefault(id(output), output)
+def _with_stars_expanded(outputs: list[SelectItem], clause: Clause) -> list[SelectItem]:
+    """Puts the columns of its source in place of each star. Every source must list its columns."""
+    named = {output.name: output for output in outputs if not output.is_star}
+    expanded: dict[int, SelectItem] = {}  # by `id`, so that a column can be moved
+    taken = set(named)
+    for output in outputs:
+        if not output.is_star:
+            expanded.setdefault(id(output), output)
             continue
+        relation, span = output.source, output.expr.span
         for name in relation.columns:
             if name in output.excluded:
                 if name in named and name not in clause.scope.merged:  # REPLACE keeps its place.
-                    listed[id(named[name])] = listed.pop(id(named[name]), named[name])
-                continue
-            path = Path(relation.alias, (name,), span=output.expr.span)
-            typed = Path(name, span=output.expr.span)
-            entry = SelectItem(
-                name, relation.member((name,), path), typed, name in relation.generated
-            )
-            if name in named and not output.name:
-                continue
-            if name in named or name in taken:
-                entry = replace(entry, name=f"{relation.alias}.{name}", is_generated=True)
-                entry.is_replaced = name in named
-            taken.add(name)
-            listed[id(entry)] = entry
-    return list(listed.values())
+                    expanded[id(named[name])] = expanded.pop(id(named[name]), named[name])
+            elif output.name or name not in named:
+                value = relation.member((name,), Path(relation.alias, (name,), span=span))
+                item = SelectItem(name, value, Path(name, span=span), name in relation.generated)
+                if name in taken:
+                    item.name, item.is_generated = f"{relation.alias}.{name}", True
+                    item.is_replaced = name in named
+                taken.add(name)
+                expanded[id(item)] = item
+    return list(expanded.values())
+
+
+def only_star(outputs: list[SelectItem]) -> Relation | None:
+    """The source of the list's star, if there is just one star and its source holds items."""
+    sources = [output.source for output in outputs if output.is_star]
+    return sources[0] if len(sources) == 1 and sources[0] and not sources[0].is_value else None
 
 
 def check_names_differ(query: BoundQuery) -> None:
@@ -146,7 +144,7 @@ def check_names_differ(query: BoundQuery) -> None:
 
 
 def rename(query: BoundQuery, names: list[str], span: nodes.Span, subject: str) -> None:
-    """Give a query's columns these names, by position."""
+    """Gives a query's columns these names, by position. `subject` is the query in an error."""
     if query.is_open or len(query.names) != len(names):
         given = "uses *" if query.is_open else f"lists {len(query.names)}"
         raise refuse(f"{subject} must list {len(names)} columns, but it {given}", span)
@@ -158,7 +156,7 @@ def rename(query: BoundQuery, names: list[str], span: nodes.Span, subject: str) 
 
 
 def prepare_to_store(value: Expr) -> None:
-    """See to it that no name of our own making reaches a table, through any depth of queries."""
+    """Refuses a value that would store a made-up name such as `_2`, from any depth of queries."""
     pending: list[Node] = [value]
     seen: set[Field] = set()
     while pending:

@@ -89,9 +89,8 @@ class WriteBinder:
         scope.add(relation)
         scope.is_single = True
         clause = Clause("RETURNING", scope)
-        query = BoundQuery(
-            scan, bind_outputs(statement.returning.columns, False, self._expressions, clause)[0]
-        )
+        outputs = bind_outputs(statement.returning.columns, self._expressions, clause)
+        query = BoundQuery(scan, outputs)
         check_names_differ(query)
         return scan, query
 

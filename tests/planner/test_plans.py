@@ -57,6 +57,63 @@ def test_an_item_that_the_profile_missed_makes_a_bare_name_ambiguous():
         list(db.sql(text))
 
 
+STARS = [
+    "(SELECT * FROM bbb) s",
+    "(SELECT upper('a') AS u, * EXCLUDE (x) FROM bbb) s",
+    "(SELECT DISTINCT * FROM (SELECT * FROM bbb LIMIT 2000) b) s",
+    "(SELECT * FROM bbb WHERE bid < 9 UNION ALL SELECT * FROM bbb WHERE bid >= 9) s",
+    "(SELECT b.*, r.* FROM bbb b, (SELECT 1 AS one) r) s",
+    "(WITH c AS (SELECT * FROM bbb) SELECT * FROM c WHERE EXISTS (SELECT 1 FROM c)) s",
+]
+
+
+@pytest.mark.parametrize("source", STARS)
+def test_a_bare_name_under_a_star_is_found_by_the_profile_and_checked_by_the_scan(source):
+    db = partiql.connect()
+    table(db, "aaa", [{"id": n, "ref": n % 7} for n in range(20)])
+    table(db, "bbb", [{"bid": n} for n in range(1000)], "bid NUMBER PRIMARY KEY")
+    text = f"SELECT id, bid FROM aaa, {source} WHERE ref = bid ORDER BY id"
+    result = db.sql(text)
+    assert list(result) == [{"id": n, "bid": n % 7} for n in range(20)]
+    assert "NestedLoopJoin ON" not in str(result.plan) and "Join ON " in str(result.plan)
+    db.sql("UPDATE bbb SET ref = 1 WHERE bid = 3")
+    with pytest.raises(partiql.ValidationException, match="ambiguous"):
+        list(db.sql(text))
+
+
+@pytest.mark.parametrize("name", ["t", "temp.tt", "prod.orders"])
+def test_the_advice_for_a_temporary_or_attached_table_runs(name):
+    db = partiql.connect()
+    db.attach("prod", partiql.connect())
+    db.sql(f"CREATE {'TEMP' * (name == 't')} TABLE {name} (id NUMBER PRIMARY KEY)")
+    db.sql(f"INSERT INTO {name} VALUE {{'id': 1, 's': 'a'}}")
+    advice = plan_of(db, f"SELECT id FROM {name} WHERE s = 'a'").splitlines()[-1]
+    create, source = advice.partition("scan: ")[2].removesuffix(".").split("; then write ")
+    db.sql(create)
+    assert list(db.sql(f"SELECT id {source} WHERE s = 'a'")) == [{"id": 1}] and "-" not in advice
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "CREATE TEMP TABLE t (id NUMBER PRIMARY KEY)",
+        "CREATE TEMP TABLE t AS SELECT 1 AS id",
+        "SELECT * FROM t.nope",
+        "SELECT * FROM temp.u",
+        "SELECT t.id FROM t other",
+        "DROP TABLE temp.u",
+        "DROP INDEX nope ON t",
+    ],
+)
+def test_an_error_shows_a_short_temporary_name_as_it_was_given(text):
+    db = partiql.connect()
+    db.sql("CREATE TEMP TABLE t (id NUMBER PRIMARY KEY)")
+    db.sql("INSERT INTO t VALUE {'id': 1}")
+    with pytest.raises(partiql.DynamoDBError) as error:
+        list(db.sql(text))
+    assert "--" not in f"{error.value.message} {error.value.hint}"
+
+
 @pytest.mark.parametrize(
     ("condition", "method", "count"),
     [

@@ -32,6 +32,7 @@ no rows
 {'_1': NULL}
 > SELECT list_transform(tags, x -> x) FROM people
 ! ValidationException: Unrecognized function: list_transform (column 8)
+! Use a path such as l[*].name, or (SELECT VALUE ... FROM t.l x WHERE ...).
 > SELECT tags[1:2] FROM people
 ! ValidationException: Statement wasn't well formed, can't be processed: A slice is not supported (column 14)
 ! Use list_slice(list, first, last) or substring.
@@ -81,3 +82,10 @@ no rows
 > SELECT * FROM (SELECT id, team FROM people WHERE id = 1) t
 {'id': 1}
 ? No item read from people has team.
+
+-- A function that takes a lambda is refused with the way to write it.
+> SELECT list_transform([1, 2], x -> x)
+! ValidationException: Unrecognized function: list_transform (column 8)
+! Use a path such as l[*].name, or (SELECT VALUE ... FROM t.l x WHERE ...).
+> SELECT (SELECT VALUE x * 2 FROM t.l x WHERE x > 1) AS l FROM [{'l': [1, 2]}] t
+{'l': [4]}
