@@ -181,8 +181,7 @@ class Execution(Run):
     def _find_warnings(self) -> list[str]:
         if not (plan := self.plan or (self.request.strict and self.prepare())):
             return []
-        if self.unread:
-            items = self.unread[1]
+        if items := self.unscanned:
             scan = plan.writer.scan.value if isinstance(plan.writer, WriteOne) else plan.leaves[0]
             scan.rows_of(self, Chunk(items, items))
         return plan.checks.write_warnings(self) if plan.writer else plan.checks.read_warnings(self)

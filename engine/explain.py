@@ -20,6 +20,7 @@ from partiql.engine.errors import (
 )
 from partiql.engine.execution import Execution
 from partiql.engine.executor.operators import Operator
+from partiql.engine.executor.run import TEMP
 from partiql.engine.executor.scan import KeyLookup, Query, Scan, SourceRead, VectorSearch
 from partiql.engine.executor.writes import CreateAndFill, InsertItems, WriteOne, WriteOperator
 from partiql.engine.expressions.bound import Outer
@@ -61,9 +62,9 @@ class Plan:
         run = self._run
         if run is not None and run.request.strict and not run.plan:
             with suppress(ValidationException):
-                unread = run.unread
+                unscanned = run.unscanned
                 run.prepare()
-                run.unread = unread
+                run.unscanned = unscanned
         return None if run is None else run.plan
 
     @property
@@ -307,6 +308,7 @@ def _changes(run: Execution) -> Iterator[OldAndNew]:
                 old = stored.get(write.key)
                 change = evaluate(write, encode_record(*check_item(old)) if old else None)
                 for charge in write_charges(change):
+                    charge.units *= writer.target.database != TEMP
                     stats.charge(charge)
                 stored[write.key] = change.new
                 yield change.old, change.new and copy_item(change.new)

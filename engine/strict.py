@@ -47,7 +47,7 @@ def _shape(run: Execution, statement: ValidatedStatement) -> RowShape:
 
 def _written(run: Execution, statement: ValidatedStatement, write: Write) -> Batches:
     change = run.backend.write(write, run.stats, needs_old=True)
-    run.unread = (None, [change.old]) if change.old else None
+    run.unscanned = [change.old] if change.old else None
     if run.on_write and change.new is not change.old:
         run.on_write(change.table.name, change.old, change.new)
     yield list(zip(returned_rows(statement.returning, statement.actions, change)))
@@ -73,7 +73,7 @@ def _forwarded(run: Execution, statement: ValidatedStatement) -> Batches:
         # `a.b` comes back as `b`, so such rows would lead to a false warning that no item has `a`.
         are_names_kept = not (any(items) and any(path.steps for path in statement.columns))
         if items and is_select and are_names_kept:
-            run.unread = run.unread or (None, items)
+            run.unscanned = run.unscanned or items
         yield list(zip(items))
         if not response.get("NextToken"):
             return

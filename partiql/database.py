@@ -131,6 +131,10 @@ class Database(Operations):
     def is_remote(self) -> bool:
         return not isinstance(self._backend, LocalBackend)
 
+    @property
+    def is_read_only(self) -> bool:
+        return self._backend.is_read_only()
+
     def sql(
         self,
         text: str,

@@ -98,7 +98,7 @@ def _table_row(db: Database, name: str) -> Item:
     db, name = db.locate(name)
     with suppress(AccessDeniedException):  # A role may list tables that it may not describe.
         schema = db.schema(name)
-        row["key"] = ", ".join(schema.primary.key_names)
+        row["key"] = "(none)" if schema.is_keyless else ", ".join(schema.primary.key_names)
         indexes = [f"{index.name} ({', '.join(index.key_names)})" for index in schema.indexes]
         indexes += [f"{index.name} (vector {index.attribute})" for index in schema.vector_indexes]
         if indexes:

@@ -74,7 +74,7 @@ class Budget:
     def reset(self) -> None:
         self._used = 0.0
 
-    def charge(self, units: float, is_write: bool = False) -> None:
+    def charge(self, units: float) -> None:
         with self._lock:
             self._used += units
 
@@ -108,7 +108,9 @@ class Safeguards:
     """The remote tables that a dry run has left as they were."""
 
     def asks(self, db: Database) -> bool:
-        return not self.dry_run and (self.ask is not None or (self.needs_yes and db.is_remote))
+        if self.dry_run or db.is_read_only:  # Nothing will be written, whatever the answer.
+            return False
+        return self.ask is not None or (self.needs_yes and db.is_remote)
 
     def confirm(self, db: Database, question: str) -> None:
         if self.asks(db):

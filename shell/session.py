@@ -373,6 +373,6 @@ def _is_of_many(result: Result) -> bool:
     """Whether it wrote several items, or went looking for some."""
     if result.stats.items_written > 1 or result.kind == "COPY":
         return True
-    # A write by its whole key uses no read units, which spares a long script the look at its plan.
-    paths = result.plan.access_paths if result.stats.read_units else ()
+    # A write by its whole key reads nothing, which spares a long script the look at its plan.
+    paths = result.plan.access_paths if result.stats.read_units or result.stats.items_read else ()
     return any(path.kind in ("query", "scan") for path in paths)

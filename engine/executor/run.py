@@ -18,8 +18,6 @@ from partiql.engine.values.model import Item
 MAIN = ""
 """The name of the database that a statement was given to, among the attached ones."""
 TEMP = "temp"
-ROW_NUMBER = "#row"
-"""The key of a temporary table that was given none. No statement sees it."""
 
 
 class Outside(Protocol):
@@ -88,7 +86,7 @@ class Run(SlotValues):
     refusals: Mapping[int, str] = {}
     """The places where a slip is an error, such as inside SUM, by the `id` of the node's span. Each
     has the words that the error starts with."""
-    unread: tuple[Any, list[Item]] | None = None
+    unscanned: list[Item] | None = None
     """Items that a get or a keyed write met without a scan. Warnings are based on them, if
     asked for."""
     sizes: Mapping[int, int] = {}
@@ -141,5 +139,5 @@ class Run(SlotValues):
 
     def forget(self) -> None:
         """Start again, as if nothing had been read."""
-        self.derived, self.unread = {}, None
+        self.derived, self.unscanned = {}, None
         vars(self).pop("findings", None)

@@ -308,8 +308,8 @@ class Scan(Operator):
         if self.fetches:
             details.append("fetch: each item from the table, as the index lacks attributes")
         index = self.index.name if self.index else None
-        names = ".".join(map(quote_name, filter(None, (source.database, source.own_name, index))))
-        lines = self._described(f"{'Index' * bool(index)}{self.title} {names}", details, args)
+        title = f"{'Index' * bool(index)}{self.title} {source.to_sql(index)}"
+        lines = self._described(title, details, args)
         if self.in_order:
             lines.append(f"order: by key{', backwards' * self.reverse}, so no sort is needed")
         return lines
@@ -478,8 +478,9 @@ class VectorSearch(Scan, kw_only=True):
         if len(vector) > _SHOWN_CHARACTERS:
             vector = f"{vector[:_SHOWN_CHARACTERS]}..."
         details = [f"nearest: {quote_name(index.attribute)} to {vector}, by {index.distance}"]
-        title = f"VectorSearch {quote_name(self.table.name)}.{quote_name(str(index.name))}"
-        lines = self._described(title, details, args)
+        source = self.read.source
+        assert isinstance(source, TableSource)
+        lines = self._described(f"VectorSearch {source.to_sql(index.name)}", details, args)
         if self.fallback.value and self.takes_unindexed:
             lines.append(f"if it finds too few: {self.fallback.value.summary}")
         return lines

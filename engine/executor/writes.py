@@ -16,7 +16,7 @@ from partiql.engine.dynamodb.partiql.dialect import check_set_operand
 from partiql.engine.dynamodb.partiql.plans import AS_WRITE, check_item_has_key, returned_rows
 from partiql.engine.errors import ConditionalCheckFailedException, ValidationException
 from partiql.engine.executor.operators import Batches, Operator, Values, compile_count, in_batches
-from partiql.engine.executor.run import ROW_NUMBER, Run
+from partiql.engine.executor.run import Run
 from partiql.engine.executor.scan import Scan, SourceRead
 from partiql.engine.executor.sources import TableSource, key_text
 from partiql.engine.executor.spill import BATCH, Spool, Tally
@@ -26,7 +26,7 @@ from partiql.engine.expressions.evaluate import Predicate, Row, compile_fixed
 from partiql.engine.expressions.updates import ABSENT_OPERAND, Update
 from partiql.engine.tables.backend import Backend
 from partiql.engine.tables.chunks import Chunk
-from partiql.engine.tables.schema import Table
+from partiql.engine.tables.schema import ROW_NUMBER, Table
 from partiql.engine.tables.writes import (
     CONDITION_FAILED,
     Change,
@@ -199,14 +199,13 @@ class WriteOperator(Operator, kw_only=True):
             return []
         actions = self.assignments.update.actions if self.assignments.update else ()
         items = returned_rows(self.returning.value, actions, change)
-        if change.table.primary.key_names == (ROW_NUMBER,):
+        if change.table.is_keyless:
             items = [{name: item[name] for name in item if name != ROW_NUMBER} for item in items]
         return list(zip(items))
 
     def explain(self, args: Args) -> list[str]:
         actions = [action_to_sql(action, args) for action in self.assignments.shown]
-        names = filter(None, (self.target.database, self.target.own_name))
-        return [f"{self.verb.title()} {'.'.join(map(quote_name, names))}", *actions]
+        return [f"{self.verb.title()} {self.target.to_sql()}", *actions]
 
 
 def proposed_items(plan: Operator, run: Run) -> Iterator[list[Item]]:
@@ -245,7 +244,7 @@ class InsertItems(WriteOperator):
 
     def _checked(self, item: Item, run: Run) -> tuple[Item, int]:
         table = self.target.table
-        if table.primary.key_names[0] == ROW_NUMBER:
+        if table.is_keyless:
             item = item | {ROW_NUMBER: {"N": str(next(_row_numbers))}}
         check_item_has_key(table, item)
         return (item, size) if (size := run.sizes.get(id(item))) else check_item(item)
@@ -392,7 +391,7 @@ class WriteMany(_UpdateOrDelete):
             rows = chain.from_iterable(run.subplans[number].rows(run.quietly(), 2))
             if len(list(islice(rows, 2))) > 1:
                 raise ValidationException(
-                    f"Nothing was changed. No condition ties {alias} to {self.target.table.name}, "
+                    f"Nothing was changed. No condition ties {alias} to {self.target.own_name}, "
                     "and it has several rows"
                 ).at(None, "Compare an attribute of each in WHERE, or test it with EXISTS.")
         limit = compile_count("LIMIT", self.limit.value)(run)
@@ -490,7 +489,7 @@ class WriteOne(_UpdateOrDelete):
 
     def _report(self, change: Change, run: Run) -> list[Row]:
         if change.old:  # The item is examined only if the caller asks for the warnings.
-            run.unread = self.scan.value, [change.old]
+            run.unscanned = [change.old]
         return super()._report(change, run)
 
     def explain(self, args: Args) -> list[str]:

@@ -18,7 +18,6 @@ from partiql.engine.errors import (
 )
 from partiql.engine.executor.joins import Join, LateralJoin, Unnest
 from partiql.engine.executor.operators import OneRow, Operator
-from partiql.engine.executor.run import ROW_NUMBER
 from partiql.engine.executor.scan import Scan, SourceRead
 from partiql.engine.executor.sources import FileSource, Source, TableSource
 from partiql.engine.executor.stars import SelectItem
@@ -36,6 +35,7 @@ from partiql.engine.planner.scope import (
     Relation,
     Scope,
 )
+from partiql.engine.tables.schema import ROW_NUMBER
 from partiql.engine.values.plain import to_python
 from partiql.grammar import nodes
 from partiql.grammar import statements as ast

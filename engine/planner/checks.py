@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from partiql.engine.errors import refuse
-from partiql.engine.executor.run import ROW_NUMBER, Run
+from partiql.engine.executor.run import Run
 from partiql.engine.executor.scan import Scan, SourceRead
 from partiql.engine.executor.sources import Source, TableSource
 from partiql.engine.executor.subqueries import Subquery
@@ -29,6 +29,7 @@ from partiql.engine.planner.defaults import Defaults, default_warnings
 from partiql.engine.planner.effects import HARMLESS, WIDENS
 from partiql.engine.planner.scope import UNCHANGED, Clause, Scope, as_typed, is_quoted
 from partiql.engine.tables.backend import Stats
+from partiql.engine.tables.schema import ROW_NUMBER
 from partiql.engine.values.plain import MISSING, MissingType, load, noun
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Node, Path, Span, Step

@@ -23,7 +23,7 @@ from partiql.engine.errors import (
     ResourceNotFoundException,
     refuse,
 )
-from partiql.engine.executor.run import MAIN, ROW_NUMBER, TEMP, Outside, Run
+from partiql.engine.executor.run import MAIN, TEMP, Outside, Run
 from partiql.engine.executor.sources import TableSource, given_name, stored_name
 from partiql.engine.expressions.operators import TYPE_NAMES
 from partiql.engine.planner import catalog
@@ -31,7 +31,14 @@ from partiql.engine.storage.memory import MemoryStore
 from partiql.engine.storage.transactions import DEFAULT_TIMEOUT
 from partiql.engine.tables.backend import Backend
 from partiql.engine.tables.local import LocalBackend
-from partiql.engine.tables.schema import TYPE_WORDS, Index, KeyAttribute, Table, VectorIndex
+from partiql.engine.tables.schema import (
+    ROW_NUMBER,
+    TYPE_WORDS,
+    Index,
+    KeyAttribute,
+    Table,
+    VectorIndex,
+)
 from partiql.engine.values.model import NULL, Item, Json, type_of
 from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Constant, Literal, Option, Parameter, Path, walk
@@ -83,7 +90,7 @@ def _change(run: Run, statement: ast.Definition) -> None:
         case ast.CreateTable():
             if statement.like:
                 model = named_table(run, statement.like).table
-                if _is_keyless(model) and not statement.is_temporary:
+                if model.is_keyless and not statement.is_temporary:
                     hint = "Write CREATE TEMP TABLE, or define the new table's key yourself."
                     raise refuse("That temporary table has no key", statement.like.span, hint)
                 copied: Any = parse(create_table_sql(model)).statement
@@ -164,11 +171,6 @@ def named_table(run: Run, name: Path) -> TableSource:
     return catalog.table_source(run, database, table_name(rest), name.span)
 
 
-def _is_keyless(table: Table) -> bool:
-    """True for a temporary table that was given no key, and so has a hidden row number."""
-    return table.primary.key_names == (ROW_NUMBER,)
-
-
 def _refuse_view(run: Run, name: Path) -> None:
     if not name.steps and name.name in run.workspace.views:
         hint = f"A view can only be queried. DROP VIEW {quote_name(name.name)} removes it."
@@ -186,6 +188,7 @@ def placed(run: Run, statement: ast.CreateTable) -> tuple[str, ast.CreateTable]:
     _refuse_view(run, written)
     if TEMP not in run.workspace.attached and (statement.is_temporary or written.name == TEMP):
         temporary = LocalBackend(MemoryStore(DEFAULT_TIMEOUT), find_operation)
+        temporary.reader.price = 0
         run.workspace.attached.setdefault(TEMP, temporary)
     database, name = catalog.qualified(run, written)
     if database == MAIN and name.name in run.workspace.attached.keys() - {TEMP}:
@@ -413,7 +416,7 @@ def _index(key: ast.KeyDefinition) -> Json:
 
 
 def create_table_sql(table: Table) -> str:
-    if _is_keyless(table) and not table.all_indexes:
+    if table.is_keyless and not table.all_indexes:
         return f"CREATE TEMP TABLE {quote_name(table.name)}"
     lines = [_typed([KeyAttribute(name, tag)]) for name, tag in key_types(table).items()]
     lines.append(f"PRIMARY KEY {_index_sql(table.primary, _names)}")
@@ -453,7 +456,7 @@ def _index_sql(index: Index, listed: Callable[[Iterable[KeyAttribute]], str]) ->
 def _describe(table: Table, index: Index) -> tuple[str, ...]:
     keys = _typed(index.partition), _typed(index.sort)
     if index.name is None:
-        return table.name, "table", *(() if _is_keyless(table) else keys)
+        return table.name, "table", *(() if table.is_keyless else keys)
     row = index.name, _kind(index), *keys, _projection(index)
     if isinstance(index, VectorIndex):
         return *row, f"{_vector(index)} {index.distance}", _typed(index.filters)

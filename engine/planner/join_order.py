@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from math import prod
+from itertools import groupby
+from math import comb, prod
 
 from partiql.engine.errors import DynamoDBError
 from partiql.engine.executor.aggregate import Aggregate
@@ -120,7 +122,9 @@ class _Graph:
             equalities = [t for t in self.joining(done, number) if _is_equality(t)]
             hashed, after = self._rows[number], self._after(rows, done, number)
             if equalities and isinstance(own, Scan) and rows <= READ_AHEAD:
-                hashed = min(hashed, after)  # The pass `sieve_joins` will drop the others.
+                # The pass `sieve_joins` will drop the items that fail the first equality.
+                first = next(p for p, (term, _) in enumerate(self._terms) if term is equalities[0])
+                hashed *= min(1, rows / self._spreads[first])
             joining = self._reading(number) + _HASHED * hashed
             if isinstance(own, Scan) and own.index and self._is_keyed(own, equalities):
                 lookup = own.read.source.estimate(self._binding.run).lookup_cost
@@ -156,9 +160,7 @@ class _Graph:
         """One in how many pairs of rows passes a condition."""
         if not _is_equality(term):
             return 1 / _UNKNOWN_SHARE
-        sides = [
-            side for side in nodes.children(term) if type(side) is ColumnRef and side.field.read
-        ]
+        sides = _attributes(nodes.children(term))
         counts = [_distinct_values(side, self._binding) for side in sides]
         keys = [count for count, is_key in counts if is_key]
         owners = next(needed for own, needed in self._terms if own is term)
@@ -196,8 +198,13 @@ def _distinct_values(side: ColumnRef, binding: Binding) -> tuple[float, bool]:
         return items, True
     if not (values := _sample(source, binding).columns([path])[0]) or not path:
         return items * _UNKNOWN_SHARE, False
-    share = len(set(map(hash_key, values))) / len(values)
-    return share * (len(values) if share < _UNKNOWN_SHARE else items), False
+    # Neighbours in the sample often share a value, as the lines of one order do. Other repeats are
+    # chance, as with birthdays: 240 items of 5,000 buyers hold about 6 pairs with the same buyer.
+    apart = Counter(key for key, _ in groupby(map(hash_key, values)))
+    share, pairs = len(apart) / len(values), sum(comb(count, 2) for count in apart.values())
+    if share < _UNKNOWN_SHARE:
+        return len(apart), False
+    return min(share * items, comb(apart.total(), 2) / pairs if pairs > 1 else items), False
 
 
 def estimated_rows(plan: Operator, binding: Binding) -> float:
@@ -208,7 +215,14 @@ def estimated_rows(plan: Operator, binding: Binding) -> float:
     if isinstance(plan, Values):
         return len(plan.exprs)
     rows = max((estimated_rows(own, binding) for own in plan.inputs()), default=_UNKNOWN_ROWS)
+    if isinstance(plan, Aggregate) and len(keys := _attributes(plan.keys)) == len(plan.keys):
+        return min(rows, prod(_distinct_values(key, binding)[0] for key in keys))
     return max(1, rows * _UNKNOWN_SHARE) if isinstance(plan, Filter | Aggregate) else rows
+
+
+def _attributes(exprs: Iterable[nodes.Node]) -> list[ColumnRef]:
+    """Those of the expressions that are just an attribute of a source, which has a sample."""
+    return [expr for expr in exprs if type(expr) is ColumnRef and expr.field.read]
 
 
 def _share_passing(scan: Scan, binding: Binding) -> float:

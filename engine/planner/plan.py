@@ -8,7 +8,7 @@ from functools import cached_property
 from partiql.engine.errors import ResourceNotFoundException, refuse
 from partiql.engine.executor.operators import Limit, Operator, Project, operators_in
 from partiql.engine.executor.row_shapes import BARE, COLUMNS, ITEM, MAP, NO_ROWS, RowShape
-from partiql.engine.executor.run import ROW_NUMBER, TEMP, Run
+from partiql.engine.executor.run import TEMP, Run
 from partiql.engine.executor.scan import Scan
 from partiql.engine.executor.writes import CreateAndFill, Returned, WriteOne, WriteOperator
 from partiql.engine.expressions.bound import ColumnRef, Decode, Opaque
@@ -18,6 +18,7 @@ from partiql.engine.planner.optimizer import optimize
 from partiql.engine.planner.point_read import point_read
 from partiql.engine.planner.scope import Binding, BoundQuery, Clause, Scope
 from partiql.engine.planner.writes import WriteBinder
+from partiql.engine.tables.schema import ROW_NUMBER
 from partiql.grammar import nodes
 from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Node, Path

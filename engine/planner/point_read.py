@@ -14,7 +14,6 @@ from partiql.grammar import nodes
 
 class PointRead:
     def __init__(self, scan: KeyLookup, slots: list[int], columns: RowOf | None) -> None:
-        self._scan = scan
         self._get = PreparedGet(scan.table, slots)
         self._row = compile_for_item(columns) if columns else None
 
@@ -27,7 +26,7 @@ class PointRead:
             return []
         if self._row is None:
             return [(item,)]
-        run.unread = self._scan, [item]
+        run.unscanned = [item]
         return [self._row(item, run)]
 
 

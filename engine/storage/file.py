@@ -54,7 +54,8 @@ class FileStore(WritableStore):
         )
         super().__init__(_Committed(pool), transactions)
         pool.lease().release()  # A file that cannot be used is refused now.
-        if not pool.location.why_read_only:
+        self.is_read_only = bool(pool.location.why_read_only)
+        if not self.is_read_only:
             transactions.turns = pool.locks
 
 

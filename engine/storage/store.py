@@ -28,6 +28,7 @@ class Store(ABC):
     """
 
     transactions: Transactions[Any] = Transactions(_refuse_transaction, exclusive=False)
+    is_read_only = True
 
     @abstractmethod
     def get(self, space: str, key: bytes) -> bytes | None: ...
@@ -99,6 +100,8 @@ class Store(ABC):
 
 class WritableStore(Store):
     """Passes each call to the draft of the caller's transaction, or else to the committed state."""
+
+    is_read_only = False
 
     def __init__(self, committed: Store, transactions: Transactions[Any]) -> None:
         self.transactions: Transactions[Any] = transactions

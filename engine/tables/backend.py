@@ -107,6 +107,8 @@ class Backend(Protocol):
         """Prepare a snapshot to stay open while the application runs its own code. False asks the
         caller to close it soon."""
 
+    def is_read_only(self) -> bool: ...
+
     def __enter__(self) -> Self:
         return self
 

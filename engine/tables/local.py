@@ -112,6 +112,9 @@ class LocalBackend(Backend):
     def pin(self) -> bool:
         return self.store.pin()
 
+    def is_read_only(self) -> bool:
+        return self.store.is_read_only
+
     def unmetered(self) -> LocalBackend:
         view = object.__new__(LocalBackend)
         view.__dict__ = self.__dict__ | {"meters": [], "reader": Reader([]), "interceptor": None}
@@ -170,11 +173,11 @@ class LocalBackend(Backend):
 
     def scan(self, index: Index, stats: Stats) -> Iterator[list[bytes]]:
         """All of an index's records, in batches. Meters and simulations do not see this read."""
-        size, consistent = 0, not index.is_global
-        stats.read_units += (units := read_units(size, consistent))
+        size, consistent, price = 0, not index.is_global, self.reader.price
+        stats.read_units += (units := price * read_units(size, consistent))
         for records in self.store.values(index.space):
             size += sum(record_sizes(records))
-            charged, units = units, read_units(size, consistent)
+            charged, units = units, price * read_units(size, consistent)
             stats.items_read += len(records)
             stats.read_units += units - charged
             yield records
@@ -190,7 +193,7 @@ class LocalBackend(Backend):
 
     def sample(self, table: Table) -> tuple[list[Item], bool]:
         with self.store.snapshot() as store:
-            records, is_whole = sample_records(store, table.primary.space)
+            records, is_whole = sample_records(store, table.primary)
         return decode_items(records), is_whole
 
     def evaluate(self, write: Write) -> Change:
@@ -255,7 +258,7 @@ class LocalBackend(Backend):
         change = self.transactions.autocommit(work)
         if meter is not None:
             for charge in write_charges(change):
-                meter.charge(charge)
+                self.reader.charge(meter, charge)
         return change
 
     def write_many(
@@ -313,5 +316,5 @@ class LocalBackend(Backend):
             count += 1
             units += write_units(size)
         if stats:
-            stats.charge(Charge(table, table.primary, "write", count, units))
+            self.reader.charge(stats, Charge(table, table.primary, "write", count, units))
         return count

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import accumulate, compress
+from math import ceil
 from typing import TypeVar
 from zlib import crc32
 
@@ -16,7 +17,7 @@ from msgspec import Struct
 from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.expressions.prefilter import prefilter
 from partiql.engine.limits import PAGE_BYTES
-from partiql.engine.storage.keys import just_after
+from partiql.engine.storage.keys import after_all, just_after
 from partiql.engine.storage.records import decode_items, decode_record, record_sizes
 from partiql.engine.storage.store import EntryBatch, Store
 from partiql.engine.tables.capacity import Access, Charge, Meter, read_units
@@ -104,6 +105,9 @@ class Page(Struct):
 
 class Reader:
     """Reads for every front end. A simulation puts a subclass in its place."""
+
+    price = 1
+    """What a capacity unit counts for. It is 0 for temporary tables, which cost nothing."""
 
     def __init__(self, meters: list[Meter]) -> None:
         self.meters = meters
@@ -202,6 +206,7 @@ class Reader:
         return branches
 
     def charge(self, meter: Meter | None, charge: Charge) -> None:
+        charge.units *= self.price
         if meter is not None:
             meter.charge(charge)
         for listener in self.meters:
@@ -299,33 +304,46 @@ def all_pages(store: Store, space: str) -> Iterator[Page]:
 SAMPLE_ITEMS = 240
 _RUN = 3
 """How many neighbours are taken at each place, since a partition often holds several entities."""
+_PARTITIONS, _ITEMS_OF_PARTITION = 4, 15
 
 
-def sample_records(store: Store, space: str) -> tuple[list[bytes], bool]:
-    """Some records in key order, and whether they are all that there are.
-
-    It halves the gaps between the keys that it has. So each prefix of a single-table design, such
-    as `USER#` or `ORDER#`, is soon found, however few items it has.
-    """
-    keys, records, more = store.range(space, b"", None, False, SAMPLE_ITEMS)
+def sample_records(store: Store, index: Index) -> tuple[list[bytes], bool]:
+    """Some records in key order, and whether they are all that there are."""
+    keys, records, more = store.range(index.space, b"", None, False, SAMPLE_ITEMS)
     if not (more and keys):
         return records, True
-    found = dict(zip(keys[:_RUN], records, strict=False))
+    found = _spread(store, index.space, b"", SAMPLE_ITEMS - _PARTITIONS * _ITEMS_OF_PARTITION)
+    # Those records are mostly the first and last of their partitions. So a few partitions are
+    # sampled too, or `ORDER#…` would never be found between `LINE#…` and `SHIPMENT#…`.
+    partitions = sorted(set(map(index.partition_of, found)))
+    for partition in partitions[:: ceil(len(partitions) / _PARTITIONS)]:
+        found |= _spread(store, index.space, partition, _ITEMS_OF_PARTITION)
+    return [found[key] for key in sorted(found)], False
+
+
+def _spread(store: Store, space: str, prefix: bytes, count: int) -> dict[bytes, bytes]:
+    """About `count` of the entries whose keys start with `prefix`.
+
+    It halves the gaps between the keys that it has. So each kind of key in a single-table design,
+    such as `USER#` or `ORDER#`, is soon found, however few items it has.
+    """
+    found: dict[bytes, bytes] = {}
 
     def take(low: bytes, high: bytes | None, reverse: bool) -> list[bytes]:
         keys, records, _ = store.range(space, low, high, reverse, _RUN)
         found.update(zip(keys, records, strict=True))
         return sorted(keys)
 
-    gaps = deque([(max(found), take(b"", None, True)[0])])
-    while gaps and len(found) < SAMPLE_ITEMS:
+    first, last = (take(prefix, after_all(prefix), reverse) for reverse in (False, True))
+    gaps = deque([(first[-1], last[0])] if first[-1] < last[0] else [])
+    while gaps and len(found) < count:
         low, high = gaps.popleft()
         middle = max(_halfway(low, high), just_after(low))
         if before := take(just_after(low), middle, True):
             gaps.append((low, before[0]))
         if after := take(middle, high, False):
             gaps.append((after[-1], high))
-    return [found[key] for key in sorted(found)], False
+    return found
 
 
 def _halfway(low: bytes, high: bytes) -> bytes:

@@ -41,6 +41,10 @@ _SHORT = MAX_SORT_BYTES // 4
 """A key value with at most this many characters is within every limit, and is not measured."""
 
 
+ROW_NUMBER = "#row"
+"""The key of a temporary table that was given none. No statement sees it."""
+
+
 class KeyAttribute(Struct, frozen=True):
     name: str
     type: str
@@ -181,6 +185,11 @@ class Table(Struct, frozen=True, dict=True):
     settings: dict[str, Any] = {}
     """What reads and writes do not depend on, such as billing. The dict is never changed."""
     vector_indexes: tuple[VectorIndex, ...] = ()
+
+    @property
+    def is_keyless(self) -> bool:
+        """Whether it is a temporary table whose only key is ROW_NUMBER."""
+        return self.primary.key_names == (ROW_NUMBER,)
 
     @cached_property
     def all_indexes(self) -> tuple[Index, ...]:

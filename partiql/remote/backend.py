@@ -67,6 +67,9 @@ class RemoteBackend(Backend):
         )
         self._transaction = self.transactions.current
 
+    def is_read_only(self) -> bool:
+        return self._client.read_only
+
     def snapshot(self) -> Self:
         """An endpoint has no snapshots. This only ties a result to the caller's transaction, so
         that rows which are taken later, or by another thread, still count as its reads."""

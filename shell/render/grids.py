@@ -6,6 +6,7 @@ from functools import cache
 
 from rich import box
 from rich.console import Group, RenderableType
+from rich.padding import Padding
 from rich.pretty import pretty_repr
 from rich.table import Table
 from rich.text import Text
@@ -75,7 +76,7 @@ def cell(value: Value | None, is_key: bool = False) -> Text:
 def plan(lines: Iterable[str]) -> Iterator[RenderableType]:
     """EXPLAIN as trees. An operator's inputs are indented by two, and its details by four."""
     roots: list[Tree] = []
-    parents: list[tuple[int, Tree, Text]] = []
+    parents: list[tuple[int, Tree, Group]] = []
     is_verdict = False
     for line in lines:
         text, indent = one_line(line.lstrip(" ")), len(line) - len(line.lstrip(" "))
@@ -83,11 +84,11 @@ def plan(lines: Iterable[str]) -> Iterator[RenderableType]:
         while parents and parents[-1][0] >= indent:
             parents.pop()
         if parents and (is_verdict or indent - parents[-1][0] > 2):
-            parents[-1][2].append(f"\n{text}")
+            parents[-1][2].renderables.append(Padding(Text(text), (0, 0, 0, 2), expand=False))
             continue
-        label = Text(text)
+        label = Group(title := Text(text))
         if not is_verdict:
-            label.stylize(Color.KEY, 0, len(text.partition(" ")[0]))
+            title.stylize(Color.KEY, 0, len(text.partition(" ")[0]))
         if parents:
             node = parents[-1][1].add(label)
         else:

@@ -56,6 +56,9 @@ class Output:
         self.paged = paged
         self.has_reader = True
         """False once the reader of a pipe has left."""
+        self.copied_keys: set[str] = set()
+        """The key attributes of tables that temporary tables were filled from. A temporary table
+        has no key of its own, but a person still tells its items apart by these."""
         self._formula_guard = formula_guard
         self._redirect: Redirect | None = None
         self._next_redirect: Redirect | None = None

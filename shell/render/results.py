@@ -47,6 +47,8 @@ class TimedResult:
 
 def show_rows(result: Result, items: Iterator[Item], output: Output, db: Database) -> bool:
     """Write the rows, and say whether there were any."""
+    if result.kind == "CREATE TEMP TABLE":
+        output.copied_keys.update(_key_names(result, db, output))
     first = next(items, None)
     if first is not None:
         items = chain([first], items)
@@ -64,7 +66,7 @@ def show_rows(result: Result, items: Iterator[Item], output: Output, db: Databas
         _show_summary(result, list(items), output, db)
     else:
         columns = result.key_names if result.open_columns else result.columns
-        find_keys = partial(_key_names, result, db)
+        find_keys = partial(_key_names, result, db, output)
         output.rows(items, columns, result.open_columns, result.headings, find_keys)
     return first is not None
 
@@ -87,13 +89,14 @@ def quote_table(db: Database, table: str) -> str:
     return ".".join(map(quote_name, parts))
 
 
-def _key_names(result: Result, db: Database) -> list[str]:
+def _key_names(result: Result, db: Database, output: Output) -> list[str]:
     names: list[str] = []
     with suppress(DynamoDBError):
         for path in result.plan.access_paths:
             holder, name = db.locate(path.table)
             table = holder.schema(name)
-            names += table.entry_key_names(table.index(path.index or "") or table.primary)
+            index = table.index(path.index or "") or table.primary
+            names += output.copied_keys if table.is_keyless else table.entry_key_names(index)
     return names
 
 

@@ -41,6 +41,17 @@ def test_two_files_are_hashed_on_bare_names(tmp_path):
     assert list(result) == [{"x": 2, "y": 2}] and "HashJoin" in str(result.plan)
 
 
+def test_a_join_hashes_the_groups_and_not_the_table_that_they_come_from(db):
+    table(db, "orders", [{"id": n, "buyer": n * 7919 % 1000, "total": n} for n in range(20_000)])
+    text = (
+        "SELECT id FROM (SELECT buyer AS who, max(total) AS most FROM orders GROUP BY buyer) best"
+        " JOIN orders ON buyer = who AND total = most"
+    )
+    operators = [line.split()[0] for line in plan_of(db, text).splitlines()[:4]]
+    assert operators == ["Project", "HashJoin", "Scan", "Aggregate"]
+    assert db.sql(text).rowcount == 1000
+
+
 def test_a_bare_name_does_not_make_a_keyed_join_scan(shop):
     result = shop.sql("SELECT x, y FROM aaa a JOIN bbb b ON b.id = a.id WHERE a.id = 7")
     assert list(result) == [{"x": 7, "y": 7}] and result.stats.items_read == 2

@@ -34,7 +34,7 @@ def calls_of(db, text):
         assert result.rowcount
     finally:
         sys.setprofile(None)
-    return count
+    return count + result.stats.items_read
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,16 @@ def test_a_transaction_refuses_to_write_to_an_attached_remote_database(app, remo
         assert count(remote, "app") == 59
 
 
+def test_a_temporary_table_costs_no_capacity(app, remote):
+    made = remote.sql("CREATE TEMP TABLE kept AS SELECT * FROM app").stats
+    assert made.read_units > 0 and (made.items_written, made.write_units) == (60, 0)
+    for text in ["SELECT sk FROM kept"] * 2 + ["SELECT * FROM kept", "UPDATE kept SET n = 1"]:
+        assert (result := remote.sql(text)).rowcount == 60
+        assert (result.stats.read_units, result.stats.write_units) == (0, 0)
+    preview = remote.preview("DELETE FROM kept")
+    assert len(list(preview.changes())) == 60 and preview.stats.write_units == 0
+
+
 @pytest.mark.parametrize(("end", "left"), [("COMMIT", 0), ("ROLLBACK", 30)])
 def test_a_remote_transaction_may_write_to_a_temporary_table_instead(app, remote, end, left):
     remote.sql("CREATE TEMP TABLE kept AS SELECT * FROM app WHERE pk = 'a'")

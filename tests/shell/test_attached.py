@@ -51,6 +51,18 @@ def test_schema_shows_a_view_a_temporary_table_and_an_attached_one(run, shop, or
     assert run(shop, "-c", script + "prod.orders").out == run(orders.location, "-c", ".schema").out
 
 
+def test_a_read_only_database_refuses_without_a_question(run, shop, orders):
+    script = f"ATTACH '{orders.location}' AS prod (READ_ONLY); DELETE FROM prod.orders"
+    told = run(shop, "-c", script).err
+    assert "ReadOnlyError" in told and "Delete 10 items" not in told
+
+
+def test_tables_shows_no_key_for_a_temporary_table(run, shop):
+    script = "CREATE TEMP TABLE kept AS SELECT * FROM app;\n.tables kept"
+    rows = run(shop, "--format", "jsonl", "-c", script).rows
+    assert rows == [{"name": "kept", "key": "(none)", "items": 3}]
+
+
 def test_copy_gives_its_count(run, orders):
     all_rows = "COPY orders TO 'all.json' (format => 'dynamodb-json')"
     assert run(orders.location, "-c", all_rows).err == "10 rows copied\n"

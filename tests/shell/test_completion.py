@@ -114,6 +114,19 @@ def test_the_sample_reaches_every_entity(shell, catalog):
     shell.run(Script(["DROP TABLE one"], "more"))
 
 
+def test_the_sample_reaches_an_entity_in_the_middle_of_each_partition(shell, catalog):
+    shell.run(Script(["CREATE TABLE one (pk STRING, sk STRING, PRIMARY KEY (pk, sk))"], "more"))
+    items = [
+        {"pk": f"{n * 7919 % 1000:03}", "sk": f"{kind}#{m}", f"of_{kind}": 1}
+        for n in range(200)
+        for kind, count in (("line", 5), ("order", 4), ("profile", 1), ("shipment", 5))
+        for m in range(count)
+    ]
+    shell.db.sql("INSERT INTO one VALUE ?", [items])
+    assert len(offers("SELECT * FROM one WHERE of_", catalog)) == 4
+    shell.run(Script(["DROP TABLE one"], "more"))
+
+
 def test_file_names_are_quoted_where_needed(catalog, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "my script.sql").touch()

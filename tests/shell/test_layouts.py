@@ -220,8 +220,8 @@ def test_a_plan_is_a_tree_with_details_under_their_operators():
         "  Why.",
     ]
     assert list(on_screen(grids.plan(plan), 40)) == [
-        *("Join", "on: a", "├── Scan a", "│   filter: x", "└── Scan b"),
-        *("", "DynamoDB: no", "Why."),
+        *("Join", "  on: a", "├── Scan a", "│     filter: x", "└── Scan b"),
+        *("", "DynamoDB: no", "  Why."),
     ]
 
 

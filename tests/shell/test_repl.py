@@ -69,7 +69,18 @@ def test_messages_break_between_words(start, shop):
     )
     assert "error: argument FORMAT: invalid choice:\n'spreadsheet'" in terminal.text
     assert "The format is table. Choose from table,\nvertical," in terminal.text
-    assert "Scan app\nfilter: title = 'one two three four five'\n" in terminal.text
+    assert "Scan app\n  filter: title = 'one two three four five'\n" in terminal.text
+
+
+def test_a_temporary_copy_shows_its_sources_keys_whole(start, shop):
+    terminal, key = start(shop, columns=60), "ORDER#2026-03-01T10:00:00Z#"
+    terminal.run(
+        f"INSERT INTO app SELECT 'x' AS pk, '{key}' || n AS sk, '{'long ' * 9}' AS note"
+        " FROM range(2) n;",
+        "CREATE TEMP TABLE kept AS SELECT * FROM app WHERE pk = 'x';",
+        "SELECT * FROM kept;",
+    )
+    assert f"│ {key}0 " in terminal.text and "…" in terminal.text
 
 
 def test_large_writes_ask_first(start, shop, keys_in):

@@ -403,7 +403,7 @@ def check_item_has_key(table: Table, item: Item) -> None:
         if attribute.name not in item:
             raise ValidationException(
                 f"Key attribute should be present in the item: Key {attribute.name}"
-            ).at(None, f"Every item of {table.name} needs {' and '.join(table.primary.key_names)}.")
+            ).at(None, f"Every item needs {' and '.join(table.primary.key_names)}.")
         if attribute.type not in item[attribute.name]:
             raise key_rules.wrong_key_type(attribute)
 

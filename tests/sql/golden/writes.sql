@@ -10,7 +10,7 @@
 ! Strings take single quotes: 'open'.
 > INSERT INTO tasks VALUE {'state': 'open'}
 ! ValidationException: Key attribute should be present in the item: Key id
-! Every item of tasks needs id.
+! Every item needs id.
 > UPSERT INTO tasks VALUE {'id': 3, 'state': 'done', 'rank': 30, 'blob': x'00ff'} RETURNING ALL OLD *
 {'id': 3, 'rank': 3, 'state': 'done'}
 1 written
