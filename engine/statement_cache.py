@@ -93,7 +93,7 @@ class _Variant(NamedTuple):
     """For each literal that may change: its place among the literals, its piece and its sign."""
 
 
-class _Shape(NamedTuple):
+class _TextShape(NamedTuple):
     """The texts that are alike outside their literals, quoted names and comments."""
 
     free_pieces: list[int]
@@ -184,7 +184,7 @@ def _by_shape(text: str, extended: bool) -> tuple[Template, Literals]:
     return found
 
 
-def _known_variant(shape: _Shape | None, pieces: list[str]) -> tuple[Template, Literals] | None:
+def _known_variant(shape: _TextShape | None, pieces: list[str]) -> tuple[Template, Literals] | None:
     if not (shape and (variant := shape.variants.get(shape.fixed_pieces(pieces)))):
         return None
     values = variant.fixed_values.copy()
@@ -222,7 +222,7 @@ def _remember(
     shape = _shapes.get(skeleton)
     if shape is None or shape.free_pieces != free_pieces:
         fixed = sorted(set(piece_at.values()).difference(free_pieces))
-        shape = _shapes[skeleton] = _Shape(free_pieces, itemgetter(0, *fixed), {})
+        shape = _shapes[skeleton] = _TextShape(free_pieces, itemgetter(0, *fixed), {})
     shape.variants[shape.fixed_pieces(pieces)] = _Variant(template, list(values), free)
 
 

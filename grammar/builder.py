@@ -26,7 +26,7 @@ from partiql.grammar.syntax_errors import (
 )
 from partiql.grammar.tokens import KEYWORDS, unquote
 
-Clause = Tree[Any]
+ClauseTree = Tree[Any]
 
 _CONSTANTS: dict[str, dict[str, Any]] = {
     "TRUE": {"BOOL": True},
@@ -228,7 +228,7 @@ def _map(token: Token, *parts: Expr) -> Expr:
     return nodes.MapExpr(tuple(names), parts[1::2], span=span_of(token))
 
 
-def _case(token: Token, subject: Expr, branches: Clause, otherwise: Expr) -> Expr:
+def _case(token: Token, subject: Expr, branches: ClauseTree, otherwise: Expr) -> Expr:
     parts = tuple(map(_bare, branches.children))
     return nodes.Case(subject, parts[::2], parts[1::2], otherwise, span=span_of(token))
 
@@ -238,7 +238,7 @@ def _interval(token: Token, amount: Expr, unit: Token | None) -> Expr:
         # A constant is the same on every run of the tree, so the binder may check it.
         text = amount.sign + amount.text if amount.string is None else amount.string
         amount = _string(text, amount.span)
-    return nodes.Interval(amount, unit.lower() if unit else "", span=span_of(token))
+    return nodes.IntervalLiteral(amount, unit.lower() if unit else "", span=span_of(token))
 
 
 def _time_literal(kind: Token, *rest: Token) -> Expr:
@@ -250,7 +250,7 @@ def _function(name: str, token: Token, *arguments: Expr) -> Expr:
     return nodes.Call(name, arguments, span=span_of(token))
 
 
-def _call(name: Token, quantifier: Token | None, *parts: Expr | Clause) -> Any:
+def _call(name: Token, quantifier: Token | None, *parts: Expr | ClauseTree) -> Any:
     arguments = tuple(part for part in parts if isinstance(part, Expr))
     clauses = [part for part in parts if isinstance(part, Tree) and part.children]
     is_distinct = _is_keyword(quantifier, "DISTINCT")
@@ -326,7 +326,7 @@ def _ordering(expr: Expr, direction: Token | None, nulls: Token | None = None) -
     return ast.Ordering(expr, _is_keyword(direction, "DESC"), nulls_first, span=expr.span)
 
 
-def _limits(*row_counts: Clause) -> dict[str, Expr]:
+def _limits(*row_counts: ClauseTree) -> dict[str, Expr]:
     """LIMIT or FETCH, and OFFSET, in either order."""
     fields: dict[str, Any] = {}
     for keyword, count in (clause.children for clause in row_counts):
@@ -417,12 +417,14 @@ def _attribute_definition(name: Token, type_name: str, primary: Token | None) ->
     return _key(Tree("partition", [attribute])) if primary else attribute
 
 
-def _key(partition: Clause, *sort: Clause) -> Any:
+def _key(partition: ClauseTree, *sort: ClauseTree) -> Any:
     first = _value(partition.children[0])
     return _node(ast.KeyDefinition, partition, *sort, kind="PRIMARY", name=None, span=first.span)
 
 
-def _vector_key(name: Token, size: Token | None, distance: Token | None, *clauses: Clause) -> Any:
+def _vector_key(
+    name: Token, size: Token | None, distance: Token | None, *clauses: ClauseTree
+) -> Any:
     hint = f"Write it as ({name} VECTOR(768)) USING COSINE, EUCLIDEAN or DOT_PRODUCT."
     if not (size and size.isdigit() and len(size) <= _MAX_DIGITS):
         raise _misplaced(size or name, hint)

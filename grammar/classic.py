@@ -13,14 +13,14 @@ from partiql.grammar.nodes import Action, Expr, Node, Path
 from partiql.grammar.parser import load_parser
 from partiql.grammar.tokens import grammar_text
 
-Start = Literal["condition", "projection", "update"]
+StartRule = Literal["condition", "projection", "update"]
 
 
 class Placeholder(Expr, frozen=True):
     name: str
 
 
-class Group(Expr, frozen=True):
+class ExtraParentheses(Expr, frozen=True):
     """Parentheses. A single pair leaves no trace, so one that stays in a tree is redundant."""
 
     inner: Expr
@@ -38,7 +38,7 @@ class ExpressionSyntaxError(Exception):
         super().__init__(f'Syntax error; token: "{token}", near: "{near}"')
 
 
-def parse(text: str, start: Start) -> tuple[Node, ...]:
+def parse(text: str, start: StartRule) -> tuple[Node, ...]:
     """The one tree of a condition, the paths of a projection, or the sections of an update."""
     try:
         return _parser().parse(text, start)  # type: ignore[return-value]
@@ -63,12 +63,12 @@ def _parser() -> Lark:
         "classic",
         grammar_text("classic"),
         start=["condition", "projection", "update", "stray"],
-        transformer=_Builder(),
+        transformer=_ClassicBuilder(),
     )
 
 
 def _bare(expr: Expr) -> Expr:
-    return expr.inner if isinstance(expr, Group) else expr
+    return expr.inner if isinstance(expr, ExtraParentheses) else expr
 
 
 def _terms(kind: type[nodes.And | nodes.Or], *sides: Expr) -> tuple[Expr, ...]:
@@ -78,7 +78,7 @@ def _terms(kind: type[nodes.And | nodes.Or], *sides: Expr) -> tuple[Expr, ...]:
 
 
 @v_args(inline=True)
-class _Builder(Transformer[Token, tuple[Node, ...]]):
+class _ClassicBuilder(Transformer[Token, tuple[Node, ...]]):
     def condition(self, root: Expr) -> tuple[Node, ...]:
         return (_bare(root),)
 
@@ -112,7 +112,7 @@ class _Builder(Transformer[Token, tuple[Node, ...]]):
         return nodes.In(_bare(operand), nodes.ListExpr(tuple(map(_bare, choices))))
 
     def group(self, inner: Expr) -> Expr:
-        return Group(inner)
+        return ExtraParentheses(inner)
 
     def section(self, verb: Token, *changes: tuple[Expr, ...]) -> Section:
         return Section(verb.type, tuple(Action(verb.type, *change) for change in changes))

@@ -244,7 +244,7 @@ class Cast(Expr, frozen=True):
     is_try: bool = False
 
 
-class Interval(Expr, frozen=True):
+class IntervalLiteral(Expr, frozen=True):
     """`unit` is empty if the amount is text that names its own, as in INTERVAL '2 days'."""
 
     amount: Expr

@@ -11,7 +11,7 @@ from partiql.grammar.tokens import quote_name, quote_string
 
 _OR, _AND, _NOT, _PREDICATE, _SUM, _ADDITION, _PRODUCT, _SIGN, _TERM = range(9)
 
-Arguments = Sequence[dict[str, Any] | None]
+BoundValues = Sequence[dict[str, Any] | None]
 
 TYPE_NOUNS = {
     "S": "string",
@@ -50,13 +50,13 @@ def value_to_sql(value: dict[str, Any]) -> str:
     return f"<<{', '.join(value_to_sql({tag[0]: member}) for member in content)}>>"
 
 
-def to_sql(expr: Node, args: Arguments = (), within: int = _OR) -> str:
+def to_sql(expr: Node, args: BoundValues = (), within: int = _OR) -> str:
     """An expression as text. Slots show their value in `args`, or else as they were typed."""
     level, text = _print(expr, args)
     return f"({text})" if level < within else text
 
 
-def action_to_sql(action: Action, args: Arguments = ()) -> str:
+def action_to_sql(action: Action, args: BoundValues = ()) -> str:
     target = to_sql(action.target)
     if action.value is None:
         return f"REMOVE {target}"
@@ -66,7 +66,7 @@ def action_to_sql(action: Action, args: Arguments = ()) -> str:
     return f"SET {target} = {value}"
 
 
-def _print(expr: Node, args: Arguments) -> tuple[int, str]:
+def _print(expr: Node, args: BoundValues) -> tuple[int, str]:
     def listed(members: Iterable[Node], within: int = _OR, separator: str = ", ") -> str:
         return separator.join([to_sql(member, args, within) for member in members])
 
@@ -102,7 +102,7 @@ def _print(expr: Node, args: Arguments) -> tuple[int, str]:
             return _PREDICATE, f"{to_sql(operand, args, _SUM)} IS {type_name}"
         case nodes.Same(left, right):
             return _PREDICATE, listed((left, right), _SUM, " IS NOT DISTINCT FROM ")
-        case nodes.Interval(amount, unit):
+        case nodes.IntervalLiteral(amount, unit):
             text = to_sql(amount, args)
             text = (
                 text if isinstance(amount, nodes.Constant) and "S" in amount.value else f"({text})"
@@ -180,7 +180,7 @@ def _print(expr: Node, args: Arguments) -> tuple[int, str]:
     return _TERM, f"({statement_to_sql(expr, args)})"
 
 
-def statement_to_sql(node: Node, args: Arguments = ()) -> str:
+def statement_to_sql(node: Node, args: BoundValues = ()) -> str:
     """A query or a write, on one line unless a string in it has several."""
 
     def clause(keyword: str, *parts: Node | None) -> str:
@@ -256,16 +256,16 @@ def _names(names: Iterable[str]) -> str:
     return f"({', '.join(map(quote_name, names))})" if names else ""
 
 
-def _row(row: Expr, args: Arguments) -> str:
+def _row(row: Expr, args: BoundValues) -> str:
     text = to_sql(row, args)
     return f"({text[1:-1]})" if isinstance(row, nodes.ListExpr) else text
 
 
-def _actions(actions: Iterable[Action], args: Arguments) -> str:
+def _actions(actions: Iterable[Action], args: BoundValues) -> str:
     return " ".join(action_to_sql(action, args) for action in actions)
 
 
-def _sources(keyword: str, sources: Sequence[ast.From], args: Arguments) -> str:
+def _sources(keyword: str, sources: Sequence[ast.From], args: BoundValues) -> str:
     text = ""
     for entry in sources:
         is_cross = entry.join != "CROSS" and not (entry.on or entry.using)
@@ -279,7 +279,7 @@ def _sources(keyword: str, sources: Sequence[ast.From], args: Arguments) -> str:
     return text
 
 
-def _part(node: Node, args: Arguments) -> str:
+def _part(node: Node, args: BoundValues) -> str:
     """One entry of a clause."""
     match node:
         case ast.Column(expr, alias, excluded, replaced):

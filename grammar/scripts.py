@@ -23,7 +23,7 @@ _STATEMENT = rf"(?:[^;'\"`/-]++|{STRING}|{QUOTED_NAME}|{ION}|{COMMENT}|[/-])*+"
 _pieces = re.compile(rf"{_GAP}(?:({_COMMAND})|({_STATEMENT})(;)?)").finditer
 
 
-class Window(NamedTuple):
+class ScriptBuffer(NamedTuple):
     """The part of a script that is in memory, and the line and column at which it starts."""
 
     text: str
@@ -42,7 +42,7 @@ class Piece(Struct, gc=False):
     """A statement from its first token and without its `;`, or the line of a command."""
 
     text: str
-    window: Window
+    window: ScriptBuffer
     offset: int
     """Where it starts in the window."""
     is_command: bool
@@ -60,7 +60,7 @@ def split_chunks(chunks: Iterable[str]) -> Iterator[list[Piece]]:
 
     A piece that grows past MAX_STATEMENT is given as it is, unfinished, and is the last.
     """
-    window, start = Window(""), 0
+    window, start = ScriptBuffer(""), 0
     for chunk in chunks:
         window, start = _slide(window, start)
         window = window._replace(text=window.text + chunk)
@@ -77,7 +77,7 @@ def split_chunks(chunks: Iterable[str]) -> Iterator[list[Piece]]:
     yield pieces
 
 
-def _finished_pieces(window: Window, start: int) -> tuple[list[Piece], int]:
+def _finished_pieces(window: ScriptBuffer, start: int) -> tuple[list[Piece], int]:
     """Those from an offset on, and where the unfinished rest starts."""
     pieces = []
     for match in _pieces(window.text, start):
@@ -92,9 +92,9 @@ def _finished_pieces(window: Window, start: int) -> tuple[list[Piece], int]:
     return pieces, start
 
 
-def _slide(window: Window, start: int) -> tuple[Window, int]:
+def _slide(window: ScriptBuffer, start: int) -> tuple[ScriptBuffer, int]:
     """Drop the text that lies well before `start`, and say where that offset is then."""
     cut = max(start - _CONTEXT, 0)
     if window.text[cut - 1 : cut + 1] == "\r\n":
         cut += 1
-    return Window(window.text[cut:], *window.position(cut)), start - cut
+    return ScriptBuffer(window.text[cut:], *window.position(cut)), start - cut

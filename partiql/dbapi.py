@@ -25,7 +25,7 @@ apilevel = "2.0"
 threadsafety = 1
 paramstyle = "qmark"
 
-Row = tuple[Any, ...]
+FetchedRow = tuple[Any, ...]
 T = TypeVar("T")
 
 
@@ -185,9 +185,9 @@ class Cursor:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.arraysize = 1
-        self.description: list[Row] | None = None
+        self.description: list[FetchedRow] | None = None
         self.rowcount = -1
-        self._rows: Iterator[Row] | None = None
+        self._rows: Iterator[FetchedRow] | None = None
         self._closed = False
         self._result: Result | None = None
         self._messages: list[tuple[type[Warning], Warning]] = []
@@ -208,7 +208,7 @@ class Cursor:
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Row:
+    def __next__(self) -> FetchedRow:
         return next(iter(self._fetch(1)))
 
     def execute(self, operation: str, parameters: Parameters = ()) -> Self:
@@ -235,13 +235,13 @@ class Cursor:
         self.rowcount = sum(max(self.execute(operation, p).rowcount, 0) for p in seq_of_parameters)
         return self
 
-    def fetchone(self) -> Row | None:
+    def fetchone(self) -> FetchedRow | None:
         return next(self, None)
 
-    def fetchmany(self, size: int | None = None) -> list[Row]:
+    def fetchmany(self, size: int | None = None) -> list[FetchedRow]:
         return self._fetch(self.arraysize if size is None else size)
 
-    def fetchall(self) -> list[Row]:
+    def fetchall(self) -> list[FetchedRow]:
         return self._fetch(None)
 
     def setinputsizes(self, sizes: object) -> None:
@@ -258,7 +258,7 @@ class Cursor:
             raise InterfaceError("The cursor is closed")
         return self.connection.db
 
-    def _fetch(self, count: int | None) -> list[Row]:
+    def _fetch(self, count: int | None) -> list[FetchedRow]:
         self._open_database()
         if self._rows is None:
             raise InterfaceError("There are no rows to fetch")

@@ -20,8 +20,8 @@ __all__ = ["NetworkBlockedError", "intercept_boto3"]
 
 __tracebackhide__ = True  # pytest leaves these wrappers out of its tracebacks.
 
-Target = TypeVar("Target", bound=Callable[..., Any])
-Scope = Callable[..., AbstractContextManager[object]]
+Decorated = TypeVar("Decorated", bound=Callable[..., Any])
+OpenScope = Callable[..., AbstractContextManager[object]]
 """Given the arguments of a call, the block in which to run it."""
 
 _DATABASE = "_partiql_database"
@@ -49,7 +49,7 @@ class Interception:
 
     start, stop = __enter__, __exit__  # The names that moto's and unittest's mocks have.
 
-    def __call__(self, target: Target) -> Target:
+    def __call__(self, target: Decorated) -> Decorated:
         if isinstance(target, type):
             _ClassInterception(self._db, self._allowed).decorate(target)
             return target
@@ -58,7 +58,7 @@ class Interception:
                 f"intercept_boto3 decorates a function or a class, not {target!r}. "
                 "Put it below other decorators, such as pytest.fixture."
             )
-        return cast(Target, _wrap(target, lambda *_: self._block()))
+        return cast(Decorated, _wrap(target, lambda *_: self._block()))
 
     @contextmanager
     def _block(self) -> Iterator[Database]:
@@ -73,7 +73,7 @@ class Interception:
 @overload
 def intercept_boto3(db: Database | None = None, allow: Iterable[str] = ()) -> Interception: ...
 @overload
-def intercept_boto3(db: Target) -> Target: ...
+def intercept_boto3(db: Decorated) -> Decorated: ...
 def intercept_boto3(db: Any = None, allow: Iterable[str] = ()) -> Any:
     """Send the DynamoDB calls of every botocore client, old or new, in any thread, to `db`.
 
@@ -141,7 +141,7 @@ class _ClassInterception:
             if name.startswith("__") or (is_unittests and name not in _UNITTEST_RUNNERS):
                 continue
             member = vars(owner)[name]
-            scope: Scope = self._last_block if is_unittests else self._block
+            scope: OpenScope = self._last_block if is_unittests else self._block
             if name.startswith("test") and self._db is None:
                 scope = self._test_block
             if isinstance(member, staticmethod):
@@ -206,7 +206,7 @@ def _database_of(owner: Any) -> Database:
     return db
 
 
-def _wrap(function: Any, scope: Scope) -> Any:
+def _wrap(function: Any, scope: OpenScope) -> Any:
     """A function of the same kind, whose body runs from start to end inside the scope."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -236,7 +236,7 @@ def _wrap(function: Any, scope: Scope) -> Any:
     return wraps(function)(call)
 
 
-def _wrap_xunit(function: Any, scope: Scope) -> Any:
+def _wrap_xunit(function: Any, scope: OpenScope) -> Any:
     """pytest decides what to pass to these by counting the parameters of the wrapper itself."""
 
     @wraps(function)

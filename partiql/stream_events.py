@@ -14,7 +14,7 @@ from partiql.engine.values.model import Json
 _FUNCTION_MEMBERS = ("FunctionName", "Handler", "CodeUri")
 
 
-class Template(Protocol):
+class LoadedTemplate(Protocol):
     """What is needed of the reader's, which imports this module."""
 
     resources: Json
@@ -24,7 +24,7 @@ class Template(Protocol):
     def exists(self, resource: Json) -> bool | None: ...
 
 
-def stream_events(template: Template, resource: str, table: str | None) -> list[Json]:
+def stream_events(template: LoadedTemplate, resource: str, table: str | None) -> list[Json]:
     """Those of the table with this logical ID and name, for its setting `STREAM_EVENTS`.
 
     Nothing is refused here, since an import needs none of it. A trigger checks what it uses.
@@ -55,7 +55,7 @@ def save_stream_events(db: Any, table: str, events: list[Json]) -> None:
         backend.atomically(lambda: save_table(backend.store, changed))
 
 
-def _event_sources(template: Template) -> Iterator[tuple[str, Json]]:
+def _event_sources(template: LoadedTemplate) -> Iterator[tuple[str, Json]]:
     """The logical ID of each function that has an event source, and that source's properties."""
     for name, resource in template.resources.items():
         kind = _member(resource, "Type")

@@ -6,25 +6,25 @@ from partiql import Database, Item, TransactionCanceledException, from_python
 from partiql.formats.errors import counted
 from partiql.grammar.scripts import Piece
 from partiql.shell.errors import Failure, ShellError
-from partiql.shell.parameters import Parameters, positional
+from partiql.shell.parameters import NamedValues, positional
 from partiql.shell.render.output import Output
 from partiql.shell.render.terminal import abridged
 
-Response = dict[str, Any]
+BlockReply = dict[str, Any]
 
 _STATEMENT_LENGTH = 40
 _BLAMELESS = ("ok", "cancelled")
 
 
-class Block:
+class StatementBlock:
     def __init__(self, kind: str) -> None:
         self.kind = kind
         """`batch` or `transaction`."""
         self.statements: list[tuple[str | None, Piece]] = []
         """Each with the name of its script."""
-        self._requests: list[Response] = []
+        self._requests: list[BlockReply] = []
 
-    def add(self, script: str | None, piece: Piece, parameters: Parameters) -> None:
+    def add(self, script: str | None, piece: Piece, parameters: NamedValues) -> None:
         text, values = positional(piece.text, parameters)
         self.statements.append((script, piece))
         bound = {"Parameters": list(map(from_python, values))} if values else {}
@@ -50,11 +50,11 @@ class Block:
             raise Failure(ShellError(summary), *failed[0])
 
 
-def _send_batch(db: Database, requests: list[Response]) -> list[Response]:
+def _send_batch(db: Database, requests: list[BlockReply]) -> list[BlockReply]:
     return list(db.batch_execute_statement(Statements=requests)["Responses"])
 
 
-def _send_transaction(db: Database, requests: list[Response]) -> list[Response]:
+def _send_transaction(db: Database, requests: list[BlockReply]) -> list[BlockReply]:
     """The responses in the shape of a batch's."""
     try:
         responses = db.execute_transaction(TransactStatements=requests).get("Responses")
@@ -66,11 +66,11 @@ def _send_transaction(db: Database, requests: list[Response]) -> list[Response]:
     return responses or [{} for _ in requests]
 
 
-def _outcome(response: Response) -> str:
+def _outcome(response: BlockReply) -> str:
     return str(response["Error"]["Code"]) if "Error" in response else "ok"
 
 
-def _row(piece: Piece, response: Response) -> Item:
+def _row(piece: Piece, response: BlockReply) -> Item:
     error = response.get("Error", {})
     row: Item = {
         "statement": {"S": abridged(piece.text, _STATEMENT_LENGTH)},

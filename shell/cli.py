@@ -34,7 +34,7 @@ from partiql.shell.errors import (
 from partiql.shell.parameters import parse_assignment
 from partiql.shell.render.output import Output
 from partiql.shell.render.terminal import abandon, advise, note
-from partiql.shell.safeguards import Budget, Safeguards
+from partiql.shell.safeguards import Safeguards, UnitLimit
 from partiql.shell.scripts import STDIN, Script, read_script, stream_script
 from partiql.shell.session import Quit, Shell
 from partiql.shell.undo import UndoFile
@@ -213,7 +213,7 @@ def _run(options: Namespace) -> None:
         needs_yes=not (options.yes or options.read_only),
         dry_run=options.dry_run,
         fail_on_warning=options.fail_on_warning and not interactive,
-        budget=options.max_units and Budget(options.max_units),
+        unit_limit=options.max_units and UnitLimit(options.max_units),
     )
     with ExitStack() as cleanup:
         if options.undo_file and not options.dry_run:
@@ -258,7 +258,7 @@ def _connect(
             location,
             options,
             read_only or options.read_only or options.dry_run,
-            meter=safeguards.budget,
+            meter=safeguards.unit_limit,
             before_writes=undo_file and (lambda *writes: undo_file.save(db.location, *writes)),
         )
         return db

@@ -11,7 +11,7 @@ from typing import Literal
 from partiql import AccessDeniedException, Database, Item, from_python
 from partiql.formats.files import COMPRESSORS, refuse_database
 from partiql.shell.arguments import positive_number
-from partiql.shell.blocks import Block
+from partiql.shell.blocks import StatementBlock
 from partiql.shell.errors import ShellError, Terminated
 from partiql.shell.parameters import parse_assignment
 from partiql.shell.registry import Argument, Names, Registry, split_words
@@ -432,10 +432,10 @@ def _require_no_open_work(shell: Shell) -> None:
 
 def _start_block(shell: Shell, kind: str) -> None:
     _require_no_open_work(shell)
-    shell.block = Block(kind)
+    shell.block = StatementBlock(kind)
 
 
-def _take_block(shell: Shell) -> Block:
+def _take_block(shell: Shell) -> StatementBlock:
     block, shell.block = shell.block, None
     if block is None:
         raise ShellError("No block is open", ".batch or .transaction starts one.")

@@ -8,7 +8,7 @@ import partiql
 from partiql.grammar.tokens import COMMENT, ION, NAME, NUMBER, QUOTED_NAME, STRING, quote_string
 from partiql.shell.errors import UsageError
 
-Parameters = dict[str, Any]
+NamedValues = dict[str, Any]
 
 _SCALAR = rf"[-+]?{NUMBER}|x?{STRING}|true|false|null"
 _MEMBER = rf"(?:[\s\[{{]|<<)*+(?:{_SCALAR})?(?:[\s\]}}]|>>)*+"
@@ -36,7 +36,7 @@ def parse_assignment(text: str) -> tuple[str, Any]:
     )
 
 
-def positional(text: str, parameters: Parameters) -> tuple[str, list[object]]:
+def positional(text: str, parameters: NamedValues) -> tuple[str, list[object]]:
     """A statement as DynamoDB takes it: with `?` for each `:name`, and the values in order."""
     values = []
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from partiql.shell.arguments import HelpShown, Parser
 from partiql.shell.errors import ShellError
 
-Action = Callable[..., None]
+CommandFunction = Callable[..., None]
 
 
 class Names(Enum):
@@ -32,7 +32,7 @@ class Argument:
 
 class Command(NamedTuple):
     name: str
-    action: Action
+    action: CommandFunction
     arguments: Sequence[Argument]
     completions: Names | Sequence[str]
     aliases: Sequence[str]
@@ -67,10 +67,10 @@ class Registry(dict[str, Command]):
         completions: Names | Sequence[str] = (),
         aliases: Sequence[str] = (),
         rest: str | None = None,
-    ) -> Callable[[Action], Action]:
+    ) -> Callable[[CommandFunction], CommandFunction]:
         """Declare an action that takes the shell and the arguments. Its docstring is its help."""
 
-        def declare(action: Action) -> Action:
+        def declare(action: CommandFunction) -> CommandFunction:
             command = Command(name, action, arguments, completions, aliases, rest)
             self.update(dict.fromkeys([name, *aliases], command))
             return action

@@ -59,11 +59,11 @@ _is_glance = re.compile(
 ).fullmatch
 
 
-class OverBudget(ShellError, DynamoDBError):
+class OverLimit(ShellError, DynamoDBError):
     """As a DynamoDBError, it gets a remote write's account of how far it got."""
 
 
-class Budget:
+class UnitLimit:
     """`--max-units`. It is also the meter that a remote database consults before each request."""
 
     def __init__(self, limit: float) -> None:
@@ -81,7 +81,7 @@ class Budget:
     def check(self, stats: Stats | None = None, verb: str = "has used") -> None:
         used = max(self._used, stats.read_units + stats.write_units if stats else 0)
         if used > self._limit:
-            raise OverBudget(
+            raise OverLimit(
                 f"The statement {verb} {used:,.10g} capacity units, and --max-units is "
                 f"{self._limit:,.10g}"
             )
@@ -102,7 +102,7 @@ class Safeguards:
     dry_run: bool = False
     """If so, a local database is a copy that takes the writes, and a remote one is read-only."""
     fail_on_warning: bool = False
-    budget: Budget | None = None
+    unit_limit: UnitLimit | None = None
     undo_file: UndoFile | None = None
     _unwritten: set[str | None] = field(default_factory=set)
     """The remote tables that a dry run has left as they were."""
@@ -118,7 +118,7 @@ class Safeguards:
 
     def needs_preview(self, db: Database, text: str) -> bool:
         """Most of a long script is harmless, and not worth a preview for each statement."""
-        if reaches_remote(db) or self.dry_run or self.budget:
+        if reaches_remote(db) or self.dry_run or self.unit_limit:
             return True
         if not (self.ask or self.undo_file):
             return False
@@ -190,9 +190,9 @@ class Safeguards:
 
     def _rehearsal(self, db: Database, preview: Preview) -> Rehearsal:
         rehearsal = Rehearsal(db, preview)
-        if self.budget:
-            self.budget.reset()  # The rehearsal and the write each have the whole budget.
-            self.budget.check(rehearsal.stats, "would use")
+        if self.unit_limit:
+            self.unit_limit.reset()  # The rehearsal and the write each have the whole limit.
+            self.unit_limit.check(rehearsal.stats, "would use")
         return rehearsal
 
     def _review_items(self, db: Database, text: str, preview: Preview, no_undo: str) -> None:
@@ -200,7 +200,7 @@ class Safeguards:
         overwrites = _updates_on_conflict(text) if kind == "INSERT" else kind in _VERBS
         asks = overwrites and not preview.whole_key and self.asks(target)
         # A local write has no meter to stop it, so its cost is worked out beforehand.
-        if not (asks or (self.budget and not target.is_remote)):
+        if not (asks or (self.unit_limit and not target.is_remote)):
             return
         rehearsal = self._rehearsal(db, preview)
         STATUS.expected["writing"] = count = rehearsal.count

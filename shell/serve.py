@@ -13,8 +13,8 @@ from partiql import Database
 from partiql.formats.errors import UnusedParameterError
 from partiql.server.listener import ExposedAddressError, Server, bind, url_of
 from partiql.server.routes import check_site
+from partiql.server.tenants import MAX_KEYS, Tenants
 from partiql.server.triggers import Triggers
-from partiql.server.workspaces import MAX_KEYS, Workspaces
 from partiql.shell.arguments import Parser
 from partiql.shell.errors import ShellError, UsageError
 from partiql.shell.render.terminal import advise
@@ -49,7 +49,7 @@ def main(words: list[str]) -> None:
             db = db.copy()
         triggers = stack.enter_context(Triggers(db, url_of(listener), options.allow))
         _add_triggers(triggers, options.trigger)
-        workspaces = Workspaces(
+        tenants = Tenants(
             db,
             is_seed=db.location is None,
             isolate=options.isolate,
@@ -57,14 +57,14 @@ def main(words: list[str]) -> None:
             prepare=triggers.attach,
         )
         if options.simulate:
-            print(f"Simulating with seed={workspaces.simulation['seed']}", file=sys.stderr)
+            print(f"Simulating with seed={tenants.simulation['seed']}", file=sys.stderr)
         server = Server(
             db,
             listener,
             allowed_origins=options.allow_origin,
             log=sys.stderr if options.log else None,
             ttl_interval=0 if options.read_only else options.ttl_interval,
-            workspaces=workspaces,
+            tenants=tenants,
         )
         server.run(lambda: print(f"Listening on {server.url}", flush=True))
 

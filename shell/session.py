@@ -10,9 +10,9 @@ from time import perf_counter
 from partiql import Database, Item, Preview, Result
 from partiql.formats.errors import counted
 from partiql.grammar.scripts import MAX_STATEMENT, Piece, split_chunks
-from partiql.shell.blocks import Block
+from partiql.shell.blocks import StatementBlock
 from partiql.shell.errors import FORESEEN, Failure, ShellError
-from partiql.shell.parameters import Parameters, positional
+from partiql.shell.parameters import NamedValues, positional
 from partiql.shell.render.output import Output
 from partiql.shell.render.results import (
     READS,
@@ -34,7 +34,7 @@ from partiql.shell.scripts import (
 )
 from partiql.shell.undo import ChangeLog, OnWrite, Undo, restore
 
-Arguments = tuple[str, Parameters | list[object], bool]
+SqlArguments = tuple[str, NamedValues | list[object], bool]
 """Those of `db.sql` and `db.preview`."""
 
 _SLOW_SECONDS = 0.1
@@ -61,7 +61,7 @@ class Shell:
         self.output = output
         self._run_command = run_command
         self.strict = strict
-        self.parameters: Parameters = {}
+        self.parameters: NamedValues = {}
         self.undo: Undo | None = None
         """Only the prompt keeps one."""
         self.echo = False
@@ -75,7 +75,7 @@ class Shell:
         self._tells_of_views = True
         self._has_several_databases = False
         """A transaction writes to one database, so writes cannot then share a commit."""
-        self.block: Block | None = None
+        self.block: StatementBlock | None = None
         self._running: list[str | None] = []
         """The names of the scripts that are running, the outermost first."""
         self.changes = 0
@@ -181,7 +181,9 @@ class Shell:
             return "The transaction is not committed"
         return f"The .{self.block.kind} block has not been sent" if self.block else None
 
-    def _check_ended(self, script: Script, block: Block | None, in_transaction: bool) -> None:
+    def _check_ended(
+        self, script: Script, block: StatementBlock | None, in_transaction: bool
+    ) -> None:
         if self.block is not None and self.block is not block:
             raise ShellError(
                 f"{script.name} ends inside a .{self.block.kind} block, which was not sent",
@@ -227,8 +229,8 @@ class Shell:
             for line in (piece.text + ("" if piece.is_command else ";")).splitlines():
                 note(line.expandtabs(4), Color.BOLD)
         if piece.is_command:
-            if self.safeguards.budget:
-                self.safeguards.budget.reset()
+            if self.safeguards.unit_limit:
+                self.safeguards.unit_limit.reset()
             self._run_command(self, piece.text)
         elif self.block is None:
             self.run_statement(piece.text, script is None or bool(self.timer), group)
@@ -239,8 +241,8 @@ class Shell:
 
     def run_statement(self, text: str, with_footer: bool, group: GroupCommit | None = None) -> None:
         arguments, preview = self._arguments(text, self.strict), None
-        if self.safeguards.budget:
-            self.safeguards.budget.reset()
+        if self.safeguards.unit_limit:
+            self.safeguards.unit_limit.reset()
         with STATUS:
             if self.safeguards.needs_preview(self.db, text):
                 preview = self.db.preview(*arguments)
@@ -280,7 +282,7 @@ class Shell:
             note(f"The view lasts for this session. To keep it, add the statement to {place}.")
             self._tells_of_views = self.is_typing  # Once is enough for a script.
 
-    def _arguments(self, text: str, strict: bool) -> Arguments:
+    def _arguments(self, text: str, strict: bool) -> SqlArguments:
         if strict and self.parameters:
             return *positional(text, self.parameters), strict
         return text, self.parameters or [], strict
@@ -299,7 +301,7 @@ class Shell:
             return False
         return True
 
-    def _execute(self, arguments: Arguments) -> Result:
+    def _execute(self, arguments: SqlArguments) -> Result:
         if not (self.undo or self.safeguards.undo_file):
             return self.db.sql(*arguments)
         with self.recording(arguments[0]) as on_write:
@@ -311,9 +313,9 @@ class Shell:
         return result
 
     def _items(self, result: Result) -> Iterator[Item]:
-        budget = self.safeguards.budget
-        if budget and result.kind.startswith(HARMLESS):
-            return budget.checking(result.items(), result.stats)
+        unit_limit = self.safeguards.unit_limit
+        if unit_limit and result.kind.startswith(HARMLESS):
+            return unit_limit.checking(result.items(), result.stats)
         return result.items()
 
     def _show_with_footer(self, result: Result, seconds: float) -> None:
@@ -366,7 +368,7 @@ class Shell:
     def _may_merge(self) -> bool:
         """Whether nothing needs to see a run of INSERTs one by one."""
         guards = self.safeguards
-        return not (self.strict or guards.dry_run or guards.budget or guards.undo_file)
+        return not (self.strict or guards.dry_run or guards.unit_limit or guards.undo_file)
 
 
 def _is_of_many(result: Result) -> bool:

@@ -31,7 +31,7 @@ examples:
   partiql tail dynamodb://eu-west-1 orders
   partiql tail shop.db orders --from-start --format jsonl"""
 
-_Json = dict[str, Any]
+_StreamReply = dict[str, Any]
 
 
 def main(words: Sequence[str]) -> None:
@@ -72,7 +72,7 @@ def _stream_of(db: Database, table: str) -> str:
     return str(description["LatestStreamArn"])
 
 
-def _row(record: _Json) -> ChangeRow:
+def _row(record: _StreamReply) -> ChangeRow:
     body = record["dynamodb"]
     moment = body["ApproximateCreationDateTime"]
     moment = moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment, UTC)
@@ -104,7 +104,7 @@ class StreamReader:
         self._is_enabled = True
         self._list_shards("TRIM_HORIZON" if from_start else "LATEST")
 
-    def pages(self) -> Iterator[list[_Json]]:
+    def pages(self) -> Iterator[list[_StreamReply]]:
         """The records as they arrive, until the stream is disabled."""
         listed = monotonic()
         while (ready := self._ready()) or self._is_enabled:
@@ -149,7 +149,7 @@ class StreamReader:
             return None
         return str(reply["ShardIterator"])
 
-    def _read(self, name: str, shard: _Shard) -> list[_Json]:
+    def _read(self, name: str, shard: _Shard) -> list[_StreamReply]:
         try:
             reply = self._db.get_records(ShardIterator=shard.iterator)
         except (ExpiredIteratorException, TrimmedDataAccessException) as error:
@@ -161,7 +161,7 @@ class StreamReader:
                 advise("warning", "Lost the place in the stream; going on from its oldest change.")
                 shard.iterator = self._iterator(name, "TRIM_HORIZON")
             return []
-        records: list[_Json] = reply["Records"]
+        records: list[_StreamReply] = reply["Records"]
         shard.iterator = reply.get("NextShardIterator")
         if records:
             shard.last_read = records[-1]["dynamodb"]["SequenceNumber"]

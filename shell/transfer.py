@@ -10,7 +10,7 @@ from itertools import chain
 from os.path import expanduser
 
 import partiql
-from partiql.formats.copying import Copy, Written
+from partiql.formats.copying import TableCopy, Written
 from partiql.formats.datasets import Confirm, has_table
 from partiql.formats.errors import TransferError, counted
 from partiql.formats.exporting import (
@@ -76,7 +76,7 @@ def copy_main(words: Sequence[str]) -> None:
         STATUS,
     ):
         confirm = confirmer(given.yes)
-        copy = Copy(source, target, given.tables, overwrite, confirm, given.where, given.name)
+        copy = TableCopy(source, target, given.tables, overwrite, confirm, given.where, given.name)
         tables = copy.run()
     for warning in copy.warnings:
         advise("warning", warning)

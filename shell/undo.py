@@ -35,7 +35,7 @@ _HEADER = b"""\
 OnWrite = Callable[[str, Item | None, Item | None], None]
 
 
-class Change(Struct, omit_defaults=True, forbid_unknown_fields=True):
+class SavedWrite(Struct, omit_defaults=True, forbid_unknown_fields=True):
     table: str
     old: Item | None = None
     new: Item | None = None
@@ -63,7 +63,7 @@ class ChangeLog:
         with suppress(OSError):
             self._file.close()
 
-    def append(self, change: Change) -> None:
+    def append(self, change: SavedWrite) -> None:
         self._file.write(msgpack.encode(change))
         self._offsets.append(self._file.tell())
 
@@ -72,10 +72,10 @@ class ChangeLog:
         with suppress(OSError):
             self._file.seek(self._offsets[-1])
 
-    def read(self, number: int) -> Change:
+    def read(self, number: int) -> SavedWrite:
         start, end = self._offsets[number : number + 2]
         self._file.seek(start)
-        return msgpack.decode(self._file.read(end - start), type=Change)
+        return msgpack.decode(self._file.read(end - start), type=SavedWrite)
 
 
 class Undo:
@@ -126,7 +126,7 @@ class Undo:
                 self.rule_out(f"it wrote more than {counted(MAX_UNDO_ITEMS, 'item')}")
             if not self._current.obstacle and (old or new):
                 try:
-                    self._current.append(Change(table, old, new))
+                    self._current.append(SavedWrite(table, old, new))
                 except OSError as error:
                     self.rule_out(f"its old values could not be kept: {error.strerror}")
 
@@ -189,16 +189,18 @@ class UndoFile:
         with self._lock:
             for old, new in changes:
                 if old != new:
-                    record = escape_json(msgspec.json.encode(Change(table, old, new, elsewhere)))
+                    record = escape_json(
+                        msgspec.json.encode(SavedWrite(table, old, new, elsewhere))
+                    )
                     self._file.write(f".restore {record}\n".encode())
                     self.count += 1
             self._file.flush()
 
 
-def parse_change(text: str) -> Change | None:
+def parse_change(text: str) -> SavedWrite | None:
     """What follows `.restore`. None if that is damaged or cut short."""
     with suppress(Exception):  # A damaged value can fail its conversion in many ways.
-        change = msgspec.convert(json.loads(text, object_hook=_with_binary), Change)
+        change = msgspec.convert(json.loads(text, object_hook=_with_binary), SavedWrite)
         msgpack.encode(change)  # It refuses half a surrogate pair, which `json` lets through.
         if [item_to_python(item) for item in (change.old, change.new) if item]:
             return change
@@ -239,7 +241,7 @@ class _History(NamedTuple):
     db: Database
     table: str
     key: Item
-    changes: list[Change]
+    changes: list[SavedWrite]
 
 
 def restore(log: ChangeLog, database_at: Callable[[str | None], Database]) -> Outcome:
@@ -252,7 +254,7 @@ def restore(log: ChangeLog, database_at: Callable[[str | None], Database]) -> Ou
     tables: dict[tuple[str | None, str], tuple[Database, str, tuple[str, ...]]] = {}
     numbers: dict[bytes, list[int]] = {}
 
-    def history(changes: list[Change]) -> _History:
+    def history(changes: list[SavedWrite]) -> _History:
         first = changes[0]
         if (place := (first.database, first.table)) not in tables:
             db, table = database_at(first.database).locate(first.table)

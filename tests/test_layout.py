@@ -112,6 +112,24 @@ def test_the_engine_knows_no_terminal_and_no_socket():
     assert not used & {"rich", "prompt_toolkit", "socket", "boto3", "botocore"}
 
 
+def type_names_in(path):
+    """Those of the classes, aliases and type variables, without a leading underscore."""
+    for node in ast.parse(path.read_text("utf-8")).body:
+        target = node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "target", node)
+        name = getattr(target, "id", getattr(target, "name", "")).lstrip("_")
+        if name[:1].isupper() and not name.isupper():
+            yield name
+
+
+def test_a_type_name_means_one_thing():
+    homes = defaultdict(set)
+    for module, path in SOURCES.items():
+        for name in type_names_in(path):
+            homes[name].add(module)
+    assert homes["Database"] == {"partiql.database"}
+    assert {name: modules for name, modules in homes.items() if len(modules) > 1} == {}
+
+
 def test_the_wheel_holds_every_file_and_runs_the_example(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     wanted = set()

@@ -65,7 +65,7 @@ class Violation(Struct, frozen=True):
 
 
 Violations = list[Violation]
-Control = Literal["reads", "writes"] | None
+ControlAccess = Literal["reads", "writes"] | None
 Refusal = Callable[[Violations, Json], ValidationException]
 
 
@@ -107,7 +107,7 @@ def _list_all(faults: Violations, request: Json) -> ValidationException:
 class RequestShape(Shape, frozen=True):
     refusal: Refusal = _list_all
     """Makes the error for a request's violations. Some operations report only one of them."""
-    control: Control = None
+    control: ControlAccess = None
     """Set for the control plane, which works on tables and their settings rather than on items."""
 
 
@@ -137,7 +137,9 @@ def required(shape: Shape) -> Shape:
     return replace(shape, required=True)
 
 
-def _request(control: Control, refusal: Refusal = _list_all, /, **members: Shape) -> RequestShape:
+def _request(
+    control: ControlAccess, refusal: Refusal = _list_all, /, **members: Shape
+) -> RequestShape:
     return RequestShape("Structure", members=members, refusal=refusal, control=control)
 
 

@@ -24,7 +24,7 @@ from partiql.engine.executor.spill import (
     footprint,
     spelled,
 )
-from partiql.engine.expressions.aggregates import AGGREGATES, Accumulator, Values
+from partiql.engine.expressions.aggregates import AGGREGATES, Accumulator, Inputs
 from partiql.engine.expressions.analysis import as_key, may_be_time
 from partiql.engine.expressions.bound import Field, SetCall
 from partiql.engine.expressions.compiler import Program
@@ -36,7 +36,7 @@ from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr
 from partiql.grammar.statements import Ordering
 
-Group = list[Any]
+GroupState = list[Any]
 """A tuple of its key values, and then its rows' arguments, one after another."""
 
 _WAITING_ROWS = 128 * BATCH
@@ -46,14 +46,14 @@ class _InOrder(Accumulator):
     """For `array_agg(x ORDER BY y)` and quantiles: sorts a group's rows for the real
     accumulator."""
 
-    def __init__(self, call: _Call, budget: Budget) -> None:
+    def __init__(self, call: _AggregateCall, budget: Budget) -> None:
         self._call = call
         self._budget = budget
         self._rows: list[Row] = []
         self._sorter: Sorter | None = None
         """Only a large group gets a sorter. Most groups are small, and there may be very many."""
 
-    def add(self, *columns: Values) -> None:
+    def add(self, *columns: Inputs) -> None:
         self._rows += zip(*columns, strict=True)
         if len(self._rows) > BATCH:
             self._sorter = self._sorter or Sorter(self._call.order, self._budget)
@@ -76,7 +76,7 @@ class _InOrder(Accumulator):
         return accumulator.result()
 
 
-class _Call:
+class _AggregateCall:
     """One aggregate. Its columns are its arguments, its ORDER BY, and its FILTER's verdict."""
 
     def __init__(self, call: SetCall) -> None:
@@ -105,14 +105,14 @@ class _Call:
 class _Folder:
     """Turns what groups have collected into the state of one aggregate, and that into results."""
 
-    def __init__(self, call: _Call, place: int, width: int, budget: Budget) -> None:
+    def __init__(self, call: _AggregateCall, place: int, width: int, budget: Budget) -> None:
         self._call, self.span = call, call.call.span
         self._slices = [slice(n, None, width) for n in range(place, place + call.width)]
         self._budget = budget
         self._seen = Tally(budget)
         self.states: dict[Hashable, Accumulator] = {}
 
-    def fold(self, key: Hashable, group: Group, is_last: bool = False) -> Accumulator:
+    def fold(self, key: Hashable, group: GroupState, is_last: bool = False) -> Accumulator:
         """Feed the arguments that a group has collected to its accumulator."""
         call, state = self._call, self.states.pop(key, None)
         columns: Any = [group[part] for part in self._slices]
@@ -134,7 +134,7 @@ class _Folder:
             self.states[key] = state
         return state
 
-    def results(self, keys: Sequence[Hashable], groups: Sequence[Group]) -> Iterable[Any]:
+    def results(self, keys: Sequence[Hashable], groups: Sequence[GroupState]) -> Iterable[Any]:
         call, at_once = self._call.call, self._call.aggregate.at_once
         if at_once and not (self.states or call.filter or call.distinct or call.order_by):
             columns = list(map(itemgetter(self._slices[0]), groups))
@@ -144,7 +144,7 @@ class _Folder:
             return [state.result() for state in map(self.fold, keys, groups, repeat(True))]
 
 
-def _fold(entries: Collection[tuple[Hashable, Group]], folders: list[_Folder]) -> None:
+def _fold(entries: Collection[tuple[Hashable, GroupState]], folders: list[_Folder]) -> None:
     for folder in folders:
         with located(folder.span):
             for key, group in entries:
@@ -153,7 +153,7 @@ def _fold(entries: Collection[tuple[Hashable, Group]], folders: list[_Folder]) -
         del group[1:]
 
 
-def _merged(late: Sorter, folders: list[_Folder]) -> Iterator[tuple[Hashable, Group]]:
+def _merged(late: Sorter, folders: list[_Folder]) -> Iterator[tuple[Hashable, GroupState]]:
     """Puts together the groups that found no room in memory, from their rows in key order."""
     for text, parts in groupby(chain.from_iterable(late.batches()), itemgetter(0)):
         key, group = (MISSING, text), next(parts)[1]  # No group in memory has such a key.
@@ -178,8 +178,8 @@ class Aggregate(Operator):
         return self.output
 
     @cached_property
-    def _calls(self) -> list[_Call]:
-        return list(map(_Call, self.calls))
+    def _calls(self) -> list[_AggregateCall]:
+        return list(map(_AggregateCall, self.calls))
 
     @cached_property
     def _collectors(self) -> list[Callable[..., None]]:
@@ -219,7 +219,7 @@ class Aggregate(Operator):
     def rows(self, run: Run, wanted: int | None = None) -> Batches:
         *places, end = accumulate([1, *(call.width for call in self._calls)])
         folders = list(map(_Folder, self._calls, places, repeat(end - 1), repeat(run.budget)))
-        groups: dict[Hashable, Group] = {}
+        groups: dict[Hashable, GroupState] = {}
         # `waiting` counts the rows that no accumulator has seen. Once memory is full, the rows of
         # new groups go to the sorter `late`.
         memory, late, waiting = Reservation(run.budget), None, 0
@@ -250,7 +250,7 @@ class Aggregate(Operator):
             results = [folder.results(names, members) for folder in folders]
             yield list(zip(*columns, *results, strict=True)) or [()]
 
-    def _totals(self) -> dict[Hashable, Group]:
+    def _totals(self) -> dict[Hashable, GroupState]:
         """A grouping without keys has its one row even if there is no input."""
         if self.sets is None:
             return {} if self.keys else {(): [()]}

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from partiql.engine.executor.operators import Batches, Operator, condition_text
 from partiql.engine.executor.run import Run
-from partiql.engine.executor.scan import Query, Sought
+from partiql.engine.executor.scan import KeyQuery, Sought
 from partiql.engine.executor.spill import BATCH, HashTable, Spool
 from partiql.engine.expressions.bound import VALUE, Field
 from partiql.engine.expressions.compiler import Program
@@ -365,7 +365,7 @@ class LookupJoin(Join, kw_only=True):
 
     def _with_tables(self, batches: Batches, only: Sought | None, run: Run) -> WithTables:
         access, progress = self.right, self._progress(run)
-        assert isinstance(access, Query)
+        assert isinstance(access, KeyQuery)
         for batch in batches:
             if progress.keys is not None:
                 new = self._new_keys(batch, progress.keys, run)
@@ -385,7 +385,9 @@ class LookupJoin(Join, kw_only=True):
         keys = hash_keys(list(zip(*rows, strict=True)), len(rows))
         return {key: row for key, row in zip(keys, rows, strict=True) if key not in done}
 
-    def _look_up(self, access: Query, keys: Iterable[Row], found: HashTable[Row], run: Run) -> None:
+    def _look_up(
+        self, access: KeyQuery, keys: Iterable[Row], found: HashTable[Row], run: Run
+    ) -> None:
         def bindings() -> Iterator[Run]:
             for key in keys:
                 for slot, value in zip(slots, key, strict=True):

@@ -142,7 +142,7 @@ class OneRow(Operator):
         return ["OneRow"]
 
 
-class Values(Operator):
+class ValuesScan(Operator):
     """Rows that are written out. Each expression is a list with a member for each field."""
 
     exprs: list[Expr]

@@ -48,7 +48,7 @@ _NO_KEY = ["key: none can match"]
 _EVERYTHING = Predicate(None)
 
 
-class Guard(Struct):
+class ProfileGuard(Struct):
     """A guess that the binder took from a profile, which the scan checks on each item.
 
     Say `total` was bound to `orders` since the sample of `people` had none. A `total` in `people`
@@ -81,7 +81,7 @@ class SourceRead:
         self.origin = Field()
         self.origin.describe = source.describe
         self.attributes: dict[Steps, Field] = {}
-        self.guards: list[Guard] = []
+        self.guards: list[ProfileGuard] = []
         self.watched: list[Field] = []
         """Fields that are read only to warn of a misspelt name, as in `* EXCLUDE (totl)`."""
         self.target: Field | None = None
@@ -340,7 +340,7 @@ def _glimpse(chunk: Chunk) -> list[Any]:
     return list(map(load_item, Chunk(chunk.stored[:_GLIMPSED], ()).items()))
 
 
-class Query(Scan):
+class KeyQuery(Scan):
     title = "Query"
 
     @cached_property
@@ -390,7 +390,7 @@ class Query(Scan):
         return [f"key: {_range_text(self.index, r)}" for r in self._ranges([args])] or _NO_KEY
 
 
-class KeyLookup(Query):
+class KeyLookup(KeyQuery):
     title = "KeyLookup"
 
     def chunks_for(self, run: Run, bindings: Iterable[Args], wanted: int | None) -> Iterator[Chunk]:

@@ -78,7 +78,7 @@ class _OfWholeRows(Operator, kw_only=True):
         return compile_keys([row_key(column(f), self.is_open) for f in self.output], self.output)
 
 
-class SetOperation(_OfWholeRows, kw_only=True):
+class SetOperator(_OfWholeRows, kw_only=True):
     operator: str
     operands: list[Operator]
 

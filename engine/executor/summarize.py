@@ -129,7 +129,7 @@ def _picked(values: list[T], places: list[int]) -> list[T]:
     return values if len(places) == len(values) else [values[place] for place in places]
 
 
-class _Values:
+class _TypeSummary:
     """What is known of the values of one type at one path."""
 
     def __init__(self, tag: str) -> None:
@@ -190,17 +190,17 @@ def _shortened(value: Value) -> Value:
     return {"B": content[:_LONGEST_TEXT]} if tag == "B" else value
 
 
-class _Path:
+class _PathSummary:
     """One place in the items, with the places below it."""
 
     __slots__ = ("elements", "members", "others", "types")
 
     def __init__(self) -> None:
-        self.types: dict[str, _Values] = {}
-        self.members: dict[str, _Path] = {}
-        self.others: _Path | None = None
+        self.types: dict[str, _TypeSummary] = {}
+        self.members: dict[str, _PathSummary] = {}
+        self.others: _PathSummary | None = None
         """All the members that there was no room to list."""
-        self.elements: _Path | None = None
+        self.elements: _PathSummary | None = None
 
     def rows(self, path: str, is_unique: bool = False) -> Iterator[Item]:
         for values in sorted(self.types.values(), key=lambda values: -values.items):
@@ -218,11 +218,11 @@ class _Path:
             yield from self.others.rows(prefix + _OTHERS)
 
 
-class _Group:
+class _GroupSummary:
     def __init__(self, value: Value) -> None:
         self.value = value
         self.items = self.bytes = 0
-        self.root = _Path()
+        self.root = _PathSummary()
 
 
 class _Attributes:
@@ -231,7 +231,7 @@ class _Attributes:
     def __init__(self, keys: tuple[str, ...], is_grouped: bool) -> None:
         self._keys = keys
         self._is_grouped = is_grouped
-        self._groups: dict[Hashable, _Group] = {}
+        self._groups: dict[Hashable, _GroupSummary] = {}
         self._paths = 0
         self._profiles = 0
 
@@ -252,19 +252,21 @@ class _Attributes:
             for row in (total, *group.root.member_rows("", self._keys)):
                 yield label | row
 
-    def _group(self, value: Value) -> _Group:
+    def _group(self, value: Value) -> _GroupSummary:
         key = self._is_grouped and identity(value)
         if key not in self._groups:
             if len(self._groups) == MAX_GROUPS:
                 raise ValidationException(f"SUMMARIZE makes at most {MAX_GROUPS:,} groups").at(
                     None, "Use an expression with fewer values after BY, or use GROUP BY."
                 )
-            self._groups[key] = _Group(value)
+            self._groups[key] = _GroupSummary(value)
         return self._groups[key]
 
-    def _add_members(self, parent: _Path, maps: list[Item], owners: list[int], most: int) -> None:
+    def _add_members(
+        self, parent: _PathSummary, maps: list[Item], owners: list[int], most: int
+    ) -> None:
         """Works a column at a time. Maps with the same names become columns in one `zip`."""
-        columns: dict[_Path, tuple[list[Value], list[int]]] = defaultdict(lambda: ([], []))
+        columns: dict[_PathSummary, tuple[list[Value], list[int]]] = defaultdict(lambda: ([], []))
         for names, places in _places_by(map(tuple, maps)).items():
             own = _picked(owners, places)
             rows = map(dict.values, _picked(maps, places))
@@ -275,7 +277,7 @@ class _Attributes:
         for path, (values, value_owners) in columns.items():
             self._add_values(path, values, value_owners)
 
-    def _member(self, parent: _Path, name: str, most: int) -> _Path:
+    def _member(self, parent: _PathSummary, name: str, most: int) -> _PathSummary:
         if path := parent.members.get(name):
             return path
         if len(parent.members) < most and self._paths < MAX_PATHS:
@@ -283,7 +285,7 @@ class _Attributes:
         parent.others = parent.others or self._new_path()
         return parent.others
 
-    def _add_values(self, path: _Path, values: list[Value], all_owners: list[int]) -> None:
+    def _add_values(self, path: _PathSummary, values: list[Value], all_owners: list[int]) -> None:
         tags = dict.fromkeys(chain.from_iterable(values))
         for tag in tags:
             if len(tags) == 1:
@@ -292,7 +294,7 @@ class _Attributes:
                 places = [place for place, value in enumerate(values) if tag in value]
                 contents, owners = [values[p][tag] for p in places], _picked(all_owners, places)
             if tag not in path.types:
-                path.types[tag] = _Values(tag)
+                path.types[tag] = _TypeSummary(tag)
                 self._profiles += 1
             most_hashes = min(EXACT_DISTINCT, max(_MAX_HASHES // self._profiles, 100))
             path.types[tag].add(contents, owners, most_hashes)
@@ -303,9 +305,9 @@ class _Attributes:
                 repeated = chain.from_iterable(map(repeat, owners, map(len, contents)))
                 self._add_values(path.elements, elements, list(repeated))
 
-    def _new_path(self) -> _Path:
+    def _new_path(self) -> _PathSummary:
         self._paths += 1
-        return _Path()
+        return _PathSummary()
 
 
 class _Entity:

@@ -28,7 +28,7 @@ from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr
 from partiql.grammar.statements import Ordering
 
-_Rows = list[Row] | Spool[Row]
+_PartitionRows = list[Row] | Spool[Row]
 """A partition. Only one that spans several batches is spooled."""
 
 
@@ -52,7 +52,9 @@ class _WindowCall:
         )
         return windows.Extent(frame.unit, *edges)  # type: ignore[arg-type]
 
-    def values(self, rows: _Rows, order: Any, frame: windows.Extent, run: Run) -> Iterator[Any]:
+    def values(
+        self, rows: _PartitionRows, order: Any, frame: windows.Extent, run: Run
+    ) -> Iterator[Any]:
         call, columns = self._call, [_column(get, rows, run) for get in self._operands]
         included = [value is True for value in columns.pop()] if call.filter else None
         options = call.distinct, call.ignore_nulls, self._is_timed
@@ -64,14 +66,14 @@ class _WindowCall:
             raise error.at(call.span) from None
 
 
-def _column(compute: OverBatch, rows: _Rows, run: Run) -> Any:
+def _column(compute: OverBatch, rows: _PartitionRows, run: Run) -> Any:
     if isinstance(rows, list):
         return compute(rows, run)
     values = Spool(run.budget, (compute(batch, run) for batch in rows.batches()))
     return values if values.is_spilled else list(values)  # A list is much quicker to index.
 
 
-class Window(Operator):
+class WindowAggregate(Operator):
     """Adds a field for each of `calls`. They share one sort, whose terms are columns."""
 
     input: Operator
@@ -122,8 +124,8 @@ class Window(Operator):
             sorter.add(batch)
         return sorter.batches()
 
-    def _partitions(self, run: Run) -> Iterator[_Rows]:
-        held: _Rows = []
+    def _partitions(self, run: Run) -> Iterator[_PartitionRows]:
+        held: _PartitionRows = []
         held_key: object = None
         for rows in self._sorted(run):
             start, columns = 0, [get(rows, run) for get in self._partition]

@@ -15,7 +15,13 @@ from partiql.engine.dynamodb.key_rules import wrong_key_type
 from partiql.engine.dynamodb.partiql.dialect import check_set_operand
 from partiql.engine.dynamodb.partiql.plans import AS_WRITE, check_item_has_key, returned_rows
 from partiql.engine.errors import ConditionalCheckFailedException, ValidationException
-from partiql.engine.executor.operators import Batches, Operator, Values, compile_count, in_batches
+from partiql.engine.executor.operators import (
+    Batches,
+    Operator,
+    ValuesScan,
+    compile_count,
+    in_batches,
+)
 from partiql.engine.executor.run import Run
 from partiql.engine.executor.scan import Scan, SourceRead
 from partiql.engine.executor.sources import TableSource, key_text
@@ -23,7 +29,7 @@ from partiql.engine.executor.spill import BATCH, Spool, Tally
 from partiql.engine.expressions.analysis import constant, is_written_value
 from partiql.engine.expressions.bound import Field, Opaque, SlotValues
 from partiql.engine.expressions.evaluate import Predicate, Row, compile_fixed
-from partiql.engine.expressions.updates import ABSENT_OPERAND, Update
+from partiql.engine.expressions.updates import ABSENT_OPERAND, CompiledUpdate
 from partiql.engine.tables.backend import Backend
 from partiql.engine.tables.chunks import Chunk
 from partiql.engine.tables.schema import ROW_NUMBER, Table
@@ -77,7 +83,7 @@ class Assignments:
     def __init__(self, parts: Sequence[Assignment] = ()) -> None:
         self.parts = parts
         self.shown: Sequence[Action] = [part.shown for part in parts]
-        self.update = Update(tuple(part.action for part in parts)) if parts else None
+        self.update = CompiledUpdate(tuple(part.action for part in parts)) if parts else None
         self._computing = [part for part in parts if part.computed]
         self.computed = [part.computed for part in parts if part.computed]
 
@@ -116,7 +122,7 @@ class Assignments:
             for slot, value in values.items():
                 own[slot] = value
             if not all(values.values()):
-                update = Update(
+                update = CompiledUpdate(
                     tuple(p.action for p in self.parts if p.slot is None or values[p.slot])
                 )
         kind, existence = AS_WRITE[verb]
@@ -210,7 +216,7 @@ class WriteOperator(Operator, kw_only=True):
 
 def proposed_items(plan: Operator, run: Run) -> Iterator[list[Item]]:
     """The items in a plan's one column. After VALUE, a list stands for its members."""
-    if not isinstance(plan, Values):
+    if not isinstance(plan, ValuesScan):
         return ([_as_item(dump(value), None) for (value,) in batch] for batch in plan.rows(run))
     exprs = [row.members[0] for row in plan.exprs]  # type: ignore[attr-defined]
     values = [constant(expr, run) for expr in exprs]  # These are wire values already.
@@ -264,7 +270,7 @@ class InsertItems(WriteOperator):
     @cached_property
     def _written_row(self) -> Expr | None:
         """The input, if it is one literal or parameter, as in `INSERT INTO t VALUE ?`."""
-        if self.reads or not isinstance(self.input, Values) or len(self.input.exprs) != 1:
+        if self.reads or not isinstance(self.input, ValuesScan) or len(self.input.exprs) != 1:
             return None
         (row,) = self.input.exprs[0].members  # type: ignore[attr-defined]
         return row if is_written_value(row) else None
@@ -450,11 +456,15 @@ class WriteOne(_UpdateOrDelete):
     """The expressions of the key, the condition and the actions, in their form for a wire item."""
 
     @cached_property
-    def _compiled(self) -> tuple[list[Any], Predicate | None, Update | None]:
+    def _compiled(self) -> tuple[list[Any], Predicate | None, CompiledUpdate | None]:
         key, condition, actions = self.request.value
         getters = [None if is_written_value(expr) else compile_fixed(expr) for expr in key]
         parts = list(zip(self.target.table.primary.key, key, getters, strict=True))
-        return parts, condition and Predicate(condition), Update(actions) if actions else None
+        return (
+            parts,
+            condition and Predicate(condition),
+            CompiledUpdate(actions) if actions else None,
+        )
 
     def _write(self, run: Run) -> Write:
         (parts, predicate, update), key = self._compiled, {}

@@ -34,7 +34,7 @@ from partiql.engine.values.order import (
 from partiql.engine.values.plain import MISSING, NUMBERS, UNKNOWNS, noun
 from partiql.engine.values.times import Interval
 
-Values = Sequence[Any]
+Inputs = Sequence[Any]
 """One argument's value in each of some rows."""
 
 _WHOLE = frozenset([int, bool])
@@ -47,7 +47,7 @@ class Accumulator(ABC):
     __slots__ = ()
 
     @abstractmethod
-    def add(self, *columns: Values) -> None:
+    def add(self, *columns: Inputs) -> None:
         """Take in many rows, given as one column for each argument."""
 
     @abstractmethod
@@ -66,7 +66,7 @@ class Sliding(Accumulator):
     """If not, rows must leave in the order in which they came."""
 
     @abstractmethod
-    def remove(self, *columns: Values) -> None: ...
+    def remove(self, *columns: Inputs) -> None: ...
 
     def cost(self) -> int:
         """How many values `result` has to go through, which counts towards MAX_WINDOW_WORK."""
@@ -74,7 +74,9 @@ class Sliding(Accumulator):
 
 
 def _at_once(
-    takes: Callable[[set[type]], bool], compute: Callable[[Values], Any], groups: list[Values]
+    takes: Callable[[set[type]], bool],
+    compute: Callable[[Inputs], Any],
+    groups: list[Inputs],
 ) -> list[Any] | None:
     kinds = set(map(type, chain.from_iterable(groups)))
     if not takes(kinds - UNKNOWNS):
@@ -86,7 +88,7 @@ def _at_once(
         return [compute(known) if known else empty for known in map(_known, groups)]
 
 
-_AT_ONCE: dict[str, Callable[[list[Values]], list[Any] | None]] = {
+_AT_ONCE: dict[str, Callable[[list[Inputs]], list[Any] | None]] = {
     "count": partial(_at_once, lambda kinds: True, len),
     "sum": partial(_at_once, NUMBERS.issuperset, sum),
     "avg": partial(_at_once, NUMBERS.issuperset, lambda own: ROUNDED.divide(sum(own), len(own))),
@@ -100,7 +102,7 @@ for anything unusual, such as text in a sum, and the accumulators then do the wo
 """
 
 
-class Aggregate(Declaration):
+class AggregateFunction(Declaration):
     """`start` makes an accumulator. If that cannot remove rows, `slide` makes one for a window."""
 
     def __init__(
@@ -127,11 +129,11 @@ class Aggregate(Declaration):
         return _Collected(_known, self.of_sorted, store) if self.of_sorted else self.start()
 
 
-def _known(column: Values) -> list[Any]:
+def _known(column: Inputs) -> list[Any]:
     return [value for value in column if value is not None and value is not MISSING]
 
 
-def _known_rows(columns: Sequence[Values]) -> Sequence[Values]:
+def _known_rows(columns: Sequence[Inputs]) -> Sequence[Inputs]:
     """The columns without the rows in which any value is NULL or absent."""
     if len(columns) == 1:
         return [_known(columns[0])]
@@ -139,7 +141,7 @@ def _known_rows(columns: Sequence[Values]) -> Sequence[Values]:
     return list(zip(*rows, strict=True)) or [()] * len(columns)
 
 
-def _only(name: str, column: Values, kinds: frozenset[type]) -> list[Any]:
+def _only(name: str, column: Inputs, kinds: frozenset[type]) -> list[Any]:
     """The values, without NULL and absent ones. Any type but `kinds` is refused."""
     values = _known(column)
     if not kinds.issuperset(map(type, values)):
@@ -156,10 +158,10 @@ class _Count(Sliding):
     def __init__(self) -> None:
         self.count = 0
 
-    def add(self, *columns: Values) -> None:
+    def add(self, *columns: Inputs) -> None:
         self.count += len(_known(columns[0]))
 
-    def remove(self, *columns: Values) -> None:
+    def remove(self, *columns: Inputs) -> None:
         self.count -= len(_known(columns[0]))
 
     def result(self) -> Any:
@@ -171,19 +173,19 @@ class _Totals(Sliding):
 
     __slots__ = ("count", "finish", "measure", "sums")
 
-    def __init__(self, measure: Callable[..., Values], finish: Callable[..., Any]) -> None:
+    def __init__(self, measure: Callable[..., Inputs], finish: Callable[..., Any]) -> None:
         self.measure = measure
         self.finish = finish
         self.count = 0
-        self.sums: Values = ()
+        self.sums: Inputs = ()
 
-    def add(self, *columns: Values) -> None:
+    def add(self, *columns: Inputs) -> None:
         self._change(columns, 1, "+")
 
-    def remove(self, *columns: Values) -> None:
+    def remove(self, *columns: Inputs) -> None:
         self._change(columns, -1, "-")
 
-    def _change(self, columns: Sequence[Values], sign: int, symbol: str) -> None:
+    def _change(self, columns: Sequence[Inputs], sign: int, symbol: str) -> None:
         count, *sums = self.measure(*columns)
         if count and self.count:
             sums = [_combined(symbol, *pair) for pair in zip(self.sums, sums, strict=True)]
@@ -202,7 +204,7 @@ def _combined(symbol: str, total: Any, part: Any) -> Any:
     return calculate(symbol, total, part)
 
 
-def _sum(name: str, column: Values) -> tuple[int, Any]:
+def _sum(name: str, column: Inputs) -> tuple[int, Any]:
     """True counts as 1, and false as 0."""
     kinds = set(map(type, column))
     if kinds - UNKNOWNS == {Interval}:
@@ -217,12 +219,12 @@ def _sum(name: str, column: Values) -> tuple[int, Any]:
         return len(column), sum(column)
 
 
-def _truths(name: str, column: Values) -> tuple[int, int]:
+def _truths(name: str, column: Inputs) -> tuple[int, int]:
     flags = _only(name, column, frozenset([bool]))
     return len(flags), sum(flags)
 
 
-def _moments(name: str, *columns: Values) -> list[Number]:
+def _moments(name: str, *columns: Inputs) -> list[Number]:
     """The count and the sums of y, x, yy, xx and xy. A single column is both y and x."""
     numbers = [_only(name, column, NUMBERS) for column in _known_rows(columns)]
     ys, xs = numbers[0], numbers[-1]
@@ -234,12 +236,14 @@ def _moments(name: str, *columns: Values) -> list[Number]:
 def _totals(
     signature: str,
     help: str,
-    measure: Callable[..., Values],
+    measure: Callable[..., Inputs],
     finish: Callable[..., Any],
     aliases: str = "",
-) -> Aggregate:
+) -> AggregateFunction:
     name = signature.partition("(")[0]
-    return Aggregate(signature, help, partial(_Totals, partial(measure, name), finish), aliases)
+    return AggregateFunction(
+        signature, help, partial(_Totals, partial(measure, name), finish), aliases
+    )
 
 
 def _statistic(
@@ -248,7 +252,7 @@ def _statistic(
     ratio: Callable[..., tuple[Decimal, Decimal | int]],
     aliases: str = "",
     root: bool = False,
-) -> Aggregate:
+) -> AggregateFunction:
     """`ratio` gets the count, then the sums of squared deviations yy, xx and xy times the count."""
 
     def finish(n: int, y: Decimal, x: Decimal, yy: Decimal, xx: Decimal, xy: Decimal) -> Any:
@@ -273,7 +277,7 @@ class _Extreme(Accumulator):
         self.best: list[Any] = []
         """The value of each column in the best row so far."""
 
-    def add(self, *columns: Values) -> None:
+    def add(self, *columns: Inputs) -> None:
         if self.best:
             columns = tuple([[v, *column] for v, column in zip(self.best, columns, strict=True)])
         known = _known_rows(columns)
@@ -297,14 +301,14 @@ class _SlidingExtreme(Sliding):
         self.choose = choose
         self.candidates: deque[tuple[Any, Any]] = deque()
 
-    def add(self, *columns: Values) -> None:
+    def add(self, *columns: Inputs) -> None:
         known, candidates = _known_rows(columns), self.candidates
         for value, rank in zip(known[0], map(sort_key, known[-1]), strict=True):
             while candidates and self.choose(last := candidates[-1][0], rank) is not last:
                 candidates.pop()
             candidates.append((rank, value))
 
-    def remove(self, *columns: Values) -> None:
+    def remove(self, *columns: Inputs) -> None:
         for rank in map(sort_key, _known_rows(columns)[-1]):
             if rank == self.candidates[0][0]:
                 self.candidates.popleft()
@@ -313,12 +317,14 @@ class _SlidingExtreme(Sliding):
         return self.candidates[0][1] if self.candidates else None
 
 
-def _extreme(signature: str, help: str, choose: Callable[..., Any], aliases: str = "") -> Aggregate:
+def _extreme(
+    signature: str, help: str, choose: Callable[..., Any], aliases: str = ""
+) -> AggregateFunction:
     start, slide = partial(_Extreme, choose), partial(_SlidingExtreme, choose)
-    return Aggregate(signature, help, start, aliases, slide)
+    return AggregateFunction(signature, help, start, aliases, slide)
 
 
-def _with_nulls(column: Values) -> list[Any]:
+def _with_nulls(column: Inputs) -> list[Any]:
     return [None if value is MISSING else value for value in column]
 
 
@@ -331,7 +337,7 @@ class _Collected(Sliding):
 
     def __init__(
         self,
-        select: Callable[[Values], list[Any]],
+        select: Callable[[Inputs], list[Any]],
         finish: Callable[..., Any],
         values: Any = None,
     ) -> None:
@@ -340,15 +346,15 @@ class _Collected(Sliding):
         self.values: Any = deque() if values is None else values
         self.setting: list[Any] = []
 
-    def add(self, *columns: Values) -> None:
+    def add(self, *columns: Inputs) -> None:
         self._take_setting(columns)
         self.values.extend(self.select(columns[0]))
 
-    def _take_setting(self, columns: Sequence[Values]) -> None:
+    def _take_setting(self, columns: Sequence[Inputs]) -> None:
         if len(columns) > 1 and columns[1]:
             self.setting = self.setting or _with_nulls(columns[1][:1])
 
-    def remove(self, *columns: Values) -> None:
+    def remove(self, *columns: Inputs) -> None:
         for _ in self.select(columns[0]):
             self.values.popleft()
 
@@ -369,7 +375,7 @@ class _Listed(_Collected):
 
     __slots__ = ()
 
-    def add(self, *columns: Values) -> None:
+    def add(self, *columns: Inputs) -> None:
         super().add(*columns)
         check_value_count(len(self.values))
 
@@ -379,12 +385,12 @@ class _End(_Collected):
 
     __slots__ = ("index", "slides")
 
-    def __init__(self, select: Callable[[Values], list[Any]], index: int, slides: bool) -> None:
+    def __init__(self, select: Callable[[Inputs], list[Any]], index: int, slides: bool) -> None:
         super().__init__(select, lambda values: values[index])
         self.index = index
         self.slides = slides
 
-    def add(self, *columns: Values) -> None:
+    def add(self, *columns: Inputs) -> None:
         super().add(*columns)
         if not self.slides and self.values:
             self.values = [self.values[self.index]]
@@ -395,9 +401,9 @@ class _End(_Collected):
 
 def _end(
     signature: str, help: str, select: Callable[..., Any], index: int, aliases: str = ""
-) -> Aggregate:
+) -> AggregateFunction:
     make = partial(_End, select, index)
-    return Aggregate(signature, help, partial(make, False), aliases, partial(make, True))
+    return AggregateFunction(signature, help, partial(make, False), aliases, partial(make, True))
 
 
 class _Ranked(_Collected):
@@ -409,11 +415,11 @@ class _Ranked(_Collected):
     def __init__(self, finish: Callable[..., Any]) -> None:
         super().__init__(_known, finish, SortedKeyList(key=sort_key))
 
-    def add(self, *columns: Values) -> None:
+    def add(self, *columns: Inputs) -> None:
         self._take_setting(columns)
         self.values.update(_known(columns[0]))
 
-    def remove(self, *columns: Values) -> None:
+    def remove(self, *columns: Inputs) -> None:
         for value in _known(columns[0]):
             self.values.remove(value)
 
@@ -422,27 +428,27 @@ class _Ranked(_Collected):
 
 
 def _quantiles(
-    signature: str, help: str, pick: Callable[[Values, Decimal], Any], aliases: str = ""
-) -> Aggregate:
-    def of_sorted(ordered: Values, share: Any = Decimal("0.5")) -> Any:
+    signature: str, help: str, pick: Callable[[Inputs, Decimal], Any], aliases: str = ""
+) -> AggregateFunction:
+    def of_sorted(ordered: Inputs, share: Any = Decimal("0.5")) -> Any:
         if (shares := members_of(share)) is not None:
             return [of_sorted(ordered, each) for each in shares]
         if type(share) not in NUMBERS or not 0 <= share <= 1:
             raise ValidationException("A quantile is a number from 0 to 1, such as 0.95")
         return pick(ordered, share)
 
-    def of_unsorted(values: Values, *share: Any) -> Any:
+    def of_unsorted(values: Inputs, *share: Any) -> Any:
         return of_sorted(sorted_values(list(values)), *share)
 
     start, slide = partial(_Collected, _known, of_unsorted), partial(_Ranked, of_sorted)
-    return Aggregate(signature, help, start, aliases, slide, True, of_sorted)
+    return AggregateFunction(signature, help, start, aliases, slide, True, of_sorted)
 
 
-def _discrete(ordered: Values, fraction: Decimal) -> Any:
+def _discrete(ordered: Inputs, fraction: Decimal) -> Any:
     return ordered[max(ceil(EXACT.multiply(fraction, len(ordered))) - 1, 0)]
 
 
-def _continuous(ordered: Values, fraction: Decimal) -> Any:
+def _continuous(ordered: Inputs, fraction: Decimal) -> Any:
     # Values sort by type first, so they are all numbers if those at both ends are.
     if not _are_amounts(ordered):
         _only("quantile_cont", [ordered[0], ordered[-1]], NUMBERS)
@@ -451,12 +457,12 @@ def _continuous(ordered: Values, fraction: Decimal) -> Any:
     return calculate("+", low, calculate("*", calculate("-", high, low), weight))
 
 
-def _are_amounts(ordered: Values) -> bool:
+def _are_amounts(ordered: Inputs) -> bool:
     kinds = {type(ordered[0]), type(ordered[-1])}
     return kinds <= NUMBERS or kinds == {Interval}
 
 
-def _middle(ordered: Values, fraction: Decimal) -> Any:
+def _middle(ordered: Inputs, fraction: Decimal) -> Any:
     return (_continuous if _are_amounts(ordered) else _discrete)(ordered, fraction)
 
 
@@ -470,13 +476,13 @@ class _Frequencies(Sliding):
         self.counts: Counter[Hashable] = Counter()
         self.values: dict[Hashable, Any] = {}
 
-    def add(self, *columns: Values) -> None:
+    def add(self, *columns: Inputs) -> None:
         known = _known(columns[0])
         keys = list(map(hash_key, known))
         self.counts.update(keys)
         self.values.update(zip(keys, known, strict=True))
 
-    def remove(self, *columns: Values) -> None:
+    def remove(self, *columns: Inputs) -> None:
         for key in map(hash_key, _known(columns[0])):
             self.counts[key] -= 1
             if not self.counts[key]:
@@ -503,22 +509,23 @@ def _histogram(tally: list[tuple[Any, int]]) -> Any:
     return bounded(dict(counts)) if counts else None
 
 
-def _join(values: Values, separator: Any = ",") -> str:
+def _join(values: Inputs, separator: Any = ",") -> str:
     return join(values, as_text(separator))
 
 
-def _product(values: Values) -> Any:
+def _product(values: Inputs) -> Any:
     return reduce(ROUNDED.multiply, _only("product", values, NUMBERS))
 
 
 def _keeping(
     signature: str, help: str, start: Callable[[], Sliding], aliases: str = ""
-) -> Aggregate:
-    return Aggregate(signature, help, start, aliases, keeps_values=True)
+) -> AggregateFunction:
+    return AggregateFunction(signature, help, start, aliases, keeps_values=True)
 
 
 AGGREGATES = by_name([
-    Aggregate("count(x) -> int", "How many values there are; `count(*)` counts rows.", _Count),
+    AggregateFunction("count(x) -> int", "How many values there are; `count(*)` counts rows.",
+        _Count),
     _totals("sum(x: amount)", "The exact sum of numbers or intervals, or how many are true.", _sum,
         lambda n, total: total),
     _totals("avg(x: amount)", "Their mean.", _sum, lambda n, total: calculate("/", total, n),

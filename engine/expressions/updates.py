@@ -29,7 +29,7 @@ def target_of(action: Action) -> Path:
     return action.target
 
 
-class Update:
+class CompiledUpdate:
     """The actions of an update, compiled on first use."""
 
     def __init__(self, actions: tuple[Action, ...]) -> None:

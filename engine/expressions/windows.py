@@ -16,7 +16,12 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.expressions.aggregates import AGGREGATES, Aggregate, Sliding, Values
+from partiql.engine.expressions.aggregates import (
+    AGGREGATES,
+    AggregateFunction,
+    Inputs,
+    Sliding,
+)
 from partiql.engine.expressions.operators import is_unknown, whole_number
 from partiql.engine.expressions.signatures import Declaration, by_name
 from partiql.engine.values import times
@@ -53,9 +58,9 @@ class Partition(Struct, gc=False):
     """The sorted rows of one partition, as one call of a window function sees them."""
 
     length: int
-    columns: Sequence[Values]
+    columns: Sequence[Inputs]
     """One for each of the call's arguments."""
-    order: Callable[[], Sequence[tuple[Values, bool]]]
+    order: Callable[[], Sequence[tuple[Inputs, bool]]]
     """Gives each ORDER BY column, and whether it descends. Many functions never need those."""
     frame: Extent = DEFAULT_FRAME
     included: Sequence[bool] | None = None
@@ -89,11 +94,11 @@ def _chunks(start: int, end: int) -> Iterable[slice]:
     return (slice(at, min(at + _CHUNK, end)) for at in range(start, end, _CHUNK))
 
 
-def _values(column: Values, length: int) -> Iterator[Any]:
+def _values(column: Inputs, length: int) -> Iterator[Any]:
     return chain.from_iterable(column[part] for part in _chunks(0, length))
 
 
-def _row_keys(columns: Sequence[Values]) -> Sequence[Hashable]:
+def _row_keys(columns: Sequence[Inputs]) -> Sequence[Hashable]:
     """Equal for rows that are not distinct, so absent and NULL are alike."""
     return hash_keys(columns, len(columns[0]))
 
@@ -211,13 +216,13 @@ class _DistinctValues(Sliding):
         self.is_timed = is_timed
         self.copies: Counter[Hashable] = Counter()
 
-    def add(self, *columns: Values) -> None:
+    def add(self, *columns: Inputs) -> None:
         self.inner.add(*self._changed(columns, 1))
 
-    def remove(self, *columns: Values) -> None:
+    def remove(self, *columns: Inputs) -> None:
         self.inner.remove(*self._changed(columns, -1))
 
-    def _changed(self, columns: Sequence[Values], step: int) -> list[Values]:
+    def _changed(self, columns: Sequence[Inputs], step: int) -> list[Inputs]:
         changed = []
         for key in distinct_keys(columns, self.is_timed):
             before = self.copies[key]
@@ -232,7 +237,7 @@ class _DistinctValues(Sliding):
         return self.inner.result()
 
 
-def _aggregate(aggregate: Aggregate, partition: Partition) -> Iterator[Any]:
+def _aggregate(aggregate: AggregateFunction, partition: Partition) -> Iterator[Any]:
     """Adds the rows that enter the frame and removes those that leave it."""
     distinct, included = partition.distinct, partition.included
     only_grows = partition.frame.start.kind == "UNBOUNDED PRECEDING"

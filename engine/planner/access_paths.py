@@ -16,7 +16,7 @@ from partiql.engine.executor.key_ranges import (
     narrowed_by,
 )
 from partiql.engine.executor.operators import Audit, Extend, Filter, Operator
-from partiql.engine.executor.scan import KeyLookup, Query, Scan, VectorSearch
+from partiql.engine.executor.scan import KeyLookup, KeyQuery, Scan, VectorSearch
 from partiql.engine.executor.sort import Sort
 from partiql.engine.executor.sources import TableSource
 from partiql.engine.planner.scope import Binding
@@ -101,7 +101,7 @@ class Candidate:
 
     def access(self) -> Scan:
         scan, pairs = self.scan, list(zip(self.terms, self._tests, strict=True))
-        kind = KeyLookup if self.is_lookup else Query if self.keyed else Scan
+        kind = KeyLookup if self.is_lookup else KeyQuery if self.keyed else Scan
         return kind(
             scan.read,
             [term for term, test in pairs if not is_answered(test, self.used)],

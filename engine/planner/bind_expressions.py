@@ -312,7 +312,7 @@ class ExpressionBinder:
     def _operator(self, expr: Expr, clause: Clause) -> Any:
         return map_children(expr, self.operand, clause)
 
-    def _interval(self, expr: nodes.Interval, clause: Clause) -> Any:
+    def _interval(self, expr: nodes.IntervalLiteral, clause: Clause) -> Any:
         if not expr.unit:
             return nodes.Cast(self.operand(expr.amount, clause), "INTERVAL", span=expr.span)
         unit = nodes.Constant({"S": expr.unit}, span=expr.span)
@@ -470,7 +470,7 @@ _METHODS: dict[type[Node], Callable[[ExpressionBinder, Any, Clause], Any]] = {
     nodes.Is: ExpressionBinder._is,
     nodes.Same: ExpressionBinder._same,
     **dict.fromkeys((nodes.Arithmetic, nodes.Sign), ExpressionBinder._operator),
-    nodes.Interval: ExpressionBinder._interval,
+    nodes.IntervalLiteral: ExpressionBinder._interval,
     nodes.Cast: ExpressionBinder._cast,
     nodes.Case: ExpressionBinder._case,
     Call: ExpressionBinder._call,

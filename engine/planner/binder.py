@@ -18,7 +18,7 @@ from partiql.engine.dynamodb.key_rules import keyed_branches
 from partiql.engine.errors import refuse
 from partiql.engine.executor import sets
 from partiql.engine.executor.joins import Unnest
-from partiql.engine.executor.operators import Audit, Filter, Limit, Operator, Values
+from partiql.engine.executor.operators import Audit, Filter, Limit, Operator, ValuesScan
 from partiql.engine.executor.sort import Sort
 from partiql.engine.executor.stars import SelectItem
 from partiql.engine.expressions.analysis import as_key, is_volatile
@@ -255,7 +255,7 @@ class Binder:
             queries.append(_matched(first, other, operand))
         operands = [query.projected() for query in queries]
         fields = [Field(*exprs) for exprs in zip(*(o.exprs for o in operands), strict=True)]
-        operation = sets.SetOperation(
+        operation = sets.SetOperator(
             output=fields,
             is_open=first.is_open,
             keeps_duplicates=written.keeps_duplicates,
@@ -302,7 +302,7 @@ class Binder:
         outputs = [
             SelectItem(n.name, column(f, n), n, True) for n, f in zip(names, fields, strict=True)
         ]
-        return BoundQuery(Values(exprs, fields), outputs)
+        return BoundQuery(ValuesScan(exprs, fields), outputs)
 
     # SELECT
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from partiql.engine.executor import sets
 from partiql.engine.executor.joins import Pairing, Unnest
-from partiql.engine.executor.operators import Audit, Extend, Filter, Operator, Project, Values
+from partiql.engine.executor.operators import Audit, Extend, Filter, Operator, Project, ValuesScan
 from partiql.engine.executor.sort import Sort
 from partiql.engine.executor.subqueries import Subquery
 from partiql.engine.expressions import bound
@@ -89,7 +89,7 @@ class Effects:
             return
         inputs = [(own, sign) for own in plan.inputs()]
         match plan:
-            case Project() | Extend() | Values():
+            case Project() | Extend() | ValuesScan():
                 pass  # Their expressions are reached through the columns that are used.
             case Filter():
                 self._visit_all(plan.terms, _of_filter(sign))
@@ -108,10 +108,10 @@ class Effects:
                 pass  # Order and repeats matter only below a LIMIT, an aggregate or the like.
             case sets.Shared():
                 inputs = [(self._binding.subplans[plan.number], sign)]
-            case sets.SetOperation(operator="UNION") | sets.Recursion():
+            case sets.SetOperator(operator="UNION") | sets.Recursion():
                 if not (sign or plan.keeps_duplicates):
                     self._visit_all(map(column, plan.output), _UNKNOWN)
-            case sets.SetOperation():
+            case sets.SetOperator():
                 self._visit_all(map(column, plan.output), _UNKNOWN)
                 if plan.operator == "EXCEPT":
                     inputs[1:] = [(right, -sign) for right, _ in inputs[1:]]

@@ -12,7 +12,7 @@ from partiql.engine.errors import refuse
 from partiql.engine.executor.aggregate import Aggregate
 from partiql.engine.executor.operators import Audit, Operator
 from partiql.engine.executor.stars import SelectItem
-from partiql.engine.executor.window import Window
+from partiql.engine.executor.window import WindowAggregate
 from partiql.engine.expressions.aggregates import AGGREGATES
 from partiql.engine.expressions.analysis import as_key, has_one_type
 from partiql.engine.expressions.bound import (
@@ -240,7 +240,9 @@ class WindowExtractor:
             calls, count = _definitions(fields), len(partition)
             pairs = zip(terms[count:], order, strict=True)
             plan = with_type_counts(plan, calls, [(own.expr, term.expr) for own, term in pairs])
-            plan = Window(plan, [term.expr for term in terms[:count]], terms[count:], calls, fields)
+            plan = WindowAggregate(
+                plan, [term.expr for term in terms[:count]], terms[count:], calls, fields
+            )
         return plan
 
 

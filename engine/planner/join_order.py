@@ -12,7 +12,7 @@ from math import comb, prod
 from partiql.engine.errors import DynamoDBError
 from partiql.engine.executor.aggregate import Aggregate
 from partiql.engine.executor.joins import READ_AHEAD, Join
-from partiql.engine.executor.operators import Filter, OneRow, Operator, Values
+from partiql.engine.executor.operators import Filter, OneRow, Operator, ValuesScan
 from partiql.engine.executor.scan import Scan
 from partiql.engine.executor.sources import Source
 from partiql.engine.executor.subqueries import Subquery
@@ -212,7 +212,7 @@ def estimated_rows(plan: Operator, binding: Binding) -> float:
         return max(1, _items(plan.read.source, binding) * _share_passing(plan, binding))
     if isinstance(plan, OneRow) or (isinstance(plan, Aggregate) and not plan.keys):
         return 1
-    if isinstance(plan, Values):
+    if isinstance(plan, ValuesScan):
         return len(plan.exprs)
     rows = max((estimated_rows(own, binding) for own in plan.inputs()), default=_UNKNOWN_ROWS)
     if isinstance(plan, Aggregate) and len(keys := _attributes(plan.keys)) == len(plan.keys):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from partiql.engine.errors import ValidationException
 from partiql.engine.executor.key_ranges import cover
 from partiql.engine.executor.operators import Audit, Extend, Limit, Operator, operators_in
-from partiql.engine.executor.scan import KeyLookup, Query, Scan, VectorSearch
+from partiql.engine.executor.scan import KeyLookup, KeyQuery, Scan, VectorSearch
 from partiql.engine.executor.sort import Sort
 from partiql.engine.expressions.analysis import is_fixed
 from partiql.engine.expressions.bound import ColumnRef, Opaque, fields_in
@@ -64,7 +64,7 @@ def _search(plain: Scan, term: Ordering, limit: Limit, binding: Binding) -> Vect
     is_named = read.source.vector_index is not None
     for index, vector in _nearest_first(plain, term):
         # A key that narrows the read beats a search of the whole table.
-        is_narrow = isinstance(plain, KeyLookup) or (isinstance(plain, Query) and not index.key)
+        is_narrow = isinstance(plain, KeyLookup) or (isinstance(plain, KeyQuery) and not index.key)
         if (is_narrow and not is_named) or not all(f.path for f in fields_in(*plain.terms)):
             continue
         candidate = Candidate(plain, index)

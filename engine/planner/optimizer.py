@@ -24,10 +24,10 @@ from partiql.engine.executor.operators import (
     operators_in,
 )
 from partiql.engine.executor.scan import Scan
-from partiql.engine.executor.sets import Distinct, SetOperation
+from partiql.engine.executor.sets import Distinct, SetOperator
 from partiql.engine.executor.sort import Sort, TopN
 from partiql.engine.executor.subqueries import Subquery
-from partiql.engine.executor.window import Window
+from partiql.engine.executor.window import WindowAggregate
 from partiql.engine.expressions.analysis import is_volatile, may_fail
 from partiql.engine.expressions.bound import Audited, ColumnRef, Field, fields_in
 from partiql.engine.planner.access_paths import best_candidate, choose_access_paths, drop_sorts
@@ -121,9 +121,9 @@ def _pushed(plan: Operator, terms: list[Expr]) -> Operator:
         return _filtered(replace(plan, input=_pushed(plan.input, below)), above)
     if isinstance(plan, Pairing) and plan.kind in ("INNER", "LEFT"):
         return _pushed_into_join(plan, terms)
-    if isinstance(plan, SetOperation) and plan.operator == "UNION" and plan.keeps_duplicates:
+    if isinstance(plan, SetOperator) and plan.operator == "UNION" and plan.keeps_duplicates:
         return _pushed_into_union(plan, terms)
-    if isinstance(plan, Aggregate | Window | Distinct):
+    if isinstance(plan, Aggregate | WindowAggregate | Distinct):
         return _pushed_into_groups(plan, terms)
     return _filtered(plan.with_inputs(partial(_pushed, terms=[])), terms)
 
@@ -142,7 +142,7 @@ def _pushed_into_join(join: Pairing, terms: list[Expr]) -> Operator:
     return _filtered(replace(pushed, terms=[*own, *staying]), above)
 
 
-def _pushed_into_union(union: SetOperation, terms: list[Expr]) -> Operator:
+def _pushed_into_union(union: SetOperator, terms: list[Expr]) -> Operator:
     sides = [side for side in union.operands if isinstance(side, Project)]
     columns = [dict(zip(union.output, side.exprs, strict=True)) for side in sides]
 
@@ -157,12 +157,14 @@ def _pushed_into_union(union: SetOperation, terms: list[Expr]) -> Operator:
     return _filtered(replace(union, operands=operands), above)
 
 
-def _pushed_into_groups(plan: Aggregate | Window | Distinct, terms: list[Expr]) -> Operator:
+def _pushed_into_groups(
+    plan: Aggregate | WindowAggregate | Distinct, terms: list[Expr]
+) -> Operator:
     """A test of the keys alone keeps or drops whole groups, so it can come before the grouping."""
     if isinstance(plan, Aggregate):
         keys = dict(zip(plan.output, plan.keys, strict=False)) if plan.sets is None else {}
     else:
-        exprs = plan.partition if isinstance(plan, Window) else plan.keys
+        exprs = plan.partition if isinstance(plan, WindowAggregate) else plan.keys
         keys = {expr.field: expr for expr in exprs if type(expr) is ColumnRef}
     has_padding = any(isinstance(o, Pairing) and o.kind != "INNER" for o in operators_in(plan))
 
@@ -263,7 +265,7 @@ def _pruned(plan: Operator, needed: list[Field]) -> Operator:
     elif isinstance(plan, Pairing):
         plan = replace(plan, output=needed)
     elif not isinstance(
-        plan, Project | Aggregate | Filter | Audit | Limit | Sort | Distinct | Window
+        plan, Project | Aggregate | Filter | Audit | Limit | Sort | Distinct | WindowAggregate
     ):
         return plan.with_inputs(lambda own: _pruned(own, own.layout))
     exprs = plan.expressions()

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from partiql.engine.errors import ValidationException, refuse
 from partiql.engine.executor.operators import Extend, Operator, Project, operators_in
 from partiql.engine.executor.run import Run
-from partiql.engine.executor.scan import Guard, SourceRead
+from partiql.engine.executor.scan import ProfileGuard, SourceRead
 from partiql.engine.executor.sources import Source, TableSource
 from partiql.engine.executor.stars import SelectItem, row_map
 from partiql.engine.expressions.bound import (
@@ -403,7 +403,7 @@ def _guard(
     read: SourceRead, name: str, error: Callable[[], ValidationException], only_maps: bool = False
 ) -> None:
     if not any(g.field.path == (name,) and g.only_maps == only_maps for g in read.guards):
-        read.guards.append(Guard(Field(path=(name,)), error, only_maps))
+        read.guards.append(ProfileGuard(Field(path=(name,)), error, only_maps))
 
 
 def _table_or_map(path: Path) -> ValidationException:

@@ -17,7 +17,7 @@ from partiql.engine.dynamodb.partiql.dialect import (
 from partiql.engine.dynamodb.partiql.plans import check_returning
 from partiql.engine.errors import refuse
 from partiql.engine.executor import writes
-from partiql.engine.executor.operators import Operator, Project, Values, operators_in
+from partiql.engine.executor.operators import Operator, Project, ValuesScan, operators_in
 from partiql.engine.executor.scan import Scan, SourceRead
 from partiql.engine.executor.sources import TableSource
 from partiql.engine.executor.writes import Assignment, Assignments
@@ -121,7 +121,7 @@ class WriteBinder:
             typed = [row for written in insert.rows for row in _items(written, insert.names)]
             rows = [self._expressions.collection(row, clause) for row in typed]
             prepare_to_store(nodes.ListExpr(tuple(rows)))
-            items = Values([nodes.ListExpr((row,)) for row in rows], [Field()])
+            items = ValuesScan([nodes.ListExpr((row,)) for row in rows], [Field()])
         self._effects.trace_write(items)
         if insert.on_conflict:
             return self._merge(insert, insert.on_conflict, relation, scan, items)

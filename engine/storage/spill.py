@@ -16,7 +16,7 @@ import apsw
 from partiql.engine.errors import StorageError
 from partiql.engine.storage.location import FAILURES, reason_of
 from partiql.engine.storage.locks import holding, never_close
-from partiql.engine.storage.sqlite import Batches, SqliteStore
+from partiql.engine.storage.sqlite import KeysAndValues, SqliteStore
 
 T = TypeVar("T")
 
@@ -81,7 +81,7 @@ class SpilledChanges(SqliteStore):
         self._key_filter = bytearray(_FILTER_BYTES)
         """A Bloom filter with one hash, which spares most new keys a lookup in the file."""
 
-    def plus(self, space: str, changes: Batches) -> SpilledChanges:
+    def plus(self, space: str, changes: KeysAndValues) -> SpilledChanges:
         """Write a space's changes as a new run, and return them laid over the changes here."""
         later = copy(self)
         later._runs += (next(_run_numbers),)
@@ -95,7 +95,7 @@ class SpilledChanges(SqliteStore):
             return super().get(space, key)
         return None
 
-    def _write_run(self, cursor: apsw.Cursor, space: str, changes: Batches) -> None:
+    def _write_run(self, cursor: apsw.Cursor, space: str, changes: KeysAndValues) -> None:
         # Each run commits, since on a full disk SQLite may undo all that is not committed.
         if not cursor.connection.in_transaction:
             cursor.execute("BEGIN")

@@ -94,7 +94,7 @@ def _check(connection: apsw.Connection, location: OpenLocation) -> None:
         raise apsw.CorruptError
 
 
-Batches = Iterable[tuple[list[bytes], list[bytes]]]
+KeysAndValues = Iterable[tuple[list[bytes], list[bytes]]]
 
 BATCH_BYTES = 1024 * 1024
 """A range ends with the entry that brings its values to this size."""
@@ -200,7 +200,7 @@ class SqliteWriter(SqliteStore):
     def drop(self, space: str) -> None:
         self._cursor.execute("DELETE FROM entries WHERE space = ?", (space,))
 
-    def write(self, space: str, changes: Batches) -> None:
+    def write(self, space: str, changes: KeysAndValues) -> None:
         """Put many entries. A value that is not bytes deletes its key."""
         for keys, values in changes:
             if str in map(type, values):

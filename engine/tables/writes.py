@@ -16,7 +16,7 @@ from partiql.engine.errors import (
 )
 from partiql.engine.expressions.analysis import constant
 from partiql.engine.expressions.evaluate import Predicate
-from partiql.engine.expressions.updates import Update, target_of
+from partiql.engine.expressions.updates import CompiledUpdate, target_of
 from partiql.engine.limits import MAX_ITEM_BYTES, MAX_LOCAL_INDEXES
 from partiql.engine.storage.records import decode_record, encode_record
 from partiql.engine.storage.store import Store, entries
@@ -61,7 +61,7 @@ class Write(Struct):
     """PartiQL's rules: UPDATE requires the item, INSERT forbids it, DELETE skips an absent one."""
     predicate: Predicate | None = None
     args: Args = ()
-    update: Update | None = None
+    update: CompiledUpdate | None = None
     return_old_on_failure: bool = False
 
     @property
@@ -142,7 +142,7 @@ def key_write(
     existence: Existence = "any",
     predicate: Predicate | None = None,
     args: Args = (),
-    update: Update | None = None,
+    update: CompiledUpdate | None = None,
 ) -> Write:
     """An update, delete or condition check of the item with this canonical key."""
     encoded = table.encode_key(key)
@@ -151,7 +151,7 @@ def key_write(
     return Write(kind, table, encoded, key, 0, existence, predicate, args, update)
 
 
-def check_actions(table: Table, update: Update, args: Args) -> None:
+def check_actions(table: Table, update: CompiledUpdate, args: Args) -> None:
     """Refuse what an update may not do to any item of the table."""
     if table.constrained_names.isdisjoint(update.names):
         return

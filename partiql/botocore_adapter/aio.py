@@ -12,14 +12,14 @@ from botocore.hooks import first_non_none_response
 from partiql.botocore_adapter.transport import (
     Attempt,
     InProcessEndpoint,
-    Response,
+    LazyResponse,
     event_name,
     is_encoded,
 )
 from partiql.engine.values.model import Json
 
 
-class AioResponse(Response, AioAWSResponse):  # type: ignore[misc]
+class AioResponse(LazyResponse, AioAWSResponse):  # type: ignore[misc]
     """Its content is awaited."""
 
 
@@ -51,7 +51,7 @@ class AioInProcessEndpoint(InProcessEndpoint, AioEndpoint):  # type: ignore[misc
         else:
             if isawaitable(content := response.content):
                 await content
-            received, custom = Response.as_dict(response, model), dict[str, Any]()
+            received, custom = LazyResponse.as_dict(response, model), dict[str, Any]()
             await emit(
                 "before-parse",
                 operation_model=model,

@@ -122,7 +122,7 @@ class Attempt(NamedTuple):
         return self.response
 
 
-class Response(AWSResponse):  # type: ignore[misc]
+class LazyResponse(AWSResponse):  # type: ignore[misc]
     """botocore's HTTP response, which most calls never look into."""
 
     url = NOWHERE
@@ -157,7 +157,7 @@ class Response(AWSResponse):  # type: ignore[misc]
 class InProcessEndpoint(Endpoint):  # type: ignore[misc]
     """Stands in for a client's endpoint during one call."""
 
-    response_class = Response
+    response_class = LazyResponse
 
     def __init__(self, endpoint: Any, db: Operations, request: Json) -> None:
         super().__init__(

@@ -76,7 +76,7 @@ def _merge(db: DatabaseLike, table: Table, on_write: WriteListener | None, item:
     return 1
 
 
-class Copy:
+class TableCopy:
     """Making one checks it against the target, and asks what must be asked. `run` writes."""
 
     def __init__(

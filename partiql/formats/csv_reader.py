@@ -24,7 +24,7 @@ from partiql.formats.writers import NULL_MARKS, TOTAL, is_quoted_as_text, needs_
 
 CellParser = Callable[[str], Any]
 """Gives a cell's plain value, or raises one of `_MISFITS` if it is not of the parser's type."""
-_Cells = tuple[Sequence[int], list[list[str]]]
+_NumberedLines = tuple[Sequence[int], list[list[str]]]
 """The lines of a block's rows, and its cells in each column that is wanted."""
 
 _MISFITS = (ValueError, InvalidOperation, RecursionError, ContentError)
@@ -241,7 +241,7 @@ class _SheetReader:
             values = list(map(partial(self._values, lines), cells, columns, parsers))
             yield from from_columns(source, names, values, lines)
 
-    def _cells(self, columns: list[_ColumnSurvey]) -> Iterable[_Cells]:
+    def _cells(self, columns: list[_ColumnSurvey]) -> Iterable[_NumberedLines]:
         block = None
         for block in blocks(self._source, self._sheet):
             yield block.lines, [block.column(column.position) for column in columns]
@@ -276,7 +276,9 @@ class _SheetReader:
                     raise ContentError(message, column.name) from None
         return list(map(values.__getitem__, cells))
 
-    def _survey(self, wanted: frozenset[str] | None) -> tuple[list[_ColumnSurvey], list[_Cells]]:
+    def _survey(
+        self, wanted: frozenset[str] | None
+    ) -> tuple[list[_ColumnSurvey], list[_NumberedLines]]:
         """Look at every cell of the wanted columns. If they fit in memory, return the cells too."""
         never_null = (*self._keys.primary, *self._options.text)
         columns = [

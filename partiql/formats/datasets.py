@@ -80,14 +80,14 @@ class Keys(Struct, frozen=True):
     """Reads the attribute names of some of the table's items."""
 
 
-class Columns(Struct):
+class ColumnBatch(Struct):
     """Some rows for a query: the plain values of each attribute, with MISSING where absent."""
 
     count: int
     values: dict[str, list[Any]]
 
 
-Content = Iterator[SizedItem | Columns]
+Content = Iterator[SizedItem | ColumnBatch]
 """What a reader gives. As it gives an item, `source.line` says where that item starts.
 
 Only a query that names its attributes gets Columns, which spare it making items.
@@ -135,7 +135,7 @@ class Dataset(Struct):
             added[filename] = {"S": self.source.name}
         own = replace(keys, primary=tuple(name for name in keys.primary if name not in added))
         for part in self.content(own) if self.content else ():
-            count += part.count if type(part) is Columns else 1
+            count += part.count if type(part) is ColumnBatch else 1
             yield _with_defaults(part, added, filename) if added else part
         if self.promised_items not in (None, count):
             self.source.line = 0
@@ -144,8 +144,8 @@ class Dataset(Struct):
             )
 
 
-def _with_defaults(part: SizedItem | Columns, added: Item, filename: str | None) -> Any:
-    if isinstance(part, Columns):
+def _with_defaults(part: SizedItem | ColumnBatch, added: Item, filename: str | None) -> Any:
+    if isinstance(part, ColumnBatch):
         names = {name for name, own in part.values.items() if any(v is not MISSING for v in own)}
         for name, default in zip(added, map(load, added.values()), strict=True):
             column = part.values.get(name) or [MISSING] * part.count
@@ -165,7 +165,7 @@ def from_columns(
     by_name = dict(zip(names, columns, strict=True))
     wants_columns = source.options.attributes is not None and len(by_name) == len(names)
     if wants_columns and all(map(is_storable, columns)):
-        return iter([Columns(len(lines), by_name)])
+        return iter([ColumnBatch(len(lines), by_name)])
     return check_records(source, records_of(names, columns, len(lines)), lines, check_plain_item)
 
 

@@ -19,7 +19,7 @@ from partiql.engine.tables.backend import WriteListener
 from partiql.engine.values.model import KEY_TYPES, Item
 from partiql.engine.values.validation import CheckedItems
 from partiql.formats import migration
-from partiql.formats.copying import WAYS_TO_OVERWRITE, Copy, Written, layout, put_items
+from partiql.formats.copying import WAYS_TO_OVERWRITE, TableCopy, Written, layout, put_items
 from partiql.formats.datasets import (
     Confirm,
     DatabaseLike,
@@ -61,7 +61,7 @@ class Imported(Struct):
     name: str
     is_new: bool
     datasets: list[Dataset] = []
-    changes: list[migration.Change] = []
+    changes: list[migration.MigrationStep] = []
     """To the definition of a table that exists."""
     written: Written = Written(0)
     notes: list[str] = []
@@ -92,7 +92,7 @@ def import_files(
             staged = cleanup.enter_context(connect(Path(folder, "staged.db")))
             _stage(db, staged, tables, options)
             confirm, names = user.confirm or (lambda question: None), [t.name for t in tables]
-            copy = Copy(staged, db, names, options.overwrite, confirm, is_import=True)
+            copy = TableCopy(staged, db, names, options.overwrite, confirm, is_import=True)
         with nullcontext() if db.is_remote else db.transaction():
             for table in tables:
                 lacking = _define(db, table)

@@ -18,7 +18,7 @@ from partiql.engine.values.numbers import is_normal
 from partiql.engine.values.plain import MISSING, MissingType, check_plain_item, from_python, load
 from partiql.engine.values.validation import STORED, check_item, check_values
 from partiql.formats.datasets import (
-    Columns,
+    ColumnBatch,
     Content,
     Dataset,
     ItemCheck,
@@ -325,7 +325,7 @@ class _BlockReader:
         wrapper = defstruct("wrapper", [("Item", record)], forbid_unknown_fields=True, gc=False)
         return wrapper if self._is_wrapped else record
 
-    def lines(self) -> Generator[SizedItem | Columns, None, tuple[int, int] | None]:
+    def lines(self) -> Generator[SizedItem | ColumnBatch, None, tuple[int, int] | None]:
         line, size = 1, _QUERY_BLOCK_BYTES if self._decode_wanted else _BLOCK_BYTES
         with self._source.content() as content:
             while block := content.read(size):
@@ -342,7 +342,7 @@ class _BlockReader:
                 line = lines.stop
         return None
 
-    def array(self) -> Generator[Columns, None, tuple[int, int] | None]:
+    def array(self) -> Generator[ColumnBatch, None, tuple[int, int] | None]:
         """Only a query that names its attributes gains, since items need their line numbers."""
         count = 0
         with self._source.content() as content:
@@ -361,7 +361,7 @@ class _BlockReader:
                 count, block = count + batch.count, more
         return None
 
-    def _columns(self, block: bytes, is_array: bool = False) -> Columns | None:
+    def _columns(self, block: bytes, is_array: bool = False) -> ColumnBatch | None:
         if not self._decode_wanted:
             return None
         try:
@@ -384,7 +384,7 @@ class _BlockReader:
         except _FAILURES:
             return None
         is_sure = not needs_care or _all_records(_decode_lines, block)
-        return Columns(len(records), columns) if is_sure else None
+        return ColumnBatch(len(records), columns) if is_sure else None
 
     def _items(self, block: bytes, lines: Sequence[int]) -> Iterator[SizedItem] | None:
         check: ItemCheck = check_item

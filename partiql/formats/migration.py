@@ -30,7 +30,7 @@ _UPDATES = {GLOBAL: "GlobalSecondaryIndexUpdates", VECTOR: "VectorIndexUpdates"}
 _NO_CEILING = -1
 
 
-class Change(NamedTuple):
+class MigrationStep(NamedTuple):
     text: str
     request: Json
     """Without the table's name."""
@@ -43,7 +43,7 @@ def schema_of(name: str, definition: TableDefinition) -> Table:
     return new_table(check_request(CREATE_TABLE, request))
 
 
-def create(db: DatabaseLike, name: str, definition: TableDefinition) -> list[Change]:
+def create(db: DatabaseLike, name: str, definition: TableDefinition) -> list[MigrationStep]:
     """Returns the changes that are left to apply, for settings that CreateTable does not take."""
     capacity = definition.settings.get("Capacity", {None: {}})
     request = {"TableName": name, **definition.layout, **capacity[None], **_billing(capacity)}
@@ -59,7 +59,7 @@ def create(db: DatabaseLike, name: str, definition: TableDefinition) -> list[Cha
     return later
 
 
-def differences(db: DatabaseLike, name: str, definition: TableDefinition) -> list[Change]:
+def differences(db: DatabaseLike, name: str, definition: TableDefinition) -> list[MigrationStep]:
     """What would make a table agree with a definition, in the order in which to apply it."""
     present, wanted = db.schema(name), schema_of(name, definition)
     old, new = ({i.definition: i for i in table.all_indexes} for table in (present, wanted))
@@ -74,7 +74,7 @@ def differences(db: DatabaseLike, name: str, definition: TableDefinition) -> lis
     for index in dropped:
         member = _UPDATES[VECTOR if index in present.vector_indexes else GLOBAL]
         request = {member: [{"Delete": {"IndexName": index.name}}]}
-        changes.append(Change(f"index {index.name} dropped", request, drops_index=True))
+        changes.append(MigrationStep(f"index {index.name} dropped", request, drops_index=True))
     settings = _present_settings(db, name, definition.settings)
     capacity = (settings | definition.settings)["Capacity"]
     kept = {n: c for n, c in settings["Capacity"].items() if n not in {i.name for i in dropped}}
@@ -85,11 +85,11 @@ def differences(db: DatabaseLike, name: str, definition: TableDefinition) -> lis
                 units = capacity.get(each["IndexName"], capacity[None]) if kind == GLOBAL else {}
                 request = {member: [{"Create": each | units}]}
                 request["AttributeDefinitions"] = attribute_definitions(wanted)
-                changes.append(Change(f"index {each['IndexName']} added", request))
+                changes.append(MigrationStep(f"index {each['IndexName']} added", request))
     return [*changes, *_setting_changes(settings, definition.settings)]
 
 
-def apply(db: DatabaseLike, name: str, changes: list[Change]) -> list[str]:
+def apply(db: DatabaseLike, name: str, changes: list[MigrationStep]) -> list[str]:
     """Returns what the endpoint has no operation for, as DynamoDB Local has none for backups."""
     lacking = []
     for change in changes:
@@ -142,7 +142,7 @@ def _billing(capacity: dict[Any, Json]) -> Json:
     return {"BillingMode": "PROVISIONED" if PROVISIONED in capacity[None] else "PAY_PER_REQUEST"}
 
 
-def _capacity_changes(old: dict[Any, Json], new: dict[Any, Json]) -> Iterator[Change]:
+def _capacity_changes(old: dict[Any, Json], new: dict[Any, Json]) -> Iterator[MigrationStep]:
     request = {} if _billing(old) == _billing(new) else _billing(new)
     for owner in (owner for owner in old if old[owner] != new[owner]):
         members = new[owner]
@@ -157,10 +157,10 @@ def _capacity_changes(old: dict[Any, Json], new: dict[Any, Json]) -> Iterator[Ch
     if request:
         figures = [f"{unit} {n}" for units in new[None].values() for unit, n in units.items()]
         text = ", ".join([_billing(new)["BillingMode"], *figures])
-        yield Change(f"capacity changed ({text})", request)
+        yield MigrationStep(f"capacity changed ({text})", request)
 
 
-def _setting_changes(present: Json, wanted: Json) -> Iterator[Change]:
+def _setting_changes(present: Json, wanted: Json) -> Iterator[MigrationStep]:
     for member in SETTINGS:
         old, new = present.get(member) or None, wanted.get(member) or None
         if member not in wanted or old == new:
@@ -170,31 +170,31 @@ def _setting_changes(present: Json, wanted: Json) -> Iterator[Change]:
         if member == STREAM:
             for view, is_on in steps:
                 stream = {"StreamEnabled": is_on} | ({"StreamViewType": view} if is_on else {})
-                yield Change(f"stream of {view} {_turned(is_on)}", {member: stream})
+                yield MigrationStep(f"stream of {view} {_turned(is_on)}", {member: stream})
         elif member == EXPIRY:
             for attribute, is_on in steps:
                 text = f"time to live by {attribute} {_turned(is_on)}"
                 request = {member: {"Enabled": is_on, "AttributeName": attribute}}
-                yield Change(text, request, "UpdateTimeToLive")
+                yield MigrationStep(text, request, "UpdateTimeToLive")
         elif member == RECOVERY:
             period = {"RecoveryPeriodInDays": new} if new else {}
             text = f"point-in-time recovery for {new or old} days {_turned(new)}"
             request = {member: {"PointInTimeRecoveryEnabled": bool(new), **period}}
-            yield Change(text, request, "UpdateContinuousBackups")
+            yield MigrationStep(text, request, "UpdateContinuousBackups")
         elif member == PROTECTION:
-            yield Change(f"deletion protection {_turned(new)}", {member: bool(new)})
+            yield MigrationStep(f"deletion protection {_turned(new)}", {member: bool(new)})
         elif member == "TableClass":
-            yield Change(f"class set to {new or 'STANDARD'}", {member: new or "STANDARD"})
+            yield MigrationStep(f"class set to {new or 'STANDARD'}", {member: new or "STANDARD"})
         else:
             yield from _tag_changes(old or {}, new or {})
 
 
-def _tag_changes(old: Json, new: Json) -> Iterator[Change]:
+def _tag_changes(old: Json, new: Json) -> Iterator[MigrationStep]:
     if gone := [key for key in old if key not in new]:
-        yield Change(f"tags {listed(gone)} removed", {"TagKeys": gone}, "UntagResource")
+        yield MigrationStep(f"tags {listed(gone)} removed", {"TagKeys": gone}, "UntagResource")
     if changed := [key for key in new if new[key] not in (None, old.get(key))]:
         tags = [{"Key": key, "Value": new[key]} for key in changed]
-        yield Change(f"tags {listed(changed)} set", {"Tags": tags}, "TagResource")
+        yield MigrationStep(f"tags {listed(changed)} set", {"Tags": tags}, "TagResource")
 
 
 def _turned(is_on: object) -> str:

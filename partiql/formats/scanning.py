@@ -9,7 +9,7 @@ from typing import Any
 from partiql.engine.tables.chunks import Chunk
 from partiql.engine.values.model import Item
 from partiql.engine.values.plain import MISSING
-from partiql.formats.datasets import Columns, Content, Keys
+from partiql.formats.datasets import ColumnBatch, Content, Keys
 from partiql.formats.errors import TransferError, listed
 from partiql.formats.files import InputFile, no_progress, read_errors, refuse_database
 from partiql.formats.options import query_options
@@ -53,23 +53,25 @@ def read_chunks(
                 for part in _gathered(dataset.read(Keys())):
                     while source.notes:
                         warn(f"In {source.name}, {source.notes.pop(0)}.")
-                    size = part.count if isinstance(part, Columns) else len(part)
+                    size = part.count if isinstance(part, ColumnBatch) else len(part)
                     numbers = range(count + 1, (count := count + size) + 1)
-                    if isinstance(part, Columns):
+                    if isinstance(part, ColumnBatch):
                         absent = dict.fromkeys(attributes or (), [MISSING] * size)
                         yield Chunk((), numbers, plain=absent | part.values)
                     else:
                         yield Chunk(part, numbers)
 
 
-def _gathered(content: Content) -> Iterator[list[Item] | Columns]:
+def _gathered(content: Content) -> Iterator[list[Item] | ColumnBatch]:
     """Columns as they come, and items in lists that take little memory."""
     items, size = list[Item](), 0
     for part in content:
-        if items and (type(part) is Columns or len(items) == _CHUNK_ITEMS or size > _CHUNK_BYTES):
+        if items and (
+            type(part) is ColumnBatch or len(items) == _CHUNK_ITEMS or size > _CHUNK_BYTES
+        ):
             yield items
             items, size = [], 0
-        if isinstance(part, Columns):
+        if isinstance(part, ColumnBatch):
             yield part
         else:
             items.append(part[0])

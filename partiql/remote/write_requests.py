@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from partiql.engine.expressions.updates import Update, compile_operand, target_of
+from partiql.engine.expressions.updates import CompiledUpdate, compile_operand, target_of
 from partiql.engine.storage.records import encode_record
 from partiql.engine.tables.capacity import write_charges
 from partiql.engine.tables.writes import Change, Write, evaluate
@@ -155,7 +155,7 @@ def _as_update(put: Write, seen: Item) -> Write:
         for name, value in put.item.items()
         if seen.get(name) != value
     ]
-    return replace(put, kind="update", item=key_of(put), update=Update(tuple(actions)))
+    return replace(put, kind="update", item=key_of(put), update=CompiledUpdate(tuple(actions)))
 
 
 def _computed(write: Write, seen: Item | None) -> Write:
@@ -167,7 +167,7 @@ def _computed(write: Write, seen: Item | None) -> Write:
         value = compile_operand(action.value)(seen or write.item, write.args)
         return replace(action, value=Constant(check_value(value)[0]))
 
-    update = write.update and Update(tuple(map(computed, write.actions)))
+    update = write.update and CompiledUpdate(tuple(map(computed, write.actions)))
     return replace(write, predicate=None, update=update)
 
 

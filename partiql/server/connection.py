@@ -45,7 +45,7 @@ class Limits(Struct, frozen=True):
     """Under the usual limit of 1024 open files, so that the database can still open its own."""
 
 
-class Connection(asyncio.Protocol):
+class HttpConnection(asyncio.Protocol):
     """Hands one request at a time to `answer`, which calls `send`, at once or later."""
 
     _transport: asyncio.Transport
@@ -53,8 +53,8 @@ class Connection(asyncio.Protocol):
 
     def __init__(
         self,
-        answer: Callable[["Connection", Request], None],
-        connections: set["Connection"],
+        answer: Callable[["HttpConnection", Request], None],
+        connections: set["HttpConnection"],
         limits: Limits,
     ) -> None:
         self._answer = answer

@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from partiql.engine.errors import ValidationException
 from partiql.engine.values.model import Json
-from partiql.server.workspaces import Workspaces
+from partiql.server.tenants import Tenants
 
 CONTROLS = {
     *((b"POST", path) for path in (b"/reset", b"/fail-next", b"/simulate", b"/pass-time")),
@@ -29,25 +29,25 @@ class _PassTime(Struct, forbid_unknown_fields=True):
     seconds: float
 
 
-def control(workspaces: Workspaces, key: str, path: bytes, body: bytes, expires: bool) -> Any:
+def control(tenants: Tenants, key: str, path: bytes, body: bytes, expires: bool) -> Any:
     """Returns the reply's JSON. With `expires`, passing time also deletes what has expired."""
     if path == b"/reset":
-        unfired = workspaces.reset(key)
+        unfired = tenants.reset(key)
         return {"unfired": unfired} if unfired else {}
     if path == b"/calls":
         # A web page can send a GET without an Origin, so this one must not use up a copy.
-        workspace = workspaces.in_use.get(key)
-        return [call.as_dict() for call in workspace.calls()] if workspace else []
-    workspace, body = workspaces.get(key), body or b"{}"
+        tenant = tenants.in_use.get(key)
+        return [call.as_dict() for call in tenant.calls()] if tenant else []
+    tenant, body = tenants.get(key), body or b"{}"
     try:
         if path == b"/simulate":
-            return {"seed": workspace.simulate(json.decode(body, type=Json))}
+            return {"seed": tenant.simulate(json.decode(body, type=Json))}
         if path == b"/fail-next":
-            workspace.db.fail_next(**asdict(json.decode(body, type=_FailNext)))
+            tenant.db.fail_next(**asdict(json.decode(body, type=_FailNext)))
             return {}
-        if workspace.db.location:
+        if tenant.db.location:
             raise ValueError("Passing time would delete live items from the file; use --isolate")
-        workspace.db.pass_time(json.decode(body, type=_PassTime).seconds)
+        tenant.db.pass_time(json.decode(body, type=_PassTime).seconds)
     except (DecodeError, RecursionError, TypeError, ValueError) as error:
         raise ValidationException(str(error)) from None
-    return {"expired": workspace.db.expire() if expires else 0}
+    return {"expired": tenant.db.expire() if expires else 0}

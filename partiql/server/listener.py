@@ -23,9 +23,9 @@ from partiql.database import Database
 from partiql.engine.errors import BusyError, OutcomeUnknownError
 from partiql.engine.storage.transactions import no_waiting
 from partiql.engine.tables.triggers import postponing_delivery
-from partiql.server.connection import Connection, Limits
-from partiql.server.routes import Guard, Request, Router, is_loopback
-from partiql.server.workspaces import Workspaces
+from partiql.server.connection import HttpConnection, Limits
+from partiql.server.routes import OriginGuard, Request, Router, is_loopback
+from partiql.server.tenants import Tenants
 from partiql.wire import TARGETS, Reply, encode_error
 
 if sys.platform == "win32":
@@ -96,17 +96,17 @@ class Server:
         allowed_origins: Iterable[str] = (),
         log: TextIO | None = None,
         ttl_interval: float = 0,
-        workspaces: Workspaces | None = None,
+        tenants: Tenants | None = None,
         limits: Limits | None = None,
     ) -> None:
         self.url = url_of(listener)
-        self.connections: set[Connection] = set()
-        self._workspaces = workspaces or Workspaces(db)
+        self.connections: set[HttpConnection] = set()
+        self._tenants = tenants or Tenants(db)
         self._feed = db._local("serve").feed
         self._listener = listener
         # Elsewhere than on loopback, clients may know this machine by any name.
-        guard = Guard(allowed_origins, check_host=is_loopback(listener.getsockname()[0]))
-        self._route = Router(self._workspaces, guard, bool(ttl_interval), bool(log)).route
+        guard = OriginGuard(allowed_origins, check_host=is_loopback(listener.getsockname()[0]))
+        self._route = Router(self._tenants, guard, bool(ttl_interval), bool(log)).route
         self._limits = limits or Limits()
         # Unlike print(), a handler survives the closing of the pipe that it writes to.
         self._log = logging.StreamHandler(log) if log else None
@@ -124,7 +124,7 @@ class Server:
             async with self._serving():
                 on_ready()
                 await stop.wait()
-                await asyncio.to_thread(self._workspaces.drain)
+                await asyncio.to_thread(self._tenants.drain)
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, signal.SIG_IGN)  # The database is yet to be closed.
 
@@ -160,7 +160,7 @@ class Server:
     @asynccontextmanager
     async def _serving(self) -> AsyncIterator[None]:
         acceptor = await asyncio.get_running_loop().create_server(
-            partial(Connection, self._answer, self.connections, self._limits),
+            partial(HttpConnection, self._answer, self.connections, self._limits),
             sock=self._listener,
             backlog=_BACKLOG,
         )
@@ -175,9 +175,9 @@ class Server:
                 chore.cancel()
             await self._close_connections()
             self._worker.shutdown()
-            self._workspaces.close()
+            self._tenants.close()
 
-    def _answer(self, connection: Connection, request: Request) -> None:
+    def _answer(self, connection: HttpConnection, request: Request) -> None:
         arrived = time.monotonic()
         target = request.headers.get(b"x-amz-target")
         may_write = target not in _READS and request.method == b"POST"
@@ -202,7 +202,7 @@ class Server:
     def _work(
         self,
         loop: asyncio.AbstractEventLoop,
-        connection: Connection,
+        connection: HttpConnection,
         request: Request,
         arrived: float,
     ) -> None:
@@ -222,7 +222,9 @@ class Server:
             loop.call_soon_threadsafe(self._send, connection, request, reply, arrived)
             return
 
-    def _send(self, connection: Connection, request: Request, reply: Reply, arrived: float) -> None:
+    def _send(
+        self, connection: HttpConnection, request: Request, reply: Reply, arrived: float
+    ) -> None:
         """The reply to a write follows its `on_change` callbacks, so a test sees what they did."""
         if self._feed.foreground.is_unattended:
             delivery = asyncio.get_running_loop().run_in_executor(None, self._feed.deliver)
@@ -231,7 +233,7 @@ class Server:
             self._reply(connection, request, reply, arrived)
 
     def _reply(
-        self, connection: Connection, request: Request, reply: Reply, arrived: float
+        self, connection: HttpConnection, request: Request, reply: Reply, arrived: float
     ) -> None:
         if isinstance(reply.error, OutcomeUnknownError):
             connection.close()  # A simulation has lost this reply.
@@ -256,9 +258,9 @@ class Server:
         def expire() -> None:
             nonlocal spent, last_failure
             started = time.monotonic()
-            for workspace in list(self._workspaces.in_use.values()):
+            for tenant in list(self._tenants.in_use.values()):
                 try:
-                    workspace.db.expire()
+                    tenant.db.expire()
                 except BusyError:
                     pass  # The next sweep will find the same items.
                 except Exception as error:

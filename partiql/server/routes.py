@@ -19,7 +19,7 @@ from partiql.engine.errors import (
 )
 from partiql.engine.tables.arns import ACCOUNT, current_address, current_region
 from partiql.server.controls import CONTROLS, control
-from partiql.server.workspaces import Workspaces
+from partiql.server.tenants import Tenants
 from partiql.wire import CONTENT_TYPE, Reply, exchange, refusal
 
 MAX_BODY_BYTES = 16 * 1024 * 1024
@@ -85,7 +85,7 @@ class Request(Struct):
     keep_alive: bool
 
 
-class Guard:
+class OriginGuard:
     """Keeps web pages away from a server that checks no credentials.
 
     A browser names the page in `Origin`, and in `Host` the name by which it found us, which is
@@ -113,10 +113,14 @@ class Guard:
 
 class Router:
     def __init__(
-        self, workspaces: Workspaces, guard: Guard, expires: bool = False, describes: bool = False
+        self,
+        tenants: Tenants,
+        guard: OriginGuard,
+        expires: bool = False,
+        describes: bool = False,
     ) -> None:
         """`expires` is whether items are deleted on time, and `describes` whether a log is kept."""
-        self._workspaces = workspaces
+        self._tenants = tenants
         self._guard = guard
         self._expires = expires
         self._exchange = _exchange_and_describe if describes else exchange
@@ -149,24 +153,24 @@ class Router:
                     current_address.set(sent[b"host"].decode("latin-1"))
                 if b"content-encoding" in sent:
                     body = _unpack(body, sent[b"content-encoding"].strip().lower())
-                workspace = self._workspaces.get(self._access_key(request))
-                workspace.bytes_received += len(body)
+                tenant = self._tenants.get(self._access_key(request))
+                tenant.bytes_received += len(body)
                 region = _region(sent.get(b"authorization"))
-                return self._exchange(workspace.db, target, body, region)
+                return self._exchange(tenant.db, target, body, region)
             if b"Action=GetCallerIdentity" in body.split(b"&", 2):
                 return Reply(200, _CALLER_IDENTITY, None, "GetCallerIdentity", None, "text/xml")
         elif path == b"/" and method in (b"GET", b"HEAD"):
             healthy = b"healthy: dynamodb.us-east-1.amazonaws.com "
             return Reply(200, healthy, content_type="text/plain")
         elif (method, path) in CONTROLS:
-            answer = control(self._workspaces, self._access_key(request), path, body, self._expires)
+            answer = control(self._tenants, self._access_key(request), path, body, self._expires)
             return Reply(200, json.encode(answer), operation=path[1:].decode())
         elif method == b"OPTIONS" and b"origin" in sent:
             return Reply(200, b"")
         return Reply(404, b"<UnknownOperationException/>\n", content_type="text/xml")
 
     def _access_key(self, request: Request) -> str:
-        if not self._workspaces.is_isolated:
+        if not self._tenants.is_isolated:
             return ""
         if given := _GIVEN_KEY.search(request.url):
             return unquote(given[1])

@@ -16,7 +16,7 @@ from partiql import Item, Value
 from partiql.formats.writers import batches
 from partiql.grammar.printer import value_to_sql
 from partiql.grammar.tokens import quote_string
-from partiql.shell.render.plain import Columns, spell, text_width, value_lines
+from partiql.shell.render.plain import ResultColumns, spell, text_width, value_lines
 from partiql.shell.render.terminal import Color, one_line
 
 SCREENFUL = 100
@@ -32,7 +32,7 @@ _Rows = dict[int, Item]
 """By their numbers in the result, from 1."""
 
 
-def table(items: Iterable[Item], columns: Columns, width: int) -> Iterator[RenderableType]:
+def table(items: Iterable[Item], columns: ResultColumns, width: int) -> Iterator[RenderableType]:
     """A grid for each screenful. Where it is too wide, each kind of item gets a grid of its own."""
     columns = columns._replace(find_keys=cache(columns.find_keys))
     for rows in _screenfuls(items):
@@ -45,7 +45,7 @@ def table(items: Iterable[Item], columns: Columns, width: int) -> Iterator[Rende
             yield from _fitted(rows, columns, width)
 
 
-def vertical(items: Iterable[Item], columns: Columns, width: int) -> Iterator[RenderableType]:
+def vertical(items: Iterable[Item], columns: ResultColumns, width: int) -> Iterator[RenderableType]:
     for rows in _screenfuls(items):
         yield from _blocks(rows, columns, width)
 
@@ -97,7 +97,7 @@ def plan(lines: Iterable[str]) -> Iterator[RenderableType]:
     return iter(roots)
 
 
-def _fitted(rows: _Rows, columns: Columns, width: int) -> Iterator[RenderableType]:
+def _fitted(rows: _Rows, columns: ResultColumns, width: int) -> Iterator[RenderableType]:
     entities = _entities(rows) if columns.is_open else [rows]
     is_reordered = [number for entity in entities for number in entity] != list(rows)
     grids = [_Grid(entity, columns, is_reordered) for entity in entities]
@@ -111,7 +111,7 @@ def _fitted(rows: _Rows, columns: Columns, width: int) -> Iterator[RenderableTyp
 class _Grid:
     """Rows as cells. Text may be cut to make them fit, but never a key or a number."""
 
-    def __init__(self, rows: _Rows, columns: Columns, is_numbered: bool = False) -> None:
+    def __init__(self, rows: _Rows, columns: ResultColumns, is_numbered: bool = False) -> None:
         self._columns = columns
         self._numbers = [Text(str(number), Color.DIM) for number in rows] * is_numbered
         self._cells = {
@@ -158,7 +158,7 @@ class _Grid:
         return has_number or _is_key(name, self._columns) or name in self._columns.find_keys()
 
 
-def _is_key(name: str, columns: Columns) -> bool:
+def _is_key(name: str, columns: ResultColumns) -> bool:
     return columns.is_open and name in columns.first
 
 
@@ -195,7 +195,7 @@ def _rounded(number: str) -> str:
     return number if Decimal(text) == exact else f"≈{text}"
 
 
-def _blocks(rows: _Rows, columns: Columns, width: int) -> Iterator[RenderableType]:
+def _blocks(rows: _Rows, columns: ResultColumns, width: int) -> Iterator[RenderableType]:
     """A block for each row, in which every value is whole."""
     headings = {name: columns.heading(name) for name in columns.of(rows.values())}
     name_width = min(max(map(text_width, headings.values()), default=1), width // 2 - 2)
@@ -224,7 +224,7 @@ def _whole(value: Value | None, width: int) -> Text:
     return Text("\n".join(value_lines(value)), _COLORS.get(tag, Color.PLAIN))
 
 
-class _Literal(str):
+class _AsPartiql(str):
     """Makes rich's pretty printer spell a value as PartiQL does."""
 
     def __repr__(self) -> str:
@@ -233,5 +233,5 @@ class _Literal(str):
 
 def _outline(value: Value) -> object:
     if "M" in value:
-        return {_Literal(quote_string(name)): _outline(v) for name, v in value["M"].items()}
-    return list(map(_outline, value["L"])) if "L" in value else _Literal(value_to_sql(value))
+        return {_AsPartiql(quote_string(name)): _outline(v) for name, v in value["M"].items()}
+    return list(map(_outline, value["L"])) if "L" in value else _AsPartiql(value_to_sql(value))

@@ -117,7 +117,9 @@ class Output:
         else:
             from partiql.shell.render import plain
 
-            shape = plain.Columns(columns, open_columns, headings or {}, find_keys, self.headers)
+            shape = plain.ResultColumns(
+                columns, open_columns, headings or {}, find_keys, self.headers
+            )
             if self.width and self.is_for_people:
                 from partiql.shell.render import grids
 

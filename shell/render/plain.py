@@ -28,7 +28,7 @@ _could_mislead = re.compile(
 ).match
 
 
-class Columns(NamedTuple):
+class ResultColumns(NamedTuple):
     first: Sequence[str]
     is_open: bool
     """Whether the rows bring further columns, as with `SELECT *`."""
@@ -62,7 +62,7 @@ def text_width(text: str) -> int:
     return len(text) if text.isascii() else cell_len(text)
 
 
-def table(items: Iterable[Item], columns: Columns) -> Iterator[str]:
+def table(items: Iterable[Item], columns: ResultColumns) -> Iterator[str]:
     """A grid, which starts anew when later rows need wider or further columns."""
     widths: dict[str, int] = {}
     for batch in batches(items, MEASURED_ROWS):
@@ -82,7 +82,7 @@ def table(items: Iterable[Item], columns: Columns) -> Iterator[str]:
         yield _rule("└┴┘", widths)
 
 
-def vertical(items: Iterable[Item], columns: Columns) -> Iterator[str]:
+def vertical(items: Iterable[Item], columns: ResultColumns) -> Iterator[str]:
     """A block for each row, with a line or more for each attribute."""
     width = number = 0
     for batch in batches(items, MEASURED_ROWS):
@@ -97,7 +97,7 @@ def vertical(items: Iterable[Item], columns: Columns) -> Iterator[str]:
                     yield f"{_filled('' if place else headings[name], width)} │ {line}".rstrip(" ")
 
 
-def markdown(items: Iterable[Item], columns: Columns) -> Iterator[str]:
+def markdown(items: Iterable[Item], columns: ResultColumns) -> Iterator[str]:
     """A pipe table. It has one header, so with open columns every row is read first."""
     names = columns.first
     if columns.is_open:

@@ -39,7 +39,7 @@ _COMMON_KEYWORDS = """
     """.split()  # noqa: SIM905
 """These come first in the menu. The others follow in alphabetical order."""
 
-_Steps = tuple[str | None, ...]
+_PathSteps = tuple[str | None, ...]
 """A path in an item. None stands for any index of a list."""
 _Notes = dict[str, str]
 """Names, each with the note that the menu shows beside it, such as `sort key` or `number`."""
@@ -67,7 +67,7 @@ class Catalog:
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
         self._tables: list[str] = []
-        self._attributes: dict[str, dict[_Steps, _Notes]] = {}
+        self._attributes: dict[str, dict[_PathSteps, _Notes]] = {}
         self._read_at: object = None
 
     def tables(self) -> list[str]:
@@ -99,7 +99,7 @@ class Catalog:
                 return {index.name: "index" for index in db.schema(name).all_indexes if index.name}
         return {}
 
-    def attributes(self, table: str, steps: _Steps = ()) -> _Notes:
+    def attributes(self, table: str, steps: _PathSteps = ()) -> _Notes:
         """The attributes in the table's profile, keys first, or the members of a map in them."""
         if table in self.tables() and table not in self._attributes:
             places = self._attributes[table] = {}
@@ -118,7 +118,9 @@ class Catalog:
         return keys | {name: "index key" for name in indexed if name not in keys}
 
 
-def _note_members(value: dict[str, Any], steps: _Steps, places: dict[_Steps, _Notes]) -> None:
+def _note_members(
+    value: dict[str, Any], steps: _PathSteps, places: dict[_PathSteps, _Notes]
+) -> None:
     for name, member in value.get("M", {}).items():
         (tag,) = member
         places.setdefault(steps, {}).setdefault(name, TYPE_NOUNS[tag])
@@ -281,7 +283,7 @@ def _named_tables(tokens: list[Token]) -> list[tuple[str, str]]:
     return tables
 
 
-def _attributes(tables: list[tuple[str, str]], catalog: Catalog, steps: _Steps = ()) -> _Notes:
+def _attributes(tables: list[tuple[str, str]], catalog: Catalog, steps: _PathSteps = ()) -> _Notes:
     """Before FROM is typed, the only table of a database is a safe guess."""
     names = [table for table, _ in tables]
     if not names and len(every := catalog.tables()) == 1:
@@ -302,9 +304,9 @@ def _after_dot(before: list[Token], tables: list[tuple[str, str]], catalog: Cata
     return _attributes(tables, catalog, steps)
 
 
-def _last_path(tokens: list[Token]) -> tuple[_Steps, list[Token]]:
+def _last_path(tokens: list[Token]) -> tuple[_PathSteps, list[Token]]:
     """The path that these tokens end with, such as `a.b[0]`, and the tokens before it."""
-    steps: _Steps = ()
+    steps: _PathSteps = ()
     rest = list(tokens)
     while rest:
         if len(rest) >= 3 and rest[-1].text == "]" and rest[-3].text == "[":

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from partiql.server import workspaces
-from partiql.server.workspaces import Workspaces
+from partiql.server import tenants
+from partiql.server.tenants import Tenants
 from tests.server.support import GET, KEY, PUT, control, http_request, signed
 
 SCAN = {"TableName": "pets"}
@@ -18,7 +18,7 @@ def calls(client, query=""):
 
 @pytest.fixture
 def isolated(serve, pets):
-    return serve(workspaces=Workspaces(pets, is_seed=True, isolate=True), ttl_interval=3600)()
+    return serve(tenants=Tenants(pets, is_seed=True, isolate=True), ttl_interval=3600)()
 
 
 def test_each_access_key_has_its_own_items_failures_and_calls(isolated, pets):
@@ -38,7 +38,7 @@ def test_each_access_key_has_its_own_items_failures_and_calls(isolated, pets):
 
 
 def test_past_the_limit_a_key_is_refused_until_another_is_reset(isolated, monkeypatch):
-    monkeypatch.setattr(workspaces, "MAX_KEYS", 2)
+    monkeypatch.setattr(tenants, "MAX_KEYS", 2)
     assert calls(isolated, "?key=unused") == []
     replies = [isolated.call("PutItem", PUT, **signed(key)) for key in "abca"]
     assert [reply.status for reply in replies] == [200, 200, 400, 200]
@@ -93,7 +93,7 @@ def test_a_write_that_waits_for_the_lock_counts_as_one_call(client, pets):
 
 
 def test_calls_have_what_record_gives_and_too_many_are_refused(client, monkeypatch):
-    monkeypatch.setattr(workspaces, "MAX_CALLS", 2)
+    monkeypatch.setattr(tenants, "MAX_CALLS", 2)
     values = {"ExpressionAttributeValues": {":a": {"S": "a"}}}
     request = {**PUT, "Item": KEY | {"kind": {"S": "cat"}}}
     client.call("PutItem", request)

@@ -11,8 +11,8 @@ import pytest
 import partiql
 from partiql.engine.dynamodb.operations.registry import OPERATIONS, request_shape
 from partiql.engine.values.model import TYPES
-from partiql.server.routes import Guard, Request, Router
-from partiql.server.workspaces import Workspaces
+from partiql.server.routes import OriginGuard, Request, Router
+from partiql.server.tenants import Tenants
 from partiql.wire import TARGETS, exchange
 from tests.server.support import KEY, PUT, TABLE
 from tests.test_conformance import SUITES
@@ -115,7 +115,7 @@ def test_a_damaged_compressed_body_writes_the_item_that_was_sent_or_nothing(
     pets, caplog, encoding, module
 ):
     random, statuses = Random(0), set()
-    router = Router(Workspaces(pets), Guard([], check_host=False))
+    router = Router(Tenants(pets), OriginGuard([], check_host=False))
     headers = {
         b"content-type": b"application/json",
         b"content-encoding": encoding,

@@ -15,8 +15,8 @@ import pytest
 
 import partiql
 from partiql.engine.tables import triggers as engine_triggers
+from partiql.server.tenants import Tenants
 from partiql.server.triggers import Triggers
-from partiql.server.workspaces import Workspaces
 from tests.server.support import (
     PUT,
     TABLE,
@@ -121,7 +121,7 @@ def invoking(monkeypatch):
     def run(db, answer, write):
         with lambda_endpoint(answer) as (url, requests), Triggers(db, "", []) as triggers:
             triggers.add("pets", url + PATH)
-            copies = Workspaces(db, is_seed=True, isolate=True, prepare=triggers.attach)
+            copies = Tenants(db, is_seed=True, isolate=True, prepare=triggers.attach)
             write(copies.get("worker1").db)
             copies.drain()
         return requests
@@ -239,7 +239,7 @@ def test_a_function_hears_of_a_later_table_and_its_clients_reach_the_reset_copy(
     monkeypatch.setitem(sys.modules, "toys", SimpleNamespace(on_toy=copy_to_pets))
     with Triggers(pets, "http://127.0.0.1:0", []) as triggers:
         triggers.add("toys", "toys:on_toy")
-        shared = Workspaces(pets, is_seed=True, prepare=triggers.attach)
+        shared = Tenants(pets, is_seed=True, prepare=triggers.attach)
         for name in "ab":
             db = shared.get("").db
             db.create_table(**TABLE | {"TableName": "toys"})

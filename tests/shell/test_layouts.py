@@ -10,7 +10,7 @@ from rich.console import Console
 import partiql
 from partiql import from_python
 from partiql.shell.render import grids, plain
-from partiql.shell.render.plain import MEASURED_ROWS, Columns
+from partiql.shell.render.plain import MEASURED_ROWS, ResultColumns
 from partiql.shell.render.summary import entity_views, summary
 from partiql.shell.render.terminal import drawn
 
@@ -23,7 +23,7 @@ def on_screen(parts, width):
 def lines_of(layout, rows, width=None, first=("id",), is_open=True, keys=(), is_wire=False):
     """With a width, as on a terminal."""
     items = (row if is_wire else from_python(row)["M"] for row in rows)
-    columns = Columns(first, is_open, find_keys=lambda: keys)
+    columns = ResultColumns(first, is_open, find_keys=lambda: keys)
     if width is None:
         return plain.LAYOUTS[layout](items, columns)
     return on_screen(grids.LAYOUTS[layout](items, columns, width), width)

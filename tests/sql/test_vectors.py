@@ -9,7 +9,7 @@ import pytest
 
 import partiql
 from partiql import ValidationException
-from partiql.formats.copying import Copy, layout
+from partiql.formats.copying import TableCopy, layout
 from partiql.formats.exporting import dump
 from partiql.server.listener import serve_in_background
 from tests.expressions.oracle import duck
@@ -174,7 +174,7 @@ def test_dumps_copies_and_definition_files_keep_vector_indexes(docs, tmp_path):
     dump(docs, script := io.StringIO())
     for statement in script.getvalue().split(";\n")[:-1]:
         replayed.sql(statement)
-    Copy(docs, copied, ["docs"], False, print).run()
+    TableCopy(docs, copied, ["docs"], False, print).run()
 
     description = docs.describe_table(TableName="docs")
     (tmp_path / "table.json").write_text(json.dumps(description, default=str))

@@ -22,20 +22,20 @@ from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.expressions.key_predicates import KeyCondition
 from partiql.engine.expressions.operands import Check
 from partiql.engine.expressions.paths import compile_projection
-from partiql.engine.expressions.updates import Update, target_of
+from partiql.engine.expressions.updates import CompiledUpdate, target_of
 from partiql.engine.tables.schema import Table
 from partiql.engine.tables.writes import Write, WriteKind, key_write, put_write
 from partiql.engine.values import validation
 from partiql.engine.values.model import Args, Item, Json, Value
 from partiql.engine.values.validation import check_item, check_name_size, check_value, text_size
-from partiql.grammar.classic import Start
+from partiql.grammar.classic import StartRule
 from partiql.grammar.nodes import Action, Arithmetic, Call, Node, Path, Slot, walk
 
 MAX_CACHED = 512
 
 _NAMES = "ExpressionAttributeNames"
 _VALUES = "ExpressionAttributeValues"
-_STARTS: dict[str, Start] = {
+_STARTS: dict[str, StartRule] = {
     "UpdateExpression": "update",
     "ConditionExpression": "condition",
     "KeyConditionExpression": "condition",
@@ -65,7 +65,7 @@ class ProjectionClause:
         self.apply = compile_projection(paths)
 
 
-class UpdateClause(Update):
+class UpdateClause(CompiledUpdate):
     """An update, with what UpdateItem needs to size it and to return its targets."""
 
     def __init__(self, actions: tuple[Action, ...]) -> None:

@@ -16,7 +16,14 @@ from partiql.engine.limits import MAX_DEPTH, MAX_EXPRESSION_BYTES, MAX_LIST_INDE
 from partiql.engine.values.model import SET_TYPES, Args, type_of
 from partiql.engine.values.validation import text_size
 from partiql.grammar import nodes
-from partiql.grammar.classic import ExpressionSyntaxError, Group, Placeholder, Section, Start, parse
+from partiql.grammar.classic import (
+    ExpressionSyntaxError,
+    ExtraParentheses,
+    Placeholder,
+    Section,
+    StartRule,
+    parse,
+)
 from partiql.grammar.nodes import Action, Call, Node, Parameter, Path, children, rewrite, walk
 
 MAX_PATH_LEVELS = MAX_DEPTH + 1
@@ -38,7 +45,7 @@ _LONG_TYPE_NAMES = {
 
 # `parameters.py` caches a text with its names, but a client may send one text with many names.
 @lru_cache(maxsize=128)
-def parse_expression(text: str, start: Start) -> tuple[Node, ...]:
+def parse_expression(text: str, start: StartRule) -> tuple[Node, ...]:
     """The tree of a condition, the paths of a projection, or the actions of an update."""
     if not text:
         raise ValidationException("The expression can not be empty;")
@@ -53,7 +60,7 @@ def parse_expression(text: str, start: Start) -> tuple[Node, ...]:
     return tuple(p for r in roots for p in (r.actions if isinstance(r, Section) else (r,)))
 
 
-def _faults(roots: tuple[Node, ...], start: Start) -> Iterator[str]:
+def _faults(roots: tuple[Node, ...], start: StartRule) -> Iterator[str]:
     """What is wrong with an expression as written, in the order that AWS reports it."""
     every = list(walk(*roots))
     calls = [node for node in every if isinstance(node, Call)]
@@ -63,7 +70,7 @@ def _faults(roots: tuple[Node, ...], start: Start) -> Iterator[str]:
     for step in (step for path in paths for step in path.steps):
         if isinstance(step, int) and step > MAX_LIST_INDEX:
             yield f"List index is not within the allowable range; index: [{step}]"
-    if any(isinstance(node, Group) for node in every):
+    if any(isinstance(node, ExtraParentheses) for node in every):
         yield "The expression has redundant parentheses;"
     for call in calls:
         if call.name not in (*functions.CONDITION_FUNCTIONS, *functions.UPDATE_FUNCTIONS):
@@ -83,7 +90,7 @@ def _faults(roots: tuple[Node, ...], start: Start) -> Iterator[str]:
         yield f"The expression is nested more than {MAX_EXPRESSION_DEPTH} levels deep;"
 
 
-def _misplaced_calls(calls: list[Call], every: list[Node], start: Start) -> Iterator[str]:
+def _misplaced_calls(calls: list[Call], every: list[Node], start: StartRule) -> Iterator[str]:
     if start == "update":
         for call in calls:
             if call.name not in functions.UPDATE_FUNCTIONS:

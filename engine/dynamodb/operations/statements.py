@@ -30,7 +30,7 @@ from partiql.engine.values.model import Args, Item, Json, Value
 
 _SCAN_PARTITIONS = 4
 """A scan of a small table costs four empty reads (recorded on AWS; the cause is inferred)."""
-_Start = tuple[int, bytes | None]
+_ResumePoint = tuple[int, bytes | None]
 """Where a page starts: in which branch, and after which key of it."""
 _is_unpaged = frozenset(("Limit", "NextToken")).isdisjoint
 
@@ -131,7 +131,7 @@ class _SelectPage:
 
     def _read_branches(
         self, reads: list[KeyedRead], start: int, after: bytes | None
-    ) -> _Start | None:
+    ) -> _ResumePoint | None:
         """Returns where the next page starts, if there is one."""
         plan = self._plan
         refusals = [read.refusal for read in reads if read.refusal]
@@ -165,7 +165,7 @@ class _SelectPage:
             self._items += get.filter.passing([item], self._args)
         return self._budget >= 0
 
-    def _take_page(self, read: PageRead, predicate: Predicate, branch: int) -> _Start | None:
+    def _take_page(self, read: PageRead, predicate: Predicate, branch: int) -> _ResumePoint | None:
         """Returns where the next page starts, if this branch has more items."""
         read.limit, read.budget = self._left, self._budget
         read.consistent, read.fetch = self._consistent, self._plan.fetches
@@ -175,7 +175,7 @@ class _SelectPage:
         self._items += matching_items(page, predicate, self._args, self._plan.attributes)
         return (branch, page.keys[-1]) if page.more and page.keys else None
 
-    def _start(self) -> _Start:
+    def _start(self) -> _ResumePoint:
         if (token := self._request.get("NextToken")) is None:
             return 0, None
         try:

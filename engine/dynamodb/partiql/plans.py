@@ -27,7 +27,7 @@ from partiql.engine.expressions.analysis import constant
 from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.expressions.key_predicates import whole_key
 from partiql.engine.expressions.paths import compile_projection, flat_name, value_at
-from partiql.engine.expressions.updates import Update, target_of
+from partiql.engine.expressions.updates import CompiledUpdate, target_of
 from partiql.engine.limits import MAX_BRANCHES, MAX_STATEMENT_LENGTH
 from partiql.engine.storage.keys import KeyRange, encode_key, key_range
 from partiql.engine.storage.records import copy_item
@@ -308,7 +308,7 @@ class WritePlan:
         # EXISTS with two values for one key reads the first, and fails on the second (recorded).
         tested = statement.where if statement.kind == "EXISTS" else rest
         self._predicate = Predicate(tested) if tested else None
-        self._update = Update(statement.actions) if statement.actions else None
+        self._update = CompiledUpdate(statement.actions) if statement.actions else None
         paths = (node for node in walk(rest) if isinstance(node, Path) and node.steps)
         self._paths_into_key = [path for path in paths if path.name in table.primary.key_names]
         changed = self._update.names if self._update else ()

@@ -20,7 +20,7 @@ _MONTHS = ["January", "February", "March", "April", "May", "June", "July", "Augu
 _MONTHS += ["September", "October", "November", "December"]
 
 
-class _Field(NamedTuple):
+class _TimeField(NamedTuple):
     part: str
     """What reading it tells, such as `month`."""
     write: Callable[[datetime], str]
@@ -29,31 +29,33 @@ class _Field(NamedTuple):
     is_fraction: bool = False
 
 
-Layout = list[str | _Field]
+Layout = list[str | _TimeField]
 
 
-def _number(part: str, width: int, get: Callable[[datetime], int]) -> _Field:
-    return _Field(part, lambda moment: str(get(moment)).zfill(width), f"[0-9]{{1,{width}}}")
+def _number(part: str, width: int, get: Callable[[datetime], int]) -> _TimeField:
+    return _TimeField(part, lambda moment: str(get(moment)).zfill(width), f"[0-9]{{1,{width}}}")
 
 
-def _short_year(part: str, first: int, get: Callable[[datetime], int]) -> _Field:
+def _short_year(part: str, first: int, get: Callable[[datetime], int]) -> _TimeField:
     """Two digits stand for one of the hundred years from `first` on."""
     field = _number(part, 2, lambda t: get(t) % 100)
     return field._replace(read=lambda digits: first + (int(digits) - first) % 100)
 
 
-def _fraction(width: int) -> _Field:
+def _fraction(width: int) -> _TimeField:
     def write(moment: datetime) -> str:
         return f"{moment.microsecond:06}000"[:width]
 
     pattern = f"[0-9]{{1,{width}}}"
-    return _Field("microsecond", write, pattern, lambda s: int(s.ljust(6, "0")[:6]), True)
+    return _TimeField("microsecond", write, pattern, lambda s: int(s.ljust(6, "0")[:6]), True)
 
 
-def _name(part: str, names: Sequence[str], get: Callable[[datetime], int]) -> _Field:
+def _name(part: str, names: Sequence[str], get: Callable[[datetime], int]) -> _TimeField:
     """The names are numbered from 1."""
     numbers = {name.lower(): number for number, name in enumerate(names, 1)}
-    return _Field(part, lambda t: names[get(t) - 1], "|".join(names), lambda s: numbers[s.lower()])
+    return _TimeField(
+        part, lambda t: names[get(t) - 1], "|".join(names), lambda s: numbers[s.lower()]
+    )
 
 
 def _day_of_year(moment: datetime) -> int:
@@ -69,7 +71,7 @@ def _iso_day_of_year(moment: datetime) -> int:
     return (moment.isocalendar().week - 1) * 7 + moment.isoweekday()
 
 
-_ZONE = _Field("zone", lambda t: "UTC", r"[A-Za-z][\w/+-]*|[+-][\d:]+", times.read_zone)
+_ZONE = _TimeField("zone", lambda t: "UTC", r"[A-Za-z][\w/+-]*|[+-][\d:]+", times.read_zone)
 _DIRECTIVES = {
     "Y": _number("year", 4, lambda t: t.year),
     "y": _short_year("year", 1969, lambda t: t.year),
@@ -95,7 +97,7 @@ _DIRECTIVES = {
     "b": _name("month", [month[:3] for month in _MONTHS], lambda t: t.month),
     "p": _name("half", ["AM", "PM"], lambda t: 1 + t.hour // 12),
     "q": _number("quarter", 1, lambda t: (t.month + 2) // 3),
-    "s": _Field("epoch", lambda t: str(times.epoch_microseconds(t) // 10**6), "-?[0-9]{1,12}"),
+    "s": _TimeField("epoch", lambda t: str(times.epoch_microseconds(t) // 10**6), "-?[0-9]{1,12}"),
     "z": _ZONE._replace(write=lambda t: "+00", pattern=r"Z|[+-]\d\d(?::?\d\d)?"),
     "Z": _ZONE,
 }
@@ -114,7 +116,9 @@ _WORDS = {pair[:-2]: _DIRECTIVES[pair[-1]] for pair in _SAME_AS.split()} | {
     ),
     **dict.fromkeys(
         ("SSSS", "SSSSS"),
-        _Field("day_second", lambda t: str(t.hour * 3600 + t.minute * 60 + t.second), r"\d{1,5}"),
+        _TimeField(
+            "day_second", lambda t: str(t.hour * 3600 + t.minute * 60 + t.second), r"\d{1,5}"
+        ),
     ),
     **{f"FF{width}": _fraction(width) for width in range(1, 7)},
 }
@@ -122,7 +126,7 @@ _WORDS |= {word.lower(): field for word, field in _WORDS.items()}
 _NAMES = {"Month": "B", "Mon": "b", "Day": "A", "Dy": "a", "AM": "p", "PM": "p", "TZ": "Z"}
 
 
-def _in_case(field: _Field, case: Callable[[str], str]) -> _Field:
+def _in_case(field: _TimeField, case: Callable[[str], str]) -> _TimeField:
     return field._replace(write=lambda moment: case(field.write(moment)))
 
 
@@ -141,7 +145,7 @@ def _check_length(layout: str) -> None:
         raise ValidationException(f"A time's format has over {MAX_FORMAT:,} characters")
 
 
-def _unpadded(field: _Field) -> _Field:
+def _unpadded(field: _TimeField) -> _TimeField:
     if field.is_fraction:
         return field
     return field._replace(write=lambda moment: field.write(moment).lstrip("0") or "0")
@@ -184,7 +188,7 @@ def from_template(template: str) -> Layout:
     return layout
 
 
-def _padded(field: _Field, word: str) -> _Field:
+def _padded(field: _TimeField, word: str) -> _TimeField:
     """PostgreSQL fills the name of a month or a day up to nine characters."""
     if word.lower() not in ("month", "day"):
         return field

@@ -19,7 +19,7 @@ MAX_RECORDED_BYTES = 16 * 1024 * 1024
 DRAIN_SECONDS = 3
 
 
-class Workspace:
+class Tenant:
     """A database with the simulation and the record of calls that its clients control.
 
     Recording ends at its limits, so a server that no test watches soon runs at full speed.
@@ -66,7 +66,7 @@ class Workspace:
             self._recording.close()
 
 
-class Workspaces:
+class Tenants:
     def __init__(
         self,
         db: Database,
@@ -84,15 +84,15 @@ class Workspaces:
         # One seed for all, so that each copy and each reset meets the same fate.
         self.simulation = {"seed": secrets.randbelow(10**9), **simulation} if simulation else {}
         self._prepare = prepare
-        self.in_use: dict[str, Workspace] = {}
+        self.in_use: dict[str, Tenant] = {}
         """By access key, or under the empty text if all keys share one."""
         self._lock = Lock()
         if not isolate:
             self.get("")  # Items expire, and triggers hear of it, before any client comes.
 
-    def get(self, key: str) -> Workspace:
-        if workspace := self.in_use.get(key):
-            return workspace
+    def get(self, key: str) -> Tenant:
+        if tenant := self.in_use.get(key):
+            return tenant
         with self._lock:
             if key not in self.in_use:
                 self.in_use[key] = self._make(key)
@@ -102,31 +102,31 @@ class Workspaces:
         """Drop a copy, so that the next use makes a new one. Returns its unfired failures."""
         if not self._is_seed:
             raise ValidationException("Only `partiql serve` without a file can be reset")
-        if (workspace := self.in_use.get(key)) is None:
+        if (tenant := self.in_use.get(key)) is None:
             return []
-        workspace.feed.drain(DRAIN_SECONDS)  # A late call of a URL could write to the new copy.
-        workspace.feed.listeners.clear()
+        tenant.feed.drain(DRAIN_SECONDS)  # A late call of a URL could write to the new copy.
+        tenant.feed.listeners.clear()
         self.in_use.pop(key, None)
         if not self.is_isolated:
             self.get("")
-        return workspace.db._interceptor.take_unfired()
+        return tenant.db._interceptor.take_unfired()
 
     def drain(self) -> None:
-        for workspace in list(self.in_use.values()):
-            workspace.feed.drain(DRAIN_SECONDS)
+        for tenant in list(self.in_use.values()):
+            tenant.feed.drain(DRAIN_SECONDS)
 
     def close(self) -> None:
         while self.in_use:
             self.in_use.popitem()[1].close()
 
-    def _make(self, key: str) -> Workspace:
+    def _make(self, key: str) -> Tenant:
         if len(self.in_use) >= MAX_KEYS:
             raise ValidationException(
                 f"{MAX_KEYS:,} access keys have a copy, which is the limit. "
                 "POST /reset?key=ACCESS_KEY frees one"
             )
-        workspace = Workspace(self._db.copy() if self._is_seed else self._db)
-        workspace.simulate(self.simulation)
+        tenant = Tenant(self._db.copy() if self._is_seed else self._db)
+        tenant.simulate(self.simulation)
         if self._prepare:
-            self._prepare(workspace.db, key)
-        return workspace
+            self._prepare(tenant.db, key)
+        return tenant
