@@ -33,6 +33,8 @@ FORMS = [
     *("sum($) FILTER (WHERE $)", "array_agg(DISTINCT $ ORDER BY $ DESC)", "lag($, $) OVER ()"),
     *("max($) OVER (PARTITION BY $ ORDER BY $ RANGE $ PRECEDING)", "ntile($) OVER ()"),
     *("percentile_cont($) WITHIN GROUP (ORDER BY $)", "#($)", "#($, $)", "#($, $, $)"),
+    *("$ -> 'k'", "$ ->> 0", "$ ~ $", "$ !~* $", "$ > ALL ($)", "$ = ANY (SELECT $ FROM tb1)"),
+    *("$::TIMESTAMP - $::TIMESTAMP", "$::INTERVAL * $", "$ < TIMESTAMP '2024-03-01 00:00'"),
 ]
 STATEMENTS = [
     "SELECT $, $ AS v FROM tb0 x",
@@ -51,6 +53,19 @@ STATEMENTS = [
     "INSERT INTO tb0 AS x (id, a) VALUES (1, 2) ON CONFLICT DO UPDATE SET a = $ WHERE $",
     "UPSERT INTO tb0 SELECT id, $ AS a FROM tb1 x WHERE $",
     "CREATE TABLE made AS SELECT $ AS id, max($) AS a FROM tb0 x GROUP BY 1",
+    "SELECT b, grouping(b), sum($) FROM tb0 x GROUP BY ROLLUP (b, $) HAVING $",
+    "SELECT count($) FROM tb0 x GROUP BY GROUPING SETS ((b, $), ()), CUBE ($)",
+    "SELECT id, unnest($) AS u, $ FROM tb0 x USING SAMPLE 3",
+    "SELECT $ FROM kept x JOIN seen y ON $ LEFT JOIN side.tb0 z ON z.id = $",
+    "CREATE TEMP TABLE made AS SELECT $ AS a, * FROM seen x WHERE $",
+    "CREATE OR REPLACE VIEW seen (b, a) AS SELECT $, $ FROM tb0 x",
+    "INSERT INTO side.tb0 SELECT id + 9 AS id, $ AS a FROM kept x WHERE $",
+    "UPDATE kept x SET a = $ WHERE $ LIMIT $",
+    "DELETE FROM tb0 x WHERE $ LIMIT $",
+    "ALTER TABLE tb0 SET (ttl = $, stream = $)",
+    "COPY (SELECT $ AS a FROM tb0 x) TO 'out.csv' (bom => $)",
+    "SELECT $ FROM read_csv('in.csv', null => $, header => $) x",
+    *("CREATE TABLE side.made LIKE tb1", "TRUNCATE TABLE side.tb0", "ATTACH ':memory:' AS more"),
 ]
 WORDS = [*sorted(KEYWORDS | EXTENDED_KEYWORDS), *TERMS, *"()[]{},.;:*=<-'", "::", "tb0", "GROUP AS"]
 CALLED = sorted({*FUNCTIONS, *AGGREGATES})
@@ -81,8 +96,9 @@ def damaged_statement(rng):
     return " ".join(words)
 
 
-def loaded():
-    db = partiql.connect()
+def loaded(folder):
+    (folder / "in.csv").write_text("a,b,s\n1,2,x\n,3,y\n")
+    db = partiql.connect(files=True)
     for table, key in KEYS.items():
         db.sql(f"CREATE TABLE {table} ({key})")
         db.sql(f"INSERT INTO {table} VALUE ?", [ITEMS])
@@ -95,20 +111,24 @@ def contents(db):
 
 def check_text(original, text):
     """Returns whether it gave a result."""
-    with original.copy() as db:
+    with original.copy() as db, original.copy() as side:
+        db.attach("side", side)
+        db.sql("CREATE TEMP TABLE kept AS SELECT * FROM tb0")
+        db.sql("CREATE VIEW seen AS SELECT * FROM tb1")
         try:
             result = db.sql(text, ExtendedGenerator.PARAMETERS)
             return bool([list(result), result.warnings, str(result.plan), result.plan.advice()])
         except partiql.DynamoDBError:
-            assert contents(db) == contents(original), text
+            assert contents(db) == contents(side) == contents(original), text
             return False
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_any_text_gives_a_result_or_a_refusal_that_changes_nothing(seed):
+def test_any_text_gives_a_result_or_a_refusal_that_changes_nothing(seed, tmp_path, monkeypatch):
     rng = random.Random(seed)
-    with loaded() as db:
-        assert {check_text(db, damaged_statement(rng)) for _ in range(120)} == {True, False}
+    monkeypatch.chdir(tmp_path)
+    with loaded(tmp_path) as db:
+        assert {check_text(db, damaged_statement(rng)) for _ in range(200)} == {True, False}
 
 
 def without_slots(text):

@@ -89,3 +89,6 @@ no rows
 ! Use a path such as l[*].name, or (SELECT VALUE ... FROM t.l x WHERE ...).
 > SELECT (SELECT VALUE x * 2 FROM t.l x WHERE x > 1) AS l FROM [{'l': [1, 2]}] t
 {'l': [4]}
+
+> SELECT {'a': {'B': 7}} -> lower('A') -> upper('b') AS v
+{'v': 7}
