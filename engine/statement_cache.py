@@ -227,7 +227,8 @@ def _remember(
 
 
 def _free_literals(node: Node) -> Iterator[nodes.Literal]:
-    """The literals that are mere values. Any other can change the tree or the plan."""
+    """The literals that may differ between the texts of one template, such as the 7 in `id = 7`.
+    Others, such as the 1 in `ORDER BY 1`, can change the tree or the plan."""
     pending = [node]
     while pending:
         match node := pending.pop():

@@ -42,9 +42,9 @@ class Piece(Struct, gc=False):
     """A statement from its first token and without its `;`, or the line of a command."""
 
     text: str
-    window: ScriptBuffer
+    buffer: ScriptBuffer
     offset: int
-    """Where it starts in the window."""
+    """Where it starts in the buffer."""
     is_command: bool
     is_complete: bool
     """False for a last statement that no `;` ends."""
@@ -60,41 +60,41 @@ def split_chunks(chunks: Iterable[str]) -> Iterator[list[Piece]]:
 
     A piece that grows past MAX_STATEMENT is given as it is, unfinished, and is the last.
     """
-    window, start = ScriptBuffer(""), 0
+    buffer, start = ScriptBuffer(""), 0
     for chunk in chunks:
-        window, start = _slide(window, start)
-        window = window._replace(text=window.text + chunk)
-        pieces, start = _finished_pieces(window, start)
+        buffer, start = _slide(buffer, start)
+        buffer = buffer._replace(text=buffer.text + chunk)
+        pieces, start = _finished_pieces(buffer, start)
         yield pieces
-        if len(window.text) - start > MAX_STATEMENT:
-            yield [Piece(window.text[start:], window, start, False, False)]
+        if len(buffer.text) - start > MAX_STATEMENT:
+            yield [Piece(buffer.text[start:], buffer, start, False, False)]
             return
     # After the added line end, only an unclosed comment can reach the end of the text.
-    window = window._replace(text=window.text + "\n")
-    pieces, start = _finished_pieces(window, start)
-    if rest := window.text[start:].rstrip():
-        pieces.append(Piece(rest, window, start, False, False))
+    buffer = buffer._replace(text=buffer.text + "\n")
+    pieces, start = _finished_pieces(buffer, start)
+    if rest := buffer.text[start:].rstrip():
+        pieces.append(Piece(rest, buffer, start, False, False))
     yield pieces
 
 
-def _finished_pieces(window: ScriptBuffer, start: int) -> tuple[list[Piece], int]:
-    """Those from an offset on, and where the unfinished rest starts."""
+def _finished_pieces(buffer: ScriptBuffer, start: int) -> tuple[list[Piece], int]:
+    """The finished pieces from an offset on, and where the unfinished rest starts."""
     pieces = []
-    for match in _pieces(window.text, start):
+    for match in _pieces(buffer.text, start):
         command, statement, semicolon = match.groups()
         start = match.start(1 if command else 2)
         if semicolon:
-            pieces.append(Piece(statement.rstrip(), window, start, False, True))
-        elif command and match.end() < len(window.text):
-            pieces.append(Piece(command.rstrip(), window, start, True, True))
+            pieces.append(Piece(statement.rstrip(), buffer, start, False, True))
+        elif command and match.end() < len(buffer.text):
+            pieces.append(Piece(command.rstrip(), buffer, start, True, True))
         else:
             break
     return pieces, start
 
 
-def _slide(window: ScriptBuffer, start: int) -> tuple[ScriptBuffer, int]:
+def _slide(buffer: ScriptBuffer, start: int) -> tuple[ScriptBuffer, int]:
     """Drop the text that lies well before `start`, and say where that offset is then."""
     cut = max(start - _CONTEXT, 0)
-    if window.text[cut - 1 : cut + 1] == "\r\n":
+    if buffer.text[cut - 1 : cut + 1] == "\r\n":
         cut += 1
-    return ScriptBuffer(window.text[cut:], *window.position(cut)), start - cut
+    return ScriptBuffer(buffer.text[cut:], *buffer.position(cut)), start - cut

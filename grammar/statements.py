@@ -227,7 +227,7 @@ class KeyDefinition(Node, frozen=True):
 
     @property
     def attributes(self) -> tuple[Attribute, ...]:
-        """Those that need a type."""
+        """The attributes of the definition that need a type."""
         return self.partition + self.sort
 
 

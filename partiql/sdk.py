@@ -83,7 +83,8 @@ def intercept_boto3(db: Any = None, allow: Iterable[str] = ()) -> Any:
     """
     allowed = parse_allowed(allow)
     if db is not None and not isinstance(db, Database):
-        return Interception(None, allowed)(db)  # Written without brackets.
+        # The decorator was written without brackets, as `@intercept_boto3`.
+        return Interception(None, allowed)(db)
     if db is not None:
         check_local(db)
     return Interception(db, allowed)

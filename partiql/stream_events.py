@@ -15,7 +15,7 @@ _FUNCTION_MEMBERS = ("FunctionName", "Handler", "CodeUri")
 
 
 class LoadedTemplate(Protocol):
-    """What is needed of the reader's, which imports this module."""
+    """What this module needs of `StackTemplate`, whose own module imports this one."""
 
     resources: Json
 
@@ -49,7 +49,8 @@ def stream_events(template: LoadedTemplate, resource: str, table: str | None) ->
 
 
 def save_stream_events(db: Any, table: str, events: list[Json]) -> None:
-    """Keep them with a local table, where `on_change` and `--trigger` look for them."""
+    """Keep the events in a local table's settings, where `on_change` and `--trigger` look for
+    them."""
     if not db.is_remote and (schema := db.schema(table)).settings.get(STREAM_EVENTS, []) != events:
         backend, changed = db._local("import_files"), with_settings(schema, StreamEvents=events)
         backend.atomically(lambda: save_table(backend.store, changed))

@@ -90,7 +90,8 @@ def open_database(
 
 @contextmanager
 def leaving_no_empty_file(location: str) -> Iterator[None]:
-    """For a block that opens and closes a database. A file that it made in vain is removed."""
+    """For a block that opens and closes a database. If it made a new file that got no table, the
+    file is removed."""
     is_new = not os.path.lexists(location)
     try:
         yield

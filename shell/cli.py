@@ -90,7 +90,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except HelpShown:
         pass
     except BrokenPipeError:
-        abandon(sys.stdout)  # The reader has what it wants.
+        abandon(sys.stdout)  # The reader of the pipe, such as `head`, has what it wants.
     except (Failure, *FORESEEN) as error:
         show_error(error)
         # As with the Unix diff, 1 means that there are differences.

@@ -194,7 +194,7 @@ def set_parameter(shell: Shell, line: str) -> None:
         case ["--help" | "-h"]:
             note("Usage: .param [NAME=LITERAL | unset NAME | clear]")
         case ["init"]:
-            pass  # Scripts for sqlite3 start with it.
+            pass  # Scripts for sqlite3 start with `.parameter init`.
         case ["clear"]:
             shell.parameters.clear()
         case ["unset", name]:

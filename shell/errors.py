@@ -89,18 +89,18 @@ def _message(error: Exception) -> str:
 
 def _locate(failure: Failure) -> tuple[str, list[Line]]:
     """The `file:line:column: ` of a failure, and the lines that show the spot."""
-    name, piece, text = failure.script, failure.piece, failure.piece.window.text
+    name, piece, text = failure.script, failure.piece, failure.piece.buffer.text
     span = failure.error.span if isinstance(failure.error, DynamoDBError) else None
     # The span of a command's error is in a statement that the user never saw.
     if span is not None and not piece.is_command:
         offset, length = piece.offset + min(span.offset, len(piece.text)), span.length
     elif name is None and text.strip("; \n") == piece.text:
-        return "", []  # It is all that was typed, and still on the screen.
+        return "", []  # The faulty text is all that was typed, and is still on the screen.
     else:
         offset, length = piece.offset, len(piece.text.split(maxsplit=1)[0])
 
     text = mask_credentials(text)
-    number, column = piece.window.position(offset)
+    number, column = piece.buffer.position(offset)
     before = text[max(offset - column + 1, 0) : offset]
     after = re.split(r"[\r\n]", text[offset:], maxsplit=1)[0]
     gutter = f" {number} | "

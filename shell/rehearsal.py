@@ -19,7 +19,7 @@ _ORDINARY = ("change", "are added")
 
 
 class Rehearsal:
-    """Making one reads every item that the write would change."""
+    """What one write would change. Creating it reads every such item."""
 
     def __init__(self, db: Database, preview: Preview) -> None:
         self.count = 0

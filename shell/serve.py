@@ -101,7 +101,8 @@ def _load(db: Database, paths: list[Path], parameters: dict[str, str]) -> None:
             continue
         try:
             result = db.import_files(*files, parameters=taken)
-        except UnusedParameterError as error:  # It may be for a template beyond a script.
+        # A parameter may be for a template that comes after a script.
+        except UnusedParameterError as error:
             taken = {name: value for name, value in taken.items() if name not in error.names}
             result = db.import_files(*files, parameters=taken)
         unused -= taken.keys()

@@ -35,7 +35,7 @@ from partiql.shell.scripts import (
 from partiql.shell.undo import ChangeLog, OnWrite, Undo, restore
 
 SqlArguments = tuple[str, NamedValues | list[object], bool]
-"""Those of `db.sql` and `db.preview`."""
+"""The arguments of `db.sql` and `db.preview`."""
 
 _SLOW_SECONDS = 0.1
 _FINAL = ("DROP TABLE", "DROP INDEX", "ALTER TABLE")
@@ -213,7 +213,7 @@ class Shell:
             raise Failure(error, script, piece) from error
         except KeyboardInterrupt as interrupt:
             if script is not None:
-                line, _ = piece.window.position(piece.offset)
+                line, _ = piece.buffer.position(piece.offset)
                 is_lost = self.db.in_transaction and not group.is_open
                 earlier = "its transaction is rolled back" if is_lost else "all before that is done"
                 interrupt.add_note(f"The script stopped at {script}:{line}; {earlier}.")
@@ -280,7 +280,7 @@ class Shell:
         if is_view and self.db.location and self._tells_of_views:
             place = self._start_up_file or start_up_file()
             note(f"The view lasts for this session. To keep it, add the statement to {place}.")
-            self._tells_of_views = self.is_typing  # Once is enough for a script.
+            self._tells_of_views = self.is_typing  # A script is told this only once.
 
     def _arguments(self, text: str, strict: bool) -> SqlArguments:
         if strict and self.parameters:
@@ -336,7 +336,9 @@ class Shell:
         elif group and not self.safeguards.dry_run and _is_of_many(result):
             group.announce(written(result))
             if result.stats.seconds > _SLOW_SECONDS:
-                group.end()  # A commit costs little beside it, and someone may be watching.
+                # A commit costs little beside a write of many items, and someone may be waiting for
+                # its count.
+                group.end()
 
     def _restore(self, log: ChangeLog) -> None:
         with ExitStack() as opened:

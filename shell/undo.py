@@ -83,9 +83,9 @@ class Undo:
 
     def __init__(self) -> None:
         self._last: ChangeLog | None = None
-        """Of the last write that took effect."""
+        """The log of the last write that took effect."""
         self._current = ChangeLog()
-        """Of the running statement, or of the whole transaction that it is in."""
+        """The log of the running statement, or of the whole transaction that it is in."""
         self._lock = Lock()  # A remote database may write from several threads.
 
     def forget(self) -> None:
@@ -161,7 +161,8 @@ class UndoFile:
         self.path = path
         self.count = 0
         self.location: str | None = None
-        """Of the database that the script is to be run on. A change to any other names its own."""
+        """The location of the database that the script is to be run on. A change to any other
+        database names its own."""
         self._lock = Lock()
         # A run that wrote nothing has left only the header, which is no reason to refuse the next.
         if path.is_file() and path.stat().st_size == len(_HEADER) and path.read_bytes() == _HEADER:

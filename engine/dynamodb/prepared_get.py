@@ -24,7 +24,8 @@ _IS_PLAIN: dict[str, Callable[[Any], object]] = {
 
 
 class PreparedGet:
-    """A table as it last was, and the places of its key values in a `Key` or in the arguments."""
+    """Gets items of one table, by the schema that it had when this was made. `places` says where
+    the key values are: under names in a `Key`, or at positions in a statement's arguments."""
 
     def __init__(self, table: Table, places: Sequence[str | int]) -> None:
         self.table = table

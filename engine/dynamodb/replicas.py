@@ -226,7 +226,7 @@ def _action_faults(table: Table, verb: str, action: Json) -> Iterator[str]:
             "DeleteTable, or UpdateTable as required."
         )
     elif verb == "Create" and is_member:
-        yield (  # The spelling is AWS's.
+        yield (  # The misspelling in this message is AWS's own.
             f"Failed to create a the new replica of table with name: ‘{table.name}’ because one "
             "or more replicas already existed as tables."
         )

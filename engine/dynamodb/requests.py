@@ -60,7 +60,8 @@ def _of(member: str, faults: Violations) -> Violations:
 def _name_faults(faults: Violations, request: Json) -> Violations:
     if request.get("TableName") == "":
         return [Violation(text(terse=True), "", _NOT_EMPTY, ("TableName",))]
-    table_name_of(request.get("TableName") or "")  # It refuses another region's ARN first.
+    # AWS refuses another region's ARN before any other fault.
+    table_name_of(request.get("TableName") or "")
     return _of("TableName", faults)
 
 
@@ -95,7 +96,8 @@ def _legacy_refusal(faults: Violations, request: Json) -> ValidationException:
     An update without a key still gets those, and so does a write of very deep values (recorded).
     """
     with suppress(ValidationException):
-        table_name_of(request.get("TableName") or "")  # It denies another account's ARN first.
+        # AWS denies another account's ARN before it reports any other fault.
+        table_name_of(request.get("TableName") or "")
     if request.get("TableName") == "":
         faults = [fault for fault in faults if fault.member != "TableName"]
         faults.append(Violation(text(), "", _NOT_EMPTY, ("TableName",)))

@@ -52,7 +52,8 @@ class Candidate:
 
     @property
     def hides_nothing(self) -> bool:
-        """An index is sparse, so every branch must demand the attributes that make it so."""
+        """Whether the index holds every match. It lacks the items without its key attributes, so
+        each branch of the condition must demand those."""
         return self.index.complete and all(
             self.own_names <= {found.name for found in branch} for branch in self.branches
         )
@@ -78,7 +79,7 @@ class Candidate:
             if not (isinstance(term.expr, Path) and not term.expr.steps and term.expr.name in fixed)
         ]
         if self.index.name is None and not is_joined:  # A join may give an item many rows.
-            del terms[len(keys) :]  # the table's key is unique, so no later term matters
+            del terms[len(keys) :]  # The table's key is unique, so no later term matters.
         if [term.expr for term in terms] != [Path(name) for name in keys[: len(terms)]]:
             return None
         directions = {term.descending for term in terms}

@@ -60,7 +60,8 @@ _SHOWN_TYPES = "STRING, NUMBER, INT, BOOLEAN, BINARY, LIST, MAP, and for a cast 
 _TAKE_A_LIST = ("coll_", "list_", "array_", "cardinality", "size", "to_set")
 
 QueryBinder = Callable[[ast.Query, Correlation, bool], BoundQuery]
-"""Its last argument says that the columns go by position, so that their names may repeat."""
+"""Binds a subquery. Its last argument says that the columns go by position, so that their names may
+repeat."""
 
 
 class ExpressionBinder:
@@ -124,7 +125,8 @@ class ExpressionBinder:
 
     def check_name(self, path: Path, clause: Clause, risk: int = HARMLESS) -> None:
         """Has the run check the spelling of a name that it need not evaluate, as after EXCLUDE."""
-        with suppress(ValidationException):  # Here it is no fault if several sources have it.
+        # A name that is only checked may belong to several sources.
+        with suppress(ValidationException):
             fields = fields_in(self._path(path, clause))
             if risk and self._binding.is_write:
                 self._checks.risks |= dict.fromkeys([*fields, id(path.span)], risk)
@@ -136,7 +138,7 @@ class ExpressionBinder:
         """A literal that is the same in every run of the plan becomes a constant. Unlike slots,
         equal constants are equal nodes, so `x + 1` in the select list matches it in GROUP BY."""
         value = self._binding.template.fixed_literals.get(literal.slot)
-        if literal.slot < 0:  # It comes from a view, so this statement has no slot for it.
+        if literal.slot < 0:  # The literal comes from a view, so this statement has no slot for it.
             value = literal_value(literal.text, literal.sign)
         return nodes.Constant(value, span=literal.span) if value else literal
 
@@ -253,7 +255,8 @@ class ExpressionBinder:
         if is_row and members and all(isinstance(member, nodes.ListExpr) for member in members):
             tests = tuple(nodes.Compare("=", expr.operand, m, span=expr.span) for m in members)
             return self._lowered_to(expr, nodes.Or(tests, span=expr.span), clause)
-        if len(members) == 1 and not is_written_value(members[0]):  # so that a join can answer it
+        # `x IN (y)` becomes `x = y`, which a join can answer by key.
+        if len(members) == 1 and not is_written_value(members[0]):
             test = nodes.Compare("=", expr.operand, members[0], span=expr.span)
             return self._lowered_to(expr, test, clause)
         found = self._test(expr, clause)

@@ -383,7 +383,8 @@ def _placed_at(node: Any, span: Span) -> Any:
 
 
 def _at(span: Span, name: str) -> Span:
-    """For a name that is implied there. A longer span would mean that it was typed in quotes."""
+    """A span for a name that the user did not type, such as a default alias. A longer span would
+    mean that the name was typed in quotes."""
     return replace(span, length=min(span.length, len(name)))
 
 

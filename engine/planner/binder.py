@@ -80,7 +80,8 @@ from partiql.grammar.printer import to_sql
 
 
 class _Clauses(Struct):
-    """What follows WHERE in a SELECT. It is bound over the sources, and then restated."""
+    """The clauses after WHERE. They are bound over the sources first, and then rewritten over the
+    groups and the window functions."""
 
     outputs: list[SelectItem]
     having: list[Any] = []
@@ -165,7 +166,8 @@ class Binder:
 
     @contextmanager
     def common_tables(self, clause: ast.With, outer: Correlation | None) -> Iterator[None]:
-        """A table with one use is bound there, as a subquery. Any other is computed once."""
+        """Brings the tables of a WITH clause into reach. One that is used once is bound at that
+        use, as a subquery. Any other is computed once and shared."""
         outside = self.sources.common
         for number, table in enumerate(clause.tables):
             if any(table.name == other.name for other in clause.tables[:number]):
@@ -566,7 +568,8 @@ def _table_key(scope: Scope) -> list[Field]:
 
 
 def _keep_to_index(scope: Scope, terms: list[Expr], query: BoundQuery) -> None:
-    """DynamoDB's scan takes an attribute that the index lacks for absent. A query does not."""
+    """Makes a plain scan of an index take an attribute that the index lacks for absent, as
+    DynamoDB's does."""
     read = scope.relations[0].read if scope.relations else None
     if read and (index := read.source.index) and (table := read.source.table):
         selected = [str(f.path[0]) for f in fields_in(*(o.expr for o in query.outputs)) if f.path]

@@ -40,7 +40,8 @@ def qualified(run: Run, name: Path) -> tuple[str, Path]:
     if not (name.name in run.workspace.attached and name.steps and isinstance(name.steps[0], str)):
         return MAIN, name
     if name.name in temporary_names(run.workspace) or has_table(run.backend, name.name):
-        if name.name == TEMP:  # The user never attached it, so their table `temp` wins.
+        # The user never attached `temp`, so a table of theirs with that name wins.
+        if name.name == TEMP:
             return MAIN, name
         hint = f"Run DETACH {quote_name(name.name)}, and attach it under another name."
         raise refuse(f"{name.name} is both a table and an attached database", name.span, hint)

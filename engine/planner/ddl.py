@@ -77,7 +77,7 @@ def run_definition(run: Run, statement: ast.Definition) -> tuple[tuple[str, ...]
             rows = [_describe(table, index) for index in (table.primary, *table.all_indexes)]
         case _:
             _change(run, statement)
-            run.workspace.plans.clear()  # A name in them may now stand for something else.
+            run.workspace.plans.clear()  # A name in a cached plan may now stand for something else.
     items: list[Item] = [
         {column: {"S": text} for column, text in zip(columns, row, strict=False) if text}
         for row in rows

@@ -65,8 +65,9 @@ class Defaults:
         tests = list(self._tests_in(condition, condition, False))
         for outcome in (True, False) if may_be_negated else (True,):
             if causes := [test for test in tests if test.outcome == outcome]:
-                # A hint that turns a cause around can leave the outcome to another test's default,
-                # so the values that the other tests meet in those rows are noted too.
+                # In `a <> 1 OR b <> 2`, a hint that mends the first test leaves the row to the
+                # default of the second. So the values that the other tests meet in those rows are
+                # noted too.
                 causes += [test for test in tests if may_be_negated and test.outcome != outcome]
                 bound, subjects = zip(*((test.bound, test.subject) for test in causes), strict=True)
                 span = bound[0].span

@@ -71,7 +71,7 @@ class Effects:
         self._negated_tests: set[int] = set()
 
     def trace_write(self, values: Operator, limit: Expr | None = None) -> None:
-        """`values` is a Project or a Values, which gives what the write stores for each item."""
+        """`values` is a Project or a ValuesScan, and gives what the write stores for each item."""
         self._plan(values, 1)
         self._visit_all(values.expressions(), _STORED)
         self._visit_all([limit], _UNKNOWN)

@@ -205,7 +205,9 @@ class Relation(Struct, eq=False):
         if not (isinstance(found, nodes.Subscript) and self.paths):
             return found
         field = self.paths.column(found).field
-        field.path = steps  # So the run notes its types, and a misspelt step gives a warning.
+        # Reading the path as a field makes the run note its types, so that a misspelt step gives a
+        # warning.
+        field.path = steps
         return column(field, written)
 
     def has(self, name: str, binding: Binding, lacking: list[SourceRead]) -> bool | None:

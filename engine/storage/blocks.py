@@ -144,10 +144,11 @@ class _Readers:
         has_handle = any(ticket.is_binding for ticket in tickets.get())
         if has_handle or (this_thread.ref, current_task()) != self._consumer:
             self._frames = []
-        self._frames = [frame for frame in self._frames if not frame.f_back]  # Those suspended.
+        # A suspended generator has no caller. One that has a caller is writing, and is dropped.
+        self._frames = [frame for frame in self._frames if not frame.f_back]
 
     def include(self, traceback: TracebackType | None) -> bool:
-        """Whether a GeneratorExit was thrown into one of them."""
+        """Whether this GeneratorExit was thrown into one of these generators."""
         while traceback and traceback.tb_next:
             traceback = traceback.tb_next
         return traceback is not None and traceback.tb_frame in self._frames

@@ -150,7 +150,8 @@ class FileLocks(Turns):
         from being emptied, so overlapping readers would let it grow for ever. That is the last
         resort, for when the file has changed and SQLite's mark cannot be worked out.
         """
-        marks = [0, 1]  # A checkpoint needs the first, and a restart of the log the second.
+        # A checkpoint needs the first of these locks, and a restart of the log needs the second.
+        marks = [0, 1]
         if state and (index := self.read(_INDEX.size)).startswith(state):
             frames, copied, *places = _INDEX.unpack(index)
             latest = max((place for place in places if place <= frames), default=None)
@@ -204,8 +205,8 @@ class FileLocks(Turns):
 
     def _close_descriptors(self) -> None:
         self.epoch = object()
-        """Part of a version. With its descriptors closed, the -shm file may be made anew, and
-        then repeat a header for another state."""
+        """A number that `Store.version` includes. Once our descriptors are closed, the -shm file
+        may be made anew, and then repeat an earlier header for other contents."""
         while self._descriptors:
             os.close(self._descriptors.popitem()[1])
 

@@ -90,7 +90,7 @@ class Overlay(Store):
         return Overlay(base, recent, self.spilled.copy(), self.dropped, self.gaps)
 
     def version(self, space: str) -> Hashable | None:
-        # The top layer's is enough, since a spill or a drop empties the space in `recent`.
+        # The top layer's version is enough, since a spill or a drop empties the space in `recent`.
         return self._layers(space)[-1].version(space)
 
     def pin(self) -> bool:
@@ -100,7 +100,7 @@ class Overlay(Store):
         self.base.close()
 
     def _layers(self, space: str) -> list[Store]:
-        """Those that have a say in the space, from the bottom up. There is at least one."""
+        """The layers that may hold keys of the space, from the bottom up. There is at least one."""
         layers = [] if space in self.dropped else [self.base]
         if space in self.spilled:
             layers.append(self.spilled[space])

@@ -453,7 +453,8 @@ class Transactions(Generic[D]):
         raise StorageError(CLOSED)
 
     def _open_guest(self, host: Level[Any]) -> None:
-        """Give a guest here to a level of another database, and to each level around it."""
+        """Open a guest level in this database for a level of another, and for each level around
+        that one."""
         if host.host:
             raise _one_database()
         if host.parent:
@@ -510,7 +511,8 @@ class Transactions(Generic[D]):
         caller, own = session or this_thread.ref, None
         for level in list(slots.values()):
             if level.task:
-                level.follow_task()  # A task that awaits it runs before our callback does.
+                # Another task that awaits the finished one may run before our callback does.
+                level.follow_task()
             if level.database is not self._ref:
                 continue
             if level.owner is caller or (level.host and level.is_hosted_by_caller()):
@@ -567,7 +569,7 @@ def _write_in_draft(start: Callable[[], D], work: Callable[[D], T]) -> T:
 
 
 def current_task() -> Any:
-    if asyncio := sys.modules.get("asyncio"):  # Importing it would slow every start.
+    if asyncio := sys.modules.get("asyncio"):  # Importing asyncio would slow every start.
         with suppress(RuntimeError):
             return asyncio.current_task()
     return None

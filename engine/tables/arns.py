@@ -61,7 +61,8 @@ def stream_arn(table: str, label: str) -> str:
 
 
 def table_arn_fault(text: str, other_regions: bool = True) -> str | None:
-    """The constraint that a text breaks which starts as an ARN, where a table is to be named."""
+    """For a text that starts with `arn:` in place of a table's name, the constraint that it breaks,
+    if any."""
     match = re.fullmatch(r"arn:aws[a-z-]*:dynamodb:([^:]*):[^:]*:([^/]+)/[\w.-]{3,255}", text, re.A)
     if not match:
         return _ARN_FORMAT

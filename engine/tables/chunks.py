@@ -107,7 +107,8 @@ def _of_batch(batch: CellBatch, path: Steps) -> _Decoded:
             return _numbers(texts) if tag == "N" else (texts, str)
     cells = batch.cells(name)
     if cells[0] is NO_CELL and not [cell for cell in cells if cell is not NO_CELL]:
-        return [MISSING] * len(cells), MissingType  # as for a name that another table owns
+        # No item has the attribute, as when it belongs to another table of a join.
+        return [MISSING] * len(cells), MissingType
     for step in steps:
         if isinstance(step, str):
             cells = [cell.M.get(step, NO_CELL) if cell.M else NO_CELL for cell in cells]

@@ -161,7 +161,8 @@ class Reader:
         return page
 
     def search(self, store: Store, cache: VectorCache, search: Search) -> list[Match]:
-        """Call it inside a snapshot. A search costs bytes, and no read units."""
+        """The matches of a vector search, which costs bytes and no read units. Call it inside a
+        snapshot."""
         matches = self.find_matches(store, cache, search)
         self.charge(None, Charge(search.table, search.index, "search", len(matches), 0))
         return matches

@@ -298,7 +298,8 @@ class Feed:
             self._store.transactions.after_commit(self._queue, event)
 
     def deliver(self, caught: type[BaseException] = BaseException) -> None:
-        """Call the handlers of the foreground. Errors of the class `caught` are only reported."""
+        """Call the handlers that run before a write returns. Errors of the class `caught` are only
+        reported."""
         self.foreground.deliver(lambda batch: self._send(batch, caught))
 
     def drain(self, seconds: float) -> None:
@@ -383,7 +384,7 @@ def _lambda_record(event: _Event) -> bytes:
 
 
 def _is_in_event_loop() -> bool:
-    if asyncio := sys.modules.get("asyncio"):  # Importing it would slow every start.
+    if asyncio := sys.modules.get("asyncio"):  # Importing asyncio would slow every start.
         with suppress(RuntimeError):
             return bool(asyncio.get_running_loop())
     return False

@@ -20,7 +20,7 @@ from partiql.engine.values.model import Json
 
 
 class AioResponse(LazyResponse, AioAWSResponse):  # type: ignore[misc]
-    """Its content is awaited."""
+    """A response whose `content` is awaited, as aiobotocore expects."""
 
 
 class AioInProcessEndpoint(InProcessEndpoint, AioEndpoint):  # type: ignore[misc]

@@ -164,7 +164,7 @@ def _patched_methods() -> list[tuple[Any, str, str, Callable[..., Any], bool]]:
         "botocore.waiter:Waiter.wait": _wait,
     }
     if _find("aiobotocore.session"):
-        # It overrides these with coroutines.
+        # aiobotocore overrides these methods with coroutines.
         needed["aiobotocore.httpsession:AIOHTTPSession.send"] = _awaited(_send)
         needed["aiobotocore.session:AioSession.get_credentials"] = _aio_credentials
         if _find("aiobotocore.httpxsession"):
@@ -213,7 +213,8 @@ def _build_request(original: Any, *args: Any, **kwargs: Any) -> Any:
 def _make_request(original: Any, endpoint: Any, model: Any, request: Json) -> Any:
     db = request["context"].get(ROUTE) or _database_for(model.service_model, endpoint.host)
     if db is None:
-        return original(endpoint, model, request)  # A mock of that service may yet take it.
+        # A mock of that service, such as moto's, may still answer the request.
+        return original(endpoint, model, request)
     return _stand_in_for(endpoint.__class__)(endpoint, db, request).make_request(model, request)
 
 
@@ -238,7 +239,7 @@ def _send(original: Any, http_session: Any, request: Any) -> Any:
 
 def _wait(original: Any, waiter: Any, **params: Any) -> Any:
     client = getattr(getattr(waiter._operation_method, "_client_method", None), "__self__", None)
-    # A client that is attached to one database has made its own arrangement.
+    # A client from `db.boto3_client()` is already routed to its own database.
     if client is None or "get_waiter" in vars(client):
         return original(waiter, **params)
     db = _database_for(client.meta.service_model, client.meta.endpoint_url)

@@ -129,7 +129,8 @@ class LazyResponse(AWSResponse):  # type: ignore[misc]
 
     def __init__(self, reply: Reply, headers: dict[str, str] | None = None) -> None:
         if isinstance(reply.error, OutcomeUnknownError):
-            raise ConnectionClosedError(endpoint_url=NOWHERE)  # The server would have hung up.
+            # A simulation has lost the reply, so the client sees a closed connection.
+            raise ConnectionClosedError(endpoint_url=NOWHERE)
         self.status_code = reply.status
         self._content = reply.body
         self.plain_headers = headers or reply.headers()

@@ -89,7 +89,7 @@ def to_pandas(columns: Sequence[str], items: Iterable[Item]) -> Any:
         elif kinds == {bool}:
             dtype = "bool" if is_full else "boolean"
         elif kinds == {str}:
-            dtype = None  # The version of pandas decides.
+            dtype = None  # pandas chooses the type, which differs between its versions.
         series[name] = pandas.Series(values, dtype=dtype)
     return pandas.DataFrame(series, index=pandas.RangeIndex(len(rows)))
 

@@ -43,7 +43,8 @@ def put_items(
     overwrite: Overwrite,
     on_write: WriteListener | None = None,
 ) -> Written:
-    """Locally an error concerns the last item that was taken. Remotely it counts no old items."""
+    """Puts the items into a table. Locally an error is about the last item that was taken. Remotely
+    the overwritten items are not counted."""
     overwritten = 0
 
     def count_old(table: str, old: Item | None, new: Item | None) -> None:
@@ -77,7 +78,8 @@ def _merge(db: DatabaseLike, table: Table, on_write: WriteListener | None, item:
 
 
 class TableCopy:
-    """Making one checks it against the target, and asks what must be asked. `run` writes."""
+    """A copy of some tables. Creating it checks the target and asks the questions, and `run`
+    writes."""
 
     def __init__(
         self,

@@ -52,7 +52,8 @@ _is_local_date = re.compile(
 _is_odd_number = re.compile(
     r"\([0-9][0-9.,]*+\)|[0-9][0-9.,]*+-|[-－]?[０-９][０-９.．]*+"
 ).fullmatch
-"""As in accounts, `(12)` or `12-`, or in full-width digits."""
+"""Whether a cell is a number in a form that we refuse: `(12)` or `12-`, as in accounts, or in
+full-width digits."""
 
 
 def read(source: InputFile) -> list[Dataset]:
@@ -142,7 +143,8 @@ def _fits(cell: str, parser: CellParser) -> bool:
         parser(cell)
     except _MISFITS:
         return False
-    except DynamoDBError:  # It has the type but breaks a rule, which the second pass reports.
+    # The cell is of this type but breaks one of DynamoDB's rules, which the second pass reports.
+    except DynamoDBError:
         pass
     return True
 

@@ -88,10 +88,8 @@ class ColumnBatch(Struct):
 
 
 Content = Iterator[SizedItem | ColumnBatch]
-"""What a reader gives. As it gives an item, `source.line` says where that item starts.
-
-Only a query that names its attributes gets Columns, which spare it making items.
-"""
+"""What a reader gives. As it gives an item, `source.line` says where that item starts. Only a query
+that names its attributes gets a `ColumnBatch`, which spares it making items."""
 
 
 class TableDefinition(Struct):

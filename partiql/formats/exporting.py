@@ -122,7 +122,8 @@ def format_by_name(file: str) -> str | None:
 def _text_file(path: Path) -> Iterator[TextIO]:
     if (module := COMPRESSORS.get(path.suffix.lower())) == "zipfile":
         raise TransferError("zip archives are read but not written; end the name in .gz")
-    level = {"compresslevel": 6} if module == "gzip" else {}  # Its default, 9, is far slower.
+    # gzip's default level, 9, is far slower.
+    level = {"compresslevel": 6} if module == "gzip" else {}
     with _binary_file(path) as file:
         packed = import_module(module).open(file, "wb", **level) if module else file
         with io.TextIOWrapper(packed, "utf-8", newline="") as text:

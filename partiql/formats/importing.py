@@ -231,7 +231,8 @@ class Loader(Struct):
 
     db: DatabaseLike
     original: DatabaseLike
-    """It has the table's present items, where `db` has only an empty likeness of the table."""
+    """The database with the table's present items, where `db` is a scratch file with an empty table
+    of the same keys."""
     table: Imported
     options: Options
     on_write: WriteListener | None = None

@@ -343,7 +343,8 @@ class _BlockReader:
         return None
 
     def array(self) -> Generator[ColumnBatch, None, tuple[int, int] | None]:
-        """Only a query that names its attributes gains, since items need their line numbers."""
+        """Decodes a JSON array in blocks. It serves only a query that names its attributes, since
+        whole items need their line numbers."""
         count = 0
         with self._source.content() as content:
             block = content.read(_QUERY_BLOCK_BYTES)

@@ -131,7 +131,7 @@ def _present_settings(db: DatabaseLike, name: str, wanted: Json) -> Json:
 
 
 def _tags(db: DatabaseLike, request: Json) -> Iterator[Json]:
-    """Those that start with `aws:` are CloudFormation's own."""
+    """The table's tags, without those that start with `aws:`, which are CloudFormation's own."""
     page = db.call("ListTagsOfResource", request)
     yield from (tag for tag in page.get("Tags", ()) if not tag["Key"].startswith("aws:"))
     if token := page.get("NextToken"):

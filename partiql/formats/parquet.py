@@ -291,7 +291,8 @@ def _name(key: Any) -> str:
 
 
 def _set(members: Iterable[Any]) -> Any:
-    """A list, if another program has since put in it what a set cannot hold."""
+    """The value as a set, or as a list if another program has since added what a set cannot
+    hold."""
     listed = list(members)
     is_set = listed and all(isinstance(each, str | bytes | int | Decimal) for each in listed)
     return frozenset(listed) if is_set and len(set(listed)) == len(listed) else listed

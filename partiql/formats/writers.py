@@ -233,7 +233,7 @@ class _CsvRenderer:
     def headings(self) -> list[str]:
         marked = self._doubtful - self._evident
         if all(name in marked or needs_quotes(name) for name in self.names):
-            # With every heading in quotes, an import would take them for mere habit.
+            # If every heading had quotes, an import would not take them for a mark of text.
             marked.discard(next(iter(self.names)))
         return [(_quoted if name in marked else _field)(self._guard(name)) for name in self.names]
 

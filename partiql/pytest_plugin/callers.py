@@ -29,7 +29,7 @@ class Callers:
         self._root = config.rootpath
         self._test_patterns = ["conftest.py", *config.getini("python_files")]
         self._test_files: set[str] = set()
-        """Those that hold a test or a fixture, whatever their names."""
+        """The files that hold a test or a fixture, whatever their names."""
         self._stand_in = Caller("(import)", 0, False)
         self._describe = cache(self._describe_file)
 

@@ -29,8 +29,8 @@ _WORDING: dict[Disturbance, tuple[str, int]] = {
     "order": ("was answered in another order", _POSSIBLE),
     "last_page": ("was given a page token after its last item", _UNLIKELY),
 }
-"""With the rank of a line whose code followed the call up, or cannot be seen to: nothing shows
-whether it sorted the items."""
+"""For each disturbance, its words, and how likely a cause it stays if the code followed the call
+up. Nothing shows whether the code sorted shuffled items."""
 _TOKENS = ("NextToken", "LastEvaluatedKey", "NextShardIterator")
 
 
@@ -46,7 +46,8 @@ class _Suspects:
         self.disturbed_calls = 0
         self._ranks: dict[str, int] = {}
         self._awaited: dict[str, tuple[str, Disturbance, str]] = {}
-        """By line: the operation, the disturbance, and text that the call which mends it has."""
+        """By line, the follow-up that correct code would make: its operation, the disturbance that
+        asks for it, and some text of its request, such as the page token."""
 
     def note(self, trace: Trace) -> None:
         for line, (operation, kind, text) in list(self._awaited.items()):
@@ -67,7 +68,7 @@ class _Suspects:
                 self._awaited[line] = trace.operation, kind, _mending_text(kind, trace)
 
     def lines(self) -> tuple[list[str], list[str]]:
-        """The likeliest, and the others."""
+        """The lines that are likeliest to be behind a failure, and the other disturbed lines."""
         ranks = self._ranks | dict.fromkeys(self._awaited, _LIKELY)
         best = min([_UNLIKELY, *ranks.values()])
         ranked = sorted(ranks, key=ranks.__getitem__)

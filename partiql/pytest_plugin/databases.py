@@ -57,7 +57,8 @@ class Databases:
 
         check_local(db)
         self._test_db, self._is_in_test = db, True
-        self._test.enter_context(self._intercepting())  # For a test that asked for it late.
+        # For a test that asked for `partiql_boto3` late, with getfixturevalue.
+        self._test.enter_context(self._intercepting())
         return self._intercepting(outermost=False)
 
     def plan(self, items: Sequence[pytest.Item]) -> None:
@@ -141,7 +142,7 @@ class Databases:
             if seed in self._seeds():
                 tear_down.enter_context(self._on_seed(seed, is_intercepted))
                 tear_down.enter_context(self._layers.tearing_down(layer))
-            else:  # Its seed came from a module's own `partiql_seed`, which has ended.
+            else:  # The fixture's seed came from a module's own `partiql_seed`, which has ended.
                 tear_down.enter_context(self._on_seed(self.first_seed, is_intercepted))
 
         # Finalizers run last to first, so these two enclose the fixture's own.
@@ -151,10 +152,12 @@ class Databases:
                 yield
         finally:
             fixturedef.addfinalizer(start_tear_down)
-            if self._test_db is not None:  # The test asked for it late, with getfixturevalue.
+            # The test asked for this fixture late, with getfixturevalue.
+            if self._test_db is not None:
                 replay_changes(layer.before, layer.after, self._test_db)
             if request.scope == "session" and "partiql_seed" not in fixturedef.argnames:
-                # It runs only once, though the tests that share it may have different seeds.
+                # The fixture runs only once, though the tests that share it may have different
+                # seeds.
                 for other in self._seeds() - {seed}:
                     self._layers.repeat(layer, other)
 

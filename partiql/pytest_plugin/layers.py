@@ -35,7 +35,7 @@ class Layer:
 
 
 class Layers:
-    """Those of the fixtures that have not ended yet, oldest first."""
+    """The layers of the fixtures that have not ended yet, oldest first."""
 
     def __init__(self) -> None:
         self._layers: list[Layer] = []

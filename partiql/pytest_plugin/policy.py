@@ -34,7 +34,8 @@ _TO_FILL_A_TABLE = (
 def permissions(call: RecordedCall) -> Iterator[Permission]:
     operation, request = call.operation, call.request
     if operation == "sql":
-        return  # It is none of DynamoDB's operations.
+        # `db.sql()` is none of DynamoDB's operations, and needs no permission.
+        return
     if operation in _WITHOUT_RESOURCE or (not call.targets and not call.error):
         yield operation, "*"
         return

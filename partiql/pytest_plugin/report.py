@@ -70,7 +70,7 @@ class Report:
         self._databases = databases
         self._callers = callers
         self._calls: list[tuple[Site, RecordedCall]] = []
-        """Those of the current test, or of the imports."""
+        """The calls of the current test, or of the imports."""
         self._may_scan = False
         self._totals: dict[Site, Total] = {}
         self._refused_scans: set[Site] = set()

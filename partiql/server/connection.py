@@ -97,7 +97,8 @@ class HttpConnection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._socket.detach()
         self._forget_client()
-        del self._parser  # It refers back to this object.
+        # The parser refers back to this object, and the cycle would delay freeing both.
+        del self._parser
 
     def data_received(self, data: bytes) -> None:
         if not self._takes_requests:
@@ -197,7 +198,7 @@ class HttpConnection(asyncio.Protocol):
             self._proceed_soon()  # Other clients have a turn first.
 
     def age(self, seconds: float) -> None:
-        """Count time against the client, unless it is the one that waits."""
+        """Count time towards the client's timeout, unless the client is waiting for us."""
         if self._is_answering:
             return
         self._time_left -= seconds

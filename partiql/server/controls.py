@@ -35,7 +35,8 @@ def control(tenants: Tenants, key: str, path: bytes, body: bytes, expires: bool)
         unfired = tenants.reset(key)
         return {"unfired": unfired} if unfired else {}
     if path == b"/calls":
-        # A web page can send a GET without an Origin, so this one must not use up a copy.
+        # A web page can send a GET without an Origin, so /calls must not make a copy of the seed
+        # for a new key.
         tenant = tenants.in_use.get(key)
         return [call.as_dict() for call in tenant.calls()] if tenant else []
     tenant, body = tenants.get(key), body or b"{}"

@@ -244,7 +244,8 @@ class Server:
             self._log.handle(logging.makeLogRecord({"msg": line}))
 
     async def _age_connections(self) -> None:
-        """One clock for all, which stands still while a long request occupies the event loop."""
+        """Time out idle connections by one clock, which stands still while a long request occupies
+        the event loop."""
         step = min(self._limits.timeout / 10, 1)
         while True:
             await asyncio.sleep(step)

@@ -57,7 +57,8 @@ class Tenant:
         self._recording.enter_context(self.db._interceptor.observing(self._note))
 
     def _note(self, trace: Trace) -> None:
-        """Does little, and keeps no items, since few clients ever ask for the calls."""
+        """Records one call. It keeps no items and works out no advice, since few clients ever ask
+        for the calls."""
         traces, has_room = self._traces, self.bytes_received < MAX_RECORDED_BYTES
         if traces is not None and len(traces) < MAX_CALLS and has_room:
             traces.append(replace(trace, response={"Count": count_items(trace.response)}))
@@ -104,7 +105,8 @@ class Tenants:
             raise ValidationException("Only `partiql serve` without a file can be reset")
         if (tenant := self.in_use.get(key)) is None:
             return []
-        tenant.feed.drain(DRAIN_SECONDS)  # A late call of a URL could write to the new copy.
+        # A trigger's URL that is called after the reset could write to the new copy.
+        tenant.feed.drain(DRAIN_SECONDS)
         tenant.feed.listeners.clear()
         self.in_use.pop(key, None)
         if not self.is_isolated:

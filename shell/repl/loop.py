@@ -88,7 +88,8 @@ class Repl:
         if given or usual.is_file():
             _outliving_errors(partial(self._shell.start_up, given or usual))
         self._shell.undo = Undo()
-        self._shell.db.preview("SHOW TABLES")  # Or the first footer would time loading the parser.
+        # The parser is loaded now, or the first statement's time would include that.
+        self._shell.db.preview("SHOW TABLES")
         while True:
             try:
                 script = Script([as_script(self._session.prompt())])

@@ -210,7 +210,8 @@ def check_not_mixed(parts: Iterable[Json]) -> None:
     legacy = [member for member in _LEGACY if member in given]
     expressions = [member for member in _LISTED_EXPRESSIONS if member in given]
     if "KeyConditions" in legacy and "KeyConditionExpression" not in expressions:
-        legacy.remove("KeyConditions")  # It may go with any other expression (AWS-checked tests).
+        # `KeyConditions` may go with any other expression (AWS-checked tests).
+        legacy.remove("KeyConditions")
     if legacy and expressions:
         raise ValidationException(
             "Can not use both expression and non-expression parameters in the same request: "

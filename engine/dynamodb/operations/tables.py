@@ -85,7 +85,8 @@ def delete_table(backend: LocalBackend, request: Json) -> Json:
     if region := replicas.replica_region(table):
         save_table(backend.store, replicas.without_replica(table, region))
     elif regions := replicas.other_regions(table):
-        # AWS allows this after a day, and the replicas keep the items. Here they have no copy.
+        # AWS lets a table with replicas be deleted after a day, since they keep the items. Ours
+        # have no copy of the items.
         raise ValidationException(
             "Replica cannot be deleted because it has acted as a source region for new "
             "replica(s) being added to the table in the last 24 hours."

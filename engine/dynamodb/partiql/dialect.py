@@ -147,7 +147,8 @@ def _check(
     checked.checks, checked.size = checker.checks, template.size
     if len(parameters) > count and checked.kind != "SELECT":
         raise wrong_parameter_count(template.statement)
-    if all(literals):  # A number out of range is None. In ORDER BY, only the plan refuses it.
+    # A literal such as 1e999 is None here. In ORDER BY, the plan refuses it later.
+    if all(literals):
         template.checked = checked
     return template, checked, args
 

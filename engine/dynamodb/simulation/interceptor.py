@@ -108,7 +108,8 @@ class Interceptor:
             if self._failures:
                 with self._updating():
                     self._failures = [each for each in self._failures if not each.is_used_up]
-            if trace.error != BusyError.__name__:  # It never ran, and the server tries it again.
+            # A call that found the database busy never ran, and the server tries it again.
+            if trace.error != BusyError.__name__:
                 for observer in list(self._observers):
                     observer(trace)
         return trace.response

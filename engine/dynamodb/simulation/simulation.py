@@ -311,7 +311,8 @@ class SimulatedRequest(Reader):
         seen = store
         if not read.consistent:
             seen = self._stale(store, index, read.low, read.high, is_first_page)
-        is_table_query = index.name is None and read.high is not None  # It has only one order.
+        # A query of the table itself has only one possible order.
+        is_table_query = index.name is None and read.high is not None
         if not self._settings.shuffle or is_table_query:
             return self._maybe_short_page(seen, read, meter)
         view = simulation.shuffle.view(seen, store, read)
@@ -389,7 +390,9 @@ class SimulatedRequest(Reader):
         if not settings.unprocessed or self._operation not in BATCHES or count < 2:
             return set()
         if settings.chaos and self._operation == "BatchExecuteStatement":
-            return set()  # It has no unprocessed entries, only errors, and chaos gives no error.
+            # BatchExecuteStatement has no unprocessed entries, only errors, and chaos gives no
+            # error.
+            return set()
         _, *others = simulation.random.sample(range(count), count)
         chosen = {position for position in others if simulation.happens(settings.unprocessed)}
         return chosen | {others[0]} if settings.chaos else chosen
