@@ -41,7 +41,8 @@ EXACT_DISTINCT = 10_000
 """Up to this many distinct values of one path are counted exactly, memory permitting."""
 LARGEST = 5
 
-_BATCH = 256
+_BATCH = 96
+"""Items that are decoded at once. More would set off full garbage collections, which are slow."""
 _MAX_HASHES = 1_000_000
 _MAX_PARTITIONS = 10_000
 _LONGEST_TEXT = 80
@@ -85,6 +86,7 @@ class Summary(Operator):
             for part in parts:
                 part.add(items, sizes)
             count += len(items)
+            del items  # The next batch is decoded without this one in memory.
         if count == self.sample:
             run.notes.append(
                 f"This describes a sample: the first {count:,} items. For all, add LIMIT ALL."

@@ -85,7 +85,7 @@ def without_comments(gap):
 
 
 def located(pieces):
-    return [(p.text, p.is_command, p.is_complete, p.window.position(p.offset)) for p in pieces]
+    return [(p.text, p.is_command, p.is_complete, p.buffer.position(p.offset)) for p in pieces]
 
 
 @given(st.lists(AWKWARD, max_size=8))
