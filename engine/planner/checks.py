@@ -111,9 +111,17 @@ class Checks:
         ]
 
     @cached_property
-    def typed_comparisons(self) -> list[Comparison]:
-        """A time may be compared with text or a number, so comparisons of times are left out."""
-        return [c for c in self.comparisons if not (may_be_time(c.left) or may_be_time(c.right))]
+    def typed_comparisons(self) -> list[tuple[Comparison, str | None]]:
+        """Each with the key's type, such as `S`, if it compares a key with a written value.
+
+        A time may be compared with text or a number, so comparisons of times are left out.
+        """
+        timeless = (c for c in self.comparisons if not any(map(may_be_time, (c.left, c.right))))
+        return [
+            (c, c.left.field.key_type if isinstance(c.left, ColumnRef) and is_written else None)
+            for c in timeless
+            for is_written in [is_written_value(c.right) and not c.with_members]
+        ]
 
     @cached_property
     def may_refuse_read(self) -> bool:
@@ -360,7 +368,9 @@ class _Review:
 
         The samples are consulted only if the items that were read do not already agree.
         """
-        for comparison in self._checks.typed_comparisons:
+        for comparison, key_type in self._checks.typed_comparisons:
+            if key_type and key_type in (constant(comparison.right, self._run) or ()):
+                continue  # This is all that most statements of a long script have to check.
             for samples in (False, True):
                 left = self._type_names(comparison.left, False, samples)
                 right = self._type_names(comparison.right, comparison.with_members, samples)
