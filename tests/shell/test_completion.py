@@ -117,8 +117,8 @@ def test_the_sample_reaches_every_entity(shell, catalog):
 def test_the_sample_reaches_an_entity_in_the_middle_of_each_partition(shell, catalog):
     shell.run(Script(["CREATE TABLE one (pk STRING, sk STRING, PRIMARY KEY (pk, sk))"], "more"))
     items = [
-        {"pk": f"{n * 7919 % 1000:03}", "sk": f"{kind}#{m}", f"of_{kind}": 1}
-        for n in range(200)
+        {"pk": f"{n * 7919**5 % 2**40:010x}", "sk": f"{kind}#{m}", f"of_{kind}": 1}
+        for n in range(500)
         for kind, count in (("line", 5), ("order", 4), ("profile", 1), ("shipment", 5))
         for m in range(count)
     ]
