@@ -276,7 +276,7 @@ _TEXT = r"'[^']*+(?:''[^']*+)*+'"
 _item_tokens = re.compile(
     rf"(?:({_TEXT}){_SPACE}:{_SPACE})?(?:([{{\[]|<<){_SPACE}"
     rf"|(?:({_TEXT})|(-?+{tokens.NUMBER})"
-    rf"|[xX]'((?:[0-9a-fA-F]{{2}})++)'|([A-Za-z]++)|([}}\]]|>>))"
+    rf"|[xX]'((?:[0-9a-fA-F][0-9a-fA-F])++)'|([A-Za-z]++)|([}}\]]|>>))"
     rf"{_SPACE}(?:,{_SPACE}(?![}}\]>]|\Z)|(?=[}}\]>])|;?{_SPACE}\Z))|[\s\S]+"
 ).findall
 _CLOSERS = {"{": "}", "[": "]", "<<": ">>"}

@@ -17,7 +17,9 @@ _CONTEXT = 1000
 
 # A comment that reaches the end of the text is unclosed. It is no gap but a statement, for the
 # parser to refuse: otherwise a stray `/*` would silently swallow the rest of the script.
-_GAP = rf"(?:[\s;\ufeff]++|(?>{COMMENT})(?!\Z))*+"
+# The repeat is `(?>(...)*)` and not `(...)*+`, because before Python 3.11.5 the latter keeps what
+# a failed round has consumed (CPython issue 100061). Our other patterns avoid it likewise.
+_GAP = rf"(?>(?:[\s;\ufeff]++|(?>{COMMENT})(?!\Z))*)"
 _COMMAND = r"(?:\.[A-Za-z]|\\[A-Za-z?])[^\r\n]*+"
 _STATEMENT = rf"(?:[^;'\"`/-]++|{STRING}|{QUOTED_NAME}|{ION}|{COMMENT}|[/-])*+"
 _pieces = re.compile(rf"{_GAP}(?:({_COMMAND})|({_STATEMENT})(;)?)").finditer

@@ -14,7 +14,7 @@ _SCALAR = rf"[-+]?{NUMBER}|x?{STRING}|true|false|null"
 _MEMBER = rf"(?:[\s\[{{]|<<)*+(?:{_SCALAR})?(?:[\s\]}}]|>>)*+"
 # Only scalars and brackets pass, so that 2026-03-01 is not taken for a subtraction.
 _literal = re.compile(
-    rf"({_MEMBER}(?:[,:]{_MEMBER})*+)(?:;\s*|(?<=\s)|\Z)(?:-- .*)?", re.I
+    rf"({_MEMBER}(?>(?:[,:]{_MEMBER})*))(?:;\s*|(?<=\s)|\Z)(?:-- .*)?", re.I
 ).fullmatch
 _assignment = re.compile(rf"\s*:?({NAME})(?:\s*=|\s)(.*)", re.DOTALL).fullmatch
 # A colon that follows a value belongs to a map or a cast.

@@ -25,7 +25,7 @@ _CHUNK_BYTES = 1 << 18
 _is_write = re.compile("INSERT|UPSERT|UPDATE|DELETE", re.IGNORECASE).match
 _plain_insert = re.compile(
     rf"(INSERT\s+INTO\s+(?:{NAME}|{QUOTED_NAME})\s+VALUE\s*)"
-    rf"\{{(?:[\s,:{{}}\[\]<>]++|x?{STRING}|-?{NUMBER}|true|false|null)*+(?<=\}})",
+    rf"\{{(?>(?:[\s,:{{}}\[\]<>]++|x?{STRING}|-?{NUMBER}|true|false|null)*)(?<=\}})",
     re.IGNORECASE,
 ).fullmatch
 

@@ -69,7 +69,7 @@ def _number_text(cell: str) -> str | None:
 
 
 def _marked_number(decimal: str, thousands: str) -> Callable[[str], str | None]:
-    grouped = rf"[1-9][0-9]{{0,2}}(?:[{thousands}{_GAPS}][0-9]{{3}})++"
+    grouped = rf"[1-9][0-9]{{0,2}}(?>(?:[{thousands}{_GAPS}][0-9]{{3}})+)"
     number = re.compile(rf"[-\u2212]?(?:{grouped}|[0-9]++)(?:[{decimal}][0-9]++)?(?:[eE].+)?")
     plain = str.maketrans(decimal, ".", thousands + _GAPS)
     return lambda c: _number_text(c.translate(plain)) if number.fullmatch(c.strip(" ")) else None

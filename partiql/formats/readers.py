@@ -43,8 +43,8 @@ _other_format = re.compile(
     re.DOTALL,
 ).match
 _HEAD_CHARACTERS = 1 << 16
-_starts_json = re.compile(r'(?://.*\s+)*+(?:\{|\[\s*+(?:[-{\["\]0-9/]|\Z))|/\*').match
-_starts_yaml = re.compile(r"(?:#.*\s+)*+(?:---|[\w'\"]+:\s)").match
+_starts_json = re.compile(r'(?>(?://.*\s+)*)(?:\{|\[\s*+(?:[-{\["\]0-9/]|\Z))|/\*').match
+_starts_yaml = re.compile(r"(?>(?:#.*\s+)*)(?:---|[\w'\"]+:\s)").match
 _defines_tables = re.compile(
     r"^(?:AWSTemplateFormatVersion:|Transform:|frameworkVersion:|(?:[Rr]esources|provider):\s*$)"
     r"|^ *KeySchema:",

@@ -108,7 +108,7 @@ def _json_steps(path: Any) -> list[tuple[str | None, int | None]]:
         return [(n, int(n) if re.fullmatch("0|[1-9][0-9]{0,8}", n) else None) for n in names]
     if not path.startswith("$"):
         return [(path, None)]
-    if not re.fullmatch(rf"\$(?:{_JSON_STEP})*+", path):
+    if not re.fullmatch(rf"\$(?>(?:{_JSON_STEP})*)", path):
         raise ValidationException(f"{path[:40]!r} is not a JSON path such as '$.lines[0].sku'")
     steps = re.findall(_JSON_STEP, path)
     return [(None, int(i)) if i else (quoted or name, None) for quoted, name, i in steps]
