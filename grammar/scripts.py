@@ -16,9 +16,9 @@ _CONTEXT = 1000
 """How much text is kept before an unfinished statement, so that an error can show its line."""
 
 # A comment that reaches the end of the text is unclosed. It is no gap but a statement, for the
-# parser to refuse: otherwise a stray `/*` would silently swallow the rest of the script.
-# The repeat is `(?>(...)*)` and not `(...)*+`, because before Python 3.11.5 the latter keeps what
-# a failed round has consumed (CPython issue 100061). Our other patterns avoid it likewise.
+# parser to refuse: otherwise a stray `/*` would silently swallow the rest of the script. A group
+# that can fail half way is repeated by `(?>(...)*)`, since before Python 3.11.5 `(...)*+` keeps
+# what the failed round has consumed (CPython issue 100061).
 _GAP = rf"(?>(?:[\s;\ufeff]++|(?>{COMMENT})(?!\Z))*)"
 _COMMAND = r"(?:\.[A-Za-z]|\\[A-Za-z?])[^\r\n]*+"
 _STATEMENT = rf"(?:[^;'\"`/-]++|{STRING}|{QUOTED_NAME}|{ION}|{COMMENT}|[/-])*+"
