@@ -218,10 +218,12 @@ def reaches_remote(db: Database) -> bool:
 
 
 def _target(db: Database, preview: Preview) -> Database:
-    """The database that a write goes to. Where the preview names no table, assume a remote one."""
+    """The database that a write goes to. Where the preview names no table, assume a remote one
+    that can be written."""
     if preview.table:
         return db.locate(preview.table)[0]
-    return next((each for each in db.attached.values() if each.is_remote), db)
+    remote = (each for each in db.attached.values() if each.is_remote)
+    return next((each for each in remote if not each.is_read_only), db)
 
 
 def _size(db: Database, table: str) -> tuple[int, int]:

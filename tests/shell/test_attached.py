@@ -57,6 +57,14 @@ def test_a_read_only_database_refuses_without_a_question(run, shop, orders):
     assert "ReadOnlyError" in told and "Delete 10 items" not in told
 
 
+@pytest.mark.parametrize("orders", ["remote"], indirect=True)
+def test_a_read_only_attachment_spares_no_question_about_another_database(run, orders):
+    orders.db.sql("CREATE INDEX by_total ON orders (total NUMBER)")
+    script = f"ATTACH '{orders.location}' AS prod (READ_ONLY); DROP INDEX by_total ON orders"
+    assert "Run DROP INDEX by_total ON orders?" in run(orders.location, "-c", script).err
+    assert orders.db.schema("orders").indexes
+
+
 def test_tables_shows_no_key_for_a_temporary_table(run, shop):
     script = "CREATE TEMP TABLE kept AS SELECT * FROM app;\n.tables kept"
     rows = run(shop, "--format", "jsonl", "-c", script).rows
