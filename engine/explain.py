@@ -20,7 +20,6 @@ from partiql.engine.errors import (
 )
 from partiql.engine.execution import Execution
 from partiql.engine.executor.operators import Operator
-from partiql.engine.executor.run import TEMP
 from partiql.engine.executor.scan import KeyLookup, KeyQuery, Scan, SourceRead, VectorSearch
 from partiql.engine.executor.writes import CreateAndFill, InsertItems, WriteOne, WriteOperator
 from partiql.engine.expressions.bound import Outer
@@ -296,21 +295,18 @@ def _changes(run: Execution) -> Iterator[OldAndNew]:
         if isinstance(writer, WriteOne):
             stats.read_units = 0.0  # The write itself reads nothing.
         table, writes = writer.target.table, (writer.write_of(one, run)[0] for one in chosen)
+        backend = run.backend_of(writer.target.database)
         while batch := list(islice(writes, MAX_BATCH_GETS)):
             # The items were chosen by a few of their attributes, so they are fetched whole here.
             keys = list({write.key: table.key_of(write.item) for write in batch}.values())
             is_new = writer is not plan.writer
-            found = (
-                []
-                if is_new
-                else run.backend_of(writer.target.database).lookup(table, keys, Stats())
-            )
+            found = [] if is_new else backend.lookup(table, keys, Stats())
             stored: dict[bytes, Item | None] = {table.encode_item_key(i): i for i in found}
             for write in batch:
                 old = stored.get(write.key)
                 change = evaluate(write, encode_record(*check_item(old)) if old else None)
                 for charge in write_charges(change):
-                    charge.units *= writer.target.database != TEMP
+                    charge.units *= backend.price()
                     stats.charge(charge)
                 stored[write.key] = change.new
                 yield change.old, change.new and copy_item(change.new)

@@ -147,9 +147,13 @@ class Scan(Operator):
         assert self.read.source.table
         return self.read.source.table
 
-    def backend(self, run: Run) -> Backend:
+    @cached_property
+    def table_source(self) -> TableSource:
         assert isinstance(self.read.source, TableSource)
-        return run.backend_of(self.read.source.database)
+        return self.read.source
+
+    def backend(self, run: Run) -> Backend:
+        return run.backend_of(self.table_source.database)
 
     def fields(self) -> list[Field]:
         read = self.read
@@ -478,9 +482,8 @@ class VectorSearch(Scan, kw_only=True):
         if len(vector) > _SHOWN_CHARACTERS:
             vector = f"{vector[:_SHOWN_CHARACTERS]}..."
         details = [f"nearest: {quote_name(index.attribute)} to {vector}, by {index.distance}"]
-        source = self.read.source
-        assert isinstance(source, TableSource)
-        lines = self._described(f"VectorSearch {source.to_sql(index.name)}", details, args)
+        title = f"VectorSearch {self.table_source.to_sql(index.name)}"
+        lines = self._described(title, details, args)
         if self.fallback.value and self.takes_unindexed:
             lines.append(f"if it finds too few: {self.fallback.value.summary}")
         return lines

@@ -135,9 +135,9 @@ class TableSource(Source):
         self.own_name = given_name(database, table.name)
         self.name = f"{database}.{self.own_name}" if database else self.own_name
 
-    def to_sql(self, index: str | None = None) -> str:
+    def to_sql(self, index: str | None = None, quote: Callable[[str], str] = quote_name) -> str:
         """The table or one of its indexes as a statement names it, such as `prod."my-app".GSI1`."""
-        return ".".join(map(quote_name, filter(None, (self.database, self.own_name, index))))
+        return ".".join(map(quote, filter(None, (self.database, self.own_name, index))))
 
     @property
     def identity(self) -> Hashable:

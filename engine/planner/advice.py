@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from partiql.engine.dynamodb.key_rules import is_keyed
 from partiql.engine.executor.key_ranges import cover
@@ -50,8 +49,7 @@ def _steps(candidate: Candidate, current: Index, args: Args, classic: bool) -> I
     if classic:
         yield f"Query the index {index.name}" if index.name else "Query the table"
     elif index != current:
-        names = filter(None, (*_table_name(candidate), index.name))
-        yield "write FROM " + ".".join(f'"{name}"' for name in names)
+        yield "write FROM " + candidate.scan.table_source.to_sql(index.name, '"{}"'.format)
     if index != current and not candidate.covers:
         yield "keep to the attributes that it projects"
     if not is_keyed(candidate.condition, index, args):
@@ -62,12 +60,6 @@ def _steps(candidate: Candidate, current: Index, args: Args, classic: bool) -> I
             for name in sort[:1]
             if index.key_names[1] in tested
         )
-
-
-def _table_name(candidate: Candidate) -> list[str]:
-    """The parts of the name by which a statement reaches the table, such as `prod.orders`."""
-    source: Any = candidate.scan.read.source
-    return [source.database, source.own_name] if source.database else [source.own_name]
 
 
 def _why_not(candidate: Candidate, steps: str) -> str:
@@ -87,7 +79,7 @@ def _why_not(candidate: Candidate, steps: str) -> str:
 
 
 def _create(candidate: Candidate, steps: str) -> str:
-    index, table = candidate.index, ".".join(map(quote_name, _table_name(candidate)))
+    index, table = candidate.index, candidate.scan.table_source.to_sql()
     columns = ", ".join(f"{quote_name(a.name)} {TYPE_WORDS[a.type]}" for a in index.key)
     statement = f"CREATE INDEX {index.name} ON {table} ({columns})"
     return f"To avoid a scan: {statement}; then {steps}."

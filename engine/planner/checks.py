@@ -117,11 +117,7 @@ class Checks:
         A time may be compared with text or a number, so comparisons of times are left out.
         """
         timeless = (c for c in self.comparisons if not any(map(may_be_time, (c.left, c.right))))
-        return [
-            (c, c.left.field.key_type if isinstance(c.left, ColumnRef) and is_written else None)
-            for c in timeless
-            for is_written in [is_written_value(c.right) and not c.with_members]
-        ]
+        return [(comparison, _compared_key_type(comparison)) for comparison in timeless]
 
     @cached_property
     def may_refuse_read(self) -> bool:
@@ -400,6 +396,13 @@ class _Review:
             elif samples and self._was_read(field):
                 types.update(type(_at(item, field.path or ())) for item in self._sample(field))
         return set(map(noun, types)) - _NO_TYPE
+
+
+def _compared_key_type(comparison: Comparison) -> str | None:
+    left, right = comparison.left, comparison.right
+    if isinstance(left, ColumnRef) and is_written_value(right) and not comparison.with_members:
+        return left.field.key_type
+    return None
 
 
 def _attributes(expr: Expr) -> list[Field]:

@@ -66,10 +66,8 @@ def run_definition(run: Run, statement: ast.Definition) -> tuple[tuple[str, ...]
         case ast.ShowCreateTable(name) if not name.steps and name.name in run.workspace.views:
             columns, rows = ("statement",), [(_create_view_sql(run.workspace.views[name.name]),)]
         case ast.ShowCreateTable(name):
-            columns, rows = (
-                ("statement",),
-                [(create_table_sql(catalog.as_given(named_table(run, name))),)],
-            )
+            table = catalog.as_given(named_table(run, name))
+            columns, rows = ("statement",), [(create_table_sql(table),)]
         case ast.Describe(name):
             table = catalog.as_given(named_table(run, name))
             columns = ("name", "kind", "partition_key", "sort_key", "projection")
@@ -110,9 +108,10 @@ def _change(run: Run, statement: ast.Definition) -> None:
             backend, table = _changed_table(run, name)
             if table.vector_index(index):
                 _update_indexes(backend, table, "Vector", {"Delete": {"IndexName": index}})
-            elif table.index(index) or not if_exists:
-                find_index(catalog.as_given(named_table(run, name)), index, statement.span)
+            elif table.index(index):
                 _update_indexes(backend, table, "GlobalSecondary", {"Delete": {"IndexName": index}})
+            elif not if_exists:  # This raises the error, with the name that the user gave.
+                find_index(catalog.as_given(named_table(run, name)), index, statement.span)
         case ast.CreateView():
             _create_view(run, statement)
         case ast.DropView(view, if_exists):

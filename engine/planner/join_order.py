@@ -119,12 +119,12 @@ class _Graph:
         cost = self._reading(order[0])
         for place, number in enumerate(order[1:], 1):
             done, own = set(order[:place]), self.inputs[number]
-            equalities = [t for t in self.joining(done, number) if _is_equality(t)]
+            places = [p for p in self._joining(done, number) if _is_equality(self._terms[p][0])]
+            equalities = [self._terms[p][0] for p in places]
             hashed, after = self._rows[number], self._after(rows, done, number)
             if equalities and isinstance(own, Scan) and rows <= READ_AHEAD:
                 # The pass `sieve_joins` will drop the items that fail the first equality.
-                first = next(p for p, (term, _) in enumerate(self._terms) if term is equalities[0])
-                hashed *= min(1, rows / self._spreads[first])
+                hashed *= min(1, rows / self._spreads[places[0]])
             joining = self._reading(number) + _HASHED * hashed
             if isinstance(own, Scan) and own.index and self._is_keyed(own, equalities):
                 lookup = own.read.source.estimate(self._binding.run).lookup_cost

@@ -291,8 +291,7 @@ def _is_key_value(expr: Expr) -> bool:
 
 
 def _hands_on(value: Expr, own: ColumnRef) -> bool:
-    """Whether a value may be the very attribute that it is assigned to, as in `SET a = coalesce(b,
-    a)`."""
+    """Whether a value may be the attribute that it sets, as in `SET a = coalesce(b, a)`."""
     if isinstance(value, nodes.Case):
         return any(_hands_on(result, own) for result in (*value.results, value.otherwise) if result)
     return value == own

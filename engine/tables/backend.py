@@ -109,6 +109,10 @@ class Backend(Protocol):
 
     def is_read_only(self) -> bool: ...
 
+    def price(self) -> int:
+        """What one of its capacity units counts for."""
+        return 1
+
     def __enter__(self) -> Self:
         return self
 

@@ -115,6 +115,9 @@ class LocalBackend(Backend):
     def is_read_only(self) -> bool:
         return self.store.is_read_only
 
+    def price(self) -> int:
+        return self.reader.price
+
     def unmetered(self) -> LocalBackend:
         view = object.__new__(LocalBackend)
         view.__dict__ = self.__dict__ | {"meters": [], "reader": Reader([]), "interceptor": None}
