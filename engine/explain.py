@@ -19,14 +19,14 @@ from partiql.engine.errors import (
     ValidationException,
 )
 from partiql.engine.execution import Execution
-from partiql.engine.executor.operators import Operator
+from partiql.engine.executor.operators import Extend, Limit, Operator, Project
 from partiql.engine.executor.scan import KeyLookup, KeyQuery, Scan, SourceRead, VectorSearch
 from partiql.engine.executor.writes import CreateAndFill, InsertItems, WriteOne, WriteOperator
 from partiql.engine.expressions.bound import Outer
 from partiql.engine.limits import MAX_BATCH_GETS
 from partiql.engine.planner.advice import advice
-from partiql.engine.planner.ddl import kind_of, named_table
-from partiql.engine.planner.plan import PreparedStatement
+from partiql.engine.planner.ddl import kind_of, named_table, written_database
+from partiql.engine.planner.plan import REMOTE_SAMPLE, PreparedStatement
 from partiql.engine.request import FAILURES
 from partiql.engine.storage.records import copy_item, encode_record
 from partiql.engine.strict import accepted, start_strictly
@@ -208,11 +208,16 @@ class Preview(Struct):
     kind: str
     """As `Result.kind`."""
     table: str | None = None
-    """The table that it writes or drops; for a SELECT, the first one that it reads."""
+    """The table that it writes, defines or drops; for a SELECT, the first one that it reads."""
     whole_key: bool = False
     """Whether the statement is a write that names one item."""
     scans: tuple[str, ...] = ()
     """The tables that it would scan."""
+    long_scans: tuple[str, ...] = ()
+    """Those of them whose scan no small LIMIT ends early, as one ends `SELECT * FROM t LIMIT 5`."""
+    writes_items: bool = False
+    overwrites: bool = False
+    """Whether it may change or delete stored items, as an INSERT without ON CONFLICT cannot."""
     count: Callable[[], int] = int
     """Counts the items that a write or DROP TABLE would touch, by reading them."""
     plan: Plan = Plan()
@@ -246,6 +251,9 @@ def _preview(run: Execution) -> Preview:
             source = named_table(run, node.table)
             scan = Scan(SourceRead(source, None), output=[], index=source.table.primary)
             return Preview("DROP TABLE", source.name, count=lambda: sum(map(len, scan.rows(run))))
+    if isinstance(node, ast.CreateTable | ast.CreateIndex | ast.DropIndex | ast.AlterTable):
+        database = written_database(run, node)
+        return Preview(kind_of(node), ".".join(filter(None, (database, str(node.table.parts[-1])))))
     if isinstance(node, ast.Definition):
         return Preview(kind_of(node))
     if isinstance(node, ast.Control | ast.Explain):
@@ -253,9 +261,11 @@ def _preview(run: Execution) -> Preview:
 
     verdict = accepted(run) if run.request.strict else None
     plan = run.database.unmetered().with_current_schema(run.prepare)
-    scans = [leaf.read.source.name for leaf in plan.leaves if type(leaf) is Scan and leaf.index]
+    full = [leaf for leaf in plan.leaves if type(leaf) is Scan and leaf.index]
+    scans, sampled = [leaf.read.source.name for leaf in full], _sampled_scan(plan.root, run)
+    long_scans = [leaf.read.source.name for leaf in full if leaf is not sampled]
     if verdict:
-        scans = [plan.tables[0].name] if verdict.action.startswith("scan") else []
+        scans = long_scans = [plan.tables[0].name] if verdict.action.startswith("scan") else []
     name = plan.tables[0].name if plan.tables else None
     if isinstance(plan.writer, WriteOperator):
         name = plan.writer.target.name
@@ -266,12 +276,28 @@ def _preview(run: Execution) -> Preview:
         name,
         isinstance(plan.writer, WriteOne),
         tuple(scans),
+        tuple(long_scans),
+        plan.writer is not None,
+        isinstance(plan.writer, WriteOperator) and plan.writer.overwrites,
         partial(_count_on_snapshot, run),
         Plan(run),
         run.stats,
         run.all_warnings,
         partial(_changes, run),
     )
+
+
+def _sampled_scan(operator: Operator, args: Args) -> Scan | None:
+    """The scan under a small LIMIT, if no operator between them drops or holds back a row."""
+    from partiql.engine.executor.summarize import Summary  # Few runs need it.
+
+    is_limited = False
+    while isinstance(operator, Project | Extend | Summary | Limit):
+        if isinstance(operator, Limit):
+            offset, limit = operator.counts(args)
+            is_limited |= limit is not None and offset + limit <= REMOTE_SAMPLE
+        operator = operator.input
+    return operator if is_limited and isinstance(operator, Scan) and not operator.terms else None
 
 
 def _count_on_snapshot(run: Execution) -> int:

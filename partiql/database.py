@@ -14,7 +14,7 @@ from partiql.engine import errors
 from partiql.engine.dynamodb.operations.registry import find_operation
 from partiql.engine.execution import Execution
 from partiql.engine.executor.run import MAIN, TEMP, Run, Workspace
-from partiql.engine.executor.sources import TableSource, stored_name
+from partiql.engine.executor.sources import TableSource
 from partiql.engine.executor.spill import DEFAULT_BUDGET
 from partiql.engine.explain import Preview, preview
 from partiql.engine.expressions.evaluate import Predicate
@@ -240,7 +240,7 @@ class Database(Operations):
             return self._attachments.databases[prefix], rest
         name = rest if prefix == TEMP else table
         if name in self.temporary_names():
-            return self._sibling(self._workspace.attached[TEMP], None), stored_name(TEMP, name)
+            return self._sibling(self._workspace.attached[TEMP], None), name
         return self, table
 
     def profile(self, table: str) -> list[Item]:

@@ -1,6 +1,5 @@
 """What stands between a statement and the data: questions, `--dry-run` and `--max-units`."""
 
-import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -49,14 +48,6 @@ _VERBS = {
 _UNIT_BYTES = 4096
 _LARGE_BYTES = 1000 * _UNIT_BYTES
 _PIPED_WIDTH = 120
-
-_updates_on_conflict = re.compile(r"\bDO\s+UPDATE\b|\bOR\s+REPLACE\b", re.IGNORECASE).search
-# The scan of `SELECT * FROM t LIMIT 5` stops early, and so does the sample of `SUMMARIZE t`.
-_is_glance = re.compile(
-    r"(?!.*(?:\(|\b(?:WHERE|ORDER|GROUP|JOIN|DISTINCT|OFFSET)\b))"
-    r"(?:SELECT\b.*\bFROM\s[^,]*\bLIMIT\s+\d{1,4}|SUMMARIZE\b(?!.*\bLIMIT\s+(?:ALL|\d{5})).*)",
-    re.IGNORECASE | re.DOTALL,
-).fullmatch
 
 
 class OverLimit(ShellError, DynamoDBError):
@@ -122,7 +113,8 @@ class Safeguards:
             return True
         if not (self.ask or self.undo_file):
             return False
-        return text[:6].upper() not in ("SELECT", "INSERT") or bool(_updates_on_conflict(text))
+        words = text.upper()
+        return not words.startswith(("SELECT", "INSERT")) or "UPDATE" in words or "REPLACE" in words
 
     def require_old_values(self, action: str) -> None:
         if self.undo_file:
@@ -130,9 +122,9 @@ class Safeguards:
                 f"{action} keeps no old values for --undo-file", "Run it without --undo-file."
             )
 
-    def review_scans(self, db: Database, text: str, preview: Preview) -> None:
+    def review_scans(self, db: Database, preview: Preview) -> None:
         """Give the cost of each large remote scan. The prompt also asks."""
-        for table in () if _is_glance(text) else dict.fromkeys(preview.scans):
+        for table in dict.fromkeys(preview.long_scans):
             source, name = db.locate(table)
             if not source.is_remote:
                 continue
@@ -153,8 +145,8 @@ class Safeguards:
             self.require_old_values(kind)
         target = _target(db, preview)
         no_undo = "There will be no undo. " * has_undo
-        if kind in _VERBS or (kind == "CREATE TABLE" and table):
-            self._review_items(db, text, preview, no_undo)
+        if preview.writes_items:
+            self._review_items(db, preview, no_undo)
         elif kind == "DROP TABLE" and table and self.asks(target):
             self.confirm(target, f"{no_undo}Drop table {table} and its {_contents(db, preview)}?")
         elif kind in ("DROP INDEX", "ALTER TABLE") and target.is_remote:
@@ -163,7 +155,7 @@ class Safeguards:
     def rehearse(self, db: Database, text: str, preview: Preview, output: Output) -> bool:
         """Show what a write would do. True if a local copy should now take it."""
         kind, table = preview.kind, preview.table
-        if kind in _VERBS or (kind == "CREATE TABLE" and table):
+        if preview.writes_items:
             rehearsal = self._rehearsal(db, preview)
             items = counted(rehearsal.count, "item")
             title = f"Would {_VERBS.get(kind, 'Create').lower()} {items} in {table}."
@@ -195,10 +187,9 @@ class Safeguards:
             self.unit_limit.check(rehearsal.stats, "would use")
         return rehearsal
 
-    def _review_items(self, db: Database, text: str, preview: Preview, no_undo: str) -> None:
+    def _review_items(self, db: Database, preview: Preview, no_undo: str) -> None:
         kind, target = preview.kind, _target(db, preview)
-        overwrites = _updates_on_conflict(text) if kind == "INSERT" else kind in _VERBS
-        asks = overwrites and not preview.whole_key and self.asks(target)
+        asks = preview.overwrites and not preview.whole_key and self.asks(target)
         # A local write has no meter to stop it, so its cost is worked out beforehand.
         if not (asks or (self.unit_limit and not target.is_remote)):
             return
@@ -218,12 +209,8 @@ def reaches_remote(db: Database) -> bool:
 
 
 def _target(db: Database, preview: Preview) -> Database:
-    """The database that a write goes to. Where the preview names no table, assume a remote one
-    that can be written."""
-    if preview.table:
-        return db.locate(preview.table)[0]
-    remote = (each for each in db.attached.values() if each.is_remote)
-    return next((each for each in remote if not each.is_read_only), db)
+    """The database that a write goes to."""
+    return db.locate(preview.table or "")[0]
 
 
 def _size(db: Database, table: str) -> tuple[int, int]:

@@ -290,7 +290,7 @@ class Shell:
     def _review(self, text: str, preview: Preview) -> bool:
         """Ask what must be asked, and say whether the statement is to run."""
         guards = self.safeguards
-        guards.review_scans(self.db, text, preview)
+        guards.review_scans(self.db, preview)
         if preview.kind.startswith(HARMLESS):
             return True
         if not guards.dry_run:

@@ -336,8 +336,12 @@ class Limit(Operator):
     def _counts(self) -> list[Callable[[Args], int | None]]:
         return [compile_count("OFFSET", self.offset), compile_count("LIMIT", self.limit)]
 
+    def counts(self, args: Args) -> tuple[int, int | None]:
+        """How many rows it skips, and how many it then takes. None stands for all."""
+        return self._counts[0](args) or 0, self._counts[1](args)
+
     def rows(self, run: Run, wanted: int | None = None) -> Batches:
-        start, limit = self._counts[0](run) or 0, self._counts[1](run)
+        start, limit = self.counts(run)
         if limit == 0:
             return
         stop = None if limit is None else start + limit

@@ -9,7 +9,7 @@ from itertools import chain, islice
 from typing import Any, cast
 
 from partiql.engine.errors import AccessDeniedException
-from partiql.engine.executor.run import TEMP, Run
+from partiql.engine.executor.run import Run
 from partiql.engine.storage.keys import decode_keys
 from partiql.engine.storage.records import decode_record
 from partiql.engine.tables.backend import Estimate, Stats
@@ -25,7 +25,6 @@ from partiql.grammar.tokens import quote_name
 _PROFILE_SECONDS = 10
 """After a write, a large source keeps its old profile for this long, since sampling takes time."""
 _MOST_PROFILES = 256
-_SHORTEST_NAME = 3
 
 
 class Profile:
@@ -116,28 +115,17 @@ class Source:
         return value
 
 
-def stored_name(database: str, name: str) -> str:
-    """DynamoDB wants three characters in a name, which a temporary table need not have."""
-    return name.ljust(_SHORTEST_NAME, "-") if database == TEMP else name
-
-
-def given_name(database: str, name: str) -> str:
-    """The reverse of `stored_name`."""
-    return name.rstrip("-") if database == TEMP and len(name) == _SHORTEST_NAME else name
-
-
 class TableSource(Source):
     table: Table
 
     def __init__(self, database: str, table: Table) -> None:
         self.database = database
         self.table = table
-        self.own_name = given_name(database, table.name)
-        self.name = f"{database}.{self.own_name}" if database else self.own_name
+        self.name = f"{database}.{table.name}" if database else table.name
 
     def to_sql(self, index: str | None = None, quote: Callable[[str], str] = quote_name) -> str:
         """The table or one of its indexes as a statement names it, such as `prod."my-app".GSI1`."""
-        return ".".join(map(quote, filter(None, (self.database, self.own_name, index))))
+        return ".".join(map(quote, filter(None, (self.database, self.table.name, index))))
 
     @property
     def identity(self) -> Hashable:

@@ -144,6 +144,10 @@ class WriteOperator(Operator, kw_only=True):
     reads: frozenset[str] = frozenset()
     """The attributes by which an item is chosen. If they change, it must be chosen again."""
 
+    @property
+    def overwrites(self) -> bool:
+        return self.verb != "INSERT" or bool(self.assignments.parts)
+
     def fields(self) -> list[Field]:
         return []
 
@@ -397,7 +401,7 @@ class WriteMany(_UpdateOrDelete):
             rows = chain.from_iterable(run.subplans[number].rows(run.quietly(), 2))
             if len(list(islice(rows, 2))) > 1:
                 raise ValidationException(
-                    f"Nothing was changed. No condition ties {alias} to {self.target.own_name}, "
+                    f"Nothing was changed. No condition ties {alias} to {self.target.table.name}, "
                     "and it has several rows"
                 ).at(None, "Compare an attribute of each in WHERE, or test it with EXISTS.")
         limit = compile_count("LIMIT", self.limit.value)(run)

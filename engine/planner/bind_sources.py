@@ -236,7 +236,7 @@ class SourceBinder:
                 # After `FROM app`, `app.inverse` is that table's index, and not a list to unnest.
                 is_index = (
                     isinstance(source := relation.source, TableSource)
-                    and source.own_name == expr.name
+                    and source.table.name == expr.name
                     and any(expr.steps == (index.name,) for index in source.table.all_indexes)
                 )
                 return not is_index and (bool(expr.steps) or isinstance(_top(relation), Unnest))

@@ -1,28 +1,21 @@
-"""Finds the table that a name stands for: in this database, an attached one, or the temporary one.
-
-A short temporary name such as `t` is stored padded, as `t--`. Messages show it as it was given.
-"""
+"""Finds the table that a name means, in this database, an attached one or the temporary one."""
 
 from __future__ import annotations
 
 from contextlib import suppress
 
-from msgspec.structs import replace
-
 from partiql.engine.dynamodb.partiql.dialect import table_and_index
 from partiql.engine.dynamodb.partiql.plans import find_index, find_table
 from partiql.engine.errors import AccessDeniedException, ResourceNotFoundException, refuse
 from partiql.engine.executor.run import MAIN, TEMP, Run, Workspace
-from partiql.engine.executor.sources import TableSource, given_name, stored_name
+from partiql.engine.executor.sources import TableSource
 from partiql.engine.tables.backend import Backend
-from partiql.engine.tables.schema import Table
 from partiql.grammar.nodes import Expr, Path, Span
 from partiql.grammar.tokens import quote_name
 
 
 def temporary_names(workspace: Workspace) -> list[str]:
-    names = workspace.attached[TEMP].table_names() if TEMP in workspace.attached else []
-    return [given_name(TEMP, name) for name in names]
+    return workspace.attached[TEMP].table_names() if TEMP in workspace.attached else []
 
 
 def locate(run: Run, name: Expr) -> tuple[str, Expr]:
@@ -31,7 +24,7 @@ def locate(run: Run, name: Expr) -> tuple[str, Expr]:
         return MAIN, name
     database, rest = qualified(run, name)
     if database == MAIN and name.name in temporary_names(run.workspace):
-        return TEMP, Path(stored_name(TEMP, name.name), name.steps, span=name.span)
+        return TEMP, name
     return database, rest
 
 
@@ -45,7 +38,7 @@ def qualified(run: Run, name: Path) -> tuple[str, Path]:
             return MAIN, name
         hint = f"Run DETACH {quote_name(name.name)}, and attach it under another name."
         raise refuse(f"{name.name} is both a table and an attached database", name.span, hint)
-    return name.name, Path(stored_name(name.name, name.steps[0]), name.steps[1:], span=name.span)
+    return name.name, Path(name.steps[0], name.steps[1:], span=name.span)
 
 
 def has_table(backend: Backend, name: str) -> bool:
@@ -58,26 +51,20 @@ def has_table(backend: Backend, name: str) -> bool:
 def table_source(
     run: Run, database: str, name: str, span: Span, index: str | None = None
 ) -> TableSource:
-    """The table that has this stored name, and the index if one is named."""
-    given = given_name(database, name)
-    if database == TEMP and given not in (names := temporary_names(run.workspace)):
-        hint = f"There is no temporary table {given}{', only ' * bool(names)}{', '.join(names)}."
+    """The table that has this name, and the index if one is named."""
+    if database == TEMP and name not in (names := temporary_names(run.workspace)):
+        hint = f"There is no temporary table {name}{', only ' * bool(names)}{', '.join(names)}."
         raise ResourceNotFoundException("Requested resource not found").at(span, hint)
     source = TableSource(database, find_table(run.backend_of(database), name, span, index))
     if index and (vector_index := source.table.vector_index(index)):
         source.vector_index = vector_index
     elif index:
-        source.index = find_index(as_given(source), index, span)
+        source.index = find_index(source.table, index, span)
     return source
 
 
 def find_source(run: Run, written: Expr, text: str) -> TableSource:
     """The table, and perhaps the index, that a name such as `prod.orders.by_state` stands for."""
     database, rest = locate(run, written)
-    name, index = table_and_index(rest, text)
+    name, index = table_and_index(rest, text, database == TEMP)
     return table_source(run, database, name, written.span, index)
-
-
-def as_given(source: TableSource) -> Table:
-    """The table's definition under the name that the user gave it, for a message."""
-    return replace(source.table, name=source.own_name)

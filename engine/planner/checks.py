@@ -458,7 +458,7 @@ def _alias_meant(path: Path, clause: Clause) -> str | None:
         for relation in scope.relations if path.steps else ():
             aliases[relation.alias] = relation.alias
             if isinstance(relation.source, TableSource):
-                aliases.setdefault(relation.source.own_name, relation.alias)
+                aliases.setdefault(relation.source.table.name, relation.alias)
     alike = (alias for name, alias in aliases.items() if name.casefold() == path.name.casefold())
     return next((alias for alias in alike if alias != path.name), None)
 

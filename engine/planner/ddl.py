@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -24,7 +25,7 @@ from partiql.engine.errors import (
     refuse,
 )
 from partiql.engine.executor.run import MAIN, TEMP, Outside, Run
-from partiql.engine.executor.sources import TableSource, given_name, stored_name
+from partiql.engine.executor.sources import TableSource
 from partiql.engine.expressions.operators import TYPE_NAMES
 from partiql.engine.planner import catalog
 from partiql.engine.storage.memory import MemoryStore
@@ -66,10 +67,10 @@ def run_definition(run: Run, statement: ast.Definition) -> tuple[tuple[str, ...]
         case ast.ShowCreateTable(name) if not name.steps and name.name in run.workspace.views:
             columns, rows = ("statement",), [(_create_view_sql(run.workspace.views[name.name]),)]
         case ast.ShowCreateTable(name):
-            table = catalog.as_given(named_table(run, name))
+            table = named_table(run, name).table
             columns, rows = ("statement",), [(create_table_sql(table),)]
         case ast.Describe(name):
-            table = catalog.as_given(named_table(run, name))
+            table = named_table(run, name).table
             columns = ("name", "kind", "partition_key", "sort_key", "projection")
             columns += ("vector", "filters") if table.vector_indexes else ()
             rows = [_describe(table, index) for index in (table.primary, *table.all_indexes)]
@@ -110,8 +111,8 @@ def _change(run: Run, statement: ast.Definition) -> None:
                 _update_indexes(backend, table, "Vector", {"Delete": {"IndexName": index}})
             elif table.index(index):
                 _update_indexes(backend, table, "GlobalSecondary", {"Delete": {"IndexName": index}})
-            elif not if_exists:  # This raises the error, with the name that the user gave.
-                find_index(catalog.as_given(named_table(run, name)), index, statement.span)
+            elif not if_exists:
+                find_index(table, index, statement.span)  # This raises the error, with a hint.
         case ast.CreateView():
             _create_view(run, statement)
         case ast.DropView(view, if_exists):
@@ -167,7 +168,7 @@ def named_table(run: Run, name: Path) -> TableSource:
     _refuse_view(run, name)
     database, rest = catalog.locate(run, name)
     assert isinstance(rest, Path)
-    return catalog.table_source(run, database, table_name(rest), name.span)
+    return catalog.table_source(run, database, table_name(rest, database == TEMP), name.span)
 
 
 def _refuse_view(run: Run, name: Path) -> None:
@@ -186,7 +187,8 @@ def placed(run: Run, statement: ast.CreateTable) -> tuple[str, ast.CreateTable]:
     written = statement.table
     _refuse_view(run, written)
     if TEMP not in run.workspace.attached and (statement.is_temporary or written.name == TEMP):
-        temporary = LocalBackend(MemoryStore(DEFAULT_TIMEOUT), find_operation)
+        operations = partial(find_operation, takes_short_names=True)
+        temporary = LocalBackend(MemoryStore(DEFAULT_TIMEOUT), operations)
         temporary.reader.price = 0
         run.workspace.attached.setdefault(TEMP, temporary)
     database, name = catalog.qualified(run, written)
@@ -194,7 +196,7 @@ def placed(run: Run, statement: ast.CreateTable) -> tuple[str, ast.CreateTable]:
         hint = "Choose another name."
         raise refuse(f"{name.name} is the name of an attached database", name.span, hint)
     if statement.is_temporary and database == MAIN:
-        database, name = TEMP, replace(name, name=stored_name(TEMP, name.name))
+        database = TEMP
     if statement.is_temporary and database != TEMP:
         hint = f"Leave out either TEMP or {database}."
         raise refuse("A temporary table is in no attached database", name.span, hint)
@@ -262,11 +264,11 @@ def _set_stream(backend: Backend, table: Table, view: str | None) -> None:
         backend.define("UpdateTable", request | {"StreamSpecification": specification})
 
 
-def table_name(name: Path) -> str:
+def table_name(name: Path, is_temporary: bool) -> str:
     if name.steps:
         whole = ".".join(map(str, name.parts))
         raise refuse("A table's name is needed here", name.span, f'With a dot, write "{whole}".')
-    return table_and_index(name, "")[0]
+    return table_and_index(name, "", is_temporary)[0]
 
 
 def _table_request(statement: ast.CreateTable) -> Json:
@@ -283,7 +285,7 @@ def _table_request(statement: ast.CreateTable) -> Json:
                 "Declare only key attributes. Items can have any others.",
             )
     request: Json = {
-        "TableName": table_name(statement.table),
+        "TableName": table_name(statement.table, statement.is_temporary),
         "KeySchema": _key_schema(primaries[0]),
         "AttributeDefinitions": _definitions([*statement.attributes, *keyed], {}),
         "BillingMode": "PAY_PER_REQUEST",
@@ -301,9 +303,7 @@ def _create_table(backend: Backend, statement: ast.CreateTable) -> bool:
         backend.define("CreateTable", _table_request(statement))
     except ResourceInUseException as error:
         if not statement.if_not_exists:
-            name = given_name(TEMP if statement.is_temporary else MAIN, statement.table.name)
-            taken = ResourceInUseException(error.message.replace(statement.table.name, name))
-            raise taken.at(statement.table.span) from None
+            raise error.at(statement.table.span) from None
         return False
     return True
 

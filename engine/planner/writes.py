@@ -182,7 +182,8 @@ class WriteBinder:
         database, definition = ddl.placed(self._binding.run, statement.definition)
         define = partial(ddl.NewTable, ddl.with_key(definition, _natural_key(query)))
         self._effects.trace_write(items := _items_of(query))
-        return writes.CreateAndFill(items, database, ddl.table_name(definition.table), define)
+        name = ddl.table_name(definition.table, definition.is_temporary)
+        return writes.CreateAndFill(items, database, name, define)
 
     # UPDATE and DELETE
 

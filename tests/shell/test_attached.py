@@ -76,3 +76,31 @@ def test_copy_gives_its_count(run, orders):
     assert run(orders.location, "-c", all_rows).err == "10 rows copied\n"
     one = ".timer on\nCOPY (SELECT id FROM orders WHERE id = 1) TO 'one.csv'"
     assert run(orders.location, "-c", one).err.startswith("1 row copied · ")
+
+
+@pytest.mark.parametrize("orders", ["remote"], indirect=True)
+@pytest.mark.parametrize(
+    "definition",
+    [
+        "ALTER TABLE prod.orders SET (ttl = 'expires')",
+        "CREATE INDEX by_total ON prod.orders (total NUMBER)",
+        "CREATE TABLE prod.more (id STRING PRIMARY KEY)",
+    ],
+)
+def test_a_dry_run_leaves_out_a_definition_in_an_attached_database(run, orders, attach, definition):
+    outcome = run("--dry-run", "-c", attach + definition)
+    assert (outcome.status, outcome.out) == (0, f"Would run {definition}.\n")
+    assert orders.db.table_names() == ["orders"] and not orders.db.schema("orders").indexes
+
+
+@pytest.mark.parametrize("orders", ["remote"], indirect=True)
+def test_a_local_definition_needs_no_yes_beside_a_remote_database(run, shop, attach):
+    assert run(shop, "-c", attach + "ALTER TABLE app SET (ttl = 'expires')").status == 0
+
+
+@pytest.mark.parametrize("orders", ["remote"], indirect=True)
+def test_a_comment_does_not_hide_an_overwrite_from_the_question(run, orders):
+    before = orders.items()
+    text = "INSERT INTO orders SELECT * FROM orders ON CONFLICT DO /* all */ UPDATE SET total = 0"
+    assert "Insert or update 10 items in orders?" in run(orders.location, "-c", text).err
+    assert orders.items() == before

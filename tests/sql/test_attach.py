@@ -381,3 +381,10 @@ def test_a_plan_gives_a_short_temporary_name_as_it_was_written(db, statement):
     plan = str(rows(db, f"EXPLAIN {statement}"))
     assert re.search(r'temp"?\.t\b', plan)
     assert "t--" not in plan
+
+
+def test_short_temporary_names_stay_apart(both):
+    for name in ("t", "t-", "t--"):
+        both.sql(f"CREATE TEMP TABLE \"{name}\" AS SELECT '{name}' AS name")
+    assert both.temporary_names() == ["t", "t-", "t--"]
+    assert values(both, "SELECT name FROM t") == ["t"]

@@ -198,6 +198,27 @@ def test_nothing_returned_is_shared(shop):
             row["s"].clear()
 
 
+@pytest.mark.parametrize(
+    ("query", "is_long"),
+    [
+        ("SELECT * FROM shop LIMIT 5", False),
+        ("SELECT abs(rank) FROM shop LIMIT 5 OFFSET 5", False),
+        ("SELECT * FROM everything LIMIT 5", False),
+        ("SUMMARIZE shop LIMIT 100", False),
+        ("SELECT * FROM shop LIMIT 5 OFFSET 50000", True),
+        ("SELECT * FROM shop WHERE rank = 7 LIMIT 5", True),
+        ("SELECT * FROM rare LIMIT 5", True),
+        ("SELECT * FROM shop EXCEPT SELECT * FROM shop LIMIT 5", True),
+        ("SELECT * FROM shop ORDER BY rank LIMIT 5", True),
+    ],
+)
+def test_a_preview_knows_whether_a_limit_ends_its_scan_early(shop, query, is_long):
+    shop.sql("CREATE VIEW everything AS SELECT * FROM shop")
+    shop.sql("CREATE VIEW rare AS SELECT * FROM shop WHERE rank = 7")
+    preview = shop.preview(query)
+    assert ({*preview.scans}, {*preview.long_scans}) == ({"shop"}, {"shop"} if is_long else set())
+
+
 def test_preview_and_explain_analyze_write_nothing(shop):
     fill(shop, 4)
     preview = shop.preview("DELETE FROM shop WHERE rank > ?", [0])

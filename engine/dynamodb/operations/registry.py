@@ -9,6 +9,8 @@ from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 
+from msgspec.structs import replace
+
 from partiql.engine.dynamodb.requests import REQUESTS
 from partiql.engine.dynamodb.shapes import RequestShape, check_request
 from partiql.engine.errors import UnknownOperationException
@@ -31,8 +33,11 @@ def request_shape(name: str) -> RequestShape:
 
 
 @cache
-def find_operation(name: str) -> Operation:
+def find_operation(name: str, takes_short_names: bool = False) -> Operation:
+    """DynamoDB wants three characters in a table's name. A temporary table may be called `t`."""
     shape = request_shape(name)
+    if takes_short_names and (table := shape.members.get("TableName")):
+        shape = replace(shape, members=shape.members | {"TableName": replace(table, least=1)})
     module = import_module(f"partiql.engine.dynamodb.operations.{OPERATIONS[name]}")
     answer: Operation = getattr(module, method_name(name))
     violations = shape.violations

@@ -161,8 +161,8 @@ def wrong_parameter_count(statement: Node) -> ValidationException:
     return error
 
 
-def table_and_index(source: Expr, text: str) -> tuple[str, str | None]:
-    """The names in `table` or `table.index`."""
+def table_and_index(source: Expr, text: str, is_temporary: bool = False) -> tuple[str, str | None]:
+    """The names in `table` or `table.index`. Only a temporary table's name may be short."""
     if not isinstance(source, Path) or not all(isinstance(part, str) for part in source.parts):
         hint = dashed_name_hint(text, source.span.offset)
         if isinstance(source, nodes.Literal):
@@ -173,7 +173,8 @@ def table_and_index(source: Expr, text: str) -> tuple[str, str | None]:
         message = "A path may contain at most 2 components in the FROM clause"
         raise refuse(message, source.span, dotted_name_hint(source.parts))
     names = [str(part) for part in source.parts]
-    if not all(3 <= len(name) <= 255 and NAME_PATTERN.fullmatch(name) for name in names):
+    is_short = any(len(name) < 3 for name in names[is_temporary:])
+    if is_short or not all(len(name) <= 255 and NAME_PATTERN.fullmatch(name) for name in names):
         raise refuse(BAD_NAME, source.span, dotted_name_hint(names) if source.steps else None)
     return names[0], names[1] if source.steps else None
 
