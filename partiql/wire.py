@@ -10,6 +10,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable
 from datetime import datetime
 from functools import cache, lru_cache
+from ipaddress import ip_address
 from itertools import count
 from typing import Any
 from wsgiref.handlers import format_date_time
@@ -18,7 +19,8 @@ from zlib import crc32
 import msgspec
 from msgspec import Struct
 
-from partiql.engine.dynamodb.operations.registry import OPERATIONS, request_shape
+from partiql.engine.dynamodb.operations.registry import request_shape
+from partiql.engine.dynamodb.requests import ITEM_OPERATIONS, OPERATIONS
 from partiql.engine.dynamodb.shapes import Shape, wrong_type
 from partiql.engine.errors import (
     DynamoDBError,
@@ -51,14 +53,6 @@ _encode = msgspec.json.Encoder().encode
 _find_binary_tag = re.compile(rb'B(?<="B)(?:"|S"|\\u0053)').search
 """Finds "B" or "BS", unless the B is spelled with an escape. The rare letter comes first."""
 
-# The busy operations, whose responses need not be searched for timestamps.
-WITHOUT_TIMESTAMPS = frozenset(
-    {
-        *("GetItem", "PutItem", "UpdateItem", "DeleteItem", "Query", "Scan", "SearchVectors"),
-        *("BatchGetItem", "BatchWriteItem", "TransactGetItems", "TransactWriteItems"),
-        *("ExecuteStatement", "BatchExecuteStatement", "ExecuteTransaction"),
-    }
-)
 # The service model gives these no output, and AWS sends no body at all.
 _WITHOUT_BODY = frozenset({"TagResource", "UntagResource"})
 # dynamodb-admin sends the text of its form's fields, and could create no table without this.
@@ -184,7 +178,8 @@ def check_value_types(operation: str, request: Json) -> None:
 def encode_response(operation: str, response: Json) -> bytes:
     if operation in _WITHOUT_BODY:
         return b""
-    return _encode(response if operation in WITHOUT_TIMESTAMPS else _epoch_seconds(response))
+    # The operations on items are the busy ones, and their responses have no timestamps.
+    return _encode(response if operation in ITEM_OPERATIONS else _epoch_seconds(response))
 
 
 def encode_error(error: DynamoDBError) -> bytes:
@@ -288,3 +283,10 @@ def _epoch_seconds(node: Any) -> Any:
     if isinstance(node, list):
         return [_epoch_seconds(child) for child in node]
     return node.timestamp() if isinstance(node, datetime) else node
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ip_address(host).is_loopback
+    except ValueError:
+        return False

@@ -3,8 +3,9 @@
 import math
 import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NoReturn
 
 import partiql
@@ -47,6 +48,23 @@ class Parser(ArgumentParser):
     def add_yes_option(self) -> None:
         self.add_argument("-y", "--yes", action="store_true", help="answer yes to every question")
 
+    def add_parameter_option(self, owner: str = "a template") -> None:
+        self.add_argument(
+            "--parameter",
+            dest="parameters",
+            type=partial(pair, "NAME=VALUE"),
+            action="append",
+            default=[],
+            metavar="NAME=VALUE",
+            help=f"a value for a parameter of {owner}; may be repeated",
+        )
+
+    def add_formula_guard_option(self) -> None:
+        help = "CSV: put no apostrophe before text such as =1+1, which a spreadsheet would run"
+        self.add_argument(
+            "--no-formula-guard", dest="formula_guard", action="store_false", help=help
+        )
+
     def add_format_option(self, formats: Sequence[str] = FORMATS) -> None:
         help = f"{', '.join(formats)} (default: table)"
         self.add_argument("--format", choices=formats, default="table", metavar="F", help=help)
@@ -59,15 +77,8 @@ class Parser(ArgumentParser):
             action="store_true",
             help="allow eventually consistent reads: half the cost, and global indexes unasked",
         )
-        add(
-            "--max-rcu", type=positive_number, metavar="N", help="use at most N read units a second"
-        )
-        add(
-            "--max-wcu",
-            type=positive_number,
-            metavar="N",
-            help="use at most N write units a second",
-        )
+        for option, units in (("--max-rcu", "read units"), ("--max-wcu", "write units")):
+            add(option, type=positive_number, metavar="N", help=f"use at most N {units} a second")
 
 
 def open_database(
@@ -120,3 +131,22 @@ def positive_number(text: str) -> float:
     if not (text.replace(".", "", 1).isdecimal() and 0 < float(text) < math.inf):
         raise ArgumentTypeError("expected a number above 0")
     return float(text)
+
+
+def pair(form: str, text: str) -> tuple[str, str]:
+    name, sign, value = text.partition("=")
+    if not (name and sign):
+        raise ArgumentTypeError(f"{text!r} is not {form}")
+    return name, value
+
+
+def checked_by(parse: Callable[[str], object]) -> Callable[[str], object]:
+    """An argument's type. argparse would replace the message of `parse` with its own."""
+
+    def parsed(text: str) -> object:
+        try:
+            return parse(text)
+        except (partiql.TransferError, ValueError) as error:
+            raise ArgumentTypeError(str(error)) from None
+
+    return parsed

@@ -156,12 +156,7 @@ def _parse(words: list[str]) -> Namespace:
         help="run this script first, in place of the prompt's start-up file",
     )
     parser.add_format_option()
-    add(
-        "--no-formula-guard",
-        dest="formula_guard",
-        action="store_false",
-        help="CSV: put no apostrophe before text that a spreadsheet would run",
-    )
+    parser.add_formula_guard_option()
     add("--strict", action="store_true", help="accept only what DynamoDB accepts")
     add("--version", action="version", version=f"partiql {partiql.__version__}")
     parser.add_yes_option()

@@ -67,19 +67,10 @@ def _parse(words: Sequence[str]) -> Namespace:
     add("b", metavar="B", help="likewise")
     add("tables", nargs="*", default=[], metavar="TABLE", help="default: all")
     add("--definitions", action="store_true", help="compare no items")
-    add(
-        "--parameter",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="a value for a template's parameter; may be repeated",
-    )
+    parser.add_parameter_option()
     parser.add_format_option()
     parser.add_remote_options()
-    given = parser.parse(words)
-    if not all("=" in parameter for parameter in given.parameter):
-        parser.error("argument --parameter: expected NAME=VALUE")
-    return given
+    return parser.parse(words)
 
 
 def _is_template(location: str) -> bool:
@@ -91,8 +82,7 @@ def _open(location: str, given: Namespace, opened: ExitStack) -> Database:
         db = opened.enter_context(open_database(location, given, read_only=True))
         return opened.enter_context(db.snapshot())
     db = opened.enter_context(partiql.connect())
-    parameters = dict(parameter.split("=", 1) for parameter in given.parameter)
-    for warning in db.import_files(location, parameters=parameters).warnings:
+    for warning in db.import_files(location, parameters=dict(given.parameters)).warnings:
         note(warning)
     return db
 

@@ -15,7 +15,7 @@ from partiql.server.listener import ExposedAddressError, Server, bind, url_of
 from partiql.server.routes import check_site
 from partiql.server.tenants import MAX_KEYS, Tenants
 from partiql.server.triggers import Triggers
-from partiql.shell.arguments import Parser
+from partiql.shell.arguments import Parser, checked_by, pair
 from partiql.shell.errors import ShellError, UsageError
 from partiql.shell.render.terminal import advise
 
@@ -42,7 +42,7 @@ def main(words: list[str]) -> None:
         raise ShellError(f"Cannot listen on {options.host}, port {options.port}: {error}") from None
     with listener, ExitStack() as stack:
         db = stack.enter_context(
-            _open(options.database, options.init, dict(options.parameter), options.read_only)
+            _open(options.database, options.init, dict(options.parameters), options.read_only)
         )
         if options.isolate and db.location:
             print(f"Under --isolate, changes are not saved to {db.location}", file=sys.stderr)
@@ -158,14 +158,7 @@ def _parse(words: list[str]) -> Namespace:
         metavar="FILE",
         help="first load these templates, models, items and .sql scripts, if there is no table",
     )
-    add(
-        "--parameter",
-        type=partial(_pair, "NAME=VALUE"),
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="a value for a parameter of a template in --init; may be repeated",
-    )
+    parser.add_parameter_option("a template in --init")
     add(
         "--isolate",
         action="store_true",
@@ -182,7 +175,7 @@ def _parse(words: list[str]) -> Namespace:
     )
     add(
         "--trigger",
-        type=partial(_pair, "TABLE=module:function or TABLE=URL"),
+        type=partial(pair, "TABLE=module:function or TABLE=URL"),
         action="append",
         default=[],
         metavar="TABLE=TARGET",
@@ -206,7 +199,7 @@ def _parse(words: list[str]) -> Namespace:
     )
     add(
         "--allow-origin",
-        type=_site,
+        type=checked_by(check_site),
         action="append",
         default=[],
         metavar="ORIGIN",
@@ -223,7 +216,7 @@ def _parse(words: list[str]) -> Namespace:
         parser.error("a remote database cannot be served: it would lend out your credentials")
     if options.isolate and options.read_only:
         parser.error("--isolate never changes the file, so leave out --read-only")
-    if options.parameter and not options.init:
+    if options.parameters and not options.init:
         parser.error("--parameter is for a template in --init")
     # Checked now, so that a slip creates no database.
     try:
@@ -247,13 +240,6 @@ def _settings(text: str) -> list[tuple[str, str]]:
     ]
 
 
-def _pair(form: str, text: str) -> tuple[str, str]:
-    name, sign, value = text.partition("=")
-    if not (name and sign):
-        raise ArgumentTypeError(f"{text!r} is not {form}")
-    return name, value
-
-
 def _port(text: str) -> int:
     if not text.isdecimal() or int(text) > 65535:
         raise ArgumentTypeError(f"{text!r} is not a port, from 0 to 65535")
@@ -264,10 +250,3 @@ def _seconds(text: str) -> float:
     if not text.replace(".", "", 1).isdecimal():
         raise ArgumentTypeError(f"{text!r} is not a number of seconds")
     return float(text)
-
-
-def _site(text: str) -> str:
-    try:
-        return check_site(text)
-    except ValueError as error:
-        raise ArgumentTypeError(str(error)) from None

@@ -2,7 +2,7 @@
 
 import os
 import re
-from argparse import ArgumentTypeError, BooleanOptionalAction, Namespace
+from argparse import BooleanOptionalAction, Namespace
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -24,7 +24,13 @@ from partiql.formats.exporting import (
 from partiql.formats.importing import Imported, User, import_files
 from partiql.formats.options import Options, Overwrite, parse_key, parse_names
 from partiql.formats.readers import READERS
-from partiql.shell.arguments import LOCATIONS, Parser, leaving_no_empty_file, open_database
+from partiql.shell.arguments import (
+    LOCATIONS,
+    Parser,
+    checked_by,
+    leaving_no_empty_file,
+    open_database,
+)
 from partiql.shell.errors import UsageError
 from partiql.shell.questions import confirmer
 from partiql.shell.render.terminal import STATUS, advise, note
@@ -138,7 +144,7 @@ def _export(db: partiql.Database, given: Namespace) -> str:
             key_names=key_names,
             format=given.format,
             bom=given.bom,
-            formula_guard=not given.no_formula_guard,
+            formula_guard=given.formula_guard,
             database=db.location,
             warn=losses.append,
         )
@@ -207,7 +213,7 @@ def _import_parser(command: str, with_database: bool = False) -> Parser:
     )
     add(
         "--key",
-        type=_argument(parse_key),
+        type=checked_by(parse_key),
         metavar="PK[,SK]",
         help="create a missing table with this key; PK:S, PK:N or PK:B sets a type",
     )
@@ -237,7 +243,7 @@ def _import_parser(command: str, with_database: bool = False) -> Parser:
     )
     add(
         "--columns",
-        type=_argument(parse_names),
+        type=checked_by(parse_names),
         metavar="A,B,...",
         help="CSV: the names of the columns, for a file without a header",
     )
@@ -246,14 +252,7 @@ def _import_parser(command: str, with_database: bool = False) -> Parser:
         choices=("enclose", "literal"),
         help="CSV: whether quotes enclose cells, or are part of their text",
     )
-    add(
-        "--parameter",
-        dest="parameters",
-        type=_parameter,
-        action="append",
-        metavar="NAME=VALUE",
-        help="a value for a template's parameter; may be repeated",
-    )
+    parser.add_parameter_option()
     if with_database:
         parser.add_yes_option()
     return parser
@@ -275,11 +274,7 @@ def _export_parser(command: str, with_database: bool = False) -> Parser:
         metavar="F",
         help=f"{', '.join(FORMATS)} (default: by the file's name)",
     )
-    add(
-        "--no-formula-guard",
-        action="store_true",
-        help="CSV: put no apostrophe before text such as =1+1, which a spreadsheet would run",
-    )
+    parser.add_formula_guard_option()
     add("--bom", action="store_true", help="CSV: start with a byte order mark, for Excel")
     return parser
 
@@ -315,20 +310,3 @@ def _add_overwrite_options(parser: Parser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--merge", action="store_true", help="in an item with the same key, set these attributes")
     add("--replace", action="store_true", help="replace a whole item with the same key")
-
-
-def _argument(parse: Callable[[str], object]) -> Callable[[str], object]:
-    def parsed(text: str) -> object:
-        try:
-            return parse(text)
-        except TransferError as error:
-            raise ArgumentTypeError(error.message) from None
-
-    return parsed
-
-
-def _parameter(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not (name and equals):
-        raise ArgumentTypeError("expected NAME=VALUE")
-    return name, value

@@ -1,8 +1,6 @@
 """What writes have changed, kept for `.undo` or in `--undo-file`, and how it is restored."""
 
-import json
 import os
-from base64 import b64decode
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -200,22 +198,16 @@ class UndoFile:
 
 def parse_change(text: str) -> SavedWrite | None:
     """What follows `.restore`. None if that is damaged or cut short."""
+    from partiql.formats.json_values import typed_value
+
     with suppress(Exception):  # A damaged value can fail its conversion in many ways.
-        change = msgspec.convert(json.loads(text, object_hook=_with_binary), SavedWrite)
-        msgpack.encode(change)  # It refuses half a surrogate pair, which `json` lets through.
+        change = msgspec.json.decode(text, type=SavedWrite)
+        change.old, change.new = (
+            i and typed_value({"M": i})["M"] for i in (change.old, change.new)
+        )
         if [item_to_python(item) for item in (change.old, change.new) if item]:
             return change
     return None
-
-
-def _with_binary(value: dict[str, Any]) -> dict[str, Any]:
-    """DynamoDB's JSON has binary in base64. An attribute that is called B has a dict instead."""
-    match value:
-        case {"B": str(text)}:
-            return {"B": b64decode(text, validate=True)}
-        case {"BS": list(texts)}:
-            return {"BS": [b64decode(text, validate=True) for text in texts]}
-    return value
 
 
 @dataclass

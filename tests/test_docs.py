@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import partiql
-from partiql.engine.dynamodb.operations.registry import OPERATIONS
+from partiql.engine.dynamodb.requests import OPERATIONS
 
 ROOT = Path(__file__).parent.parent
 PAGES = {

@@ -312,7 +312,7 @@ _PUT_OR_DELETE = structure(
 )
 _BATCH_WRITES = list_of(_PUT_OR_DELETE, 1, limits.MAX_BATCH_WRITES, terse=True)
 _BATCH_STATEMENT = structure(**_STATEMENT, ConsistentRead=FLAG, **_ON_FAILURE)
-REQUESTS["multi_item"] = {
+REQUESTS["batches"] = {
     "BatchGetItem": on_items(
         _request_items_first,
         **_CAPACITY,
@@ -348,7 +348,7 @@ _WRITE_ACTIONS = {
     "Delete": structure(**_KEYED, **_CONDITIONAL),
     "Update": structure(**_KEYED, UpdateExpression=required(text()), **_CONDITIONAL),
 }
-REQUESTS["multi_item"] |= {
+REQUESTS["transactions"] = {
     "TransactGetItems": on_items(
         **_CAPACITY, TransactItems=_actions(True, Get=required(structure(**_KEYED, **_PROJECTED)))
     ),
@@ -640,3 +640,12 @@ REQUESTS["inert"] = {
     "DescribeLimits": reads(),
     "DescribeEndpoints": reads(),
 }
+
+
+OPERATIONS = {name: module for module, shapes in REQUESTS.items() for name in shapes}
+ITEM_OPERATIONS = frozenset(
+    name for module in REQUESTS.values() for name, shape in module.items() if shape.is_on_items
+)
+"""Those that read or write items. The others are about tables, backups or streams."""
+READ_VERBS = ("Get", "BatchGet", "TransactGet", "Query", "Scan", "Search", "Describe", "List")
+"""How the name of an operation that never writes begins."""

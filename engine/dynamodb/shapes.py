@@ -110,6 +110,10 @@ class RequestShape(Shape, frozen=True):
     control: ControlAccess = None
     """Set for the control plane, which works on tables and their settings rather than on items."""
 
+    @property
+    def is_on_items(self) -> bool:
+        return self.kind == "Structure" and not self.control
+
 
 text = partial(Shape, "String")
 integer = partial(Shape, "Integer")

@@ -55,8 +55,8 @@ class Outside(Protocol):
 class Workspace:
     """What one `Database` keeps between statements: caches, views and attached databases."""
 
-    def __init__(self, outside: Outside | None = None, memory_budget: int = DEFAULT_BUDGET) -> None:
-        self.outside = outside
+    def __init__(self, memory_budget: int = DEFAULT_BUDGET) -> None:
+        self.outside: Outside | None = None
         """None unless statements may name files."""
         self.memory_budget = memory_budget
         self.plans: dict[object, Any] = {}

@@ -9,7 +9,7 @@ from itertools import chain, islice
 from typing import Any, cast
 
 from partiql.engine.errors import AccessDeniedException
-from partiql.engine.executor.run import Run
+from partiql.engine.executor.run import Outside, Run
 from partiql.engine.storage.keys import decode_keys
 from partiql.engine.storage.records import decode_record
 from partiql.engine.tables.backend import Estimate, Stats
@@ -176,7 +176,8 @@ class TableSource(Source):
 
 
 class FileSource(Source):
-    def __init__(self, location: str, options: Mapping[str, Any]) -> None:
+    def __init__(self, outside: Outside, location: str, options: Mapping[str, Any]) -> None:
+        self._outside = outside
         self.name = location
         self._options = options
 
@@ -185,29 +186,21 @@ class FileSource(Source):
         return self.name, repr(sorted(self._options.items()))
 
     def version(self, run: Run) -> Hashable | None:
-        assert run.workspace.outside
-        return run.workspace.outside.version(self.name)
+        return self._outside.version(self.name)
 
     def estimate(self, run: Run) -> Estimate:
-        assert run.workspace.outside
         profile = self.profile(run)
         length = len(repr(profile.items[:20])) // 2 // max(len(profile.items[:20]), 1)
-        guess = run.workspace.outside.size(self.name) // max(length, 1)
+        guess = self._outside.size(self.name) // max(length, 1)
         return Estimate(len(profile.items) if profile.is_whole else max(guess, SAMPLE_ITEMS))
 
     def _sample(self, run: Run) -> Profile:
-        chunks = self._read(run, None, lambda note: None)
+        chunks = self._outside.read(self.name, None, lambda note: None, self._options)
         items = list(islice((item for chunk in chunks for item in chunk.stored), SAMPLE_ITEMS + 1))
         return Profile(items[:SAMPLE_ITEMS], len(items) <= SAMPLE_ITEMS)
 
-    def _read(
-        self, run: Run, attributes: frozenset[str] | None, warn: Callable[[str], None]
-    ) -> Iterator[Chunk]:
-        assert run.workspace.outside
-        return run.workspace.outside.read(self.name, attributes, warn, self._options)
-
     def scan(self, run: Run, attributes: frozenset[str] | None) -> Iterator[Chunk]:
-        for chunk in self._read(run, attributes, run.notes.append):
+        for chunk in self._outside.read(self.name, attributes, run.notes.append, self._options):
             run.stats.items_read += len(chunk.origins)
             yield chunk
 

@@ -262,7 +262,8 @@ class SourceBinder:
             hint += "A table's name takes double quotes, or none."
             raise refuse("Unexpected from source", literal.span, hint)
         stem = location.replace("\\", "/").rstrip("/").rpartition("/")[2].partition(".")[0]
-        return _scanned(FileSource(location, options), entry.alias, stem, literal.span, is_alone)
+        source = FileSource(run.workspace.outside, location, options)
+        return _scanned(source, entry.alias, stem, literal.span, is_alone)
 
     def options(self, written: Any) -> dict[str, Any]:
         found = {}

@@ -22,12 +22,12 @@ from botocore.hooks import first_non_none_response
 from botocore.parsers import JSONParser
 
 from partiql.botocore_adapter.parameters import checked_copy
+from partiql.engine.dynamodb.requests import ITEM_OPERATIONS
 from partiql.engine.errors import DynamoDBError, OutcomeUnknownError
 from partiql.engine.tables.arns import current_region
 from partiql.engine.values.model import Json
 from partiql.operations import Operations
 from partiql.wire import (
-    WITHOUT_TIMESTAMPS,
     Reply,
     exchange,
     headers_without_body,
@@ -71,7 +71,7 @@ def direct_request(
     **__: Any,
 ) -> Json | None:
     """Stands in for the serializer. None means that botocore must build the request."""
-    if not (context and ROUTE in context and operation_model.name in WITHOUT_TIMESTAMPS):
+    if not (context and ROUTE in context and operation_model.name in ITEM_OPERATIONS):
         return None
     if _has_http_handler(client, operation_model):
         return None

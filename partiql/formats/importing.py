@@ -32,10 +32,10 @@ from partiql.formats.datasets import (
 from partiql.formats.definitions import key_definition
 from partiql.formats.errors import ContentError, TransferError, UnusedParameterError, listed, shown
 from partiql.formats.files import InputFile, ReadProgress, no_progress, plain_name, refuse_database
+from partiql.formats.migration import save_stream_events
 from partiql.formats.options import Options
 from partiql.formats.readers import read_locations
 from partiql.grammar.printer import value_to_sql
-from partiql.stream_events import save_stream_events
 
 Connect = Callable[[Path | None], AbstractContextManager[DatabaseLike]]
 _MAX_KEY_SHOWN = 200

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 from partiql.engine.dynamodb.descriptions import attribute_definitions, index_definitions
 from partiql.engine.dynamodb.requests import CREATE_TABLE
-from partiql.engine.dynamodb.settings import new_table
+from partiql.engine.dynamodb.settings import new_table, with_settings
 from partiql.engine.dynamodb.shapes import check_request
 from partiql.engine.errors import AccessDeniedException, UnknownOperationException
-from partiql.engine.tables.schema import Table
+from partiql.engine.tables.schema import Table, save_table
+from partiql.engine.tables.triggers import STREAM_EVENTS
 from partiql.engine.values.model import Json
 from partiql.formats.datasets import DatabaseLike, TableDefinition
 from partiql.formats.definitions import (
@@ -57,6 +58,14 @@ def create(db: DatabaseLike, name: str, definition: TableDefinition) -> list[Mig
             later.append(change)
     db.define("CreateTable", request)
     return later
+
+
+def save_stream_events(db: Any, table: str, events: list[Json]) -> None:
+    """Keep the events in a local table's settings, where `on_change` and `--trigger` look for
+    them."""
+    if not db.is_remote and (schema := db.schema(table)).settings.get(STREAM_EVENTS, []) != events:
+        backend, changed = db._local("import_files"), with_settings(schema, StreamEvents=events)
+        backend.atomically(lambda: save_table(backend.store, changed))
 
 
 def differences(db: DatabaseLike, name: str, definition: TableDefinition) -> list[MigrationStep]:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import yaml
+from msgspec import json
 
 from partiql.engine.values.model import Json
 from partiql.formats.datasets import Dataset
@@ -34,7 +34,7 @@ from partiql.formats.definitions import (
 )
 from partiql.formats.errors import ContentError, listed, shown
 from partiql.formats.files import InputFile
-from partiql.stream_events import stream_events
+from partiql.formats.yaml_values import load_yaml
 
 _GLOBAL_TABLE, _SIMPLE_TABLE = "AWS::DynamoDB::GlobalTable", "AWS::Serverless::SimpleTable"
 _TABLE_TYPES = ("AWS::DynamoDB::Table", _GLOBAL_TABLE, _SIMPLE_TABLE)
@@ -294,7 +294,7 @@ class StackTemplate:
                 with (
                     source := InputFile(path, str(path), own.options, own.progress)
                 ).locating_errors():
-                    self._files[name] = _load_yaml(source)
+                    self._files[name] = load_yaml(source)
         return self._files.get(name)
 
 
@@ -312,7 +312,7 @@ def _is_scalar(value: Any) -> bool:
 
 def read(source: InputFile) -> list[Dataset]:
     """The tables of a YAML file."""
-    document = _load_yaml(source)
+    document = load_yaml(source)
     if description := description_in(document):
         return [table_from(source, description)]
     if not (tables := tables_in_template(source, document)):
@@ -370,7 +370,7 @@ def _table_in_template(
     # A setting that a template does not mention is off. An unknown one stays as the table has it.
     description = {"TableName": name, **dict.fromkeys(SETTINGS), **properties}
     table = table_from(source, description)
-    table.resource, table.stream_events = name, stream_events(template, name, table.table)
+    table.resource, table.stream_events = name, _stream_events(template, name, table.table)
     if table.table is None:
         table.name_parameters = template.missing_in(lookup(resource, "Properties", "TableName"))
     if template.exists(resource) is None:
@@ -422,97 +422,56 @@ def _with_throughput(owner: Json) -> Json:
     return {PROVISIONED: units, ON_DEMAND: ceilings} | plain
 
 
-# YAML, as CloudFormation and Serverless write it.
+# The functions that a template attaches to a table's stream.
 
-_MAX_CHARACTERS = 1 << 20
-"""CloudFormation's own limit."""
-_MAX_VALUES = 500_000
-_CHARACTERS_PER_VALUE = 100
-"""Long text counts for more, since aliases can repeat it."""
-_NULLS = ("", "~", "null", "Null", "NULL")
-_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-"""The parser in C is many times as fast, but PyYAML may be built without it."""
+_FUNCTION_MEMBERS = ("FunctionName", "Handler", "CodeUri")
 
 
-def _load_yaml(source: InputFile) -> Any:
-    with source.text() as file:
-        text = file.read(_MAX_CHARACTERS + 1)
-    if len(text) > _MAX_CHARACTERS:
-        raise ContentError("a YAML file may be at most 1 MB long")
-    try:
-        documents = list(_YamlBuilder(yaml.parse(text, _LOADER)).values())
-    except yaml.MarkedYAMLError as error:
-        source.line = error.problem_mark.line + 1 if error.problem_mark else 0
-        if error.problem == "exceeded maximum nesting depth":  # Newer libyaml gives up first.
-            raise RecursionError from None
-        raise ContentError(f"not valid YAML: {error.problem}") from None
-    except (yaml.YAMLError, ValueError, OverflowError) as error:
-        raise ContentError(f"not valid YAML: {str(error).splitlines()[0]}") from None
-    if len(documents) > 1:
-        raise ContentError("it holds several YAML documents; put each in a file of its own")
-    return documents[0] if documents else None
+def _stream_events(template: StackTemplate, resource: str, table: str | None) -> list[Json]:
+    """Those of the table with this logical ID and name, for its setting `STREAM_EVENTS`.
 
-
-class _YamlBuilder:
-    """Builds data in which `!Ref x` is `{Ref: x}`, and every scalar but null stays text.
-
-    So an attribute named `on` or `007` keeps its name. The builder works from the parser's events,
-    because PyYAML's composer in C overflows its stack on deep input.
+    Nothing is refused here, since an import needs none of it. A trigger checks what it uses.
     """
-
-    def __init__(self, events: Iterator[yaml.Event]) -> None:
-        self._events = events
-        self._count = 0
-        self._anchors: dict[str | None, tuple[Any, int]] = {}
-        """Each anchor's value, and how many values that holds."""
-
-    def values(self) -> Iterator[Any]:
-        """Each value up to the end of the present collection, or of the file."""
-        for event in self._events:
-            if isinstance(event, yaml.CollectionEndEvent):
-                return
-            if isinstance(event, yaml.AliasEvent):
-                yield self._aliased(event)
-            elif isinstance(event, yaml.NodeEvent):
-                yield self._value(event)
-
-    def _value(self, event: Any) -> Any:
-        start = self._count
-        self._add(1)
-        if isinstance(event, yaml.ScalarEvent):
-            value: Any = event.value
-            self._add(len(value) // _CHARACTERS_PER_VALUE)
-            value = None if value in _NULLS and not (event.style or event.tag) else value
-        elif isinstance(event, yaml.SequenceStartEvent):
-            value = list(self.values())
-        else:
-            value = _mapping(list(self.values()))
-        if (tag := event.tag or "").startswith("!") and tag != "!":
-            value = {"Ref" if tag == "!Ref" else f"Fn::{tag[1:]}": value}
-        if event.anchor:
-            self._anchors[event.anchor] = value, self._count - start
-        return value
-
-    def _aliased(self, event: Any) -> Any:
-        if event.anchor not in self._anchors:
-            problem = f"the alias {shown(event.anchor)} has no complete anchor above it"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
-        value, size = self._anchors[event.anchor]
-        self._add(size)
-        return value
-
-    def _add(self, count: int) -> None:
-        self._count += count
-        if self._count > _MAX_VALUES:
-            raise ContentError(f"it has over {_MAX_VALUES:,} values once its aliases expand")
+    stream = rf"\W{re.escape(resource)}\W+StreamArn|:table/{re.escape(table or resource)}/stream/"
+    events = []
+    for name, source in _event_sources(template):
+        if not re.search(stream, str([source.get("Stream") or source.get("EventSourceArn")])):
+            continue
+        function = template.resources.get(name)
+        properties = template.properties(function) if isinstance(function, dict) else {}
+        filters = lookup(source.get("FilterCriteria"), "Filters") or []
+        events.append(
+            {
+                "Function": name,
+                **{member: _text(properties, member) for member in _FUNCTION_MEMBERS},
+                "Patterns": list(map(_pattern, filters if type(filters) is list else [filters])),
+                **({"BatchSize": str(source["BatchSize"])} if "BatchSize" in source else {}),
+            }
+        )
+    return events
 
 
-def _mapping(names_and_values: list[Any]) -> dict[str, Any]:
-    """A name that is not text, as in the placeholder `{{stage}}`, becomes `?` and is never used."""
-    pairs = zip(names_and_values[::2], names_and_values[1::2], strict=True)
-    members = {name if isinstance(name, str) else "?": value for name, value in pairs}
-    merged = members.pop("<<", [])
-    for inherited in merged if isinstance(merged, list) else [merged]:
-        if isinstance(inherited, dict):
-            members = inherited | members
-    return members
+def _event_sources(template: StackTemplate) -> Iterator[tuple[str, Json]]:
+    """The logical ID of each function that has an event source, and that source's properties."""
+    for name, resource in template.resources.items():
+        kind = lookup(resource, "Type")
+        if kind == "AWS::Serverless::Function" and template.exists(resource) is not False:
+            events = lookup(template.properties(resource), "Events")
+            for event in events.values() if isinstance(events, dict) else ():
+                if isinstance(source := lookup(event, "Properties"), dict):
+                    yield name, source
+        elif kind == "AWS::Lambda::EventSourceMapping" and template.exists(resource) is not False:
+            source = template.properties(resource)
+            words = re.findall(r"\w+", str(lookup(source, "FunctionName")))
+            if isinstance(source, dict):
+                yield next(filter(template.resources.__contains__, words), name), source
+
+
+def _text(properties: Any, member: str) -> str:
+    return value if isinstance(value := lookup(properties, member), str) else ""
+
+
+def _pattern(entry: Any) -> str:
+    """Whatever is not text is kept as JSON too, so that the trigger can show it in its refusal."""
+    pattern = lookup(entry, "Pattern")
+    return pattern if isinstance(pattern, str) else json.encode([entry]).decode()

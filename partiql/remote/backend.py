@@ -11,6 +11,7 @@ from functools import partial
 from itertools import count, islice
 from typing import Any, Self, TypeVar
 
+from partiql.engine.dynamodb.requests import ITEM_OPERATIONS
 from partiql.engine.errors import ResourceInUseException, TransactionConflictException
 from partiql.engine.limits import MAX_TRANSACTION_ACTIONS
 from partiql.engine.storage.transactions import Transactions
@@ -30,7 +31,7 @@ from partiql.engine.tables.vectors import Search
 from partiql.engine.tables.writes import Change, Existence, Write, put_write
 from partiql.engine.values.model import Item, Json
 from partiql.remote.catalog import RemoteCatalog
-from partiql.remote.client import Client, is_on_items, is_plain_put, is_write, wire_size
+from partiql.remote.client import Client, is_plain_put, is_write, wire_size
 from partiql.remote.rate_limit import back_off, pause_after_race
 from partiql.remote.read_set import ReadSet
 from partiql.remote.reads import RemoteReader, first_passing, search_request
@@ -93,7 +94,7 @@ class RemoteBackend(Backend):
             self._client.close()
 
     def call(self, operation: str, request: Json) -> Json:
-        writes, on_items = is_write(operation, request), is_on_items(operation)
+        writes, on_items = is_write(operation, request), operation in ITEM_OPERATIONS
         if on_items:
             self._catalog.confirm_all()
         if transaction := self._transaction():

@@ -15,6 +15,7 @@ from typing import Any, Literal, Protocol, TypeVar
 from botocore import exceptions as sdk
 
 from partiql.engine import errors
+from partiql.engine.dynamodb.requests import ITEM_OPERATIONS, READ_VERBS
 from partiql.engine.errors import DynamoDBError, EndpointError, OutcomeUnknownError
 from partiql.engine.statement_cache import lookup
 from partiql.engine.storage.transactions import CLOSED
@@ -30,8 +31,6 @@ MAX_WIRE_BYTES = 15_900_000
 
 _ATTEMPTS = 8
 _FIRST_CONTACT_ATTEMPTS = 3
-_READS = ("Get", "BatchGet", "TransactGet", "Query", "Scan", "Search", "Describe", "List")
-_ON_ITEMS = ("Item", "Items", "Query", "Scan", "Vectors", "Statement", "Transaction")
 _WITH_TOKEN = ("TransactWriteItems", "ExecuteTransaction")
 
 
@@ -127,7 +126,7 @@ class Client:
             # botocore would make a new token for each try.
             request, repeatable = {"ClientRequestToken": secrets.token_hex(16), **request}, True
         limiter, meter = self._control, None
-        if is_on_items(operation):
+        if operation in ITEM_OPERATIONS:
             limiter, meter = self.writes if writes else self.reads, self.meter
         if meter:
             meter.check()
@@ -257,15 +256,10 @@ def _as_text(value: object) -> str:
 _to_json = json.JSONEncoder(default=_as_text).encode
 
 
-def is_on_items(operation: str) -> bool:
-    """True for GetItem, Query and the like, and false for the operations on tables."""
-    return operation.endswith(_ON_ITEMS)
-
-
 def is_write(operation: str, request: Json) -> bool:
     """An unknown operation or a statement that does not parse counts as a write, to be safe."""
     if "Execute" not in operation:
-        return not operation.startswith(_READS)
+        return not operation.startswith(READ_VERBS)
     member = "TransactStatements" if operation == "ExecuteTransaction" else "Statements"
     entries = [request] if operation == "ExecuteStatement" else request.get(member)
     return not (isinstance(entries, list | tuple) and all(map(_is_select, entries)))

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from ipaddress import ip_address
 from threading import RLock
 from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -18,6 +17,7 @@ from botocore.session import Session
 from partiql.engine.errors import EndpointError, UnknownOperationException
 from partiql.engine.storage.locks import synchronized
 from partiql.remote.rate_limit import WORKERS
+from partiql.wire import is_loopback
 
 RENEW_CREDENTIALS = "Sign in again, as with `aws sso login`, or replace the expired keys."
 
@@ -92,7 +92,7 @@ class Endpoint:
             named = _REGION_IN_HOST.search(host)
             region = named[1] if named else session.get_config_variable("region")
             options |= {"endpoint_url": self.location, "region_name": region or _DEFAULT_REGION}
-        if _is_loopback(host):  # A local server needs no proxy, real keys or metadata service.
+        if is_loopback(host):  # A local server needs no proxy, real keys or metadata service.
             options["config"] = _CONFIG.merge(Config(proxies={}, defaults_mode="legacy"))
             session.get_component("credential_provider").remove("iam-role")
             if not (session.profile or url.username):
@@ -134,10 +134,3 @@ def _split(url: str) -> SplitResult:
     raise EndpointError(
         "A remote database is dynamodb://REGION, http://HOST[:PORT] or https://HOST[:PORT]"
     )
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

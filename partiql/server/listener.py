@@ -20,13 +20,14 @@ from threading import Thread
 from typing import Any, TextIO
 
 from partiql.database import Database
+from partiql.engine.dynamodb.requests import READ_VERBS
 from partiql.engine.errors import BusyError, OutcomeUnknownError
 from partiql.engine.storage.transactions import no_waiting
 from partiql.engine.tables.triggers import postponing_delivery
 from partiql.server.connection import HttpConnection, Limits
-from partiql.server.routes import OriginGuard, Request, Router, is_loopback
+from partiql.server.routes import OriginGuard, Request, Router
 from partiql.server.tenants import Tenants
-from partiql.wire import TARGETS, Reply, encode_error
+from partiql.wire import TARGETS, Reply, encode_error, is_loopback
 
 if sys.platform == "win32":
     from asyncio import run
@@ -51,7 +52,7 @@ def _targets(*prefixes: str) -> frozenset[bytes]:
 _WHOLE_TABLE_WORK = _targets(
     "UpdateTable", "DeleteTable", "CreateBackup", "DeleteBackup", "Restore"
 )
-_READS = _targets("Get", "BatchGet", "TransactGet", "Query", "Scan", "Search", "Describe", "List")
+_READS = _targets(*READ_VERBS)
 
 
 class ExposedAddressError(Exception):

@@ -5,7 +5,6 @@ import re
 import zlib
 from collections.abc import Iterable
 from functools import lru_cache
-from ipaddress import ip_address
 from urllib.parse import unquote
 
 from msgspec import Struct, json
@@ -18,9 +17,8 @@ from partiql.engine.errors import (
     ValidationException,
 )
 from partiql.engine.tables.arns import ACCOUNT, current_address, current_region
-from partiql.server.controls import CONTROLS, control
-from partiql.server.tenants import Tenants
-from partiql.wire import CONTENT_TYPE, Reply, exchange, refusal
+from partiql.server.tenants import CONTROLS, Tenants, control
+from partiql.wire import CONTENT_TYPE, Reply, exchange, is_loopback, refusal
 
 MAX_BODY_BYTES = 16 * 1024 * 1024
 """DynamoDB's own limit. A compressed body must keep to it when unpacked, too."""
@@ -196,13 +194,6 @@ def check_site(text: str) -> str:
     if not _SITE.fullmatch(site):
         raise ValueError(f"{text!r} is not an origin or host name, such as http://localhost:3000")
     return site
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def _host_of(site: str) -> str:

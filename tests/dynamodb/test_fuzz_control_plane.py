@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import partiql
-from partiql.engine.dynamodb.operations.registry import OPERATIONS, method_name, request_shape
+from partiql.engine.dynamodb.operations.registry import method_name, request_shape
+from partiql.engine.dynamodb.requests import OPERATIONS
 from tests.dynamodb.builders import (
     ARN,
     KINESIS,

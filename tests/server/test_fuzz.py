@@ -9,7 +9,8 @@ from random import Random
 import pytest
 
 import partiql
-from partiql.engine.dynamodb.operations.registry import OPERATIONS, request_shape
+from partiql.engine.dynamodb.operations.registry import request_shape
+from partiql.engine.dynamodb.requests import OPERATIONS
 from partiql.engine.values.model import TYPES
 from partiql.server.routes import OriginGuard, Request, Router
 from partiql.server.tenants import Tenants

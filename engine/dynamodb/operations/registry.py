@@ -11,15 +11,13 @@ from importlib import import_module
 
 from msgspec.structs import replace
 
-from partiql.engine.dynamodb.requests import REQUESTS
+from partiql.engine.dynamodb.requests import OPERATIONS, REQUESTS
 from partiql.engine.dynamodb.shapes import RequestShape, check_request
 from partiql.engine.errors import UnknownOperationException
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.values.model import Json
 
 Operation = Callable[[LocalBackend, Json], Json]
-
-OPERATIONS = {name: module for module, shapes in REQUESTS.items() for name in shapes}
 
 
 def method_name(operation: str) -> str:

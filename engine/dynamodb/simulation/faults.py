@@ -11,9 +11,9 @@ from typing import Any
 from msgspec import Struct
 
 from partiql.engine import errors
-from partiql.engine.dynamodb.operations.registry import OPERATIONS
+from partiql.engine.dynamodb.requests import ITEM_OPERATIONS, OPERATIONS
 from partiql.engine.dynamodb.responses import all_or_cancel
-from partiql.engine.dynamodb.simulation.traces import ITEM_OPERATIONS, TRANSACTIONS, Target, Trace
+from partiql.engine.dynamodb.simulation.traces import TRANSACTIONS, Target, Trace
 from partiql.engine.errors import DynamoDBError
 from partiql.engine.storage.keys import encode_key
 from partiql.engine.tables.arns import table_arn

@@ -10,10 +10,11 @@ from threading import RLock
 from typing import Any, TypeVar
 
 from partiql.engine.dynamodb.operations.registry import find_operation
+from partiql.engine.dynamodb.requests import ITEM_OPERATIONS
 from partiql.engine.dynamodb.responses import failure_units
 from partiql.engine.dynamodb.simulation.faults import FailureInjector, PlannedFailure
 from partiql.engine.dynamodb.simulation.simulation import Settings, SimulatedRequest, Simulation
-from partiql.engine.dynamodb.simulation.traces import ITEM_OPERATIONS, Trace
+from partiql.engine.dynamodb.simulation.traces import Trace
 from partiql.engine.errors import (
     BusyError,
     ConditionalCheckFailedException,

@@ -16,10 +16,7 @@ from partiql.grammar.statements import Delete, Insert, Select, Update
 
 BATCHES = {"BatchGetItem", "BatchWriteItem", "BatchExecuteStatement"}
 TRANSACTIONS = {"TransactGetItems", "TransactWriteItems", "ExecuteTransaction"}
-_READS = {"GetItem", "Query", "Scan", "SearchVectors"}
 _WRITES = {"PutItem", "UpdateItem", "DeleteItem", "BatchWriteItem", "TransactWriteItems"}
-ITEM_OPERATIONS = BATCHES | TRANSACTIONS | _READS | _WRITES | {"ExecuteStatement"}
-"""The operations that read or write items. The others are about tables, backups or streams."""
 
 _TABLE_MEMBERS = (
     *("TableName", "TargetTableName", "TableArn", "ResourceArn", "StreamArn", "BackupArn"),
