@@ -36,10 +36,10 @@ class ByHand:
         self.db = sqlite3.connect(path or ":memory:", isolation_level=None)
         if path:
             # Imported late, since a baseline's worker loads this module too, and may lack it.
-            from partiql.engine.storage.sqlite import SETTINGS
+            from partiql.engine.storage.sqlite import PRAGMAS
 
             self.name += ", on file"
-            self.db.executescript(f"PRAGMA journal_mode = WAL; {SETTINGS}")
+            self.db.executescript(f"PRAGMA journal_mode = WAL; {PRAGMAS}")
         # SQLite's manual advises WITHOUT ROWID for small rows only.
         layout = "" if data.padding else "WITHOUT ROWID"
         self.db.execute(f"CREATE TABLE app (pk TEXT, sk TEXT, item, PRIMARY KEY (pk, sk)) {layout}")

@@ -1,6 +1,7 @@
 """Every refusal, as a class per DynamoDB error code."""
 
 from enum import Enum, auto
+from functools import cache
 from typing import Any, Self
 
 from partiql.grammar.nodes import Span
@@ -62,6 +63,9 @@ class DynamoDBError(Exception):
         self.span = self.span or span
         self.hint = self.hint or hint
         return self
+
+    def with_hint(self, hint: str | None) -> Self:
+        return self.at(None, hint)
 
     def because(self, reason: Reason | None) -> Self:
         self.reason = reason
@@ -201,3 +205,13 @@ THROTTLED = (ProvisionedThroughputExceededException, ThrottlingException)
 def refuse(message: str, span: Span, hint: str | None = None) -> ValidationException:
     """The refusal of a statement, for something at a place in it."""
     return ValidationException(message).at(span, hint)
+
+
+@cache
+def error_class(code: str) -> type[DynamoDBError]:
+    """The class of an error code. A code that the engine never raises, such as that of an expired
+    token, gets a new class, so that `error.code` is right."""
+    known = globals().get(code)
+    if isinstance(known, type) and issubclass(known, DynamoDBError):
+        return known
+    return type(code, (DynamoDBError,), {"status": 503 if code == "ServiceUnavailable" else 400})

@@ -28,13 +28,12 @@ from partiql.engine.planner.advice import advice
 from partiql.engine.planner.ddl import kind_of, named_table, written_database
 from partiql.engine.planner.plan import REMOTE_SAMPLE, PreparedStatement
 from partiql.engine.request import FAILURES
-from partiql.engine.storage.records import copy_item, encode_record
+from partiql.engine.storage.records import copy_item
 from partiql.engine.strict import accepted, start_strictly
 from partiql.engine.tables.backend import Stats
 from partiql.engine.tables.capacity import write_charges
-from partiql.engine.tables.writes import evaluate
+from partiql.engine.tables.writes import predict
 from partiql.engine.values.model import Args, Item
-from partiql.engine.values.validation import check_item
 from partiql.grammar import statements as ast
 from partiql.grammar.nodes import walk
 from partiql.grammar.printer import to_sql
@@ -329,8 +328,7 @@ def _changes(run: Execution) -> Iterator[OldAndNew]:
             found = [] if is_new else backend.lookup(table, keys, Stats())
             stored: dict[bytes, Item | None] = {table.encode_item_key(i): i for i in found}
             for write in batch:
-                old = stored.get(write.key)
-                change = evaluate(write, encode_record(*check_item(old)) if old else None)
+                change = predict(write, stored.get(write.key))
                 for charge in write_charges(change):
                     charge.units *= backend.price()
                     stats.charge(charge)

@@ -123,8 +123,8 @@ def _in_order(template: Template, params: Parameters) -> Sequence[Any]:
     values: Mapping[Any, Any] = params if isinstance(params, Mapping) else {}
     for name in (name for name in names if name not in values):
         close = near_miss(name or "", map(str, values))
-        raise ValidationException(f"No value was given for :{name}").at(
-            None, close and f"There is one for {close}."
+        raise ValidationException(f"No value was given for :{name}").with_hint(
+            close and f"There is one for {close}."
         )
     return [values[name] for name in names]
 

@@ -17,7 +17,7 @@ from partiql.grammar import statements as ast
 from partiql.grammar.nodes import NOWHERE, Expr, Node, Path, Span
 from partiql.grammar.syntax_errors import (
     BAD_MEMBER,
-    MAX_DEPTH,
+    MAX_TREE_DEPTH,
     NEEDS_FROM,
     TRAILING,
     ParseError,
@@ -181,7 +181,7 @@ def _sign(token: Token, operand: Expr) -> Expr:
 def _step(base: Expr, step: nodes.Step, written: Expr) -> Expr:
     if not isinstance(base, Path):
         return nodes.Subscript(base, written, span=base.span)
-    if len(base.steps) > MAX_DEPTH:
+    if len(base.steps) > MAX_TREE_DEPTH:
         raise too_deep(base.span)
     return Path(base.name, (*base.steps, step), span=base.span)
 

@@ -38,7 +38,7 @@ class ExpressionSyntaxError(Exception):
         super().__init__(f'Syntax error; token: "{token}", near: "{near}"')
 
 
-def parse(text: str, start: StartRule) -> tuple[Node, ...]:
+def parse_classic(text: str, start: StartRule) -> tuple[Node, ...]:
     """The one tree of a condition, the paths of a projection, or the sections of an update."""
     try:
         return _parser().parse(text, start)  # type: ignore[return-value]

@@ -124,7 +124,7 @@ def _slots(statement: Node) -> list[Slot]:
     """Collect the slots level by level, and refuse a tree too deep for recursive code."""
     slots: list[Slot] = []
     level = [statement]
-    for _ in range(errors.MAX_DEPTH):
+    for _ in range(errors.MAX_TREE_DEPTH):
         slots += [node for node in level if isinstance(node, Slot)]
         level = [child for node in level for child in children(node)]
         if not level:

@@ -18,7 +18,7 @@ MALFORMED = "Statement wasn't well formed, can't be processed: "
 NEEDS_FROM = "Expected FROM after SELECT list"
 TRAILING = "Unexpected token after expression"
 BAD_MEMBER = "Invalid path dot component"
-MAX_DEPTH = 200
+MAX_TREE_DEPTH = 200
 
 _INFIX = {"AND", "OR", "IN", "BETWEEN", "LIKE", "EQUALS", "UNEQUAL", "ORDERING"}
 _INFIX |= {"PLUS", "MINUS", "STAR", "SLASH", "PERCENT", "CONCAT"}

@@ -274,7 +274,7 @@ class Database(Operations):
         `on_write` is as in `sql`. With it, a remote load sends each item by itself.
         """
         checked = items.pairs if isinstance(items, CheckedItems) else map(check_item, items)
-        return self._backend.load(table, checked, replace, on_write)  # type: ignore[call-arg, unused-ignore]
+        return self._backend.load(table, checked, replace, on_write)
 
     def items(self, table: str) -> Iterator[Item]:
         """Every item of a table, in DynamoDB's JSON form, as `load` takes them.

@@ -51,10 +51,10 @@ class Attachments(Generic[D]):
     def remove(self, name: str) -> None:
         if name not in self.databases:
             hint = f"The attached ones are {', '.join(self.databases)}." if self.databases else None
-            raise ValidationException(f"No database is attached as {name}").at(None, hint)
+            raise ValidationException(f"No database is attached as {name}").with_hint(hint)
         if self._backends[name].transactions.has_guest():
             message = f"{name} is a part of an open transaction"
-            raise ValidationException(message).at(None, "COMMIT or ROLLBACK first.")
+            raise ValidationException(message).with_hint("COMMIT or ROLLBACK first.")
         self._remove(name)
 
     def _remove(self, name: str) -> None:
@@ -72,10 +72,10 @@ class Attachments(Generic[D]):
     def _check_free(self, name: str) -> None:
         if not name or name == TEMP:
             hint = f"Choose another name. {TEMP} stands for the temporary tables."
-            raise ValidationException(f"No database can be attached as {name!r}").at(None, hint)
+            raise ValidationException(f"No database can be attached as {name!r}").with_hint(hint)
         if name in self.databases:
             hint = f"Choose another name, or run DETACH {quote_name(name)} first."
-            raise ValidationException(f"A database is already attached as {name}").at(None, hint)
+            raise ValidationException(f"A database is already attached as {name}").with_hint(hint)
 
 
 class Files:

@@ -319,7 +319,7 @@ def _open_output(shell: Shell, path: Path, append: bool, replace: bool, bom: boo
 
 
 @command(".import", completions=Names.FILES, rest="FILE... [TABLE] [OPTION...]")
-def import_files(shell: Shell, line: str) -> None:
+def import_command(shell: Shell, line: str) -> None:
     """Load items or tables from files."""
     from partiql.shell.transfer import run_import
 
@@ -348,10 +348,10 @@ def export_table(shell: Shell, line: str) -> None:
 @command(".dump", _TABLES, completions=Names.TABLES)
 def dump_tables(shell: Shell, tables: list[str]) -> None:
     """Write a script that rebuilds the tables."""
-    from partiql.formats.exporting import dump
+    from partiql.formats.exporting import write_dump
 
     with shell.output.writing() as out:
-        dump(shell.db, out, tables)
+        write_dump(shell.db, out, tables)
 
 
 @command(".save", _FILE, _REPLACE, completions=Names.FILES)
@@ -370,7 +370,7 @@ def save_database(shell: Shell, file: Path, replace: bool) -> None:
 @command(
     ".open", Argument("location", type=expanduser, metavar="DATABASE"), completions=Names.FILES
 )
-def open_database(shell: Shell, location: str) -> None:
+def change_database(shell: Shell, location: str) -> None:
     """Change to another database."""
     _require_no_open_work(shell)
     if loss := shell.at_stake():

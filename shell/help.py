@@ -144,9 +144,9 @@ def help_on(topic: str, commands: Registry) -> list[RenderableType]:
     if function := FUNCTION_HELP.get(name):
         page += [_title(function.signature), _indented(function.help.replace("`", "")), ""]
     if command := commands.get(name) or commands.get(f".{name}"):
-        page += [_title(command.usage), _indented(_described(command)), ""]
         options = [(a.name, a.options["help"]) for a in command.arguments if "help" in a.options]
-        page[-1:-1] = [_pairs(options)] * bool(options)
+        page += [_title(command.usage), _indented(_described(command))]
+        page += [_pairs(options), ""] if options else [""]
     if not page:
         known = {each.lower(): each for each in topics(commands)}
         near = get_close_matches(name, known, n=1, cutoff=0.7)

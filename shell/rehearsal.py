@@ -9,7 +9,7 @@ from partiql.formats.errors import counted
 from partiql.grammar.printer import TYPE_NOUNS
 from partiql.shell.render.changes import change_lines, differences
 from partiql.shell.render.results import units_used
-from partiql.shell.render.terminal import STATUS, Color, Line, key_text, one_line, shorten
+from partiql.shell.render.terminal import STATUS, Color, Line, key_label, one_line, shorten
 
 _SHOWN_CHANGES = 3
 _SHOWN_PATHS = 12
@@ -40,7 +40,7 @@ class Rehearsal:
         """The first changes, then what becomes of each attribute, and the capacity."""
         for old, new in self._first:
             key = self._key(old, new)
-            title, fate = shorten(one_line(key_text(key)), 2 * width), _fate(old, new)
+            title, fate = shorten(one_line(key_label(key)), 2 * width), _fate(old, new)
             remark = "" if fate == "changed" else f"  {fate}" if title else fate
             yield [(title, Color.KEY), (remark, Color.PLAIN)]
             yield from change_lines(key, old, new, width)

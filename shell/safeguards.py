@@ -144,7 +144,7 @@ class Safeguards:
         if kind == "DROP TABLE" and table:
             self.require_old_values(kind)
         target = _target(db, preview)
-        no_undo = "There will be no undo. " * has_undo
+        no_undo = "There will be no undo. " if has_undo else ""
         if preview.writes_items:
             self._review_items(db, preview, no_undo)
         elif kind == "DROP TABLE" and table and self.asks(target):
@@ -201,7 +201,7 @@ class Safeguards:
             verb = "Insert or update" if kind == "INSERT" else _VERBS[kind]
             is_final = count > MAX_UNDO_ITEMS and not self.undo_file
             question = f"{verb} {counted(count, 'item')} in {preview.table}?"
-            self.confirm(target, no_undo * is_final + question)
+            self.confirm(target, no_undo + question if is_final else question)
 
 
 def reaches_remote(db: Database) -> bool:

@@ -13,7 +13,7 @@ from partiql import (
     ResourceNotFoundException,
     TrimmedDataAccessException,
 )
-from partiql.formats.exporting import find_table
+from partiql.formats.exporting import table_schema
 from partiql.grammar.tokens import quote_name
 from partiql.shell.arguments import LOCATIONS, Parser, open_database, positive_number
 from partiql.shell.errors import ShellError
@@ -62,7 +62,7 @@ def _parse(words: Sequence[str]) -> Namespace:
 
 
 def _stream_of(db: Database, table: str) -> str:
-    description = db.describe_table(TableName=find_table(db, table).name)["Table"]
+    description = db.describe_table(TableName=table_schema(db, table).name)["Table"]
     stream = description.get("StreamSpecification", {})
     if not stream.get("StreamEnabled"):
         statement = f"ALTER TABLE {quote_name(table)} SET (stream = 'NEW_AND_OLD_IMAGES');"

@@ -14,11 +14,11 @@ from partiql.formats.copying import TableCopy, Written
 from partiql.formats.datasets import Confirm, has_table
 from partiql.formats.errors import TransferError, counted
 from partiql.formats.exporting import (
-    FORMATS,
+    FILE_FORMATS,
     FORMATS_BY_SUFFIX,
     STDOUT,
-    find_table,
     format_by_name,
+    table_schema,
     write_items,
 )
 from partiql.formats.importing import Imported, User, import_files
@@ -132,12 +132,12 @@ def _export(db: partiql.Database, given: Namespace) -> str:
     if format is None:
         raise UsageError(
             f"the name {given.file} does not end in {', '.join(FORMATS_BY_SUFFIX)}; "
-            f"give --format, one of {', '.join(FORMATS)}"
+            f"give --format, one of {', '.join(FILE_FORMATS)}"
         )
     losses: list[str] = []
     to_stdout = given.file in STDOUT
     with nullcontext() if to_stdout else STATUS, db.snapshot() as frozen:
-        key_names = find_table(frozen, given.table).primary.key_names
+        key_names = table_schema(frozen, given.table).primary.key_names
         count = write_items(
             frozen.items(given.table),
             given.file,
@@ -270,9 +270,9 @@ def _export_parser(command: str, with_database: bool = False) -> Parser:
     add("file", type=expanduser, metavar="FILE", help="may end in .gz or .zst; - for stdout")
     add(
         "--format",
-        choices=FORMATS,
+        choices=FILE_FORMATS,
         metavar="F",
-        help=f"{', '.join(FORMATS)} (default: by the file's name)",
+        help=f"{', '.join(FILE_FORMATS)} (default: by the file's name)",
     )
     parser.add_formula_guard_option()
     add("--bom", action="store_true", help="CSV: start with a byte order mark, for Excel")

@@ -17,7 +17,7 @@ from partiql import ConditionalCheckFailedException, Database, Item, from_python
 from partiql.formats.errors import counted
 from partiql.formats.escapes import escape_json
 from partiql.shell.errors import ShellError
-from partiql.shell.render.terminal import STATUS, abridged, key_text
+from partiql.shell.render.terminal import STATUS, abridged, key_label
 
 MAX_UNDO_ITEMS = 100_000
 
@@ -223,8 +223,9 @@ class Outcome:
         if self.unchanged:
             text += f" ({self.unchanged:,} more needed nothing)"
         if left := self.changed_since:
-            keys = [*map(key_text, left[:_NAMED_ITEMS]), *"…" * (len(left) > _NAMED_ITEMS)]
-            text += f", but not {len(left):,} that changed since: {'; '.join(keys)}"
+            keys = "; ".join(map(key_label, left[:_NAMED_ITEMS]))
+            more = "; …" if len(left) > _NAMED_ITEMS else ""
+            text += f", but not {len(left):,} that changed since: {keys}{more}"
         return text
 
 
@@ -279,7 +280,8 @@ def restore(log: ChangeLog, database_at: Callable[[str | None], Database]) -> Ou
             for one, fate in zip(batch, each(_restore_item, batch), strict=True):
                 outcome.restored += fate == "restored"
                 outcome.unchanged += fate == "unchanged"
-                outcome.changed_since += [one.key] * (fate == "left")
+                if fate == "left":
+                    outcome.changed_since.append(one.key)
                 STATUS.report("restoring", one.table, next(done), len(numbers))
     return outcome
 

@@ -112,19 +112,27 @@ def test_the_engine_knows_no_terminal_and_no_socket():
     assert not used & {"rich", "prompt_toolkit", "socket", "boto3", "botocore"}
 
 
-def type_names_in(path):
-    """Those of the classes, aliases and type variables, without a leading underscore."""
+def names_in(path):
+    """Each type that a file defines, even a private one, and each public function or constant."""
     for node in ast.parse(path.read_text("utf-8")).body:
         target = node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "target", node)
-        name = getattr(target, "id", getattr(target, "name", "")).lstrip("_")
-        if name[:1].isupper() and not name.isupper():
-            yield name
+        name = getattr(target, "id", getattr(target, "name", ""))
+        is_type = name.lstrip("_")[:1].isupper() and not name.isupper()
+        if is_type or (len(name) > 1 and name[0] != "_"):
+            yield name.lstrip("_")
 
 
-def test_a_type_name_means_one_thing():
+SHARED_NAMES = {
+    *("main", "read", "connect", "table", "vertical", "LAYOUTS"),
+    *("execute_statement", "batch_execute_statement", "execute_transaction"),
+}
+"""Several modules give these as one interface: each file format has a `read`, for example."""
+
+
+def test_a_name_means_one_thing():
     homes = defaultdict(set)
     for module, path in SOURCES.items():
-        for name in type_names_in(path):
+        for name in set(names_in(path)) - SHARED_NAMES:
             homes[name].add(module)
     assert homes["Database"] == {"partiql.database"}
     assert {name: modules for name, modules in homes.items() if len(modules) > 1} == {}

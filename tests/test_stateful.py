@@ -428,8 +428,8 @@ class Machine(RuleBasedStateMachine):
 def test_database_agrees_with_dicts(store, tmp_path, monkeypatch):
     monkeypatch.setattr(file, "LOG_BYTES", LOG_BYTES)
     monkeypatch.setattr(file, "_LOG_PATIENCE", 0)
-    small_log = sqlite.SETTINGS.replace(str(sqlite.LOG_BYTES), str(LOG_BYTES))
-    monkeypatch.setattr(sqlite, "SETTINGS", small_log)
+    small_log = sqlite.PRAGMAS.replace(str(sqlite.LOG_BYTES), str(LOG_BYTES))
+    monkeypatch.setattr(sqlite, "PRAGMAS", small_log)
     paths = (tmp_path / f"{n}.db" if store == "file" else None for n in itertools.count())
     with child_processes() as process:
         process.submit(int).result()  # It is forked now, while no file is open.

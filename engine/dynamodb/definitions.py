@@ -12,6 +12,10 @@ from partiql.engine.values.model import Json
 
 GLOBAL, LOCAL = "GlobalSecondaryIndexes", "LocalSecondaryIndexes"
 VECTOR = "VectorIndexes"
+
+INDEX_UPDATES = {GLOBAL: "GlobalSecondaryIndexUpdates", VECTOR: "VectorIndexUpdates"}
+"""The kinds of index that UpdateTable can add and remove, each with its member of the request."""
+
 _FIRST_NOT_HASH = "Invalid KeySchema: The first KeySchemaElement is not a HASH key type"
 
 
@@ -187,6 +191,20 @@ def make_vector_index(description: Json, types: dict[str, str]) -> VectorIndex:
         distance=description["DistanceFunction"],
         search_schema=tuple(KeyAttribute(name, types[name]) for name in _names(elements)),
     )
+
+
+def updated_indexes(request: Json, verb: str) -> list[str]:
+    """The names of the indexes that an UpdateTable is to `Create` or to `Delete`."""
+    try:
+        updates = [each for member in INDEX_UPDATES.values() for each in request.get(member) or ()]
+        return [str(update[verb]["IndexName"]) for update in updates if update.get(verb)]
+    except (AttributeError, LookupError, TypeError):
+        return []  # The operation itself refuses the request, with DynamoDB's message.
+
+
+def online_indexes(description: Json) -> list[Json]:
+    """A table's indexes of the kinds that UpdateTable can add and remove."""
+    return [index for kind in INDEX_UPDATES for index in description.get(kind, ())]
 
 
 def defined_names(definition: Json) -> list[str]:

@@ -181,7 +181,7 @@ def _throughput(stored: Json, now: float) -> Json:
     return description
 
 
-def find_table(backend: LocalBackend, name: str) -> Table:
+def require_table(backend: LocalBackend, name: str) -> Table:
     """The control plane names a missing table in its message, which the data plane does not."""
     try:
         return backend.describe(name)

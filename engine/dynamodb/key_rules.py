@@ -302,4 +302,4 @@ def check_key_values(
 def wrong_key_type(attribute: KeyAttribute) -> ValidationException:
     message = "Key attribute's data type should match its data type in table's schema: Key "
     hint = f"{attribute.name} is a {TYPE_WORDS[attribute.type]}."
-    return ValidationException(message + attribute.name).at(None, hint).because(Reason.KEY_TYPE)
+    return ValidationException(message + attribute.name).with_hint(hint).because(Reason.KEY_TYPE)

@@ -188,14 +188,14 @@ def _echo_list(elements: Any) -> str:
 # The operations on items
 
 FLAG = Shape("Boolean")
-TIMESTAMP = Shape("Timestamp")
+_TIMESTAMP = Shape("Timestamp")
 IGNORED = Shape("Ignored")
 """For a member of a request that is refused whatever the member holds."""
-VALUE = Shape("AttributeValue")
+_VALUE = Shape("AttributeValue")
 """Left to `values/validation.py`, which each operation calls at its own point among its checks."""
-ITEM = map_of(VALUE)
-NAME = text(3, 255, pattern=NAME_PATTERN)
-NAME_OR_ARN = required(replace(NAME, arn_fault=table_arn_fault))
+_ITEM = map_of(_VALUE)
+_NAME = text(3, 255, pattern=NAME_PATTERN)
+NAME_OR_ARN = required(replace(_NAME, arn_fault=table_arn_fault))
 
 # The misprints in the two wordings are AWS's (recorded).
 _NOT_IN_SET = "Failed to satisfy constraint: Member must satisfy enum value set: "
@@ -209,18 +209,18 @@ _COMPARISON = enum(
     *("BEGINS_WITH", "GE", "CONTAINS"),
 )
 _CONDITIONS = map_of(
-    structure(ComparisonOperator=required(_COMPARISON), AttributeValueList=list_of(VALUE))
+    structure(ComparisonOperator=required(_COMPARISON), AttributeValueList=list_of(_VALUE))
 )
 _EXPECTED = structure(
-    Value=VALUE, Exists=FLAG, ComparisonOperator=_COMPARISON, AttributeValueList=list_of(VALUE)
+    Value=_VALUE, Exists=FLAG, ComparisonOperator=_COMPARISON, AttributeValueList=list_of(_VALUE)
 )
 
 _CAPACITY = {"ReturnConsumedCapacity": enum("INDEXES", "TOTAL", "NONE")}
 _METRICS = {"ReturnItemCollectionMetrics": enum("SIZE", "NONE")}
 _ON_FAILURE = {"ReturnValuesOnConditionCheckFailure": enum("ALL_OLD", "NONE")}
-_PLACEHOLDERS = {"ExpressionAttributeNames": map_of(text()), "ExpressionAttributeValues": ITEM}
+_PLACEHOLDERS = {"ExpressionAttributeNames": map_of(text()), "ExpressionAttributeValues": _ITEM}
 _PROJECTED = {"ProjectionExpression": text(), "ExpressionAttributeNames": map_of(text())}
-_KEY = {"Key": required(ITEM)}
+_KEY = {"Key": required(_ITEM)}
 _GET = {"ConsistentRead": FLAG, "AttributesToGet": list_of(text(), 1), **_PROJECTED}
 _ONE_TABLE = {"TableName": NAME_OR_ARN, "ConditionalOperator": _CONDITIONAL_OPERATOR, **_CAPACITY}
 _WRITE = {
@@ -233,13 +233,13 @@ _WRITE = {
     **_PLACEHOLDERS,
 }
 REQUESTS["items"] = {
-    "PutItem": on_items(_put_or_delete_refusal, **_WRITE, Item=required(ITEM)),
+    "PutItem": on_items(_put_or_delete_refusal, **_WRITE, Item=required(_ITEM)),
     "GetItem": on_items(_bad_name_alone, TableName=NAME_OR_ARN, **_CAPACITY, **_KEY, **_GET),
     "UpdateItem": on_items(
         _update_refusal,
         **{"ReturnValues": _RETURN_VALUES} | _WRITE,  # AWS reports this one first (recorded).
         **_KEY,
-        AttributeUpdates=map_of(structure(Value=VALUE, Action=enum("ADD", "PUT", "DELETE"))),
+        AttributeUpdates=map_of(structure(Value=_VALUE, Action=enum("ADD", "PUT", "DELETE"))),
         UpdateExpression=text(),
     ),
     "DeleteItem": on_items(_put_or_delete_refusal, **_WRITE, **_KEY),
@@ -248,10 +248,10 @@ REQUESTS["items"] = {
 _PAGE = {
     **_ONE_TABLE,
     "Select": enum("SPECIFIC_ATTRIBUTES", "COUNT", "ALL_ATTRIBUTES", "ALL_PROJECTED_ATTRIBUTES"),
-    "IndexName": NAME,
+    "IndexName": _NAME,
     "Limit": integer(1, terse=True),
     "ConsistentRead": FLAG,
-    "ExclusiveStartKey": ITEM,
+    "ExclusiveStartKey": _ITEM,
     "AttributesToGet": list_of(text(), 1, terse=True),
     "FilterExpression": text(),
     **_PROJECTED,
@@ -277,8 +277,8 @@ REQUESTS["queries"] = {
 _SEARCH_VECTORS = on_items(
     _capacity_without_prefix,
     TableName=NAME_OR_ARN,
-    IndexName=required(NAME),
-    SearchVector=required(list_of(VALUE, 1, limits.MAX_DIMENSIONS)),
+    IndexName=required(_NAME),
+    SearchVector=required(list_of(_VALUE, 1, limits.MAX_DIMENSIONS)),
     TopK=required(integer(1)),
     **_CAPACITY,
     SearchConditionExpression=text(),
@@ -289,7 +289,7 @@ REQUESTS["vectors"] = {"SearchVectors": _SEARCH_VECTORS}
 
 _STATEMENT = {
     "Statement": required(text(1, limits.MAX_STATEMENT_LENGTH)),
-    "Parameters": list_of(VALUE, 1),
+    "Parameters": list_of(_VALUE, 1),
 }
 EXECUTE_STATEMENT = on_items(
     **_STATEMENT,
@@ -306,9 +306,9 @@ def _by_table(entry: Shape, most: int) -> Shape:
     return required(map_of(entry, 1, most, terse=True, keys=NAME_OR_ARN))
 
 
-_KEYS = required(list_of(ITEM, 1, limits.MAX_BATCH_GETS, terse=True))
+_KEYS = required(list_of(_ITEM, 1, limits.MAX_BATCH_GETS, terse=True))
 _PUT_OR_DELETE = structure(
-    PutRequest=structure(Item=required(ITEM)), DeleteRequest=structure(**_KEY)
+    PutRequest=structure(Item=required(_ITEM)), DeleteRequest=structure(**_KEY)
 )
 _BATCH_WRITES = list_of(_PUT_OR_DELETE, 1, limits.MAX_BATCH_WRITES, terse=True)
 _BATCH_STATEMENT = structure(**_STATEMENT, ConsistentRead=FLAG, **_ON_FAILURE)
@@ -344,7 +344,7 @@ _WRITE_ACTIONS = {
     "ConditionCheck": structure(
         **_KEYED, **_CONDITIONAL | {"ConditionExpression": required(text())}
     ),
-    "Put": structure(TableName=_IN_THIS_REGION, Item=required(ITEM), **_CONDITIONAL),
+    "Put": structure(TableName=_IN_THIS_REGION, Item=required(_ITEM), **_CONDITIONAL),
     "Delete": structure(**_KEYED, **_CONDITIONAL),
     "Update": structure(**_KEYED, UpdateExpression=required(text()), **_CONDITIONAL),
 }
@@ -369,8 +369,8 @@ REQUESTS["transactions"] = {
 # The operations on tables
 
 TABLE_CLASSES = ("STANDARD", "STANDARD_INFREQUENT_ACCESS")
-_TABLE = {"TableName": required(NAME)}
-_INDEX = {"IndexName": required(NAME)}
+_TABLE = {"TableName": required(_NAME)}
+_INDEX = {"IndexName": required(_NAME)}
 _ATTRIBUTE = {"AttributeName": required(text(1, 255))}
 _DEFINITIONS = list_of(structure(**_ATTRIBUTE, AttributeType=required(enum("B", "N", "S"))))
 _KEY_ELEMENT = structure(
@@ -483,7 +483,7 @@ CREATE_TABLE = writes(
 REQUESTS["tables"] = {
     "CreateTable": CREATE_TABLE,
     "DescribeTable": reads(_absent_name_alone, TableName=_UTF16_NAME),
-    "ListTables": reads(Limit=integer(1, 100), ExclusiveStartTableName=NAME),
+    "ListTables": reads(Limit=integer(1, 100), ExclusiveStartTableName=_NAME),
     "DeleteTable": writes(_absent_name_alone, TableName=_UTF16_NAME),
     "UpdateTable": writes(
         _absent_name_alone,
@@ -520,7 +520,7 @@ _ARN = required(_OPTIONAL_ARN)
 _SHARD_ID = text(28, 65)
 _STARTS = ("TRIM_HORIZON", "LATEST", "AT_SEQUENCE_NUMBER", "AFTER_SEQUENCE_NUMBER", "AT_TIMESTAMP")
 REQUESTS["streams"] = {
-    "ListStreams": reads(TableName=NAME, Limit=integer(1), ExclusiveStartStreamArn=_OPTIONAL_ARN),
+    "ListStreams": reads(TableName=_NAME, Limit=integer(1), ExclusiveStartStreamArn=_OPTIONAL_ARN),
     "DescribeStream": reads(
         StreamArn=_ARN,
         Limit=integer(1),
@@ -532,7 +532,7 @@ REQUESTS["streams"] = {
         ShardId=required(_SHARD_ID),
         ShardIteratorType=required(enum(*_STARTS)),
         SequenceNumber=text(21, 40),
-        Timestamp=TIMESTAMP,
+        Timestamp=_TIMESTAMP,
     ),
     "GetRecords": reads(ShardIterator=required(text(1, 2048)), Limit=integer(1)),
 }
@@ -548,7 +548,7 @@ RESTORE_OVERRIDES = {
 }
 """Each member of a restore, with the member of CreateTable that it stands for."""
 _RESTORE = {
-    "TargetTableName": required(NAME),
+    "TargetTableName": required(_NAME),
     **{override: CREATE_TABLE.members[member] for override, member in RESTORE_OVERRIDES.items()},
 }
 MAX_RECOVERY_DAYS = 35
@@ -556,14 +556,14 @@ _RECOVERY = structure(
     PointInTimeRecoveryEnabled=required(FLAG), RecoveryPeriodInDays=integer(1, MAX_RECOVERY_DAYS)
 )
 REQUESTS["backups"] = {
-    "CreateBackup": writes(**_TABLE, BackupName=required(NAME)),
+    "CreateBackup": writes(**_TABLE, BackupName=required(_NAME)),
     "DescribeBackup": reads(BackupArn=_ARN),
     "DeleteBackup": writes(BackupArn=_ARN),
     "ListBackups": reads(
-        TableName=NAME,
+        TableName=_NAME,
         Limit=integer(1, 100),
-        TimeRangeLowerBound=TIMESTAMP,
-        TimeRangeUpperBound=TIMESTAMP,
+        TimeRangeLowerBound=_TIMESTAMP,
+        TimeRangeUpperBound=_TIMESTAMP,
         ExclusiveStartBackupArn=_OPTIONAL_ARN,
         BackupType=enum("USER", "SYSTEM", "AWS_BACKUP", "ALL"),
     ),
@@ -574,27 +574,27 @@ REQUESTS["backups"] = {
     ),
     "RestoreTableToPointInTime": writes(
         SourceTableArn=text(1, 1024),
-        SourceTableName=NAME,
+        SourceTableName=_NAME,
         UseLatestRestorableTime=FLAG,
-        RestoreDateTime=TIMESTAMP,
+        RestoreDateTime=_TIMESTAMP,
         **_RESTORE,
     ),
 }
 
 _KINESIS = structure(ApproximateCreationDateTimePrecision=enum("MILLISECOND", "MICROSECOND"))
 _SWITCH_KINESIS = writes(**_TABLE, StreamArn=_ARN, EnableKinesisStreamingConfiguration=_KINESIS)
-_GLOBAL_TABLE = {"GlobalTableName": required(NAME)}
+_GLOBAL_TABLE = {"GlobalTableName": required(_NAME)}
 _NEEDS_S3 = RequestShape("Ignored")
 _hex_token = partial(text, most=1024, pattern=re.compile("([0-9a-f]{16})+"))
 REQUESTS["inert"] = {
     "UpdateContributorInsights": writes(
         **_TABLE,
-        IndexName=NAME,
+        IndexName=_NAME,
         ContributorInsightsAction=required(enum("ENABLE", "DISABLE")),
         ContributorInsightsMode=enum("ACCESSED_AND_THROTTLED_KEYS", "THROTTLED_KEYS"),
     ),
-    "DescribeContributorInsights": reads(**_TABLE, IndexName=NAME),
-    "ListContributorInsights": reads(TableName=NAME, NextToken=text(), MaxResults=integer(0, 100)),
+    "DescribeContributorInsights": reads(**_TABLE, IndexName=_NAME),
+    "ListContributorInsights": reads(TableName=_NAME, NextToken=text(), MaxResults=integer(0, 100)),
     "EnableKinesisStreamingDestination": _SWITCH_KINESIS,
     "UpdateKinesisStreamingDestination": writes(
         **_TABLE, StreamArn=_ARN, UpdateKinesisStreamingConfiguration=_KINESIS
@@ -607,7 +607,7 @@ REQUESTS["inert"] = {
     "DescribeGlobalTable": reads(**_GLOBAL_TABLE),
     "UpdateGlobalTable": reads(**_GLOBAL_TABLE, ReplicaUpdates=required(list_of(_REGION_UPDATE))),
     "ListGlobalTables": reads(
-        ExclusiveStartGlobalTableName=NAME, Limit=integer(1), RegionName=text()
+        ExclusiveStartGlobalTableName=_NAME, Limit=integer(1), RegionName=text()
     ),
     "DescribeGlobalTableSettings": reads(**_GLOBAL_TABLE),
     "UpdateGlobalTableSettings": reads(

@@ -12,7 +12,7 @@ from itertools import accumulate, chain, compress, groupby, islice, repeat
 from operator import itemgetter
 from typing import Any
 
-from partiql.engine.executor.operators import Batches, Operator, listed, located
+from partiql.engine.executor.operators import Batches, Operator, exprs_text, located
 from partiql.engine.executor.run import Run
 from partiql.engine.executor.sort import Sorter, SortTerm, sorted_rows
 from partiql.engine.executor.spill import (
@@ -257,8 +257,8 @@ class Aggregate(Operator):
         return {n: [(*[None] * len(self.keys), n)] for n, own in enumerate(self.sets) if not own}
 
     def explain(self, args: Args) -> list[str]:
-        lines = [f"Aggregate {listed(self.calls, args)}".strip()]
+        lines = [f"Aggregate {exprs_text(self.calls, args)}".strip()]
         if self.sets is not None:
-            sets = (f"({listed((self.keys[n] for n in sorted(s)), args)})" for s in self.sets)
+            sets = (f"({exprs_text((self.keys[n] for n in sorted(s)), args)})" for s in self.sets)
             return [*lines, f"grouping sets: {', '.join(sets)}"]
-        return lines + [f"group by: {listed(self.keys, args)}"] * bool(self.keys)
+        return [*lines, f"group by: {exprs_text(self.keys, args)}"] if self.keys else lines

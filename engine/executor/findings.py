@@ -33,10 +33,15 @@ class SlipCount(Struct):
         """Unless the count is complete, it speaks only of the first item."""
         slip, count = self.first, self.kinds.total()
         operand, whole = (to_sql(expr, args)[:_SHOWN] for expr in (slip.operand, slip.node))
-        where = f" in {count:,} items, such as" if count > 1 else " in 1 item:"
-        where = where if is_complete else " in the item with"
-        where = f"{where} {self.item}" if self.item else f" in {count:,} rows" * (count > 1)
-        where = where if fields_in(slip.operand) or attribute_names(slip.operand) else ""
+        if not (fields_in(slip.operand) or attribute_names(slip.operand)):
+            where = ""
+        elif not self.item:
+            where = f" in {count:,} rows" if count > 1 else ""
+        elif not is_complete:
+            where = f" in the item with {self.item}"
+        else:
+            where = f" in {count:,} items, such as" if count > 1 else " in 1 item:"
+            where += f" {self.item}"
         hint = _EPOCH_HINT * (type(slip.value) is str and Call("now", ()) in walk(slip.node))
         message = f"{operand} is {' or '.join(self.kinds)}{where}, but {whole} needs {slip.needed}."
         return message + hint

@@ -124,11 +124,15 @@ class Unnest(Pairing, kw_only=True):
         return self._described(title, args)
 
 
-def _unnested(value: Any) -> Iterable[Row]:
+def unnested_members(value: Any) -> list[Any]:
     """Any value but a list or a set counts as one member, and NULL as none."""
     if (members := members_of(value)) is None:
-        members = [] if is_unknown(value) else [value]
-    return enumerate(members)
+        return [] if is_unknown(value) else [value]
+    return members
+
+
+def _unnested(value: Any) -> Iterable[Row]:
+    return enumerate(unnested_members(value))
 
 
 def _unpivoted(value: Any) -> Iterable[Row]:

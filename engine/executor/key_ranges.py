@@ -174,7 +174,7 @@ class KeyFinder:
         if prod(map(len, fixed)) > max(_MAX_COMBINATIONS, 0, *map(len, fixed)):
             raise ValidationException(
                 f"The IN lists on the key combine into over {_MAX_COMBINATIONS:,} keys"
-            ).at(None, "To make the second list a filter, write coalesce(sk) IN (...).")
+            ).with_hint("To make the second list a filter, write coalesce(sk) IN (...).")
         return ((equal, tests) for equal in product(*fixed) for tests in alternatives)
 
     def _resolve(

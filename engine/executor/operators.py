@@ -121,7 +121,7 @@ def _projection(exprs: list[Expr], layout: list[Field]) -> Callable[[Batches, Ru
     return in_pieces
 
 
-def listed(exprs: Iterable[Node], args: Args) -> str:
+def exprs_text(exprs: Iterable[Node], args: Args) -> str:
     return ", ".join(to_sql(expr, args) for expr in exprs)
 
 
@@ -253,7 +253,7 @@ class Extend(Operator):
 
     def explain(self, args: Args) -> list[str]:
         computed = [field.definitions[0] for field in self.added if not field.path]
-        return [f"Compute {listed(computed, args)}"] if computed else []
+        return [f"Compute {exprs_text(computed, args)}"] if computed else []
 
 
 class Audit(Operator):

@@ -96,8 +96,7 @@ class SourceRead:
     def needs_fetch(self) -> bool:
         """Whether the statement uses an attribute that the index it names does not hold."""
         table, index = self.source.table, self.source.index
-        guarded = [guard.field for guard in self.guards]
-        names = [str(path[0]) for path, f in self.attributes.items() if path and f not in guarded]
+        names = [str(path[0]) for path in self.attributes if path]
         return bool(table and index and not self.keeps_to_index and table.unprojected(index, names))
 
     def field(self, path: Steps) -> Field:

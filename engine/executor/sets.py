@@ -9,7 +9,7 @@ from operator import not_
 from typing import Any
 
 from partiql.engine.errors import ValidationException
-from partiql.engine.executor.operators import Batches, Operator, listed
+from partiql.engine.executor.operators import Batches, Operator, exprs_text
 from partiql.engine.executor.run import Run
 from partiql.engine.executor.spill import Spool, Tally, footprint
 from partiql.engine.expressions.analysis import as_key
@@ -58,7 +58,9 @@ class Distinct(Operator):
 
     def explain(self, args: Args) -> list[str]:
         return [
-            self.title if self.title == "Distinct" else f"{self.title} {listed(self.keys, args)}"
+            self.title
+            if self.title == "Distinct"
+            else f"{self.title} {exprs_text(self.keys, args)}"
         ]
 
 

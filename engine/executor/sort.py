@@ -10,7 +10,13 @@ from itertools import chain, islice
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from partiql.engine.executor.operators import Batches, Operator, compile_count, in_batches, listed
+from partiql.engine.executor.operators import (
+    Batches,
+    Operator,
+    compile_count,
+    exprs_text,
+    in_batches,
+)
 from partiql.engine.executor.run import Run
 from partiql.engine.executor.spill import (
     BATCH,
@@ -172,7 +178,7 @@ class Sort(Operator):
         yield from sorter.batches()
 
     def explain(self, args: Args) -> list[str]:
-        return [f"{type(self).__name__} {listed(self.terms, args)}"]
+        return [f"{type(self).__name__} {exprs_text(self.terms, args)}"]
 
 
 class TopN(Sort):

@@ -258,9 +258,9 @@ class _Attributes:
         key = self._is_grouped and identity(value)
         if key not in self._groups:
             if len(self._groups) == MAX_GROUPS:
-                raise ValidationException(f"SUMMARIZE makes at most {MAX_GROUPS:,} groups").at(
-                    None, "Use an expression with fewer values after BY, or use GROUP BY."
-                )
+                raise ValidationException(
+                    f"SUMMARIZE makes at most {MAX_GROUPS:,} groups"
+                ).with_hint("Use an expression with fewer values after BY, or use GROUP BY.")
             self._groups[key] = _GroupSummary(value)
         return self._groups[key]
 

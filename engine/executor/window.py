@@ -9,7 +9,7 @@ from operator import add
 from typing import Any
 
 from partiql.engine.errors import DynamoDBError
-from partiql.engine.executor.operators import Batches, Operator, listed
+from partiql.engine.executor.operators import Batches, Operator, exprs_text
 from partiql.engine.executor.run import Run
 from partiql.engine.executor.sort import Sorter, sort_terms
 from partiql.engine.executor.spill import BATCH, Spool, footprint
@@ -37,7 +37,9 @@ class _WindowCall:
         self._call = call
         self._function = windows.window_function(call.name, call.ignore_nulls)
         self._is_timed = call.distinct and any(map(may_be_time, call.arguments))
-        operands = [*call.arguments] or [nodes.Constant(TRUE)] * (call.name == "count")
+        operands = [*call.arguments]
+        if call.name == "count" and not operands:  # COUNT(*) counts a constant.
+            operands = [nodes.Constant(TRUE)]
         if test := call.filter:  # An argument may fail on the rows that the filter leaves out.
             operands = [*(nodes.Case(None, (test,), (e,), None) for e in operands), test]
         self._operands = [compile_column(expr, layout) for expr in operands]
@@ -142,4 +144,4 @@ class WindowAggregate(Operator):
             yield held
 
     def explain(self, args: Args) -> list[str]:
-        return [f"Window {listed(self.calls, args)}"]
+        return [f"Window {exprs_text(self.calls, args)}"]

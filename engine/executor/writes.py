@@ -334,7 +334,7 @@ class Merge(InsertItems):
         if self.assignments.shown:
             key = key_text(self.target.table.key_of(item))
             error = ValidationException(f"Nothing was changed: the statement gives {key} twice")
-            raise error.at(None, "Keep one row for each key, as with DISTINCT ON.")
+            raise error.with_hint("Keep one row for each key, as with DISTINCT ON.")
         return False
 
     def _decided(self, proposed: dict[bytes, Choice], stored: list[Item], run: Run) -> list[Choice]:
@@ -403,7 +403,7 @@ class WriteMany(_UpdateOrDelete):
                 raise ValidationException(
                     f"Nothing was changed. No condition ties {alias} to {self.target.table.name}, "
                     "and it has several rows"
-                ).at(None, "Compare an attribute of each in WHERE, or test it with EXISTS.")
+                ).with_hint("Compare an attribute of each in WHERE, or test it with EXISTS.")
         limit = compile_count("LIMIT", self.limit.value)(run)
         batches = self.matches(run, limit)
         matches = chain.from_iterable(self._each_once(batches, run) if self.is_joined else batches)
@@ -430,8 +430,9 @@ class WriteMany(_UpdateOrDelete):
                     raise ValidationException(
                         f"Nothing was changed: the item with {key_text(table.key_of(one[0]))} "
                         "matches several rows, which give it different values"
-                    ).at(None, "Keep one row for each item, as with DISTINCT ON or GROUP BY.")
-                kept += [one] * is_first
+                    ).with_hint("Keep one row for each item, as with DISTINCT ON or GROUP BY.")
+                if is_first:
+                    kept.append(one)
             yield kept
 
     def write_of(self, chosen: Choice, run: Run) -> tuple[Write, Item | None]:
@@ -564,8 +565,8 @@ class CreateAndFill(Operator):
             firsts = seen.add_new([insert.write_of(one, run)[0].key for one in batch])
             if not all(firsts):
                 key = key_text(table.key_of(batch[firsts.index(False)][0]))
-                raise ValidationException(f"Nothing was created: two rows have {key}").at(
-                    None, "Choose a key that is unique: CREATE TABLE t PRIMARY KEY (a, b) AS ..."
+                raise ValidationException(f"Nothing was created: two rows have {key}").with_hint(
+                    "Choose a key that is unique: CREATE TABLE t PRIMARY KEY (a, b) AS ..."
                 )
         return insert, chosen, new
 

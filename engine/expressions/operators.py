@@ -283,7 +283,7 @@ def _calculate_times(symbol: str, left: Any, right: Any) -> Any:
             return between.days
         return Interval(0, between // times.MICROSECOND)
     hint = "Add an INTERVAL, or measure with date_diff('second', earlier, later)."
-    raise ValidationException(f"{symbol} on a time needs a unit").at(None, hint)
+    raise ValidationException(f"{symbol} on a time needs a unit").with_hint(hint)
 
 
 def signed(symbol: str, value: Any) -> Any:
@@ -396,7 +396,7 @@ def cast(type_name: str, sizes: Sequence[int], value: Any) -> Any:
             shown, hint = number_text(value)[:40], error.hint
         elif type(value) in (list, dict) and TYPE_NAMES[type_name] == "S":
             hint = "Use to_json."
-        raise ValidationException(f"Cannot cast {shown} to {type_name}").at(None, hint) from None
+        raise ValidationException(f"Cannot cast {shown} to {type_name}").with_hint(hint) from None
     if sizes and type_name in ("DECIMAL", "DEC", "NUMERIC", "NUMBER"):
         return _fit_decimal(converted, *sizes[:2])
     return converted

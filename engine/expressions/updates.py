@@ -13,7 +13,7 @@ from partiql.engine.limits import MAX_DIGITS
 from partiql.engine.values.model import SET_TYPES, Args, Item, Value, type_of
 from partiql.engine.values.numbers import EXACT, OVERFLOW, check_number, number_text
 from partiql.engine.values.plain import MISSING, dump
-from partiql.engine.values.validation import make_set
+from partiql.engine.values.validation import sorted_set
 from partiql.grammar.nodes import Action, Arithmetic, Call, Expr, Path
 from partiql.grammar.printer import to_sql
 
@@ -96,7 +96,7 @@ def _adjusted(current: Value | None, verb: str, value: Value) -> Value | None:
         raise ValidationException(BAD_OPERAND).because(Reason.OPERAND_TYPE)
     combine = set.union if verb == "ADD" else set.difference
     members = combine(set(current[tag]), value[tag])
-    return make_set(tag, members) if members else None
+    return sorted_set(tag, members) if members else None
 
 
 def compile_operand(expr: Expr) -> Callable[[Item, Args], Value]:

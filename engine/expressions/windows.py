@@ -198,7 +198,7 @@ def _range_edges(partition: Partition, offset: Any, sign: int, is_end: bool) -> 
     for row in range(length):
         if row and own_place(row - 1) > own_place(row):
             hint = "ORDER BY CAST(x AS TIMESTAMP)."
-            raise ValidationException("These times do not sort as their text does").at(None, hint)
+            raise ValidationException("These times do not sort as their text does").with_hint(hint)
         target = place(row, sign * direction)
         while edge < length and is_before(own_place(edge), target):
             edge += 1
@@ -274,7 +274,7 @@ def _aggregate(aggregate: AggregateFunction, partition: Partition) -> Iterator[A
                 raise ValidationException(
                     f"{aggregate.names[0]} goes through over {MAX_WINDOW_WORK:,} values "
                     "in the frames of one partition"
-                ).at(None, "Use a narrower frame, or PARTITION BY.")
+                ).with_hint("Use a narrower frame, or PARTITION BY.")
             result = state.result()
         yield result
 

@@ -12,7 +12,7 @@ from partiql.engine.executor.scan import Scan
 from partiql.engine.expressions.analysis import constant
 from partiql.engine.planner.access_paths import Candidate, best_of
 from partiql.engine.tables.schema import TYPE_WORDS, Index, KeyAttribute
-from partiql.engine.values.model import Args, Item, members_of, type_of
+from partiql.engine.values.model import Args, Item, type_of, wire_members
 from partiql.grammar.nodes import Expr, attribute_names
 from partiql.grammar.tokens import quote_name
 
@@ -115,7 +115,7 @@ def _typed_attributes(condition: Expr, args: Args) -> Iterator[KeyAttribute]:
         operator, expr = found.tests[0]
         value = constant(expr, args)
         if operator == "in":
-            value = next(iter(members_of(value) or ()), None)
+            value = next(iter(wire_members(value) or ()), None)
         if value and (tag := type_of(value)) in TYPE_WORDS and value[tag]:
             types[found.name] = tag
     return (KeyAttribute(name, tag) for name, tag in types.items())

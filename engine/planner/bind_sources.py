@@ -258,7 +258,7 @@ class SourceBinder:
         location = unquote(literal.text)
         is_name = not options and location.isidentifier() and location in run.backend.table_names()
         if is_name or run.workspace.outside is None:
-            hint = "To read a file, open the database with connect(files=True). " * (not is_name)
+            hint = "" if is_name else "To read a file, open the database with connect(files=True). "
             hint += "A table's name takes double quotes, or none."
             raise refuse("Unexpected from source", literal.span, hint)
         stem = location.replace("\\", "/").rstrip("/").rpartition("/")[2].partition(".")[0]

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from partiql.engine.dynamodb.key_rules import keyed_branches
 from partiql.engine.errors import refuse
 from partiql.engine.executor import sets
-from partiql.engine.executor.joins import Unnest
+from partiql.engine.executor.joins import Unnest, unnested_members
 from partiql.engine.executor.operators import Audit, Filter, Limit, Operator, ValuesScan
 from partiql.engine.executor.sort import Sort
 from partiql.engine.executor.stars import SelectItem
@@ -34,7 +34,6 @@ from partiql.engine.expressions.bound import (
     computed,
     fields_in,
 )
-from partiql.engine.expressions.operators import is_unknown, members_of
 from partiql.engine.planner.bind_expressions import ExpressionBinder, Unnested, has_set_call
 from partiql.engine.planner.bind_sources import CommonTables, SourceBinder
 from partiql.engine.planner.checks import Checks
@@ -478,16 +477,7 @@ class _Zipped(Applied, frozen=True):
         return nodes.ListExpr(self.operands)
 
     def function(self) -> Callable[..., Any]:
-        def members(value: Any) -> list[Any]:
-            return (
-                []
-                if is_unknown(value)
-                else own
-                if (own := members_of(value)) is not None
-                else [value]
-            )
-
-        return lambda run, *lists: list(map(list, zip_longest(*map(members, lists))))
+        return lambda run, *lists: list(map(list, zip_longest(*map(unnested_members, lists))))
 
 
 def _unnested(plan: Operator, rest: _Clauses) -> Operator:

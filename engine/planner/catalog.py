@@ -10,6 +10,7 @@ from partiql.engine.errors import AccessDeniedException, ResourceNotFoundExcepti
 from partiql.engine.executor.run import MAIN, TEMP, Run, Workspace
 from partiql.engine.executor.sources import TableSource
 from partiql.engine.tables.backend import Backend
+from partiql.engine.tables.schema import NOT_FOUND
 from partiql.grammar.nodes import Expr, Path, Span
 from partiql.grammar.tokens import quote_name
 
@@ -32,7 +33,7 @@ def qualified(run: Run, name: Path) -> tuple[str, Path]:
     """Splits `prod.orders` into the attached database and the rest. Other names are in MAIN."""
     if not (name.name in run.workspace.attached and name.steps and isinstance(name.steps[0], str)):
         return MAIN, name
-    if name.name in temporary_names(run.workspace) or has_table(run.backend, name.name):
+    if name.name in temporary_names(run.workspace) or lists_table(run.backend, name.name):
         # The user never attached `temp`, so a table of theirs with that name wins.
         if name.name == TEMP:
             return MAIN, name
@@ -41,7 +42,7 @@ def qualified(run: Run, name: Path) -> tuple[str, Path]:
     return name.name, Path(name.steps[0], name.steps[1:], span=name.span)
 
 
-def has_table(backend: Backend, name: str) -> bool:
+def lists_table(backend: Backend, name: str) -> bool:
     """Also false if the AWS role may not list the tables."""
     with suppress(AccessDeniedException):
         return name in backend.table_names()
@@ -54,7 +55,7 @@ def table_source(
     """The table that has this name, and the index if one is named."""
     if database == TEMP and name not in (names := temporary_names(run.workspace)):
         hint = f"There is no temporary table {name}{', only ' * bool(names)}{', '.join(names)}."
-        raise ResourceNotFoundException("Requested resource not found").at(span, hint)
+        raise ResourceNotFoundException(NOT_FOUND).at(span, hint)
     source = TableSource(database, find_table(run.backend_of(database), name, span, index))
     if index and (vector_index := source.table.vector_index(index)):
         source.vector_index = vector_index

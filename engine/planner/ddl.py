@@ -8,13 +8,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from partiql.engine.dynamodb.definitions import VECTOR, key_types, table_from_description
+from partiql.engine.dynamodb.definitions import (
+    GLOBAL,
+    INDEX_UPDATES,
+    VECTOR,
+    key_types,
+    table_from_description,
+)
 from partiql.engine.dynamodb.operations.registry import find_operation
 from partiql.engine.dynamodb.partiql.dialect import table_and_index
 from partiql.engine.dynamodb.partiql.plans import find_index
@@ -102,15 +108,14 @@ def _change(run: Run, statement: ast.Definition) -> None:
         case ast.AlterTable(name, settings):
             _alter_table(*_changed_table(run, name), settings)
         case ast.DropTable(name, if_exists):
-            with suppress(*[ResourceNotFoundException] * if_exists):
+            with suppress(ResourceNotFoundException) if if_exists else nullcontext():
                 backend, table = _changed_table(run, name)
                 backend.define("DeleteTable", {"TableName": table.name})
         case ast.DropIndex(name, index, if_exists):
             backend, table = _changed_table(run, name)
-            if table.vector_index(index):
-                _update_indexes(backend, table, "Vector", {"Delete": {"IndexName": index}})
-            elif table.index(index):
-                _update_indexes(backend, table, "GlobalSecondary", {"Delete": {"IndexName": index}})
+            if table.vector_index(index) or table.index(index):
+                kind = GLOBAL if table.index(index) else VECTOR
+                _update_indexes(backend, table, kind, {"Delete": {"IndexName": index}})
             elif not if_exists:
                 find_index(table, index, statement.span)  # This raises the error, with a hint.
         case ast.CreateView():
@@ -146,7 +151,7 @@ def _all_names(run: Run) -> Iterator[str]:
 
 
 def _is_table(run: Run, name: str) -> bool:
-    return name in catalog.temporary_names(run.workspace) or catalog.has_table(run.backend, name)
+    return name in catalog.temporary_names(run.workspace) or catalog.lists_table(run.backend, name)
 
 
 def _create_view(run: Run, view: ast.CreateView) -> None:
@@ -249,7 +254,7 @@ def _set_time_to_live(backend: Backend, table: Table, attribute: str | None) -> 
             turn(True, attribute)
         except DynamoDBError as error:
             hint = "The time to live is now off. AWS allows one change an hour: repeat this later."
-            raise error.at(None, hint if old else None) from None
+            raise error.with_hint(hint if old else None) from None
 
 
 def _set_stream(backend: Backend, table: Table, view: str | None) -> None:
@@ -349,7 +354,7 @@ def _create_index(backend: Backend, table: Table, statement: ast.CreateIndex) ->
     definitions = _definitions(list(key.attributes), key_types(table))
     update = {"Create": (index := _index(key))}
     if key.kind == "VECTOR":
-        _update_indexes(backend, table, "Vector", update, AttributeDefinitions=definitions)
+        _update_indexes(backend, table, VECTOR, update, AttributeDefinitions=definitions)
         return
     # A provisioned table's index needs a throughput, so it gets the table's.
     units = backend.call("DescribeTable", {"TableName": table.name})["Table"]
@@ -357,13 +362,13 @@ def _create_index(backend: Backend, table: Table, statement: ast.CreateIndex) ->
     if units.get("ReadCapacityUnits"):
         names = ("ReadCapacityUnits", "WriteCapacityUnits")
         index["ProvisionedThroughput"] = {name: units[name] for name in names}
-    _update_indexes(backend, table, "GlobalSecondary", update, AttributeDefinitions=definitions)
+    _update_indexes(backend, table, GLOBAL, update, AttributeDefinitions=definitions)
 
 
 def _update_indexes(
     backend: Backend, table: Table, kind: str, update: Json, **more: object
 ) -> None:
-    request = {"TableName": table.name, f"{kind}IndexUpdates": [update], **more}
+    request = {"TableName": table.name, INDEX_UPDATES[kind]: [update], **more}
     backend.define("UpdateTable", request)
 
 

@@ -124,4 +124,4 @@ def _not_a_search(index: VectorIndex) -> ValidationException:
     order = f"{function}({quote_name(index.attribute)}, ?){' DESC' * descending}"
     hint = f"Read it alone, with ORDER BY {order} and a LIMIT."
     hint += f" {_needs_partition(index)}." if index.partition else ""
-    return ValidationException("Scan operation not supported on this index type").at(None, hint)
+    return ValidationException("Scan operation not supported on this index type").with_hint(hint)

@@ -114,7 +114,7 @@ class PreparedStatement:
         if isinstance(row, Decode) and isinstance(row.stored, ColumnRef) and not query.is_value:
             form, row = ITEM, row.stored  # It is decoded once, in the form that the caller wants.
         self.shape = RowShape(form, (), True, keys, headings)
-        return Project(query.plan, [row], ["*"] * (not query.is_value))
+        return Project(query.plan, [row], [] if query.is_value else ["*"])
 
     def _write(self, statement: Node, binder: WriteBinder) -> Operator:
         writer = binder.writer(statement)

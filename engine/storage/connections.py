@@ -19,7 +19,7 @@ from weakref import ref
 import apsw
 
 from partiql.engine.errors import StorageError
-from partiql.engine.storage.location import FAILURES, LOG, OpenLocation
+from partiql.engine.storage.location import FILE_FAILURES, LOG, OpenLocation
 from partiql.engine.storage.locks import (
     STATE_BYTES,
     FileLocks,
@@ -28,7 +28,7 @@ from partiql.engine.storage.locks import (
     locks_of,
     never_close,
 )
-from partiql.engine.storage.sqlite import prepare
+from partiql.engine.storage.sqlite import prepare_file
 from partiql.engine.storage.transactions import CLOSED, PAUSE
 
 T = TypeVar("T")
@@ -61,7 +61,7 @@ class PooledConnection:
 
     def __del__(self) -> None:
         if self.cursor and self.process == os.getpid():
-            with suppress(*FAILURES):
+            with suppress(*FILE_FAILURES):
                 self.close()
 
     def begin_reading(self, cursor: apsw.Cursor, state: bytes) -> None:
@@ -179,7 +179,7 @@ class ConnectionPool:
                 if self.location.frozen_at:
                     self.location.check_frozen()
                 return work(connection.cursor, *arguments)
-            except FAILURES as error:
+            except FILE_FAILURES as error:
                 since = since or time.monotonic()
                 if not (isinstance(error, apsw.BusyError) and self.wait(since + self.timeout)):
                     raise self._failure(error) from error
@@ -194,8 +194,8 @@ class ConnectionPool:
         try:
             if not connection.leases:
                 holding(connection.lock, self._take_back, connection)
-        except FAILURES:
-            with suppress(*FAILURES):
+        except FILE_FAILURES:
+            with suppress(*FILE_FAILURES):
                 connection.close()
 
     def is_read_by_caller(self) -> bool:
@@ -213,7 +213,7 @@ class ConnectionPool:
         try:
             for connection in _alive(self.connections):
                 connection.close()
-        except FAILURES as error:
+        except FILE_FAILURES as error:
             raise self.location.failure(error) from error
 
     def _failure(self, error: Exception) -> StorageError:
@@ -230,7 +230,7 @@ class ConnectionPool:
             connection = PooledConnection()
         try:
             holding(connection.lock, self._connect, connection)
-        except FAILURES as error:
+        except FILE_FAILURES as error:
             raise self._failure(error) from error
         self.connections.add(ref(connection, self.connections.discard))
         if self.is_closed:
@@ -266,7 +266,7 @@ class ConnectionPool:
         try:
             into.cursor = connection.cursor()
             self.locks.join(connection)
-            prepare(connection, location, partial(self.wait, time.monotonic() + self.timeout))
+            prepare_file(connection, location, partial(self.wait, time.monotonic() + self.timeout))
             location.check_file()
             if not location.frozen_at:
                 self.locks.mark_in_use(location)

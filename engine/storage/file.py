@@ -17,13 +17,13 @@ from apsw import Cursor
 
 from partiql.engine.storage.connections import ConnectionPool, Lease
 from partiql.engine.storage.keys import just_after
-from partiql.engine.storage.location import FAILURES, Location, OpenLocation
+from partiql.engine.storage.location import FILE_FAILURES, Location, OpenLocation
 from partiql.engine.storage.locks import COMMIT_BYTES
 from partiql.engine.storage.memory import MemoryDraft, Trees
 from partiql.engine.storage.overlay import DELETED, Overlay
 from partiql.engine.storage.spill import SpilledChanges
 from partiql.engine.storage.sqlite import LOG_BYTES, SqliteStore, SqliteWriter
-from partiql.engine.storage.store import EntryBatch, Store, WritableStore, batches, last_key
+from partiql.engine.storage.store import EntryBatch, Store, WritableStore, entry_batches, last_key
 from partiql.engine.storage.transactions import DEFAULT_TIMEOUT, Transactions, TurnTakenError
 from partiql.engine.storage.tree import ENTRY_OVERHEAD
 
@@ -206,7 +206,7 @@ class _FileDraft(Overlay):
         for space in self.dropped:
             file.drop(space)
         for space, spilled in self.spilled.items():
-            file.write(space, batches(spilled, space))
+            file.write(space, entry_batches(spilled, space))
         for space in self.recent.spaces():
             file.write(space, self.recent.batches(space))
         _commit(cursor, self.base.lease.pool)
@@ -252,7 +252,7 @@ def _commit(cursor: Cursor, pool: ConnectionPool) -> None:
     if size > LOG_BYTES and _doublings(size) > _doublings(before) and not pool.is_read_by_caller():
         patience = min(_LOG_PATIENCE * size / LOG_BYTES, _MOST_LOG_PATIENCE, pool.timeout)
         deadline = time.monotonic() + patience
-        with suppress(*FAILURES):  # The commit stands, whatever becomes of the checkpoint.
+        with suppress(*FILE_FAILURES):  # The commit stands, whatever becomes of the checkpoint.
             while cursor.execute("PRAGMA wal_checkpoint(RESTART)").get[0] and pool.wait(deadline):
                 pass
 

@@ -10,7 +10,7 @@ from partiql.engine.errors import BusyError, ReadOnlyError, StorageError
 LOG = "-wal"
 SHARED_MEMORY = "-shm"
 SIDE_FILES = (LOG, SHARED_MEMORY, "-journal")
-FAILURES = (apsw.Error, OSError)
+FILE_FAILURES = (apsw.Error, OSError)
 
 _LOG_LOST = "its log was deleted while it was open. Open it again"
 _CHANGED = "another process has changed it, which this one cannot follow read-only. Open it again"
@@ -23,7 +23,7 @@ _FAULTS: dict[type[Exception], str] = {
 
 
 def reason_of(error: Exception) -> str:
-    """One of `FAILURES` in a user's words."""
+    """One of `FILE_FAILURES` in a user's words."""
     reason = error.strerror if isinstance(error, OSError) else _FAULTS.get(type(error))
     return reason or str(error)
 
@@ -71,7 +71,7 @@ class Location:
         return ReadOnlyError(f"Cannot write to {self.name}: {reason}")
 
     def failure(self, error: Exception, timeout: float = 0) -> StorageError:
-        """One of `FAILURES` as our own error."""
+        """One of `FILE_FAILURES` as our own error."""
         if isinstance(error, apsw.BusyError):
             return BusyError(f"Another writer still holds {self.name} after {timeout:g} s")
         if isinstance(error, apsw.ReadOnlyError):

@@ -10,9 +10,9 @@ from collections.abc import Hashable, Iterable
 from functools import partial
 from typing import Any
 
-from partiql.engine.storage.store import EntryBatch, Store, WritableStore, batches
+from partiql.engine.storage.store import EntryBatch, Store, WritableStore, entry_batches
 from partiql.engine.storage.transactions import DEFAULT_TIMEOUT, Draft, Transactions
-from partiql.engine.storage.tree import EMPTY, TreeNode, assign, build, count, find, scan
+from partiql.engine.storage.tree import EMPTY, TreeNode, assign, build, count, entries_between, find
 
 Roots = dict[str, TreeNode]
 
@@ -29,7 +29,7 @@ class Trees(Store):
     def range(
         self, space: str, low: bytes, high: bytes | None, reverse: bool, limit: int
     ) -> EntryBatch:
-        return scan(self._root(space), low, high, reverse, limit)
+        return entries_between(self._root(space), low, high, reverse, limit)
 
     def spaces(self) -> list[str]:
         return list(self.roots)
@@ -73,7 +73,7 @@ class MemoryDraft(Trees, Draft):
         if unsorted := self._unsorted.get(space):
             keys = sorted(unsorted)
             return [(keys, list(map(unsorted.__getitem__, keys)))]
-        return batches(Trees(self.roots), space)
+        return entry_batches(Trees(self.roots), space)
 
     def spaces(self) -> list[str]:
         return list(self._unsorted | self.roots)
@@ -138,4 +138,4 @@ def _roots_of(source: Store) -> Roots:
     with source.snapshot() as state:
         if isinstance(state, Trees):
             return state.roots
-        return {space: build(batches(state, space)) for space in state.spaces()}
+        return {space: build(entry_batches(state, space)) for space in state.spaces()}

@@ -9,7 +9,7 @@ from partiql.engine.storage.keys import just_after
 from partiql.engine.storage.spill import SpilledChanges
 from partiql.engine.storage.sqlite import BATCH_BYTES
 from partiql.engine.storage.store import EntryBatch, Store
-from partiql.engine.storage.tree import EMPTY, TreeNode, assign, scan
+from partiql.engine.storage.tree import EMPTY, TreeNode, assign, entries_between
 
 DELETED = ""
 """The value that marks a deleted key. Every real value is bytes."""
@@ -112,7 +112,7 @@ class Overlay(Store):
         """Note a gap, joined with the known ones that it touches. Returns its start and end."""
         root, edit = self.gaps.get(space, EMPTY), object()
         while True:
-            ends, starts, _ = scan(root, start, None, False, 1)
+            ends, starts, _ = entries_between(root, start, None, False, 1)
             if not ends or starts[0] > end:
                 self.gaps[space] = assign(root, end, start, edit)
                 return start, end
@@ -122,7 +122,7 @@ class Overlay(Store):
     def _split_gap(self, space: str, key: bytes) -> None:
         """Take a key that is being put out of the gap that holds it, if any."""
         root, edit = self.gaps[space], object()
-        ends, starts, _ = scan(root, after := just_after(key), None, False, 1)
+        ends, starts, _ = entries_between(root, after := just_after(key), None, False, 1)
         if ends and starts[0] <= key:
             root = assign(root, ends[0], after if after < ends[0] else None, edit)
             self.gaps[space] = assign(root, key, starts[0], edit) if starts[0] < key else root

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import apsw
 
-from partiql.engine.storage.location import FAILURES, SIDE_FILES, Location
-from partiql.engine.storage.sqlite import SCHEMA, SETTINGS, SqliteWriter
-from partiql.engine.storage.store import Store, batches
+from partiql.engine.storage.location import FILE_FAILURES, SIDE_FILES, Location
+from partiql.engine.storage.sqlite import PRAGMAS, SCHEMA, SqliteWriter
+from partiql.engine.storage.store import Store, entry_batches
 
 _EXISTS = "it already exists, and overwriting was not asked for"
 
@@ -30,7 +30,7 @@ def save_store(store: Store, path: str, overwrite: bool) -> None:
         _sync_folder(target.folder)
     except FileExistsError:
         raise target.refusal(_EXISTS) from None
-    except FAILURES as error:
+    except FILE_FAILURES as error:
         raise target.failure(error) from error
     finally:
         _remove(draft, ("", *SIDE_FILES))
@@ -40,10 +40,10 @@ def _write_draft(store: Store, draft: str, target: Location) -> None:
     with closing(apsw.Connection(draft)) as connection:
         if os.path.exists(target.path):
             shutil.copymode(target.path, draft)  # A private file stays private.
-        connection.execute(f"{SETTINGS} PRAGMA journal_mode = OFF; BEGIN; {SCHEMA}").fetchall()
+        connection.execute(f"{PRAGMAS} PRAGMA journal_mode = OFF; BEGIN; {SCHEMA}").fetchall()
         with store.snapshot() as state:
             for space in sorted(state.spaces()):
-                SqliteWriter(connection.cursor()).write(space, batches(state, space))
+                SqliteWriter(connection.cursor()).write(space, entry_batches(state, space))
         connection.execute("COMMIT; PRAGMA journal_mode = WAL").fetchall()
 
 

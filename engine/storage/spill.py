@@ -14,7 +14,7 @@ from weakref import ref
 import apsw
 
 from partiql.engine.errors import StorageError
-from partiql.engine.storage.location import FAILURES, reason_of
+from partiql.engine.storage.location import FILE_FAILURES, reason_of
 from partiql.engine.storage.locks import holding, never_close
 from partiql.engine.storage.sqlite import KeysAndValues, SqliteStore
 
@@ -50,12 +50,14 @@ class TemporaryDatabase:
             raise StorageError(f"A forked process cannot use the file with {self._contents}")
         try:
             return holding(self._lock, work, self._cursor, *arguments)
-        except FAILURES as error:
+        except FILE_FAILURES as error:
             # SQLite takes the first of these folders that it can write to.
             folders = [*map(os.getenv, ("SQLITE_TMPDIR", "TMPDIR")), "/var/tmp", "/usr/tmp", "/tmp"]
             folder = next((each for each in folders if each and os.access(each, os.W_OK)), "TMP")
-            raise StorageError(f"Cannot keep {self._contents} in {folder}: {reason_of(error)}").at(
-                None, "Make room there, or start again with another folder in SQLITE_TMPDIR."
+            raise StorageError(
+                f"Cannot keep {self._contents} in {folder}: {reason_of(error)}"
+            ).with_hint(
+                "Make room there, or start again with another folder in SQLITE_TMPDIR."
             ) from error
 
 

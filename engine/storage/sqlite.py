@@ -12,11 +12,11 @@ from apsw import Cursor
 
 from partiql.engine.storage.location import OpenLocation
 from partiql.engine.storage.store import (
-    BATCH,
+    BATCH_ENTRIES,
     FORMAT_SPACE,
     EntryBatch,
     Store,
-    batches,
+    entry_batches,
     format_version,
 )
 
@@ -28,7 +28,7 @@ LOG_BYTES = 8 * 1024 * 1024
 """SQLite starts the log again at about half of this, unless readers are in its way."""
 
 # SQLite's own temporary files would hold one statement's undo log, and could fill another disk.
-SETTINGS = f"""
+PRAGMAS = f"""
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
     PRAGMA cache_size = -16384;
@@ -47,12 +47,14 @@ SCHEMA = f"""
 """
 
 
-def prepare(connection: apsw.Connection, location: OpenLocation, wait: Callable[[], bool]) -> None:
+def prepare_file(
+    connection: apsw.Connection, location: OpenLocation, wait: Callable[[], bool]
+) -> None:
     """Give an empty file the layout, and refuse any other that lacks it before changing it."""
     connection.set_busy_handler(lambda tries: wait())
     while True:
         try:
-            connection.execute(SETTINGS).fetchall()
+            connection.execute(PRAGMAS).fetchall()
             _prepare(connection, location)
             break
         except apsw.BusyError:
@@ -103,8 +105,8 @@ _PUT_ROWS = 256
 _GET = "SELECT value FROM entries WHERE space = ? AND key = ?"
 _DELETE = "DELETE FROM entries WHERE space = ? AND key = ?"
 _FROM_KEY = "FROM entries WHERE space = ? AND key >= ? ORDER BY key"
-_NEXT_BATCH = f"SELECT key {_FROM_KEY} LIMIT 1 OFFSET {BATCH}"
-_SMALL_VALUES = f"SELECT iif(length(value) <= 2048, value, NULL) {_FROM_KEY} LIMIT {BATCH}"
+_NEXT_BATCH = f"SELECT key {_FROM_KEY} LIMIT 1 OFFSET {BATCH_ENTRIES}"
+_SMALL_VALUES = f"SELECT iif(length(value) <= 2048, value, NULL) {_FROM_KEY} LIMIT {BATCH_ENTRIES}"
 # Counting reads every page of a space, so it stops at a number that takes some milliseconds.
 _COUNT = "SELECT count(*) FROM (SELECT 1 FROM entries WHERE space = ? LIMIT 200000)"
 # One seek for each space, where DISTINCT might read every key.
@@ -151,7 +153,7 @@ class SqliteStore(Store):
             if isinstance(values, list) and all(values):
                 yield values
             else:  # Large values come in smaller batches.
-                yield from (values for _, values in batches(self, space, low, high))
+                yield from (values for _, values in entry_batches(self, space, low, high))
             low = high
 
     def spaces(self) -> list[str]:

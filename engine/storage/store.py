@@ -13,7 +13,7 @@ from partiql.engine.storage.transactions import CLOSED, NO_TRANSACTION, Transact
 EntryBatch = tuple[list[bytes], list[bytes], bool]
 """Keys, their values, and whether the range holds more."""
 
-BATCH = 1024
+BATCH_ENTRIES = 1024
 FORMAT_SPACE = "format"
 
 
@@ -42,7 +42,7 @@ class Store(ABC):
 
     def values(self, space: str) -> Iterator[list[bytes]]:
         """All of a space's values in batches, in key order. A file is quicker without keys."""
-        return (values for _, values in batches(self, space))
+        return (values for _, values in entry_batches(self, space))
 
     @abstractmethod
     def spaces(self) -> list[str]:
@@ -168,13 +168,13 @@ def require_format(store: Store, version: int) -> None:
         store.put(FORMAT_SPACE, b"version", version.to_bytes())
 
 
-def batches(
+def entry_batches(
     store: Store, space: str, low: bytes = b"", high: bytes | None = None
 ) -> Iterator[tuple[list[bytes], list[bytes]]]:
     """The keys and values of a range, in order. The store may be written to meanwhile."""
     more = True
     while more:
-        keys, values, more = store.range(space, low, high, False, BATCH)
+        keys, values, more = store.range(space, low, high, False, BATCH_ENTRIES)
         if not keys:
             return
         yield keys, values
@@ -184,7 +184,7 @@ def batches(
 def entries(
     store: Store, space: str, low: bytes = b"", high: bytes | None = None
 ) -> Iterator[tuple[bytes, bytes]]:
-    for keys, values in batches(store, space, low, high):
+    for keys, values in entry_batches(store, space, low, high):
         yield from zip(keys, values, strict=True)
 
 

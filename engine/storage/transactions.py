@@ -541,7 +541,7 @@ class Transactions(Generic[D]):
             raise BusyError(
                 "Another task or connection has a transaction open on this thread, "
                 "so waiting for it would never end"
-            ).at(None, "Commit or roll back that transaction first, or write from another thread.")
+            ).with_hint("Commit or roll back that transaction first, or write from another thread.")
         waited, timeout = time.monotonic() - since, self.timeout if _may_wait.get() else 0
         if waited >= min(_LONG_WAIT, timeout):
             self.turns.is_wanted = True
@@ -557,8 +557,8 @@ class Transactions(Generic[D]):
 
 
 def _one_database() -> ValidationException:
-    return ValidationException("A transaction writes to one database").at(
-        None, "This one has written to another database. COMMIT or ROLLBACK it first."
+    return ValidationException("A transaction writes to one database").with_hint(
+        "This one has written to another database. COMMIT or ROLLBACK it first."
     )
 
 

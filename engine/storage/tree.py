@@ -70,7 +70,9 @@ def count(node: TreeNode) -> int:
     return sum(map(count, node.children)) if node.is_branch else len(node.keys)
 
 
-def scan(root: TreeNode, low: bytes, high: bytes | None, reverse: bool, limit: int) -> EntryBatch:
+def entries_between(
+    root: TreeNode, low: bytes, high: bytes | None, reverse: bool, limit: int
+) -> EntryBatch:
     """The first `limit` entries with `low <= key < high`."""
     keys: list[bytes] = []
     values: list[bytes] = []

@@ -279,7 +279,9 @@ def _empty_key(value: Value, before: str = "", after: str = "") -> ValidationExc
     return ValidationException(f"{_NOT_VALID}{before}{fault}{after}").because(Reason.EMPTY_KEY)
 
 
-def wrong_key_type(index: Index, attribute: KeyAttribute, value: Value) -> ValidationException:
+def wrong_index_key_type(
+    index: Index, attribute: KeyAttribute, value: Value
+) -> ValidationException:
     return ValidationException(
         f"{INVALID}Type mismatch for Index Key {attribute.name} Expected: {attribute.type} "
         f"Actual: {type_of(value)} IndexName: {index.name}"
@@ -313,7 +315,7 @@ def index_key_error(
 ) -> ValidationException:
     """The refusal of a value that is mistyped or empty."""
     if attribute.type not in value:
-        return wrong_key_type(index, attribute, value)
+        return wrong_index_key_type(index, attribute, value)
     if update:
         return _empty_key(
             value,

@@ -19,11 +19,11 @@ from partiql.engine.values.model import Item, Json
 from partiql.engine.values.validation import check_item
 
 STREAMS = "streams"
-SECOND = 10**9
-RETENTION = 24 * 3600 * SECOND
+NS_PER_SECOND = 10**9
+RETENTION = 24 * 3600 * NS_PER_SECOND
 MAX_MEMORY = 64 * 1024 * 1024
 """A stream in memory loses its oldest records past this size, as it does past the retention."""
-_TRIM_PERIOD = SECOND // 100
+_TRIM_PERIOD = NS_PER_SECOND // 100
 _TRIM_BATCH = 1000
 SEQUENCE_BASE = 10**20
 """Added to a position, it gives a sequence number its 21 digits."""
@@ -74,7 +74,7 @@ def entry_key(table: str, label: str) -> bytes:
 
 
 def label_at(position: int) -> str:
-    started = datetime.fromtimestamp(position // SECOND, UTC)
+    started = datetime.fromtimestamp(position // NS_PER_SECOND, UTC)
     return f"{started:%Y-%m-%dT%H:%M:%S}.{position // 10**6 % 1000:03}"
 
 
@@ -154,7 +154,7 @@ def stream_record(stream: Stream, position: int, stored: bytes) -> Json:
         "eventSource": "aws:dynamodb",
         "awsRegion": current_region.get(),
         "dynamodb": {
-            "ApproximateCreationDateTime": datetime.fromtimestamp(position // SECOND, UTC),
+            "ApproximateCreationDateTime": datetime.fromtimestamp(position // NS_PER_SECOND, UTC),
             "Keys": record.keys,
             **{name: image for name, image in images.items() if image},
             "SequenceNumber": str(SEQUENCE_BASE + position),

@@ -25,7 +25,7 @@ from partiql.engine.tables.arns import ACCOUNT, current_region, stream_arn, tabl
 from partiql.engine.tables.event_patterns import Matcher, compile_pattern
 from partiql.engine.tables.schema import Stream, Table, load_table
 from partiql.engine.tables.stream_log import (
-    SECOND,
+    NS_PER_SECOND,
     append_change,
     encode_change,
     label_at,
@@ -371,13 +371,13 @@ def postponing_delivery() -> Iterator[None]:
 
 def _stand_in_stream(table: Table) -> Stream:
     """The stream that the events of a table name if the table has none."""
-    created = int(table.settings["CreationDateTime"] * SECOND)
+    created = int(table.settings["CreationDateTime"] * NS_PER_SECOND)
     return Stream(table.primary.space, label_at(created), "NEW_AND_OLD_IMAGES")
 
 
 def _lambda_record(event: _Event) -> bytes:
     record: Json = stream_record(event.stream, event.position, event.record)
-    record["dynamodb"]["ApproximateCreationDateTime"] = event.position // SECOND
+    record["dynamodb"]["ApproximateCreationDateTime"] = event.position // NS_PER_SECOND
     if identity := record.get("userIdentity"):
         record["userIdentity"] = {"type": identity["Type"], "principalId": identity["PrincipalId"]}
     return json.encode(record | {"eventSourceARN": stream_arn(event.table, event.stream.label)})

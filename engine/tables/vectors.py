@@ -22,8 +22,8 @@ from partiql.engine.expressions.evaluate import Predicate
 from partiql.engine.storage.keys import after_all
 from partiql.engine.storage.locks import holding
 from partiql.engine.storage.records import decode_except, decode_items, decode_record, record_sizes
-from partiql.engine.storage.store import Store, batches, last_key
-from partiql.engine.tables.schema import Table, VectorIndex, wrong_key_type
+from partiql.engine.storage.store import Store, entry_batches, last_key
+from partiql.engine.tables.schema import Table, VectorIndex, wrong_index_key_type
 from partiql.engine.values.distances import SCORES, Vector, floats
 from partiql.engine.values.model import Args, Item, Value, type_of
 from partiql.engine.values.numbers import number_text
@@ -75,8 +75,8 @@ def check_not_vector_index(table: Table, name: str, operation: str, end: str = "
     Query and Scan does its message `end` in a full stop."""
     if table.vector_index(name):
         message = f"{operation} operation not supported on this index type{end}"
-        raise ValidationException(message).at(
-            None, f"{name} is a vector index, which can only be searched for the nearest items."
+        raise ValidationException(message).with_hint(
+            f"{name} is a vector index, which can only be searched for the nearest items."
         )
 
 
@@ -84,7 +84,7 @@ def check_vector(index: VectorIndex, written: Item) -> bytes | None:
     """Refuse a vector or an inline filter that the index cannot hold. Returns the packed vector."""
     for attribute in index.filters:
         if (value := written.get(attribute.name)) and attribute.type not in value:
-            raise wrong_key_type(index, attribute, value)
+            raise wrong_index_key_type(index, attribute, value)
     if (value := written.get(index.attribute)) is None:
         return None
     elements = value.get("L", ())
@@ -106,7 +106,7 @@ def _vector_fault(name: str, value: Value, dimensions: int) -> str:
     return f"Invalid type for parameter {name}[{place}], {expected}, Actual: {type_of(element)}."
 
 
-def fits(index: VectorIndex, item: Item) -> bool:
+def fits_index(index: VectorIndex, item: Item) -> bool:
     """Whether the vector and the inline filters are right, of those that the item has."""
     try:
         check_vector(index, item)
@@ -222,7 +222,9 @@ class _LoadedIndex:
         self._follow(store)
         if (matrix := self._matrices.get(partition)) is None:
             matrix = Matrix(self._index.dimensions, self._index.distance)
-            for keys, records in batches(store, self._index.space, partition, after_all(partition)):
+            for keys, records in entry_batches(
+                store, self._index.space, partition, after_all(partition)
+            ):
                 self._add(matrix, keys, records)
             if matrix.keys:
                 self._matrices[partition] = matrix

@@ -21,7 +21,7 @@ from partiql.engine.limits import MAX_ITEM_BYTES, MAX_LOCAL_INDEXES
 from partiql.engine.storage.records import decode_record, encode_record
 from partiql.engine.storage.store import Store, entries
 from partiql.engine.tables.schema import Index, Table, VectorIndex, check_index_key
-from partiql.engine.tables.vectors import check_vector, entry_of, fits, log_change, start_log
+from partiql.engine.tables.vectors import check_vector, entry_of, fits_index, log_change, start_log
 from partiql.engine.values.model import Args, Item
 from partiql.engine.values.validation import (
     ITEM_TOO_LARGE,
@@ -274,7 +274,7 @@ def filled_index(store: Store, table: Table, index: AnyIndex) -> AnyIndex:
 
 def _can_hold(index: Index, item: Item) -> bool:
     """Whether those of the index's attributes that the item has are valid."""
-    if index.size_fault(item) or (isinstance(index, VectorIndex) and not fits(index, item)):
+    if index.size_fault(item) or (isinstance(index, VectorIndex) and not fits_index(index, item)):
         return False
     return all(index.can_hold(a, item[a.name]) for a in index.key if a.name in item)
 
@@ -295,3 +295,8 @@ def _entry(
     if held is not None:
         item, size = check_item({name: value for name, value in item.items() if name in held})
     return IndexEntry(index_key + key, item, size)
+
+
+def predict(write: Write, old: Item | None) -> Change:
+    """What the write would do to this item. Raises as the write would."""
+    return evaluate(write, None if old is None else encode_record(*check_item(old)))

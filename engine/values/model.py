@@ -26,7 +26,7 @@ def type_of(value: Value) -> str:
     return tag
 
 
-def members_of(value: Value | None) -> list[Value] | None:
+def wire_members(value: Value | None) -> list[Value] | None:
     """The elements of a list or the members of a set; None for any other value."""
     if value is None:
         return None

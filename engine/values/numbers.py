@@ -58,7 +58,7 @@ def check_number(text: str, legacy_wording: bool = False, too_precise: str = TOO
         raise ValidationException(UNDERFLOW)
     digits = digits.rstrip("0")
     if len(digits) > MAX_DIGITS:
-        raise ValidationException(too_precise).at(None, "Round it, as with round(x, 2).")
+        raise ValidationException(too_precise).with_hint("Round it, as with round(x, 2).")
     return number_text(Decimal(f"{sign}0.{digits}e{magnitude + 1}")) if digits else "0"
 
 

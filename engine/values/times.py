@@ -207,7 +207,7 @@ def parse_time(written: str) -> datetime:
                 return datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{clock}")
             except ValueError:
                 pass
-    raise ValidationException(f"{written[:40]!r} is not an ISO 8601 time").at(None, hint)
+    raise ValidationException(f"{written[:40]!r} is not an ISO 8601 time").with_hint(hint)
 
 
 def to_utc(moment: datetime) -> datetime:
@@ -232,7 +232,7 @@ def from_epoch(seconds: Number) -> datetime:
     except ArithmeticError:
         raise ValidationException(
             f"{Decimal(seconds):.6g} seconds is outside the years 1 to 9999. Are they milliseconds?"
-        ).at(None, "For milliseconds, use epoch_ms(x).") from None
+        ).with_hint("For milliseconds, use epoch_ms(x).") from None
 
 
 def epoch_microseconds(moment: datetime) -> int:
@@ -259,7 +259,7 @@ def unit_named(name: str) -> str | None:
 def read_unit(name: str) -> str:
     if (unit := unit_named(name)) is None:
         hint = f"The units are {', '.join(_UNIT_SPELLINGS)}."
-        raise ValidationException(f"{name[:40]!r} is not a unit of time").at(None, hint)
+        raise ValidationException(f"{name[:40]!r} is not a unit of time").with_hint(hint)
     return unit
 
 
@@ -290,7 +290,7 @@ def parse_interval(written: str) -> Interval:
         rest = rest[match.end() :]
     if rest or not terms:
         hint = "Write it as in INTERVAL '1 day 2 hours'."
-        raise ValidationException(f"{written[:40]!r} is not an interval").at(None, hint)
+        raise ValidationException(f"{written[:40]!r} is not an interval").with_hint(hint)
     total = reduce(Interval.plus, terms)
     return total.negated() if is_ago else total
 
@@ -332,7 +332,7 @@ def read_zone(name: str) -> tzinfo:
     if known := _zone_names().get(name.lower()):
         return ZoneInfo(known)
     hint = "Write a name such as 'Europe/London', or an offset such as '+09:00'."
-    raise ValidationException(f"Unknown time zone: {name[:40]!r}").at(None, hint)
+    raise ValidationException(f"Unknown time zone: {name[:40]!r}").with_hint(hint)
 
 
 @lru_cache(maxsize=1)

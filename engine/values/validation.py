@@ -114,7 +114,7 @@ def text_size(text: str) -> int:
         raise ValidationException(f"{INVALID}Text holds an unpaired surrogate") from None
 
 
-def make_set(tag: str, members: Iterable[Any]) -> Value:
+def sorted_set(tag: str, members: Iterable[Any]) -> Value:
     """A canonical set from distinct canonical members."""
     return {tag: sorted(members, key=Decimal) if tag == "NS" else sorted(members)}
 
@@ -210,7 +210,7 @@ def _check_set(tag: str, sent: Any, rules: Rules) -> tuple[Value, int]:
     members = [value[kind] for value in values]
     if len(set(members)) < len(members):
         raise ValidationException(INVALID + _duplicates_message(tag, members, rules.legacy_wording))
-    return make_set(tag, members), size
+    return sorted_set(tag, members), size
 
 
 def _duplicates_message(tag: str, members: list[Any], legacy_wording: bool) -> str:

@@ -11,11 +11,11 @@ from botocore.handlers import BUILTIN_HANDLERS
 from botocore.session import Session
 
 from partiql.botocore_adapter.transport import (
-    NOWHERE,
+    DEAD_ENDPOINT,
     InProcessEndpoint,
-    direct_request,
     find_endpoint,
     simulated_wait,
+    unencoded_request,
 )
 from partiql.engine.tables.arns import current_region
 from partiql.engine.values.model import Json
@@ -61,7 +61,7 @@ def _attach(db: Operations, client: Any) -> None:
     endpoint = client._endpoint
 
     def build_request(*args: Any, **kwargs: Any) -> Any:
-        return direct_request(client, *args, **kwargs) or serialize(*args, **kwargs)
+        return unencoded_request(client, *args, **kwargs) or serialize(*args, **kwargs)
 
     def send_request(model: Any, request: Json) -> Any:
         return InProcessEndpoint(endpoint, db, request).make_request(model, request)
@@ -99,7 +99,7 @@ def _session() -> Any:
 def _client_options(retries: bool) -> Json:
     return {
         "region_name": current_region.get(),
-        "endpoint_url": NOWHERE,
+        "endpoint_url": DEAD_ENDPOINT,
         "aws_access_key_id": DUMMY_KEY,
         "aws_secret_access_key": DUMMY_KEY,
         "config": Config(proxies={}, retries=None if retries else {"total_max_attempts": 1}),

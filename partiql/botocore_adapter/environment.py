@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from partiql.botocore_adapter.clients import DUMMY_KEY
-from partiql.botocore_adapter.transport import NOWHERE
+from partiql.botocore_adapter.transport import DEAD_ENDPOINT
 from partiql.engine.tables.arns import current_region
 
 _KEYS = {"AWS_ACCESS_KEY_ID": DUMMY_KEY, "AWS_SECRET_ACCESS_KEY": DUMMY_KEY}
@@ -83,7 +83,8 @@ def _folder(profile: str) -> str:
     )
     names = {"default", "default" if profile == "default" else f"profile {shlex.quote(profile)}"}
     endpoints = "".join(
-        f"{service} =\n  endpoint_url = {NOWHERE}\n" for service in ("dynamodb", "dynamodb_streams")
+        f"{service} =\n  endpoint_url = {DEAD_ENDPOINT}\n"
+        for service in ("dynamodb", "dynamodb_streams")
     )
     text = "".join(f"[{name}]\n{settings}" for name in names) + f"[services nowhere]\n{endpoints}"
     folder = TemporaryDirectory(prefix=_FOLDER_PREFIX)

@@ -21,9 +21,9 @@ from partiql.botocore_adapter.environment import restore_environment, shield_chi
 from partiql.botocore_adapter.transport import (
     ROUTE,
     InProcessEndpoint,
-    direct_request,
     find_endpoint,
     simulated_wait,
+    unencoded_request,
 )
 from partiql.engine.tables.arns import current_region
 from partiql.engine.values.model import Json
@@ -207,7 +207,7 @@ def _find_endpoint(original: Any, client: Any, *args: Any, **kwargs: Any) -> Any
 
 
 def _build_request(original: Any, *args: Any, **kwargs: Any) -> Any:
-    return direct_request(*args, **kwargs) or original(*args, **kwargs)
+    return unencoded_request(*args, **kwargs) or original(*args, **kwargs)
 
 
 def _make_request(original: Any, endpoint: Any, model: Any, request: Json) -> Any:

@@ -39,7 +39,7 @@ ROUTE = "partiql"
 """The entry in botocore's context of a call that holds the database which is to answer it."""
 
 # Nothing can listen on port 0, and moto, which claims AWS's host names, leaves this one alone.
-NOWHERE = "http://127.0.0.1:0"
+DEAD_ENDPOINT = "http://127.0.0.1:0"
 _HTTP_EVENTS = (
     *("before-call", "request-created", "before-sign", "before-send"),
     *("before-parse", "response-received", "needs-retry", "after-call"),
@@ -58,10 +58,10 @@ def find_endpoint(
     if db is None or context is None or context.get("is_presign_request"):
         return rules(*args, **kwargs)
     context[ROUTE] = db
-    return NOWHERE, {}, {}
+    return DEAD_ENDPOINT, {}, {}
 
 
-def direct_request(
+def unencoded_request(
     client: Any,
     api_params: Json,
     operation_model: Any,
@@ -125,12 +125,12 @@ class Attempt(NamedTuple):
 class LazyResponse(AWSResponse):  # type: ignore[misc]
     """botocore's HTTP response, which most calls never look into."""
 
-    url = NOWHERE
+    url = DEAD_ENDPOINT
 
     def __init__(self, reply: Reply, headers: dict[str, str] | None = None) -> None:
         if isinstance(reply.error, OutcomeUnknownError):
             # A simulation has lost the reply, so the client sees a closed connection.
-            raise ConnectionClosedError(endpoint_url=NOWHERE)
+            raise ConnectionClosedError(endpoint_url=DEAD_ENDPOINT)
         self.status_code = reply.status
         self._content = reply.body
         self.plain_headers = headers or reply.headers()
@@ -168,7 +168,7 @@ class InProcessEndpoint(Endpoint):  # type: ignore[misc]
             endpoint._response_parser_factory,
             endpoint.http_session,
         )
-        context, request["url"] = request["context"], NOWHERE
+        context, request["url"] = request["context"], DEAD_ENDPOINT
         context["auth_type"] = "none"  # Nothing checks a signature, so no credentials are needed.
         self._db = db
         self._region: str = context["client_region"] or current_region.get()

@@ -11,7 +11,7 @@ from importlib import import_module
 from tempfile import TemporaryFile
 from typing import Any, BinaryIO
 
-from partiql.engine.values.model import NULL, SET_TYPES, Item, Value, members_of
+from partiql.engine.values.model import NULL, SET_TYPES, Item, Value, wire_members
 from partiql.engine.values.plain import to_python
 from partiql.formats.errors import TransferError
 from partiql.formats.files import MAX_COLUMNS
@@ -152,7 +152,7 @@ class _ArrowType:
             _add_members(self.members, [value["M"] for value in values])
         elif self.tags <= {"L", *SET_TYPES}:
             self.element = self.element or _ArrowType()
-            self.element.add([each for value in values for each in members_of(value) or ()])
+            self.element.add([each for value in values for each in wire_members(value) or ()])
 
     def field(self, pa: Any, name: str) -> Any:
         if not self.tags:
@@ -201,5 +201,5 @@ def _cell(value: Value, kind: _ArrowType) -> Any:
     if kind.tag == "M":
         return {name: _cell(member, kind.members[name]) for name, member in content.items()}
     if kind.element:
-        return [_cell(each, kind.element) for each in members_of(value) or ()]
+        return [_cell(each, kind.element) for each in wire_members(value) or ()]
     return content

@@ -18,7 +18,7 @@ from partiql.engine.values.plain import item_to_python
 from partiql.engine.values.validation import CheckedItems
 from partiql.formats.datasets import Confirm, DatabaseLike, has_table
 from partiql.formats.errors import TransferError, counted
-from partiql.formats.exporting import find_table, late_indexes
+from partiql.formats.exporting import late_indexes, table_schema
 from partiql.formats.options import Overwrite
 from partiql.formats.writers import batches
 from partiql.grammar.tokens import quote_name
@@ -99,7 +99,7 @@ class TableCopy:
         self._where = where
         self.warnings: dict[str, None] = {}
         """Likely slips in the condition, such as a name that no item has."""
-        tables = [find_table(source, name) for name in dict.fromkeys(names)]
+        tables = [table_schema(source, name) for name in dict.fromkeys(names)]
         self._tables = {table.name: replace(table, name=new_name or table.name) for table in tables}
         """Each table as the target is to have it, by its name in the source."""
         self._taken: dict[str, int] = {}

@@ -359,7 +359,7 @@ class _SheetReader:
                 )
             elif column.numbers + column.amounts >= column.others:
                 is_mark = not any(map(str.isdigit, cell))
-                fixes = [Fix("null", cell.strip(), "reads that as NULL")] * is_mark
+                fixes = [Fix("null", cell.strip(), "reads that as NULL")] if is_mark else []
                 self._source.note(f"{name} is text because line {line} has {shown(cell)}", fixes)
         return _as_text
 

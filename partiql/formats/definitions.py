@@ -6,13 +6,14 @@ A template's table comes here too, once `templates.py` has evaluated its variabl
 from collections.abc import Iterable
 from typing import Any
 
+from partiql.engine.dynamodb.definitions import GLOBAL, LOCAL, VECTOR
+from partiql.engine.dynamodb.requests import MAX_RECOVERY_DAYS
+from partiql.engine.dynamodb.settings import ON_DEMAND, PROVISIONED
 from partiql.engine.values.model import Json
 from partiql.formats.datasets import Dataset, TableDefinition
 from partiql.formats.errors import ContentError
 from partiql.formats.files import InputFile
 
-GLOBAL, LOCAL, VECTOR = "GlobalSecondaryIndexes", "LocalSecondaryIndexes", "VectorIndexes"
-PROVISIONED, ON_DEMAND = "ProvisionedThroughput", "OnDemandThroughput"
 STREAM, EXPIRY = "StreamSpecification", "TimeToLiveSpecification"
 PROTECTION, RECOVERY = "DeletionProtectionEnabled", "PointInTimeRecoverySpecification"
 SETTINGS = (STREAM, EXPIRY, PROTECTION, RECOVERY, "TableClass", "Tags")
@@ -28,7 +29,6 @@ _UNITS = {
     PROVISIONED: ("ReadCapacityUnits", "WriteCapacityUnits"),
     ON_DEMAND: ("MaxReadRequestUnits", "MaxWriteRequestUnits"),
 }
-_RECOVERY_DAYS = 35
 _BOOLEANS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(
     ("false", "no", "off"), False
 )
@@ -47,7 +47,7 @@ def description_in(document: Any) -> Json | None:
 
 def model_description(table: Any) -> Json:
     """A Workbench model's table as create-table takes it. Indexes get the table's capacity."""
-    capacity = {PROVISIONED: lookup(table, "ProvisionedCapacitySettings", PROVISIONED)}
+    capacity = {PROVISIONED: member_at(table, "ProvisionedCapacitySettings", PROVISIONED)}
     own = _model_key(table) | capacity
     indexes = [
         {"Projection": {"ProjectionType": "ALL"}} | index | _model_key(index) | capacity
@@ -63,11 +63,13 @@ def model_description(table: Any) -> Json:
 
 
 def _model_key(owner: Any) -> Json:
-    parts = [lookup(owner, "KeyAttributes", role) for role in ("PartitionKey", "SortKey")]
+    parts = [member_at(owner, "KeyAttributes", role) for role in ("PartitionKey", "SortKey")]
     if not parts[0]:
         raise ContentError("a table or index of this model has no KeyAttributes.PartitionKey")
     return key_definition(
-        (lookup(part, "AttributeName"), lookup(part, "AttributeType")) for part in parts if part
+        (member_at(part, "AttributeName"), member_at(part, "AttributeType"))
+        for part in parts
+        if part
     )
 
 
@@ -96,7 +98,7 @@ def layout_of(description: Json) -> Json:
         if not (isinstance(value, dict) and is_resolved(dict.fromkeys(value))):
             return value
         part = {name: value[name] for name in LAYOUT_PARTS if name in value}
-        if lookup(part, "Projection", "NonKeyAttributes") == []:
+        if member_at(part, "Projection", "NonKeyAttributes") == []:
             part["Projection"] = {"ProjectionType": part["Projection"].get("ProjectionType")}
         if size := _whole(part.get("Dimensions")):
             part["Dimensions"] = size
@@ -111,19 +113,21 @@ def settings_of(description: Json) -> Json:
     A setting that is off is None or empty. One that holds an unknown variable is left out.
     """
     stream, expiry, protection, recovery, table_class, tags = map(description.get, SETTINGS)
-    has_stream = as_boolean(lookup(stream, "StreamEnabled")) is not False
-    days = _whole(lookup(recovery, "RecoveryPeriodInDays")) or _RECOVERY_DAYS
+    has_stream = as_boolean(member_at(stream, "StreamEnabled")) is not False
+    days = _whole(member_at(recovery, "RecoveryPeriodInDays")) or MAX_RECOVERY_DAYS
     if isinstance(tags, dict) and is_resolved(dict.fromkeys(tags)):  # A SimpleTable's form.
         tags = [{"Key": key, "Value": value} for key, value in tags.items()]
     named = [tag for tag in maps_in(tags) if isinstance(tag.get("Key"), str)]
     values = {tag["Key"]: tag.get("Value", "") for tag in named if is_resolved(tag["Key"])}
     settings: Json = {
-        STREAM: lookup(stream, "StreamViewType") if has_stream else None,
-        EXPIRY: lookup(expiry, "AttributeName") if as_boolean(lookup(expiry, "Enabled")) else None,
+        STREAM: member_at(stream, "StreamViewType") if has_stream else None,
+        EXPIRY: member_at(expiry, "AttributeName")
+        if as_boolean(member_at(expiry, "Enabled"))
+        else None,
         PROTECTION: bool(as_boolean(protection)),
-        RECOVERY: days if as_boolean(lookup(recovery, "PointInTimeRecoveryEnabled")) else None,
+        RECOVERY: days if as_boolean(member_at(recovery, "PointInTimeRecoveryEnabled")) else None,
         "TableClass": None if table_class == "STANDARD" else table_class,
-        "Tags": {key: as_text(v) if is_resolved(v) else None for key, v in values.items()},
+        "Tags": {key: template_text(v) if is_resolved(v) else None for key, v in values.items()},
     }
     known = {member: is_resolved(description.get(member)) for member in SETTINGS}
     # A tag whose value is unknown gets None above, so that the other tags are still applied.
@@ -137,13 +141,13 @@ def _capacity(description: Json) -> Json:
     owners: dict[str | None, Json] = {None: description}
     owners |= {str(index.get("IndexName")): index for index in maps_in(description.get(GLOBAL))}
     summary = description.get("BillingModeSummary") or description
-    is_on_demand = lookup(summary, "BillingMode") == "PAY_PER_REQUEST"
+    is_on_demand = member_at(summary, "BillingMode") == "PAY_PER_REQUEST"
     deciding = [ON_DEMAND] if is_on_demand else CAPACITY
     if not is_resolved([owner.get(member) for owner in owners.values() for member in deciding]):
         return {}
 
     def units(owner: Json, kind: str) -> Json:
-        return {name: n for name in _UNITS[kind] if (n := _whole(lookup(owner, kind, name)))}
+        return {name: n for name in _UNITS[kind] if (n := _whole(member_at(owner, kind, name)))}
 
     has_units = all(len(units(owner, PROVISIONED)) == 2 for owner in owners.values())
     kind = PROVISIONED if has_units and not is_on_demand else ON_DEMAND
@@ -164,7 +168,7 @@ def as_boolean(flag: Any) -> bool | None:
     return _BOOLEANS.get(str(flag).lower())
 
 
-def lookup(data: Any, *path: str) -> Any:
+def member_at(data: Any, *path: str) -> Any:
     """What nested maps hold at a path, or None."""
     for name in path:
         data = data.get(name) if isinstance(data, dict) else None
@@ -181,7 +185,7 @@ def is_resolved(value: Any) -> bool:
     return not (isinstance(value, str) and "${" in value)
 
 
-def as_text(value: Any) -> str:
+def template_text(value: Any) -> str:
     """CloudFormation compares and joins values as text, in which a boolean is lower case."""
     text = str(value)
     return text.lower() if text in ("True", "False") else text

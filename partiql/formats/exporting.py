@@ -26,8 +26,8 @@ from partiql.grammar.tokens import quote_name
 STDOUT = ("-", "/dev/stdout")
 """Replacing what /dev/stdout points to would empty a file that the caller appends to."""
 
-FORMATS = (*WRITERS, "parquet")
-FORMATS_BY_SUFFIX = {f".{name}": name for name in FORMATS if name != "dynamodb-json"}
+FILE_FORMATS = (*WRITERS, "parquet")
+FORMATS_BY_SUFFIX = {f".{name}": name for name in FILE_FORMATS if name != "dynamodb-json"}
 FORMATS_BY_SUFFIX[".ndjson"] = "jsonl"
 
 
@@ -51,7 +51,7 @@ def write_items(
     `spelling` is how this user names a format, for advice.
     """
     chosen = format or format_by_name(file)
-    if chosen not in FORMATS:
+    if chosen not in FILE_FORMATS:
         raise TransferError(f"the name {file} does not end in {', '.join(FORMATS_BY_SUFFIX)}")
     if bom and chosen not in ("csv", "tsv"):
         raise TransferError("only CSV and TSV may have a byte order mark")
@@ -93,18 +93,18 @@ def copy_options(given: Mapping[str, Any]) -> dict[str, Any]:
     """The options of `COPY ... TO`, checked, as arguments of `write_items`."""
     for name, value in given.items():
         if name == "format":
-            if value not in FORMATS:
-                hint = f"The formats are {', '.join(FORMATS)}."
-                raise TransferError(f"there is no format {shown(str(value))}").at(None, hint)
+            if value not in FILE_FORMATS:
+                hint = f"The formats are {', '.join(FILE_FORMATS)}."
+                raise TransferError(f"there is no format {shown(str(value))}").with_hint(hint)
         elif name not in ("bom", "formula_guard"):
             hint = "The options are format, bom and formula_guard."
-            raise TransferError(f"COPY has no option {shown(name)}").at(None, hint)
+            raise TransferError(f"COPY has no option {shown(name)}").with_hint(hint)
         elif not isinstance(value, bool):
             raise TransferError(f"the option {name} is true or false")
     return {**given, "spelling": "(format => '{}')"}
 
 
-def find_table(db: DatabaseLike, name: str) -> Table:
+def table_schema(db: DatabaseLike, name: str) -> Table:
     if has_table(db, name):
         return db.schema(name)
     message = f"there is no table {shown(name)}"
@@ -157,11 +157,11 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
 
 
-def dump(db: DatabaseLike, out: TextIO, tables: Sequence[str] = ()) -> None:
+def write_dump(db: DatabaseLike, out: TextIO, tables: Sequence[str] = ()) -> None:
     """Dump these tables, or all. The script is one transaction, so half a dump loads nothing."""
     is_terminal = out.isatty()
     with db.snapshot() as frozen:
-        schemas = [find_table(frozen, n) for n in dict.fromkeys(tables or frozen.table_names())]
+        schemas = [table_schema(frozen, n) for n in dict.fromkeys(tables or frozen.table_names())]
         out.write("BEGIN;\n")
         for table in schemas:
             for statement in _statements(frozen, table):

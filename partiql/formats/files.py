@@ -140,7 +140,7 @@ class InputFile:
                 hint = escape_controls(f"Write {self.options.advice(error.fixes)}.")
             elif error.fixes:
                 message += f"; give {self.options.advice(error.fixes)}"
-        return TransferError(escape_controls(f"{place}: {message}")).at(None, hint)
+        return TransferError(escape_controls(f"{place}: {message}")).with_hint(hint)
 
 
 def lines_of(text: TextIO) -> Iterator[str]:

@@ -180,7 +180,7 @@ def _plan_changes(
             with dataset.source.locating_errors(), _creating(table.name):
                 wanted = layout(migration.schema_of(table.name, dataset.definition))
                 if not (first or table.is_new):
-                    table.changes = migration.differences(db, table.name, dataset.definition)
+                    table.changes = migration.needed_steps(db, table.name, dataset.definition)
                 if wanted != (first := first or wanted):
                     raise ContentError(f"an earlier file gives {table.name} other keys or indexes")
     if not table.changes:

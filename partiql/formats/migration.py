@@ -4,31 +4,24 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from partiql.engine.dynamodb.definitions import GLOBAL, INDEX_UPDATES, VECTOR
 from partiql.engine.dynamodb.descriptions import attribute_definitions, index_definitions
 from partiql.engine.dynamodb.requests import CREATE_TABLE
-from partiql.engine.dynamodb.settings import new_table, with_settings
+from partiql.engine.dynamodb.settings import (
+    NO_CEILING,
+    ON_DEMAND,
+    PROVISIONED,
+    new_table,
+    with_settings,
+)
 from partiql.engine.dynamodb.shapes import check_request
 from partiql.engine.errors import AccessDeniedException, UnknownOperationException
 from partiql.engine.tables.schema import Table, save_table
 from partiql.engine.tables.triggers import STREAM_EVENTS
 from partiql.engine.values.model import Json
 from partiql.formats.datasets import DatabaseLike, TableDefinition
-from partiql.formats.definitions import (
-    EXPIRY,
-    GLOBAL,
-    ON_DEMAND,
-    PROTECTION,
-    PROVISIONED,
-    RECOVERY,
-    SETTINGS,
-    STREAM,
-    VECTOR,
-    settings_of,
-)
+from partiql.formats.definitions import EXPIRY, PROTECTION, RECOVERY, SETTINGS, STREAM, settings_of
 from partiql.formats.errors import ContentError, listed
-
-_UPDATES = {GLOBAL: "GlobalSecondaryIndexUpdates", VECTOR: "VectorIndexUpdates"}
-_NO_CEILING = -1
 
 
 class MigrationStep(NamedTuple):
@@ -68,7 +61,7 @@ def save_stream_events(db: Any, table: str, events: list[Json]) -> None:
         backend.atomically(lambda: save_table(backend.store, changed))
 
 
-def differences(db: DatabaseLike, name: str, definition: TableDefinition) -> list[MigrationStep]:
+def needed_steps(db: DatabaseLike, name: str, definition: TableDefinition) -> list[MigrationStep]:
     """What would make a table agree with a definition, in the order in which to apply it."""
     present, wanted = db.schema(name), schema_of(name, definition)
     old, new = ({i.definition: i for i in table.all_indexes} for table in (present, wanted))
@@ -81,14 +74,14 @@ def differences(db: DatabaseLike, name: str, definition: TableDefinition) -> lis
         )
     changes = []
     for index in dropped:
-        member = _UPDATES[VECTOR if index in present.vector_indexes else GLOBAL]
+        member = INDEX_UPDATES[VECTOR if index in present.vector_indexes else GLOBAL]
         request = {member: [{"Delete": {"IndexName": index.name}}]}
         changes.append(MigrationStep(f"index {index.name} dropped", request, drops_index=True))
     settings = _present_settings(db, name, definition.settings)
     capacity = (settings | definition.settings)["Capacity"]
     kept = {n: c for n, c in settings["Capacity"].items() if n not in {i.name for i in dropped}}
     changes += _capacity_changes(kept, capacity)
-    for kind, member in _UPDATES.items():
+    for kind, member in INDEX_UPDATES.items():
         for each in index_definitions(wanted).get(kind, ()):
             if any(each["IndexName"] == index.name for index in added):
                 units = capacity.get(each["IndexName"], capacity[None]) if kind == GLOBAL else {}
@@ -123,15 +116,16 @@ def _present_settings(db: DatabaseLike, name: str, wanted: Json) -> Json:
     found = dict.fromkeys(SETTINGS) | db.call("DescribeTable", table)["Table"]
     found["TableClass"] = found.get("TableClassSummary", {}).get("TableClass")
     for member in wanted.keys() & {EXPIRY, RECOVERY, "Tags"}:
-        with suppress(UnknownOperationException, *[AccessDeniedException] * (not wanted[member])):
+        excused = () if wanted[member] else (AccessDeniedException,)
+        with suppress(UnknownOperationException, *excused):
             if member == EXPIRY:
                 state = db.call("DescribeTimeToLive", table)["TimeToLiveDescription"]
                 found[member] = state | {"Enabled": state["TimeToLiveStatus"].startswith("ENABL")}
             elif member == RECOVERY:
-                backups = db.call("DescribeContinuousBackups", table)[
-                    "ContinuousBackupsDescription"
-                ]
-                state = backups.get("PointInTimeRecoveryDescription", {})
+                reply = db.call("DescribeContinuousBackups", table)
+                state = reply["ContinuousBackupsDescription"].get(
+                    "PointInTimeRecoveryDescription", {}
+                )
                 is_on = state.get("PointInTimeRecoveryStatus") == "ENABLED"
                 found[member] = state | {"PointInTimeRecoveryEnabled": is_on}
             else:
@@ -156,13 +150,13 @@ def _capacity_changes(old: dict[Any, Json], new: dict[Any, Json]) -> Iterator[Mi
     for owner in (owner for owner in old if old[owner] != new[owner]):
         members = new[owner]
         if ON_DEMAND in old[owner] and PROVISIONED not in members:
-            lifted = dict.fromkeys(old[owner][ON_DEMAND], _NO_CEILING)
+            lifted = dict.fromkeys(old[owner][ON_DEMAND], NO_CEILING)
             members = {ON_DEMAND: lifted | members.get(ON_DEMAND, {})}
         if owner is None:
             request |= members
         elif members:
             update = {"Update": {"IndexName": owner, **members}}
-            request.setdefault(_UPDATES[GLOBAL], []).append(update)
+            request.setdefault(INDEX_UPDATES[GLOBAL], []).append(update)
     if request:
         figures = [f"{unit} {n}" for units in new[None].values() for unit, n in units.items()]
         text = ", ".join([_billing(new)["BillingMode"], *figures])

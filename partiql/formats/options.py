@@ -105,7 +105,7 @@ def query_options(location: str, names: frozenset[str] | None, given: Mapping[st
     for name, value in given.items():
         if name not in known:
             refusal = TransferError(f"there is no option {shown(name)} for this format")
-            raise refusal.at(None, f"The options are {', '.join(known)}.")
+            raise refusal.with_hint(f"The options are {', '.join(known)}.")
         if name in ("columns", "text", "null") and not isinstance(value, list):
             value = parse_names(str(value)) if name == "columns" else [value]
         if name == "null":
@@ -116,7 +116,7 @@ def query_options(location: str, names: frozenset[str] | None, given: Mapping[st
             fields[name] = getattr(convert({name: value}, Options), name)
         except ValidationError:
             refusal = TransferError(f"the option {name} cannot be {shown(str(given[name]))}")
-            raise refusal.at(None, f"Write it as in {name} => {_literal(known[name])}.") from None
+            raise refusal.with_hint(f"Write it as in {name} => {_literal(known[name])}.") from None
     return Options(**fields)
 
 

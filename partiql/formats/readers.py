@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from partiql.engine.values.model import Item
 from partiql.engine.values.numbers import is_normal
 from partiql.formats.datasets import Dataset
-from partiql.formats.definitions import lookup
+from partiql.formats.definitions import member_at
 from partiql.formats.errors import INCREMENTAL, ContentError, TransferError, shown
 from partiql.formats.files import ION_RECORD_START, InputFile, plain_name, read_errors
 from partiql.formats.json_values import open_json
@@ -190,14 +190,16 @@ def _table_name(source: InputFile) -> str:
             with open_json(source) as cursor:
                 summary = cursor.value()
         source.line = 0
-        if lookup(summary, "exportType") == "INCREMENTAL_EXPORT":
+        if member_at(summary, "exportType") == "INCREMENTAL_EXPORT":
             raise ContentError(INCREMENTAL)
-    return str(lookup(summary, "tableArn") or source.path.resolve().parent.name).rpartition("/")[2]
+    return str(member_at(summary, "tableArn") or source.path.resolve().parent.name).rpartition("/")[
+        2
+    ]
 
 
 def _data_file(folder: Path, entry: Any) -> tuple[Path, int | None]:
     """A manifest's entry as a file in the folder, and the number of items in it."""
-    key, count = lookup(entry, "dataFileS3Key"), lookup(entry, "itemCount")
+    key, count = member_at(entry, "dataFileS3Key"), member_at(entry, "itemCount")
     if not isinstance(key, str) or not key.isprintable():
         raise ContentError("this entry has no dataFileS3Key")
     path = PurePosixPath(key)

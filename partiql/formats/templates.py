@@ -10,27 +10,26 @@ from typing import Any
 
 from msgspec import json
 
+from partiql.engine.dynamodb.definitions import GLOBAL
+from partiql.engine.dynamodb.settings import ON_DEMAND, PROVISIONED
 from partiql.engine.values.model import Json
 from partiql.formats.datasets import Dataset
 from partiql.formats.definitions import (
     CAPACITY,
     EXPIRY,
-    GLOBAL,
     LAYOUT,
     LAYOUT_PARTS,
-    ON_DEMAND,
-    PROVISIONED,
     SETTINGS,
     STREAM,
     as_boolean,
-    as_text,
     description_in,
     is_resolved,
     key_definition,
     layout_of,
-    lookup,
     maps_in,
+    member_at,
     table_from,
+    template_text,
 )
 from partiql.formats.errors import ContentError, listed, shown
 from partiql.formats.files import InputFile
@@ -63,7 +62,7 @@ class StackTemplate:
     def __init__(self, source: InputFile, document: Any) -> None:
         self._source = source
         self._document = document
-        self._is_serverless = bool(lookup(document, "provider"))
+        self._is_serverless = bool(member_at(document, "provider"))
         self._parameters = {"AWS::Partition": "aws", **source.options.parameters}
         self._work = 0
         self._unknown: dict[str, None] = {}
@@ -119,11 +118,11 @@ class StackTemplate:
         return value
 
     def _at(self, data: Any, *path: str) -> Any:
-        """As `lookup`, where a variable may stand for any map or list on the way."""
+        """As `member_at`, where a variable may stand for any map or list on the way."""
         data = self._interpolate(data, {}) if isinstance(data, str) else data
         if isinstance(data, list) and path:
             data = {str(position): each for position, each in enumerate(data)}
-        return self._at(lookup(data, path[0]), *path[1:]) if path else data
+        return self._at(member_at(data, path[0]), *path[1:]) if path else data
 
     def _expanded(self, members: Json) -> Json:
         """The members, with each `Fn::ForEach` over a known list replaced by its results."""
@@ -132,7 +131,7 @@ class StackTemplate:
             is_loop = name.startswith("Fn::ForEach::") and isinstance(value, list)
             match [*value[:1], self._resolve(value[1:2]), *value[2:]] if is_loop else None:
                 case [str(identifier), [list(values)], dict(body)] if is_resolved(values):
-                    for each in map(as_text, values):
+                    for each in map(template_text, values):
                         pairs += self._expanded(self._filled(body, identifier, each)).items()
                 case _:
                     pairs.append((name, value))
@@ -184,14 +183,14 @@ class StackTemplate:
         match value:
             case {"Fn::Join": [str(separator), list(parts)]} if all(map(_is_scalar, parts)):
                 self._spend(len(separator) * len(parts))
-                return separator.join(map(as_text, parts))
+                return separator.join(map(template_text, parts))
             case {"Fn::Split": [str(separator), str(text)]} if separator and is_resolved(text):
                 return text.split(separator)
             case {"Fn::Select": [position, list(choices)]} if _is_scalar(position):
                 return {str(n): each for n, each in enumerate(choices)}.get(str(position), value)
             case {"Fn::FindInMap": [name, top, second, *rest]} if is_resolved([name, top, second]):
-                found = lookup(self._mappings, *map(as_text, (name, top, second)))
-                found = lookup(rest[0], "DefaultValue") if found is None and rest else found
+                found = member_at(self._mappings, *map(template_text, (name, top, second)))
+                found = member_at(rest[0], "DefaultValue") if found is None and rest else found
                 return value if found is None else found
         return value
 
@@ -210,8 +209,12 @@ class StackTemplate:
                 return None if None in results else not deciding
             case {"Fn::Equals": [left, right]}:
                 sides = [self._resolve(left), self._resolve(right)]
-                return as_text(sides[0]) == as_text(sides[1]) if is_resolved(sides) else None
-        return {"true": True, "false": False}.get(as_text(self._resolve(condition)))
+                return (
+                    template_text(sides[0]) == template_text(sides[1])
+                    if is_resolved(sides)
+                    else None
+                )
+        return {"true": True, "false": False}.get(template_text(self._resolve(condition)))
 
     def _spend(self, work: int) -> None:
         self._work += work
@@ -230,7 +233,7 @@ class StackTemplate:
 
         def fill(variable: re.Match[str]) -> str:
             value = self._resolve(self.variable(variable[1], local))
-            return as_text(value) if _is_scalar(value) else variable[0]
+            return template_text(value) if _is_scalar(value) else variable[0]
 
         filled = text if whole else _INNERMOST_VARIABLE.sub(fill, text)
         return filled if filled == text else self._interpolate(filled, {})
@@ -266,16 +269,16 @@ class StackTemplate:
         if value is None and name.startswith("param:"):
             return self._stage_parameter(_parameter_name(name))
         declared = self._declared.get(name)
-        kind = str(lookup(declared, "Type"))
+        kind = str(member_at(declared, "Type"))
         # The default of an SSM parameter says where its value is kept, not what it is.
         if value is None and not kind.startswith("AWS::SSM::"):
-            value = lookup(declared, "Default")
+            value = member_at(declared, "Default")
         is_list = isinstance(value, str) and "List" in kind
         return [part.strip() for part in str(value).split(",")] if is_list else value
 
     def _stage_parameter(self, name: str) -> Any:
         """Version 3 of Serverless keeps these under `params`, and version 4 under `stages`."""
-        for stage in (as_text(self.variable("sls:stage", {})), "default"):
+        for stage in (template_text(self.variable("sls:stage", {})), "default"):
             for path in (("params", stage, name), ("stages", stage, "params", name)):
                 if (value := self._at(self._document, *path)) is not None:
                     return value
@@ -325,13 +328,13 @@ def tables_in_template(source: InputFile, document: Any) -> list[Dataset]:
     source.line = 0
     template, resources = StackTemplate(source, document), {}
     for name, resource in template.resources.items():
-        if lookup(resource, "Type") in _TABLE_TYPES:
+        if member_at(resource, "Type") in _TABLE_TYPES:
             resources[name] = resource
         elif name.startswith("Fn::ForEach") and any(kind in str(resource) for kind in _TABLE_TYPES):
             raise _unresolved(name, template.missing_in({name: resource}))
-        elif name == "Fn::Transform" or lookup(resource, "Type") in _NESTED_TYPES:
+        elif name == "Fn::Transform" or member_at(resource, "Type") in _NESTED_TYPES:
             source.note(f"left out any tables of {shown(name)}; import its own template")
-    if not resources and lookup(document, "AWSTemplateFormatVersion"):
+    if not resources and member_at(document, "AWSTemplateFormatVersion"):
         raise ContentError("; ".join(["this template defines no DynamoDB table", *source.notes]))
     tables = [
         _table_in_template(source, template, name, resource)
@@ -355,9 +358,9 @@ def _table_in_template(
     if not (isinstance(properties, dict) and is_resolved(dict.fromkeys(properties))):
         raise _unresolved(f"the properties of {name}", template.missing_in(properties))
     properties = dict(properties)
-    if as_boolean(lookup(properties, EXPIRY, "Enabled")) is False:
+    if as_boolean(member_at(properties, EXPIRY, "Enabled")) is False:
         del properties[EXPIRY]
-    if lookup(properties, STREAM, "ResourcePolicy"):
+    if member_at(properties, STREAM, "ResourcePolicy"):
         properties["StreamSpecification.ResourcePolicy"] = properties[STREAM].pop("ResourcePolicy")
     deciding = {member: properties.get(member) for member in ("PrimaryKey", STREAM, EXPIRY)}
     for member, value in (deciding | layout_of(properties)).items():
@@ -372,7 +375,7 @@ def _table_in_template(
     table = table_from(source, description)
     table.resource, table.stream_events = name, _stream_events(template, name, table.table)
     if table.table is None:
-        table.name_parameters = template.missing_in(lookup(resource, "Properties", "TableName"))
+        table.name_parameters = template.missing_in(member_at(resource, "Properties", "TableName"))
     if template.exists(resource) is None:
         source.note(f"the condition of {name} has no known value, and was taken as true")
     understood = ("TableName", *LAYOUT, *CAPACITY, *SETTINGS)
@@ -392,9 +395,9 @@ def _unresolved(what: str, parameters: list[str]) -> ContentError:
 
 
 def _simple_key(key: Any) -> Json:
-    if (kind := lookup(key, "Type") or "String") not in ("String", "Number", "Binary"):
+    if (kind := member_at(key, "Type") or "String") not in ("String", "Number", "Binary"):
         raise ContentError(f"{shown(str(kind))} is not a type for a key")
-    return key_definition([(lookup(key, "Name") or "id", kind[0])])
+    return key_definition([(member_at(key, "Name") or "id", kind[0])])
 
 
 def _in_one_region(table: Json, region: Any) -> Json:
@@ -415,10 +418,12 @@ def _with_throughput(owner: Json) -> Json:
     plain, units, ceilings = dict(owner), {}, {}
     for side in ("Read", "Write"):
         if given := plain.pop(f"{side}{PROVISIONED}Settings", None):
-            least = lookup(given, f"{side}CapacityAutoScalingSettings", "MinCapacity")
-            units[f"{side}CapacityUnits"] = lookup(given, f"{side}CapacityUnits") or least or given
+            least = member_at(given, f"{side}CapacityAutoScalingSettings", "MinCapacity")
+            units[f"{side}CapacityUnits"] = (
+                member_at(given, f"{side}CapacityUnits") or least or given
+            )
         if given := plain.pop(f"{side}{ON_DEMAND}Settings", None):
-            ceilings[f"Max{side}RequestUnits"] = lookup(given, f"Max{side}RequestUnits") or given
+            ceilings[f"Max{side}RequestUnits"] = member_at(given, f"Max{side}RequestUnits") or given
     return {PROVISIONED: units, ON_DEMAND: ceilings} | plain
 
 
@@ -439,7 +444,7 @@ def _stream_events(template: StackTemplate, resource: str, table: str | None) ->
             continue
         function = template.resources.get(name)
         properties = template.properties(function) if isinstance(function, dict) else {}
-        filters = lookup(source.get("FilterCriteria"), "Filters") or []
+        filters = member_at(source.get("FilterCriteria"), "Filters") or []
         events.append(
             {
                 "Function": name,
@@ -454,24 +459,24 @@ def _stream_events(template: StackTemplate, resource: str, table: str | None) ->
 def _event_sources(template: StackTemplate) -> Iterator[tuple[str, Json]]:
     """The logical ID of each function that has an event source, and that source's properties."""
     for name, resource in template.resources.items():
-        kind = lookup(resource, "Type")
+        kind = member_at(resource, "Type")
         if kind == "AWS::Serverless::Function" and template.exists(resource) is not False:
-            events = lookup(template.properties(resource), "Events")
+            events = member_at(template.properties(resource), "Events")
             for event in events.values() if isinstance(events, dict) else ():
-                if isinstance(source := lookup(event, "Properties"), dict):
+                if isinstance(source := member_at(event, "Properties"), dict):
                     yield name, source
         elif kind == "AWS::Lambda::EventSourceMapping" and template.exists(resource) is not False:
             source = template.properties(resource)
-            words = re.findall(r"\w+", str(lookup(source, "FunctionName")))
+            words = re.findall(r"\w+", str(member_at(source, "FunctionName")))
             if isinstance(source, dict):
                 yield next(filter(template.resources.__contains__, words), name), source
 
 
 def _text(properties: Any, member: str) -> str:
-    return value if isinstance(value := lookup(properties, member), str) else ""
+    return value if isinstance(value := member_at(properties, member), str) else ""
 
 
 def _pattern(entry: Any) -> str:
     """Whatever is not text is kept as JSON too, so that the trigger can show it in its refusal."""
-    pattern = lookup(entry, "Pattern")
+    pattern = member_at(entry, "Pattern")
     return pattern if isinstance(pattern, str) else json.encode([entry]).decode()

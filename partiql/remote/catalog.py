@@ -8,7 +8,11 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from partiql.engine.dynamodb.definitions import GLOBAL, VECTOR, table_from_description
+from partiql.engine.dynamodb.definitions import (
+    online_indexes,
+    table_from_description,
+    updated_indexes,
+)
 from partiql.engine.errors import EndpointError, ResourceNotFoundException, ValidationException
 from partiql.engine.tables.schema import NOT_FOUND, Table
 from partiql.engine.values.model import Json
@@ -141,15 +145,12 @@ class RemoteCatalog:
 
     def await_change(self, operation: str, request: Json) -> None:
         """Return once a CreateTable, UpdateTable or DeleteTable has taken full effect."""
+        added, dropped = (updated_indexes(request, verb) for verb in ("Create", "Delete"))
 
         def shows_change(description: Json) -> bool:
-            names = {index["IndexName"] for index in _online_indexes(description)}
-            return bool(description) != (operation == "DeleteTable") and all(
-                (change["IndexName"] in names) != (verb == "Delete")
-                for member in ("GlobalSecondaryIndexUpdates", "VectorIndexUpdates")
-                for update in request.get(member, ())
-                for verb, change in update.items()
-            )
+            names = {index["IndexName"] for index in online_indexes(description)}
+            exists = bool(description) != (operation == "DeleteTable")
+            return exists and names.issuperset(added) and names.isdisjoint(dropped)
 
         try:
             self._await(request["TableName"], shows_change)
@@ -190,7 +191,7 @@ class RemoteCatalog:
         polls, unchanged = count(), count(1)
         while True:
             description = self._description(name)
-            statuses = [index.get("IndexStatus") for index in _online_indexes(description)]
+            statuses = [index.get("IndexStatus") for index in online_indexes(description)]
             if {description.get("TableStatus"), *statuses}.isdisjoint(_CHANGING):
                 if is_done(description):
                     return description
@@ -208,11 +209,6 @@ class RemoteCatalog:
         except ResourceNotFoundException:
             return {}
         return description
-
-
-def _online_indexes(description: Json) -> list[Json]:
-    """The indexes of the kinds that UpdateTable can add and remove."""
-    return [*description.get(GLOBAL, ()), *description.get(VECTOR, ())]
 
 
 def _layout(table: Table) -> set[object]:

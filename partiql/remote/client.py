@@ -9,7 +9,6 @@ import secrets
 from base64 import b64encode
 from collections import Counter
 from collections.abc import Callable
-from functools import cache
 from typing import Any, Literal, Protocol, TypeVar
 
 from botocore import exceptions as sdk
@@ -207,7 +206,7 @@ class Client:
                         raise error
                 elif failure == "expired":
                     if counts[failure] > 1:
-                        raise error.at(None, RENEW_CREDENTIALS)
+                        raise error.with_hint(RENEW_CREDENTIALS)
                     self.endpoint.renew(session)
                 elif failure == "refused":
                     # Had an earlier try with this token been applied, this one would succeed.
@@ -221,8 +220,8 @@ class Client:
             if not may_be_applied:
                 raise
             reason = str(last) or str(error)
-        raise OutcomeUnknownError(f"The outcome of {operation} is unknown: {reason}").at(
-            None, "Read the data to see whether it was applied."
+        raise OutcomeUnknownError(f"The outcome of {operation} is unknown: {reason}").with_hint(
+            "Read the data to see whether it was applied."
         )
 
     def _attempts(self) -> int:
@@ -315,15 +314,6 @@ def _our_error(cause: Exception, operation: str, endpoint: Endpoint) -> DynamoDB
     members.pop("Message", None)
     if not hasattr(errors, code) or code in ("AccessDeniedException", "ExpiredTokenException"):
         message = endpoint.without_credentials(message)
-    error = _error_class(code)(message, **members)
+    error = errors.error_class(code)(message, **members)
     error.status = status
     return error
-
-
-@cache
-def _error_class(code: str) -> type[DynamoDBError]:
-    """A code that we have no class for gets a new one, so that `error.code` is right."""
-    known = getattr(errors, code, None)
-    if isinstance(known, type) and issubclass(known, DynamoDBError):
-        return known
-    return type(code, (DynamoDBError,), {})

@@ -114,9 +114,9 @@ class Endpoint:
             yield
         except RuntimeError:  # botocore has no class of its own for this.
             message = f"The credentials for {self.location} have expired"
-            raise EndpointError(message).at(None, RENEW_CREDENTIALS) from None
+            raise EndpointError(message).with_hint(RENEW_CREDENTIALS) from None
         except (BotoCoreError, ClientError, OSError, ValueError) as error:
-            raise EndpointError(f"{failure} {self.location}: {error}").at(None, hint) from None
+            raise EndpointError(f"{failure} {self.location}: {error}").with_hint(hint) from None
 
 
 def _without_keys(url: SplitResult) -> str:

@@ -277,7 +277,7 @@ def _has_type(path: Path, tag: str) -> Expr:
     return Call("attribute_type", (path, Constant({"S": tag})))
 
 
-def key_condition(index: Index, key_range: KeyRange, writer: ExpressionWriter) -> tuple[str, bool]:
+def key_expression(index: Index, key_range: KeyRange, writer: ExpressionWriter) -> tuple[str, bool]:
     """The tightest key condition for a range that DynamoDB can express, and whether it is exact.
 
     For `sk > 1 AND sk < 9` it is a BETWEEN, so the reader must drop the keys 1 and 9.

@@ -23,7 +23,13 @@ from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Path, all_of, attribute_names, conjuncts
 from partiql.remote.catalog import SCHEMA_CHANGED, RemoteCatalog
 from partiql.remote.client import Client, units_of
-from partiql.remote.expressions import ExpressionWriter, Inexpressible, checked, fits, key_condition
+from partiql.remote.expressions import (
+    ExpressionWriter,
+    Inexpressible,
+    checked,
+    fits,
+    key_expression,
+)
 from partiql.remote.rate_limit import WORKERS, RequestGroup
 from partiql.remote.read_set import AttributeNames, RangeRead, ReadSet
 
@@ -233,7 +239,7 @@ class _ReadRequest:
         self._writer = writer = ExpressionWriter(read.table, read.args)
         key_text, is_exact = "", True
         if read.range:
-            key_text, is_exact = key_condition(read.index, read.range, writer)
+            key_text, is_exact = key_expression(read.index, read.range, writer)
         filter_text, self.sent_terms = self._filter()
         self._must_trim = read.fetch or not is_exact
         """Whether an item may be outside the range, as one that changed before its fetch is."""
@@ -361,5 +367,5 @@ def first_passing(
         raise ValidationException(
             f"A remote vector index gives only its {MAX_TOP_K} nearest items. {len(found)} of them "
             f"match, and {search.count} are wanted"
-        ).at(None, "Lower the LIMIT, or read the table instead of the index.")
+        ).with_hint("Lower the LIMIT, or read the table instead of the index.")
     return found

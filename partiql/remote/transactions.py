@@ -17,7 +17,7 @@ from partiql.engine.statement_cache import lookup
 from partiql.engine.storage.transactions import Draft
 from partiql.engine.tables.backend import Chosen, Read, Stats
 from partiql.engine.tables.schema import Table
-from partiql.engine.tables.writes import CONDITION_FAILED, Change, Write
+from partiql.engine.tables.writes import CONDITION_FAILED, Change, Write, predict
 from partiql.engine.values.model import Item, Json
 from partiql.grammar.nodes import attribute_names
 from partiql.remote import write_requests
@@ -25,7 +25,7 @@ from partiql.remote.client import MAX_WIRE_BYTES, Client, wire_size
 from partiql.remote.expressions import Inexpressible
 from partiql.remote.read_set import ReadSet, all_hold, fingerprint, names_read
 from partiql.remote.reads import RemoteReader
-from partiql.remote.write_requests import key_of, key_text, predict, targets, units_for
+from partiql.remote.write_requests import key_literal, key_of, targets, units_for
 
 
 class _HeldWrite(NamedTuple):
@@ -50,8 +50,8 @@ class _ForwardedRead(NamedTuple):
 
 
 def cannot(what: str) -> ValidationException:
-    return ValidationException(f"A remote transaction cannot {what}").at(
-        None, "It is sent as one TransactWriteItems, at COMMIT."
+    return ValidationException(f"A remote transaction cannot {what}").with_hint(
+        "It is sent as one TransactWriteItems, at COMMIT."
     )
 
 
@@ -79,7 +79,7 @@ class Transaction(Draft):
             raise TransactionCanceledException(
                 "Transaction cancelled, because an item changed after it was read",
                 CancellationReasons=reasons,
-            ).at(None, _changed_hint(changed.write))
+            ).with_hint(_changed_hint(changed.write))
         if listener := self._client.before_writes:
             for change in (each.change for each in held):
                 listener(change.table.name, [(change.old, change.new)])
@@ -91,7 +91,7 @@ class Transaction(Draft):
             given = error.members.get("CancellationReasons", ())
             for each, reason in zip(held, given, strict=False):
                 if reason["Code"] == "ConditionalCheckFailed":
-                    error.at(None, _changed_hint(each.write))
+                    error.with_hint(_changed_hint(each.write))
             raise
 
     def hold(self, chosen: list[Chosen], stats: Stats, needs_old: bool) -> list[Change]:
@@ -136,7 +136,7 @@ class Transaction(Draft):
         """Refuse a read that ought to see a held write, since the endpoint does not have it yet."""
         for write in (each.write for each in self._held):
             if would_see(write):
-                raise cannot(f"read its own write of {key_text(write)} in {write.table.name}")
+                raise cannot(f"read its own write of {key_literal(write)} in {write.table.name}")
 
     def _try(self, write: Write, item: Item | None, is_returned: bool) -> _HeldWrite:
         """Raise as the write would on this item, or else build its action for the commit."""
@@ -149,7 +149,7 @@ class Transaction(Draft):
         try:
             request = write_requests.computed_request(write, item, names, is_whole)
         except Inexpressible:
-            raise cannot(f"read or set so many attributes of {key_text(write)}") from None
+            raise cannot(f"read or set so many attributes of {key_literal(write)}") from None
         sent = request.write
         # A put of an unchanged item has become an update without actions, which DynamoDB refuses.
         kind = "ConditionCheck" if sent.kind == "update" and not sent.actions else sent.kind.title()
@@ -192,7 +192,7 @@ class Transaction(Draft):
 
 
 def _changed_hint(write: Write) -> str:
-    item = f"{key_text(write)} in {write.table.name}"
+    item = f"{key_literal(write)} in {write.table.name}"
     return f"Nothing was written: {item} has changed since it was read."
 
 

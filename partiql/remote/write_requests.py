@@ -11,11 +11,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from partiql.engine.expressions.updates import CompiledUpdate, compile_operand, target_of
-from partiql.engine.storage.records import encode_record
 from partiql.engine.tables.capacity import write_charges
-from partiql.engine.tables.writes import Change, Write, evaluate
+from partiql.engine.tables.writes import Change, Write, predict
 from partiql.engine.values.model import Item, Json
-from partiql.engine.values.validation import check_item, check_value
+from partiql.engine.values.validation import check_value
 from partiql.grammar.nodes import Action, Constant, Path, attribute_names
 from partiql.grammar.printer import value_to_sql
 from partiql.remote.expressions import ExpressionWriter, Inexpressible, checked, fits
@@ -46,7 +45,7 @@ def key_of(write: Write) -> Item:
     return write.table.key_of(write.item)
 
 
-def key_text(write: Write) -> str:
+def key_literal(write: Write) -> str:
     return value_to_sql({"M": key_of(write)})
 
 
@@ -58,11 +57,6 @@ def operands(write: Write) -> set[str]:
 def targets(write: Write) -> set[str]:
     """The attributes that its actions change: `a` in `SET a.x = b + 1`."""
     return {target_of(action).name for action in write.actions}
-
-
-def predict(write: Write, old: Item | None) -> Change:
-    """What the write would do to this item. Raises as the write would."""
-    return evaluate(write, None if old is None else encode_record(*check_item(old)))
 
 
 def units_for(change: Change, transactional: bool = False) -> float:

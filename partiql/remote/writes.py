@@ -22,7 +22,7 @@ from partiql.engine import errors
 from partiql.engine.limits import MAX_BATCH_WRITES
 from partiql.engine.storage.locks import synchronized
 from partiql.engine.tables.backend import Chosen, Reconsider, Stats, WriteListener
-from partiql.engine.tables.writes import CONDITION_FAILED, DUPLICATE_KEY, Change, Write
+from partiql.engine.tables.writes import CONDITION_FAILED, DUPLICATE_KEY, Change, Write, predict
 from partiql.engine.values.model import Item, Json
 from partiql.remote import write_requests
 from partiql.remote.client import MAX_WIRE_BYTES, Client, is_plain_put, units_of, wire_size
@@ -30,7 +30,7 @@ from partiql.remote.expressions import Inexpressible
 from partiql.remote.rate_limit import WORKERS, Cancelled, RequestGroup, pause_after_race
 from partiql.remote.read_set import Observation, ReadSet, all_hold
 from partiql.remote.reads import RemoteReader, canonical, key_bytes
-from partiql.remote.write_requests import WriteRequest, key_of, key_text, predict, units_for
+from partiql.remote.write_requests import WriteRequest, key_literal, key_of, units_for
 
 T = TypeVar("T")
 
@@ -133,11 +133,10 @@ class WriteLog:
         if not (self.written or unknown or unwritten):
             return
         of_total = "" if self.total is None else f" of {self.total:,}"
-        parts = [f"Items written: {self.written:,}{of_total}"]
-        parts += [f"skipped: {self.skipped:,}"] * bool(self.skipped)
-        parts += [f"outcome unknown: {_listed(unknown)}"] * bool(unknown)
-        parts += [f"not written: {_listed(unwritten)}"] * bool(unwritten)
-        account = f"{'; '.join(parts)}."
+        account = f"Items written: {self.written:,}{of_total}"
+        account += f"; skipped: {self.skipped:,}" if self.skipped else ""
+        account += f"; outcome unknown: {_listed(unknown)}" if unknown else ""
+        account += f"; not written: {_listed(unwritten)}." if unwritten else "."
         if not isinstance(error, errors.DynamoDBError):
             error.add_note(account)
             return
@@ -426,12 +425,12 @@ class WriteSender:
 
 
 def _changed_message(pending: PendingWrite) -> str:
-    return f"{key_text(pending.write)} changed after it was read, and was not written"
+    return f"{key_literal(pending.write)} changed after it was read, and was not written"
 
 
 def _listed(writes: list[Write]) -> str:
-    keys = [*map(key_text, writes[:_KEYS_SHOWN]), *["..."] * (len(writes) > _KEYS_SHOWN)]
-    return f"{len(writes):,} ({', '.join(keys)})"
+    keys = ", ".join(map(key_literal, writes[:_KEYS_SHOWN]))
+    return f"{len(writes):,} ({keys}{', ...' if len(writes) > _KEYS_SHOWN else ''})"
 
 
 def _waves(writes: Iterable[PendingWrite]) -> Iterator[list[PendingWrite]]:

@@ -9,7 +9,7 @@ from partiql.formats.errors import counted
 from partiql.grammar.printer import value_to_sql
 from partiql.grammar.tokens import quote_name
 from partiql.shell.render.output import Output
-from partiql.shell.render.terminal import Color, Line, key_text, one_line, shorten
+from partiql.shell.render.terminal import Color, Line, key_label, one_line, shorten
 
 _CONTEXT = 8
 
@@ -39,7 +39,7 @@ def show_changes(rows: Iterator[ChangeRow], output: Output, label: str) -> None:
 
 def _row_lines(row: ChangeRow, width: int | None) -> Iterator[Line]:
     color = {"added": Color.NEW, "changed": Color.WARNING}.get(row.change, Color.OLD)
-    label, subject = " ".join(row.label.values()), key_text(row.key) or "definition"
+    label, subject = " ".join(row.label.values()), key_label(row.key) or "definition"
     yield [(f"{label} ", Color.DIM), (f"{row.change} ", color), (one_line(subject), Color.KEY)]
     yield from change_lines(row.key, row.old, row.new, width, most=None)
 

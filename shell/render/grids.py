@@ -113,7 +113,7 @@ class _Grid:
 
     def __init__(self, rows: _Rows, columns: ResultColumns, is_numbered: bool = False) -> None:
         self._columns = columns
-        self._numbers = [Text(str(number), Color.DIM) for number in rows] * is_numbered
+        self._numbers = [Text(str(number), Color.DIM) for number in rows] if is_numbered else []
         self._cells = {
             name: [cell(item.get(name), _is_key(name, columns)) for item in rows.values()]
             for name in columns.of(rows.values()) or [""]  # Empty maps are rows too.

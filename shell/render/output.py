@@ -176,7 +176,7 @@ class Output:
 
         if target.is_written:
             error = TransferError(f"{target.name} holds one result, and already has it")
-            raise error.at(None, "Name another file with .output, or none for the screen.")
+            raise error.with_hint("Name another file with .output, or none for the screen.")
         write_items(
             items,
             target.name,

@@ -72,7 +72,8 @@ def table(items: Iterable[Item], columns: ResultColumns) -> Iterator[str]:
             widths[name], cells = _padded([item.get(name) for item in batch], least)
             padded.append(cells)
         if widths != earlier:
-            yield from [_rule("└┴┘", earlier)] * bool(earlier)
+            if earlier:
+                yield _rule("└┴┘", earlier)
             yield _rule("┌┬┐", widths)
             if columns.are_headed:
                 yield _row(_filled(columns.heading(name), widths[name]) for name in widths)

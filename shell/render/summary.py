@@ -15,7 +15,7 @@ from partiql.formats.errors import counted
 from partiql.grammar.printer import value_to_sql
 from partiql.grammar.tokens import RESERVED, quote_name, quote_string
 from partiql.shell.render.grids import NARROWEST_CUT, cell, grid_width, new_grid
-from partiql.shell.render.terminal import Color, key_text, one_line
+from partiql.shell.render.terminal import Color, key_label, one_line
 
 _VARIES = "…"
 """In the pattern of an entity's keys, this stands for the data between the labels."""
@@ -133,7 +133,7 @@ def _values(rows: list[Item], names: Sequence[str]) -> _Cells:
 
 
 def _largest(title: str, rows: list[Item], width: int) -> Table:
-    cells = {one_line(title): [_name(key_text(row["key"]["M"])) for row in rows]}
+    cells = {one_line(title): [_name(key_label(row["key"]["M"])) for row in rows]}
     if rows[0]["type"]["S"] == "partition":
         cells["items"] = [_figure(f"{_count(row, 'items'):,}") for row in rows]
     cells["size"] = [_figure(_size(_count(row, "bytes"))) for row in rows]

@@ -107,7 +107,7 @@ def abridged(statement: str, length: int = 60) -> str:
     return shorten(" ".join(statement.split(maxsplit=length)[:length]), length)
 
 
-def key_text(key: Item) -> str:
+def key_label(key: Item) -> str:
     """The values of a key, such as `USER#1 / profile`."""
     return " / ".join(value.get("S") or value_to_sql(value) for value in key.values())
 

@@ -22,7 +22,7 @@ from partiql.shell.commands import COMMANDS
 from partiql.shell.help import topics
 from partiql.shell.registry import Names
 from partiql.shell.render.terminal import one_line
-from partiql.shell.repl.lexing import KEY_TYPES, Token, tokenize
+from partiql.shell.repl.lexing import KEY_TYPE_WORDS, Token, tokenize
 from partiql.shell.safeguards import reaches_remote
 from partiql.shell.session import Shell
 
@@ -235,7 +235,7 @@ def _offers(before: list[Token], tables: list[tuple[str, str]], catalog: Catalog
     if "index_name" in rules:
         return _names({i: f"index of {t}" for t in catalog.tables() for i in catalog.sources(t)})
     if "type" in rules and words[0] == "CREATE":
-        return _keywords(KEY_TYPES) + keywords
+        return _keywords(KEY_TYPE_WORDS) + keywords
     if not rules & _ATTRIBUTE_RULES:
         return keywords  # A name here would be a new one, such as an alias.
     attributes = _attributes(tables, catalog)

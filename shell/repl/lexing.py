@@ -13,7 +13,7 @@ from partiql import FUNCTION_NAMES
 from partiql.grammar.scripts import split_script
 from partiql.grammar.tokens import COMMENT, ION, KEYWORDS, NAME, NUMBER, QUOTED_NAME, STRING
 
-KEY_TYPES = ("STRING", "NUMBER", "BINARY")
+KEY_TYPE_WORDS = ("STRING", "NUMBER", "BINARY")
 
 _PATTERNS = {
     "space": r"\s+",
@@ -26,7 +26,7 @@ _PATTERNS = {
     "symbol": r"<<|>>|.",
 }
 _matches = re.compile("|".join(f"(?P<{kind}>{rule})" for kind, rule in _PATTERNS.items())).finditer
-_KEYWORDS = KEYWORDS | set(KEY_TYPES)
+_KEYWORDS = KEYWORDS | set(KEY_TYPE_WORDS)
 _FUNCTIONS = frozenset(name.upper() for name in FUNCTION_NAMES)
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import partiql
-from partiql.formats.exporting import dump
+from partiql.formats.exporting import write_dump
 from partiql.formats.writers import WRITERS, needs_quotes
 from partiql.grammar.scripts import split_script
 from partiql.shell.cli import main
@@ -58,7 +58,7 @@ def through_file(work, format, *options):
 
 def through_script(work):
     out = io.StringIO()
-    dump(work.db, out)
+    write_dump(work.db, out)
     work.reset()
     for piece in split_script(out.getvalue()):
         work.db.sql(piece.text)

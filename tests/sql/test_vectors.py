@@ -10,7 +10,7 @@ import pytest
 import partiql
 from partiql import ValidationException
 from partiql.formats.copying import TableCopy, layout
-from partiql.formats.exporting import dump
+from partiql.formats.exporting import write_dump
 from partiql.server.listener import serve_in_background
 from tests.expressions.oracle import duck
 from tests.tables.test_vector_search import ELEMENTS
@@ -171,7 +171,7 @@ def test_dumps_copies_and_definition_files_keep_vector_indexes(docs, tmp_path):
     docs.sql("UPDATE docs SET w = 'none' WHERE id = 1")
     docs.sql("CREATE VECTOR INDEX late ON docs (w VECTOR(5)) USING COSINE PARTITION BY (k BINARY)")
     replayed, copied, described, templated = (partiql.connect() for _ in range(4))
-    dump(docs, script := io.StringIO())
+    write_dump(docs, script := io.StringIO())
     for statement in script.getvalue().split(";\n")[:-1]:
         replayed.sql(statement)
     TableCopy(docs, copied, ["docs"], False, print).run()

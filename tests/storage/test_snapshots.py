@@ -14,7 +14,7 @@ import partiql
 from partiql import ReadOnlyError, StorageError, dbapi
 from partiql.engine.dynamodb import descriptions
 from partiql.engine.storage import file
-from partiql.formats.exporting import dump
+from partiql.formats.exporting import write_dump
 from tests.storage.helpers import (
     connections_to,
     create_table,
@@ -272,5 +272,5 @@ def test_a_dump_has_all_its_tables_as_they_were_at_its_start(db):
             db.sql("UPDATE payee SET n = n + 1 WHERE id = 'a'")
             return super().write(text)
 
-    dump(db, out := TransferringOutput())
+    write_dump(db, out := TransferringOutput())
     assert out.getvalue().count("'n': 0") == 2

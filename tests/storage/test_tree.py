@@ -12,7 +12,7 @@ def check(root, model, pick):
     limit, reverse = pick.randrange(1, 60), pick.random() < 0.5
     within = sorted((key for key in model if low <= key < high), reverse=reverse)
     expected = within[:limit], [model[key] for key in within[:limit]], len(within) > limit
-    assert tree.scan(root, low, high, reverse, limit) == expected
+    assert tree.entries_between(root, low, high, reverse, limit) == expected
     assert tree.find(root, low) == model.get(low)
 
 
@@ -33,7 +33,7 @@ def test_every_version_keeps_its_entries(first_count, monkeypatch):
     for root, model in versions:
         keys = sorted(model)
         values = [model[key] for key in keys]
-        assert tree.scan(root, b"", None, False, 1000) == (keys, values, False)
+        assert tree.entries_between(root, b"", None, False, 1000) == (keys, values, False)
         assert root.size == tree.build([(keys, values)]).size
         for _ in range(5):
             check(root, model, pick)

@@ -22,7 +22,7 @@ from partiql.grammar.classic import (
     Placeholder,
     Section,
     StartRule,
-    parse,
+    parse_classic,
 )
 from partiql.grammar.nodes import Action, Call, Node, Parameter, Path, children, rewrite, walk
 
@@ -52,7 +52,7 @@ def parse_expression(text: str, start: StartRule) -> tuple[Node, ...]:
     if text_size(text) > MAX_EXPRESSION_BYTES:
         raise ValidationException("Expression size has exceeded the maximum allowed size;")
     try:
-        roots = parse(text, start)
+        roots = parse_classic(text, start)
     except ExpressionSyntaxError as error:
         raise ValidationException(str(error)) from None
     if fault := next(_faults(roots, start), None):

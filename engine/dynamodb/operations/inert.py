@@ -11,7 +11,7 @@ from functools import partial
 
 from partiql.engine import errors
 from partiql.engine.dynamodb import settings
-from partiql.engine.dynamodb.descriptions import find_table, moment
+from partiql.engine.dynamodb.descriptions import moment, require_table
 from partiql.engine.dynamodb.operations.registry import Operation
 from partiql.engine.dynamodb.replicas import REPLICAS
 from partiql.engine.dynamodb.responses import first_page
@@ -142,7 +142,7 @@ _SETTLED = {"ENABLING": "ACTIVE", "UPDATING": "ACTIVE", "DISABLING": "DISABLED"}
 
 
 def describe_kinesis_streaming_destination(backend: LocalBackend, request: Json) -> Json:
-    table, destinations = find_table(backend, request["TableName"]), []
+    table, destinations = require_table(backend, request["TableName"]), []
     for arn, stored in table.settings.get(_DESTINATIONS, {}).items():
         precision = {_PRECISION: stored[_PRECISION]} if stored[_PRECISION] else {}
         status = _destination_status(backend, stored)
@@ -160,7 +160,7 @@ def _change_destination(verb: str, member: str, backend: LocalBackend, request: 
     configuration = request.get(member, {})
     if verb == "DISABLE" and configuration:
         raise invalid(f"{member} cannot be given when a destination is disabled")
-    table, arn = find_table(backend, request["TableName"]), request["StreamArn"]
+    table, arn = require_table(backend, request["TableName"]), request["StreamArn"]
     stored = table.settings.get(_DESTINATIONS, {})
     statuses = {stream: _destination_status(backend, each) for stream, each in stored.items()}
     if fault := _destination_fault(verb, statuses, arn, table.name):
@@ -245,7 +245,7 @@ def list_contributor_insights(backend: LocalBackend, request: Json) -> Json:
     # A space sorts before every character of a name, so a table comes before its indexes.
     enabled = {
         f"{table.name} {index.name or ''}": _insights_summary(backend, table, index)
-        for table in map(partial(find_table, backend), names)
+        for table in map(partial(require_table, backend), names)
         for index in (table.primary, *table.indexes)
         if index_settings(table, index).get(_INSIGHTS, {}).get("Enabled")
     }
@@ -255,7 +255,7 @@ def list_contributor_insights(backend: LocalBackend, request: Json) -> Json:
 
 
 def _find_insights(backend: LocalBackend, request: Json) -> tuple[Table, Index, Json]:
-    table, name = find_table(backend, request["TableName"]), request.get("IndexName")
+    table, name = require_table(backend, request["TableName"]), request.get("IndexName")
     if (index := table.index(name) if name else table.primary) is None or index.local:
         message = f"{NOT_FOUND}: Index: {name} not found for table: {table.name}"
         raise ResourceNotFoundException(message)

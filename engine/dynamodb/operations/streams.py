@@ -23,7 +23,13 @@ from partiql.engine.tables import stream_log
 from partiql.engine.tables.arns import Arn, parse_arn, stream_arn
 from partiql.engine.tables.local import LocalBackend
 from partiql.engine.tables.schema import NOT_FOUND, Stream, Table, new_space
-from partiql.engine.tables.stream_log import SECOND, SEQUENCE_BASE, STREAMS, StreamEntry, entry_key
+from partiql.engine.tables.stream_log import (
+    NS_PER_SECOND,
+    SEQUENCE_BASE,
+    STREAMS,
+    StreamEntry,
+    entry_key,
+)
 from partiql.engine.values.model import Json
 
 _ITERATOR_SECONDS = 15 * 60
@@ -57,7 +63,7 @@ def describe_stream(backend: LocalBackend, request: Json) -> Json:
     description = _summary(entry) | {
         "StreamStatus": "ENABLED" if entry.end is None else "DISABLED",
         "StreamViewType": entry.stream.view_type,
-        "CreationRequestDateTime": moment(entry.start / SECOND),
+        "CreationRequestDateTime": moment(entry.start / NS_PER_SECOND),
         "KeySchema": entry.key_schema,
         "Shards": shards,
     }
@@ -130,7 +136,7 @@ def _summary(entry: StreamEntry) -> Json:
 
 
 def _shard_id(entry: StreamEntry) -> str:
-    return f"shardId-{entry.start * 1000 // SECOND:020}-{entry.stream.space[:8]}"
+    return f"shardId-{entry.start * 1000 // NS_PER_SECOND:020}-{entry.stream.space[:8]}"
 
 
 def _starting_position(store: Store, entry: StreamEntry, request: Json) -> int:
@@ -140,7 +146,7 @@ def _starting_position(store: Store, entry: StreamEntry, request: Json) -> int:
     if kind == "LATEST":
         return last + 1
     if kind == "AT_TIMESTAMP":
-        position = int(request["Timestamp"] * 1000) * SECOND // 1000
+        position = int(request["Timestamp"] * 1000) * NS_PER_SECOND // 1000
         return min(position, _LAST_POSITION) if position > stream_log.horizon() else _OLDEST
     number = request["SequenceNumber"]
     position = int(number) - SEQUENCE_BASE if number.isascii() and number.isdigit() else -1

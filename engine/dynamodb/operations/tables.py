@@ -4,8 +4,17 @@ from msgspec.structs import replace
 
 from partiql.engine import errors
 from partiql.engine.dynamodb import definitions, replicas, settings
-from partiql.engine.dynamodb.definitions import GLOBAL, LOCAL, VECTOR, declared_types, key_types
-from partiql.engine.dynamodb.descriptions import find_table, table_description
+from partiql.engine.dynamodb.definitions import (
+    GLOBAL,
+    INDEX_UPDATES,
+    LOCAL,
+    VECTOR,
+    declared_types,
+    key_types,
+    online_indexes,
+    updated_indexes,
+)
+from partiql.engine.dynamodb.descriptions import require_table, table_description
 from partiql.engine.dynamodb.operations import resources
 from partiql.engine.dynamodb.operations.backups import back_up_deleted_table
 from partiql.engine.dynamodb.operations.streams import close_stream, open_stream
@@ -30,8 +39,7 @@ from partiql.engine.tables.schema import (
 from partiql.engine.tables.writes import filled_index
 from partiql.engine.values.model import Json
 
-_GLOBAL_UPDATES, _VECTOR_UPDATES = "GlobalSecondaryIndexUpdates", "VectorIndexUpdates"
-_INDEX_LISTS = {_GLOBAL_UPDATES: GLOBAL, _VECTOR_UPDATES: VECTOR}
+_GLOBAL_UPDATES, _VECTOR_UPDATES = INDEX_UPDATES.values()
 _VERBS = ("Update", "Create", "Delete")
 _OMITTED = ("KeySchema", "AttributeDefinitions", "CreationDateTime", GLOBAL, LOCAL, VECTOR)
 """What the reply to DeleteTable lacks on AWS (AWS-checked tests)."""
@@ -63,7 +71,7 @@ def create_table(backend: LocalBackend, request: Json) -> Json:
 
 
 def describe_table(backend: LocalBackend, request: Json) -> Json:
-    return {"Table": table_description(backend, find_table(backend, request["TableName"]))}
+    return {"Table": table_description(backend, require_table(backend, request["TableName"]))}
 
 
 def list_tables(backend: LocalBackend, request: Json) -> Json:
@@ -74,7 +82,7 @@ def list_tables(backend: LocalBackend, request: Json) -> Json:
 
 
 def delete_table(backend: LocalBackend, request: Json) -> Json:
-    table = find_table(backend, request["TableName"])
+    table = require_table(backend, request["TableName"])
     if replicas.regional_settings(table).get("DeletionProtectionEnabled"):
         raise ValidationException(
             "Resource cannot be deleted as it is currently protected against deletion. "
@@ -90,7 +98,7 @@ def delete_table(backend: LocalBackend, request: Json) -> Json:
         raise ValidationException(
             "Replica cannot be deleted because it has acted as a source region for new "
             "replica(s) being added to the table in the last 24 hours."
-        ).at(None, f"Delete the replicas in {', '.join(regions)} first.")
+        ).with_hint(f"Delete the replicas in {', '.join(regions)} first.")
     else:
         back_up_deleted_table(backend.store, table)
         resources.detach(backend.store, table.primary.space)
@@ -101,35 +109,24 @@ def delete_table(backend: LocalBackend, request: Json) -> Json:
 
 def update_table(backend: LocalBackend, request: Json) -> Json:
     _check_update(request)
-    before = find_table(backend, request["TableName"])
-    dropped = _dropped_indexes(backend, before, request)
+    before = require_table(backend, request["TableName"])
+    dropped = updated_indexes(request, "Delete")
+    old = table_description(backend, before) if dropped else {}
     table = _updated(backend, before, request)
     save_table(backend.store, table)
     description = table_description(backend, table)
     # The change is already complete, but the reply says that it is under way, as AWS's does.
     is_switched = billing_mode(table.settings) != billing_mode(before.settings)
-    if is_switched or any(map(request.get, (PROVISIONED, *_INDEX_LISTS))):
+    if is_switched or any(map(request.get, (PROVISIONED, *INDEX_UPDATES.values()))):
         description["TableStatus"] = "UPDATING"
-    old_names = {index.name for index in before.all_indexes}
-    for kind in _INDEX_LISTS.values():
-        for index in description.get(kind, ()):
-            if index["IndexName"] not in old_names:
-                index["IndexStatus"] = "CREATING"
-    for kind, index in dropped:
-        description.setdefault(kind, []).append(index | {"IndexStatus": "DELETING"})
+    for index in online_indexes(description):
+        if index["IndexName"] in updated_indexes(request, "Create"):
+            index["IndexStatus"] = "CREATING"
+    for kind in INDEX_UPDATES:
+        for index in old.get(kind, ()):
+            if index["IndexName"] in dropped:
+                description.setdefault(kind, []).append(index | {"IndexStatus": "DELETING"})
     return {"TableDescription": description}
-
-
-def _dropped_indexes(backend: LocalBackend, table: Table, request: Json) -> list[tuple[str, Json]]:
-    """The descriptions of the indexes that the request deletes, each with the name of its list."""
-    return [
-        (kind, index)
-        for member, kind in _INDEX_LISTS.items()
-        for update in request.get(member, ())
-        if "Delete" in update
-        for index in table_description(backend, table).get(kind, ())
-        if index["IndexName"] == update["Delete"]["IndexName"]
-    ]
 
 
 def _check_update(request: Json) -> None:

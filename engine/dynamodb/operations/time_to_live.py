@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import partial
 
-from partiql.engine.dynamodb.descriptions import find_table, time_to_live_description
+from partiql.engine.dynamodb.descriptions import require_table, time_to_live_description
 from partiql.engine.dynamodb.operations.backups import drop_expired_backups
 from partiql.engine.dynamodb.operations.streams import trim_streams
 from partiql.engine.dynamodb.replicas import check_can_expire
@@ -22,7 +22,7 @@ _FIVE_YEARS = 5 * 365 * 86_400
 def update_time_to_live(backend: LocalBackend, request: Json) -> Json:
     wanted = request["TimeToLiveSpecification"]
     attribute = wanted["AttributeName"] if wanted["Enabled"] else None
-    table = find_table(backend, request["TableName"])
+    table = require_table(backend, request["TableName"])
     if attribute:
         check_can_expire(table)
     current = table.settings.get(TTL_ATTRIBUTE)
@@ -45,7 +45,7 @@ def update_time_to_live(backend: LocalBackend, request: Json) -> Json:
 
 
 def describe_time_to_live(backend: LocalBackend, request: Json) -> Json:
-    table = find_table(backend, request["TableName"])
+    table = require_table(backend, request["TableName"])
     return {"TimeToLiveDescription": time_to_live_description(table)}
 
 

@@ -332,7 +332,7 @@ def _statement_actions(
         except ValidationException as error:
             raise ValidationException(
                 f"Validation failed in TransactStatements[{number}]: {error.message}"
-            ).at(None, error.hint) from None
+            ).with_hint(error.hint) from None
         reads.add(statement.kind == "SELECT")
         if len(reads) > 1:
             raise ValidationException(

@@ -262,10 +262,10 @@ def _sort_and_check(reads: list[KeyedRead]) -> None:
     hint = "The extended dialect has no such limit."
     if any(one.range.high > two.range.low for one, two in pairwise(reads)):
         message = "Overlapping conditions with range keys are not supported in where clause"
-        raise ValidationException(message).at(None, hint)
+        raise ValidationException(message).with_hint(hint)
     if len(reads) > MAX_BRANCHES:
         message = "Too many decomposed read operations for a given query."
-        raise ValidationException(message).at(None, hint)
+        raise ValidationException(message).with_hint(hint)
 
 
 def _flat_projection(columns: tuple[Path, ...]) -> Callable[[Item], Item] | None:
@@ -403,7 +403,7 @@ def check_item_has_key(table: Table, item: Item) -> None:
         if attribute.name not in item:
             raise ValidationException(
                 f"Key attribute should be present in the item: Key {attribute.name}"
-            ).at(None, f"Every item needs {' and '.join(table.primary.key_names)}.")
+            ).with_hint(f"Every item needs {' and '.join(table.primary.key_names)}.")
         if attribute.type not in item[attribute.name]:
             raise key_rules.wrong_key_type(attribute)
 

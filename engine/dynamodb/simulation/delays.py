@@ -12,7 +12,8 @@ from math import inf
 from msgspec import Struct
 
 from partiql.engine import errors
-from partiql.engine.dynamodb.simulation.faults import ERROR_CLASSES, service_error
+from partiql.engine.dynamodb.definitions import online_indexes, updated_indexes
+from partiql.engine.dynamodb.simulation.faults import service_error
 from partiql.engine.dynamodb.simulation.traces import Target, Trace
 from partiql.engine.tables.local import Clock, LocalBackend
 from partiql.engine.values.model import Json
@@ -31,8 +32,6 @@ _REFUSED_DURING = {
 }
 _ACTIVITIES = {"CREATING": "created", "UPDATING": "updated", "DELETING": "deleted"}
 _BACKUP_OPERATIONS = ("CreateBackup", "UpdateContinuousBackups")
-_INDEX_LISTS = ("GlobalSecondaryIndexes", "VectorIndexes")
-_INDEX_UPDATES = ("GlobalSecondaryIndexUpdates", "VectorIndexUpdates")
 _MAX_NAMES = 100
 _CLASS_CHANGES, _CLASS_DAYS = 2, 30
 
@@ -98,12 +97,12 @@ class Delays:
 
     def _check_table(self, operation: str, request: Json, table: str) -> None:
         transition, index = self._current(table), self._new_index(table)
-        deleted = _index_actions(request, "Delete")
+        deleted = updated_indexes(request, "Delete")
         if index and operation == "DeleteTable":
             raise _in_use(
                 "Cannot delete table while indexes are being created, updated, or deleted."
             )
-        if index and (_index_actions(request, "Create") or set(deleted) - {index}):
+        if index and (updated_indexes(request, "Create") or set(deleted) - {index}):
             raise errors.LimitExceededException(
                 "Subscriber limit exceeded: Only 1 online index can be created or deleted "
                 "simultaneously per table"
@@ -129,7 +128,7 @@ class Delays:
         under_way = filter(None, map(self._current, list(self._transitions)))
         if operation == "DeleteBackup" and arn in (t.request.get("BackupArn") for t in under_way):
             message = f"Backup is being used to restore table: {arn}"
-            raise ERROR_CLASSES["BackupInUseException"](message)
+            raise errors.error_class("BackupInUseException")(message)
 
     def _check_class_change(self, backend: LocalBackend, table: str, request: Json) -> list[float]:
         """Refuse one change of a table's class too many. If the request is such a change, return
@@ -176,9 +175,9 @@ class Delays:
             arn = response["BackupDetails"]["BackupArn"]
             self._transitions[arn] = _Transition("CREATING", ends_at, request)
         elif status := _STATUS_AFTER.get(operation):
-            if _index_actions(request, "Delete"):
+            if updated_indexes(request, "Delete"):
                 self._new_indexes.pop(table, None)
-            for name in _index_actions(request, "Create"):
+            for name in updated_indexes(request, "Create"):
                 self._new_indexes[table] = name, ends_at
                 ends_at -= self._seconds / 2  # The table is ACTIVE again while the index backfills.
             last = deepcopy(response["TableDescription"]) if status == "DELETING" else None
@@ -194,20 +193,11 @@ class Delays:
             return
         status = self._status(table["TableName"])
         table["TableStatus"] = status or table["TableStatus"]
-        for index in (index for kind in _INDEX_LISTS for index in table.get(kind, ())):
+        for index in online_indexes(table):
             if index["IndexName"] == self._new_index(table["TableName"]):
                 index |= {"IndexStatus": "CREATING", "Backfilling": status is None}
             elif table["TableStatus"] == "CREATING":
                 index["IndexStatus"] = "CREATING"
-
-
-def _index_actions(request: Json, verb: str) -> list[str]:
-    """The names of the indexes that an UpdateTable is to `Create` or to `Delete`."""
-    try:
-        updates = [update for member in _INDEX_UPDATES for update in request.get(member) or ()]
-        return [str(update[verb]["IndexName"]) for update in updates if update.get(verb)]
-    except (AttributeError, LookupError, TypeError):
-        return []  # The operation itself refuses the request, with DynamoDB's message.
 
 
 def _in_use(why: str) -> errors.DynamoDBError:

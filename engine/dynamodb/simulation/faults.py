@@ -4,7 +4,7 @@ Codes, members and most messages are those of botocore's service model.
 """
 
 from base64 import b64decode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from threading import RLock
 from typing import Any
 
@@ -17,7 +17,8 @@ from partiql.engine.dynamodb.simulation.traces import TRANSACTIONS, Target, Trac
 from partiql.engine.errors import DynamoDBError
 from partiql.engine.storage.keys import encode_key
 from partiql.engine.tables.arns import table_arn
-from partiql.engine.tables.schema import Index
+from partiql.engine.tables.schema import NOT_FOUND, Index
+from partiql.engine.tables.writes import CONDITION_FAILED, DUPLICATE_KEY
 from partiql.engine.values.model import Item, Json, type_of
 from partiql.engine.values.plain import from_python
 from partiql.engine.values.validation import check_item
@@ -26,13 +27,13 @@ from partiql.grammar.syntax_errors import near_miss
 LOST_REPLY = "OutcomeUnknownError"
 OVER_CAPACITY = "ProvisionedThroughputExceededException"
 _CANCELED = "TransactionCanceledException"
-_CONDITION_FAILED = "ConditionalCheckFailedException"
+_CHECK_FAILED = "ConditionalCheckFailedException"
 
 _MESSAGES = {
     "AccessDeniedException": "User is not authorized to perform this operation",
     "BackupInUseException": "Backup is being created",
-    _CONDITION_FAILED: "The conditional request failed",
-    "DuplicateItemException": "Duplicate primary key exists in table",
+    _CHECK_FAILED: CONDITION_FAILED,
+    "DuplicateItemException": DUPLICATE_KEY,
     "ExpiredTokenException": "The security token included in the request is expired",
     "InternalServerError": "Internal server error",
     "ItemCollectionSizeLimitExceededException": "Collection size exceeded.",
@@ -46,7 +47,7 @@ _MESSAGES = {
     ),
     "RequestLimitExceeded": "Throughput exceeds the current throughput limit for your account.",
     "ResourceInUseException": "Attempt to change a resource which is still in use",
-    "ResourceNotFoundException": "Requested resource not found",
+    "ResourceNotFoundException": NOT_FOUND,
     "ServiceUnavailable": "Service unavailable",
     "TableInUseException": "Table is being created or deleted",
     "ThrottlingException": "Rate of requests exceeds the allowed throughput.",
@@ -75,17 +76,10 @@ _OTHER_CODES = (
     *("ReplicaAlreadyExistsException", "ReplicaNotFoundException"),
 )
 
-ERROR_CLASSES: dict[str, type[DynamoDBError]] = {
-    # `errors.py` has no class for a code that the engine never raises, such as an expired token.
-    **{code: type(code, (DynamoDBError,), {}) for code in (*_MESSAGES, *_OTHER_CODES)},
-    "ServiceUnavailable": type("ServiceUnavailable", (DynamoDBError,), {"status": 503}),
-    **{
-        code: kind
-        for code, kind in vars(errors).items()
-        if isinstance(kind, type) and DynamoDBError in kind.__bases__
-        if code not in ("StorageError", "TransferError")
-    },
-    LOST_REPLY: errors.OutcomeUnknownError,
+ERROR_CODES = {*_MESSAGES, *_OTHER_CODES} | {
+    kind.__name__
+    for kind in vars(errors).values()
+    if kind in DynamoDBError.__subclasses__() and kind is not errors.StorageError
 }
 
 _counting = RLock()
@@ -103,7 +97,7 @@ def service_error(code: str, target: Target | None = None, **members: object) ->
             owner, resource = "Index", f"{resource}/index/{target.index}"
             message = _INDEX_THROUGHPUT if code == OVER_CAPACITY else message
         members[member] = [{"reason": f"{owner}{usage}{limit}", "resource": resource}]
-    return ERROR_CLASSES[code](message, **members)
+    return errors.error_class(code)(message, **members)
 
 
 def cancel_for_conflict(entries: int, position: int) -> None:
@@ -127,7 +121,7 @@ class PlannedFailure(Struct, eq=False):
 
     def __post_init__(self) -> None:
         _check_name(self.operation, OPERATIONS, "an operation")
-        _check_name(self.code, ERROR_CLASSES, "an error code")
+        _check_name(self.code, ERROR_CODES, "an error code")
         if self.code == _CANCELED and (self.operation not in TRANSACTIONS or self.applied):
             raise ValueError("Only a transaction can be canceled, and then it is not applied")
         if type(self.times) is not int or self.times < 1:
@@ -154,7 +148,7 @@ class PlannedFailure(Struct, eq=False):
         return self.matched >= self.after + self.times
 
 
-def _check_name(name: str, known: Mapping[str, object], what: str) -> None:
+def _check_name(name: str, known: Collection[str], what: str) -> None:
     if name not in known:
         hint = f". Did you mean {close}?" if (close := near_miss(str(name), known)) else ""
         raise ValueError(f"{name!r} is not {what} of DynamoDB{hint}")
@@ -237,12 +231,12 @@ class FailureInjector:
         again = (failure for failure in self._due if failure.key and matches(failure))
         if (due := next(again, None) or self._count(matches)) is None or due.applied:
             return
-        if due.code == _CONDITION_FAILED and old and (stored := old()):
+        if due.code == _CHECK_FAILED and old and (stored := old()):
             raise service_error(due.code, Item=stored)
         self._raise(due, min(len(self._reached), len(self._tables)) - 1)
 
     def _needs_item(self, failure: PlannedFailure) -> bool:
-        return bool(failure.key) or (failure.code == _CONDITION_FAILED and self._trace.is_write)
+        return bool(failure.key) or (failure.code == _CHECK_FAILED and self._trace.is_write)
 
     def _count(self, matches: Callable[[PlannedFailure], bool]) -> PlannedFailure | None:
         """Return the first matching failure that is due. The call counts for that one, and for

@@ -66,7 +66,7 @@ def _date_part(name: str, value: Any, position: int = 1) -> Number:
     parts: dict[str, Any] = _INTERVAL_PARTS if type(value) is Interval else _PARTS
     if not (part := parts.get(name) or parts.get(times.unit_named(name) or name.lower())):
         hint = f"The parts are {', '.join(parts)}."
-        raise ValidationException(f"{name[:40]!r} is not a part of a time").at(None, hint)
+        raise ValidationException(f"{name[:40]!r} is not a part of a time").with_hint(hint)
     if (subject := value if type(value) is Interval else times.read_moment(value)) is None:
         raise Mistyped(position, "a time")
     return part(subject)  # type: ignore[no-any-return]
@@ -183,14 +183,14 @@ def _strftime(*operands: Any) -> str:
         raise Mistyped(1 - place, "text")
     if (moment := times.read_moment(operands[place])) is None:
         raise Mistyped(place, "a time")
-    return time_formats.write(moment, time_formats.from_format(layout))
+    return time_formats.format_by_layout(moment, time_formats.from_format(layout))
 
 
 def _try_strptime(written: str, formats: Any) -> Time | None:
     for one in formats if type(formats) is list else [formats]:
         if type(one) is not str:
             raise Mistyped(1, "text, or a list of texts")
-        if time := time_formats.read(written, time_formats.from_format(one)):
+        if time := time_formats.parse_by_layout(written, time_formats.from_format(one)):
             return time
     return None
 
@@ -200,12 +200,14 @@ def _strptime(written: str, formats: Any) -> Time:
 
 
 def _read_template(written: str, template: str) -> Time:
-    return _fitting(written, time_formats.read(written, time_formats.from_template(template)))
+    return _fitting(
+        written, time_formats.parse_by_layout(written, time_formats.from_template(template))
+    )
 
 
 def _fitting(written: str, time: Time | None, hint: str | None = None) -> Time:
     if time is None:
-        raise ValidationException(f"{written[:40]!r} does not fit the format").at(None, hint)
+        raise ValidationException(f"{written[:40]!r} does not fit the format").with_hint(hint)
     return time
 
 
@@ -295,7 +297,7 @@ DATE_FUNCTIONS = [
         _try_strptime),
     typed("to_char(t: time, template: text) -> text",
         "Written in a PostgreSQL template such as `'YYYY-MM-DD HH24:MI'`.",
-        lambda t, template: time_formats.write(t, time_formats.from_template(template))),
+        lambda t, template: time_formats.format_by_layout(t, time_formats.from_template(template))),
     typed("to_date(s: text, template: text) -> date", "Read in such a template.",
         lambda s, template: times.date_of(_read_template(s, template).moment)),
 ]  # fmt: skip

@@ -36,7 +36,7 @@ def _compile(pattern: str, flags: str) -> tuple[Any, int]:
     for flag in flags:
         if flag not in _FLAGS:
             hint = "The flags are i, c, s and l, and g in regexp_replace."
-            raise ValidationException(f"Unknown regular expression flag: {flag!r}").at(None, hint)
+            raise ValidationException(f"Unknown regular expression flag: {flag!r}").with_hint(hint)
         setattr(options, *_FLAGS[flag])
     try:
         regex = re2.compile(pattern, options)

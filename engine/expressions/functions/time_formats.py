@@ -157,12 +157,12 @@ def from_format(written: str) -> Layout:
     pieces = re.split(r"(%-?.?)", re.sub("%.", lambda m: _SHORTHANDS.get(m[0], m[0]), written))
     hint = "Write it as in '%Y-%m-%d %H:%M:%S'."
     if len(pieces) == 1:
-        raise ValidationException(f"The format {written[:40]!r} has no % directive").at(None, hint)
+        raise ValidationException(f"The format {written[:40]!r} has no % directive").with_hint(hint)
     layout: Layout = [pieces[0]]
     for directive, text in zip(pieces[1::2], pieces[2::2], strict=True):
         field = _DIRECTIVES.get(directive[1:].removeprefix("-"))
         if not (field or directive == "%%"):
-            raise ValidationException(f"Unknown directive in a format: {directive}").at(None, hint)
+            raise ValidationException(f"Unknown directive in a format: {directive}").with_hint(hint)
         layout += [(_unpadded(field) if "-" in directive else field) if field else "%", text]
     return layout
 
@@ -184,7 +184,7 @@ def from_template(template: str) -> Layout:
             words = ", ".join(word for word in _WORDS if word.isupper())
             hint = f"It takes {words}, FM, and other text in double quotes."
             rest = template[match.start() :][:40]
-            raise ValidationException(f"Cannot read the template at {rest!r}").at(None, hint)
+            raise ValidationException(f"Cannot read the template at {rest!r}").with_hint(hint)
     return layout
 
 
@@ -195,11 +195,11 @@ def _padded(field: _TimeField, word: str) -> _TimeField:
     return _in_case(field, lambda name: name.ljust(9))
 
 
-def write(moment: datetime, layout: Layout) -> str:
+def format_by_layout(moment: datetime, layout: Layout) -> str:
     return "".join([part if type(part) is str else part.write(moment) for part in layout])  # type: ignore[union-attr]
 
 
-def read(written: str, layout: Layout) -> times.Time | None:
+def parse_by_layout(written: str, layout: Layout) -> times.Time | None:
     """None if the text does not fit. Any run of spaces matches any other."""
     pieces = [
         r"\s*".join(map(re.escape, re.split(r"\s+", part)))
