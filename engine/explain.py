@@ -20,7 +20,7 @@ from partiql.engine.errors import (
 )
 from partiql.engine.execution import Execution
 from partiql.engine.executor.operators import Extend, Limit, Operator, Project
-from partiql.engine.executor.scan import KeyLookup, KeyQuery, Scan, SourceRead, VectorSearch
+from partiql.engine.executor.scan import KeyLookup, Scan, SourceRead, VectorSearch
 from partiql.engine.executor.writes import CreateAndFill, InsertItems, WriteOne, WriteOperator
 from partiql.engine.expressions.bound import Outer
 from partiql.engine.limits import MAX_BATCH_GETS
@@ -144,9 +144,7 @@ def _is_joined(scan: Scan) -> bool:
 def _access_path(leaf: Scan) -> AccessPath:
     if isinstance(leaf, VectorSearch):
         return AccessPath("search", leaf.read.source.name, leaf.vector_index.name)
-    kind = (
-        "get" if isinstance(leaf, KeyLookup) else "query" if isinstance(leaf, KeyQuery) else "scan"
-    )
+    kind = "get" if isinstance(leaf, KeyLookup) else leaf.title.lower()
     return AccessPath(kind, leaf.read.source.name, leaf.index.name if leaf.index else None)
 
 

@@ -54,21 +54,21 @@ class Template:
         except ParseError as error:
             raise _refusal(error) from None
         self.text = text
-        self.statement, self.literals, self.is_core = (
-            parsed.statement,
-            parsed.literals,
-            parsed.is_core,
-        )
+        self.statement, self.literals = parsed.statement, parsed.literals
+        self.is_core = parsed.is_core
+        """Whether DynamoDB's own grammar could read it."""
         self.parameter_names = parsed.parameters
         self.parameter_count = len(parsed.parameters)
         self.has_named_parameters = any(parsed.parameters)
         self.misreading = parsed.accidental_alias
+        """The error for a word that parses as an alias but is none, as in `SELECT 1st`."""
         self.size = 4 * len(text) + _TOKEN_BYTES * (parsed.token_count + 10)
         self.fixed_literals: dict[int, Value] = {}
         """By slot, the literals that every text of this template has in common."""
         self.is_shared = False
         """Whether it is in the cache, so that a plan for it may be used again."""
         self.checked: Any = None
+        """Its `ValidatedStatement`, once DynamoDB's dialect has accepted it."""
 
     def check_not_misread(self) -> None:
         if self.misreading:
@@ -307,11 +307,7 @@ def _read_item(text: str, start: int, extended: bool) -> Value | None:
             if string:
                 value = {"S": string[1:-1].replace("''", "'")}
             elif number:
-                value = (
-                    literal_value(number[1:], "-")
-                    if number[0] == "-"
-                    else literal_value(number, "")
-                )
+                value = literal_value(number.lstrip("-"), "-" if number[0] == "-" else "")
             elif binary and extended:
                 value = {"B": bytes.fromhex(binary)}
             elif opener and len(around) < MAX_DEPTH:

@@ -418,6 +418,7 @@ def leave(shell: Shell) -> None:
 
 
 def _is_left_out(shell: Shell, action: str) -> bool:
+    """A dry run only says that it would take the action."""
     if shell.safeguards.dry_run:
         note(f"Would run {abridged(action)}.")
     return shell.safeguards.dry_run

@@ -39,7 +39,7 @@ _SHOWN = 5
 _SHOWN_CHARACTERS = 60
 _LOOKUPS, _REQUESTS = 100, 16
 """So few are never worth the time that it takes to compare their cost with that of a scan."""
-_GLIMPSED = 16
+_EXAMPLES = 16
 _KEPT_GAIN = 8
 """About how many times as fast a scan is if its columns are kept."""
 _SIFTED = OWN_KEYS | UNKNOWNS
@@ -111,13 +111,8 @@ class SourceRead:
         """The expression with paths in place of this source's fields, to run on a wire item."""
 
         def as_path(node: Node) -> Path | None:
-            if (
-                isinstance(node, bound.ColumnRef)
-                and node.field.read is self
-                and (path := node.field.path)
-            ):
-                return Path(str(path[0]), path[1:], span=node.span)
-            return None
+            path = isinstance(node, bound.ColumnRef) and node.field.read is self and node.field.path
+            return Path(str(path[0]), path[1:], span=node.span) if path else None
 
         return rewrite(expr, as_path)
 
@@ -231,7 +226,7 @@ class Scan(Operator):
             guard.check(chunk.types[guard.field.path or ()])
         for field in self.loaded:
             if field.path:
-                run.findings.observe(field, chunk.types[field.path], partial(_glimpse, chunk))
+                run.findings.observe(field, chunk.types[field.path], partial(_examples, chunk))
         columns = columns if self._select else columns[: len(self.layout)]
         rows: Iterable[Row] = zip(*columns) if columns else repeat((), len(chunk.origins))  # noqa: B905
         if only and chunk.types[only.path] <= _SIFTED:
@@ -339,8 +334,9 @@ class Scan(Operator):
         ]
 
 
-def _glimpse(chunk: Chunk) -> list[Any]:
-    return list(map(load_item, Chunk(chunk.stored[:_GLIMPSED], ()).items()))
+def _examples(chunk: Chunk) -> list[Any]:
+    """A few of a chunk's items, in which a warning can look for a similar name."""
+    return list(map(load_item, Chunk(chunk.stored[:_EXAMPLES], ()).items()))
 
 
 class KeyQuery(Scan):

@@ -73,7 +73,7 @@ class Assignment(NamedTuple):
     """The argument in which `action` finds that value. None if `action` computes it again, as it
     does for `n + 1`, which a remote endpoint can then do without a race."""
     may_leave: bool = False
-    """Whether the value may be the attribute itself, as in `SET a = coalesce(b, a)`. Then
+    """Whether the value may be the attribute itself, as in `SET a = CASE ... ELSE a END`. Then
     `computed` gives a pair of the value and the attribute, so that an absent one can stay so."""
 
 

@@ -18,9 +18,7 @@ from partiql.engine.executor.key_ranges import (
 from partiql.engine.executor.operators import Audit, Extend, Filter, Operator
 from partiql.engine.executor.scan import KeyLookup, KeyQuery, Scan, VectorSearch
 from partiql.engine.executor.sort import Sort
-from partiql.engine.executor.sources import TableSource
 from partiql.engine.planner.scope import Binding
-from partiql.engine.tables.backend import Backend
 from partiql.engine.tables.schema import Index
 from partiql.grammar.nodes import Expr, Path, all_of
 from partiql.grammar.statements import Ordering
@@ -43,9 +41,9 @@ class Candidate:
         self.condition = all_of([*self._tests, *given])
         self.branches: list[Branch] = cover(self.condition, index.key_names)
         narrowed = [narrowed_by(branch, index) for branch in self.branches]
-        self.given = min(count for count, _ in narrowed)
-        self.keyed = self.given >= len(index.partition)
-        self.is_lookup = index.name is None and self.given == len(index.key)
+        equated = min(count for count, _ in narrowed)
+        self.keyed = equated >= len(index.partition)
+        self.is_lookup = index.name is None and equated == len(index.key)
         depth = min(count + ranged for count, ranged in narrowed)
         self.used = index.key_names[:depth] if self.keyed else ()
         self.own_names = set(index.key_names) - set(scan.table.primary.key_names)
@@ -60,14 +58,13 @@ class Candidate:
 
     @property
     def covers(self) -> bool:
+        """Whether the index has every attribute that the statement uses."""
         if (names := self.scan.attributes) is None:
             return self.index.projection == "ALL"
-        guarded = {
-            guard.field.path for guard in self.scan.read.guards
-        } - self.scan.read.attributes.keys()
-        return not self.scan.table.unprojected(
-            self.index, [n for n in names if (n,) not in guarded]
-        )
+        read = self.scan.read
+        only_guarded = {guard.field.path for guard in read.guards} - read.attributes.keys()
+        needed = [name for name in names if (name,) not in only_guarded]
+        return not self.scan.table.unprojected(self.index, needed)
 
     def direction(self, is_joined: bool = False) -> bool | None:
         """Whether to read backwards to give the wanted order; None if the key cannot give it."""
@@ -124,7 +121,7 @@ def best_of(first: Candidate, others: Iterable[Candidate]) -> Candidate:
 def best_candidate(
     scan: Scan, binding: Binding, given: Sequence[Expr] = (), order: Sequence[Ordering] = ()
 ) -> Candidate:
-    named, backend = scan.read.source.index, backend_of(scan, binding)
+    named, backend = scan.read.source.index, scan.backend(binding.run)
     indexes = [
         i for i in scan.table.indexes if not named and backend.may_choose(i, binding.is_write)
     ]
@@ -132,11 +129,6 @@ def best_candidate(
         Candidate(scan, i, given, order) for i in (named or scan.table.primary, *indexes)
     )
     return best_of(first, others)
-
-
-def backend_of(scan: Scan, binding: Binding) -> Backend:
-    assert isinstance(scan.read.source, TableSource)
-    return binding.run.backend_of(scan.read.source.database)
 
 
 def _ordered_input(plan: Operator) -> Operator | None:
@@ -154,10 +146,10 @@ def choose_access_paths(
         return best_candidate(plan, binding, order=order).access()
 
     def chosen(own: Operator) -> Operator:
-        wanted = (
-            plan.terms if isinstance(plan, Sort) else order if own is _ordered_input(plan) else ()
+        passed_on = order if own is _ordered_input(plan) else ()
+        return choose_access_paths(
+            own, binding, plan.terms if isinstance(plan, Sort) else passed_on
         )
-        return choose_access_paths(own, binding, wanted)
 
     return plan.with_inputs(chosen)
 
@@ -176,7 +168,7 @@ def _in_order(
         return found and plan.with_inputs(lambda own: found if own is below else own)
     if not isinstance(plan, Scan) or isinstance(plan, VectorSearch) or not plan.index:
         return None
-    if not (plan.branches or backend_of(plan, binding).scans_in_order):
+    if not (plan.branches or plan.backend(binding.run).scans_in_order):
         return None
     reverse = Candidate(plan, plan.index, order=order).direction(is_joined)
     return None if reverse is None else replace(plan, in_order=True, reverse=reverse)

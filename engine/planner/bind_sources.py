@@ -129,23 +129,18 @@ class SourceBinder:
         """The source's own plan or, for one that refers to those before it, its join with them."""
         expr, scope = entry.source, clause.scope
         default = f"_{len(scope.relations) + 1}"
-        is_unnest = isinstance(expr, Call) and expr.name == "unnest" and len(expr.arguments) == 1
-        # The core grammar takes LATERAL (...) for a call.
-        if is_unnest or (
-            isinstance(expr, Call) and expr.name == "lateral" and len(expr.arguments) == 1
-        ):
-            expr = expr.arguments[0]  # type: ignore[attr-defined]
-        if isinstance(expr, ast.Query) and not (
-            entry.unpivot or entry.position or isinstance(expr, ast.Pivot)
-        ):
-            way, subject = Correlation(scope.so_far()), entry.alias or "The subquery"
-            query = self._bind_query(expr, entry.names, way, subject)
+        is_unnest = False
+        match expr:  # The core grammar takes LATERAL (...) for a call.
+            case Call("unnest" | "lateral" as name, (operand,)):
+                expr, is_unnest = operand, name == "unnest"
+        is_one_value = entry.unpivot or entry.position or isinstance(expr, ast.Pivot)
+        if isinstance(expr, ast.Query) and not is_one_value:
+            outer, subject = Correlation(scope.so_far()), entry.alias or "The subquery"
+            query = self._bind_query(expr, entry.names, outer, subject)
             relation, plan = derived(query, entry.alias or default, entry.span)
-            if way.bindings:
-                slots = [slot.slot for slot in way.slots]
-                plan = LateralJoin(
-                    left=left or OneRow(), right=plan, bindings=way.bindings, slots=slots
-                )
+            if values := outer.bindings:
+                slots = [slot.slot for slot in outer.slots]
+                plan = LateralJoin(left=left or OneRow(), right=plan, bindings=values, slots=slots)
             return relation, plan
         if entry.unpivot or is_unnest or self._is_value(expr, scope):
             return self._unnested(entry, expr, default, clause, left)
@@ -266,22 +261,14 @@ class SourceBinder:
         return _scanned(source, entry.alias, stem, literal.span, is_alone)
 
     def options(self, written: Any) -> dict[str, Any]:
-        found = {}
+        found, clause = {}, Clause("an option", Scope(None))
         for option in written:
             is_named = isinstance(option, nodes.Option)
-            value = (
-                self._expressions.bind(option.value, Clause("an option", Scope(None)))
-                if is_named
-                else None
-            )
-            if not (value and is_written_value(value)) or any(
-                isinstance(n, nodes.Slot) for n in nodes.walk(value)
-            ):
-                raise refuse(
-                    "An option is a name, => and a literal",
-                    option.span,
-                    "Write it as in null => 'NA'.",
-                )
+            value = self._expressions.bind(option.value, clause) if is_named else nodes.Star()
+            has_slot = any(isinstance(node, nodes.Slot) for node in nodes.walk(value))
+            if has_slot or not is_written_value(value):
+                hint = "Write it as in null => 'NA'."
+                raise refuse("An option is a name, => and a literal", option.span, hint)
             found[option.name] = to_python(constant(value, ()) or {})
         return found
 

@@ -280,14 +280,11 @@ class Binder:
         before = len(self.checks.names)
         query = self._select(select, outer)
         if query.outputs[0].is_star and query.outputs[0].name:  # Its rows are bare values.
-            query.outputs, query.is_value = (
-                [SelectItem(VALUE, query.outputs[0].expr, Path(VALUE))],
-                True,
-            )
+            query.outputs = [SelectItem(VALUE, query.outputs[0].expr, Path(VALUE))]
+            query.is_value = True
         for use in self.checks.names[before:]:
-            if isinstance(use.bound, nodes.Missing) and any(
-                use.path is n for n in walk(*written.order_by)
-            ):
+            is_in_order_by = any(use.path is node for node in walk(*written.order_by))
+            if is_in_order_by and isinstance(use.bound, nodes.Missing):
                 message = f"{to_sql(use.path)} is no column of this {written.operator}"
                 raise refuse(message, use.path.span, f"The columns are {', '.join(query.names)}.")
         return query
@@ -511,9 +508,8 @@ def _deduplicate(query: BoundQuery, is_distinct: bool, scope: Scope) -> None:
     """SELECT VALUE gives no row for an absent value, and DISTINCT none for a repeated one."""
     value = query.outputs[0].expr
     is_key = isinstance(value, ColumnRef) and value.field.key_type and len(scope.relations) == 1
-    may_be_absent = query.is_value and not (
-        is_key or isinstance(value, nodes.MapExpr | nodes.ListExpr)
-    )
+    is_present = is_key or isinstance(value, nodes.MapExpr | nodes.ListExpr)
+    may_be_absent = query.is_value and not is_present
     if not (is_distinct or may_be_absent):
         return
     extension = Extension(query.plan)

@@ -65,7 +65,7 @@ class Effects:
     def __init__(self, binding: Binding, risks: dict[object, int]) -> None:
         self._binding = binding
         self._risks = risks
-        """It gets the risk of each field, and of each other expression by the `id` of its span."""
+        """The result: the risk of each field, and of each other node by the `id` of its span."""
         self._seen: dict[tuple[int, object], object] = {}
         """Each node with each effect is visited once. Holding the node keeps its `id` unique."""
         self._negated_tests: set[int] = set()

@@ -20,6 +20,9 @@ from partiql.engine.planner.scope import Binding, outer_values
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Path, conjuncts, walk
 
+_LISTS = (bound.ColumnRef, bound.Outer, nodes.ListExpr)
+"""The right sides of IN whose members a join can hash, as in `b.id IN a.friends`."""
+
 
 def choose_joins(plan: Operator, binding: Binding) -> Operator:
     plan = plan.with_inputs(partial(choose_joins, binding=binding))
@@ -38,23 +41,15 @@ def _across(join: Join, term: Expr) -> Iterator[tuple[Expr, str, Expr]]:
             tests = [(one, "same", two), (two, "same", one)]
         case bound.SqlBetween(one, low, high):
             tests = [(one, ">=", low), (low, "<=", one), (one, "<=", high), (high, ">=", one)]
-        case bound.SqlIn(one, choices, False) if type(choices) in (
-            bound.ColumnRef,
-            bound.Outer,
-            nodes.ListExpr,
-        ):
+        case bound.SqlIn(one, choices, False) if type(choices) in _LISTS:
             tests = [(choices, "has", one), (one, "in", choices)]
         case _:
             tests = []
     for left, symbol, right in () if is_volatile(term) else tests:
         own, other = bound.fields_in(left), bound.fields_in(right)
         is_left = set(join.left.layout).issuperset(own) and (own or has_outer_value(left))
-        if (
-            is_left
-            and other
-            and set(join.right.layout).issuperset(other)
-            and not has_outer_value(right)
-        ):
+        is_right = other and set(join.right.layout).issuperset(other) and not has_outer_value(right)
+        if is_left and is_right:
             yield left, symbol, right
 
 
@@ -130,14 +125,12 @@ def _by_lookup(join: Join, binding: Binding) -> Join | None:
         return None
     given: dict[str, tuple[int, bound.Outer]] = {}
     for place, path in enumerate(map(scan.read.with_paths, join.right_keys)):
-        if type(path) is Path and not (
-            path.steps or join.key_tests[place] == "same" or path.name in given
-        ):
+        is_attribute = type(path) is Path and not path.steps
+        if is_attribute and join.key_tests[place] != "same" and path.name not in given:
             given[path.name] = place, binding.new_slot(join.left_keys[place])
     tests = {name: nodes.Compare("=", Path(name), slot) for name, (_, slot) in given.items()}
-    used = [
-        name for name in best_candidate(scan, binding, list(tests.values())).used if name in given
-    ]
+    best = best_candidate(scan, binding, list(tests.values()))
+    used = [name for name in best.used if name in given]
     if not used or best_candidate(scan, binding).is_lookup:
         return None
     access = best_candidate(scan, binding, [tests[name] for name in used]).access()
@@ -157,10 +150,8 @@ def sieve_joins(plan: Operator, binding: Binding) -> Operator:
     if not isinstance(plan.right, Scan) or plan.by_any_key or outer_values(plan):
         return plan
     for number, (left, right) in enumerate(zip(plan.left_keys, plan.right_keys, strict=True)):
-        is_plain = (
-            type(left) is bound.ColumnRef and type(right) is bound.ColumnRef and right.field.path
-        )
-        if is_plain and plan.key_tests[number] == "=":
+        is_attribute = type(right) is bound.ColumnRef and right.field.path
+        if type(left) is bound.ColumnRef and is_attribute and plan.key_tests[number] == "=":
             return replace(plan, sieve=number)
     return plan
 
@@ -172,8 +163,6 @@ def note_dependencies(plan: Operator) -> Operator:
     """
     plan = plan.with_inputs(note_dependencies)
     if isinstance(plan, Join):
-        own = getattr(plan, "slots", ())
-        plan.depends_on = [
-            outer.slot for outer in outer_values(plan.right) if outer.slot not in own
-        ]
+        own, read = getattr(plan, "slots", ()), outer_values(plan.right)
+        plan.depends_on = [outer.slot for outer in read if outer.slot not in own]
     return plan

@@ -42,7 +42,7 @@ def order_joins(plan: Operator, binding: Binding) -> Operator:
     inputs = [order_joins(own, binding) for own in _flattened(plan, terms)]
     # Several outer values need only one row to be joined with, and it comes first.
     tables = [own for own in inputs if not isinstance(own, OneRow)]
-    graph = _Graph([OneRow()] * (len(tables) < len(inputs)) + tables, terms, binding)
+    graph = _Graph([OneRow(), *tables] if len(tables) < len(inputs) else tables, terms, binding)
     first, *others = graph.best_order()
     joined, done = graph.inputs[first], {first}
     for number in others:
@@ -95,13 +95,11 @@ class _Graph:
         starts = starts[:1] or sorted(written, key=self._rows.__getitem__)[:_MOST_STARTS]
         cost, order = min(map(self._greedy, starts))
         is_fine = 0 in starts and self._cost(written) <= 1.2 * cost + _TRIFLE
-        return (
-            written
-            if is_fine and self._is_connected(written) >= self._is_connected(order)
-            else order
-        )
+        adds_product = self._is_connected(order) and not self._is_connected(written)
+        return written if is_fine and not adds_product else order
 
     def _is_connected(self, order: list[int]) -> bool:
+        """Whether each input has a condition with those before it, so none is a cross product."""
         return all(self.joining(set(order[:n]), order[n]) for n in range(1, len(order)))
 
     def _greedy(self, start: int) -> tuple[float, list[int]]:
@@ -148,6 +146,7 @@ class _Graph:
         return bool(tests) and best_candidate(scan, self._binding, tests).keyed
 
     def _after(self, rows: float, done: set[int], number: int) -> float:
+        """About how many rows there are once this input has joined the `rows` so far."""
         spreads = [self._spreads[place] for place in self._joining(done, number)]
         # Two equalities are seldom independent: together they are usually one composite key.
         own = self.inputs[number]
@@ -234,10 +233,7 @@ def _share_passing(scan: Scan, binding: Binding) -> float:
     if known and (sample := _sample(scan.read.source, binding)).stored:
         with suppress(DynamoDBError):  # The run raises it, if it meets such an item.
             count = len(Scan(scan.read, known, []).rows_of(binding.run.quietly(), sample))
-            return (
-                max(count, 0.3)
-                / len(sample.stored)
-                * _UNKNOWN_SHARE ** (len(scan.terms) - len(known))
-            )
+            share = max(count, 0.3) / len(sample.stored)  # A sample can miss the few that pass.
+            return share * _UNKNOWN_SHARE ** (len(scan.terms) - len(known))
     is_keyed = scan.index and best_candidate(scan, binding).keyed
     return 1 / _UNKNOWN_ROWS if is_keyed else _UNKNOWN_SHARE ** len(scan.terms)

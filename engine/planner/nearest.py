@@ -16,7 +16,7 @@ from partiql.engine.expressions.analysis import is_fixed
 from partiql.engine.expressions.bound import ColumnRef, Opaque, fields_in
 from partiql.engine.expressions.functions import FUNCTIONS
 from partiql.engine.expressions.functions.vectors import NEAREST_FIRST
-from partiql.engine.planner.access_paths import Candidate, backend_of
+from partiql.engine.planner.access_paths import Candidate
 from partiql.engine.planner.scope import Binding
 from partiql.engine.tables.schema import VectorIndex
 from partiql.engine.tables.vectors import NEEDS_NUMPY, can_search
@@ -69,7 +69,7 @@ def _search(plain: Scan, term: Ordering, limit: Limit, binding: Binding) -> Vect
             continue
         candidate = Candidate(plain, index)
         takes_unindexed = not (is_named or all(cover(candidate.condition, (index.attribute,))))
-        is_exact = backend_of(plain, binding).is_exact
+        is_exact = plain.backend(binding.run).is_exact
         obstacles = list(_obstacles(index, bool(term.nulls_first) and takes_unindexed, is_exact))
         if not candidate.keyed:
             read.notes.append(f"{index.name} is not used: {_needs_partition(index)}.")

@@ -95,9 +95,8 @@ def unnest_early(plan: Operator, binding: Binding) -> Operator:
         return plan
     early = replace(plan, input=replace(unnest, left=join.left))
     available = {*join.left.layout, *unnest.added()}
-    if is_volatile(unnest.value) or not available.issuperset(
-        fields_in(unnest.value, *plan.expressions())
-    ):
+    needed = fields_in(unnest.value, *plan.expressions())
+    if is_volatile(unnest.value) or not available.issuperset(needed):
         return plan
     return replace(join, left=unnest_early(early, binding))
 
@@ -224,10 +223,8 @@ def decorrelate(plan: Operator, binding: Binding, is_limited: bool = False) -> O
     """
     if isinstance(plan, Scan | Filter) or (isinstance(plan, Unnest) and plan.kind == "INNER"):
         movable, staying = _divided(plan.terms, _can_move)
-        outer, steady = _divided(movable, has_outer_value)
-        rest = (
-            _filtered(plan.input, steady) if type(plan) is Filter else replace(plan, terms=steady)
-        )
+        outer, own = _divided(movable, has_outer_value)
+        rest = _filtered(plan.input, own) if type(plan) is Filter else replace(plan, terms=own)
         if outer and _is_steady(rest) and not _is_read_by_key(plan, binding, is_limited):
             return _filtered(Join(left=OneRow(), right=rest, terms=outer), staying)
     is_limited = isinstance(plan, Limit) or (is_limited and not isinstance(plan, Aggregate))

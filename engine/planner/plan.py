@@ -8,7 +8,7 @@ from functools import cached_property
 from partiql.engine.errors import ResourceNotFoundException, refuse
 from partiql.engine.executor.operators import Limit, Operator, Project, operators_in
 from partiql.engine.executor.row_shapes import BARE, COLUMNS, ITEM, MAP, NO_ROWS, RowShape
-from partiql.engine.executor.run import TEMP, Run
+from partiql.engine.executor.run import MAIN, TEMP, Run
 from partiql.engine.executor.scan import Scan
 from partiql.engine.executor.writes import CreateAndFill, Returned, WriteOne, WriteOperator
 from partiql.engine.expressions.bound import ColumnRef, Decode, Opaque
@@ -23,6 +23,8 @@ from partiql.grammar import nodes
 from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Node, Path
 from partiql.grammar.printer import to_sql
+
+_WRITES = (ast.Insert, ast.Update, ast.Delete, ast.Truncate, ast.CreateTableAs, ast.With)
 
 REMOTE_SAMPLE = 10_000
 """How many items of a remote table SUMMARIZE takes, unless it has a LIMIT."""
@@ -45,20 +47,15 @@ class PreparedStatement:
         self.copy: tuple[str, dict[str, object]] | None = None
         """For COPY, where its rows go, and with what options."""
         if isinstance(statement, ast.Copy):
-            self.kind, self.copy = (
-                "COPY",
-                (statement.location, binder.sources.options(statement.options)),
-            )
+            self.kind = "COPY"
+            self.copy = statement.location, binder.sources.options(statement.options)
             statement = _copied(statement.source)
         if isinstance(statement, ast.Summarize):
             self.kind, self.shape = "SUMMARIZE", RowShape(open_columns=True)
             root = _summary(statement, binder)
         elif isinstance(statement, ast.Query) and is_read(statement):
             root = self._result(binder.rows_of(statement, None))
-        elif isinstance(
-            statement,
-            ast.Insert | ast.Update | ast.Delete | ast.Truncate | ast.CreateTableAs | ast.With,
-        ):
+        elif isinstance(statement, _WRITES):
             root = self._write(statement, WriteBinder(binder))
         else:
             hint = "For the value of an expression, put SELECT before it."
@@ -67,26 +64,27 @@ class PreparedStatement:
         self.subplans = {
             n: optimize(plan, binding, without) for n, plan in binding.subplans.items()
         }
-        self.writer = next(
-            (o for o in operators_in(self.root) if isinstance(o, WriteOperator | CreateAndFill)),
-            None,
+        writers = (
+            o for o in operators_in(self.root) if isinstance(o, WriteOperator | CreateAndFill)
         )
+        self.writer = next(writers, None)
         self.refusals, self.qualifier = binding.refusals, binding.qualifier
         self.tables = list({source.name: source for source in binding.tables}.values())
         self._sizes = binding.sizes
         self._owned = {
-            s: (names, names & s.profile(binding.run).names)
-            for s, names in binding.profiled.items()
+            source: (names, names & source.profile(binding.run).names)
+            for source, names in binding.profiled.items()
         }
+        """By source: the bare names that were looked up in its profile, and those that it had."""
         given = binding.template.parameter_count + len(binding.template.literals)
         self.spare_slots = (None,) * (binding.slot_count - given)
         self.is_valid_on_dynamodb: bool | None = None
         """Whether DynamoDB would have run it, when that was last asked; None until then."""
 
-        is_alone = len(self.tables) == 1 and not (
-            self.subplans or self.tables[0].database or self.copy
+        has_one_table = len(self.tables) == 1 and self.tables[0].database == MAIN
+        is_alone = (
+            has_one_table and binding.run.backend.is_exact and not (self.subplans or self.copy)
         )
-        is_alone = is_alone and binding.run.backend.is_exact
         self.get = point_read(self.root, self.shape.form == ITEM) if is_alone else None
         """Set if it reads one key and nothing else, and so needs no snapshot."""
         self.single_writer = (
@@ -153,10 +151,8 @@ class PreparedStatement:
     @cached_property
     def leaves(self) -> list[Scan]:
         """A write of one item reads nothing itself."""
-        roots = [
-            *([] if isinstance(self.writer, WriteOne) else [self.root]),
-            *self.subplans.values(),
-        ]
+        reading = [] if isinstance(self.writer, WriteOne) else [self.root]
+        roots = [*reading, *self.subplans.values()]
         return [own for root in roots for own in operators_in(root) if isinstance(own, Scan)]
 
 

@@ -19,7 +19,6 @@ from partiql.engine.errors import refuse
 from partiql.engine.executor import writes
 from partiql.engine.executor.operators import Operator, Project, ValuesScan, operators_in
 from partiql.engine.executor.scan import Scan, SourceRead
-from partiql.engine.executor.sources import TableSource
 from partiql.engine.executor.writes import Assignment, Assignments
 from partiql.engine.expressions.analysis import is_fixed, is_volatile, is_written_value, may_be_time
 from partiql.engine.expressions.bound import (
@@ -51,6 +50,7 @@ from partiql.engine.planner.select_list import (
     rename,
 )
 from partiql.engine.tables.schema import TYPE_WORDS
+from partiql.engine.values.model import Json
 from partiql.grammar import nodes
 from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Action, Expr, Path, all_of, walk
@@ -78,9 +78,8 @@ class WriteBinder:
 
     def returned(self, statement: Any) -> tuple[Scan, BoundQuery]:
         """The columns of RETURNING, and the scan that reads their fields from the written items."""
-        others = {
-            entry.alias or to_sql(entry.source) for entry in getattr(statement, "sources", ())
-        }
+        sources = getattr(statement, "sources", ())
+        others = {entry.alias or to_sql(entry.source) for entry in sources}
         for node in walk(statement.returning):
             if isinstance(node, Path) and node.steps and node.name in others:
                 raise refuse("RETURNING shows only the table that is written", node.span)
@@ -126,7 +125,7 @@ class WriteBinder:
         if insert.on_conflict:
             return self._merge(insert, insert.on_conflict, relation, scan, items)
         return writes.InsertItems(
-            items, verb="UPSERT" if insert.upsert else "INSERT", target=_source(scan)
+            items, verb="UPSERT" if insert.upsert else "INSERT", target=scan.table_source
         )
 
     def _selected(self, written: ast.Query, names: tuple[str, ...]) -> BoundQuery:
@@ -172,7 +171,7 @@ class WriteBinder:
             merged,
             Opaque(all_of(terms)),
             verb="INSERT",
-            target=_source(scan),
+            target=scan.table_source,
             assignments=assignments,
             reads=_deciding(scan.read, terms, assignments),
         )
@@ -193,12 +192,9 @@ class WriteBinder:
         alias, parts = scope.relations[0].alias, []
         for action in map(as_set_action, written):
             path = check_path(action.target)
-            if (
-                path.name == alias
-                and path.steps
-                and (own := scope.qualified(path, self._binding, True))
-            ):
-                path = read.with_paths(own) if isinstance(own, ColumnRef) else path
+            own = path.name == alias and path.steps and scope.qualified(path, self._binding, True)
+            if isinstance(own, ColumnRef):  # `SET o.total = ...` sets `total`.
+                path = read.with_paths(own)
             self._binder.checks.targets[path] = action.verb, read
             read.watched.append(read.field((path.name,)))
             value = action.value and self._expressions.bind(action.value, Clause("SET", scope))
@@ -212,7 +208,7 @@ class WriteBinder:
         if value is None or is_written_value(value):
             return Assignment(action, action)
         own = column(read.field(target.parts), target)
-        may_leave = action.verb == "SET" and _hands_on(value, own)
+        may_leave = action.verb == "SET" and _may_be_target(value, own)
         computed = RowOf((value, own)) if may_leave else value
         if _is_dynamodb_operand(as_paths := read.with_paths(value)) and not may_leave:
             # An endpoint works this out from the item as it then is, so no race can lose an update.
@@ -240,11 +236,7 @@ class WriteBinder:
             statement.limit, Clause("LIMIT", Scope(None))
         )
         values = [_stored(scan), *assignments.computed]
-        members: dict[str, Any] = {
-            "verb": verb,
-            "target": _source(scan),
-            "assignments": assignments,
-        }
+        members: Json = {"verb": verb, "target": scan.table_source, "assignments": assignments}
 
         uses_whole_item = any(isinstance(node, Decode) for node in walk(*terms, *values))
         condition = all_of(list(map(read.with_paths, terms)))
@@ -271,11 +263,6 @@ class WriteBinder:
         )
 
 
-def _source(scan: Scan) -> TableSource:
-    assert isinstance(scan.read.source, TableSource)
-    return scan.read.source
-
-
 def _stored(scan: Scan) -> Expr:
     assert scan.read.target
     return column(scan.read.target)
@@ -291,10 +278,12 @@ def _is_key_value(expr: Expr) -> bool:
     return is_fixed(expr) and not (may_be_time(expr) or is_volatile(expr))
 
 
-def _hands_on(value: Expr, own: ColumnRef) -> bool:
-    """Whether a value may be the attribute that it sets, as in `SET a = coalesce(b, a)`."""
+def _may_be_target(value: Expr, own: ColumnRef) -> bool:
+    """Whether a value may be the attribute that it sets, as in `SET a = CASE ... ELSE a END`."""
     if isinstance(value, nodes.Case):
-        return any(_hands_on(result, own) for result in (*value.results, value.otherwise) if result)
+        return any(
+            _may_be_target(result, own) for result in (*value.results, value.otherwise) if result
+        )
     return value == own
 
 

@@ -73,9 +73,8 @@ def read_locations(locations: Sequence[str], open_input: OpenInput) -> Iterator[
     """What each file, folder or match of a glob holds. Its items are not read yet."""
     with read_errors():
         paths = [path for location in locations for path in matches(location)]
-        if (is_dataset := any(map(_is_glob, locations))) and (
-            found := [*filter(is_manifest, paths)]
-        ):
+        is_dataset = any(map(_is_glob, locations))
+        if is_dataset and (found := [*filter(is_manifest, paths)]):
             raise TransferError(f"a glob matches {found[0]}; to read that export, name its folder")
         partitions = _partition_values(paths)
         # One text file in a folder such as date=2026-01-01 is more likely a backup than a part.

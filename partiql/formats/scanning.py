@@ -66,9 +66,8 @@ def _gathered(content: Content) -> Iterator[list[Item] | ColumnBatch]:
     """Columns as they come, and items in lists that take little memory."""
     items, size = list[Item](), 0
     for part in content:
-        if items and (
-            type(part) is ColumnBatch or len(items) == _CHUNK_ITEMS or size > _CHUNK_BYTES
-        ):
+        is_full = len(items) == _CHUNK_ITEMS or size > _CHUNK_BYTES
+        if items and (is_full or type(part) is ColumnBatch):
             yield items
             items, size = [], 0
         if isinstance(part, ColumnBatch):

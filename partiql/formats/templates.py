@@ -92,9 +92,7 @@ class StackTemplate:
 
     def exists(self, resource: Json) -> bool | None:
         """Whether its condition holds; None if that depends on an unknown variable."""
-        return (
-            self._holds({"Condition": resource["Condition"]}) if "Condition" in resource else True
-        )
+        return "Condition" not in resource or self._holds({"Condition": resource["Condition"]})
 
     def missing_in(self, value: Any) -> list[str]:
         """The parameters that the user must give before a value can be resolved."""
@@ -294,9 +292,8 @@ class StackTemplate:
                 own.note(f"did not read {shown(name)}, as it is no YAML or JSON in this folder")
                 self._files[name] = _NO_VALUE
             elif path.is_file():
-                with (
-                    source := InputFile(path, str(path), own.options, own.progress)
-                ).locating_errors():
+                source = InputFile(path, str(path), own.options, own.progress)
+                with source.locating_errors():
                     self._files[name] = load_yaml(source)
         return self._files.get(name)
 

@@ -65,7 +65,7 @@ class _Suspects:
             self._give_up(line)
             self._ranks.setdefault(line, rank)
             if kind in ("pages", "batches", "lag"):
-                self._awaited[line] = trace.operation, kind, _mending_text(kind, trace)
+                self._awaited[line] = trace.operation, kind, _follow_up_text(kind, trace)
 
     def lines(self) -> tuple[list[str], list[str]]:
         """The lines that are likeliest to be behind a failure, and the other disturbed lines."""
@@ -79,7 +79,9 @@ class _Suspects:
             self._ranks[line] = _LIKELY
 
 
-def _mending_text(kind: Disturbance, trace: Trace) -> str:
+def _follow_up_text(kind: Disturbance, trace: Trace) -> str:
+    """What the request of a correct follow-up must hold: the page token, an unprocessed entry, or
+    for a stale read the same request again."""
     response = trace.response
     if kind == "pages":
         return repr(next(filter(None, map(response.get, _TOKENS)), ""))

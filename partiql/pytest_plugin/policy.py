@@ -20,15 +20,8 @@ _WITHOUT_RESOURCE = {
 _ARN_MEMBERS = ("StreamArn", "ShardIterator", "BackupArn", "ExportArn", "ImportArn", "ResourceArn")
 _MEMBER_ACTIONS = {"Tags": "TagResource", "ResourcePolicy": "PutResourcePolicy"}
 """What these members of CreateTable need besides."""
-_TO_FILL_A_TABLE = (
-    "BatchWriteItem",
-    "DeleteItem",
-    "GetItem",
-    "PutItem",
-    "Query",
-    "Scan",
-    "UpdateItem",
-)
+_FOR_RESTORE = ("BatchWriteItem", "DeleteItem", "GetItem", "PutItem", "Query", "Scan", "UpdateItem")
+"""IAM wants these on the table that a restore fills."""
 
 
 def permissions(call: RecordedCall) -> Iterator[Permission]:
@@ -43,9 +36,7 @@ def permissions(call: RecordedCall) -> Iterator[Permission]:
         if target.table:
             yield from ((action, _resource(target, request)) for action in _actions(call, target))
     if operation.startswith("RestoreTable") and call.table:
-        yield from (
-            (action, _TABLE.format(call.table)) for action in (operation, *_TO_FILL_A_TABLE)
-        )
+        yield from ((action, _TABLE.format(call.table)) for action in (operation, *_FOR_RESTORE))
         source = request.get("SourceTableName") or request.get("SourceTableArn")
         if source:
             yield operation, _TABLE.format(str(source).rpartition("/")[2])

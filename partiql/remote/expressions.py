@@ -193,13 +193,10 @@ class ExpressionWriter:
 
     def _sendable_value(self, expr: Expr) -> Expr:
         """The value of an action. DynamoDB allows `+` and `-` only as its outermost operator."""
-        if (
-            isinstance(expr, nodes.Arithmetic)
-            and expr.operator in ("+", "-")
-            and not is_fixed(expr)
-        ):
-            left, right = (self._operand(side, ("N",)) for side in (expr.left, expr.right))
-            return nodes.Arithmetic(expr.operator, left, right)
+        match expr:
+            case nodes.Arithmetic("+" | "-" as symbol, left, right) if not is_fixed(expr):
+                left, right = (self._operand(side, ("N",)) for side in (left, right))
+                return nodes.Arithmetic(symbol, left, right)
         return self._operand(expr, TYPES)
 
     def _operand(self, expr: Expr, types: tuple[str, ...]) -> Expr:

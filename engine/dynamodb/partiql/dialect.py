@@ -510,9 +510,7 @@ def _check_syntax(node: Node) -> None:
             raise refuse(MALFORMED + TRAILING, node.span, "DynamoDB takes binary only as a ?.")
         case nodes.Is(_, name) if nodes.base_type(name) not in (*_IS_TYPES, "BOOL", *_OTHER_TYPES):
             raise refuse(f"{MALFORMED}Expected type name", node.span)
-        case ast.Select(columns) if len(columns) > 1 and any(
-            c.expr == nodes.Star() for c in columns
-        ):
+        case ast.Select(columns) if columns[1:] and nodes.Star() in (c.expr for c in columns):
             raise refuse(
                 f"{MALFORMED}Other expressions may not be present in the select list when '*' is "
                 "used without dot notation.",
