@@ -103,16 +103,13 @@ def _print(expr: Node, args: BoundValues) -> tuple[int, str]:
         case nodes.Same(left, right):
             return _PREDICATE, listed((left, right), _SUM, " IS NOT DISTINCT FROM ")
         case nodes.IntervalLiteral(amount, unit):
-            text = to_sql(amount, args)
-            text = (
-                text if isinstance(amount, nodes.Constant) and "S" in amount.value else f"({text})"
-            )
+            is_text = isinstance(amount, nodes.Constant) and "S" in amount.value
+            text = to_sql(amount, args) if is_text else f"({to_sql(amount, args)})"
             return _TERM, f"INTERVAL {text} {unit}".strip()
         case nodes.Like(operand, pattern, escape, ignores_case):
             ending = f" ESCAPE {to_sql(escape, args, _SUM)}" if escape else ""
-            return _PREDICATE, listed(
-                (operand, pattern), _SUM, " ILIKE " if ignores_case else " LIKE "
-            ) + ending
+            keyword = " ILIKE " if ignores_case else " LIKE "
+            return _PREDICATE, listed((operand, pattern), _SUM, keyword) + ending
         case nodes.Arithmetic(operator, left, right):
             level = _SUM if operator == "||" else _PRODUCT if operator in "*/%" else _ADDITION
             return level, f"{to_sql(left, args, level)} {operator} {to_sql(right, args, level + 1)}"
@@ -131,10 +128,10 @@ def _print(expr: Node, args: BoundValues) -> tuple[int, str]:
             return _TERM, f"{to_sql(base, args, _TERM)}.{quote_name(name)}"
         case nodes.Subscript(base, index):
             return _TERM, f"{to_sql(base, args, _TERM)}[{to_sql(index, args)}]"
-        case nodes.Star(base, in_brackets):
-            return _TERM, to_sql(base, args, _TERM) + (
-                "[*]" if in_brackets else ".*"
-            ) if base else "*"
+        case nodes.Star(Expr() as base, in_brackets):
+            return _TERM, to_sql(base, args, _TERM) + ("[*]" if in_brackets else ".*")
+        case nodes.Star():
+            return _TERM, "*"
         case nodes.ListExpr(members):
             return _TERM, f"[{listed(members)}]"
         case nodes.BagExpr(members):
@@ -162,9 +159,8 @@ def _print(expr: Node, args: BoundValues) -> tuple[int, str]:
             return _TERM, to_sql(term, args) + " DESC" * descending + nulls
         case ast.CallWithClauses(call, order_by, within_group, ignore_nulls, condition, over):
             text, order = to_sql(call, args), f"ORDER BY {listed(order_by)}"
-            inside = (
-                f" {order}" * bool(order_by and not within_group) + " IGNORE NULLS" * ignore_nulls
-            )
+            inside = f" {order}" if order_by and not within_group else ""
+            inside += " IGNORE NULLS" * ignore_nulls
             text = f"{text[:-1]}{inside})" + f" WITHIN GROUP ({order})" * within_group
             text += f" FILTER (WHERE {to_sql(condition, args)})" if condition else ""
             return _TERM, text + (f" OVER ({to_sql(over, args)})" if over else "")
@@ -184,8 +180,7 @@ def statement_to_sql(node: Node, args: BoundValues = ()) -> str:
     """A query or a write, on one line unless a string in it has several."""
 
     def clause(keyword: str, *parts: Node | None) -> str:
-        texts = [_part(part, args) for part in parts if part]
-        return f"{keyword} {', '.join(texts)}" if texts else ""
+        return f"{keyword} {_entries(filter(None, parts), args)}" if any(parts) else ""
 
     def chosen(write: ast.Update | ast.Delete) -> list[str]:
         return [clause("WHERE", write.where), clause("LIMIT", write.limit)]
@@ -213,9 +208,9 @@ def statement_to_sql(node: Node, args: BoundValues = ()) -> str:
 
     match node:
         case ast.Select():
-            on = f"ON ({clause('', *node.distinct_on).strip()})" if node.distinct_on else ""
+            on = f"ON ({_entries(node.distinct_on, args)})" if node.distinct_on else ""
             start = ["SELECT", "DISTINCT" * (node.distinct or bool(on)), on, "VALUE" * node.value]
-            words = [*start, clause("", *node.columns).strip(), *body(node)]
+            words = [*start, _entries(node.columns, args), *body(node)]
         case ast.Pivot(pairs):
             name, value = (to_sql(e, args, _SUM) for e in nodes.children(pairs.columns[0].expr))
             words = ["PIVOT", value, "AT", name, *body(pairs)]
@@ -225,10 +220,8 @@ def statement_to_sql(node: Node, args: BoundValues = ()) -> str:
             between = f" {operator}{' ALL' * keeps_duplicates} "
             words = [between.join(to_sql(operand, args) for operand in operands), *ending(node)]
         case ast.With(tables, recursive, inner):
-            words = [
-                clause("WITH" + " RECURSIVE" * recursive, *tables),
-                statement_to_sql(inner, args),
-            ]
+            opening = "WITH RECURSIVE" if recursive else "WITH"
+            words = [clause(opening, *tables), statement_to_sql(inner, args)]
         case ast.Insert(table, rows, keyword, names):
             target = ast.Column(table, node.alias)
             given = ", ".join(
@@ -245,7 +238,7 @@ def statement_to_sql(node: Node, args: BoundValues = ()) -> str:
         case ast.CreateTableAs(definition, query):
             words = ["CREATE", "TEMP" * definition.is_temporary, "TABLE"]
             words += ["IF NOT EXISTS" * definition.if_not_exists, to_sql(definition.table)]
-            parts = clause("", *definition.attributes, *definition.keys).strip()
+            parts = _entries([*definition.attributes, *definition.keys], args)
             words += [f"({parts})" if parts else "", "AS", statement_to_sql(query, args)]
         case _:
             return "..."
@@ -271,7 +264,7 @@ def _sources(keyword: str, sources: Sequence[ast.From], args: BoundValues) -> st
         is_cross = entry.join != "CROSS" and not (entry.on or entry.using)
         join = f" {entry.join}{' CROSS' * is_cross} JOIN "
         text += f"{keyword} " if not text else ", " if entry.after_comma else join
-        source = _part(ast.Column(entry.source, entry.alias), args)
+        source = entry_to_sql(ast.Column(entry.source, entry.alias), args)
         text += "UNPIVOT " * entry.unpivot + source + _names(entry.names)
         text += f" AT {quote_name(entry.position)}" if entry.position else ""
         text += f" ON {to_sql(entry.on, args)}" if entry.on else ""
@@ -279,15 +272,17 @@ def _sources(keyword: str, sources: Sequence[ast.From], args: BoundValues) -> st
     return text
 
 
-def _part(node: Node, args: BoundValues) -> str:
-    """One entry of a clause."""
+def _entries(entries: Iterable[Node], args: BoundValues = ()) -> str:
+    return ", ".join(entry_to_sql(entry, args) for entry in entries)
+
+
+def entry_to_sql(node: Node, args: BoundValues = ()) -> str:
+    """One entry of a clause, such as a column with its alias."""
     match node:
         case ast.Column(expr, alias, excluded, replaced):
             words = [to_sql(expr, args), f"AS {quote_name(alias)}" if alias is not None else ""]
             words += [f"EXCLUDE {_names(excluded)}"] if excluded else []
-            words += (
-                [f"REPLACE ({', '.join(_part(c, args) for c in replaced)})"] if replaced else []
-            )
+            words += [f"REPLACE ({_entries(replaced, args)})"] if replaced else []
         case ast.Ordering(nodes.Star(None), descending):
             words = ["ALL", "DESC" * descending]
         case ast.Window(name=str(name)):
@@ -295,38 +290,32 @@ def _part(node: Node, args: BoundValues) -> str:
         case ast.CommonTable(name, names, query):
             words = [quote_name(name) + _names(names), "AS", to_sql(query, args)]
         case ast.OnConflict(names, actions, where):
-            words = [
-                _names(names),
-                f"DO UPDATE {_actions(actions, args)}" if actions else "DO NOTHING",
-            ]
+            action = f"DO UPDATE {_actions(actions, args)}" if actions else "DO NOTHING"
+            words = [_names(names), action]
             words += ["WHERE", to_sql(where, args)] if where else []
         case ast.Returning(scope, age, columns):
-            words = [
-                ", ".join(_part(c, args) for c in columns) or (f"{scope} {age} *" if age else "*")
-            ]
+            words = [_entries(columns, args) or (f"{scope} {age} *" if age else "*")]
         case ast.Attribute(name, type_name):
             words = [quote_name(name), type_name or ""]
-        case ast.KeyDefinition():
-            words = _key_words(node)
+        case ast.KeyDefinition(kind, name):
+            title = f"{kind} INDEX {quote_name(name)}" if name else "PRIMARY KEY"
+            words = [title, key_to_sql(node)]
         case _:
             words = [to_sql(node, args)]
     return " ".join(filter(None, words))
 
 
-def _key_words(key: ast.KeyDefinition) -> list[str]:
-    def listed(attributes: Iterable[ast.Attribute]) -> str:
-        return ", ".join(_part(attribute, ()) for attribute in attributes)
-
-    words = [f"{key.kind} INDEX {quote_name(key.name)}" if key.name else "PRIMARY KEY"]
+def key_to_sql(key: ast.KeyDefinition) -> str:
+    """What follows PRIMARY KEY or an index's name, such as `(state STRING) PROJECT KEYS`."""
     if isinstance(key, ast.VectorDefinition):
-        words += [f"({quote_name(key.attribute)} VECTOR({key.dimensions})) USING {key.distance}"]
-        words += [f"PARTITION BY ({listed(key.partition)})"] if key.partition else []
-        words += [f"FILTER ({listed(key.filters)})"] if key.filters else []
+        words = [f"({quote_name(key.attribute)} VECTOR({key.dimensions})) USING {key.distance}"]
+        words += [f"PARTITION BY ({_entries(key.partition)})"] if key.partition else []
+        words += [f"FILTER ({_entries(key.filters)})"] if key.filters else []
     else:
-        partition = (
-            listed(key.partition) if len(key.partition) == 1 else f"({listed(key.partition)})"
-        )
-        words += [f"({', '.join(filter(None, (partition, listed(key.sort))))})"]
-    return words + (
-        [f"PROJECT {_names(key.included) or 'KEYS'}"] if key.projection != "ALL" else []
-    )
+        partition = _entries(key.partition)
+        if len(key.partition) > 1:
+            partition = f"({partition})"
+        words = [f"({partition}, {_entries(key.sort)})" if key.sort else f"({partition})"]
+    if key.projection != "ALL":
+        words += [f"PROJECT {_names(key.included) or 'KEYS'}"]
+    return " ".join(words)

@@ -151,9 +151,8 @@ class Connection:
         db, session = self.db, self._session
         writes = isinstance(statement, Insert | Update | Delete | With) and not is_read(statement)
         # A remote transaction locks nothing, so it can start early, and guard what is read.
-        needs_transaction = not self.autocommit and (
-            writes or (db.is_remote and is_read(statement))
-        )
+        reads_remotely = db.is_remote and is_read(statement)
+        needs_transaction = not self.autocommit and (writes or reads_remotely)
         if not self._has_transaction():
             self._has_only_read = False
             if db.in_transaction:

@@ -9,11 +9,16 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 import partiql
-from partiql import Database, Index, Item, VectorIndex, from_python, to_python
+from partiql import Database, Index, Item, from_python, to_python
 from partiql.formats.datasets import has_table
+from partiql.formats.definitions import EXPIRY, STREAM
 from partiql.formats.errors import counted
-from partiql.grammar.printer import TYPE_NOUNS
+from partiql.formats.migration import present_settings
+from partiql.grammar.printer import key_to_sql
+from partiql.grammar.statements import VectorDefinition
 from partiql.grammar.tokens import quote_name
 from partiql.shell.arguments import LOCATIONS, Parser, open_database
 from partiql.shell.errors import ShellError
@@ -126,35 +131,19 @@ def _differing(old: Item | None, new: Item | None) -> tuple[Item | None, Item | 
 
 def _definition(db: Database, name: str) -> Item:
     """What decides how a table behaves. Capacity is left out, since auto scaling moves it."""
-    table = db.schema(name)
+    table, settings = db.schema(name), present_settings(db, name, {EXPIRY: True})
     parts = {"key": _index_text(table.primary)}
     parts |= {f"index {index.name}": _index_text(index) for index in table.all_indexes}
-    stream = db.describe_table(TableName=name)["Table"].get("StreamSpecification", {})
-    if stream.get("StreamEnabled"):
-        parts["stream"] = stream["StreamViewType"]
-    expiry = db.describe_time_to_live(TableName=name)["TimeToLiveDescription"]
-    if expiry["TimeToLiveStatus"] in ("ENABLED", "ENABLING"):
-        parts["ttl"] = expiry["AttributeName"]
-    return {part: from_python(text) for part, text in parts.items()}
+    parts |= {"stream": settings[STREAM], "ttl": settings[EXPIRY]}
+    return {part: from_python(text) for part, text in parts.items() if text}
 
 
 def _index_text(index: Index) -> str:
-    partition, sort = (
-        ", ".join(f"{quote_name(key.name)} {TYPE_NOUNS[key.type].upper()}" for key in keys)
-        for keys in (index.partition, index.sort)
-    )
-    if len(index.partition) > 1:
-        partition = f"({partition})"
-    text = f"({', '.join(filter(None, [partition, sort]))})"
-    if isinstance(index, VectorIndex):
-        filters = ", ".join(sorted(f"{each.name} {each.type}" for each in index.filters))
-        vector = f"{quote_name(index.attribute)} VECTOR({index.dimensions}) {index.distance}"
-        text = f"{vector} PARTITION BY {text} FILTER ({filters})"
-    if index.name is None:
-        return text
-    included = ", ".join(map(quote_name, sorted(index.included)))
-    projection = f"({included})" if included else index.projection.removesuffix("_ONLY")
-    return f"{'LOCAL ' * index.local}{text} PROJECT {projection}"
+    """Lists whose order means nothing are sorted, so that equal indexes have equal texts."""
+    key = replace(index.as_written(), included=tuple(sorted(index.included)))
+    if isinstance(key, VectorDefinition):
+        key = replace(key, filters=tuple(sorted(key.filters, key=lambda each: each.name)))
+    return f"LOCAL {key_to_sql(key)}" if index.local else key_to_sql(key)
 
 
 def _summary(counts: Counter[str]) -> str:

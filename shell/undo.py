@@ -202,9 +202,8 @@ def parse_change(text: str) -> SavedWrite | None:
 
     with suppress(Exception):  # A damaged value can fail its conversion in many ways.
         change = msgspec.json.decode(text, type=SavedWrite)
-        change.old, change.new = (
-            i and typed_value({"M": i})["M"] for i in (change.old, change.new)
-        )
+        change.old = change.old and typed_value({"M": change.old})["M"]
+        change.new = change.new and typed_value({"M": change.new})["M"]
         if [item_to_python(item) for item in (change.old, change.new) if item]:
             return change
     return None

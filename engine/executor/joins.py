@@ -273,7 +273,7 @@ class Join(Pairing, kw_only=True):
         title = type(self).__name__
         if type(self) is Join:
             title = "HashJoin" if on else "NestedLoopJoin"
-        return self._described(title + f" ON {on}" * bool(on), args)
+        return self._described(f"{title} ON {on}" if on else title, args)
 
 
 def _compile_all_keys(exprs: list[Expr], are_lists: list[bool], layout: list[Field]) -> OverBatch:

@@ -292,7 +292,7 @@ class Scan(Operator):
             return f"file {self.read.source.name}"
         words = {"KeyLookup": "key lookup"}.get(self.title, self.title.lower())
         names = filter(None, (self.read.source.name, self.index.name))
-        return f"{'index ' * bool(self.index.name)}{words} {'.'.join(names)}"
+        return f"{'index ' if self.index.name else ''}{words} {'.'.join(names)}"
 
     def explain(self, args: Args) -> list[str]:
         source = self.read.source
@@ -306,10 +306,11 @@ class Scan(Operator):
         if self.fetches:
             details.append("fetch: each item from the table, as the index lacks attributes")
         index = self.index.name if self.index else None
-        title = f"{'Index' * bool(index)}{self.title} {source.to_sql(index)}"
+        title = f"{'Index' if index else ''}{self.title} {source.to_sql(index)}"
         lines = self._described(title, details, args)
         if self.in_order:
-            lines.append(f"order: by key{', backwards' * self.reverse}, so no sort is needed")
+            order = "by key, backwards" if self.reverse else "by key"
+            lines.append(f"order: {order}, so no sort is needed")
         return lines
 
     def _described(self, title: str, details: list[str], args: Args) -> list[str]:
@@ -457,9 +458,8 @@ class VectorSearch(Scan, kw_only=True):
             count += offset(run) or 0
             backend = self.backend(run)
             quiet, found = run.quietly(), {}
-            keys = (
-                dict(zip(index.key_names, values, strict=True)) for values, _ in finder.keys(run)
-            )
+            names = index.key_names
+            keys = (dict(zip(names, values, strict=True)) for values, _ in finder.keys(run))
             for partition in {index.encode(key): key for key in keys}.values():
                 search = Search(self.table, index, partition, vector, count, predicate, quiet)
                 for item in backend.nearest(search, run.stats, self.attributes):

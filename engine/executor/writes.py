@@ -297,11 +297,10 @@ class Conflicts(Operator):
         return [*self.stored.value.layout, *self.proposed.value.layout]
 
     def rows(self, run: Run, wanted: int | None = None) -> Batches:
-        scans, sides = (self.stored.value, self.proposed.value), run.derived[Conflicts]
-        halves = (
-            scan.rows_of(run, Chunk(items, items)) for scan, items in zip(scans, sides, strict=True)
-        )
-        yield list(map(tuple.__add__, *halves))
+        stored, proposed = run.derived[Conflicts]
+        left = self.stored.value.rows_of(run, Chunk(stored, stored))
+        right = self.proposed.value.rows_of(run, Chunk(proposed, proposed))
+        yield list(map(tuple.__add__, left, right))
 
     def explain(self, args: Args) -> list[str]:
         return []

@@ -113,12 +113,11 @@ def has_one_type(expr: Expr) -> bool:
         expr = expr.field.definitions[0]
     if isinstance(expr, bound.ColumnRef):
         return bool(expr.field.key_type)
-    is_sum = isinstance(expr, bound.SetCall) and isinstance(
-        next(iter(expr.arguments), None), bound.Expect
-    )
-    return (
-        is_sum or bool(declared_type(expr)) or isinstance(expr, nodes.Arithmetic | nodes.Constant)
-    )
+    match expr:
+        # An aggregate such as `sum` checks the type of its first argument.
+        case bound.SetCall(arguments=(bound.Expect(), *_)) | nodes.Arithmetic() | nodes.Constant():
+            return True
+    return bool(declared_type(expr))
 
 
 def may_be_time(expr: Expr) -> bool:

@@ -132,9 +132,8 @@ class Program:
         if self._depth >= _MAX_NESTING:
             return self._apart(partial(self.value, expr))
         self._depth += 1
-        code = (
-            self._test_as_value(expr) if _is_leaf_test(expr) else _VALUES[_kind(expr)](self, expr)
-        )
+        is_test = _is_leaf_test(expr)
+        code = self._test_as_value(expr) if is_test else _VALUES[_kind(expr)](self, expr)
         self._depth -= 1
         if isinstance(expr, _NEEDS_NO_CACHE) or not is_fixed(expr):
             return code
@@ -386,7 +385,8 @@ class Program:
         return f"({matches}({value}) is not None if type({one}) is type({two}) is str else {call})"
 
     def _matches(self, test: nodes.Matches) -> str:
-        flags, operands = self.constant("i" * test.ignores_case), (test.operand, test.pattern)
+        flags = self.constant("i" if test.ignores_case else "")
+        operands = test.operand, test.pattern
         search = FUNCTIONS["regexp_matches"].apply
         return self._checked(test, search, operands, *map(self.value, operands), flags)
 
@@ -530,7 +530,7 @@ class Program:
         else:
             code += self.value(expr.otherwise) if expr.otherwise else "None"
         self._subjects = outside
-        return f"({start}{code})" + "[1]" * bool(start)
+        return f"({start}{code})[1]" if start else f"({code})"
 
     def _cast(self, expr: nodes.Cast) -> str:
         name, _, written = expr.type.partition("(")

@@ -179,6 +179,6 @@ def once_per_run(derive: Callable[[Any], T], slots: Sequence[int] = ()) -> Calla
 
 def _differs(old: Any, new: Any) -> bool:
     """Python's `==` takes `[1]` for `[True]`, so lists and maps are compared by identity."""
-    return old is not new and (
-        type(old) is not type(new) or type(old) in (list, dict) or old != new
-    )
+    if old is new:
+        return False
+    return type(old) is not type(new) or type(old) in (list, dict) or old != new

@@ -30,9 +30,9 @@ class Members:
         self.values = values
         self._make_set = make_set
         self.types = set(map(type, values))
-        self.keys = (
-            {v if type(v) in OWN_KEYS else hash_key(v) for v in values} if keys is None else keys
-        )
+        if keys is None:
+            keys = {v if type(v) in OWN_KEYS else hash_key(v) for v in values}
+        self.keys = keys
         self.has_null = not self.types.isdisjoint(UNKNOWNS)
         alike = OWN_KEYS & frozenset().union(*map(EQUATED_WITH.__getitem__, self.types))
         self.direct = frozenset() if self.types & TIMES else alike

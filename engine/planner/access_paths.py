@@ -122,13 +122,10 @@ def best_candidate(
     scan: Scan, binding: Binding, given: Sequence[Expr] = (), order: Sequence[Ordering] = ()
 ) -> Candidate:
     named, backend = scan.read.source.index, scan.backend(binding.run)
-    indexes = [
-        i for i in scan.table.indexes if not named and backend.may_choose(i, binding.is_write)
-    ]
-    first, *others = (
-        Candidate(scan, i, given, order) for i in (named or scan.table.primary, *indexes)
-    )
-    return best_of(first, others)
+    first = Candidate(scan, named or scan.table.primary, given, order)
+    indexes = () if named else scan.table.indexes
+    allowed = (index for index in indexes if backend.may_choose(index, binding.is_write))
+    return best_of(first, [Candidate(scan, index, given, order) for index in allowed])
 
 
 def _ordered_input(plan: Operator) -> Operator | None:

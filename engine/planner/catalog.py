@@ -54,7 +54,8 @@ def table_source(
 ) -> TableSource:
     """The table that has this name, and the index if one is named."""
     if database == TEMP and name not in (names := temporary_names(run.workspace)):
-        hint = f"There is no temporary table {name}{', only ' * bool(names)}{', '.join(names)}."
+        others = f", only {', '.join(names)}" if names else ""
+        hint = f"There is no temporary table {name}{others}."
         raise ResourceNotFoundException(NOT_FOUND).at(span, hint)
     source = TableSource(database, find_table(run.backend_of(database), name, span, index))
     if index and (vector_index := source.table.vector_index(index)):

@@ -7,7 +7,7 @@ end of the file goes the other way, and writes a table's definition as SQL.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
@@ -50,7 +50,7 @@ from partiql.engine.values.model import NULL, Item, Json, type_of
 from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Constant, Literal, Option, Parameter, Path, walk
 from partiql.grammar.parser import parse
-from partiql.grammar.printer import statement_to_sql
+from partiql.grammar.printer import entry_to_sql, key_to_sql, statement_to_sql
 from partiql.grammar.tokens import quote_name, unquote
 
 _STREAM_VIEWS = ("NEW_AND_OLD_IMAGES", "NEW_IMAGE", "OLD_IMAGE", "KEYS_ONLY")
@@ -423,11 +423,8 @@ def create_table_sql(table: Table) -> str:
     if table.is_keyless and not table.all_indexes:
         return f"CREATE TEMP TABLE {quote_name(table.name)}"
     lines = [_typed([KeyAttribute(name, tag)]) for name, tag in key_types(table).items()]
-    lines.append(f"PRIMARY KEY {_index_sql(table.primary, _names)}")
-    lines += [
-        f"{_kind(index).upper()} {quote_name(str(index.name))} {_index_sql(index, _names)}"
-        for index in table.all_indexes
-    ]
+    for index in (table.primary, *table.all_indexes):
+        lines.append(entry_to_sql(index.as_written(typed=False)))
     body = ",\n".join(f"    {line}" for line in lines)
     return f"CREATE TABLE {quote_name(table.name)} (\n{body}\n)"
 
@@ -440,44 +437,18 @@ def _create_view_sql(view: ast.CreateView) -> str:
 def create_index_sql(table: Table, index: Index) -> str:
     kind = "VECTOR INDEX" if isinstance(index, VectorIndex) else "INDEX"
     name = f"{quote_name(str(index.name))} ON {quote_name(table.name)}"
-    return f"CREATE {kind} {name} {_index_sql(index, _typed)}"
-
-
-def _index_sql(index: Index, listed: Callable[[Iterable[KeyAttribute]], str]) -> str:
-    """What follows an index's name. `listed` writes attributes with their types or without."""
-    partition = listed(index.partition)
-    if isinstance(index, VectorIndex):
-        parts = [f"({_vector(index)}) USING {index.distance}"]
-        parts += [f"PARTITION BY ({partition})"] if partition else []
-        parts += [f"FILTER ({listed(index.filters)})"] if index.filters else []
-    else:
-        partition = f"({partition})" if len(index.partition) > 1 else partition
-        parts = [f"({partition}, {listed(index.sort)})" if index.sort else f"({partition})"]
-    parts += [f"PROJECT {_projection(index)}"] if index.projection != "ALL" else []
-    return " ".join(parts)
+    return f"CREATE {kind} {name} {key_to_sql(index.as_written())}"
 
 
 def _describe(table: Table, index: Index) -> tuple[str, ...]:
     keys = _typed(index.partition), _typed(index.sort)
     if index.name is None:
         return table.name, "table", *(() if table.is_keyless else keys)
-    row = index.name, _kind(index), *keys, _projection(index)
+    row = index.name, f"{index.as_written().kind.lower()} index", *keys, _projection(index)
     if isinstance(index, VectorIndex):
-        return *row, f"{_vector(index)} {index.distance}", _typed(index.filters)
+        vector = f"{quote_name(index.attribute)} VECTOR({index.dimensions}) {index.distance}"
+        return *row, vector, _typed(index.filters)
     return row
-
-
-def _kind(index: Index) -> str:
-    kind = "vector" if isinstance(index, VectorIndex) else "local" if index.local else "global"
-    return f"{kind} index"
-
-
-def _vector(index: VectorIndex) -> str:
-    return f"{quote_name(index.attribute)} VECTOR({index.dimensions})"
-
-
-def _names(attributes: Iterable[KeyAttribute]) -> str:
-    return ", ".join(quote_name(attribute.name) for attribute in attributes)
 
 
 def _typed(attributes: Iterable[KeyAttribute]) -> str:

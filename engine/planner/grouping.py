@@ -176,9 +176,8 @@ class Regrouper:
 
 def _read_fields(expr: Expr) -> Iterator[Field]:
     candidates = expr.candidates if isinstance(expr, Unqualified) else (expr,)
-    return (
-        c.field for c in candidates if isinstance(c, ColumnRef) and c.field.read and c.field.path
-    )
+    fields = (each.field for each in candidates if isinstance(each, ColumnRef))
+    return (field for field in fields if field.read and field.path)
 
 
 def _definitions(fields: list[Field]) -> list[Any]:

@@ -148,12 +148,10 @@ class _Graph:
     def _after(self, rows: float, done: set[int], number: int) -> float:
         """About how many rows there are once this input has joined the `rows` so far."""
         spreads = [self._spreads[place] for place in self._joining(done, number)]
+        own, own_rows = self.inputs[number], self._rows[number]
+        items = _items(own.read.source, self._binding) if isinstance(own, Scan) else own_rows
         # Two equalities are seldom independent: together they are usually one composite key.
-        own = self.inputs[number]
-        items = (
-            _items(own.read.source, self._binding) if isinstance(own, Scan) else self._rows[number]
-        )
-        return max(1, rows * self._rows[number] / min(prod(spreads), max(items, *spreads, 1)))
+        return max(1, rows * own_rows / min(prod(spreads), max(items, *spreads, 1)))
 
     def _spread(self, term: Expr) -> float:
         """One in how many pairs of rows passes a condition."""

@@ -64,9 +64,8 @@ class PreparedStatement:
         self.subplans = {
             n: optimize(plan, binding, without) for n, plan in binding.subplans.items()
         }
-        writers = (
-            o for o in operators_in(self.root) if isinstance(o, WriteOperator | CreateAndFill)
-        )
+        operators = operators_in(self.root)
+        writers = (each for each in operators if isinstance(each, WriteOperator | CreateAndFill))
         self.writer = next(writers, None)
         self.refusals, self.qualifier = binding.refusals, binding.qualifier
         self.tables = list({source.name: source for source in binding.tables}.values())
@@ -82,23 +81,19 @@ class PreparedStatement:
         """Whether DynamoDB would have run it, when that was last asked; None until then."""
 
         has_one_table = len(self.tables) == 1 and self.tables[0].database == MAIN
-        is_alone = (
-            has_one_table and binding.run.backend.is_exact and not (self.subplans or self.copy)
-        )
-        self.get = point_read(self.root, self.shape.form == ITEM) if is_alone else None
+        is_local = binding.run.backend.is_exact
+        root, is_alone = self.root, has_one_table and is_local and not (self.subplans or self.copy)
+        self.get = point_read(root, self.shape.form == ITEM) if is_alone else None
         """Set if it reads one key and nothing else, and so needs no snapshot."""
-        self.single_writer = (
-            self.root if is_alone and isinstance(self.root, WriteOperator) else None
-        )
+        self.single_writer = root if is_alone and isinstance(root, WriteOperator) else None
         """Set if nothing after its write can fail, so that one write needs no transaction."""
         self.is_of_one_item = bool(self.get or self.single_writer)
         # The binders refer to each other, so they would hold the run's snapshot until a collection.
         del binding.run
 
     def _result(self, query: BoundQuery) -> Project:
-        unnamed = (
-            o for o in query.outputs if query.is_value or (o.is_generated and o.name[1:].isdigit())
-        )
+        numbered = [o for o in query.outputs if o.is_generated and o.name[1:].isdigit()]
+        unnamed = query.outputs if query.is_value else numbered
         headings = {output.name: to_sql(output.written) for output in unnamed}
         if not (query.is_open or query.is_value):
             self.shape = RowShape(COLUMNS, tuple(query.names), headings=headings)

@@ -74,9 +74,8 @@ def _decode(tag: str, encoded: bytes) -> Value:
     if tag != "N":
         data = encoded.removesuffix(_END).replace(b"\x00\xff", b"\x00")
         return {tag: data.decode() if tag == "S" else data}
-    sign, rest = (
-        ("-", encoded[1:].translate(_INVERT)) if encoded[:1] == _NEGATIVE else ("", encoded[1:])
-    )
+    sign = "-" if encoded.startswith(_NEGATIVE) else ""
+    rest = encoded[1:].translate(_INVERT) if sign else encoded[1:]
     exponent = int.from_bytes(rest[:2]) - _EXPONENT_BIAS
     return {"N": number_text(Decimal(f"{sign}0.{rest[2:-1].decode()}e{exponent}"))}
 

@@ -205,7 +205,7 @@ class FileLocks(Turns):
 
     def _close_descriptors(self) -> None:
         self.epoch = object()
-        """A number that `Store.version` includes. Once our descriptors are closed, the -shm file
+        """A token that `Store.version` includes. Once our descriptors are closed, the -shm file
         may be made anew, and then repeat an earlier header for other contents."""
         while self._descriptors:
             os.close(self._descriptors.popitem()[1])

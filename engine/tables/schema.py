@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
 from typing import Any
 
 from msgspec import Struct, msgpack
+from msgspec.structs import asdict, replace
 
 from partiql.engine.errors import (
     INVALID,
@@ -25,6 +26,7 @@ from partiql.engine.storage.keys import ENCODED_PATTERNS, ENCODERS, encode_key
 from partiql.engine.storage.store import Store, entries, require_format
 from partiql.engine.values.model import Item, Value, type_of
 from partiql.engine.values.validation import check_value
+from partiql.grammar import statements as ast
 
 TYPE_WORDS = {"S": "STRING", "N": "NUMBER", "B": "BINARY"}
 
@@ -48,6 +50,10 @@ ROW_NUMBER = "#row"
 class KeyAttribute(Struct, frozen=True):
     name: str
     type: str
+
+
+def _written(attributes: Iterable[KeyAttribute], typed: bool) -> tuple[ast.Attribute, ...]:
+    return tuple(ast.Attribute(a.name, TYPE_WORDS[a.type] if typed else None) for a in attributes)
 
 
 class Index(Struct, frozen=True, dict=True):
@@ -98,6 +104,12 @@ class Index(Struct, frozen=True, dict=True):
     def is_composite(self) -> bool:
         """Whether it has several partition attributes or several sort attributes."""
         return len(self.partition) > 1 or len(self.sort) > 1
+
+    def as_written(self, typed: bool = True) -> ast.KeyDefinition:
+        """Its definition as a statement gives it, with or without the types of its attributes."""
+        kind = "PRIMARY" if self.name is None else "LOCAL" if self.local else "GLOBAL"
+        partition, sort = _written(self.partition, typed), _written(self.sort, typed)
+        return ast.KeyDefinition(kind, self.name, partition, sort, self.projection, self.included)
 
     def encode(self, item: Item) -> bytes | None:
         """The item's key here. None if a key attribute is absent, mistyped, empty or too long."""
@@ -167,6 +179,15 @@ class VectorIndex(Index, frozen=True, kw_only=True):
     @property
     def held_names(self) -> tuple[str, ...]:
         return (*super().held_names, self.attribute, *(each.name for each in self.filters))
+
+    def as_written(self, typed: bool = True) -> ast.KeyDefinition:
+        return ast.VectorDefinition(
+            **asdict(replace(super().as_written(typed), kind="VECTOR")),
+            attribute=self.attribute,
+            dimensions=self.dimensions,
+            distance=self.distance,
+            filters=_written(self.filters, typed),
+        )
 
 
 class Stream(Struct, frozen=True):

@@ -127,7 +127,7 @@ class TableCopy:
                     written[name] = self._copy(name, table, on_write)
                 except BaseException as error:
                     if self._target.is_remote:
-                        complete = f" Complete: {', '.join(written)}." * bool(written)
+                        complete = f" Complete: {', '.join(written)}." if written else ""
                         error.add_note(f"It stopped in the table {table.name}.{complete}")
                     raise
         return written

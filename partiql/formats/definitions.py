@@ -29,9 +29,7 @@ _UNITS = {
     PROVISIONED: ("ReadCapacityUnits", "WriteCapacityUnits"),
     ON_DEMAND: ("MaxReadRequestUnits", "MaxWriteRequestUnits"),
 }
-_BOOLEANS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(
-    ("false", "no", "off"), False
-)
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 """The spellings of YAML 1.1, which CloudFormation reads."""
 
 
@@ -114,6 +112,7 @@ def settings_of(description: Json) -> Json:
     """
     stream, expiry, protection, recovery, table_class, tags = map(description.get, SETTINGS)
     has_stream = as_boolean(member_at(stream, "StreamEnabled")) is not False
+    has_expiry = as_boolean(member_at(expiry, "Enabled"))
     days = _whole(member_at(recovery, "RecoveryPeriodInDays")) or MAX_RECOVERY_DAYS
     if isinstance(tags, dict) and is_resolved(dict.fromkeys(tags)):  # A SimpleTable's form.
         tags = [{"Key": key, "Value": value} for key, value in tags.items()]
@@ -121,9 +120,7 @@ def settings_of(description: Json) -> Json:
     values = {tag["Key"]: tag.get("Value", "") for tag in named if is_resolved(tag["Key"])}
     settings: Json = {
         STREAM: member_at(stream, "StreamViewType") if has_stream else None,
-        EXPIRY: member_at(expiry, "AttributeName")
-        if as_boolean(member_at(expiry, "Enabled"))
-        else None,
+        EXPIRY: member_at(expiry, "AttributeName") if has_expiry else None,
         PROTECTION: bool(as_boolean(protection)),
         RECOVERY: days if as_boolean(member_at(recovery, "PointInTimeRecoveryEnabled")) else None,
         "TableClass": None if table_class == "STANDARD" else table_class,

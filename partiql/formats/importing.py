@@ -337,7 +337,7 @@ def _explained(error: DynamoDBError, item: Item, keys: Keys) -> ContentError:
     for name in keys.primary:
         if name not in item:
             return _missing_key(name, item)
-    mistyped = (
-        name for name, kind in keys.types.items() if name in item and not item[name].get(kind)
-    )
-    return ContentError(error.message, next(mistyped, None))
+    for name, kind in keys.types.items():
+        if name in item and not item[name].get(kind):
+            return ContentError(error.message, name)
+    return ContentError(error.message, None)

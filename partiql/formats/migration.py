@@ -77,7 +77,7 @@ def needed_steps(db: DatabaseLike, name: str, definition: TableDefinition) -> li
         member = INDEX_UPDATES[VECTOR if index in present.vector_indexes else GLOBAL]
         request = {member: [{"Delete": {"IndexName": index.name}}]}
         changes.append(MigrationStep(f"index {index.name} dropped", request, drops_index=True))
-    settings = _present_settings(db, name, definition.settings)
+    settings = present_settings(db, name, definition.settings)
     capacity = (settings | definition.settings)["Capacity"]
     kept = {n: c for n, c in settings["Capacity"].items() if n not in {i.name for i in dropped}}
     changes += _capacity_changes(kept, capacity)
@@ -110,8 +110,9 @@ def apply(db: DatabaseLike, name: str, changes: list[MigrationStep]) -> list[str
     return lacking
 
 
-def _present_settings(db: DatabaseLike, name: str, wanted: Json) -> Json:
-    """A role need not be allowed to read a setting that the definition does not turn on."""
+def present_settings(db: DatabaseLike, name: str, wanted: Json) -> Json:
+    """A table's settings, as `settings_of` gives them. One that needs a call of its own is read
+    only if `wanted` names it, and a role need not be allowed to read one that is wanted off."""
     table = {"TableName": name}
     found = dict.fromkeys(SETTINGS) | db.call("DescribeTable", table)["Table"]
     found["TableClass"] = found.get("TableClassSummary", {}).get("TableClass")

@@ -416,9 +416,8 @@ def _with_throughput(owner: Json) -> Json:
     for side in ("Read", "Write"):
         if given := plain.pop(f"{side}{PROVISIONED}Settings", None):
             least = member_at(given, f"{side}CapacityAutoScalingSettings", "MinCapacity")
-            units[f"{side}CapacityUnits"] = (
-                member_at(given, f"{side}CapacityUnits") or least or given
-            )
+            name = f"{side}CapacityUnits"
+            units[name] = member_at(given, name) or least or given
         if given := plain.pop(f"{side}{ON_DEMAND}Settings", None):
             ceilings[f"Max{side}RequestUnits"] = member_at(given, f"Max{side}RequestUnits") or given
     return {PROVISIONED: units, ON_DEMAND: ceilings} | plain

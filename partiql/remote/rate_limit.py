@@ -152,9 +152,10 @@ class RateLimiter:
 
     @synchronized
     def _enter(self, stop: Event) -> None:
-        while self._share < 1 and len(self._senders - {get_ident()}) >= (
-            max(1, int(WORKERS * self._share))
-        ):
+        """Wait while throttling has cut the number of senders, and the others fill it."""
+        while self._share < 1:
+            if len(self._senders - {get_ident()}) < max(1, int(WORKERS * self._share)):
+                break
             self._changed.wait(_FIRST_DELAY)
             if stop.is_set():
                 raise Cancelled

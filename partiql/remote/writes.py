@@ -350,9 +350,8 @@ class WriteSender:
         """`may_verify` is for one of many new items, which only has to be there. If the reply to
         its put is lost, the put is repeated, and a read tells whether the item is ours."""
         write, operation = request.write, request.operation
-        is_repeatable = may_verify or (
-            is_plain_put(operation, request.members) and not self.needs_old
-        )
+        is_blind = is_plain_put(operation, request.members) and not self.needs_old
+        is_repeatable = may_verify or is_blind
         members = request.members | {"ReturnValues": "ALL_OLD"}
         try:
             with self.log.sending([pending]):

@@ -194,7 +194,8 @@ class StatusLine:
         self._next_draw = monotonic() + _REDRAW_SECONDS
         if not sys.stderr.isatty():
             return
-        task = one_line(f"{activity}{' for' * (activity == 'waiting')} {name}".strip())
+        verb = "waiting for" if activity == "waiting" else activity
+        task = one_line(f"{verb} {name}".strip())
         if task != self._task:
             self.clear()  # The rate of one activity says nothing about the next.
         self._progress = progress = self._progress or _start_progress(task, done)
@@ -202,7 +203,8 @@ class StatusLine:
         total = total or self.expected.get(activity)
         state.total = total if total and total >= done else None
         progress.update(state.id, completed=done)
-        figures = [f"{done:,}{f' of {state.total:,}' if state.total else ''} {unit}"] * bool(done)
+        count = f"{done:,} of {state.total:,}" if state.total else f"{done:,}"
+        figures = [f"{count} {unit}"] if done else []
         if speed := state.speed:
             figures.append(f"{speed:,.0f}/s")
         if left := state.time_remaining:

@@ -71,6 +71,20 @@ def test_diff_compares_definitions(run, orders, shop):
     assert rows_of(done)[0]["new"] == {"index inverse": "(sk STRING, pk STRING) PROJECT KEYS"}
 
 
+def test_diff_ignores_the_order_of_projected_attributes_and_filters(run):
+    create = """CREATE TABLE app (id STRING PRIMARY KEY, GLOBAL INDEX by_x (x STRING) PROJECT ({}),
+        VECTOR INDEX near (v VECTOR(2)) USING COSINE FILTER ({}))"""
+    for name, included, filters in [
+        ("a.db", "p, q", "f STRING, g NUMBER"),
+        ("b.db", "q, p", "g NUMBER, f STRING"),
+        ("c.db", "q, p", "f STRING"),
+    ]:
+        run(name, "-c", create.format(included, filters))
+    assert run("diff", "a.db", "b.db") == (0, "", "")
+    (row,) = rows_of(run("diff", "a.db", "c.db", "--format", "jsonl"))
+    assert row["new"] == {"index near": "(v VECTOR(2)) USING COSINE FILTER (f STRING)"}
+
+
 def test_diff_finds_the_drift_from_a_template(run, orders):
     Path("template.yaml").write_text(TEMPLATE)
     orders.db.sql("CREATE TABLE unrelated (id NUMBER PRIMARY KEY)")

@@ -390,8 +390,7 @@ class SimulatedRequest(Reader):
         if not settings.unprocessed or self._operation not in BATCHES or count < 2:
             return set()
         if settings.chaos and self._operation == "BatchExecuteStatement":
-            # BatchExecuteStatement has no unprocessed entries, only errors, and chaos gives no
-            # error.
+            # Its reply can show an unprocessed statement only as an error, which chaos never gives.
             return set()
         _, *others = simulation.random.sample(range(count), count)
         chosen = {position for position in others if simulation.happens(settings.unprocessed)}
@@ -399,9 +398,8 @@ class SimulatedRequest(Reader):
 
     def _choose_conflict(self) -> int | None:
         """The entry, if any, that is in a conflict. Plain reads and BatchWriteItem never do."""
-        can_conflict = self._operation in TRANSACTIONS or (
-            self._is_write and self._operation != "BatchWriteItem"
-        )
+        is_checked_write = self._is_write and self._operation != "BatchWriteItem"
+        can_conflict = is_checked_write or self._operation in TRANSACTIONS
         if can_conflict and self._simulation.happens(self._settings.conflicts):
             return self._simulation.random.randrange(len(self._targets))
         return None

@@ -141,14 +141,16 @@ def _printf(layout: str, *values: Any) -> str:
             raise ValidationException("printf has more directives than values")
         if kind == "s":
             return format(as_text(value), ("<" if "-" in flags else ">") + width + places)
-        if type(value := as_stored(value)) not in NUMBERS or (
-            kind == "d" and whole_number(value) is None
-        ):
-            raise ValidationException(f"%{kind} takes a {'whole ' * (kind == 'd')}number")
+        value = as_stored(value)
+        if kind == "d" and whole_number(value) is None:
+            raise ValidationException("%d takes a whole number")
+        if type(value) not in NUMBERS:
+            raise ValidationException("%f takes a number")
         digits = 0 if kind == "d" else int(places[1:] or 6)
-        start = "<" * ("-" in flags) + "+" * ("+" in flags) + "0" * ("0" in flags)
-        rounded = round_to(Decimal(value), digits)
-        return format(rounded, f"{start}{width}{',' * (',' in flags)}f")
+        # Python's `format` wants the flags in this order, and spells C's `-` as `<`.
+        start = "".join(flag for flag in "-+0" if flag in flags).replace("-", "<")
+        grouping = "," if "," in flags else ""
+        return format(round_to(Decimal(value), digits), f"{start}{width}{grouping}f")
 
     return re.sub(r"%%|%(?:([-+0,]{0,4})([1-9][0-9]{0,2})?(\.[0-9]{1,2})?([sdf]))?", fill, layout)
 
