@@ -43,8 +43,9 @@ class SlipCount(Struct):
             where = f" in {count:,} items, such as" if count > 1 else " in 1 item:"
             where += f" {self.item}"
         hint = _EPOCH_HINT * (type(slip.value) is str and Call("now", ()) in walk(slip.node))
-        message = f"{operand} is {' or '.join(self.kinds)}{where}, but {whole} needs {slip.needed}."
-        return message + hint
+        verb = "holds" if slip.operand is getattr(slip.node, "choices", None) else "is"
+        kinds = " or ".join(self.kinds)
+        return f"{operand} {verb} {kinds}{where}, but {whole} needs {slip.needed}.{hint}"
 
 
 class DefaultCount(Struct):

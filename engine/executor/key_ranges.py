@@ -25,7 +25,7 @@ from partiql.engine.tables.schema import Index, KeyAttribute
 from partiql.engine.values.model import Args, Value
 from partiql.engine.values.order import OWN_KEYS
 from partiql.engine.values.plain import dump
-from partiql.engine.values.times import LAST_SECOND, Time, to_utc
+from partiql.engine.values.times import LAST_SECOND, Interval, Time, to_utc
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr, Path
 
@@ -229,6 +229,9 @@ def _of_type(operands: Iterable[Any], attribute: KeyAttribute) -> Iterator[Value
 
 def _widened(bound: Any, attribute: KeyAttribute, is_lower: bool) -> Any:
     """A key that lies beyond every spelling of a time. An offset can move its date by a day."""
+    if type(bound) is Interval:
+        # `24 hours` equals `1 day`, but every spelling starts with a character before the colon.
+        return "\0" if is_lower else ":"
     if type(bound) is not Time:
         return bound
     if attribute.type == "N":

@@ -163,7 +163,8 @@ class Instant(Expr, frozen=True):
 
     operand: Expr
     purpose: str = "key"
-    """`key` for grouping and sorting. `join` also refuses a number that can only be milliseconds.
+    """`key` for grouping and sorting. `join` also reads text such as `24 hours` as an interval, and
+    refuses a number that can only be milliseconds.
     `written` is for a literal or a parameter, which may be spelt as `2026/3/1` too."""
 
     def shown(self) -> Expr:

@@ -229,7 +229,8 @@ class Program:
                 return function(*values)
             except Mistyped as slip:
                 if reports and report:
-                    operand, value = operands[slip.position], values[slip.position]
+                    operand = operands[slip.position]
+                    value = values[slip.position] if slip.member is None else slip.member
                     item = _origin(places, row, operand, *operands)
                     report(Slip(node, operand, value, slip.needed, item, row))
                 return otherwise
@@ -354,10 +355,8 @@ class Program:
         return self._once(code)
 
     def _in(self, test: nodes.In) -> str:
-        (one, value), (two, members) = (
-            self.named(test.operand),
-            self.held(self._members(test.choices)),
-        )
+        one, value = self.named(test.operand)
+        two, members = self.held(self._members(test.choices))
         slow: Callable[[Members, Any], bool | None]
         direct, slow = "direct", Members.holds_as_stored
         if isinstance(test, bound.SqlIn):
@@ -649,7 +648,10 @@ def ambiguous(path: nodes.Path, hint: str | None = None) -> ValidationException:
 def _beside_times(value: Any) -> Any:
     if type(value) in NUMBERS and value > times.LAST_SECOND:
         times.from_epoch(value)  # It refuses milliseconds.
-    return as_instant(value)
+    if type(value := as_instant(value)) is str:
+        with suppress(ValidationException):
+            return times.parse_interval(value)
+    return value
 
 
 def _written_time(value: Any) -> Any:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Hashable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any
 
 from partiql.engine.expressions.operators import (
@@ -15,9 +16,10 @@ from partiql.engine.expressions.operators import (
 )
 from partiql.engine.values.order import OWN_KEYS, as_instant, hash_key, sort_key
 from partiql.engine.values.plain import MISSING, NUMBERS, TIMES, UNKNOWNS, tag_of
-from partiql.engine.values.times import LAST_SECOND, Time, from_epoch
+from partiql.engine.values.times import LAST_SECOND, Interval, Time, from_epoch
 
 KeySet = Callable[[Iterable[Hashable]], Container[Hashable]]
+_RANK = itemgetter(0)
 
 
 class Members:
@@ -64,11 +66,13 @@ class Members:
         return set(map(tag_of, self.values))
 
     def _has(self, value: Any) -> bool:
+        if self._reads_intervals(value):
+            return bool(_any_passes(equal, value, self.values))
         if type(value) is Time:
-            keys, has_other_text = self._instants
-            if (found := value.seconds() in keys) or not has_other_text:
+            keys, other_text = self._instants
+            if (found := value.seconds() in keys) or other_text is None:
                 return found
-            raise Mistyped(1, "ISO 8601 times")
+            raise Mistyped(1, "an ISO 8601 time", other_text)
         if Time in self.types:
             if type(value) in NUMBERS and value > LAST_SECOND:
                 from_epoch(value)  # It refuses milliseconds.
@@ -76,39 +80,62 @@ class Members:
                 value = as_instant(value)
             if type(value) not in NUMBERS | {Time} and type(value) not in self.types:
                 raise Mistyped(0, "an ISO 8601 time")
-        elif type(value) in TIMES:
-            return any(equal(value, member) for member in self.values)
         return hash_key(value) in self.keys
 
+    def _reads_intervals(self, value: Any) -> bool:
+        """Whether an interval meets another type. Text such as '24 hours' is then read as one, so
+        its key and its order as text are of no use."""
+        if type(value) is Interval:
+            return not self.types <= UNKNOWNS | {Interval}
+        return Interval in self.types
+
     @cached_property
-    def _instants(self) -> tuple[Container[Hashable], bool]:
-        """The members' keys where they stand beside a time, and whether some text is no time."""
+    def _instants(self) -> tuple[Container[Hashable], str | None]:
+        """The members' keys where they stand beside a time, and the first text that is no time."""
         for member in self.values:
             if type(member) in NUMBERS and member > LAST_SECOND:
                 from_epoch(member)  # It refuses milliseconds.
         keys = self._make_set(map(hash_key, map(as_instant, self.values)))
-        return keys, any(type(as_instant(member)) is str for member in self.values)
+        return keys, next((each for each in self.values if type(as_instant(each)) is str), None)
 
     @cached_property
     def _extremes(self) -> list[Any]:
-        """The least and the greatest member of each type, which settle any ALL or ANY."""
-        ends: dict[type, list[Any]] = {}
+        """The least and the greatest member of each type, which settle any ALL or ANY.
+
+        ISO 8601 text has two orders, as text and as times, so it has the ends of both.
+        """
+        ends: dict[tuple[type, type], list[tuple[Any, Any]]] = {}
         for member in self.values:
-            for own in (member, as_instant(member)):  # Text sorts as text, and also as times.
-                pair = ends.setdefault(type(own), [member, member])
-                rank = (lambda v: sort_key(as_instant(v))) if own is not member else sort_key
-                pair[:] = min(pair[0], member, key=rank), max(pair[1], member, key=rank)
-        return [member for pair in ends.values() for member in pair]
+            for reading in (member, as_instant(member)):
+                ranked = sort_key(reading), member
+                pair = ends.setdefault((type(member), type(reading)), [ranked, ranked])
+                pair[:] = min(pair[0], ranked, key=_RANK), max(pair[1], ranked, key=_RANK)
+        return [member for pair in ends.values() for _, member in pair]
 
     def any_passes(self, symbol: str, value: Any) -> bool | None:
         """`value > ANY (...)` and its like. ALL is the negation of the opposite test."""
-        answer: bool | None = False
-        for member in self._extremes:
-            if symbol == "<>":
-                passes = None if (found := equal(value, member)) is None else not found
-            else:
-                passes = ordered(symbol, True, value, member)
-            if passes:
+        test = _differ if symbol == "<>" else partial(ordered, symbol, True)
+        members = self.values if self._reads_intervals(value) else self._extremes
+        return _any_passes(test, value, members)
+
+
+def _differ(left: Any, right: Any) -> bool | None:
+    return None if (found := equal(left, right)) is None else not found
+
+
+def _any_passes(
+    test: Callable[[Any, Any], bool | None], value: Any, members: Iterable[Any]
+) -> bool | None:
+    """As in an OR, a member that passes decides, even if a mistyped one comes before it."""
+    answer: bool | None = False
+    mistyped = None
+    for member in members:
+        try:
+            if passes := test(value, member):
                 return True
             answer = None if passes is None else answer
-        return answer
+        except Mistyped as slip:
+            mistyped = Mistyped(1, slip.needed, member) if slip.position else slip
+    if mistyped:
+        raise mistyped
+    return answer

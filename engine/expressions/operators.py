@@ -74,11 +74,15 @@ _starts_as_date = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9]|$)").match
 
 
 class Mistyped(Exception):
-    """The operand at `position` is not what the operator or function needs, such as "a number"."""
+    """The operand at `position` is not what the operator or function needs, such as "a number".
 
-    def __init__(self, position: int, needed: str) -> None:
+    If the operand is the list of an IN or an ANY, `member` is the one at fault.
+    """
+
+    def __init__(self, position: int, needed: str, member: Any = None) -> None:
         self.position = position
         self.needed = needed
+        self.member = member
 
 
 def is_unknown(value: Any) -> bool:

@@ -45,6 +45,15 @@ NOON = "2026-03-01T12:00:00Z"
         ("log", [2, 8], 3),
         ("log2", [1024], 10),
         ("printf", ["%.2f", 10**30], f"{10**30}.00"),
+        ("printf", ["%-05d|%-06.1f|%05s", 3, 2, "a"], "3    |2.0   |    a"),
+        ("printf", ["%.3d|%+05d|%06.1f|%0d", -7, 7, -2, 1], "-007|+0007|-002.0|1"),
+        ("power", [0, 0], 1),
+        ("list_concat", [[1], None, {2}], [1, 2]),
+        ("list_concat", [None, None], None),
+        ("list_concat", [[1], ABSENT], ABSENT),
+        ("array_append", [[1], None], [1, None]),
+        ("array_append", [None, [1]], [[1]]),
+        ("array_append", [[1], ABSENT], ABSENT),
         ("cardinality", [{"a": 1}], 1),
         ("coll_sum", [{1, 2}], 3),
         ("coll_count", [[1, None]], 1),
@@ -87,6 +96,7 @@ def test_results(name, arguments, expected):
         ("begins_with", [1, "b"], 0),
         ("contains", [{"a"}, 1], 0),
         ("greatest", [1, "a"], 1),
+        ("list_concat", [None, "a"], 1),
     ],
 )
 def test_a_function_tells_which_argument_is_mistyped(name, arguments, position):

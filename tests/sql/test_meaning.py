@@ -7,6 +7,7 @@ import re
 import time
 import zlib
 from decimal import Decimal
+from itertools import permutations
 
 import pytest
 
@@ -627,6 +628,59 @@ def test_a_time_on_a_sort_key_is_a_range_that_misses_no_offset(db):
 )
 def test_expressions(db, expression, expected):
     assert value(db, expression) == expected
+
+
+@pytest.mark.parametrize("operator", ["=", "<>", "<", ">="])
+@pytest.mark.parametrize(
+    ("subject", "members"),
+    [
+        ("1", ["'a'", "0", "2"]),
+        (
+            "DATE '2026-03-01'",
+            ["'2026-03-01'", "DATE '2026-03-01'", "TIMESTAMP '2026-03-02 00:00'"],
+        ),
+        ("DATE '2026-03-01'", ["'soon'", "'2026-03-02'"]),
+        ("'2026-03-01T01:00+02:00'", ["'2026-03-01T00:00Z'", "DATE '2026-03-01'", "'2026-03-01'"]),
+        ("'24 hours'", ["INTERVAL '1 day'", "INTERVAL '2 days'"]),
+        ("INTERVAL '3 days'", ["'10 days'", "'24 hours'", "'3 days'", "[]"]),
+    ],
+)
+def test_any_and_all_are_an_or_and_an_and_in_whatever_order(db, operator, subject, members):
+    for quantifier, connective in (("ANY", " OR "), ("ALL", " AND ")):
+        tests = (f"coalesce({subject}) {operator} {member}" for member in members)
+        expected = value(db, f"({connective.join(tests)})")
+        for order in permutations(members):
+            test = f"coalesce({subject}) {operator} {quantifier} ([{', '.join(order)}])"
+            assert value(db, test) is expected, test
+
+
+def test_a_member_that_is_no_time_is_named_in_a_warning(db):
+    table(db, "things", due=["2026-03-01", "2026-03-02"])
+    statement = "SELECT id FROM things WHERE due::DATE IN ['2026-03-01', 'soon']"
+    assert len(rows(db, statement)) == 1
+    assert warnings(db, statement).startswith("['2026-03-01', 'soon'] holds text, but")
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("SELECT s FROM spans WHERE p = 1 AND s = INTERVAL '1 day'", ["1 day", "24 hours"]),
+        ("SELECT s FROM spans WHERE p = 1 AND s > INTERVAL '2 days'", ["10 days", "3 days"]),
+        ("SELECT s FROM spans WHERE s IN (SELECT INTERVAL '1 day')", ["1 day", "24 hours"]),
+        ("SELECT s FROM (SELECT INTERVAL '72 hours' AS d) w JOIN spans ON s = d", ["3 days"]),
+        ("SELECT s FROM (SELECT 1 AS n, INTERVAL '1 day' AS d) w JOIN spans ON p = n AND s = d",
+            ["1 day", "24 hours"]),
+    ],
+)  # fmt: skip
+def test_stored_text_beside_an_interval_is_one_in_keys_and_joins_too(db, query, expected):
+    db.sql("CREATE TABLE spans (p NUMBER, s STRING, PRIMARY KEY (p, s))")
+    texts = "1 day", "24 hours", "3 days", "10 days"
+    db.sql("INSERT INTO spans VALUE ?", [[{"p": 1, "s": text} for text in texts]])
+    assert sorted(column(db, query)) == expected
+
+
+def test_an_angle_beyond_a_float_is_refused(db):
+    assert "not defined" in refusal(db, "SELECT radians(1e125 * 1e125 * 1e125)").message
 
 
 @pytest.mark.parametrize("template", ["J", "CC", "YYY", "DDth", "HH24 o'clock", "RM"])

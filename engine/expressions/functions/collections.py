@@ -77,6 +77,16 @@ def _flatten(members: Sequence[Any]) -> Any:
     return bounded([member for each in inner for member in each])
 
 
+def _joined_lists(*lists: Any) -> Any:
+    """As in PostgreSQL, NULL adds nothing. Otherwise `SET l = list_concat(l, x)` would lose `l`."""
+    if any(value is MISSING for value in lists):
+        return MISSING
+    for position, value in enumerate(lists):
+        if value is not None and members_of(value) is None:
+            raise Mistyped(position, "a list or a set")
+    return None if all(value is None for value in lists) else _flatten(lists)
+
+
 def _to_set(members: list[Any]) -> Any:
     known = [member for member in members if member is not None]
     return make_set(known) if known else None
@@ -159,10 +169,11 @@ COLLECTION_FUNCTIONS = [
         _extract, "list_element array_extract"),
     typed("list_slice(l: list, first: int, last: int) -> list", "Those members, counted likewise.",
         _slice, "array_slice"),
-    typed("list_concat(l: list, ...) -> list", "The lists, one after another.",
-        lambda *lists: _flatten(lists), "array_concat array_cat"),
-    typed("array_append(l: list, x) -> list", "With one more member at the end.",
-        lambda members, x: bounded([*members, x])),
+    Function("list_concat(l: list, ...) -> list", "The lists, one after another. It skips NULL.",
+        _joined_lists, "array_concat array_cat"),
+    Function("array_append(l: list, x) -> list",
+        "With one more member at the end, even NULL. A NULL list counts as empty.",
+        lambda members, x: MISSING if x is MISSING else _joined_lists(members, [x])),
     typed("list_distinct(l: list) -> list", "Without repeats and NULL.", _distinct,
         "array_distinct"),
     typed("list_intersect(a: list, b: list) -> list", "The members that they share.", _shared,

@@ -31,7 +31,6 @@ def _from_text(read: Callable[[str], Any]) -> Callable[[Any], Any]:
 
 
 _ANY = frozenset([str, bytes, bool, list, dict, frozenset, Time, Interval]) | NUMBERS
-_SKIP_ABSENT = ("concat", "greatest", "least", "nullif")
 _NONE: frozenset[type] = frozenset()
 PARAMETER_KINDS = {
     "any": ParameterKind("", _ANY, lambda value: value),
@@ -71,6 +70,7 @@ class Function(Declaration):
         reads_clock: bool = False,
         is_volatile: bool = False,
         handles_absence: bool = False,
+        skips_absent: bool = False,
     ) -> None:
         super().__init__(signature, help, aliases)
         self.apply = apply
@@ -83,11 +83,8 @@ class Function(Declaration):
         """Whether each call may give another result."""
         self.handles_absence = handles_absence
         """Whether it is meant for attributes that may be absent."""
-
-    @property
-    def is_strict(self) -> bool:
+        self.is_strict = not (handles_absence or skips_absent)
         """Whether an absent argument makes the result unknown. `coalesce` and `concat` skip it."""
-        return not (self.handles_absence or self.names[0] in _SKIP_ABSENT)
 
     def kinds(self, count: int) -> list[ParameterKind]:
         names = self.types + self.types[-1:] * (count - len(self.types))

@@ -1,6 +1,7 @@
 """Functions of numbers. Results that cannot be exact have 38 digits."""
 
 import math
+from contextlib import suppress
 from decimal import ROUND_CEILING, ROUND_DOWN, ROUND_FLOOR, ROUND_HALF_EVEN, ROUND_HALF_UP, Decimal
 
 from partiql.engine.errors import ValidationException
@@ -20,8 +21,10 @@ def _rounding(name: str, help: str, mode: str, aliases: str = "") -> Function:
 
 
 def _power(base: Number, exponent: Number) -> Decimal:
-    if not base and exponent <= 0:
-        raise ValidationException("Zero has only positive powers")
+    if not exponent:
+        return Decimal(1)  # Decimal refuses zero to the power of zero, where SQL gives 1.
+    if not base and exponent < 0:
+        raise ValidationException("Zero has no negative powers")
     if base < 0 and exponent != int(exponent):
         raise ValidationException("A negative number has no real root")
     return ROUNDED.power(base, exponent)
@@ -51,12 +54,10 @@ def _logarithm(base: Number, value: Number) -> Decimal:
 
 def _trigonometric(name: str, help: str, parameters: str = "n: number") -> Function:
     def compute(*operands: Number) -> Decimal:
-        try:
-            return Decimal(repr(getattr(math, name)(*operands)))
-        except (ValueError, OverflowError):
-            raise ValidationException(
-                f"{name} is not defined for {Decimal(operands[0]):.6g}"
-            ) from None
+        with suppress(ValueError, OverflowError):
+            if math.isfinite(result := getattr(math, name)(*operands)):
+                return Decimal(repr(result))
+        raise ValidationException(f"{name} is not defined for {Decimal(operands[0]):.6g}")
 
     return typed(f"{name}({parameters}) -> number", f"{help}, to about 16 digits.", compute)
 

@@ -139,20 +139,29 @@ def _printf(layout: str, *values: Any) -> str:
             raise ValidationException("printf takes %s, %d and %f, as in '%-8s %05d %,.2f'")
         if (value := next(remaining, None)) is None:
             raise ValidationException("printf has more directives than values")
+        least = int(width or 0)
         if kind == "s":
-            return format(as_text(value), ("<" if "-" in flags else ">") + width + places)
-        value = as_stored(value)
-        if kind == "d" and whole_number(value) is None:
-            raise ValidationException("%d takes a whole number")
-        if type(value) not in NUMBERS:
-            raise ValidationException("%f takes a number")
-        digits = 0 if kind == "d" else int(places[1:] or 6)
-        # Python's `format` wants the flags in this order, and spells C's `-` as `<`.
-        start = "".join(flag for flag in "-+0" if flag in flags).replace("-", "<")
-        grouping = "," if "," in flags else ""
-        return format(round_to(Decimal(value), digits), f"{start}{width}{grouping}f")
+            text = as_text(value)[: int(places) if places else None]
+        else:
+            text = _figures(as_stored(value), kind, flags, places)
+            if "0" in flags and "-" not in flags:  # Zeros on the right would change the number.
+                return text.zfill(least)
+        return text.ljust(least) if "-" in flags else text.rjust(least)
 
-    return re.sub(r"%%|%(?:([-+0,]{0,4})([1-9][0-9]{0,2})?(\.[0-9]{1,2})?([sdf]))?", fill, layout)
+    pattern = r"%%|%(?:([-+0,]{0,4})([1-9][0-9]{0,2})?(?:\.([0-9]{1,2}))?([sdf]))?"
+    return re.sub(pattern, fill, layout)
+
+
+def _figures(number: Any, kind: str, flags: str, places: str) -> str:
+    """A number for `%d` or `%f`. As in C, the 3 of `%.3d` is the least number of digits."""
+    if kind == "d" and whole_number(number) is None:
+        raise ValidationException("%d takes a whole number")
+    if type(number) not in NUMBERS:
+        raise ValidationException("%f takes a number")
+    rounded = Decimal(round_to(Decimal(number), 0 if kind == "d" else int(places or 6)))
+    digits = format(rounded.copy_abs(), ",f" if "," in flags else "f")
+    sign = "-" if rounded.is_signed() and number else "+" if "+" in flags else ""
+    return sign + (digits.zfill(int(places or 0)) if kind == "d" else digits)
 
 
 def _initcap(content: str) -> str:
@@ -238,7 +247,8 @@ TEXT_FUNCTIONS = [
         _split, "string_split str_split string_to_array"),
     typed("split_part(s: text, separator: text, n: int) -> text",
         "Part `n`, from the end if negative; absent if there is none.", _split_part),
-    Function("concat(x, ...) -> text", "The values joined, without NULL and absent ones.", _concat),
+    Function("concat(x, ...) -> text", "The values joined, without NULL and absent ones.", _concat,
+        skips_absent=True),
     Function("concat_ws(separator: text, x, ...) -> text",
         "Likewise, with a separator between them.", _concat_ws, handles_absence=True),
     typed("printf(format: text, x, ...) -> text", "Fills in directives, as in `'%-8s %05d %,.2f'`.",
