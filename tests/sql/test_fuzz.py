@@ -131,6 +131,45 @@ def test_any_text_gives_a_result_or_a_refusal_that_changes_nothing(seed, tmp_pat
         assert {check_text(db, damaged_statement(rng)) for _ in range(200)} == {True, False}
 
 
+NUMBERS = ["0", "-1", "0.5", "13", "1e125", "1e-130", "253402300799", "(1e125 * 1e125 * 1e125)"]
+TEXTS = ["''", "'é😀'", "'%'", "'%-0,+5.3f'", "'%G%V%u'", "'IDDD'", "'(a)|(b)'", "'[1e400]'"]
+TIMES = ["DATE '0001-01-01'", "'9999-12-31T23:59:59.999999-23:59'", "'2026-02-30'", "now()"]
+INTERVALS = ["INTERVAL '0 days'", "INTERVAL '1 month -30 days'", "'-99999999999 years'"]
+LISTS = ["[]", "[0, 0]", "[1e125, 1e125]", "[1, 'a', NULL, [true]]", "<<'a'>>", "[now(), 'soon']"]
+EDGES = {
+    **dict.fromkeys(("int", "number"), NUMBERS),
+    **dict.fromkeys(("text", "binary"), TEXTS),
+    **dict.fromkeys(("list", "vector"), LISTS),
+    "time": TIMES + NUMBERS,
+    "interval": INTERVALS + NUMBERS,
+    "unit": ["'millennium'", "'week'", "'microsecond'"],
+    "zone": ["'Pacific/Kiritimati'", "'-19:59'"],
+}
+ANY_EDGE = [*NUMBERS, *TEXTS, *TIMES, *INTERVALS, *LISTS, "NULL", "true", "x'ff'", "{'t': now()}"]
+
+
+def edge_calls(rng):
+    for name, function in (FUNCTIONS | AGGREGATES).items():
+        for _ in range(16 if name == function.names[0] else 0):
+            count = rng.randint(function.least, min(function.most, function.least + 2))
+            types = (function.types + function.types[-1:] * count)[:count]
+            yield f"{name}({', '.join(rng.choice(EDGES.get(t, ANY_EDGE)) for t in types)})"
+    for operator in ("+", "-", "*", "/", "%", "||", "=", "<", "IN", "> ANY", "LIKE", "->>"):
+        for _ in range(60):
+            yield f"{rng.choice(ANY_EDGE)} {operator} ({rng.choice(ANY_EDGE)})"
+
+
+def test_extreme_arguments_give_a_result_or_a_refusal():
+    outcomes = set()
+    with partiql.connect() as db:
+        for call in dict.fromkeys(edge_calls(random.Random(0))):
+            try:
+                outcomes.add(len(list(db.sql(f"SELECT {call}"))))
+            except partiql.DynamoDBError:
+                outcomes.add("refused")
+    assert outcomes == {1, "refused"}
+
+
 def without_slots(text):
     """Its tree. A special form is printed as a plain call, which numbers its literals otherwise."""
 
