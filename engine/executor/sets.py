@@ -57,11 +57,9 @@ class Distinct(Operator):
         return _first_of_each(self.input.rows(run, wanted), self._keys, run, Tally(run.budget))
 
     def explain(self, args: Args) -> list[str]:
-        return [
-            self.title
-            if self.title == "Distinct"
-            else f"{self.title} {exprs_text(self.keys, args)}"
-        ]
+        if self.title == "Distinct":
+            return [self.title]
+        return [f"{self.title} {exprs_text(self.keys, args)}"]
 
 
 class _OfWholeRows(Operator, kw_only=True):

@@ -38,7 +38,7 @@ from partiql.engine.expressions.paths import follow
 from partiql.engine.storage.records import load_stored
 from partiql.engine.values import times
 from partiql.engine.values.numbers import EXACT, OVERFLOW
-from partiql.engine.values.order import OWN_KEYS, as_instant, hash_key
+from partiql.engine.values.order import OWN_KEYS, as_instant, as_interval, hash_key
 from partiql.engine.values.plain import MISSING, NUMBERS, UNKNOWNS, load
 from partiql.grammar import nodes
 from partiql.grammar.nodes import Expr
@@ -648,10 +648,7 @@ def ambiguous(path: nodes.Path, hint: str | None = None) -> ValidationException:
 def _beside_times(value: Any) -> Any:
     if type(value) in NUMBERS and value > times.LAST_SECOND:
         times.from_epoch(value)  # It refuses milliseconds.
-    if type(value := as_instant(value)) is str:
-        with suppress(ValidationException):
-            return times.parse_interval(value)
-    return value
+    return as_interval(as_instant(value))
 
 
 def _written_time(value: Any) -> Any:

@@ -15,7 +15,7 @@ from typing import Any
 from partiql.engine.errors import ValidationException
 from partiql.engine.values import times
 from partiql.engine.values.numbers import EXACT, ROUNDED, Number, check_number, number_text
-from partiql.engine.values.order import OWN_KEYS, hash_key
+from partiql.engine.values.order import OWN_KEYS, as_interval, hash_key
 from partiql.engine.values.plain import MISSING, NUMBERS, TIMES, MissingType, load, noun, tag_of
 from partiql.engine.values.times import Interval, Time
 
@@ -166,10 +166,7 @@ def _moment(value: Any) -> Any:
 
 
 def _length(value: Any) -> int | None:
-    try:
-        value = times.parse_interval(value) if type(value) is str else value
-    except ValidationException:
-        return None
+    value = as_interval(value)
     return value.length() if type(value) is Interval else None
 
 

@@ -10,7 +10,6 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
 from functools import partial
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -49,7 +48,6 @@ from partiql.engine.tables.schema import (
 from partiql.engine.values.model import NULL, Item, Json, type_of
 from partiql.grammar import statements as ast
 from partiql.grammar.nodes import Constant, Literal, Option, Parameter, Path, walk
-from partiql.grammar.parser import parse
 from partiql.grammar.printer import entry_to_sql, key_to_sql, statement_to_sql
 from partiql.grammar.tokens import quote_name, unquote
 
@@ -98,8 +96,8 @@ def _change(run: Run, statement: ast.Definition) -> None:
                 if model.is_keyless and not statement.is_temporary:
                     hint = "Write CREATE TEMP TABLE, or define the new table's key yourself."
                     raise refuse("That temporary table has no key", statement.like.span, hint)
-                copied: Any = parse(create_table_sql(model)).statement
-                statement = replace(statement, attributes=copied.attributes, keys=copied.keys)
+                keys = tuple(index.as_written() for index in (model.primary, *model.all_indexes))
+                statement = replace(statement, keys=keys)
             database, statement = placed(run, statement)
             statement = with_key(statement, []) if statement.is_temporary else statement
             _create_table(run.backend_of(database), statement)

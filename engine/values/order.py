@@ -1,12 +1,14 @@
 """Comparing plain values: keys that hash as the values are equal, and one order over all types."""
 
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
+from partiql.engine.errors import ValidationException
 from partiql.engine.values.model import KEY_TYPES, Value
 from partiql.engine.values.plain import MISSING, NUMBERS, load, tag_of
-from partiql.engine.values.times import Interval, Time, iso_moment
+from partiql.engine.values.times import Interval, Time, iso_moment, parse_interval
 
 OWN_KEYS = frozenset([str, int, Decimal, bytes])
 """The types that are their own hash keys. A boolean is not, since `True == 1` in Python."""
@@ -44,6 +46,14 @@ def as_instant(value: Any) -> Any:
     """ISO 8601 text as a time, and any other value as it is. Text beside a time is read so."""
     if type(value) is str and (moment := iso_moment(value)):
         return Time(moment)
+    return value
+
+
+def as_interval(value: Any) -> Any:
+    """Text such as `24 hours` as an interval, and any other value as it is."""
+    if type(value) is str:
+        with suppress(ValidationException):
+            return parse_interval(value)
     return value
 
 

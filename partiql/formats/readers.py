@@ -191,9 +191,8 @@ def _table_name(source: InputFile) -> str:
         source.line = 0
         if member_at(summary, "exportType") == "INCREMENTAL_EXPORT":
             raise ContentError(INCREMENTAL)
-    return str(member_at(summary, "tableArn") or source.path.resolve().parent.name).rpartition("/")[
-        2
-    ]
+    arn_or_folder = member_at(summary, "tableArn") or source.path.resolve().parent.name
+    return str(arn_or_folder).rpartition("/")[2]
 
 
 def _data_file(folder: Path, entry: Any) -> tuple[Path, int | None]:

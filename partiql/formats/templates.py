@@ -207,11 +207,9 @@ class StackTemplate:
                 return None if None in results else not deciding
             case {"Fn::Equals": [left, right]}:
                 sides = [self._resolve(left), self._resolve(right)]
-                return (
-                    template_text(sides[0]) == template_text(sides[1])
-                    if is_resolved(sides)
-                    else None
-                )
+                if not is_resolved(sides):
+                    return None
+                return template_text(sides[0]) == template_text(sides[1])
         return {"true": True, "false": False}.get(template_text(self._resolve(condition)))
 
     def _spend(self, work: int) -> None:

@@ -119,8 +119,9 @@ def update_table(backend: LocalBackend, request: Json) -> Json:
     is_switched = billing_mode(table.settings) != billing_mode(before.settings)
     if is_switched or any(map(request.get, (PROVISIONED, *INDEX_UPDATES.values()))):
         description["TableStatus"] = "UPDATING"
+    added = updated_indexes(request, "Create")
     for index in online_indexes(description):
-        if index["IndexName"] in updated_indexes(request, "Create"):
+        if index["IndexName"] in added:
             index["IndexStatus"] = "CREATING"
     for kind in INDEX_UPDATES:
         for index in old.get(kind, ()):
