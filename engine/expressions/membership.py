@@ -69,16 +69,17 @@ class Members:
         if self._reads_intervals(value):
             return bool(_any_passes(equal, value, self.values))
         if type(value) is Time:
-            keys, other_text = self._instants
-            if (found := value.seconds() in keys) or other_text is None:
+            keys, misfit = self._instants
+            if (found := value.seconds() in keys) or misfit is None:
                 return found
-            raise Mistyped(1, "an ISO 8601 time", other_text)
+            raise Mistyped(1, "an ISO 8601 time", misfit)
         if Time in self.types:
             if type(value) in NUMBERS and value > LAST_SECOND:
                 from_epoch(value)  # It refuses milliseconds.
-            if type(value) is str and value not in self.keys:
-                value = as_instant(value)
-            if type(value) not in NUMBERS | {Time} and type(value) not in self.types:
+            if type(instant := as_instant(value)) is Time:
+                # Such text equals the same text, or a time. It never equals a number.
+                return value in self.keys or instant.seconds() in self._times
+            if type(value) not in NUMBERS and hash_key(value) not in self.keys:
                 raise Mistyped(0, "an ISO 8601 time")
         return hash_key(value) in self.keys
 
@@ -90,13 +91,19 @@ class Members:
         return Interval in self.types
 
     @cached_property
-    def _instants(self) -> tuple[Container[Hashable], str | None]:
-        """The members' keys where they stand beside a time, and the first text that is no time."""
+    def _times(self) -> Container[Hashable]:
+        return self._make_set(each.seconds() for each in self.values if type(each) is Time)
+
+    @cached_property
+    def _instants(self) -> tuple[Container[Hashable], Any]:
+        """The members' keys where they stand beside a time, and the first that cannot be one."""
         for member in self.values:
             if type(member) in NUMBERS and member > LAST_SECOND:
                 from_epoch(member)  # It refuses milliseconds.
         keys = self._make_set(map(hash_key, map(as_instant, self.values)))
-        return keys, next((each for each in self.values if type(as_instant(each)) is str), None)
+        fitting = NUMBERS | UNKNOWNS | {Time}
+        misfits = (each for each in self.values if type(as_instant(each)) not in fitting)
+        return keys, next(misfits, None)
 
     @cached_property
     def _extremes(self) -> list[Any]:
